@@ -1,0 +1,1 @@
+"""Plain Python and Pillow: data set readers, photo checks, the tokenizer and the metrics."""

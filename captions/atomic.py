@@ -1,0 +1,55 @@
+"""Writing so that a kill or a full disk never leaves half a file under its final name."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+STAGING_PREFIX = ".staging-"
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield an unused path beside `target`; the file or folder made there becomes `target`.
+
+    A file replaces an existing one. A folder needs `target` to be absent.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # The name keeps its suffix because NumPy and Keras go by it.
+    stage = target.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex[:12]}{''.join(target.suffixes)}")
+    try:
+        yield stage
+        for path in [*stage.rglob("*"), stage] if stage.is_dir() else [stage]:
+            _sync(path)
+        os.replace(stage, target)
+        _sync(target.parent)
+    finally:
+        remove(stage)
+
+
+def write_json(target: Path, value: Any) -> None:
+    with staged(target) as stage:
+        stage.write_text(json.dumps(value, indent=1), encoding="utf-8")
+
+
+def remove(path: Path) -> None:
+    """Delete a file or folder if it is there, without following links."""
+    if path.is_dir() and not path.is_symlink():
+        # Renamed first, so that a kill leaves no half-deleted folder under a name that is read.
+        doomed = path.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex[:12]}")
+        path.rename(doomed)
+        shutil.rmtree(doomed)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Our TFX components, their Beam jobs and the Transform function."""

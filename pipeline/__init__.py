@@ -1,0 +1,1 @@
+"""Config, the graph, its runners, the command line and the report."""

@@ -1,0 +1,90 @@
+"""Package metadata. pyproject.toml holds the build system and the tools' settings."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+PACKAGES = ["captions", "trainer", "components", "pipeline"]
+
+# Two stacks, chosen by Python version: TFX 1.17 and later have no wheels for glibc below 2.39.
+# TFX is pinned exactly because pipeline/launch.py uses parts of it that are not public.
+OLDER = [
+    "tfx[kfp]==1.16.0",
+    "apache-beam[aws]==2.59.0",  # later ones lack dill, which TFX 1.16 imports
+    "kfp-kubernetes==1.0.0",
+    "setuptools<80",  # TFX 1.16 imports pkg_resources
+]
+CURRENT = ["tfx[kfp]==1.21.0", "apache-beam[aws]", "kfp-kubernetes"]
+
+# TFX chooses the versions of these.
+WITH_TFX = [
+    "kfp",
+    "ml-metadata",
+    "numpy",
+    "protobuf",
+    "tensorflow",
+    "tensorflow-data-validation",
+    "tensorflow-metadata",
+    "tensorflow-transform",
+]
+
+SHARED = [
+    "charset-normalizer>=3",
+    "click>=8.2",
+    "croniter>=2",
+    "filelock>=3.12",
+    "huggingface-hub>=0.30",
+    "jinja2>=3.1",
+    "keras>=3.12",
+    "pillow>=11",
+    "pydantic>=2.7",
+    "pyyaml>=6",
+    "regex>=2024.4",
+    "requests>=2.31",
+    "rich>=13",
+    "safetensors>=0.4",
+    "starlette>=0.40",
+    "tensorboard",
+    "uvicorn>=0.30",
+]
+
+DEV = [
+    "boto3",
+    "hypothesis",
+    "import-linter",
+    "mypy",
+    "psutil",
+    "pycocoevalcap",
+    "pytest",
+    "pytest-xdist",
+    "ruff",
+    "selenium",
+    "types-croniter",
+    "types-PyYAML",
+    "types-regex",
+    "types-requests",
+]
+
+setup(
+    name="showtell",
+    version="0.1.0",
+    description="A TFX pipeline from photos and captions to a served captioning model",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10,<3.13",
+    packages=find_packages(include=[*PACKAGES, *(f"{name}.*" for name in PACKAGES)]),
+    package_data={"": ["*.pbtxt", "presets/*.yaml", "templates/*"]},
+    install_requires=[
+        *(f"{pin}; python_version < '3.11'" for pin in OLDER),
+        *(f"{pin}; python_version >= '3.11'" for pin in CURRENT),
+        *WITH_TFX,
+        *SHARED,
+    ],
+    extras_require={
+        "gpu": ["tensorflow[and-cuda]"],
+        "meteor": ["pycocoevalcap"],
+        "dev": DEV,
+    },
+    entry_points={"console_scripts": ["showtell = pipeline.cli:main"]},
+)

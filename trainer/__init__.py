@@ -1,0 +1,6 @@
+"""TensorFlow and Keras: encoders, decoders, search, the training loop and export."""
+
+import os
+
+# TensorFlow reads this once, on import, and leaves oneDNN off on AMD processors.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
