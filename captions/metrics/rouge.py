@@ -1,0 +1,30 @@
+"""ROUGE-L (Lin, 2004), with the best precision and the best recall over the references."""
+
+from collections.abc import Hashable, Sequence
+
+from captions.metrics.ngrams import Tokens
+
+_BETA = 1.2
+
+
+def rouge_l(caption: Tokens, references: Sequence[Tokens]) -> float:
+    """From 0 to 100."""
+    common = [(common_length(caption, tokens), len(tokens)) for tokens in references]
+    longest = max(shared for shared, _ in common)
+    if longest == 0:
+        return 0.0
+    precision = longest / len(caption)
+    recall = max(shared / length for shared, length in common if length)
+    return 100 * (1 + _BETA**2) * precision * recall / (recall + _BETA**2 * precision)
+
+
+def common_length(first: Tokens, second: Tokens) -> int:
+    """The longest common subsequence's length. One integer holds a row of the usual table."""
+    places: dict[Hashable, int] = {}
+    for place, token in enumerate(first):
+        places[token] = places.get(token, 0) | 1 << place
+    row = full = (1 << len(first)) - 1  # a cleared bit is a step up in the row
+    for token in second:
+        matched = row & places.get(token, 0)
+        row = ((row + matched) | (row - matched)) & full
+    return len(first) - row.bit_count()

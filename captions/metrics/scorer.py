@@ -1,0 +1,108 @@
+"""Scores, and how far to trust them, for captions of one set of photos."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from statistics import fmean
+
+from captions.errors import InputError
+from captions.metrics import bleu
+from captions.metrics.cider import CiderReward
+from captions.metrics.ngrams import ORDERS
+from captions.metrics.ptb import scoring_tokens
+from captions.metrics.rouge import rouge_l
+
+SIGNATURE = (
+    "tokens:ptb,lower-case,unspaced-scripts-by-character|references:all,uncut"
+    "|bleu:corpus,closest-length|rouge_l:beta-1.2|cider:d,idf-of-these-references|x100|version:1"
+)
+
+_RESAMPLES = 1000
+
+
+class Scorer:
+    """`references[i]` holds the raw captions of photo i; methods take one caption per photo."""
+
+    def __init__(self, references: Sequence[Sequence[str]]) -> None:
+        if not references or not all(references):
+            raise InputError("Scoring needs at least one photo, and a reference for every photo.")
+        self._references = [[scoring_tokens(text) for text in texts] for texts in references]
+        self._bleu = [bleu.References(each) for each in self._references]
+
+    def score(self, captions: Sequence[str]) -> dict[str, float]:
+        tokens = self._tokens(captions)
+        sums = _sum(self._counts(map(bleu.Caption, tokens)))
+        return {
+            **{f"bleu{order}": bleu.bleu(sums, order) for order in ORDERS},
+            "rouge_l": fmean(map(rouge_l, tokens, self._references)),
+            "cider": fmean(self.per_photo(captions)),
+        }
+
+    def per_photo(self, captions: Sequence[str]) -> list[float]:
+        """CIDEr-D x100. The mean of these is the `cider` score."""
+        return [100 * self._cider(*pair) for pair in enumerate(self._tokens(captions))]
+
+    def dealt_bleu4(self, captions: Sequence[str], deals: int = 99, seed: int = 0) -> list[float]:
+        """BLEU-4 of the same captions, dealt so that no photo keeps its own."""
+        prepared = [bleu.Caption(tokens) for tokens in self._tokens(captions)]
+        if len(prepared) < 2:
+            raise InputError("Dealing captions to the wrong photos takes at least two photos.")
+        generator = random.Random(seed)
+        scores = []
+        for _ in range(deals):
+            dealt = prepared.copy()
+            for place in range(len(dealt) - 1, 0, -1):  # Sattolo's shuffle moves every item
+                other = generator.randrange(place)
+                dealt[place], dealt[other] = dealt[other], dealt[place]
+            scores.append(bleu.bleu(_sum(self._counts(dealt)), 4))
+        return scores
+
+    def interval(self, captions: Sequence[str], metric: str, seed: int = 0) -> tuple[float, float]:
+        """The 95% bootstrap interval of "bleu4" or "cider", over photos."""
+        return _middle(self._resampled(captions, metric, seed))
+
+    def paired_interval(
+        self, captions: Sequence[str], others: Sequence[str], metric: str, seed: int = 0
+    ) -> tuple[float, float]:
+        """The 95% interval of the score of `captions` minus that of `others`."""
+        ours, theirs = (self._resampled(each, metric, seed) for each in (captions, others))
+        return _middle([a - b for a, b in zip(ours, theirs, strict=True)])
+
+    @cached_property
+    def _cider(self) -> CiderReward:
+        return CiderReward(self._references)
+
+    def _tokens(self, captions: Sequence[str]) -> list[list[str]]:
+        if len(captions) != len(self._references):
+            raise ValueError(f"{len(captions)} captions for {len(self._references)} photos")
+        return [scoring_tokens(text) for text in captions]
+
+    def _counts(self, captions: Iterable[bleu.Caption]) -> list[bleu.Counts]:
+        return list(map(bleu.References.count, self._bleu, captions))
+
+    def _resampled(self, captions: Sequence[str], metric: str, seed: int) -> list[float]:
+        """The score on each resample. One seed draws the same photos for any captions."""
+        import numpy as np  # plain scoring starts faster without it
+
+        size = len(captions)
+        finish: Callable[[Sequence[float]], float]
+        if metric == "bleu4":
+            rows = np.array(self._counts(map(bleu.Caption, self._tokens(captions))), float)
+            finish = lambda sums: bleu.bleu(sums, 4)  # noqa: E731
+        elif metric == "cider":
+            rows = np.array(self.per_photo(captions))[:, None]
+            finish = lambda sums: sums[0] / size  # noqa: E731
+        else:
+            raise ValueError(f"There is no interval for {metric}")
+        generator = np.random.RandomState(seed)  # its stream is the same in every NumPy
+        draws = (generator.randint(size, size=size) for _ in range(_RESAMPLES))
+        return [finish(rows[drawn].sum(axis=0).tolist()) for drawn in draws]
+
+
+def _sum(counts: Sequence[bleu.Counts]) -> list[int]:
+    return [sum(column) for column in zip(*counts, strict=True)]
+
+
+def _middle(values: Sequence[float]) -> tuple[float, float]:
+    ordered, tail = sorted(values), len(values) // 40
+    return ordered[tail], ordered[-1 - tail]

@@ -1,0 +1,113 @@
+"""The one function that turns any photo into bytes that TensorFlow reads as Pillow does."""
+
+import hashlib
+import io
+import warnings
+
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
+
+from captions.errors import InputError
+from captions.files import Files
+from captions.limits import MAX_PHOTO_BYTES, MAX_PIXELS
+from captions.records import PHOTO_SUFFIXES
+
+__all__ = ["PHOTO_SUFFIXES", "PhotoError", "content_hash", "normalise", "read_photo"]
+
+# Named, because Pillow would hand some other formats to outside programs.
+_FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]
+if "avif" in features.get_supported_modules():
+    _FORMATS.append("AVIF")
+_LOSSY = {"JPEG", "MPO", "WEBP", "AVIF"}
+_TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS:,} pixels"
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
+
+
+class PhotoError(InputError):
+    """One photo cannot be used. The message is the reason, to follow the photo's name."""
+
+
+def read_photo(path: str, files: Files) -> bytes:
+    try:
+        info = files.stat(path)
+        if info is None:
+            raise PhotoError("the file is missing")
+        _check_size(info.size)
+        data = files.read(path)
+    except OSError as error:
+        raise PhotoError(f"the file cannot be read: {error.strerror or error}") from None
+    return normalise(data)
+
+
+def normalise(data: bytes) -> bytes:
+    """Return a whole, plain JPEG or PNG as it is, and any other photo upright and in RGB."""
+    _check_size(len(data))
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise PhotoError(_TOO_MANY_PIXELS)
+            if not _is_plain(image, data):
+                return _convert(image)
+            if image.format == "PNG":
+                # Decoding skips the checksums, which TensorFlow insists on.
+                Image.open(io.BytesIO(data)).verify()
+            image.draft(None, (1, 1))  # reads all of a JPEG, but makes an eighth of its width
+            image.load()
+            return data
+    except PhotoError:
+        raise
+    except Image.DecompressionBombError:
+        raise PhotoError(_TOO_MANY_PIXELS) from None
+    except UnidentifiedImageError:
+        raise PhotoError(
+            f"it is damaged, or in none of the formats {', '.join(_FORMATS)}"
+        ) from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        raise PhotoError(f"it is truncated or damaged: {error}") from None
+
+
+def content_hash(data: bytes) -> str:
+    """The identity of a photo, given the bytes that `normalise` returned."""
+    return hashlib.sha256(data).hexdigest()
+
+
+def _check_size(size: int) -> None:
+    if size == 0:
+        raise PhotoError("the file is empty")
+    if size > MAX_PHOTO_BYTES:
+        raise PhotoError(f"the file is larger than the limit of {MAX_PHOTO_BYTES // 10**6} MB")
+
+
+def _is_plain(image: Image.Image, data: bytes) -> bool:
+    if image.mode not in ("RGB", "L") or _is_turned(image):
+        return False
+    if image.format == "PNG":
+        bit_depth = data[24]
+        return bit_depth == 8 and not image.has_transparency_data
+    has_end_marker = data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")
+    return image.format in ("JPEG", "MPO") and has_end_marker
+
+
+def _is_turned(image: Image.Image) -> bool:
+    return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+
+
+def _convert(image: Image.Image) -> bytes:
+    lossy = image.format in _LOSSY
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
+        image = image.convert("I").point(lambda level: level / 257 + 0.5).convert("L")
+    elif image.mode == "F":
+        raise PhotoError("its pixels are floating-point numbers, whose range is unknown")
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    image = image.convert("RGB")
+    image.info = {}
+    output = io.BytesIO()
+    if lossy:  # as PNG, a phone's photo would be several times its size
+        image.save(output, "JPEG", quality=95, subsampling=0)
+    else:
+        image.save(output, "PNG", compress_level=3)
+    return output.getvalue()

@@ -1,0 +1,58 @@
+"""Captions to the model's tokens and back, in any script."""
+
+import unicodedata
+from collections.abc import Iterable
+
+import regex
+
+GLUE = "\uffed"
+"""Starts a token that follows the one before it without a space."""
+
+# Scripts written without spaces: each character, with its marks, is a token.
+_UNSPACED = (
+    r"[[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]&&[\p{L}\p{Nl}]]"
+)
+CHARACTER = rf"{_UNSPACED}\p{{M}}*"
+# The zero-width joiners are part of words in Persian and in Indic scripts.
+LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--{_UNSPACED}]"
+CLITIC = rf"(?i:n't|'(?:s|m|d|re|ve|ll))(?!{LETTER})"
+_PART = rf"(?:(?!{CLITIC}){LETTER})+"
+_WORD = rf"{_PART}(?:(?:[-_/]|(?!{CLITIC})'|(?<=\d)[.,:](?=\d)){_PART})*"
+
+_TOKEN = regex.compile(
+    rf"(?P<character>{CHARACTER})|(?P<clitic>{CLITIC})|(?P<word>{_WORD})"
+    r"|(?P<symbol>[[\p{S}%&#@]--[<>`^~|]]\p{M}*)|(?P<punctuation>\S)",
+    regex.V1,
+)
+_INVISIBLE = regex.compile(rf"[[\p{{Cf}}\p{{Cs}}{GLUE}]--[\u200b-\u200d]]", regex.V1)
+_BLANK = regex.compile(r"[\p{Cc}\u200b]")
+
+
+def clean(text: str) -> str:
+    """One spelling for each accent, and no invisible or control characters."""
+    if text.isascii() and text.isprintable():
+        return text
+    return unicodedata.normalize("NFC", _BLANK.sub(" ", _INVISIBLE.sub("", text)))
+
+
+def tokenize(text: str, keep_case: bool = False) -> list[str]:
+    """Lower-case words without punctuation or, with `keep_case`, all that was written."""
+    text = clean(text) if keep_case else clean(text).lower().replace("’", "'")
+    tokens: list[str] = []
+    end = None
+    for match in _TOKEN.finditer(text):
+        kind = match.lastgroup
+        if kind == "punctuation" and not keep_case:
+            continue
+        if tokens:
+            glued = match.start() == end or (kind == "clitic" and not keep_case)
+        else:
+            glued = kind == "character"  # so that it is the same token as in mid-sentence
+        tokens.append(GLUE + match[0] if glued else match[0])
+        end = match.end()
+    return tokens
+
+
+def detokenize(tokens: Iterable[str]) -> str:
+    """The exported model repeats these three steps in TensorFlow."""
+    return " ".join(tokens).replace(f" {GLUE}", "").replace(GLUE, "")
