@@ -1,0 +1,68 @@
+"""The decoders, by name. Importing this package does not import TensorFlow."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
+
+from captions.errors import InputError
+
+if TYPE_CHECKING:
+    from trainer.decoders.base import Decoder
+
+
+class _Entry(NamedTuple):
+    path: str
+    needs_grid: bool  # repeated from the class, so that building the graph needs no TensorFlow
+
+
+BUILT_IN = {
+    "show_and_tell": _Entry("trainer.decoders.show_and_tell:ShowAndTell", needs_grid=False),
+    "attention": _Entry("trainer.decoders.attention:ShowAttendAndTell", needs_grid=True),
+}
+
+
+def decoder_class(name: str) -> "type[Decoder]":
+    """The class that `decoder.name` stands for."""
+    module_name, _, class_name = (BUILT_IN[name].path if name in BUILT_IN else name).partition(":")
+    found = getattr(_import(module_name, name), class_name, None)
+    if found is None:
+        raise InputError(f"decoder.name is {name}, but {module_name} defines no {class_name}.")
+
+    from trainer.decoders.base import Decoder
+
+    if not (isinstance(found, type) and issubclass(found, Decoder)):
+        raise InputError(
+            f"decoder.name is {name}, which is not a subclass of trainer.decoders.base.Decoder."
+        )
+    for method in ("start", "step"):
+        if getattr(found, method) is getattr(Decoder, method):
+            raise InputError(f"decoder.name is {name}, which does not define `{method}`.")
+    return found
+
+
+def needs_grid(name: str) -> bool:
+    return BUILT_IN[name].needs_grid if name in BUILT_IN else decoder_class(name).needs_grid
+
+
+def source_file(name: str) -> Path | None:
+    """The file of a user's decoder: a change to it must retrain."""
+    if name in BUILT_IN:
+        return None
+    file = sys.modules[decoder_class(name).__module__].__file__
+    return Path(file) if file else None
+
+
+def _import(module_name: str, name: str) -> ModuleType:
+    # A console script, unlike `python script.py`, does not look in the current directory.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return importlib.import_module(module_name)
+    except Exception as error:  # the user's code can raise anything
+        raise InputError(
+            f"decoder.name is {name}, but importing {module_name} failed "
+            f"({type(error).__name__}: {error}). It must be installed or in the current directory."
+        ) from error

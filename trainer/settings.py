@@ -1,0 +1,203 @@
+"""The `decoder`, `train` and `search` sections of the config."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue, field_validator
+
+from captions.section import Section
+from trainer.decoders import BUILT_IN
+
+MAX_BEAM_SIZE = 64
+MAX_CAPTION_LENGTH = 200
+MAX_SEED = 2**31 - 1
+
+_Size = Annotated[int, Field(ge=1, le=8192)]
+_Share = Annotated[float, Field(ge=0, lt=1)]
+_Epochs = Annotated[float, Field(gt=0, le=100_000)]
+_Rate = Annotated[float, Field(gt=0, le=1000)]
+_BatchSize = Annotated[int, Field(ge=1, le=65_536)]
+
+
+class DecoderSettings(Section):
+    """The network that turns a photo's features into words."""
+
+    name: str = "show_and_tell"
+    """`show_and_tell`, `attention`, or your own class as `module:Class`."""
+    embedding_size: _Size = 512
+    """Width of the word embeddings."""
+    hidden_size: _Size = 512
+    """Width of the LSTM."""
+    attention_size: _Size = 256
+    """Width of the grid's keys and values, for decoders that attend."""
+    dropout: _Share = 0.35
+    """Share of the LSTM's inputs and outputs dropped in training."""
+    feature_dropout: _Share = 0.0
+    """Share of the photo's features dropped in training."""
+    standardize: bool = True
+    """Scale each feature by its mean and deviation over the training photos."""
+    tie_embeddings: bool = False
+    """Use the word embeddings as the output layer's weights too."""
+    init: Literal["scaled", "uniform"] = "scaled"
+    """`scaled` fits each layer's width and starts from the word frequencies; `uniform` is ±0.08."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Free-form settings for your own decoder."""
+
+    @field_validator("name")
+    @classmethod
+    def _is_known_or_importable(cls, name: str) -> str:
+        if name not in BUILT_IN and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+            raise ValueError(f"must be {', '.join(BUILT_IN)}, or your own class as module:Class")
+        return name
+
+
+class Phase(Section):
+    """What every phase of training has."""
+
+    epochs: _Epochs = 8
+    """Passes over the training data; a fraction is allowed."""
+    max_steps: int | None = Field(None, ge=1)
+    """End the phase after this many steps, if its epochs would take more."""
+    batch_size: _BatchSize = 64
+    """Captions per step, over all devices together."""
+    optimizer: Literal["adam", "sgd", "momentum", "adagrad", "rmsprop"] = "adam"
+    """How gradients become updates."""
+    learning_rate: _Rate = 0.002
+    """The rate at the start of the schedule."""
+    schedule: Literal["cosine", "constant", "staircase"] = "cosine"
+    """`cosine` falls to zero at the phase's end; `staircase` halves every `halve_every` epochs."""
+    halve_every: _Epochs = 8
+    """Epochs between halvings, for the staircase schedule."""
+    clip_norm: float | None = Field(5.0, gt=0)
+    """Scale down gradients whose global norm is above this; null turns clipping off."""
+    weight_decay: float = Field(0.0, ge=0, le=10)
+    """Each step shrinks the decoder's matrices by this times the learning rate."""
+    average_decay: _Share = 0.0
+    """Validate and keep a moving average of the decoder's weights, with this decay; 0 is off."""
+    validate_every: _Epochs = 1
+    """Epochs between validations. The end of a phase is always validated."""
+    patience: int | None = Field(None, ge=1)
+    """Stop the phase after this many validations in a row without a new best."""
+
+
+class LikelihoodPhase(Phase):
+    """A phase that raises the likelihood of the training captions."""
+
+    label_smoothing: _Share = 0.0
+    """Share of each target's probability that is spread over the whole vocabulary."""
+    scheduled_sampling_from: int | None = Field(None, ge=1)
+    """From this epoch of the phase on, feed the decoder some of its own words; null is never."""
+    scheduled_sampling_step: float = Field(0.05, gt=0, le=1)
+    """The share of its own words in that epoch, and what each later epoch adds."""
+    scheduled_sampling_max: float = Field(0.25, gt=0, le=1)
+    """The largest share of its own words."""
+
+
+class CrossEntropyPhase(LikelihoodPhase):
+    """More training like the first phase's, with other settings."""
+
+    kind: Literal["cross_entropy"]
+    """Selects this kind of phase."""
+    epochs: _Epochs = 2
+    """Passes over the training captions; a fraction is allowed."""
+    learning_rate: _Rate = 0.0002
+    """The rate at the start of the schedule."""
+
+
+class SelfCriticalPhase(Phase):
+    """Sample captions, and make those with the better CIDEr-D more likely."""
+
+    kind: Literal["self_critical"]
+    """Selects this kind of phase."""
+    epochs: _Epochs = 3
+    """Passes over the training photos; a fraction is allowed."""
+    batch_size: _BatchSize = 32
+    """Photos per step, over all devices together."""
+    learning_rate: _Rate = 0.0001
+    """The rate at the start of the schedule."""
+    samples: int = Field(5, ge=2, le=64)
+    """Captions sampled per photo. Each one's baseline is the mean reward of the others."""
+    max_length: int = Field(20, ge=1, le=MAX_CAPTION_LENGTH)
+    """Most words in a sampled caption."""
+
+
+class FineTunePhase(LikelihoodPhase):
+    """Train the encoder too, from the photos."""
+
+    kind: Literal["fine_tune"]
+    """Selects this kind of phase."""
+    epochs: _Epochs = 1
+    """Passes over the training photos; a fraction is allowed."""
+    batch_size: _BatchSize = 16
+    """Photos per step, over all devices together."""
+    learning_rate: _Rate = 0.0001
+    """The decoder's rate at the start of the schedule."""
+    captions_per_photo: int = Field(5, ge=1, le=64)
+    """Most captions learned from each encoding of a photo."""
+    encoder_learning_rate: _Rate = 0.00001
+    """The encoder's rate at the start of the schedule."""
+    encoder_weight_decay: float = Field(0.0, ge=0, le=10)
+    """Each step shrinks the encoder's kernels by this times its learning rate."""
+    layers: int | None = Field(None, ge=1)
+    """Tune only the encoder's last so many blocks; null tunes all."""
+    train_batch_norm: bool = False
+    """Normalize by each batch's statistics and update the stored ones, instead of freezing them."""
+    encoder_dropout: _Share = 0.0
+    """Share of the encoder's output dropped in training."""
+    crop: bool = True
+    """Augment with random crops."""
+    colour: bool = True
+    """Augment with random brightness, saturation, hue and contrast."""
+    flip: bool = False
+    """Augment with mirror images, which makes "left" and "right" in captions wrong."""
+
+
+LaterPhase = Annotated[
+    CrossEntropyPhase | SelfCriticalPhase | FineTunePhase, Field(discriminator="kind")
+]
+
+
+class TrainSettings(LikelihoodPhase):
+    """The first phase, which is cross-entropy on frozen features, and what all phases share."""
+
+    seed: int = Field(0, ge=0, le=MAX_SEED)
+    """Seeds the first weights, the order of the batches, dropout and sampling."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Type of the matrix products in training. `auto` is the fastest that the hardware has."""
+    validation_metric: Literal["cider", "bleu4", "loss"] = "cider"
+    """Chooses the weights to keep, and drives early stopping."""
+    validation_photos: int | None = Field(1000, ge=1)
+    """Validate on at most this many `eval` photos; null is all of them."""
+    checkpoint_seconds: float = Field(60, ge=0)
+    """Seconds between the checkpoints that a restarted run resumes from."""
+    warm_start: bool = False
+    """Start from the served model's weights, when there is a compatible one."""
+    warm_start_epochs: _Epochs = 1
+    """Epochs of the first phase after a warm start. Later phases shrink in proportion."""
+    warm_start_rate: float = Field(0.2, gt=0, le=1)
+    """Share of the first phase's learning rate used after a warm start."""
+    phases: list[LaterPhase] = Field(default_factory=list, max_length=16)
+    """Later phases in order, each with a `kind`: cross_entropy, self_critical or fine_tune."""
+
+    @field_validator("phases")
+    @classmethod
+    def _fine_tuning_is_last(cls, phases: list[LaterPhase]) -> list[LaterPhase]:
+        for earlier, later in zip(phases, phases[1:], strict=False):
+            if earlier.kind == "fine_tune" and later.kind != "fine_tune":
+                raise ValueError(
+                    f"put {later.kind} before fine_tune: it reads the frozen encoder's features"
+                )
+        return phases
+
+
+class SearchSettings(Section):
+    """Beam search in the exported model. Its other signatures can override these per request."""
+
+    beam_size: int = Field(3, ge=1, le=MAX_BEAM_SIZE)
+    """Unfinished captions kept at each step."""
+    max_length: int = Field(20, ge=1, le=MAX_CAPTION_LENGTH)
+    """Most tokens in a caption."""
+    length_penalty: float = Field(0.0, ge=0, le=4)
+    """A caption's score is divided by its length to this power."""
+    word_bonus: float = Field(0.4, ge=-10, le=10)
+    """Added to a caption's log probability for each word, since search favours short captions."""
