@@ -1,0 +1,103 @@
+"""The layers that architectures are written in. Activations are channels-last."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+Shapes = dict[str, tuple[int, ...]]
+# Published weights -> the tensors that a layer computes with
+Prepare = Callable[..., Sequence[tf.Tensor]]
+
+_BATCH_NORM_MOMENTUM = 0.99
+
+
+@dataclass
+class Layers:
+    """One pass through a network. Each method finds its weights by their published names."""
+
+    fetch: Callable[[Shapes, Prepare], Sequence[tf.Tensor]]
+    dtype: str
+    statistics: Mapping[str, tf.Variable]  # of the batch norms that learn from this batch
+    block: int = 0
+
+    def next_block(self) -> None:
+        """Mark the start of a block, the unit in which fine-tuning counts layers."""
+        self.block += 1
+
+    def standardise(
+        self, pixels: tf.Tensor, mean: float | Sequence[float], deviation: float | Sequence[float]
+    ) -> tf.Tensor:
+        """Pixels in 0..255 -> the network's input. Mean and deviation are on a scale of 0..1."""
+        scaled = (pixels - 255 * tf.constant(mean)) / (255 * tf.constant(deviation))
+        return tf.cast(scaled, self.dtype)
+
+    def weight(self, name: str, shape: tuple[int, ...]) -> tf.Tensor:
+        return self.fetch({name: shape}, lambda value: [value])[0]
+
+    def conv_norm(
+        self,
+        x: tf.Tensor,
+        conv: str,
+        norm: str,
+        channels: int,
+        size: int | tuple[int, int],
+        stride: int = 1,
+        padded: bool = True,
+        epsilon: float = 1e-5,
+    ) -> tf.Tensor:
+        """A convolution without a bias, then batch norm."""
+        height, width = (size, size) if isinstance(size, int) else size
+        # As PyTorch pads. TensorFlow's SAME is lopsided when there is a stride.
+        padding: str | list[list[int]] = "SAME" if padded else "VALID"
+        if padded and stride > 1 and size != 1:
+            padding = [[0, 0], [height // 2] * 2, [width // 2] * 2, [0, 0]]
+        shapes: Shapes = {
+            f"{conv}.weight": (channels, x.shape[-1], height, width),
+            f"{norm}.weight": (channels,),
+            f"{norm}.bias": (channels,),
+        }
+        mean, variance = f"{norm}.running_mean", f"{norm}.running_var"
+
+        if mean in self.statistics:
+            kernel, scale, offset = self.fetch(shapes, lambda k, *rest: [_channels_last(k), *rest])
+            x = tf.nn.conv2d(x, kernel, stride, padding)
+            x = _normalise_batch(x, self.statistics[mean], self.statistics[variance], epsilon)
+            return x * scale + offset
+
+        def fold(*weights: tf.Tensor) -> list[tf.Tensor]:
+            kernel, scale, offset, mean, variance = weights
+            scale = scale * tf.math.rsqrt(variance + epsilon)
+            return [_channels_last(kernel) * scale, offset - mean * scale]
+
+        kernel, bias = self.fetch(shapes | {mean: (channels,), variance: (channels,)}, fold)
+        return tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, padding), bias)
+
+    def conv(self, x: tf.Tensor, name: str, channels: int, size: int, stride: int) -> tf.Tensor:
+        """A convolution with a bias and no padding."""
+        shapes: Shapes = {
+            f"{name}.weight": (channels, x.shape[-1], size, size),
+            f"{name}.bias": (channels,),
+        }
+        kernel, bias = self.fetch(shapes, lambda kernel, bias: [_channels_last(kernel), bias])
+        return tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "VALID"), bias)
+
+
+def _channels_last(kernel: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(kernel, [2, 3, 1, 0])  # [out, in, H, W] -> [H, W, in, out]
+
+
+def _normalise_batch(
+    x: tf.Tensor, running_mean: tf.Variable, running_variance: tf.Variable, epsilon: float
+) -> tf.Tensor:
+    """Normalise by this replica's batch, and move the running statistics towards it."""
+    values = tf.cast(x, tf.float32)
+    # A replica's share of the last batch may be empty: that must give no NaN and move nothing.
+    count = tf.cast(tf.size(values) // x.shape[-1], tf.float32)
+    mean = tf.reduce_sum(values, [0, 1, 2]) / tf.maximum(count, 1.0)
+    centred = values - mean
+    variance = tf.reduce_sum(tf.square(centred), [0, 1, 2]) / tf.maximum(count, 1.0)
+    rate = (1 - _BATCH_NORM_MOMENTUM) * tf.minimum(count, 1.0)
+    running_mean.assign_add(rate * (mean - running_mean))
+    running_variance.assign_add(rate * (variance - running_variance))
+    return tf.cast(centred * tf.math.rsqrt(variance + epsilon), x.dtype)

@@ -1,0 +1,170 @@
+"""Binding an architecture, which is a plain function, to its weights, frozen or being tuned.
+
+Weights keep their publishers' names and PyTorch's layout in files and in tuned variables. Each
+layer says how to turn them into what it computes with; a frozen network does that once.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from pkgutil import resolve_name
+
+import numpy as np
+import tensorflow as tf
+from safetensors import SafetensorError, safe_open
+
+from captions.errors import InputError
+from trainer.encoders import ENCODERS
+from trainer.encoders.layers import Layers, Prepare, Shapes
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    # Pixels [B, S, S, 3] in 0..255 -> vector [B, D] and grid [B, G, G, C]
+    forward: Callable[[Layers, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+    # A name in a publisher's file -> the name that `forward` uses
+    rename: Callable[[str], str] = str
+    # The weights of an encoder that has no publisher
+    built_in: Callable[[], Arrays] | None = None
+
+
+class Network(tf.Module):
+    """What a frozen and a tuned network share: float32 in and out, `dtype` inside."""
+
+    def __init__(self, encoder: str, dtype: str) -> None:
+        super().__init__(name=encoder)
+        self._encoder = encoder
+        self._dtype = dtype
+
+    def __call__(self, pixels: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        layers = Layers(self._fetch, self._dtype, self._learning_statistics() if training else {})
+        vector, grid = _architecture(self._encoder).forward(layers, pixels)
+        return tf.cast(vector, tf.float32), tf.cast(grid, tf.float32)
+
+    def _fetch(self, shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
+        raise NotImplementedError
+
+    def _learning_statistics(self) -> Mapping[str, tf.Variable]:
+        return {}
+
+
+class FrozenNetwork(Network):
+    """Holds each layer's prepared weights, so batch norm is folded into the convolutions."""
+
+    def __init__(self, encoder: str, arrays: Arrays, dtype: str) -> None:
+        super().__init__(encoder, dtype)
+        # Variables, because a SavedModel would repeat constants in every signature.
+        self._prepared = {
+            next(iter(use.shapes)): [
+                tf.Variable(tf.cast(value, dtype), trainable=False)
+                for value in use.prepare(*(arrays[name] for name in use.shapes))
+            ]
+            for use in _survey(encoder)
+        }
+
+    def _fetch(self, shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
+        return [tf.convert_to_tensor(value) for value in self._prepared[next(iter(shapes))]]
+
+
+class TunedNetwork(Network):
+    """Holds the weights as published, in float32. The last `blocks` (None: all) are trainable."""
+
+    def __init__(
+        self, encoder: str, arrays: Arrays, dtype: str, blocks: int | None, train_batch_norm: bool
+    ) -> None:
+        super().__init__(encoder, dtype)
+        uses = _survey(encoder)
+        last_frozen = -1 if blocks is None else uses[-1].block - blocks
+        self.weights: dict[str, tf.Variable] = {}
+        self._statistics: dict[str, tf.Variable] = {}
+        for use in uses:
+            tuned = use.block > last_frozen
+            for name in use.shapes:
+                make = partial(tf.Variable, arrays[name], name=name.replace(".", "/"))
+                if not name.endswith((".running_mean", ".running_var")):
+                    self.weights[name] = make(trainable=tuned)
+                elif tuned and train_batch_norm:
+                    # Each replica keeps its own; reading or saving them takes the mean.
+                    self.weights[name] = self._statistics[name] = make(
+                        trainable=False,
+                        synchronization=tf.VariableSynchronization.ON_READ,
+                        aggregation=tf.VariableAggregation.MEAN,
+                    )
+                else:
+                    self.weights[name] = make(trainable=False)
+
+    def _fetch(self, shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
+        values = prepare(*(tf.convert_to_tensor(self.weights[name]) for name in shapes))
+        return [tf.cast(value, self._dtype) for value in values]
+
+    def _learning_statistics(self) -> Mapping[str, tf.Variable]:
+        return self._statistics
+
+
+def weight_shapes(encoder: str) -> Shapes:
+    return {name: shape for use in _survey(encoder) for name, shape in use.shapes.items()}
+
+
+def read_weights(encoder: str, path: str | Path | None) -> Arrays:
+    """The encoder's weights from a safetensors file. What else the file holds is not read."""
+    architecture = _architecture(encoder)
+    if path is None:
+        if architecture.built_in is None:
+            raise InputError(f"{encoder} needs pretrained weights: set encoder.weights.")
+        return architecture.built_in()
+    needed = weight_shapes(encoder)
+    try:
+        with safe_open(path, "np") as file:
+            names = {architecture.rename(name): name for name in list(file.keys())}
+            arrays = {
+                name: file.get_tensor(names[name]).astype(np.float32, copy=False)
+                for name in needed
+                if name in names
+            }
+        check_weights(encoder, arrays)
+    except (OSError, SafetensorError, ValueError) as error:
+        raise InputError(
+            f"{path} does not hold weights for {encoder}: {error}. Set encoder.weights to a "
+            f"folder made by `showtell download {encoder} DIR`."
+        ) from error
+    return arrays
+
+
+def check_weights(encoder: str, arrays: Arrays) -> None:
+    for name, shape in weight_shapes(encoder).items():
+        if name not in arrays:
+            raise ValueError(f"{name} is missing")
+        if arrays[name].shape != shape:
+            raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
+
+
+@dataclass(frozen=True)
+class _Use:
+    """One layer's request for weights."""
+
+    block: int
+    shapes: Shapes
+    prepare: Prepare
+
+
+def _architecture(encoder: str) -> Architecture:
+    return resolve_name(f"trainer.encoders.{ENCODERS[encoder].architecture}")
+
+
+@cache
+def _survey(encoder: str) -> list[_Use]:
+    """Trace the architecture without computing anything, to learn which weights it asks for."""
+    uses = []
+
+    def fetch(shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
+        uses.append(_Use(layers.block, shapes, prepare))
+        return prepare(*(tf.raw_ops.Placeholder(dtype="float32", shape=s) for s in shapes.values()))
+
+    layers = Layers(fetch, "float32", {})
+    size = ENCODERS[encoder].size
+    with tf.Graph().as_default():
+        _architecture(encoder).forward(layers, tf.zeros([1, size, size, 3]))
+    return uses

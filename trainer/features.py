@@ -1,0 +1,265 @@
+"""Encoded photos on disk, keyed by the photo's content hash.
+
+A store is a folder of immutable chunks, each a safetensors file, so writers need no lock.
+"""
+
+import hashlib
+import json
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from captions import atomic, progress
+from captions.errors import ShowtellError
+
+_CHUNKS = "chunk-*.safetensors"
+_HASH_SIZE = 32
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """What the rows of one chunk have in common."""
+
+    exact: bool  # computed in float32, as the served model does
+    grid_size: int | None  # as asked for; a smaller native grid has fewer cells
+    grid_shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Chunk:
+    path: Path
+    kind: _Kind
+    hashes: list[str]
+    vector_size: int
+    vectors_start: int
+    grid_bounds: np.ndarray  # [rows + 1] positions in the file
+
+    @classmethod
+    def open(cls, path: Path) -> "_Chunk":
+        # The library would map the whole file; only the header and two small tensors are needed.
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), size)))
+            exact, grid_size, grid_shape = json.loads(header.pop("__metadata__")["kind"])
+            spans = {
+                name: [file.tell() + offset for offset in tensor["data_offsets"]]
+                for name, tensor in header.items()
+            }
+            if max(end for _, end in spans.values()) != size:
+                raise ValueError("its length is wrong")
+            hashes, bounds = (_read(file.fileno(), *spans[name]) for name in ("hashes", "bounds"))
+        return cls(
+            path,
+            _Kind(exact, grid_size, tuple(grid_shape)),
+            [hashes[at : at + _HASH_SIZE].hex() for at in range(0, len(hashes), _HASH_SIZE)],
+            vector_size=header["vectors"]["shape"][1],
+            vectors_start=spans["vectors"][0],
+            grid_bounds=np.frombuffer(bounds, np.int64) + spans["grids"][0],
+        )
+
+    def vectors(self, rows: Iterable[int]) -> Iterator[np.ndarray]:
+        size = 4 * self.vector_size
+        with self.path.open("rb", buffering=0) as file:
+            for row in rows:
+                start = self.vectors_start + row * size
+                yield np.frombuffer(_read(file.fileno(), start, start + size), np.float32)
+
+    def packed_grids(self, rows: Iterable[int]) -> Iterator[bytes]:
+        with self.path.open("rb", buffering=0) as file:
+            for row in rows:
+                yield _read(file.fileno(), *self.grid_bounds[row : row + 2])
+
+
+class FeatureStore:
+    """One encoder's features. With a `grid_size`, only rows that have such a grid count."""
+
+    def __init__(self, folder: str | Path, grid_size: int | None) -> None:
+        self.folder = Path(folder)
+        self.grid_size = grid_size
+        self._chunks: dict[Path, _Chunk | None] = {}
+        self._places: dict[str, tuple[_Chunk, int]] = {}
+        self._lock = threading.Lock()
+        self.refresh()
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __reduce__(self) -> tuple[type, tuple[Path, int | None]]:
+        return type(self), (self.folder, self.grid_size)
+
+    def refresh(self) -> None:
+        """Notice what other processes have added or pruned."""
+        with self._lock:
+            paths = set(self.folder.glob(_CHUNKS))
+            # Readers in other threads keep the old index until the new one is whole.
+            if self._chunks.keys() <= paths:
+                places = self._places
+            else:
+                self._chunks, places = {}, {}
+            for path in paths:
+                if self._chunks.get(path) is None:
+                    self._index(path, places)
+            self._places = places
+
+    def missing(self, hashes: Iterable[str], exact: bool) -> list[str]:
+        """Those that still need encoding, in order, each once. An exact row serves any request."""
+        return [
+            digest
+            for digest in dict.fromkeys(hashes)
+            if digest not in self._places or (exact and not self._places[digest][0].kind.exact)
+        ]
+
+    def add(
+        self, hashes: Sequence[str], vectors: np.ndarray, grids: np.ndarray | None, exact: bool
+    ) -> None:
+        """Store vectors [N, D] and grids [N, cells, C] as one chunk. Repeating it is harmless."""
+        if (grids is None) != (self.grid_size is None):
+            raise ValueError("a store takes grids if, and only if, it has a grid size")
+        if len(vectors) != len(hashes) or (grids is not None and len(grids) != len(hashes)):
+            raise ValueError("each hash needs one row of features")
+        if not len(hashes):
+            return
+        kind = _Kind(bool(exact), self.grid_size, () if grids is None else grids.shape[1:])
+        packed = [b""] * len(hashes) if grids is None else [_pack(grid) for grid in grids]
+        path = self.folder / _name(kind, hashes)
+        _write(path, _serialize(kind, hashes, vectors, packed))
+        with self._lock:
+            self._index(path, self._places)
+
+    def vectors(self, hashes: Sequence[str]) -> np.ndarray:
+        """float32 [N, D]"""
+        groups = self._by_chunk(hashes)
+        sample = self._sample()
+        result = np.empty((len(hashes), sample.vector_size if sample else 0), np.float32)
+        for chunk, rows in groups.items():
+            for vector, position in zip(chunk.vectors(rows.values()), rows, strict=True):
+                result[position] = vector
+        return result
+
+    def grids(self, hashes: Sequence[str]) -> np.ndarray:
+        """float16 [N, cells, C], read from disk on each call."""
+        if self.grid_size is None:
+            raise ValueError("this store was opened without a grid size")
+        groups = self._by_chunk(hashes)
+        sample = self._sample()
+        result = np.zeros((len(hashes), *(sample.kind.grid_shape if sample else (0, 0))), "float16")
+        for chunk, rows in groups.items():
+            for packed, position in zip(chunk.packed_grids(rows.values()), rows, strict=True):
+                _unpack(packed, result[position])
+        return result
+
+    def _index(self, path: Path, places: dict[str, tuple[_Chunk, int]]) -> None:
+        chunk = self._chunks[path] = _open(path, quietly=path in self._chunks)
+        if chunk is None or self.grid_size not in (None, chunk.kind.grid_size):
+            return
+        for row, digest in enumerate(chunk.hashes):
+            # The name breaks ties, so that every process reads the same row.
+            rival = places[digest][0] if digest in places else chunk
+            if (chunk.kind.exact, path.name) >= (rival.kind.exact, rival.path.name):
+                places[digest] = (chunk, row)
+
+    def _sample(self) -> _Chunk | None:
+        with self._lock:
+            return next((chunk for chunk, _ in self._places.values()), None)
+
+    def _by_chunk(self, hashes: Sequence[str]) -> dict[_Chunk, dict[int, int]]:
+        """For each chunk that is needed: position in `hashes` -> row."""
+        if self.missing(hashes, exact=False):
+            self.refresh()
+            if absent := self.missing(hashes, exact=False):
+                raise ShowtellError(
+                    f"{self.folder} lacks the features of {len(absent)} photo(s), the first with "
+                    f"hash {absent[0]}. Were they deleted or damaged after they were encoded?"
+                )
+        groups: dict[_Chunk, dict[int, int]] = defaultdict(dict)
+        for position, digest in enumerate(hashes):
+            chunk, row = self._places[digest]
+            groups[chunk][position] = row
+        return groups
+
+
+def keep_only(folder: str | Path, hashes: Iterable[str], dry_run: bool) -> int:
+    """Delete every other photo's features and return the bytes freed. No writer may be running."""
+    folder, wanted, freed = Path(folder), set(hashes), 0
+    for path in [*folder.glob(f"{atomic.STAGING_PREFIX}*"), *sorted(folder.glob(_CHUNKS))]:
+        chunk = None if path.name.startswith(atomic.STAGING_PREFIX) else _open(path)
+        kept = {} if chunk is None else {r: h for r, h in enumerate(chunk.hashes) if h in wanted}
+        if chunk and len(kept) == len(chunk.hashes):
+            continue
+        freed += path.stat().st_size
+        if chunk and kept:
+            names = list(kept.values())
+            smaller = folder / _name(chunk.kind, names)
+            vectors = np.stack(list(chunk.vectors(kept)))
+            data = _serialize(chunk.kind, names, vectors, list(chunk.packed_grids(kept)))
+            freed -= 0 if smaller.exists() else len(data)
+            if not dry_run:
+                _write(smaller, data)  # first, so that a kill leaves rows twice and loses none
+        if not dry_run:
+            atomic.remove(path)
+    return freed
+
+
+def _open(path: Path, quietly: bool = False) -> _Chunk | None:
+    try:
+        return _Chunk.open(path)
+    except (ValueError, KeyError) as error:
+        if not quietly:
+            progress.warn(f"Ignoring the damaged features in {path}: {error}.")
+        return None
+
+
+def _name(kind: _Kind, hashes: Sequence[str]) -> str:
+    key = f"{kind.exact} {kind.grid_size} {' '.join(hashes)}"
+    return _CHUNKS.replace("*", hashlib.sha256(key.encode()).hexdigest()[:32])
+
+
+def _serialize(
+    kind: _Kind, hashes: Sequence[str], vectors: np.ndarray, packed_grids: Sequence[bytes]
+) -> bytes:
+    if any(len(digest) != 2 * _HASH_SIZE or digest != digest.lower() for digest in hashes):
+        raise ValueError("a content hash is 64 lower-case hexadecimal digits")
+    tensors = {
+        "hashes": np.frombuffer(bytes.fromhex("".join(hashes)), np.uint8),
+        "vectors": np.ascontiguousarray(vectors, np.float32),
+        "bounds": np.cumsum([0, *map(len, packed_grids)], dtype=np.int64),
+        "grids": np.frombuffer(b"".join(packed_grids), np.uint8),
+    }
+    metadata = {"kind": json.dumps([kind.exact, kind.grid_size, kind.grid_shape])}
+    return safetensors.numpy.save(tensors, metadata)
+
+
+def _write(path: Path, data: bytes) -> None:
+    with atomic.staged(path) as stage:
+        stage.write_bytes(data)
+
+
+def _read(descriptor: int, start: int, end: int) -> bytes:
+    return os.pread(descriptor, end - start, start)
+
+
+def _pack(grid: np.ndarray) -> bytes:
+    """A grid's float16 bytes or, if shorter, a bit per value and then the values that are not 0.
+
+    A convolutional network's grid leaves a ReLU, so much of it is zero.
+    """
+    values = np.ascontiguousarray(grid, np.float16).view(np.uint16).ravel()
+    present = values != 0
+    sparse = np.packbits(present).tobytes() + values[present].tobytes()
+    return sparse if len(sparse) < values.nbytes else values.tobytes()
+
+
+def _unpack(packed: bytes, zeros: np.ndarray) -> None:
+    values = zeros.view(np.uint16).ravel()
+    if len(packed) == values.nbytes:
+        values[:] = np.frombuffer(packed, np.uint16)
+        return
+    mask_size = (values.size + 7) // 8
+    present = np.unpackbits(np.frombuffer(packed, np.uint8, mask_size)).view(bool)
+    values[np.flatnonzero(present)] = np.frombuffer(packed[mask_size:], np.uint16)
