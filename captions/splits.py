@@ -1,0 +1,45 @@
+"""Which split a photo is in: as the data names it, or by a stable hash."""
+
+import hashlib
+import re
+
+from captions.records import Photo
+from captions.settings import DataSettings
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training", "restval"), "train"),
+    **dict.fromkeys(("eval", "evaluation", "val", "valid", "validation", "dev"), "eval"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+# Files that list the photos of one split, as Flickr8k and Flickr30k Entities have them.
+SPLIT_LISTS = {
+    "Flickr_8k.trainImages.txt": "train",
+    "Flickr_8k.devImages.txt": "eval",
+    "Flickr_8k.testImages.txt": "test",
+    **{f"{name}.txt": split for name, split in SPLIT_NAMES.items()},
+}
+
+
+def split_in_path(path: str) -> str | None:
+    """The split named in a path such as `captions_val2017.json` or `train/metadata.csv`."""
+    for part in reversed(path.split("/")):
+        words = map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", part))
+        named = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+        if named:
+            return named.pop() if len(named) == 1 else None
+    return None
+
+
+def assign(photo: Photo, content_hash: str, settings: DataSettings) -> str:
+    """Depends on no other photo, so a photo stays where it is as the set grows."""
+    if photo.split:
+        return photo.split
+    key = photo.labels.get(settings.group_by or "") or content_hash
+    draw = int.from_bytes(hashlib.sha256(key.encode()).digest()[:6], "big") / 2**48
+    if "train" not in photo.choices:
+        return "eval" if draw < 0.5 else "test"
+    if draw < settings.eval_share:
+        return "eval"
+    # Test is drawn from the other end, so that changing one share leaves the other split alone.
+    return "test" if "test" in photo.choices and draw >= 1 - settings.test_share else "train"
