@@ -1,0 +1,149 @@
+"""A phase's folder: `checkpoint.safetensors` while it runs, and `result/` once it has finished."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from captions import atomic, progress
+from captions.errors import InputError, ShowtellError
+
+FORMAT_VERSION = 1
+
+Arrays = Mapping[str, np.ndarray]
+Groups = dict[str, Arrays]
+
+
+@dataclass
+class History:
+    """What all phases so far have done. Each phase carries on from the one before."""
+
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    steps: int = 0
+    best: float | None = None  # the merit of the weights that are kept
+    warm_started_from: str | None = None
+    inherited_hashes: list[str] = field(default_factory=list)
+
+    def note(self, sentence: str) -> None:
+        progress.say(sentence)
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+
+@dataclass
+class Position:
+    """How far one phase has come."""
+
+    step: int = 0
+    stale: int = 0  # validations since the last best
+    sums: dict[str, float] = field(default_factory=dict)  # since the last validation
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    history: History
+    position: Position
+    groups: Groups
+
+
+@dataclass(frozen=True)
+class Result:
+    history: History
+    weights: Arrays
+    tuned_encoder: Path | None
+
+
+class PhaseFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._checkpoint = path / "checkpoint.safetensors"
+        self._result = path / "result"
+
+    @property
+    def finished(self) -> bool:
+        return self._result.is_dir()
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        arrays = {
+            f"{group}/{name}": array
+            for group, members in checkpoint.groups.items()
+            for name, array in members.items()
+        }
+        with atomic.staged(self._checkpoint) as stage:
+            write_arrays(
+                stage,
+                arrays,
+                history=asdict(checkpoint.history),
+                position=asdict(checkpoint.position),
+            )
+
+    def load(self) -> Checkpoint | None:
+        if not self._checkpoint.exists():
+            return None
+        try:
+            arrays, about = read_arrays(self._checkpoint)
+        except InputError:
+            raise
+        except ShowtellError as error:
+            progress.warn(f"{error} This phase of training starts again.")
+            return None
+        groups: dict[str, dict[str, np.ndarray]] = {}
+        for key, array in arrays.items():
+            group, _, name = key.partition("/")
+            groups.setdefault(group, {})[name] = array
+        return Checkpoint(History(**about["history"]), Position(**about["position"]), dict(groups))
+
+    def finish(self, history: History, weights: Arrays, encoder: Arrays | Path | None) -> None:
+        with atomic.staged(self._result) as stage:
+            stage.mkdir()
+            write_arrays(stage / "decoder.safetensors", weights, history=asdict(history))
+            if isinstance(encoder, Path):
+                shutil.copyfile(encoder, stage / "encoder.safetensors")
+            elif encoder is not None:
+                write_arrays(stage / "encoder.safetensors", encoder)
+        self.tidy()
+
+    def result(self) -> Result:
+        if not self.finished:
+            raise ShowtellError(f"{self.path} holds no finished training.")
+        try:
+            weights, about = read_arrays(self._result / "decoder.safetensors")
+        except ShowtellError as error:
+            raise type(error)(f"{error} Delete {self.path} to train again.") from error
+        encoder = self._result / "encoder.safetensors"
+        return Result(History(**about["history"]), weights, encoder if encoder.exists() else None)
+
+    def tidy(self) -> None:
+        """Remove what a killed run left half-written, and a checkpoint that is no longer needed."""
+        for path in list(self.path.glob(f"{atomic.STAGING_PREFIX}*")):
+            atomic.remove(path)
+        if self.finished:
+            atomic.remove(self._checkpoint)
+
+
+def write_arrays(path: Path, arrays: Arrays, **about: Any) -> None:
+    metadata = {"about": json.dumps({"format_version": FORMAT_VERSION, **about})}
+    # Python writes the file, so that a full disk is an OSError like any other.
+    path.write_bytes(safetensors.numpy.save(dict(arrays), metadata))
+
+
+def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            about = json.loads(file.metadata()["about"])
+            if about["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format {about['format_version']}, and this showtell reads up to "
+                    f"{FORMAT_VERSION}. Upgrade showtell."
+                )
+            return {name: file.get_tensor(name) for name in file.keys()}, about  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise ShowtellError(f"{path} is damaged or missing ({error}).") from error

@@ -1,0 +1,162 @@
+"""An LSTM with a single step for search, and a fast whole-sequence pass for training."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from trainer.decoders.layers import multiply
+
+
+class LstmState(NamedTuple):
+    hidden: tf.Tensor  # [B, H]
+    cell: tf.Tensor  # [B, H]
+
+
+class Lstm(keras.layers.Layer):
+    def __init__(self, inputs: int, units: int, precision: str) -> None:
+        super().__init__()
+        self.precision = precision
+        self.kernel = self.add_weight(shape=(inputs, 4 * units), initializer="glorot_uniform")
+        self.recurrent = self.add_weight(shape=(units, 4 * units), initializer="glorot_uniform")
+        self.bias = self.add_weight(shape=(4 * units,), initializer="zeros")
+        self.built = True
+
+    def step(self, inputs: tf.Tensor, state: LstmState | None = None) -> LstmState:
+        """The state after `inputs` [B, I]. No state stands for zeros."""
+        gates = tf.nn.bias_add(multiply(inputs, self.kernel.value, self.precision), self.bias.value)
+        if state is None:
+            return _cell(gates, 0.0)
+        gates += multiply(state.hidden, self.recurrent.value, self.precision)
+        return _cell(gates, state.cell)
+
+    def sequence(self, inputs: tf.Tensor, state: LstmState) -> tf.Tensor:
+        """The hidden state [B, T, H] after each of `inputs` [B, T, I]."""
+        inputs = tf.cast(tf.transpose(inputs, [1, 0, 2]), self.precision)
+        hidden = _unroll(
+            inputs,
+            tf.cast(state.hidden, self.precision),
+            state.cell,
+            tf.cast(self.kernel.value, self.precision),
+            tf.cast(self.recurrent.value, self.precision),
+            tf.convert_to_tensor(self.bias.value),
+        )
+        return tf.cast(tf.transpose(hidden, [1, 0, 2]), tf.float32)
+
+
+def _activate(gates: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    admit, keep, news, show = tf.split(gates, 4, axis=1)
+    # The 1 makes a new LSTM remember rather than forget.
+    return tf.sigmoid(admit), tf.sigmoid(keep + 1.0), tf.tanh(news), tf.sigmoid(show)
+
+
+def _cell(gates: tf.Tensor, cell: tf.Tensor) -> LstmState:
+    admit, keep, news, show = _activate(gates)
+    cell = keep * cell + admit * news
+    return LstmState(show * tf.tanh(cell), cell)
+
+
+# XLA fuses each turn's dozen small operations into one pass. The matrix products stay outside,
+# where oneDNN or cuBLAS runs them. None of this is exported.
+@tf.function(jit_compile=True, reduce_retracing=True, autograph=False)
+def _forward(
+    from_input: tf.Tensor, from_hidden: tf.Tensor, bias: tf.Tensor, cell: tf.Tensor
+) -> tuple[tf.Tensor, ...]:
+    gates = tf.cast(from_input, tf.float32) + tf.cast(from_hidden, tf.float32) + bias
+    state = _cell(gates, cell)
+    return gates, tf.cast(state.hidden, from_input.dtype), state.cell
+
+
+@tf.function(jit_compile=True, reduce_retracing=True, autograph=False)
+def _backward(
+    gates: tf.Tensor, cell: tf.Tensor, d_output: tf.Tensor, d_hidden: tf.Tensor, d_cell: tf.Tensor
+) -> tuple[tf.Tensor, ...]:
+    """Gradients of one turn's gates and incoming cell, given those of what it put out."""
+    admit, keep, news, show = _activate(gates)
+    squashed = tf.tanh(keep * cell + admit * news)
+    d_hidden = tf.cast(d_output, tf.float32) + tf.cast(d_hidden, tf.float32)
+    d_cell += d_hidden * show * (1 - squashed * squashed)
+    d_gates = tf.concat(
+        [
+            d_cell * news * admit * (1 - admit),
+            d_cell * cell * keep * (1 - keep),
+            d_cell * admit * (1 - news * news),
+            d_hidden * squashed * show * (1 - show),
+        ],
+        axis=1,
+    )
+    return tf.cast(d_gates, d_output.dtype), d_cell * keep
+
+
+@tf.custom_gradient
+def _unroll(
+    inputs: tf.Tensor,  # [T, B, I]
+    first_hidden: tf.Tensor,
+    first_cell: tf.Tensor,
+    kernel: tf.Tensor,
+    recurrent: tf.Tensor,
+    bias: tf.Tensor,
+) -> tuple[tf.Tensor, Callable]:
+    """The recurrence, with only the products that depend on the last turn left inside the loop.
+
+    Automatic differentiation would compute and add up a gradient of the whole recurrent matrix at
+    every turn. Here it is one large product at the end.
+    """
+    turns, batch = tf.shape(inputs)[0], tf.shape(inputs)[1]
+    width, units = inputs.shape[2], recurrent.shape[0]
+    flat_inputs = tf.reshape(inputs, [-1, width])
+    from_inputs = tf.reshape(tf.matmul(flat_inputs, kernel), [turns, batch, 4 * units])
+
+    def store(dtype: tf.DType, size: int) -> tf.TensorArray:
+        return tf.TensorArray(dtype, turns, element_shape=[None, size])
+
+    def advance(turn, hidden, cell, all_gates, cells, outputs):  # type: ignore[no-untyped-def]
+        cells = cells.write(turn, cell)
+        gates, hidden, cell = _forward(from_inputs[turn], tf.matmul(hidden, recurrent), bias, cell)
+        return (
+            turn + 1,
+            hidden,
+            cell,
+            all_gates.write(turn, gates),
+            cells,
+            outputs.write(turn, hidden),
+        )
+
+    stores = store(tf.float32, 4 * units), store(tf.float32, units), store(inputs.dtype, units)
+    *_, all_gates, cells, outputs = tf.while_loop(
+        lambda turn, *_: turn < turns, advance, (0, first_hidden, first_cell, *stores)
+    )
+    outputs = outputs.stack()
+
+    def gradient(d_outputs: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        d_outputs = tf.convert_to_tensor(d_outputs)
+        transposed = tf.transpose(recurrent)
+
+        def retreat(turn, d_hidden, d_cell, d_all_gates):  # type: ignore[no-untyped-def]
+            d_gates, d_cell = _backward(
+                all_gates.read(turn), cells.read(turn), d_outputs[turn], d_hidden, d_cell
+            )
+            return (
+                turn - 1,
+                tf.matmul(d_gates, transposed),
+                d_cell,
+                d_all_gates.write(turn, d_gates),
+            )
+
+        zeros = tf.zeros_like(first_hidden), tf.zeros_like(first_cell)
+        _, d_hidden, d_cell, d_all_gates = tf.while_loop(
+            lambda turn, *_: turn >= 0, retreat, (turns - 1, *zeros, store(inputs.dtype, 4 * units))
+        )
+        d_gates = tf.reshape(d_all_gates.stack(), [-1, 4 * units])
+        earlier = tf.reshape(tf.concat([first_hidden[None], outputs[:-1]], 0), [-1, units])
+        return (
+            tf.reshape(tf.matmul(d_gates, kernel, transpose_b=True), [turns, batch, width]),
+            d_hidden,
+            d_cell,
+            tf.matmul(flat_inputs, d_gates, transpose_a=True),
+            tf.matmul(earlier, d_gates, transpose_a=True),
+            tf.reduce_sum(tf.cast(d_gates, tf.float32), axis=0),
+        )
+
+    return outputs, gradient

@@ -1,0 +1,72 @@
+"""Cross-entropy over a batch's real tokens."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from trainer.captioner import Captioner
+from trainer.decoders.base import repeat_rows
+from trainer.decoders.layers import Dropout
+from trainer.inputs import Batch
+from trainer.sampling import mix_in_own_words
+from trainer.tokens import END, START
+
+
+class Loss(NamedTuple):
+    """Sums, not means, so that they add up over replicas and batches."""
+
+    objective: tf.Tensor  # with the captions' weights and label smoothing
+    cross_entropy: tf.Tensor
+    tokens: tf.Tensor
+
+
+def caption_loss(
+    model: Captioner,
+    batch: Batch,
+    drop: Dropout,
+    label_smoothing: float = 0.0,
+    own_words: tuple[tf.Tensor, tf.Tensor] | None = None,
+) -> Loss:
+    """`own_words` is scheduled sampling's share and seed."""
+    decoder = model.decoder
+    each = batch["tokens"].shape[1]
+    targets = tf.reshape(batch["tokens"], [-1, tf.shape(batch["tokens"])[2]])  # [B, T]
+    weight = tf.reshape(batch["weight"], [-1])
+    inputs = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=START)
+    real = tf.where((inputs != END) & (weight != 0)[:, None])  # [R, 2]
+
+    memory, state = model.start(batch["vector"], batch.get("grid"), drop)
+    memory, state = decoder.repeat_memory(memory, each), repeat_rows(state, each)
+    if own_words is not None:
+        fixed = tf.nest.map_structure(tf.stop_gradient, (memory, state))
+        inputs = mix_in_own_words(decoder, *fixed, inputs, *own_words)
+    outputs = decoder.sequence(inputs, memory, state, drop)
+
+    logits = decoder.logits(tf.gather_nd(outputs, real))  # [R, V]
+    objective, cross_entropy = _softmax_loss(
+        logits, tf.gather_nd(targets, real), tf.gather(weight, real[:, 0]), label_smoothing
+    )
+    return Loss(objective, cross_entropy, tf.cast(tf.shape(real)[0], tf.float32))
+
+
+def _softmax_loss(
+    logits: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor, smoothing: float
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The weighted, smoothed loss and the plain one, with few passes over the large logits."""
+
+    @tf.custom_gradient
+    def both(logits: tf.Tensor) -> tuple:
+        plain, slope = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(
+            features=logits, labels=targets
+        )
+        smoothed = plain
+        if smoothing:
+            places = tf.stack([tf.range(tf.size(targets)), targets], axis=1)
+            smoothed += smoothing * (tf.gather_nd(logits, places) - tf.reduce_mean(logits, axis=1))
+            slope -= smoothing / logits.shape[1]
+            slope = tf.tensor_scatter_nd_add(slope, places, tf.fill(tf.shape(targets), smoothing))
+        sums = tf.reduce_sum(weights * smoothed), tf.reduce_sum(plain)
+        return sums, lambda upstream, _: slope * (upstream * weights)[:, None]
+
+    objective, plain = both(logits)
+    return objective, tf.stop_gradient(plain)

@@ -1,0 +1,123 @@
+"""Captioning with an exported model, through its signatures, as a server would."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from captions.errors import InputError, ShowtellError
+from trainer import devices
+from trainer.card import read_card
+
+
+class Caption(NamedTuple):
+    text: str
+    log_prob: float
+
+
+class Attention(NamedTuple):
+    caption: Caption
+    words: list[str]
+    maps: np.ndarray  # [words, G, G], rows from the top of the photo
+
+
+class ServedModel:
+    """Each method takes one batch of JPEG or PNG photos, or of their features."""
+
+    def __init__(self, model_dir: str | Path) -> None:
+        self.card = read_card(model_dir)
+        self._folder = model_dir
+        devices.configure()
+        try:
+            self._model = tf.saved_model.load(str(model_dir))
+        except Exception as error:  # what a damaged file raises depends on where the damage is
+            cause = str(error).strip().partition("\n")[0]
+            raise ShowtellError(
+                f"The model in {model_dir} does not load ({type(error).__name__}: {cause})."
+            ) from error
+
+    def caption(self, photos: Sequence[bytes]) -> list[Caption]:
+        if not photos:
+            return []
+        outputs = self._call("serving_default", image=list(photos))
+        return _captions(outputs["caption"], outputs["log_prob"])
+
+    def caption_features(self, vectors: np.ndarray, grids: np.ndarray | None) -> list[Caption]:
+        """What `caption` gives for the photos that these features are of."""
+        if not len(vectors):
+            return []
+        outputs = self._call(
+            "search_features", vector=vectors, grid=grids, n_best=1, **self.card["search"]
+        )
+        return _captions(outputs["caption"][:, 0], outputs["log_prob"][:, 0])
+
+    def search(
+        self,
+        photos: Sequence[bytes],
+        beam_size: int | None = None,
+        n_best: int = 1,
+        temperature: float | None = None,
+        seed: int = 0,
+    ) -> list[list[Caption]]:
+        """Each photo's `n_best` captions, best first; or, at a temperature, so many samples."""
+        if not photos:
+            return []
+        options = {**self.card["search"], "image": list(photos)}
+        if temperature is not None:
+            outputs = self._call(
+                "sample", **options, count=n_best, temperature=temperature, seed=seed
+            )
+        else:
+            width = {} if beam_size is None else {"beam_size": beam_size}
+            outputs = self._call("search", **{**options, **width}, n_best=n_best)
+        return [
+            [each for each in _captions(texts, log_probs) if math.isfinite(each.log_prob)]
+            for texts, log_probs in zip(outputs["caption"], outputs["log_prob"], strict=True)
+        ]
+
+    def attend(self, photos: Sequence[bytes]) -> list[Attention]:
+        if not self.card["has_attention"]:
+            raise InputError(
+                f"The model in {self._folder} has no attention maps. "
+                "Train one with decoder.name=attention."
+            )
+        if not photos:
+            return []
+        outputs = self._call("attend", image=list(photos))
+        captions = _captions(outputs["caption"], outputs["log_prob"])
+        words = [[word.decode() for word in row if word] for row in outputs["words"]]
+        return [
+            Attention(caption, its_words, maps[: len(its_words)])
+            for caption, its_words, maps in zip(captions, words, outputs["attention"], strict=True)
+        ]
+
+    def _call(self, name: str, **offered: Any) -> dict[str, np.ndarray]:
+        """Call a signature with those of the values that it takes."""
+        signature = self._model.signatures[name]
+        inputs = {}
+        for key, spec in signature.structured_input_signature[1].items():
+            value = offered[key]
+            if value is None:
+                raise InputError(f"The model in {self._folder} needs each photo's {key}.")
+            if spec.dtype == tf.int32 and not -(2**31) <= value < 2**31:
+                raise InputError(f"{key} is {value}, which does not fit in 32 bits.")
+            inputs[key] = tf.constant(
+                value if key == "image" else np.asarray(value, spec.dtype.name)
+            )
+        try:
+            return {key: tensor.numpy() for key, tensor in signature(**inputs).items()}
+        except tf.errors.InvalidArgumentError as error:
+            if bound := re.search(r"\[(\w+ must be from .*?)\]", error.message):
+                raise InputError(f"{bound[1]}.") from error
+            cause = error.message.strip().splitlines()
+            said = [line for line in cause if line.strip() and not line.lstrip().startswith("[[")]
+            raise InputError(f"The model refused its input: {said[-1].strip()}") from error
+
+
+def _captions(texts: np.ndarray, log_probs: np.ndarray) -> list[Caption]:
+    pairs = zip(texts, log_probs.tolist(), strict=True)
+    return [Caption(text.decode(), log_prob) for text, log_prob in pairs]
