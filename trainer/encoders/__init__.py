@@ -13,7 +13,7 @@ class EncoderSpec:
     repository: str | None  # on the model hub
     size: int = 224  # the side of the network's input
     margin: int = 0  # photos are resized to size + margin, then cropped
-    cpu_batch: int = 4  # small enough for activations to stay in the processor's cache
+    cpu_batch: int = 8
 
     @property
     def gflop(self) -> float:

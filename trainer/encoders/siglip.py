@@ -70,8 +70,9 @@ def _by_head(x: tf.Tensor) -> tf.Tensor:
 
 def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     """Scaled queries [B, heads, Q, head width] -> [B * Q, width]"""
-    shares = tf.nn.softmax(tf.matmul(query, _by_head(key), transpose_b=True))
-    mixed = tf.matmul(shares, _by_head(value))
+    scores = tf.matmul(query, _by_head(key), transpose_b=True)
+    shares = tf.nn.softmax(tf.reshape(scores, [-1, _TOKENS]))  # faster on a matrix
+    mixed = tf.matmul(tf.reshape(shares, [-1, *scores.shape[1:]]), _by_head(value))
     return tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, _WIDTH])
 
 
@@ -89,13 +90,12 @@ def _dense(
 
 
 def _norm(layers: Layers, x: tf.Tensor, name: str) -> tf.Tensor:
+    """Layer norm, written out: the usual ops may be fused into a kernel that is less exact."""
+    scale, offset = (layers.weight(f"{name}.{part}", (_WIDTH,)) for part in ("weight", "bias"))
     values = tf.cast(x, tf.float32)
     centred = values - tf.reduce_mean(values, -1, keepdims=True)
     variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-    normal = tf.cast(centred * tf.math.rsqrt(variance + _EPSILON), x.dtype)
-    return normal * layers.weight(f"{name}.weight", (_WIDTH,)) + layers.weight(
-        f"{name}.bias", (_WIDTH,)
-    )
+    return tf.cast(centred * tf.math.rsqrt(variance + _EPSILON), x.dtype) * scale + offset
 
 
 BASE = Architecture(_forward, rename=lambda name: name.removeprefix("vision_model."))
