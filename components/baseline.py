@@ -1,0 +1,104 @@
+"""BaselineCheck: before the expensive steps, does the served model load, and has the data moved?"""
+
+from pathlib import Path
+from typing import Any
+
+from tfx import types
+from tfx.dsl.components.base import base_component, base_executor, executor_spec
+from tfx.orchestration.portable.data_types import ExecutionInfo
+from tfx.types import standard_artifacts
+from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+
+from captions import atomic, progress
+from captions.errors import InputError, ShowtellError
+from components import drift, layout
+from components.artifacts import Artifacts, folder
+from components.cache_key import KeyDriver
+from components.serving import Serving, Version
+from components.settings import ValidationSettings
+from trainer import card, devices
+from trainer.served import ServedModel
+
+
+def is_usable(version: Version, skip_broken: bool) -> bool:
+    """Whether a pushed model loads. If it does not, that is an error unless `skip_broken`."""
+    devices.configure()
+    try:
+        ServedModel(version.path)
+        card.trained_hashes(version.path)
+        card.vocabulary(version.path)
+    except (ShowtellError, OSError) as error:
+        if not skip_broken:
+            raise ShowtellError(
+                f"The served model {version.path} no longer loads: {error} Use `showtell "
+                "rollback`, or set gate.skip_broken_baseline=true to go on without it."
+            ) from error
+        progress.warn(f"Going on without {version.path}, which no longer loads.")
+        return False
+    return True
+
+
+class Executor(base_executor.BaseExecutor):
+    def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
+        served = Serving(Path(properties["serving"])).current()
+        entries = []
+        if served and is_usable(served, bool(properties["skip_broken"])):
+            captions = folder(inputs, "captions")
+            now = drift.profile(
+                layout.read(captions / layout.SUMMARY),
+                layout.read(captions / layout.WORD_COUNTS),
+                card.vocabulary(served.path),
+            )
+            limits = ValidationSettings.model_validate_json(properties["limits"])
+            entries = drift.compare(card.read_card(served.path)["data"], now, limits)
+            changes = "; ".join(entry["sentence"] for entry in entries)
+            if any(entry["exceeded"] for entry in entries):
+                raise InputError(f"The data has drifted from the served model's: {changes}.")
+            progress.say(f"Since the served model's data: {changes}.")
+        atomic.write_json(folder(outputs, "drift") / layout.DRIFT, entries)
+
+
+class Driver(KeyDriver):
+    SOURCES = ("components/baseline.py", "components/drift.py")
+
+    def observe(self, info: ExecutionInfo) -> dict[str, str]:
+        return {"served": Serving(Path(info.exec_properties["serving"])).state()}
+
+
+class DataDrift(types.Artifact):
+    TYPE_NAME = "DataDrift"
+
+
+class Spec(types.ComponentSpec):
+    PARAMETERS = {
+        "serving": ExecutionParameter(type=str),
+        "limits": ExecutionParameter(type=str),
+        "skip_broken": ExecutionParameter(type=int),
+    }
+    INPUTS = {"captions": ChannelParameter(type=standard_artifacts.Examples)}
+    OUTPUTS = {"drift": ChannelParameter(type=DataDrift)}
+
+
+class BaselineCheck(base_component.BaseComponent):
+    """Reports drift against the model served from `serving`, and fails past a limit."""
+
+    SPEC_CLASS = Spec
+    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
+    DRIVER_CLASS = Driver
+
+    def __init__(
+        self,
+        captions: types.BaseChannel,
+        serving: Path,
+        limits: ValidationSettings,
+        skip_broken: bool = False,
+    ) -> None:
+        super().__init__(
+            Spec(
+                captions=captions,
+                serving=str(serving),
+                limits=limits.model_dump_json(),
+                skip_broken=int(skip_broken),
+                drift=types.Channel(type=DataDrift),
+            )
+        )

@@ -1,0 +1,94 @@
+"""How our three Beam steps spread their work.
+
+Only the names of job files pass through Beam's shuffle, never photo bytes. A job writes its
+result to one file of its own, atomically, so a retried bundle duplicates nothing.
+"""
+
+import pickle
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import apache_beam as beam
+from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
+
+from captions import atomic, progress
+from captions.errors import ShowtellError
+
+T = TypeVar("T")
+
+
+def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+class JobExecutor(BaseBeamExecutor):
+    """An executor that runs lists of picklable jobs as Beam pipelines."""
+
+    def map_jobs(self, label: str, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """Call every job on a worker, and return the results in order."""
+        return self.run_jobs(label, jobs, beam.Map(_call))
+
+    def run_jobs(self, label: str, jobs: Sequence[Any], work: beam.PTransform) -> list[Any]:
+        """`work` turns each `(name, job)` into one `(name, result)`."""
+        if not jobs:
+            return []
+        scratch = Path(self._get_tmp_dir())
+        scratch.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        folder.chmod(scratch.stat().st_mode)  # workers may be another user
+        names = [str(folder / f"{number}.job") for number in range(len(jobs))]
+        for name, job in zip(names, jobs, strict=True):
+            Path(name).write_bytes(pickle.dumps(job))
+        with _watching(label, folder, len(jobs)), self._make_beam_pipeline() as pipeline:
+            _ = (
+                pipeline
+                | "Names" >> beam.Create(names)
+                | "Load" >> beam.Map(_load)
+                | "Work" >> work
+                | "Store" >> beam.MapTuple(_store)
+            )
+        results = [pickle.loads(Path(name).with_suffix(".done").read_bytes()) for name in names]
+        for result in results:
+            if isinstance(result, ShowtellError):
+                raise result
+        return results
+
+
+def _load(name: str) -> tuple[str, Any]:
+    return name, pickle.loads(Path(name).read_bytes())
+
+
+def _call(named: tuple[str, Callable[[], Any]]) -> tuple[str, Any]:
+    name, job = named
+    try:
+        return name, job()
+    except ShowtellError as error:
+        return name, error  # raised again by the launcher; a runner would bury it in a traceback
+
+
+def _store(name: str, result: Any) -> None:
+    with atomic.staged(Path(name).with_suffix(".done")) as stage:
+        stage.write_bytes(pickle.dumps(result))
+
+
+@contextmanager
+def _watching(label: str, folder: Path, total: int) -> Iterator[None]:
+    """Show progress by counting results, which works wherever the workers are."""
+    stop = threading.Event()
+
+    def watch() -> None:
+        while not stop.wait(1):
+            progress.advance(label, min(len(list(folder.glob("[0-9]*.done"))), total - 1), total)
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+    progress.advance(label, total, total)

@@ -1,0 +1,173 @@
+"""CaptionExampleGen: photos and captions, as people keep them, to TFRecord shards."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tfx import types
+from tfx.dsl.components.base import base_beam_component, executor_spec
+from tfx.orchestration.portable.data_types import ExecutionInfo
+from tfx.types import standard_artifacts
+from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+
+from captions import atomic, dataset, photos, progress, survey
+from captions.errors import InputError, ShowtellError
+from captions.settings import DataSettings, VocabularySettings
+from captions.tokenizer import tokenize
+from components import layout
+from components.artifacts import Artifacts, declare_splits, folder
+from components.beam_jobs import JobExecutor, in_batches
+from components.cache_key import KeyDriver
+from components.storage import files_for
+from trainer.records import Record, write_shard
+
+PHOTOS_PER_INSPECTION = 256
+# Small enough to spread over workers and to redo after a failure.
+SHARD_BYTES = 64 * 2**20
+SHARD_PHOTOS = 2048
+
+
+def _inspect(
+    batch: Sequence[dataset.Photo], data: DataSettings
+) -> list[survey.Checked | dataset.Skip]:
+    files = files_for(data.path)
+    return [survey.inspect(photo, data, files) for photo in batch]
+
+
+def _to_record(checked: survey.Checked, keep_case: bool, image: bytes = b"") -> Record:
+    photo = checked.photo
+    tokens = [tokenize(caption, keep_case) for caption in photo.captions]
+    return Record(photo.id, checked.hash, list(photo.captions), tokens, photo.labels, image)
+
+
+def _read_again(checked: survey.Checked) -> bytes:
+    path = checked.photo.path
+    try:
+        image = photos.read_photo(path, files_for(path))
+    except photos.PhotoError:
+        image = b""
+    if photos.content_hash(image) != checked.hash:
+        raise ShowtellError(f"{path} changed while the data was being read. Run again.")
+    return image
+
+
+def _write_shards(
+    members: Sequence[survey.Checked], keep_case: bool, with_photos: Path, without: Path
+) -> None:
+    with atomic.staged(with_photos) as stage:
+        write_shard(stage, (_to_record(one, keep_case, _read_again(one)) for one in members))
+    with atomic.staged(without) as stage:
+        write_shard(stage, (_to_record(one, keep_case) for one in members))
+
+
+def plan_shards(members: Sequence[survey.Checked], seed: int) -> dict[str, list[survey.Checked]]:
+    """File names and their photos, in a seeded order that no runner can change."""
+    size = sum(one.size for one in members)
+    count = min(len(members), math.ceil(max(size / SHARD_BYTES, len(members) / SHARD_PHOTOS)))
+    order = sorted(
+        members, key=lambda one: hashlib.sha256(f"{seed} {one.photo.id}".encode()).digest()
+    )
+    return {f"data-{n:05}-of-{count:05}.tfrecord": order[n::count] for n in range(count)}
+
+
+class Executor(JobExecutor):
+    def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
+        data = DataSettings.model_validate_json(properties["data"])
+        keep_case = bool(properties["keep_case"])
+        found = self._survey(data, keep_case)
+        splits = {name: members for name, members in found.splits.items() if members}
+        summary = found.summary()
+        del summary["vocabulary"]  # Transform's job, with settings that this step does not read
+        summary["fingerprint"] = properties["fingerprint"]
+        _announce(summary, found, Path(properties["skipped_list"]))
+        try:
+            found.require_usable()
+        except InputError as error:
+            where = f" The list is in {properties['skipped_list']}." if found.skipped else ""
+            raise InputError(f"{error}{where}") from None
+
+        examples, captions = folder(outputs, "examples"), folder(outputs, "captions")
+        jobs = [
+            partial(
+                _write_shards,
+                shard,
+                keep_case,
+                layout.split(examples, split) / name,
+                layout.split(captions, split) / name,
+            )
+            for split, members in splits.items()
+            for name, shard in plan_shards(members, data.seed).items()
+        ]
+        self.map_jobs("Writing shards", jobs)
+        declare_splits(outputs, "examples", splits)
+        declare_splits(outputs, "captions", splits)
+        atomic.write_json(captions / layout.SUMMARY, summary)
+        atomic.write_json(captions / layout.WORD_COUNTS, found.word_counts)
+
+    def _survey(self, data: DataSettings, keep_case: bool) -> survey.Survey:
+        listed = dataset.load(data, files_for(data.path))
+        batches = in_batches(listed.photos, PHOTOS_PER_INSPECTION)
+        results = self.map_jobs("Checking photos", [partial(_inspect, b, data) for b in batches])
+        flat = (result for batch in results for result in batch)
+        return survey.survey(listed, flat, data, VocabularySettings(keep_case=keep_case))
+
+
+def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path) -> None:
+    sizes = ", ".join(f"{len(members):,} {name}" for name, members in found.splits.items())
+    progress.say(f"Photos ({summary['format']}): {sizes}.")
+    # Outside the artifact, which TFX deletes when too much is skipped and the step fails.
+    atomic.write_json(skipped_list, summary["skipped"])
+    if found.skipped:
+        progress.warn(f"Skipped {len(found.skipped):,} items. The reasons are in {skipped_list}.")
+
+
+class Driver(KeyDriver):
+    SOURCES = (
+        "captions/dataset.py",
+        "captions/files.py",
+        "captions/photos.py",
+        "captions/readers/*.py",
+        "captions/survey.py",
+        "captions/tokenizer.py",
+        "components/example_gen.py",
+        "trainer/records.py",
+    )
+
+    def observe(self, info: ExecutionInfo) -> dict[str, str]:
+        data = DataSettings.model_validate_json(info.exec_properties["data"])
+        return {"fingerprint": dataset.fingerprint(data, files_for(data.path))}
+
+
+class Spec(types.ComponentSpec):
+    PARAMETERS = {
+        "data": ExecutionParameter(type=str),
+        "keep_case": ExecutionParameter(type=int),
+        "skipped_list": ExecutionParameter(type=str),
+    }
+    INPUTS: dict[str, ChannelParameter] = {}
+    OUTPUTS = {
+        "examples": ChannelParameter(type=standard_artifacts.Examples),
+        "captions": ChannelParameter(type=standard_artifacts.Examples),
+    }
+
+
+class CaptionExampleGen(base_beam_component.BaseBeamComponent):
+    """Outputs `examples`, one record per photo, and `captions`, the same without photo bytes."""
+
+    SPEC_CLASS = Spec
+    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
+    DRIVER_CLASS = Driver
+
+    def __init__(self, data: DataSettings, skipped_list: Path, keep_case: bool = False) -> None:
+        super().__init__(
+            Spec(
+                data=data.model_dump_json(),
+                keep_case=int(keep_case),
+                skipped_list=str(skipped_list),
+                examples=types.Channel(type=standard_artifacts.Examples),
+                captions=types.Channel(type=standard_artifacts.Examples),
+            )
+        )

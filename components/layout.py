@@ -1,0 +1,38 @@
+"""The names of the files inside our artifacts, for the steps and for whoever reads their output."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+# CaptionExampleGen's `captions`
+SUMMARY = "summary.json"
+WORD_COUNTS = "word_counts.json"
+# BaselineCheck's `drift`
+DRIFT = "drift.json"
+# ImageEncoder's `encoded`
+SOURCES = "sources.json"
+HASHES = "hashes.json"
+# Trainer's `model_run`
+CHECKPOINTS = "checkpoints.json"
+# Evaluator's `evaluation`
+SCORES = "scores.json"
+PHOTOS = "photos.json"
+GALLERY = "gallery.json"
+# Evaluator's `blessing`
+VERDICT = "verdict.json"
+# Pusher's `pushed_model`
+PUSH = "push.json"
+
+
+def split(examples: Path, name: str) -> Path:
+    """Where TFX keeps a split inside an Examples artifact."""
+    return examples / f"Split-{name}"
+
+
+def saved_model(model: Path) -> Path:
+    """Where TFX keeps the SavedModel inside a Model artifact."""
+    return model / "Format-Serving"
+
+
+def read(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))

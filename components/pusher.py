@@ -1,0 +1,66 @@
+"""Pusher: TFX's, with the copy made atomic and the versions numbered 1, 2, 3."""
+
+import uuid
+from pathlib import Path
+from typing import Any
+
+from tfx import components, types
+from tfx.components.pusher import executor as stock
+from tfx.dsl.components.base import executor_spec
+from tfx.orchestration.portable.data_types import ExecutionInfo
+from tfx.proto import pusher_pb2
+from tfx.utils import proto_utils
+
+from captions import atomic
+from captions.errors import ShowtellError
+from components import layout
+from components.artifacts import Artifacts, folder
+from components.cache_key import KeyDriver
+from components.serving import Serving, Version
+
+
+class Executor(stock.Executor):
+    def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
+        destination = pusher_pb2.PushDestination()
+        proto_utils.json_to_proto(properties["push_destination"], destination)
+        serving = Serving(Path(destination.filesystem.base_directory))
+        pushed = self._push(inputs, serving) if self.CheckBlessing(inputs) else None
+        if pushed:
+            self._MarkPushed(outputs["pushed_model"][0], str(pushed.path), pushed.path.name)
+        else:
+            self._MarkNotPushed(outputs["pushed_model"][0])
+        note = {"version": pushed and pushed.number}
+        atomic.write_json(folder(outputs, "pushed_model") / layout.PUSH, note)
+
+    def _push(self, inputs: Artifacts, serving: Serving) -> Version | None:
+        verdict = layout.read(folder(inputs, "model_blessing") / layout.VERDICT)
+        current, run_id = serving.current(), self._context.pipeline_run_id
+        if (current and current.number) == verdict["judged_at_version"]:
+            if verdict["already_served"]:
+                return None
+            release = {key: verdict[key] for key in ("model_id", "scores", "best_version", "cache")}
+            return serving.publish(Path(self.GetModelPath(inputs)), release | {"run_id": run_id})
+        if current and current.model_id == verdict["model_id"]:
+            # Either an earlier run pushed it, or this one did and is being retried.
+            return current if current.release.get("run_id") == run_id else None
+        raise ShowtellError("The served model changed after the verdict was given. Run again.")
+
+
+class Driver(KeyDriver):
+    def observe(self, info: ExecutionInfo) -> dict[str, str]:
+        return {"never_cached": uuid.uuid4().hex}  # only `serving/` knows if a push is due
+
+
+class Pusher(components.Pusher):
+    """Copies a model that our Evaluator blessed to `serving/N`, unless it is served already."""
+
+    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
+    DRIVER_CLASS = Driver
+
+    def __init__(self, model: types.BaseChannel, blessing: types.BaseChannel, serving: Path):
+        filesystem = pusher_pb2.PushDestination.Filesystem(base_directory=str(serving))
+        super().__init__(
+            model=model,
+            model_blessing=blessing,
+            push_destination=pusher_pb2.PushDestination(filesystem=filesystem),
+        )

@@ -1,0 +1,57 @@
+"""The checked-in schema, and an ExampleValidator that stops the run on an anomaly."""
+
+from pathlib import Path
+from typing import Any
+
+from tensorflow_metadata.proto.v0 import anomalies_pb2
+from tfx import components
+from tfx.components.example_validator import executor as stock
+from tfx.components.schema_gen.import_schema_gen.component import (
+    ImportSchemaGen as StockImportSchemaGen,
+)
+from tfx.dsl.components.base import executor_spec
+from tfx.orchestration.portable.data_types import ExecutionInfo
+
+from captions.errors import InputError
+from components.artifacts import Artifacts, folder
+from components.cache_key import KeyDriver, file_digest
+
+SCHEMA_FILE = Path(__file__).with_name("schema.pbtxt")
+
+
+class SchemaDriver(KeyDriver):
+    def observe(self, info: ExecutionInfo) -> dict[str, str]:
+        return {"content": file_digest([Path(info.exec_properties["schema_file"])])}
+
+
+class ImportSchemaGen(StockImportSchemaGen):
+    """TFX's, but it notices an edit to the file."""
+
+    DRIVER_CLASS = SchemaDriver
+
+    def __init__(self, schema_file: str | None = None) -> None:
+        super().__init__(schema_file or str(SCHEMA_FILE))
+
+
+class Executor(stock.Executor):
+    def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> Any:
+        result = super().Do(inputs, outputs, properties)
+        problems = []
+        for path in sorted(folder(outputs, "anomalies").glob(f"*/{stock.DEFAULT_FILE_NAME}")):
+            anomalies = anomalies_pb2.Anomalies.FromString(path.read_bytes())
+            found = dict(anomalies.anomaly_info)
+            if anomalies.HasField("dataset_anomaly_info"):
+                found["the whole split"] = anomalies.dataset_anomaly_info
+            split = path.parent.name.removeprefix("Split-")
+            problems += [f"{split}, {name}: {info.description}" for name, info in found.items()]
+        if problems:
+            raise InputError(
+                f"The data does not fit the schema (validation.schema_file). {' '.join(problems)}"
+            )
+        return result
+
+
+class ExampleValidator(components.ExampleValidator):
+    """TFX's, which only reports anomalies, made to fail on them."""
+
+    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
