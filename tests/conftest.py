@@ -1,5 +1,7 @@
 import os
+from pathlib import Path
 
+import pytest
 from hypothesis import settings
 
 # Without this, Google's auth library looks for a cloud metadata server.
@@ -9,3 +11,28 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A folder of synthetic scenes. Copy it before changing it."""
+    from captions.synthetic import write_scenes
+    from tests.runs import SCENES
+
+    folder = tmp_path_factory.mktemp("scenes")
+    write_scenes(folder, SCENES)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def first_run(scenes, tmp_path_factory):
+    """The JSON of a real run that pushed version 1 to `pushed_home`."""
+    from tests.runs import run
+
+    return run(scenes, tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def pushed_home(first_run):
+    """A home that serves one good model of `scenes`. Copy it before changing it."""
+    return Path(first_run["pushed"]).parents[1]

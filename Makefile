@@ -1,0 +1,36 @@
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Passed through the environment, so that quotes and spaces in a path stay text.
+export DATA
+
+.PHONY: env run test lint bench docs lock
+
+env: $(VENV)/.installed
+
+$(VENV)/.installed: setup.py $(wildcard requirements/*.txt)
+	scripts/make_env.sh $(VENV)
+
+run: env
+	@$(BIN)/showtell run $(if $(DATA),--data "$$DATA") $(ARGS)
+
+test: env
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: env
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+docs: env
+	$(BIN)/python -m pipeline.reference > docs/settings.md
+
+# Needs uv. Without a header, a lock file records no index address.
+COMPILE := uv pip compile --quiet --no-header --no-annotate setup.py --extra dev
+lock:
+	$(COMPILE) --python-version 3.10 --output-file requirements/older.txt
+	$(COMPILE) --python-version 3.11 --python-platform x86_64-manylinux_2_39 \
+		--output-file requirements/current.txt

@@ -1,0 +1,9 @@
+"""`python beam_runner.py ARGS` is `showtell run ARGS`."""
+
+import sys
+
+from pipeline.cli import main
+
+if __name__ == "__main__":
+    sys.argv.insert(1, "run")
+    main()

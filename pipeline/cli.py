@@ -1,0 +1,51 @@
+"""The `showtell` command. Each command imports what it needs when it runs, to start quickly."""
+
+import io
+import signal
+import sys
+from collections.abc import Sequence
+
+import click
+
+from captions.errors import InputError, ShowtellError
+from pipeline import terminal
+from pipeline.commands import data, operate, run
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="showtell")
+def showtell() -> None:
+    """From photos and captions to a served captioning model."""
+
+
+for module in (run, data, operate):
+    for command in module.COMMANDS:
+        showtell.add_command(command)
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run a command line and return its exit status."""
+    with terminal.showing_progress():
+        try:
+            return showtell.main(arguments, "showtell", standalone_mode=False) or 0
+        except click.ClickException as error:
+            error.show()
+            status, sentence = error.exit_code, error.format_message()
+        except click.Abort:
+            status, sentence = INTERRUPTED, "Interrupted. The same command carries on from here."
+            print(sentence, file=sys.stderr)
+        except (ShowtellError, OSError) as error:
+            status, sentence = 2 if isinstance(error, InputError) else 1, str(error)
+            print(f"Error: {terminal.plain(sentence)}", file=sys.stderr)
+    if "--json" in arguments:
+        terminal.show_json({"error": sentence})
+    return status
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as Ctrl-C does
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(invoke(sys.argv[1:]))

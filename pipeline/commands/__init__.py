@@ -1,0 +1,1 @@
+"""The commands. Each module lists its own in COMMANDS."""

@@ -1,0 +1,78 @@
+"""`showtell check`, `score` and `download`. None of them imports TensorFlow."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from components.storage import files_for
+from pipeline import terminal
+from pipeline.commands import options
+from trainer.encoders import ENCODERS
+
+SKIPPED_SHOWN = 20
+DATA_SETS = ["flickr8k", "coco"]
+
+
+@click.command()
+@click.argument("path", type=click.Path())
+@options.config
+@options.as_json
+def check(path: str, source: str | None, assignments: Sequence[str], as_json: bool) -> None:
+    """Show what is in a data set, and what a run would skip."""
+    from captions import survey
+
+    config = options.load_config(source, assignments, path)
+    summary = survey.check(config.data, config.vocabulary, files_for(path)).summary()
+    terminal.show_json(summary)
+
+
+@click.command()
+@click.argument("results", type=click.Path(dir_okay=False))
+@click.option("--references", required=True, type=click.Path(), help="Data in any format.")
+@click.option("--split", type=click.Choice(["train", "eval", "test"]), help="Use only this split.")
+@click.option("--meteor", is_flag=True, help="Add METEOR; needs Java and showtell[meteor].")
+@options.config
+@options.as_json
+def score(
+    results: str,
+    references: str,
+    split: str | None,
+    meteor: bool,
+    source: str | None,
+    assignments: Sequence[str],
+    as_json: bool,
+) -> None:
+    """Score any system's captions, given in COCO's results layout."""
+    from captions.results import score_results
+
+    config = options.load_config(source, assignments, references)
+    scores = score_results(results, config.data, files_for(references), split, meteor)
+    options.report_scores(scores, as_json)
+
+
+@click.command()
+@click.argument(
+    "name", type=click.Choice(DATA_SETS + [n for n, spec in ENCODERS.items() if spec.pretrained])
+)
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@options.as_json
+def download(name: str, folder: Path, as_json: bool) -> None:
+    """Fetch a public data set, or an encoder's weights."""
+    if name in DATA_SETS:
+        from captions.download import download as download_data
+
+        download_data(name, folder)
+        use = f"--data {folder}"
+    else:
+        from trainer.encoders import weights
+
+        weights.download(name, folder)
+        use = f"--set encoder.name={name} --set encoder.weights={folder}"
+    if as_json:
+        terminal.show_json({"name": name, "folder": str(folder)})
+    else:
+        terminal.show(f"Use it with: showtell run {use}")
+
+
+COMMANDS = [check, score, download]

@@ -1,0 +1,96 @@
+"""`showtell run` and `showtell init`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from captions.errors import InputError, ShowtellError
+from components import layout
+from pipeline import terminal
+from pipeline.commands import options
+from pipeline.home import Home
+
+SAMPLE_CAPTIONS = 4
+
+_HEADLINES = {
+    "pushed": "Pushed to {pushed}.",
+    "rejected": "Rejected: the served model stays as it is.",
+    "unchanged": "Nothing to push.",
+    "not pushed": "Passed the gate, and not pushed. The model is in {model}.",
+}
+
+
+@click.command()
+@options.data
+@options.config
+@options.home
+@click.option("--no-push", is_flag=True, help="Keep the model, and serve nothing.")
+@options.as_json
+def run(
+    data: str | None,
+    source: str | None,
+    assignments: Sequence[str],
+    home: str,
+    no_push: bool,
+    as_json: bool,
+) -> None:
+    """Train a model, and serve it if it passes the gate.
+
+    With no data, this draws synthetic scenes and learns those.
+    """
+    config, place = options.load_config(source, assignments, data), Home(home)
+    from pipeline import local
+
+    try:
+        result = local.run(config, place, not no_push, terminal.noise_to)
+    except InputError:
+        raise
+    except ShowtellError as error:
+        logs = sorted(place.runs.glob("*/log.txt"))
+        raise ShowtellError(f"{error}\nThe log is {logs[-1]}" if logs else error) from error
+    if as_json:
+        terminal.show_json(result)
+        return
+    _summarise(result, place)
+    if config.data.path is None:
+        terminal.show("These were synthetic scenes. For real photos: make run DATA=PATH")
+
+
+def _summarise(result: dict[str, Any], home: Home) -> None:
+    from pipeline.metadata import Metadata
+
+    evaluation = Metadata(home).steps(result["run_id"])["Evaluator"].outputs["evaluation"]
+    terminal.show("")
+    for row in layout.read(evaluation / layout.PHOTOS)[:SAMPLE_CAPTIONS]:
+        terminal.show(f"{row['id']}: {row['caption']}")
+    terminal.show("")
+    rows = {**result["scores"], "eval, served before": result["served_scores"]}
+    options.show_scores({label: scores for label, scores in rows.items() if scores})
+    terminal.show("", _HEADLINES[result["outcome"]].format(**result))
+    terminal.show(*(f"  - {reason}" for reason in result["reasons"]))
+    terminal.show(f"Report: {result['report']}")
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path), default="showtell.yaml")
+@options.data
+@options.as_json
+def init(file: Path, data: str | None, as_json: bool) -> None:
+    """Write a config in which every setting is explained."""
+    from pipeline import reference
+
+    text = reference.commented_config(options.load_config(None, [], data).data.path)
+    try:
+        with file.open("x", encoding="utf-8") as target:
+            target.write(text)
+    except OSError as error:
+        raise InputError(f"Cannot create {file}: {error.strerror}.") from None
+    if as_json:
+        terminal.show_json({"config": str(file)})
+    else:
+        terminal.show(f"Wrote {file}. Use it with: showtell run --config {file}")
+
+
+COMMANDS = [run, init]

@@ -1,0 +1,49 @@
+"""The graph. Every runner gets it from here, and each step gets only the settings it reads."""
+
+from tfx.components import StatisticsGen
+from tfx.orchestration.pipeline import Pipeline
+
+from components.baseline import BaselineCheck
+from components.evaluator import Evaluator
+from components.example_gen import CaptionExampleGen
+from components.image_encoder import ImageEncoder
+from components.pusher import Pusher
+from components.train import Trainer
+from components.transform import Transform
+from components.validation import ExampleValidator, ImportSchemaGen
+from pipeline.home import Home
+from pipeline.settings import Config
+from trainer.decoders import needs_grid
+
+
+def build(config: Config, home: Home, push: bool = True) -> Pipeline:
+    serving = home.serving.folder
+    data = config.data.model_copy(update={"path": config.data.path or str(home.scenes)})
+
+    example_gen = CaptionExampleGen(data, home.skipped_list, config.vocabulary.keep_case)
+    examples, captions = example_gen.outputs["examples"], example_gen.outputs["captions"]
+
+    schema_gen = ImportSchemaGen(config.validation.schema_file)
+    schema = schema_gen.outputs["schema"]
+    statistics = StatisticsGen(captions)
+    validator = ExampleValidator(statistics.outputs["statistics"], schema)
+    baseline = BaselineCheck(captions, serving, config.validation, config.gate.skip_broken_baseline)
+    transform = Transform(captions, schema, config.vocabulary)
+    transform.add_upstream_node(validator)
+
+    grid = needs_grid(config.decoder.name)
+    encoder = ImageEncoder(examples, captions, config.encoder, home.features, grid)
+    encoder.add_upstream_nodes([baseline, transform])  # whatever can refuse the data goes first
+    encoded, words = encoder.outputs["encoded"], transform.outputs["transform_graph"]
+
+    trainer = Trainer(
+        encoded, words, config.decoder, config.train, config.search, home.checkpoints, serving
+    )
+    model = trainer.outputs["model"]
+    evaluator = Evaluator(encoded, model, config.gate, serving, home.predictions)
+
+    steps = [example_gen, schema_gen, statistics, validator, baseline, transform, encoder]
+    steps += [trainer, evaluator]
+    if push:
+        steps.append(Pusher(model, evaluator.outputs["blessing"], serving))
+    return Pipeline("showtell", str(home.artifacts), components=steps, enable_cache=True)

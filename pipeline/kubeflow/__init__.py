@@ -1,0 +1,1 @@
+"""Running the graph on Kubeflow Pipelines 2."""

@@ -1,0 +1,20 @@
+# showtell run
+# For the synthetic scenes that are drawn when no data is given.
+vocabulary:
+  min_count: 1
+encoder:
+  name: tiny
+decoder:
+  embedding_size: 64
+  hidden_size: 128
+  attention_size: 64
+  dropout: 0.1
+train:
+  epochs: 10
+  learning_rate: 0.01
+  validate_every: 2
+  warm_start_epochs: 3
+search:
+  word_bonus: 0.0
+gate:
+  min_bleu4: 60
