@@ -5,6 +5,7 @@ import posixpath
 from collections import Counter
 from dataclasses import dataclass, field
 
+from captions import progress
 from captions.document import Document
 from captions.errors import InputError
 from captions.files import Files, base_name, parent, stem, suffix
@@ -164,16 +165,18 @@ class _Reading:
 
     def _skip_uncaptioned(self) -> None:
         """Report photos that lie among captioned ones; other folders are not part of the data."""
-        source = self._source
-        # One annotation file or one drop may well cover only a part of a shared folder.
-        partial = source.file or (source.drop and source.settings.photo_folder)
-        if self._need_photos and not partial:
-            folders = {parent(path) for path, draft in self._drafts.items() if not draft.problem}
-            self.skipped += [
-                Skip(self._item(info.path), "it has no caption")
-                for info in source.photos
-                if info.path not in self._drafts and parent(info.path) in folders
-            ]
+        if not self._need_photos:
+            return
+        folders = {parent(path) for path, draft in self._drafts.items() if not draft.problem}
+        items = [
+            self._item(info.path)
+            for info in self._source.photos
+            if info.path not in self._drafts and parent(info.path) in folders
+        ]
+        if not self._source.shares_photos():
+            self.skipped += [Skip(item, "it has no caption") for item in items]
+        elif items and not self._source.drop:
+            progress.say(f"Photos that {self._source.path} does not name: {examples(items)}.")
 
     def _grouped(self, labels: dict[str, str], path: str) -> dict[str, str]:
         """The labels, with the group under the name that `group_by` spells."""

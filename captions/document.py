@@ -14,6 +14,7 @@ from captions.limits import MAX_ANNOTATION_BYTES, MAX_JSON_DEPTH
 # Western text has an accent here and there. Other code pages give long runs of such bytes,
 # and a pair that is valid UTF-8 means a file of mixed encodings.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80|\A\xef\xbb\xbf")
+_NOT_TEXT = (".zip", ".tar", ".gz", ".tgz", ".xlsx", ".xls", ".ods", ".parquet")
 _VISIBLE = re.compile(r"[^\s\ufeff\x1a]")
 
 
@@ -31,6 +32,8 @@ class Document:
     @cached_property
     def text(self) -> str:
         """With `\\n` for every kind of line end."""
+        if suffix(self.path) in _NOT_TEXT:
+            raise InputError(f"{self.path} is not text. Unpack it, or export it as CSV.")
         if self._size > MAX_ANNOTATION_BYTES:
             limit = MAX_ANNOTATION_BYTES // 10**9
             raise InputError(f"{self.path} is larger than the limit of {limit} GB. Divide it.")
@@ -39,7 +42,11 @@ class Document:
         except OSError as error:
             raise InputError(f"{self.path} cannot be read: {error.strerror or error}.") from None
         if "\0" in text:
-            raise InputError(f"{self.path} is not text, or needs data.encoding to be set.")
+            line = text.count("\n", 0, text.index("\0")) + 1
+            raise InputError(
+                f"{self.path}, line {line}, holds a NUL character. Remove it or, if the file is "
+                "in another encoding, set data.encoding."
+            )
         return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
     @cached_property

@@ -89,4 +89,4 @@ class PhotoFinder:
 
 
 def _fold(text: str) -> str:
-    return unicodedata.normalize("NFC", text).lower()
+    return unicodedata.normalize("NFKC", text).lower()

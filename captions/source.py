@@ -56,8 +56,9 @@ class Source:
     def annotations(self) -> list[FileInfo]:
         """The files that may hold captions or lists of splits."""
         if self.file:
-            paths = (join(self.folder, name) for name in SPLIT_LISTS if name != self._name)
-            return [self.file, *filter(None, map(self.files.stat, paths))]
+            paths = (join(self.folder, name) for name in SPLIT_LISTS)
+            lists = [info for info in map(self.files.stat, paths) if info and info != self.file]
+            return [self.file, *lists]
         if not self._listing:
             raise InputError(f"There is no file at or under {self.path}.")
         return [
@@ -80,6 +81,14 @@ class Source:
             for info in annotations
         ]
 
+    def shares_photos(self) -> bool:
+        """Whether annotations that are not being read may caption the photos that these do not."""
+        if self.drop:
+            return bool(self.file or self.settings.photo_folder)
+        return self.file is not None and any(
+            info != self.file and suffix(info.path) == suffix(self.path) for info in self._listing
+        )
+
     def relative(self, path: str) -> str:
         """The path without the folder that the user named."""
         named = self.photo_folders[0] if suffix(path) in PHOTO_SUFFIXES else self.folder
@@ -87,10 +96,6 @@ class Source:
             if path.startswith(prefix := join(folder, "")):
                 return path[len(prefix) :]
         return path
-
-    @property
-    def _name(self) -> str:
-        return base_name(self.path)
 
     @cached_property
     def _listing(self) -> list[FileInfo]:

@@ -107,6 +107,8 @@ class Survey:
                     "`showtell check` lists them all. "
                     "If the photos are elsewhere, set data.photo_folder."
                 )
+        if not photos:
+            raise InputError(f"The annotations at {self.settings.path} name no photos.")
         counts = ", ".join(f"{name} {len(split):,}" for name, split in self.splits.items())
         for name, remedy in (
             ("train", "A split named in a file's or folder's name holds for all that is in it."),

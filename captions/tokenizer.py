@@ -16,15 +16,17 @@ CHARACTER = rf"{_UNSPACED}\p{{M}}*"
 # The zero-width joiners are part of words in Persian and in Indic scripts.
 LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--{_UNSPACED}]"
 CLITIC = rf"(?i:n't|'(?:s|m|d|re|ve|ll))(?!{LETTER})"
-_PART = rf"(?:(?!{CLITIC}){LETTER})+"
-_WORD = rf"{_PART}(?:(?:[-_/]|(?!{CLITIC})'|(?<=\d)[.,:](?=\d)){_PART})*"
+PART = rf"(?:(?!{CLITIC}){LETTER})+"
+_INITIALS = rf"(?:[a-zA-Z]\.){{2,}}(?!{LETTER})"
+_WORD = rf"{_INITIALS}|{PART}(?:(?:[-_/]|(?!{CLITIC})'|(?<=\d)[.,:](?=\d)){PART})*"
 
 _TOKEN = regex.compile(
     rf"(?P<character>{CHARACTER})|(?P<clitic>{CLITIC})|(?P<word>{_WORD})"
     r"|(?P<symbol>[[\p{S}%&#@]--[<>`^~|]]\p{M}*)|(?P<punctuation>\S)",
     regex.V1,
 )
-_INVISIBLE = regex.compile(rf"[[\p{{Cf}}\p{{Cs}}{GLUE}]--[\u200b-\u200d]]", regex.V1)
+_COLOUR_CODE = r"\x1b\[[\d;]*m"
+_INVISIBLE = regex.compile(rf"{_COLOUR_CODE}|[[\p{{Cf}}\p{{Cs}}{GLUE}]--[\u200b-\u200d]]", regex.V1)
 _BLANK = regex.compile(r"[\p{Cc}\u200b]")
 
 

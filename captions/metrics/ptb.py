@@ -8,26 +8,26 @@ import sys
 
 import regex
 
-from captions.tokenizer import CHARACTER, CLITIC, LETTER, clean
+from captions.tokenizer import CHARACTER, CLITIC, LETTER, PART, clean
 
 _ABBREVIATIONS = (
     "mr|mrs|ms|dr|prof|st|ste|mt|ft|jr|sr|bros|ave|blvd|rd|inc|co|corp|ltd|dept|univ|etc|vs|"
-    "lt|col|gen|sgt|capt|gov|sen|rev|jan|feb|mar|apr|jun|jul|aug|sep|sept|oct|nov|dec|calif"
+    "lt|col|gen|sgt|capt|gov|sen|rev|jan|feb|mar|apr|jun|jul|aug|sep|sept|oct|nov|dec|sq|"
+    "ala|ariz|calif|colo|conn|fla|ga|ind|kan|ky|md|mich|minn|mo|neb|nev|okla|tenn|va|vt|wis|wyo"
 )
-_PART = rf"(?:(?!{CLITIC}){LETTER})+"
 _TOKEN = regex.compile(
     rf"""(?xi)
     {CHARACTER} | {CLITIC}
-    | </?[a-z][a-z0-9]*>
+    | </?[a-z][a-z0-9]*> | https?://[^\s"<>|()]+[^\s"<>|().!?,-] | \w[\w.]{{,64}}@(?:\w+\.)*\w+
     | (?:[a-z]\.){{2,}}(?!{LETTER}|-) | (?:{_ABBREVIATIONS})\.(?!{LETTER}) | [a-z]\.(?=\s)
-    | 'n' | '(?:n|em|til|till|cause|[2-9]0s)(?!{LETTER})
+    | y'(?=[a-z]) | 'n' | '(?:n|em|til|till|cause|[2-9]0s)(?!{LETTER})
     | (?-i:[A-Z]+(?:&[A-Z]+)+)
     | [\#@][a-z]+
     | (?:[a-z][a-z0-9]*[.!?])+[a-z][a-z0-9]*(?!{LETTER}|-)
-    | {LETTER}+(?:[.,]{LETTER}*)+(?:-{_PART})+
+    | {LETTER}+(?:[.,]{LETTER}*)+(?:-{PART})+
     | [-+]?\d*(?:[.:,]\d+)+ | [-+]\d+
-    | (?:[dol]'(?={LETTER}{{2}}))?{_PART}
-      (?:(?:[-_/](?:[dol]'(?={LETTER}{{2}}))?|(?<=[a-z][aeiouy])'(?=[aeiou])){_PART})*
+    | (?:[dol]'(?={LETTER}{{2}}))?{PART}
+      (?:(?:[-_/](?:[dol]'(?={LETTER}{{2}}))?|(?<=[a-z][aeiouy])'(?=[aeiou])){PART})*
     | [?!]+ | \*+ | \S
     """,
     regex.V1,
@@ -35,13 +35,12 @@ _TOKEN = regex.compile(
 _SPELLINGS = str.maketrans(
     {"’": "'", "‘": "`", "“": '"', "”": '"', "–": " -- ", "—": " -- ", "…": "...", "‐": "-"}
 )
+_DROPPED = dict.fromkeys("'\"`.?!,:;-«»‹›„¿¡。、，！？：；「」『』（）《》・।॥،؛؟", "")
 # The evaluation means to drop brackets, but looks for their names in upper case, so they stay.
-_REWRITTEN = {
-    **{"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"},
-    **{"cannot": "can not", "gonna": "gon na", "wanna": "wan na", "gotta": "got ta"},
-    **{"lemme": "lem me", "gimme": "gim me", "£": "#", "€": "$", "¢": "cents", "½": "1/2"},
-    **dict.fromkeys("'\"`.?!,:;-«»‹›„¿¡。、，！？：；「」『』（）《》・।॥،؛؟", ""),
-}
+_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+_SIGNS = {"£": "#", "€": "$", "¢": "cents", "½": "1/2"}
+_TWO_WORDS = ("can not", "gon na", "wan na", "got ta", "lem me", "gim me")
+_REWRITTEN = _DROPPED | _BRACKETS | _SIGNS | {two.replace(" ", ""): two for two in _TWO_WORDS}
 
 
 def scoring_tokens(text: str) -> list[str]:

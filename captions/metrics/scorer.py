@@ -1,7 +1,7 @@
 """Scores, and how far to trust them, for captions of one set of photos."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from statistics import fmean
 
@@ -85,18 +85,16 @@ class Scorer:
         import numpy as np  # plain scoring starts faster without it
 
         size = len(captions)
-        finish: Callable[[Sequence[float]], float]
         if metric == "bleu4":
             rows = np.array(self._counts(map(bleu.Caption, self._tokens(captions))), float)
-            finish = lambda sums: bleu.bleu(sums, 4)  # noqa: E731
         elif metric == "cider":
             rows = np.array(self.per_photo(captions))[:, None]
-            finish = lambda sums: sums[0] / size  # noqa: E731
         else:
             raise ValueError(f"There is no interval for {metric}")
         generator = np.random.RandomState(seed)  # its stream is the same in every NumPy
         draws = (generator.randint(size, size=size) for _ in range(_RESAMPLES))
-        return [finish(rows[drawn].sum(axis=0).tolist()) for drawn in draws]
+        sums = (rows[drawn].sum(axis=0).tolist() for drawn in draws)
+        return [bleu.bleu(each, 4) if metric == "bleu4" else each[0] / size for each in sums]
 
 
 def _sum(counts: Sequence[bleu.Counts]) -> list[int]:

@@ -11,8 +11,9 @@ from captions.records import Skip
 from captions.settings import DataSettings
 
 _KAGGLE = ("captions.txt", "results.csv")
-_NUMBERED = re.compile(r'\s*"?([^\t]{1,1000}?\.\w{1,4}) ?#\d+"?(?:[\s,;|]+(.*))?')
-_UNNUMBERED = re.compile(rf"\s*({table.PHOTO_NAME})(?:\t| +)([^\t]*)\s*", re.IGNORECASE)
+_NUMBERED = re.compile(r'"?([^\t]{1,1000}?\.\w{1,4}) ?#\d+"?(?: ?[\t,;| ]\s*([^\t]*))?')
+_UNNUMBERED = re.compile(rf"({table.PHOTO_NAME}) ?[\t ]([^\t]*)", re.IGNORECASE)
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def claims(document: Document, settings: DataSettings) -> bool:
@@ -20,21 +21,25 @@ def claims(document: Document, settings: DataSettings) -> bool:
         return False
     if table.claims(document, settings):
         return base_name(document.path).lower() in _KAGGLE
-    lines = [line for line in document.text[:50_000].split("\n") if line.strip()][:30]
-    return 2 * sum(bool(_match(line)) for line in lines) > len(lines)
+    lines = [_tidy(line) for line in document.text[:50_000].split("\n") if line.strip()][:30]
+    # Without the numbers, a first line of another kind is a header, whose names should decide.
+    return any(map(_NUMBERED.fullmatch, lines)) or any(map(_UNNUMBERED.fullmatch, lines[:1]))
 
 
 def read(document: Document, settings: DataSettings) -> Iterator[Entry | Skip]:
     if table.claims(document, settings):
         yield from table.read(document, settings)
         return
-    for number, line in enumerate(document.text.split("\n"), 1):
+    for number, line in enumerate(map(_tidy, document.text.split("\n")), 1):
         place = f"{document.path}, line {number}"
-        if match := _match(line):
-            yield Entry(match[1], [match[2] or ""], place)
-        elif line.strip():
-            yield Skip(place, "the line is not a photo's name and a caption", whole_photo=False)
+        if match := _NUMBERED.fullmatch(line) or _UNNUMBERED.fullmatch(line):
+            caption = match[2] or ""
+            if quoted := _QUOTED.fullmatch(caption):  # as a spreadsheet saves it
+                caption = quoted[1].replace('""', '"')
+            yield Entry(match[1], [caption], place)
+        elif line:
+            yield Skip(place, "the line is not a photo's name and one caption", whole_photo=False)
 
 
-def _match(line: str) -> re.Match[str] | None:
-    return _NUMBERED.fullmatch(line) or _UNNUMBERED.fullmatch(line)
+def _tidy(line: str) -> str:
+    return re.sub(r"[^\S\t]+", " ", line.strip())

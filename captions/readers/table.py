@@ -76,7 +76,7 @@ def _rows(document: Document, header: _Header) -> list[tuple[int, list[str]]]:
     # Between tabs or bars, captions are often written as they are, with any quotes that they hold.
     may_be_bare = header.delimiter in "\t|"
     next_row = re.compile(rf"\n{PHOTO_NAME}\s*{re.escape(header.delimiter)}", re.IGNORECASE)
-    body = re.sub(rf'" +(?=[{header.delimiter}]|$)', '"', body, flags=re.MULTILINE)
+    body = re.sub(rf'(?<!")" +(?=[{header.delimiter}]|$)', '"', body, flags=re.MULTILINE)
     reader = csv.reader(
         io.StringIO(body), delimiter=header.delimiter, skipinitialspace=True, strict=True
     )
