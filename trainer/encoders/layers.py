@@ -1,7 +1,7 @@
 """The layers that architectures are written in. Activations are channels-last."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import tensorflow as tf
 
@@ -9,16 +9,18 @@ Shapes = dict[str, tuple[int, ...]]
 # Published weights -> the tensors that a layer computes with
 Prepare = Callable[..., Sequence[tf.Tensor]]
 
-_BATCH_NORM_MOMENTUM = 0.99
-
 
 @dataclass
 class Layers:
-    """One pass through a network. Each method finds its weights by their published names."""
+    """One pass through a network. Each method finds its weights by their published names.
+
+    A convolution computes in the precision of the weights that it is given.
+    """
 
     fetch: Callable[[Shapes, Prepare], Sequence[tf.Tensor]]
-    dtype: str
-    statistics: Mapping[str, tf.Variable]  # of the batch norms that learn from this batch
+    # The running statistics that learn from this batch, and how far they move towards it
+    statistics: Mapping[str, tf.Variable] = field(default_factory=dict)
+    statistics_rate: float | tf.Tensor = 0.0
     block: int = 0
 
     def next_block(self) -> None:
@@ -29,8 +31,7 @@ class Layers:
         self, pixels: tf.Tensor, mean: float | Sequence[float], deviation: float | Sequence[float]
     ) -> tf.Tensor:
         """Pixels in 0..255 -> the network's input. Mean and deviation are on a scale of 0..1."""
-        scaled = (pixels - 255 * tf.constant(mean)) / (255 * tf.constant(deviation))
-        return tf.cast(scaled, self.dtype)
+        return (pixels - 255 * tf.constant(mean)) / (255 * tf.constant(deviation))
 
     def weight(self, name: str, shape: tuple[int, ...]) -> tf.Tensor:
         return self.fetch({name: shape}, lambda value: [value])[0]
@@ -61,8 +62,8 @@ class Layers:
 
         if mean in self.statistics:
             kernel, scale, offset = self.fetch(shapes, lambda k, *rest: [_channels_last(k), *rest])
-            x = tf.nn.conv2d(x, kernel, stride, padding)
-            x = _normalise_batch(x, self.statistics[mean], self.statistics[variance], epsilon)
+            x = tf.nn.conv2d(tf.cast(x, kernel.dtype), kernel, stride, padding)
+            x = self._normalise_batch(x, (mean, variance), epsilon)
             return x * scale + offset
 
         def fold(*weights: tf.Tensor) -> list[tf.Tensor]:
@@ -71,7 +72,7 @@ class Layers:
             return [_channels_last(kernel) * scale, offset - mean * scale]
 
         kernel, bias = self.fetch(shapes | {mean: (channels,), variance: (channels,)}, fold)
-        return tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, padding), bias)
+        return tf.nn.bias_add(tf.nn.conv2d(tf.cast(x, kernel.dtype), kernel, stride, padding), bias)
 
     def conv(self, x: tf.Tensor, name: str, channels: int, size: int, stride: int) -> tf.Tensor:
         """A convolution with a bias and no padding."""
@@ -80,24 +81,17 @@ class Layers:
             f"{name}.bias": (channels,),
         }
         kernel, bias = self.fetch(shapes, lambda kernel, bias: [_channels_last(kernel), bias])
-        return tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "VALID"), bias)
+        return tf.nn.bias_add(tf.nn.conv2d(tf.cast(x, kernel.dtype), kernel, stride, "VALID"), bias)
+
+    def _normalise_batch(self, x: tf.Tensor, names: tuple[str, str], epsilon: float) -> tf.Tensor:
+        """Normalise by this replica's batch, and move the running statistics towards it."""
+        values = tf.cast(x, tf.float32)
+        mean, variance = tf.nn.moments(values, [0, 1, 2])
+        for name, moment in zip(names, (mean, variance), strict=True):
+            running = self.statistics[name]
+            running.assign_add(self.statistics_rate * (moment - running))
+        return tf.cast((values - mean) * tf.math.rsqrt(variance + epsilon), x.dtype)
 
 
 def _channels_last(kernel: tf.Tensor) -> tf.Tensor:
     return tf.transpose(kernel, [2, 3, 1, 0])  # [out, in, H, W] -> [H, W, in, out]
-
-
-def _normalise_batch(
-    x: tf.Tensor, running_mean: tf.Variable, running_variance: tf.Variable, epsilon: float
-) -> tf.Tensor:
-    """Normalise by this replica's batch, and move the running statistics towards it."""
-    values = tf.cast(x, tf.float32)
-    # A replica's share of the last batch may be empty: that must give no NaN and move nothing.
-    count = tf.cast(tf.size(values) // x.shape[-1], tf.float32)
-    mean = tf.reduce_sum(values, [0, 1, 2]) / tf.maximum(count, 1.0)
-    centred = values - mean
-    variance = tf.reduce_sum(tf.square(centred), [0, 1, 2]) / tf.maximum(count, 1.0)
-    rate = (1 - _BATCH_NORM_MOMENTUM) * tf.minimum(count, 1.0)
-    running_mean.assign_add(rate * (mean - running_mean))
-    running_variance.assign_add(rate * (variance - running_variance))
-    return tf.cast(centred * tf.math.rsqrt(variance + epsilon), x.dtype)

@@ -20,6 +20,8 @@ from trainer.encoders.layers import Layers, Prepare, Shapes
 
 Arrays = dict[str, np.ndarray]
 
+_STATISTICS_RATE = 0.01  # how far one batch moves batch norm's running mean and variance
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -27,6 +29,8 @@ class Architecture:
     forward: Callable[[Layers, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
     # A name in a publisher's file -> the name that `forward` uses
     rename: Callable[[str], str] = str
+    # How the names begin of the weights for which bfloat16 is too coarse
+    delicate: tuple[str, ...] = ()
     # The weights of an encoder that has no publisher
     built_in: Callable[[], Arrays] | None = None
 
@@ -40,9 +44,22 @@ class Network(tf.Module):
         self._dtype = dtype
 
     def __call__(self, pixels: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
-        layers = Layers(self._fetch, self._dtype, self._learning_statistics() if training else {})
-        vector, grid = _architecture(self._encoder).forward(layers, pixels)
-        return tf.cast(vector, tf.float32), tf.cast(grid, tf.float32)
+        # oneDNN's convolutions fail on an empty batch, so a blank photo stands in for one.
+        count = tf.shape(pixels)[0]
+        blanks = tf.maximum(1 - count, 0)
+        pixels = tf.ensure_shape(
+            tf.pad(pixels, [[0, blanks], [0, 0], [0, 0], [0, 0]]), [None, *pixels.shape[1:]]
+        )
+        layers = Layers(self._fetch)
+        if training:
+            layers.statistics = self._learning_statistics()
+            layers.statistics_rate = _STATISTICS_RATE * tf.cast(1 - blanks, tf.float32)
+        vector, grid = architecture_of(self._encoder).forward(layers, pixels)
+        return tf.cast(vector[:count], tf.float32), tf.cast(grid[:count], tf.float32)
+
+    def _dtype_of(self, shapes: Shapes) -> str:
+        delicate = next(iter(shapes)).startswith(architecture_of(self._encoder).delicate)
+        return "float32" if delicate and self._dtype == "bfloat16" else self._dtype
 
     def _fetch(self, shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
         raise NotImplementedError
@@ -59,7 +76,7 @@ class FrozenNetwork(Network):
         # Variables, because a SavedModel would repeat constants in every signature.
         self._prepared = {
             next(iter(use.shapes)): [
-                tf.Variable(tf.cast(value, dtype), trainable=False)
+                tf.Variable(tf.cast(value, self._dtype_of(use.shapes)), trainable=False)
                 for value in use.prepare(*(arrays[name] for name in use.shapes))
             ]
             for use in _survey(encoder)
@@ -98,7 +115,7 @@ class TunedNetwork(Network):
 
     def _fetch(self, shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
         values = prepare(*(tf.convert_to_tensor(self.weights[name]) for name in shapes))
-        return [tf.cast(value, self._dtype) for value in values]
+        return [tf.cast(value, self._dtype_of(shapes)) for value in values]
 
     def _learning_statistics(self) -> Mapping[str, tf.Variable]:
         return self._statistics
@@ -110,7 +127,7 @@ def weight_shapes(encoder: str) -> Shapes:
 
 def read_weights(encoder: str, path: str | Path | None) -> Arrays:
     """The encoder's weights from a safetensors file. What else the file holds is not read."""
-    architecture = _architecture(encoder)
+    architecture = architecture_of(encoder)
     if path is None:
         if architecture.built_in is None:
             raise InputError(f"{encoder} needs pretrained weights: set encoder.weights.")
@@ -150,7 +167,7 @@ class _Use:
     prepare: Prepare
 
 
-def _architecture(encoder: str) -> Architecture:
+def architecture_of(encoder: str) -> Architecture:
     return resolve_name(f"trainer.encoders.{ENCODERS[encoder].architecture}")
 
 
@@ -163,8 +180,8 @@ def _survey(encoder: str) -> list[_Use]:
         uses.append(_Use(layers.block, shapes, prepare))
         return prepare(*(tf.raw_ops.Placeholder(dtype="float32", shape=s) for s in shapes.values()))
 
-    layers = Layers(fetch, "float32", {})
+    layers = Layers(fetch)
     size = ENCODERS[encoder].size
     with tf.Graph().as_default():
-        _architecture(encoder).forward(layers, tf.zeros([1, size, size, 3]))
+        architecture_of(encoder).forward(layers, tf.zeros([1, size, size, 3]))
     return uses

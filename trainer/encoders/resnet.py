@@ -65,7 +65,9 @@ def _from_transformers(name: str) -> str:
 
 
 def _resnet(*depths: int, bottleneck: bool = True) -> Architecture:
-    return Architecture(partial(_forward, depths=depths, bottleneck=bottleneck), _from_transformers)
+    forward = partial(_forward, depths=depths, bottleneck=bottleneck)
+    # Most of bfloat16's error arises in the first stage.
+    return Architecture(forward, _from_transformers, delicate=("conv1.", "layer1."))
 
 
 RESNET18 = _resnet(2, 2, 2, 2, bottleneck=False)
