@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import warnings
 
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
@@ -18,6 +19,10 @@ _FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]
 if "avif" in features.get_supported_modules():
     _FORMATS.append("AVIF")
 _LOSSY = {"JPEG", "MPO", "WEBP", "AVIF"}
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not a data byte, restart or padding
+_END_OF_IMAGE, _START_OF_SCAN = 0xD9, 0xDA
+_BETWEEN_SCANS = (_START_OF_SCAN, 0xC4, 0xDD)  # also Huffman tables and restart intervals
 _TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
@@ -83,9 +88,23 @@ def _is_plain(image: Image.Image, data: bytes) -> bool:
         return False
     if image.format == "PNG":
         bit_depth = data[24]
-        return bit_depth == 8 and not image.has_transparency_data
-    has_end_marker = data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")
-    return image.format in ("JPEG", "MPO") and has_end_marker
+        return bit_depth == 8 and not image.has_transparency_data and data.endswith(_PNG_END)
+    return image.format in ("JPEG", "MPO") and _ends_well(data, "progressive" in image.info)
+
+
+def _ends_well(jpeg: bytes, progressive: bool) -> bool:
+    """Pillow stops at the last pixel. TensorFlow reads on, and fails at a stray marker."""
+    position, allowed = 2, None
+    while marker := _JPEG_MARKER.search(jpeg, position):
+        code, start = marker[0][1], marker.end()
+        if code == _END_OF_IMAGE:
+            return True
+        if allowed is not None and code not in allowed:
+            return False
+        if code == _START_OF_SCAN:
+            allowed = _BETWEEN_SCANS if progressive else ()
+        position = start + int.from_bytes(jpeg[start : start + 2], "big")
+    return False
 
 
 def _is_turned(image: Image.Image) -> bool:

@@ -40,6 +40,9 @@ def clean(text: str) -> str:
 def tokenize(text: str, keep_case: bool = False) -> list[str]:
     """Lower-case words without punctuation or, with `keep_case`, all that was written."""
     text = clean(text) if keep_case else clean(text).lower().replace("’", "'")
+    bare = text.rstrip(" .")
+    if not keep_case and bare.isascii() and bare.replace(" ", "").isalpha():
+        return bare.split()  # most captions need no more
     tokens: list[str] = []
     end = None
     for match in _TOKEN.finditer(text):

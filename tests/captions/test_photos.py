@@ -92,7 +92,10 @@ def test_a_phones_rotation_is_applied_once(kind):
 def test_tensorflow_reads_every_result_as_pillow_does():
     import tensorflow as tf
 
-    for data in [*PLAIN.values(), *(data for data, _ in CONVERTED.values()), turned("JPEG")]:
+    # Pillow reads these without complaint, but TensorFlow would not.
+    frayed = [PLAIN["jpeg"][:-20] + b"\xff\x55" + PLAIN["jpeg"][-18:], PLAIN["png"][:-2]]
+    converted = [data for data, _ in CONVERTED.values()]
+    for data in [*PLAIN.values(), *converted, *frayed, turned("JPEG")]:
         result = normalise(data)
         if result.startswith(b"\x89PNG"):
             decoded = tf.io.decode_png(result, channels=3)
