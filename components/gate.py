@@ -44,7 +44,7 @@ def looks_at_the_photo(candidate: Entrant, scorer: Scorer, gate: GateSettings) -
     if len(candidate.captions) < 2:
         return Check(name, False, "One eval photo cannot show that captions depend on the photo.")
     score = candidate.scores[gate.metric]
-    dealt = scorer.dealt_bleu4(candidate.captions, DEALS)
+    dealt = scorer.dealt(candidate.captions, gate.metric, DEALS)
     mean, best = fmean(dealt), max(dealt)
     passed = score > best and score >= gate.min_lift * mean
     sentence = (

@@ -42,20 +42,24 @@ class Scorer:
         """CIDEr-D x100. The mean of these is the `cider` score."""
         return [100 * self._cider(*pair) for pair in enumerate(self._tokens(captions))]
 
-    def dealt_bleu4(self, captions: Sequence[str], deals: int = 99, seed: int = 0) -> list[float]:
-        """BLEU-4 of the same captions, dealt so that no photo keeps its own."""
-        prepared = [bleu.Caption(tokens) for tokens in self._tokens(captions)]
-        if len(prepared) < 2:
+    def dealt(
+        self, captions: Sequence[str], metric: str, deals: int = 99, seed: int = 0
+    ) -> list[float]:
+        """The "bleu4" or "cider" of the same captions, dealt so that no photo keeps its own."""
+        tokens = self._tokens(captions)
+        if len(tokens) < 2:
             raise InputError("Dealing captions to the wrong photos takes at least two photos.")
         generator = random.Random(seed)
-        scores = []
-        for _ in range(deals):
-            dealt = prepared.copy()
-            for place in range(len(dealt) - 1, 0, -1):  # Sattolo's shuffle moves every item
-                other = generator.randrange(place)
-                dealt[place], dealt[other] = dealt[other], dealt[place]
-            scores.append(bleu.bleu(_sum(self._counts(dealt)), 4))
-        return scores
+        orders = [_derangement(len(tokens), generator) for _ in range(deals)]
+        if metric == "cider":
+            # Photo by photo, so that each one's references are prepared once.
+            by_photo = [
+                [100 * self._cider(photo, tokens[order[photo]]) for order in orders]
+                for photo in range(len(tokens))
+            ]
+            return [fmean(deal) for deal in zip(*by_photo, strict=True)]
+        prepared = [bleu.Caption(each) for each in tokens]
+        return [bleu.bleu(_sum(self._counts(prepared[i] for i in order)), 4) for order in orders]
 
     def interval(self, captions: Sequence[str], metric: str, seed: int = 0) -> tuple[float, float]:
         """The 95% bootstrap interval of "bleu4" or "cider", over photos."""
@@ -95,6 +99,14 @@ class Scorer:
         draws = (generator.randint(size, size=size) for _ in range(_RESAMPLES))
         sums = (rows[drawn].sum(axis=0).tolist() for drawn in draws)
         return [bleu.bleu(each, 4) if metric == "bleu4" else each[0] / size for each in sums]
+
+
+def _derangement(size: int, generator: random.Random) -> list[int]:
+    order = list(range(size))
+    for place in range(size - 1, 0, -1):  # Sattolo's shuffle moves every item
+        other = generator.randrange(place)
+        order[place], order[other] = order[other], order[place]
+    return order
 
 
 def _sum(counts: Sequence[bleu.Counts]) -> list[int]:
