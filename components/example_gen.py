@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions import atomic, dataset, photos, progress, survey
 from captions.errors import InputError, ShowtellError
+from captions.files import Files
 from captions.settings import DataSettings, VocabularySettings
 from captions.tokenizer import tokenize
 from components import layout
@@ -43,22 +45,25 @@ def _to_record(checked: survey.Checked, keep_case: bool, image: bytes = b"") -> 
     return Record(photo.id, checked.hash, list(photo.captions), tokens, photo.labels, image)
 
 
-def _read_again(checked: survey.Checked) -> bytes:
+def _read_again(checked: survey.Checked, files: Files) -> bytes:
+    """The bytes that were inspected. Most photos pass through, and need no second decoding."""
     path = checked.photo.path
-    try:
-        image = photos.read_photo(path, files_for(path))
-    except photos.PhotoError:
-        image = b""
-    if photos.content_hash(image) != checked.hash:
-        raise ShowtellError(f"{path} changed while the data was being read. Run again.")
-    return image
+    with suppress(OSError, photos.PhotoError):
+        image = files.read(path)
+        if photos.content_hash(image) == checked.hash:
+            return image
+        image = photos.normalise(image)
+        if photos.content_hash(image) == checked.hash:
+            return image
+    raise ShowtellError(f"{path} changed while the data was being read. Run again.")
 
 
 def _write_shards(
     members: Sequence[survey.Checked], keep_case: bool, with_photos: Path, without: Path
 ) -> None:
+    files = files_for(members[0].photo.path)
     with atomic.staged(with_photos) as stage:
-        write_shard(stage, (_to_record(one, keep_case, _read_again(one)) for one in members))
+        write_shard(stage, (_to_record(one, keep_case, _read_again(one, files)) for one in members))
     with atomic.staged(without) as stage:
         write_shard(stage, (_to_record(one, keep_case) for one in members))
 
@@ -126,12 +131,8 @@ def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path)
 
 class Driver(KeyDriver):
     SOURCES = (
-        "captions/dataset.py",
-        "captions/files.py",
-        "captions/photos.py",
+        "captions/*.py",
         "captions/readers/*.py",
-        "captions/survey.py",
-        "captions/tokenizer.py",
         "components/example_gen.py",
         "trainer/records.py",
     )
