@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
+from captions import progress
+from captions.errors import InputError
 from components.storage import files_for
 from pipeline import terminal
 from pipeline.commands import options
 from trainer.encoders import ENCODERS
 
-SKIPPED_SHOWN = 20
+LINES_SHOWN = 10
 DATA_SETS = ["flickr8k", "coco"]
 
 
@@ -23,8 +26,41 @@ def check(path: str, source: str | None, assignments: Sequence[str], as_json: bo
     from captions import survey
 
     config = options.load_config(source, assignments, path)
-    summary = survey.check(config.data, config.vocabulary, files_for(path)).summary()
-    terminal.show_json(summary)
+    found = survey.check(config.data, config.vocabulary, files_for(path))
+    summary = found.summary()
+    if as_json:
+        terminal.show_json(summary)
+    else:
+        _describe(summary)
+    try:
+        found.require_usable()
+    except InputError as error:
+        progress.warn(f"A run would refuse this data. {error}")
+
+
+def _describe(summary: dict[str, Any]) -> None:
+    words, length, copies = summary["vocabulary"], summary["caption_length"], summary["duplicates"]
+    terminal.show(f"Format: {summary['format']}", "")
+    terminal.show_table(
+        ["split", "photos", "captions"],
+        [[name, f"{n['images']:,}", f"{n['captions']:,}"] for name, n in summary["splits"].items()],
+    )
+    terminal.show(
+        "",
+        f"Vocabulary: {words['size']:,} words; unknown are {words['unknown_rate']:.1%} of the "
+        f"training tokens and {words['eval_unknown_rate']:.1%} of eval's",
+        f"Caption length: {length['min']} to {length['max']} tokens, mean {length['mean']:.1f}",
+    )
+    lists = {
+        "Sets of identical photos": [
+            " = ".join(map("{} ({})".format, same["ids"], same["splits"])) for same in copies
+        ],
+        "Skipped": [f"{skip['item']}: {skip['reason']}" for skip in summary["skipped"]],
+    }
+    for title, lines in lists.items():
+        terminal.show(f"{title}: {len(lines):,}", *(f"  {line}" for line in lines[:LINES_SHOWN]))
+        if len(lines) > LINES_SHOWN:
+            terminal.show(f"  and {len(lines) - LINES_SHOWN:,} more; --json lists them all")
 
 
 @click.command()

@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from captions.dataset import Photo
+from captions.errors import ShowtellError
+from captions.files import LocalFiles
+from captions.settings import DataSettings
+from captions.survey import Checked, inspect
+from captions.synthetic import draw_scene
+from components import example_gen, image_encoder
+from trainer.records import PhotoShards, Record, read_records, write_shard
+
+
+def members(count, size):
+    return [Checked(Photo(str(n), "", ("a",), None, {}), "", size, "train") for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    "count, size, shards", [(1, 10**9, 1), (100, 1000, 1), (5000, 1000, 3), (1000, 160_000, 3)]
+)
+def test_the_number_of_shards_follows_the_data(count, size, shards):
+    plan = example_gen.plan_shards(members(count, size), seed=0)
+    assert list(plan) == [f"data-{n:05}-of-{shards:05}.tfrecord" for n in range(shards)]
+    assert sorted(int(one.photo.id) for shard in plan.values() for one in shard) == [*range(count)]
+
+
+def test_the_order_depends_on_the_seed_alone():
+    photos = members(50, 1)
+    assert example_gen.plan_shards(photos, 0) == example_gen.plan_shards(photos[::-1], 0)
+    assert example_gen.plan_shards(photos, 0) != example_gen.plan_shards(photos, 1)
+
+
+def test_a_photo_replaced_between_the_two_passes_is_noticed(tmp_path):
+    path = tmp_path / "a.jpg"
+    path.write_bytes(draw_scene(1).jpeg)
+    checked = inspect(Photo("a", str(path), ("a",), "train", {}), DataSettings(), LocalFiles())
+    path.write_bytes(draw_scene(2).jpeg)
+    with pytest.raises(ShowtellError, match="a.jpg changed"):
+        example_gen._write_shards([checked], False, tmp_path / "photos", tmp_path / "captions")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_records_come_back_whole_in_order_and_by_hash(tmp_path):
+    records = [
+        Record(f"é{n}", f"hash{n}", ["Two\nlines"], [["two", "lines"]], {"k": "猫"}, b"x" * n * 99)
+        for n in range(1, 6)
+    ]
+    write_shard(tmp_path / "shard", records)
+    assert list(read_records([tmp_path / "shard"])) == records
+    found = PhotoShards([tmp_path / "shard"]).read(["hash4", "hash1"])
+    assert found == [records[3].image, records[0].image]
+
+
+@given(st.lists(st.integers(0, 300), max_size=6))
+def test_new_photos_fill_whole_jobs_however_they_are_scattered(sizes):
+    wanted = [(Path(str(shard)), f"{shard}/{n}") for shard, s in enumerate(sizes) for n in range(s)]
+    jobs = list(image_encoder.plan_jobs(wanted, exact=True))
+    planned = [(shard, p) for job in jobs for shard, photos in job.wanted.items() for p in photos]
+    assert sorted(planned) == sorted(wanted)
+    assert all(len(job) == image_encoder.PHOTOS_PER_JOB for job in jobs[:-1])

@@ -1,0 +1,34 @@
+import io
+import os
+import pty
+import subprocess
+import sys
+
+from pipeline import terminal
+
+SCRIPT = """
+import os, pathlib, sys
+from captions import progress
+from pipeline import terminal
+with terminal.showing_progress(), terminal.noise_to(pathlib.Path(sys.argv[1])):
+    os.write(1, b"noise on 1"), os.write(2, b"noise on 2")
+    progress.advance("Counting [bold]", 1, 2)
+    progress.say("halfway")
+    progress.advance("Counting [bold]", 2, 2)
+"""
+
+
+def test_a_terminal_gets_bars_and_the_log_gets_the_noise(tmp_path):
+    reader, writer = pty.openpty()
+    command = [sys.executable, "-c", SCRIPT, tmp_path / "log"]
+    environment = os.environ | {"TERM": "xterm"}
+    subprocess.run(command, stdout=writer, stderr=writer, env=environment, check=True)
+    screen, log = os.read(reader, 1 << 16).decode(), (tmp_path / "log").read_text()
+    assert "Counting [bold]" in screen and "halfway" in screen and "noise" not in screen
+    assert all(text in log for text in ("noise on 1", "noise on 2", "halfway"))
+
+
+def test_text_cannot_steer_the_terminal_or_break_a_table(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.StringIO())
+    terminal.show_table(["name"], [["a|b\n\x1b[2J"]])
+    assert sys.stdout.getvalue().splitlines()[2] == "| a\\|b \ufffd[2J |"

@@ -1,0 +1,27 @@
+from pipeline import webhook
+from pipeline.settings import WebhookSettings
+from tests.runs import showtell
+from tests.webhook_server import listening
+
+
+def test_it_hears_of_pushes_rejections_and_failures_only(monkeypatch):
+    with listening() as (url, received):
+        monkeypatch.setenv(webhook.URL_VARIABLE, url)
+        for outcome in ("pushed", "unchanged", "rejected", "not pushed", "failed"):
+            webhook.notify(WebhookSettings(), {"outcome": outcome})
+    assert [body["outcome"] for body in received] == ["pushed", "rejected", "failed"]
+
+
+def test_a_broken_or_dead_one_is_a_warning_that_hides_its_address(caplog):
+    with listening(status=500) as (url, _):
+        webhook.notify(WebhookSettings(url=url), {"outcome": "pushed"})
+    webhook.notify(WebhookSettings(url=url), {"outcome": "pushed"})
+    assert "status 500" in caplog.text and "could not be reached" in caplog.text
+    assert "hush" not in caplog.text
+
+
+def test_it_hears_of_data_that_is_refused(tmp_path):
+    with listening() as (url, received):
+        arguments = ["--data", tmp_path / "gone", "--home", tmp_path / "home"]
+        assert showtell("run", *arguments, "--set", f"webhook.url={url}").status == 2
+    assert [(body["outcome"], "gone" in body["error"]) for body in received] == [("failed", True)]
