@@ -1,0 +1,41 @@
+import re
+
+import pytest
+
+from pipeline import config
+from tests.needs import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@each_page
+def test_the_settings_that_a_page_names_exist(page):
+    keys = config.known_keys()
+    sections = "|".join(key for key in keys if "." not in key and key != "beam")
+    named = re.findall(rf"(?:`|--set )((?:{sections})\.[a-z_0-9.]+)(?=[`=:])", page.read_text())
+    files = (".py", ".md", ".json", ".yaml", ".safetensors", ".txt", ".csv", ".jsonl")
+    assert {re.sub(r"\.\d+", "", key) for key in named if not key.endswith(files)} <= set(keys)
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme] == []
+
+
+def test_the_timers_config_loads():
+    assert config.load(ROOT / "deploy/timer/showtell.yaml").retention.automatic
