@@ -1,14 +1,13 @@
 """Options and output that several commands share."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from captions.errors import InputError
 from pipeline import terminal
-from pipeline.home import DEFAULT, Home
+from pipeline.home import DEFAULT
 
 if TYPE_CHECKING:
     from pipeline.settings import Config
@@ -82,16 +81,6 @@ def load_config(source: str | None, assignments: Sequence[str], path: str | None
     if path == "":
         raise InputError("The data's path is empty.")
     return load(source, path, parse_overrides(assignments))
-
-
-def find_model(model_path: str | None, home_path: str) -> Path:
-    """`--model` may also name a folder of numbered versions."""
-    from components.serving import Serving
-
-    if model_path is None:
-        return Home(home_path).served_model()
-    newest = Serving(Path(model_path)).current()
-    return newest.path if newest else Path(model_path)
 
 
 def show_scores(rows: dict[str, dict[str, Any]]) -> None:

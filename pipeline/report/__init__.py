@@ -1,13 +1,47 @@
-"""A run's report: one HTML file that opens offline."""
+"""A run's report: one HTML file that opens offline. Building it needs no TensorFlow."""
 
 from pathlib import Path
 
+from captions import atomic, progress
+from captions.errors import InputError
+from pipeline import pages
 from pipeline.home import Home
+from pipeline.metadata import Metadata
+from pipeline.report import content
 
 
 def path_of(home: Home, run_id: str) -> Path:
     return home.runs / run_id / "report.html"
 
 
+def last_run(home: Home) -> str:
+    ended = [run.id for run in Metadata(home).runs() if run.result]
+    if not ended:
+        raise InputError(f"No run has ended in {home.path} yet.")
+    return ended[-1]
+
+
 def write(home: Home, run_id: str) -> Path:
-    return path_of(home, run_id)
+    """Build the report. Of a pruned run, the earlier report is kept, or else a short one made."""
+    metadata = Metadata(home)
+    run, path = metadata.run(run_id), path_of(home, run_id)
+    if run.result is None:
+        raise InputError(f"The run {run_id} is still going, or was killed, so it has no report.")
+    try:
+        details = content.details(metadata.steps(run_id)) if run.finished else None
+    except FileNotFoundError:
+        if path.exists():
+            progress.say(f"The artifacts of {run_id} were pruned, so its report stays as it is.")
+            return path
+        details = None
+    html = pages.render(
+        "report.html",
+        run=run,
+        result=run.result,
+        details=details,
+        settings=content.settings(run),
+        history=content.history(metadata.runs(), run),
+    )
+    with atomic.staged(path) as stage:
+        stage.write_text(html, encoding="utf-8", errors="backslashreplace")
+    return path

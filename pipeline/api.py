@@ -1,0 +1,100 @@
+"""showtell from Python: run a config, load a model and caption, score. See docs/python.md."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from captions.errors import InputError, ShowtellError
+from captions.results import score_results
+from components.storage import files_for
+from pipeline import captioning, evaluation
+from pipeline import config as configs
+from pipeline.home import DEFAULT, Home
+from pipeline.settings import Config
+
+__all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
+
+Location = str | Path
+Settings = Mapping[str, Any]
+
+
+def run(
+    data: Location | None = None,
+    *,
+    config: Location | None = None,
+    settings: Settings | None = None,
+    home: Location = DEFAULT,
+    push: bool = True,
+) -> dict[str, Any]:
+    """`showtell run`. `config` is a preset or a file, and `settings` maps dotted keys to values."""
+    from pipeline import local  # ML Metadata, which captioning and scoring do without
+
+    return local.run(_config(config, data, settings), Home(home), push)
+
+
+class Model:
+    """An exported model, loaded once. `card` says what made it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._served = captioning.load(path)
+        self.card = self._served.card
+
+    def caption(
+        self,
+        photos: Location | bytes | Iterable[Location | bytes],
+        *,
+        beam_size: int | None = None,
+        n_best: int = 1,
+        temperature: float | None = None,
+        seed: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """`showtell caption`, of files, folders, or the bytes of files."""
+        search = captioning.Search(beam_size, n_best, temperature, seed)
+        sources: list[str | bytes] = []
+        for photo in [photos] if isinstance(photos, str | Path | bytes) else photos:
+            sources += [photo] if isinstance(photo, bytes) else captioning.find_photos([photo])
+        return captioning.caption_sources(self._served, sources, search)
+
+    def evaluate(
+        self,
+        data: Location,
+        *,
+        split: str = "test",
+        config: Location | None = None,
+        settings: Settings | None = None,
+    ) -> dict[str, Any]:
+        """`showtell evaluate`."""
+        photos = evaluation.choose_photos(self.path, _config(config, data, settings).data, split)
+        return evaluation.score(self._served, photos, split)
+
+
+def load_model(model: Location | None = None, *, home: Location = DEFAULT) -> Model:
+    """An exported model, the newest in a folder of versions, or else the one that `home` serves."""
+    return Model(captioning.find_model(model, home))
+
+
+def score(
+    results: Location | Iterable[Mapping[str, Any]],
+    references: Location,
+    *,
+    split: str | None = None,
+    config: Location | None = None,
+    settings: Settings | None = None,
+) -> dict[str, Any]:
+    """`showtell score`, of a results file or of rows with `image_id` and `caption`."""
+    data = _config(config, references, settings).data
+    with tempfile.TemporaryDirectory() as folder:
+        if not isinstance(results, str | Path):
+            rows, results = [dict(row) for row in results], Path(folder, "results.json")
+            results.write_text(json.dumps(rows, default=str), encoding="utf-8")
+        return score_results(str(results), data, files_for(data.path), split)
+
+
+def _config(source: Location | None, data: Location | None, settings: Settings | None) -> Config:
+    if data == "":
+        raise InputError("The data's path is empty.")
+    plain = {k: str(v) if isinstance(v, Path) else v for k, v in (settings or {}).items()}
+    return configs.load(source, data, plain)

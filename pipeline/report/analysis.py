@@ -1,0 +1,98 @@
+"""What the Evaluator's rows, one for each eval photo, say beyond the scores."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from captions.metrics import Scorer
+from captions.tokenizer import tokenize
+
+METRICS = {"bleu4": "BLEU-4", "cider": "CIDEr"}
+LENGTH_BANDS = 5
+MAX_LABELS = 8
+MAX_LABEL_VALUES = 12
+MAX_REPEATED = 10
+
+Row = dict[str, Any]
+
+
+class Cut(NamedTuple):
+    """The start of a list, and how much of it is left out."""
+
+    shown: list[Any]
+    hidden: int
+
+
+class Slice(NamedTuple):
+    name: str
+    photos: int
+    cider: float
+    served_cider: float | None
+
+
+def cut(items: Sequence[Any], most: int) -> Cut:
+    return Cut(list(items[:most]), max(0, len(items) - most))
+
+
+def intervals(rows: list[Row]) -> dict[str, dict[str, tuple[float, float]]]:
+    """95% intervals by metric: of the `candidate` and, given one, of `served` and the `gain`."""
+    scorer = Scorer([row["references"] for row in rows])
+    ours = [row["caption"] for row in rows]
+    found = {metric: {"candidate": scorer.interval(ours, metric)} for metric in METRICS}
+    if "served_caption" in rows[0]:
+        theirs = [row["served_caption"] for row in rows]
+        for metric in METRICS:
+            found[metric]["served"] = scorer.interval(theirs, metric)
+            found[metric]["gain"] = scorer.paired_interval(ours, theirs, metric)
+    return found
+
+
+def by_length(rows: list[Row]) -> list[Slice]:
+    """Bands of about equal size, by the references' length, which is the same for both models."""
+    lengths = [round(fmean(len(tokenize(text)) for text in row["references"])) for row in rows]
+    ordered = sorted(lengths)
+    bands = defaultdict(list)
+    band_of = {n: ordered.index(n) * LENGTH_BANDS // len(rows) for n in set(lengths)}
+    for length, row in zip(lengths, rows, strict=True):
+        bands[band_of[length]].append(row)
+    slices = []
+    for band, members in sorted(bands.items()):
+        inside = sorted(length for length in band_of if band_of[length] == band)
+        span = f"{inside[0]} to {inside[-1]}" if len(inside) > 1 else f"{inside[0]}"
+        slices.append(_slice(f"{span} words", members))
+    return slices
+
+
+def by_label(rows: list[Row]) -> Cut:
+    """Each label with its commonest values. Those with few values, which say most, come first."""
+    groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        for label, value in row["labels"].items():
+            groups[label][value].append(row)
+    # One that differs for every photo, such as an address, groups nothing.
+    useful = [label for label, values in groups.items() if max(map(len, values.values())) > 1]
+    useful.sort(key=lambda label: (len(groups[label]) == 1, len(groups[label]), label))
+    tables = []
+    for label in useful[:MAX_LABELS]:
+        slices = [_slice(value, members) for value, members in groups[label].items()]
+        slices.sort(key=lambda each: (-each.photos, each.name))
+        tables.append((label, cut(slices, MAX_LABEL_VALUES)))
+    return Cut(tables, len(groups) - len(tables))
+
+
+def variety(rows: list[Row]) -> dict[str, Any]:
+    counts = Counter(row["caption"] for row in rows)
+    taught = {row["caption"] for row in rows if row["in_training"]}
+    repeated = [(text, n, text in taught) for text, n in counts.most_common() if n > 1]
+    return {
+        "distinct": len(counts) / len(rows),
+        "novel": fmean(not row["in_training"] for row in rows),
+        "words": len({word for text in counts for word in tokenize(text)}),
+        "repeated": cut(repeated, MAX_REPEATED),
+    }
+
+
+def _slice(name: str, rows: list[Row]) -> Slice:
+    served = fmean(row["served_cider"] for row in rows) if "served_cider" in rows[0] else None
+    return Slice(name, len(rows), fmean(row["cider"] for row in rows), served)

@@ -1,0 +1,119 @@
+"""What a report shows, gathered from a run's artifacts and the home's history."""
+
+import base64
+import io
+from typing import Any
+
+from PIL import Image
+
+from components import layout
+from pipeline.config import flatten
+from pipeline.metadata import Run, Step
+from pipeline.report import analysis, charts
+from pipeline.report.analysis import Cut, Row, cut
+from trainer import card
+
+MAX_SKIPPED = 100
+MAX_RUNS = 60
+MAX_SETTINGS = 300
+MAX_REFERENCES = 5
+MAX_ATTENDED_WORDS = 30
+
+_DARKEST = 215  # of 255, where the model does not look at all
+
+
+def details(steps: dict[str, Step]) -> dict[str, Any]:
+    """Raises FileNotFoundError once the run has been pruned."""
+    evaluation = steps["Evaluator"].outputs["evaluation"]
+    rows, gallery = (layout.read(evaluation / name) for name in (layout.PHOTOS, layout.GALLERY))
+    model = layout.saved_model(steps["Trainer"].outputs["model"])
+    training = layout.read(model / card.EXTRAS / card.TRAINING)
+    summary = layout.read(steps["CaptionExampleGen"].outputs["captions"] / layout.SUMMARY)
+    by_id = {row["id"]: row for row in rows}
+
+    def shown(photo: str) -> Row:
+        references = cut(by_id[photo]["references"], MAX_REFERENCES)
+        return by_id[photo] | {"references": references, "jpeg": gallery["thumbnails"][photo]}
+
+    return {
+        "intervals": analysis.intervals(rows),
+        "curves": _curves(training["curve"]),
+        "notes": training["notes"],
+        "groups": {name: list(map(shown, ids)) for name, ids in gallery["groups"].items() if ids},
+        "attention": [
+            shown(photo) | {"words": _attended(**seen)}
+            for photo, seen in gallery["attention"].items()
+        ],
+        "by_length": analysis.by_length(rows),
+        "by_label": analysis.by_label(rows),
+        "variety": analysis.variety(rows),
+        "skipped": cut(summary["skipped"], MAX_SKIPPED),
+    }
+
+
+def settings(run: Run) -> Cut:
+    return cut([item for item in flatten(run.config).items() if item[1] is not None], MAX_SETTINGS)
+
+
+def history(runs: list[Run], last: Run) -> dict[str, Any]:
+    """The runs up to `last`, newest first, and their eval scores against their numbers."""
+    runs = runs[: [run.id for run in runs].index(last.id) + 1]
+    entries = cut(
+        [
+            {
+                "number": number,
+                "run": run,
+                "outcome": run.result["outcome"] if run.result else "unfinished",
+                "scores": run.result and run.result["scores"]["eval"],
+            }
+            for number, run in enumerate(runs, 1)
+        ][::-1],
+        MAX_RUNS,
+    )
+    scored = [entry for entry in reversed(entries.shown) if entry["scores"]]
+    drawn = []
+    for metric, title in analysis.METRICS.items() if len(scored) > 1 else ():
+        every = [(entry["number"], entry["scores"][metric]) for entry in scored]
+        pushed = [p for p, entry in zip(every, scored, strict=True) if entry["outcome"] == "pushed"]
+        series = [charts.Series("run", "second", every), charts.Series("pushed", "dots", pushed)]
+        drawn.append(charts.chart(f"{title} on eval", "run", series))
+    return {"entries": entries, "charts": [chart for chart in drawn if chart]}
+
+
+def _curves(curve: list[dict[str, Any]]) -> list[charts.Chart]:
+    def series(key: str, name: str, style: str, points: list[Row] = curve) -> charts.Series:
+        return charts.Series(name, style, [(p["step"], p[key]) for p in points if key in p])
+
+    # The loss of self-critical training is on another scale: its reward is drawn instead.
+    taught = [point for point in curve if "reward" not in point]
+    lines = {
+        "Loss": [
+            series("train_loss", "train", "second", taught),
+            series("eval_loss", "eval", "first"),
+        ],
+        **{
+            f"{title} on eval": [series(m, "eval", "first")]
+            for m, title in analysis.METRICS.items()
+        },
+        "Self-critical reward": [series("reward", "train", "second")],
+    }
+    pairs = zip(curve, curve[1:], strict=False)
+    ends = [a["step"] for a, b in pairs if a["phase_number"] != b["phase_number"]]
+    drawn = (charts.chart(title, "step", each, ends) for title, each in lines.items())
+    return [chart for chart in drawn if chart]
+
+
+def _attended(words: list[str], maps: list[list[list[float]]]) -> Cut:
+    kept = cut(list(zip(words, maps, strict=True)), MAX_ATTENDED_WORDS)
+    return kept._replace(shown=[(word, _veil(weights)) for word, weights in kept.shown])
+
+
+def _veil(weights: list[list[float]]) -> str:
+    """A black PNG in base64, one pixel per cell, and clearest where the weight is highest."""
+    flat = [weight for row in weights for weight in row]
+    highest = max(flat) or 1
+    opacity = bytes(round(_DARKEST * (1 - weight / highest)) for weight in flat)
+    veil, png = Image.new("LA", (len(weights[0]), len(weights))), io.BytesIO()
+    veil.putalpha(Image.frombytes("L", veil.size, opacity))
+    veil.save(png, "PNG")
+    return base64.b64encode(png.getvalue()).decode()

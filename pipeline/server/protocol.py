@@ -1,0 +1,101 @@
+"""The JSON of TensorFlow Serving's REST interface, for the `serving_default` signature.
+
+What is accepted here, the real server accepts too. The reverse need not hold.
+"""
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+from captions.errors import InputError
+from pipeline import captioning
+
+SIGNATURE = "serving_default"
+MAX_PHOTOS = 1000
+
+_MAGIC = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
+_OUTPUTS = ("caption", "log_prob")
+
+
+def parse(body: bytes) -> tuple[list[bytes], bool]:
+    """The photos of a predict request, and whether it is in row format."""
+    try:
+        request = json.loads(body.decode())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"JSON Parse error: {error}") from None
+    if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
+        raise InputError("The request must be an object with either 'instances' or 'inputs'.")
+    if request.get("signature_name", "") not in ("", SIGNATURE):
+        raise InputError(f"This server answers only the signature {SIGNATURE}.")
+    in_rows = "instances" in request
+    values = request["instances"] if in_rows else _named(request["inputs"])
+    if not isinstance(values, list) or not 1 <= len(values) <= MAX_PHOTOS:
+        raise InputError(f"'image' must be a list of 1 to {MAX_PHOTOS:,} photos.")
+    if in_rows and all(_is_named(value) for value in values):  # all or none, never a mix
+        values = [value["image"] for value in values]
+    return [_photo(value, number) for number, value in enumerate(values)], in_rows
+
+
+def answer(rows: list[captioning.Row], in_rows: bool) -> dict[str, Any]:
+    for number, row in enumerate(rows):
+        if "error" in row:
+            raise InputError(f"Photo {number}: {row['error']}")
+    if in_rows:
+        return {"predictions": rows}
+    return {"outputs": {name: [row[name] for row in rows] for name in _OUTPUTS}}
+
+
+def status(version: int) -> dict[str, Any]:
+    fine = {"error_code": "OK", "error_message": ""}
+    entry = {"version": str(version), "state": "AVAILABLE", "status": fine}
+    return {"model_version_status": [entry]}
+
+
+def metadata(name: str, version: int, described: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "model_spec": {"name": name, "signature_name": "", "version": str(version)},
+        "metadata": {"signature_def": {"signature_def": {SIGNATURE: described}}},
+    }
+
+
+def signature(model: Path) -> dict[str, Any]:
+    """The signature as the SavedModel itself declares it, for `metadata`."""
+    from tensorflow.core.framework.types_pb2 import DataType
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    def tensor(info: Any) -> dict[str, Any]:
+        sizes = [{"size": str(dim.size), "name": dim.name} for dim in info.tensor_shape.dim]
+        shape = {"dim": sizes, "unknown_rank": info.tensor_shape.unknown_rank}
+        return {"dtype": DataType.Name(info.dtype), "tensor_shape": shape, "name": info.name}
+
+    saved = SavedModel.FromString((model / "saved_model.pb").read_bytes())
+    declared = saved.meta_graphs[0].signature_def[SIGNATURE]
+    return {
+        "inputs": {name: tensor(info) for name, info in declared.inputs.items()},
+        "outputs": {name: tensor(info) for name, info in declared.outputs.items()},
+        "method_name": declared.method_name,
+    }
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, dict) and list(value) == ["image"]
+
+
+def _named(value: Any) -> Any:
+    return value["image"] if _is_named(value) else value
+
+
+def _photo(value: Any, number: int) -> bytes:
+    """The bytes are checked and not converted, since the real server would not convert them."""
+    if not (isinstance(value, dict) and list(value) == ["b64"] and isinstance(value["b64"], str)):
+        raise InputError(f'Photo {number} is not like {{"b64": "..."}}.')
+    try:
+        data = base64.b64decode(value["b64"], validate=True)
+    except ValueError:
+        raise InputError(f"Photo {number} is not in standard base64.") from None
+    if not data.startswith(_MAGIC):
+        raise InputError(f"Photo {number} is neither JPEG nor PNG. Convert it first.")
+    if not isinstance(problem := captioning.read(data), bytes):
+        raise InputError(f"Photo {number}: {problem}")
+    return data
