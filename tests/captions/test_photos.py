@@ -93,7 +93,8 @@ def test_tensorflow_reads_every_result_as_pillow_does():
     import tensorflow as tf
 
     # Pillow reads these without complaint, but TensorFlow would not.
-    frayed = [PLAIN["jpeg"][:-20] + b"\xff\x55" + PLAIN["jpeg"][-18:], PLAIN["png"][:-2]]
+    jpeg = PLAIN["jpeg"]
+    frayed = [jpeg[:-20] + b"\xff\xe5" + jpeg[-18:], jpeg[:-2] + bytes(20), PLAIN["png"][:-2]]
     converted = [data for data, _ in CONVERTED.values()]
     for data in [*PLAIN.values(), *converted, *frayed, turned("JPEG")]:
         result = normalise(data)
