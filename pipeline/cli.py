@@ -9,7 +9,7 @@ import click
 
 from captions.errors import InputError, ShowtellError
 from pipeline import terminal
-from pipeline.commands import data, operate, run, use
+from pipeline.commands import data, kubeflow, operate, run, use
 
 INTERRUPTED = 130
 
@@ -20,7 +20,7 @@ def showtell() -> None:
     """From photos and captions to a served captioning model."""
 
 
-for module in (run, use, data, operate):
+for module in (run, use, data, operate, kubeflow):
     for command in module.COMMANDS:
         showtell.add_command(command)
 

@@ -1,6 +1,7 @@
 """Launch one step of the graph. The only file that uses the private side of TFX's orchestration."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tfx.dsl.compiler import compiler, constants
@@ -10,6 +11,7 @@ from tfx.orchestration.portable import launcher, runtime_parameter_utils
 from tfx.orchestration.portable.beam_executor_operator import BeamExecutorOperator
 from tfx.proto.orchestration import executable_spec_pb2
 
+from captions import atomic
 from captions.errors import ShowtellError
 from pipeline import beam_options, graph
 from pipeline.home import Home
@@ -32,6 +34,23 @@ class _BeamOperator(BeamExecutorOperator):
         return super().run_executor(execution_info, make_pipeline)
 
 
+class _NodeLauncher(launcher.Launcher):
+    """A retried step reuses its execution and its folders. Nothing of the last attempt may stay."""
+
+    def _run_executor(self, execution_info: Any) -> Any:
+        for artifacts in execution_info.output_dict.values():
+            for artifact in artifacts:
+                atomic.remove(Path(artifact.uri))
+        return super()._run_executor(execution_info)
+
+    def _publish_failed_execution(
+        self, execution_id: int, contexts: list[Any], executor_output: Any = None
+    ) -> None:
+        # Without the cache key, which comes last: the retry may see other data.
+        own = contexts[: len(self._pipeline_node.contexts.contexts)]
+        super()._publish_failed_execution(execution_id, own, executor_output)
+
+
 class Launcher:
     def __init__(self, config: Config, home: Home, run_id: str, push: bool = True) -> None:
         self._beam, self._home, self._run_id = config.beam, home, run_id
@@ -51,7 +70,7 @@ class Launcher:
         """Run a step or take it from the cache. Doing so again in the same run is harmless."""
         deployment = runner_utils.extract_local_deployment_config(self._compiled)
         operator = partial(_BeamOperator, self._beam if name in _SPREAD else {})
-        launcher.Launcher(
+        _NodeLauncher(
             pipeline_node=self._nodes[name],
             mlmd_connection=tfx_metadata.Metadata(connection_config(self._home)),
             pipeline_info=self._compiled.pipeline_info,

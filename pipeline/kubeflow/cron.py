@@ -1,0 +1,50 @@
+"""From cron as people write it to cron as Kubeflow reads it."""
+
+import re
+from datetime import datetime
+
+from croniter import CroniterError, croniter
+
+from captions.errors import InputError
+
+_NAMED = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_VALUE = r"(\d{1,2}|[a-z]{3})"
+_ITEM = rf"(\*|{_VALUE}(-{_VALUE})?)(/\d{{1,2}})?"
+
+
+class Cron:
+    def __init__(self, text: str) -> None:
+        fields = _NAMED.get(text.strip().lower(), text).lower().split()
+        refusal = InputError(
+            f"--cron takes five fields (minute, hour, day, month, weekday), such as '0 2 * * *' "
+            f"for 02:00 every day, and {text!r} is not that."
+        )
+        if len(fields) != 5 or not all(re.fullmatch(f"{_ITEM}(,{_ITEM})*", f) for f in fields):
+            raise refusal
+        try:
+            expanded = croniter(" ".join(fields)).expanded
+        except CroniterError:
+            raise refusal from None
+        # Plain lists mean the same to every cron. Kubeflow's refuses 7 for Sunday, for one.
+        self._fields = " ".join(",".join(map(str, values)) for values in expanded)
+        try:
+            self.firings(datetime(2000, 1, 1), 1)
+        except CroniterError:
+            raise InputError(f"--cron {text!r} names a day that never comes.") from None
+
+    @property
+    def for_kubeflow(self) -> str:
+        """Seconds come first there. Five fields would be accepted, and mean something else."""
+        return f"0 {self._fields}"
+
+    def firings(self, after: datetime, count: int) -> list[datetime]:
+        times = croniter(self._fields, after)
+        return [times.get_next(datetime) for _ in range(count)]
