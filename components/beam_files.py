@@ -1,44 +1,102 @@
-"""Data in buckets, through Beam's file systems."""
+"""Data in buckets, through the clients behind Beam's file systems.
 
-from collections.abc import Iterable
+Beam's `FileSystems` makes a new client, and so a new connection, for every call, and reads `[` and
+`*` in a folder's name as a pattern.
+"""
 
-from apache_beam.io.filesystem import BeamIOError, CompressionTypes, FileMetadata, FileSystem
-from apache_beam.io.filesystems import FileSystems
+import errno
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from captions.files import FileInfo
+from captions.errors import InputError, ShowtellError
+from captions.files import FileInfo, join
+
+# An instance's own role is asked for only when the user sets this to false.
+os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+
+_LOGINS = {
+    "s3": "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS",
+}
+_clients = threading.local()  # Beam's client for S3 remembers the object that it is reading
 
 
 class BeamFiles:
     """The readers' file interface for buckets. Credentials come from the environment."""
 
     def list(self, folder: str) -> Iterable[FileInfo]:
-        return self._match(folder.rstrip("/") + "/**")
+        prefix = join(folder, "")
+        client = _client(prefix)
+        with _explaining(prefix):
+            found = client.list_files(prefix, with_metadata=True)
+            return [FileInfo(path, *about) for path, about in found if not path.endswith("/")]
 
     def stat(self, path: str) -> FileInfo | None:
-        system = _system(path)
-        is_bucket = "/" not in path.partition("://")[2].rstrip("/")
-        if is_bucket or path.endswith("/") or not system.exists(path):
+        if not _parts(path)[2] or path.endswith("/"):
             return None
-        return _info(system.metadata(path))
+        client = _client(path)
+        try:
+            with _explaining(path):
+                status = client._status(path)  # the public calls take a request for each figure
+        except FileNotFoundError:
+            return None
+        return FileInfo(path, status["size"], status["last_updated"])
 
     def read(self, path: str) -> bytes:
-        with _system(path).open(path, compression_type=CompressionTypes.UNCOMPRESSED) as file:
+        client = _client(path)
+        with _explaining(path), client.open(path, "rb") as file:
             return file.read()
 
-    @staticmethod
-    def _match(pattern: str) -> Iterable[FileInfo]:
+
+def _parts(path: str) -> tuple[str, str, str]:
+    """The scheme, the bucket and the key."""
+    scheme, _, rest = path.partition("://")
+    bucket, _, key = rest.partition("/")
+    return scheme, bucket, key
+
+
+def _client(path: str) -> Any:
+    scheme, bucket, key = _parts(path)
+    name = f"{scheme}://{bucket}"
+    if name not in vars(_clients):
         try:
-            found = _system(pattern).match([pattern])[0].metadata_list
-        except BeamIOError as error:
-            raise OSError(*map(str, (error.exception_details or {}).values())) from error
-        return [_info(file) for file in found if not file.path.endswith("/")]
+            vars(_clients)[name] = _connect(scheme, bucket, key)
+        except Exception as error:  # the two clouds' libraries have no base class in common
+            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            raise InputError(
+                f"The bucket {name} cannot be read: {reason}. Check its name, and "
+                f"{_LOGINS[scheme]}."
+            ) from None
+    return vars(_clients)[name]
 
 
-def _system(path: str) -> FileSystem:
-    # Outside a running Beam pipeline the default instance has no options, which S3 refuses.
-    return type(FileSystems.get_filesystem(path))(PipelineOptions([]))
+def _connect(scheme: str, bucket: str, key: str) -> Any:
+    """Asks once without Beam, which retries for minutes and takes a missing bucket for empty."""
+    if scheme == "s3":
+        from apache_beam.io.aws.s3io import S3IO
+
+        s3 = S3IO(options=PipelineOptions([]))
+        s3.client.client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+        return s3
+    from apache_beam.io.gcp.gcsio import GcsIO
+
+    gcs = GcsIO(pipeline_options=PipelineOptions([]))
+    next(iter(gcs.client.list_blobs(bucket, prefix=key, max_results=1)), None)
+    return gcs
 
 
-def _info(file: FileMetadata) -> FileInfo:
-    return FileInfo(file.path, file.size_in_bytes, file.last_updated_in_seconds)
+@contextmanager
+def _explaining(path: str) -> Iterator[None]:
+    """A missing object is an OSError, which skips one photo. An outage must stop the run."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, FileNotFoundError) or getattr(error, "code", None) == 404:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
+        reason = str(getattr(error, "message", None) or error).rstrip(".")
+        raise ShowtellError(f"{path} cannot be read: {reason}.") from None

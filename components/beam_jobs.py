@@ -59,6 +59,8 @@ class JobExecutor(BaseBeamExecutor):
 
 
 def _load(name: str) -> tuple[str, Any]:
+    if not Path(name).exists():
+        raise ShowtellError(f"A Beam worker cannot see {name}. Mount the home there, at that path.")
     return name, pickle.loads(Path(name).read_bytes())
 
 

@@ -1,6 +1,7 @@
 """ImageEncoder: run the frozen encoder once per photo, ever."""
 
 import shutil
+import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -57,13 +58,15 @@ class Worker:
     ) -> None:
         self._settings, self._weights, self._store = settings, weights, store
         self._encoders: dict[bool, FrozenEncoder] = {}
+        self._loading = threading.Lock()  # a worker's threads share this
 
     def encode(self, job: Job) -> int:
-        if job.exact not in self._encoders:
-            grid = self._store.grid_size is not None
-            self._encoders[job.exact] = FrozenEncoder(
-                self._settings, self._weights, grid, job.exact
-            )
+        with self._loading:
+            if job.exact not in self._encoders:
+                grid = self._store.grid_size is not None
+                self._encoders[job.exact] = FrozenEncoder(
+                    self._settings, self._weights, grid, job.exact
+                )
         encoder, photos = self._encoders[job.exact], job.read()
         vectors, grids = encoder(list(photos.values()))
         self._store.add(list(photos), vectors, grids, encoder.exact)

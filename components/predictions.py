@@ -1,6 +1,7 @@
 """An exported model's captions for a data set, each made once and then stored."""
 
 import functools
+import threading
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -19,10 +20,13 @@ PHOTOS_PER_JOB = 256
 FEATURES_PER_BATCH = 64
 PHOTOS_PER_BATCH = 16
 
+_loading = threading.Lock()  # a Beam worker runs jobs in several threads
+
 
 def load(model: Path) -> ServedModel:
     """The model, loaded once per process however many jobs use it."""
-    return _load(model, stamp(model))
+    with _loading:
+        return _load(model, stamp(model))
 
 
 @functools.lru_cache(maxsize=1)

@@ -12,13 +12,29 @@ from pipeline.settings import BeamOptions
 # The direct runner's engine. Under its short name, newer Beams first try to download Prism.
 LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
+# Workers have our code if one of these brings it, or if the user starts them.
+_CODE_OPTIONS = (
+    "sdk_container_image",
+    "environment_config",
+    "environment_options",
+    "extra_package",
+)
+_OWN_WORKERS = ("LOOPBACK", "EXTERNAL", "PROCESS")
+
+
+def complete(options: BeamOptions) -> BeamOptions:
+    """The user's options, with those that follow from them."""
+    options = {name.lstrip("-"): value for name, value in options.items()}
+    if str(options.get("runner", "direct")).lower() in ("direct", "directrunner", "fnapirunner"):
+        options["runner"] = LOCAL_RUNNER
+    if options["runner"] != LOCAL_RUNNER:
+        options.setdefault("sdk_location", "container")  # or Beam would download itself
+    elif options.get("direct_num_workers", 1) != 1:
+        options.setdefault("direct_running_mode", "multi_processing")
+    return options
+
 
 def to_flags(options: BeamOptions) -> list[str]:
-    options = {name.lstrip("-"): value for name, value in options.items()}
-    if str(options.get("runner", "direct")).lower() in ("direct", "directrunner"):
-        options["runner"] = LOCAL_RUNNER
-        if options.get("direct_num_workers", 1) != 1:
-            options.setdefault("direct_running_mode", "multi_processing")
     flags = []
     for name, value in options.items():
         if isinstance(value, bool):
@@ -30,13 +46,21 @@ def to_flags(options: BeamOptions) -> list[str]:
 
 def check(options: BeamOptions) -> None:
     """Beam ignores an option that it does not know, and exits on a value that it dislikes."""
-    known = list(PipelineOptions([]).get_all_options())
+    options, known = complete(options), list(PipelineOptions([]).get_all_options())
     # A job server adds its engine's own options, which cannot be known here.
-    if f"--runner={LOCAL_RUNNER}" in to_flags(options):
+    if options["runner"] == LOCAL_RUNNER:
         for name in options:
-            if name.lstrip("-") not in known:
+            if name not in known:
                 nearest = difflib.get_close_matches(name, known, 1, cutoff=0)[0]
                 raise InputError(f"beam.{name} is not an option; the nearest is beam.{nearest}.")
+    elif str(options.get("environment_type")).upper() not in _OWN_WORKERS and not any(
+        name.startswith(_CODE_OPTIONS) for name in options
+    ):
+        raise InputError(
+            f"The workers of {options['runner']} would lack showtell's code. Set "
+            "beam.sdk_container_image to an image that has it, or beam.environment_type to "
+            "EXTERNAL, PROCESS or LOOPBACK."
+        )
     for name, value in options.items():
         try:
             PipelineOptions(to_flags({name: value})).get_all_options()
@@ -50,4 +74,4 @@ def check(options: BeamOptions) -> None:
 
 def make_pipeline(options: BeamOptions) -> beam.Pipeline:
     logging.getLogger("apache_beam").setLevel(logging.WARNING)
-    return beam.Pipeline(options=PipelineOptions(to_flags(options)))
+    return beam.Pipeline(options=PipelineOptions(to_flags(complete(options))))
