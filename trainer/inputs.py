@@ -17,7 +17,7 @@ from trainer.tokens import END, Vocabulary
 Batch = dict[str, tf.Tensor]
 Source = Callable[[Sequence[str]], dict[str, np.ndarray]]  # photo hashes to the last of these
 
-# Captions are sorted by length within this many batches: little padding, yet new company each epoch.
+# Captions are sorted by length within this many batches: little padding, and new company each time.
 _POOL = 16
 _PREFETCH = 4
 

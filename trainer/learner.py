@@ -64,16 +64,16 @@ class Learner:
         """Take the phase's step number `step`, from 0."""
         numbers = tf.constant(step, tf.int64), tf.constant([rate_share, own_words], tf.float32)
         if self._update is None:
-            self._update = tf.function(self._on_all_replicas).get_concrete_function(
-                signature_of(batch), *numbers
-            )
+            self._update = tf.function(
+                self._on_all_replicas, autograph=False
+            ).get_concrete_function(signature_of(batch), *numbers)
         objective, *outcome = self._update(batch, *numbers).numpy().tolist()
         norm = outcome[-1]
         overflowed = self._scales_loss and not math.isfinite(norm) and self._loss_scale > 1
         if not math.isfinite(objective) or not (overflowed or math.isfinite(norm)):
             raise ShowtellError(
-                f"Training diverged: at step {step + 1} of the phase the loss is not finite, or its "
-                f"gradient is not (loss {objective:g}, norm {norm:g}). Lower the phase's "
+                f"Training diverged: at step {step + 1} of the phase the loss or its gradient is "
+                f"not finite (loss {objective:g}, norm {norm:g}). Lower the phase's "
                 "learning_rate, or set train.precision to float32."
             )
         if overflowed:

@@ -56,15 +56,16 @@ def _softmax_loss(
 
     @tf.custom_gradient
     def both(logits: tf.Tensor) -> tuple:
-        plain, slope = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(
-            features=logits, labels=targets
-        )
-        smoothed = plain
+        # oneDNN's softmax is several times as fast as TensorFlow's cross-entropy kernel.
+        chances = tf.nn.softmax(logits)
+        log_total = tf.reduce_max(logits, axis=1) - tf.math.log(tf.reduce_max(chances, axis=1))
+        places = tf.stack([tf.range(tf.size(targets)), targets], axis=1)
+        plain = smoothed = log_total - tf.gather_nd(logits, places)
         if smoothing:
-            places = tf.stack([tf.range(tf.size(targets)), targets], axis=1)
-            smoothed += smoothing * (tf.gather_nd(logits, places) - tf.reduce_mean(logits, axis=1))
-            slope -= smoothing / logits.shape[1]
-            slope = tf.tensor_scatter_nd_add(slope, places, tf.fill(tf.shape(targets), smoothing))
+            spread = log_total - tf.reduce_mean(logits, axis=1)
+            smoothed = (1 - smoothing) * plain + smoothing * spread
+            chances -= smoothing / logits.shape[1]
+        slope = tf.tensor_scatter_nd_sub(chances, places, tf.fill(tf.shape(targets), 1 - smoothing))
         sums = tf.reduce_sum(weights * smoothed), tf.reduce_sum(plain)
         return sums, lambda upstream, _: slope * (upstream * weights)[:, None]
 

@@ -66,7 +66,7 @@ _RULES = {
 
 
 class Optimizer:
-    """Updates one group of variables. Each replica updates its own copy, from the same gradients."""
+    """Updates a group of variables. Each replica updates its own copy with the same gradients."""
 
     def __init__(
         self, name: str, variables: Sequence[tf.Variable], rate: float, weight_decay: float

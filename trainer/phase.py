@@ -66,7 +66,7 @@ class PhaseRun:
             per_photo = captions_per_row = min(phase.captions_per_photo, most)
             source, self._encoder = photo_bytes(shop.job.photos), self._tunable_encoder(phase)
             self._encode = tf.function(
-                self._encoder.__call__, input_signature=[tf.TensorSpec([None], tf.string)]
+                self._encoder.__call__, [tf.TensorSpec([None], tf.string)], autograph=False
             )
         self._batches = Batches(shop.corpus, source, phase.batch_size, seed, per_photo)
         usual_tokens = self._batches.size * captions_per_row * float(shop.corpus.lengths.mean())

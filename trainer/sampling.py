@@ -7,6 +7,8 @@ from trainer.decoders.layers import Dropout, fold
 from trainer.search import IMPOSSIBLE, Captions
 from trainer.tokens import END, SPECIAL, START
 
+_LEAST_CHANCE = 1e-37  # a forced END can have none
+
 
 def sample(
     decoder: Decoder,
@@ -31,7 +33,8 @@ def sample(
         logits = decoder.logits(tf.gather_nd(step.output, going))
         drawn = _draw(logits, temperature, fold(seed, length), may_end=length > 0)
         drawn = tf.where(length < max_length, drawn, END)
-        cost = tf.nn.sparse_softmax_cross_entropy_with_logits(drawn, logits)
+        chance = tf.gather(tf.nn.softmax(logits), drawn, batch_dims=1)
+        cost = -tf.math.log(tf.maximum(chance, _LEAST_CHANCE))
         last = tf.scatter_nd(going, drawn, [rows])  # the rest get 0, which is END
         tokens += last[:, None] * tf.one_hot(length, max_length, dtype=tf.int32)
         return length + 1, last, step.state, tokens, log_prob - tf.scatter_nd(going, cost, [rows])

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, field_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from captions.section import Section
 from trainer.decoders import BUILT_IN
@@ -188,6 +188,15 @@ class TrainSettings(LikelihoodPhase):
                     f"put {later.kind} before fine_tune: it reads the frozen encoder's features"
                 )
         return phases
+
+    @model_validator(mode="after")
+    def _each_phase_can_win(self) -> "TrainSettings":
+        if self.validation_metric == "loss" and any(p.kind == "self_critical" for p in self.phases):
+            raise ValueError(
+                "a self_critical phase raises the loss, so its weights would never be kept: "
+                "set validation_metric to cider or bleu4"
+            )
+        return self
 
 
 class SearchSettings(Section):

@@ -27,9 +27,9 @@ class Lstm(keras.layers.Layer):
         """The state after `inputs` [B, I]. No state stands for zeros."""
         gates = tf.nn.bias_add(multiply(inputs, self.kernel.value, self.precision), self.bias.value)
         if state is None:
-            return _cell(gates, 0.0)
+            return _cell(gates, 0.0)[0]
         gates += multiply(state.hidden, self.recurrent.value, self.precision)
-        return _cell(gates, state.cell)
+        return _cell(gates, state.cell)[0]
 
     def sequence(self, inputs: tf.Tensor, state: LstmState) -> tf.Tensor:
         """The hidden state [B, T, H] after each of `inputs` [B, T, I]."""
@@ -45,48 +45,52 @@ class Lstm(keras.layers.Layer):
         return tf.cast(tf.transpose(hidden, [1, 0, 2]), tf.float32)
 
 
-def _activate(gates: tf.Tensor) -> tuple[tf.Tensor, ...]:
+class _Turn(NamedTuple):
+    """What the gradient needs to know of one turn, each [B, H]."""
+
+    admit: tf.Tensor
+    keep: tf.Tensor
+    news: tf.Tensor
+    show: tf.Tensor
+    old_cell: tf.Tensor
+    squashed: tf.Tensor
+
+
+def _cell(gates: tf.Tensor, old_cell: tf.Tensor) -> tuple[LstmState, _Turn]:
     admit, keep, news, show = tf.split(gates, 4, axis=1)
-    # The 1 makes a new LSTM remember rather than forget.
-    return tf.sigmoid(admit), tf.sigmoid(keep + 1.0), tf.tanh(news), tf.sigmoid(show)
+    admit, news, show = tf.sigmoid(admit), tf.tanh(news), tf.sigmoid(show)
+    keep = tf.sigmoid(keep + 1.0)  # so that a new LSTM remembers rather than forgets
+    cell = keep * old_cell + admit * news
+    squashed = tf.tanh(cell)
+    return LstmState(show * squashed, cell), _Turn(admit, keep, news, show, old_cell, squashed)
 
 
-def _cell(gates: tf.Tensor, cell: tf.Tensor) -> LstmState:
-    admit, keep, news, show = _activate(gates)
-    cell = keep * cell + admit * news
-    return LstmState(show * tf.tanh(cell), cell)
-
-
-# XLA fuses each turn's dozen small operations into one pass. The matrix products stay outside,
-# where oneDNN or cuBLAS runs them. None of this is exported.
-@tf.function(jit_compile=True, reduce_retracing=True, autograph=False)
+# XLA fuses each turn's dozen small operations. The matrix products stay outside, where oneDNN or
+# cuBLAS runs them. None of this is exported.
+@tf.function(jit_compile=True, autograph=False)
 def _forward(
     from_input: tf.Tensor, from_hidden: tf.Tensor, bias: tf.Tensor, cell: tf.Tensor
-) -> tuple[tf.Tensor, ...]:
+) -> tuple[tf.Tensor, tf.Tensor, _Turn]:
     gates = tf.cast(from_input, tf.float32) + tf.cast(from_hidden, tf.float32) + bias
-    state = _cell(gates, cell)
-    return gates, tf.cast(state.hidden, from_input.dtype), state.cell
+    state, turn = _cell(gates, cell)
+    return tf.cast(state.hidden, from_input.dtype), state.cell, turn
 
 
-@tf.function(jit_compile=True, reduce_retracing=True, autograph=False)
+@tf.function(jit_compile=True, autograph=False)
 def _backward(
-    gates: tf.Tensor, cell: tf.Tensor, d_output: tf.Tensor, d_hidden: tf.Tensor, d_cell: tf.Tensor
-) -> tuple[tf.Tensor, ...]:
-    """Gradients of one turn's gates and incoming cell, given those of what it put out."""
-    admit, keep, news, show = _activate(gates)
-    squashed = tf.tanh(keep * cell + admit * news)
+    turn: _Turn, d_output: tf.Tensor, d_hidden: tf.Tensor, d_cell: tf.Tensor
+) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """Gradients of one turn's four gates and incoming cell, given those of what it put out."""
+    admit, keep, news, show, old_cell, squashed = turn
     d_hidden = tf.cast(d_output, tf.float32) + tf.cast(d_hidden, tf.float32)
     d_cell += d_hidden * show * (1 - squashed * squashed)
-    d_gates = tf.concat(
-        [
-            d_cell * news * admit * (1 - admit),
-            d_cell * cell * keep * (1 - keep),
-            d_cell * admit * (1 - news * news),
-            d_hidden * squashed * show * (1 - show),
-        ],
-        axis=1,
-    )
-    return tf.cast(d_gates, d_output.dtype), d_cell * keep
+    d_gates = [
+        d_cell * news * admit * (1 - admit),
+        d_cell * old_cell * keep * (1 - keep),
+        d_cell * admit * (1 - news * news),
+        d_hidden * squashed * show * (1 - show),
+    ]
+    return [tf.cast(each, d_output.dtype) for each in d_gates], d_cell * keep
 
 
 @tf.custom_gradient
@@ -111,21 +115,16 @@ def _unroll(
     def store(dtype: tf.DType, size: int) -> tf.TensorArray:
         return tf.TensorArray(dtype, turns, element_shape=[None, size])
 
-    def advance(turn, hidden, cell, all_gates, cells, outputs):  # type: ignore[no-untyped-def]
-        cells = cells.write(turn, cell)
-        gates, hidden, cell = _forward(from_inputs[turn], tf.matmul(hidden, recurrent), bias, cell)
-        return (
-            turn + 1,
-            hidden,
-            cell,
-            all_gates.write(turn, gates),
-            cells,
-            outputs.write(turn, hidden),
-        )
+    def advance(
+        time: tf.Tensor, hidden: tf.Tensor, cell: tf.Tensor, outputs: tf.TensorArray, kept: list
+    ) -> tuple:
+        hidden, cell, turn = _forward(from_inputs[time], tf.matmul(hidden, recurrent), bias, cell)
+        kept = [array.write(time, part) for array, part in zip(kept, turn, strict=True)]
+        return time + 1, hidden, cell, outputs.write(time, hidden), kept
 
-    stores = store(tf.float32, 4 * units), store(tf.float32, units), store(inputs.dtype, units)
-    *_, all_gates, cells, outputs = tf.while_loop(
-        lambda turn, *_: turn < turns, advance, (0, first_hidden, first_cell, *stores)
+    stores = store(inputs.dtype, units), [store(tf.float32, units) for _ in _Turn._fields]
+    *_, outputs, kept = tf.while_loop(
+        lambda time, *_: time < turns, advance, (0, first_hidden, first_cell, *stores)
     )
     outputs = outputs.stack()
 
@@ -133,20 +132,18 @@ def _unroll(
         d_outputs = tf.convert_to_tensor(d_outputs)
         transposed = tf.transpose(recurrent)
 
-        def retreat(turn, d_hidden, d_cell, d_all_gates):  # type: ignore[no-untyped-def]
-            d_gates, d_cell = _backward(
-                all_gates.read(turn), cells.read(turn), d_outputs[turn], d_hidden, d_cell
-            )
-            return (
-                turn - 1,
-                tf.matmul(d_gates, transposed),
-                d_cell,
-                d_all_gates.write(turn, d_gates),
-            )
+        def retreat(
+            time: tf.Tensor, d_hidden: tf.Tensor, d_cell: tf.Tensor, d_all_gates: tf.TensorArray
+        ) -> tuple:
+            turn = _Turn(*(array.read(time) for array in kept))
+            each, d_cell = _backward(turn, d_outputs[time], d_hidden, d_cell)
+            d_gates = tf.concat(each, axis=1)  # XLA's concatenation is slower
+            d_hidden = tf.matmul(d_gates, transposed)
+            return time - 1, d_hidden, d_cell, d_all_gates.write(time, d_gates)
 
         zeros = tf.zeros_like(first_hidden), tf.zeros_like(first_cell)
         _, d_hidden, d_cell, d_all_gates = tf.while_loop(
-            lambda turn, *_: turn >= 0, retreat, (turns - 1, *zeros, store(inputs.dtype, 4 * units))
+            lambda time, *_: time >= 0, retreat, (turns - 1, *zeros, store(inputs.dtype, 4 * units))
         )
         d_gates = tf.reshape(d_all_gates.stack(), [-1, 4 * units])
         earlier = tf.reshape(tf.concat([first_hidden[None], outputs[:-1]], 0), [-1, units])

@@ -1,0 +1,86 @@
+"""Beam search speed from features, at width 3, against a Python loop over one photo at a time."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.training import DECODER, FEATURES, TOKENS, WIDTH, rate
+from trainer.captioner import Captioner
+from trainer.decoders.base import Nest, Spec
+from trainer.decoders.layers import Dropout
+from trainer.search import Options, beam_search
+from trainer.tokens import END, SPECIAL, START
+
+_BEAMS, _BATCH = 3, 128
+# The model is untrained, so every caption is made to end here: 11 words and END, like Flickr8k's.
+_WORDS = 11
+_SECONDS = 5
+
+
+def flops_per_photo() -> float:
+    """Matrix products only. The first turn has one beam to extend, and each later one has three."""
+    gates = WIDTH * 4 * WIDTH
+    return 2 * (FEATURES * WIDTH + gates + (1 + _BEAMS * _WORDS) * (2 * gates + WIDTH * TOKENS))
+
+
+def measure(flops_per_second: float, scratch: Path) -> list[dict[str, Any]]:
+    model = Captioner(Spec(DECODER, TOKENS, FEATURES))
+    model.decoder.words.bias.assign(-30 * tf.one_hot(END, TOKENS))
+    vectors = tf.random.stateless_normal([_BATCH, FEATURES], [0, 0])
+
+    # The options are tensors, as they are in the exported model.
+    @tf.function(
+        input_signature=[tf.TensorSpec([None, FEATURES]), *[tf.TensorSpec([], tf.int32)] * 2]
+    )
+    def search(vectors: tf.Tensor, beams: tf.Tensor, max_length: tf.Tensor) -> tf.Tensor:
+        options = Options(beams, max_length, length_penalty=0.0, word_bonus=0.0)
+        return beam_search(model.decoder, *model.start(vectors, None), options).tokens[:, 0]
+
+    loop = _OnePhotoLoop(model)
+    found = search(vectors, _BEAMS, _WORDS).numpy().tolist()
+    if [loop(vector) for vector in vectors[:4]] != found[:4]:
+        raise RuntimeError("The two searches disagree, so their speeds cannot be compared.")
+    photos = itertools.cycle(list(vectors))
+    return [
+        {
+            "name": "search",
+            "ours": rate(lambda: len(search(vectors, _BEAMS, _WORDS)), _SECONDS),
+            "baseline": rate(lambda: len([loop(next(photos))]), _SECONDS),
+            "limit": flops_per_second / flops_per_photo(),
+            "unit": "photos/s",
+        }
+    ]
+
+
+class _OnePhotoLoop:
+    """One compiled call per word for all of a photo's beams, with the bookkeeping in NumPy."""
+
+    def __init__(self, model: Captioner) -> None:
+        self._start = tf.function(lambda vector: model.start(vector[None], None)[1])
+
+        @tf.function
+        def step(tokens: tf.Tensor, state: Nest, parents: tf.Tensor) -> tuple:
+            state = tf.nest.map_structure(lambda part: tf.gather(part, parents), state)
+            taken = model.decoder.step(tokens, (), state, Dropout())
+            return tf.nn.log_softmax(model.decoder.logits(taken.output)), taken.state
+
+        self._step = step
+
+    def __call__(self, vector: tf.Tensor) -> list[int]:
+        state, parents, totals = self._start(vector), np.zeros(1, int), np.zeros(1)
+        captions = [[START]]
+        for length in range(_WORDS + 1):
+            last = np.array([caption[-1] for caption in captions])
+            log_probs, state = self._step(last, state, parents)
+            scores = totals[:, None] + log_probs.numpy()
+            if length == _WORDS:
+                break
+            scores[:, : len(SPECIAL)] = -np.inf
+            best = np.argpartition(-scores.ravel(), _BEAMS)[:_BEAMS]
+            parents, words = np.divmod(best, TOKENS)
+            totals = scores.ravel()[best]
+            captions = [[*captions[p], int(w)] for p, w in zip(parents, words, strict=True)]
+        return captions[int(scores[:, END].argmax())][1:]

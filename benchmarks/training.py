@@ -1,0 +1,133 @@
+"""Training speed: Show and Tell at Flickr8k's size, on synthetic captions and features."""
+
+import hashlib
+import itertools
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainer import hardware
+from trainer.captioner import Captioner
+from trainer.decoders.base import Spec
+from trainer.features import FeatureStore
+from trainer.inputs import Batches, Corpus, stored_features
+from trainer.learner import Learner
+from trainer.records import Record
+from trainer.settings import DecoderSettings, TrainSettings
+from trainer.tokens import END, SPECIAL, START, Vocabulary
+
+TOKENS, FEATURES, WIDTH, BATCH = 2542, 2048, 512, 64
+WORDS = [f"w{index}" for index in range(TOKENS - len(SPECIAL))]
+DECODER = DecoderSettings(embedding_size=WIDTH, hidden_size=WIDTH, tie_embeddings=False)
+_PHOTOS = 2000
+_MEAN_WORDS, _WORDS_DEVIATION = 10.8, 3.8  # of Flickr8k's training captions
+_SECONDS = 8
+
+
+def flops_per_caption(tokens: float) -> float:
+    """Matrix products only, for `tokens` real targets. A multiply-add counts as two."""
+    gates = WIDTH * 4 * WIDTH
+    # Each product is done once forwards, and backwards once for its weights and once for its input.
+    per_token = 3 * (2 * gates + WIDTH * TOKENS)
+    # The features need no gradient, and the photo's turn of the LSTM has no state to multiply.
+    per_photo = 2 * FEATURES * WIDTH + 3 * gates
+    return 2 * (tokens * per_token + per_photo)
+
+
+def measure(flops_per_second: float, scratch: Path) -> list[dict[str, Any]]:
+    corpus, store = synthetic_data(scratch)
+    batches = Batches(corpus, stored_features(store, with_grids=False), BATCH, [0])
+    limit = flops_per_second / flops_per_caption(float(corpus.lengths.mean()))
+    fastest = hardware.precision("auto")
+    ours = {each: _ours(corpus, batches, each) for each in {"float32", fastest}}
+    stock = {each: _stock_keras(corpus, store, each) for each in ours}
+    feed = iter(batches.dataset())
+    fed = rate(lambda: len(next(feed)["index"]), _SECONDS / 4)
+    rows = [
+        ("train", ours[fastest], max(stock.values()), limit),
+        ("train_float32", ours["float32"], stock["float32"], limit),
+        ("input_pipeline", fed, None, None),
+    ]
+    keys = ("name", "ours", "baseline", "limit")
+    return [{**dict(zip(keys, row, strict=True)), "unit": "captions/s"} for row in rows]
+
+
+def rate(work: Callable[[], int], seconds: float) -> float:
+    """Items per second, where `work` returns how many it did. Tracing is not timed."""
+    work()
+    done, began = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - began) < seconds:
+        done += work()
+    return done / elapsed
+
+
+def synthetic_data(scratch: Path) -> tuple[Corpus, FeatureStore]:
+    chance = np.random.default_rng(0)
+    scale = _WORDS_DEVIATION**2 / _MEAN_WORDS
+    lengths = chance.gamma(_MEAN_WORDS / scale, scale, (_PHOTOS, 5)).round().clip(1).astype(int)
+    zipf = 1 / np.arange(1, len(WORDS) + 1)
+    words = (WORDS[i] for i in chance.choice(len(WORDS), lengths.sum(), p=zipf / zipf.sum()))
+    records = []
+    for index, its_lengths in enumerate(lengths):
+        tokens = [list(itertools.islice(words, length)) for length in its_lengths]
+        records.append(Record(str(index), hashlib.sha256(b"%d" % index).hexdigest(), [], tokens))
+    corpus = Corpus(records, Vocabulary(WORDS))
+    store = FeatureStore(scratch / "training-features", None)
+    store.add(corpus.hashes, chance.normal(size=(_PHOTOS, FEATURES)), None, exact=True)
+    return corpus, store
+
+
+def _ours(corpus: Corpus, batches: Batches, precision: str) -> float:
+    with hardware.strategy().scope():
+        model = Captioner(Spec(DECODER, TOKENS, FEATURES, precision=precision))
+    learner = Learner(model, TrainSettings(), BATCH * float(corpus.lengths.mean()), [0, 0])
+    feed = enumerate(batches.dataset())
+
+    def step() -> int:
+        number, batch = next(feed)
+        learner.learn(batch, number, rate_share=1.0)
+        return len(batch["index"])
+
+    return rate(step, _SECONDS)
+
+
+def _stock_keras(corpus: Corpus, store: FeatureStore, precision: str) -> float:
+    """`Model.fit` on batches that are ready in memory, each padded only to its longest caption."""
+    layers, policy = keras.layers, precision if precision == "float32" else f"mixed_{precision}"
+    vector, fed = keras.Input((FEATURES,)), keras.Input((None,), dtype="int32")
+    photo = layers.Dense(WIDTH, use_bias=False, dtype=policy)(vector)[:, None]
+    x = layers.Concatenate(1, dtype=policy)(
+        [photo, layers.Embedding(TOKENS, WIDTH, dtype=policy)(fed)]
+    )
+    x = layers.Dropout(DECODER.dropout, dtype=policy)(x)
+    x = layers.LSTM(WIDTH, return_sequences=True, dtype=policy)(x)[:, 1:]
+    x = layers.Dropout(DECODER.dropout, dtype=policy)(x)
+    model = keras.Model([vector, fed], layers.Dense(TOKENS, dtype=policy)(x))
+    model.compile(
+        keras.optimizers.Adam(global_clipnorm=5.0),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+    )
+
+    steps, ready = 12, []
+    for rows in np.arange(steps * BATCH).reshape(BATCH, steps).T:
+        captions = [[corpus.flat[row]] for row in rows]
+        batch = corpus.batch(
+            corpus.photo_of[rows].tolist(), captions, 1, stored_features(store, False)
+        )
+        targets = batch["tokens"][:, 0]
+        inputs = np.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=START)
+        ready.append(((batch["vector"], inputs), targets, (inputs != END).astype(np.float32)))
+    ids = tf.TensorSpec([BATCH, None], tf.int32)
+    signature = (tf.TensorSpec([BATCH, FEATURES]), ids), ids, tf.TensorSpec([BATCH, None])
+    dataset = tf.data.Dataset.from_generator(lambda: ready, output_signature=signature).cache()
+
+    def fit() -> int:
+        model.fit(dataset.repeat(), steps_per_epoch=steps, verbose=0)
+        return steps * BATCH
+
+    return rate(fit, _SECONDS)

@@ -1,0 +1,84 @@
+"""The two-device half of test_learner.py. Logical devices need a process of their own."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from tests.trainer.scenes import result, scenes_job, vary
+from trainer import hardware
+from trainer.captioner import Captioner
+from trainer.checkpoints import read_arrays, write_arrays
+from trainer.decoders.base import Spec
+from trainer.learner import Learner
+from trainer.settings import DecoderSettings, TrainSettings
+from trainer.tokens import END
+from trainer.training import train
+
+BATCH_SIZES = [4, 5, 1, 4]  # with 5 the replicas' parts are uneven, and with 1 one has nothing
+
+
+def small_model(precision="float32", dropout=0.0):
+    sizes = {"embedding_size": 6, "hidden_size": 8, "attention_size": 5}
+    settings = DecoderSettings(name="attention", dropout=dropout, feature_dropout=0, **sizes)
+    with hardware.strategy().scope():
+        return Captioner(Spec(settings, 11, 7, 3, precision))
+
+
+def learner_for(model, **settings):
+    return Learner(model, TrainSettings(clip_norm=0.1, **settings), 10.0, [0, 0])
+
+
+def ragged_batch(size, seed):
+    chance = np.random.default_rng(seed)
+    tokens = chance.integers(3, 11, (size, 1, 7))
+    for row in range(size):
+        tokens[row, 0, 6 if row % 2 == 0 else 2 :] = (
+            END  # long for one replica, short for the other
+        )
+    return {
+        "tokens": tf.constant(tokens, tf.int32),
+        "weight": tf.ones([size, 1]),
+        "vector": tf.constant(chance.normal(size=(size, 7)), tf.float32),
+        "grid": tf.constant(chance.normal(size=(size, 4, 3)), tf.float32),
+    }
+
+
+def take_steps(learner, steps):
+    return [learner.learn(ragged_batch(BATCH_SIZES[step], step), step, 1.0) for step in steps]
+
+
+def main(folder):
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_visible_devices([], "GPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    assert hardware.strategy().num_replicas_in_sync == 2
+
+    model = small_model()
+    learner = learner_for(model)
+    learner.set_state(read_arrays(folder / "one")[0])
+    outcomes = take_steps(learner, [1, 2])
+    write_arrays(folder / "two", learner.get_state(), outcomes=outcomes)
+    for variable in model.trainable:
+        np.testing.assert_array_equal(*variable.values)
+
+    # One caption alone, and then once on each replica: equal masks would just double the loss.
+    learner, one = learner_for(small_model(dropout=0.5)), ragged_batch(1, 0)
+    twice = {name: tf.concat([part, part], 0) for name, part in one.items()}
+    alone, both = (learner.learn(batch, 0, 0.0).cross_entropy for batch in (one, twice))
+    assert abs(both - 2 * alone) > 1e-3
+
+    phases = [
+        {"kind": "self_critical", "max_steps": 1},
+        {"kind": "fine_tune", "max_steps": 1, "train_batch_norm": True},
+    ]
+    job = vary(
+        scenes_job(folder), max_steps=8, average_decay=0.5, checkpoint_seconds=0, phases=phases
+    )
+    train(job)
+    assert [point["step"] for point in result(job).history.curve] == [8, 9, 10]
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

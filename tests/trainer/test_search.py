@@ -1,0 +1,148 @@
+import itertools
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from trainer.decoders.base import Step, repeat_rows
+from trainer.sampling import mix_in_own_words, sample
+from trainer.search import Options, beam_search
+from trainer.tokens import END, START, UNKNOWN
+
+A, B, C = WORDS = 3, 4, 5
+SIZE = 6
+
+
+class Table:
+    """A decoder that looks its logits up by photo and by the last two tokens."""
+
+    def __init__(self, logits):
+        self.table = tf.nn.log_softmax(
+            tf.constant(logits, tf.float32)
+        )  # [photo, older, last, next]
+        self.log_probs = self.table.numpy()
+
+    def start(self, photos=None):
+        photos = tf.range(len(self.table)) if photos is None else tf.constant(photos)
+        return photos, tf.fill(tf.shape(photos), START)
+
+    def step(self, tokens, memory, state, drop):
+        return Step(tf.gather_nd(self.table, tf.stack([memory, state, tokens], 1)), tokens)
+
+    def logits(self, outputs):
+        return outputs
+
+    def repeat_memory(self, memory, copies):
+        return repeat_rows(memory, copies)
+
+    def log_prob(self, photo, caption):
+        tokens = [START, START, *caption, END]
+        return sum(self.log_probs[photo][triple] for triple in windows(tokens))
+
+
+def windows(tokens):
+    return zip(tokens, tokens[1:], tokens[2:], strict=False)
+
+
+def random_table(photos, seed=0):
+    return Table(np.random.default_rng(seed).normal(0, 2, (photos, SIZE, SIZE, SIZE)))
+
+
+def chain(chances):
+    """One photo; the next token's chances depend on the last token alone."""
+    logits = np.full((1, SIZE, SIZE, SIZE), -50.0)
+    for last, following in chances.items():
+        for token, chance in following.items():
+            logits[0, :, last, token] = math.log(chance)
+    return Table(logits)
+
+
+def spelt(tokens):
+    return [[tuple(t for t in caption if t != END) for caption in row] for row in tokens.numpy()]
+
+
+@pytest.mark.parametrize("penalty, bonus", [(0.0, 0.0), (1.0, 0.0), (0.0, 1.5), (0.7, -0.5)])
+def test_a_wide_beam_finds_what_exhaustive_search_does(penalty, bonus):
+    model, longest, count = random_table(5), 4, 6
+    found = beam_search(model, *model.start(), Options(3**5 + 1, longest, penalty, bonus, count))
+    every = [c for n in range(1, longest + 1) for c in itertools.product(WORDS, repeat=n)]
+    for photo, captions in enumerate(spelt(found.tokens)):
+        score = {c: (model.log_prob(photo, c) + bonus * len(c)) / len(c) ** penalty for c in every}
+        assert captions == sorted(every, key=score.get, reverse=True)[:count]
+        expected = [model.log_prob(photo, caption) for caption in captions]
+        assert found.log_prob[photo].numpy() == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_second_beam_finds_what_greed_misses():
+    model = chain(
+        {START: {A: 0.6, B: 0.4}, A: {END: 0.5, C: 0.3, A: 0.2}, B: {END: 1}, C: {END: 1}}
+    )
+    for beams, caption, chance in [(1, (A,), 0.3), (2, (B,), 0.4)]:
+        found = beam_search(model, *model.start(), Options(beams, 5, 0.0, 0.0))
+        assert spelt(found.tokens) == [[caption]]
+        assert math.exp(found.log_prob[0, 0]) == pytest.approx(chance)
+
+
+def test_a_photos_captions_do_not_depend_on_its_batch():
+    model, options = random_table(12, seed=1), Options(2, 8, 0.0, 0.8, 2)
+    together = spelt(beam_search(model, *model.start(), options).tokens)
+    alone = [spelt(beam_search(model, *model.start([p]), options).tokens)[0] for p in range(12)]
+    assert together == alone
+    assert len({len(captions[0]) for captions in together}) > 1
+
+
+def test_no_caption_is_empty_or_holds_a_special_token():
+    shy = {END: 0.5, UNKNOWN: 0.3, START: 0.19, B: 0.01}
+    model = chain({START: shy, B: shy})
+    assert spelt(beam_search(model, *model.start(), Options(3, 5, 0.0, 0.0)).tokens) == [[(B,)]]
+    drawn = spelt(sample(model, *model.start(), 50, 5, 1.0, tf.constant([1, 2])).tokens)[0]
+    assert all(caption and set(caption) == {B} for caption in drawn)
+
+
+def test_a_model_that_never_ends_is_cut_off():
+    logits = np.zeros((1, SIZE, SIZE, SIZE))
+    logits[..., END], logits[..., A] = -np.inf, 5
+    model = Table(logits)
+    found = beam_search(model, *model.start(), Options(3, 7, 0.0, 0.0))
+    assert spelt(found.tokens) == [[(A,) * 7]]
+    assert np.isfinite(found.log_prob).all()
+    drawn = sample(model, *model.start(), 4, 7, 1.0, tf.constant([1, 2]))
+    assert [len(caption) for caption in spelt(drawn.tokens)[0]] == [7] * 4
+    assert np.isfinite(drawn.log_prob).all()
+
+
+def test_asking_for_more_captions_than_exist_invents_none():
+    model = random_table(1)
+    found = beam_search(model, *model.start(), Options(1, 1, 0.0, 0.0, 5))
+    assert sorted(spelt(found.tokens)[0][:3]) == [(A,), (B,), (C,)]
+    assert spelt(found.tokens)[0][3:] == [(), ()]
+    assert found.log_prob[0, 3:].numpy().tolist() == [-math.inf] * 2
+
+
+@pytest.mark.parametrize("temperature, share", [(1.0, 0.75), (0.5, 0.9), (0.01, 1.0)])
+def test_samples_follow_the_tempered_chances(temperature, share):
+    model = chain({START: {A: 0.75, B: 0.25}, A: {END: 1}, B: {C: 1}, C: {END: 1}})
+    drawn = sample(model, *model.start(), 4000, 5, temperature, tf.constant([3, 4]))
+    captions = spelt(drawn.tokens)[0]
+    assert set(captions) <= {(A,), (B, C)}
+    assert Counter(captions)[(A,)] / 4000 == pytest.approx(share, abs=0.025)
+    expected = [math.log(0.75 if caption == (A,) else 0.25) for caption in captions]
+    assert drawn.log_prob[0].numpy() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("share", [0.0, 0.3, 1.0])
+def test_scheduled_sampling_feeds_words_drawn_after_the_mixed_ones(share):
+    model = chain({START: {B: 1}, A: {B: 1}, B: {C: 1}, C: {C: 1}, END: {C: 1}})
+    inputs = tf.constant([[START, A, A, END]] * 2000)
+    mixed = mix_in_own_words(model, *model.start([0] * 2000), inputs, share, tf.constant([5, 6]))
+    rows = Counter(map(tuple, mixed.numpy().tolist()))
+    expected = {
+        (START, A, A, END): (1 - share) ** 2,
+        (START, A, B, END): (1 - share) * share,
+        (START, B, A, END): share * (1 - share),
+        (START, B, C, END): share**2,
+    }
+    assert rows.keys() <= expected.keys()
+    assert {row: rows[row] / 2000 for row in expected} == pytest.approx(expected, abs=0.04)

@@ -1,0 +1,86 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.trainer.scenes import result, vary
+from trainer import card
+from trainer.captioner import Captioner
+from trainer.checkpoints import History
+from trainer.decoders.base import Spec
+from trainer.decoders.layers import Dropout
+from trainer.export import export
+from trainer.settings import SearchSettings
+from trainer.tokens import END, START, Vocabulary
+from trainer.training import train
+from trainer.warm_start import warm_start
+
+
+def model_for(job):
+    size = job.features.vectors([job.train[0].hash]).shape[1]
+    return Captioner(Spec(job.decoder, len(Vocabulary(job.words)), size), seed=5)
+
+
+def test_rows_follow_their_words_when_the_vocabulary_changes(trained, exported):
+    common = trained.words[:-2]
+    job = replace(trained, words=["zebra", *reversed(common)], warm_start=exported)
+    old, new, history = model_for(trained), model_for(job), History()
+    old.set_weights(result(trained).weights)
+    zebra = new.decoder.words.embed([3]).numpy()
+    warm_start(job, new, history)
+
+    def logits(model, words):
+        ids = Vocabulary(words).ids
+        start = model.start(tf.constant(job.features.vectors([job.eval[0].hash])), None)
+        fed = tf.constant([[START, *ids(["a", "red", "circle"])]])
+        outputs = model.decoder.unroll(fed, *start, Dropout(), "output")
+        return model.decoder.logits(outputs[0]).numpy()[:, [END, *ids(common)]]
+
+    np.testing.assert_allclose(logits(new, job.words), logits(old, trained.words), atol=1e-5)
+    assert np.array_equal(new.decoder.words.embed([3]), zebra)
+    assert f"{len(common)} of {len(common) + 1} words carried over" in history.notes[0]
+
+
+def test_a_warm_run_is_short_and_good_and_remembers_its_ancestors_photos(
+    trained, exported, tmp_path
+):
+    job = replace(
+        vary(trained, tmp_path, warm_start=True), train=trained.train[160:], warm_start=exported
+    )
+    train(job)
+    (point,) = result(job).history.curve
+    assert point["epoch"] == 1 and point["bleu4"] > 70
+
+    export(replace(job, warm_start=None), SearchSettings(), tmp_path / "model", {})
+    parent = card.read_card(exported)["model_id"]
+    assert card.read_card(tmp_path / "model")["warm_started_from"] == parent
+    assert card.trained_hashes(tmp_path / "model") == {record.hash for record in trained.train}
+
+
+@pytest.mark.parametrize(
+    "change, said",
+    [
+        (lambda job: vary(job, decoder={"hidden_size": 9}), "decoder.hidden_size is 48, and not 9"),
+        (lambda job: replace(job, feature_key="other"), "encoder.weights"),
+        (lambda job: replace(job, warm_start=None), "no model is being served"),
+        (lambda job: replace(job, warm_start=job.logs), "is not a showtell model"),
+        (lambda job: damage(job), "is damaged"),
+    ],
+)
+def test_an_unusable_model_means_a_cold_start_and_a_reason(
+    trained, exported, tmp_path, change, said
+):
+    job = change(replace(trained, warm_start=shutil.copytree(exported, tmp_path / "served")))
+    model, history = model_for(job), History()
+    before = model.get_weights()
+    warm_start(job, model, history)
+    assert history.notes[0].startswith("Cold start") and said in history.notes[0]
+    assert history.warm_started_from is None and not history.inherited_hashes
+    np.testing.assert_equal(model.get_weights(), before)
+
+
+def damage(job):
+    (job.warm_start / card.EXTRAS / card.DECODER_WEIGHTS).write_bytes(b"torn")
+    return job
