@@ -225,7 +225,7 @@ def _serialize(
 ) -> bytes:
     if any(len(digest) != 2 * _HASH_SIZE or digest != digest.lower() for digest in hashes):
         raise ValueError("a content hash is 64 lower-case hexadecimal digits")
-    tensors = {
+    tensors: dict[str, np.ndarray] = {
         "hashes": np.frombuffer(bytes.fromhex("".join(hashes)), np.uint8),
         "vectors": np.ascontiguousarray(vectors, np.float32),
         "bounds": np.cumsum([0, *map(len, packed_grids)], dtype=np.int64),

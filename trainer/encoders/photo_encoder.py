@@ -19,6 +19,9 @@ from trainer.encoders.network import (
 
 Features = tuple[tf.Tensor, tf.Tensor | None]  # vector [B, D] and grid [B, G*G, C], float32
 
+# Nothing here branches on a tensor, and AutoGraph would take seconds to find that out.
+do_not_convert = tf.autograph.experimental.do_not_convert
+
 # Each use of a step's seed draws from a stream of its own.
 _CROP, _COLOUR, _FLIP, _VECTOR_DROPOUT, _GRID_DROPOUT = range(5)
 
@@ -76,6 +79,7 @@ class PhotoEncoder(tf.Module):
         """JPEG or PNG bytes [B] -> features. Training needs a `seed` [2] per step and replica."""
         return self.features(self.pixels(photos, training, seed), training, seed)
 
+    @do_not_convert
     def pixels(
         self, photos: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None
     ) -> tf.Tensor:
@@ -92,6 +96,7 @@ class PhotoEncoder(tf.Module):
             images = pixels.random_flip(images, _stream(seed, _FLIP))
         return images
 
+    @do_not_convert
     def features(
         self, images: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None
     ) -> Features:

@@ -20,9 +20,10 @@ _GRID = 7
 
 def _forward(layers: Layers, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     x = layers.standardise(pixels, 0.5, 0.5)  # [B, 64, 64, 3]
-    x = tf.nn.relu6(layers.conv_norm(x, "colours", "colours_norm", len(_COLOURS), 1))
+    x = tf.nn.relu6(layers.conv(x, "colours", len(_COLOURS), 1, stride=1))
     layers.next_block()
-    x = tf.nn.relu(layers.conv_norm(x, "edges", "edges_norm", _CHANNELS, 5, stride=2))
+    x = tf.pad(x, [[0, 0], [2, 2], [2, 2], [0, 0]])
+    x = tf.nn.relu(layers.conv(x, "edges", _CHANNELS, 5, stride=2))
     layers.next_block()
     x = tf.nn.avg_pool2d(x, 8, 4, "VALID")  # [B, 7, 7, C]: 16 pixels wide, 8 apart
     x = tf.nn.relu(layers.conv_norm(x, "cells", "cells_norm", _CHANNELS, 1))
@@ -52,23 +53,21 @@ def _built_in() -> Arrays:
     positions = np.zeros((_GRID, _GRID, _CHANNELS))
     positions[..., -2:] = np.moveaxis(np.mgrid[-1 : 1 : _GRID * 1j, -1 : 1 : _GRID * 1j], 0, -1)
 
+    ones, zeros = np.ones(_CHANNELS), np.zeros(_CHANNELS)
     arrays = {
-        **_layer("colours", 15 * colours, -15 * thresholds),
-        **_layer("edges", edges, biases),
-        **_layer("cells", np.eye(_CHANNELS)[:, :, None, None], np.zeros(_CHANNELS)),
+        "colours.weight": 15 * colours,
+        "colours.bias": -15 * thresholds,
+        "edges.weight": edges,
+        "edges.bias": biases,
+        # The last layer passes everything through, until it is tuned.
+        "cells.weight": np.diag(ones)[:, :, None, None],
+        "cells_norm.weight": ones,
+        "cells_norm.bias": zeros,
+        "cells_norm.running_mean": zeros,
+        "cells_norm.running_var": ones,
         "positions": positions,
     }
-    return {name: np.ascontiguousarray(array, np.float32) for name, array in arrays.items()}
-
-
-def _layer(name: str, kernel: np.ndarray, bias: np.ndarray) -> Arrays:
-    return {
-        f"{name}.weight": kernel,
-        f"{name}_norm.weight": np.ones_like(bias),
-        f"{name}_norm.bias": bias,
-        f"{name}_norm.running_mean": np.zeros_like(bias),
-        f"{name}_norm.running_var": np.ones_like(bias),
-    }
+    return {name: np.array(array, np.float32, order="C") for name, array in arrays.items()}
 
 
 TINY = Architecture(_forward, built_in=_built_in)

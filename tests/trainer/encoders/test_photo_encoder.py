@@ -142,6 +142,16 @@ def test_augmentation_follows_the_seed_and_happens_only_in_training(option):
     np.testing.assert_allclose(encoder(same)[0], tiny()(same)[0], atol=1e-5)
 
 
+def test_every_weight_of_a_resnet_gets_a_gradient():
+    path = locate(EncoderSettings(name="resnet18")).path
+    encoder = PhotoEncoder("resnet18", path, None, tuning=Tuning(train_batch_norm=True))
+    with tf.GradientTape() as tape:
+        loss = tf.nn.l2_loss(encoder(PHOTOS[:2], training=True)[0])
+    gradients = tape.gradient(loss, encoder.trainable_variables)
+    assert len(gradients) == 3 * 20
+    assert all(0 < tf.norm(gradient) < np.inf for gradient in gradients)
+
+
 TWO_REPLICAS = """
 import numpy as np, tensorflow as tf
 from captions.synthetic import draw_scene
@@ -166,10 +176,10 @@ photos = strategy.experimental_distribute_values_from_function(
 before = encoder.get_weights()
 busy, idle = tf.function(lambda: strategy.run(gradients, [photos]))().values
 assert np.isfinite(busy) and busy > 0 and idle == 0, (busy, idle)
-moved = encoder.get_weights()["edges_norm.running_mean"]
+moved = encoder.get_weights()["cells_norm.running_mean"]
 assert np.isfinite(moved).all() and moved.any()
 encoder.set_weights(before)
-assert not encoder.get_weights()["edges_norm.running_mean"].any()
+assert not encoder.get_weights()["cells_norm.running_mean"].any()
 """
 
 

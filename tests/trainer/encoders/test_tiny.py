@@ -54,4 +54,4 @@ def test_the_cell_under_an_object_describes_it_and_a_far_cell_does_not(encoded, 
 def test_the_filters_are_those_that_stored_features_were_made_with():
     """If this must change, so must the built-in digest in weights.py."""
     total = sum(np.abs(array).sum() for array in read_weights("tiny", None).values())
-    assert total == pytest.approx(1252.645, abs=0.01)
+    assert total == pytest.approx(1180.645, abs=0.01)
