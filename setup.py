@@ -29,7 +29,6 @@ WITH_TFX = [
 ]
 
 SHARED = [
-    "charset-normalizer>=3",
     "click>=8.2",
     "croniter>=2",
     "filelock>=3.12",

@@ -1,0 +1,135 @@
+"""What a change reruns. The tests share one home, and each leaves it serving a good model."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from captions.synthetic import draw_scene, write_scenes
+from components import layout
+from pipeline.home import Home
+from pipeline.metadata import Metadata
+from tests.runs import SCENES, ran, run, showtell
+from trainer import card
+
+CHEAP = {"BaselineCheck", "Pusher"}  # they look at what is served
+NO_PUSH = ["--no-push"]
+
+BARE_TENSORFLOW = """
+import json, pathlib, sys
+sys.modules.update(dict.fromkeys(["captions", "trainer", "components", "pipeline", "tfx"]))
+import tensorflow as tf
+model = tf.saved_model.load(sys.argv[1])
+photos = [pathlib.Path(path).read_bytes() for path in sys.argv[2:]]
+captions = model.signatures["serving_default"](image=tf.constant(photos))["caption"]
+print(json.dumps([caption.decode() for caption in captions.numpy()]))
+"""
+
+
+@pytest.fixture(scope="module")
+def team(scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a team's folder, 100%?")
+    data, home = shutil.copytree(scenes, folder / "data"), folder / "home"
+    return SimpleNamespace(data=data, home=home, first=run(data, home))
+
+
+def output(team, result, step, name):
+    return Metadata(Home(team.home)).steps(result["run_id"])[step].outputs[name]
+
+
+def test_a_good_model_is_pushed(team):
+    assert team.first["blessed"]
+    assert team.first["pushed"] == str(team.home / "serving" / "1")
+    assert ran(team.first) == set(team.first["steps"])
+    for split in ("eval", "test"):
+        scores = team.first["scores"][split]
+        assert (scores["split"], scores["images"]) == (split, 60)
+        assert scores["bleu4"] > 75
+    assert (output(team, team.first, "Evaluator", "blessing") / "BLESSED").exists()
+
+
+def test_bare_tensorflow_gives_the_captions_that_were_scored(team):
+    saved = output(team, team.first, "Evaluator", "evaluation") / "predictions-eval.json"
+    scored = layout.read(saved)
+    photos = [next(team.data.rglob(f"{row['image_id']}.jpg")) for row in scored]
+    command = [sys.executable, "-c", BARE_TENSORFLOW, team.first["pushed"], *photos]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout) == [row["caption"] for row in scored]
+    again = showtell("score", saved, "--references", team.data, "--json").json
+    assert again["cider"] == pytest.approx(team.first["scores"]["eval"]["cider"])
+
+
+def test_the_same_command_again_is_cached_and_pushes_nothing(team):
+    again = run(team.data, team.home)
+    assert ran(again) <= CHEAP
+    assert (again["outcome"], again["pushed"]) == ("unchanged", None)
+    assert again["scores"] == team.first["scores"]
+
+
+def test_beam_settings_rerun_nothing(team):
+    assert ran(run(team.data, team.home, "beam.direct_num_workers=2")) <= CHEAP
+
+
+def test_the_gate_reruns_only_the_verdict(team):
+    strict = run(team.data, team.home, "gate.min_bleu4=101")
+    assert ran(strict) - CHEAP == {"Evaluator"}
+    assert (strict["blessed"], strict["scores"]) == (False, team.first["scores"])
+    assert "below the floor of 101" in strict["reasons"][0]
+
+
+def test_search_exports_again_from_the_finished_checkpoint(team):
+    wider = run(team.data, team.home, "search.beam_size=5", flags=NO_PUSH)
+    assert ran(wider) - CHEAP == {"Trainer", "Evaluator"}
+    assert wider["training_seconds"] == team.first["training_seconds"]
+    assert card.read_card(wider["model"])["search"]["beam_size"] == 5
+    assert wider["pushed"] is None
+
+
+def test_a_worse_model_is_rejected_and_the_first_stays(team):
+    worse = run(team.data, team.home, "train.epochs=1", "gate.min_bleu4=0")
+    assert ran(worse) - CHEAP == {"Trainer", "Evaluator"}
+    assert (worse["blessed"], worse["pushed"]) == (False, None)
+    assert any("is short of" in reason for reason in worse["reasons"])
+    assert worse["served_scores"]["bleu4"] == team.first["scores"]["eval"]["bleu4"]
+    assert Home(team.home).served_model() == Path(team.first["pushed"])
+
+    rows = showtell("compare", team.first["run_id"], worse["run_id"], "--home", team.home, "--json")
+    assert rows.json[1]["settings"] == {"train.epochs": 1}
+    assert rows.json[1]["against_first"]["bleu4"]["interval"][1] < 0
+    last = showtell("history", "--home", team.home, "--json").json[-1]
+    assert last["changed_settings"]["train.epochs"] == [10, 1]
+    assert (last["outcome"], last["reasons"]) == ("rejected", worse["reasons"])
+    for command in ("compare", "history"):
+        assert worse["run_id"] in showtell(command, "--home", team.home).out
+
+
+def test_only_new_and_replaced_photos_are_encoded(team):
+    write_scenes(team.data, SCENES + 20)
+    next(team.data.rglob("scene-000000.jpg")).write_bytes(draw_scene(10**6).jpeg)
+    grown = run(team.data, team.home, "train.warm_start=true", flags=NO_PUSH)
+    assert ran(grown) >= {"CaptionExampleGen", "Transform", "ImageEncoder", "Trainer"}
+    assert grown["data"]["newly_encoded"] == 21
+    assert card.read_card(grown["model"])["warm_started_from"] == team.first["model_id"]
+    assert [entry["now"] for entry in grown["drift"] if entry["name"] == "photos"] == [294]
+
+
+def test_edited_captions_and_splits_encode_nothing_and_leak_nothing(team):
+    metadata = team.data / "metadata.jsonl"
+    rows = [json.loads(line) for line in metadata.read_text().splitlines()][:SCENES]
+    train = [row for row in rows if row["split"] == "train"]
+    train[1]["caption"][0] = "an okapi"
+    next(row for row in rows if row["split"] not in ("train", "test"))["caption"][0] = "a zebra"
+    train[2]["split"] = "val"  # the served model was trained on it
+    metadata.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    settings = ["train.max_steps=1", "data.max_skipped=0.5"]
+    edited = run(team.data, team.home, *settings, flags=NO_PUSH)
+    # The moved photo is encoded again only if it was stored at training's lower precision.
+    assert edited["data"]["newly_encoded"] <= 1
+    words = card.vocabulary(edited["model"])
+    assert "okapi" in words and "zebra" not in words
+    assert edited["scores"]["eval"]["images"] == 60
+    assert any("1 of 61 eval photos are left out" in reason for reason in edited["reasons"])
