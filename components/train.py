@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ def _make_job(args: FnArgs, encoded: Encoded) -> Job:
     )
     checkpoints = Path(config["checkpoints"]) / key
     served = Serving(Path(config["serving"])).current() if config["serving"] else None
-    return Job(
+    job = Job(
         train=train,
         eval=held_out,
         words=words,
@@ -69,6 +70,8 @@ def _make_job(args: FnArgs, encoded: Encoded) -> Job:
         logs=checkpoints,
         warm_start=served.path if served and settings.warm_start else None,
     )
+    # Inside the last phase's folder, so that each experiment has its own curves in TensorBoard.
+    return replace(job, logs=training.folders(job)[-1] / "tensorboard")
 
 
 def run_fn(args: FnArgs) -> None:
