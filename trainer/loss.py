@@ -38,8 +38,8 @@ def caption_loss(
     memory, state = model.start(batch["vector"], batch.get("grid"), drop)
     memory, state = decoder.repeat_memory(memory, each), repeat_rows(state, each)
     if own_words is not None:
-        fixed = tf.nest.map_structure(tf.stop_gradient, (memory, state))
-        inputs = mix_in_own_words(decoder, *fixed, inputs, *own_words)
+        fixed_memory, fixed_state = tf.nest.map_structure(tf.stop_gradient, (memory, state))
+        inputs = mix_in_own_words(decoder, fixed_memory, fixed_state, inputs, *own_words)
     outputs = decoder.sequence(inputs, memory, state, drop)
 
     logits = decoder.logits(tf.gather_nd(outputs, real))  # [R, V]

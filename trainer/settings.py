@@ -56,7 +56,7 @@ class Phase(Section):
 
     epochs: _Epochs = 8
     """Passes over the training data; a fraction is allowed."""
-    max_steps: int | None = Field(None, ge=1)
+    max_steps: int | None = Field(default=None, ge=1)
     """End the phase after this many steps, if its epochs would take more."""
     batch_size: _BatchSize = 64
     """Captions per step, over all devices together."""
@@ -68,15 +68,15 @@ class Phase(Section):
     """`cosine` falls to zero at the phase's end; `staircase` halves every `halve_every` epochs."""
     halve_every: _Epochs = 8
     """Epochs between halvings, for the staircase schedule."""
-    clip_norm: float | None = Field(5.0, gt=0)
+    clip_norm: float | None = Field(default=5.0, gt=0)
     """Scale down gradients whose global norm is above this; null turns clipping off."""
-    weight_decay: float = Field(0.0, ge=0, le=10)
+    weight_decay: float = Field(default=0.0, ge=0, le=10)
     """Each step shrinks the decoder's matrices by this times the learning rate."""
     average_decay: _Share = 0.0
     """Validate and keep a moving average of the decoder's weights, with this decay; 0 is off."""
     validate_every: _Epochs = 1
     """Epochs between validations. The end of a phase is always validated."""
-    patience: int | None = Field(None, ge=1)
+    patience: int | None = Field(default=None, ge=1)
     """Stop the phase after this many validations in a row without a new best."""
 
 
@@ -85,11 +85,11 @@ class LikelihoodPhase(Phase):
 
     label_smoothing: _Share = 0.0
     """Share of each target's probability that is spread over the whole vocabulary."""
-    scheduled_sampling_from: int | None = Field(None, ge=1)
+    scheduled_sampling_from: int | None = Field(default=None, ge=1)
     """From this epoch of the phase on, feed the decoder some of its own words; null is never."""
-    scheduled_sampling_step: float = Field(0.05, gt=0, le=1)
+    scheduled_sampling_step: float = Field(default=0.05, gt=0, le=1)
     """The share of its own words in that epoch, and what each later epoch adds."""
-    scheduled_sampling_max: float = Field(0.25, gt=0, le=1)
+    scheduled_sampling_max: float = Field(default=0.25, gt=0, le=1)
     """The largest share of its own words."""
 
 
@@ -115,9 +115,9 @@ class SelfCriticalPhase(Phase):
     """Photos per step, over all devices together."""
     learning_rate: _Rate = 0.0001
     """The rate at the start of the schedule."""
-    samples: int = Field(5, ge=2, le=64)
+    samples: int = Field(default=5, ge=2, le=64)
     """Captions sampled per photo. Each one's baseline is the mean reward of the others."""
-    max_length: int = Field(20, ge=1, le=MAX_CAPTION_LENGTH)
+    max_length: int = Field(default=20, ge=1, le=MAX_CAPTION_LENGTH)
     """Most words in a sampled caption."""
 
 
@@ -132,13 +132,13 @@ class FineTunePhase(LikelihoodPhase):
     """Photos per step, over all devices together."""
     learning_rate: _Rate = 0.0001
     """The decoder's rate at the start of the schedule."""
-    captions_per_photo: int = Field(5, ge=1, le=64)
+    captions_per_photo: int = Field(default=5, ge=1, le=64)
     """Most captions learned from each encoding of a photo."""
     encoder_learning_rate: _Rate = 0.00001
     """The encoder's rate at the start of the schedule."""
-    encoder_weight_decay: float = Field(0.0, ge=0, le=10)
+    encoder_weight_decay: float = Field(default=0.0, ge=0, le=10)
     """Each step shrinks the encoder's kernels by this times its learning rate."""
-    layers: int | None = Field(None, ge=1)
+    layers: int | None = Field(default=None, ge=1)
     """Tune only the encoder's last so many blocks; null tunes all."""
     train_batch_norm: bool = False
     """Normalize by each batch's statistics and update the stored ones, instead of freezing them."""
@@ -160,21 +160,21 @@ LaterPhase = Annotated[
 class TrainSettings(LikelihoodPhase):
     """The first phase, which is cross-entropy on frozen features, and what all phases share."""
 
-    seed: int = Field(0, ge=0, le=MAX_SEED)
+    seed: int = Field(default=0, ge=0, le=MAX_SEED)
     """Seeds the first weights, the order of the batches, dropout and sampling."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """Type of the matrix products in training. `auto` is the fastest that the hardware has."""
     validation_metric: Literal["cider", "bleu4", "loss"] = "cider"
     """Chooses the weights to keep, and drives early stopping."""
-    validation_photos: int | None = Field(1000, ge=1)
+    validation_photos: int | None = Field(default=1000, ge=1)
     """Validate on at most this many `eval` photos; null is all of them."""
-    checkpoint_seconds: float = Field(60, ge=0)
+    checkpoint_seconds: float = Field(default=60, ge=0)
     """Seconds between the checkpoints that a restarted run resumes from."""
     warm_start: bool = False
     """Start from the served model's weights, when there is a compatible one."""
     warm_start_epochs: _Epochs = 1
     """Epochs of the first phase after a warm start. Later phases shrink in proportion."""
-    warm_start_rate: float = Field(0.2, gt=0, le=1)
+    warm_start_rate: float = Field(default=0.2, gt=0, le=1)
     """Share of the first phase's learning rate used after a warm start."""
     phases: list[LaterPhase] = Field(default_factory=list, max_length=16)
     """Later phases in order, each with a `kind`: cross_entropy, self_critical or fine_tune."""
@@ -202,11 +202,11 @@ class TrainSettings(LikelihoodPhase):
 class SearchSettings(Section):
     """Beam search in the exported model. Its other signatures can override these per request."""
 
-    beam_size: int = Field(3, ge=1, le=MAX_BEAM_SIZE)
+    beam_size: int = Field(default=3, ge=1, le=MAX_BEAM_SIZE)
     """Unfinished captions kept at each step."""
-    max_length: int = Field(20, ge=1, le=MAX_CAPTION_LENGTH)
+    max_length: int = Field(default=20, ge=1, le=MAX_CAPTION_LENGTH)
     """Most tokens in a caption."""
-    length_penalty: float = Field(0.0, ge=0, le=4)
+    length_penalty: float = Field(default=0.0, ge=0, le=4)
     """A caption's score is divided by its length to this power."""
-    word_bonus: float = Field(0.4, ge=-10, le=10)
+    word_bonus: float = Field(default=0.4, ge=-10, le=10)
     """Added to a caption's log probability for each word, since search favours short captions."""

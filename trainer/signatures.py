@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from captions.tokenizer import GLUE
 from trainer.captioner import Captioner
+from trainer.decoders.base import Nest
 from trainer.decoders.layers import Dropout
 from trainer.encoders.photo_encoder import PhotoEncoder
 from trainer.sampling import sample
@@ -39,7 +40,7 @@ def signatures(
     if encoder.grid_shape is not None:
         feature_specs["grid"] = tf.TensorSpec([None, *encoder.grid_shape])
 
-    def start(features: Tensors) -> tuple:
+    def start(features: Tensors) -> tuple[Nest, Nest]:
         return model.start(features["vector"], features.get("grid"))
 
     @_traced(_IMAGE)

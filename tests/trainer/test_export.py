@@ -80,7 +80,6 @@ def test_attention_rests_on_the_object_being_named(watcher):
                     near = np.linalg.norm(centres - named.centre, axis=-1) < 0.25
                     on_it.append((weights[near].sum(), near.mean()))
     share, by_chance = np.mean(on_it, axis=0)
-    print(share, by_chance, len(on_it))
     assert len(on_it) > 50 and by_chance < 0.25 and share > 0.5
 
 

@@ -147,18 +147,18 @@ def test_the_reward_counts_the_end_and_each_sample_is_judged_against_the_others(
 
 
 def test_fine_tuning_changes_the_encoder_lowers_the_loss_and_is_exported(
-    job, tmp_path, monkeypatch
+    trained, tmp_path, monkeypatch
 ):
-    # The decoder's rate is next to nothing, so any gain is the encoder's.
-    rates = {"learning_rate": 1e-9, "encoder_learning_rate": 0.003}
-    phase = {"kind": "fine_tune", "epochs": 2, "layers": 2, "crop": False, "colour": False, **rates}
-    job = vary(
-        job, tmp_path, epochs=3, validation_metric="loss", checkpoint_seconds=0, phases=[phase]
-    )
-    train_until_killed(job, 75 + 38, monkeypatch)
+    # It tunes on photos that are new to the decoder, whose rate is next to nothing. So any gain
+    # on them is the encoder's.
+    rates = {"learning_rate": 1e-9, "encoder_learning_rate": 0.001}
+    steps = {"epochs": 30, "batch_size": 50, "validate_every": 15}
+    phase = {"kind": "fine_tune", "layers": 2, "crop": False, "colour": False, **rates, **steps}
+    job = replace(vary(trained, checkpoint_seconds=0, phases=[phase]), train=trained.eval)
+    train_until_killed(job, 27, monkeypatch)
     train(job)
-    curve = result(job).history.curve
-    assert curve[-1]["eval_loss"] < 0.98 * curve[0]["eval_loss"]
+    history, first = result(job).history, result(trained).history.curve[-1]
+    assert history.curve[-1]["eval_loss"] < 0.98 * first["eval_loss"]
     before, after = read_weights("tiny", None), load_file(result(job).tuned_encoder)
     changed = {name for name in before if not np.array_equal(before[name], after[name])}
     assert {"edges.weight", "cells.weight"} <= changed
@@ -169,7 +169,7 @@ def test_fine_tuning_changes_the_encoder_lowers_the_loss_and_is_exported(
     model, hashes = ServedModel(tmp_path / "model"), [record.hash for record in job.eval]
     served = model.caption(job.photos.read(hashes))
     scores = Scorer([r.captions for r in job.eval]).score([caption.text for caption in served])
-    assert scores["cider"] == pytest.approx(min(curve, key=lambda p: p["eval_loss"])["cider"])
+    assert scores["cider"] == pytest.approx(history.best)
     frozen = model.caption_features(job.features.vectors(hashes), None)
     assert served[0].log_prob != pytest.approx(frozen[0].log_prob, abs=1e-3)
 
