@@ -19,6 +19,11 @@ PASSWORD_VARIABLE = "SHOWTELL_MYSQL_PASSWORD"
 
 _OUR_TYPE = "showtell_run"  # holds the config and the result
 _TFX_TYPE = "pipeline_run"  # holds the executions, under the same name
+# ML Metadata does not say which.
+_NO_CONNECTION = (
+    f"the server is out of reach, or refused the login. Check {PASSWORD_VARIABLE}, and that the "
+    "user logs in with mysql_native_password."
+)
 _STATES = {proto.Execution.COMPLETE: "ran", proto.Execution.CACHED: "cached"}
 
 
@@ -68,7 +73,8 @@ class Metadata:
             yield mlmd.MetadataStore(config)
         except (errors.StatusError, RuntimeError) as error:
             where = f"MySQL at {mysql['host']}:{mysql['port']}" if mysql else self._home.sqlite
-            raise ShowtellError(f"The metadata in {where} cannot be used: {error}") from error
+            reason = _NO_CONNECTION if "mysql_real_connect" in str(error) else error
+            raise ShowtellError(f"The metadata in {where} cannot be used: {reason}") from error
 
     def begin(self, run_id: str, config: dict[str, Any]) -> None:
         with self._store() as store:

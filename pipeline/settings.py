@@ -56,7 +56,7 @@ class Config(Section):
     @field_validator("beam")
     @classmethod
     def _is_not_dask(cls, options: BeamOptions) -> BeamOptions:
-        if "dask" in str(options.get("runner", "")).lower():
+        if "dask" in f"{options.get('runner')} {options.get('--runner')}".lower():
             raise ValueError("DaskRunner can give wrong results with no error; use another runner")
         return options
 
@@ -64,7 +64,8 @@ class Config(Section):
         """The settings as history and reports may show them."""
         settings = self.model_dump(mode="json")
         settings["webhook"]["url"] = self.webhook.url and "(hidden)"
-        for name in self.beam:
-            if any(word in name for word in _SECRET_WORDS):
-                settings["beam"][name] = "(hidden)"
+        for options in (settings["beam"], settings["kubeflow"]["env"]):
+            for name in options:
+                if any(word in name.lower() for word in _SECRET_WORDS):
+                    options[name] = "(hidden)"
         return settings
