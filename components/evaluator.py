@@ -164,6 +164,16 @@ class Evaluation:
         atomic.write_json(target / layout.PHOTOS, rows)
         shown = gallery.build(rows, self._photos, predictions.load(self._model))
         atomic.write_json(target / layout.GALLERY, shown)
+        intervals = {metric: self._intervals(metric) for metric in gate.NAMES}
+        atomic.write_json(target / layout.INTERVALS, intervals)
+
+    def _intervals(self, metric: str) -> dict[str, tuple[float, float]]:
+        ours = self._candidate.captions
+        found = {"candidate": self._scorer.interval(ours, metric)}
+        if served := self._served:
+            found["served"] = self._scorer.interval(served.captions, metric)
+            found["gain"] = self._scorer.paired_interval(ours, served.captions, metric)
+        return found
 
 
 class Executor(JobExecutor):

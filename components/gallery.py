@@ -12,7 +12,7 @@ from trainer.served import ServedModel
 
 PER_GROUP = 8
 WITH_ATTENTION = 4
-SIDE = 256
+SIDE = 320
 
 
 def choose(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
@@ -27,7 +27,7 @@ def choose(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
     }
 
 
-def _thumbnail(photo: bytes) -> str:
+def thumbnail(photo: bytes) -> str:
     image = Image.open(io.BytesIO(photo)).convert("RGB")
     image.thumbnail((SIDE, SIDE))
     buffer = io.BytesIO()
@@ -48,6 +48,6 @@ def build(rows: list[dict[str, Any]], photos: PhotoShards, model: ServedModel) -
             attention[name] = {"words": seen.words, "maps": maps}
     return {
         "groups": {name: [row["id"] for row in group] for name, group in groups.items()},
-        "thumbnails": {name: _thumbnail(image) for name, image in images.items()},
+        "thumbnails": {name: thumbnail(image) for name, image in images.items()},
         "attention": attention,
     }

@@ -18,6 +18,7 @@ CHECKPOINTS = "checkpoints.json"
 SCORES = "scores.json"
 PHOTOS = "photos.json"
 GALLERY = "gallery.json"
+INTERVALS = "intervals.json"
 # Evaluator's `blessing`
 VERDICT = "verdict.json"
 # Pusher's `pushed_model`

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,11 +30,11 @@ BATCH_BYTES = 64_000_000
 Photo = bytes | PhotoError  # JPEG or PNG, or why there is none
 Row = dict[str, Any]
 
-_BOUNDS = {
-    "beam_size": (1, MAX_BEAM_SIZE),
-    "n_best": (1, MAX_BEAM_SIZE),
-    "temperature": (0.001, 100),
-    "seed": (0, MAX_SEED),
+_BOUNDS: dict[str, tuple[Any, float, float]] = {
+    "beam_size": (Integral, 1, MAX_BEAM_SIZE),
+    "n_best": (Integral, 1, MAX_BEAM_SIZE),
+    "temperature": (Real, 0.001, 100),
+    "seed": (Integral, 0, MAX_SEED),
 }
 
 
@@ -47,10 +48,12 @@ class Search:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _BOUNDS.items():
+        for name, (kind, low, high) in _BOUNDS.items():
             value = getattr(self, name)
-            if value is not None and not low <= value <= high:
-                raise InputError(f"{name} must be from {low:,} to {high:,}, not {value}.")
+            is_unset = value is None and name != "n_best"
+            if not (is_unset or (isinstance(value, kind) and low <= value <= high)):
+                whole = " and whole" if kind is Integral else ""
+                raise InputError(f"{name} must be from {low:,} to {high:,}{whole}, not {value!r}.")
         if self.temperature is not None and self.beam_size is not None:
             raise InputError("Give a beam size to search or a temperature to sample, not both.")
         if self.temperature is None and self.seed is not None:

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from captions.metrics import Scorer
 from captions.tokenizer import tokenize
 
-METRICS = {"bleu4": "BLEU-4", "cider": "CIDEr"}
 LENGTH_BANDS = 5
 MAX_LABELS = 8
 MAX_LABEL_VALUES = 12
@@ -33,19 +31,6 @@ class Slice(NamedTuple):
 
 def cut(items: Sequence[Any], most: int) -> Cut:
     return Cut(list(items[:most]), max(0, len(items) - most))
-
-
-def intervals(rows: list[Row]) -> dict[str, dict[str, tuple[float, float]]]:
-    """95% intervals by metric: of the `candidate` and, given one, of `served` and the `gain`."""
-    scorer = Scorer([row["references"] for row in rows])
-    ours = [row["caption"] for row in rows]
-    found = {metric: {"candidate": scorer.interval(ours, metric)} for metric in METRICS}
-    if "served_caption" in rows[0]:
-        theirs = [row["served_caption"] for row in rows]
-        for metric in METRICS:
-            found[metric]["served"] = scorer.interval(theirs, metric)
-            found[metric]["gain"] = scorer.paired_interval(ours, theirs, metric)
-    return found
 
 
 def by_length(rows: list[Row]) -> list[Slice]:
@@ -86,7 +71,7 @@ def variety(rows: list[Row]) -> dict[str, Any]:
     taught = {row["caption"] for row in rows if row["in_training"]}
     repeated = [(text, n, text in taught) for text, n in counts.most_common() if n > 1]
     return {
-        "distinct": len(counts) / len(rows),
+        "distinct": len(counts),
         "novel": fmean(not row["in_training"] for row in rows),
         "words": len({word for text in counts for word in tokenize(text)}),
         "repeated": cut(repeated, MAX_REPEATED),

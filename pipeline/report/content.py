@@ -7,6 +7,7 @@ from typing import Any
 from PIL import Image
 
 from components import layout
+from components.gate import NAMES
 from pipeline.config import flatten
 from pipeline.metadata import Run, Step
 from pipeline.report import analysis, charts
@@ -19,7 +20,8 @@ MAX_SETTINGS = 300
 MAX_REFERENCES = 5
 MAX_ATTENDED_WORDS = 30
 
-_DARKEST = 215  # of 255, where the model does not look at all
+# How opaque the veil over a photo is, of 255: black where the weight is 0, white at its highest.
+_SHADE, _GLOW = 185, 50
 
 
 def details(steps: dict[str, Step]) -> dict[str, Any]:
@@ -36,7 +38,7 @@ def details(steps: dict[str, Step]) -> dict[str, Any]:
         return by_id[photo] | {"references": references, "jpeg": gallery["thumbnails"][photo]}
 
     return {
-        "intervals": analysis.intervals(rows),
+        "intervals": layout.read(evaluation / layout.INTERVALS),
         "curves": _curves(training["curve"]),
         "notes": training["notes"],
         "groups": {name: list(map(shown, ids)) for name, ids in gallery["groups"].items() if ids},
@@ -72,7 +74,7 @@ def history(runs: list[Run], last: Run) -> dict[str, Any]:
     )
     scored = [entry for entry in reversed(entries.shown) if entry["scores"]]
     drawn = []
-    for metric, title in analysis.METRICS.items() if len(scored) > 1 else ():
+    for metric, title in NAMES.items() if len(scored) > 1 else ():
         every = [(entry["number"], entry["scores"][metric]) for entry in scored]
         pushed = [p for p, entry in zip(every, scored, strict=True) if entry["outcome"] == "pushed"]
         series = [charts.Series("run", "second", every), charts.Series("pushed", "dots", pushed)]
@@ -91,10 +93,7 @@ def _curves(curve: list[dict[str, Any]]) -> list[charts.Chart]:
             series("train_loss", "train", "second", taught),
             series("eval_loss", "eval", "first"),
         ],
-        **{
-            f"{title} on eval": [series(m, "eval", "first")]
-            for m, title in analysis.METRICS.items()
-        },
+        **{f"{title} on eval": [series(m, "eval", "first")] for m, title in NAMES.items()},
         "Self-critical reward": [series("reward", "train", "second")],
     }
     pairs = zip(curve, curve[1:], strict=False)
@@ -109,11 +108,11 @@ def _attended(words: list[str], maps: list[list[list[float]]]) -> Cut:
 
 
 def _veil(weights: list[list[float]]) -> str:
-    """A black PNG in base64, one pixel per cell, and clearest where the weight is highest."""
+    """A PNG in base64 with one pixel per cell, which the browser stretches over the photo."""
     flat = [weight for row in weights for weight in row]
     highest = max(flat) or 1
-    opacity = bytes(round(_DARKEST * (1 - weight / highest)) for weight in flat)
+    shares = [weight / highest for weight in flat]
     veil, png = Image.new("LA", (len(weights[0]), len(weights))), io.BytesIO()
-    veil.putalpha(Image.frombytes("L", veil.size, opacity))
+    veil.putdata([(round(255 * s**2), round(_SHADE + (_GLOW - _SHADE) * s)) for s in shares])
     veil.save(png, "PNG")
     return base64.b64encode(png.getvalue()).decode()
