@@ -15,7 +15,7 @@ from trainer.encoders.photo_encoder import PhotoEncoder
 from trainer.inputs import Batch, signature_of
 from trainer.loss import Loss, caption_loss
 from trainer.optimizers import Optimizer
-from trainer.settings import FineTunePhase, LikelihoodPhase, Phase
+from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
 
 _DROPOUT, _OWN_WORDS, _AUGMENTATION = range(3)  # streams of a step's seed
 _AVERAGE_EVERY = 8  # steps; averaging after each would cost as much as the optimizer
@@ -38,7 +38,7 @@ class Learner:
     def __init__(
         self,
         model: Captioner,
-        phase: Phase,
+        phase: AnyPhase,
         usual_tokens: float,
         seed: Sequence[int],
         encoder: PhotoEncoder | None = None,
@@ -153,8 +153,8 @@ class Learner:
             vector, grid = self._encoder(batch["image"], True, fold(seed, _AUGMENTATION))
             batch = {**batch, "vector": vector, "grid": grid}
         phase, drop = self._phase, Dropout(fold(seed, _DROPOUT))
-        if not isinstance(phase, LikelihoodPhase):
-            return caption_loss(self._model, batch, drop)
+        if isinstance(phase, SelfCriticalPhase):
+            return caption_loss(self._model, batch, drop, temperature=phase.temperature)
         mixing = (own_words, fold(seed, _OWN_WORDS)) if phase.scheduled_sampling_from else None
         return caption_loss(self._model, batch, drop, phase.label_smoothing, mixing)
 

@@ -26,6 +26,7 @@ def caption_loss(
     drop: Dropout,
     label_smoothing: float = 0.0,
     own_words: tuple[tf.Tensor, tf.Tensor] | None = None,
+    temperature: float = 1.0,
 ) -> Loss:
     """`own_words` is scheduled sampling's share and seed."""
     decoder = model.decoder
@@ -43,6 +44,8 @@ def caption_loss(
     outputs = decoder.sequence(inputs, memory, state, drop)
 
     logits = decoder.logits(tf.gather_nd(outputs, real))  # [R, V]
+    if temperature != 1:
+        logits *= 1 / temperature
     objective, cross_entropy = _softmax_loss(
         logits, tf.gather_nd(targets, real), tf.gather(weight, real[:, 0]), label_smoothing
     )

@@ -20,7 +20,7 @@ from trainer.job import Job
 from trainer.learner import Learner
 from trainer.optimizers import rate_share
 from trainer.self_critical import Critic
-from trainer.settings import FineTunePhase, LikelihoodPhase, Phase, SelfCriticalPhase
+from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
 from trainer.validation import Validator
 
 _LOG_EVERY = 20  # steps
@@ -43,7 +43,7 @@ class PhaseRun:
     """Phase number `index`, from 0, starting from the weights and history of `start`."""
 
     def __init__(
-        self, shop: Workshop, phase: Phase, index: int, folder: PhaseFolder, start: Result
+        self, shop: Workshop, phase: AnyPhase, index: int, folder: PhaseFolder, start: Result
     ) -> None:
         self._shop, self._phase, self._index = shop, phase, index
         self._folder, self._start = folder, start
@@ -213,9 +213,9 @@ class PhaseRun:
         return {"vector": np.concatenate(vectors), **grid}
 
 
-def own_words_share(phase: Phase, epoch: int) -> float:
+def own_words_share(phase: AnyPhase, epoch: int) -> float:
     """Scheduled sampling's share in the phase's epoch number `epoch`, from 1."""
-    if not isinstance(phase, LikelihoodPhase) or phase.scheduled_sampling_from is None:
+    if isinstance(phase, SelfCriticalPhase) or phase.scheduled_sampling_from is None:
         return 0.0
     epochs = max(0, epoch - phase.scheduled_sampling_from + 1)
     return min(epochs * phase.scheduled_sampling_step, phase.scheduled_sampling_max)

@@ -51,6 +51,12 @@ class Critic:
         phase, seed = self._phase, fold(self._seed, -1 - step)  # the Learner folds in `step`
         memory, state = self._model.start(batch["vector"], batch.get("grid"))
         drawn = sample(
-            self._model.decoder, memory, state, phase.samples, phase.max_length, 1.0, seed
+            self._model.decoder,
+            memory,
+            state,
+            phase.samples,
+            phase.max_length,
+            phase.temperature,
+            seed,
         )
         return tf.pad(drawn.tokens, [[0, 0], [0, 0], [0, 1]], constant_values=END)

@@ -30,13 +30,13 @@ class DecoderSettings(Section):
     """Width of the LSTM."""
     attention_size: _Size = 256
     """Width of the grid's keys and values, for decoders that attend."""
-    dropout: _Share = 0.35
+    dropout: _Share = 0.3
     """Share of the LSTM's inputs and outputs dropped in training."""
-    feature_dropout: _Share = 0.0
-    """Share of the photo's features dropped in training."""
+    feature_dropout: _Share = 0.4
+    """Share of the photo's vector dropped in training, against memorizing the photos."""
     standardize: bool = True
     """Scale each feature by its mean and deviation over the training photos."""
-    tie_embeddings: bool = False
+    tie_embeddings: bool = True
     """Use the word embeddings as the output layer's weights too."""
     init: Literal["scaled", "uniform"] = "scaled"
     """`scaled` fits each layer's width and starts from the word frequencies; `uniform` is ±0.08."""
@@ -70,9 +70,9 @@ class Phase(Section):
     """Epochs between halvings, for the staircase schedule."""
     clip_norm: float | None = Field(default=5.0, gt=0)
     """Scale down gradients whose global norm is above this; null turns clipping off."""
-    weight_decay: float = Field(default=0.0, ge=0, le=10)
+    weight_decay: float = Field(default=0.2, ge=0, le=10)
     """Each step shrinks the decoder's matrices by this times the learning rate."""
-    average_decay: _Share = 0.0
+    average_decay: _Share = 0.997
     """Validate and keep a moving average of the decoder's weights, with this decay; 0 is off."""
     validate_every: _Epochs = 1
     """Epochs between validations. The end of a phase is always validated."""
@@ -83,7 +83,7 @@ class Phase(Section):
 class LikelihoodPhase(Phase):
     """A phase that raises the likelihood of the training captions."""
 
-    label_smoothing: _Share = 0.0
+    label_smoothing: _Share = 0.1
     """Share of each target's probability that is spread over the whole vocabulary."""
     scheduled_sampling_from: int | None = Field(default=None, ge=1)
     """From this epoch of the phase on, feed the decoder some of its own words; null is never."""
@@ -119,6 +119,8 @@ class SelfCriticalPhase(Phase):
     """Captions sampled per photo. Each one's baseline is the mean reward of the others."""
     max_length: int = Field(default=20, ge=1, le=MAX_CAPTION_LENGTH)
     """Most words in a sampled caption."""
+    temperature: float = Field(default=0.7, ge=0.1, le=2)
+    """Below 1, the samples stay closer to the captions that search will find."""
 
 
 class FineTunePhase(LikelihoodPhase):
@@ -152,6 +154,7 @@ class FineTunePhase(LikelihoodPhase):
     """Augment with mirror images, which makes "left" and "right" in captions wrong."""
 
 
+AnyPhase = LikelihoodPhase | SelfCriticalPhase
 LaterPhase = Annotated[
     CrossEntropyPhase | SelfCriticalPhase | FineTunePhase, Field(discriminator="kind")
 ]
@@ -208,5 +211,5 @@ class SearchSettings(Section):
     """Most tokens in a caption."""
     length_penalty: float = Field(default=0.0, ge=0, le=4)
     """A caption's score is divided by its length to this power."""
-    word_bonus: float = Field(default=0.4, ge=-10, le=10)
+    word_bonus: float = Field(default=0.2, ge=-10, le=10)
     """Added to a caption's log probability for each word, since search favours short captions."""

@@ -18,7 +18,7 @@ from trainer.decoders.base import Spec
 from trainer.inputs import Corpus, stored_features
 from trainer.job import Job
 from trainer.phase import PhaseRun, Workshop
-from trainer.settings import Phase, TrainSettings
+from trainer.settings import AnyPhase, TrainSettings
 from trainer.tokens import Vocabulary
 from trainer.validation import Validator
 from trainer.warm_start import warm_start
@@ -117,9 +117,9 @@ def _first_weights(shop: Workshop) -> Result:
     return Result(history, model.get_weights(), None)
 
 
-def _phase(settings: TrainSettings, index: int, warm: bool) -> Phase:
+def _phase(settings: TrainSettings, index: int, warm: bool) -> AnyPhase:
     """A phase's settings, made shorter after a warm start."""
-    phase: Phase = settings.phases[index - 1] if index else settings
+    phase: AnyPhase = settings.phases[index - 1] if index else settings
     if not warm:
         return phase
     share = min(1.0, settings.warm_start_epochs / settings.epochs)

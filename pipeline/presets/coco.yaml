@@ -17,7 +17,7 @@ train:
   epochs: 12
   batch_size: 128
   learning_rate: 0.001
-  label_smoothing: 0.1
+  weight_decay: 0.05
   validation_photos: 2500
   checkpoint_seconds: 300
   phases:

@@ -27,7 +27,7 @@ def small_model(precision="float32", dropout=0.0):
 
 
 def learner_for(model, **settings):
-    return Learner(model, TrainSettings(clip_norm=0.1, **settings), 10.0, [0, 0])
+    return Learner(model, TrainSettings(clip_norm=0.1, weight_decay=0, **settings), 10.0, [0, 0])
 
 
 def ragged_batch(size, seed):

@@ -17,7 +17,8 @@ from trainer.settings import DecoderSettings, TrainSettings
 from trainer.training import folders
 
 TRAIN, EVAL = range(320), range(320, 370)
-SMALL = {"embedding_size": 32, "hidden_size": 48, "attention_size": 32, "dropout": 0.1}
+SMALL = {"embedding_size": 32, "hidden_size": 48, "attention_size": 32}
+PLAIN = {"dropout": 0.1, "feature_dropout": 0, "tie_embeddings": False}
 QUICK = {"epochs": 6, "learning_rate": 0.02, "precision": "float32", "validate_every": 3}
 
 
@@ -44,8 +45,8 @@ def scenes_job(folder):
         photos=PhotoShards([folder / "photos"]),
         encoder=encoder,
         weights=weights,
-        decoder=DecoderSettings(**SMALL),
-        settings=TrainSettings(**QUICK),
+        decoder=DecoderSettings(**SMALL, **PLAIN),
+        settings=TrainSettings(**QUICK, weight_decay=0, average_decay=0, label_smoothing=0),
         checkpoints=folder / "checkpoints",
         logs=folder / "logs",
     )

@@ -152,7 +152,7 @@ def test_fine_tuning_changes_the_encoder_lowers_the_loss_and_is_exported(
     # It tunes on photos that are new to the decoder, whose rate is next to nothing. So any gain
     # on them is the encoder's.
     rates = {"learning_rate": 1e-9, "encoder_learning_rate": 0.001}
-    steps = {"epochs": 30, "batch_size": 50, "validate_every": 15}
+    steps = {"epochs": 30, "batch_size": 50, "validate_every": 15, "label_smoothing": 0}
     phase = {"kind": "fine_tune", "layers": 2, "crop": False, "colour": False, **rates, **steps}
     job = replace(vary(trained, checkpoint_seconds=0, phases=[phase]), train=trained.eval)
     train_until_killed(job, 27, monkeypatch)

@@ -1,0 +1,20 @@
+# showtell run --config flickr8k --data PATH/TO/FLICKR8K
+#
+# The best recipe found for Flickr8k, chosen on its eval split.
+vocabulary:
+  min_count: 5
+encoder:
+  name: siglip
+  grid_size: 7
+decoder:
+  name: attention
+train:
+  epochs: 8
+  phases:
+    - kind: self_critical
+      epochs: 4
+      learning_rate: 0.0002
+search:
+  word_bonus: 0
+gate:
+  min_bleu4: 22
