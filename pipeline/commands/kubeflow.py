@@ -1,6 +1,5 @@
 """`showtell kubeflow compile`, `submit` and `schedule`, and the command that the pods run."""
 
-import json
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from functools import partial
@@ -187,11 +186,9 @@ def task(
     executor_input: str,
 ) -> None:
     """Run one task of a compiled package."""
-    from pipeline.config import load
     from pipeline.kubeflow import outputs, tasks
 
-    config = load(None, data.strip(), json.loads(settings))
-    run = tasks.Tasks(config, Home(home), run_id, not no_push)
+    run = tasks.prepare(name, run_id, data, home, settings, not no_push)
     if name == tasks.CHECK:
         run.check()
     elif name == tasks.EXIT:

@@ -16,13 +16,13 @@ GpuStep = Literal["ImageEncoder", "Trainer", "Evaluator"]
 class MysqlSettings(Section):
     """The MySQL that holds the pipeline's metadata. Kubeflow's own is not used."""
 
-    host: str = Field("showtell-mysql", min_length=1)
+    host: str = Field(default="showtell-mysql", min_length=1)
     """Its host, as the pods reach it."""
-    port: int = Field(3306, ge=1, le=65535)
+    port: int = Field(default=3306, ge=1, le=65535)
     """Its port."""
-    database: str = Field("showtell", pattern=r"^\w{1,64}$")
+    database: str = Field(default="showtell", pattern=r"^\w{1,64}$")
     """The database. Each home needs its own."""
-    user: str = Field("showtell", min_length=1)
+    user: str = Field(default="showtell", min_length=1)
     """A user who logs in with `mysql_native_password`."""
     password_secret: SecretKey = "showtell/mysql-password"
     """Where the password is, as SECRET/KEY."""
@@ -31,13 +31,13 @@ class MysqlSettings(Section):
 class PodSettings(Section):
     """What a task's pod is given."""
 
-    cpu: float = Field(2, ge=0.01, le=1024)
+    cpu: float = Field(default=2, ge=0.01, le=1024)
     """Cores requested."""
-    memory_gb: int = Field(4, ge=1, le=16384)
+    memory_gb: int = Field(default=4, ge=1, le=16384)
     """Memory requested, in GiB."""
-    timeout_minutes: int = Field(24 * 60, ge=1, le=365 * 24 * 60)
+    timeout_minutes: int = Field(default=24 * 60, ge=1, le=365 * 24 * 60)
     """When one attempt is stopped."""
-    retries: int = Field(2, ge=0, le=100)
+    retries: int = Field(default=2, ge=0, le=100)
     """Further attempts after a failure or a kill. Each carries on from what the last one stored."""
 
 
@@ -57,7 +57,7 @@ class GpuSettings(Section):
 
     count: Literal[0, 1, 2, 4, 8, 16] = 0
     """GPUs for the Trainer. Above 0, each other step in `steps` gets one."""
-    resource: str = Field("nvidia.com/gpu", min_length=1)
+    resource: str = Field(default="nvidia.com/gpu", min_length=1)
     """The name by which Kubernetes knows them."""
     steps: tuple[GpuStep, ...] = ("ImageEncoder", "Trainer", "Evaluator")
     """The steps that get GPUs. Leave out those whose Beam jobs run elsewhere."""
@@ -70,9 +70,9 @@ class GpuSettings(Section):
 class KubeflowSettings(Section):
     """How the steps run on Kubeflow Pipelines."""
 
-    name: str = Field("showtell", pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=50)
+    name: str = Field(default="showtell", pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=50)
     """The name of the pipeline, its experiment and its recurring run."""
-    image: str = Field("showtell:latest", pattern=r"^\S+$")
+    image: str = Field(default="showtell:latest", pattern=r"^\S+$")
     """The image that every task runs. `--image` sets it too."""
     namespace: Name | None = None
     """Your namespace on a multi-user installation. `--namespace` sets it too."""
@@ -96,7 +96,7 @@ class KubeflowSettings(Section):
     """Changes to `pod` for single steps: {Trainer: {memory_gb: 32}}."""
     gpu: GpuSettings = Field(default_factory=GpuSettings)
     """GPUs."""
-    lease_minutes: int = Field(60, ge=1, le=7 * 24 * 60)
+    lease_minutes: int = Field(default=60, ge=1, le=7 * 24 * 60)
     """How long a run holds the home with no pod running: above the longest wait for a node."""
 
     def pod_of(self, task: str) -> PodSettings:

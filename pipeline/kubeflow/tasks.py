@@ -1,5 +1,6 @@
 """What runs in the pods: the check, each step, the result, and the exit handler."""
 
+import json
 import os
 import re
 import tempfile
@@ -10,11 +11,12 @@ from pathlib import Path
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
-from pipeline import lifecycle, lock, preflight
+from pipeline import lifecycle, lock, preflight, webhook
+from pipeline.config import load
 from pipeline.home import Home
 from pipeline.metadata import Metadata
-from pipeline.result import Result
-from pipeline.settings import Config
+from pipeline.result import Result, of_failure
+from pipeline.settings import Config, WebhookSettings
 
 CHECK, RESULT, EXIT = "Check", "Result", "Exit"
 
@@ -86,7 +88,7 @@ class Tasks:
             steps = metadata.steps(self.run_id)
             last = steps.get("Pusher" if self.push else "Evaluator")
             if last and last.state != "failed":
-                self._finish()
+                self.result()
                 return None
             noted = metadata.run(self.run_id).error
         except Exception as error:
@@ -120,6 +122,16 @@ class Tasks:
             raise (InputError if isinstance(error, InputError) else ShowtellError)(cause) from error
 
 
+def prepare(task: str, run_id: str, data: str, home: str, settings: str, push: bool) -> Tasks:
+    """From a task's arguments. The image may be of another version than the package."""
+    try:
+        return Tasks(load(None, data.strip(), json.loads(settings)), Home(home), run_id, push)
+    except InputError as error:
+        if task == EXIT:
+            webhook.notify(WebhookSettings(), of_failure(run_id, str(error), {}))
+        raise
+
+
 def _explain(task: str, error: BaseException) -> str:
     """A sentence that starts with the task's name."""
     if isinstance(error, KeyboardInterrupt):
@@ -130,7 +142,7 @@ def _explain(task: str, error: BaseException) -> str:
 
 def _check_volumes(config: Config, home: Home) -> None:
     settings = config.kubeflow
-    for claim, path in {settings.home_claim: home.path, **settings.volumes}.items():
+    for claim, path in {settings.home_claim: str(home.path), **settings.volumes}.items():
         if not (os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK)):
             raise InputError(f"User {os.getuid()} cannot read the volume {claim} at {path}.")
     try:

@@ -1,0 +1,35 @@
+# The image that Kubeflow's tasks run. From the repository's root:
+#   docker build -f deploy/Dockerfile -t showtell .
+#   docker build -f deploy/Dockerfile -t showtell:gpu --build-arg GPU=1 .
+# The base needs apt, glibc 2.39 or later, and Python 3.11 or 3.12 with pip.
+ARG BASE_IMAGE=docker.io/library/python:3.12-slim-trixie
+FROM ${BASE_IMAGE}
+
+# CUDA and cuDNN come as Python packages, so the node needs only NVIDIA's driver.
+ARG GPU=
+COPY setup.py pyproject.toml requirements/current.txt /tmp/showtell/
+# The lock file is only a constraint, since it also lists the tools for development.
+# g++ is for pyfarmhash, which has no wheel.
+RUN cd /tmp/showtell && touch README.md \
+    && apt-get update -qq \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends g++ \
+    && python3 -m pip install --quiet --no-cache-dir uv \
+    && uv pip install --quiet --system --no-cache --compile-bytecode \
+        --requirements setup.py ${GPU:+--extra gpu} --constraints current.txt \
+    && apt-get purge -qq --auto-remove g++ \
+    && rm -rf /var/lib/apt/lists/* /tmp/showtell
+
+COPY . /tmp/showtell
+RUN python3 -m pip install --quiet --no-cache-dir --no-deps /tmp/showtell && rm -rf /tmp/showtell
+
+# For pods without internet: --build-arg ENCODER=siglip, and encoder.weights: /opt/weights
+ARG ENCODER=
+RUN if [ -n "$ENCODER" ]; then \
+        HF_HOME=/tmp/hub showtell download "$ENCODER" /opt/weights && rm -rf /tmp/hub; \
+    fi
+
+# Any user id works: none needs an entry in /etc/passwd, or a folder but /tmp.
+ENV HOME=/tmp USER=showtell PYTHONUNBUFFERED=1 TF_CPP_MIN_LOG_LEVEL=2
+WORKDIR /tmp
+USER 10001:10001
+ENTRYPOINT ["showtell"]

@@ -1,0 +1,9 @@
+# The secret's shape. Fill in a copy outside version control, or use `kubectl create secret` as
+# docs/kubeflow.md does. MySQL does not start while the password is empty.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: showtell
+stringData:
+  mysql-password: ""
+  webhook-url: ""

@@ -1,0 +1,176 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+from google.protobuf import json_format
+from kfp import kubernetes
+from kfp.kubernetes import kubernetes_executor_config_pb2
+
+from pipeline import config
+from pipeline.home import Home
+from pipeline.kubeflow.settings import KubeflowSettings
+from pipeline.launch import Launcher
+from tests.needs import ROOT
+from tests.pipeline.kubeflow.cluster import compile_package
+from tests.runs import showtell
+
+SETTINGS = """
+data: {path: /data/photos}
+kubeflow:
+  volumes: {photos: /data}
+  pull_secrets: [pull]
+  env: {TZ: UTC}
+  secret_env: {AWS_SECRET_ACCESS_KEY: s3/key}
+  pod: {cpu: 0.5, memory_gb: 3, timeout_minutes: 10, retries: 4}
+  steps: {Trainer: {memory_gb: 32, timeout_minutes: 600}}
+  gpu:
+    count: 4
+    node_selector: {pool: gpus}
+    tolerations: [{key: gpu, effect: NoSchedule}, {key: team, value: ours}]
+"""
+WITH_GPU = {"image-encoder": 1, "trainer": 4, "evaluator": 1}
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("package")
+    (folder / "config.yaml").write_text(SETTINGS)
+    return compile_package(folder, "--config", folder / "config.yaml", "--image", "ours:1")
+
+
+def config_in(package, folder, **parameters):
+    """The config that a task rebuilds."""
+    command = package.command("trainer", "id", folder, **parameters)
+    data, settings = (command[command.index(name) + 1] for name in ("--data", "--settings"))
+    return config.load(None, data, json.loads(settings))
+
+
+def test_the_tasks_are_the_local_graph_between_a_check_and_an_exit_handler(package, tmp_path):
+    steps = Launcher(config.load(), Home(tmp_path), "id").steps
+    step_of = {task: package.container(task)["args"][0] for task in package.guarded}
+    edges = {step_of[task]: {step_of[one] for one in package.upstream(task)} for task in step_of}
+    expected = {name: set(upstream or ["Check"]) for name, upstream in steps.items()}
+    assert edges == expected | {"Check": set(), "Result": {"Pusher"}}
+    assert package.tasks["exit"]["triggerPolicy"]["strategy"] == "ALL_UPSTREAM_TASKS_COMPLETED"
+
+
+def test_every_task_has_the_image_volumes_and_secrets_and_no_cache(package):
+    for name, task in package.tasks.items():
+        container, pod = package.container(name), package.pod(name)
+        assert not task["cachingOptions"].get("enableCache")
+        assert container["image"] == "ours:1"
+        assert {one["name"]: one["value"] for one in container["env"]} == {
+            "TZ": "UTC",
+            "HF_HUB_CACHE": "/showtell/model-hub",
+        }
+        mounts = {mount["constant"]: mount["mountPath"] for mount in pod["pvcMount"]}
+        assert mounts == {"showtell-home": "/showtell", "photos": "/data"}
+        assert [(s["secretName"], *s["keyToEnv"][0].values()) for s in pod["secretAsEnv"]] == [
+            ("showtell", "SHOWTELL_MYSQL_PASSWORD", "mysql-password"),
+            ("s3", "AWS_SECRET_ACCESS_KEY", "key"),
+        ]
+        assert pod["imagePullSecret"] == [{"secretName": "pull"}]
+
+
+def test_requests_timeouts_and_retries(package):
+    for name, task in package.tasks.items():
+        resources, big = package.container(name)["resources"], name == "trainer"
+        assert resources["cpuRequest"] == 0.5
+        assert resources["memoryRequest"] == pytest.approx((32 if big else 3) * 2**30 / 1e9)
+        assert package.pod(name)["activeDeadlineSeconds"] == ("36000" if big else "600")
+        retries = task.get("retryPolicy", {}).get("maxRetryCount", 0)
+        assert retries == (0 if name in ("check", "exit") else 4)
+
+
+def test_only_the_steps_that_use_gpus_go_to_their_nodes(package):
+    for name in package.tasks:
+        gpus, pod = package.container(name)["resources"].get("accelerator"), package.pod(name)
+        if name in WITH_GPU:
+            assert (gpus["type"], int(gpus["count"])) == ("nvidia.com/gpu", WITH_GPU[name])
+            assert pod["nodeSelector"] == {"labels": {"pool": "gpus"}}
+            assert pod["tolerations"] == [
+                {"key": "gpu", "operator": "Exists", "effect": "NoSchedule"},
+                {"key": "team", "operator": "Equal", "value": "ours"},
+            ]
+        else:
+            assert not (gpus or pod.keys() & {"nodeSelector", "tolerations"})
+
+
+@pytest.mark.skipif(
+    not hasattr(kubernetes, "add_toleration"), reason="only the current stack has the whole schema"
+)
+def test_the_fields_that_we_write_ourselves_fit_kubeflows_schema(package):
+    schema = kubernetes_executor_config_pb2.KubernetesExecutorConfig()
+    parsed = json_format.ParseDict(package.pod("trainer"), schema)
+    assert (parsed.active_deadline_seconds, len(parsed.tolerations)) == (36000, 2)
+
+
+@pytest.mark.parametrize("preset", config.PRESETS)
+def test_a_task_rebuilds_the_config_that_was_compiled(preset, tmp_path):
+    package = compile_package(tmp_path, "--config", preset, "--data", "s3://photos/{SPAN}")
+    assert config_in(package, tmp_path) == config.load(preset, "s3://photos/{SPAN}")
+
+
+def test_the_data_parameter_decides_whether_the_synthetic_preset_applies(tmp_path):
+    package = compile_package(tmp_path, "--set", "train.epochs=3")
+    for data in ("", "/data/real"):
+        expected = config.load(None, data, {"train.epochs": 3})
+        assert config_in(package, tmp_path, data=data) == expected
+        assert (expected.encoder.name == "tiny") == (data == "")
+
+
+def test_text_that_kubernetes_would_expand_stays_text(tmp_path):
+    marker = "{{{workflow.name}} $(HOME) é"
+    package = compile_package(tmp_path, "--data", "/showtell/x", "--set", f"data.marker={marker}")
+    assert "$(" not in package.text and "{{workflow" not in package.text
+    assert config_in(package, tmp_path).data.marker == marker
+
+
+def test_no_push_leaves_out_the_pusher(tmp_path):
+    package = compile_package(tmp_path, "--no-push")
+    assert "pusher" not in package.tasks and package.upstream("result") == ["evaluator"]
+    assert "--no-push" in package.container("exit")["args"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "sentence"),
+    [
+        ("webhook.url=http://127.0.0.1/t0ken", "kubeflow.secret_env"),
+        ("beam.s3_secret_access_key=t0ken", "kubeflow.secret_env"),
+        ("kubeflow.env.AWS_SECRET_ACCESS_KEY=t0ken", "kubeflow.secret_env"),
+        ("kubeflow.steps.Train.cpu=8", "Trainer"),
+        ("kubeflow.volumes.more=/showtell", "each path once"),
+        ("kubeflow.volumes.more=data", "kubeflow.volumes.more"),
+        ("kubeflow.gpu.count=3", "kubeflow.gpu.count"),
+        ("kubeflow.name=Show Tell", "kubeflow.name"),
+    ],
+)
+def test_a_secret_or_a_mistake_writes_no_package(tmp_path, setting, sentence):
+    outcome = showtell("kubeflow", "compile", "--output", tmp_path / "p.yaml", "--set", setting)
+    assert outcome.status == 2 and sentence in outcome.err and "t0ken" not in outcome.err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_help_imports_no_kfp():
+    code = (
+        "import sys, pipeline.cli as c; c.invoke(['kubeflow', 'submit', '-h']); print(*sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "--host" in printed and not {"kfp", "tfx", "tensorflow"} & set(printed)
+
+
+def test_the_manifests_make_what_the_default_settings_name():
+    files = sorted((ROOT / "deploy/kubernetes").glob("*.yaml"))
+    documents = [one for file in files for one in yaml.safe_load_all(file.read_text())]
+    made = {(one["kind"], one["metadata"]["name"]): one for one in documents}
+    settings = KubeflowSettings()
+    mysql, (secret, key) = settings.mysql, settings.mysql.password_secret.split("/")
+    assert ("PersistentVolumeClaim", settings.home_claim) in made
+    assert key in made["Secret", secret]["stringData"]
+    assert made["Service", mysql.host]["spec"]["ports"][0]["port"] == mysql.port
+    (server,) = made["StatefulSet", mysql.host]["spec"]["template"]["spec"]["containers"]
+    env = {one["name"]: one.get("value") or one["valueFrom"] for one in server["env"]}
+    assert (env["MYSQL_DATABASE"], env["MYSQL_USER"]) == (mysql.database, mysql.user)
+    assert env["MYSQL_PASSWORD"] == {"secretKeyRef": {"name": secret, "key": key}}
