@@ -1,0 +1,234 @@
+import base64
+import html
+import io
+import random
+import re
+import shutil
+import subprocess
+import sys
+import webbrowser
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from captions import atomic
+from components import gallery, layout
+from pipeline import cli, report, result
+from pipeline.home import Home
+from pipeline.metadata import Metadata
+from pipeline.report import analysis, charts
+from tests.pipeline import browser
+from tests.pipeline.markup import MARKUP, MARKUP_NAME
+from tests.runs import showtell
+
+
+def text_of(path):
+    page = Path(path).read_text().partition("<body>")[2]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+@pytest.fixture
+def home(marked_up_run, tmp_path):
+    """A copy of a home with one pushed run and one rejected."""
+    return Home(shutil.copytree(Path(marked_up_run["report"]).parents[2], tmp_path / "home"))
+
+
+def add_run(home, run_id, outcome=None):
+    metadata = Metadata(home)
+    metadata.begin(run_id, metadata.runs()[0].config)
+    if outcome:
+        metadata.end(run_id, outcome)
+
+
+def test_a_first_run_has_nothing_to_compare_with(first_run):
+    text = text_of(first_run["report"])
+    assert "Pushed as version 1" in text and "Version 1" not in text and "Attention" not in text
+    assert f"{first_run['scores']['test']['cider']:.2f}" in text
+
+
+def test_a_rejected_run_in_a_browser(marked_up_run):
+    with browser.chromium() as page:
+        page.get(Path(marked_up_run["report"]).as_uri())
+
+        def texts(selector):
+            return [element.text for element in browser.find(page, selector)]
+
+        assert texts("h1") == ["Rejected"]
+        assert set(texts(".check p")) == {check["sentence"] for check in marked_up_run["checks"]}
+        assert texts(".check h3")[0] == "Floor"
+        ours, theirs = marked_up_run["scores"]["eval"], marked_up_run["served_scores"]
+        row = f"BLEU-4 {ours['bleu4']:.2f} {theirs['bleu4']:.2f}"
+        assert texts("#scores tr")[4].startswith(row)
+        [paired] = [c["figures"] for c in marked_up_run["checks"] if "interval" in c["figures"]]
+        assert "({:+.1f} to {:+.1f}, paired)".format(*paired["interval"]) in texts(".figure")[0]
+        assert texts("#training h3") == ["Loss", "BLEU-4 on eval", "CIDEr on eval"]
+        assert texts("#photos h3") == ["Best", "Worst", "Most changed", "Random"]
+        assert len(browser.find(page, "#attention .card")) == gallery.WITH_ATTENTION
+        assert "By shapes" in texts("#slices h3")
+        assert [line.split()[0] for line in texts("#time tr")[1:]] == list(marked_up_run["steps"])
+        assert [line.split()[-3] for line in texts("#history tr")[1:]] == ["rejected", "pushed"]
+
+        assert not browser.find(page, "script, link, img:not([src^='data:'])")
+        for selector in (".caption", ".references li", "#attention h3", "#variety td"):
+            assert texts(selector)[0].startswith(MARKUP), selector
+        assert MARKUP in texts("#slices td") and f"By {MARKUP}" in texts("#slices h3")
+        assert browser.find(page, ".photo img")[0].get_attribute("alt").startswith(MARKUP_NAME)
+        assert texts("#data td") == [f"{MARKUP_NAME} uncaptioned.jpg", "it has no caption"]
+
+        assert page.execute_script("return [...document.images].every(i => i.naturalWidth > 0)")
+        assert page.get_log("browser") == []
+        for width in (1280, 390):
+            browser.resize(page, width)
+            assert not browser.scrolls_sideways(page)
+
+
+def test_rebuilding_gives_the_same_file_without_tensorflow(home, marked_up_run):
+    path = report.path_of(home, marked_up_run["run_id"])
+    path.unlink()
+    code = (
+        "import sys; from pipeline import cli; cli.invoke(sys.argv[1:]);"
+        "print({'tensorflow', 'tfx', 'apache_beam'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", code, "report", "--home", home.path]
+    assert subprocess.check_output(command, text=True) == f"{path}\nset()\n"
+    assert path.read_bytes() == Path(marked_up_run["report"]).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("is_terminal", "options", "opens"),
+    [(True, [], True), (False, [], False), (True, ["--no-open"], False), (True, ["--json"], False)],
+)
+def test_a_browser_opens_only_for_a_person(
+    home, first_run, monkeypatch, is_terminal, options, opens
+):
+    opened = []
+    monkeypatch.setattr(webbrowser, "open", opened.append)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    assert cli.invoke(["report", first_run["run_id"], "--home", str(home.path), *options]) == 0
+    assert opened == [report.path_of(home, first_run["run_id"]).as_uri()] * opens
+
+
+def test_a_pruned_run_keeps_its_report_or_gets_a_short_one(home, first_run):
+    path = report.path_of(home, first_run["run_id"])
+    full = path.read_bytes()
+    evaluator = Metadata(home).steps(first_run["run_id"])["Evaluator"]
+    shutil.rmtree(evaluator.outputs["evaluation"])
+    assert report.write(home, first_run["run_id"]).read_bytes() == full
+    path.unlink()
+    text = text_of(report.write(home, first_run["run_id"]))
+    assert "artifacts were pruned" in text and f"{first_run['scores']['eval']['bleu4']:.2f}" in text
+
+
+def test_a_failed_run_gets_its_cause_and_an_unfinished_one_no_report(home):
+    add_run(home, "failed", result.of_failure("failed", f"No {MARKUP} \udcff here.", {}))
+    add_run(home, "killed")
+    last = showtell("report", "--home", home.path, "--json").json
+    assert last["run_id"] == "failed"
+    assert f"No {MARKUP} \\udcff here." in text_of(last["report"])
+    for run_id, sentence in [("killed", "still going, or was killed"), ("other", "has no run")]:
+        outcome = showtell("report", run_id, "--home", home.path)
+        assert outcome.status == 2 and sentence in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("outcome", "headline"), [("unchanged", "Nothing changed"), ("not pushed", "and not pushed")]
+)
+def test_the_other_outcomes(home, first_run, outcome, headline):
+    Metadata(home).end(first_run["run_id"], first_run | {"outcome": outcome, "pushed": None})
+    assert headline in text_of(report.write(home, first_run["run_id"]))
+
+
+def test_it_stays_under_5_mb_and_says_what_was_cut(home, marked_up_run):
+    run_id, metadata = marked_up_run["run_id"], Metadata(home)
+    outputs = {k: v for step in metadata.steps(run_id).values() for k, v in step.outputs.items()}
+
+    def change(path, **values):
+        atomic.write_json(path, layout.read(path) | values)
+
+    rows = layout.read(outputs["evaluation"] / layout.PHOTOS)
+    for number, row in enumerate(rows):
+        row["references"] += ["<" * 5000, *["a shape"] * 3]
+        row["labels"] = {f"label {n}": "&" * 1000 + str(number // 2) for n in range(30)}
+    atomic.write_json(outputs["evaluation"] / layout.PHOTOS, rows)
+    noise, side = io.BytesIO(), gallery.SIDE
+    pixels = random.Random(0).randbytes(3 * side * side)
+    Image.frombytes("RGB", (side, side), pixels).save(noise, "PNG")
+    shown = layout.read(outputs["evaluation"] / layout.GALLERY)
+    long = {"words": ["word"] * 200, "maps": [[[0.0] * 14] * 14] * 200}
+    change(
+        outputs["evaluation"] / layout.GALLERY,
+        thumbnails=dict.fromkeys(shown["thumbnails"], gallery.thumbnail(noise.getvalue())),
+        attention=dict.fromkeys(shown["attention"], long),
+    )
+    skipped = [{"item": "'" * 1000, "reason": "it is missing"}] * 12_000
+    change(outputs["captions"] / layout.SUMMARY, skipped=skipped)
+    training = layout.saved_model(outputs["model"]) / "assets.extra/training.json"
+    point = layout.read(training)["curve"][0]
+    rewarded = point | {"step": 20_000, "phase_number": 2, "reward": 0.5, "eval_loss": float("nan")}
+    change(training, curve=[point | {"step": step} for step in range(19_999)] + [rewarded])
+
+    path = report.write(home, run_id)
+    assert path.stat().st_size < 5_000_000
+    text = text_of(path)
+    for said in ("11,900 more items", "22 more labels", "18 more values", "170 more words"):
+        assert f"Not shown: {said}" in text
+    assert "and 4 more" in text and "one point in 100" in text and "Self-critical reward" in text
+
+
+def test_history_is_cut_to_the_newest_runs(home):
+    for number in range(70):
+        add_run(home, f"run-{number}", result.of_failure(f"run-{number}", "No disk.", {}))
+    text = text_of(report.write(home, "run-68"))
+    assert "Not shown: 11 more runs" in text and "run-9 " in text
+    assert "run-8 " not in text and "run-69" not in text
+
+
+def test_attention_is_brightest_where_the_weight_is(home, marked_up_run):
+    run_id = marked_up_run["run_id"]
+    path = Metadata(home).steps(run_id)["Evaluator"].outputs["evaluation"] / layout.GALLERY
+    shown = layout.read(path)
+    top_right = {"words": ["a"], "maps": [[[0.0, 0.9], [0.1, 0.0]]]}
+    atomic.write_json(path, shown | {"attention": {shown["groups"]["best"][0]: top_right}})
+    [veil] = re.findall(r'data:image/png;base64,([^"]+)', report.write(home, run_id).read_text())
+    veil = Image.open(io.BytesIO(base64.b64decode(veil))).convert("RGBA")
+    seen = Image.alpha_composite(Image.new("RGBA", (2, 2), "grey"), veil).convert("L")
+    assert seen.getpixel((1, 0)) > seen.getpixel((0, 1)) > seen.getpixel((0, 0))
+
+
+def test_slices_and_variety_by_hand():
+    rows = [
+        {
+            "references": [" ".join(["word"] * length)],
+            "labels": {"shop": shop, "address": str(cider)},
+            "caption": caption,
+            "cider": cider,
+            "in_training": caption == "a cat",
+        }
+        for length, shop, caption, cider in [
+            (2, "north", "a cat", 10),
+            (2, "south", "a cat", 20),
+            (9, "south", "a dog", 40),
+            (2, "south", "a cat", 90),
+        ]
+    ]
+    assert analysis.by_length(rows) == [("2 words", 3, 40, None), ("9 words", 1, 40, None)]
+    shops = [("south", 3, 50, None), ("north", 1, 10, None)]
+    assert analysis.by_label(rows) == ([("shop", (shops, 0))], 1)
+    repeated = ([("a cat", 3, True)], 0)
+    assert analysis.variety(rows) == {
+        "distinct": 2,
+        "novel": 0.25,
+        "words": 3,
+        "repeated": repeated,
+    }
+
+
+@given(st.lists(st.tuples(st.integers(0, 10**7), st.floats(-1e4, 1e4)), min_size=1))
+def test_a_chart_holds_its_points_and_has_few_ticks(points):
+    chart = charts.chart("Loss", "step", [charts.Series("eval", "first", points)])
+    for x, y in chart.series[0].points:
+        assert charts.LEFT <= x <= charts.RIGHT and charts.TOP <= y <= charts.BOTTOM
+    assert 2 <= len(chart.x_ticks) <= 6 and 2 <= len(chart.y_ticks) <= 6
