@@ -18,7 +18,8 @@ from trainer.optimizers import Optimizer
 from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
 
 _DROPOUT, _OWN_WORDS, _AUGMENTATION = range(3)  # streams of a step's seed
-_AVERAGE_EVERY = 8  # steps; averaging after each would cost as much as the optimizer
+# Steps between rounds of weight decay and averaging, which cost more than the optimizer does.
+_UPKEEP_EVERY = 8
 _FIRST_LOSS_SCALE, _DOUBLE_SCALE_EVERY = 2.0**15, 2000
 
 
@@ -58,7 +59,7 @@ class Learner:
         self._scales_loss = model.spec.precision == "float16"
         self._loss_scale = tf.Variable(_FIRST_LOSS_SCALE if self._scales_loss else 1.0)
         self._update: tf.types.experimental.ConcreteFunction | None = None
-        self._average = tf.function(self._move_averages, autograph=False)
+        self._upkeep = tf.function(self._decay_and_average, autograph=False)
 
     def learn(self, batch: Batch, step: int, rate_share: float, own_words: float = 0.0) -> Outcome:
         """Take the phase's step number `step`, from 0."""
@@ -80,15 +81,15 @@ class Learner:
             self._loss_scale.assign(self._loss_scale / 2)
         elif self._scales_loss and (step + 1) % _DOUBLE_SCALE_EVERY == 0:
             self._loss_scale.assign(self._loss_scale * 2)
-        if self._averages and (step + 1) % _AVERAGE_EVERY == 0:
+        if (step + 1) % _UPKEEP_EVERY == 0:
             # Early on, the average must not cling to the weights that the phase began with.
             decay = min(self._phase.average_decay, (step + 1) / (step + 10))
-            self._average(tf.constant(1 - decay**_AVERAGE_EVERY))
+            self._upkeep(tf.constant(rate_share), tf.constant(1 - decay**_UPKEEP_EVERY))
         return Outcome(*outcome)
 
     def weights_to_keep(self, steps_done: int) -> dict[str, np.ndarray]:
         """The moving average, once there is one, or else the weights themselves."""
-        if self._averages and steps_done >= _AVERAGE_EVERY:
+        if self._averages and steps_done >= _UPKEEP_EVERY:
             return {name: average.numpy() for name, average in self._averages.items()}
         return self._model.get_weights()
 
@@ -108,9 +109,11 @@ class Learner:
             "loss_scale": self._loss_scale,
         }
 
-    def _move_averages(self, share: tf.Tensor) -> None:
+    def _decay_and_average(self, rate_share: tf.Tensor, pull: tf.Tensor) -> None:
+        for optimizer in self._optimizers:
+            optimizer.decay(rate_share, _UPKEEP_EVERY)
         for name, average in self._averages.items():
-            average.assign_add(share * (self._model.variables[name] - average))
+            average.assign_add(pull * (self._model.variables[name] - average))
 
     def _on_all_replicas(self, batch: Batch, step: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
         parts = self._strategy.experimental_distribute_values_from_function(

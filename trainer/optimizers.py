@@ -85,10 +85,15 @@ class Optimizer:
         """Make update number `count`, from 1, at this share of the full rate."""
         rate = self._rate * share
         for variable, gradient, slots in zip(self.variables, gradients, self.slots, strict=True):
-            if self._weight_decay and variable.shape.rank > 1:
-                _sgd(variable.handle, tf.convert_to_tensor(variable), rate * self._weight_decay)
             handles = [slot.handle for slot in slots]
             self._rule.apply(variable.handle, gradient, rate, tf.cast(count, tf.float32), *handles)
+
+    def decay(self, share: tf.Tensor, steps: int) -> None:
+        """Shrink the matrices by so many steps' weight decay, on all replicas at once."""
+        factor = (1 - self._rate * share * self._weight_decay) ** steps
+        for variable in self.variables:
+            if self._weight_decay and variable.shape.rank > 1:
+                variable.assign(variable * factor)
 
 
 def rate_share(phase: Phase, step: int, total_steps: int, steps_per_epoch: int) -> float:

@@ -27,7 +27,8 @@ def small_model(precision="float32", dropout=0.0):
 
 
 def learner_for(model, **settings):
-    return Learner(model, TrainSettings(clip_norm=0.1, weight_decay=0, **settings), 10.0, [0, 0])
+    settings = {"clip_norm": 0.1, "weight_decay": 0, **settings}
+    return Learner(model, TrainSettings(**settings), 10.0, [0, 0])
 
 
 def ragged_batch(size, seed):
@@ -74,7 +75,12 @@ def main(folder):
         {"kind": "fine_tune", "max_steps": 1, "train_batch_norm": True},
     ]
     job = vary(
-        scenes_job(folder), max_steps=8, average_decay=0.5, checkpoint_seconds=0, phases=phases
+        scenes_job(folder),
+        max_steps=8,
+        average_decay=0.5,
+        weight_decay=0.1,
+        checkpoint_seconds=0,
+        phases=phases,
     )
     train(job)
     assert [point["step"] for point in result(job).history.curve] == [8, 9, 10]

@@ -61,6 +61,7 @@ def test_optimizers_match_those_of_keras(name, stock, options):
         stock(0.1, weight_decay=0.3, **options),
     )
     for count, gradient in enumerate(gradients, 1):
+        optimizer.decay(0.5, steps=1)
         optimizer.apply([gradient], 0.5, count)
         reference.apply([gradient], [theirs])
     np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-4)
@@ -91,6 +92,17 @@ def test_clipping_bounds_the_update_and_the_average_trails_it():
         np.testing.assert_allclose(
             kept[name] - after[name], trail * (before[name] - after[name]), atol=3e-7
         )
+
+
+def test_weight_decay_shrinks_the_matrices_at_the_scheduled_rate():
+    model = small_model()
+    learner = learner_for(model, optimizer="sgd", learning_rate=0.1, weight_decay=0.4)
+    model.decoder.words.bias.assign(tf.ones(11))
+    before, batch = [variable.numpy() for variable in model.trainable], ragged_batch(2, seed=0)
+    for step in range(16):
+        learner.learn({**batch, "weight": tf.zeros([2, 1])}, step, rate_share=0.5)
+    for old, new in zip(before, model.trainable, strict=True):
+        np.testing.assert_allclose(new, old * (0.98**16 if old.ndim > 1 else 1), rtol=1e-5)
 
 
 def test_scheduled_sampling_changes_what_is_learned_only_when_its_share_is_above_zero():
