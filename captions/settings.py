@@ -8,7 +8,7 @@ from captions.section import Section
 class DataSettings(Section):
     """Where the photos and captions are, and how to read and split them."""
 
-    path: str | None = Field(None, min_length=1)
+    path: str | None = Field(default=None, min_length=1)
     """A folder, an annotation file, or drops such as `day-{SPAN}`; unset, synthetic scenes."""
     format: str | None = None
     """karpathy, coco, json, jsonl, flickr, table or sidecar; unset, it is recognised."""
@@ -20,23 +20,23 @@ class DataSettings(Section):
     """The column or key that names the split, if it has none of the usual names."""
     id_column: str | None = None
     """The column or key that holds the photo's id; unset, `image_id` or the file's stem."""
-    photo_folder: str | None = Field(None, min_length=1)
+    photo_folder: str | None = Field(default=None, min_length=1)
     """The folder of the photos, if they are not under `path`."""
     encoding: str | None = None
     """The annotations' text encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
     group_by: str | None = None
     """A column, or `folder`: photos with one value stay in one split, where none is given."""
-    eval_share: float = Field(0.1, gt=0, lt=1)
+    eval_share: float = Field(default=0.1, gt=0, lt=1)
     """The share of photos held out for `eval` when the data does not give that split."""
-    test_share: float = Field(0.1, ge=0, lt=1)
+    test_share: float = Field(default=0.1, ge=0, lt=1)
     """The share of photos held out for `test` when the data gives no splits."""
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     """Seeds the order of photos in the shards. It does not move a photo to another split."""
-    max_skipped: float = Field(0.1, ge=0, le=1)
+    max_skipped: float = Field(default=0.1, ge=0, le=1)
     """The run stops if a larger share of the photos, or of the captions, is skipped."""
-    window: int | None = Field(None, ge=1)
+    window: int | None = Field(default=None, ge=1)
     """Use only the newest N drops; unset, all of them."""
-    marker: str | None = Field(None, min_length=1)
+    marker: str | None = Field(default=None, min_length=1)
     """A file, such as `_READY`, that must be in a drop before it is read."""
 
     @field_validator("format")
@@ -68,9 +68,9 @@ class DataSettings(Section):
 class VocabularySettings(Section):
     """How captions become tokens, and which tokens the model knows."""
 
-    min_count: int = Field(5, ge=1)
+    min_count: int = Field(default=5, ge=1)
     """A word seen fewer times in the training captions is unknown."""
-    max_size: int = Field(20_000, ge=1, le=1_000_000)
+    max_size: int = Field(default=20_000, ge=1, le=1_000_000)
     """At most this many of the commonest words are kept."""
     keep_case: bool = False
     """Keep case and punctuation from training to serving. Scoring ignores both either way."""

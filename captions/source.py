@@ -45,7 +45,9 @@ class Source:
         found = [
             info
             for folder in self.photo_folders
-            for info in (self._listing if folder == self.folder else _list(folder, self.files))
+            for info in (
+                self._listing if folder == self.folder else visible_files(folder, self.files)
+            )
             if suffix(info.path) in PHOTO_SUFFIXES
         ]
         if self.settings.photo_folder and not found:
@@ -99,7 +101,7 @@ class Source:
 
     @cached_property
     def _listing(self) -> list[FileInfo]:
-        return _list(self.folder, self.files)
+        return visible_files(self.folder, self.files)
 
 
 def sources(settings: DataSettings, files: Files) -> list[Source]:
@@ -148,13 +150,13 @@ def _drops(pattern: str, files: Files) -> list[tuple[str, str]]:
     drop = re.compile(f"{expression}(?=/|$)")
     ages = {
         match[0]: [int(match[placeholder.strip("{}")]) for placeholder in used]
-        for info in _list(folder, files)
+        for info in visible_files(folder, files)
         if (match := drop.match(info.path[len(prefix) :]))
     }
     return [(name, prefix + name) for name in sorted(ages, key=lambda name: (ages[name], name))]
 
 
-def _list(folder: str, files: Files) -> list[FileInfo]:
+def visible_files(folder: str, files: Files) -> list[FileInfo]:
     """The files under a folder, without hidden ones or the pipeline's own output."""
     start = len(join(folder, ""))
     found = [info for info in files.list(folder) if not _HIDDEN.search(info.path[start:])]

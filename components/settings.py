@@ -12,11 +12,11 @@ class ValidationSettings(Section):
 
     schema_file: str | None = None
     """A TensorFlow Data Validation schema to use in place of the built-in one."""
-    max_unknown_rate_rise: float | None = Field(None, ge=0, le=1)
+    max_unknown_rate_rise: float | None = Field(default=None, ge=0, le=1)
     """Largest rise in the share of words that the served model does not know (0.05 is 5 points)."""
-    max_length_change: float | None = Field(None, ge=0)
+    max_length_change: float | None = Field(default=None, ge=0)
     """Largest change in mean caption length, as a share of that in the served model's data."""
-    max_photo_drop: float | None = Field(None, ge=0, le=1)
+    max_photo_drop: float | None = Field(default=None, ge=0, le=1)
     """Largest fall in the number of training photos, as a share of the served model's."""
 
 
@@ -25,11 +25,11 @@ class GateSettings(Section):
 
     metric: Literal["bleu4", "cider"] = "bleu4"
     """The score that decides. CIDEr suits short captions, or one caption per photo."""
-    min_bleu4: float = Field(5.0, ge=0)
+    min_bleu4: float = Field(default=5.0, ge=0)
     """The floor when the metric is `bleu4`."""
-    min_cider: float = Field(10.0, ge=0)
+    min_cider: float = Field(default=10.0, ge=0)
     """The floor when the metric is `cider`."""
-    min_lift: float = Field(1.25, ge=0)
+    min_lift: float = Field(default=1.25, ge=0)
     """How many times the score of the same captions dealt to the wrong photos it must reach."""
     min_gain: float = 0.0
     """The margin over the served model. If negative, it counts from the best kept version."""

@@ -94,7 +94,5 @@ def score(
 
 
 def _config(source: Location | None, data: Location | None, settings: Settings | None) -> Config:
-    if data == "":
-        raise InputError("The data's path is empty.")
     plain = {k: str(v) if isinstance(v, Path) else v for k, v in (settings or {}).items()}
     return configs.load(source, data, plain)

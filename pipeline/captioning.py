@@ -14,6 +14,7 @@ from captions import progress
 from captions.errors import InputError
 from captions.files import Files, LocalFiles, stem, suffix
 from captions.photos import PHOTO_SUFFIXES, PhotoError, normalise, read_photo
+from captions.source import visible_files
 from components.serving import Serving
 from pipeline.home import Home
 from trainer.card import read_card
@@ -131,12 +132,8 @@ def caption_sources(
 
 
 def _photos_under(folder: str) -> list[str]:
-    def is_hidden(path: str) -> bool:
-        names = path.removeprefix(folder).split("/")
-        return any(name.startswith(".") or name in ("__MACOSX", "@eaDir") for name in names)
-
-    paths = (info.path for info in LocalFiles().list(folder))
-    return [path for path in paths if suffix(path) in PHOTO_SUFFIXES and not is_hidden(path)]
+    paths = (info.path for info in visible_files(folder, LocalFiles()))
+    return [path for path in paths if suffix(path) in PHOTO_SUFFIXES]
 
 
 def _batches(photos: Iterable[Photo]) -> Iterator[list[Photo]]:

@@ -50,6 +50,8 @@ def load(
 
     With no data at all, the `synthetic` preset lies underneath.
     """
+    if data == "":
+        raise InputError("The data's path is empty.")
     tree = _read_source(str(source)) if source else {}
     for key, value in {**(overrides or {}), **({"data.path": str(data)} if data else {})}.items():
         _assign(tree, key, value)

@@ -21,20 +21,20 @@ class RetentionSettings(Section):
 
     automatic: bool = False
     """Prune at the end of every finished run."""
-    versions: int = Field(5, ge=1)
+    versions: int = Field(default=5, ge=1)
     """The newest versions kept in `serving/`."""
-    runs: int = Field(3, ge=1)
+    runs: int = Field(default=3, ge=1)
     """The newest distinct runs whose shards, features, checkpoints and models are kept."""
-    reports: int = Field(30, ge=1)
+    reports: int = Field(default=30, ge=1)
     """The newest runs whose report and log are kept."""
 
 
 class WebhookSettings(Section):
     """Who hears of a push, a rejection or a failure."""
 
-    url: str | None = Field(None, pattern=r"^https?://\S+$")
+    url: str | None = Field(default=None, pattern=r"^https?://\S+$")
     """Receives the run's JSON by POST. Unset, the variable SHOWTELL_WEBHOOK_URL is used."""
-    timeout_seconds: float = Field(10, gt=0, le=300)
+    timeout_seconds: float = Field(default=10, gt=0, le=300)
     """How long to wait for it."""
 
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from captions.errors import InputError
 from pipeline import terminal
 from pipeline.home import DEFAULT
 
@@ -78,8 +77,6 @@ def config(command: Command) -> Command:
 def load_config(source: str | None, assignments: Sequence[str], path: str | None) -> "Config":
     from pipeline.config import load, parse_overrides
 
-    if path == "":
-        raise InputError("The data's path is empty.")
     return load(source, path, parse_overrides(assignments))
 
 

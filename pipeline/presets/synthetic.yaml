@@ -9,9 +9,14 @@ decoder:
   hidden_size: 128
   attention_size: 64
   dropout: 0.1
+  feature_dropout: 0
+  tie_embeddings: false
 train:
   epochs: 10
   learning_rate: 0.01
+  weight_decay: 0
+  average_decay: 0
+  label_smoothing: 0
   validate_every: 2
   warm_start_epochs: 3
 search:
