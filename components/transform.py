@@ -35,7 +35,7 @@ def preprocessing_fn(inputs: dict[str, Any], custom_config: dict[str, Any]) -> d
 def read_words(transform_graph: str | Path) -> list[str]:
     """The vocabulary, most frequent first. The trainer adds the special tokens."""
     path = tft.TFTransformOutput(str(transform_graph)).vocabulary_file_by_name(_VOCABULARY)
-    return Path(path).read_bytes().decode().removesuffix("\n").split("\n")
+    return Path(str(path)).read_bytes().decode().removesuffix("\n").split("\n")
 
 
 def read_settings(transform_graph: str | Path) -> dict[str, Any]:

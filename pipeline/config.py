@@ -142,7 +142,7 @@ def _read_source(source: str) -> Tree:
 def _assign(tree: Any, key: str, value: Any) -> None:
     parts = key.split(".")
     for depth, part in enumerate(parts):
-        place: str | int = part
+        place: Any = part
         if isinstance(tree, list) and part.isdecimal() and int(part) < len(tree):
             place = int(part)
         elif not isinstance(tree, dict):
