@@ -1,0 +1,1 @@
+"""Measurements. None of them runs as a test at full size."""

@@ -1,0 +1,148 @@
+"""`make bench`: our rates beside a plain baseline and the processor's limit.
+
+docs/performance.md has the method. Results go to benchmarks/results.json.
+"""
+
+import argparse
+import io
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from benchmarks import encoding, search, training
+from captions.synthetic import draw_scene, write_scenes
+from pipeline import terminal
+from trainer import devices
+
+RESULTS = Path(__file__).with_name("results.json")
+SHOWTELL = Path(sys.executable).with_name("showtell")
+TORCH_ENVIRONMENT = Path(sys.prefix + ".torch")
+PARTS = ("train", "encode", "search", "commands")
+
+
+def best_seconds(work: Callable[[], object], repeats: int) -> float:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds)
+
+
+def matmul_limit() -> float:
+    """The best float32 rate of NumPy and TensorFlow (on a GPU, if there is one), in FLOP/s."""
+
+    def rate(size: int) -> float:
+        matrix = np.random.default_rng(0).random((size, size), np.float32)
+        tensor = tf.constant(matrix)
+        products = (lambda: matrix @ matrix, lambda: tf.matmul(tensor, tensor)[0, 0].numpy())
+        return 2 * size**3 / min(best_seconds(product, 8) for product in products)
+
+    return max(rate(size) for size in (1024, 2048, 3072))
+
+
+def photos(count: int) -> list[bytes]:
+    """Grainy 224 by 224 JPEGs, which cost as much to decode as photos of that size."""
+    chance, made = np.random.default_rng(0), []
+    for index in range(count):
+        scene = np.asarray(Image.open(io.BytesIO(draw_scene(index).jpeg)).resize((224, 224)))
+        grainy = np.clip(scene + chance.normal(0, 12, scene.shape), 0, 255).astype(np.uint8)
+        Image.fromarray(grainy).save(buffer := io.BytesIO(), "JPEG", quality=90)
+        made.append(buffer.getvalue())
+    return made
+
+
+def install_torch() -> str:
+    """PyTorch is the encoders' baseline, and stays out of the product's environment."""
+    python = TORCH_ENVIRONMENT / "bin/python"
+    if not python.exists():
+        subprocess.run(["python3", "-m", "venv", TORCH_ENVIRONMENT], check=True)
+    packages = ["torch==2.13.0", "transformers", "pillow"]
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+    return str(python)
+
+
+def command_times(scratch: Path) -> list[dict[str, Any]]:
+    """Wall time of whole commands. `check` and `score` get little data, so this is their start."""
+
+    def seconds(*command: object, status: int = 0, repeats: int = 3) -> float:
+        def call() -> None:
+            done = subprocess.run([str(part) for part in command], capture_output=True, text=True)
+            if done.returncode != status:
+                raise RuntimeError(f"{command} ended with {done.returncode}: {done.stderr}")
+
+        return best_seconds(call, repeats)
+
+    data, home, results = scratch / "scenes", scratch / "home", scratch / "results.json"
+    write_scenes(data, 20)
+    photo = next(data.rglob("*.jpg"))
+    results.write_text(json.dumps([{"image_id": photo.stem, "caption": "a red circle"}]))
+    small = ["--set=encoder.name=resnet50", "--set=train.max_steps=1", "--no-push", "--json"]
+    made = subprocess.run(
+        [SHOWTELL, "run", "--data", data, "--home", home, *small], capture_output=True, check=True
+    )
+    model = json.loads(made.stdout)["model"]
+    load = f"import tensorflow as tf; tf.saved_model.load({model!r})"
+    times = {
+        "start_help": (seconds(SHOWTELL, "--help"), None),
+        "start_config_error": (seconds(SHOWTELL, "run", "--set=train.epocs=1", status=2), None),
+        "start_check": (seconds(SHOWTELL, "check", data), None),
+        "start_score": (seconds(SHOWTELL, "score", results, "--references", data), None),
+        "caption_one_photo": (
+            seconds(SHOWTELL, "caption", photo, "--model", model),
+            seconds(sys.executable, "-c", load),
+        ),
+    }
+    return [
+        {"name": name, "ours": ours, "baseline": baseline, "limit": None, "unit": "s"}
+        for name, (ours, baseline) in times.items()
+    ]
+
+
+def show(rows: list[dict[str, Any]]) -> None:
+    def cell(value: float | None) -> str:
+        return "" if value is None else f"{value:,.2f}" if value < 100 else f"{value:,.0f}"
+
+    table = []
+    for row in rows:
+        references = [row["baseline"], row["limit"]]
+        ratios = [reference and row["ours"] / reference for reference in references]
+        table.append([row["name"], row["unit"], *map(cell, [row["ours"], *references, *ratios])])
+    header = ["name", "unit", "ours", "baseline", "limit", "ours / baseline", "ours / limit"]
+    terminal.show_table(header, table)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--torch-python", help="an interpreter that has torch and transformers")
+    arguments = parser.parse_args()
+    devices.configure()
+    limit, rows = matmul_limit(), []
+    print(f"On {devices.describe()}, float32 products reach {limit / 1e9:,.0f} GFLOP/s.")
+    with tempfile.TemporaryDirectory() as scratch:
+        if "train" in arguments.only:
+            rows += training.measure(limit, Path(scratch, "train"))
+        if "encode" in arguments.only:
+            torch_python = arguments.torch_python or install_torch()
+            for name in ("resnet50", "siglip"):
+                rows.append(encoding.measure(name, photos(256), limit, torch_python))
+        if "search" in arguments.only:
+            rows += search.measure(limit, Path(scratch, "search"))
+        if "commands" in arguments.only:
+            rows += command_times(Path(scratch))
+    RESULTS.write_text(json.dumps(rows, indent=1) + "\n")
+    show(rows)
+
+
+if __name__ == "__main__":
+    main()

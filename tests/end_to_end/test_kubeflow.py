@@ -1,0 +1,241 @@
+"""The compiled package's tasks, with the real steps and a real MySQL."""
+
+import json
+import signal
+import threading
+import time
+import uuid
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from google.protobuf import json_format
+from kfp.pipeline_spec import pipeline_spec_pb2
+
+from components import image_encoder
+from pipeline.home import Home
+from pipeline.metadata import PASSWORD_VARIABLE, Metadata
+from tests import runs
+from tests.pipeline.kubeflow import services
+from tests.pipeline.kubeflow.cluster import Run, compile_package
+from tests.pipeline.kubeflow.services import MYSQL_PASSWORD
+
+
+@pytest.fixture(scope="module")
+def mysql_port(tmp_path_factory):
+    with services.mysql(tmp_path_factory.mktemp("mysql")) as port:
+        yield port
+
+
+@pytest.fixture(scope="module")
+def webhook():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.heard, server.url = [], f"http://127.0.0.1:{server.server_port}/hook-t0ken"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+class Deployment:
+    """An empty volume, an empty database, and a package for them."""
+
+    def __init__(self, folder, scenes, port, webhook):
+        self.folder, self.home, self._webhook = folder, folder / "home", webhook
+        self.home.mkdir()
+        self._arguments = ["--data", scenes, "--home", self.home, *runs.QUICK]
+        self._settings = {
+            "volumes": {"data": str(scenes)},
+            "secret_env": {"SHOWTELL_WEBHOOK_URL": "showtell/webhook-url"},
+            "mysql": {"host": "127.0.0.1", "port": port, "database": f"d{uuid.uuid4().hex}"},
+        }
+
+    def new_run(self, *settings, password=MYSQL_PASSWORD, **parameters):
+        settings = [f"kubeflow={json.dumps(self._settings)}", *settings]
+        changes = [part for setting in settings for part in ("--set", setting)]
+        package = compile_package(self.folder, *self._arguments, *changes)
+        secrets = {"showtell/mysql-password": password, "showtell/webhook-url": self._webhook.url}
+        return Run(package, str(uuid.uuid4()), secrets, self.folder, **parameters)
+
+    def announced(self, run):
+        """The webhook's one message about a run."""
+        (message,) = [one for one in self._webhook.heard if one["run_id"] == run.id]
+        return message
+
+    def showtell(self, *arguments):
+        return runs.showtell(*arguments, "--home", self.home, "--json")
+
+
+@pytest.fixture(autouse=True)
+def operator_knows_the_password(monkeypatch):
+    monkeypatch.setenv(PASSWORD_VARIABLE, MYSQL_PASSWORD)
+
+
+@pytest.fixture
+def empty(tmp_path, scenes, mysql_port, webhook):
+    return Deployment(tmp_path, scenes, mysql_port, webhook)
+
+
+@pytest.fixture(scope="module")
+def used(tmp_path_factory, scenes, mysql_port, webhook):
+    """After a first run, of one process per task."""
+    deployment = Deployment(tmp_path_factory.mktemp("cluster"), scenes, mysql_port, webhook)
+    deployment.first = deployment.new_run().walk(processes=True)
+    assert deployment.first.failed == {}
+    return deployment
+
+
+def test_the_first_model_is_pushed(used):
+    result = used.announced(used.first)
+    assert set(used.first.pods) == set(used.first.package.tasks)
+    assert (result["outcome"], result["pushed"]) == ("pushed", str(used.home / "serving/1"))
+    assert runs.ran(result) == set(result["steps"])
+    assert not (used.home / "metadata.sqlite").exists()
+
+
+def test_the_run_page_has_the_scores_the_verdict_and_the_report(used):
+    run, result = used.first, used.announced(used.first)
+    json_format.Parse((run.outputs / "output.json").read_text(), pipeline_spec_pb2.ExecutorOutput())
+    assert run.metrics["eval_bleu4"] == round(result["scores"]["eval"]["bleu4"], 2) > 60
+    assert (run.metrics["blessed"], run.metrics["pushed"]) == (1, 1)
+    report = used.home / "runs" / run.id / "report.html"
+    assert (run.outputs / "report").read_bytes() == report.read_bytes()
+
+
+def test_no_secret_reaches_the_package_a_log_or_the_home(used):
+    texts = [used.first.package.text, *(pod.err for pod in used.first.pods.values())]
+    files = [path.read_bytes() for path in used.home.rglob("*") if path.is_file()]
+    for secret in (b"of-the-test", b"hook-t0ken"):
+        assert not any(secret in content for content in [*map(str.encode, texts), *files])
+
+
+def test_an_unchanged_second_run_is_cached_and_pushes_nothing(used):
+    before = used.showtell("status").json["versions"]
+    run = used.new_run().walk()
+    assert run.failed == {}
+    result = used.showtell("history").json[-1]
+    assert (result["run_id"], result["outcome"], result["pushed"]) == (run.id, "unchanged", None)
+    assert runs.ran(result) == {"Pusher"}  # which is never cached, and found nothing to do
+    assert run.metrics["pushed"] == 0
+    assert used.showtell("status").json["versions"] == before
+
+
+def test_a_repeated_result_and_an_exit_without_the_database_announce_nothing_more(used):
+    again = used.new_run(password="lost")
+    again.id = used.first.id
+    assert used.first.here("result").status == again.here("exit").status == 0
+    assert used.announced(used.first)["outcome"] == "pushed"
+
+
+def test_a_run_holds_the_home_between_its_pods(empty, scenes):
+    first = empty.new_run()
+    assert first.here("check").status == 0
+    second = empty.new_run().walk()
+    assert set(second.failed) == set(second.pods) == {"check", "exit"}
+    assert f"in use by the Kubeflow run {first.id}" in empty.announced(second)["error"]
+    for command in (["prune"], ["rollback"], ["run", "--data", scenes]):
+        assert first.id in empty.showtell(*command).json["error"]
+    first.here("exit")
+    assert empty.showtell("prune").status == 0
+
+
+def test_a_mistake_fails_the_check_whose_log_ends_with_the_cause(empty, tmp_path):
+    run = empty.new_run(data=str(tmp_path / "nowhere")).walk(processes=True)
+    cause = f"Check failed. There is no file at or under {tmp_path / 'nowhere'}."
+    assert {name: log.splitlines()[-1] for name, log in run.failed.items()} == {
+        "check": f"Error: {cause}",
+        "exit": f"Error: {cause}",
+    }
+    assert empty.announced(run)["error"] == empty.showtell("history").json[0]["error"] == cause
+
+
+@pytest.mark.parametrize(
+    ("setting", "password", "cause"),
+    [
+        ("kubeflow.mysql.port={closed}", MYSQL_PASSWORD, "MySQL at 127.0.0.1:{closed}"),
+        ("kubeflow.name=showtell", "wr0ng-one", "refused the login"),
+        ("kubeflow.volumes.more={folder}/absent", MYSQL_PASSWORD, "cannot read the volume more"),
+        ("encoder={{name: resnet18, weights: {folder}}}", MYSQL_PASSWORD, "model.safetensors"),
+    ],
+    ids=["no database", "wrong password", "no volume", "no weights"],
+)
+def test_what_the_check_refuses_is_announced_once(empty, capfd, setting, password, cause):
+    places = {"closed": services.free_ports(1)[0], "folder": empty.folder}
+    run = empty.new_run(setting.format(**places), password=password).walk()
+    assert set(run.failed) == set(run.pods) == {"check", "exit"}
+    for said in (run.failed["check"], empty.announced(run)["error"]):
+        assert cause.format(**places) in said
+        assert password not in said + "".join(capfd.readouterr())
+
+
+def test_a_run_id_that_was_not_resolved_is_refused(empty):
+    run = empty.new_run()
+    run.id = "{{$.pipeline_job_uuid}}"
+    assert "2.5" in run.walk().failed["check"] and "2.5" in empty.announced(run)["error"]
+    assert list(empty.home.iterdir()) == []
+
+
+def test_a_killed_pod_is_announced_and_its_retry_carries_on(used):
+    run = used.new_run("train.seed=1", "gate.min_gain=-100").walk(stop_before="trainer")
+    metadata = Metadata(Home(used.home))
+    with run.start("trainer") as pod:
+        while "Trainer" not in metadata.steps(run.id):
+            assert pod.poll() is None, pod.stdout.read()
+            time.sleep(0.2)
+        pod.send_signal(signal.SIGKILL)
+    assert run.here("exit").status == 1
+    assert used.announced(run)["error"].startswith("Trainer left no word: its pod was killed")
+    assert used.showtell("prune", "--dry-run").status == 0  # the home is free
+
+    assert run.walk().failed == {}  # as Kubeflow's Retry button does
+    assert used.showtell("history").json[-1]["pushed"] == str(used.home / "serving/2")
+    assert used.showtell("rollback").json["copy_of"] == 1
+    assert used.showtell("prune", "--set", "retention.runs=1").json["bytes"] > 0
+    assert used.showtell("status").json["versions"] == [1, 2, 3]
+
+
+class Killed(BaseException):
+    """Like SIGKILL, this lets TFX neither tidy up nor record a failure."""
+
+
+@pytest.mark.parametrize("ending", [Killed, RuntimeError, KeyboardInterrupt])
+def test_a_retry_meets_nothing_of_the_attempt_before(used, monkeypatch, ending):
+    size = {Killed: 3, RuntimeError: 5, KeyboardInterrupt: 7}[ending]
+    run = used.new_run(f"encoder.batch_size={size}").walk(stop_before="image-encoder")
+    metadata, real = Metadata(Home(used.home)), image_encoder.Executor.Do
+
+    def end_badly(self, inputs, outputs, properties):
+        real(self, inputs, outputs, properties)
+        (image_encoder.folder(outputs, "encoded") / "left over").touch()
+        raise ending("out of luck")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(image_encoder.Executor, "Do", end_badly)
+        try:
+            log = run.here("image-encoder").err
+        except Killed:
+            assert not metadata.run(run.id).error
+        else:
+            assert log.endswith(f"Error: {metadata.run(run.id).error}\n")
+            assert ("out of luck" if ending is RuntimeError else "was stopped") in log
+    retry = run.here("image-encoder")
+    step, error = metadata.steps(run.id)["ImageEncoder"], metadata.run(run.id).error
+    run.here("exit")
+    assert (retry.status, step.state, error or None) == (0, "ran", None), retry.err
+    assert not (step.outputs["encoded"] / "left over").exists()
+
+
+def test_after_a_lost_database_nothing_is_encoded_or_pushed_again(used):
+    served = used.showtell("status").json["served"]
+    run = used.new_run("kubeflow.mysql.database=empty").walk()
+    assert run.failed == {}
+    (result,) = used.showtell("history").json
+    assert (result["outcome"], result["data"]["newly_encoded"]) == ("unchanged", 0)
+    assert used.showtell("status").json["served"] == served

@@ -1,0 +1,66 @@
+"""Real photos, real pretrained weights, and captions in other scripts."""
+
+import json
+import shutil
+
+from captions.synthetic import draw_scene
+from tests.needs import shared_data
+from tests.runs import run, showtell
+from tests.trainer.encoders.synthetic_weights import write_synthetic_weights
+from trainer import card
+
+
+def test_a_slice_of_flickr8k_through_resnet18(tmp_path):
+    flickr, data = shared_data("flickr8k"), tmp_path / "flickr8k"
+    (data / "Flicker8k_Dataset").mkdir(parents=True)
+    names = set()
+    for split, count in {"train": 500, "dev": 100, "test": 10}.items():
+        chosen = (flickr / f"Flickr_8k.{split}Images.txt").read_text().split()[::10][:count]
+        (data / f"Flickr_8k.{split}Images.txt").write_text("\n".join(chosen))
+        names.update(chosen)
+    for name in names:
+        shutil.copy(flickr / "Flicker8k_Dataset" / name, data / "Flicker8k_Dataset")
+    lines = (flickr / "Flickr8k.token.txt").read_text().splitlines(keepends=True)
+    (data / "Flickr8k.token.txt").write_text("".join(x for x in lines if x.split("#")[0] in names))
+
+    settings = ["encoder.name=resnet18", "vocabulary.min_count=3", "decoder.dropout=0.3"]
+    result = run(data, tmp_path / "home", *settings, "search.word_bonus=0.4", "gate.min_bleu4=7")
+    assert result["blessed"], result["reasons"]
+
+
+def test_the_paper_preset_runs_on_coco_for_a_few_steps(tmp_path):
+    write_synthetic_weights("inception_v3", tmp_path / "weights")
+    settings = [
+        f"encoder.weights={tmp_path / 'weights'}",
+        "train.max_steps=2",
+        "train.validation_photos=2",
+        "train.phases.0.max_steps=1",
+        "train.phases.0.batch_size=2",
+    ]
+    arguments = ["--config", "paper", "--data", shared_data("coco"), "--home", tmp_path / "home"]
+    outcome = showtell("run", *arguments, *(f"--set={one}" for one in settings), "--json")
+    assert outcome.status == 0, outcome.err
+    splits = outcome.json["data"]["splits"]
+    assert splits["train"] == {"images": 80, "captions": 400}
+    assert splits["eval"]["images"] + splits["test"]["images"] == 50
+    assert not outcome.json["blessed"]
+
+
+def test_any_script_and_kept_case_come_back_as_written_with_no_splits_given(tmp_path):
+    wording = {
+        "circle": "iPhone 15 Pro, 6.1-inch (Café)",
+        "square": "桌子上有一只黑色的猫。",
+        "triangle": "एक कुत्ता घास पर दौड़ रहा है।",
+    }
+    single = [scene for scene in map(draw_scene, range(600)) if len(scene.objects) == 1]
+    data = tmp_path / "data"
+    data.mkdir()
+    for number, scene in enumerate(single):
+        (data / f"{number}.jpg").write_bytes(scene.jpeg)
+        (data / f"{number}.txt").write_text(wording[scene.objects[0].shape], encoding="utf-8")
+    settings = ["vocabulary.keep_case=true", "data.test_share=0", "train.epochs=40"]
+    result = run(data, tmp_path / "home", *settings, "gate.metric=cider", "decoder.name=attention")
+    assert result["pushed"] and result["scores"]["test"] is None
+    assert "iPhone" in card.vocabulary(result["pushed"])
+    captions = json.loads(showtell("caption", data, "--home", tmp_path / "home", "--json").out)
+    assert {row["caption"] for row in captions} == set(wording.values())

@@ -1,0 +1,15 @@
+from benchmarks import soak
+
+
+def test_a_short_soak(tmp_path):
+    """`live_through` checks the served model, and the gate of any push, after every event."""
+    subject = soak.Soak(tmp_path / "soak")
+    days = [
+        ("new photos", []),
+        ("corrupt files", []),
+        ("new photos", ["CaptionExampleGen", "ImageEncoder", "Trainer", "Evaluator", "Pusher"]),
+        ("scrambled captions", []),
+    ]
+    outcomes = [day["outcome"] for day in soak.live_through(subject, days)]
+    assert (outcomes[0], outcomes[1], outcomes[3]) == ("pushed", "refused", "rejected")
+    assert subject.kills.total() >= 3
