@@ -149,7 +149,7 @@ class FineTunePhase(LikelihoodPhase):
     crop: bool = True
     """Augment with random crops."""
     colour: bool = True
-    """Augment with random brightness, saturation, hue and contrast."""
+    """Augment with random brightness, saturation and contrast."""
     flip: bool = False
     """Augment with mirror images, which makes "left" and "right" in captions wrong."""
 

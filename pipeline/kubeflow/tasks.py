@@ -125,7 +125,8 @@ class Tasks:
 def prepare(task: str, run_id: str, data: str, home: str, settings: str, push: bool) -> Tasks:
     """From a task's arguments. The image may be of another version than the package."""
     try:
-        return Tasks(load(None, data.strip(), json.loads(settings)), Home(home), run_id, push)
+        config = load(None, data.strip() or None, json.loads(settings))  # none: synthetic scenes
+        return Tasks(config, Home(home), run_id, push)
     except InputError as error:
         if task == EXIT:
             webhook.notify(WebhookSettings(), of_failure(run_id, str(error), {}))

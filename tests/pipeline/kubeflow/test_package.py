@@ -116,7 +116,7 @@ def test_a_task_rebuilds_the_config_that_was_compiled(preset, tmp_path):
 def test_the_data_parameter_decides_whether_the_synthetic_preset_applies(tmp_path):
     package = compile_package(tmp_path, "--set", "train.epochs=3")
     for data in ("", "/data/real"):
-        expected = config.load(None, data, {"train.epochs": 3})
+        expected = config.load(None, data or None, {"train.epochs": 3})
         assert config_in(package, tmp_path, data=data) == expected
         assert (expected.encoder.name == "tiny") == (data == "")
 
