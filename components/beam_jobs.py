@@ -6,7 +6,6 @@ result to one file of its own, atomically, so a retried bundle duplicates nothin
 
 import pickle
 import tempfile
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any, TypeVar
 import apache_beam as beam
 from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
 
-from captions import atomic, progress
+from captions import atomic, periodic, progress
 from captions.errors import ShowtellError
 
 T = TypeVar("T")
@@ -80,17 +79,10 @@ def _store(name: str, result: Any) -> None:
 @contextmanager
 def _watching(label: str, folder: Path, total: int) -> Iterator[None]:
     """Show progress by counting results, which works wherever the workers are."""
-    stop = threading.Event()
 
-    def watch() -> None:
-        while not stop.wait(1):
-            progress.advance(label, min(len(list(folder.glob("[0-9]*.done"))), total - 1), total)
+    def count() -> None:
+        progress.advance(label, min(len(list(folder.glob("[0-9]*.done"))), total - 1), total)
 
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
-    try:
+    with periodic.every(1, count):
         yield
-    finally:
-        stop.set()
-        thread.join()
     progress.advance(label, total, total)

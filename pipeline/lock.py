@@ -7,8 +7,8 @@ until it has gone untouched for too long. Each kind of holder respects the other
 
 import _thread
 import os
+import signal
 import socket
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +16,7 @@ from datetime import datetime, timezone
 
 import filelock
 
-from captions import atomic, progress
+from captions import atomic, periodic, progress
 from captions.errors import InputError
 from components import layout
 from pipeline.home import Home
@@ -49,23 +49,19 @@ def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
         if not _refresh(home, run_id):
             _refuse_if_leased(home)
             atomic.write_json(home.path / "lease", {"run_id": run_id, "seconds": seconds})
-    stop = threading.Event()
+    lost = False
 
     def keep_fresh() -> None:
-        while not stop.wait(seconds / REFRESHES_PER_TERM):
-            with suppress(OSError):  # a volume that stalls may be back for the next try
-                if not _refresh(home, run_id):
-                    progress.warn(f"Run {run_id} no longer holds {home.path}, so it stops.")
-                    _thread.interrupt_main()
-                    return
+        nonlocal lost
+        with suppress(OSError):  # a volume that stalls may be back for the next try
+            if not lost and not _refresh(home, run_id):
+                lost = True
+                progress.warn(f"Run {run_id} no longer holds {home.path}, so it stops.")
+                # Not SIGINT, which a process that was started in the background ignores.
+                _thread.interrupt_main(signal.SIGTERM)
 
-    thread = threading.Thread(target=keep_fresh, daemon=True)
-    thread.start()
-    try:
+    with periodic.every(seconds / REFRESHES_PER_TERM, keep_fresh):
         yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 def release(home: Home, run_id: str) -> None:

@@ -2,16 +2,14 @@
 
 import gc
 import io
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from captions import progress
+from captions import periodic, progress
 from components.serving import Serving, stamp
 from pipeline import captioning
 from pipeline.server import protocol
@@ -39,21 +37,8 @@ class Watcher:
         self._tried = (path, stamp(path))
         self.current = _load(path)
 
-    @contextmanager
-    def following(self) -> Iterator[None]:
-        stop = threading.Event()
-
-        def follow() -> None:
-            while not stop.wait(SECONDS_BETWEEN_LOOKS):
-                self._look()
-
-        thread = threading.Thread(target=follow, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+    def following(self) -> AbstractContextManager[None]:
+        return periodic.every(SECONDS_BETWEEN_LOOKS, self._look)
 
     def _look(self) -> None:
         """A version that failed is tried again only when its files change."""

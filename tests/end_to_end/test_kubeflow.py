@@ -122,7 +122,8 @@ def test_an_unchanged_second_run_is_cached_and_pushes_nothing(used):
     assert run.failed == {}
     result = used.showtell("history").json[-1]
     assert (result["run_id"], result["outcome"], result["pushed"]) == (run.id, "unchanged", None)
-    assert runs.ran(result) == {"Pusher"}  # which is never cached, and found nothing to do
+    # The first looks at the model that was pushed, and the second is never cached.
+    assert runs.ran(result) == {"BaselineCheck", "Pusher"}
     assert run.metrics["pushed"] == 0
     assert used.showtell("status").json["versions"] == before
 
@@ -234,7 +235,7 @@ def test_a_retry_meets_nothing_of_the_attempt_before(used, monkeypatch, ending):
 
 def test_after_a_lost_database_nothing_is_encoded_or_pushed_again(used):
     served = used.showtell("status").json["served"]
-    run = used.new_run("kubeflow.mysql.database=empty").walk()
+    run = used.new_run("kubeflow.mysql.database=replacement").walk()
     assert run.failed == {}
     (result,) = used.showtell("history").json
     assert (result["outcome"], result["data"]["newly_encoded"]) == ("unchanged", 0)

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -85,7 +86,9 @@ def test_a_running_task_keeps_its_lease_fresh(home, monkeypatch):
     assert not takes(lock.leased(home, "b", HOUR))
 
 
-def test_a_task_that_loses_its_lease_is_stopped(home, monkeypatch):
+def test_a_task_that_loses_its_lease_is_stopped(home, monkeypatch, request):
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as cli.main does
+    request.addfinalizer(lambda: signal.signal(signal.SIGTERM, before))
     monkeypatch.setattr(lock, "REFRESHES_PER_TERM", HOUR * 100)
     with pytest.raises(KeyboardInterrupt), lock.leased(home, "a", HOUR):
         (home.path / "lease").unlink()
