@@ -14,7 +14,7 @@ run: env
 	@$(BIN)/showtell run $(if $(DATA),--data "$$DATA") $(ARGS)
 
 test: env
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: env
 	$(BIN)/ruff check .

@@ -19,6 +19,7 @@ CURRENT = ["tfx[kfp]==1.21.0", "apache-beam[aws]", "kfp-kubernetes"]
 # TFX chooses the versions of these.
 WITH_TFX = [
     "kfp",
+    "kfp-server-api",
     "ml-metadata",
     "numpy",
     "protobuf",
@@ -26,6 +27,7 @@ WITH_TFX = [
     "tensorflow-data-validation",
     "tensorflow-metadata",
     "tensorflow-transform",
+    "urllib3",
 ]
 
 SHARED = [
@@ -37,6 +39,7 @@ SHARED = [
     "keras>=3.12",
     "pillow>=11",
     "pydantic>=2.7",
+    "pydantic-core",
     "pyyaml>=6",
     "regex>=2024.4",
     "requests>=2.31",
@@ -55,13 +58,15 @@ DEV = [
     "psutil",
     "pycocoevalcap",
     "pytest",
-    "pytest-xdist",
+    "pytest-xdist>=3.8",
     "ruff",
     "selenium",
+    "tensorflow-serving-api",
     "types-croniter",
     "types-PyYAML",
     "types-regex",
     "types-requests",
+    "wrapt",
 ]
 
 setup(

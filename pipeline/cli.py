@@ -1,5 +1,6 @@
 """The `showtell` command. Each command imports what it needs when it runs, to start quickly."""
 
+import gc
 import io
 import signal
 import sys
@@ -45,6 +46,8 @@ def invoke(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # At the default threshold, a fifth of the time of importing TFX goes to looking for garbage.
+    gc.set_threshold(50_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as Ctrl-C does
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tests.needs import ROOT
 
-# These need the reader's own data or the network, never end, or are running now.
-CANNOT_RUN = ("DATA=", "download", "--data", "serve", "make test", "pip install")
+# These need real data from the network, never end, or are running now.
+CANNOT_RUN = ("DATA=", "flickr8k", "serve", "make test")
 
 
 def test_the_readmes_commands_work(tmp_path):

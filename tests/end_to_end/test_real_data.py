@@ -28,21 +28,32 @@ def test_a_slice_of_flickr8k_through_resnet18(tmp_path):
     assert result["blessed"], result["reasons"]
 
 
-def test_the_paper_preset_runs_on_coco_for_a_few_steps(tmp_path):
+def test_the_paper_preset_runs_on_a_slice_of_coco_for_a_few_steps(tmp_path):
+    coco, data = shared_data("coco"), tmp_path / "coco"
+    (data / "annotations").mkdir(parents=True)
+    for split, count in {"train2017": 8, "val2017": 6}.items():
+        whole = json.loads((coco / f"annotations/captions_{split}.json").read_text())
+        images = {image["id"]: image for image in whole["images"][:count]}
+        captions = [each for each in whole["annotations"] if each["image_id"] in images]
+        part = {"images": list(images.values()), "annotations": captions}
+        (data / f"annotations/captions_{split}.json").write_text(json.dumps(part))
+        (data / split).mkdir()
+        for image in images.values():
+            shutil.copy(coco / split / image["file_name"], data / split)
+
     write_synthetic_weights("inception_v3", tmp_path / "weights")
     settings = [
         f"encoder.weights={tmp_path / 'weights'}",
         "train.max_steps=2",
-        "train.validation_photos=2",
         "train.phases.0.max_steps=1",
         "train.phases.0.batch_size=2",
     ]
-    arguments = ["--config", "paper", "--data", shared_data("coco"), "--home", tmp_path / "home"]
+    arguments = ["--config", "paper", "--data", data, "--home", tmp_path / "home"]
     outcome = showtell("run", *arguments, *(f"--set={one}" for one in settings), "--json")
     assert outcome.status == 0, outcome.err
     splits = outcome.json["data"]["splits"]
-    assert splits["train"] == {"images": 80, "captions": 400}
-    assert splits["eval"]["images"] + splits["test"]["images"] == 50
+    assert splits["train"] == {"images": 8, "captions": 40}
+    assert splits["eval"]["images"] + splits["test"]["images"] == 6
     assert not outcome.json["blessed"]
 
 

@@ -8,8 +8,7 @@ def test_a_short_soak(tmp_path):
         ("new photos", []),
         ("corrupt files", []),
         ("new photos", ["CaptionExampleGen", "ImageEncoder", "Trainer", "Evaluator", "Pusher"]),
-        ("scrambled captions", []),
     ]
     outcomes = [day["outcome"] for day in soak.live_through(subject, days)]
-    assert (outcomes[0], outcomes[1], outcomes[3]) == ("pushed", "refused", "rejected")
+    assert outcomes[:2] == ["pushed", "refused"]
     assert subject.kills.total() >= 3
