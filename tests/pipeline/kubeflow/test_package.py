@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -10,6 +9,7 @@ from kfp.kubernetes import kubernetes_executor_config_pb2
 
 from pipeline import config
 from pipeline.home import Home
+from pipeline.kubeflow import tasks
 from pipeline.kubeflow.settings import KubeflowSettings
 from pipeline.launch import Launcher
 from tests.needs import ROOT
@@ -44,7 +44,7 @@ def config_in(package, folder, **parameters):
     """The config that a task rebuilds."""
     command = package.command("trainer", "id", folder, **parameters)
     data, settings = (command[command.index(name) + 1] for name in ("--data", "--settings"))
-    return config.load(None, data, json.loads(settings))
+    return tasks.prepare("Trainer", "id", data, str(folder), settings, push=True).config
 
 
 def test_the_tasks_are_the_local_graph_between_a_check_and_an_exit_handler(package, tmp_path):
