@@ -26,7 +26,7 @@ WORDS = [f"w{index}" for index in range(TOKENS - len(SPECIAL))]
 DECODER = DecoderSettings(embedding_size=WIDTH, hidden_size=WIDTH, tie_embeddings=False)
 _PHOTOS = 2000
 _MEAN_WORDS, _WORDS_DEVIATION = 10.8, 3.8  # of Flickr8k's training captions
-_SECONDS = 8
+_SECONDS = 15
 
 
 def flops_per_caption(tokens: float) -> float:
@@ -59,11 +59,16 @@ def measure(flops_per_second: float, scratch: Path) -> list[dict[str, Any]]:
 
 def rate(work: Callable[[], int], seconds: float) -> float:
     """Items per second, where `work` returns how many it did. Tracing is not timed."""
+
+    def timed(seconds: float) -> float:
+        done, began = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - began) < seconds:
+            done += work()
+        return done / elapsed
+
     work()
-    done, began = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - began) < seconds:
-        done += work()
-    return done / elapsed
+    timed(seconds / 3)  # later calls trace the weight decay, and meet new shapes
+    return timed(seconds)
 
 
 def synthetic_data(scratch: Path) -> tuple[Corpus, FeatureStore]:

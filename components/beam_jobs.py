@@ -79,6 +79,7 @@ def _store(name: str, result: Any) -> None:
 @contextmanager
 def _watching(label: str, folder: Path, total: int) -> Iterator[None]:
     """Show progress by counting results, which works wherever the workers are."""
+    label = f"{label} (batches)"
 
     def count() -> None:
         progress.advance(label, min(len(list(folder.glob("[0-9]*.done"))), total - 1), total)

@@ -32,7 +32,7 @@ def check(config: Config, home: Home) -> None:
     if config.data.path is not None:
         stored = len(FeatureStore(home.features / key, config.encoder.grid_size if grid else None))
         captions = sum(len(photo.captions) for photo in photos if photo.split in (None, "train"))
-        _estimate(config, len(photos) - stored, captions)
+        _estimate(config, len(photos), stored, captions)
 
 
 def draw_scenes(config: Config, home: Home) -> None:
@@ -54,8 +54,9 @@ def _protect_real_model(home: Home) -> None:
         )
 
 
-def _estimate(config: Config, new_photos: int, captions: int) -> None:
+def _estimate(config: Config, photos: int, stored: int, captions: int) -> None:
     """From this machine's rate of matrix products, of which our steps reach about 70%."""
+    new_photos = photos - stored  # too many by the duplicates and the unreadable ones
     if new_photos <= 0:
         return
     per_minute = 0.7 * _flops_per_second() * 60
@@ -66,7 +67,8 @@ def _estimate(config: Config, new_photos: int, captions: int) -> None:
     epochs = train.epochs + sum(phase.epochs for phase in train.phases)
     training = captions * epochs * per_caption / per_minute
     name = config.encoder.name
-    if encoding[name] + training < 1:
+    # With next to nothing left to encode, the training is likely to be cached too.
+    if encoding[name] + (0 if stored else training) < 1:
         return
     progress.say(
         f"On this CPU, expect roughly {max(1, round(encoding[name]))} min to encode "
