@@ -155,9 +155,10 @@ class Learner:
         if self._encoder is not None:
             vector, grid = self._encoder(batch["image"], True, fold(seed, _AUGMENTATION))
             batch = {**batch, "vector": vector, "grid": grid}
-        phase, drop = self._phase, Dropout(fold(seed, _DROPOUT))
-        if isinstance(phase, SelfCriticalPhase):
-            return caption_loss(self._model, batch, drop, temperature=phase.temperature)
+        phase = self._phase
+        if isinstance(phase, SelfCriticalPhase):  # sampled without dropout, so scored without
+            return caption_loss(self._model, batch, Dropout(), sampled_in=phase)
+        drop = Dropout(fold(seed, _DROPOUT))
         mixing = (own_words, fold(seed, _OWN_WORDS)) if phase.scheduled_sampling_from else None
         return caption_loss(self._model, batch, drop, phase.label_smoothing, mixing)
 

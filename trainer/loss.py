@@ -8,7 +8,8 @@ from trainer.captioner import Captioner
 from trainer.decoders.base import repeat_rows
 from trainer.decoders.layers import Dropout
 from trainer.inputs import Batch
-from trainer.sampling import mix_in_own_words
+from trainer.sampling import as_drawn, mix_in_own_words
+from trainer.settings import SelfCriticalPhase
 from trainer.tokens import END, START
 
 
@@ -26,15 +27,22 @@ def caption_loss(
     drop: Dropout,
     label_smoothing: float = 0.0,
     own_words: tuple[tf.Tensor, tf.Tensor] | None = None,
-    temperature: float = 1.0,
+    sampled_in: SelfCriticalPhase | None = None,
 ) -> Loss:
-    """`own_words` is scheduled sampling's share and seed."""
+    """`own_words` is scheduled sampling's share and seed.
+
+    Captions that were `sampled_in` a phase get the very chances that they were drawn with. Under
+    any others, a bad sample's chance can be pushed down without end, and training diverges.
+    """
     decoder = model.decoder
     each = batch["tokens"].shape[1]
     targets = tf.reshape(batch["tokens"], [-1, tf.shape(batch["tokens"])[2]])  # [B, T]
     weight = tf.reshape(batch["weight"], [-1])
     inputs = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=START)
-    real = tf.where((inputs != END) & (weight != 0)[:, None])  # [R, 2]
+    counts = (inputs != END) & (weight != 0)[:, None]
+    if sampled_in is not None:
+        counts = counts[:, : sampled_in.max_length]  # an END after that was forced
+    real = tf.where(counts)  # [R, 2]
 
     memory, state = model.start(batch["vector"], batch.get("grid"), drop)
     memory, state = decoder.repeat_memory(memory, each), repeat_rows(state, each)
@@ -44,8 +52,8 @@ def caption_loss(
     outputs = decoder.sequence(inputs, memory, state, drop)
 
     logits = decoder.logits(tf.gather_nd(outputs, real))  # [R, V]
-    if temperature != 1:
-        logits *= 1 / temperature
+    if sampled_in is not None:
+        logits = as_drawn(logits, sampled_in.temperature, may_end=real[:, 1:] > 0)
     objective, cross_entropy = _softmax_loss(
         logits, tf.gather_nd(targets, real), tf.gather(weight, real[:, 0]), label_smoothing
     )

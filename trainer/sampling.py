@@ -80,11 +80,15 @@ def mix_in_own_words(
     return tf.while_loop(lambda time, *_: time < length, mix, (1, state, inputs))[2]
 
 
+def as_drawn(logits: tf.Tensor, temperature: tf.Tensor, may_end: tf.Tensor) -> tf.Tensor:
+    """The logits [R, V] that a draw follows: any word, and END if `may_end` [] or [R, 1]."""
+    token = tf.range(tf.shape(logits)[1])
+    allowed = (token >= len(SPECIAL)) | ((token == END) & may_end)
+    return logits / temperature + tf.where(allowed, 0.0, IMPOSSIBLE)
+
+
 def _draw(
     logits: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor, may_end: tf.Tensor
 ) -> tf.Tensor:
-    """One token per row: a word, or END if it may."""
-    token = tf.range(tf.shape(logits)[1])
-    allowed = (token >= len(SPECIAL)) | ((token == END) & may_end)
-    logits = logits / temperature + tf.where(allowed, 0.0, IMPOSSIBLE)
+    logits = as_drawn(logits, temperature, may_end)
     return tf.random.stateless_categorical(logits, 1, seed, dtype=tf.int32)[:, 0]

@@ -11,10 +11,12 @@ from tests.trainer.replicas import learner_for, ragged_batch, small_model, take_
 from trainer.checkpoints import read_arrays, write_arrays
 from trainer.decoders.base import repeat_rows
 from trainer.decoders.layers import Dropout
+from trainer.learner import Learner
 from trainer.loss import caption_loss
 from trainer.optimizers import Optimizer, rate_share
 from trainer.phase import own_words_share
-from trainer.settings import TrainSettings
+from trainer.sampling import sample
+from trainer.settings import SelfCriticalPhase, TrainSettings
 from trainer.tokens import END, START
 
 
@@ -111,6 +113,23 @@ def test_scheduled_sampling_changes_what_is_learned_only_when_its_share_is_above
     learner = learner_for(model, scheduled_sampling_from=1)
     assert learner.learn(batch, 0, 0.0, own_words=0.0).cross_entropy == pytest.approx(plain)
     assert learner.learn(batch, 1, 0.0, own_words=1.0).cross_entropy != pytest.approx(plain)
+
+
+def test_self_critical_training_scores_a_caption_by_the_chance_of_drawing_it():
+    model, batch = small_model(dropout=0.5), ragged_batch(1, seed=0)
+    phase = SelfCriticalPhase(kind="self_critical", max_length=2, temperature=0.7)
+    learner = Learner(model, phase, 10.0, [0, 0])
+    words = range(3, 11)
+    possible = [(first, second) for first in words for second in (END, *words)]
+    chances = [
+        np.exp(-learner.learn({**batch, "tokens": tf.constant([[[*each, END]]])}, 0, 0.0)[0])
+        for each in possible
+    ]
+    assert sum(chances) == pytest.approx(1, abs=1e-4)
+    start = model.start(batch["vector"], batch["grid"])
+    drawn = sample(model.decoder, *start, 20_000, 2, 0.7, tf.constant([1, 2])).tokens[0].numpy()
+    shares = [(drawn == each).all(axis=1).mean() for each in possible]
+    np.testing.assert_allclose(shares, chances, atol=0.006)
 
 
 def test_float16_skips_a_step_that_overflows_and_then_learns_like_float32():
