@@ -26,7 +26,5 @@ train:
       batch_size: 64
       learning_rate: 0.00005
       patience: 3
-search:
-  word_bonus: 0
 gate:
   min_bleu4: 25
