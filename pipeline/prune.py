@@ -43,7 +43,7 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
     stores = [path for path in _children(home.features) if _last_written(path) < since]
     doomed = {
         *artifacts,
-        *home.artifacts.glob("*/.system"),  # TFX's scratch space
+        *home.artifacts.glob("*/.*"),  # TFX's scratch space, and what a killed prune left of it
         *old_versions,
         *_old_checkpoints(home, outputs["model_run"], since),
         *(path for path in stores if path.name not in wanted),

@@ -68,6 +68,17 @@ def test_the_model_rolled_back_from_is_not_pushed_again(team, first_run):
     assert "rolled back" in again["reasons"][0]
 
 
+def test_a_prune_clears_whatever_a_killed_one_left(team, tmp_path, monkeypatch):
+    home = shutil.copytree(team.home, tmp_path / "home")
+    prune = ["prune", "--home", home, "--set=retention.versions=1", "--set=retention.runs=1"]
+    with monkeypatch.context() as killed:  # between renaming each folder and deleting it
+        killed.setattr(shutil, "rmtree", lambda path: None)
+        assert showtell(*prune).status == 0
+    assert list(home.glob("artifacts/*/.staging-*")) and list(home.glob("serving/.staging-*"))
+    assert showtell(*prune).status == 0
+    assert not list(home.rglob(".staging-*"))
+
+
 def test_prune_spares_what_is_served_and_what_is_outside(team, tmp_path):
     (tmp_path / "precious").write_text("mine")
     (team.home / "checkpoints" / "link").symlink_to(tmp_path)
