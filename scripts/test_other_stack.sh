@@ -58,7 +58,7 @@ inside() {
 if [ ! -e "$root/.tools" ]; then
   inside apt-get update -qq >&2
   inside env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-    chromium chromium-driver default-jre-headless g++ git iproute2 make procps >&2
+    chromium chromium-driver curl default-jre-headless g++ git iproute2 make procps >&2
   touch "$root/.tools"
 fi
 cp -L /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/" # trust what this machine trusts
