@@ -26,7 +26,7 @@ bench: env
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 docs: env
-	$(BIN)/python -m pipeline.reference > docs/settings.md
+	$(BIN)/python -m pipeline.config.reference > docs/settings.md
 
 # Needs uv. Without a header, a lock file records no index address.
 COMPILE := uv pip compile --quiet --no-header --no-annotate setup.py --extra dev

@@ -7,7 +7,7 @@ from setuptools import find_packages, setup
 PACKAGES = ["captions", "trainer", "components", "pipeline"]
 
 # Two stacks, chosen by Python version: TFX 1.17 and later have no wheels for glibc below 2.39.
-# TFX is pinned exactly because pipeline/launch.py uses parts of it that are not public.
+# TFX is pinned exactly because pipeline/runners/launch.py uses parts of it that are not public.
 OLDER = [
     "tfx[kfp]==1.16.0",
     "apache-beam[aws]==2.59.0",  # later ones lack dill, which TFX 1.16 imports

@@ -20,8 +20,8 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from pipeline import config
-from pipeline.home import Home
+from pipeline.config import loading
+from pipeline.home.folder import Home
 
 FLICKR8K_PHOTOS, COCO_PHOTOS = 8_091, 123_000
 WORDS = [f"word{number}" for number in range(25_000)]
@@ -57,12 +57,12 @@ def write_photos(folder: Path, count: int, size: tuple[int, int]) -> int:
 
 def _launch(data: Path, home_path: Path, only: Sequence[str]) -> dict[str, dict[str, float]]:
     """All steps in one process, as `showtell run` has them, with the most memory seen in each."""
-    from pipeline.launch import Launcher
+    from pipeline.runners.launch import Launcher
 
     home = Home(home_path)
     home.create()
     settings = {"encoder.name": "tiny", "train.max_steps": 50}
-    launcher = Launcher(config.load(None, data, settings), home, "scale")
+    launcher = Launcher(loading.load(None, data, settings), home, "scale")
     process, samples, figures = psutil.Process(), [], {}
 
     def watch() -> None:

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.training import DECODER, FEATURES, TOKENS, WIDTH, rate
-from trainer.captioner import Captioner
+from trainer.decoders.adapter import Captioner
 from trainer.decoders.base import Nest, Spec
 from trainer.decoders.layers import Dropout
-from trainer.search import Options, beam_search
-from trainer.tokens import END, SPECIAL, START
+from trainer.decoders.words import END, SPECIAL, START
+from trainer.decoding.search import Options, beam_search
 
 _BEAMS, _BATCH = 3, 128
 # The model is untrained, so every caption is made to end here: 11 words and END, like Flickr8k's.

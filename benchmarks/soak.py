@@ -19,14 +19,14 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from captions import survey
 from captions.files import LocalFiles
 from captions.metrics import Scorer
+from captions.photos import survey
 from captions.settings import DataSettings, VocabularySettings
 from captions.synthetic import draw_scene, write_scenes
 from pipeline import cli
-from pipeline.home import Home
-from trainer.served import ServedModel
+from pipeline.home.folder import Home
+from trainer.export.served import ServedModel
 
 WINDOW, SCENES_PER_DROP = 8, 60
 MIN_BLEU4, MIN_GAIN, VERSIONS = 60, -1.0, 3
@@ -76,7 +76,7 @@ class Soak:
         self._checked_version = 0
         # Every run is a process of its own, forked from one that has already imported TFX.
         self._processes = multiprocessing.get_context("forkserver")
-        self._processes.set_forkserver_preload(["pipeline.launch", __name__])
+        self._processes.set_forkserver_preload(["pipeline.runners.launch", __name__])
 
     def add_drop(self) -> Path:
         self.drops += 1

@@ -20,7 +20,7 @@ from PIL import Image
 
 from benchmarks import encoding, search, training
 from captions.synthetic import draw_scene, write_scenes
-from pipeline import terminal
+from pipeline.commands import terminal
 from trainer import devices
 
 RESULTS = Path(__file__).with_name("results.json")

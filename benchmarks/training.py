@@ -12,14 +12,14 @@ import numpy as np
 import tensorflow as tf
 
 from trainer import hardware
-from trainer.captioner import Captioner
+from trainer.data.features import FeatureStore
+from trainer.data.records import Record
+from trainer.decoders.adapter import Captioner
 from trainer.decoders.base import Spec
-from trainer.features import FeatureStore
-from trainer.inputs import Batches, Corpus, stored_features
-from trainer.learner import Learner
-from trainer.records import Record
+from trainer.decoders.words import END, SPECIAL, START, Vocabulary
 from trainer.settings import DecoderSettings, TrainSettings
-from trainer.tokens import END, SPECIAL, START, Vocabulary
+from trainer.training.inputs import Batches, Corpus, stored_features
+from trainer.training.learner import Learner
 
 TOKENS, FEATURES, WIDTH, BATCH = 2542, 2048, 512, 64
 WORDS = [f"w{index}" for index in range(TOKENS - len(SPECIAL))]

@@ -13,7 +13,7 @@ import requests
 from captions import atomic, progress
 from captions.errors import InputError, ShowtellError
 from captions.files import base_name
-from captions.splits import SPLIT_LISTS
+from captions.readers.splits import SPLIT_LISTS
 
 
 class Archive(NamedTuple):

@@ -43,7 +43,7 @@ class DataSettings(Section):
     @classmethod
     def _known_format(cls, name: str | None) -> str | None:
         if name is not None:
-            from captions.readers import READERS  # the readers import this module
+            from captions.readers.formats import READERS  # the readers import this module
 
             if name not in READERS:
                 raise ValueError(f"must be one of {', '.join(READERS)}")

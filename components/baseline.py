@@ -11,13 +11,14 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions import atomic, progress
 from captions.errors import InputError, ShowtellError
-from components import drift, layout
-from components.artifacts import Artifacts, folder
-from components.cache_key import KeyDriver
-from components.serving import Serving, Version
+from components.artifacts import layout
+from components.artifacts.cache_key import KeyDriver
+from components.artifacts.serving import Serving, Version
+from components.artifacts.types import Artifacts, folder
+from components.gate import drift
 from components.settings import ValidationSettings
 from trainer import card, devices
-from trainer.served import ServedModel
+from trainer.export.served import ServedModel
 
 
 def is_usable(version: Version, skip_broken: bool) -> bool:
@@ -59,7 +60,7 @@ class Executor(base_executor.BaseExecutor):
 
 
 class Driver(KeyDriver):
-    SOURCES = ("components/baseline.py", "components/drift.py")
+    SOURCES = ("components/baseline.py", "components/gate/drift.py")
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         return {"served": Serving(Path(info.exec_properties["serving"])).state()}

@@ -13,17 +13,19 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions import atomic, metrics
 from captions.errors import ShowtellError
-from captions.tokenizer import detokenize
-from components import gallery, gate, layout, predictions
-from components.artifacts import Artifacts, folder
+from captions.text.tokenizer import detokenize
+from components.artifacts import layout
+from components.artifacts.cache_key import KeyDriver, digest, source_digest
+from components.artifacts.encoded import Encoded
+from components.artifacts.serving import Serving, Version, stamp
+from components.artifacts.types import Artifacts, folder
 from components.baseline import is_usable
-from components.beam_jobs import JobExecutor
-from components.cache_key import KeyDriver, digest, source_digest
-from components.encoded import Encoded
-from components.serving import Serving, Version, stamp
+from components.beam.jobs import JobExecutor
+from components.gate import checks as gate
+from components.gate import gallery, predictions
 from components.settings import GateSettings
 from trainer import card
-from trainer.records import Record
+from trainer.data.records import Record
 
 SIGNATURE_SAMPLE = 16
 
@@ -198,9 +200,9 @@ class Driver(KeyDriver):
     SOURCES = (
         "captions/metrics/*.py",
         "components/evaluator.py",
-        "components/gallery.py",
-        "components/gate.py",
-        "components/predictions.py",
+        "components/gate/gallery.py",
+        "components/gate/checks.py",
+        "components/gate/predictions.py",
     )
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:

@@ -14,17 +14,19 @@ from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from captions import atomic, dataset, photos, progress, survey
+from captions import atomic, progress
 from captions.errors import InputError, ShowtellError
 from captions.files import Files
+from captions.photos import normalise, survey
+from captions.readers import dataset
 from captions.settings import DataSettings, VocabularySettings
-from captions.tokenizer import tokenize
-from components import layout
-from components.artifacts import Artifacts, declare_splits, folder
-from components.beam_jobs import JobExecutor, in_batches
-from components.cache_key import KeyDriver
-from components.storage import files_for
-from trainer.records import Record, write_shard
+from captions.text.tokenizer import tokenize
+from components.artifacts import layout
+from components.artifacts.cache_key import KeyDriver
+from components.artifacts.types import Artifacts, declare_splits, folder
+from components.beam.jobs import JobExecutor, in_batches
+from components.beam.storage import files_for
+from trainer.data.records import Record, write_shard
 
 PHOTOS_PER_INSPECTION = 256
 # Small enough to spread over workers and to redo after a failure.
@@ -48,12 +50,12 @@ def _to_record(checked: survey.Checked, keep_case: bool, image: bytes = b"") -> 
 def _read_again(checked: survey.Checked, files: Files) -> bytes:
     """The bytes that were inspected. Most photos pass through, and need no second decoding."""
     path = checked.photo.path
-    with suppress(OSError, photos.PhotoError):
+    with suppress(OSError, normalise.PhotoError):
         image = files.read(path)
-        if photos.content_hash(image) == checked.hash:
+        if normalise.content_hash(image) == checked.hash:
             return image
-        image = photos.normalise(image)
-        if photos.content_hash(image) == checked.hash:
+        image = normalise.normalise(image)
+        if normalise.content_hash(image) == checked.hash:
             return image
     raise ShowtellError(f"{path} changed while the data was being read. Run again.")
 
@@ -131,10 +133,9 @@ def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path)
 
 class Driver(KeyDriver):
     SOURCES = (
-        "captions/*.py",
-        "captions/readers/*.py",
+        "captions/**/*.py",
         "components/example_gen.py",
-        "trainer/records.py",
+        "trainer/data/records.py",
     )
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:

@@ -16,16 +16,16 @@ from tfx.types import artifact_utils, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions import atomic, progress
-from components import layout
-from components.artifacts import Artifacts, declare_splits, folder
-from components.beam_jobs import JobExecutor
-from components.cache_key import KeyDriver
+from components.artifacts import layout
+from components.artifacts.cache_key import KeyDriver
+from components.artifacts.types import Artifacts, declare_splits, folder
+from components.beam.jobs import JobExecutor
 from trainer import devices
+from trainer.data.features import FeatureStore
+from trainer.data.records import read_records, shards_in
 from trainer.encoders import weights as encoder_weights
 from trainer.encoders.frozen import FrozenEncoder
 from trainer.encoders.settings import EncoderSettings
-from trainer.features import FeatureStore
-from trainer.records import read_records, shards_in
 
 # One job is one chunk of the feature store, and the most that a kill can lose.
 PHOTOS_PER_JOB = 256
@@ -185,7 +185,7 @@ class Executor(JobExecutor):
 
 
 class Driver(KeyDriver):
-    SOURCES = ("components/image_encoder.py", "trainer/encoders/*.py", "trainer/features.py")
+    SOURCES = ("components/image_encoder.py", "trainer/encoders/*.py", "trainer/data/features.py")
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         _, weights, store_folder = _locate(info.exec_properties)

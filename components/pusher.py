@@ -13,10 +13,10 @@ from tfx.utils import proto_utils
 
 from captions import atomic
 from captions.errors import ShowtellError
-from components import layout
-from components.artifacts import Artifacts, folder
-from components.cache_key import KeyDriver
-from components.serving import Serving, Version
+from components.artifacts import layout
+from components.artifacts.cache_key import KeyDriver
+from components.artifacts.serving import Serving, Version
+from components.artifacts.types import Artifacts, folder
 
 
 class Executor(stock.Executor):

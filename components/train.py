@@ -11,15 +11,18 @@ from tfx.components.trainer.fn_args_utils import FnArgs
 from tfx.orchestration.portable.data_types import ExecutionInfo
 
 from captions import atomic
-from components import drift, layout
-from components.cache_key import KeyDriver, digest, file_digest, source_digest
-from components.encoded import Encoded
-from components.serving import Serving
+from components.artifacts import layout
+from components.artifacts.cache_key import KeyDriver, digest, file_digest, source_digest
+from components.artifacts.encoded import Encoded
+from components.artifacts.serving import Serving
+from components.gate import drift
 from components.transform import read_settings, read_words
-from trainer import decoders, export, training
-from trainer.job import Job
-from trainer.records import Record
+from trainer import decoders
+from trainer.data.records import Record
+from trainer.export import saved_model as export
 from trainer.settings import DecoderSettings, SearchSettings, TrainSettings
+from trainer.training import run as training
+from trainer.training.job import Job
 
 _SOURCES = ("trainer/**/*.py", "captions/metrics/*.py")
 

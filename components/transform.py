@@ -13,9 +13,9 @@ from tfx.proto import transform_pb2
 from captions import atomic
 from captions.errors import InputError
 from captions.settings import VocabularySettings
-from components import layout
-from components.artifacts import Artifacts, folder
-from components.cache_key import KeyDriver
+from components.artifacts import layout
+from components.artifacts.cache_key import KeyDriver
+from components.artifacts.types import Artifacts, folder
 
 _VOCABULARY = "words"
 _SETTINGS = "settings.json"

@@ -13,8 +13,8 @@ from tfx.dsl.components.base import executor_spec
 from tfx.orchestration.portable.data_types import ExecutionInfo
 
 from captions.errors import InputError
-from components.artifacts import Artifacts, folder
-from components.cache_key import KeyDriver, file_digest
+from components.artifacts.cache_key import KeyDriver, file_digest
+from components.artifacts.types import Artifacts, folder
 
 SCHEMA_FILE = Path(__file__).with_name("schema.pbtxt")
 

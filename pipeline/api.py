@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from captions.errors import InputError, ShowtellError
-from captions.results import score_results
-from components.storage import files_for
-from pipeline import captioning, evaluation
-from pipeline import config as configs
-from pipeline.home import DEFAULT, Home
-from pipeline.settings import Config
+from captions.metrics.results import score_results
+from components.beam.storage import files_for
+from pipeline.config import loading
+from pipeline.config.settings import Config
+from pipeline.home.folder import DEFAULT, Home
+from pipeline.inference import captioning, evaluation
 
 __all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
 
@@ -29,7 +29,7 @@ def run(
     push: bool = True,
 ) -> dict[str, Any]:
     """`showtell run`. `config` is a preset or a file, and `settings` maps dotted keys to values."""
-    from pipeline import local  # ML Metadata, which captioning and scoring do without
+    from pipeline.runners import local  # ML Metadata, which captioning and scoring do without
 
     return local.run(_config(config, data, settings), Home(home), push)
 
@@ -95,4 +95,4 @@ def score(
 
 def _config(source: Location | None, data: Location | None, settings: Settings | None) -> Config:
     plain = {k: str(v) if isinstance(v, Path) else v for k, v in (settings or {}).items()}
-    return configs.load(source, data, plain)
+    return loading.load(source, data, plain)

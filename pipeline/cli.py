@@ -9,8 +9,7 @@ from collections.abc import Sequence
 import click
 
 from captions.errors import InputError, ShowtellError
-from pipeline import terminal
-from pipeline.commands import data, kubeflow, operate, run, use
+from pipeline.commands import data, kubeflow, operate, run, terminal, use
 
 INTERRUPTED = 130
 

@@ -11,8 +11,8 @@ from components.pusher import Pusher
 from components.train import Trainer
 from components.transform import Transform
 from components.validation import ExampleValidator, ImportSchemaGen
-from pipeline.home import Home
-from pipeline.settings import Config
+from pipeline.config.settings import Config
+from pipeline.home.folder import Home
 from trainer.decoders import needs_grid
 
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from pipeline import config
+from pipeline.config import loading
 from tests.needs import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,7 +25,7 @@ def test_links_lead_somewhere(page):
 
 @each_page
 def test_the_settings_that_a_page_names_exist(page):
-    keys = config.known_keys()
+    keys = loading.known_keys()
     sections = "|".join(key for key in keys if "." not in key and key != "beam")
     named = re.findall(rf"(?:`|--set )((?:{sections})\.[a-z_0-9.]+)(?=[`=:])", page.read_text())
     files = (".py", ".md", ".json", ".yaml", ".safetensors", ".txt", ".csv", ".jsonl")
@@ -38,4 +38,4 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_timers_config_loads():
-    assert config.load(ROOT / "deploy/timer/showtell.yaml").retention.automatic
+    assert loading.load(ROOT / "deploy/timer/showtell.yaml").retention.automatic

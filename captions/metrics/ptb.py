@@ -8,7 +8,7 @@ import sys
 
 import regex
 
-from captions.tokenizer import CHARACTER, CLITIC, LETTER, PART, clean
+from captions.text.tokenizer import CHARACTER, CLITIC, LETTER, PART, clean
 
 _ABBREVIATIONS = (
     "mr|mrs|ms|dr|prof|st|ste|mt|ft|jr|sr|bros|ave|blvd|rd|inc|co|corp|ltd|dept|univ|etc|vs|"

@@ -8,9 +8,8 @@ import click
 
 from captions import progress
 from captions.errors import InputError
-from components.storage import files_for
-from pipeline import terminal
-from pipeline.commands import options
+from components.beam.storage import files_for
+from pipeline.commands import options, terminal
 from trainer.encoders import ENCODERS
 
 LINES_SHOWN = 10
@@ -23,7 +22,7 @@ DATA_SETS = ["flickr8k", "coco"]
 @options.as_json
 def check(path: str, source: str | None, assignments: Sequence[str], as_json: bool) -> None:
     """Show what is in a data set, and what a run would skip."""
-    from captions import survey
+    from captions.photos import survey
 
     config = options.load_config(source, assignments, path)
     found = survey.check(config.data, config.vocabulary, files_for(path))
@@ -80,7 +79,7 @@ def score(
     as_json: bool,
 ) -> None:
     """Score any system's captions, given in COCO's results layout."""
-    from captions.results import score_results
+    from captions.metrics.results import score_results
 
     config = options.load_config(source, assignments, references)
     scores = score_results(results, config.data, files_for(references), split, meteor)

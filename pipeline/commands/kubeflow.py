@@ -10,12 +10,11 @@ import click
 
 from captions import atomic, progress
 from captions.errors import InputError
-from pipeline import terminal
-from pipeline.commands import options
-from pipeline.home import Home
+from pipeline.commands import options, terminal
+from pipeline.home.folder import Home
 
 if TYPE_CHECKING:
-    from pipeline.kubeflow.server import Server
+    from pipeline.runners.kubeflow.server import Server
 
 FIRINGS_SHOWN = 3
 
@@ -40,13 +39,13 @@ class _Request:
         self._home, self._push = Home(home), not no_push
 
     def connect(self, host: str, token: str | None, cookie: str | None) -> "Server":
-        from pipeline.kubeflow.server import Server
+        from pipeline.runners.kubeflow.server import Server
 
         return Server(host, self._config.kubeflow, token, cookie)
 
     def compile(self) -> str:
         with terminal.noise_to():
-            from pipeline.kubeflow.package import compile_package
+            from pipeline.runners.kubeflow.package import compile_package
 
             return compile_package(self._config, self._given, self._home, self._push)
 
@@ -141,7 +140,7 @@ def schedule(
     **given: Any,
 ) -> None:
     """Run on a schedule, in place of any earlier one with the same kubeflow.name."""
-    from pipeline.kubeflow.cron import Cron
+    from pipeline.runners.kubeflow.cron import Cron
 
     if (cron is not None) == remove:
         raise InputError("Give either --cron or --remove.")
@@ -186,7 +185,7 @@ def task(
     executor_input: str,
 ) -> None:
     """Run one task of a compiled package."""
-    from pipeline.kubeflow import outputs, tasks
+    from pipeline.runners.kubeflow import outputs, tasks
 
     run = tasks.prepare(name, run_id, data, home, settings, not no_push)
     if name == tasks.CHECK:

@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
-from pipeline import terminal
-from pipeline.commands import options
-from pipeline.home import Home
+from pipeline.commands import options, terminal
+from pipeline.home.folder import Home
 
 
 @click.command()
@@ -15,7 +14,7 @@ from pipeline.home import Home
 @options.as_json
 def history(home: str, as_json: bool) -> None:
     """List each run's data, changed settings, scores and verdict."""
-    from pipeline.history import entries
+    from pipeline.home.history import entries
 
     runs = entries(Home.existing(home))
     if as_json:
@@ -49,7 +48,7 @@ def _gain(paired: dict[str, Any] | None, metric: str) -> str:
 @options.as_json
 def compare(run_ids: Sequence[str], home: str, as_json: bool) -> None:
     """Put runs side by side on `eval`, each against the first, with 95% paired intervals."""
-    from pipeline import compare as comparing
+    from pipeline.home import compare as comparing
 
     rows = comparing.compare(Home.existing(home), run_ids)
     if as_json:
@@ -80,7 +79,7 @@ def compare(run_ids: Sequence[str], home: str, as_json: bool) -> None:
 @options.as_json
 def status(max_age: str | None, home: str, as_json: bool) -> int:
     """Say what is served, and fail if nothing is or it is stale."""
-    from pipeline import history as past
+    from pipeline.home import history as past
 
     limit = None if max_age is None else past.parse_age(max_age)
     found = past.status(Home.existing(home), limit)
@@ -99,13 +98,13 @@ def status(max_age: str | None, home: str, as_json: bool) -> int:
 @options.as_json
 def rollback(version: int | None, home: str, as_json: bool) -> None:
     """Serve an earlier model again: VERSION, or the one before the current."""
-    from pipeline.lock import locked
+    from pipeline.home.lock import locked
 
     place = Home.existing(home)
     with locked(place, "rollback"):
         target = place.serving.rollback_target(version)
         with terminal.noise_to():
-            from trainer.served import ServedModel
+            from trainer.export.served import ServedModel
 
             ServedModel(target.path)  # never go back to a model that does not load
         served = place.serving.roll_back(target)
@@ -124,9 +123,9 @@ def prune(
     dry_run: bool, source: str | None, assignments: Sequence[str], home: str, as_json: bool
 ) -> None:
     """Delete what the `retention` settings do not keep. By default, the last run's apply."""
-    from pipeline import prune as pruning
-    from pipeline.lock import locked
-    from pipeline.metadata import Metadata
+    from pipeline.home import prune as pruning
+    from pipeline.home.lock import locked
+    from pipeline.home.metadata import Metadata
 
     place = Home.existing(home)
     given = options.load_config(source, assignments, home).retention

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from pipeline import terminal
-from pipeline.home import DEFAULT
+from pipeline.commands import terminal
+from pipeline.home.folder import DEFAULT
 
 if TYPE_CHECKING:
-    from pipeline.settings import Config
+    from pipeline.config.settings import Config
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -42,7 +42,7 @@ model = click.option(
 
 
 def _complete_key(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from pipeline.config import known_keys
+    from pipeline.config.loading import known_keys
 
     return [f"{key}=" for key in known_keys() if key.startswith(typed) and "." in key]
 
@@ -50,7 +50,7 @@ def _complete_key(context: click.Context, parameter: click.Parameter, typed: str
 def _complete_source(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     import glob
 
-    from pipeline.config import PRESETS
+    from pipeline.config.loading import PRESETS
 
     return [name for name in PRESETS if name.startswith(typed)] + glob.glob(f"{typed}*")
 
@@ -75,7 +75,7 @@ def config(command: Command) -> Command:
 
 
 def load_config(source: str | None, assignments: Sequence[str], path: str | None) -> "Config":
-    from pipeline.config import load, parse_overrides
+    from pipeline.config.loading import load, parse_overrides
 
     return load(source, path, parse_overrides(assignments))
 

@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from captions.errors import InputError, ShowtellError
-from components import layout
-from pipeline import terminal
-from pipeline.commands import options
-from pipeline.home import Home
+from components.artifacts import layout
+from pipeline.commands import options, terminal
+from pipeline.home.folder import Home
 
 SAMPLE_CAPTIONS = 4
 
@@ -41,7 +40,7 @@ def run(
     With no data, this draws synthetic scenes and learns those.
     """
     config, place = options.load_config(source, assignments, data), Home(home)
-    from pipeline import local
+    from pipeline.runners import local
 
     try:
         result = local.run(config, place, not no_push, terminal.noise_to)
@@ -59,7 +58,7 @@ def run(
 
 
 def _summarise(result: dict[str, Any], home: Home) -> None:
-    from pipeline.metadata import Metadata
+    from pipeline.home.metadata import Metadata
 
     evaluation = Metadata(home).steps(result["run_id"])["Evaluator"].outputs["evaluation"]
     terminal.show("")
@@ -79,7 +78,7 @@ def _summarise(result: dict[str, Any], home: Home) -> None:
 @options.as_json
 def init(file: Path, data: str | None, as_json: bool) -> None:
     """Write a config in which every setting is explained."""
-    from pipeline import reference
+    from pipeline.config import reference
 
     text = reference.commented_config(options.load_config(None, [], data).data.path)
     try:

@@ -9,10 +9,9 @@ import click
 
 from captions import atomic, progress
 from captions.errors import InputError
-from pipeline import terminal
-from pipeline.caption_formats import FORMATS, Rows, format_of
-from pipeline.commands import options
-from pipeline.home import Home
+from pipeline.commands import options, terminal
+from pipeline.commands.caption_formats import FORMATS, Rows, format_of
+from pipeline.home.folder import Home
 
 FAILURES_SHOWN = 10
 
@@ -45,7 +44,7 @@ def caption(
     as_json: bool,
 ) -> int:
     """Caption photos, and those under folders."""
-    from pipeline import captioning
+    from pipeline.inference import captioning
 
     search = captioning.Search(beam_size, n_best, temperature, seed)
     if as_json and not output and format_name not in (None, "coco"):
@@ -112,7 +111,7 @@ def evaluate(
     as_json: bool,
 ) -> None:
     """Score a model on one split of a data set."""
-    from pipeline import captioning, evaluation
+    from pipeline.inference import captioning, evaluation
 
     settings = options.load_config(source, assignments, data).data
     if settings.path is None:
@@ -138,7 +137,7 @@ def evaluate(
 @options.as_json
 def serve(model: str | None, home: str, port: int, name: str, as_json: bool) -> None:
     """Serve a page to try the model, and TensorFlow Serving's REST routes, on 127.0.0.1."""
-    from pipeline import captioning
+    from pipeline.inference import captioning
     from pipeline.server import Server
 
     captioning.find_model(model, home)

@@ -4,10 +4,9 @@ from pathlib import Path
 
 from captions import atomic, progress
 from captions.errors import InputError
-from pipeline import pages
-from pipeline.home import Home
-from pipeline.metadata import Metadata
-from pipeline.report import content
+from pipeline.home.folder import Home
+from pipeline.home.metadata import Metadata
+from pipeline.report import content, pages
 
 
 def path_of(home: Home, run_id: str) -> Path:

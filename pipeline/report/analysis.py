@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from captions.tokenizer import tokenize
+from captions.text.tokenizer import tokenize
 
 LENGTH_BANDS = 5
 MAX_LABELS = 8

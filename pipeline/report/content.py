@@ -6,10 +6,10 @@ from typing import Any
 
 from PIL import Image
 
-from components import layout
-from components.gate import NAMES
-from pipeline.config import flatten
-from pipeline.metadata import Run, Step
+from components.artifacts import layout
+from components.gate.checks import NAMES
+from pipeline.config.loading import flatten
+from pipeline.home.metadata import Run, Step
 from pipeline.report import analysis, charts
 from pipeline.report.analysis import Cut, Row, cut
 from trainer import card

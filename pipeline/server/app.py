@@ -15,7 +15,8 @@ from starlette.routing import Route
 
 from captions import progress
 from captions.errors import InputError
-from pipeline import captioning, pages
+from pipeline.inference import captioning
+from pipeline.report import pages
 from pipeline.server import protocol
 from pipeline.server.watcher import Loaded, Watcher
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from captions.errors import InputError
-from pipeline import captioning
+from pipeline.inference import captioning
 
 SIGNATURE = "serving_default"
 MAX_PHOTOS = 1000

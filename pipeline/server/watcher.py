@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from captions import periodic, progress
-from components.serving import Serving, stamp
-from pipeline import captioning
+from components.artifacts.serving import Serving, stamp
+from pipeline.inference import captioning
 from pipeline.server import protocol
 
 if TYPE_CHECKING:
-    from trainer.served import ServedModel
+    from trainer.export.served import ServedModel
 
 SECONDS_BETWEEN_LOOKS = 1
 

@@ -7,10 +7,10 @@ import json
 
 from PIL import Image
 
-from captions.dataset import load
 from captions.files import LocalFiles
+from captions.photos.survey import check
+from captions.readers.dataset import load
 from captions.settings import DataSettings, VocabularySettings
-from captions.survey import check
 
 
 def photo(seed):

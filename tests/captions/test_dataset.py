@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from captions.dataset import fingerprint, load
 from captions.errors import InputError
 from captions.files import FileInfo, LocalFiles
+from captions.readers.dataset import fingerprint, load
 from captions.settings import DataSettings
 from tests.captions.samples import captions_in, photo, read, reasons, table, write
 

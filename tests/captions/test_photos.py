@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from captions.files import LocalFiles
-from captions.photos import PhotoError, normalise, read_photo
+from captions.photos.normalise import PhotoError, normalise, read_photo
 
 ORANGE = (200, 120, 40)
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 from PIL import Image
 
-from captions.photos import normalise
+from captions.photos.normalise import normalise
 from captions.synthetic import COLOURS, SIZE, draw_scene, split_of, write_scenes
 
 SCENES = [draw_scene(index) for index in range(120)]

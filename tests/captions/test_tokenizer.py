@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captions.metrics import scoring_tokens
-from captions.tokenizer import GLUE, clean, detokenize, tokenize
+from captions.text.tokenizer import GLUE, clean, detokenize, tokenize
 
 
 @pytest.mark.parametrize(

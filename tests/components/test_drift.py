@@ -1,6 +1,6 @@
 import pytest
 
-from components import drift
+from components.gate import drift
 from components.settings import ValidationSettings
 
 THEN = {"photos": 100, "mean_length": 10.0, "unknown_rate": 0.02}

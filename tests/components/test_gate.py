@@ -2,7 +2,7 @@ import pytest
 
 from captions.metrics import Scorer
 from captions.synthetic import draw_scene
-from components import gate
+from components.gate import checks
 from components.settings import GateSettings
 
 REFERENCES = [draw_scene(index).captions for index in range(60)]
@@ -12,7 +12,7 @@ METRICS = pytest.mark.parametrize("metric", ["bleu4", "cider"])
 
 
 def entrant(captions, version=None):
-    return gate.Entrant(captions, SCORER.score(captions), version)
+    return checks.Entrant(captions, SCORER.score(captions), version)
 
 
 def wrong_for(count):
@@ -23,8 +23,8 @@ def wrong_for(count):
 def test_the_floor_is_inclusive_and_follows_the_metric(metric):
     candidate = entrant(wrong_for(20))
     score = candidate.scores[metric]
-    assert gate.floor(candidate, GateSettings(metric=metric, **{f"min_{metric}": score})).passed
-    check = gate.floor(candidate, GateSettings(metric=metric, **{f"min_{metric}": score + 0.01}))
+    assert checks.floor(candidate, GateSettings(metric=metric, **{f"min_{metric}": score})).passed
+    check = checks.floor(candidate, GateSettings(metric=metric, **{f"min_{metric}": score + 0.01}))
     assert not check.passed
     assert f"{score:.2f}" in check.sentence and f"gate.min_{metric}" in check.sentence
 
@@ -35,18 +35,18 @@ def test_the_floor_is_inclusive_and_follows_the_metric(metric):
 )
 def test_captions_must_depend_on_the_photo(metric, captions, passes):
     settings = GateSettings(metric=metric, min_lift=0)
-    assert gate.looks_at_the_photo(entrant(captions), SCORER, settings).passed is passes
+    assert checks.looks_at_the_photo(entrant(captions), SCORER, settings).passed is passes
 
 
 def test_beating_every_deal_is_not_enough_without_the_lift():
-    check = gate.looks_at_the_photo(entrant(RIGHT), SCORER, GateSettings(min_lift=50))
+    check = checks.looks_at_the_photo(entrant(RIGHT), SCORER, GateSettings(min_lift=50))
     assert check.figures["score"] > check.figures["dealt_best"]
     assert not check.passed
 
 
 def test_one_photo_proves_nothing():
-    candidate = gate.Entrant(RIGHT[:1], {"bleu4": 100})
-    assert not gate.looks_at_the_photo(candidate, Scorer(REFERENCES[:1]), GateSettings()).passed
+    candidate = checks.Entrant(RIGHT[:1], {"bleu4": 100})
+    assert not checks.looks_at_the_photo(candidate, Scorer(REFERENCES[:1]), GateSettings()).passed
 
 
 @METRICS
@@ -55,7 +55,7 @@ def test_one_photo_proves_nothing():
 )
 def test_the_candidate_must_be_no_worse_than_now(metric, mistakes, min_gain, passes):
     settings, served = GateSettings(metric=metric, min_gain=min_gain), entrant(wrong_for(5), 7)
-    check = gate.no_worse_than_now(entrant(wrong_for(mistakes)), [served], SCORER, settings)
+    check = checks.no_worse_than_now(entrant(wrong_for(mistakes)), [served], SCORER, settings)
     assert check.passed is passes
     low, high = check.figures["interval"]
     assert low <= check.figures["score"] - check.figures["baseline"] <= high
@@ -65,16 +65,16 @@ def test_a_negative_margin_counts_from_the_best_kept_version():
     best, served, candidate = entrant(RIGHT, 1), entrant(wrong_for(4), 2), entrant(wrong_for(8))
     step = candidate.scores["bleu4"] - served.scores["bleu4"]
     settings = GateSettings(min_gain=step - 0.1)
-    assert gate.no_worse_than_now(candidate, [served], SCORER, settings).passed
-    check = gate.no_worse_than_now(candidate, [best, served], SCORER, settings)
+    assert checks.no_worse_than_now(candidate, [served], SCORER, settings).passed
+    check = checks.no_worse_than_now(candidate, [best, served], SCORER, settings)
     assert (check.passed, check.figures["version"]) == (False, 1)
 
 
 @pytest.mark.parametrize("differing, passes", [(0, True), (1, True), (2, False)])
 def test_the_signature_must_repeat_what_was_scored(differing, passes):
-    assert gate.serves_what_was_scored(RIGHT[:16], wrong_for(differing)[:16]).passed is passes
+    assert checks.serves_what_was_scored(RIGHT[:16], wrong_for(differing)[:16]).passed is passes
 
 
 def test_few_photos_bring_a_warning():
-    assert "199" in gate.noise_warnings(199)[0]
-    assert gate.noise_warnings(200) == []
+    assert "199" in checks.noise_warnings(199)[0]
+    assert checks.noise_warnings(200) == []

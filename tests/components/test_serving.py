@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from captions.errors import InputError
-from components.serving import Serving, stamp
+from components.artifacts.serving import Serving, stamp
 
 
 @pytest.fixture

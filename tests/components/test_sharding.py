@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captions.dataset import Photo
 from captions.errors import ShowtellError
 from captions.files import LocalFiles
+from captions.photos.survey import Checked, inspect
+from captions.readers.dataset import Photo
 from captions.settings import DataSettings
-from captions.survey import Checked, inspect
 from captions.synthetic import draw_scene
 from components import example_gen, image_encoder
-from trainer.records import PhotoShards, Record, read_records, write_shard
+from trainer.data.records import PhotoShards, Record, read_records, write_shard
 
 
 def members(count, size):

@@ -15,15 +15,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from components import image_encoder, layout, predictions
-from components.encoded import Encoded
-from pipeline import config, lifecycle
-from pipeline.home import Home
-from pipeline.launch import Launcher
-from pipeline.metadata import Metadata
+from components import image_encoder
+from components.artifacts import layout
+from components.artifacts.encoded import Encoded
+from components.gate import predictions
+from pipeline.config import loading
+from pipeline.home.folder import Home
+from pipeline.home.metadata import Metadata
+from pipeline.runners import lifecycle
+from pipeline.runners.launch import Launcher
 from tests import needs, runs
 from tests.pipeline.kubeflow import services
-from trainer.records import read_records
+from trainer.data.records import read_records
 
 JOB_PORT = 8099
 ENGINES = {
@@ -51,7 +54,7 @@ def run_everywhere(scenes, reference, folder):
             # Training is not in question: this leaves the Trainer only the export.
             shutil.copytree(Home(reference).checkpoints, home.checkpoints)
             stored = Metadata(Home(reference)).runs()[0].config
-            launcher = Launcher(config.load(None, scenes, stored | {"beam": options}), home, "run")
+            launcher = Launcher(loading.load(None, scenes, stored | {"beam": options}), home, "run")
             for step in launcher.steps:
                 os.environ["SPY_LOG"] = str(folder / f"{engine}-{step}.log")
                 lifecycle.launch_step(launcher, step)

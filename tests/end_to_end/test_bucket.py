@@ -10,13 +10,13 @@ import pytest
 
 from captions.errors import ShowtellError
 from captions.synthetic import write_scenes
-from components import beam_files
-from pipeline import config
-from pipeline.home import Home
-from pipeline.launch import Launcher
+from components.beam import buckets as beam_files
+from pipeline.config import loading
+from pipeline.home.folder import Home
+from pipeline.runners.launch import Launcher
 from tests.pipeline.kubeflow import services
 from tests.runs import showtell
-from trainer.records import read_records
+from trainer.data.records import read_records
 
 PHOTOS = 60
 
@@ -64,7 +64,7 @@ def shard(data, home):
     """CaptionExampleGen's state and records."""
     home = Home(home)
     home.create()
-    step = Launcher(config.load("synthetic", data), home, uuid.uuid4().hex).launch(
+    step = Launcher(loading.load("synthetic", data), home, uuid.uuid4().hex).launch(
         "CaptionExampleGen"
     )
     shards = step.outputs["examples"].glob("*/*")

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from captions.synthetic import draw_scene, write_scenes
-from components import layout
-from pipeline.home import Home
-from pipeline.metadata import Metadata
+from components.artifacts import layout
+from pipeline.home.folder import Home
+from pipeline.home.metadata import Metadata
 from tests.runs import SCENES, ran, run, showtell
 from trainer import card
 

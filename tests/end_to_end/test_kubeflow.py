@@ -12,8 +12,8 @@ from google.protobuf import json_format
 from kfp.pipeline_spec import pipeline_spec_pb2
 
 from components import image_encoder
-from pipeline.home import Home
-from pipeline.metadata import PASSWORD_VARIABLE, Metadata
+from pipeline.home.folder import Home
+from pipeline.home.metadata import PASSWORD_VARIABLE, Metadata
 from tests import runs
 from tests.pipeline.kubeflow import services
 from tests.pipeline.kubeflow.cluster import Run, compile_package

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from pipeline.home import Home
-from pipeline.lock import locked
+from pipeline.home.folder import Home
+from pipeline.home.lock import locked
 from tests.runs import ran, run, run_arguments, showtell, showtell_process
 
 LENIENT = "gate.min_gain=-100"
@@ -44,7 +44,9 @@ def test_a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, monkey
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("components.serving.shutil", SimpleNamespace(copytree=fill_the_disk))
+        patch.setattr(
+            "components.artifacts.serving.shutil", SimpleNamespace(copytree=fill_the_disk)
+        )
         outcome = showtell(*run_arguments(team.data, team.home, *SECOND))
     assert (outcome.status, "The disk is full" in outcome.json["error"]) == (1, True)
     assert [path.name for path in team.serving.folder.iterdir()] == ["1"]

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from components import layout
+from components.artifacts import layout
 from components.validation import SCHEMA_FILE
-from pipeline.home import Home
-from pipeline.metadata import Metadata
+from pipeline.home.folder import Home
+from pipeline.home.metadata import Metadata
 from tests.runs import run, run_arguments, showtell
 from tests.webhook_server import listening
 

@@ -1,7 +1,7 @@
 import pytest
 
 from captions.errors import InputError
-from pipeline import beam_options
+from pipeline.runners import beam_options
 
 JOB_SERVER = {"runner": "PortableRunner", "job_endpoint": "localhost:8099"}
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from captions.errors import InputError
-from pipeline import captioning
-from pipeline.caption_formats import FORMATS
+from pipeline.commands.caption_formats import FORMATS
+from pipeline.inference import captioning
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell, showtell_process
 

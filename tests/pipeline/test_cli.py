@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pipeline.home import FORMAT_VERSION, MARKER
+from pipeline.home.folder import FORMAT_VERSION, MARKER
 from tests.needs import ROOT
 from tests.runs import showtell, showtell_process
 

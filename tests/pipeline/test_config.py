@@ -3,19 +3,19 @@ import re
 import pytest
 
 from captions.errors import InputError
-from pipeline import config, reference
-from pipeline.settings import Config
+from pipeline.config import loading, reference
+from pipeline.config.settings import Config
 from tests.needs import ROOT
 
 
 def load(*assignments, source=None, data="/photos"):
-    return config.load(source, data, config.parse_overrides(assignments))
+    return loading.load(source, data, loading.parse_overrides(assignments))
 
 
-@pytest.mark.parametrize("name", config.PRESETS)
+@pytest.mark.parametrize("name", loading.PRESETS)
 def test_a_preset_loads_and_opens_with_its_command(name):
     assert load(source=name).data.path == "/photos"
-    assert "showtell " in config.PRESETS[name].read_text().partition("\n\n")[0]
+    assert "showtell " in loading.PRESETS[name].read_text().partition("\n\n")[0]
 
 
 def test_real_data_gets_siglip_and_no_data_the_synthetic_preset():
@@ -79,7 +79,7 @@ def test_a_bad_setting_gets_a_sentence(assignment, says):
         (b"train: 3", "train: "),
         (b"\xff\x00\x01", "not YAML"),
         (b"[" * 5000, "bad.yaml"),
-        (b"#" * (config.MAX_FILE_BYTES + 1), "too large"),
+        (b"#" * (loading.MAX_FILE_BYTES + 1), "too large"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -100,11 +100,11 @@ def test_the_commented_config_holds_the_defaults(tmp_path):
     assert uncommented.count("\n  epochs: ") == 1
     for version in (text, uncommented):
         (tmp_path / "showtell.yaml").write_text(version)
-        assert config.load(tmp_path / "showtell.yaml") == Config(data={"path": "/photos"})
+        assert loading.load(tmp_path / "showtell.yaml") == Config(data={"path": "/photos"})
 
 
 def test_the_manual_explains_every_setting_as_it_is_now():
     page = (ROOT / "docs/settings.md").read_text()
     assert page == reference.manual(), "run `make docs`"
-    assert all(key.rpartition(".")[2] in page for key in config.known_keys())
+    assert all(key.rpartition(".")[2] in page for key in loading.known_keys())
     assert "|  |" not in page

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from captions.errors import InputError
-from pipeline import lock
-from pipeline.home import Home
+from pipeline.home import lock
+from pipeline.home.folder import Home
 
 HOUR = 3600
 

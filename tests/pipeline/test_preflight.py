@@ -2,7 +2,8 @@ import logging
 
 import pytest
 
-from pipeline import config, preflight
+from pipeline.config import loading
+from pipeline.runners import preflight
 
 
 @pytest.fixture
@@ -13,7 +14,7 @@ def estimate(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "showtell")
 
     def said(encoder, stored):
-        settings = config.load(None, "photos", {"encoder.name": encoder})
+        settings = loading.load(None, "photos", {"encoder.name": encoder})
         preflight._estimate(settings, photos=8000, stored=stored, captions=30_000)
         return " ".join(caplog.messages)
 

@@ -15,10 +15,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from captions import atomic
-from components import gallery, layout
-from pipeline import cli, report, result
-from pipeline.home import Home
-from pipeline.metadata import Metadata
+from components.artifacts import layout
+from components.gate import gallery
+from pipeline import cli, report
+from pipeline.home import result
+from pipeline.home.folder import Home
+from pipeline.home.metadata import Metadata
 from pipeline.report import analysis, charts
 from tests.pipeline import browser
 from tests.pipeline.markup import MARKUP, MARKUP_NAME

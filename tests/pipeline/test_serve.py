@@ -16,7 +16,7 @@ import pytest
 import requests
 from PIL import Image
 
-from components.serving import Serving
+from components.artifacts.serving import Serving
 from pipeline.server.app import MAX_UPLOAD_BYTES
 from tests import needs
 from tests.pipeline import browser

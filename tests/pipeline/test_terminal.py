@@ -4,7 +4,7 @@ import pty
 import subprocess
 import sys
 
-from pipeline import terminal
+from pipeline.commands import terminal
 
 SCRIPT = """
 import os, pathlib, sys

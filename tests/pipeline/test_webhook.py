@@ -1,5 +1,5 @@
-from pipeline import webhook
-from pipeline.settings import WebhookSettings
+from pipeline.config.settings import WebhookSettings
+from pipeline.runners import webhook
 from tests.runs import showtell
 from tests.webhook_server import listening
 

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.trainer.scenes import scenes_job, vary
-from trainer.export import export
+from trainer.export.saved_model import export
 from trainer.settings import SearchSettings
-from trainer.training import train
+from trainer.training.run import train
 
 
 @pytest.fixture(scope="session")

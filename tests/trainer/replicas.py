@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from tests.trainer.scenes import result, scenes_job, vary
 from trainer import hardware
-from trainer.captioner import Captioner
-from trainer.checkpoints import read_arrays, write_arrays
+from trainer.decoders.adapter import Captioner
 from trainer.decoders.base import Spec
-from trainer.learner import Learner
+from trainer.decoders.words import END
 from trainer.settings import DecoderSettings, TrainSettings
-from trainer.tokens import END
-from trainer.training import train
+from trainer.training.checkpoints import read_arrays, write_arrays
+from trainer.training.learner import Learner
+from trainer.training.run import train
 
 BATCH_SIZES = [4, 5, 1, 4]  # with 5 the replicas' parts are uneven, and with 1 one has nothing
 

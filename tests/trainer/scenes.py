@@ -5,16 +5,16 @@ from collections import Counter
 from dataclasses import replace
 
 from captions.synthetic import draw_scene
-from captions.tokenizer import tokenize
-from trainer.checkpoints import PhaseFolder
+from captions.text.tokenizer import tokenize
+from trainer.data.features import FeatureStore
+from trainer.data.records import PhotoShards, Record, write_shard
 from trainer.encoders.frozen import FrozenEncoder
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import feature_key, locate
-from trainer.features import FeatureStore
-from trainer.job import Job
-from trainer.records import PhotoShards, Record, write_shard
 from trainer.settings import DecoderSettings, TrainSettings
-from trainer.training import folders
+from trainer.training.checkpoints import PhaseFolder
+from trainer.training.job import Job
+from trainer.training.run import folders
 
 TRAIN, EVAL = range(320), range(320, 370)
 SMALL = {"embedding_size": 32, "hidden_size": 48, "attention_size": 32}

@@ -11,13 +11,13 @@ from captions.metrics import Scorer
 from tests.needs import ROOT
 from tests.trainer.scenes import vary
 from trainer import decoders
-from trainer.captioner import Captioner
+from trainer.decoders.adapter import Captioner
 from trainer.decoders.base import Spec, repeat_rows
 from trainer.decoders.layers import Dropout
-from trainer.export import export
-from trainer.served import ServedModel
+from trainer.export.saved_model import export
+from trainer.export.served import ServedModel
 from trainer.settings import DecoderSettings, SearchSettings
-from trainer.training import folders, train
+from trainer.training.run import folders, train
 
 
 def small(name, **settings):

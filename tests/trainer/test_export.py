@@ -11,13 +11,13 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.synthetic import draw_scene
-from captions.tokenizer import GLUE, detokenize
+from captions.text.tokenizer import GLUE, detokenize
 from tests.trainer.scenes import EVAL, result, vary
 from trainer import card
-from trainer.export import export
-from trainer.served import ServedModel
+from trainer.export.saved_model import export
+from trainer.export.served import ServedModel
 from trainer.settings import SearchSettings
-from trainer.training import folders
+from trainer.training.run import folders
 
 PHOTOS = [draw_scene(index).jpeg for index in EVAL]
 

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 
 from captions import atomic
 from captions.errors import ShowtellError
-from trainer.features import FeatureStore, keep_only
+from trainer.data.features import FeatureStore, keep_only
 
 HASHES = [hashlib.sha256(bytes([number])).hexdigest() for number in range(40)]
 VECTORS = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)

@@ -2,8 +2,8 @@ import itertools
 
 import numpy as np
 
-from trainer.inputs import Batches, Corpus, stored_features
-from trainer.tokens import END, UNKNOWN, Vocabulary
+from trainer.decoders.words import END, UNKNOWN, Vocabulary
+from trainer.training.inputs import Batches, Corpus, stored_features
 
 
 def batches_of(job, **options):

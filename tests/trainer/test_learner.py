@@ -8,16 +8,16 @@ import tensorflow as tf
 
 from tests.needs import ROOT
 from tests.trainer.replicas import learner_for, ragged_batch, small_model, take_steps
-from trainer.checkpoints import read_arrays, write_arrays
 from trainer.decoders.base import repeat_rows
 from trainer.decoders.layers import Dropout
-from trainer.learner import Learner
-from trainer.loss import caption_loss
-from trainer.optimizers import Optimizer, rate_share
-from trainer.phase import own_words_share
-from trainer.sampling import sample
+from trainer.decoders.words import END, START
+from trainer.decoding.sampling import sample
 from trainer.settings import SelfCriticalPhase, TrainSettings
-from trainer.tokens import END, START
+from trainer.training.checkpoints import read_arrays, write_arrays
+from trainer.training.learner import Learner
+from trainer.training.loss import caption_loss
+from trainer.training.optimizers import Optimizer, rate_share
+from trainer.training.phase import own_words_share
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.2])

@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 
 from trainer.decoders.base import Step, repeat_rows
-from trainer.sampling import mix_in_own_words, sample
-from trainer.search import Options, beam_search
-from trainer.tokens import END, START, UNKNOWN
+from trainer.decoders.words import END, START, UNKNOWN
+from trainer.decoding.sampling import mix_in_own_words, sample
+from trainer.decoding.search import Options, beam_search
 
 A, B, C = WORDS = 3, 4, 5
 SIZE = 6

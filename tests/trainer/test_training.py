@@ -13,19 +13,19 @@ from captions.errors import InputError, ShowtellError
 from captions.metrics import CiderReward, Scorer
 from tests.needs import ROOT
 from tests.trainer.scenes import SMALL, result, vary
-from trainer import checkpoints
-from trainer.captioner import Captioner
 from trainer.card import read_card
+from trainer.decoders.adapter import Captioner
 from trainer.decoders.base import Spec
+from trainer.decoders.words import END, Vocabulary
 from trainer.encoders.network import read_weights
-from trainer.export import export
-from trainer.inputs import Corpus, stored_features
-from trainer.learner import Learner
-from trainer.self_critical import Critic
-from trainer.served import ServedModel
+from trainer.export.saved_model import export
+from trainer.export.served import ServedModel
 from trainer.settings import DecoderSettings, SearchSettings, TrainSettings
-from trainer.tokens import END, Vocabulary
-from trainer.training import folders, train
+from trainer.training import checkpoints
+from trainer.training.inputs import Corpus, stored_features
+from trainer.training.learner import Learner
+from trainer.training.run import folders, train
+from trainer.training.self_critical import Critic
 
 
 def train_until_killed(job, steps, monkeypatch):
@@ -223,7 +223,7 @@ def test_settings_that_cannot_work_are_refused(settings, said):
 
 @pytest.mark.parametrize("name", ["paper", "coco"])
 def test_the_full_size_presets_take_a_few_steps_of_each_phase(job, tmp_path, name):
-    preset = yaml.safe_load((ROOT / "pipeline" / "presets" / f"{name}.yaml").read_text())
+    preset = yaml.safe_load((ROOT / "pipeline/config/presets" / f"{name}.yaml").read_text())
     phases = [{**phase, "max_steps": 2} for phase in preset["train"]["phases"]]
     job = replace(
         vary(job, tmp_path),

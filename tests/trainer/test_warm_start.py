@@ -7,15 +7,15 @@ import tensorflow as tf
 
 from tests.trainer.scenes import result, vary
 from trainer import card
-from trainer.captioner import Captioner
-from trainer.checkpoints import History
+from trainer.decoders.adapter import Captioner
 from trainer.decoders.base import Spec
 from trainer.decoders.layers import Dropout
-from trainer.export import export
+from trainer.decoders.words import END, START, Vocabulary
+from trainer.export.saved_model import export
 from trainer.settings import SearchSettings
-from trainer.tokens import END, START, Vocabulary
-from trainer.training import train
-from trainer.warm_start import warm_start
+from trainer.training.checkpoints import History
+from trainer.training.run import train
+from trainer.training.warm_start import warm_start
 
 
 def model_for(job):

@@ -9,9 +9,9 @@ import wrapt
 
 WATCHED = {
     "components.example_gen": "write_shard",
-    "trainer.features": "FeatureStore.add",
+    "trainer.data.features": "FeatureStore.add",
     "trainer.encoders.frozen": "FrozenEncoder.__init__",
-    "trainer.served": "ServedModel.__init__",
+    "trainer.export.served": "ServedModel.__init__",
 }
 
 

@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from captions.errors import InputError
-from pipeline.kubeflow.cron import Cron
+from pipeline.runners.kubeflow.cron import Cron
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ from google.protobuf import json_format
 from kfp import kubernetes
 from kfp.kubernetes import kubernetes_executor_config_pb2
 
-from pipeline import config
-from pipeline.home import Home
-from pipeline.kubeflow import tasks
-from pipeline.kubeflow.settings import KubeflowSettings
-from pipeline.launch import Launcher
+from pipeline.config import loading
+from pipeline.config.kubeflow import KubeflowSettings
+from pipeline.home.folder import Home
+from pipeline.runners.kubeflow import tasks
+from pipeline.runners.launch import Launcher
 from tests.needs import ROOT
 from tests.pipeline.kubeflow.cluster import compile_package
 from tests.runs import showtell
@@ -48,7 +48,7 @@ def config_in(package, folder, **parameters):
 
 
 def test_the_tasks_are_the_local_graph_between_a_check_and_an_exit_handler(package, tmp_path):
-    steps = Launcher(config.load(), Home(tmp_path), "id").steps
+    steps = Launcher(loading.load(), Home(tmp_path), "id").steps
     step_of = {task: package.container(task)["args"][0] for task in package.guarded}
     edges = {step_of[task]: {step_of[one] for one in package.upstream(task)} for task in step_of}
     expected = {name: set(upstream or ["Check"]) for name, upstream in steps.items()}
@@ -107,16 +107,16 @@ def test_the_fields_that_we_write_ourselves_fit_kubeflows_schema(package):
     assert (parsed.active_deadline_seconds, len(parsed.tolerations)) == (36000, 2)
 
 
-@pytest.mark.parametrize("preset", config.PRESETS)
+@pytest.mark.parametrize("preset", loading.PRESETS)
 def test_a_task_rebuilds_the_config_that_was_compiled(preset, tmp_path):
     package = compile_package(tmp_path, "--config", preset, "--data", "s3://photos/{SPAN}")
-    assert config_in(package, tmp_path) == config.load(preset, "s3://photos/{SPAN}")
+    assert config_in(package, tmp_path) == loading.load(preset, "s3://photos/{SPAN}")
 
 
 def test_the_data_parameter_decides_whether_the_synthetic_preset_applies(tmp_path):
     package = compile_package(tmp_path, "--set", "train.epochs=3")
     for data in ("", "/data/real"):
-        expected = config.load(None, data or None, {"train.epochs": 3})
+        expected = loading.load(None, data or None, {"train.epochs": 3})
         assert config_in(package, tmp_path, data=data) == expected
         assert (expected.encoder.name == "tiny") == (data == "")
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from pipeline.commands import kubeflow as commands
-from pipeline.kubeflow import server
+from pipeline.runners.kubeflow import server
 from tests.pipeline.kubeflow.api import Api
 from tests.pipeline.kubeflow.services import free_ports
 from tests.runs import showtell

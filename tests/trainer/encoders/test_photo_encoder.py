@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from captions.errors import ShowtellError
-from captions.photos import normalise
+from captions.photos.normalise import normalise
 from captions.synthetic import draw_scene
 from tests.needs import ROOT
 from trainer.encoders import pixels

@@ -1,0 +1,190 @@
+"""Scoring any system's captions, given in COCO's results layout."""
+
+import os
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from captions import progress
+from captions.errors import InputError
+from captions.files import Files, base_name
+from captions.limits import MAX_CAPTION_CHARACTERS
+from captions.metrics import SIGNATURE, Scorer, scoring_tokens
+from captions.readers.dataset import load
+from captions.readers.document import Document
+from captions.readers.finder import name_key
+from captions.readers.formats.columns import plain
+from captions.readers.formats.entry import objects_of, text_of
+from captions.readers.source import examples
+from captions.readers.splits import SPLIT_NAMES
+from captions.records import SPLITS, DataSet, Photo, Skip
+from captions.settings import DataSettings
+
+
+class _Result(NamedTuple):
+    id: str
+    file: str
+    caption: str
+
+
+def score_results(
+    results_path: str,
+    settings: DataSettings,
+    files: Files,
+    split: str | None = None,
+    meteor: bool = False,
+) -> dict[str, Any]:
+    """Score the photos that the results cover, or those of them that are in `split`."""
+    if split is not None and split not in SPLIT_NAMES:
+        raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
+    scorer_of_meteor = _meteor() if meteor else None
+    results, failed = _read(str(results_path), settings, files)
+    dataset = load(settings, files, need_photos=False)
+    if dataset.skipped:
+        first = dataset.skipped[0]
+        progress.warn(
+            f"Skipped {len(dataset.skipped):,} of the references' entries, "
+            f"such as {first.item}: {first.reason}."
+        )
+    pairs = _match(results, dataset.photos, f"{results_path}", f"{settings.path}")
+    if split is not None:
+        split = SPLIT_NAMES[split]
+        pairs = _within(split, pairs, dataset, settings, files)
+    references = [photo.captions for photo, _ in pairs]
+    captions = [caption for _, caption in pairs]
+    scores: dict[str, Any] = Scorer(references).score(captions)
+    if scorer_of_meteor:
+        truths = {i: [_line(text) for text in texts] for i, texts in enumerate(references)}
+        answers = {i: [_line(text)] for i, text in enumerate(captions)}
+        scores["meteor"] = 100 * scorer_of_meteor().compute_score(truths, answers)[0]
+    return {
+        **scores,
+        "split": split or _splits_of([photo for photo, _ in pairs]),
+        "images": len(pairs),
+        "reference_images": len(dataset.photos),
+        "failed": failed,
+        "signature": SIGNATURE,
+    }
+
+
+def _read(path: str, settings: DataSettings, files: Files) -> tuple[list[_Result], list[str]]:
+    """The results, and the ids of those that have an error in place of a caption."""
+    info = files.stat(path)
+    if info is None:
+        raise InputError(f"There is no file {path}.")
+    document = Document(info, files, settings.encoding)
+    rows = document.json if isinstance(document.json, list) else [v for _, v in document.values]
+    results, failed = [], []
+    for number, spelt in enumerate(objects_of(rows, path), 1):
+        place, row = f"{path}, item {number}", {plain(key): spelt[key] for key in spelt}
+        identity, file = (text_of(row.get(key), place) for key in ("imageid", "file"))
+        if not (identity or file) or (row.get("caption") is None and "error" not in row):
+            raise InputError(f'{place} is not like {{"image_id": 139, "caption": "a cat"}}.')
+        if row.get("caption") is None:
+            failed.append(identity or file)
+        elif len(caption := text_of(row["caption"], place)) > MAX_CAPTION_CHARACTERS:
+            raise InputError(f"{place} is past the limit of {MAX_CAPTION_CHARACTERS:,} characters.")
+        else:
+            results.append(_Result(identity or file, file, caption))
+    if failed:
+        progress.warn(f"Not scored, as they have an error and no caption: {examples(failed)}.")
+    if not results:
+        raise InputError(f'{path} has no captions like [{{"image_id": 139, "caption": "a cat"}}].')
+    return results, failed
+
+
+def _match(
+    results: list[_Result], photos: Sequence[Photo], results_path: str, references_path: str
+) -> list[tuple[Photo, str]]:
+    by_id = {photo.id: [photo] for photo in photos}
+    by_name, by_bare_id = defaultdict(list), defaultdict(list)
+    for photo in photos:
+        by_name[name_key(photo.path)].append(photo)
+        by_bare_id[base_name(photo.id).lstrip("0")].append(photo)  # without its drop
+    pairs, unknown = [], []
+    for result in results:
+        # The file comes first: the stem of 2.jpg may be the id of another photo.
+        found = (
+            (result.file and by_name.get(name_key(result.file)))
+            or by_id.get(result.id)
+            or by_name.get(name_key(result.id))
+            or by_bare_id.get(name_key(result.id).lstrip("0"))
+        )
+        if found:
+            pairs.append((_nearest(found, result, results_path), result.caption))
+        else:
+            unknown.append(result.id)
+    if unknown:
+        raise InputError(
+            f"{len(unknown):,} of the {len(results):,} ids in {results_path} are not in "
+            f"{references_path}: {examples(unknown)}. Its ids are like "
+            f"{examples(photo.id for photo in photos[:3]) or 'nothing: it has no captions'}; "
+            "data.id_column can name another column."
+        )
+    if repeated := [name for name, n in Counter(photo.id for photo, _ in pairs).items() if n > 1]:
+        raise InputError(f"{results_path} has more than one caption for {examples(repeated)}.")
+    return pairs
+
+
+def _nearest(photos: list[Photo], result: _Result, results_path: str) -> Photo:
+    """Of photos with one name, the one whose path ends most like the result's."""
+    name = (result.file or result.id).replace("\\", "/")
+    wanted = name.split("/")[::-1]
+    shared = [len(os.path.commonprefix([wanted, photo.path.split("/")[::-1]])) for photo in photos]
+    if shared.count(max(shared)) > 1:
+        raise InputError(
+            f"{name} in {results_path} could be {examples(photo.id for photo in photos)}. "
+            "Use one of those as its image_id."
+        )
+    return photos[shared.index(max(shared))]
+
+
+def _within(
+    split: str,
+    pairs: list[tuple[Photo, str]],
+    dataset: DataSet,
+    settings: DataSettings,
+    files: Files,
+) -> list[tuple[Photo, str]]:
+    members = {photo.id for photo in dataset.photos if photo.split == split}
+    if any(photo.split is None and split in photo.choices for photo in dataset.photos):
+        from captions.photos.survey import (
+            inspect_all,  # loads Pillow, which nothing else here needs
+        )
+
+        checked = inspect_all(load(settings, files), settings, files)
+        usable = [each for each in checked if not isinstance(each, Skip)]
+        if not usable:
+            raise InputError(
+                f"{settings.path} gives no {split} split, so it goes by the photos' contents, "
+                "and they were not found. Leave out the split, or set data.photo_folder."
+            )
+        members = {each.photo.id for each in usable if each.split == split}
+    kept = [pair for pair in pairs if pair[0].id in members]
+    if not kept:
+        raise InputError(f"None of the {len(pairs):,} results is for a photo in the {split} split.")
+    if len(kept) < len(pairs):
+        progress.say(f"Left out {len(pairs) - len(kept):,} results that are not in {split}.")
+    if len(kept) < len(members):
+        progress.warn(f"Only {len(kept):,} of the {len(members):,} {split} photos have a result.")
+    return kept
+
+
+def _splits_of(photos: list[Photo]) -> str:
+    named = {name for photo in photos for name in ([photo.split] if photo.split else photo.choices)}
+    return "all" if len(named) == len(SPLITS) else "+".join(n for n in SPLITS if n in named)
+
+
+def _meteor() -> Any:
+    try:
+        from pycocoevalcap.meteor.meteor import Meteor
+    except ImportError:
+        raise InputError("METEOR needs the extra: pip install 'showtell[meteor]'.") from None
+    if not shutil.which("java"):
+        raise InputError("METEOR needs Java, and there is no `java` on the PATH.")
+    return Meteor
+
+
+def _line(text: str) -> str:
+    return " ".join(scoring_tokens(text))

@@ -1,0 +1,1 @@
+"""Decoding photos, their identity, and the survey of a data set's photos."""

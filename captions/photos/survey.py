@@ -1,0 +1,192 @@
+"""Looking at every photo and summing up: the two steps that the Beam job and `check` share."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from captions import progress
+from captions.errors import InputError
+from captions.files import Files
+from captions.photos.normalise import PhotoError, content_hash, read_photo
+from captions.readers.dataset import load
+from captions.readers.source import examples
+from captions.readers.splits import assign
+from captions.records import SPLITS, DataSet, Photo, Skip
+from captions.settings import DataSettings, VocabularySettings
+from captions.text.tokenizer import tokenize
+
+_THREADS = 4
+_BATCH = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """A photo that can be used. `hash` and `size` are those of its normalised bytes."""
+
+    photo: Photo
+    hash: str
+    size: int
+    split: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    format: str
+    drops: tuple[str, ...]
+    splits: dict[str, list[Checked]]
+    skipped: list[Skip]
+    word_counts: Counter[str]
+    """The tokens of the training captions."""
+    eval_word_counts: Counter[str]
+    lengths: list[int]
+    """The number of tokens in each caption of every split, in rising order."""
+    settings: DataSettings
+    vocabulary: VocabularySettings
+
+    def summary(self) -> dict[str, Any]:
+        """The JSON of `showtell check`."""
+        common = self.word_counts.most_common(self.vocabulary.max_size)
+        known = {word for word, count in common if count >= self.vocabulary.min_count}
+        lengths = self.lengths or [0]
+        return {
+            "format": self.format,
+            "drops": list(self.drops),
+            "splits": {
+                name: {"images": len(photos), "captions": _captions(photos)}
+                for name, photos in self.splits.items()
+            },
+            "skipped": [{"item": skip.item, "reason": skip.reason} for skip in self.skipped],
+            "vocabulary": {
+                "size": len(known),
+                "unknown_rate": _unknown_rate(self.word_counts, known),
+                "eval_unknown_rate": _unknown_rate(self.eval_word_counts, known),
+            },
+            "caption_length": {
+                "mean": fmean(lengths),
+                "min": lengths[0],
+                "median": lengths[len(lengths) // 2],
+                "p99": lengths[len(lengths) * 99 // 100],
+                "max": lengths[-1],
+            },
+            "duplicates": self.duplicates(),
+        }
+
+    def duplicates(self) -> list[dict[str, Any]]:
+        """Each set of identical photos."""
+        copies = defaultdict(list)
+        for photos in self.splits.values():
+            for checked in photos:
+                copies[checked.hash].append(checked)
+        return [
+            {
+                "ids": [checked.photo.id for checked in same],
+                "splits": [checked.split for checked in same],
+                "across_splits": len({checked.split for checked in same}) > 1,
+            }
+            for same in copies.values()
+            if len(same) > 1
+        ]
+
+    def require_usable(self) -> None:
+        """Refuse data that cannot be trained on and judged."""
+        photos = [checked for split in self.splits.values() for checked in split]
+        for what, whole, kept in (
+            ("photos", True, len(photos)),
+            ("captions", False, _captions(photos)),
+        ):
+            skips = [skip for skip in self.skipped if skip.whole_photo == whole]
+            total = len(skips) + kept
+            if skips and (not photos or len(skips) / total > self.settings.max_skipped):
+                raise InputError(
+                    f"{len(skips):,} of {total:,} {what} in {self.settings.path} would be skipped, "
+                    f"and data.max_skipped allows {100 * self.settings.max_skipped:g}%. For "
+                    f"example, {'; '.join(f'{s.item}: {s.reason}' for s in skips[:3])}. "
+                    "`showtell check` lists them all. "
+                    "If the photos are elsewhere, set data.photo_folder."
+                )
+        if not photos:
+            raise InputError(f"The annotations at {self.settings.path} name no photos.")
+        counts = ", ".join(f"{name} {len(split):,}" for name, split in self.splits.items())
+        for name, remedy in (
+            ("train", "A split named in a file's or folder's name holds for all that is in it."),
+            ("eval", "Add photos, give some the split `val`, or raise data.eval_share."),
+        ):
+            if not self.splits[name]:
+                raise InputError(
+                    f"The {name} split of {self.settings.path} is empty ({counts}). {remedy}"
+                )
+
+
+def inspect(photo: Photo, settings: DataSettings, files: Files) -> Checked | Skip:
+    try:
+        data = read_photo(photo.path, files)
+    except PhotoError as error:
+        return Skip(photo.path, str(error))
+    digest = content_hash(data)
+    return Checked(photo, digest, len(data), assign(photo, digest, settings))
+
+
+def inspect_all(dataset: DataSet, settings: DataSettings, files: Files) -> list[Checked | Skip]:
+    results: list[Checked | Skip] = []
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for start in range(0, len(dataset.photos), _BATCH):  # in batches, so that Ctrl-C is prompt
+            batch = dataset.photos[start : start + _BATCH]
+            results += pool.map(lambda photo: inspect(photo, settings, files), batch)
+            progress.advance("Checking photos", len(results), len(dataset.photos))
+    return results
+
+
+def survey(
+    dataset: DataSet,
+    results: Iterable[Checked | Skip],
+    settings: DataSettings,
+    vocabulary: VocabularySettings,
+) -> Survey:
+    """Sum up what `inspect` gave, in whatever order."""
+    splits: dict[str, list[Checked]] = {name: [] for name in SPLITS}
+    skipped = list(dataset.skipped)
+    for result in results:
+        if isinstance(result, Skip):
+            skipped.append(result)
+        else:
+            splits[result.split].append(result)
+    skipped.sort(key=lambda skip: (skip.item, skip.reason))
+    words: dict[str, Counter[str]] = {name: Counter() for name in SPLITS}
+    lengths = []
+    for name, photos in splits.items():
+        photos.sort(key=lambda checked: checked.photo.id)
+        for checked in photos:
+            for caption in checked.photo.captions:
+                tokens = tokenize(caption, vocabulary.keep_case)
+                words[name].update(tokens)
+                lengths.append(len(tokens))
+    found = Survey(
+        format=dataset.format,
+        drops=dataset.drops,
+        splits=splits,
+        skipped=skipped,
+        word_counts=words["train"],
+        eval_word_counts=words["eval"],
+        lengths=sorted(lengths),
+        settings=settings,
+        vocabulary=vocabulary,
+    )
+    if leaks := [" = ".join(d["ids"]) for d in found.duplicates() if d["across_splits"]]:
+        progress.warn(f"Identical photos are in different splits: {examples(leaks)}.")
+    return found
+
+
+def check(settings: DataSettings, vocabulary: VocabularySettings, files: Files) -> Survey:
+    dataset = load(settings, files)
+    return survey(dataset, inspect_all(dataset, settings, files), settings, vocabulary)
+
+
+def _captions(photos: list[Checked]) -> int:
+    return sum(len(checked.photo.captions) for checked in photos)
+
+
+def _unknown_rate(counts: Counter[str], known: set[str]) -> float:
+    return sum(n for word, n in counts.items() if word not in known) / max(counts.total(), 1)

@@ -1,0 +1,64 @@
+"""What every reader yields, and the checks on the values that go into it."""
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from captions.errors import InputError
+from captions.readers.splits import SPLIT_NAMES
+from captions.text.tokenizer import clean
+
+
+class Entry(NamedTuple):
+    """One mention of a photo. Those of the same photo are merged later."""
+
+    name: str
+    captions: Sequence[str]
+    place: str
+    split: str | None = None
+    id: str = ""
+    labels: Mapping[str, str] = {}
+
+
+def text_of(value: Any, place: str) -> str:
+    """A name, id or caption as text, so that the ids 7, 7.0 and "7" are the same."""
+    if isinstance(value, str):
+        return value.strip()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, dict | list | bool):
+        raise InputError(f"{place}: expected text, but found {str(value)[:60]}.")
+    return str(value).removesuffix(".0")
+
+
+def captions_of(value: Any, place: str) -> list[str]:
+    return [text_of(each, place) for each in (value if isinstance(value, list) else [value])]
+
+
+def split_of(value: Any, place: str) -> str | None:
+    name = text_of(value, place).lower()
+    if name and name not in SPLIT_NAMES:
+        raise InputError(
+            f"{place}: the split {name[:60]!r} is none of {', '.join(SPLIT_NAMES)}. "
+            "Rename it, or name the right column with data.split_column."
+        )
+    return SPLIT_NAMES.get(name)
+
+
+def labels_of(row: Mapping[str, Any], used: Container[str]) -> dict[str, str]:
+    """The plain values that no reader has a use for."""
+    plain = {
+        clean(key): clean(str(value).lower() if isinstance(value, bool) else text_of(value, key))
+        for key, value in row.items()
+        if key and key not in used and not isinstance(value, dict | list)
+    }
+    return {key: value for key, value in plain.items() if value}
+
+
+def objects_of(value: Any, place: str) -> list[dict[str, Any]]:
+    if not isinstance(value, list):
+        raise InputError(f"{place} must be a list.")
+    for number, item in enumerate(value, 1):
+        if not isinstance(item, dict):
+            raise InputError(f"{place}, item {number}, must be an object, not {str(item)[:60]!r}.")
+    return value

@@ -1,0 +1,173 @@
+"""The files that the settings point at: one folder, one annotation file, or several drops."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from captions import progress
+from captions.errors import InputError
+from captions.files import FileInfo, Files, base_name, join, parent, suffix
+from captions.readers.document import Document
+from captions.readers.splits import SPLIT_LISTS
+from captions.records import PHOTO_SUFFIXES
+from captions.settings import DataSettings
+
+HOME_MARKER = "showtell-home.json"
+
+_ANNOTATION_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".token")
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|@eaDir/)")
+# What ships with COCO and Flickr8k besides captions. Some of it is very large.
+_NOT_CAPTIONS = re.compile(
+    r"(instances|person_keypoints|panoptic|stuff|image_info)_(train|val|test|unlabeled).*\.json"
+    r"|(readme|licen[sc]e|.*\.lemma\.token|(expert|crowdflower)annotations)\.txt",
+    re.IGNORECASE,
+)
+_COCO_PHOTOS = ("images", "train2014", "val2014", "train2017", "val2017")
+_PLACEHOLDERS = {"{SPAN}": r"\d+", "{YYYY}": r"\d{4}", "{MM}": r"\d\d?", "{DD}": r"\d\d?"}
+
+
+class Source:
+    """One folder or annotation file, listed once."""
+
+    def __init__(self, path: str, settings: DataSettings, files: Files, drop: str = "") -> None:
+        self.path, self.settings, self.files, self.drop = path, settings, files, drop
+        self.file = files.stat(path)
+        self.folder = parent(path) if self.file else path
+        self.photo_folders = [self.folder]
+        if settings.photo_folder:
+            self.photo_folders = [_tidy(settings.photo_folder)]
+        elif base_name(self.folder) == "annotations":  # COCO keeps its photos beside this
+            self.photo_folders += [join(parent(self.folder), name) for name in _COCO_PHOTOS]
+
+    @cached_property
+    def photos(self) -> list[FileInfo]:
+        found = [
+            info
+            for folder in self.photo_folders
+            for info in (
+                self._listing if folder == self.folder else visible_files(folder, self.files)
+            )
+            if suffix(info.path) in PHOTO_SUFFIXES
+        ]
+        if self.settings.photo_folder and not found:
+            raise InputError(f"There are no photos in data.photo_folder, {self.photo_folders[0]}.")
+        return found
+
+    @cached_property
+    def annotations(self) -> list[FileInfo]:
+        """The files that may hold captions or lists of splits."""
+        if self.file:
+            paths = (join(self.folder, name) for name in SPLIT_LISTS)
+            lists = [info for info in map(self.files.stat, paths) if info and info != self.file]
+            return [self.file, *lists]
+        if not self._listing:
+            raise InputError(f"There is no file at or under {self.path}.")
+        return [
+            info
+            for info in self._listing
+            if suffix(info.path) in _ANNOTATION_SUFFIXES
+            and not _NOT_CAPTIONS.fullmatch(base_name(info.path))
+            and base_name(info.path) != self.settings.marker
+        ]
+
+    def documents(self) -> list[Document]:
+        annotations, beside = self.annotations, {}
+        if not self.file:
+            for photo in self.photos:  # a.txt or a.jpg.txt
+                name = self.relative(photo.path).lower()
+                beside[f"{os.path.splitext(name)[0]}.txt"] = beside[f"{name}.txt"] = photo.path
+        encoding = self.settings.encoding
+        return [
+            Document(info, self.files, encoding, beside.get(self.relative(info.path).lower()))
+            for info in annotations
+        ]
+
+    def shares_photos(self) -> bool:
+        """Whether annotations that are not being read may caption the photos that these do not."""
+        if self.drop:
+            return bool(self.file or self.settings.photo_folder)
+        return self.file is not None and any(
+            info != self.file and suffix(info.path) == suffix(self.path) for info in self._listing
+        )
+
+    def relative(self, path: str) -> str:
+        """The path without the folder that the user named."""
+        named = self.photo_folders[0] if suffix(path) in PHOTO_SUFFIXES else self.folder
+        for folder in (named, self.folder, parent(self.folder)):
+            if path.startswith(prefix := join(folder, "")):
+                return path[len(prefix) :]
+        return path
+
+    @cached_property
+    def _listing(self) -> list[FileInfo]:
+        return visible_files(self.folder, self.files)
+
+
+def sources(settings: DataSettings, files: Files) -> list[Source]:
+    """What to read, with drops oldest first."""
+    if settings.path is None:
+        raise InputError("No data is named. Pass --data, or set data.path.")
+    path = _tidy(settings.path)
+    if any(placeholder in path for placeholder in _PLACEHOLDERS):
+        found = [Source(at, settings, files, drop) for drop, at in _drops(path, files)]
+        if not found:
+            raise InputError(f"No drop matches {path}.")
+    elif settings.window:
+        raise InputError(
+            f"data.window counts drops, but {path} has no {{SPAN}} or {{YYYY}}-{{MM}}-{{DD}}."
+        )
+    else:
+        found = [Source(path, settings, files)]
+    if marker := settings.marker:
+        waiting = [each for each in found if not files.stat(join(each.folder, marker))]
+        found = [each for each in found if each not in waiting]
+        if not found:
+            raise InputError(f"Nothing at {path} has the file {marker} (data.marker) yet.")
+        if waiting:
+            progress.say(f"Left until {marker} is there: {examples(s.drop for s in waiting)}.")
+    return found[-settings.window :] if settings.window else found
+
+
+def examples(items: Iterable[str], most: int = 5) -> str:
+    listed = list(items)
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(item[:120] for item in listed[:most]) + more
+
+
+def _drops(pattern: str, files: Files) -> list[tuple[str, str]]:
+    """The name and path of everything that matches, oldest first."""
+    used = [placeholder for placeholder in _PLACEHOLDERS if placeholder in pattern]
+    if used not in (["{SPAN}"], ["{YYYY}", "{MM}", "{DD}"]):
+        raise InputError(f"{pattern} needs either {{SPAN}} or all of {{YYYY}}, {{MM}} and {{DD}}.")
+    folder = parent(pattern[: min(map(pattern.index, used))])
+    prefix = join(folder, "")
+    expression = re.escape(pattern.removeprefix(prefix))
+    for placeholder in used:
+        name, escaped = placeholder.strip("{}"), re.escape(placeholder)
+        expression = expression.replace(escaped, f"(?P<{name}>{_PLACEHOLDERS[placeholder]})", 1)
+        expression = expression.replace(escaped, f"(?P={name})")
+    drop = re.compile(f"{expression}(?=/|$)")
+    ages = {
+        match[0]: [int(match[placeholder.strip("{}")]) for placeholder in used]
+        for info in visible_files(folder, files)
+        if (match := drop.match(info.path[len(prefix) :]))
+    }
+    return [(name, prefix + name) for name in sorted(ages, key=lambda name: (ages[name], name))]
+
+
+def visible_files(folder: str, files: Files) -> list[FileInfo]:
+    """The files under a folder, without hidden ones or the pipeline's own output."""
+    start = len(join(folder, ""))
+    found = [info for info in files.list(folder) if not _HIDDEN.search(info.path[start:])]
+    homes = tuple(
+        info.path.removesuffix(HOME_MARKER) for info in found if base_name(info.path) == HOME_MARKER
+    )
+    if join(folder, "") in homes:
+        raise InputError(f"{folder} is a showtell home. Give the data a folder of its own.")
+    return sorted(info for info in found if not info.path.startswith(homes))
+
+
+def _tidy(path: str) -> str:
+    path = os.path.expanduser(path).rstrip("/") or "/"
+    return path if "/" in path or path in (".", "..") else f"./{path}"

@@ -1,0 +1,1 @@
+"""Captions as words: the tokenizer, the vocabulary and caption lengths."""

@@ -1,0 +1,1 @@
+"""What the Beam steps share: spreading jobs, and reading from buckets."""

@@ -1,0 +1,1 @@
+"""What the Evaluator and BaselineCheck measure, and the checks that decide a push."""

@@ -1,0 +1,53 @@
+"""The photos that a report shows, saved small so that it can be rebuilt without the shards."""
+
+import base64
+import io
+import random
+from typing import Any
+
+from PIL import Image
+
+from trainer.data.records import PhotoShards
+from trainer.export.served import ServedModel
+
+PER_GROUP = 8
+WITH_ATTENTION = 4
+SIDE = 320
+
+
+def choose(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    ranked = sorted(rows, key=lambda row: (-row["cider"], row["id"]))
+    changed = [row for row in rows if row.get("served_caption", row["caption"]) != row["caption"]]
+    changed.sort(key=lambda row: -abs(row["cider"] - row["served_cider"]))
+    return {
+        "best": ranked[:PER_GROUP],
+        "worst": ranked[::-1][:PER_GROUP],
+        "most_changed": changed[:PER_GROUP],
+        "random": random.Random(0).sample(rows, min(PER_GROUP, len(rows))),
+    }
+
+
+def thumbnail(photo: bytes) -> str:
+    image = Image.open(io.BytesIO(photo)).convert("RGB")
+    image.thumbnail((SIDE, SIDE))
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=80)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def build(rows: list[dict[str, Any]], photos: PhotoShards, model: ServedModel) -> dict[str, Any]:
+    """Groups of photo ids, a base64 JPEG for each id, and attention maps where there are any."""
+    groups = choose(rows)
+    shown = {row["id"]: row["hash"] for group in groups.values() for row in group}
+    images = dict(zip(shown, photos.read(shown.values()), strict=True))
+    attention = {}
+    if model.card["has_attention"]:
+        ids = [row["id"] for row in groups["random"][:WITH_ATTENTION]]
+        for name, seen in zip(ids, model.attend([images[name] for name in ids]), strict=True):
+            maps = seen.maps.astype(float).round(4).tolist()  # [words, side, side]
+            attention[name] = {"words": seen.words, "maps": maps}
+    return {
+        "groups": {name: [row["id"] for row in group] for name, group in groups.items()},
+        "thumbnails": {name: thumbnail(image) for name, image in images.items()},
+        "attention": attention,
+    }

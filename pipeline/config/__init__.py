@@ -1,0 +1,1 @@
+"""The config: its sections, presets and loading."""

@@ -1,0 +1,190 @@
+"""From a preset or a YAML file, `--data` and `--set` to a checked config."""
+
+import difflib
+import os
+import typing
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import yaml
+
+from captions.errors import InputError
+from captions.section import Section
+from pipeline.config.settings import Config
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("presets/*.yaml"))}
+MAX_FILE_BYTES = 2**20
+
+_PATHS = (
+    ("data", "path"),
+    ("data", "photo_folder"),
+    ("encoder", "weights"),
+    ("validation", "schema_file"),
+)
+
+Tree = dict[str, Any]
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"{key.value} is given twice", key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load(
+    source: str | Path | None = None,
+    data: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Config:
+    """`source` is a preset's name or a file; `overrides` maps dotted keys to values.
+
+    With no data at all, the `synthetic` preset lies underneath.
+    """
+    if data == "":
+        raise InputError("The data's path is empty.")
+    tree = _read_source(str(source)) if source else {}
+    for key, value in {**(overrides or {}), **({"data.path": str(data)} if data else {})}.items():
+        _assign(tree, key, value)
+    _anchor_paths(tree, Path.cwd())
+    config = _validate(tree, source)
+    if config.data.path:
+        return config
+    if source in PRESETS and source != "synthetic":
+        raise InputError(f"The preset {source} is for real photos. Name them with --data PATH.")
+    return _validate(_merge(_read_source("synthetic"), tree), source)
+
+
+def parse_overrides(assignments: Iterable[str]) -> Tree:
+    """`KEY=VALUE` strings, each value read as YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set takes KEY=VALUE, such as train.epochs=4, not {assignment!r}.")
+        try:
+            value = yaml.load(text, _Loader)
+        except (yaml.YAMLError, RecursionError, ValueError):
+            value = text
+        # A column called 2024 or `no`, or a path such as {SPAN}, is text whatever YAML thinks.
+        overrides[key.strip()] = text if value is not None and _is_text(key.strip()) else value
+    return overrides
+
+
+def flatten(tree: Tree, prefix: str = "") -> Tree:
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def sections_in(annotation: Any) -> Iterator[type[Section]]:
+    """The Section classes that a field's type mentions."""
+    is_class = typing.get_origin(annotation) is None and isinstance(annotation, type)
+    if is_class and issubclass(annotation, Section):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from sections_in(argument)
+
+
+def _fields(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, field in section.model_fields.items():
+        yield prefix + name, field.annotation
+        for inner in sections_in(field.annotation):
+            yield from _fields(inner, f"{prefix}{name}.")
+
+
+def known_keys() -> list[str]:
+    return list(dict(_fields()))
+
+
+def _is_text(key: str) -> bool:
+    return dict(_fields()).get(key) in (str, str | None)
+
+
+def _read_source(source: str) -> Tree:
+    path = PRESETS.get(source, Path(source))
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {MAX_FILE_BYTES:,} bytes: too large for a config.")
+        tree = yaml.load(path.read_bytes(), _Loader) or {}
+    except OSError as error:
+        raise InputError(
+            f"The config {source} cannot be read: {error.strerror}. "
+            f"--config takes a file or one of these presets: {', '.join(PRESETS)}."
+        ) from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}, line {line}: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"{path} is not YAML: {str(error).splitlines()[0]}.") from None
+    if not isinstance(tree, dict):
+        raise InputError(f"{path} must hold sections such as `train:`, each with its settings.")
+    tree = {key: value for key, value in tree.items() if value is not None}  # empty sections
+    _anchor_paths(tree, path.absolute().parent)
+    return tree
+
+
+def _assign(tree: Any, key: str, value: Any) -> None:
+    parts = key.split(".")
+    for depth, part in enumerate(parts):
+        place: Any = part
+        if isinstance(tree, list) and part.isdecimal() and int(part) < len(tree):
+            place = int(part)
+        elif not isinstance(tree, dict):
+            raise InputError(f"Cannot set {key}: {'.'.join(parts[:depth])} has no entry {part}.")
+        if depth == len(parts) - 1:
+            tree[place] = value
+        else:
+            tree = tree[place] if isinstance(tree, list) else tree.setdefault(place, {})
+
+
+def _merge(base: Tree, over: Tree) -> Tree:
+    return base | {name: base.get(name, {}) | section for name, section in over.items()}
+
+
+def _anchor_paths(tree: Tree, folder: Path) -> None:
+    """Make paths absolute, so that the cache and Beam's workers do not depend on where we stand."""
+    for name, key in _PATHS:
+        section = tree.get(name)
+        path = section.get(key) if isinstance(section, dict) else None
+        if path and isinstance(path, str) and "://" not in path:
+            tree[name][key] = os.path.abspath(folder / os.path.expanduser(path))
+
+
+def _validate(tree: Tree, source: str | Path | None) -> Config:
+    try:
+        return Config.model_validate(tree)
+    except pydantic.ValidationError as error:
+        problems = dict.fromkeys(_explain(problem) for problem in error.errors())
+        where = f"The config {source}, with its overrides" if source else "The config"
+        raise InputError(f"{where}: {' '.join(problems)}") from None
+
+
+def _explain(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        keys, name = known_keys(), str(problem["loc"][-1])
+        siblings = [k for k in keys if k.partition(".")[0] == problem["loc"][0] and "." in k]
+        elsewhere = [k for k in keys if k.rpartition(".")[2] == name]
+        nearest = difflib.get_close_matches(key, elsewhere or siblings or keys, 1, cutoff=0)[0]
+        return f"{key} is not a setting; the nearest is {nearest}."
+    if problem["loc"][:1] == ("beam",) and problem["type"] != "value_error":
+        return "beam must map each option's name to a value or a list of texts."
+    message = problem["msg"].removeprefix("Value error, ")
+    given = "" if isinstance(problem["input"], dict | list) else f" (got {problem['input']!r})"
+    return f"{key}: {message[0].lower()}{message[1:]}{given}."

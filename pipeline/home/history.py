@@ -1,0 +1,72 @@
+"""What has happened in a home: its runs, and whether it is still being looked after."""
+
+import re
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from captions.errors import InputError
+from pipeline.config.loading import flatten
+from pipeline.home.folder import Home
+from pipeline.home.metadata import Metadata, Run
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def changed_settings(before: Run, after: Run) -> dict[str, list[Any]]:
+    old, new = flatten(before.config), flatten(after.config)
+    return {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
+
+
+def entries(home: Home) -> list[dict[str, Any]]:
+    """One entry per run, oldest first: its result, and what was changed since the run before."""
+    runs = Metadata(home).runs()
+    unfinished = {
+        "outcome": "unfinished",
+        "blessed": False,
+        "reasons": ["This run is still going, or was killed."],
+        "pushed": None,
+        "scores": {"eval": None, "test": None},
+    }
+    return [
+        {
+            "run_id": run.id,
+            "started": run.started.isoformat(timespec="seconds"),
+            "data_path": run.config["data"]["path"],
+            "changed_settings": changed_settings(previous, run),
+            **(run.result or unfinished),
+        }
+        for previous, run in zip(runs[:1] + runs, runs, strict=False)
+    ]
+
+
+def parse_age(text: str) -> timedelta:
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdw])", text.strip())
+    if not match:
+        raise InputError(f"{text!r} is not an age such as 90m, 36h, 7d or 2w.")
+    return timedelta(**{_UNITS[match[2]]: float(match[1])})
+
+
+def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
+    runs, versions = Metadata(home).runs(), home.serving.versions()
+    finished = [run.ended for run in runs if run.finished and run.ended]
+    # A rollback is not a push: it brings no newer model.
+    pushes = [run.ended for run in runs if run.ended and run.result and run.result["pushed"]]
+    pushes += [datetime.fromisoformat(v.release["time"]) for v in versions if "cache" in v.release]
+    last = {"finished run": max(finished, default=None), "push": max(pushes, default=None)}
+    problems = [] if versions else ["No model is being served."]
+    for what, time in last.items():
+        if max_age is not None and time is None:
+            problems.append(f"There has been no {what}.")
+        elif max_age is not None and time and datetime.now(timezone.utc) - time > max_age:
+            problems.append(f"The last {what}, at {time:%Y-%m-%d %H:%M} UTC, is too old.")
+    return {
+        "ok": not problems,
+        "problems": problems,
+        "served": str(versions[-1].path) if versions else None,
+        "versions": [version.number for version in versions],
+        "last_outcome": (runs[-1].result or {"outcome": "unfinished"})["outcome"] if runs else None,
+        **{
+            f"last_{what.replace(' ', '_')}": time and time.isoformat(timespec="seconds")
+            for what, time in last.items()
+        },
+    }

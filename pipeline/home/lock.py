@@ -1,0 +1,115 @@
+"""One writer at a time in a home.
+
+A command holds a file lock, which the system frees when its process dies. A run on Kubeflow is
+many processes, with gaps between them, so it holds a lease: a file that names the run and counts
+until it has gone untouched for too long. Each kind of holder respects the other.
+"""
+
+import _thread
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timezone
+
+import filelock
+
+from captions import atomic, periodic, progress
+from captions.errors import InputError
+from components.artifacts import layout
+from pipeline.home.folder import Home
+
+# Tasks of one run start side by side, and each has the lock for a moment.
+SECONDS_TO_WAIT = 5.0
+REFRESHES_PER_TERM = 20
+
+
+@contextmanager
+def locked(home: Home, holder: str) -> Iterator[None]:
+    """Hold the home, or refuse at once. The system frees the lock when its process dies."""
+    note = home.path / "lock-holder"
+    with _file_lock(home, wait=0):
+        _refuse_if_leased(home)
+        try:
+            with suppress(OSError):  # `prune` must still work on a full disk
+                note.write_text(
+                    f"{holder} (process {os.getpid()} on {socket.gethostname()})", "utf-8"
+                )
+            yield
+        finally:
+            atomic.remove(note)
+
+
+@contextmanager
+def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
+    """Take or renew a run's lease, and keep it fresh. It lasts `seconds` beyond this block."""
+    with _file_lock(home, SECONDS_TO_WAIT):
+        if not _refresh(home, run_id):
+            _refuse_if_leased(home)
+            atomic.write_json(home.path / "lease", {"run_id": run_id, "seconds": seconds})
+    lost = False
+
+    def keep_fresh() -> None:
+        nonlocal lost
+        with suppress(OSError):  # a volume that stalls may be back for the next try
+            if not lost and not _refresh(home, run_id):
+                lost = True
+                progress.warn(f"Run {run_id} no longer holds {home.path}, so it stops.")
+                # Not SIGINT, which a process that was started in the background ignores.
+                _thread.interrupt_main(signal.SIGTERM)
+
+    with periodic.every(seconds / REFRESHES_PER_TERM, keep_fresh):
+        yield
+
+
+def release(home: Home, run_id: str) -> None:
+    """End a run's lease, and leave another's alone."""
+    if _lease(home)[0] == run_id:
+        with _file_lock(home, SECONDS_TO_WAIT):
+            if _lease(home)[0] == run_id:
+                atomic.remove(home.path / "lease")
+
+
+@contextmanager
+def _file_lock(home: Home, wait: float) -> Iterator[None]:
+    lock, note = filelock.FileLock(home.path / "lock"), home.path / "lock-holder"
+    try:
+        lock.acquire(timeout=wait)
+    except filelock.Timeout:
+        first = "another command"
+        with suppress(OSError):
+            first = note.read_text(encoding="utf-8") or first
+        raise InputError(f"{home.path} is in use by {first}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _lease(home: Home) -> tuple[str | None, float]:
+    """The run that has the lease, and when that ends."""
+    path = home.path / "lease"
+    try:
+        lease = layout.read(path)
+        return lease["run_id"], path.stat().st_mtime + lease["seconds"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None, 0
+
+
+def _refresh(home: Home, run_id: str) -> bool:
+    is_ours = _lease(home)[0] == run_id
+    if is_ours:
+        os.utime(home.path / "lease")  # unlike a write, this works on a full disk
+    return is_ours
+
+
+def _refuse_if_leased(home: Home) -> None:
+    run_id, end = _lease(home)
+    if end > time.time():
+        raise InputError(
+            f"{home.path} is in use by the Kubeflow run {run_id}. If that run is dead, its lease "
+            f"ends at {datetime.fromtimestamp(end, timezone.utc):%H:%M} UTC, or when you delete "
+            f"{home.path / 'lease'}."
+        )

@@ -1,0 +1,157 @@
+"""What ML Metadata knows of a home's runs. This imports neither TFX nor TensorFlow."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import ml_metadata as mlmd
+from ml_metadata import errors, proto
+
+from captions.errors import InputError, ShowtellError
+from pipeline.home.folder import Home
+
+PASSWORD_VARIABLE = "SHOWTELL_MYSQL_PASSWORD"
+
+_OUR_TYPE = "showtell_run"  # holds the config and the result
+_TFX_TYPE = "pipeline_run"  # holds the executions, under the same name
+# ML Metadata does not say which.
+_NO_CONNECTION = (
+    f"the server is out of reach, or refused the login. Check {PASSWORD_VARIABLE}, and that the "
+    "user logs in with mysql_native_password."
+)
+_STATES = {proto.Execution.COMPLETE: "ran", proto.Execution.CACHED: "cached"}
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    started: datetime
+    config: dict[str, Any]
+    result: dict[str, Any] | None  # what `showtell run --json` printed; None until it ends
+    ended: datetime | None
+    error: str | None  # the cause that a failed step left
+
+    @property
+    def finished(self) -> bool:
+        return self.result is not None and "error" not in self.result
+
+
+@dataclass(frozen=True)
+class Step:
+    state: str  # ran, cached or failed
+    seconds: float
+    outputs: dict[str, Path]
+
+
+def connection_config(home: Home) -> proto.ConnectionConfig:
+    config = proto.ConnectionConfig()
+    if home.mysql:
+        password = os.environ.get(PASSWORD_VARIABLE)
+        if password is None:
+            raise InputError(f"{home.path} keeps its metadata in MySQL. Set {PASSWORD_VARIABLE}.")
+        config.mysql.MergeFrom(type(config.mysql)(**home.mysql, password=password))
+    else:
+        config.sqlite.filename_uri = home.sqlite.as_uri()
+        config.sqlite.connection_mode = config.sqlite.READWRITE_OPENCREATE
+    return config
+
+
+class Metadata:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    @contextmanager
+    def _store(self) -> Iterator[mlmd.MetadataStore]:
+        """A new connection each time: MySQL drops one that sits idle through training."""
+        config, mysql = connection_config(self._home), self._home.mysql
+        try:
+            yield mlmd.MetadataStore(config)
+        except (errors.StatusError, RuntimeError) as error:
+            where = f"MySQL at {mysql['host']}:{mysql['port']}" if mysql else self._home.sqlite
+            reason = _NO_CONNECTION if "mysql_real_connect" in str(error) else error
+            raise ShowtellError(f"The metadata in {where} cannot be used: {reason}") from error
+
+    def begin(self, run_id: str, config: dict[str, Any]) -> None:
+        with self._store() as store:
+            if store.get_context_by_type_and_name(_OUR_TYPE, run_id) is None:
+                type_id = store.put_context_type(proto.ContextType(name=_OUR_TYPE))
+                context = proto.Context(type_id=type_id, name=run_id)
+                context.custom_properties["config"].string_value = json.dumps(config)
+                store.put_contexts([context])
+
+    def note_error(self, run_id: str, cause: str) -> None:
+        self._note(run_id, error=cause)
+
+    def end(self, run_id: str, result: dict[str, Any]) -> None:
+        self._note(run_id, result=result, ended=datetime.now(timezone.utc).isoformat())
+
+    def _note(self, run_id: str, **values: Any) -> None:
+        with self._store() as store:
+            if context := store.get_context_by_type_and_name(_OUR_TYPE, run_id):
+                for name, value in values.items():
+                    context.custom_properties[name].string_value = json.dumps(value)
+                store.put_contexts([context])
+
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        with self._store() as store:
+            contexts = store.get_contexts_by_type(_OUR_TYPE)
+        return [_to_run(context) for context in sorted(contexts, key=lambda one: one.id)]
+
+    def run(self, run_id: str) -> Run:
+        with self._store() as store:
+            context = store.get_context_by_type_and_name(_OUR_TYPE, run_id)
+        if context is None:
+            raise InputError(f"{self._home.path} has no run {run_id}. See `showtell history`.")
+        return _to_run(context)
+
+    def steps(self, run_id: str) -> dict[str, Step]:
+        """The steps that a run launched, in order."""
+        with self._store() as store:
+            context = store.get_context_by_type_and_name(_TFX_TYPE, run_id)
+            executions = store.get_executions_by_context(context.id) if context else []
+            return dict(
+                self._to_step(store, one) for one in sorted(executions, key=lambda one: one.id)
+            )
+
+    def _to_step(self, store: mlmd.MetadataStore, execution: proto.Execution) -> tuple[str, Step]:
+        # TFX names a node's context "<pipeline>.<node>".
+        names = [context.name for context in store.get_contexts_by_execution(execution.id)]
+        name = next(n for n in names if n.startswith("showtell.")).removeprefix("showtell.")
+        outputs = {}
+        for event in store.get_events_by_execution_ids([execution.id]):
+            if event.type == proto.Event.OUTPUT:
+                uri = store.get_artifacts_by_id([event.artifact_id])[0].uri
+                outputs[event.path.steps[0].key] = self._here(uri)
+        elapsed = execution.last_update_time_since_epoch - execution.create_time_since_epoch
+        return name, Step(_STATES.get(execution.last_known_state, "failed"), elapsed / 1e3, outputs)
+
+    def forget(self, folders: set[Path]) -> None:
+        """Mark artifacts as deleted, so that the cache stops offering them."""
+        with self._store() as store:
+            live = [a for a in store.get_artifacts() if a.state != proto.Artifact.DELETED]
+            gone = [artifact for artifact in live if self._here(artifact.uri) in folders]
+            for artifact in gone:
+                artifact.state = proto.Artifact.DELETED
+            store.put_artifacts(gone)
+
+    def _here(self, uri: str) -> Path:
+        """<step>/<output>/<number> under this home, which may have been moved since."""
+        return self._home.artifacts.joinpath(*Path(uri).parts[-3:])
+
+
+def _to_run(context: proto.Context) -> Run:
+    notes = {name: json.loads(v.string_value) for name, v in context.custom_properties.items()}
+    return Run(
+        id=context.name,
+        started=datetime.fromtimestamp(context.create_time_since_epoch / 1e3, timezone.utc),
+        config=notes["config"],
+        result=notes.get("result"),
+        ended=datetime.fromisoformat(notes["ended"]) if "ended" in notes else None,
+        error=notes.get("error"),
+    )

@@ -1,0 +1,122 @@
+"""Delete what no kept run or version uses. The caller holds the home's lock."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from captions import atomic
+from components.artifacts import layout
+from pipeline.config.settings import RetentionSettings
+from pipeline.home.folder import Home
+from pipeline.home.metadata import Metadata, Run
+from trainer.data import features
+
+
+@dataclass(frozen=True)
+class Pruned:
+    paths: list[Path]
+    bytes: int
+
+
+def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pruned:
+    metadata = Metadata(home)
+    runs = metadata.runs()
+    finished = [run for run in runs if run.finished]
+    # What the runs since the last finished one left is where the next one carries on from.
+    unfinished = runs[runs.index(finished[-1]) + 1 :] if finished else runs
+    since = unfinished[0].started.timestamp() if unfinished else float("inf")
+    kept = _newest_distinct(finished, retention.runs) + unfinished[-retention.runs :]
+    outputs = defaultdict(set)
+    for run in kept:
+        for step in metadata.steps(run.id).values():
+            for name, path in step.outputs.items():
+                if path.is_dir():
+                    outputs[name].add(path)
+
+    artifacts = set(home.artifacts.glob("*/[!.]*/*")).difference(*outputs.values())
+    old_versions = _old_versions(home, retention.versions)
+    models = {v.model_id for v in home.serving.versions() if v.path not in old_versions}
+    models |= {run.result.get("model_id") for run in kept if run.result}
+    reported = {run.id for run in kept + runs[-retention.reports :]}
+    wanted = _wanted_features(outputs["encoded"])
+    stores = [path for path in _children(home.features) if _last_written(path) < since]
+    doomed = {
+        *artifacts,
+        *home.artifacts.glob("*/.*"),  # TFX's scratch space, and what a killed prune left of it
+        *old_versions,
+        *_old_checkpoints(home, outputs["model_run"], since),
+        *(path for path in stores if path.name not in wanted),
+        *(path for path in _children(home.predictions) if path.stem not in models),
+        *(path for path in _children(home.runs) if path.name not in reported),
+        *home.path.glob(f"{atomic.STAGING_PREFIX}*"),
+        *home.serving.folder.glob(f"{atomic.STAGING_PREFIX}*"),
+    }
+    paths = sorted(path for path in doomed if _is_inside(path.parent, home))
+    freed = sum(file.lstat().st_size for path in paths for file in _files(path))
+    if not dry_run:
+        # Deleted first, so that a full disk has room for the database's journal. A kill between
+        # the two is safe: TFX does not offer an artifact whose folder is gone.
+        for path in paths:
+            atomic.remove(path)
+        metadata.forget(artifacts)
+    for store in stores:
+        if store.name in wanted and _is_inside(store, home):
+            freed += features.keep_only(store, wanted[store.name], dry_run)
+    return Pruned(paths, freed)
+
+
+def _newest_distinct(finished: list[Run], count: int) -> list[Run]:
+    """Nights on which nothing changed do not push other models out."""
+    newest: dict[str, Run] = {}
+    for run in reversed(finished):
+        newest.setdefault(run.result["model_id"] if run.result else run.id, run)
+    return list(newest.values())[:count]
+
+
+def _old_versions(home: Home, count: int) -> list[Path]:
+    """The best version stays too, or a negative gate.min_gain could let quality slide."""
+    versions = home.serving.versions()
+    bests = [v.release["best_version"] for v in versions if "best_version" in v.release]
+    return [version.path for version in versions[:-count] if version.number not in bests[-1:]]
+
+
+def _old_checkpoints(home: Home, model_runs: Iterable[Path], since: float) -> Iterator[Path]:
+    used = {
+        Path(name).parts[-2:]
+        for folder in model_runs
+        for name in layout.read(folder / layout.CHECKPOINTS)
+    }
+    for job in _children(home.checkpoints):
+        if _last_written(job) < since:
+            phases = _children(job)
+            unused = [phase for phase in phases if phase.parts[-2:] not in used]
+            yield from [job] if unused == phases else unused
+
+
+def _wanted_features(encoded: Iterable[Path]) -> dict[str, set[str]]:
+    """The content hashes to keep, by the name of their store."""
+    wanted = defaultdict(set)
+    for folder in encoded:
+        store = Path(layout.read(folder / layout.SOURCES)["store"]).name
+        wanted[store].update(layout.read(folder / layout.HASHES))
+    return dict(wanted)
+
+
+def _children(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*"))
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir() and not path.is_symlink():
+        return [file for file in path.rglob("*") if not file.is_dir()]
+    return [path]
+
+
+def _last_written(path: Path) -> float:
+    return max((file.lstat().st_mtime for file in _files(path)), default=0)
+
+
+def _is_inside(folder: Path, home: Home) -> bool:
+    """False for a folder that is reached through a link out of the home."""
+    return folder.resolve().is_relative_to(home.path.resolve())

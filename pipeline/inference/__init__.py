@@ -1,0 +1,1 @@
+"""Captioning and scoring with a model, outside a run."""

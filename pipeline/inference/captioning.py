@@ -1,0 +1,172 @@
+"""Photos to captions, in batches: for `caption`, `evaluate`, `serve` and the Python interface."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+
+from captions import progress
+from captions.errors import InputError
+from captions.files import Files, LocalFiles, stem, suffix
+from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, normalise, read_photo
+from captions.readers.source import visible_files
+from components.artifacts.serving import Serving
+from pipeline.home.folder import Home
+from trainer.card import read_card
+from trainer.settings import MAX_BEAM_SIZE, MAX_SEED
+
+if TYPE_CHECKING:
+    from trainer.export.served import Caption, ServedModel
+
+# A batch is closed by whichever of these it reaches first.
+BATCH_PHOTOS = 16
+BATCH_PIXELS = 32_000_000
+BATCH_BYTES = 64_000_000
+
+Photo = bytes | PhotoError  # JPEG or PNG, or why there is none
+Row = dict[str, Any]
+
+_BOUNDS: dict[str, tuple[Any, float, float]] = {
+    "beam_size": (Integral, 1, MAX_BEAM_SIZE),
+    "n_best": (Integral, 1, MAX_BEAM_SIZE),
+    "temperature": (Real, 0.001, 100),
+    "seed": (Integral, 0, MAX_SEED),
+}
+
+
+@dataclass(frozen=True)
+class Search:
+    """What to ask of the model. By default, the one caption that its serving signature gives."""
+
+    beam_size: int | None = None
+    n_best: int = 1
+    temperature: float | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, (kind, low, high) in _BOUNDS.items():
+            value = getattr(self, name)
+            is_unset = value is None and name != "n_best"
+            if not (is_unset or (isinstance(value, kind) and low <= value <= high)):
+                whole = " and whole" if kind is Integral else ""
+                raise InputError(f"{name} must be from {low:,} to {high:,}{whole}, not {value!r}.")
+        if self.temperature is not None and self.beam_size is not None:
+            raise InputError("Give a beam size to search or a temperature to sample, not both.")
+        if self.temperature is None and self.seed is not None:
+            raise InputError("A seed is for sampling. Give a temperature too.")
+
+
+AS_SERVED = Search()
+
+
+def find_model(model: str | Path | None, home: str | Path) -> Path:
+    """`model`, or its newest version if it is a folder of them; else the one that `home` serves."""
+    if model is None:
+        path = Home(home).served_model()
+    else:
+        newest = Serving(Path(model)).current()
+        path = newest.path if newest else Path(model)
+    read_card(path)  # refuses what is no model
+    return path
+
+
+def load(model: Path) -> "ServedModel":
+    from trainer.export.served import ServedModel  # TensorFlow takes seconds to import
+
+    return ServedModel(model)
+
+
+def find_photos(paths: Iterable[str | Path]) -> list[str]:
+    """Each file as it is named, and the photos under each folder in order of name."""
+    found = []
+    for path in map(str, paths):
+        if not os.path.exists(path):
+            raise InputError(f"There is no file or folder {path}.")
+        inside = _photos_under(path) if os.path.isdir(path) else [path]
+        if not inside:
+            raise InputError(f"There are no photos ({', '.join(PHOTO_SUFFIXES)}) under {path}.")
+        found += inside
+    return found
+
+
+def read(source: str | bytes, files: Files | None = None) -> Photo:
+    """A file, or a file's contents, prepared exactly as for training."""
+    try:
+        if isinstance(source, bytes):
+            return normalise(source)
+        return read_photo(source, files or LocalFiles())
+    except PhotoError as error:
+        return PhotoError(str(error))  # without the traceback, which holds on to the pixels
+
+
+def caption_photos(
+    model: "ServedModel", photos: Iterable[Photo], search: Search = AS_SERVED
+) -> Iterator[Row]:
+    """For each photo, in order: `caption` and `log_prob`, or else `error`."""
+    for number, batch in enumerate(_batches(photos)):
+        seed = ((search.seed or 0) + number * 1_000_003) % MAX_SEED  # new draws for each batch
+        rows = iter(_caption(model, [p for p in batch if isinstance(p, bytes)], search, seed))
+        for photo in batch:
+            yield next(rows) if isinstance(photo, bytes) else {"error": str(photo)}
+
+
+def caption_sources(
+    model: "ServedModel",
+    sources: Sequence[str | bytes],
+    search: Search = AS_SERVED,
+    files: Files | None = None,
+) -> list[Row]:
+    """The JSON of `showtell caption`. A photo given as bytes has its position for an id."""
+    rows: list[Row] = []
+    captioned = caption_photos(model, (read(source, files) for source in sources), search)
+    for source, row in zip(sources, captioned, strict=True):
+        file = source if isinstance(source, str) else None
+        rows.append({"image_id": stem(file) if file else str(len(rows)), "file": file, **row})
+        progress.advance("Captioning", len(rows), len(sources))
+    return rows
+
+
+def _photos_under(folder: str) -> list[str]:
+    paths = (info.path for info in visible_files(folder, LocalFiles()))
+    return [path for path in paths if suffix(path) in PHOTO_SUFFIXES]
+
+
+def _batches(photos: Iterable[Photo]) -> Iterator[list[Photo]]:
+    batch: list[Photo] = []
+    pixels = size = 0
+    for photo in photos:
+        batch.append(photo)
+        if isinstance(photo, bytes):
+            with Image.open(io.BytesIO(photo)) as header:
+                pixels, size = pixels + header.width * header.height, size + len(photo)
+        if len(batch) == BATCH_PHOTOS or pixels >= BATCH_PIXELS or size >= BATCH_BYTES:
+            yield batch
+            batch, pixels, size = [], 0, 0
+    if batch:
+        yield batch
+
+
+def _caption(model: "ServedModel", photos: list[bytes], search: Search, seed: int) -> list[Row]:
+    try:
+        if search == AS_SERVED:
+            found = [[caption] for caption in model.caption(photos)]
+        else:
+            found = model.search(photos, search.beam_size, search.n_best, search.temperature, seed)
+    except InputError as error:
+        # TensorFlow refuses a few photos that Pillow reads, and with them their whole batch.
+        if len(photos) == 1:
+            return [{"error": str(error)}]
+        return [row for photo in photos for row in _caption(model, [photo], search, seed)]
+    return [
+        _row(captions[0]) | ({"captions": list(map(_row, captions))} if search.n_best > 1 else {})
+        for captions in found
+    ]
+
+
+def _row(caption: "Caption") -> Row:
+    return {"caption": caption.text, "log_prob": caption.log_prob}

@@ -1,0 +1,66 @@
+"""Scoring any exported model on any data set, outside a run."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from captions import metrics, progress
+from captions.errors import InputError, ShowtellError
+from captions.photos import survey
+from captions.readers import dataset
+from captions.records import SPLITS, Skip
+from captions.settings import DataSettings
+from components.beam.storage import files_for
+from pipeline.inference import captioning
+from trainer import card
+
+if TYPE_CHECKING:
+    from trainer.export.served import ServedModel
+
+
+def choose_photos(model: Path, data: DataSettings, split: str) -> list[dataset.Photo]:
+    """The split's usable photos, less those that the model was trained on. Needs no TensorFlow."""
+    if split not in SPLITS:
+        raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
+    members = _members(data, split)
+    seen = set() if split == "train" else card.trained_hashes(model)
+    unseen = [member.photo for member in members if member.hash not in seen]
+    if not unseen:
+        raise InputError(f"{model} was trained on every {split} photo of {data.path}.")
+    if left_out := len(members) - len(unseen):
+        progress.warn(
+            f"{left_out:,} of {len(members):,} {split} photos are left out of the scores, "
+            "because the model was trained on them."
+        )
+    return unseen
+
+
+def score(model: "ServedModel", photos: list[dataset.Photo], split: str) -> dict[str, Any]:
+    paths = [photo.path for photo in photos]
+    rows = captioning.caption_sources(model, paths, files=files_for(paths[0]))
+    for row in rows:
+        if "error" in row:
+            raise ShowtellError(f"{row['file']} could not be captioned: {row['error']}")
+    scorer = metrics.Scorer([photo.captions for photo in photos])
+    about = {"split": split, "images": len(photos), "signature": metrics.SIGNATURE}
+    return scorer.score([row["caption"] for row in rows]) | about
+
+
+def _members(data: DataSettings, split: str) -> list[survey.Checked]:
+    """Opens only the photos that can be in the split."""
+    files = files_for(data.path)
+    listed = dataset.load(data, files)
+    possible = tuple(p for p in listed.photos if split in ((p.split,) if p.split else p.choices))
+    results = survey.inspect_all(replace(listed, photos=possible), data, files)
+    if skipped := [*listed.skipped, *(each for each in results if isinstance(each, Skip))]:
+        progress.warn(
+            f"Skipped {len(skipped):,} items, such as {skipped[-1].item}: {skipped[-1].reason}. "
+            "`showtell check` lists them all."
+        )
+    members = [each for each in results if not isinstance(each, Skip) and each.split == split]
+    if not members:
+        raise InputError(
+            f"{data.path} has no usable photo in the {split} split. "
+            "`showtell check` shows its splits, and --split chooses another."
+        )
+    return members

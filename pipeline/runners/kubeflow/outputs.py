@@ -1,0 +1,28 @@
+"""What Kubeflow's run page shows: the scores and the verdict as metrics, and the report."""
+
+import html
+import json
+import shutil
+from pathlib import Path
+
+from captions import atomic
+from pipeline.home.result import Result
+
+
+def publish(result: Result, report: Path, executor_input: str) -> None:
+    """`executor_input` is Kubeflow's description of the task, which says where to answer."""
+    scores = result["scores"] | {"served": result["served_scores"]}
+    metrics = {"blessed": int(result["blessed"]), "pushed": int(bool(result["pushed"]))} | {
+        f"{split}_{name}": round(value, 2)
+        for split, figures in scores.items()
+        for name, value in (figures or {}).items()
+        if isinstance(value, int | float)
+    }
+    answer = {"artifacts": {"scores": {"artifacts": [{"metadata": metrics}]}}}
+    atomic.write_json(Path(json.loads(executor_input)["outputs"]["outputFile"]), answer)
+    with atomic.staged(report) as stage:
+        if Path(result["report"]).exists():
+            shutil.copyfile(result["report"], stage)
+        else:  # a run finishes even if its report could not be written
+            lines = [result["outcome"], *result["reasons"]]
+            stage.write_text("".join(f"<p>{html.escape(line)}</p>" for line in lines), "utf-8")

@@ -1,0 +1,157 @@
+"""Compile the graph to a KFP 2 package: a task per step, between a check and an exit handler."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from kfp import compiler, dsl, kubernetes
+
+from captions import progress
+from captions.errors import InputError
+from pipeline.config.kubeflow import KubeflowSettings, Toleration
+from pipeline.config.loading import flatten
+from pipeline.config.settings import Config
+from pipeline.home.folder import Home
+from pipeline.home.metadata import PASSWORD_VARIABLE
+from pipeline.runners.kubeflow.tasks import CHECK, EXIT, RESULT
+from pipeline.runners.webhook import URL_VARIABLE
+from trainer.encoders import ENCODERS
+
+
+def compile_package(config: Config, given: Config, home: Home, push: bool = True) -> str:
+    """The package's YAML.
+
+    `given` is `config` without the synthetic preset underneath. The package holds that one, since
+    only a run's `data` parameter says whether the preset applies.
+    """
+    _refuse_secrets(config)
+    _check_paths(config, home)
+    from pipeline.runners.launch import Launcher  # TFX takes seconds to import
+
+    settings, steps = config.kubeflow, Launcher(config, home, "compiling", push).steps
+    if unknown := [name for name in settings.steps if name not in steps]:
+        raise InputError(f"kubeflow.steps.{unknown[0]} is none of the steps: {', '.join(steps)}.")
+    options = ["--home", str(home.path), "--settings", _as_argument(given)]
+    options += [] if push else ["--no-push"]
+
+    def add(name: str, data: Any) -> dsl.PipelineTask:
+        # The placeholder is resolved only where it is the whole value of an input.
+        task = _component(name, settings.image, options)(
+            run_id=dsl.PIPELINE_JOB_ID_PLACEHOLDER, data=data
+        )
+        task.set_caching_options(False)  # TFX's cache does that, and knows when the data changed
+        _give_resources(task, name, settings)
+        _connect(task, name, settings, home)
+        return task
+
+    @dsl.pipeline(name=settings.name, description="From photos and captions to a served model.")
+    def pipeline(data: str = config.data.path or ""):  # type: ignore[no-untyped-def]
+        with dsl.ExitHandler(add(EXIT, data)):
+            tasks = {CHECK: add(CHECK, data)}
+            for name, upstream in {**steps, RESULT: list(steps)[-1:]}.items():
+                tasks[name] = add(name, data).after(*(tasks[one] for one in upstream or [CHECK]))
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "package.yaml"
+        compiler.Compiler().compile(pipeline, str(path))
+        return path.read_text(encoding="utf-8")
+
+
+def _component(name: str, image: str, options: list[str]) -> Any:
+    def container(run_id: str, data: str, *more: str) -> dsl.ContainerSpec:
+        arguments = [name, "--run-id", run_id, "--data", data, *options, *more]
+        return dsl.ContainerSpec(image, ["showtell", "kubeflow", "task"], arguments)
+
+    # KFP reads a return annotation as an output, so these have none.
+    def plain(run_id: str, data: str):  # type: ignore[no-untyped-def]
+        return container(run_id, data)
+
+    def with_outputs(  # type: ignore[no-untyped-def]
+        run_id: str, data: str, scores: dsl.Output[dsl.Metrics], report: dsl.Output[dsl.HTML]
+    ):
+        return container(run_id, data, "--report", report.path, "--executor-input", "{{$}}")
+
+    function: Any = with_outputs if name == RESULT else plain
+    function.__name__ = "".join(f"_{c}" if c.isupper() else c for c in name).lower().strip("_")
+    return dsl.container_component(function)
+
+
+def _as_argument(config: Config) -> str:
+    settings = config.model_dump(mode="json", exclude_unset=True, exclude={"data": {"path"}})
+    # Argo and Kubernetes would expand {{...}} and $(...), which can only stand inside strings.
+    return json.dumps(settings).replace("{{", r"\u007b\u007b").replace("$", r"\u0024")
+
+
+def _give_resources(task: dsl.PipelineTask, name: str, settings: KubeflowSettings) -> None:
+    pod, gpu = settings.pod_of(name), settings.gpu
+    task.set_cpu_request(f"{round(pod.cpu * 1000)}m").set_memory_request(f"{pod.memory_gb}Gi")
+    # A mistake must fail at once, and the exit handler must not send its webhook twice.
+    if pod.retries and name not in (CHECK, EXIT):
+        task.set_retry(pod.retries, backoff_duration="30s")
+    if _has_gpu(name, settings):
+        task.set_accelerator_type(gpu.resource)
+        task.set_accelerator_limit(gpu.count if name == "Trainer" else 1)
+        for label, value in gpu.node_selector.items():
+            kubernetes.add_node_selector(task, label, value)
+
+
+def _connect(task: dsl.PipelineTask, name: str, settings: KubeflowSettings, home: Home) -> None:
+    for claim, path in {settings.home_claim: str(home.path), **settings.volumes}.items():
+        kubernetes.mount_pvc(task, claim, path)
+    # Weights that one pod downloads must be there for the next.
+    for variable, value in {"HF_HUB_CACHE": str(home.path / "model-hub"), **settings.env}.items():
+        task.set_env_variable(variable, value)
+    secrets = {PASSWORD_VARIABLE: settings.mysql.password_secret, **settings.secret_env}
+    for variable, place in secrets.items():
+        secret, key = place.split("/")
+        kubernetes.use_secret_as_env(task, secret, {key: variable})
+
+    # The older stack's kfp-kubernetes has no functions for these fields, and its other functions
+    # refuse a task that has them. So they are written last, as the server reads them.
+    tolerations = settings.gpu.tolerations if _has_gpu(name, settings) else ()
+    fields = {
+        "activeDeadlineSeconds": str(settings.pod_of(name).timeout_minutes * 60),
+        "imagePullSecret": [{"secretName": secret} for secret in settings.pull_secrets],
+        "tolerations": [_toleration(one) for one in tolerations],
+    }
+    task.platform_config["kubernetes"].update({k: value for k, value in fields.items() if value})
+
+
+def _has_gpu(name: str, settings: KubeflowSettings) -> bool:
+    return settings.gpu.count > 0 and name in settings.gpu.steps
+
+
+def _toleration(toleration: Toleration) -> dict[str, str]:
+    operator = "Exists" if toleration.value is None else "Equal"
+    return toleration.model_dump(exclude_none=True) | {"operator": operator}
+
+
+def _refuse_secrets(config: Config) -> None:
+    """Whoever can see the pipeline can read the package."""
+    shown = flatten(config.without_secrets())
+    for key, value in flatten(config.model_dump(mode="json")).items():
+        if shown.get(key) != value:
+            variable = URL_VARIABLE if key == "webhook.url" else "it, as an environment variable,"
+            raise InputError(
+                f"{key} is a secret, and would be readable in the package. Remove it, and give "
+                f"the pods {variable} through kubeflow.secret_env."
+            )
+
+
+def _check_paths(config: Config, home: Home) -> None:
+    settings = config.kubeflow
+    mounts = [home.path, *map(Path, settings.volumes.values())]
+    if settings.home_claim in settings.volumes or len(set(mounts)) < len(mounts):
+        raise InputError(
+            "kubeflow.volumes must name each path once, and neither kubeflow.home_claim nor --home."
+        )
+    path = config.data.path
+    if path and "://" not in path and not any(map(Path(path).is_relative_to, mounts)):
+        progress.warn(f"The pods will look for {path}, which is on none of kubeflow.volumes.")
+    if config.encoder.weights is None and ENCODERS[config.encoder.name].pretrained:
+        progress.warn(
+            "The first run will download the encoder's weights. For pods without internet, put "
+            f"them on a volume with `showtell download {config.encoder.name} DIR`, and set "
+            "encoder.weights."
+        )

@@ -1,0 +1,218 @@
+"""Runs and recurring runs on a Kubeflow Pipelines server."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import kfp
+import requests
+import urllib3
+from kfp_server_api import ApiException
+
+from captions import progress
+from captions.errors import InputError, ShowtellError
+from pipeline.config.kubeflow import KubeflowSettings
+from pipeline.runners.kubeflow.cron import Cron
+
+SECONDS_TO_ANSWER = 20
+SECONDS_BETWEEN_POLLS = 10.0
+POLLS_THAT_MAY_FAIL = 30  # in a row, so that waiting outlasts a restart of the server
+
+_FINAL_STATES = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
+
+
+class Server:
+    def __init__(
+        self, host: str, settings: KubeflowSettings, token: str | None, cookie: str | None
+    ) -> None:
+        """Refuses a host that cannot be reached, and a login that is not accepted."""
+        if not re.fullmatch(r"https?://[^\s@?#]+", host):
+            raise InputError(
+                "--host takes an address such as https://HOST/pipeline, with no login."
+            )
+        self._host, self._settings = host.rstrip("/"), settings
+        token, cookie = (secret and secret.strip() for secret in (token, cookie))
+        # An HTTP library would refuse it too, but by quoting it.
+        if not re.fullmatch(r"[ -~]*", f"{token}{cookie}"):
+            raise InputError("The token or cookie has a line break or a character beyond ASCII.")
+        self._namespace = self._greet(token, cookie)
+        proxies = requests.utils.get_environ_proxies(host)
+        with self._asking("connect"):
+            self._client = kfp.Client(
+                self._host,
+                existing_token=token,
+                cookies=cookie,
+                proxy=requests.utils.select_proxy(host, proxies),
+                ssl_ca_cert=os.environ.get("REQUESTS_CA_BUNDLE"),
+                **({"namespace": self._namespace} if self._namespace else {}),
+            )
+
+    def submit(self, package: str) -> str:
+        """Start a run, and return its id."""
+        target = self._target(package)
+        name = f"{self._settings.name} {datetime.now(timezone.utc):%Y-%m-%d %H:%M:%S}"
+        with self._asking("start the run"):
+            return self._client.run_pipeline(job_name=name, **target).run_id
+
+    def address_of(self, run_id: str) -> str:
+        return f"{self._host}/#/runs/details/{run_id}"
+
+    def wait(self, run_id: str) -> str:
+        """The state in which the run ends."""
+        last, failures = None, 0
+        while True:
+            try:
+                with self._asking("report on the run"):
+                    state = self._client.get_run(run_id).state
+            except ShowtellError as error:
+                failures += 1
+                if isinstance(error, InputError) or failures > POLLS_THAT_MAY_FAIL:
+                    raise ShowtellError(f"{error} The run itself was not stopped.") from error
+            else:
+                if state in _FINAL_STATES:
+                    return state
+                if state and state != last:
+                    progress.say(f"The run is {state.lower()}.")
+                last, failures = state, 0
+            time.sleep(SECONDS_BETWEEN_POLLS)
+
+    def schedule(self, package: str, cron: Cron) -> str:
+        """Make this the one recurring run of its name, and return its id.
+
+        There is no call to change one. The new one is made before the old ones go, so that no
+        failure leaves the nights without a run.
+        """
+        target, old = self._target(package), self._recurring_runs()
+        try:
+            with self._asking("create the recurring run"):
+                new = self._client.create_recurring_run(
+                    job_name=self._settings.name,
+                    cron_expression=cron.for_kubeflow,
+                    no_catchup=True,
+                    max_concurrency=1,
+                    **target,
+                )
+            self._delete(old)
+        except (ShowtellError, KeyboardInterrupt):
+            # A call that failed may still have had its effect, so look. An old one is kept.
+            with suppress(ShowtellError):
+                self._delete(sorted(self._recurring_runs(), key=lambda one: one not in old)[1:])
+            raise
+        return new.recurring_run_id
+
+    def unschedule(self) -> list[str]:
+        """Delete every recurring run of this name, and return their ids."""
+        found = self._recurring_runs()
+        self._delete(found)
+        return found
+
+    def _greet(self, token: str | None, cookie: str | None) -> str | None:
+        """The namespace to use. kfp's client has no timeout, and follows a redirect to a login."""
+        headers = {"Authorization": token and f"Bearer {token}", "Cookie": cookie}
+        with self._asking("answer"):
+            response = requests.get(
+                f"{self._host}/apis/v2beta1/healthz",
+                headers={name: value for name, value in headers.items() if value},
+                timeout=SECONDS_TO_ANSWER,
+                allow_redirects=False,
+            )
+        if response.is_redirect or response.status_code in (401, 403):
+            raise self._refused(response.status_code)
+        try:
+            response.raise_for_status()
+            multi_user = response.json().get("multi_user")
+        except (requests.RequestException, AttributeError):
+            raise ShowtellError(
+                f"{self._host} does not answer as Kubeflow Pipelines 2 does (status "
+                f"{response.status_code}). In a full Kubeflow, the address ends with /pipeline."
+            ) from None
+        namespace = self._settings.namespace
+        if multi_user and not namespace:
+            raise InputError(f"{self._host} has many users. Name yours with --namespace.")
+        if namespace and not multi_user:
+            progress.warn(f"{self._host} has one user, and runs pods in its own namespace.")
+        return namespace if multi_user else None
+
+    def _target(self, package: str) -> dict[str, Any]:
+        """What a run needs. The pipeline, its version and the experiment are made if missing."""
+        client, name, namespace = self._client, self._settings.name, self._namespace
+        version_name = f"{name}-{hashlib.sha256(package.encode()).hexdigest()[:12]}"
+        with tempfile.TemporaryDirectory() as folder, self._asking("take the package"):
+            path = str(Path(folder) / f"{name}.yaml")
+            Path(path).write_text(package, encoding="utf-8")
+            found = client.list_pipelines(filter=_named(name), namespace=namespace).pipelines
+            pipeline = found[0] if found else client.upload_pipeline(path, name, None, namespace)
+            pipeline_id = pipeline.pipeline_id
+            versions = client.list_pipeline_versions(pipeline_id, filter=_named(version_name))
+            version = next(iter(versions.pipeline_versions or []), None)
+            version = version or client.upload_pipeline_version(path, version_name, pipeline_id)
+        with self._asking("create the experiment"):
+            experiment = client.create_experiment(name, namespace=namespace)
+        return {
+            "experiment_id": experiment.experiment_id,
+            "pipeline_id": pipeline_id,
+            "version_id": version.pipeline_version_id,
+            "service_account": self._settings.service_account,
+        }
+
+    def _recurring_runs(self) -> list[str]:
+        ids, token = [], ""
+        while True:
+            with self._asking("list the recurring runs"):
+                page = self._client.list_recurring_runs(
+                    page_token=token, namespace=self._namespace, filter=_named(self._settings.name)
+                )
+            ids += [one.recurring_run_id for one in page.recurring_runs or []]
+            if not (token := page.next_page_token):
+                return ids
+
+    def _delete(self, ids: list[str]) -> None:
+        for one in ids:
+            with self._asking(f"delete the recurring run {one}"):
+                self._client.delete_recurring_run(one)
+
+    @contextmanager
+    def _asking(self, to: str) -> Iterator[None]:
+        """Turns the client's errors into sentences, and keeps its links off standard output."""
+        try:
+            with redirect_stdout(io.StringIO()), warnings.catch_warnings():
+                warnings.simplefilter("ignore", FutureWarning)
+                yield
+        except ApiException as error:
+            if error.status in (401, 403):
+                raise self._refused(error.status) from None
+            raise ShowtellError(f"{self._host} did not {to}: {_reason(error)}.") from None
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            cause: BaseException = error
+            while inner := cause.__cause__ or cause.__context__:
+                cause = inner
+            reason = getattr(cause, "strerror", None) or cause
+            raise ShowtellError(f"{self._host} cannot be reached: {reason}.") from None
+
+    def _refused(self, status: int) -> InputError:
+        return InputError(
+            f"{self._host} refused the login (status {status}). Give a current --token or "
+            "--cookie, of a user who may use the namespace."
+        )
+
+
+def _named(name: str) -> str:
+    equals = {"operation": "EQUALS", "key": "display_name", "stringValue": name}
+    return json.dumps({"predicates": [equals]})
+
+
+def _reason(error: ApiException) -> str:
+    with suppress(ValueError, TypeError, KeyError):
+        body = json.loads(error.body)
+        return str(body.get("message") or body["error_message"]).strip().rstrip(".")[:500]
+    return f"status {error.status}, {error.reason}"

@@ -1,0 +1,78 @@
+"""How a run's steps are launched and how it ends, on one machine and on Kubeflow alike."""
+
+import errno
+import logging
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from captions import progress
+from captions.errors import ShowtellError
+from pipeline import report
+from pipeline.config.settings import Config
+from pipeline.home import prune, result
+from pipeline.home.folder import Home
+from pipeline.home.metadata import Metadata, Step
+from pipeline.runners import webhook
+
+if TYPE_CHECKING:
+    from pipeline.runners.launch import Launcher
+
+
+def explain(error: BaseException) -> str:
+    """One sentence for anything that can stop a run."""
+    if isinstance(error, ShowtellError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted. The same command carries on from here."
+    if getattr(error, "errno", None) == errno.ENOSPC or any(
+        sign in str(error) for sign in ("No space left on device", "disk is full")
+    ):
+        return (
+            "The disk is full. Free some space, with `showtell prune` or otherwise, and run again."
+        )
+    last_line = str(error).strip().rpartition("\n")[2]
+    return f"{type(error).__name__}: {last_line[:500]}"
+
+
+def launch_step(launcher: "Launcher", name: str) -> Step:
+    """Raises only ShowtellError or KeyboardInterrupt. The traceback goes to the log."""
+    try:
+        step = launcher.launch(name)
+    except ShowtellError:
+        raise
+    except Exception as error:
+        logging.getLogger(__name__).exception("%s failed", name)
+        raise ShowtellError(f"{name} failed. {explain(error)}") from error
+    progress.say(f"{name}: " + ("cached" if step.state == "cached" else f"{step.seconds:.1f} s"))
+    return step
+
+
+def finish(config: Config, home: Home, run_id: str) -> result.Result:
+    """Record a run whose steps all succeeded, write its report, and tell the webhook."""
+    metadata = Metadata(home)
+    outcome = result.of_finished(home, run_id, metadata.steps(run_id))
+    outcome["report"] = str(report.path_of(home, run_id))
+    metadata.end(run_id, outcome)
+    # The verdict stands, and a push has happened, whatever becomes of these.
+    try:
+        if config.retention.automatic:
+            prune.prune(home, config.retention)
+        report.write(home, run_id)
+    except (OSError, ShowtellError) as error:
+        progress.warn(f"The run finished, but pruning or its report did not: {explain(error)}")
+    webhook.notify(config.webhook, outcome)
+    return outcome
+
+
+def fail(config: Config, home: Home, run_id: str, cause: str) -> result.Result:
+    """The same for a failed run, as far as the disk and the database allow."""
+    outcome = result.of_failure(run_id, cause, {})
+    if home.exists:
+        with suppress(OSError, ShowtellError):
+            metadata = Metadata(home)
+            metadata.begin(run_id, config.without_secrets())
+            outcome = result.of_failure(run_id, cause, metadata.steps(run_id))
+            metadata.end(run_id, outcome)
+            report.write(home, run_id)
+    webhook.notify(config.webhook, outcome)
+    return outcome

@@ -1,0 +1,50 @@
+"""Run the graph on this machine, a step at a time."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from datetime import datetime, timezone
+from pathlib import Path
+
+from pipeline.config.settings import Config
+from pipeline.home.folder import Home
+from pipeline.home.lock import locked
+from pipeline.home.metadata import Metadata
+from pipeline.home.result import Result
+from pipeline.runners import lifecycle, preflight
+
+
+def run(
+    config: Config,
+    home: Home,
+    push: bool = True,
+    logging_to: Callable[[Path], AbstractContextManager[object]] = nullcontext,
+) -> Result:
+    """`logging_to` is entered with the path of the run's log, once there is a home for it."""
+    run_id = f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    with ExitStack() as stack:
+
+        def enter_home() -> None:
+            home.create()
+            stack.enter_context(locked(home, f"run {run_id}"))
+            stack.enter_context(logging_to(home.runs / run_id / "log.txt"))
+
+        # A busy home is refused at once, but a new one is not made for a run that is refused.
+        is_new = not home.exists
+        if not is_new:
+            enter_home()
+        try:
+            preflight.check(config, home)
+            if is_new:
+                enter_home()
+            Metadata(home).begin(run_id, config.without_secrets())
+            preflight.draw_scenes(config, home)
+            from pipeline.runners.launch import Launcher  # TFX takes seconds to import
+
+            launcher = Launcher(config, home, run_id, push)
+            for name in launcher.steps:
+                lifecycle.launch_step(launcher, name)
+        except (Exception, KeyboardInterrupt) as error:
+            lifecycle.fail(config, home, run_id, lifecycle.explain(error))
+            raise
+        return lifecycle.finish(config, home, run_id)

@@ -1,0 +1,1 @@
+"""The shards and stored features that training reads."""

@@ -1,0 +1,100 @@
+"""Batched beam search, as a graph of stock ops."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from trainer.decoders.base import Decoder, Nest, repeat_rows
+from trainer.decoders.layers import Dropout
+from trainer.decoders.words import END, SPECIAL, START
+
+IMPOSSIBLE = -1e30  # in place of -inf, which would turn sums and products into NaN
+_LEAST_END = -1e4  # so that a model that never ends its sentence can still be made to
+
+
+class Options(NamedTuple):
+    """SearchSettings and the number of captions wanted, as numbers or scalar tensors."""
+
+    beam_size: tf.Tensor
+    max_length: tf.Tensor
+    length_penalty: tf.Tensor
+    word_bonus: tf.Tensor
+    n_best: tf.Tensor = 1
+
+
+class Captions(NamedTuple):
+    tokens: tf.Tensor  # [B, count, max_length], padded with END
+    log_prob: tf.Tensor  # [B, count], END included
+
+
+def beam_search(decoder: Decoder, memory: Nest, state: Nest, options: Options) -> Captions:
+    """The `n_best` captions of each photo, best first.
+
+    A caption of n words scores (log_prob + word_bonus * n) / n ** length_penalty. Where a photo
+    has fewer captions than were asked for, the rest are empty, with a log_prob of -inf.
+    """
+    count, max_length = options.n_best, options.max_length
+    beams = tf.maximum(options.beam_size, count)
+    photos = tf.shape(tf.nest.flatten(state)[0])[0]
+    first_rows = tf.range(photos)[:, None] * beams
+    memory = decoder.repeat_memory(memory, beams)
+    n_special = len(SPECIAL)
+
+    def score(log_prob: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
+        words = tf.cast(tf.maximum(words, 1), tf.float32)
+        return (log_prob + options.word_bonus * words) / words**options.length_penalty
+
+    def worth_going_on(length, last, state, alive: Captions, done: Captions, scores):  # type: ignore[no-untyped-def]
+        # More words can only lower log_prob. Stopping on this bound, and not on a guess, keeps a
+        # photo's captions independent of the other photos in its batch.
+        hope = score(alive.log_prob[:, :1], tf.range(length, max_length + 1))  # [B, lengths left]
+        return tf.reduce_any(hope > scores[:, -1:])
+
+    def extend(length, last, state, alive: Captions, done: Captions, scores):  # type: ignore[no-untyped-def]
+        step = decoder.step(last, memory, state, Dropout())
+        next_log_prob = tf.nn.log_softmax(decoder.logits(step.output))  # [B * K, V]
+
+        # The best K continuations of a photo are among the best K of each of its beams.
+        words = next_log_prob[:, n_special:]
+        each = tf.minimum(beams, tf.shape(words)[1])
+        word_log_prob, word = tf.math.top_k(words, each)
+        total = tf.reshape(alive.log_prob, [-1, 1]) + tf.maximum(word_log_prob, IMPOSSIBLE)
+        log_prob, choice = tf.math.top_k(tf.reshape(total, [photos, beams * each]), beams)
+        parent = first_rows + choice // each  # [B, K], a row of the state
+        word = n_special + tf.gather(tf.reshape(word, [-1]), first_rows * each + choice)
+        tokens = tf.gather(tf.reshape(alive.tokens, [-1, max_length]), parent)
+        tokens += word[:, :, None] * tf.one_hot(length, max_length, dtype=tf.int32)
+
+        # A beam may end where ending would itself have made the beam, and must at the limit.
+        end = tf.reshape(tf.maximum(next_log_prob[:, END], _LEAST_END), [photos, beams])
+        ended = alive.log_prob + end
+        may_end = (ended >= log_prob[:, -1:]) | (length == max_length)
+        may_end &= (length > 0) & (ended > IMPOSSIBLE / 2)
+        scores = tf.concat([scores, tf.where(may_end, score(ended, length), float("-inf"))], 1)
+        scores, best = tf.math.top_k(scores, count)
+        done = Captions(
+            tf.gather(tf.concat([done.tokens, alive.tokens], 1), best, batch_dims=1),
+            tf.gather(tf.concat([done.log_prob, ended], 1), best, batch_dims=1),
+        )
+        rows = tf.reshape(parent, [-1])
+        state = tf.nest.map_structure(lambda part: tf.gather(part, rows), step.state)
+        return length + 1, tf.reshape(word, [-1]), state, Captions(tokens, log_prob), done, scores
+
+    # All beams start alike, so only the first is let in.
+    only_first = tf.tile(tf.one_hot([0], beams, 0.0, IMPOSSIBLE), [photos, 1])
+    nothing = tf.fill([photos, count], float("-inf"))
+    start = (
+        tf.constant(0),
+        tf.fill([photos * beams], START),
+        repeat_rows(state, beams),
+        Captions(tf.fill([photos, beams, max_length], END), only_first),
+        Captions(tf.fill([photos, count, max_length], END), nothing),
+        nothing,
+    )
+
+    def loosen(tensor: tf.Tensor) -> tf.TensorShape:
+        return tf.TensorShape([None] * tensor.shape.rank)
+
+    shapes = list(tf.nest.map_structure(loosen, start))
+    shapes[2] = tf.nest.map_structure(lambda part: tf.TensorShape([None, *part.shape[1:]]), state)
+    return tf.while_loop(worth_going_on, extend, start, shape_invariants=tuple(shapes))[4]

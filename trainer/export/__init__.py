@@ -1,0 +1,1 @@
+"""Writing a SavedModel, and captioning with one."""

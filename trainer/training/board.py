@@ -1,0 +1,48 @@
+"""What training shows in TensorBoard."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import tensorflow as tf
+
+from trainer.data.records import Record
+from trainer.decoders.adapter import Arrays
+
+_SAMPLE_CAPTIONS = 8
+_HISTOGRAM_VALUES = 20_000  # a histogram of millions would take longer than validation does
+
+
+class Board:
+    def __init__(self, folder: Path) -> None:
+        self._writer = tf.summary.create_file_writer(str(folder))
+
+    def scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
+        with self._writer.as_default(step):
+            for name, value in values.items():
+                tf.summary.scalar(f"{group}/{name}", value)
+
+    def weights(self, step: int, weights: Arrays) -> None:
+        with self._writer.as_default(step):
+            for name, values in weights.items():
+                stride = values.size // _HISTOGRAM_VALUES | 1
+                tf.summary.histogram(
+                    f"weights/{name} {list(values.shape)}", values.ravel()[::stride]
+                )
+
+    def captions(self, step: int, records: Sequence[Record], captions: Sequence[str]) -> None:
+        rows = [
+            [_plain(text) for text in (record.id, caption, record.captions[0])]
+            for record, caption in zip(records[:_SAMPLE_CAPTIONS], captions, strict=False)
+        ]
+        with self._writer.as_default(step):
+            tf.summary.text("captions", [["**photo**", "**model**", "**reference**"], *rows])
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+def _plain(text: str) -> str:
+    """TensorBoard reads text as Markdown."""
+    return re.sub(r"[<>&*_`\[\]\\#|\n]", lambda match: f"&#{ord(match[0])};", text)

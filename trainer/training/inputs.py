@@ -1,0 +1,130 @@
+"""Batches for training. Each is a function of the seed and the step, so resuming is exact."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from trainer.data.features import FeatureStore
+from trainer.data.records import PhotoShards, Record
+from trainer.decoders.words import END, Vocabulary
+
+# Every entry has one row per photo, P in all:
+#   index [P]; tokens [P, K, T], K captions that end with END; weight [P, K], 0 for filler;
+#   and either vector [P, D] with or without grid [P, N, C], or image [P].
+Batch = dict[str, tf.Tensor]
+Source = Callable[[Sequence[str]], dict[str, np.ndarray]]  # photo hashes to the last of these
+
+# Captions are sorted by length within this many batches: little padding, and new company each time.
+_POOL = 16
+_PREFETCH = 4
+
+
+def stored_features(store: FeatureStore, with_grids: bool) -> Source:
+    def read(hashes: Sequence[str]) -> dict[str, np.ndarray]:
+        grids = {"grid": store.grids(hashes)} if with_grids else {}
+        return {"vector": store.vectors(hashes), **grids}
+
+    return read
+
+
+def photo_bytes(photos: PhotoShards) -> Source:
+    return lambda hashes: {"image": np.array(photos.read(hashes), object)}
+
+
+class Corpus:
+    """A split's captions as token ids, each with its END."""
+
+    def __init__(self, records: Sequence[Record], vocabulary: Vocabulary) -> None:
+        self.hashes = [record.hash for record in records]
+        self.captions = [[[*vocabulary.ids(each), END] for each in r.tokens] for r in records]
+        self.flat = [caption for captions in self.captions for caption in captions]
+        self.photo_of = np.repeat(np.arange(len(records)), [len(c) for c in self.captions])
+        self.lengths = np.array([len(caption) for caption in self.flat])
+        self._vocabulary_size = len(vocabulary)
+
+    def token_counts(self) -> np.ndarray:
+        tokens = np.fromiter(itertools.chain.from_iterable(self.flat), np.int32)
+        return np.bincount(tokens, minlength=self._vocabulary_size)
+
+    def batch(
+        self,
+        photos: Sequence[int],
+        captions: Sequence[Sequence[list[int]]],
+        each: int,
+        source: Source,
+    ) -> dict[str, np.ndarray]:
+        """These photos, with room for `each` captions of each."""
+        longest = max(len(caption) for group in captions for caption in group)
+        tokens = np.full((len(photos), each, longest), END, np.int32)
+        weight = np.zeros((len(photos), each), np.float32)
+        for row, group in enumerate(captions):
+            weight[row, : len(group)] = 1
+            for place, caption in enumerate(group):
+                tokens[row, place, : len(caption)] = caption
+        features = source([self.hashes[photo] for photo in photos])
+        return {"index": np.array(photos, np.int32), "tokens": tokens, "weight": weight, **features}
+
+
+class Batches:
+    """Endless epochs of captions of like length or, given `per_photo`, of photos with captions."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        source: Source,
+        batch_size: int,
+        seed: Sequence[int],
+        per_photo: int | None = None,
+    ) -> None:
+        self._corpus, self._source, self._seed, self._per_photo = corpus, source, seed, per_photo
+        self._count = len(corpus.hashes if per_photo else corpus.flat)
+        self.size = min(batch_size, self._count)
+        self.steps_per_epoch = math.ceil(self._count / self.size)
+
+    def dataset(self, first_step: int = 0) -> tf.data.Dataset:
+        def generate() -> Iterator[dict[str, np.ndarray]]:
+            first_epoch, skip = divmod(first_step, self.steps_per_epoch)
+            for epoch in itertools.count(first_epoch):
+                for place, items in enumerate(self._epoch(epoch)[skip:], skip):
+                    yield self._batch(items, epoch, place)
+                skip = 0
+
+        # Made here first, so that a missing feature is explained and not wrapped in a graph error.
+        signature = signature_of(next(generate()))
+        return tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(
+            _PREFETCH
+        )
+
+    def _epoch(self, epoch: int) -> list[np.ndarray]:
+        chance = np.random.default_rng([*self._seed, epoch])
+        order = chance.permutation(self._count)
+        if not self._per_photo:
+            pool = np.arange(self._count) // (_POOL * self.size)
+            order = order[np.lexsort((self._corpus.lengths[order], pool))]
+        batches = np.split(order, range(self.size, self._count, self.size))
+        return [batches[index] for index in chance.permutation(len(batches))]
+
+    def _batch(self, items: np.ndarray, epoch: int, place: int) -> dict[str, np.ndarray]:
+        corpus = self._corpus
+        if not self._per_photo:
+            captions = [[corpus.flat[item]] for item in items]
+            return corpus.batch(corpus.photo_of[items].tolist(), captions, 1, self._source)
+        chance = np.random.default_rng([*self._seed, epoch, place + 1])
+        captions = [
+            [group[index] for index in chance.permutation(len(group))[: self._per_photo]]
+            for group in (corpus.captions[item] for item in items)
+        ]
+        return corpus.batch(items.tolist(), captions, self._per_photo, self._source)
+
+
+def signature_of(batch: Batch) -> dict[str, tf.TensorSpec]:
+    """What batches like this one have in common: all but their number of photos and of words."""
+    specs = {}
+    for name, value in batch.items():
+        tensor = tf.convert_to_tensor(value)
+        inner = [tensor.shape[1], None] if name == "tokens" else tensor.shape[1:]
+        specs[name] = tf.TensorSpec([None, *inner], tensor.dtype)
+    return specs

@@ -1,0 +1,173 @@
+"""One update of the weights, on however many devices there are."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from captions.errors import ShowtellError
+from trainer import hardware
+from trainer.decoders.adapter import Arrays, Captioner
+from trainer.decoders.layers import Dropout, fold
+from trainer.encoders.photo_encoder import PhotoEncoder
+from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
+from trainer.training.inputs import Batch, signature_of
+from trainer.training.loss import Loss, caption_loss
+from trainer.training.optimizers import Optimizer
+
+_DROPOUT, _OWN_WORDS, _AUGMENTATION = range(3)  # streams of a step's seed
+# Steps between rounds of weight decay and averaging, which cost more than the optimizer does.
+_UPKEEP_EVERY = 8
+_FIRST_LOSS_SCALE, _DOUBLE_SCALE_EVERY = 2.0**15, 2000
+
+
+class Outcome(NamedTuple):
+    cross_entropy: float  # summed over the tokens
+    tokens: float
+    gradient_norm: float  # before clipping
+
+
+class Learner:
+    """A phase's optimizers and moving average.
+
+    The loss is divided by `usual_tokens`, and not by each batch's own count: batches are grouped
+    by length, so that would give short captions more weight and teach the model to stop early.
+    """
+
+    def __init__(
+        self,
+        model: Captioner,
+        phase: AnyPhase,
+        usual_tokens: float,
+        seed: Sequence[int],
+        encoder: PhotoEncoder | None = None,
+    ) -> None:
+        self._model, self._phase, self._encoder = model, phase, encoder
+        self._usual_tokens, self._seed = usual_tokens, tf.constant(seed, tf.int64)
+        self._strategy = hardware.strategy()
+        groups = [(model.trainable, phase.learning_rate, phase.weight_decay)]
+        if encoder is not None and isinstance(phase, FineTunePhase):
+            tuned = list(encoder.trainable_variables)
+            groups.append((tuned, phase.encoder_learning_rate, phase.encoder_weight_decay))
+        with self._strategy.scope():
+            self._optimizers = [Optimizer(phase.optimizer, *group) for group in groups]
+        averaged = model.variables if phase.average_decay else {}
+        self._averages = {name: tf.Variable(each.numpy()) for name, each in averaged.items()}
+        # Small gradients would underflow in float16; bfloat16 has the range of float32.
+        self._scales_loss = model.spec.precision == "float16"
+        self._loss_scale = tf.Variable(_FIRST_LOSS_SCALE if self._scales_loss else 1.0)
+        self._update: tf.types.experimental.ConcreteFunction | None = None
+        self._upkeep = tf.function(self._decay_and_average, autograph=False)
+
+    def learn(self, batch: Batch, step: int, rate_share: float, own_words: float = 0.0) -> Outcome:
+        """Take the phase's step number `step`, from 0."""
+        numbers = tf.constant(step, tf.int64), tf.constant([rate_share, own_words], tf.float32)
+        if self._update is None:
+            self._update = tf.function(
+                self._on_all_replicas, autograph=False
+            ).get_concrete_function(signature_of(batch), *numbers)
+        objective, *outcome = self._update(batch, *numbers).numpy().tolist()
+        norm = outcome[-1]
+        overflowed = self._scales_loss and not math.isfinite(norm) and self._loss_scale > 1
+        if not math.isfinite(objective) or not (overflowed or math.isfinite(norm)):
+            raise ShowtellError(
+                f"Training diverged: at step {step + 1} of the phase the loss or its gradient is "
+                f"not finite (loss {objective:g}, norm {norm:g}). Lower the phase's "
+                "learning_rate, or set train.precision to float32."
+            )
+        if overflowed:
+            self._loss_scale.assign(self._loss_scale / 2)
+        elif self._scales_loss and (step + 1) % _DOUBLE_SCALE_EVERY == 0:
+            self._loss_scale.assign(self._loss_scale * 2)
+        if (step + 1) % _UPKEEP_EVERY == 0:
+            # Early on, the average must not cling to the weights that the phase began with.
+            decay = min(self._phase.average_decay, (step + 1) / (step + 10))
+            self._upkeep(tf.constant(rate_share), tf.constant(1 - decay**_UPKEEP_EVERY))
+        return Outcome(*outcome)
+
+    def weights_to_keep(self, steps_done: int) -> dict[str, np.ndarray]:
+        """The moving average, once there is one, or else the weights themselves."""
+        if self._averages and steps_done >= _UPKEEP_EVERY:
+            return {name: average.numpy() for name, average in self._averages.items()}
+        return self._model.get_weights()
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(variable.numpy()) for name, variable in self._state().items()}
+
+    def set_state(self, arrays: Arrays) -> None:
+        for name, variable in self._state().items():
+            variable.assign(arrays[name])
+
+    def _state(self) -> dict[str, tf.Variable]:
+        slots = tf.nest.flatten([optimizer.slots for optimizer in self._optimizers])
+        return {
+            **self._model.variables,
+            **{f"slot.{index}": slot for index, slot in enumerate(slots)},
+            **{f"average.{name}": average for name, average in self._averages.items()},
+            "loss_scale": self._loss_scale,
+        }
+
+    def _decay_and_average(self, rate_share: tf.Tensor, pull: tf.Tensor) -> None:
+        for optimizer in self._optimizers:
+            optimizer.decay(rate_share, _UPKEEP_EVERY)
+        for name, average in self._averages.items():
+            average.assign_add(pull * (self._model.variables[name] - average))
+
+    def _on_all_replicas(self, batch: Batch, step: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
+        parts = self._strategy.experimental_distribute_values_from_function(
+            lambda replica: _part_of(
+                batch, replica.replica_id_in_sync_group, replica.num_replicas_in_sync
+            )
+        )
+        results = self._strategy.run(
+            self._on_replica, (parts, step, shares, self._loss_scale.value())
+        )
+        return self._strategy.experimental_local_results(results)[0]
+
+    def _on_replica(
+        self, batch: Batch, step: tf.Tensor, shares: tf.Tensor, loss_scale: tf.Tensor
+    ) -> tf.Tensor:
+        replica = tf.distribute.get_replica_context()
+        seed = fold(fold(self._seed, step), replica.replica_id_in_sync_group)
+        groups = [optimizer.variables for optimizer in self._optimizers]
+        with tf.GradientTape() as tape:
+            loss = self._loss(batch, seed, own_words=shares[1])
+            scaled = loss.objective * (loss_scale / self._usual_tokens)
+        found = tape.gradient(scaled, tf.nest.flatten(groups), unconnected_gradients="zero")
+        gradients = [tf.convert_to_tensor(gradient) for gradient in found]
+
+        # Sum, and only then clip: replicas that each clipped their own would learn something else.
+        *gradients, sums = replica.all_reduce("sum", [*gradients, tf.stack(list(loss))])
+        norm = tf.linalg.global_norm(gradients) / loss_scale
+        clip = self._phase.clip_norm
+        factor = (clip / tf.maximum(norm, clip) if clip else 1.0) / loss_scale
+        gradients = [gradient * factor for gradient in gradients]
+        if self._scales_loss:
+            gradients = [tf.where(tf.math.is_finite(norm), each, 0.0) for each in gradients]
+        grouped = tf.nest.pack_sequence_as(groups, gradients)
+        for optimizer, its_gradients in zip(self._optimizers, grouped, strict=True):
+            optimizer.apply(its_gradients, shares[0], step + 1)
+        return tf.concat([sums, [norm]], axis=0)
+
+    def _loss(self, batch: Batch, seed: tf.Tensor, own_words: tf.Tensor) -> Loss:
+        if self._encoder is not None:
+            vector, grid = self._encoder(batch["image"], True, fold(seed, _AUGMENTATION))
+            batch = {**batch, "vector": vector, "grid": grid}
+        phase = self._phase
+        if isinstance(phase, SelfCriticalPhase):  # sampled without dropout, so scored without
+            return caption_loss(self._model, batch, Dropout(), sampled_in=phase)
+        drop = Dropout(fold(seed, _DROPOUT))
+        mixing = (own_words, fold(seed, _OWN_WORDS)) if phase.scheduled_sampling_from else None
+        return caption_loss(self._model, batch, drop, phase.label_smoothing, mixing)
+
+
+def _part_of(batch: Batch, replica: int, replicas: int) -> Batch:
+    """Every so many rows, topped up with weightless ones so that no replica's part is empty."""
+    if replicas == 1:
+        return batch
+    size = tf.shape(batch["weight"])[0]
+    rows = replica + replicas * tf.range((size + replicas - 1) // replicas)
+    part = {name: tf.gather(values, rows % size) for name, values in batch.items()}
+    return {**part, "weight": part["weight"] * tf.cast(rows < size, tf.float32)[:, None]}

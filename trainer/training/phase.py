@@ -1,0 +1,221 @@
+"""The loop of one phase: steps, validations, early stopping and checkpoints."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from captions import progress
+from captions.errors import ShowtellError
+from trainer import hardware
+from trainer.decoders.adapter import Arrays, Captioner
+from trainer.encoders.photo_encoder import PhotoEncoder, Tuning
+from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
+from trainer.training.board import Board
+from trainer.training.checkpoints import Checkpoint, Groups, PhaseFolder, Position, Result
+from trainer.training.inputs import Batch, Batches, Corpus, Source, photo_bytes
+from trainer.training.job import Job
+from trainer.training.learner import Learner
+from trainer.training.optimizers import rate_share
+from trainer.training.self_critical import Critic
+from trainer.training.validation import Validator
+
+_LOG_EVERY = 20  # steps
+_ENCODE_AT_ONCE = 10  # photos, when validating a tuned encoder
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What the phases of one training share."""
+
+    job: Job
+    model: Captioner
+    corpus: Corpus
+    features: Source
+    validator: Validator
+    board: Board
+
+
+class PhaseRun:
+    """Phase number `index`, from 0, starting from the weights and history of `start`."""
+
+    def __init__(
+        self, shop: Workshop, phase: AnyPhase, index: int, folder: PhaseFolder, start: Result
+    ) -> None:
+        self._shop, self._phase, self._index = shop, phase, index
+        self._folder, self._start = folder, start
+        self._kind = getattr(phase, "kind", "cross_entropy")
+        self._name = f"Phase {index + 1} ({self._kind})"
+        self._history, self._position = start.history, Position()
+        self._best: Groups = {}  # stays empty unless this phase beats those before it
+        self._clock = time.monotonic()
+
+        shop.model.set_weights(start.weights)
+        seed = [shop.job.settings.seed, index]
+        source, per_photo, captions_per_row = shop.features, None, 1
+        self._critic: Critic | None = None
+        self._encoder: PhotoEncoder | None = None
+        if isinstance(phase, SelfCriticalPhase):
+            per_photo, captions_per_row = 1, phase.samples
+            self._critic = Critic(shop.model, shop.corpus, phase, seed)
+        elif isinstance(phase, FineTunePhase):
+            most = max(map(len, shop.corpus.captions))
+            per_photo = captions_per_row = min(phase.captions_per_photo, most)
+            source, self._encoder = photo_bytes(shop.job.photos), self._tunable_encoder(phase)
+            self._encode = tf.function(
+                self._encoder.__call__, [tf.TensorSpec([None], tf.string)], autograph=False
+            )
+        self._batches = Batches(shop.corpus, source, phase.batch_size, seed, per_photo)
+        usual_tokens = self._batches.size * captions_per_row * float(shop.corpus.lengths.mean())
+        self._learner = Learner(shop.model, phase, usual_tokens, seed, self._encoder)
+        self._total = min(self._steps_in(phase.epochs), phase.max_steps or 2**62)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self._history, self._position = checkpoint.history, checkpoint.position
+        groups = dict(checkpoint.groups)
+        self._learner.set_state(groups.pop("learner"))
+        if self._encoder is not None:
+            self._encoder.set_weights(dict(groups.pop("encoder")))
+        self._best = groups
+        self._history.note(f"{self._name} resumed at step {self._position.step} of {self._total}.")
+
+    def run(self) -> None:
+        position, interval = self._position, self._steps_in(self._phase.validate_every)
+        saved = time.monotonic()
+        for batch in self._batches.dataset(position.step):
+            self._learn(batch)
+            progress.advance(self._name, position.step, self._total)
+            if position.step % interval == 0 or position.step == self._total:
+                self._validate()
+            if position.step == self._total or position.stale == self._phase.patience:
+                break
+            if time.monotonic() - saved >= self._shop.job.settings.checkpoint_seconds:
+                self._save()
+                saved = time.monotonic()
+        self._finish()
+
+    def _steps_in(self, epochs: float) -> int:
+        return max(1, round(epochs * self._batches.steps_per_epoch))
+
+    def _learn(self, batch: Batch) -> None:
+        phase, position, epoch_steps = self._phase, self._position, self._batches.steps_per_epoch
+        share = rate_share(phase, position.step, self._total, epoch_steps)
+        figures = {}
+        if self._critic is not None:
+            batch, figures["reward"] = self._critic.judge(batch, position.step)
+        own_words = own_words_share(phase, epoch=position.step // epoch_steps + 1)
+        outcome = self._learner.learn(batch, position.step, share, own_words)
+        if position.step % _LOG_EVERY == 0:
+            shown = {
+                "loss": outcome.cross_entropy / max(outcome.tokens, 1),
+                "learning_rate": share * phase.learning_rate,
+                "gradient_norm": outcome.gradient_norm,
+            }
+            self._shop.board.scalars(self._history.steps, "train", {**shown, **figures})
+        figures.update(loss=outcome.cross_entropy, tokens=outcome.tokens, steps=1)
+        position.sums = {
+            name: position.sums.get(name, 0) + value for name, value in figures.items()
+        }
+        position.step += 1
+        self._history.steps += 1
+
+    def _validate(self) -> None:
+        shop, history, position = self._shop, self._history, self._position
+        weights = self._learner.weights_to_keep(position.step)
+        features = shop.features if self._encoder is None else self._tuned_features
+        scores, captions = shop.validator(weights, features)
+        if not math.isfinite(scores.eval_loss):
+            raise ShowtellError(
+                f"{self._name} diverged: the loss on the eval photos is not finite at step "
+                f"{position.step}. Lower its learning_rate."
+            )
+        merit = scores.merit(shop.job.settings.validation_metric)
+        position.stale = 0 if history.best is None or merit > history.best else position.stale + 1
+        # Within a phase a tie goes to the later weights: on few photos, scores often stay level.
+        if position.stale == 0 or (self._best and merit == history.best):
+            history.best, self._best = merit, {"best": weights}
+            if self._encoder is not None:
+                self._best["best_encoder"] = self._encoder.get_weights()
+
+        sums, position.sums = position.sums, {}
+        epoch = position.step / self._batches.steps_per_epoch
+        point = {
+            "step": history.steps,
+            "epoch": round(epoch, 3),
+            "phase": self._kind,
+            "phase_number": self._index + 1,
+            "train_loss": sums["loss"] / max(sums["tokens"], 1),
+            **scores._asdict(),
+            **({"reward": sums["reward"] / sums["steps"]} if self._critic else {}),
+        }
+        history.curve.append(point)
+        shop.board.scalars(history.steps, "eval", scores._asdict())
+        shop.board.weights(history.steps, weights)
+        shop.board.captions(history.steps, shop.validator.records, captions)
+        progress.say(
+            f"{self._name}, epoch {epoch:.3g}: loss {point['train_loss']:.3f}; on eval, loss "
+            f"{scores.eval_loss:.3f}, BLEU-4 {scores.bleu4:.1f}, CIDEr {scores.cider:.1f}."
+        )
+
+    def _save(self) -> None:
+        self._count_time()
+        groups: dict[str, Arrays] = {"learner": self._learner.get_state(), **self._best}
+        if self._encoder is not None:
+            groups["encoder"] = self._encoder.get_weights()
+        self._folder.save(Checkpoint(self._history, self._position, groups))
+
+    def _finish(self) -> None:
+        history, metric = self._history, self._shop.job.settings.validation_metric
+        if self._position.step < self._total:
+            progress.advance(self._name, self._total, self._total)
+            history.note(
+                f"{self._name} stopped early, at step {self._position.step} of {self._total}: "
+                f"{metric} had not improved in {self._phase.patience} validation(s)."
+            )
+        if not self._best:
+            history.note(f"{self._name} did not improve {metric}, so the earlier weights are kept.")
+        self._count_time()
+        self._folder.finish(
+            history,
+            self._best.get("best", self._start.weights),
+            self._best.get("best_encoder", self._start.tuned_encoder),
+        )
+
+    def _count_time(self) -> None:
+        before, self._clock = self._clock, time.monotonic()
+        self._history.seconds += self._clock - before
+
+    def _tunable_encoder(self, phase: FineTunePhase) -> PhotoEncoder:
+        job, spec = self._shop.job, self._shop.model.spec
+        tuning = Tuning(
+            phase.layers,
+            phase.train_batch_norm,
+            phase.encoder_dropout,
+            phase.crop,
+            phase.colour,
+            phase.flip,
+        )
+        grid_size = job.encoder.grid_size if spec.grid_channels else None
+        with hardware.strategy().scope():
+            path = self._start.tuned_encoder or job.weights.path
+            return PhotoEncoder(job.encoder.name, path, grid_size, tuning=tuning)
+
+    def _tuned_features(self, hashes: Sequence[str]) -> dict[str, np.ndarray]:
+        photos = self._shop.job.photos.read(hashes)
+        starts = range(0, len(photos), _ENCODE_AT_ONCE)
+        parts = [self._encode(photos[first : first + _ENCODE_AT_ONCE]) for first in starts]
+        vectors, grids = zip(*parts, strict=True)
+        # As the store holds them, so that the validator's graph serves both.
+        grid = {} if grids[0] is None else {"grid": np.concatenate(grids).astype(np.float16)}
+        return {"vector": np.concatenate(vectors), **grid}
+
+
+def own_words_share(phase: AnyPhase, epoch: int) -> float:
+    """Scheduled sampling's share in the phase's epoch number `epoch`, from 1."""
+    if isinstance(phase, SelfCriticalPhase) or phase.scheduled_sampling_from is None:
+        return 0.0
+    epochs = max(0, epoch - phase.scheduled_sampling_from + 1)
+    return min(epochs * phase.scheduled_sampling_step, phase.scheduled_sampling_max)
