@@ -3,7 +3,7 @@ BIN := $(VENV)/bin
 # Passed through the environment, so that quotes and spaces in a path stay text.
 export DATA
 
-.PHONY: env run test lint bench docs lock
+.PHONY: env run test test-fast lint bench docs lock
 
 env: $(VENV)/.installed
 
@@ -15,6 +15,13 @@ run: env
 
 test: env
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# What needs no pipeline run, no server and no published weights.
+FAST := tests/captions tests/components tests/test_docs.py \
+	$(addprefix tests/pipeline/test_,$(addsuffix .py,cli config choice terminal)) \
+	$(addprefix tests/trainer/test_,$(addsuffix .py,search inputs features warm_start))
+test-fast: env
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(FAST) $(ARGS)
 
 lint: env
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 import sys
 
-from pipeline.cli import main
+from showtell_command import main
 
 if __name__ == "__main__":
     sys.argv.insert(1, "run")

@@ -38,6 +38,7 @@ SHARED = [
     "jinja2>=3.1",
     "keras>=3.12",
     "pillow>=11",
+    "psutil>=5.9",
     "pydantic>=2.7",
     "pydantic-core",
     "pyyaml>=6",
@@ -47,15 +48,15 @@ SHARED = [
     "safetensors>=0.4",
     "starlette>=0.40",
     "tensorboard",
+    "tokenizers>=0.21",
     "uvicorn>=0.30",
 ]
 
 DEV = [
     "boto3",
     "hypothesis",
-    "import-linter",
+    "import-linter>=2.6",
     "mypy",
-    "psutil",
     "pycocoevalcap",
     "pytest",
     "pytest-xdist>=3.8",
@@ -63,6 +64,7 @@ DEV = [
     "selenium",
     "tensorflow-serving-api",
     "types-croniter",
+    "types-psutil",
     "types-PyYAML",
     "types-regex",
     "types-requests",
@@ -78,6 +80,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10,<3.13",
     packages=find_packages(include=[*PACKAGES, *(f"{name}.*" for name in PACKAGES)]),
+    py_modules=["showtell", "showtell_command"],
     package_data={"": ["*.pbtxt", "presets/*.yaml", "templates/*"]},
     install_requires=[
         *(f"{pin}; python_version < '3.11'" for pin in OLDER),
@@ -90,5 +93,5 @@ setup(
         "meteor": ["pycocoevalcap"],
         "dev": DEV,
     },
-    entry_points={"console_scripts": ["showtell = pipeline.cli:main"]},
+    entry_points={"console_scripts": ["showtell = showtell_command:main"]},
 )

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.torch_baseline import best_rate
-from trainer import devices
+from trainer import machine
+from trainer.backbone import locate
+from trainer.data.encoding import FrozenEncoder
 from trainer.encoders import ENCODERS
-from trainer.encoders.frozen import FrozenEncoder
 from trainer.encoders.settings import EncoderSettings
-from trainer.encoders.weights import locate
+from trainer.settings import ModelSettings
 
 _SECONDS_PER_PASS = 2  # at the limit
 
@@ -26,9 +27,7 @@ def measure(
     """
     limit = flops_per_second / (ENCODERS[name].gflop * 1e9)
     photos = photos[: 16 * max(2, round(limit * _SECONDS_PER_PASS / 16))]
-    settings = EncoderSettings(name=name)
-    weights = locate(settings)
-    build = partial(FrozenEncoder, settings, weights, grid=False)
+    build = partial(FrozenEncoder, locate(ModelSettings(), EncoderSettings(name=name), grid=False))
 
     fast = build(exact=False)
     ours = {fast.dtype: best_rate(fast, photos)}
@@ -52,5 +51,5 @@ def _baseline(python: str, name: str, photos: list[bytes], dtypes: list[str]) ->
     with tempfile.TemporaryDirectory() as folder:
         for number, photo in enumerate(photos):
             Path(folder, f"{number:05d}.jpg").write_bytes(photo)
-        arguments = [str(ENCODERS[name].repository), folder, str(devices.cores()), *dtypes]
+        arguments = [str(ENCODERS[name].repository), folder, str(machine.cores()), *dtypes]
         return json.loads(subprocess.check_output([python, str(script), *arguments]))

@@ -38,7 +38,11 @@ def _noise_jpeg(size: tuple[int, int], seed: int) -> bytes:
 def write_photos(folder: Path, count: int, size: tuple[int, int]) -> int:
     """Distinct photos with five captions each, in Karpathy's proportions. Returns their bytes."""
     folder.mkdir(parents=True)
-    pictures, chance, total = [_noise_jpeg(size, seed) for seed in range(64)], random.Random(0), 0
+    pictures, generator, total = (
+        [_noise_jpeg(size, seed) for seed in range(64)],
+        random.Random(0),
+        0,
+    )
     zipf = np.cumsum(np.arange(1, len(WORDS) + 1) ** -1.2).tolist()
     with (folder / "metadata.jsonl").open("w") as metadata:
         for number in range(count):
@@ -46,7 +50,7 @@ def write_photos(folder: Path, count: int, size: tuple[int, int]) -> int:
             comment = b"\xff\xfe\x00\x0a%08d" % number  # a JPEG segment that makes it distinct
             total += (folder / f"{number}.jpg").write_bytes(picture[:2] + comment + picture[2:])
             captions = [
-                " ".join(chance.choices(WORDS, cum_weights=zipf, k=chance.randint(8, 13)))
+                " ".join(generator.choices(WORDS, cum_weights=zipf, k=generator.randint(8, 13)))
                 for _ in range(5)
             ]
             split = {0: "val", 1: "test"}.get(number % 25, "train")

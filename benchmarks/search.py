@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.training import DECODER, FEATURES, TOKENS, WIDTH, rate
-from trainer.decoders.adapter import Captioner
-from trainer.decoders.base import Nest, Spec
-from trainer.decoders.layers import Dropout
+from benchmarks.training import DECODER, FEATURES, TOKENIZER, TOKENS, WIDTH, rate
+from trainer.decoders.adapter import DecoderModel
+from trainer.decoders.base import Spec
 from trainer.decoders.words import END, SPECIAL, START
 from trainer.decoding.search import Options, beam_search
+from trainer.dropout import Dropout
+from trainer.interface import Nest
 
 _BEAMS, _BATCH = 3, 128
 # The model is untrained, so every caption is made to end here: 11 words and END, like Flickr8k's.
@@ -27,7 +28,7 @@ def flops_per_photo() -> float:
 
 
 def measure(flops_per_second: float, scratch: Path) -> list[dict[str, Any]]:
-    model = Captioner(Spec(DECODER, TOKENS, FEATURES))
+    model = DecoderModel(Spec(DECODER, TOKENS, FEATURES), TOKENIZER)
     model.decoder.words.bias.assign(-30 * tf.one_hot(END, TOKENS))
     vectors = tf.random.stateless_normal([_BATCH, FEATURES], [0, 0])
 
@@ -37,7 +38,7 @@ def measure(flops_per_second: float, scratch: Path) -> list[dict[str, Any]]:
     )
     def search(vectors: tf.Tensor, beams: tf.Tensor, max_length: tf.Tensor) -> tf.Tensor:
         options = Options(beams, max_length, length_penalty=0.0, word_bonus=0.0)
-        return beam_search(model.decoder, *model.start(vectors, None), options).tokens[:, 0]
+        return beam_search(model, {"vector": vectors}, options).tokens[:, 0]
 
     loop = _OnePhotoLoop(model)
     found = search(vectors, _BEAMS, _WORDS).numpy().tolist()
@@ -58,14 +59,16 @@ def measure(flops_per_second: float, scratch: Path) -> list[dict[str, Any]]:
 class _OnePhotoLoop:
     """One compiled call per word for all of a photo's beams, with the bookkeeping in NumPy."""
 
-    def __init__(self, model: Captioner) -> None:
-        self._start = tf.function(lambda vector: model.start(vector[None], None)[1])
+    def __init__(self, model: DecoderModel) -> None:
+        self._start = tf.function(
+            lambda vector: model.prefill({"vector": vector[None]}, 1, Dropout())[1]
+        )
 
         @tf.function
         def step(tokens: tf.Tensor, state: Nest, parents: tf.Tensor) -> tuple:
             state = tf.nest.map_structure(lambda part: tf.gather(part, parents), state)
-            taken = model.decoder.step(tokens, (), state, Dropout())
-            return tf.nn.log_softmax(model.decoder.logits(taken.output)), taken.state
+            outputs, state = model.step(tokens, (), state)
+            return tf.nn.log_softmax(model.logits(outputs)), state
 
         self._step = step
 

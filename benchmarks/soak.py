@@ -86,13 +86,13 @@ class Soak:
 
     @contextmanager
     def scrambled_captions(self) -> Iterator[None]:
-        """Deal the training captions to the wrong photos, for a day."""
+        """Give the training captions to the wrong photos, for a day."""
         originals = {path: path.read_text() for path in self.folder.glob("drops/*/metadata.jsonl")}
         for path, text in originals.items():
             rows = [json.loads(line) for line in text.splitlines()]
             train = [row for row in rows if row["split"] == "train"]
-            dealt = self._random.sample([row["caption"] for row in train], len(train))
-            for row, captions in zip(train, dealt, strict=True):
+            shuffled = self._random.sample([row["caption"] for row in train], len(train))
+            for row, captions in zip(train, shuffled, strict=True):
                 row["caption"] = captions
             path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         yield

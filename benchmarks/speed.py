@@ -15,10 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
-from benchmarks import encoding, search, training
+from benchmarks import encoding, pretrained, search, training
 from captions.synthetic import draw_scene, write_scenes
 from pipeline.commands import terminal
 from trainer import devices
@@ -26,7 +25,8 @@ from trainer import devices
 RESULTS = Path(__file__).with_name("results.json")
 SHOWTELL = Path(sys.executable).with_name("showtell")
 TORCH_ENVIRONMENT = Path(sys.prefix + ".torch")
-PARTS = ("train", "encode", "search", "commands")
+_SIZES = (1024, 2048, 3072)  # of the square matrices that show the limit
+PARTS = ("train", "encode", "search", "pretrained", "commands")
 
 
 def best_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -43,30 +43,30 @@ def matmul_limit() -> float:
 
     def rate(size: int) -> float:
         matrix = np.random.default_rng(0).random((size, size), np.float32)
-        tensor = tf.constant(matrix)
-        products = (lambda: matrix @ matrix, lambda: tf.matmul(tensor, tensor)[0, 0].numpy())
-        return 2 * size**3 / min(best_seconds(product, 8) for product in products)
+        in_numpy = 2 * size**3 / best_seconds(lambda: matrix @ matrix, 8)
+        return max(in_numpy, devices.matmul_rate("float32", size))
 
-    return max(rate(size) for size in (1024, 2048, 3072))
+    return max(rate(size) for size in _SIZES)
 
 
 def photos(count: int) -> list[bytes]:
     """Grainy 224 by 224 JPEGs, which cost as much to decode as photos of that size."""
-    chance, made = np.random.default_rng(0), []
+    generator, made = np.random.default_rng(0), []
     for index in range(count):
         scene = np.asarray(Image.open(io.BytesIO(draw_scene(index).jpeg)).resize((224, 224)))
-        grainy = np.clip(scene + chance.normal(0, 12, scene.shape), 0, 255).astype(np.uint8)
+        grainy = np.clip(scene + generator.normal(0, 12, scene.shape), 0, 255).astype(np.uint8)
         Image.fromarray(grainy).save(buffer := io.BytesIO(), "JPEG", quality=90)
         made.append(buffer.getvalue())
     return made
 
 
 def install_torch() -> str:
-    """PyTorch is the encoders' baseline, and stays out of the product's environment."""
+    """PyTorch is the pretrained networks' baseline, and stays out of the product's environment."""
     python = TORCH_ENVIRONMENT / "bin/python"
     if not python.exists():
         subprocess.run(["python3", "-m", "venv", TORCH_ENVIRONMENT], check=True)
-    packages = ["torch==2.13.0", "transformers", "pillow"]
+    # Later versions of transformers give SmolVLM's patches other positions.
+    packages = ["torch==2.13.0", "transformers==4.54.1", "peft==0.17.0", "pillow"]
     subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
     return str(python)
 
@@ -124,7 +124,9 @@ def show(rows: list[dict[str, Any]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--torch-python", help="an interpreter that has torch and transformers")
+    parser.add_argument(
+        "--torch-python", help="an interpreter that has torch, transformers and peft"
+    )
     arguments = parser.parse_args()
     devices.configure()
     limit, rows = matmul_limit(), []
@@ -138,6 +140,13 @@ def main() -> None:
                 rows.append(encoding.measure(name, photos(256), limit, torch_python))
         if "search" in arguments.only:
             rows += search.measure(limit, Path(scratch, "search"))
+        if "pretrained" in arguments.only:
+            limits = {"float32": limit}
+            if devices.precision("auto") == "bfloat16":
+                limits["bfloat16"] = max(devices.matmul_rate("bfloat16", size) for size in _SIZES)
+                print(f"bfloat16 products reach {limits['bfloat16'] / 1e9:,.0f} GFLOP/s.")
+            torch_python = arguments.torch_python or install_torch()
+            rows += pretrained.measure(photos(4), limits, torch_python, Path(scratch, "pretrained"))
         if "commands" in arguments.only:
             rows += command_times(Path(scratch))
     RESULTS.write_text(json.dumps(rows, indent=1) + "\n")

@@ -9,9 +9,10 @@ import io
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -20,14 +21,14 @@ _PASSES = 3
 _CPU_BATCHES, _GPU_BATCHES = (4, 16), (64,)  # the best counts
 
 
-def best_rate(encode: Callable[[list[bytes]], object], photos: list[bytes]) -> float:
-    """Photos per second in the best of a few passes; the first one warms up. Both sides use it."""
+def best_rate(work: Callable[[Any], object], items: Sized) -> float:
+    """Items per second in the best of a few passes; the first one warms up. Both sides use it."""
     seconds = []
     for _ in range(_PASSES):
         start = time.perf_counter()
-        encode(photos)
+        work(items)
         seconds.append(time.perf_counter() - start)
-    return len(photos) / min(seconds)
+    return len(items) / min(seconds)
 
 
 def _rate(repository: str, photos: list[bytes], threads: int, dtype_name: str) -> float:

@@ -11,18 +11,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainer import hardware
+from trainer import devices
 from trainer.data.features import FeatureStore
+from trainer.data.inputs import Batches, Corpus, stored_features
 from trainer.data.records import Record
-from trainer.decoders.adapter import Captioner
+from trainer.decoders.adapter import DecoderModel
 from trainer.decoders.base import Spec
-from trainer.decoders.words import END, SPECIAL, START, Vocabulary
+from trainer.decoders.words import END, SPECIAL, START, WordTokenizer
 from trainer.settings import DecoderSettings, TrainSettings
-from trainer.training.inputs import Batches, Corpus, stored_features
 from trainer.training.learner import Learner
 
 TOKENS, FEATURES, WIDTH, BATCH = 2542, 2048, 512, 64
 WORDS = [f"w{index}" for index in range(TOKENS - len(SPECIAL))]
+TOKENIZER = WordTokenizer(WORDS)
 DECODER = DecoderSettings(embedding_size=WIDTH, hidden_size=WIDTH, tie_embeddings=False)
 _PHOTOS = 2000
 _MEAN_WORDS, _WORDS_DEVIATION = 10.8, 3.8  # of Flickr8k's training captions
@@ -43,7 +44,7 @@ def measure(flops_per_second: float, scratch: Path) -> list[dict[str, Any]]:
     corpus, store = synthetic_data(scratch)
     batches = Batches(corpus, stored_features(store, with_grids=False), BATCH, [0])
     limit = flops_per_second / flops_per_caption(float(corpus.lengths.mean()))
-    fastest = hardware.precision("auto")
+    fastest = devices.precision("auto")
     ours = {each: _ours(corpus, batches, each) for each in {"float32", fastest}}
     stock = {each: _stock_keras(corpus, store, each) for each in ours}
     feed = iter(batches.dataset())
@@ -72,24 +73,24 @@ def rate(work: Callable[[], int], seconds: float) -> float:
 
 
 def synthetic_data(scratch: Path) -> tuple[Corpus, FeatureStore]:
-    chance = np.random.default_rng(0)
+    generator = np.random.default_rng(0)
     scale = _WORDS_DEVIATION**2 / _MEAN_WORDS
-    lengths = chance.gamma(_MEAN_WORDS / scale, scale, (_PHOTOS, 5)).round().clip(1).astype(int)
+    lengths = generator.gamma(_MEAN_WORDS / scale, scale, (_PHOTOS, 5)).round().clip(1).astype(int)
     zipf = 1 / np.arange(1, len(WORDS) + 1)
-    words = (WORDS[i] for i in chance.choice(len(WORDS), lengths.sum(), p=zipf / zipf.sum()))
+    words = (WORDS[i] for i in generator.choice(len(WORDS), lengths.sum(), p=zipf / zipf.sum()))
     records = []
     for index, its_lengths in enumerate(lengths):
-        tokens = [list(itertools.islice(words, length)) for length in its_lengths]
-        records.append(Record(str(index), hashlib.sha256(b"%d" % index).hexdigest(), [], tokens))
-    corpus = Corpus(records, Vocabulary(WORDS))
+        texts = [" ".join(itertools.islice(words, length)) for length in its_lengths]
+        records.append(Record(str(index), hashlib.sha256(b"%d" % index).hexdigest(), texts, []))
+    corpus = Corpus(records, TOKENIZER)
     store = FeatureStore(scratch / "training-features", None)
-    store.add(corpus.hashes, chance.normal(size=(_PHOTOS, FEATURES)), None, exact=True)
+    store.add(corpus.hashes, generator.normal(size=(_PHOTOS, FEATURES)), None, exact=True)
     return corpus, store
 
 
 def _ours(corpus: Corpus, batches: Batches, precision: str) -> float:
-    with hardware.strategy().scope():
-        model = Captioner(Spec(DECODER, TOKENS, FEATURES, precision=precision))
+    with devices.strategy().scope():
+        model = DecoderModel(Spec(DECODER, TOKENS, FEATURES, precision=precision), TOKENIZER)
     learner = Learner(model, TrainSettings(), BATCH * float(corpus.lengths.mean()), [0, 0])
     feed = enumerate(batches.dataset())
 

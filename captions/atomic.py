@@ -36,6 +36,24 @@ def write_json(target: Path, value: Any) -> None:
         stage.write_text(json.dumps(value, indent=1), encoding="utf-8")
 
 
+def link(source: str | Path, target: str | Path) -> None:
+    """Share a file that never changes. Where hard links are not to be had, copy it."""
+    Path(target).unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    """A file that is shared by hard links stays shared, and the others are copied."""
+
+    def copy(file: str, to: str) -> None:
+        (link if os.stat(file).st_nlink > 1 else shutil.copy2)(file, to)
+
+    shutil.copytree(source, target, copy_function=copy)
+
+
 def remove(path: Path) -> None:
     """Delete a file or folder if it is there, without following links."""
     if path.is_dir() and not path.is_symlink():

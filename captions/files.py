@@ -10,6 +10,8 @@ from typing import NamedTuple, Protocol
 
 from captions.errors import InputError
 
+HOME_MARKER = "showtell-home.json"  # makes a folder a home, whose files are never data
+
 
 class FileInfo(NamedTuple):
     path: str

@@ -1,6 +1,8 @@
 """What any layer tells the user. These are log records; the command line draws them."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 logger = logging.getLogger("showtell")
 
@@ -16,3 +18,13 @@ def warn(sentence: str) -> None:
 def advance(label: str, done: int, total: int) -> None:
     """Move the progress bar with this label. It closes when `done` reaches `total`."""
     logger.debug("%s: %d of %d", label, done, total, extra={"bar": (label, done, total)})
+
+
+@contextmanager
+def working(label: str) -> Iterator[None]:
+    """Work that has no count. It shows whenever no bar inside it does."""
+    logger.debug("%s began", label, extra={"bar": (label, 0, None)})
+    try:
+        yield
+    finally:
+        logger.debug("%s ended", label, extra={"bar": (label, 0, 0)})

@@ -4,6 +4,17 @@ from pydantic import Field, field_validator, model_validator
 
 from captions.section import Section
 
+# Each format's module in readers/formats/. The first to claim a file in a folder reads the folder.
+FORMATS = {
+    "karpathy": "karpathy",
+    "coco": "coco",
+    "flickr": "flickr",
+    "jsonl": "json_lines",
+    "json": "json_list",
+    "table": "table",
+    "sidecar": "sidecar",
+}
+
 
 class DataSettings(Section):
     """Where the photos and captions are, and how to read and split them."""
@@ -42,11 +53,8 @@ class DataSettings(Section):
     @field_validator("format")
     @classmethod
     def _known_format(cls, name: str | None) -> str | None:
-        if name is not None:
-            from captions.readers.formats import READERS  # the readers import this module
-
-            if name not in READERS:
-                raise ValueError(f"must be one of {', '.join(READERS)}")
+        if name is not None and name not in FORMATS:
+            raise ValueError(f"must be one of {', '.join(FORMATS)}")
         return name
 
     @field_validator("encoding")

@@ -68,19 +68,21 @@ class Scene:
 
 def draw_scene(index: int, seed: int = 0) -> Scene:
     name = f"synthetic scene {index}, seed {seed}"
-    chance = random.Random(name)
-    sides = chance.choice([["left"], ["right"], ["left", "right"], ["left", "right"]])
-    colours, shapes = chance.sample(list(COLOURS), 2), chance.sample(SHAPES, 2)
+    generator = random.Random(name)
+    sides = generator.choice([["left"], ["right"], ["left", "right"], ["left", "right"]])
+    colours, shapes = generator.sample(list(COLOURS), 2), generator.sample(SHAPES, 2)
     objects = [
         SceneObject(
-            colour, shape, (_SIDES[side] + chance.uniform(-0.04, 0.04), chance.uniform(0.25, 0.75))
+            colour,
+            shape,
+            (_SIDES[side] + generator.uniform(-0.04, 0.04), generator.uniform(0.25, 0.75)),
         )
         for side, colour, shape in zip(sides, colours, shapes, strict=False)
     ]
 
-    picture = Image.new("RGB", (SIZE * _OVERSAMPLING,) * 2, (chance.randint(15, 60),) * 3)
+    picture = Image.new("RGB", (SIZE * _OVERSAMPLING,) * 2, (generator.randint(15, 60),) * 3)
     for item in objects:
-        _draw(picture, item, chance)
+        _draw(picture, item, generator)
     jpeg = io.BytesIO()
     # The comment says what this is, and makes sure that no two scenes have the same bytes.
     picture.reduce(_OVERSAMPLING).save(jpeg, "JPEG", quality=92, subsampling=0, comment=name)
@@ -89,7 +91,7 @@ def draw_scene(index: int, seed: int = 0) -> Scene:
     templates = _ONE_SHAPE if len(objects) == 1 else _TWO_SHAPES
     captions = [
         template.format(it=first, side=first.side, left=first, right=last)
-        for template in chance.sample(templates, CAPTIONS_PER_SCENE)
+        for template in generator.sample(templates, CAPTIONS_PER_SCENE)
     ]
     labels = {"shapes": "one" if len(objects) == 1 else "two"}
     return Scene(jpeg.getvalue(), captions, objects, labels)
@@ -118,10 +120,10 @@ def write_scenes(
     _write_if_changed(metadata, "".join(f"{lines[name]}\n" for name in sorted(lines)).encode())
 
 
-def _draw(picture: Image.Image, item: SceneObject, chance: random.Random) -> None:
+def _draw(picture: Image.Image, item: SceneObject, generator: random.Random) -> None:
     x, y = (fraction * picture.width for fraction in item.centre)
-    radius = chance.uniform(0.14, 0.17) * picture.width
-    fill = tuple(level + chance.randint(-15, 15) for level in COLOURS[item.colour])
+    radius = generator.uniform(0.14, 0.17) * picture.width
+    fill = tuple(level + generator.randint(-15, 15) for level in COLOURS[item.colour])
     draw = ImageDraw.Draw(picture)
     if item.shape == "circle":
         draw.circle((x, y), radius, fill)

@@ -10,33 +10,16 @@ from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions import atomic, progress
-from captions.errors import InputError, ShowtellError
+from captions.errors import InputError
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
-from components.artifacts.serving import Serving, Version
-from components.artifacts.types import Artifacts, folder
+from components.artifacts.encoded import CaptionShards
+from components.artifacts.serving import Serving
+from components.artifacts.types import Artifacts, DataDrift, folder, shards
 from components.gate import drift
+from components.gate.predictions import is_usable
 from components.settings import ValidationSettings
-from trainer import card, devices
-from trainer.export.served import ServedModel
-
-
-def is_usable(version: Version, skip_broken: bool) -> bool:
-    """Whether a pushed model loads. If it does not, that is an error unless `skip_broken`."""
-    devices.configure()
-    try:
-        ServedModel(version.path)
-        card.trained_hashes(version.path)
-        card.vocabulary(version.path)
-    except (ShowtellError, OSError) as error:
-        if not skip_broken:
-            raise ShowtellError(
-                f"The served model {version.path} no longer loads: {error} Use `showtell "
-                "rollback`, or set gate.skip_broken_baseline=true to go on without it."
-            ) from error
-        progress.warn(f"Going on without {version.path}, which no longer loads.")
-        return False
-    return True
+from trainer import card
 
 
 class Executor(base_executor.BaseExecutor):
@@ -44,14 +27,10 @@ class Executor(base_executor.BaseExecutor):
         served = Serving(Path(properties["serving"])).current()
         entries = []
         if served and is_usable(served, bool(properties["skip_broken"])):
-            captions = folder(inputs, "captions")
-            now = drift.profile(
-                layout.read(captions / layout.SUMMARY),
-                layout.read(captions / layout.WORD_COUNTS),
-                card.vocabulary(served.path),
-            )
+            about, captions = card.read_card(served.path), CaptionShards(folder(inputs, "captions"))
+            now = drift.profile(captions, card.vocabulary(served.path), about.keep_case)
             limits = ValidationSettings.model_validate_json(properties["limits"])
-            entries = drift.compare(card.read_card(served.path)["data"], now, limits)
+            entries = drift.compare(about.data, now, limits)
             changes = "; ".join(entry["sentence"] for entry in entries)
             if any(entry["exceeded"] for entry in entries):
                 raise InputError(f"The data has drifted from the served model's: {changes}.")
@@ -60,14 +39,10 @@ class Executor(base_executor.BaseExecutor):
 
 
 class Driver(KeyDriver):
-    SOURCES = ("components/baseline.py", "components/gate/drift.py")
+    VERSION = "1"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         return {"served": Serving(Path(info.exec_properties["serving"])).state()}
-
-
-class DataDrift(types.Artifact):
-    TYPE_NAME = "DataDrift"
 
 
 class Spec(types.ComponentSpec):
@@ -96,7 +71,7 @@ class BaselineCheck(base_component.BaseComponent):
     ) -> None:
         super().__init__(
             Spec(
-                captions=captions,
+                captions=shards(captions, "captions"),
                 serving=str(serving),
                 limits=limits.model_dump_json(),
                 skip_broken=int(skip_broken),

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from captions import atomic, progress
 from captions.errors import InputError, ShowtellError
 from captions.files import Files
 from captions.photos import normalise, survey
+from captions.photos.identity import PhotoIds, content_hash
 from captions.readers import dataset
 from captions.settings import DataSettings, VocabularySettings
 from captions.text.tokenizer import tokenize
@@ -34,11 +36,9 @@ SHARD_BYTES = 64 * 2**20
 SHARD_PHOTOS = 2048
 
 
-def _inspect(
-    batch: Sequence[dataset.Photo], data: DataSettings
-) -> list[survey.Checked | dataset.Skip]:
-    files = files_for(data.path)
-    return [survey.inspect(photo, data, files) for photo in batch]
+def _inspect(batch: Sequence[dataset.Photo], path: str) -> list[survey.Checked | dataset.Skip]:
+    files = files_for(path)
+    return [survey.inspect(photo, files) for photo in batch]
 
 
 def _to_record(checked: survey.Checked, keep_case: bool, image: bytes = b"") -> Record:
@@ -52,11 +52,8 @@ def _read_again(checked: survey.Checked, files: Files) -> bytes:
     path = checked.photo.path
     with suppress(OSError, normalise.PhotoError):
         image = files.read(path)
-        if normalise.content_hash(image) == checked.hash:
-            return image
-        image = normalise.normalise(image)
-        if normalise.content_hash(image) == checked.hash:
-            return image
+        if content_hash(image) == checked.file_hash:
+            return normalise.normalise(image) if checked.converted else image
     raise ShowtellError(f"{path} changed while the data was being read. Run again.")
 
 
@@ -84,11 +81,17 @@ class Executor(JobExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
         data = DataSettings.model_validate_json(properties["data"])
         keep_case = bool(properties["keep_case"])
-        found = self._survey(data, keep_case)
+        ids_file = Path(properties["photo_ids"]) if properties["photo_ids"] else None
+        noted = layout.read(ids_file) if ids_file and ids_file.exists() else {}
+        ids = PhotoIds(bool(properties["hash_files"]), noted)
+        found = self._survey(data, keep_case, ids)
+        ids = _noting(found, ids)
+        if ids_file and ids.noted != noted:
+            atomic.write_json(ids_file, ids.noted)
         splits = {name: members for name, members in found.splits.items() if members}
         summary = found.summary()
         del summary["vocabulary"]  # Transform's job, with settings that this step does not read
-        summary["fingerprint"] = properties["fingerprint"]
+        summary |= {"fingerprint": properties["fingerprint"], "keep_case": keep_case}
         _announce(summary, found, Path(properties["skipped_list"]))
         try:
             found.require_usable()
@@ -97,29 +100,33 @@ class Executor(JobExecutor):
             raise InputError(f"{error}{where}") from None
 
         examples, captions = folder(outputs, "examples"), folder(outputs, "captions")
-        jobs = [
-            partial(
-                _write_shards,
-                shard,
-                keep_case,
-                layout.split(examples, split) / name,
-                layout.split(captions, split) / name,
-            )
+        planned = [
+            (shard, layout.split(examples, split) / name, layout.split(captions, split) / name)
             for split, members in splits.items()
             for name, shard in plan_shards(members, data.seed).items()
         ]
-        self.map_jobs("Writing shards", jobs)
+        jobs = [partial(_write_shards, shard, keep_case, *paths) for shard, *paths in planned]
+        self.map_jobs("Writing shards", jobs, [len(shard) for shard, *_ in planned])
         declare_splits(outputs, "examples", splits)
         declare_splits(outputs, "captions", splits)
         atomic.write_json(captions / layout.SUMMARY, summary)
         atomic.write_json(captions / layout.WORD_COUNTS, found.word_counts)
+        atomic.write_json(captions / layout.PHOTO_IDS, asdict(ids))
 
-    def _survey(self, data: DataSettings, keep_case: bool) -> survey.Survey:
+    def _survey(self, data: DataSettings, keep_case: bool, ids: PhotoIds) -> survey.Survey:
         listed = dataset.load(data, files_for(data.path))
         batches = in_batches(listed.photos, PHOTOS_PER_INSPECTION)
-        results = self.map_jobs("Checking photos", [partial(_inspect, b, data) for b in batches])
-        flat = (result for batch in results for result in batch)
+        jobs = [partial(_inspect, batch, str(data.path)) for batch in batches]
+        results = self.map_jobs("Checking photos", jobs, list(map(len, batches)))
+        flat = (survey.identify(result, ids, data) for batch in results for result in batch)
         return survey.survey(listed, flat, data, VocabularySettings(keep_case=keep_case))
+
+
+def _noting(found: survey.Survey, ids: PhotoIds) -> PhotoIds:
+    """With the identities of today's converted photos, where those depend on the conversion."""
+    members = [one for split in found.splits.values() for one in split]
+    new = {one.file_hash: one.hash for one in members if one.converted}
+    return ids if ids.by_file else PhotoIds(False, ids.noted | new)
 
 
 def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path) -> None:
@@ -132,11 +139,7 @@ def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path)
 
 
 class Driver(KeyDriver):
-    SOURCES = (
-        "captions/**/*.py",
-        "components/example_gen.py",
-        "trainer/data/records.py",
-    )
+    VERSION = "1"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         data = DataSettings.model_validate_json(info.exec_properties["data"])
@@ -148,6 +151,8 @@ class Spec(types.ComponentSpec):
         "data": ExecutionParameter(type=str),
         "keep_case": ExecutionParameter(type=int),
         "skipped_list": ExecutionParameter(type=str),
+        "hash_files": ExecutionParameter(type=int),
+        "photo_ids": ExecutionParameter(type=str),
     }
     INPUTS: dict[str, ChannelParameter] = {}
     OUTPUTS = {
@@ -157,18 +162,31 @@ class Spec(types.ComponentSpec):
 
 
 class CaptionExampleGen(base_beam_component.BaseBeamComponent):
-    """Outputs `examples`, one record per photo, and `captions`, the same without photo bytes."""
+    """Outputs `examples`, one record per photo, and `captions`, the same without photo bytes.
+
+    With `hash_files` a photo is known by the hash of its file. Without, as in release 0.1, it is
+    by that of its converted bytes, and the file `photo_ids` keeps those whatever Pillow does later.
+    """
 
     SPEC_CLASS = Spec
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
     DRIVER_CLASS = Driver
 
-    def __init__(self, data: DataSettings, skipped_list: Path, keep_case: bool = False) -> None:
+    def __init__(
+        self,
+        data: DataSettings,
+        skipped_list: Path,
+        keep_case: bool = False,
+        hash_files: bool = False,
+        photo_ids: Path | None = None,
+    ) -> None:
         super().__init__(
             Spec(
                 data=data.model_dump_json(),
                 keep_case=int(keep_case),
                 skipped_list=str(skipped_list),
+                hash_files=int(hash_files),
+                photo_ids=str(photo_ids or ""),
                 examples=types.Channel(type=standard_artifacts.Examples),
                 captions=types.Channel(type=standard_artifacts.Examples),
             )

@@ -4,11 +4,13 @@ import shutil
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, RunInference
+from apache_beam.runners.direct.direct_runner import SwitchingDirectRunner
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.orchestration.portable.data_types import ExecutionInfo
@@ -18,17 +20,21 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from captions import atomic, progress
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
-from components.artifacts.types import Artifacts, declare_splits, folder
+from components.artifacts.types import Artifacts, EncodedExamples, declare_splits, folder, shards
 from components.beam.jobs import JobExecutor
 from trainer import devices
+from trainer.backbone import Backbone, locate
+from trainer.data.encoding import FrozenEncoder
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records, shards_in
-from trainer.encoders import weights as encoder_weights
-from trainer.encoders.frozen import FrozenEncoder
 from trainer.encoders.settings import EncoderSettings
+from trainer.encoders.weights import PREPROCESSING_VERSION
+from trainer.registry import MODELS
+from trainer.settings import ModelSettings
 
 # One job is one chunk of the feature store, and the most that a kill can lose.
 PHOTOS_PER_JOB = 256
+_GFLOP_PER_JOB, _GPU_FACTOR = 3000, 20  # a slow encoder gets fewer, so that progress shows
 
 
 @dataclass
@@ -51,22 +57,17 @@ class Job:
 
 
 class Worker:
-    """What a Beam worker loads once: the encoder, at each precision that it meets."""
+    """What a Beam worker loads: the encoder, once at each precision that it meets."""
 
-    def __init__(
-        self, settings: EncoderSettings, weights: encoder_weights.Weights, store: FeatureStore
-    ) -> None:
-        self._settings, self._weights, self._store = settings, weights, store
+    def __init__(self, backbone: Backbone, store: FeatureStore) -> None:
+        self._backbone, self._store = backbone, store
         self._encoders: dict[bool, FrozenEncoder] = {}
         self._loading = threading.Lock()  # a worker's threads share this
 
     def encode(self, job: Job) -> int:
         with self._loading:
             if job.exact not in self._encoders:
-                grid = self._store.grid_size is not None
-                self._encoders[job.exact] = FrozenEncoder(
-                    self._settings, self._weights, grid, job.exact
-                )
+                self._encoders[job.exact] = FrozenEncoder(self._backbone, job.exact)
         encoder, photos = self._encoders[job.exact], job.read()
         vectors, grids = encoder(list(photos.values()))
         self._store.add(list(photos), vectors, grids, encoder.exact)
@@ -74,21 +75,14 @@ class Worker:
 
 
 class Handler(ModelHandler[Job, int, Worker]):
-    def __init__(
-        self,
-        settings: EncoderSettings,
-        weights: encoder_weights.Weights,
-        store: Path,
-        grid_size: int | None,
-    ) -> None:
+    def __init__(self, backbone: Backbone, store: Path) -> None:
         super().__init__()
-        self._settings, self._weights = settings.model_dump_json(), weights
-        self._store, self._grid_size = store, grid_size
+        self._backbone, self._store = backbone.model_dump_json(), store
 
     def load_model(self) -> Worker:
         devices.configure()
-        settings = EncoderSettings.model_validate_json(self._settings)
-        return Worker(settings, self._weights, FeatureStore(self._store, self._grid_size))
+        backbone = Backbone.model_validate_json(self._backbone)
+        return Worker(backbone, FeatureStore(self._store, backbone.grid_size))
 
     def run_inference(
         self, batch: Sequence[Job], model: Worker, inference_args: Any = None
@@ -99,12 +93,12 @@ class Handler(ModelHandler[Job, int, Worker]):
         return {"max_batch_size": 1}  # a job is already a batch
 
 
-def plan_jobs(wanted: Iterable[tuple[Path, str]], exact: bool) -> Iterator[Job]:
+def plan_jobs(wanted: Iterable[tuple[Path, str]], exact: bool, size: int) -> Iterator[Job]:
     """Full jobs, even when the new photos are scattered over many shards."""
     job = Job(exact)
     for shard, photo in wanted:
         job.wanted.setdefault(shard, set()).add(photo)
-        if len(job) == PHOTOS_PER_JOB:
+        if len(job) == size:
             yield job
             job = Job(exact)
     if job.wanted:
@@ -121,35 +115,58 @@ def _places(examples: Path, captions: Path, splits: Iterable[str]) -> dict[str, 
     }
 
 
-def _locate(properties: dict[str, Any]) -> tuple[EncoderSettings, encoder_weights.Weights, Path]:
-    settings = EncoderSettings.model_validate_json(properties["encoder"])
-    weights = encoder_weights.locate(settings)
-    key = encoder_weights.feature_key(settings, weights)
-    return settings, weights, Path(properties["features"]) / key
+def _locate(properties: dict[str, Any]) -> tuple[Backbone, Path]:
+    model = ModelSettings.model_validate_json(properties["model"])
+    encoder = EncoderSettings.model_validate_json(properties["encoder"])
+    backbone = locate(model, encoder, bool(properties["grid"]))
+    return backbone, Path(properties["features"]) / backbone.feature_key
+
+
+def _photos_per_job(backbone: Backbone) -> int:
+    gflop = _GFLOP_PER_JOB * (_GPU_FACTOR if devices.configure() else 1)
+    batches = max(1, round(gflop / max(backbone.gflop, 1e-3) / backbone.cpu_batch))
+    return min(PHOTOS_PER_JOB, batches * backbone.cpu_batch)
+
+
+def _in_the_home(backbone: Backbone, store_folder: Path) -> Backbone:
+    """With a copy of its weights beside its features."""
+    if backbone.weights.path is None:
+        return backbone
+    source, copies = Path(backbone.weights.path), store_folder / "weights"
+    for name in (source.name, *backbone.companions):
+        if not (copies / name).exists():
+            with atomic.staged(copies / name) as stage:
+                shutil.copyfile(source.with_name(name), stage)
+    weights = replace(backbone.weights, path=str(copies / source.name))
+    return backbone.model_copy(update={"weights": weights})
 
 
 class Executor(JobExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
-        settings, weights, store_folder = _locate(properties)
-        grid_size = settings.grid_size if properties["grid"] else None
-        store = FeatureStore(store_folder, grid_size)
+        backbone, store_folder = _locate(properties)
+        if MODELS[backbone.model].pretrained:  # the file that every exported model links to
+            backbone = _in_the_home(backbone, store_folder)
+        store = FeatureStore(store_folder, backbone.grid_size)
         examples, captions = folder(inputs, "examples"), folder(inputs, "captions")
         scored = _places(examples, captions, ["eval", "test"])
         trained = _places(examples, captions, ["train"])
         trained = {photo: shard for photo, shard in trained.items() if photo not in scored}
         jobs: list[Job] = []
-        for places, exact in ((trained, False), (scored, True)):
+        for places, exact in ((trained, backbone.encoder.precision == "float32"), (scored, True)):
             missing = set(store.missing(list(places), exact))
-            jobs += plan_jobs(((s, p) for p, s in places.items() if p in missing), exact)
+            wanted = ((shard, photo) for photo, shard in places.items() if photo in missing)
+            jobs += plan_jobs(wanted, exact, _photos_per_job(backbone))
 
-        new, total = sum(map(len, jobs)), len(trained) + len(scored)
+        sizes, total = list(map(len, jobs)), len(trained) + len(scored)
         progress.say(
-            f"Encoding {new:,} of {total:,} photos with {settings.name} on {devices.describe()}."
+            f"Encoding {sum(sizes):,} of {total:,} photos with {backbone.name} "
+            f"on {devices.describe()}."
         )
         if jobs:
-            reachable = self._within_reach(weights, store_folder)
-            handler = Handler(settings, reachable, store_folder, grid_size)
-            self.run_jobs("Encoding photos", jobs, RunInference(KeyedModelHandler(handler)))
+            # Workers on other machines see the home, but not this one's download cache.
+            reachable = backbone if self._runs_here() else _in_the_home(backbone, store_folder)
+            work = RunInference(KeyedModelHandler(Handler(reachable, store_folder)))
+            self.run_jobs("Encoding photos", jobs, sizes, work)
 
         encoded = folder(outputs, "encoded")
         splits = artifact_utils.decode_split_names(inputs["captions"][0].split_names)
@@ -158,46 +175,33 @@ class Executor(JobExecutor):
         declare_splits(outputs, "encoded", splits)
         atomic.write_json(encoded / layout.HASHES, [*trained, *scored])
         sources = {
-            "encoder": settings.model_dump(),
-            "weights": asdict(weights),
+            "backbone": backbone.model_dump(),
             "store": str(store_folder),
-            "grid_size": grid_size,
             "examples": str(examples),
             "captions": str(captions),
-            "newly_encoded": new,
+            "newly_encoded": sum(sizes),
         }
         atomic.write_json(encoded / layout.SOURCES, sources)
 
-    def _within_reach(
-        self, weights: encoder_weights.Weights, store_folder: Path
-    ) -> encoder_weights.Weights:
-        """Workers on other machines see the home, but not this one's download cache."""
-        if weights.path is None or type(self._make_beam_pipeline().runner).__name__ in (
-            "FnApiRunner",
-            "SwitchingDirectRunner",
-        ):
-            return weights
-        copy = store_folder / "weights" / Path(weights.path).name
-        if not copy.exists():
-            with atomic.staged(copy) as stage:
-                shutil.copyfile(weights.path, stage)
-        return encoder_weights.Weights(str(copy), weights.digest)
+    def _runs_here(self) -> bool:
+        return isinstance(self._make_beam_pipeline().runner, FnApiRunner | SwitchingDirectRunner)
 
 
 class Driver(KeyDriver):
-    SOURCES = ("components/image_encoder.py", "trainer/encoders/*.py", "trainer/data/features.py")
+    VERSION = f"1, features {PREPROCESSING_VERSION}"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
-        _, weights, store_folder = _locate(info.exec_properties)
+        backbone, store_folder = _locate(info.exec_properties)
         # A store that someone deleted gets a new id, so no cached output points at it.
         marker = store_folder / "store-id.json"
         if not marker.exists():
             atomic.write_json(marker, uuid.uuid4().hex)
-        return {"store": f"{store_folder.name} {layout.read(marker)} {weights.path}"}
+        return {"store": f"{store_folder.name} {layout.read(marker)} {backbone.weights.path}"}
 
 
 class Spec(types.ComponentSpec):
     PARAMETERS = {
+        "model": ExecutionParameter(type=str),
         "encoder": ExecutionParameter(type=str),
         "grid": ExecutionParameter(type=int),
         "features": ExecutionParameter(type=str),
@@ -206,7 +210,7 @@ class Spec(types.ComponentSpec):
         "examples": ChannelParameter(type=standard_artifacts.Examples),
         "captions": ChannelParameter(type=standard_artifacts.Examples),
     }
-    OUTPUTS = {"encoded": ChannelParameter(type=standard_artifacts.Examples)}
+    OUTPUTS = {"encoded": ChannelParameter(type=EncodedExamples)}
 
 
 class ImageEncoder(base_beam_component.BaseBeamComponent):
@@ -223,14 +227,16 @@ class ImageEncoder(base_beam_component.BaseBeamComponent):
         settings: EncoderSettings,
         features: Path,
         grid: bool = False,
+        model: ModelSettings | None = None,
     ) -> None:
         super().__init__(
             Spec(
-                examples=examples,
-                captions=captions,
+                examples=shards(examples, "examples"),
+                captions=shards(captions, "captions"),
+                model=(model or ModelSettings()).model_dump_json(include={"name", "weights"}),
                 encoder=settings.model_dump_json(),
                 grid=int(grid),
                 features=str(features),
-                encoded=types.Channel(type=standard_artifacts.Examples),
+                encoded=types.Channel(type=EncodedExamples),
             )
         )

@@ -38,7 +38,8 @@ class Executor(stock.Executor):
         if (current and current.number) == verdict["judged_at_version"]:
             if verdict["already_served"]:
                 return None
-            release = {key: verdict[key] for key in ("model_id", "scores", "best_version", "cache")}
+            kept = ("model_id", "weights_id", "scores", "best_version", "cache")
+            release = {key: verdict[key] for key in kept}
             return serving.publish(Path(self.GetModelPath(inputs)), release | {"run_id": run_id})
         if current and current.model_id == verdict["model_id"]:
             # Either an earlier run pushed it, or this one did and is being retried.

@@ -23,14 +23,16 @@ class ValidationSettings(Section):
 class GateSettings(Section):
     """What a candidate must show on the `eval` split to be pushed."""
 
+    ADAPTIVE = ("metric",)
+
     metric: Literal["bleu4", "cider"] = "bleu4"
-    """The score that decides. CIDEr suits short captions, or one caption per photo."""
+    """The score that decides. Unset, CIDEr for a pretrained model on under 1,000 references."""
     min_bleu4: float = Field(default=5.0, ge=0)
     """The floor when the metric is `bleu4`."""
     min_cider: float = Field(default=10.0, ge=0)
     """The floor when the metric is `cider`."""
     min_lift: float = Field(default=1.25, ge=0)
-    """How many times the score of the same captions dealt to the wrong photos it must reach."""
+    """How many times the score of the same captions, permuted among the photos, it must reach."""
     min_gain: float = 0.0
     """The margin over the served model. If negative, it counts from the best kept version."""
     skip_broken_baseline: bool = False

@@ -1,5 +1,6 @@
 """Transform: the vocabulary, from the training split alone."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from tfx.proto import transform_pb2
 from captions import atomic
 from captions.errors import InputError
 from captions.settings import VocabularySettings
+from captions.text.tokenizer import tokenize
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
-from components.artifacts.types import Artifacts, folder
+from components.artifacts.encoded import CaptionShards
+from components.artifacts.types import Artifacts, as_examples, folder, shards
+from trainer.data.records import read_records, shards_in, write_shard
 
 _VOCABULARY = "words"
 _SETTINGS = "settings.json"
@@ -38,30 +42,51 @@ def read_words(transform_graph: str | Path) -> list[str]:
     return Path(str(path)).read_bytes().decode().removesuffix("\n").split("\n")
 
 
-def read_settings(transform_graph: str | Path) -> dict[str, Any]:
-    return layout.read(Path(transform_graph) / _SETTINGS)
+def read_settings(transform_graph: str | Path) -> VocabularySettings:
+    return VocabularySettings.model_validate(layout.read(Path(transform_graph) / _SETTINGS))
+
+
+def _tokenize_again(captions: Path, target: Path, keep_case: bool) -> None:
+    """The tokenizer is Python, which a preprocessing_fn cannot call."""
+    layout.split(target, "train").mkdir(parents=True, exist_ok=True)
+    for shard in shards_in(layout.split(captions, "train")):
+        records = (
+            replace(record, tokens=[tokenize(text, keep_case) for text in record.captions])
+            for record in read_records([shard])
+        )
+        write_shard(layout.split(target, "train") / shard.name, records)
 
 
 class Executor(stock.Executor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
+        captions, given = CaptionShards(folder(inputs, "examples")), properties["custom_config"]
+        settings = VocabularySettings.model_validate_json(given)
+        if "keep_case" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"keep_case": captions.summary["keep_case"]})
         # TensorFlow Transform would invent a placeholder word for an empty vocabulary.
-        settings = VocabularySettings.model_validate_json(properties["custom_config"])
-        most = max(layout.read(folder(inputs, "examples") / layout.WORD_COUNTS).values())
+        most = max(captions.word_counts(settings.keep_case).values())
         if most < settings.min_count:
             raise InputError(
                 f"No word occurs {settings.min_count} times in the training captions. "
                 f"Set vocabulary.min_count to {most} or less."
             )
+        if settings.keep_case != captions.summary["keep_case"]:
+            again = Path(self._get_tmp_dir()) / "tokenized"
+            _tokenize_again(captions.folder, again, settings.keep_case)
+            inputs = {**inputs, "examples": [as_examples(again, like=inputs["examples"][0])]}
         super().Do(inputs, outputs, properties)
         atomic.write_json(folder(outputs, "transform_graph") / _SETTINGS, settings.model_dump())
 
 
 class Driver(KeyDriver):
-    SOURCES = ("components/transform.py",)
+    VERSION = "1"
 
 
 class Transform(components.Transform):
-    """TFX's, set to write the vocabulary and to copy no example."""
+    """TFX's, set to write the vocabulary and to copy no example.
+
+    Where `settings` leaves `keep_case` unset, it is CaptionExampleGen's.
+    """
 
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
     DRIVER_CLASS = Driver
@@ -70,10 +95,10 @@ class Transform(components.Transform):
         self, captions: types.BaseChannel, schema: types.BaseChannel, settings: VocabularySettings
     ) -> None:
         super().__init__(
-            examples=captions,
+            examples=shards(captions, "captions"),
             schema=schema,
             preprocessing_fn=f"{__name__}.preprocessing_fn",
-            custom_config=settings.model_dump(),
+            custom_config=settings.model_dump(exclude={"keep_case"} - settings.model_fields_set),
             splits_config=transform_pb2.SplitsConfig(analyze=["train"]),
             materialize=False,
             disable_statistics=True,

@@ -40,7 +40,7 @@ class Model:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._served = captioning.load(path)
-        self.card = self._served.card
+        self.card = self._served.card.model_dump()
 
     def caption(
         self,
@@ -50,9 +50,10 @@ class Model:
         n_best: int = 1,
         temperature: float | None = None,
         seed: int | None = None,
+        max_length: int | None = None,
     ) -> list[dict[str, Any]]:
         """`showtell caption`, of files, folders, or the bytes of files."""
-        search = captioning.Search(beam_size, n_best, temperature, seed)
+        search = captioning.Search(beam_size, n_best, temperature, seed, max_length)
         sources: list[str | bytes] = []
         for photo in [photos] if isinstance(photos, str | Path | bytes) else photos:
             sources += [photo] if isinstance(photo, bytes) else captioning.find_photos([photo])
@@ -83,6 +84,7 @@ def score(
     split: str | None = None,
     config: Location | None = None,
     settings: Settings | None = None,
+    home: Location = DEFAULT,
 ) -> dict[str, Any]:
     """`showtell score`, of a results file or of rows with `image_id` and `caption`."""
     data = _config(config, references, settings).data
@@ -90,7 +92,8 @@ def score(
         if not isinstance(results, str | Path):
             rows, results = [dict(row) for row in results], Path(folder, "results.json")
             results.write_text(json.dumps(rows, default=str), encoding="utf-8")
-        return score_results(str(results), data, files_for(data.path), split)
+        ids = Home(home).photo_ids()
+        return score_results(str(results), data, files_for(data.path), split, ids=ids)
 
 
 def _config(source: Location | None, data: Location | None, settings: Settings | None) -> Config:

@@ -20,7 +20,9 @@ def build(config: Config, home: Home, push: bool = True) -> Pipeline:
     serving = home.serving.folder
     data = config.data.model_copy(update={"path": config.data.path or str(home.scenes)})
 
-    example_gen = CaptionExampleGen(data, home.skipped_list, config.vocabulary.keep_case)
+    example_gen = CaptionExampleGen(
+        data, home.skipped_list, config.vocabulary.keep_case, home.hashes_files, home.photo_ids_file
+    )
     examples, captions = example_gen.outputs["examples"], example_gen.outputs["captions"]
 
     schema_gen = ImportSchemaGen(config.validation.schema_file)
@@ -32,12 +34,19 @@ def build(config: Config, home: Home, push: bool = True) -> Pipeline:
     transform.add_upstream_node(validator)
 
     grid = needs_grid(config.decoder.name)
-    encoder = ImageEncoder(examples, captions, config.encoder, home.features, grid)
+    encoder = ImageEncoder(examples, captions, config.encoder, home.features, grid, config.model)
     encoder.add_upstream_nodes([baseline, transform])  # whatever can refuse the data goes first
     encoded, words = encoder.outputs["encoded"], transform.outputs["transform_graph"]
 
     trainer = Trainer(
-        encoded, words, config.decoder, config.train, config.search, home.checkpoints, serving
+        encoded,
+        words,
+        config.decoder,
+        config.train,
+        config.search,
+        home.checkpoints,
+        serving,
+        config.model,
     )
     model = trainer.outputs["model"]
     evaluator = Evaluator(encoded, model, config.gate, serving, home.predictions)

@@ -12,8 +12,7 @@ shared=$(dirname "$PWD")/shared
 services=$(scripts/install_test_services.sh)
 
 rm -rf "$work/showtell"
-mkdir -p "$work/showtell"
-git archive HEAD | tar -x -C "$work/showtell"
+git clone --quiet . "$work/showtell" # with its history, which holds the released code
 if [ -d "$shared" ]; then ln -sfn "$shared" "$work/shared"; fi
 
 # shellcheck disable=SC2016 # expanded by the shell that runs it

@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 from pathlib import Path
 
@@ -27,6 +28,23 @@ def scenes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
     write_scenes(folder, SCENES)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_smolvlm(tmp_path_factory):
+    """A folder for `model.weights`, with a tiny random model of that family."""
+    from tests.trainer.pretrained.tiny import write_model
+
+    return write_model(tmp_path_factory.mktemp("tiny-smolvlm"))
+
+
+@pytest.fixture
+def said(monkeypatch, caplog):
+    """Gives what has been told to the user so far."""
+    monkeypatch.setattr(logging.getLogger("showtell"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("showtell"), "propagate", False)
+    caplog.set_level(logging.INFO, "showtell")
+    return lambda: " ".join(caplog.messages)
 
 
 @pytest.fixture(scope="session")

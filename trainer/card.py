@@ -1,24 +1,62 @@
-"""Reading what an exported model says about itself, in assets.extra/, without TensorFlow."""
+"""What an exported model says about itself, in assets.extra/. Reading it needs no TensorFlow."""
 
 import json
 from pathlib import Path
 from typing import Any
 
-from captions.errors import InputError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-FORMAT_VERSION = 1
+from captions.errors import InputError
+from captions.photos.identity import PhotoIds
+from trainer.registry import SCRATCH
+
+FORMAT_VERSION = 2
 
 EXTRAS = "assets.extra"
 CARD = "model_card.json"
 VOCABULARY = "vocabulary.json"
 TRAINED_HASHES = "trained_hashes.json"
 TRAINING = "training.json"
-DECODER_WEIGHTS = "decoder.safetensors"
+PHOTO_IDS = "photo_ids.json"
 
 
-def read_card(model_dir: str | Path) -> dict[str, Any]:
-    card = _read(model_dir, CARD, dict)
-    version = card.get("format_version")
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True, protected_namespaces=())
+
+
+class StoredFeatures(_Part):
+    key: str
+    grid_size: int | None
+
+
+class ModelCard(_Part):
+    """docs/serving-signatures.md explains each field."""
+
+    format_version: int = FORMAT_VERSION
+    model: str
+    model_id: str
+    weights_id: str
+    former_ids: list[str] = []
+    features: StoredFeatures | None
+    has_attention: bool
+    search: dict[str, int | float]
+    warm_started_from: str | None = None
+    settings: dict[str, Any] = {}
+    data: dict[str, Any] = {}
+
+    @property
+    def ids(self) -> set[str]:
+        """Every id by which a rollback may have barred this model."""
+        return {self.model_id, self.weights_id, *self.former_ids}
+
+    @property
+    def keep_case(self) -> bool:
+        return self.settings.get("vocabulary", {}).get("keep_case", False)
+
+
+def read_card(model_dir: str | Path) -> ModelCard:
+    stored = _read(model_dir, CARD, dict)
+    version = stored.get("format_version")
     if not isinstance(version, int):
         raise InputError(f"{model_dir} is not a showtell model: {CARD} has no format_version.")
     if version > FORMAT_VERSION:
@@ -26,7 +64,15 @@ def read_card(model_dir: str | Path) -> dict[str, Any]:
             f"The model in {model_dir} has format {version}, and this showtell reads up to "
             f"{FORMAT_VERSION}. Upgrade showtell."
         )
-    return card
+    if version == 1:  # there was one kind of model, and its id ignored the graph
+        stored = {"model": SCRATCH, "weights_id": stored.get("model_id"), **stored}
+    try:
+        return ModelCard.model_validate(stored)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        path = Path(model_dir) / EXTRAS / CARD
+        raise InputError(f"{path} is damaged at {place}: {fault['msg'].lower()}.") from None
 
 
 def trained_hashes(model_dir: str | Path) -> set[str]:
@@ -34,9 +80,20 @@ def trained_hashes(model_dir: str | Path) -> set[str]:
     return set(_read(model_dir, TRAINED_HASHES, list))
 
 
+def photo_ids(model_dir: str | Path) -> PhotoIds:
+    """How those photos were identified, and so split."""
+    if read_card(model_dir).format_version == 1:
+        return PhotoIds(by_file=False)
+    return PhotoIds(**_read(model_dir, PHOTO_IDS, dict))
+
+
 def vocabulary(model_dir: str | Path) -> list[str]:
-    """The words, most frequent first, without the special tokens."""
+    """The words of its training captions that Transform kept, most frequent first."""
     return _read(model_dir, VOCABULARY, list)
+
+
+def training(model_dir: str | Path) -> dict[str, Any]:
+    return _read(model_dir, TRAINING, dict)
 
 
 def _read(model_dir: str | Path, name: str, kind: type) -> Any:

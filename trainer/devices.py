@@ -1,11 +1,17 @@
-"""What TensorFlow computes on."""
+"""What TensorFlow computes on, and in what precision."""
 
-import os
+import gc
+import time
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
+from functools import cache
+from typing import Any
 
 import tensorflow as tf
+
+from trainer.machine import cores, has_fast_bfloat16
+
+_FIRST_WITH_BFLOAT16, _FIRST_WITH_FAST_FLOAT16 = (8, 0), (7, 0)  # CUDA compute capabilities
 
 
 def configure() -> list[tf.config.PhysicalDevice]:
@@ -18,6 +24,11 @@ def configure() -> list[tf.config.PhysicalDevice]:
     return gpus
 
 
+def release_memory() -> None:
+    """Free a finished step's models, which are full of cycles, before the next step's are made."""
+    gc.collect()
+
+
 def describe() -> str:
     """For a sentence: "the CPU (2 cores)" or "2 GPUs (Tesla T4)"."""
     gpus = configure()
@@ -27,23 +38,40 @@ def describe() -> str:
     return f"{_count(len(gpus), 'GPU')} ({', '.join(names)})"
 
 
-def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+@cache  # a second MirroredStrategy in one process can crash it
+def strategy() -> tf.distribute.Strategy:
+    """Mirrored over every GPU. Without GPUs, over the CPU's logical devices if it has several."""
+    configure()
+    logical = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    if len(logical) == 1:
+        return tf.distribute.get_strategy()
+    return tf.distribute.MirroredStrategy([device.name for device in logical])
 
 
-def has_fast_bfloat16() -> bool:
-    """Whether the CPU multiplies bfloat16 in hardware. TensorFlow needs oneDNN to use that."""
-    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
-        return False
-    try:
-        return "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()
-    except OSError:
-        return False
+def precision(wanted: str, allow_float16: bool = True) -> str:
+    """What `train.precision` means here."""
+    if wanted != "auto":
+        return wanted
+    gpus = configure()
+    if not gpus:
+        return "bfloat16" if has_fast_bfloat16() else "float32"
+    oldest = min(_details(gpu).get("compute_capability", (0, 0)) for gpu in gpus)
+    if oldest >= _FIRST_WITH_BFLOAT16:
+        return "bfloat16"
+    return "float16" if allow_float16 and oldest >= _FIRST_WITH_FAST_FLOAT16 else "float32"
 
 
-def _details(gpu: tf.config.PhysicalDevice) -> dict[str, str]:
+def matmul_rate(dtype: str, size: int = 1024) -> float:
+    """The best FLOP/s of a few square matrix products."""
+    matrix, seconds = tf.cast(tf.random.stateless_uniform([size, size], [0, 0]), dtype), []
+    for _ in range(8):
+        start = time.perf_counter()
+        tf.matmul(matrix, matrix)[0, 0].numpy()
+        seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds)
+
+
+def _details(gpu: tf.config.PhysicalDevice) -> dict[str, Any]:
     return tf.config.experimental.get_device_details(gpu)
 
 

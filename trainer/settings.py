@@ -1,22 +1,71 @@
-"""The `decoder`, `train` and `search` sections of the config."""
+"""The `model`, `decoder`, `train` and `search` sections of the config."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from captions.limits import MAX_CAPTION_TOKENS
 from captions.section import Section
-from trainer.decoders import BUILT_IN
+from trainer.registry import AUTO, DECODERS, MODELS, SCRATCH
 
-MAX_BEAM_SIZE = 64
-MAX_CAPTION_LENGTH = 200
 MAX_SEED = 2**31 - 1
+# For the config, the commands and the exported signatures. Whole bounds take whole numbers.
+SEARCH_BOUNDS: dict[str, tuple[float, float]] = {
+    "beam_size": (1, 64),
+    "n_best": (1, 64),
+    "count": (1, 64),
+    "max_length": (1, MAX_CAPTION_TOKENS),
+    "length_penalty": (0.0, 4.0),
+    "word_bonus": (-10.0, 10.0),
+    "temperature": (0.001, 100.0),
+}
 
 _Size = Annotated[int, Field(ge=1, le=8192)]
 _Share = Annotated[float, Field(ge=0, lt=1)]
 _Epochs = Annotated[float, Field(gt=0, le=100_000)]
 _Rate = Annotated[float, Field(gt=0, le=1000)]
 _BatchSize = Annotated[int, Field(ge=1, le=65_536)]
+
+
+Projection = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+_Section = TypeVar("_Section", bound=Section)
+
+
+def _bounded(name: str, default: float) -> Any:
+    low, high = SEARCH_BOUNDS[name]
+    return Field(default=default, ge=low, le=high)
+
+
+class ModelSettings(Section):
+    """Which model a run trains. Only the pretrained one reads the settings after `name`."""
+
+    name: str = AUTO
+    """`scratch` (an encoder and a decoder), `smolvlm-256m` (pretrained), or `auto`."""
+    weights: str | None = Field(default=None, min_length=1)
+    """A folder with this model or another of its family; unset, it comes from the hub, once."""
+    prompt: str = Field(default="Write alt text for this photo.", min_length=1, max_length=1000)
+    """What the model is asked about each photo."""
+    rank: int = Field(default=8, ge=1, le=256)
+    """Rank of the LoRA adapters."""
+    alpha: float = Field(default=16, gt=0, le=1024)
+    """An adapter's output is scaled by this over its rank."""
+    targets: list[Projection] = Field(default=list(get_args(Projection)), min_length=1)
+    """The projections that get an adapter, in every layer of the language model."""
+    dropout: _Share = 0.0
+    """Share of the adapters' inputs dropped in training."""
+
+    @property
+    def kind(self) -> str:
+        """Its line in MODELS. A run resolves `auto`; to a component it means scratch."""
+        return SCRATCH if self.name == AUTO else self.name
+
+    @field_validator("name")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in (AUTO, *MODELS):
+            raise ValueError(f"must be one of {', '.join((AUTO, *MODELS))}")
+        return name
 
 
 class DecoderSettings(Section):
@@ -46,8 +95,8 @@ class DecoderSettings(Section):
     @field_validator("name")
     @classmethod
     def _is_known_or_importable(cls, name: str) -> str:
-        if name not in BUILT_IN and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
-            raise ValueError(f"must be {', '.join(BUILT_IN)}, or your own class as module:Class")
+        if name not in DECODERS and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+            raise ValueError(f"must be {', '.join(DECODERS)}, or your own class as module:Class")
         return name
 
 
@@ -60,20 +109,24 @@ class Phase(Section):
     """End the phase after this many steps, if its epochs would take more."""
     batch_size: _BatchSize = 64
     """Captions per step, over all devices together."""
+    accumulation_steps: int = Field(default=1, ge=1, le=1024)
+    """Pass each batch in this many parts and add up their gradients, to need less memory."""
     optimizer: Literal["adam", "sgd", "momentum", "adagrad", "rmsprop"] = "adam"
     """How gradients become updates."""
     learning_rate: _Rate = 0.002
     """The rate at the start of the schedule."""
     schedule: Literal["cosine", "constant", "staircase"] = "cosine"
     """`cosine` falls to zero at the phase's end; `staircase` halves every `halve_every` epochs."""
+    warmup: _Share = 0.0
+    """Share of the phase's steps over which the rate first rises from zero."""
     halve_every: _Epochs = 8
     """Epochs between halvings, for the staircase schedule."""
     clip_norm: float | None = Field(default=5.0, gt=0)
     """Scale down gradients whose global norm is above this; null turns clipping off."""
     weight_decay: float = Field(default=0.2, ge=0, le=10)
-    """Each step shrinks the decoder's matrices by this times the learning rate."""
+    """Each step shrinks the trained matrices by this times the learning rate."""
     average_decay: _Share = 0.997
-    """Validate and keep a moving average of the decoder's weights, with this decay; 0 is off."""
+    """Validate and keep a moving average of the trained weights, with this decay; 0 is off."""
     validate_every: _Epochs = 1
     """Epochs between validations. The end of a phase is always validated."""
     patience: int | None = Field(default=None, ge=1)
@@ -117,8 +170,8 @@ class SelfCriticalPhase(Phase):
     """The rate at the start of the schedule."""
     samples: int = Field(default=5, ge=2, le=64)
     """Captions sampled per photo. Each one's baseline is the mean reward of the others."""
-    max_length: int = Field(default=20, ge=1, le=MAX_CAPTION_LENGTH)
-    """Most words in a sampled caption."""
+    max_length: int = _bounded("max_length", 20)
+    """Most tokens in a sampled caption."""
     temperature: float = Field(default=0.7, ge=0.1, le=2)
     """Below 1, the samples stay closer to the captions that search will find."""
 
@@ -205,11 +258,29 @@ class TrainSettings(LikelihoodPhase):
 class SearchSettings(Section):
     """Beam search in the exported model. Its other signatures can override these per request."""
 
-    beam_size: int = Field(default=3, ge=1, le=MAX_BEAM_SIZE)
+    ADAPTIVE = ("max_length",)
+
+    beam_size: int = _bounded("beam_size", 3)
     """Unfinished captions kept at each step."""
-    max_length: int = Field(default=20, ge=1, le=MAX_CAPTION_LENGTH)
-    """Most tokens in a caption."""
-    length_penalty: float = Field(default=0.0, ge=0, le=4)
+    max_length: int = _bounded("max_length", 20)
+    """Most tokens in a caption. Unset, it grows to what the training captions need."""
+    length_penalty: float = _bounded("length_penalty", 0.0)
     """A caption's score is divided by its length to this power."""
-    word_bonus: float = Field(default=0.2, ge=-10, le=10)
-    """Added to a caption's log probability for each word, since search favours short captions."""
+    word_bonus: float = _bounded("word_bonus", 0.2)
+    """Added to a caption's log probability for each token, since search favours short captions."""
+
+    def with_room_for(self, tokens: int) -> "SearchSettings":
+        """These settings, with `max_length` raised to so many tokens unless the user set it."""
+        if "max_length" in self.model_fields_set:
+            return self
+        longest = min(max(self.max_length, tokens), MAX_CAPTION_TOKENS)
+        return self.model_copy(update={"max_length": longest})
+
+
+def with_defaults(section: _Section, model: str, name: str) -> _Section:
+    """The section called `name`, with a kind of model's defaults for what the user left unset."""
+    defaults = MODELS[model].defaults
+    values = {**defaults.get(name, {}), **section.model_dump(exclude_unset=True)}
+    if isinstance(section, TrainSettings) and section.phases:
+        values["phases"] = [with_defaults(each, model, each.kind) for each in section.phases]
+    return type(section).model_validate(values)

@@ -10,7 +10,9 @@ from captions import progress
 from captions.errors import InputError
 from captions.files import Files, base_name
 from captions.limits import MAX_CAPTION_CHARACTERS
-from captions.metrics import SIGNATURE, Scorer, scoring_tokens
+from captions.metrics.ptb import scoring_tokens
+from captions.metrics.scorer import Scorer
+from captions.photos.identity import PhotoIds
 from captions.readers.dataset import load
 from captions.readers.document import Document
 from captions.readers.finder import name_key
@@ -34,6 +36,7 @@ def score_results(
     files: Files,
     split: str | None = None,
     meteor: bool = False,
+    ids: PhotoIds | None = None,
 ) -> dict[str, Any]:
     """Score the photos that the results cover, or those of them that are in `split`."""
     if split is not None and split not in SPLIT_NAMES:
@@ -50,22 +53,15 @@ def score_results(
     pairs = _match(results, dataset.photos, f"{results_path}", f"{settings.path}")
     if split is not None:
         split = SPLIT_NAMES[split]
-        pairs = _within(split, pairs, dataset, settings, files)
+        pairs = _within(split, pairs, dataset, settings, files, ids or PhotoIds())
     references = [photo.captions for photo, _ in pairs]
     captions = [caption for _, caption in pairs]
-    scores: dict[str, Any] = Scorer(references).score(captions)
+    scores = Scorer(references).report(captions, split or _splits_of([p for p, _ in pairs]))
     if scorer_of_meteor:
         truths = {i: [_line(text) for text in texts] for i, texts in enumerate(references)}
         answers = {i: [_line(text)] for i, text in enumerate(captions)}
         scores["meteor"] = 100 * scorer_of_meteor().compute_score(truths, answers)[0]
-    return {
-        **scores,
-        "split": split or _splits_of([photo for photo, _ in pairs]),
-        "images": len(pairs),
-        "reference_images": len(dataset.photos),
-        "failed": failed,
-        "signature": SIGNATURE,
-    }
+    return {**scores, "reference_images": len(dataset.photos), "failed": failed}
 
 
 def _read(path: str, settings: DataSettings, files: Files) -> tuple[list[_Result], list[str]]:
@@ -146,6 +142,7 @@ def _within(
     dataset: DataSet,
     settings: DataSettings,
     files: Files,
+    ids: PhotoIds,
 ) -> list[tuple[Photo, str]]:
     members = {photo.id for photo in dataset.photos if photo.split == split}
     if any(photo.split is None and split in photo.choices for photo in dataset.photos):
@@ -153,7 +150,7 @@ def _within(
             inspect_all,  # loads Pillow, which nothing else here needs
         )
 
-        checked = inspect_all(load(settings, files), settings, files)
+        checked = inspect_all(load(settings, files), settings, files, ids)
         usable = [each for each in checked if not isinstance(each, Skip)]
         if not usable:
             raise InputError(

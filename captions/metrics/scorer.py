@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from statistics import fmean
+from typing import Any
 
 from captions.errors import InputError
 from captions.metrics import bleu
@@ -38,26 +39,31 @@ class Scorer:
             "cider": fmean(self.per_photo(captions)),
         }
 
+    def report(self, captions: Sequence[str], split: str) -> dict[str, Any]:
+        """The scores with what they were computed on, as every command's JSON has them."""
+        about = {"split": split, "images": len(captions), "signature": SIGNATURE}
+        return {**self.score(captions), **about}
+
     def per_photo(self, captions: Sequence[str]) -> list[float]:
         """CIDEr-D x100. The mean of these is the `cider` score."""
         return [100 * self._cider(*pair) for pair in enumerate(self._tokens(captions))]
 
-    def dealt(
-        self, captions: Sequence[str], metric: str, deals: int = 99, seed: int = 0
+    def permuted(
+        self, captions: Sequence[str], metric: str, count: int = 99, seed: int = 0
     ) -> list[float]:
-        """The "bleu4" or "cider" of the same captions, dealt so that no photo keeps its own."""
+        """The "bleu4" or "cider" of the same captions, permuted so that no photo keeps its own."""
         tokens = self._tokens(captions)
         if len(tokens) < 2:
-            raise InputError("Dealing captions to the wrong photos takes at least two photos.")
+            raise InputError("A permutation test takes at least two photos.")
         generator = random.Random(seed)
-        orders = [_derangement(len(tokens), generator) for _ in range(deals)]
+        orders = [_derangement(len(tokens), generator) for _ in range(count)]
         if metric == "cider":
             # Photo by photo, so that each one's references are prepared once.
             by_photo = [
                 [100 * self._cider(photo, tokens[order[photo]]) for order in orders]
                 for photo in range(len(tokens))
             ]
-            return [fmean(deal) for deal in zip(*by_photo, strict=True)]
+            return [fmean(scores) for scores in zip(*by_photo, strict=True)]
         prepared = [bleu.Caption(each) for each in tokens]
         return [bleu.bleu(_sum(self._counts(prepared[i] for i in order)), 4) for order in orders]
 

@@ -1,6 +1,5 @@
 """The one function that turns any photo into bytes that TensorFlow reads as Pillow does."""
 
-import hashlib
 import io
 import re
 import warnings
@@ -12,7 +11,7 @@ from captions.files import Files
 from captions.limits import MAX_PHOTO_BYTES, MAX_PIXELS
 from captions.records import PHOTO_SUFFIXES
 
-__all__ = ["PHOTO_SUFFIXES", "PhotoError", "content_hash", "normalise", "read_photo"]
+__all__ = ["PHOTO_SUFFIXES", "PhotoError", "normalise", "read_file"]
 
 # Named, because Pillow would hand some other formats to outside programs.
 _FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]
@@ -32,16 +31,16 @@ class PhotoError(InputError):
     """One photo cannot be used. The message is the reason, to follow the photo's name."""
 
 
-def read_photo(path: str, files: Files) -> bytes:
+def read_file(path: str, files: Files) -> bytes:
+    """A photo's bytes, as the user has them."""
     try:
         info = files.stat(path)
         if info is None:
             raise PhotoError("the file is missing")
         _check_size(info.size)
-        data = files.read(path)
+        return files.read(path)
     except OSError as error:
         raise PhotoError(f"the file cannot be read: {error.strerror or error}") from None
-    return normalise(data)
 
 
 def normalise(data: bytes) -> bytes:
@@ -69,11 +68,6 @@ def normalise(data: bytes) -> bytes:
         ) from None
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
         raise PhotoError(f"it is truncated or damaged: {error}") from None
-
-
-def content_hash(data: bytes) -> str:
-    """The identity of a photo, given the bytes that `normalise` returned."""
-    return hashlib.sha256(data).hexdigest()
 
 
 def _check_size(size: int) -> None:

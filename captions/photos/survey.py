@@ -3,20 +3,23 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 from captions import progress
 from captions.errors import InputError
 from captions.files import Files
-from captions.photos.normalise import PhotoError, content_hash, read_photo
+from captions.photos.identity import PhotoIds, content_hash
+from captions.photos.normalise import PhotoError, normalise, read_file
 from captions.readers.dataset import load
 from captions.readers.source import examples
 from captions.readers.splits import assign
 from captions.records import SPLITS, DataSet, Photo, Skip
 from captions.settings import DataSettings, VocabularySettings
+from captions.text.lengths import outsize_above
 from captions.text.tokenizer import tokenize
+from captions.text.vocabulary import kept_words, unknown_rate
 
 _THREADS = 4
 _BATCH = 256
@@ -24,12 +27,14 @@ _BATCH = 256
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """A photo that can be used. `hash` and `size` are those of its normalised bytes."""
+    """A usable photo. `hash` is its identity, and `size` is that of its normalised bytes."""
 
     photo: Photo
     hash: str
     size: int
     split: str
+    file_hash: str = ""
+    converted: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,8 +53,7 @@ class Survey:
 
     def summary(self) -> dict[str, Any]:
         """The JSON of `showtell check`."""
-        common = self.word_counts.most_common(self.vocabulary.max_size)
-        known = {word for word, count in common if count >= self.vocabulary.min_count}
+        known = kept_words(self.word_counts, self.vocabulary)
         lengths = self.lengths or [0]
         return {
             "format": self.format,
@@ -61,8 +65,8 @@ class Survey:
             "skipped": [{"item": skip.item, "reason": skip.reason} for skip in self.skipped],
             "vocabulary": {
                 "size": len(known),
-                "unknown_rate": _unknown_rate(self.word_counts, known),
-                "eval_unknown_rate": _unknown_rate(self.eval_word_counts, known),
+                "unknown_rate": unknown_rate(self.word_counts, known),
+                "eval_unknown_rate": unknown_rate(self.eval_word_counts, known),
             },
             "caption_length": {
                 "mean": fmean(lengths),
@@ -71,8 +75,21 @@ class Survey:
                 "p99": lengths[len(lengths) * 99 // 100],
                 "max": lengths[-1],
             },
+            "outsize_captions": self.outsize_captions(),
             "duplicates": self.duplicates(),
         }
+
+    def outsize_captions(self) -> list[dict[str, Any]]:
+        """Those that are far longer than the rest, longest first."""
+        limit = outsize_above(self.lengths)
+        found = [
+            (len(tokenize(caption, self.vocabulary.keep_case)), checked.photo.id)
+            for photos in self.splits.values()
+            for checked in photos
+            for caption in checked.photo.captions
+            if self.lengths[-1] > limit and len(caption) > limit
+        ]
+        return [{"item": id, "tokens": n} for n, id in sorted(found, reverse=True) if n > limit]
 
     def duplicates(self) -> list[dict[str, Any]]:
         """Each set of identical photos."""
@@ -120,21 +137,33 @@ class Survey:
                 )
 
 
-def inspect(photo: Photo, settings: DataSettings, files: Files) -> Checked | Skip:
+def inspect(photo: Photo, files: Files) -> Checked | Skip:
+    """Until `identify` completes it, the result has no split, and `hash` is the converted one."""
     try:
-        data = read_photo(photo.path, files)
+        original = read_file(photo.path, files)
+        data = normalise(original)
     except PhotoError as error:
         return Skip(photo.path, str(error))
-    digest = content_hash(data)
-    return Checked(photo, digest, len(data), assign(photo, digest, settings))
+    digest, converted = content_hash(data), data is not original
+    file_hash = content_hash(original) if converted else digest
+    return Checked(photo, digest, len(data), "", file_hash, converted)
 
 
-def inspect_all(dataset: DataSet, settings: DataSettings, files: Files) -> list[Checked | Skip]:
+def identify(result: Checked | Skip, ids: PhotoIds, settings: DataSettings) -> Checked | Skip:
+    if isinstance(result, Skip):
+        return result
+    identity = ids.of(result.file_hash, result.hash)
+    return replace(result, hash=identity, split=assign(result.photo, identity, settings))
+
+
+def inspect_all(
+    dataset: DataSet, settings: DataSettings, files: Files, ids: PhotoIds
+) -> list[Checked | Skip]:
     results: list[Checked | Skip] = []
     with ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(dataset.photos), _BATCH):  # in batches, so that Ctrl-C is prompt
             batch = dataset.photos[start : start + _BATCH]
-            results += pool.map(lambda photo: inspect(photo, settings, files), batch)
+            results += pool.map(lambda photo: identify(inspect(photo, files), ids, settings), batch)
             progress.advance("Checking photos", len(results), len(dataset.photos))
     return results
 
@@ -145,7 +174,7 @@ def survey(
     settings: DataSettings,
     vocabulary: VocabularySettings,
 ) -> Survey:
-    """Sum up what `inspect` gave, in whatever order."""
+    """Sum up what `identify` gave, in whatever order."""
     splits: dict[str, list[Checked]] = {name: [] for name in SPLITS}
     skipped = list(dataset.skipped)
     for result in results:
@@ -179,14 +208,17 @@ def survey(
     return found
 
 
-def check(settings: DataSettings, vocabulary: VocabularySettings, files: Files) -> Survey:
+def check(
+    settings: DataSettings,
+    vocabulary: VocabularySettings,
+    files: Files,
+    ids: PhotoIds | None = None,
+) -> Survey:
     dataset = load(settings, files)
-    return survey(dataset, inspect_all(dataset, settings, files), settings, vocabulary)
+    return survey(
+        dataset, inspect_all(dataset, settings, files, ids or PhotoIds()), settings, vocabulary
+    )
 
 
 def _captions(photos: list[Checked]) -> int:
     return sum(len(checked.photo.captions) for checked in photos)
-
-
-def _unknown_rate(counts: Counter[str], known: set[str]) -> float:
-    return sum(n for word, n in counts.items() if word not in known) / max(counts.total(), 1)

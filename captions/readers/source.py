@@ -7,13 +7,11 @@ from functools import cached_property
 
 from captions import progress
 from captions.errors import InputError
-from captions.files import FileInfo, Files, base_name, join, parent, suffix
+from captions.files import HOME_MARKER, FileInfo, Files, base_name, join, parent, suffix
 from captions.readers.document import Document
 from captions.readers.splits import SPLIT_LISTS
 from captions.records import PHOTO_SUFFIXES
 from captions.settings import DataSettings
-
-HOME_MARKER = "showtell-home.json"
 
 _ANNOTATION_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".token")
 _HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|@eaDir/)")

@@ -1,41 +1,55 @@
-"""ImageEncoder's output: the caption records, and where their features and photos are."""
+"""Reading the data's artifacts: the caption records, and where their features and photos are."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from captions.photos.identity import PhotoIds
+from captions.text.vocabulary import count_words
 from components.artifacts import layout
+from trainer.backbone import Backbone
 from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record, read_records, shards_in
-from trainer.encoders.settings import EncoderSettings
-from trainer.encoders.weights import Weights
 
 
-class Encoded:
+class CaptionShards:
+    """CaptionExampleGen's `captions`."""
+
     def __init__(self, folder: Path) -> None:
-        sources = layout.read(folder / layout.SOURCES)
         self.folder = folder
-        self.encoder = EncoderSettings.model_validate(sources["encoder"])
-        self.weights = Weights(**sources["weights"])
-        self.store_folder = Path(sources["store"])
-        self.grid_size: int | None = sources["grid_size"]
-        self._examples = Path(sources["examples"])
-        self._captions = Path(sources["captions"])
-
-    @cached_property
-    def store(self) -> FeatureStore:
-        return FeatureStore(self.store_folder, self.grid_size)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return layout.read(self._captions / layout.SUMMARY)
+        return layout.read(self.folder / layout.SUMMARY)
 
-    def word_counts(self) -> dict[str, int]:
-        return layout.read(self._captions / layout.WORD_COUNTS)
+    def photo_ids(self) -> PhotoIds:
+        return PhotoIds(**layout.read(self.folder / layout.PHOTO_IDS))
 
     def records(self, split: str) -> list[Record]:
         """A split's photos, without their bytes, in the shards' shuffled order."""
         return list(read_records(shards_in(layout.split(self.folder, split))))
+
+    def word_counts(self, keep_case: bool) -> Mapping[str, int]:
+        """Of the training captions."""
+        if keep_case == self.summary["keep_case"]:
+            return layout.read(self.folder / layout.WORD_COUNTS)
+        return count_words((c for r in self.records("train") for c in r.captions), keep_case)
+
+
+class Encoded:
+    """ImageEncoder's `encoded`."""
+
+    def __init__(self, folder: Path) -> None:
+        sources = layout.read(folder / layout.SOURCES)
+        self.backbone = Backbone.model_validate(sources["backbone"])
+        self.store_folder = Path(sources["store"])
+        self.captions = CaptionShards(Path(sources["captions"]))
+        self._examples = Path(sources["examples"])
+
+    @cached_property
+    def store(self) -> FeatureStore:
+        return FeatureStore(self.store_folder, self.backbone.grid_size)
 
     def photo_shards(self, *splits: str) -> list[Path]:
         return [path for name in splits for path in shards_in(layout.split(self._examples, name))]

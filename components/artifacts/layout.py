@@ -7,6 +7,7 @@ from typing import Any
 # CaptionExampleGen's `captions`
 SUMMARY = "summary.json"
 WORD_COUNTS = "word_counts.json"
+PHOTO_IDS = "photo_ids.json"
 # BaselineCheck's `drift`
 DRIFT = "drift.json"
 # ImageEncoder's `encoded`

@@ -1,7 +1,6 @@
 """The `serving/N/` folders. They alone say what is served: the highest N."""
 
 import hashlib
-import shutil
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -33,6 +32,11 @@ class Version:
     @property
     def model_id(self) -> str | None:
         return self.release.get("model_id")
+
+    @property
+    def ids(self) -> set[str]:
+        """With the id of its weights, so that a later export of them is known too."""
+        return set(filter(None, [self.model_id, self.release.get("weights_id")]))
 
 
 def stamp(model: Path) -> str:
@@ -68,7 +72,7 @@ class Serving:
         current = self.current()
         target = self.folder / str(current.number + 1 if current else 1)
         with atomic.staged(target) as stage:
-            shutil.copytree(model, stage)
+            atomic.copy_folder(model, stage)
             details = {
                 "withdrawn": sorted(self.withdrawn()),
                 **release,
@@ -99,12 +103,13 @@ class Serving:
 
     def roll_back(self, target: Version) -> Version:
         """Serve `target` again under a new number, since servers follow the highest."""
-        later = {v.model_id for v in self.versions() if v.number > target.number and v.model_id}
+        later = {name for v in self.versions() if v.number > target.number for name in v.ids}
         release = {
             "model_id": target.model_id,
+            "weights_id": target.release.get("weights_id"),
             "run_id": target.release.get("run_id"),
             "scores": target.release.get("scores"),
             "copy_of": target.number,
-            "withdrawn": sorted((self.withdrawn() | later) - {target.model_id}),
+            "withdrawn": sorted((self.withdrawn() | later) - target.ids),
         }
         return self.publish(target.path, release)

@@ -1,11 +1,38 @@
-"""Small helpers for the artifacts that TFX hands to an executor."""
+"""Our own artifact types, and helpers for the artifacts that TFX hands to an executor."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
-from tfx.types import Artifact, artifact_utils
+from tfx.types import Artifact, BaseChannel, artifact_utils, standard_artifacts
 
 Artifacts = dict[str, list[Artifact]]
+
+_OTHER_SHARDS = {"examples": "captions", "captions": "examples"}
+
+
+class EncodedExamples(standard_artifacts.Examples):
+    TYPE_NAME = "EncodedExamples"
+
+
+class DataDrift(Artifact):
+    TYPE_NAME = "DataDrift"
+
+
+def shards(channel: BaseChannel, wanted: str) -> BaseChannel:
+    """Tells CaptionExampleGen's outputs apart. Both are Examples, for stock components to read."""
+    if getattr(channel, "output_key", None) == _OTHER_SHARDS[wanted]:
+        raise TypeError(
+            f"Argument {wanted} must be CaptionExampleGen's output {wanted!r}, "
+            f"and not {_OTHER_SHARDS[wanted]!r}."
+        )
+    return channel
+
+
+def as_examples(folder: Path, like: Artifact) -> Artifact:
+    """The shards in `folder`, as the type that a stock executor insists on."""
+    examples = standard_artifacts.Examples()
+    examples.uri, examples.split_names = str(folder), like.split_names
+    return examples
 
 
 def folder(artifacts: Artifacts, key: str) -> Path:

@@ -27,22 +27,31 @@ def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
 class JobExecutor(BaseBeamExecutor):
     """An executor that runs lists of picklable jobs as Beam pipelines."""
 
-    def map_jobs(self, label: str, jobs: Sequence[Callable[[], T]]) -> list[T]:
-        """Call every job on a worker, and return the results in order."""
-        return self.run_jobs(label, jobs, beam.Map(_call))
-
-    def run_jobs(self, label: str, jobs: Sequence[Any], work: beam.PTransform) -> list[Any]:
-        """`work` turns each `(name, job)` into one `(name, result)`."""
-        if not jobs:
-            return []
+    def scratch_folder(self) -> Path:
+        """A new folder that the workers can see."""
         scratch = Path(self._get_tmp_dir())
         scratch.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=scratch))
         folder.chmod(scratch.stat().st_mode)  # workers may be another user
+        return folder
+
+    def map_jobs(
+        self, label: str, jobs: Sequence[Callable[[], T]], sizes: Sequence[int]
+    ) -> list[T]:
+        """Call every job on a worker, and return the results in order. `sizes` counts photos."""
+        return self.run_jobs(label, jobs, sizes, beam.Map(_call))
+
+    def run_jobs(
+        self, label: str, jobs: Sequence[Any], sizes: Sequence[int], work: beam.PTransform
+    ) -> list[Any]:
+        """`work` turns each `(name, job)` into one `(name, result)`."""
+        if not jobs:
+            return []
+        folder = self.scratch_folder()
         names = [str(folder / f"{number}.job") for number in range(len(jobs))]
         for name, job in zip(names, jobs, strict=True):
             Path(name).write_bytes(pickle.dumps(job))
-        with _watching(label, folder, len(jobs)), self._make_beam_pipeline() as pipeline:
+        with _watching(label, folder, sizes), self._make_beam_pipeline() as pipeline:
             _ = (
                 pipeline
                 | "Names" >> beam.Create(names)
@@ -77,12 +86,13 @@ def _store(name: str, result: Any) -> None:
 
 
 @contextmanager
-def _watching(label: str, folder: Path, total: int) -> Iterator[None]:
+def _watching(label: str, folder: Path, sizes: Sequence[int]) -> Iterator[None]:
     """Show progress by counting results, which works wherever the workers are."""
-    label = f"{label} (batches)"
+    total = sum(sizes)
 
     def count() -> None:
-        progress.advance(label, min(len(list(folder.glob("[0-9]*.done"))), total - 1), total)
+        done = sum(sizes[int(path.stem)] for path in folder.glob("[0-9]*.done"))
+        progress.advance(label, min(done, total - 1), total)
 
     with periodic.every(1, count):
         yield

@@ -3,19 +3,20 @@
 from collections.abc import Iterable
 from typing import Any
 
+from captions.text.vocabulary import unknown_rate
+from components.artifacts.encoded import CaptionShards
 from components.settings import ValidationSettings
 
 
 def profile(
-    summary: dict[str, Any], word_counts: dict[str, int], vocabulary: Iterable[str]
+    captions: CaptionShards, vocabulary: Iterable[str], keep_case: bool
 ) -> dict[str, float]:
-    """The training split in three figures, the last as a model with this vocabulary sees it."""
-    train, tokens = summary["splits"]["train"], sum(word_counts.values())
-    known = sum(word_counts.get(word, 0) for word in vocabulary)
+    """The training split in three figures, as a model with this vocabulary sees it."""
+    train, counts = captions.summary["splits"]["train"], captions.word_counts(keep_case)
     return {
         "photos": train["images"],
-        "mean_length": tokens / train["captions"],
-        "unknown_rate": 1 - known / tokens,
+        "mean_length": sum(counts.values()) / train["captions"],
+        "unknown_rate": unknown_rate(counts, vocabulary),
     }
 
 

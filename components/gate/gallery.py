@@ -41,7 +41,7 @@ def build(rows: list[dict[str, Any]], photos: PhotoShards, model: ServedModel) -
     shown = {row["id"]: row["hash"] for group in groups.values() for row in group}
     images = dict(zip(shown, photos.read(shown.values()), strict=True))
     attention = {}
-    if model.card["has_attention"]:
+    if model.card.has_attention:
         ids = [row["id"] for row in groups["random"][:WITH_ATTENTION]]
         for name, seen in zip(ids, model.attend([images[name] for name in ids]), strict=True):
             maps = seen.maps.astype(float).round(4).tolist()  # [words, side, side]

@@ -1,90 +1,133 @@
-"""An exported model's captions for a data set, each made once and then stored."""
+"""Loading exported models, and their captions for a data set, each made once and then stored."""
 
-import functools
+import math
 import threading
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from captions import atomic
+from captions import atomic, progress
+from captions.errors import ShowtellError
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
-from components.artifacts.serving import stamp
+from components.artifacts.serving import Version, stamp
 from components.beam.jobs import JobExecutor, in_batches
 from trainer import card, devices
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records
 from trainer.export.served import ServedModel
+from trainer.registry import MODELS
 
 PHOTOS_PER_JOB = 256
+PRETRAINED_PHOTOS_PER_JOB = 32
 FEATURES_PER_BATCH = 64
 PHOTOS_PER_BATCH = 16
 
 _loading = threading.Lock()  # a Beam worker runs jobs in several threads
+_loaded: dict[tuple[Path, str], ServedModel] = {}
+
+
+def is_usable(version: Version, skip_broken: bool) -> bool:
+    """Whether a pushed model loads. If it does not, that is an error unless `skip_broken`."""
+    try:
+        ServedModel(version.path)
+        card.trained_hashes(version.path)
+        card.vocabulary(version.path)
+    except (ShowtellError, OSError) as error:
+        if not skip_broken:
+            raise ShowtellError(
+                f"The served model {version.path} no longer loads: {error} Use `showtell "
+                "rollback`, or set gate.skip_broken_baseline=true to go on without it."
+            ) from error
+        progress.warn(f"Going on without {version.path}, which no longer loads.")
+        return False
+    finally:
+        devices.release_memory()
+    return True
 
 
 def load(model: Path) -> ServedModel:
     """The model, loaded once per process however many jobs use it."""
     with _loading:
-        return _load(model, stamp(model))
-
-
-@functools.lru_cache(maxsize=1)
-def _load(model: Path, _stamp: str) -> ServedModel:
-    devices.configure()
-    return ServedModel(model)
+        if (key := (model, stamp(model))) not in _loaded:
+            release_memory()  # first, so that two large models are never held at once
+            _loaded[key] = ServedModel(model)
+        return _loaded[key]
 
 
 def release_memory() -> None:
-    _load.cache_clear()
+    _loaded.clear()
+    devices.release_memory()
+
+
+def caption_photos(
+    model: Path, photos: Sequence[bytes], max_length: int | None = None
+) -> list[str]:
+    batches = in_batches(photos, PHOTOS_PER_BATCH)
+    return [caption.text for batch in batches for caption in load(model).caption(batch, max_length)]
 
 
 def _from_features(
-    model: Path, store_folder: Path, grid_size: int | None, hashes: Sequence[str]
+    model: Path,
+    store_folder: Path,
+    grid_size: int | None,
+    hashes: Sequence[str],
+    max_length: int | None,
 ) -> dict[str, str]:
     store, served = FeatureStore(store_folder, grid_size), load(model)
     texts = [
         caption.text
         for batch in in_batches(hashes, FEATURES_PER_BATCH)
         for caption in served.caption_features(
-            store.vectors(batch), store.grids(batch) if grid_size else None
+            store.vectors(batch), store.grids(batch) if grid_size else None, max_length
         )
     ]
     return dict(zip(hashes, texts, strict=True))
 
 
-def _from_photos(model: Path, shard: Path, hashes: set[str]) -> dict[str, str]:
+def _from_photos(
+    model: Path, shard: Path, hashes: set[str], max_length: int | None
+) -> dict[str, str]:
     photos = {r.hash: r.image for r in read_records([shard]) if r.hash in hashes}
-    batches = in_batches(list(photos.values()), PHOTOS_PER_BATCH)
-    texts = [caption.text for batch in batches for caption in load(model).caption(batch)]
-    return dict(zip(photos, texts, strict=True))
+    return dict(zip(photos, caption_photos(model, list(photos.values()), max_length), strict=True))
 
 
 def predict(
-    executor: JobExecutor, model: Path, hashes: Sequence[str], encoded: Encoded, folder: Path
+    executor: JobExecutor,
+    model: Path,
+    hashes: Sequence[str],
+    encoded: Encoded,
+    folder: Path,
+    max_length: int | None = None,
 ) -> dict[str, str]:
     """Captions by content hash: those stored in `folder`, else from features, else from photos."""
     about = card.read_card(model)
-    stored = folder / f"{about['model_id']}.json"
+    stored = folder / (
+        f"{about.model_id}.{max_length}.json" if max_length else f"{about.model_id}.json"
+    )
     known: dict[str, str] = layout.read(stored) if stored.exists() else {}
     unknown = [photo for photo in dict.fromkeys(hashes) if photo not in known]
     if not unknown:
         return known
 
     jobs, need_photo = [], set(unknown)
-    if features := about["features"]:  # a fine-tuned model has none that are its own
-        store = encoded.store_folder.with_name(features["key"])
+    sizes: list[int] = []
+    if features := about.features:  # a fine-tuned model has none that are its own
+        store = encoded.store_folder.with_name(features.key)
         if store.exists():
-            need_photo = set(FeatureStore(store, features["grid_size"]).missing(unknown, True))
+            need_photo = set(FeatureStore(store, features.grid_size).missing(unknown, True))
         ready = [photo for photo in unknown if photo not in need_photo]
-        jobs += [
-            partial(_from_features, model, store, features["grid_size"], batch)
-            for batch in in_batches(ready, PHOTOS_PER_JOB)
-        ]
+        per_job = PRETRAINED_PHOTOS_PER_JOB if MODELS[about.model].pretrained else PHOTOS_PER_JOB
+        for batch in in_batches(ready, per_job):
+            jobs.append(
+                partial(_from_features, model, store, features.grid_size, batch, max_length)
+            )
+            sizes.append(len(batch))
     if need_photo:
         shards = encoded.photo_shards("eval", "test")
-        jobs += [partial(_from_photos, model, shard, need_photo) for shard in shards]
-    for captions in executor.map_jobs("Captioning", jobs):
+        jobs += [partial(_from_photos, model, shard, need_photo, max_length) for shard in shards]
+        sizes += [math.ceil(len(need_photo) / len(shards))] * len(shards)
+    for captions in executor.map_jobs("Captioning", jobs, sizes):
         known.update(captions)
     atomic.write_json(stored, known)
     return known

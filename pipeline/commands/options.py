@@ -31,6 +31,12 @@ home = click.option(
     show_default=True,
     help="The folder that holds everything of this pipeline.",
 )
+splitting_home = click.option(
+    "--home",
+    type=click.Path(file_okay=False),
+    default=DEFAULT,
+    help="Split the photos as this home does, if it is from release 0.1.",
+)
 data = click.option(
     "--data", type=click.Path(), help="Photos and captions: a folder, a file, s3:// or gs://."
 )
@@ -70,7 +76,7 @@ def config(command: Command) -> Command:
         "source",
         metavar="PRESET|FILE",
         shell_complete=_complete_source,
-        help="A preset (flickr8k, coco, paper, synthetic) or a YAML file.",
+        help="A preset (pretrained, flickr8k, coco, paper, synthetic) or a YAML file.",
     )(command)
 
 

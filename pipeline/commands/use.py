@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ from captions.errors import InputError
 from pipeline.commands import options, terminal
 from pipeline.commands.caption_formats import FORMATS, Rows, format_of
 from pipeline.home.folder import Home
+from trainer.registry import PRETRAINED
 
 FAILURES_SHOWN = 10
 
@@ -20,6 +22,11 @@ FAILURES_SHOWN = 10
 @click.argument("paths", metavar="PHOTO|FOLDER...", nargs=-1, required=True, type=click.Path())
 @options.model
 @options.home
+@click.option(
+    "--pretrained", is_flag=True, help="Use the pretrained model, untuned. Needs no home."
+)
+@options.config
+@click.option("--max-length", type=int, help="Most tokens in a caption. Unset, as exported.")
 @click.option("--beam-size", type=int, help="Search this wide. Unset, as the model was exported.")
 @click.option("--n-best", type=int, default=1, help="Give this many captions for each photo.")
 @click.option("--temperature", type=float, help="Sample instead of searching; 1 is neutral.")
@@ -35,6 +42,10 @@ def caption(
     paths: Sequence[str],
     model: str | None,
     home: str,
+    pretrained: bool,
+    source: str | None,
+    assignments: Sequence[str],
+    max_length: int | None,
     beam_size: int | None,
     n_best: int,
     temperature: float | None,
@@ -46,15 +57,29 @@ def caption(
     """Caption photos, and those under folders."""
     from pipeline.inference import captioning
 
-    search = captioning.Search(beam_size, n_best, temperature, seed)
+    search = captioning.Search(beam_size, n_best, temperature, seed, max_length)
+    if pretrained and model:
+        raise InputError(
+            "Give --pretrained or --model, not both. Its folder is --set model.weights=DIR."
+        )
+    if (source or assignments) and not pretrained:
+        raise InputError(
+            "--config and --set are for --pretrained. An exported model has its own settings."
+        )
     if as_json and not output and format_name not in (None, "coco"):
         raise InputError(f"--json takes standard output, so --format {format_name} needs --output.")
     write = FORMATS[format_name or (format_of(output) if output else "coco")]
-    photos, folder = captioning.find_photos(paths), captioning.find_model(model, home)
+    photos = captioning.find_photos(paths)
+    if pretrained:
+        config = options.load_config(source, [f"model.name={PRETRAINED}", *assignments], paths[0])
+        config = config.for_model(PRETRAINED)
+        load = partial(captioning.load_pretrained, config.model, config.search)
+    else:
+        load = partial(captioning.load, captioning.find_model(model, home))
     with ExitStack() as stack:
         stage = output and _reserve(output, stack)
         with terminal.noise_to():
-            rows = captioning.caption_sources(captioning.load(folder), photos, search)
+            rows = captioning.caption_sources(load(), photos, search)
         if stage:
             stage.write_text(write(rows), encoding="utf-8", errors="backslashreplace")
 

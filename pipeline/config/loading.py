@@ -13,6 +13,7 @@ import yaml
 from captions.errors import InputError
 from captions.section import Section
 from pipeline.config.settings import Config
+from trainer.registry import MODELS
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("presets/*.yaml"))}
 MAX_FILE_BYTES = 2**20
@@ -20,6 +21,7 @@ MAX_FILE_BYTES = 2**20
 _PATHS = (
     ("data", "path"),
     ("data", "photo_folder"),
+    ("model", "weights"),
     ("encoder", "weights"),
     ("validation", "schema_file"),
 )
@@ -61,6 +63,8 @@ def load(
         return config
     if source in PRESETS and source != "synthetic":
         raise InputError(f"The preset {source} is for real photos. Name them with --data PATH.")
+    if MODELS[config.model.kind].pretrained:
+        return config  # that preset is a recipe for a model from scratch
     return _validate(_merge(_read_source("synthetic"), tree), source)
 
 
@@ -187,4 +191,4 @@ def _explain(problem: Any) -> str:
         return "beam must map each option's name to a value or a list of texts."
     message = problem["msg"].removeprefix("Value error, ")
     given = "" if isinstance(problem["input"], dict | list) else f" (got {problem['input']!r})"
-    return f"{key}: {message[0].lower()}{message[1:]}{given}."
+    return f"{key and f'{key}: '}{message[0].lower()}{message[1:]}{given}."

@@ -2,17 +2,27 @@
 
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from captions.errors import InputError
 from captions.section import Section
 from captions.settings import DataSettings, VocabularySettings
 from components.settings import GateSettings, ValidationSettings
 from pipeline.config.kubeflow import KubeflowSettings
 from trainer.encoders.settings import EncoderSettings
-from trainer.settings import DecoderSettings, SearchSettings, TrainSettings
+from trainer.registry import MODELS, SCRATCH
+from trainer.settings import (
+    DecoderSettings,
+    ModelSettings,
+    SearchSettings,
+    TrainSettings,
+    with_defaults,
+)
 
 BeamOptions = dict[str, bool | int | float | str | list[str]]
 
+HIDDEN = "(hidden)"
+_FOR_ANY_ENCODER = {"batch_size", "precision"}
 _SECRET_WORDS = ("secret", "token", "password", "access_key", "credential", "oauth")
 
 
@@ -42,6 +52,7 @@ class Config(Section):
     data: DataSettings = Field(default_factory=DataSettings)
     vocabulary: VocabularySettings = Field(default_factory=VocabularySettings)
     validation: ValidationSettings = Field(default_factory=ValidationSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
     encoder: EncoderSettings = Field(default_factory=EncoderSettings)
     decoder: DecoderSettings = Field(default_factory=DecoderSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
@@ -60,12 +71,56 @@ class Config(Section):
             raise ValueError("DaskRunner can give wrong results with no error; use another runner")
         return options
 
+    @model_validator(mode="after")
+    def _suits_the_model(self) -> "Config":
+        if conflict := self._conflict(self.model.kind):
+            raise ValueError(conflict)
+        return self
+
+    def _conflict(self, name: str) -> str | None:
+        if not MODELS[name].pretrained:
+            return None
+        unread = {
+            "encoder": self.encoder.model_dump(exclude_defaults=True, exclude=_FOR_ANY_ENCODER),
+            "decoder": self.decoder.model_dump(exclude_defaults=True),
+        }
+        keys = [f"{section}.{key}" for section, given in unread.items() for key in given]
+        keys += ["a fine_tune phase" for phase in self.train.phases if phase.kind == "fine_tune"]
+        keys += ["train.precision=float16"] * (self.train.precision == "float16")
+        return f"model.name is {name}, and {keys[0]} is only for scratch" if keys else None
+
+    def for_model(self, name: str) -> "Config":
+        """For one kind of model, with its defaults wherever the user set nothing."""
+        if conflict := self._conflict(name):
+            raise InputError(f"The config: {conflict}.")
+        sections = ("vocabulary", "train", "search")
+        changed = {each: with_defaults(getattr(self, each), name, each) for each in sections}
+        return self.model_copy(
+            update={**changed, "model": self.model.model_copy(update={"name": name})}
+        )
+
     def without_secrets(self) -> dict[str, Any]:
         """The settings as history and reports may show them."""
         settings = self.model_dump(mode="json")
-        settings["webhook"]["url"] = self.webhook.url and "(hidden)"
+        settings |= {"search": self.search.as_given(), "gate": self.gate.as_given()}
+        settings["webhook"]["url"] = self.webhook.url and HIDDEN
         for options in (settings["beam"], settings["kubeflow"]["env"]):
             for name in options:
                 if any(word in name.lower() for word in _SECRET_WORDS):
-                    options[name] = "(hidden)"
+                    options[name] = HIDDEN
         return settings
+
+
+def completed(recorded: dict[str, Any]) -> dict[str, Any]:
+    """A run's recorded settings, with the defaults of those that its release did not have."""
+    recorded = {"model": {"name": SCRATCH}, **recorded}
+    sections: dict[str, type[Section]] = {
+        "model": ModelSettings,
+        "train": TrainSettings,
+        "search": SearchSettings,
+        "gate": GateSettings,
+    }
+    return recorded | {
+        name: section.model_validate(recorded[name]).model_dump(mode="json")
+        for name, section in sections.items()
+    }

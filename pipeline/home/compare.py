@@ -7,11 +7,13 @@ from captions.errors import InputError
 from captions.metrics import Scorer
 from components.artifacts import layout
 from pipeline.config.loading import flatten
+from pipeline.config.settings import completed
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Run
+from trainer.settings import TrainSettings
 
 METRICS = ("bleu4", "cider")
-_SHAPE_THE_MODEL = ("data", "vocabulary", "encoder", "decoder", "train", "search")
+_SHAPE_THE_MODEL = ("data", "vocabulary", "model", "encoder", "decoder", "train", "search")
 
 
 def compare(home: Home, run_ids: Sequence[str] = ()) -> list[dict[str, Any]]:
@@ -53,9 +55,8 @@ def _one_per_model(runs: list[Run]) -> list[Run]:
 
 def _settings(run: Run) -> dict[str, Any]:
     """A later phase appears with only the settings that are not its defaults."""
-    from trainer.settings import TrainSettings
-
-    sections = {name: run.config[name] for name in _SHAPE_THE_MODEL}
+    config = completed(run.config)
+    sections = {name: config[name] for name in _SHAPE_THE_MODEL}
     phases = TrainSettings.model_validate(sections["train"]).phases
     brief = [phase.model_dump(exclude_defaults=True) for phase in phases]
     flat = flatten(sections | {"train": sections["train"] | {"phases": brief}})

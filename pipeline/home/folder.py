@@ -1,17 +1,20 @@
 """The folder that holds everything of one pipeline."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from captions import atomic
 from captions.errors import InputError
+from captions.files import HOME_MARKER
+from captions.photos.identity import PhotoIds
 from components.artifacts import layout
 from components.artifacts.serving import Serving
+from trainer.registry import SCRATCH
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT = "showtell-home"
-MARKER = "showtell-home.json"
 
 
 class Home:
@@ -21,6 +24,7 @@ class Home:
         self.artifacts = self.path / "artifacts"  # TFX's pipeline root
         self.checkpoints = self.path / "checkpoints"
         self.features = self.path / "features"
+        self.photo_ids_file = self.path / "photo-ids.json"
         self.predictions = self.path / "predictions"
         self.runs = self.path / "runs"  # a folder per run, with its log and report
         self.scenes = self.path / "synthetic-scenes"
@@ -45,6 +49,27 @@ class Home:
         """The host, port, database and user of a cluster's metadata. None means SQLite."""
         return self._marker.get("mysql")
 
+    @property
+    def hashes_files(self) -> bool:
+        return self._marker.get("hash_files", True)
+
+    def photo_ids(self) -> PhotoIds:
+        noted = layout.read(self.photo_ids_file) if self.photo_ids_file.exists() else {}
+        return PhotoIds(self.hashes_files, noted)
+
+    @property
+    def model(self) -> str | None:
+        """The kind of model that it serves or, before any push, that it last trained."""
+        from trainer.card import read_card  # slow to import for `--help`
+
+        with suppress(InputError):
+            return read_card(self.served_model()).model
+        return self._marker.get("model")
+
+    def note_model(self, name: str) -> None:
+        """From here on the home has today's format."""
+        self._write_marker(format_version=FORMAT_VERSION, model=name)
+
     def create(self, mysql: dict[str, Any] | None = None) -> None:
         """Make the home if there is none, and note where its database is."""
         if self.exists and mysql and not self.mysql:
@@ -58,13 +83,9 @@ class Home:
                     f"{self.path} is not a showtell home and already holds {', '.join(taken)}. "
                     "Give --home a new folder."
                 )
-        marker = {"format_version": FORMAT_VERSION, "mysql": mysql or self.mysql}
-        if marker != self._marker:
-            try:
-                atomic.write_json(self.path / MARKER, marker)
-            except OSError as error:
-                raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
-            self._marker = marker
+            self._write_marker(format_version=FORMAT_VERSION, hash_files=True, mysql=mysql)
+        elif mysql:
+            self._write_marker(mysql=mysql)
 
     def served_model(self) -> Path:
         current = self.serving.current()
@@ -72,8 +93,16 @@ class Home:
             raise InputError(f"No model has been pushed to {self.serving.folder} yet.")
         return current.path
 
+    def _write_marker(self, **changes: Any) -> None:
+        if (marker := self._marker | changes) != self._marker:
+            try:
+                atomic.write_json(self.path / HOME_MARKER, marker)
+            except OSError as error:
+                raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            self._marker = marker
+
     def _read_marker(self) -> dict[str, Any]:
-        path = self.path / MARKER
+        path = self.path / HOME_MARKER
         try:
             marker = layout.read(path)
             newer = marker["format_version"] > FORMAT_VERSION
@@ -86,4 +115,6 @@ class Home:
                 f"The home {self.path} has format {marker['format_version']}, and this showtell "
                 f"reads up to {FORMAT_VERSION}. Upgrade showtell."
             )
+        if marker["format_version"] == 1:
+            return {"hash_files": False, "model": SCRATCH, **marker}
         return marker

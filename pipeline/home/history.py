@@ -6,6 +6,7 @@ from typing import Any
 
 from captions.errors import InputError
 from pipeline.config.loading import flatten
+from pipeline.config.settings import completed
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Run
 
@@ -13,7 +14,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 
 def changed_settings(before: Run, after: Run) -> dict[str, list[Any]]:
-    old, new = flatten(before.config), flatten(after.config)
+    old, new = flatten(completed(before.config)), flatten(completed(after.config))
     return {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
 
 

@@ -84,6 +84,9 @@ class Metadata:
                 context.custom_properties["config"].string_value = json.dumps(config)
                 store.put_contexts([context])
 
+    def note_config(self, run_id: str, config: dict[str, Any]) -> None:
+        self._note(run_id, config=config)
+
     def note_error(self, run_id: str, cause: str) -> None:
         self._note(run_id, error=cause)
 

@@ -1,6 +1,6 @@
 """Delete what no kept run or version uses. The caller holds the home's lock."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,13 +47,13 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
         *old_versions,
         *_old_checkpoints(home, outputs["model_run"], since),
         *(path for path in stores if path.name not in wanted),
-        *(path for path in _children(home.predictions) if path.stem not in models),
+        *(path for path in _children(home.predictions) if path.name.split(".")[0] not in models),
         *(path for path in _children(home.runs) if path.name not in reported),
         *home.path.glob(f"{atomic.STAGING_PREFIX}*"),
         *home.serving.folder.glob(f"{atomic.STAGING_PREFIX}*"),
     }
     paths = sorted(path for path in doomed if _is_inside(path.parent, home))
-    freed = sum(file.lstat().st_size for path in paths for file in _files(path))
+    freed = _size(file for path in paths for file in _files(path))
     if not dry_run:
         # Deleted first, so that a full disk has room for the database's journal. A kill between
         # the two is safe: TFX does not offer an artifact whose folder is gone.
@@ -111,6 +111,13 @@ def _files(path: Path) -> list[Path]:
     if path.is_dir() and not path.is_symlink():
         return [file for file in path.rglob("*") if not file.is_dir()]
     return [path]
+
+
+def _size(files: Iterable[Path]) -> int:
+    """What deleting these frees: a hard-linked file counts once, and only if all its links go."""
+    found = [file.lstat() for file in set(files)]
+    links = Counter(status.st_ino for status in found)
+    return sum({s.st_ino: s.st_size for s in found if links[s.st_ino] >= s.st_nlink}.values())
 
 
 def _last_written(path: Path) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 from components.artifacts import layout
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Step
+from trainer import card
 
 Result = dict[str, Any]
 
@@ -62,7 +63,7 @@ def of_finished(home: Home, run_id: str, steps: dict[str, Step]) -> Result:
             "newly_encoded": sources["newly_encoded"] if encoded.state == "ran" else 0,
         },
         "drift": layout.read(steps["BaselineCheck"].outputs["drift"] / layout.DRIFT),
-        "training_seconds": layout.read(model / "assets.extra/training.json")["seconds"],
+        "training_seconds": card.training(model)["seconds"],
         "steps": _times(steps),
     }
 

@@ -13,12 +13,14 @@ from PIL import Image
 from captions import progress
 from captions.errors import InputError
 from captions.files import Files, LocalFiles, stem, suffix
-from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, normalise, read_photo
+from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, normalise, read_file
 from captions.readers.source import visible_files
 from components.artifacts.serving import Serving
 from pipeline.home.folder import Home
+from trainer.backbone import locate
 from trainer.card import read_card
-from trainer.settings import MAX_BEAM_SIZE, MAX_SEED
+from trainer.encoders.settings import EncoderSettings
+from trainer.settings import MAX_SEED, SEARCH_BOUNDS, ModelSettings, SearchSettings
 
 if TYPE_CHECKING:
     from trainer.export.served import Caption, ServedModel
@@ -31,12 +33,7 @@ BATCH_BYTES = 64_000_000
 Photo = bytes | PhotoError  # JPEG or PNG, or why there is none
 Row = dict[str, Any]
 
-_BOUNDS: dict[str, tuple[Any, float, float]] = {
-    "beam_size": (Integral, 1, MAX_BEAM_SIZE),
-    "n_best": (Integral, 1, MAX_BEAM_SIZE),
-    "temperature": (Real, 0.001, 100),
-    "seed": (Integral, 0, MAX_SEED),
-}
+_BOUNDS = {**SEARCH_BOUNDS, "seed": (0, MAX_SEED)}
 
 
 @dataclass(frozen=True)
@@ -47,14 +44,18 @@ class Search:
     n_best: int = 1
     temperature: float | None = None
     seed: int | None = None
+    max_length: int | None = None
 
     def __post_init__(self) -> None:
-        for name, (kind, low, high) in _BOUNDS.items():
-            value = getattr(self, name)
+        for name, value in vars(self).items():
+            low, high = _BOUNDS[name]
+            kind: Any = Integral if isinstance(low, int) else Real
             is_unset = value is None and name != "n_best"
             if not (is_unset or (isinstance(value, kind) and low <= value <= high)):
                 whole = " and whole" if kind is Integral else ""
-                raise InputError(f"{name} must be from {low:,} to {high:,}{whole}, not {value!r}.")
+                raise InputError(
+                    f"{name} must be from {low:,.10g} to {high:,.10g}{whole}, not {value!r}."
+                )
         if self.temperature is not None and self.beam_size is not None:
             raise InputError("Give a beam size to search or a temperature to sample, not both.")
         if self.temperature is None and self.seed is not None:
@@ -81,6 +82,15 @@ def load(model: Path) -> "ServedModel":
     return ServedModel(model)
 
 
+def load_pretrained(model: ModelSettings, search: SearchSettings) -> "ServedModel":
+    """The pretrained captioner, untuned. Its weights are found before TensorFlow is imported."""
+    backbone = locate(model, EncoderSettings(), grid=True)
+    from trainer.pretrained.untuned import UntunedModel
+
+    with progress.working(f"Loading {backbone.name}"):
+        return UntunedModel(backbone, model, search)
+
+
 def find_photos(paths: Iterable[str | Path]) -> list[str]:
     """Each file as it is named, and the photos under each folder in order of name."""
     found = []
@@ -97,9 +107,9 @@ def find_photos(paths: Iterable[str | Path]) -> list[str]:
 def read(source: str | bytes, files: Files | None = None) -> Photo:
     """A file, or a file's contents, prepared exactly as for training."""
     try:
-        if isinstance(source, bytes):
-            return normalise(source)
-        return read_photo(source, files or LocalFiles())
+        if isinstance(source, str):
+            source = read_file(source, files or LocalFiles())
+        return normalise(source)
     except PhotoError as error:
         return PhotoError(str(error))  # without the traceback, which holds on to the pixels
 
@@ -123,6 +133,7 @@ def caption_sources(
 ) -> list[Row]:
     """The JSON of `showtell caption`. A photo given as bytes has its position for an id."""
     rows: list[Row] = []
+    progress.advance("Captioning", 0, len(sources))
     captioned = caption_photos(model, (read(source, files) for source in sources), search)
     for source, row in zip(sources, captioned, strict=True):
         file = source if isinstance(source, str) else None
@@ -156,7 +167,9 @@ def _caption(model: "ServedModel", photos: list[bytes], search: Search, seed: in
         if search == AS_SERVED:
             found = [[caption] for caption in model.caption(photos)]
         else:
-            found = model.search(photos, search.beam_size, search.n_best, search.temperature, seed)
+            found = model.search(
+                photos, search.beam_size, search.n_best, search.temperature, seed, search.max_length
+            )
     except InputError as error:
         # TensorFlow refuses a few photos that Pillow reads, and with them their whole batch.
         if len(photos) == 1:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from captions import metrics, progress
 from captions.errors import InputError, ShowtellError
 from captions.photos import survey
+from captions.photos.identity import PhotoIds
 from captions.readers import dataset
 from captions.records import SPLITS, Skip
 from captions.settings import DataSettings
@@ -22,7 +23,7 @@ def choose_photos(model: Path, data: DataSettings, split: str) -> list[dataset.P
     """The split's usable photos, less those that the model was trained on. Needs no TensorFlow."""
     if split not in SPLITS:
         raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
-    members = _members(data, split)
+    members = _members(data, split, card.photo_ids(model))
     seen = set() if split == "train" else card.trained_hashes(model)
     unseen = [member.photo for member in members if member.hash not in seen]
     if not unseen:
@@ -42,16 +43,15 @@ def score(model: "ServedModel", photos: list[dataset.Photo], split: str) -> dict
         if "error" in row:
             raise ShowtellError(f"{row['file']} could not be captioned: {row['error']}")
     scorer = metrics.Scorer([photo.captions for photo in photos])
-    about = {"split": split, "images": len(photos), "signature": metrics.SIGNATURE}
-    return scorer.score([row["caption"] for row in rows]) | about
+    return scorer.report([row["caption"] for row in rows], split)
 
 
-def _members(data: DataSettings, split: str) -> list[survey.Checked]:
+def _members(data: DataSettings, split: str, ids: PhotoIds) -> list[survey.Checked]:
     """Opens only the photos that can be in the split."""
     files = files_for(data.path)
     listed = dataset.load(data, files)
     possible = tuple(p for p in listed.photos if split in ((p.split,) if p.split else p.choices))
-    results = survey.inspect_all(replace(listed, photos=possible), data, files)
+    results = survey.inspect_all(replace(listed, photos=possible), data, files, ids)
     if skipped := [*listed.skipped, *(each for each in results if isinstance(each, Skip))]:
         progress.warn(
             f"Skipped {len(skipped):,} items, such as {skipped[-1].item}: {skipped[-1].reason}. "

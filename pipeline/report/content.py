@@ -29,7 +29,7 @@ def details(steps: dict[str, Step]) -> dict[str, Any]:
     evaluation = steps["Evaluator"].outputs["evaluation"]
     rows, gallery = (layout.read(evaluation / name) for name in (layout.PHOTOS, layout.GALLERY))
     model = layout.saved_model(steps["Trainer"].outputs["model"])
-    training = layout.read(model / card.EXTRAS / card.TRAINING)
+    training = card.training(model)
     summary = layout.read(steps["CaptionExampleGen"].outputs["captions"] / layout.SUMMARY)
     by_id = {row["id"]: row for row in rows}
 

@@ -2,10 +2,16 @@
 
 import difflib
 import logging
+import shlex
+import sys
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability import python_urns
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+import showtell_command
 from captions.errors import InputError
 from pipeline.config.settings import BeamOptions
 
@@ -20,6 +26,18 @@ _CODE_OPTIONS = (
     "extra_package",
 )
 _OWN_WORKERS = ("LOOPBACK", "EXTERNAL", "PROCESS")
+
+
+class _LocalRunner(FnApiRunner):
+    """Its worker processes import our packages, whatever the current folder holds."""
+
+    def run_via_runner_api(self, pipeline_proto: Any, options: PipelineOptions) -> Any:
+        worker = "apache_beam.runners.worker.sdk_worker_main"
+        for environment in pipeline_proto.components.environments.values():
+            if environment.urn == python_urns.SUBPROCESS_SDK:
+                command = [sys.executable, showtell_command.__file__, worker]
+                environment.payload = shlex.join(command).encode()
+        return super().run_via_runner_api(pipeline_proto, options)
 
 
 def complete(options: BeamOptions) -> BeamOptions:
@@ -74,4 +92,6 @@ def check(options: BeamOptions) -> None:
 
 def make_pipeline(options: BeamOptions) -> beam.Pipeline:
     logging.getLogger("apache_beam").setLevel(logging.WARNING)
-    return beam.Pipeline(options=PipelineOptions(to_flags(complete(options))))
+    options = complete(options)
+    runner = _LocalRunner() if options["runner"] == LOCAL_RUNNER else None
+    return beam.Pipeline(runner, PipelineOptions(to_flags(options)))

@@ -37,7 +37,8 @@ def explain(error: BaseException) -> str:
 def launch_step(launcher: "Launcher", name: str) -> Step:
     """Raises only ShowtellError or KeyboardInterrupt. The traceback goes to the log."""
     try:
-        step = launcher.launch(name)
+        with progress.working(name):
+            step = launcher.launch(name)
     except ShowtellError:
         raise
     except Exception as error:

@@ -34,11 +34,13 @@ def run(
         if not is_new:
             enter_home()
         try:
-            preflight.check(config, home)
+            plan = preflight.check(config, home)
+            config = plan.config
             if is_new:
                 enter_home()
             Metadata(home).begin(run_id, config.without_secrets())
-            preflight.draw_scenes(config, home)
+            preflight.begin(config, home)
+            preflight.estimate(plan, home)
             from pipeline.runners.launch import Launcher  # TFX takes seconds to import
 
             launcher = Launcher(config, home, run_id, push)

@@ -1,7 +1,7 @@
 """Refuse a run that cannot work, and say what one will cost, before the expensive imports."""
 
-import time
 from pathlib import Path
+from typing import NamedTuple
 
 from captions import progress, synthetic
 from captions.errors import InputError
@@ -9,19 +9,28 @@ from captions.readers import dataset
 from components.beam.storage import files_for
 from pipeline.config.settings import Config
 from pipeline.home.folder import Home
+from pipeline.runners import choice, cost
 from trainer import decoders
+from trainer.backbone import Backbone, locate
 from trainer.data.features import FeatureStore
-from trainer.encoders import ENCODERS, weights
 
 SCENES = 1500
 
 
-def check(config: Config, home: Home) -> None:
-    """Reads the annotations and finds the weights. Writes nothing to the home."""
+class Plan(NamedTuple):
+    config: Config  # for the kind of model that was chosen
+    backbone: Backbone
+    data: cost.DataSize
+
+
+def check(config: Config, home: Home) -> Plan:
+    """Reads the annotations, chooses the kind of model and finds its weights. Writes nothing."""
     if config.data.path is None:
         _protect_real_model(home)
+        data = cost.DataSize(SCENES, captions=SCENES)
     else:
         photos = dataset.load(config.data, files_for(config.data.path)).photos
+        data = cost.size_of(photos, config.data)
     if (schema := config.validation.schema_file) and not Path(schema).is_file():
         raise InputError(f"validation.schema_file is {schema}, and there is no such file.")
     grid = decoders.needs_grid(config.decoder.name)  # also imports a user's own decoder
@@ -29,17 +38,27 @@ def check(config: Config, home: Home) -> None:
         from pipeline.runners import beam_options
 
         beam_options.check(config.beam)
-    key = weights.feature_key(config.encoder, weights.locate(config.encoder))
-    if config.data.path is not None:
-        stored = len(FeatureStore(home.features / key, config.encoder.grid_size if grid else None))
-        captions = sum(len(photo.captions) for photo in photos if photo.split in (None, "train"))
-        _estimate(config, len(photos), stored, captions)
+    config = choice.choose(config, home, data)
+    backbone = locate(config.model, config.encoder, grid)
+    if shortage := cost.memory_shortage(config, backbone, data):
+        raise InputError(f"{shortage} `--set model.name=scratch` needs less.")
+    return Plan(config, backbone, data)
 
 
-def draw_scenes(config: Config, home: Home) -> None:
+def begin(config: Config, home: Home) -> None:
+    """Note the choice of model in the home, and draw the scenes of a run that has no data."""
+    home.note_model(config.model.name)
     if config.data.path is None:
         progress.say(f"No data was given, so this run learns from {SCENES:,} synthetic scenes.")
         synthetic.write_scenes(home.scenes, SCENES)
+
+
+def estimate(plan: Plan, home: Home) -> None:
+    """Say how long the run should take on this machine. This one imports TensorFlow."""
+    config, backbone, data = plan
+    if config.data.path is not None:
+        stored = len(FeatureStore(home.features / backbone.feature_key, backbone.grid_size))
+        cost.announce(config, backbone, data, stored)
 
 
 def _protect_real_model(home: Home) -> None:
@@ -53,42 +72,3 @@ def _protect_real_model(home: Home) -> None:
             f"No data was given, and {home.path} has been used for real data. "
             "Give --data PATH, or another --home for the synthetic scenes."
         )
-
-
-def _estimate(config: Config, photos: int, stored: int, captions: int) -> None:
-    """From this machine's rate of matrix products, of which our steps reach about 70%."""
-    new_photos = photos - stored  # too many by the duplicates and the unreadable ones
-    if new_photos <= 0:
-        return
-    per_minute = 0.7 * _flops_per_second() * 60
-    encoding = {name: new_photos * s.gflop * 1e9 / per_minute for name, s in ENCODERS.items()}
-    width, train = config.decoder.hidden_size, config.train
-    # Forward and backward, for 12 tokens a caption: the LSTM, and logits over some 4,000 words.
-    per_caption = 3 * 12 * 2 * width * (4 * (width + config.decoder.embedding_size) + 4000)
-    epochs = train.epochs + sum(phase.epochs for phase in train.phases)
-    training = captions * epochs * per_caption / per_minute
-    name = config.encoder.name
-    # With next to nothing left to encode, the training is likely to be cached too.
-    if encoding[name] + (0 if stored else training) < 1:
-        return
-    progress.say(
-        f"On this CPU, expect roughly {max(1, round(encoding[name]))} min to encode "
-        f"{new_photos:,} photos with {name}, and {max(1, round(training))} min to train from "
-        "scratch. A GPU needs far less."
-    )
-    if encoding[name] > 2 * encoding["resnet50"]:
-        progress.say(
-            f"`--set encoder.name=resnet50` would encode in {max(1, round(encoding['resnet50']))} "
-            "min, for weaker captions."
-        )
-
-
-def _flops_per_second() -> float:
-    import numpy as np
-
-    matrix, seconds = np.ones((1024, 1024), np.float32), []
-    for _ in range(5):
-        start = time.perf_counter()
-        np.matmul(matrix, matrix)
-        seconds.append(time.perf_counter() - start)
-    return 2 * 1024**3 / min(seconds)

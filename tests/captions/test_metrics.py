@@ -105,21 +105,21 @@ def test_the_reward_on_ids_is_the_metric_on_words():
     assert fmean(rewards) > 100
 
 
-def test_no_photo_keeps_its_own_caption_in_a_deal():
+def test_no_photo_keeps_its_own_caption_in_a_permutation():
     captions = [f"a{n} b{n} c{n} d{n}" for n in range(4)]
-    dealt = Scorer([[text] for text in captions]).dealt(captions, "bleu4")
-    assert len(dealt) == 99 and max(dealt) < 1e-6
+    permuted = Scorer([[text] for text in captions]).permuted(captions, "bleu4")
+    assert len(permuted) == 99 and max(permuted) < 1e-6
 
 
-def test_one_caption_for_everything_scores_the_same_when_dealt():
+def test_one_caption_for_everything_scores_the_same_when_permutationt():
     scorer, same = Scorer(REFERENCES), [RIGHT[0]] * 30
-    assert scorer.dealt(same, "bleu4", deals=3) == [scorer.score(same)["bleu4"]] * 3
+    assert scorer.permuted(same, "bleu4", count=3) == [scorer.score(same)["bleu4"]] * 3
 
 
-def test_deals_follow_their_seed():
+def test_permutations_follow_their_seed():
     scorer = Scorer([[f"a b c d {n % 3}"] for n in range(30)])
     captions = [f"a b c d {n % 3}" for n in range(30)]
-    first, again, other = (scorer.dealt(captions, "bleu4", 5, seed) for seed in (0, 0, 1))
+    first, again, other = (scorer.permuted(captions, "bleu4", 5, seed) for seed in (0, 0, 1))
     assert first == again != other
 
 

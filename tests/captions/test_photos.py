@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from captions.files import LocalFiles
-from captions.photos.normalise import PhotoError, normalise, read_photo
+from captions.photos.normalise import PhotoError, normalise, read_file
 
 ORANGE = (200, 120, 40)
 
@@ -130,4 +130,4 @@ def test_a_file_is_refused_before_it_is_read(tmp_path):
         file.truncate(200_000_001)
     for name, reason in (("huge.jpg", "limit of 200 MB"), ("gone.jpg", "missing")):
         with pytest.raises(PhotoError, match=reason):
-            read_photo(str(tmp_path / name), Unread())
+            read_file(str(tmp_path / name), Unread())

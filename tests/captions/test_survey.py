@@ -68,6 +68,7 @@ def test_the_summary_of_data_with_no_test_split(tmp_path, caplog):
         "skipped": [{"item": f"{tmp_path}/2.png", "reason": "the file is empty"}],
         "vocabulary": {"size": 3, "unknown_rate": 3 / 25, "eval_unknown_rate": 0},
         "caption_length": {"mean": 28 / 9, "min": 3, "median": 3, "p99": 4, "max": 4},
+        "outsize_captions": [],
         "duplicates": [{"ids": ["1", "0"], "splits": ["train", "eval"], "across_splits": True}],
     }
     assert "different splits: 1 = 0" in caplog.text
@@ -92,9 +93,21 @@ def test_unusable_data_is_refused(tmp_path, rows, message):
 
 @pytest.mark.parametrize(
     ("module", "unwanted"),
-    [("settings", {"PIL", "regex"}), ("results", {"PIL"}), ("survey", {"tensorflow"})],
+    [
+        ("settings", {"PIL", "regex"}),
+        ("metrics.results", {"PIL"}),
+        ("photos.survey", {"tensorflow"}),
+    ],
 )
 def test_commands_import_no_more_than_they_need(module, unwanted):
     code = f"import sys, captions.{module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert not {"numpy", *unwanted} & set(loaded)
+
+
+def test_an_outsize_caption_is_named(tmp_path):
+    rows = [(f"{n}.png", "word " * {7: 300, 8: 35}.get(n, 8)) for n in range(40)]
+    write(tmp_path, {name: None for name, _ in rows})
+    write(tmp_path, {"captions.csv": table([("image", "caption"), *rows])})
+    found = checked(tmp_path)
+    assert found.summary()["outsize_captions"] == [{"item": "7", "tokens": 300}]

@@ -1,14 +1,19 @@
 import pytest
 
+from captions import atomic
+from components.artifacts import layout
+from components.artifacts.encoded import CaptionShards
 from components.gate import drift
 from components.settings import ValidationSettings
 
 THEN = {"photos": 100, "mean_length": 10.0, "unknown_rate": 0.02}
 
 
-def test_the_profile_is_of_the_training_split_as_a_vocabulary_sees_it():
+def test_the_profile_is_of_the_training_split_as_a_vocabulary_sees_it(tmp_path):
     summary = {"splits": {"train": {"images": 2, "captions": 4}}}
-    found = drift.profile(summary, {"a": 6, "dog": 3, "okapi": 1}, ["a", "dog", "cat"])
+    atomic.write_json(tmp_path / layout.SUMMARY, summary | {"keep_case": False})
+    atomic.write_json(tmp_path / layout.WORD_COUNTS, {"a": 6, "dog": 3, "okapi": 1})
+    found = drift.profile(CaptionShards(tmp_path), ["a", "dog", "cat"], keep_case=False)
     assert found == pytest.approx({"photos": 2, "mean_length": 2.5, "unknown_rate": 0.1})
 
 

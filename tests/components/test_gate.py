@@ -11,8 +11,8 @@ RIGHT = [captions[0] for captions in REFERENCES]
 METRICS = pytest.mark.parametrize("metric", ["bleu4", "cider"])
 
 
-def entrant(captions, version=None):
-    return checks.Entrant(captions, SCORER.score(captions), version)
+def scored(captions, version=None):
+    return checks.ScoredModel(captions, SCORER.score(captions), version)
 
 
 def wrong_for(count):
@@ -21,10 +21,14 @@ def wrong_for(count):
 
 @METRICS
 def test_the_floor_is_inclusive_and_follows_the_metric(metric):
-    candidate = entrant(wrong_for(20))
+    candidate = scored(wrong_for(20))
     score = candidate.scores[metric]
-    assert checks.floor(candidate, GateSettings(metric=metric, **{f"min_{metric}": score})).passed
-    check = checks.floor(candidate, GateSettings(metric=metric, **{f"min_{metric}": score + 0.01}))
+    assert checks.floors(candidate, GateSettings(metric=metric, **{f"min_{metric}": score}))[
+        0
+    ].passed
+    (check,) = checks.floors(
+        candidate, GateSettings(metric=metric, **{f"min_{metric}": score + 0.01})
+    )
     assert not check.passed
     assert f"{score:.2f}" in check.sentence and f"gate.min_{metric}" in check.sentence
 
@@ -35,17 +39,17 @@ def test_the_floor_is_inclusive_and_follows_the_metric(metric):
 )
 def test_captions_must_depend_on_the_photo(metric, captions, passes):
     settings = GateSettings(metric=metric, min_lift=0)
-    assert checks.looks_at_the_photo(entrant(captions), SCORER, settings).passed is passes
+    assert checks.looks_at_the_photo(scored(captions), SCORER, settings).passed is passes
 
 
-def test_beating_every_deal_is_not_enough_without_the_lift():
-    check = checks.looks_at_the_photo(entrant(RIGHT), SCORER, GateSettings(min_lift=50))
+def test_beating_every_permutation_is_not_enough_without_the_lift():
+    check = checks.looks_at_the_photo(scored(RIGHT), SCORER, GateSettings(min_lift=50))
     assert check.figures["score"] > check.figures["dealt_best"]
     assert not check.passed
 
 
 def test_one_photo_proves_nothing():
-    candidate = checks.Entrant(RIGHT[:1], {"bleu4": 100})
+    candidate = checks.ScoredModel(RIGHT[:1], {"bleu4": 100})
     assert not checks.looks_at_the_photo(candidate, Scorer(REFERENCES[:1]), GateSettings()).passed
 
 
@@ -54,15 +58,15 @@ def test_one_photo_proves_nothing():
     "mistakes, min_gain, passes", [(5, 0, True), (6, 0, False), (4, 50, False), (6, -50, True)]
 )
 def test_the_candidate_must_be_no_worse_than_now(metric, mistakes, min_gain, passes):
-    settings, served = GateSettings(metric=metric, min_gain=min_gain), entrant(wrong_for(5), 7)
-    check = checks.no_worse_than_now(entrant(wrong_for(mistakes)), [served], SCORER, settings)
+    settings, served = GateSettings(metric=metric, min_gain=min_gain), scored(wrong_for(5), 7)
+    check = checks.no_worse_than_now(scored(wrong_for(mistakes)), [served], SCORER, settings)
     assert check.passed is passes
     low, high = check.figures["interval"]
     assert low <= check.figures["score"] - check.figures["baseline"] <= high
 
 
 def test_a_negative_margin_counts_from_the_best_kept_version():
-    best, served, candidate = entrant(RIGHT, 1), entrant(wrong_for(4), 2), entrant(wrong_for(8))
+    best, served, candidate = scored(RIGHT, 1), scored(wrong_for(4), 2), scored(wrong_for(8))
     step = candidate.scores["bleu4"] - served.scores["bleu4"]
     settings = GateSettings(min_gain=step - 0.1)
     assert checks.no_worse_than_now(candidate, [served], SCORER, settings).passed
@@ -78,3 +82,34 @@ def test_the_signature_must_repeat_what_was_scored(differing, passes):
 def test_few_photos_bring_a_warning():
     assert "199" in checks.noise_warnings(199)[0]
     assert checks.noise_warnings(200) == []
+
+
+@pytest.mark.parametrize(
+    "given, pretrained, references, metric",
+    [
+        ({}, True, 999, "cider"),
+        ({"metric": None}, True, 999, "cider"),
+        ({}, True, 1000, "bleu4"),
+        ({}, False, 50, "bleu4"),
+        ({"metric": "bleu4"}, True, 50, "bleu4"),
+    ],
+)
+def test_cider_decides_for_a_pretrained_model_on_few_references(
+    given, pretrained, references, metric
+):
+    settings, why = checks.with_metric(GateSettings(**given), pretrained, references)
+    (floor,) = checks.floors(scored(RIGHT), settings, why)
+    assert settings.metric == metric
+    assert ("CIDEr decides, because" in floor.sentence) == (metric == "cider")
+
+
+def test_a_floor_that_the_user_set_for_bleu_holds_when_cider_is_chosen():
+    settings, why = checks.with_metric(GateSettings(min_bleu4=101), True, 50)
+    assert [check.passed for check in checks.floors(scored(RIGHT), settings, why)] == [True, False]
+
+
+@pytest.mark.parametrize("mistakes, passes", [(4, True), (5, True), (6, False)])
+def test_a_first_model_must_not_score_below_the_untuned_one(mistakes, passes):
+    candidate, untuned = scored(wrong_for(mistakes)), scored(wrong_for(5))
+    settings = GateSettings(min_gain=-100)
+    assert checks.no_worse_than_untuned(candidate, untuned, SCORER, settings).passed is passes

@@ -32,7 +32,7 @@ def test_the_highest_number_is_served_and_other_names_do_not_count(serving, tmp_
 
 
 def test_a_copy_that_fails_leaves_no_version(serving, tmp_path, monkeypatch):
-    def copy_half(source, target):
+    def copy_half(source, target, **options):
         target.mkdir()
         (target / "saved_model.pb").write_text("half")
         raise OSError("No space left on device")

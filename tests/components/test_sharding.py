@@ -8,7 +8,6 @@ from captions.errors import ShowtellError
 from captions.files import LocalFiles
 from captions.photos.survey import Checked, inspect
 from captions.readers.dataset import Photo
-from captions.settings import DataSettings
 from captions.synthetic import draw_scene
 from components import example_gen, image_encoder
 from trainer.data.records import PhotoShards, Record, read_records, write_shard
@@ -36,7 +35,7 @@ def test_the_order_depends_on_the_seed_alone():
 def test_a_photo_replaced_between_the_two_passes_is_noticed(tmp_path):
     path = tmp_path / "a.jpg"
     path.write_bytes(draw_scene(1).jpeg)
-    checked = inspect(Photo("a", str(path), ("a",), "train", {}), DataSettings(), LocalFiles())
+    checked = inspect(Photo("a", str(path), ("a",), "train", {}), LocalFiles())
     path.write_bytes(draw_scene(2).jpeg)
     with pytest.raises(ShowtellError, match="a.jpg changed"):
         example_gen._write_shards([checked], False, tmp_path / "photos", tmp_path / "captions")
@@ -57,7 +56,7 @@ def test_records_come_back_whole_in_order_and_by_hash(tmp_path):
 @given(st.lists(st.integers(0, 300), max_size=6))
 def test_new_photos_fill_whole_jobs_however_they_are_scattered(sizes):
     wanted = [(Path(str(shard)), f"{shard}/{n}") for shard, s in enumerate(sizes) for n in range(s)]
-    jobs = list(image_encoder.plan_jobs(wanted, exact=True))
+    jobs = list(image_encoder.plan_jobs(wanted, exact=True, size=image_encoder.PHOTOS_PER_JOB))
     planned = [(shard, p) for job in jobs for shard, photos in job.wanted.items() for p in photos]
     assert sorted(planned) == sorted(wanted)
     assert all(len(job) == image_encoder.PHOTOS_PER_JOB for job in jobs[:-1])

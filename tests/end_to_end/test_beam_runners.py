@@ -70,8 +70,12 @@ def folder(scenes, pushed_home, tmp_path_factory):
     if subprocess.run([*isolated, "true"], capture_output=True, check=False).returncode:
         needs.unavailable("this user cannot make a network namespace")
     path = os.pathsep.join(map(str, [Path(__file__).with_name("spy"), needs.ROOT]))
+    # A team's own package, which a worker process would find first.
+    (folder / "components").mkdir()
+    (folder / "components/__init__.py").touch()
     done = subprocess.run(
         [*isolated, sys.executable, __file__, scenes, pushed_home, folder],
+        cwd=folder,
         env=os.environ | {"PYTHONPATH": path},
         capture_output=True,
         text=True,

@@ -85,7 +85,7 @@ def test_search_exports_again_from_the_finished_checkpoint(team):
     wider = run(team.data, team.home, "search.beam_size=5", flags=NO_PUSH)
     assert ran(wider) - CHEAP == {"Trainer", "Evaluator"}
     assert wider["training_seconds"] == team.first["training_seconds"]
-    assert card.read_card(wider["model"])["search"]["beam_size"] == 5
+    assert card.read_card(wider["model"]).search["beam_size"] == 5
     assert wider["pushed"] is None
 
 
@@ -113,7 +113,7 @@ def test_only_new_and_replaced_photos_are_encoded(team):
     grown = run(team.data, team.home, "train.warm_start=true", flags=NO_PUSH)
     assert ran(grown) >= {"CaptionExampleGen", "Transform", "ImageEncoder", "Trainer"}
     assert grown["data"]["newly_encoded"] == 21
-    assert card.read_card(grown["model"])["warm_started_from"] == team.first["model_id"]
+    assert card.read_card(grown["model"]).warm_started_from == team.first["model_id"]
     assert [entry["now"] for entry in grown["drift"] if entry["name"] == "photos"] == [294]
 
 

@@ -44,9 +44,7 @@ def test_a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, monkey
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(
-            "components.artifacts.serving.shutil", SimpleNamespace(copytree=fill_the_disk)
-        )
+        patch.setattr("captions.atomic.copy_folder", fill_the_disk)
         outcome = showtell(*run_arguments(team.data, team.home, *SECOND))
     assert (outcome.status, "The disk is full" in outcome.json["error"]) == (1, True)
     assert [path.name for path in team.serving.folder.iterdir()] == ["1"]

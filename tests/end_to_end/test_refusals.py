@@ -24,11 +24,11 @@ def launched(home):
     return set(metadata.steps(metadata.runs()[-1].id))
 
 
-def test_a_model_of_captions_dealt_to_the_wrong_photos_is_rejected(data, tmp_path):
+def test_a_model_of_captions_given_to_the_wrong_photos_is_rejected(data, tmp_path):
     rows = [json.loads(line) for line in (data / "metadata.jsonl").read_text().splitlines()]
     train = [row for row in rows if row["split"] == "train"]
-    dealt = random.Random(0).sample([row["caption"] for row in train], len(train))
-    for row, captions in zip(train, dealt, strict=True):
+    shuffled = random.Random(0).sample([row["caption"] for row in train], len(train))
+    for row, captions in zip(train, shuffled, strict=True):
         row["caption"] = captions
     (data / "metadata.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     with listening() as (url, received):

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from pipeline.home.folder import FORMAT_VERSION, MARKER
+from captions.files import HOME_MARKER
+from pipeline.home.folder import FORMAT_VERSION
 from tests.needs import ROOT
 from tests.runs import showtell, showtell_process
 
@@ -57,10 +58,10 @@ def test_a_mistake_gets_a_sentence_and_status_2(arguments, says, tmp_path, monke
 
 @pytest.mark.parametrize("command", ["run", "history", "status", "rollback", "prune", "compare"])
 def test_a_newer_home_is_refused_untouched(command, tmp_path):
-    (tmp_path / MARKER).write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    (tmp_path / HOME_MARKER).write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     outcome = showtell(command, "--home", tmp_path)
     assert (outcome.status, "Upgrade showtell" in outcome.err) == (2, True)
-    assert os.listdir(tmp_path) == [MARKER]
+    assert os.listdir(tmp_path) == [HOME_MARKER]
 
 
 def test_someone_elses_folders_do_not_become_a_home(tmp_path):

@@ -1,15 +1,17 @@
 import io
+import logging
 import os
 import pty
 import subprocess
 import sys
+from types import SimpleNamespace
 
 from pipeline.commands import terminal
 
 SCRIPT = """
 import os, pathlib, sys
 from captions import progress
-from pipeline import terminal
+from pipeline.commands import terminal
 with terminal.showing_progress(), terminal.noise_to(pathlib.Path(sys.argv[1])):
     os.write(1, b"noise on 1"), os.write(2, b"noise on 2")
     progress.advance("Counting [bold]", 1, 2)
@@ -32,3 +34,21 @@ def test_text_cannot_steer_the_terminal_or_break_a_table(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.StringIO())
     terminal.show_table(["name"], [["a|b\n\x1b[2J"]])
     assert sys.stdout.getvalue().splitlines()[2] == "| a\\|b \ufffd[2J |"
+
+
+def test_a_log_gets_a_line_with_the_time_left_even_while_nothing_moves(monkeypatch):
+    clock, log = SimpleNamespace(now=0), io.StringIO()
+    monkeypatch.setattr(terminal, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    display = terminal._Display(log)
+    moves = {0: ("Step", 0, None), 25: ("Encoding", 0, 100), 55: ("Encoding", 10, 100)}
+    moves |= {70: ("Encoding", 100, 100), 90: ("Step", 0, 0)}
+    for clock.now in range(200):
+        if clock.now in moves:
+            display.emit(logging.makeLogRecord({"bar": moves[clock.now]}))
+        display.tick()
+    assert log.getvalue().splitlines() == [
+        "Step: working, 21 s so far",
+        "Encoding: 0 of 100, 17 s so far",
+        "Encoding: 10 of 100, about 4 min left",
+        "Step: working, 84 s so far",
+    ]

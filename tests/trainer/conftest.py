@@ -20,7 +20,7 @@ def trained(job):
 @pytest.fixture(scope="session")
 def exported(trained):
     folder = trained.checkpoints.with_name("model")
-    export(trained, SearchSettings(), folder, {"data": "scenes"})
+    export(trained, SearchSettings(), folder, {"data": {"name": "scenes"}})
     return folder
 
 

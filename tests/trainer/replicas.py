@@ -7,23 +7,24 @@ import numpy as np
 import tensorflow as tf
 
 from tests.trainer.scenes import result, scenes_job, vary
-from trainer import hardware
-from trainer.decoders.adapter import Captioner
+from trainer import devices
+from trainer.decoders.adapter import DecoderModel
 from trainer.decoders.base import Spec
-from trainer.decoders.words import END
+from trainer.decoders.words import END, WordTokenizer
 from trainer.settings import DecoderSettings, TrainSettings
 from trainer.training.checkpoints import read_arrays, write_arrays
 from trainer.training.learner import Learner
 from trainer.training.run import train
 
 BATCH_SIZES = [4, 5, 1, 4]  # with 5 the replicas' parts are uneven, and with 1 one has nothing
+EIGHT_WORDS = WordTokenizer("abcdefgh")
 
 
 def small_model(precision="float32", dropout=0.0):
     sizes = {"embedding_size": 6, "hidden_size": 8, "attention_size": 5}
     settings = DecoderSettings(name="attention", dropout=dropout, feature_dropout=0, **sizes)
-    with hardware.strategy().scope():
-        return Captioner(Spec(settings, 11, 7, 3, precision))
+    with devices.strategy().scope():
+        return DecoderModel(Spec(settings, 11, 7, 3, precision), EIGHT_WORDS)
 
 
 def learner_for(model, **settings):
@@ -32,8 +33,8 @@ def learner_for(model, **settings):
 
 
 def ragged_batch(size, seed):
-    chance = np.random.default_rng(seed)
-    tokens = chance.integers(3, 11, (size, 1, 7))
+    generator = np.random.default_rng(seed)
+    tokens = generator.integers(3, 11, (size, 1, 7))
     for row in range(size):
         tokens[row, 0, 6 if row % 2 == 0 else 2 :] = (
             END  # long for one replica, short for the other
@@ -41,8 +42,8 @@ def ragged_batch(size, seed):
     return {
         "tokens": tf.constant(tokens, tf.int32),
         "weight": tf.ones([size, 1]),
-        "vector": tf.constant(chance.normal(size=(size, 7)), tf.float32),
-        "grid": tf.constant(chance.normal(size=(size, 4, 3)), tf.float32),
+        "vector": tf.constant(generator.normal(size=(size, 7)), tf.float32),
+        "grid": tf.constant(generator.normal(size=(size, 4, 3)), tf.float32),
     }
 
 
@@ -54,14 +55,14 @@ def main(folder):
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_visible_devices([], "GPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-    assert hardware.strategy().num_replicas_in_sync == 2
+    assert devices.strategy().num_replicas_in_sync == 2
 
     model = small_model()
     learner = learner_for(model)
     learner.set_state(read_arrays(folder / "one")[0])
     outcomes = take_steps(learner, [1, 2])
     write_arrays(folder / "two", learner.get_state(), outcomes=outcomes)
-    for variable in model.trainable:
+    for variable in model.trainable.values():
         np.testing.assert_array_equal(*variable.values)
 
     # One caption alone, and then once on each replica: equal masks would just double the loss.
@@ -80,6 +81,7 @@ def main(folder):
         average_decay=0.5,
         weight_decay=0.1,
         checkpoint_seconds=0,
+        accumulation_steps=2,
         phases=phases,
     )
     train(job)

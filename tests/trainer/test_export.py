@@ -12,8 +12,9 @@ from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.synthetic import draw_scene
 from captions.text.tokenizer import GLUE, detokenize
-from tests.trainer.scenes import EVAL, result, vary
+from tests.trainer.scenes import EVAL, result, vary, with_spec
 from trainer import card
+from trainer.export import saved_model
 from trainer.export.saved_model import export
 from trainer.export.served import ServedModel
 from trainer.settings import SearchSettings
@@ -57,7 +58,7 @@ def test_every_signature_gives_the_same_captions(model, watcher, job):
 
 def test_width_n_best_and_sampling_need_no_new_export(model):
     (five,) = model.search(PHOTOS[:1], beam_size=2, n_best=5)
-    scores = [c.log_prob + model.card["search"]["word_bonus"] * len(c.text.split()) for c in five]
+    scores = [c.log_prob + model.card.search["word_bonus"] * len(c.text.split()) for c in five]
     assert len(set(texts(five))) == 5 and scores == sorted(scores, reverse=True)
     assert model.search(PHOTOS, beam_size=1) != model.search(PHOTOS, beam_size=8)
 
@@ -117,21 +118,51 @@ def test_the_graph_has_stock_float32_ops_and_one_encoder_and_search(attending):
 
 def test_the_card_and_the_model_id(trained, exported, tmp_path):
     first = card.read_card(exported)
-    assert first["data"] == "scenes" and first["has_attention"] is False
-    assert first["features"] == {"key": trained.feature_key, "grid_size": None}
-    assert card.vocabulary(exported) == trained.words
+    assert first.data == {"name": "scenes"} and first.has_attention is False
+    assert first.features.model_dump() == {
+        "key": trained.spec.backbone.feature_key,
+        "grid_size": None,
+    }
+    assert card.vocabulary(exported) == trained.spec.words
     assert json.loads((exported / card.EXTRAS / card.TRAINING).read_text())["curve"]
 
-    export(trained, SearchSettings(), tmp_path, {"data": "told otherwise"})
-    assert card.read_card(tmp_path)["model_id"] == first["model_id"]
+    export(trained, SearchSettings(), tmp_path, {"data": {"name": "another"}})
+    assert card.read_card(tmp_path).model_id == first.model_id
     export(trained, SearchSettings(max_length=3), tmp_path, {})
-    assert card.read_card(tmp_path)["model_id"] != first["model_id"]
+    assert card.read_card(tmp_path).model_id != first.model_id
     assert max(len(text.split()) for text in texts(ServedModel(tmp_path).caption(PHOTOS))) == 3
+
+
+def test_a_new_graph_is_a_new_model_that_a_rollback_still_knows(
+    trained, exported, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(saved_model, "VERSION", saved_model.VERSION + 1)
+    export(trained, SearchSettings(), tmp_path / "fixed", {})
+    before, fixed = card.read_card(exported), card.read_card(tmp_path / "fixed")
+    assert fixed.model_id != before.model_id and before.weights_id in fixed.ids
+
+
+def test_the_length_limit_follows_the_training_captions_unless_it_is_set(
+    trained, exported, tmp_path
+):
+    def limit_with(*lengths, **search):
+        long = [replace(trained.train[0], captions=["red " * length]) for length in lengths]
+        export(
+            replace(trained, train=[*trained.train, *long]), SearchSettings(**search), tmp_path, {}
+        )
+        return card.read_card(tmp_path).search["max_length"]
+
+    before = card.read_card(exported)
+    assert before.search["max_length"] == 20
+    assert limit_with(30, 150) == 31  # the outsize one does not count
+    assert "1 of 1,602 training captions are longer" in card.training(tmp_path)["notes"][-1]
+    assert before.model_id in card.read_card(tmp_path).ids - {card.read_card(tmp_path).model_id}
+    assert limit_with(30, max_length=20) == 20
 
 
 def test_the_graph_spells_captions_as_the_tokenizer_does(trained, model, tmp_path):
     spelling = {"a": f"{GLUE}犬", "the": f"{GLUE}'s", "left": "naïve"}
-    job = replace(vary(trained, tmp_path), words=[spelling.get(w, w) for w in trained.words])
+    job = with_spec(vary(trained, tmp_path), words=[spelling.get(w, w) for w in trained.spec.words])
     shutil.copytree(folders(trained)[0], folders(job)[0])
     export(job, SearchSettings(), tmp_path / "model", {})
     expected = [
@@ -162,6 +193,9 @@ def test_a_folder_that_is_no_model_or_is_damaged_or_newer_gets_a_sentence(export
     (copy / "saved_model.pb").write_bytes(b"torn")
     with pytest.raises(ShowtellError, match="does not load"):
         ServedModel(copy)
-    (copy / card.EXTRAS / card.CARD).write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="has format 2"):
+    (copy / card.EXTRAS / card.CARD).write_text('{"format_version": 3}')
+    with pytest.raises(InputError, match="has format 3"):
+        ServedModel(copy)
+    (copy / card.EXTRAS / card.CARD).write_text('{"format_version": 1}')
+    with pytest.raises(InputError, match="damaged at model_id"):
         ServedModel(copy)

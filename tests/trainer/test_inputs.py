@@ -2,12 +2,12 @@ import itertools
 
 import numpy as np
 
-from trainer.decoders.words import END, UNKNOWN, Vocabulary
-from trainer.training.inputs import Batches, Corpus, stored_features
+from trainer.data.inputs import Batches, Corpus, stored_features
+from trainer.decoders.words import END, UNKNOWN, WordTokenizer
 
 
 def batches_of(job, **options):
-    corpus = Corpus(job.train, Vocabulary(job.words))
+    corpus = Corpus(job.train, WordTokenizer(job.spec.words))
     options = {"batch_size": 24, "seed": [0], **options}
     return corpus, Batches(corpus, stored_features(job.features, True), **options)
 
@@ -56,4 +56,8 @@ def test_batches_by_photo_fill_spare_places_with_weightless_captions(job):
 
 
 def test_a_word_spelt_like_a_special_token_is_still_a_word():
-    assert Vocabulary(["dog", "<end>"]).ids(["<end>", "cat", "<start>"]) == [4, UNKNOWN, UNKNOWN]
+    assert WordTokenizer(["dog", "<end>"]).look_up(["<end>", "cat", "<start>"]) == [
+        4,
+        UNKNOWN,
+        UNKNOWN,
+    ]

@@ -6,17 +6,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from trainer.decoders.base import Step, repeat_rows
-from trainer.decoders.words import END, START, UNKNOWN
+from trainer.decoders.words import END, START, UNKNOWN, WordTokenizer
 from trainer.decoding.sampling import mix_in_own_words, sample
 from trainer.decoding.search import Options, beam_search
+from trainer.interface import CaptionModel, repeat_rows
 
 A, B, C = WORDS = 3, 4, 5
 SIZE = 6
 
 
 class Table:
-    """A decoder that looks its logits up by photo and by the last two tokens."""
+    """A model that looks its logits up by photo and by the last two tokens."""
+
+    tokenizer, reorder = WordTokenizer("abc"), CaptionModel.reorder
 
     def __init__(self, logits):
         self.table = tf.nn.log_softmax(
@@ -24,18 +26,18 @@ class Table:
         )  # [photo, older, last, next]
         self.log_probs = self.table.numpy()
 
-    def start(self, photos=None):
-        photos = tf.range(len(self.table)) if photos is None else tf.constant(photos)
+    def features(self, photos=None):
+        return {"vector": tf.range(len(self.table)) if photos is None else tf.constant(photos)}
+
+    def prefill(self, features, copies, dropout):
+        photos = repeat_rows(features["vector"], copies)
         return photos, tf.fill(tf.shape(photos), START)
 
-    def step(self, tokens, memory, state, drop):
-        return Step(tf.gather_nd(self.table, tf.stack([memory, state, tokens], 1)), tokens)
+    def step(self, tokens, memory, state):
+        return tf.gather_nd(self.table, tf.stack([memory, state, tokens], 1)), tokens
 
     def logits(self, outputs):
         return outputs
-
-    def repeat_memory(self, memory, copies):
-        return repeat_rows(memory, copies)
 
     def log_prob(self, photo, caption):
         tokens = [START, START, *caption, END]
@@ -50,12 +52,12 @@ def random_table(photos, seed=0):
     return Table(np.random.default_rng(seed).normal(0, 2, (photos, SIZE, SIZE, SIZE)))
 
 
-def chain(chances):
-    """One photo; the next token's chances depend on the last token alone."""
+def chain(probabilities):
+    """One photo; the next token's probabilities depend on the last token alone."""
     logits = np.full((1, SIZE, SIZE, SIZE), -50.0)
-    for last, following in chances.items():
-        for token, chance in following.items():
-            logits[0, :, last, token] = math.log(chance)
+    for last, following in probabilities.items():
+        for token, probability in following.items():
+            logits[0, :, last, token] = math.log(probability)
     return Table(logits)
 
 
@@ -66,7 +68,7 @@ def spelt(tokens):
 @pytest.mark.parametrize("penalty, bonus", [(0.0, 0.0), (1.0, 0.0), (0.0, 1.5), (0.7, -0.5)])
 def test_a_wide_beam_finds_what_exhaustive_search_does(penalty, bonus):
     model, longest, count = random_table(5), 4, 6
-    found = beam_search(model, *model.start(), Options(3**5 + 1, longest, penalty, bonus, count))
+    found = beam_search(model, model.features(), Options(3**5 + 1, longest, penalty, bonus, count))
     every = [c for n in range(1, longest + 1) for c in itertools.product(WORDS, repeat=n)]
     for photo, captions in enumerate(spelt(found.tokens)):
         score = {c: (model.log_prob(photo, c) + bonus * len(c)) / len(c) ** penalty for c in every}
@@ -79,16 +81,16 @@ def test_a_second_beam_finds_what_greed_misses():
     model = chain(
         {START: {A: 0.6, B: 0.4}, A: {END: 0.5, C: 0.3, A: 0.2}, B: {END: 1}, C: {END: 1}}
     )
-    for beams, caption, chance in [(1, (A,), 0.3), (2, (B,), 0.4)]:
-        found = beam_search(model, *model.start(), Options(beams, 5, 0.0, 0.0))
+    for beams, caption, probability in [(1, (A,), 0.3), (2, (B,), 0.4)]:
+        found = beam_search(model, model.features(), Options(beams, 5, 0.0, 0.0))
         assert spelt(found.tokens) == [[caption]]
-        assert math.exp(found.log_prob[0, 0]) == pytest.approx(chance)
+        assert math.exp(found.log_prob[0, 0]) == pytest.approx(probability)
 
 
 def test_a_photos_captions_do_not_depend_on_its_batch():
     model, options = random_table(12, seed=1), Options(2, 8, 0.0, 0.8, 2)
-    together = spelt(beam_search(model, *model.start(), options).tokens)
-    alone = [spelt(beam_search(model, *model.start([p]), options).tokens)[0] for p in range(12)]
+    together = spelt(beam_search(model, model.features(), options).tokens)
+    alone = [spelt(beam_search(model, model.features([p]), options).tokens)[0] for p in range(12)]
     assert together == alone
     assert len({len(captions[0]) for captions in together}) > 1
 
@@ -96,8 +98,8 @@ def test_a_photos_captions_do_not_depend_on_its_batch():
 def test_no_caption_is_empty_or_holds_a_special_token():
     shy = {END: 0.5, UNKNOWN: 0.3, START: 0.19, B: 0.01}
     model = chain({START: shy, B: shy})
-    assert spelt(beam_search(model, *model.start(), Options(3, 5, 0.0, 0.0)).tokens) == [[(B,)]]
-    drawn = spelt(sample(model, *model.start(), 50, 5, 1.0, tf.constant([1, 2])).tokens)[0]
+    assert spelt(beam_search(model, model.features(), Options(3, 5, 0.0, 0.0)).tokens) == [[(B,)]]
+    drawn = spelt(sample(model, model.features(), 50, 5, 1.0, tf.constant([1, 2])).tokens)[0]
     assert all(caption and set(caption) == {B} for caption in drawn)
 
 
@@ -105,26 +107,26 @@ def test_a_model_that_never_ends_is_cut_off():
     logits = np.zeros((1, SIZE, SIZE, SIZE))
     logits[..., END], logits[..., A] = -np.inf, 5
     model = Table(logits)
-    found = beam_search(model, *model.start(), Options(3, 7, 0.0, 0.0))
+    found = beam_search(model, model.features(), Options(3, 7, 0.0, 0.0))
     assert spelt(found.tokens) == [[(A,) * 7]]
     assert np.isfinite(found.log_prob).all()
-    drawn = sample(model, *model.start(), 4, 7, 1.0, tf.constant([1, 2]))
+    drawn = sample(model, model.features(), 4, 7, 1.0, tf.constant([1, 2]))
     assert [len(caption) for caption in spelt(drawn.tokens)[0]] == [7] * 4
     assert np.isfinite(drawn.log_prob).all()
 
 
 def test_asking_for_more_captions_than_exist_invents_none():
     model = random_table(1)
-    found = beam_search(model, *model.start(), Options(1, 1, 0.0, 0.0, 5))
+    found = beam_search(model, model.features(), Options(1, 1, 0.0, 0.0, 5))
     assert sorted(spelt(found.tokens)[0][:3]) == [(A,), (B,), (C,)]
     assert spelt(found.tokens)[0][3:] == [(), ()]
     assert found.log_prob[0, 3:].numpy().tolist() == [-math.inf] * 2
 
 
 @pytest.mark.parametrize("temperature, share", [(1.0, 0.75), (0.5, 0.9), (0.01, 1.0)])
-def test_samples_follow_the_tempered_chances(temperature, share):
+def test_samples_follow_the_tempered_probabilities(temperature, share):
     model = chain({START: {A: 0.75, B: 0.25}, A: {END: 1}, B: {C: 1}, C: {END: 1}})
-    drawn = sample(model, *model.start(), 4000, 5, temperature, tf.constant([3, 4]))
+    drawn = sample(model, model.features(), 4000, 5, temperature, tf.constant([3, 4]))
     captions = spelt(drawn.tokens)[0]
     assert set(captions) <= {(A,), (B, C)}
     assert Counter(captions)[(A,)] / 4000 == pytest.approx(share, abs=0.025)
@@ -136,7 +138,9 @@ def test_samples_follow_the_tempered_chances(temperature, share):
 def test_scheduled_sampling_feeds_words_drawn_after_the_mixed_ones(share):
     model = chain({START: {B: 1}, A: {B: 1}, B: {C: 1}, C: {C: 1}, END: {C: 1}})
     inputs = tf.constant([[START, A, A, END]] * 2000)
-    mixed = mix_in_own_words(model, *model.start([0] * 2000), inputs, share, tf.constant([5, 6]))
+    mixed = mix_in_own_words(
+        model, *model.prefill(model.features([0]), 2000, None), inputs, share, tf.constant([5, 6])
+    )
     rows = Counter(map(tuple, mixed.numpy().tolist()))
     expected = {
         (START, A, A, END): (1 - share) ** 2,

@@ -12,20 +12,18 @@ from tensorflow.python.summary.summary_iterator import summary_iterator
 from captions.errors import InputError, ShowtellError
 from captions.metrics import CiderReward, Scorer
 from tests.needs import ROOT
-from tests.trainer.scenes import SMALL, result, vary
+from tests.trainer.scenes import SMALL, result, vary, with_spec
 from trainer.card import read_card
-from trainer.decoders.adapter import Captioner
-from trainer.decoders.base import Spec
-from trainer.decoders.words import END, Vocabulary
+from trainer.data.inputs import Corpus, stored_features
+from trainer.decoders.words import END
 from trainer.encoders.network import read_weights
 from trainer.export.saved_model import export
 from trainer.export.served import ServedModel
 from trainer.settings import DecoderSettings, SearchSettings, TrainSettings
 from trainer.training import checkpoints
-from trainer.training.inputs import Corpus, stored_features
 from trainer.training.learner import Learner
 from trainer.training.run import folders, train
-from trainer.training.self_critical import Critic
+from trainer.training.self_critical import RewardedSampler
 
 
 def train_until_killed(job, steps, monkeypatch):
@@ -99,7 +97,8 @@ def test_a_setting_renames_its_own_phase_and_the_later_ones(job):
     assert (names(rate=0.2) != names()).tolist() == [False, True, True]
     assert (names(seed=1) != names()).all()
     assert (names(decoder={"dropout": 0.2}) != names()).all()
-    assert (names(checkpoint_seconds=5) == names()).all()
+    assert (names(warmup=0.1) != names()).all()
+    assert (names(checkpoint_seconds=5, accumulation_steps=2) == names()).all()
     assert names()[0] == folders(job)[0]
 
 
@@ -126,21 +125,18 @@ def test_self_critical_training_raises_its_reward(trained):
 
 
 def test_the_reward_counts_the_end_and_each_sample_is_judged_against_the_others(trained):
-    job, vocabulary = (
-        vary(trained, phases=[{"kind": "self_critical", "samples": 3}]),
-        Vocabulary(trained.words),
-    )
-    corpus = Corpus(job.train, vocabulary)
+    job = vary(trained, phases=[{"kind": "self_critical", "samples": 3}])
+    model = job.model.build(job.spec)
+    corpus, look_up = Corpus(job.train, model.tokenizer), model.tokenizer.look_up
     batch = corpus.batch(
         [0, 1], [corpus.captions[0][:1]] * 2, 1, stored_features(job.features, False)
     )
-    model = Captioner(Spec(job.decoder, len(vocabulary), batch["vector"].shape[1]))
     model.set_weights(result(trained).weights)
-    judged, mean = Critic(model, corpus, job.settings.phases[0], [0, 0]).judge(
+    judged, mean = RewardedSampler(model, corpus, job.settings.phases[0], [0, 0])(
         tf.nest.map_structure(tf.constant, batch), 0
     )
 
-    reward = CiderReward([[[*vocabulary.ids(t), END] for t in r.tokens] for r in job.train])
+    reward = CiderReward([[[*look_up(t), END] for t in r.tokens] for r in job.train])
     samples = enumerate(judged["tokens"].numpy().tolist())
     rewards = np.array([[reward(p, s[: s.index(END) + 1]) for s in each] for p, each in samples])
     assert mean == pytest.approx(rewards.mean()) and rewards.std() > 0
@@ -162,12 +158,12 @@ def test_fine_tuning_changes_the_encoder_lowers_the_loss_and_is_exported(
     history, first = result(job).history, result(trained).history.curve[-1]
     assert history.curve[-1]["eval_loss"] < 0.98 * first["eval_loss"]
     before, after = read_weights("tiny", None), load_file(result(job).tuned_encoder)
-    changed = {name for name in before if not np.array_equal(before[name], after[name])}
+    changed = {name for name in after if not np.array_equal(before[name], after[name])}
     assert {"edges.weight", "cells.weight"} <= changed
-    assert not any(name.startswith("colours") or "running" in name for name in changed)
+    assert not any(name.startswith("colours") or "running" in name for name in after)
 
     export(job, SearchSettings(), tmp_path / "model", {})
-    assert read_card(tmp_path / "model")["features"] is None
+    assert read_card(tmp_path / "model").features is None
     model, hashes = ServedModel(tmp_path / "model"), [record.hash for record in job.eval]
     served = model.caption(job.photos.read(hashes))
     scores = Scorer([r.captions for r in job.eval]).score([caption.text for caption in served])
@@ -186,7 +182,7 @@ def test_a_loss_that_is_not_finite_fails_the_run(job, tmp_path):
 
 def test_an_empty_vocabulary_is_refused(job):
     with pytest.raises(InputError, match="vocabulary.min_count"):
-        train(replace(job, words=[]))
+        train(with_spec(job, words=[]))
 
 
 def test_a_newer_checkpoint_is_refused_and_a_damaged_one_is_passed_over(
@@ -197,9 +193,9 @@ def test_a_newer_checkpoint_is_refused_and_a_damaged_one_is_passed_over(
         checkpoints.History(), checkpoints.Position(3), {"a": {"b": np.ones(2)}}
     )
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT_VERSION", 2)
+        patch.setattr(checkpoints, "FORMAT_VERSION", 3)
         folder.save(state)
-    with pytest.raises(InputError, match="has format 2"):
+    with pytest.raises(InputError, match="has format 3"):
         folder.load()
     (file,) = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:-4])
@@ -226,8 +222,7 @@ def test_the_full_size_presets_take_a_few_steps_of_each_phase(job, tmp_path, nam
     preset = yaml.safe_load((ROOT / "pipeline/config/presets" / f"{name}.yaml").read_text())
     phases = [{**phase, "max_steps": 2} for phase in preset["train"]["phases"]]
     job = replace(
-        vary(job, tmp_path),
-        decoder=DecoderSettings(**{**preset["decoder"], **SMALL}),
+        vary(job, tmp_path, DecoderSettings(**{**preset["decoder"], **SMALL}).model_dump()),
         settings=TrainSettings(**{**preset["train"], "max_steps": 2, "phases": phases}),
     )
     train(job)

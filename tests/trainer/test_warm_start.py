@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.trainer.scenes import result, vary
+from tests.trainer.scenes import result, vary, with_spec
 from trainer import card
-from trainer.decoders.adapter import Captioner
-from trainer.decoders.base import Spec
-from trainer.decoders.layers import Dropout
-from trainer.decoders.words import END, START, Vocabulary
+from trainer.decoders.words import END, START, WordTokenizer
+from trainer.dropout import Dropout
 from trainer.export.saved_model import export
 from trainer.settings import SearchSettings
 from trainer.training.checkpoints import History
@@ -19,26 +17,27 @@ from trainer.training.warm_start import warm_start
 
 
 def model_for(job):
-    size = job.features.vectors([job.train[0].hash]).shape[1]
-    return Captioner(Spec(job.decoder, len(Vocabulary(job.words)), size), seed=5)
+    return job.model.build(job.spec, seed=5)
 
 
 def test_rows_follow_their_words_when_the_vocabulary_changes(trained, exported):
-    common = trained.words[:-2]
-    job = replace(trained, words=["zebra", *reversed(common)], warm_start=exported)
+    common = trained.spec.words[:-2]
+    job = replace(with_spec(trained, words=["zebra", *reversed(common)]), warm_start=exported)
     old, new, history = model_for(trained), model_for(job), History()
     old.set_weights(result(trained).weights)
     zebra = new.decoder.words.embed([3]).numpy()
     warm_start(job, new, history)
 
     def logits(model, words):
-        ids = Vocabulary(words).ids
-        start = model.start(tf.constant(job.features.vectors([job.eval[0].hash])), None)
-        fed = tf.constant([[START, *ids(["a", "red", "circle"])]])
-        outputs = model.decoder.unroll(fed, *start, Dropout(), "output")
+        ids = WordTokenizer(words).look_up
+        features = {"vector": tf.constant(job.features.vectors([job.eval[0].hash]))}
+        fed = tf.constant([[[START, *ids(["a", "red", "circle"])]]])
+        outputs = model.sequence(features, fed, Dropout())
         return model.decoder.logits(outputs[0]).numpy()[:, [END, *ids(common)]]
 
-    np.testing.assert_allclose(logits(new, job.words), logits(old, trained.words), atol=1e-5)
+    np.testing.assert_allclose(
+        logits(new, job.spec.words), logits(old, trained.spec.words), atol=1e-5
+    )
     assert np.array_equal(new.decoder.words.embed([3]), zebra)
     assert f"{len(common)} of {len(common) + 1} words carried over" in history.notes[0]
 
@@ -54,8 +53,8 @@ def test_a_warm_run_is_short_and_good_and_remembers_its_ancestors_photos(
     assert point["epoch"] == 1 and point["bleu4"] > 70
 
     export(replace(job, warm_start=None), SearchSettings(), tmp_path / "model", {})
-    parent = card.read_card(exported)["model_id"]
-    assert card.read_card(tmp_path / "model")["warm_started_from"] == parent
+    parent = card.read_card(exported).model_id
+    assert card.read_card(tmp_path / "model").warm_started_from == parent
     assert card.trained_hashes(tmp_path / "model") == {record.hash for record in trained.train}
 
 
@@ -63,7 +62,7 @@ def test_a_warm_run_is_short_and_good_and_remembers_its_ancestors_photos(
     "change, said",
     [
         (lambda job: vary(job, decoder={"hidden_size": 9}), "decoder.hidden_size is 48, and not 9"),
-        (lambda job: replace(job, feature_key="other"), "encoder.weights"),
+        (lambda job: with_backbone(job, feature_key="other"), "encoder.weights"),
         (lambda job: replace(job, warm_start=None), "no model is being served"),
         (lambda job: replace(job, warm_start=job.logs), "is not a showtell model"),
         (lambda job: damage(job), "is damaged"),
@@ -81,6 +80,10 @@ def test_an_unusable_model_means_a_cold_start_and_a_reason(
     np.testing.assert_equal(model.get_weights(), before)
 
 
+def with_backbone(job, **changes):
+    return with_spec(job, backbone=job.spec.backbone.model_copy(update=changes))
+
+
 def damage(job):
-    (job.warm_start / card.EXTRAS / card.DECODER_WEIGHTS).write_bytes(b"torn")
+    (job.warm_start / job.model.weights_file).write_bytes(b"torn")
     return job

@@ -115,6 +115,13 @@ class FeatureStore:
             if digest not in self._places or (exact and not self._places[digest][0].kind.exact)
         ]
 
+    def has_inexact(self, hashes: Iterable[str]) -> bool:
+        """Whether any of them was once encoded in 16 bits, even if an exact row now serves."""
+        wanted = set(hashes)
+        with self._lock:
+            chunks = [chunk for chunk in self._chunks.values() if chunk and not chunk.kind.exact]
+        return any(not wanted.isdisjoint(chunk.hashes) for chunk in chunks)
+
     def add(
         self, hashes: Sequence[str], vectors: np.ndarray, grids: np.ndarray | None, exact: bool
     ) -> None:
@@ -160,8 +167,8 @@ class FeatureStore:
             return
         for row, digest in enumerate(chunk.hashes):
             # The name breaks ties, so that every process reads the same row.
-            rival = places[digest][0] if digest in places else chunk
-            if (chunk.kind.exact, path.name) >= (rival.kind.exact, rival.path.name):
+            other = places[digest][0] if digest in places else chunk
+            if (chunk.kind.exact, path.name) >= (other.kind.exact, other.path.name):
                 places[digest] = (chunk, row)
 
     def _sample(self) -> _Chunk | None:

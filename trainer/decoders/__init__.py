@@ -1,32 +1,22 @@
-"""The decoders, by name. Importing this package does not import TensorFlow."""
+"""Decoders that are trained from scratch. Importing this package does not import TensorFlow."""
 
 import importlib
 import os
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from captions.errors import InputError
+from trainer.registry import DECODERS
 
 if TYPE_CHECKING:
     from trainer.decoders.base import Decoder
 
 
-class _Entry(NamedTuple):
-    path: str
-    needs_grid: bool  # repeated from the class, so that building the graph needs no TensorFlow
-
-
-BUILT_IN = {
-    "show_and_tell": _Entry("trainer.decoders.show_and_tell:ShowAndTell", needs_grid=False),
-    "attention": _Entry("trainer.decoders.attention:ShowAttendAndTell", needs_grid=True),
-}
-
-
 def decoder_class(name: str) -> "type[Decoder]":
     """The class that `decoder.name` stands for."""
-    module_name, _, class_name = (BUILT_IN[name].path if name in BUILT_IN else name).partition(":")
+    module_name, _, class_name = (DECODERS[name].path if name in DECODERS else name).partition(":")
     found = getattr(_import(module_name, name), class_name, None)
     if found is None:
         raise InputError(f"decoder.name is {name}, but {module_name} defines no {class_name}.")
@@ -44,12 +34,12 @@ def decoder_class(name: str) -> "type[Decoder]":
 
 
 def needs_grid(name: str) -> bool:
-    return BUILT_IN[name].needs_grid if name in BUILT_IN else decoder_class(name).needs_grid
+    return DECODERS[name].needs_grid if name in DECODERS else decoder_class(name).needs_grid
 
 
 def source_file(name: str) -> Path | None:
     """The file of a user's decoder: a change to it must retrain."""
-    if name in BUILT_IN:
+    if name in DECODERS:
         return None
     file = sys.modules[decoder_class(name).__module__].__file__
     return Path(file) if file else None

@@ -1,46 +1,48 @@
-"""A decoder together with the scaling of its features: everything that is learned from captions."""
+"""An encoder and a `Decoder`, with the scaling of the features between them, as a CaptionModel."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from captions.errors import InputError
-from trainer.decoders import decoder_class
-from trainer.decoders.base import Nest, Spec
-from trainer.decoders.layers import Dropout
-from trainer.decoders.words import START
-
-Arrays = Mapping[str, np.ndarray]
+from captions.errors import InputError, ShowtellError
+from trainer.backbone import Backbone
+from trainer.decoders import decoder_class, source_file
+from trainer.decoders.base import Spec
+from trainer.decoders.layers import Standardize
+from trainer.decoders.words import SPECIAL, START, WordTokenizer
+from trainer.dropout import Dropout
+from trainer.encoders import ENCODERS
+from trainer.encoders.photo_encoder import PhotoEncoder, Tuning
+from trainer.interface import (
+    Arrays,
+    CaptionModel,
+    Features,
+    ModelSpec,
+    Nest,
+    Servable,
+    repeat_rows,
+)
+from trainer.registry import DECODERS
+from trainer.settings import FineTunePhase
 
 _UNIFORM_RANGE = 0.08
 
 
-class Standardize(keras.layers.Layer):
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.mean = self.add_weight(shape=(size,), initializer="zeros", trainable=False)
-        self.scale = self.add_weight(shape=(size,), initializer="ones", trainable=False)
+class DecoderModel(CaptionModel):
+    tokenizer: WordTokenizer
 
-    def fit(self, features: np.ndarray) -> None:
-        rows = features.reshape(-1, features.shape[-1]).astype(np.float32)
-        deviation = rows.std(axis=0)
-        # A feature that hardly varies over these photos must not explode on another one.
-        floor = 0.1 * deviation.mean() or 1.0
-        self.mean.assign(rows.mean(axis=0))
-        self.scale.assign(1 / np.maximum(deviation, floor))
-
-    def call(self, features: tf.Tensor) -> tf.Tensor:
-        return (features - self.mean.value) * self.scale.value
-
-
-class Captioner:
-    def __init__(self, spec: Spec, seed: int = 0) -> None:
+    def __init__(self, spec: Spec, tokenizer: WordTokenizer, seed: int = 0) -> None:
         keras.utils.set_random_seed(seed)
-        self.spec = spec
-        self._vectors = Standardize(spec.vector_size)
-        self._grids = Standardize(spec.grid_channels) if spec.grid_channels else None
+        self.spec, self.tokenizer, self.precision = spec, tokenizer, spec.precision
+        self._scaling = {"vector": Standardize(spec.vector_size)}
+        if spec.grid_channels:
+            self._scaling["grid"] = Standardize(spec.grid_channels)
         decoder = decoder_class(spec.settings.name)
         try:
             self.decoder = decoder(spec)
@@ -50,52 +52,136 @@ class Captioner:
                 f"The decoder {spec.settings.name} (decoder.name) failed on a trial step. "
                 f"{type(error).__name__}: {error}"
             ) from error
-        layers = {"vector": self._vectors, "grid": self._grids, "decoder": self.decoder}
-        # By position, because the names that Keras makes up differ from process to process.
-        self.variables: dict[str, tf.Variable] = {
-            f"{name}.{index:03}": weight.value
-            for name, layer in layers.items()
-            if layer is not None
-            for index, weight in enumerate(layer.weights)
+        named = [pair for name, layer in self._scaling.items() for pair in _by_name(name, layer)]
+        # A user's layers may lie in lists or be lazy, and Keras's own names differ between runs.
+        naming = _by_name if spec.settings.name in DECODERS else _by_position
+        named += naming("decoder", self.decoder)
+        self.variables = {name: weight.value for name, weight in named}
+
+    @classmethod
+    def build(cls, spec: ModelSpec, precision: str = "float32", seed: int = 0) -> "DecoderModel":
+        tokenizer, encoder = cls.load_tokenizer(spec), ENCODERS[spec.backbone.encoder.name]
+        channels = encoder.grid_channels if spec.backbone.grid_size else None
+        sizes = Spec(spec.decoder, tokenizer.size, encoder.vector_size, channels, precision)
+        return cls(sizes, tokenizer, seed)
+
+    @classmethod
+    def load_tokenizer(cls, spec: ModelSpec) -> WordTokenizer:
+        if not spec.words:
+            raise InputError(
+                "The vocabulary has no words. Lower vocabulary.min_count, or add captions."
+            )
+        return WordTokenizer(spec.words, spec.keep_case)
+
+    @classmethod
+    def load_encoder(cls, backbone: Backbone, precision: str = "float32") -> PhotoEncoder:
+        return _photo_encoder(backbone, dtype=precision)
+
+    @classmethod
+    def tunable_encoder(
+        cls, backbone: Backbone, tuned: Path | None, phase: FineTunePhase
+    ) -> PhotoEncoder:
+        augmentation = phase.crop, phase.colour, phase.flip
+        tuning = Tuning(phase.layers, phase.train_batch_norm, phase.encoder_dropout, *augmentation)
+        return _photo_encoder(backbone, tuning=tuning, tuned_path=tuned)
+
+    @classmethod
+    def servable(cls, spec: ModelSpec, weights: Arrays, tuned: Path | None) -> Servable:
+        encoder, model = _photo_encoder(spec.backbone, tuned_path=tuned), cls.build(spec)
+        model.set_weights(weights)
+        return Servable(encoder, model, [*encoder.variables, *model.variables.values()])
+
+    @classmethod
+    def architecture(cls, spec: ModelSpec) -> dict[str, Any]:
+        decoder = spec.decoder.model_dump(exclude={"dropout", "feature_dropout", "init"})
+        return {
+            "encoder.name": spec.backbone.encoder.name,
+            "encoder.weights": spec.backbone.feature_key,
+            **{f"decoder.{name}": value for name, value in decoder.items()},
         }
-        self.trainable = [weight.value for weight in self.decoder.trainable_weights]
 
-    def start(
-        self, vector: tf.Tensor, grid: tf.Tensor | None, drop: Dropout | None = None
+    @classmethod
+    def recipe(cls, spec: ModelSpec) -> list[Any]:
+        source = source_file(spec.decoder.name)
+        return [
+            spec.backbone.feature_key,
+            spec.backbone.grid_size,
+            spec.words,
+            spec.decoder.model_dump(),
+            source and hashlib.sha256(source.read_bytes()).hexdigest(),
+        ]
+
+    def prefill(
+        self, features: Features, copies: int | tf.Tensor, dropout: Dropout
     ) -> tuple[Nest, Nest]:
-        """The decoder's memory and first state, from the encoder's features."""
-        drop = drop or Dropout()
-        rate = self.spec.settings.feature_dropout
-        vector = drop(self._vectors(vector), rate)
-        grid = None if self._grids is None else self._grids(tf.cast(grid, tf.float32))
-        return self.decoder.start(vector, grid, drop)
+        memory, state = self._start(features, dropout)
+        return self.decoder.repeat_memory(memory, copies), repeat_rows(state, copies)
 
-    def initialize(self, vectors: np.ndarray, grids: np.ndarray | None, counts: np.ndarray) -> None:
-        """Fit a new model to a sample of the features, and to how often each token is seen."""
+    def step(self, tokens: tf.Tensor, memory: Nest, state: Nest) -> tuple[tf.Tensor, Nest]:
+        step = self.decoder.step(tokens, memory, state, Dropout())
+        return step.output, step.state
+
+    def sequence(self, features: Features, tokens: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        memory, state = self.prefill(features, tokens.shape[1], dropout)
+        rows = tf.reshape(tokens, [-1, tf.shape(tokens)[2]])
+        return self.decoder.sequence(rows, memory, state, dropout)
+
+    def logits(self, outputs: tf.Tensor) -> tf.Tensor:
+        return self.decoder.logits(outputs)
+
+    def attention(self, features: Features, tokens: tf.Tensor) -> tf.Tensor:
+        memory, state = self._start(features, Dropout())
+        return self.decoder.unroll(tokens, memory, state, Dropout(), "attention")
+
+    def initialize(self, sample: Callable[[str], np.ndarray], counts: np.ndarray) -> None:
         if self.spec.settings.standardize:
-            self._vectors.fit(vectors)
-            if self._grids is not None and grids is not None:
-                self._grids.fit(grids)
+            for name, layer in self._scaling.items():
+                layer.fit(sample(name))
         if self.spec.settings.init == "uniform":
-            for variable in self.trainable:
+            for variable in self.trainable.values():
                 if variable.shape.rank > 1:
                     draw = keras.initializers.RandomUniform(-_UNIFORM_RANGE, _UNIFORM_RANGE)
                     variable.assign(draw(variable.shape))
         else:
             self.decoder.words.bias.assign(np.log((counts + 1) / (counts + 1).sum()))
 
-    def get_weights(self) -> dict[str, np.ndarray]:
-        return {name: variable.numpy() for name, variable in self.variables.items()}
+    def carry_over(self, weights: Arrays, words: Sequence[str]) -> str:
+        """Each word's rows move to its new id."""
+        ours, theirs = self.tokenizer, WordTokenizer(words)
+        common = sorted(set(words) & set(ours.words))
+        old_ids, new_ids = ([*SPECIAL, *each.look_up(common)] for each in (theirs, ours))
 
-    def set_weights(self, weights: Arrays) -> None:
-        for name, variable in self.variables.items():
-            variable.assign(weights[name])
+        # Whatever the decoder, the axes that grow with the vocabulary are those that count words.
+        larger = DecoderModel(replace(self.spec, vocabulary_size=ours.size + 1), ours).variables
+        merged = self.get_weights()
+        for name, new in merged.items():
+            by_word = [a != b for a, b in zip(new.shape, larger[name].shape, strict=True)]
+            sizes = list(zip(by_word, new.shape, strict=True))
+            expected = tuple(theirs.size if counts else size for counts, size in sizes)
+            if weights.keys() != merged.keys() or weights[name].shape != expected:
+                raise ShowtellError("Its decoder's weights have other shapes.")
+            source = np.ix_(*(old_ids if counts else range(size) for counts, size in sizes))
+            target = np.ix_(*(new_ids if counts else range(size) for counts, size in sizes))
+            merged[name] = np.array(new)
+            merged[name][target] = weights[name][source]
+        self.set_weights(merged)
+        return f"{len(common)} of {len(ours.words)} words carried over"
+
+    def _start(self, features: Features, dropout: Dropout) -> tuple[Nest, Nest]:
+        scaled = {
+            name: layer(tf.cast(features[name], tf.float32))
+            for name, layer in self._scaling.items()
+        }
+        vector = dropout(scaled["vector"], self.spec.settings.feature_dropout)
+        return self.decoder.start(vector, scaled.get("grid"), dropout)
 
     def _try_one_step(self) -> bool:
         """Build any lazy Keras layers, check the shapes, and see whether the decoder attends."""
         spec = self.spec
-        grid = tf.zeros([2, 4, spec.grid_channels]) if spec.grid_channels else None
-        memory, state = self.start(tf.zeros([2, spec.vector_size]), grid)
+        grid = tf.zeros([2, 4, spec.grid_channels or 0])
+        memory, state = self._start(
+            {"vector": tf.zeros([2, spec.vector_size]), "grid": grid}, Dropout()
+        )
         step = self.decoder.step(tf.constant([START, START]), memory, state, Dropout())
         tf.nest.assert_same_structure(state, step.state)
         if not tf.nest.flatten(state):
@@ -103,4 +189,26 @@ class Captioner:
         shape = self.decoder.logits(step.output).shape
         if shape != [2, spec.vocabulary_size]:
             raise ValueError(f"logits have shape {shape}, and not (2, {spec.vocabulary_size})")
-        return grid is not None and step.attention is not None
+        return bool(spec.grid_channels) and step.attention is not None
+
+
+def _photo_encoder(backbone: Backbone, **options: Any) -> PhotoEncoder:
+    return PhotoEncoder(backbone.encoder.name, backbone.weights.path, backbone.grid_size, **options)
+
+
+def _by_position(prefix: str, layer: keras.layers.Layer) -> list[tuple[str, keras.Variable]]:
+    return [(f"{prefix}.{index:03}", weight) for index, weight in enumerate(layer.weights)]
+
+
+def _by_name(prefix: str, layer: keras.layers.Layer) -> list[tuple[str, keras.Variable]]:
+    """Each weight under the path of attributes that leads to it, such as decoder.core.kernel."""
+
+    def paths(prefix: str, layer: keras.layers.Layer) -> Iterator[tuple[int, str]]:
+        for name, value in vars(layer).items():
+            if isinstance(value, keras.Variable):
+                yield id(value), f"{prefix}.{name}"
+            elif isinstance(value, keras.layers.Layer):
+                yield from paths(f"{prefix}.{name}", value)
+
+    names = dict(paths(prefix, layer))
+    return [(names[id(weight)], weight) for weight in layer.weights]

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from trainer.decoders.base import Decoder, Nest, Spec, Step
-from trainer.decoders.layers import Dropout
+from trainer.decoders.base import Decoder, Spec, Step
+from trainer.dropout import Dropout
+from trainer.interface import Nest
 
 
 class _Memory(NamedTuple):
@@ -51,20 +52,20 @@ class ShowAttendAndTell(Decoder):
         hidden = self.core.sequence(self._inputs(tokens, memory, drop), state)
         return self._attend(hidden, memory, drop)[0]
 
-    def _inputs(self, tokens: tf.Tensor, memory: _Memory, drop: Dropout) -> tf.Tensor:
+    def _inputs(self, tokens: tf.Tensor, memory: _Memory, dropout: Dropout) -> tf.Tensor:
         words = self.words.embed(tokens)
         inputs = _like(_by_photo(words, memory) + 0.5 * memory.gist, words)
-        return drop(inputs, self.settings.dropout)
+        return dropout(inputs, self.settings.dropout)
 
     def _attend(
-        self, hidden: tf.Tensor, memory: _Memory, drop: Dropout
+        self, hidden: tf.Tensor, memory: _Memory, dropout: Dropout
     ) -> tuple[tf.Tensor, tf.Tensor]:
         asking = _by_photo(hidden, memory)  # [P, Q, H]
         scores = tf.matmul(self.query(asking), memory.cells, transpose_b=True)  # [P, Q, N]
         attention = tf.nn.softmax(scores / math.sqrt(self.settings.attention_size))
         context = tf.matmul(attention, memory.cells) * tf.sigmoid(self.gate(asking))
         output = hidden + _like(tf.tanh(self.mix(context)), hidden)
-        return drop(output, self.settings.dropout), attention
+        return dropout(output, self.settings.dropout), attention
 
 
 def _by_photo(values: tf.Tensor, memory: _Memory) -> tf.Tensor:

@@ -1,17 +1,16 @@
-"""The interface that training, search, sampling and export are written against."""
+"""What a decoder implements. adapter.py makes a CaptionModel of it."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
-from trainer.decoders.layers import Dropout, Linear, Words
+from trainer.decoders.layers import Linear, Words
 from trainer.decoders.lstm import Lstm
+from trainer.dropout import Dropout
+from trainer.interface import Nest, repeat_rows
 from trainer.settings import DecoderSettings
-
-# Any nest of tuples, lists and dicts whose tensors have one row per caption.
-Nest = Any
 
 
 @dataclass(frozen=True)
@@ -79,23 +78,13 @@ class Decoder(keras.layers.Layer):
     ) -> tf.Tensor:
         """Step through tokens [B, T], and stack that part of each Step along the second axis."""
         length = tf.shape(tokens)[1]
-        drop_at = drop.for_loop()
+        dropout_at = drop.for_loop()
 
         def advance(time: tf.Tensor, state: Nest, parts: tf.TensorArray) -> tuple:
-            step = self.step(tokens[:, time], memory, state, drop_at(time))
+            step = self.step(tokens[:, time], memory, state, dropout_at(time))
             return time + 1, step.state, parts.write(time, getattr(step, part))
 
         *_, parts = tf.while_loop(
             lambda time, *_: time < length, advance, (0, state, tf.TensorArray(tf.float32, length))
         )
         return tf.transpose(parts.stack(), [1, 0, 2])
-
-
-def repeat_rows(nest: Nest, copies: int | tf.Tensor) -> Nest:
-    if isinstance(copies, int) and copies == 1:
-        return nest
-
-    def repeat(rows: tf.Tensor) -> tf.Tensor:
-        return tf.gather(rows, tf.range(tf.shape(rows)[0] * copies) // copies)
-
-    return tf.nest.map_structure(repeat, nest)

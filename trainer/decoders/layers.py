@@ -1,50 +1,10 @@
 """Parts for decoders. They take and return float32; only matrix products use `precision`."""
 
 import math
-from collections.abc import Callable
 
 import keras
+import numpy as np
 import tensorflow as tf
-
-
-def fold(seed: tf.Tensor, number: int | tf.Tensor) -> tf.Tensor:
-    """Another seed, different for each number."""
-    return tf.random.fold_in(seed, tf.cast(number, seed.dtype), alg="philox")
-
-
-class Dropout:
-    """Dropout that is a function of its seed, so that a resumed run draws the same masks.
-
-    Each call draws a new mask. Without a seed, as in search, it does nothing.
-    """
-
-    def __init__(self, seed: tf.Tensor | None = None) -> None:
-        self._seed = seed
-        self._calls = 0
-
-    def __call__(self, values: tf.Tensor, rate: float) -> tf.Tensor:
-        if self._seed is None or rate == 0:
-            return values
-        # Random bits are the costly part, so each 32-bit word decides for four values.
-        size = tf.size(values)
-        words = tf.random.stateless_uniform(
-            [(size + 3) // 4], self._next_seed(), minval=None, maxval=None, dtype=tf.int32
-        )
-        draws = tf.reshape(tf.bitcast(words, tf.uint8), [-1])[:size]
-        dropped = min(round(rate * 256), 255)
-        mask = tf.cast(draws >= dropped, values.dtype) * (256 / (256 - dropped))
-        return values * tf.reshape(mask, tf.shape(values))
-
-    def for_loop(self) -> Callable[[tf.Tensor], "Dropout"]:
-        """A Dropout for each turn of a graph loop, whose body runs in Python only once."""
-        if self._seed is None:
-            return lambda turn: self
-        seed = self._next_seed()
-        return lambda turn: Dropout(fold(seed, turn))
-
-    def _next_seed(self) -> tf.Tensor:
-        self._calls += 1
-        return fold(self._seed, self._calls)
 
 
 def multiply(
@@ -58,6 +18,24 @@ def multiply(
         tf.cast(product, tf.float32), tf.concat([tf.shape(rows)[:-1], [outputs]], 0)
     )
     return tf.ensure_shape(result, [*rows.shape[:-1], outputs])
+
+
+class Standardize(keras.layers.Layer):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.mean = self.add_weight(shape=(size,), initializer="zeros", trainable=False)
+        self.scale = self.add_weight(shape=(size,), initializer="ones", trainable=False)
+
+    def fit(self, features: np.ndarray) -> None:
+        rows = features.reshape(-1, features.shape[-1]).astype(np.float32)
+        deviation = rows.std(axis=0)
+        # A feature that hardly varies over these photos must not explode on another one.
+        floor = 0.1 * deviation.mean() or 1.0
+        self.mean.assign(rows.mean(axis=0))
+        self.scale.assign(1 / np.maximum(deviation, floor))
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        return (features - self.mean.value) * self.scale.value
 
 
 class Linear(keras.layers.Layer):

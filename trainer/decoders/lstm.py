@@ -48,21 +48,27 @@ class Lstm(keras.layers.Layer):
 class _Turn(NamedTuple):
     """What the gradient needs to know of one turn, each [B, H]."""
 
-    admit: tf.Tensor
-    keep: tf.Tensor
-    news: tf.Tensor
-    show: tf.Tensor
+    input_gate: tf.Tensor
+    forget_gate: tf.Tensor
+    candidate: tf.Tensor
+    output_gate: tf.Tensor
     old_cell: tf.Tensor
     squashed: tf.Tensor
 
 
 def _cell(gates: tf.Tensor, old_cell: tf.Tensor) -> tuple[LstmState, _Turn]:
-    admit, keep, news, show = tf.split(gates, 4, axis=1)
-    admit, news, show = tf.sigmoid(admit), tf.tanh(news), tf.sigmoid(show)
-    keep = tf.sigmoid(keep + 1.0)  # so that a new LSTM remembers rather than forgets
-    cell = keep * old_cell + admit * news
+    input_gate, forget_gate, candidate, output_gate = tf.split(gates, 4, axis=1)
+    input_gate, candidate, output_gate = (
+        tf.sigmoid(input_gate),
+        tf.tanh(candidate),
+        tf.sigmoid(output_gate),
+    )
+    forget_gate = tf.sigmoid(forget_gate + 1.0)  # so that a new LSTM remembers rather than forgets
+    cell = forget_gate * old_cell + input_gate * candidate
     squashed = tf.tanh(cell)
-    return LstmState(show * squashed, cell), _Turn(admit, keep, news, show, old_cell, squashed)
+    return LstmState(output_gate * squashed, cell), _Turn(
+        input_gate, forget_gate, candidate, output_gate, old_cell, squashed
+    )
 
 
 # XLA fuses each turn's dozen small operations. The matrix products stay outside, where oneDNN or
@@ -81,16 +87,16 @@ def _backward(
     turn: _Turn, d_output: tf.Tensor, d_hidden: tf.Tensor, d_cell: tf.Tensor
 ) -> tuple[list[tf.Tensor], tf.Tensor]:
     """Gradients of one turn's four gates and incoming cell, given those of what it put out."""
-    admit, keep, news, show, old_cell, squashed = turn
+    input_gate, forget_gate, candidate, output_gate, old_cell, squashed = turn
     d_hidden = tf.cast(d_output, tf.float32) + tf.cast(d_hidden, tf.float32)
-    d_cell += d_hidden * show * (1 - squashed * squashed)
+    d_cell += d_hidden * output_gate * (1 - squashed * squashed)
     d_gates = [
-        d_cell * news * admit * (1 - admit),
-        d_cell * old_cell * keep * (1 - keep),
-        d_cell * admit * (1 - news * news),
-        d_hidden * squashed * show * (1 - show),
+        d_cell * candidate * input_gate * (1 - input_gate),
+        d_cell * old_cell * forget_gate * (1 - forget_gate),
+        d_cell * input_gate * (1 - candidate * candidate),
+        d_hidden * squashed * output_gate * (1 - output_gate),
     ]
-    return [tf.cast(each, d_output.dtype) for each in d_gates], d_cell * keep
+    return [tf.cast(each, d_output.dtype) for each in d_gates], d_cell * forget_gate
 
 
 @tf.custom_gradient

@@ -2,8 +2,9 @@
 
 import tensorflow as tf
 
-from trainer.decoders.base import Decoder, Nest, Spec, Step
-from trainer.decoders.layers import Dropout
+from trainer.decoders.base import Decoder, Spec, Step
+from trainer.dropout import Dropout
+from trainer.interface import Nest
 
 
 class ShowAndTell(Decoder):

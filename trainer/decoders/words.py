@@ -1,22 +1,30 @@
-"""The decoder's vocabulary: three special tokens, then the words."""
+"""The tokenizer of a model trained from scratch: three special tokens, then Transform's words."""
 
 from collections.abc import Iterable, Sequence
 
-END, START, UNKNOWN = 0, 1, 2  # END also pads
-SPECIAL = ["<end>", "<start>", "<unknown>"]
+import tensorflow as tf
+
+from captions.text.tokenizer import GLUE, tokenize
+from trainer.interface import Tokenizer
+
+END, START, UNKNOWN = SPECIAL = range(3)
 
 
-class Vocabulary:
-    def __init__(self, words: Sequence[str]) -> None:
-        self.tokens = [*SPECIAL, *words]
+class WordTokenizer(Tokenizer):
+    start, end, reserved = START, END, (START, UNKNOWN)
+
+    def __init__(self, words: Sequence[str], keep_case: bool = False) -> None:
+        self.words, self.size = list(words), len(SPECIAL) + len(words)
         self._ids = {word: index for index, word in enumerate(words, len(SPECIAL))}
+        self._keep_case = keep_case
 
-    def __len__(self) -> int:
-        return len(self.tokens)
+    def ids(self, caption: str) -> list[int]:
+        return self.look_up(tokenize(caption, self._keep_case))
 
-    def ids(self, words: Iterable[str]) -> list[int]:
+    def look_up(self, words: Iterable[str]) -> list[int]:
         return [self._ids.get(word, UNKNOWN) for word in words]
 
-    def words(self, ids: Iterable[int]) -> list[str]:
-        """The words of a padded caption."""
-        return [self.tokens[index] for index in ids if index != END]
+    def text(self, ids: tf.Tensor) -> tf.Tensor:
+        words = tf.gather(tf.constant([""] * len(SPECIAL) + self.words), ids)
+        joined = tf.strings.reduce_join(words, axis=-1, separator=" ")
+        return tf.strings.regex_replace(joined, f" ?{GLUE}| +$", "")

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from trainer.decoders.base import Decoder, Nest, repeat_rows
-from trainer.decoders.layers import Dropout
-from trainer.decoders.words import END, SPECIAL, START
+from trainer.dropout import Dropout
+from trainer.interface import CaptionModel, Features
 
 IMPOSSIBLE = -1e30  # in place of -inf, which would turn sums and products into NaN
 _LEAST_END = -1e4  # so that a model that never ends its sentence can still be made to
@@ -23,22 +22,23 @@ class Options(NamedTuple):
 
 
 class Captions(NamedTuple):
-    tokens: tf.Tensor  # [B, count, max_length], padded with END
-    log_prob: tf.Tensor  # [B, count], END included
+    tokens: tf.Tensor  # [B, count, max_length], padded with the end token
+    log_prob: tf.Tensor  # [B, count], the end included
 
 
-def beam_search(decoder: Decoder, memory: Nest, state: Nest, options: Options) -> Captions:
+def beam_search(model: CaptionModel, features: Features, options: Options) -> Captions:
     """The `n_best` captions of each photo, best first.
 
-    A caption of n words scores (log_prob + word_bonus * n) / n ** length_penalty. Where a photo
+    A caption of n tokens scores (log_prob + word_bonus * n) / n ** length_penalty. Where a photo
     has fewer captions than were asked for, the rest are empty, with a log_prob of -inf.
     """
     count, max_length = options.n_best, options.max_length
     beams = tf.maximum(options.beam_size, count)
-    photos = tf.shape(tf.nest.flatten(state)[0])[0]
+    photos = tf.shape(features["vector"])[0]
     first_rows = tf.range(photos)[:, None] * beams
-    memory = decoder.repeat_memory(memory, beams)
-    n_special = len(SPECIAL)
+    memory, first_state = model.prefill(features, beams, Dropout())
+    tokenizer = model.tokenizer
+    only_text = tf.where(tokenizer.is_text(), 0.0, IMPOSSIBLE)  # [V]
 
     def score(log_prob: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
         words = tf.cast(tf.maximum(words, 1), tf.float32)
@@ -51,22 +51,21 @@ def beam_search(decoder: Decoder, memory: Nest, state: Nest, options: Options) -
         return tf.reduce_any(hope > scores[:, -1:])
 
     def extend(length, last, state, alive: Captions, done: Captions, scores):  # type: ignore[no-untyped-def]
-        step = decoder.step(last, memory, state, Dropout())
-        next_log_prob = tf.nn.log_softmax(decoder.logits(step.output))  # [B * K, V]
+        outputs, state = model.step(last, memory, state)
+        next_log_prob = tf.nn.log_softmax(model.logits(outputs))  # [B * K, V]
 
         # The best K continuations of a photo are among the best K of each of its beams.
-        words = next_log_prob[:, n_special:]
-        each = tf.minimum(beams, tf.shape(words)[1])
-        word_log_prob, word = tf.math.top_k(words, each)
+        each = tf.minimum(beams, tokenizer.size)
+        word_log_prob, word = tf.math.top_k(next_log_prob + only_text, each)
         total = tf.reshape(alive.log_prob, [-1, 1]) + tf.maximum(word_log_prob, IMPOSSIBLE)
         log_prob, choice = tf.math.top_k(tf.reshape(total, [photos, beams * each]), beams)
         parent = first_rows + choice // each  # [B, K], a row of the state
-        word = n_special + tf.gather(tf.reshape(word, [-1]), first_rows * each + choice)
+        word = tf.gather(tf.reshape(word, [-1]), first_rows * each + choice)
         tokens = tf.gather(tf.reshape(alive.tokens, [-1, max_length]), parent)
-        tokens += word[:, :, None] * tf.one_hot(length, max_length, dtype=tf.int32)
+        tokens = tf.where(tf.range(max_length) == length, word[:, :, None], tokens)
 
         # A beam may end where ending would itself have made the beam, and must at the limit.
-        end = tf.reshape(tf.maximum(next_log_prob[:, END], _LEAST_END), [photos, beams])
+        end = tf.reshape(tf.maximum(next_log_prob[:, tokenizer.end], _LEAST_END), [photos, beams])
         ended = alive.log_prob + end
         may_end = (ended >= log_prob[:, -1:]) | (length == max_length)
         may_end &= (length > 0) & (ended > IMPOSSIBLE / 2)
@@ -76,8 +75,7 @@ def beam_search(decoder: Decoder, memory: Nest, state: Nest, options: Options) -
             tf.gather(tf.concat([done.tokens, alive.tokens], 1), best, batch_dims=1),
             tf.gather(tf.concat([done.log_prob, ended], 1), best, batch_dims=1),
         )
-        rows = tf.reshape(parent, [-1])
-        state = tf.nest.map_structure(lambda part: tf.gather(part, rows), step.state)
+        state = model.reorder(state, tf.reshape(parent, [-1]))
         return length + 1, tf.reshape(word, [-1]), state, Captions(tokens, log_prob), done, scores
 
     # All beams start alike, so only the first is let in.
@@ -85,10 +83,10 @@ def beam_search(decoder: Decoder, memory: Nest, state: Nest, options: Options) -
     nothing = tf.fill([photos, count], float("-inf"))
     start = (
         tf.constant(0),
-        tf.fill([photos * beams], START),
-        repeat_rows(state, beams),
-        Captions(tf.fill([photos, beams, max_length], END), only_first),
-        Captions(tf.fill([photos, count, max_length], END), nothing),
+        tf.fill([photos * beams], tokenizer.start),
+        first_state,
+        Captions(tf.fill([photos, beams, max_length], tokenizer.end), only_first),
+        Captions(tf.fill([photos, count, max_length], tokenizer.end), nothing),
         nothing,
     )
 
@@ -96,5 +94,7 @@ def beam_search(decoder: Decoder, memory: Nest, state: Nest, options: Options) -
         return tf.TensorShape([None] * tensor.shape.rank)
 
     shapes = list(tf.nest.map_structure(loosen, start))
-    shapes[2] = tf.nest.map_structure(lambda part: tf.TensorShape([None, *part.shape[1:]]), state)
+    shapes[2] = tf.nest.map_structure(
+        lambda part: tf.TensorShape([None, *part.shape[1:]]), first_state
+    )
     return tf.while_loop(worth_going_on, extend, start, shape_invariants=tuple(shapes))[4]

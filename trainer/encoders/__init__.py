@@ -24,12 +24,31 @@ class EncoderSpec:
         return self.repository is not None
 
 
-_SIGLIP = (
-    196 * 768**2  # 196 patches of 16 x 16 x 3 pixels, embedded 768 wide
-    + 12 * 196 * (4 * 768**2 + 2 * 768 * 3072)  # 12 blocks: four projections and the MLP
-    + 12 * 2 * 196**2 * 768  # their attention scores and weighted sums
-    + 196 * 2 * 768**2  # the pooling head's keys and values
-)
+@dataclass(frozen=True)
+class TowerSizes:
+    """Of a vision transformer."""
+
+    width: int
+    hidden: int
+    blocks: int
+    heads: int
+    patch: int
+    pixels: int  # a side
+    epsilon: float = 1e-6
+
+    @property
+    def side(self) -> int:
+        return self.pixels // self.patch
+
+    @property
+    def multiply_adds(self) -> int:
+        # For each patch of a block: four projections, the MLP, attention's scores and its sums.
+        block = self.width * (4 * self.width + 2 * self.hidden + 2 * self.side**2)
+        return self.side**2 * (3 * self.patch**2 * self.width + self.blocks * block)
+
+
+SIGLIP_BASE = TowerSizes(width=768, hidden=3072, blocks=12, heads=12, patch=16, pixels=224)
+_SIGLIP = SIGLIP_BASE.multiply_adds + 196 * 2 * 768**2  # and the pooling head's keys and values
 
 ENCODERS = {
     "tiny": EncoderSpec("tiny:TINY", 128, 32, 7, 3.376e6, None, size=64, cpu_batch=64),

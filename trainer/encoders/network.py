@@ -52,7 +52,7 @@ class Network(tf.Module):
         )
         layers = Layers(self._fetch)
         if training:
-            layers.statistics = self._learning_statistics()
+            layers.statistics = self.learning_statistics()
             layers.statistics_rate = _STATISTICS_RATE * tf.cast(1 - blanks, tf.float32)
         vector, grid = architecture_of(self._encoder).forward(layers, pixels)
         return tf.cast(vector[:count], tf.float32), tf.cast(grid[:count], tf.float32)
@@ -64,7 +64,7 @@ class Network(tf.Module):
     def _fetch(self, shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
         raise NotImplementedError
 
-    def _learning_statistics(self) -> Mapping[str, tf.Variable]:
+    def learning_statistics(self) -> Mapping[str, tf.Variable]:
         return {}
 
 
@@ -117,7 +117,7 @@ class TunedNetwork(Network):
         values = prepare(*(tf.convert_to_tensor(self.weights[name]) for name in shapes))
         return [tf.cast(value, self._dtype_of(shapes)) for value in values]
 
-    def _learning_statistics(self) -> Mapping[str, tf.Variable]:
+    def learning_statistics(self) -> Mapping[str, tf.Variable]:
         return self._statistics
 
 
@@ -173,7 +173,11 @@ def architecture_of(encoder: str) -> Architecture:
 
 @cache
 def _survey(encoder: str) -> list[_Use]:
-    """Trace the architecture without computing anything, to learn which weights it asks for."""
+    return survey(architecture_of(encoder).forward, ENCODERS[encoder].size)
+
+
+def survey(forward: Callable[[Layers, tf.Tensor], object], size: int) -> list[_Use]:
+    """Trace an architecture without computing anything, to learn which weights it asks for."""
     uses = []
 
     def fetch(shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
@@ -181,7 +185,6 @@ def _survey(encoder: str) -> list[_Use]:
         return prepare(*(tf.raw_ops.Placeholder(dtype="float32", shape=s) for s in shapes.values()))
 
     layers = Layers(fetch)
-    size = ENCODERS[encoder].size
     with tf.Graph().as_default():
-        architecture_of(encoder).forward(layers, tf.zeros([1, size, size, 3]))
+        forward(layers, tf.zeros([1, size, size, 3]))
     return uses

@@ -1,11 +1,13 @@
 """The one function from photo bytes to features, for encoding, fine-tuning and serving."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from safetensors.numpy import load_file
 
 from trainer.encoders import ENCODERS, pixels
 from trainer.encoders.network import (
@@ -13,7 +15,6 @@ from trainer.encoders.network import (
     FrozenNetwork,
     Network,
     TunedNetwork,
-    check_weights,
     read_weights,
 )
 
@@ -41,8 +42,8 @@ class Tuning:
 class PhotoEncoder(tf.Module):
     """An encoder with its preprocessing. Without `tuning` it is frozen.
 
-    `weights_path` is a safetensors file, as published or as `get_weights` returns it. `dtype`
-    is what the network computes in; features are float32 whatever it is.
+    `weights_path` is the published safetensors file, and `tuned_path` one with what `get_weights`
+    returned. `dtype` is what the network computes in; features are float32 whatever it is.
     """
 
     def __init__(
@@ -52,12 +53,15 @@ class PhotoEncoder(tf.Module):
         grid_size: int | None,
         dtype: str = "float32",
         tuning: Tuning | None = None,
+        tuned_path: Path | None = None,
     ) -> None:
         super().__init__(name=name)
         self._spec = ENCODERS[name]
         self._tuning = tuning or Tuning()
         self._grid_side = None if grid_size is None else min(grid_size, self._spec.grid_side)
-        arrays = read_weights(name, weights_path)
+        tuned = load_file(tuned_path) if tuned_path else {}
+        arrays = read_weights(name, weights_path) | tuned
+        self._tuned_before = frozenset(tuned)
         self.network: Network = (
             FrozenNetwork(name, arrays, dtype)
             if tuning is None
@@ -103,30 +107,38 @@ class PhotoEncoder(tf.Module):
         """The second half of a call."""
         vector, cells = self.network(images, training)
         if training:
-            vector = self._drop(vector, seed, _VECTOR_DROPOUT)
+            vector = self._dropout(vector, seed, _VECTOR_DROPOUT)
         if self._grid_side is None:
             return vector, None
         grid = _pool(cells, self._grid_side)
         if training:  # not rounded: the cast would flush small gradients to zero
-            return vector, self._drop(grid, seed, _GRID_DROPOUT)
+            return vector, self._dropout(grid, seed, _GRID_DROPOUT)
         # The store keeps grids in half precision, and serving must see the same numbers.
         return vector, tf.cast(tf.cast(grid, tf.float16), tf.float32)
 
-    def get_weights(self) -> Arrays:
-        """Every weight of an encoder that is being tuned, fit to be saved as safetensors."""
-        return {name: variable.numpy() for name, variable in self._tuned_weights().items()}
+    @property
+    def trainable(self) -> dict[str, tf.Variable]:
+        return {name: each for name, each in self._fitted().items() if each.trainable}
 
-    def set_weights(self, arrays: Arrays) -> None:
-        check_weights(self.name, arrays)
-        for name, variable in self._tuned_weights().items():
+    def get_weights(self) -> Arrays:
+        """The weights that this or an earlier tuning has fitted. The rest are as published."""
+        return {name: variable.numpy() for name, variable in self._fitted().items()}
+
+    def set_weights(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, variable in self._fitted().items():
             variable.assign(arrays[name])
 
-    def _tuned_weights(self) -> dict[str, tf.Variable]:
+    def _fitted(self) -> dict[str, tf.Variable]:
         if not isinstance(self.network, TunedNetwork):
             raise TypeError("a frozen encoder has folded its weights; read them from their file")
-        return self.network.weights
+        learning = self.network.learning_statistics()
+        return {
+            name: variable
+            for name, variable in sorted(self.network.weights.items())
+            if variable.trainable or name in learning or name in self._tuned_before
+        }
 
-    def _drop(self, values: tf.Tensor, seed: tf.Tensor | None, stream: int) -> tf.Tensor:
+    def _dropout(self, values: tf.Tensor, seed: tf.Tensor | None, stream: int) -> tf.Tensor:
         if not self._tuning.dropout:
             return values
         rate = self._tuning.dropout

@@ -8,7 +8,7 @@ import tensorflow as tf
 _SMALLEST_CROP = 0.8  # of each side
 
 
-def decode(photos: tf.Tensor, side: int) -> tf.Tensor:
+def decode(photos: tf.Tensor, side: int, method: str = "bicubic") -> tf.Tensor:
     """JPEG or PNG bytes [B], each squashed to a square, so that nothing in it is cut off."""
 
     def decode_one(photo: tf.Tensor) -> tf.Tensor:
@@ -18,7 +18,7 @@ def decode(photos: tf.Tensor, side: int) -> tf.Tensor:
             tf.reduce_all(tf.shape(image)[:2] == side),
             lambda: tf.cast(image, tf.float32),
             lambda: tf.clip_by_value(
-                tf.image.resize(image, [side, side], "bicubic", antialias=True), 0.0, 255.0
+                tf.image.resize(image, [side, side], method, antialias=True), 0.0, 255.0
             ),
         )
         return tf.ensure_shape(image, [side, side, 3])
@@ -36,24 +36,24 @@ def centre_crop(pixels: tf.Tensor, size: int) -> tf.Tensor:
 def random_crop(pixels: tf.Tensor, size: int, seed: tf.Tensor) -> tf.Tensor:
     """A window of `size` where the pixels have a margin; otherwise a smaller one, enlarged."""
     count, side = tf.shape(pixels)[0], pixels.shape[1]
-    chance = tf.random.stateless_uniform([2, count, 2], seed)
+    draws = tf.random.stateless_uniform([2, count, 2], seed)
     if side > size:
         extent = (size - 1) / (side - 1)
     else:
-        extent = _SMALLEST_CROP + (1 - _SMALLEST_CROP) * chance[0]
-    corner = (1 - extent) * chance[1]  # [B, 2]
+        extent = _SMALLEST_CROP + (1 - _SMALLEST_CROP) * draws[0]
+    corner = (1 - extent) * draws[1]  # [B, 2]
     boxes = tf.concat([corner, tf.minimum(corner + extent, 1.0)], axis=1)
     return tf.image.crop_and_resize(pixels, boxes, tf.range(count), [size, size])
 
 
 def random_colour(pixels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """Vary brightness, saturation and contrast. Hue stays, because captions name colours."""
-    chance = tf.random.stateless_uniform([3, tf.shape(pixels)[0], 1, 1, 1], seed, -1.0, 1.0)
+    draws = tf.random.stateless_uniform([3, tf.shape(pixels)[0], 1, 1, 1], seed, -1.0, 1.0)
     grey = tf.reduce_mean(pixels, axis=3, keepdims=True)
-    pixels = grey + (pixels - grey) * (1 + 0.5 * chance[0])
+    pixels = grey + (pixels - grey) * (1 + 0.5 * draws[0])
     mean = tf.reduce_mean(grey, axis=[1, 2], keepdims=True)
-    pixels = mean + (pixels - mean) * (1 + 0.5 * chance[1])
-    return tf.clip_by_value(pixels + 32 * chance[2], 0.0, 255.0)
+    pixels = mean + (pixels - mean) * (1 + 0.5 * draws[1])
+    return tf.clip_by_value(pixels + 32 * draws[2], 0.0, 255.0)
 
 
 def random_flip(pixels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""SigLIP's vision tower (Zhai et al., 2023): ViT-B/16 with an attention pooling head.
+"""SigLIP's vision tower (Zhai et al., 2023): a vision transformer, and an attention pooling head.
 
 Tokens travel as one matrix [B * tokens, width], the shape in which TensorFlow fuses a product
 with its bias and activation.
@@ -6,96 +6,99 @@ with its bias and activation.
 
 import tensorflow as tf
 
+from trainer.encoders import SIGLIP_BASE, TowerSizes
 from trainer.encoders.layers import Layers, Shapes
 from trainer.encoders.network import Architecture
 
-_WIDTH = 768
-_HEADS = 12
-_BLOCKS = 12
-_PATCH = 16
-_SIDE = 14
-_TOKENS = _SIDE**2
-_HEAD_WIDTH = _WIDTH // _HEADS
-_EPSILON = 1e-6
+
+def tower(layers: Layers, pixels: tf.Tensor, sizes: TowerSizes, prefix: str = "") -> tf.Tensor:
+    """Pixels [B, S, S, 3] -> tokens [B * tokens, width]. `prefix` begins its weights' names."""
+    width, tokens = sizes.width, sizes.side**2
+    x = layers.standardise(pixels, 0.5, 0.5)
+    x = layers.conv(x, f"{prefix}embeddings.patch_embedding", width, sizes.patch, sizes.patch)
+    positions = layers.weight(f"{prefix}embeddings.position_embedding.weight", (tokens, width))
+    x = tf.reshape(tf.reshape(x, [-1, tokens, width]) + positions, [-1, width])
+    for number in range(sizes.blocks):
+        layers.next_block()
+        name = f"{prefix}encoder.layers.{number}"
+        normalized = _norm(layers, x, f"{name}.layer_norm1", sizes)
+        x += _self_attention(layers, normalized, f"{name}.self_attn", sizes)
+        x += _mlp(layers, _norm(layers, x, f"{name}.layer_norm2", sizes), f"{name}.mlp", sizes)
+    return _norm(layers, x, f"{prefix}post_layernorm", sizes)
 
 
 def _forward(layers: Layers, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    x = layers.standardise(pixels, 0.5, 0.5)
-    x = layers.conv(x, "embeddings.patch_embedding", _WIDTH, _PATCH, stride=_PATCH)
-    positions = layers.weight("embeddings.position_embedding.weight", (_TOKENS, _WIDTH))
-    x = tf.reshape(tf.reshape(x, [-1, _TOKENS, _WIDTH]) + positions, [-1, _WIDTH])
-    for number in range(_BLOCKS):
-        layers.next_block()
-        name = f"encoder.layers.{number}"
-        x += _self_attention(layers, _norm(layers, x, f"{name}.layer_norm1"), f"{name}.self_attn")
-        x += _mlp(layers, _norm(layers, x, f"{name}.layer_norm2"), f"{name}.mlp")
+    sizes = SIGLIP_BASE
+    x = tower(layers, pixels, sizes)
     # The head counts as part of the last block, so that tuning any block moves the grid too.
-    x = _norm(layers, x, "post_layernorm")
-    return _pooling_head(layers, x), tf.reshape(x, [-1, _SIDE, _SIDE, _WIDTH])
+    return _pooling_head(layers, x, sizes), tf.reshape(x, [-1, sizes.side, sizes.side, sizes.width])
 
 
-def _self_attention(layers: Layers, x: tf.Tensor, name: str) -> tf.Tensor:
-    query = _dense(layers, x, f"{name}.q_proj", scale=_HEAD_WIDTH**-0.5)
+def _self_attention(layers: Layers, x: tf.Tensor, name: str, sizes: TowerSizes) -> tf.Tensor:
+    query = _dense(layers, x, f"{name}.q_proj", scale=(sizes.width // sizes.heads) ** -0.5)
     key, value = _dense(layers, x, f"{name}.k_proj"), _dense(layers, x, f"{name}.v_proj")
-    return _dense(layers, _attend(_by_head(query), key, value), f"{name}.out_proj")
+    return _dense(layers, _attend(_by_head(query, sizes), key, value, sizes), f"{name}.out_proj")
 
 
-def _pooling_head(layers: Layers, x: tf.Tensor) -> tf.Tensor:
+def _pooling_head(layers: Layers, x: tf.Tensor, sizes: TowerSizes) -> tf.Tensor:
     """One learned query attends to the tokens: [B * tokens, width] -> [B, width]."""
+    width, head_width = sizes.width, sizes.width // sizes.heads
 
     def split(probe: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> list[tf.Tensor]:
         kernels, biases = tf.split(tf.transpose(kernel), 3, axis=1), tf.split(bias, 3)
-        query = (tf.matmul(probe[0], kernels[0]) + biases[0]) * _HEAD_WIDTH**-0.5
+        query = (tf.matmul(probe[0], kernels[0]) + biases[0]) * head_width**-0.5
         return [query, kernels[1], biases[1], kernels[2], biases[2]]
 
     shapes: Shapes = {
-        "head.probe": (1, 1, _WIDTH),
-        "head.attention.in_proj_weight": (3 * _WIDTH, _WIDTH),
-        "head.attention.in_proj_bias": (3 * _WIDTH,),
+        "head.probe": (1, 1, width),
+        "head.attention.in_proj_weight": (3 * width, width),
+        "head.attention.in_proj_bias": (3 * width,),
     }
     query, key_kernel, key_bias, value_kernel, value_bias = layers.fetch(shapes, split)
     key = tf.nn.bias_add(tf.matmul(x, key_kernel), key_bias)
     value = tf.nn.bias_add(tf.matmul(x, value_kernel), value_bias)
-    query = tf.tile(
-        tf.reshape(query, [1, _HEADS, 1, _HEAD_WIDTH]), [tf.shape(x)[0] // _TOKENS, 1, 1, 1]
-    )
-    x = _dense(layers, _attend(query, key, value), "head.attention.out_proj")
-    return x + _mlp(layers, _norm(layers, x, "head.layernorm"), "head.mlp")
+    photos = tf.shape(x)[0] // sizes.side**2
+    query = tf.tile(tf.reshape(query, [1, sizes.heads, 1, head_width]), [photos, 1, 1, 1])
+    x = _dense(layers, _attend(query, key, value, sizes), "head.attention.out_proj")
+    return x + _mlp(layers, _norm(layers, x, "head.layernorm", sizes), "head.mlp", sizes)
 
 
-def _by_head(x: tf.Tensor) -> tf.Tensor:
+def _by_head(x: tf.Tensor, sizes: TowerSizes) -> tf.Tensor:
     """[B * tokens, width] -> [B, heads, tokens, head width]"""
-    return tf.transpose(tf.reshape(x, [-1, _TOKENS, _HEADS, _HEAD_WIDTH]), [0, 2, 1, 3])
+    split = tf.reshape(x, [-1, sizes.side**2, sizes.heads, sizes.width // sizes.heads])
+    return tf.transpose(split, [0, 2, 1, 3])
 
 
-def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, sizes: TowerSizes) -> tf.Tensor:
     """Scaled queries [B, heads, Q, head width] -> [B * Q, width]"""
-    scores = tf.matmul(query, _by_head(key), transpose_b=True)
-    shares = tf.nn.softmax(tf.reshape(scores, [-1, _TOKENS]))  # faster on a matrix
-    mixed = tf.matmul(tf.reshape(shares, [-1, *scores.shape[1:]]), _by_head(value))
-    return tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, _WIDTH])
+    scores = tf.matmul(query, _by_head(key, sizes), transpose_b=True)
+    shares = tf.nn.softmax(tf.reshape(scores, [-1, sizes.side**2]))  # faster on a matrix
+    mixed = tf.matmul(tf.reshape(shares, [-1, *scores.shape[1:]]), _by_head(value, sizes))
+    return tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, sizes.width])
 
 
-def _mlp(layers: Layers, x: tf.Tensor, name: str) -> tf.Tensor:
-    hidden = tf.nn.gelu(_dense(layers, x, f"{name}.fc1", 4 * _WIDTH), approximate=True)
-    return _dense(layers, hidden, f"{name}.fc2")
+def _mlp(layers: Layers, x: tf.Tensor, name: str, sizes: TowerSizes) -> tf.Tensor:
+    hidden = tf.nn.gelu(_dense(layers, x, f"{name}.fc1", sizes.hidden), approximate=True)
+    return _dense(layers, hidden, f"{name}.fc2", sizes.width)
 
 
 def _dense(
-    layers: Layers, x: tf.Tensor, name: str, width: int = _WIDTH, scale: float = 1.0
+    layers: Layers, x: tf.Tensor, name: str, width: int | None = None, scale: float = 1.0
 ) -> tf.Tensor:
+    width = width or x.shape[-1]
     shapes: Shapes = {f"{name}.weight": (width, x.shape[-1]), f"{name}.bias": (width,)}
     kernel, bias = layers.fetch(shapes, lambda k, b: [tf.transpose(k) * scale, b * scale])
     return tf.nn.bias_add(tf.matmul(x, kernel), bias)
 
 
-def _norm(layers: Layers, x: tf.Tensor, name: str) -> tf.Tensor:
+def _norm(layers: Layers, x: tf.Tensor, name: str, sizes: TowerSizes) -> tf.Tensor:
     """Layer norm, written out: the usual ops may be fused into a kernel that is less exact."""
-    scale, offset = (layers.weight(f"{name}.{part}", (_WIDTH,)) for part in ("weight", "bias"))
+    shape = (sizes.width,)
+    scale, offset = (layers.weight(f"{name}.{part}", shape) for part in ("weight", "bias"))
     values = tf.cast(x, tf.float32)
     centred = values - tf.reduce_mean(values, -1, keepdims=True)
     variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-    return tf.cast(centred * tf.math.rsqrt(variance + _EPSILON), x.dtype) * scale + offset
+    return tf.cast(centred * tf.math.rsqrt(variance + sizes.epsilon), x.dtype) * scale + offset
 
 
 BASE = Architecture(_forward, rename=lambda name: name.removeprefix("vision_model."))

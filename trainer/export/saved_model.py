@@ -2,76 +2,127 @@
 
 import hashlib
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from captions import atomic
-from trainer import card, decoders, devices
-from trainer.decoders.adapter import Captioner
-from trainer.decoders.base import Spec
-from trainer.decoders.words import Vocabulary
-from trainer.encoders.photo_encoder import PhotoEncoder
-from trainer.export.signatures import signatures
+from captions import atomic, progress
+from captions.photos.identity import PhotoIds
+from captions.text import lengths
+from trainer import card, devices
+from trainer.export.signatures import Signatures
+from trainer.registry import model_class
 from trainer.settings import SearchSettings
-from trainer.training.checkpoints import PhaseFolder, Result, write_arrays
+from trainer.training import migration
+from trainer.training.checkpoints import Result, read_arrays, write_arrays
 from trainer.training.job import Job
-from trainer.training.run import folders
-from trainer.training.warm_start import architecture
+from trainer.training.run import phase_folders
+
+# Raise this when the same weights give another graph. The result is then a new model, with a new
+# id, that the gate judges and may push. tests/golden notices if you forget.
+VERSION = 1
 
 
-def export(job: Job, search: SearchSettings, folder: Path, about: dict[str, Any]) -> None:
+def export(
+    job: Job,
+    search: SearchSettings,
+    folder: Path,
+    about: dict[str, Any],
+    photo_ids: PhotoIds | None = None,
+) -> None:
     """Replace `folder` with the model. `about` goes into its card."""
     devices.configure()
-    result = PhaseFolder(folders(job)[-1]).result()
+    result, backbone = phase_folders(job)[-1].result(), job.spec.backbone
     history = result.history
-    grid_size = job.encoder.grid_size if decoders.needs_grid(job.decoder.name) else None
-    encoder = PhotoEncoder(job.encoder.name, result.tuned_encoder or job.weights.path, grid_size)
-    channels = encoder.grid_shape[1] if encoder.grid_shape else None
-    model = Captioner(Spec(job.decoder, len(Vocabulary(job.words)), encoder.vector_size, channels))
-    model.set_weights(result.weights)
+    servable = job.model.servable(job.spec, result.weights, result.tuned_encoder)
+    tokenizer = servable.model.tokenizer
+    sizes = [len(tokenizer.ids(text)) for record in job.train for text in record.captions]
+    asked, search = search, search.with_room_for(lengths.needed(sizes))
+    if too_long := sum(size > search.max_length for size in sizes):
+        history.notes.append(
+            f"{too_long:,} of {len(sizes):,} training captions are longer than the "
+            f"{search.max_length} tokens that the model may write (search.max_length)."
+        )
+        progress.warn(history.notes[-1])
 
-    frozen = {"key": job.feature_key, "grid_size": grid_size}
+    frozen = card.StoredFeatures(key=backbone.feature_key, grid_size=backbone.grid_size)
+    weights_id = _weights_id(job, result, frozen, search)
+    shared = {f"{card.EXTRAS}/{name}": path for name, path in tokenizer.files().items()}
+    shared |= servable.shared
+    described = card.ModelCard(
+        **about,
+        model=backbone.model,
+        model_id=weights_id if VERSION == 1 else _digest(weights_id, VERSION),
+        weights_id=weights_id,
+        # Release 0.1 gave these weights the id of a search that always stopped at 20 tokens.
+        former_ids=[]
+        if asked.max_length == search.max_length
+        else [_weights_id(job, result, frozen, asked)],
+        features=None if result.tuned_encoder else frozen,
+        has_attention=servable.model.has_attention,
+        search=search.model_dump(),
+        warm_started_from=history.warm_started_from,
+    )
+    if described.settings:
+        described.settings["search"] = search.model_dump()
     extras = {
-        card.CARD: {
-            **about,
-            "format_version": card.FORMAT_VERSION,
-            "model_id": _model_id(job, result, [frozen, search.model_dump()]),
-            "features": None if result.tuned_encoder else frozen,
-            "has_attention": model.has_attention,
-            "search": search.model_dump(),
-            "warm_started_from": history.warm_started_from,
-        },
-        card.VOCABULARY: job.words,
+        card.CARD: described.model_dump(),
+        card.VOCABULARY: job.spec.words,
         card.TRAINED_HASHES: sorted({*history.inherited_hashes, *(r.hash for r in job.train)}),
+        card.PHOTO_IDS: asdict(photo_ids or PhotoIds()),
         card.TRAINING: {"curve": history.curve, "seconds": history.seconds, "notes": history.notes},
     }
 
-    # Only the variables are tracked: every Keras layer and function would slow down loading.
+    # Only the weights are tracked: every Keras layer and function would slow down loading.
     root = tf.Module()
-    root.weights = [*encoder.variables, *model.variables.values()]
+    root.weights = list(servable.tracked)
     with atomic.staged(folder) as stage:
         tf.saved_model.save(
             root,
             str(stage),
-            signatures(encoder, model, job.words, search),
+            dict(Signatures(servable.encoder, servable.model, search)),
             tf.saved_model.SaveOptions(experimental_custom_gradients=False),
         )
         (stage / card.EXTRAS).mkdir()
         for name, value in extras.items():
             (stage / card.EXTRAS / name).write_text(json.dumps(value, indent=1), encoding="utf-8")
-        weights_file = stage / card.EXTRAS / card.DECODER_WEIGHTS
-        write_arrays(weights_file, result.weights, architecture=architecture(job))
+        architecture = job.model.architecture(job.spec)
+        write_arrays(stage / job.model.weights_file, result.weights, architecture=architecture)
+        for name, source in shared.items():
+            atomic.link(source, stage / name)
         atomic.remove(folder)
 
 
-def _model_id(job: Job, result: Result, facts: list[Any]) -> str:
-    """Equal for two exports that caption alike."""
-    described = [job.words, architecture(job), *facts]
-    digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
-    for name in sorted(result.weights):
+def write_untuned(model: Path, folder: Path) -> None:
+    """A copy of a pretrained model as it was before any training."""
+    about = card.read_card(model)
+    weights_file = model_class(about.model).weights_file
+    weights, stored = read_arrays(model / weights_file)
+    atomic.copy_folder(model, folder)
+    (folder / weights_file).unlink()  # never written in place: it might be a link
+    zeros = {name: np.zeros_like(array) for name, array in weights.items()}
+    write_arrays(folder / weights_file, zeros, architecture=stored["architecture"])
+    name = _digest("untuned", stored["architecture"], about.search, VERSION)
+    untuned = about.model_copy(update={"model_id": name, "weights_id": name, "former_ids": []})
+    atomic.write_json(folder / card.EXTRAS / card.CARD, untuned.model_dump())
+
+
+def _weights_id(
+    job: Job, result: Result, frozen: card.StoredFeatures, search: SearchSettings
+) -> str:
+    """Equal for two exports that differ only in the graph. It is what format 1 called model_id."""
+    facts = [job.spec.words, job.model.architecture(job.spec), frozen.model_dump()]
+    digest = hashlib.sha256(json.dumps([*facts, search.model_dump()], sort_keys=True).encode())
+    former = {new: old for old, new in migration.weight_names(job.spec.decoder).items()}
+    for name in sorted(result.weights, key=lambda name: former.get(name, name)):
         digest.update(result.weights[name].tobytes())
     if result.tuned_encoder:
         digest.update(result.tuned_encoder.read_bytes())
     return digest.hexdigest()
+
+
+def _digest(*facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,28 +30,35 @@ class ServedModel:
 
     def __init__(self, model_dir: str | Path) -> None:
         self.card = read_card(model_dir)
-        self._folder = model_dir
+        self._name = f"The model in {model_dir}"
         devices.configure()
         try:
             self._model = tf.saved_model.load(str(model_dir))
         except Exception as error:  # what a damaged file raises depends on where the damage is
             cause = str(error).strip().partition("\n")[0]
             raise ShowtellError(
-                f"The model in {model_dir} does not load ({type(error).__name__}: {cause})."
+                f"{self._name} does not load ({type(error).__name__}: {cause})."
             ) from error
+        self._signatures: Mapping[str, Any] = self._model.signatures
 
-    def caption(self, photos: Sequence[bytes]) -> list[Caption]:
-        if not photos:
-            return []
+    def caption(self, photos: Sequence[bytes], max_length: int | None = None) -> list[Caption]:
+        if max_length or not photos:
+            return [best for (best,) in self.search(photos, max_length=max_length)]
         outputs = self._call("serving_default", image=list(photos))
         return _captions(outputs["caption"], outputs["log_prob"])
 
-    def caption_features(self, vectors: np.ndarray, grids: np.ndarray | None) -> list[Caption]:
+    def caption_features(
+        self, vectors: np.ndarray, grids: np.ndarray | None, max_length: int | None = None
+    ) -> list[Caption]:
         """What `caption` gives for the photos that these features are of."""
         if not len(vectors):
             return []
         outputs = self._call(
-            "search_features", vector=vectors, grid=grids, n_best=1, **self.card["search"]
+            "search_features",
+            vector=vectors,
+            grid=grids,
+            n_best=1,
+            **self._options(max_length=max_length),
         )
         return _captions(outputs["caption"][:, 0], outputs["log_prob"][:, 0])
 
@@ -62,28 +69,27 @@ class ServedModel:
         n_best: int = 1,
         temperature: float | None = None,
         seed: int = 0,
+        max_length: int | None = None,
     ) -> list[list[Caption]]:
         """Each photo's `n_best` captions, best first; or, at a temperature, so many samples."""
         if not photos:
             return []
-        options = {**self.card["search"], "image": list(photos)}
+        options = self._options(beam_size=beam_size, max_length=max_length, image=list(photos))
         if temperature is not None:
             outputs = self._call(
                 "sample", **options, count=n_best, temperature=temperature, seed=seed
             )
         else:
-            width = {} if beam_size is None else {"beam_size": beam_size}
-            outputs = self._call("search", **{**options, **width}, n_best=n_best)
+            outputs = self._call("search", **options, n_best=n_best)
         return [
             [each for each in _captions(texts, log_probs) if math.isfinite(each.log_prob)]
             for texts, log_probs in zip(outputs["caption"], outputs["log_prob"], strict=True)
         ]
 
     def attend(self, photos: Sequence[bytes]) -> list[Attention]:
-        if not self.card["has_attention"]:
+        if not self.card.has_attention:
             raise InputError(
-                f"The model in {self._folder} has no attention maps. "
-                "Train one with decoder.name=attention."
+                f"{self._name} has no attention maps. Train one with decoder.name=attention."
             )
         if not photos:
             return []
@@ -95,14 +101,17 @@ class ServedModel:
             for caption, its_words, maps in zip(captions, words, outputs["attention"], strict=True)
         ]
 
+    def _options(self, **given: Any) -> dict[str, Any]:
+        return self.card.search | {name: v for name, v in given.items() if v is not None}
+
     def _call(self, name: str, **offered: Any) -> dict[str, np.ndarray]:
         """Call a signature with those of the values that it takes."""
-        signature = self._model.signatures[name]
+        signature = self._signatures[name]
         inputs = {}
         for key, spec in signature.structured_input_signature[1].items():
             value = offered[key]
             if value is None:
-                raise InputError(f"The model in {self._folder} needs each photo's {key}.")
+                raise InputError(f"{self._name} needs each photo's {key}.")
             if spec.dtype == tf.int32 and not -(2**31) <= value < 2**31:
                 raise InputError(f"{key} is {value}, which does not fit in 32 bits.")
             inputs[key] = tf.constant(

@@ -1,137 +1,123 @@
 """The exported model's graph: photo bytes in, text out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 import tensorflow as tf
 
-from captions.text.tokenizer import GLUE
-from trainer.decoders.adapter import Captioner
-from trainer.decoders.base import Nest
-from trainer.decoders.layers import Dropout
-from trainer.decoders.words import END, SPECIAL, START
 from trainer.decoding.sampling import sample
 from trainer.decoding.search import Captions, Options, beam_search
-from trainer.encoders.photo_encoder import PhotoEncoder
-from trainer.settings import MAX_BEAM_SIZE, MAX_CAPTION_LENGTH, SearchSettings
+from trainer.interface import CaptionModel, Encoder
+from trainer.settings import SEARCH_BOUNDS, SearchSettings
 
 Tensors = dict[str, tf.Tensor]
+Specs = dict[str, tf.TensorSpec]
 
 _IMAGE = {"image": tf.TensorSpec([None], tf.string)}
+_IDS = {"ids": tf.TensorSpec([None, None, None], tf.int32)}
 _INTEGER, _REAL = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)
 _SEARCH = Options(_INTEGER, _INTEGER, _REAL, _REAL, _INTEGER)._asdict()
 _SAMPLE = {"count": _INTEGER, "max_length": _INTEGER, "temperature": _REAL, "seed": _INTEGER}
-_BOUNDS = {
-    "beam_size": (1, MAX_BEAM_SIZE),
-    "n_best": (1, MAX_BEAM_SIZE),
-    "count": (1, MAX_BEAM_SIZE),
-    "max_length": (1, MAX_CAPTION_LENGTH),
-    "length_penalty": (0.0, 4.0),
-    "word_bonus": (-10.0, 10.0),
-    "temperature": (0.001, 100.0),
-}
 
 
-def signatures(
-    encoder: PhotoEncoder, model: Captioner, words: Sequence[str], defaults: SearchSettings
-) -> dict[str, Callable]:
-    """The encoder and the search are each traced once, and the signatures call those."""
-    tokens = ["" for _ in SPECIAL] + list(words)
-    feature_specs = {"vector": tf.TensorSpec([None, encoder.vector_size])}
-    if encoder.grid_shape is not None:
-        feature_specs["grid"] = tf.TensorSpec([None, *encoder.grid_shape])
+class Signatures(Mapping[str, Callable]):
+    """Each is traced on first use. They call one trace each of the encoder and the search."""
 
-    def start(features: Tensors) -> tuple[Nest, Nest]:
-        return model.start(features["vector"], features.get("grid"))
+    def __init__(self, encoder: Encoder, model: CaptionModel, defaults: SearchSettings) -> None:
+        self._encoder, self._model, self._defaults = encoder, model, defaults
+        self._features = {"vector": tf.TensorSpec([None, encoder.vector_size])}
+        if encoder.grid_shape is not None:
+            self._features["grid"] = tf.TensorSpec([None, *encoder.grid_shape])
+        self._offered: dict[str, tuple[Callable[[Tensors], Tensors], Specs]] = {
+            "serving_default": (self._serving_default, _IMAGE),
+            "search": (self._search, _IMAGE | _SEARCH),
+            "search_features": (self._search_features, self._features | _SEARCH),
+            "sample": (self._sample, _IMAGE | _SAMPLE),
+        }
+        if model.has_attention:
+            self._offered["attend"] = (self._attend, _IMAGE)
+        self._traces: dict[str, Callable] = {}
 
-    @_traced(_IMAGE)
-    def encode(inputs: Tensors) -> Tensors:
-        return dict(zip(feature_specs, encoder(inputs["image"]), strict=False))
+    def __getitem__(self, name: str) -> Callable:
+        return self._traced(*self._offered[name])
 
-    @_traced({"ids": tf.TensorSpec([None, None, None], tf.int32)})
-    def spell(inputs: Tensors) -> Tensors:
-        spelt = tf.gather(tf.constant(tokens), inputs["ids"])
-        text = tf.strings.regex_replace(
-            tf.strings.reduce_join(spelt, axis=-1, separator=" "), f" ?{GLUE}| +$", ""
-        )
-        return {"caption": text, "words": tf.strings.regex_replace(spelt, GLUE, "")}
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._offered)
 
-    def described(found: Captions) -> Tensors:
-        return {"caption": spell(ids=found.tokens)["caption"], "log_prob": found.log_prob}
+    def __len__(self) -> int:
+        return len(self._offered)
 
-    @_traced(feature_specs, _SEARCH)
-    def find(inputs: Tensors) -> Tensors:
-        options = Options(**{name: inputs[name] for name in _SEARCH})
-        return beam_search(model.decoder, *start(inputs), options)._asdict()
+    def _serving_default(self, inputs: Tensors) -> Tensors:
+        return _first(self._described(self._best(self._encoded(inputs))))
 
-    def find_best(features: Tensors) -> Captions:
-        options = {**defaults.model_dump(), "n_best": 1}
-        given = {name: tf.constant(options[name], spec.dtype) for name, spec in _SEARCH.items()}
-        return Captions(**find(**features, **given))
+    def _search(self, inputs: Tensors) -> Tensors:
+        return self._search_features(self._encoded(inputs))
 
-    def only(outputs: Tensors) -> Tensors:
-        return {name: values[:, 0] for name, values in outputs.items()}
+    def _search_features(self, inputs: Tensors) -> Tensors:
+        return self._described(self._found(_checked(inputs)))
 
-    @_traced(_IMAGE)
-    def serving_default(inputs: Tensors) -> Tensors:
-        return only(described(find_best(encode(**inputs))))
-
-    @_traced(_IMAGE, _SEARCH)
-    def search(inputs: Tensors) -> Tensors:
-        return described(Captions(**find(**encode(image=inputs.pop("image")), **_checked(inputs))))
-
-    @_traced(feature_specs, _SEARCH)
-    def search_features(inputs: Tensors) -> Tensors:
-        return described(Captions(**find(**_checked(inputs))))
-
-    @_traced(_IMAGE, _SAMPLE)
-    def sample_captions(inputs: Tensors) -> Tensors:
-        memory, state = start(encode(image=inputs.pop("image")))
-        inputs = _checked(inputs)
+    def _sample(self, inputs: Tensors) -> Tensors:
+        inputs = _checked(self._encoded(inputs))
+        features = {name: inputs.pop(name) for name in self._features}
         seed = tf.stack([inputs.pop("seed"), 0])
-        return described(sample(model.decoder, memory, state, seed=seed, **inputs))
+        return self._described(sample(self._model, features, seed=seed, **inputs))
 
-    offered = {
-        "serving_default": serving_default,
-        "search": search,
-        "search_features": search_features,
-        "sample": sample_captions,
-    }
-    if not model.has_attention or encoder.grid_shape is None:
-        return offered
-    side = round(encoder.grid_shape[0] ** 0.5)
-
-    @_traced(_IMAGE)
-    def attend(inputs: Tensors) -> Tensors:
-        features = encode(**inputs)
-        found = find_best(features)
-        ids = found.tokens[:, 0]  # [B, max_length]
-        fed = tf.pad(ids[:, :-1], [[0, 0], [1, 0]], constant_values=START)
-        maps = model.decoder.unroll(fed, *start(features), Dropout(), "attention")
-        maps *= tf.cast(ids != END, tf.float32)[:, :, None]
+    def _attend(self, inputs: Tensors) -> Tensors:
+        features, tokenizer = self._encoded(inputs), self._model.tokenizer
+        found = self._best(features)
+        ids = found.tokens[:, 0]  # [P, max_length]
+        fed = tf.pad(ids[:, :-1], [[0, 0], [1, 0]], constant_values=tokenizer.start)
+        maps = self._model.attention(features, fed)
+        maps *= tf.cast(ids != tokenizer.end, tf.float32)[:, :, None]
+        side = round(self._features["grid"].shape[1] ** 0.5)
         return {
-            **only({**spell(ids=found.tokens), "log_prob": found.log_prob}),
-            "attention": tf.reshape(maps, [-1, defaults.max_length, side, side]),
+            **_first(self._described(found)),
+            "words": tokenizer.pieces(ids),
+            "attention": tf.reshape(maps, [-1, self._defaults.max_length, side, side]),
         }
 
-    return {**offered, "attend": attend}
+    def _encoded(self, inputs: Tensors) -> Tensors:
+        """The inputs, with the photos' features in place of the photos."""
 
+        def encode(inputs: Tensors) -> Tensors:
+            return dict(zip(self._features, self._encoder(inputs["image"]), strict=False))
 
-def _traced(*groups: dict[str, tf.TensorSpec]) -> Callable[[Callable], Callable]:
-    """Trace a function of a dict of tensors, as one that takes them by name."""
-    specs = {
-        name: tf.TensorSpec(spec.shape, spec.dtype, name)
-        for group in groups
-        for name, spec in group.items()
-    }
+        return self._traced(encode, _IMAGE)(image=inputs.pop("image")) | inputs
 
-    def trace(function: Callable[[Tensors], Tensors]) -> Callable:
+    def _found(self, inputs: Tensors) -> Captions:
+        def find(inputs: Tensors) -> Tensors:
+            options = Options(**{name: inputs.pop(name) for name in _SEARCH})
+            return beam_search(self._model, inputs, options)._asdict()
+
+        return Captions(**self._traced(find, self._features | _SEARCH)(**inputs))
+
+    def _best(self, features: Tensors) -> Captions:
+        options = {**self._defaults.model_dump(), "n_best": 1}
+        given = {name: tf.constant(options[name], spec.dtype) for name, spec in _SEARCH.items()}
+        return self._found(features | given)
+
+    def _described(self, found: Captions) -> Tensors:
+        def spell(inputs: Tensors) -> Tensors:
+            return {"caption": self._model.tokenizer.text(inputs["ids"])}
+
+        return self._traced(spell, _IDS)(ids=found.tokens) | {"log_prob": found.log_prob}
+
+    def _traced(self, function: Callable[[Tensors], Tensors], specs: Specs) -> Callable:
+        """A function of a dict of tensors, traced once as one that takes them by name."""
+
         def by_name(**inputs: tf.Tensor) -> Tensors:
             return function(inputs)
 
-        by_name.__name__ = function.__name__
-        return tf.function(by_name, autograph=False).get_concrete_function(**specs)
+        name = by_name.__name__ = function.__name__.lstrip("_")
+        if name not in self._traces:
+            named = {key: tf.TensorSpec(s.shape, s.dtype, key) for key, s in specs.items()}
+            with tf.init_scope():  # one trace may first be needed inside another
+                traced = tf.function(by_name, autograph=False)
+                self._traces[name] = traced.get_concrete_function(**named)
+        return self._traces[name]
 
-    return trace
+
+def _first(outputs: Tensors) -> Tensors:
+    return {name: values[:, 0] for name, values in outputs.items()}
 
 
 def _checked(inputs: Tensors) -> Tensors:
@@ -140,7 +126,7 @@ def _checked(inputs: Tensors) -> Tensors:
         tf.Assert(
             (inputs[name] >= low) & (inputs[name] <= high), [f"{name} must be from {low} to {high}"]
         )
-        for name, (low, high) in _BOUNDS.items()
+        for name, (low, high) in SEARCH_BOUNDS.items()
         if name in inputs
     ]
     with tf.control_dependencies(checks):

@@ -1,5 +1,6 @@
 """What training shows in TensorBoard."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,9 +8,10 @@ from pathlib import Path
 import tensorflow as tf
 
 from trainer.data.records import Record
-from trainer.decoders.adapter import Arrays
+from trainer.interface import Arrays
 
 _SAMPLE_CAPTIONS = 8
+_HISTOGRAMS = 32  # of a model with hundreds of adapters, every so many
 _HISTOGRAM_VALUES = 20_000  # a histogram of millions would take longer than validation does
 
 
@@ -24,7 +26,7 @@ class Board:
 
     def weights(self, step: int, weights: Arrays) -> None:
         with self._writer.as_default(step):
-            for name, values in weights.items():
+            for name, values in list(weights.items())[:: math.ceil(len(weights) / _HISTOGRAMS)]:
                 stride = values.size // _HISTOGRAM_VALUES | 1
                 tf.summary.histogram(
                     f"weights/{name} {list(values.shape)}", values.ravel()[::stride]

@@ -13,10 +13,11 @@ import safetensors.numpy
 
 from captions import atomic, progress
 from captions.errors import InputError, ShowtellError
+from trainer.interface import Arrays
+from trainer.training import migration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-Arrays = Mapping[str, np.ndarray]
 Groups = dict[str, Arrays]
 
 
@@ -52,6 +53,7 @@ class Checkpoint:
     history: History
     position: Position
     groups: Groups
+    format_version: int = FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,9 @@ class Result:
 
 
 class PhaseFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, former_names: Mapping[str, str] | None = None) -> None:
+        """`former_names` gives today's name for each weight of format 1."""
+        self.path, self.former_names = path, former_names or {}
         self._checkpoint = path / "checkpoint.safetensors"
         self._result = path / "result"
 
@@ -99,7 +102,12 @@ class PhaseFolder:
         for key, array in arrays.items():
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = array
-        return Checkpoint(History(**about["history"]), Position(**about["position"]), dict(groups))
+        return Checkpoint(
+            History(**about["history"]),
+            Position(**about["position"]),
+            {group: self._migrated(members, about) for group, members in groups.items()},
+            about["format_version"],
+        )
 
     def finish(self, history: History, weights: Arrays, encoder: Arrays | Path | None) -> None:
         with atomic.staged(self._result) as stage:
@@ -119,6 +127,7 @@ class PhaseFolder:
         except ShowtellError as error:
             raise type(error)(f"{error} Delete {self.path} to train again.") from error
         encoder = self._result / "encoder.safetensors"
+        weights = self._migrated(weights, about)
         return Result(History(**about["history"]), weights, encoder if encoder.exists() else None)
 
     def tidy(self) -> None:
@@ -127,6 +136,9 @@ class PhaseFolder:
             atomic.remove(path)
         if self.finished:
             atomic.remove(self._checkpoint)
+
+    def _migrated(self, arrays: Arrays, about: dict[str, Any]) -> dict[str, np.ndarray]:
+        return migration.renamed(arrays, self.former_names if about["format_version"] == 1 else {})
 
 
 def write_arrays(path: Path, arrays: Arrays, **about: Any) -> None:

@@ -8,12 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from captions.errors import ShowtellError
-from trainer import hardware
-from trainer.decoders.adapter import Arrays, Captioner
-from trainer.decoders.layers import Dropout, fold
-from trainer.encoders.photo_encoder import PhotoEncoder
+from trainer import devices
+from trainer.data.inputs import Batch, signature_of
+from trainer.dropout import Dropout, fold
+from trainer.interface import Arrays, CaptionModel, TunableEncoder
 from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
-from trainer.training.inputs import Batch, signature_of
 from trainer.training.loss import Loss, caption_loss
 from trainer.training.optimizers import Optimizer
 
@@ -38,25 +37,25 @@ class Learner:
 
     def __init__(
         self,
-        model: Captioner,
+        model: CaptionModel,
         phase: AnyPhase,
         usual_tokens: float,
         seed: Sequence[int],
-        encoder: PhotoEncoder | None = None,
+        encoder: TunableEncoder | None = None,
     ) -> None:
         self._model, self._phase, self._encoder = model, phase, encoder
         self._usual_tokens, self._seed = usual_tokens, tf.constant(seed, tf.int64)
-        self._strategy = hardware.strategy()
+        self._strategy = devices.strategy()
         groups = [(model.trainable, phase.learning_rate, phase.weight_decay)]
         if encoder is not None and isinstance(phase, FineTunePhase):
-            tuned = list(encoder.trainable_variables)
+            tuned = {f"encoder.{name}": each for name, each in encoder.trainable.items()}
             groups.append((tuned, phase.encoder_learning_rate, phase.encoder_weight_decay))
         with self._strategy.scope():
             self._optimizers = [Optimizer(phase.optimizer, *group) for group in groups]
         averaged = model.variables if phase.average_decay else {}
         self._averages = {name: tf.Variable(each.numpy()) for name, each in averaged.items()}
         # Small gradients would underflow in float16; bfloat16 has the range of float32.
-        self._scales_loss = model.spec.precision == "float16"
+        self._scales_loss = model.precision == "float16"
         self._loss_scale = tf.Variable(_FIRST_LOSS_SCALE if self._scales_loss else 1.0)
         self._update: tf.types.experimental.ConcreteFunction | None = None
         self._upkeep = tf.function(self._decay_and_average, autograph=False)
@@ -93,6 +92,11 @@ class Learner:
             return {name: average.numpy() for name, average in self._averages.items()}
         return self._model.get_weights()
 
+    @property
+    def trained(self) -> list[str]:
+        """The names of the weights that it updates."""
+        return [name for optimizer in self._optimizers for name in optimizer.names]
+
     def get_state(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(variable.numpy()) for name, variable in self._state().items()}
 
@@ -101,10 +105,9 @@ class Learner:
             variable.assign(arrays[name])
 
     def _state(self) -> dict[str, tf.Variable]:
-        slots = tf.nest.flatten([optimizer.slots for optimizer in self._optimizers])
         return {
             **self._model.variables,
-            **{f"slot.{index}": slot for index, slot in enumerate(slots)},
+            **{name: slot for each in self._optimizers for name, slot in each.slots.items()},
             **{f"average.{name}": average for name, average in self._averages.items()},
             "loss_scale": self._loss_scale,
         }
@@ -131,25 +134,49 @@ class Learner:
     ) -> tf.Tensor:
         replica = tf.distribute.get_replica_context()
         seed = fold(fold(self._seed, step), replica.replica_id_in_sync_group)
-        groups = [optimizer.variables for optimizer in self._optimizers]
-        with tf.GradientTape() as tape:
-            loss = self._loss(batch, seed, own_words=shares[1])
-            scaled = loss.objective * (loss_scale / self._usual_tokens)
-        found = tape.gradient(scaled, tf.nest.flatten(groups), unconnected_gradients="zero")
-        gradients = [tf.convert_to_tensor(gradient) for gradient in found]
+        terms = self._accumulated(batch, seed, shares[1], loss_scale)
 
         # Sum, and only then clip: replicas that each clipped their own would learn something else.
-        *gradients, sums = replica.all_reduce("sum", [*gradients, tf.stack(list(loss))])
+        *gradients, sums = replica.all_reduce("sum", terms)
         norm = tf.linalg.global_norm(gradients) / loss_scale
         clip = self._phase.clip_norm
         factor = (clip / tf.maximum(norm, clip) if clip else 1.0) / loss_scale
-        gradients = [gradient * factor for gradient in gradients]
-        if self._scales_loss:
-            gradients = [tf.where(tf.math.is_finite(norm), each, 0.0) for each in gradients]
-        grouped = tf.nest.pack_sequence_as(groups, gradients)
-        for optimizer, its_gradients in zip(self._optimizers, grouped, strict=True):
-            optimizer.apply(its_gradients, shares[0], step + 1)
+
+        def update() -> None:
+            clipped = (gradient * factor for gradient in gradients)
+            for optimizer in self._optimizers:
+                optimizer.apply([next(clipped) for _ in optimizer.variables], shares[0], step + 1)
+
+        if self._scales_loss:  # even a gradient of zero would move the weights, by momentum
+            tf.cond(tf.math.is_finite(norm), update, lambda: None)
+        else:
+            update()
         return tf.concat([sums, [norm]], axis=0)
+
+    def _accumulated(
+        self, batch: Batch, seed: tf.Tensor, own_words: tf.Tensor, loss_scale: tf.Tensor
+    ) -> list[tf.Tensor]:
+        """Each weight's gradient, then the Loss, summed over the batch's parts."""
+        variables = [each for optimizer in self._optimizers for each in optimizer.variables]
+        parts = self._phase.accumulation_steps
+
+        def terms(part: Batch, seed: tf.Tensor) -> list[tf.Tensor]:
+            with tf.GradientTape() as tape:
+                loss = self._loss(part, seed, own_words)
+                scaled = loss.objective * (loss_scale / self._usual_tokens)
+            found = tape.gradient(scaled, variables, unconnected_gradients="zero")
+            return [*map(tf.convert_to_tensor, found), tf.stack(list(loss))]
+
+        def add(index: tf.Tensor, totals: list[tf.Tensor]) -> tuple:
+            new = terms(_part_of(batch, index, parts), fold(seed, index))
+            pairs = zip(totals, new, strict=True)
+            return index + 1, [tf.ensure_shape(total + term, total.shape) for total, term in pairs]
+
+        if parts == 1:
+            return terms(batch, seed)
+        zeros = [*(tf.zeros(each.shape) for each in variables), tf.zeros(len(Loss._fields))]
+        # One part at a time, or they would all be in memory at once.
+        return tf.while_loop(lambda i, _: i < parts, add, (0, zeros), parallel_iterations=1)[1]
 
     def _loss(self, batch: Batch, seed: tf.Tensor, own_words: tf.Tensor) -> Loss:
         if self._encoder is not None:
@@ -158,16 +185,16 @@ class Learner:
         phase = self._phase
         if isinstance(phase, SelfCriticalPhase):  # sampled without dropout, so scored without
             return caption_loss(self._model, batch, Dropout(), sampled_in=phase)
-        drop = Dropout(fold(seed, _DROPOUT))
+        dropout = Dropout(fold(seed, _DROPOUT))
         mixing = (own_words, fold(seed, _OWN_WORDS)) if phase.scheduled_sampling_from else None
-        return caption_loss(self._model, batch, drop, phase.label_smoothing, mixing)
+        return caption_loss(self._model, batch, dropout, phase.label_smoothing, mixing)
 
 
-def _part_of(batch: Batch, replica: int, replicas: int) -> Batch:
-    """Every so many rows, topped up with weightless ones so that no replica's part is empty."""
-    if replicas == 1:
+def _part_of(batch: Batch, index: int | tf.Tensor, parts: int) -> Batch:
+    """Every so many rows, topped up with weightless ones so that no part is empty."""
+    if parts == 1:
         return batch
     size = tf.shape(batch["weight"])[0]
-    rows = replica + replicas * tf.range((size + replicas - 1) // replicas)
+    rows = index + parts * tf.range((size + parts - 1) // parts)
     part = {name: tf.gather(values, rows % size) for name, values in batch.items()}
     return {**part, "weight": part["weight"] * tf.cast(rows < size, tf.float32)[:, None]}

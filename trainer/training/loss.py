@@ -4,13 +4,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from trainer.decoders.adapter import Captioner
-from trainer.decoders.base import repeat_rows
-from trainer.decoders.layers import Dropout
-from trainer.decoders.words import END, START
+from trainer.data.inputs import Batch
 from trainer.decoding.sampling import as_drawn, mix_in_own_words
+from trainer.dropout import Dropout
+from trainer.interface import CaptionModel
 from trainer.settings import SelfCriticalPhase
-from trainer.training.inputs import Batch
 
 
 class Loss(NamedTuple):
@@ -22,38 +20,37 @@ class Loss(NamedTuple):
 
 
 def caption_loss(
-    model: Captioner,
+    model: CaptionModel,
     batch: Batch,
-    drop: Dropout,
+    dropout: Dropout,
     label_smoothing: float = 0.0,
     own_words: tuple[tf.Tensor, tf.Tensor] | None = None,
     sampled_in: SelfCriticalPhase | None = None,
 ) -> Loss:
     """`own_words` is scheduled sampling's share and seed.
 
-    Captions that were `sampled_in` a phase get the very chances that they were drawn with. Under
-    any others, a bad sample's chance can be pushed down without end, and training diverges.
+    Captions that were `sampled_in` a phase get the probabilities that they were drawn with. Under
+    others, a bad sample's probability can be pushed down without end, and training diverges.
     """
-    decoder = model.decoder
+    tokenizer, shape = model.tokenizer, tf.shape(batch["tokens"])
     each = batch["tokens"].shape[1]
-    targets = tf.reshape(batch["tokens"], [-1, tf.shape(batch["tokens"])[2]])  # [B, T]
+    targets = tf.reshape(batch["tokens"], [-1, shape[2]])  # [R, T]
     weight = tf.reshape(batch["weight"], [-1])
-    inputs = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=START)
-    counts = (inputs != END) & (weight != 0)[:, None]
+    inputs = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=tokenizer.start)
+    counts = ((inputs != tokenizer.end) | (tf.range(shape[2]) == 0)) & (weight != 0)[:, None]
     if sampled_in is not None:
-        counts = counts[:, : sampled_in.max_length]  # an END after that was forced
-    real = tf.where(counts)  # [R, 2]
+        counts = counts[:, : sampled_in.max_length]  # an end after that was forced
+    real = tf.where(counts)  # [N, 2]
 
-    memory, state = model.start(batch["vector"], batch.get("grid"), drop)
-    memory, state = decoder.repeat_memory(memory, each), repeat_rows(state, each)
     if own_words is not None:
-        fixed_memory, fixed_state = tf.nest.map_structure(tf.stop_gradient, (memory, state))
-        inputs = mix_in_own_words(decoder, fixed_memory, fixed_state, inputs, *own_words)
-    outputs = decoder.sequence(inputs, memory, state, drop)
+        start = model.prefill(batch, each, dropout.replay())
+        memory, state = tf.nest.map_structure(tf.stop_gradient, start)
+        inputs = mix_in_own_words(model, memory, state, inputs, *own_words)
+    outputs = model.sequence(batch, tf.reshape(inputs, [shape[0], each, shape[2]]), dropout)
 
-    logits = decoder.logits(tf.gather_nd(outputs, real))  # [R, V]
+    logits = model.logits(tf.gather_nd(outputs, real))  # [N, V]
     if sampled_in is not None:
-        logits = as_drawn(logits, sampled_in.temperature, may_end=real[:, 1:] > 0)
+        logits = as_drawn(tokenizer, logits, sampled_in.temperature, may_end=real[:, 1:] > 0)
     objective, cross_entropy = _softmax_loss(
         logits, tf.gather_nd(targets, real), tf.gather(weight, real[:, 0]), label_smoothing
     )
@@ -68,15 +65,19 @@ def _softmax_loss(
     @tf.custom_gradient
     def both(logits: tf.Tensor) -> tuple:
         # oneDNN's softmax is several times as fast as TensorFlow's cross-entropy kernel.
-        chances = tf.nn.softmax(logits)
-        log_total = tf.reduce_max(logits, axis=1) - tf.math.log(tf.reduce_max(chances, axis=1))
+        probabilities = tf.nn.softmax(logits)
+        log_total = tf.reduce_max(logits, axis=1) - tf.math.log(
+            tf.reduce_max(probabilities, axis=1)
+        )
         places = tf.stack([tf.range(tf.size(targets)), targets], axis=1)
         plain = smoothed = log_total - tf.gather_nd(logits, places)
         if smoothing:
             spread = log_total - tf.reduce_mean(logits, axis=1)
             smoothed = (1 - smoothing) * plain + smoothing * spread
-            chances -= smoothing / logits.shape[1]
-        slope = tf.tensor_scatter_nd_sub(chances, places, tf.fill(tf.shape(targets), 1 - smoothing))
+            probabilities -= smoothing / logits.shape[1]
+        slope = tf.tensor_scatter_nd_sub(
+            probabilities, places, tf.fill(tf.shape(targets), 1 - smoothing)
+        )
         sums = tf.reduce_sum(weights * smoothed), tf.reduce_sum(plain)
         return sums, lambda upstream, _: slope * (upstream * weights)[:, None]
 

@@ -1,7 +1,7 @@
 """Optimizers as TensorFlow's fused kernels: Keras's make a dozen passes over each weight."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -69,11 +69,11 @@ class Optimizer:
     """Updates a group of variables. Each replica updates its own copy with the same gradients."""
 
     def __init__(
-        self, name: str, variables: Sequence[tf.Variable], rate: float, weight_decay: float
+        self, name: str, variables: Mapping[str, tf.Variable], rate: float, weight_decay: float
     ) -> None:
-        self.variables = list(variables)
+        self.names, self.variables = list(variables), list(variables.values())
         self._rule, self._rate, self._weight_decay = _RULES[name], rate, weight_decay
-        self.slots = [
+        self._slots = [
             [
                 tf.Variable(tf.zeros(variable.shape), trainable=False)
                 for _ in range(self._rule.slots)
@@ -81,10 +81,18 @@ class Optimizer:
             for variable in self.variables
         ]
 
+    @property
+    def slots(self) -> dict[str, tf.Variable]:
+        return {
+            f"slot{number}.{name}": slot
+            for name, slots in zip(self.names, self._slots, strict=True)
+            for number, slot in enumerate(slots)
+        }
+
     def apply(self, gradients: Sequence[tf.Tensor], share: tf.Tensor, count: tf.Tensor) -> None:
         """Make update number `count`, from 1, at this share of the full rate."""
         rate = self._rate * share
-        for variable, gradient, slots in zip(self.variables, gradients, self.slots, strict=True):
+        for variable, gradient, slots in zip(self.variables, gradients, self._slots, strict=True):
             handles = [slot.handle for slot in slots]
             self._rule.apply(variable.handle, gradient, rate, tf.cast(count, tf.float32), *handles)
 
@@ -98,8 +106,11 @@ class Optimizer:
 
 def rate_share(phase: Phase, step: int, total_steps: int, steps_per_epoch: int) -> float:
     """The share of the phase's learning rate that its schedule gives to `step`, from 0."""
+    rising = min(math.ceil(phase.warmup * total_steps), total_steps - 1)
+    if step < rising:
+        return (step + 1) / (rising + 1)
     if phase.schedule == "cosine":
-        return 0.5 * (1 + math.cos(math.pi * step / total_steps))
+        return 0.5 * (1 + math.cos(math.pi * (step - rising) / (total_steps - rising)))
     if phase.schedule == "staircase":
         return 0.5 ** math.floor(step / steps_per_epoch / phase.halve_every)
     return 1.0

@@ -10,17 +10,17 @@ import tensorflow as tf
 
 from captions import progress
 from captions.errors import ShowtellError
-from trainer import hardware
-from trainer.decoders.adapter import Arrays, Captioner
-from trainer.encoders.photo_encoder import PhotoEncoder, Tuning
+from trainer import devices
+from trainer.data.inputs import Batch, Batches, Corpus, Source, photo_bytes
+from trainer.interface import Arrays, CaptionModel, TunableEncoder
 from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
+from trainer.training import migration
 from trainer.training.board import Board
 from trainer.training.checkpoints import Checkpoint, Groups, PhaseFolder, Position, Result
-from trainer.training.inputs import Batch, Batches, Corpus, Source, photo_bytes
 from trainer.training.job import Job
 from trainer.training.learner import Learner
 from trainer.training.optimizers import rate_share
-from trainer.training.self_critical import Critic
+from trainer.training.self_critical import RewardedSampler
 from trainer.training.validation import Validator
 
 _LOG_EVERY = 20  # steps
@@ -28,11 +28,11 @@ _ENCODE_AT_ONCE = 10  # photos, when validating a tuned encoder
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TrainingContext:
     """What the phases of one training share."""
 
     job: Job
-    model: Captioner
+    model: CaptionModel
     corpus: Corpus
     features: Source
     validator: Validator
@@ -43,9 +43,14 @@ class PhaseRun:
     """Phase number `index`, from 0, starting from the weights and history of `start`."""
 
     def __init__(
-        self, shop: Workshop, phase: AnyPhase, index: int, folder: PhaseFolder, start: Result
+        self,
+        context: TrainingContext,
+        phase: AnyPhase,
+        index: int,
+        folder: PhaseFolder,
+        start: Result,
     ) -> None:
-        self._shop, self._phase, self._index = shop, phase, index
+        self._context, self._phase, self._index = context, phase, index
         self._folder, self._start = folder, start
         self._kind = getattr(phase, "kind", "cross_entropy")
         self._name = f"Phase {index + 1} ({self._kind})"
@@ -53,32 +58,35 @@ class PhaseRun:
         self._best: Groups = {}  # stays empty unless this phase beats those before it
         self._clock = time.monotonic()
 
-        shop.model.set_weights(start.weights)
-        seed = [shop.job.settings.seed, index]
-        source, per_photo, captions_per_row = shop.features, None, 1
-        self._critic: Critic | None = None
-        self._encoder: PhotoEncoder | None = None
+        context.model.set_weights(start.weights)
+        seed = [context.job.settings.seed, index]
+        source, per_photo, captions_per_row = context.features, None, 1
+        self._sampler: RewardedSampler | None = None
+        self._encoder: TunableEncoder | None = None
         if isinstance(phase, SelfCriticalPhase):
             per_photo, captions_per_row = 1, phase.samples
-            self._critic = Critic(shop.model, shop.corpus, phase, seed)
+            self._sampler = RewardedSampler(context.model, context.corpus, phase, seed)
         elif isinstance(phase, FineTunePhase):
-            most = max(map(len, shop.corpus.captions))
+            most = max(map(len, context.corpus.captions))
             per_photo = captions_per_row = min(phase.captions_per_photo, most)
-            source, self._encoder = photo_bytes(shop.job.photos), self._tunable_encoder(phase)
+            source, self._encoder = photo_bytes(context.job.photos), self._tunable_encoder(phase)
             self._encode = tf.function(
                 self._encoder.__call__, [tf.TensorSpec([None], tf.string)], autograph=False
             )
-        self._batches = Batches(shop.corpus, source, phase.batch_size, seed, per_photo)
-        usual_tokens = self._batches.size * captions_per_row * float(shop.corpus.lengths.mean())
-        self._learner = Learner(shop.model, phase, usual_tokens, seed, self._encoder)
+        self._batches = Batches(context.corpus, source, phase.batch_size, seed, per_photo)
+        usual_tokens = self._batches.size * captions_per_row * float(context.corpus.lengths.mean())
+        self._learner = Learner(context.model, phase, usual_tokens, seed, self._encoder)
         self._total = min(self._steps_in(phase.epochs), phase.max_steps or 2**62)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self._history, self._position = checkpoint.history, checkpoint.position
         groups = dict(checkpoint.groups)
-        self._learner.set_state(groups.pop("learner"))
+        state = groups.pop("learner")
+        if checkpoint.format_version == 1:
+            state = migration.named_slots(state, self._learner.trained, self._folder.former_names)
+        self._learner.set_state(state)
         if self._encoder is not None:
-            self._encoder.set_weights(dict(groups.pop("encoder")))
+            self._encoder.set_weights(groups.pop("encoder"))
         self._best = groups
         self._history.note(f"{self._name} resumed at step {self._position.step} of {self._total}.")
 
@@ -92,7 +100,7 @@ class PhaseRun:
                 self._validate()
             if position.step == self._total or position.stale == self._phase.patience:
                 break
-            if time.monotonic() - saved >= self._shop.job.settings.checkpoint_seconds:
+            if time.monotonic() - saved >= self._context.job.settings.checkpoint_seconds:
                 self._save()
                 saved = time.monotonic()
         self._finish()
@@ -104,8 +112,8 @@ class PhaseRun:
         phase, position, epoch_steps = self._phase, self._position, self._batches.steps_per_epoch
         share = rate_share(phase, position.step, self._total, epoch_steps)
         figures = {}
-        if self._critic is not None:
-            batch, figures["reward"] = self._critic.judge(batch, position.step)
+        if self._sampler is not None:
+            batch, figures["reward"] = self._sampler(batch, position.step)
         own_words = own_words_share(phase, epoch=position.step // epoch_steps + 1)
         outcome = self._learner.learn(batch, position.step, share, own_words)
         if position.step % _LOG_EVERY == 0:
@@ -114,7 +122,7 @@ class PhaseRun:
                 "learning_rate": share * phase.learning_rate,
                 "gradient_norm": outcome.gradient_norm,
             }
-            self._shop.board.scalars(self._history.steps, "train", {**shown, **figures})
+            self._context.board.scalars(self._history.steps, "train", {**shown, **figures})
         figures.update(loss=outcome.cross_entropy, tokens=outcome.tokens, steps=1)
         position.sums = {
             name: position.sums.get(name, 0) + value for name, value in figures.items()
@@ -123,16 +131,16 @@ class PhaseRun:
         self._history.steps += 1
 
     def _validate(self) -> None:
-        shop, history, position = self._shop, self._history, self._position
+        context, history, position = self._context, self._history, self._position
         weights = self._learner.weights_to_keep(position.step)
-        features = shop.features if self._encoder is None else self._tuned_features
-        scores, captions = shop.validator(weights, features)
+        features = context.features if self._encoder is None else self._tuned_features
+        scores, captions = context.validator(weights, features)
         if not math.isfinite(scores.eval_loss):
             raise ShowtellError(
                 f"{self._name} diverged: the loss on the eval photos is not finite at step "
                 f"{position.step}. Lower its learning_rate."
             )
-        merit = scores.merit(shop.job.settings.validation_metric)
+        merit = scores.merit(context.job.settings.validation_metric)
         position.stale = 0 if history.best is None or merit > history.best else position.stale + 1
         # Within a phase a tie goes to the later weights: on few photos, scores often stay level.
         if position.stale == 0 or (self._best and merit == history.best):
@@ -149,12 +157,12 @@ class PhaseRun:
             "phase_number": self._index + 1,
             "train_loss": sums["loss"] / max(sums["tokens"], 1),
             **scores._asdict(),
-            **({"reward": sums["reward"] / sums["steps"]} if self._critic else {}),
+            **({"reward": sums["reward"] / sums["steps"]} if self._sampler else {}),
         }
         history.curve.append(point)
-        shop.board.scalars(history.steps, "eval", scores._asdict())
-        shop.board.weights(history.steps, weights)
-        shop.board.captions(history.steps, shop.validator.records, captions)
+        context.board.scalars(history.steps, "eval", scores._asdict())
+        context.board.weights(history.steps, weights)
+        context.board.captions(history.steps, context.validator.records, captions)
         progress.say(
             f"{self._name}, epoch {epoch:.3g}: loss {point['train_loss']:.3f}; on eval, loss "
             f"{scores.eval_loss:.3f}, BLEU-4 {scores.bleu4:.1f}, CIDEr {scores.cider:.1f}."
@@ -168,7 +176,7 @@ class PhaseRun:
         self._folder.save(Checkpoint(self._history, self._position, groups))
 
     def _finish(self) -> None:
-        history, metric = self._history, self._shop.job.settings.validation_metric
+        history, metric = self._history, self._context.job.settings.validation_metric
         if self._position.step < self._total:
             progress.advance(self._name, self._total, self._total)
             history.note(
@@ -188,23 +196,13 @@ class PhaseRun:
         before, self._clock = self._clock, time.monotonic()
         self._history.seconds += self._clock - before
 
-    def _tunable_encoder(self, phase: FineTunePhase) -> PhotoEncoder:
-        job, spec = self._shop.job, self._shop.model.spec
-        tuning = Tuning(
-            phase.layers,
-            phase.train_batch_norm,
-            phase.encoder_dropout,
-            phase.crop,
-            phase.colour,
-            phase.flip,
-        )
-        grid_size = job.encoder.grid_size if spec.grid_channels else None
-        with hardware.strategy().scope():
-            path = self._start.tuned_encoder or job.weights.path
-            return PhotoEncoder(job.encoder.name, path, grid_size, tuning=tuning)
+    def _tunable_encoder(self, phase: FineTunePhase) -> TunableEncoder:
+        job = self._context.job
+        with devices.strategy().scope():
+            return job.model.tunable_encoder(job.spec.backbone, self._start.tuned_encoder, phase)
 
     def _tuned_features(self, hashes: Sequence[str]) -> dict[str, np.ndarray]:
-        photos = self._shop.job.photos.read(hashes)
+        photos = self._context.job.photos.read(hashes)
         starts = range(0, len(photos), _ENCODE_AT_ONCE)
         parts = [self._encode(photos[first : first + _ENCODE_AT_ONCE]) for first in starts]
         vectors, grids = zip(*parts, strict=True)

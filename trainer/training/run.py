@@ -5,31 +5,35 @@ import json
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from captions import progress
 from captions.errors import InputError
-from trainer import decoders, devices, hardware
-from trainer.decoders.adapter import Captioner
-from trainer.decoders.base import Spec
-from trainer.decoders.words import Vocabulary
-from trainer.settings import AnyPhase, TrainSettings
+from trainer import devices
+from trainer.data.inputs import Corpus, stored_features
+from trainer.settings import AnyPhase, Phase, SearchSettings, TrainSettings, with_defaults
+from trainer.training import migration
 from trainer.training.board import Board
 from trainer.training.checkpoints import History, PhaseFolder, Result
-from trainer.training.inputs import Corpus, stored_features
 from trainer.training.job import Job
-from trainer.training.phase import PhaseRun, Workshop
+from trainer.training.phase import PhaseRun, TrainingContext
 from trainer.training.validation import Validator
 from trainer.training.warm_start import warm_start
 
-# Photos whose features give the means and deviations.
-_VECTOR_SAMPLE, _GRID_SAMPLE = 10_000, 256
+# Raise this when the same job gives other weights: its checkpoints are then not reused.
+# tests/golden notices if you forget.
+VERSION = 1
+
+_SAMPLES = {"vector": 10_000, "grid": 256}  # photos whose features a new model is fitted to
+# Settings that release 0.1 lacked. At their defaults they must not rename its folders.
+_NEWER_SETTINGS = ("warmup",)
 
 
 def train(job: Job) -> None:
     """Leave the finished weights in the last of `folders(job)`."""
-    phases = [PhaseFolder(path) for path in folders(job)]
+    phases = phase_folders(job)
     for folder in phases:
         folder.tidy()
     first = max((index + 1 for index, each in enumerate(phases) if each.finished), default=0)
@@ -38,22 +42,22 @@ def train(job: Job) -> None:
     if first:
         progress.say(f"Reusing the {first} phase(s) of training that an earlier run finished.")
     began = time.monotonic()
-    shop = _workshop(job)
-    with closing(shop.board):
+    context = _context(job)
+    with closing(context.board):
         for index, folder in enumerate(phases[first:], first):
             checkpoint = folder.load()
             if index:
                 start = phases[index - 1].result()
             elif checkpoint:
-                start = Result(checkpoint.history, shop.model.get_weights(), None)
+                start = Result(checkpoint.history, context.model.get_weights(), None)
             else:
-                start = _first_weights(shop)
+                start = _first_weights(context)
             history = (checkpoint or start).history
             if index == first:
                 history.seconds += time.monotonic() - began
-                history.note(f"Training on {devices.describe()}, in {shop.model.spec.precision}.")
+                history.note(f"Training on {devices.describe()}, in {context.model.precision}.")
             phase = _phase(job.settings, index, warm=history.warm_started_from is not None)
-            run = PhaseRun(shop, phase, index, folder, start)
+            run = PhaseRun(context, phase, index, folder, start)
             if checkpoint:
                 run.restore(checkpoint)
             run.run()
@@ -61,18 +65,10 @@ def train(job: Job) -> None:
 
 def folders(job: Job) -> list[Path]:
     """One for each phase, named after every setting that bears on it, earlier phases' included."""
-    source = decoders.source_file(job.decoder.name)
-    facts = [
-        job.feature_key,
-        job.encoder.grid_size if decoders.needs_grid(job.decoder.name) else None,
-        job.words,
-        job.decoder.model_dump(),
-        source and hashlib.sha256(source.read_bytes()).hexdigest(),
-    ]
-    first = job.settings.model_dump(exclude={"phases", "checkpoint_seconds"})
-    paths = []
-    for number, phase in enumerate([first, *(p.model_dump() for p in job.settings.phases)], 1):
-        facts.append(phase)
+    facts, paths = job.model.recipe(job.spec), []
+    phases: list[Phase] = [job.settings, *job.settings.phases]
+    for number, phase in enumerate(phases, 1):
+        facts.append(_bearing_on_weights(phase))
         # 8 and 8.0 epochs are one setting.
         plain = json.loads(json.dumps(facts), parse_int=float)
         key = hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
@@ -80,38 +76,41 @@ def folders(job: Job) -> list[Path]:
     return paths
 
 
-def _workshop(job: Job) -> Workshop:
-    if not job.words:
-        raise InputError(
-            "The vocabulary has no words. Lower vocabulary.min_count, or add captions."
-        )
+def phase_folders(job: Job) -> list[PhaseFolder]:
+    return [PhaseFolder(path, migration.weight_names(job.spec.decoder)) for path in folders(job)]
+
+
+def _bearing_on_weights(phase: Phase) -> dict[str, Any]:
+    unused = {name for name in _NEWER_SETTINGS if not getattr(phase, name)}
+    # Without accumulation_steps, so that a run that ran out of memory resumes with more of them.
+    return phase.model_dump(exclude={"phases", "checkpoint_seconds", "accumulation_steps", *unused})
+
+
+def _context(job: Job) -> TrainingContext:
     if not job.train or not job.eval:
         raise InputError("Training needs at least one photo in each of `train` and `eval`.")
-    strategy = hardware.strategy()
-    vocabulary = Vocabulary(job.words)
-    features = stored_features(job.features, decoders.needs_grid(job.decoder.name))
-    example = features([job.train[0].hash])
-    spec = Spec(
-        job.decoder,
-        len(vocabulary),
-        vector_size=example["vector"].shape[-1],
-        grid_channels=example["grid"].shape[-1] if "grid" in example else None,
-        precision=hardware.precision(job.settings.precision),
+    strategy, backbone = devices.strategy(), job.spec.backbone
+    precision = devices.precision(job.settings.precision, job.model.fits_float16)
+    # Not the config's search: changing that must not change which weights are kept.
+    search = with_defaults(SearchSettings(), backbone.model, "search")
+    validator = Validator(
+        job.model.build(job.spec, precision), job.eval, job.settings.validation_photos, search
     )
-    validator = Validator(spec, job.eval, vocabulary, job.settings.validation_photos)
     with strategy.scope():
-        model = Captioner(spec, job.settings.seed)
-    return Workshop(job, model, Corpus(job.train, vocabulary), features, validator, Board(job.logs))
+        model = job.model.build(job.spec, precision, job.settings.seed)
+    features = stored_features(job.features, with_grids=backbone.grid_size is not None)
+    corpus = Corpus(job.train, model.tokenizer)
+    return TrainingContext(job, model, corpus, features, validator, Board(job.logs))
 
 
-def _first_weights(shop: Workshop) -> Result:
-    job, model, history = shop.job, shop.model, History()
-    hashes = sorted(shop.corpus.hashes)
-    grids: np.ndarray | None = None
-    if model.spec.grid_channels:
-        grids = job.features.grids(hashes[:_GRID_SAMPLE])
-    vectors = job.features.vectors(hashes[:_VECTOR_SAMPLE])
-    model.initialize(vectors, grids, shop.corpus.token_counts())
+def _first_weights(context: TrainingContext) -> Result:
+    job, model, history = context.job, context.model, History()
+
+    def sample(feature: str) -> np.ndarray:
+        read = job.features.grids if feature == "grid" else job.features.vectors
+        return read(sorted(context.corpus.hashes)[: _SAMPLES[feature]])
+
+    model.initialize(sample, context.corpus.token_counts())
     if job.settings.warm_start:
         warm_start(job, model, history)
     return Result(history, model.get_weights(), None)

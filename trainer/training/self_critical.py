@@ -10,53 +10,44 @@ import numpy as np
 import tensorflow as tf
 
 from captions.metrics import CiderReward
-from trainer.decoders.adapter import Captioner
-from trainer.decoders.layers import fold
-from trainer.decoders.words import END
+from trainer.data.inputs import Batch, Corpus, signature_of
 from trainer.decoding.sampling import sample
+from trainer.dropout import fold
+from trainer.interface import CaptionModel
 from trainer.settings import SelfCriticalPhase
-from trainer.training.inputs import Batch, Corpus, signature_of
 
 
-class Critic:
+class RewardedSampler:
     def __init__(
-        self, model: Captioner, corpus: Corpus, phase: SelfCriticalPhase, seed: Sequence[int]
+        self, model: CaptionModel, corpus: Corpus, phase: SelfCriticalPhase, seed: Sequence[int]
     ) -> None:
         self._model, self._phase, self._seed = model, phase, tf.constant(seed, tf.int64)
-        # References and samples both keep their END, so that "with a <end>" matches nothing.
+        self._end = model.tokenizer.end
+        # References and samples both keep their end, so that "with a <end>" matches nothing.
         self._reward = CiderReward(corpus.captions)
         self._sample: tf.types.experimental.ConcreteFunction | None = None
 
-    def judge(self, batch: Batch, step: int) -> tuple[Batch, float]:
+    def __call__(self, batch: Batch, step: int) -> tuple[Batch, float]:
         """The batch with samples in place of its captions, and their mean reward."""
         if self._sample is None:
             draw = tf.function(self._draw, autograph=False)
             self._sample = draw.get_concrete_function(signature_of(batch), tf.constant(step))
         tokens = self._sample(batch, tf.constant(step)).numpy()
-        lengths = (tokens != END).sum(axis=2) + 1  # [P, K]
+        lengths = (tokens != self._end).sum(axis=2) + 1  # [P, K]
         rewards = np.array(
             [
-                [self._reward(photo, ids[: ids.index(END) + 1]) for ids in samples]
+                [self._reward(photo, ids[: ids.index(self._end) + 1]) for ids in samples]
                 for photo, samples in zip(batch["index"].numpy(), tokens.tolist(), strict=True)
             ]
         )
         others = (rewards.sum(axis=1, keepdims=True) - rewards) / (self._phase.samples - 1)
-        judged = {
+        sampled = {
             "tokens": tf.constant(tokens[:, :, : lengths.max()]),
             "weight": tf.constant(rewards - others, tf.float32),
         }
-        return {**batch, **judged}, float(rewards.mean())
+        return {**batch, **sampled}, float(rewards.mean())
 
     def _draw(self, batch: Batch, step: tf.Tensor) -> tf.Tensor:
         phase, seed = self._phase, fold(self._seed, -1 - step)  # the Learner folds in `step`
-        memory, state = self._model.start(batch["vector"], batch.get("grid"))
-        drawn = sample(
-            self._model.decoder,
-            memory,
-            state,
-            phase.samples,
-            phase.max_length,
-            phase.temperature,
-            seed,
-        )
-        return tf.pad(drawn.tokens, [[0, 0], [0, 0], [0, 1]], constant_values=END)
+        drawn = sample(self._model, batch, phase.samples, phase.max_length, phase.temperature, seed)
+        return tf.pad(drawn.tokens, [[0, 0], [0, 0], [0, 1]], constant_values=self._end)

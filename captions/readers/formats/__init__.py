@@ -1,13 +1,13 @@
-"""One module per format. Each has `claims` and `read`, and a line in READERS."""
+"""One module per format. Each has `claims` and `read`, and a line in settings.FORMATS."""
 
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Protocol
 
 from captions.readers.document import Document
-from captions.readers.formats import coco, flickr, json_lines, json_list, karpathy, sidecar, table
 from captions.readers.formats.entry import Entry
 from captions.records import Skip
-from captions.settings import DataSettings
+from captions.settings import FORMATS, DataSettings
 
 
 class Reader(Protocol):
@@ -18,13 +18,6 @@ class Reader(Protocol):
         """What the file says, without looking for the photos."""
 
 
-# The first reader that claims any file in a folder is the one that reads the folder.
 READERS: dict[str, Reader] = {
-    "karpathy": karpathy,
-    "coco": coco,
-    "flickr": flickr,
-    "jsonl": json_lines,
-    "json": json_list,
-    "table": table,
-    "sidecar": sidecar,
+    name: import_module(f"{__name__}.{module}") for name, module in FORMATS.items()
 }

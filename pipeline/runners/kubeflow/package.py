@@ -11,12 +11,13 @@ from captions import progress
 from captions.errors import InputError
 from pipeline.config.kubeflow import KubeflowSettings, Toleration
 from pipeline.config.loading import flatten
-from pipeline.config.settings import Config
+from pipeline.config.settings import HIDDEN, Config
 from pipeline.home.folder import Home
 from pipeline.home.metadata import PASSWORD_VARIABLE
 from pipeline.runners.kubeflow.tasks import CHECK, EXIT, RESULT
 from pipeline.runners.webhook import URL_VARIABLE
 from trainer.encoders import ENCODERS
+from trainer.registry import SCRATCH
 
 
 def compile_package(config: Config, given: Config, home: Home, push: bool = True) -> str:
@@ -129,9 +130,8 @@ def _toleration(toleration: Toleration) -> dict[str, str]:
 
 def _refuse_secrets(config: Config) -> None:
     """Whoever can see the pipeline can read the package."""
-    shown = flatten(config.without_secrets())
-    for key, value in flatten(config.model_dump(mode="json")).items():
-        if shown.get(key) != value:
+    for key, value in flatten(config.without_secrets()).items():
+        if value == HIDDEN:
             variable = URL_VARIABLE if key == "webhook.url" else "it, as an environment variable,"
             raise InputError(
                 f"{key} is a secret, and would be readable in the package. Remove it, and give "
@@ -149,9 +149,12 @@ def _check_paths(config: Config, home: Home) -> None:
     path = config.data.path
     if path and "://" not in path and not any(map(Path(path).is_relative_to, mounts)):
         progress.warn(f"The pods will look for {path}, which is on none of kubeflow.volumes.")
-    if config.encoder.weights is None and ENCODERS[config.encoder.name].pretrained:
+    name, section = config.model.kind, "model"
+    if name == SCRATCH:
+        name, section = config.encoder.name, "encoder"
+    published = section == "model" or ENCODERS[name].pretrained
+    if published and config.model.weights is None and config.encoder.weights is None:
         progress.warn(
-            "The first run will download the encoder's weights. For pods without internet, put "
-            f"them on a volume with `showtell download {config.encoder.name} DIR`, and set "
-            "encoder.weights."
+            f"The first run will download the {section}'s weights. For pods without internet, put "
+            f"them on a volume with `showtell download {name} DIR`, and set {section}.weights."
         )

@@ -18,6 +18,7 @@ from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from pipeline.home.result import Result, of_failure
 from pipeline.runners import lifecycle, preflight, webhook
+from trainer.settings import ModelSettings
 
 CHECK, RESULT, EXIT = "Check", "Result", "Exit"
 
@@ -41,15 +42,21 @@ class Tasks:
 
     def check(self) -> None:
         with self._task(CHECK):
-            preflight.check(self.config, self.home)
-            preflight.draw_scenes(self.config, self.home)
+            config = preflight.check(self.config, self.home).config
+            Metadata(self.home).note_config(self.run_id, config.without_secrets())
+            preflight.begin(config, self.home)
             progress.say("The volumes, the database, the data and the weights are in order.")
 
     def step(self, name: str) -> None:
         with self._task(name):
             from pipeline.runners.launch import Launcher  # TFX takes seconds to import
 
-            lifecycle.launch_step(Launcher(self.config, self.home, self.run_id, self.push), name)
+            # The check chose the kind of model, once for all of the run's pods.
+            chosen = ModelSettings(
+                name=Metadata(self.home).run(self.run_id).config["model"]["name"]
+            )
+            config = self.config.for_model(chosen.kind)
+            lifecycle.launch_step(Launcher(config, self.home, self.run_id, self.push), name)
 
     def result(self) -> Result:
         with self._task(RESULT):

@@ -10,7 +10,7 @@ import wrapt
 WATCHED = {
     "components.example_gen": "write_shard",
     "trainer.data.features": "FeatureStore.add",
-    "trainer.encoders.frozen": "FrozenEncoder.__init__",
+    "trainer.data.encoding": "FrozenEncoder.__init__",
     "trainer.export.served": "ServedModel.__init__",
 }
 

@@ -12,12 +12,12 @@ from trainer.encoders.weights import FILE_NAME
 
 def synthetic_weights(name, seed=0):
     """Seeded noise, scaled so that activations neither vanish nor explode."""
-    chance = np.random.default_rng(seed)
+    generator = np.random.default_rng(seed)
     # A ResNet adds up its branches, so each must be weaker.
     gain = 1.0 if name.startswith("resnet") else 2.0
 
     def draw(key, shape):
-        noise = 2 * chance.random(shape, np.float32) - 1
+        noise = 2 * generator.random(shape, np.float32) - 1
         if len(shape) > 1:
             return noise * math.sqrt(3 * gain / math.prod(shape[1:]))
         return 0.1 * noise + key.endswith((".weight", ".running_var"))

@@ -12,8 +12,8 @@ from captions.errors import InputError
 from captions.synthetic import draw_scene
 from tests.needs import shared_data
 from tests.trainer.encoders.synthetic_weights import synthetic_weights, write_synthetic_weights
+from tests.trainer.scenes import frozen_encoder
 from trainer.encoders import ENCODERS
-from trainer.encoders.frozen import FrozenEncoder
 from trainer.encoders.layers import Layers
 from trainer.encoders.network import architecture_of, read_weights, weight_shapes
 from trainer.encoders.photo_encoder import PhotoEncoder
@@ -32,7 +32,7 @@ def test_published_weights_give_the_reference_outputs(name, exact):
     photos = [shared_data(f"flickr8k/Flicker8k_Dataset/{file}").read_bytes() for file in reference]
     expected = np.array(list(reference.values()))
     settings = EncoderSettings(name=name)
-    encoder = FrozenEncoder(settings, locate(settings), grid=True, exact=exact)
+    encoder = frozen_encoder(settings, grid=True, exact=exact)
     vectors, grids = encoder(photos)
     assert cosines(vectors, expected).min() >= 0.999
     assert grids.shape == (8, 49, ENCODERS[name].grid_channels)

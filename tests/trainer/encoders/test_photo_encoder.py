@@ -13,8 +13,8 @@ from captions.errors import ShowtellError
 from captions.photos.normalise import normalise
 from captions.synthetic import draw_scene
 from tests.needs import ROOT
+from tests.trainer.scenes import frozen_encoder
 from trainer.encoders import pixels
-from trainer.encoders.frozen import FrozenEncoder
 from trainer.encoders.network import read_weights
 from trainer.encoders.photo_encoder import PhotoEncoder, Tuning
 from trainer.encoders.settings import EncoderSettings
@@ -71,7 +71,7 @@ def test_the_grid_is_pooled_adaptively_and_never_enlarged():
 @pytest.mark.parametrize("count", [0, 1, 7])
 def test_stored_and_served_features_are_the_same_numbers(count):
     settings = EncoderSettings(name="tiny", batch_size=3, grid_size=4)
-    vectors, grids = FrozenEncoder(settings, locate(settings), True, True)(PHOTOS[:count])
+    vectors, grids = frozen_encoder(settings, True, True)(PHOTOS[:count])
     served = tf.function(tiny(4), input_signature=[BATCH])(tf.constant(PHOTOS[:count], tf.string))
     assert (vectors.shape, grids.shape, grids.dtype) == ((count, 128), (count, 16, 32), np.float16)
     np.testing.assert_allclose(served[0], vectors, atol=1e-5)
@@ -84,7 +84,7 @@ def test_features_that_are_not_finite_are_not_stored(tmp_path):
     save_file(arrays, tmp_path / FILE_NAME)
     settings = EncoderSettings(name="tiny", weights=str(tmp_path))
     with pytest.raises(ShowtellError, match="not finite"):
-        FrozenEncoder(settings, locate(settings), grid=False, exact=True)(PHOTOS)
+        frozen_encoder(settings, grid=False, exact=True)(PHOTOS)
 
 
 def test_a_saved_model_holds_each_weight_once_and_takes_an_empty_batch(tmp_path):
@@ -117,15 +117,22 @@ def test_tuning_changes_the_last_blocks_alone_and_can_be_frozen_again(tmp_path, 
 
     after = encoder.get_weights()
     changed = {name for name in after if not np.array_equal(before[name], after[name])}
-    assert changed == {
-        name
-        for name in after
-        if not name.startswith("colours") and (train_batch_norm or ".running_" not in name)
-    }
-    save_file(after, tmp_path / FILE_NAME)
-    other = tiny(tuning=Tuning())
-    other.set_weights(after)
-    for copy in (other, PhotoEncoder("tiny", tmp_path / FILE_NAME, 7)):
+    # What it holds is what has changed, and nothing frozen.
+    assert (
+        changed
+        == set(after)
+        == {
+            name
+            for name in read_weights("tiny", None)
+            if not name.startswith("colours") and (train_batch_norm or ".running_" not in name)
+        }
+    )
+    save_file(after, tuned := tmp_path / FILE_NAME)
+    resumed = tiny(tuning=Tuning(layers=2, train_batch_norm=train_batch_norm))
+    resumed.set_weights(after)
+    later = PhotoEncoder("tiny", None, 7, tuning=Tuning(layers=1), tuned_path=tuned)
+    assert later.get_weights().keys() == after.keys()
+    for copy in (resumed, later, PhotoEncoder("tiny", None, 7, tuned_path=tuned)):
         np.testing.assert_allclose(copy(PHOTOS)[0], encoder(PHOTOS)[0], atol=1e-4)
 
 

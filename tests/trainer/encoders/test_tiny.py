@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from captions.synthetic import draw_scene
-from trainer.encoders.frozen import FrozenEncoder
+from tests.trainer.scenes import frozen_encoder
 from trainer.encoders.network import read_weights
 from trainer.encoders.settings import EncoderSettings
-from trainer.encoders.weights import locate
 
 TRAINING = 400
 
@@ -16,7 +15,7 @@ TRAINING = 400
 def encoded():
     scenes = [draw_scene(index) for index in range(550)]
     settings = EncoderSettings(name="tiny")
-    encoder = FrozenEncoder(settings, locate(settings), grid=True, exact=False)
+    encoder = frozen_encoder(settings, grid=True, exact=False)
     return scenes, *encoder([scene.jpeg for scene in scenes])
 
 

@@ -56,7 +56,7 @@ def test_an_unknown_encoder_is_refused_with_the_known_ones():
 
 
 def test_settings_weights_and_store_need_no_tensorflow():
-    code = "import sys, trainer.encoders.weights, trainer.features; print(*sys.modules)"
+    code = "import sys, trainer.pretrained.files, trainer.data.features; print(*sys.modules)"
     assert "tensorflow" not in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record
-from trainer.decoders.words import END, Vocabulary
+from trainer.interface import Tokenizer
 
 # Every entry has one row per photo, P in all:
-#   index [P]; tokens [P, K, T], K captions that end with END; weight [P, K], 0 for filler;
+#   index [P]; tokens [P, K, T], K captions with their end tokens; weight [P, K], 0 for filler;
 #   and either vector [P, D] with or without grid [P, N, C], or image [P].
 Batch = dict[str, tf.Tensor]
 Source = Callable[[Sequence[str]], dict[str, np.ndarray]]  # photo hashes to the last of these
@@ -35,19 +35,21 @@ def photo_bytes(photos: PhotoShards) -> Source:
 
 
 class Corpus:
-    """A split's captions as token ids, each with its END."""
+    """A split's captions as token ids, each with its end token."""
 
-    def __init__(self, records: Sequence[Record], vocabulary: Vocabulary) -> None:
+    def __init__(self, records: Sequence[Record], tokenizer: Tokenizer) -> None:
         self.hashes = [record.hash for record in records]
-        self.captions = [[[*vocabulary.ids(each), END] for each in r.tokens] for r in records]
+        self.captions = [
+            [[*tokenizer.ids(text), tokenizer.end] for text in r.captions] for r in records
+        ]
         self.flat = [caption for captions in self.captions for caption in captions]
         self.photo_of = np.repeat(np.arange(len(records)), [len(c) for c in self.captions])
         self.lengths = np.array([len(caption) for caption in self.flat])
-        self._vocabulary_size = len(vocabulary)
+        self._tokenizer = tokenizer
 
     def token_counts(self) -> np.ndarray:
         tokens = np.fromiter(itertools.chain.from_iterable(self.flat), np.int32)
-        return np.bincount(tokens, minlength=self._vocabulary_size)
+        return np.bincount(tokens, minlength=self._tokenizer.size)
 
     def batch(
         self,
@@ -58,7 +60,7 @@ class Corpus:
     ) -> dict[str, np.ndarray]:
         """These photos, with room for `each` captions of each."""
         longest = max(len(caption) for group in captions for caption in group)
-        tokens = np.full((len(photos), each, longest), END, np.int32)
+        tokens = np.full((len(photos), each, longest), self._tokenizer.end, np.int32)
         weight = np.zeros((len(photos), each), np.float32)
         for row, group in enumerate(captions):
             weight[row, : len(group)] = 1
@@ -99,22 +101,22 @@ class Batches:
         )
 
     def _epoch(self, epoch: int) -> list[np.ndarray]:
-        chance = np.random.default_rng([*self._seed, epoch])
-        order = chance.permutation(self._count)
+        generator = np.random.default_rng([*self._seed, epoch])
+        order = generator.permutation(self._count)
         if not self._per_photo:
             pool = np.arange(self._count) // (_POOL * self.size)
             order = order[np.lexsort((self._corpus.lengths[order], pool))]
         batches = np.split(order, range(self.size, self._count, self.size))
-        return [batches[index] for index in chance.permutation(len(batches))]
+        return [batches[index] for index in generator.permutation(len(batches))]
 
     def _batch(self, items: np.ndarray, epoch: int, place: int) -> dict[str, np.ndarray]:
         corpus = self._corpus
         if not self._per_photo:
             captions = [[corpus.flat[item]] for item in items]
             return corpus.batch(corpus.photo_of[items].tolist(), captions, 1, self._source)
-        chance = np.random.default_rng([*self._seed, epoch, place + 1])
+        generator = np.random.default_rng([*self._seed, epoch, place + 1])
         captions = [
-            [group[index] for index in chance.permutation(len(group))[: self._per_photo]]
+            [group[index] for index in generator.permutation(len(group))[: self._per_photo]]
             for group in (corpus.captions[item] for item in items)
         ]
         return corpus.batch(items.tolist(), captions, self._per_photo, self._source)

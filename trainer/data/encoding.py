@@ -8,10 +8,8 @@ import tensorflow as tf
 
 from captions.errors import ShowtellError
 from trainer import devices
-from trainer.encoders import ENCODERS
-from trainer.encoders.photo_encoder import PhotoEncoder
-from trainer.encoders.settings import EncoderSettings
-from trainer.encoders.weights import Weights
+from trainer.backbone import Backbone
+from trainer.registry import model_class
 
 _GPU_BATCH = 64
 # One batch's decoding and copying overlap with the other's arithmetic.
@@ -25,21 +23,18 @@ class FrozenEncoder:
     the attribute `exact` says what it does.
     """
 
-    def __init__(
-        self, settings: EncoderSettings, weights: Weights, grid: bool, exact: bool
-    ) -> None:
-        spec = ENCODERS[settings.name]
-        on_gpu = bool(devices.configure())
-        self.dtype = "float32"
-        if not exact and settings.precision == "auto" and spec.pretrained:
-            if on_gpu:
-                self.dtype = "float16"
-            elif devices.has_fast_bfloat16():
-                self.dtype = "bfloat16"
-        self.exact = self.dtype == "float32"
-        self._batch_size = settings.batch_size or (_GPU_BATCH if on_gpu else spec.cpu_batch)
-        grid_size = settings.grid_size if grid else None
-        self._encoder = PhotoEncoder(settings.name, weights.path, grid_size, self.dtype)
+    def __init__(self, backbone: Backbone, exact: bool) -> None:
+        settings, on_gpu = backbone.encoder, bool(devices.configure())
+        # Every GPU has float16, which is the finer of the two.
+        fastest = devices.precision("auto")
+        if on_gpu and "float16" in backbone.reduced_precisions:
+            fastest = "float16"
+        reduced = not exact and settings.precision == "auto"
+        self.dtype = fastest if reduced and fastest in backbone.reduced_precisions else "float32"
+        self.exact, self._name = self.dtype == "float32", backbone.name
+        on_device = min(_GPU_BATCH, 8 * backbone.cpu_batch) if on_gpu else backbone.cpu_batch
+        self._batch_size = settings.batch_size or on_device
+        self._encoder = model_class(backbone.model).load_encoder(backbone, self.dtype)
         self._encode = tf.function(self._encode_batch, autograph=False).get_concrete_function(
             tf.TensorSpec([None], tf.string)
         )
@@ -60,8 +55,8 @@ class FrozenEncoder:
             list(pool.map(fill, range(0, len(photos), self._batch_size)))
         if not np.isfinite(vectors).all():
             raise ShowtellError(
-                f"{self._encoder.name} gave features that are not finite in {self.dtype}. Check "
-                "encoder.weights, or set encoder.precision=float32."
+                f"{self._name} gave features that are not finite in {self.dtype}. Check "
+                "its weights, or set encoder.precision=float32."
             )
         return vectors, grids
 

@@ -1,0 +1,5 @@
+# showtell run --config pretrained --data PATH
+#
+# Tunes SmolVLM-256M, whatever the amount of data. docs/pretrained.md has its time and scores.
+model:
+  name: smolvlm-256m

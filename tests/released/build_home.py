@@ -1,0 +1,61 @@
+"""Builds a home with a released showtell, whose code must come first on the path.
+
+    python build_home.py        in a folder that holds `photos/` and `my_decoder.py`
+
+It leaves `home/`, and what that release said of it in `released.json`.
+"""
+
+import json
+import logging
+import shutil
+from pathlib import Path
+
+ALWAYS_PUSH = {"gate.min_gain": -100, "gate.min_bleu4": 10}
+QUICK = {"train.epochs": 6, "train.validate_every": 3, "train.precision": "float32", **ALWAYS_PUSH}
+OWN_DECODER = {**QUICK, "decoder.name": "my_decoder:AdaptiveAttention", "decoder.hidden_size": 48}
+INTERRUPTED = {
+    **QUICK,
+    "decoder.name": "attention",
+    "decoder.tie_embeddings": True,
+    "train.epochs": 1,
+    "train.phases": [{"kind": "fine_tune", "layers": 2, "validate_every": 0.5}],
+    "train.checkpoint_seconds": 0,
+}
+STOP_AT_STEP = 12  # of the second phase, after its first validation
+
+
+class StopAtStep(logging.Handler):
+    def emit(self, record):
+        label, done, _ = getattr(record, "bar", ("", 0, 0))
+        if label.startswith("Phase 2") and done == STOP_AT_STEP + 1:
+            raise KeyboardInterrupt
+
+
+def main():
+    from pipeline import api, cli, history
+    from pipeline.home import Home
+
+    def run(settings, home="home", push=True):
+        return api.run("photos", config="synthetic", settings=settings, home=home, push=push)
+
+    runs = {"first": run(QUICK), "own_decoder": run(OWN_DECODER)}
+    captions = {n: api.load_model(f"home/serving/{n}").caption("photos") for n in "12"}
+    assert cli.invoke(["rollback", "--home", "home"]) == 0
+
+    logger, stop = logging.getLogger("showtell"), StopAtStep()
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(stop)
+    try:
+        run(INTERRUPTED)
+    except KeyboardInterrupt:
+        logger.removeHandler(stop)
+    # What this release makes of its own checkpoint.
+    shutil.copytree("home", "copy")
+    runs["resumed"] = run(INTERRUPTED, "copy", push=False)
+
+    said = {"runs": runs, "captions": captions, "history": history.entries(Home("home"))}
+    Path("released.json").write_text(json.dumps(said | {"code": api.__file__}))
+
+
+if __name__ == "__main__":
+    main()

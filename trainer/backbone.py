@@ -1,0 +1,47 @@
+"""The frozen part of a model: where its weights are, and what names its features. No TensorFlow."""
+
+from pkgutil import resolve_name
+
+from pydantic import BaseModel, ConfigDict
+
+from trainer.encoders import ENCODERS, weights
+from trainer.encoders.settings import EncoderSettings
+from trainer.encoders.weights import Weights
+from trainer.registry import MODELS
+from trainer.settings import ModelSettings
+
+
+class Backbone(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    model: str  # its line in MODELS
+    name: str  # for sentences
+    encoder: EncoderSettings
+    weights: Weights
+    companions: tuple[str, ...] = ()  # files beside the weights that the model needs too
+    feature_key: str  # the folder of its stored features; whatever changes them changes it
+    grid_size: int | None = None  # cells a side, if the model reads a grid
+    gflop: float = 0.0  # to encode one photo
+    cpu_batch: int = 8
+    reduced_precisions: tuple[str, ...] = ()  # the 16-bit types that it can encode in
+
+
+def locate(model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:
+    """Downloads the weights if need be. `grid` is whether a decoder asks for the grid."""
+    return resolve_name(MODELS[model.kind].locate)(model, encoder, grid)
+
+
+def of_encoder(model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:
+    """The backbone of a model that is built on one of ENCODERS."""
+    spec, found = ENCODERS[encoder.name], weights.locate(encoder)
+    return Backbone(
+        model=model.kind,
+        name=encoder.name,
+        encoder=encoder,
+        weights=found,
+        feature_key=weights.feature_key(encoder, found),
+        grid_size=encoder.grid_size if grid else None,
+        gflop=spec.gflop,
+        cpu_batch=spec.cpu_batch,
+        reduced_precisions=("float16", "bfloat16") if spec.pretrained else (),
+    )

@@ -1,0 +1,82 @@
+"""Files of published weights, from the model hub or its cache. No TensorFlow."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from captions import atomic, progress
+from captions.errors import InputError, ShowtellError
+
+
+@dataclass(frozen=True)
+class File:
+    model: str  # as `showtell download` knows it
+    setting: str  # that names a folder in the hub's place
+    repository: str
+    name: str
+    sha256: str | None = None  # that it must have, where that is known
+    revision: str | None = None
+
+    def is_at(self, path: Path) -> bool:
+        return self.sha256 is None or sha256_of(path) == self.sha256
+
+
+def fetch(file: File) -> Path:
+    """From the hub's cache without the network, else downloaded."""
+    import huggingface_hub  # slow to import, and not needed for a folder
+
+    place = file.repository, file.name
+    found = huggingface_hub.try_to_load_from_cache(*place, revision=file.revision)
+    cached = isinstance(found, str)
+    if not cached or not file.is_at(Path(found)):
+        progress.say(f"Downloading {file.name} of {file.model} from {file.repository}, once.")
+        try:
+            found = huggingface_hub.hf_hub_download(
+                *place, revision=file.revision, force_download=cached
+            )
+        except Exception as error:  # its HTTP client, and so what it raises, varies by version
+            cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+            raise ShowtellError(
+                f"Could not download the weights of {file.model} from {file.repository}: {cause}. "
+                f"Where the hub can be reached, run `showtell download {file.model} DIR`, and "
+                f"then set {file.setting} to that folder."
+            ) from error
+    if not file.is_at(Path(found)):
+        raise ShowtellError(
+            f"{found}, from {file.repository}, does not have the SHA-256 {file.sha256}. To use "
+            f"it all the same, set {file.setting} to its folder."
+        )
+    return Path(found)
+
+
+def download(file: File, folder: Path) -> Path:
+    """Put a copy in the user's folder, and return it."""
+    target = folder / file.name
+    if target.is_file() and sha256_of(target) == file.sha256:
+        return target
+    source = fetch(file)
+    if target.is_file() and sha256_of(target) != sha256_of(source):
+        raise InputError(f"{target} holds other weights. Delete it, or choose another folder.")
+    try:
+        with atomic.staged(target) as stage:
+            shutil.copyfile(source, stage)
+    except OSError as error:
+        raise ShowtellError(f"Cannot write {target}: {error.strerror}.") from error
+    return target
+
+
+def sha256_of(path: Path) -> str:
+    status = path.stat()
+    return _sha256(path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@cache
+def _sha256(path: Path, version: tuple[int, ...]) -> str:
+    """`version` is here only to be part of the cache's key."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

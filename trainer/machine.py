@@ -1,0 +1,34 @@
+"""What this machine has, found without TensorFlow."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def has_fast_bfloat16() -> bool:
+    """Whether the CPU multiplies bfloat16 in hardware. TensorFlow needs oneDNN to use that."""
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
+        return False
+    try:
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return False
+
+
+def free_memory() -> int:
+    """Bytes that this process could come to hold, within its container's limit."""
+    import psutil
+
+    free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
+    for limit in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            free = min(free, int(Path(limit).read_text()))
+    return free

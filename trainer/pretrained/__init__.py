@@ -1,0 +1,1 @@
+"""SmolVLM, a pretrained captioner, with LoRA adapters on its language model."""

@@ -1,0 +1,201 @@
+"""SmolVLM as a CaptionModel: a prompt with the photo's tokens in it, and then the caption.
+
+L counts the prompt's tokens. All K captions of a photo lie in one sequence behind it, each seeing
+only the prompt and itself. So the prompt is computed once a photo, and moving a beam moves only
+its row of a mask, never keys and values.
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors.numpy
+import tensorflow as tf
+
+from trainer.backbone import Backbone
+from trainer.dropout import Dropout
+from trainer.encoders.weights import FILE_NAME
+from trainer.interface import Arrays, CaptionModel, Features, ModelSpec, Servable
+from trainer.pretrained import files
+from trainer.pretrained.adapters import Adapters, merged
+from trainer.pretrained.language import LanguageModel
+from trainer.pretrained.tokenizer import SubwordTokenizer
+from trainer.pretrained.vision import VisionEncoder
+from trainer.pretrained.weights import DeferredWeights, FrozenWeights, LoadedWeights, header_of
+
+_HIDDEN = -1e9  # added to the score of what a token must not see
+_LONGEST_HEADER = 2**22
+
+
+class _Memory(NamedTuple):
+    keys: list[tf.Tensor]  # the prompt's, [P, G, L, D] for each layer
+    values: list[tf.Tensor]
+    copies: tf.Tensor  # K
+
+
+class _State(NamedTuple):
+    keys: list[tf.Tensor]  # of every caption's tokens so far, [P, G, T * K, D] for each layer
+    values: list[tf.Tensor]
+    own: tf.Tensor  # [R, T * K]: which of those are a row's own
+
+
+class SmolVlm(CaptionModel):
+    weights_file = "assets/adapters.safetensors"
+    photos_per_batch = 16
+    fits_float16 = False  # a few of its activations pass float16's range
+    tokenizer: SubwordTokenizer
+
+    def __init__(
+        self, spec: ModelSpec, weights: FrozenWeights, adapters: Adapters | None, precision: str
+    ) -> None:
+        self._sizes = files.sizes_of(spec.backbone).language
+        self.tokenizer, self.precision = self.load_tokenizer(spec), precision
+        self.variables = adapters.variables if adapters else {}
+        self._language = LanguageModel(self._sizes, weights, adapters, precision)
+
+    @classmethod
+    def build(cls, spec: ModelSpec, precision: str = "float32", seed: int = 0) -> "SmolVlm":
+        adapters = Adapters(files.sizes_of(spec.backbone).language, spec.settings, seed)
+        return cls(spec, _loaded(spec.backbone, precision), adapters, precision)
+
+    @classmethod
+    def untuned(cls, spec: ModelSpec, precision: str = "float32") -> "SmolVlm":
+        return cls(spec, _loaded(spec.backbone, precision), None, precision)
+
+    @classmethod
+    def load_tokenizer(cls, spec: ModelSpec) -> SubwordTokenizer:
+        size = files.sizes_of(spec.backbone).language.vocabulary
+        path = files.path_of(spec.backbone, files.TOKENIZER)
+        return SubwordTokenizer(path, size, spec.settings.prompt)
+
+    @classmethod
+    def load_encoder(cls, backbone: Backbone, precision: str = "float32") -> VisionEncoder:
+        return VisionEncoder(files.sizes_of(backbone), _loaded(backbone, precision))
+
+    @classmethod
+    def servable(cls, spec: ModelSpec, weights: Arrays, tuned: Path | None) -> Servable:
+        base = files.path_of(spec.backbone, FILE_NAME)
+        with base.open("rb") as file:
+            headers = {
+                FILE_NAME: header_of(file.read(_LONGEST_HEADER)),
+                Path(cls.weights_file).name: header_of(safetensors.numpy.save(dict(weights))),
+            }
+        deferred = DeferredWeights(headers, partial(merged, spec.settings))
+        encoder = VisionEncoder(files.sizes_of(spec.backbone), deferred)
+        model = cls(spec, deferred, None, "float32")
+        tracked = [deferred, *deferred.variables, *deferred.assets]
+        return Servable(encoder, model, tracked, {f"assets/{FILE_NAME}": base})
+
+    @classmethod
+    def architecture(cls, spec: ModelSpec) -> dict[str, Any]:
+        settings = spec.settings.model_dump(include={"prompt", "rank", "alpha"})
+        settings |= {"alpha": float(settings["alpha"]), "targets": sorted({*spec.settings.targets})}
+        return super().architecture(spec) | {f"model.{k}": v for k, v in settings.items()}
+
+    @classmethod
+    def recipe(cls, spec: ModelSpec) -> list[Any]:
+        return [*super().recipe(spec), spec.settings.dropout]
+
+    def sequence(self, features: Features, tokens: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        prompt = self._prompt(features)
+        photos, each, length = tf.unstack(tf.shape(tokens))
+        words = self._language.embed(tf.reshape(tokens, [photos, each * length]))
+        inputs, first = tf.concat([prompt, words], 1), prompt.shape[1]
+        places = tf.range(each * length)
+        positions = tf.concat([tf.range(first), first + places % length], 0)
+        caption = tf.pad(places // length, [[first, 0]], constant_values=-1)
+        mask = self._mask(_causal(inputs) & ((caption < 0) | (caption == caption[:, None])))
+
+        def attend(layer: int, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+            return _attend(query, key, value, mask)
+
+        outputs = self._language(inputs, positions, attend, dropout)[:, first:]
+        return tf.reshape(outputs, [photos * each, length, self._sizes.width])
+
+    def prefill(
+        self, features: Features, copies: int | tf.Tensor, dropout: Dropout
+    ) -> tuple[_Memory, _State]:
+        prompt, keys, values = self._prompt(features), [], []
+        mask = self._mask(_causal(prompt))
+
+        def attend(layer: int, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+            keys.append(key)
+            values.append(value)
+            return _attend(query, key, value, mask)
+
+        self._language(prompt, tf.range(prompt.shape[1]), attend, dropout)
+        photos, sizes = tf.shape(prompt)[0], self._sizes
+        empty = tf.zeros([photos, sizes.key_heads, 0, sizes.head_width], self.precision)
+        empty = _growing(empty, [None, sizes.key_heads, None, sizes.head_width])
+        own = _growing(tf.zeros([photos * copies, 0], tf.bool), [None, None])
+        state = _State([empty] * sizes.layers, [empty] * sizes.layers, own)
+        return _Memory(keys, values, tf.convert_to_tensor(copies)), state
+
+    def step(self, tokens: tf.Tensor, memory: _Memory, state: _State) -> tuple[tf.Tensor, _State]:
+        photos, _, first, _ = tf.unstack(tf.shape(memory.keys[0]))
+        copies, written = memory.copies, tf.shape(state.own)[1]
+        newest = tf.tile(tf.eye(copies, dtype=tf.bool), [photos, 1])
+        after = _State([], [], tf.concat([state.own, newest], 1))
+        mask = self._mask(tf.reshape(after.own, [photos, 1, copies, written + copies]))
+
+        def attend(layer: int, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+            after.keys.append(_like(tf.concat([state.keys[layer], key], 2), state.keys[layer]))
+            after.values.append(
+                _like(tf.concat([state.values[layer], value], 2), state.keys[layer])
+            )
+            scores = [
+                tf.matmul(query, memory.keys[layer], transpose_b=True),
+                tf.matmul(query, after.keys[layer], transpose_b=True) + mask,
+            ]
+            on_prompt, on_own = tf.split(tf.nn.softmax(tf.concat(scores, 3)), [first, -1], 3)
+            return tf.matmul(on_prompt, memory.values[layer]) + tf.matmul(
+                on_own, after.values[layer]
+            )
+
+        inputs = self._language.embed(tf.reshape(tokens, [photos, copies]))
+        positions = tf.fill([copies], first + written // copies)
+        outputs = self._language(inputs, positions, attend, Dropout())
+        return tf.reshape(outputs, [-1, self._sizes.width]), after
+
+    def reorder(self, state: _State, rows: tf.Tensor) -> _State:
+        return state._replace(own=tf.gather(state.own, rows))
+
+    def logits(self, outputs: tf.Tensor) -> tf.Tensor:
+        return self._language.logits(outputs)
+
+    def _prompt(self, features: Features) -> tf.Tensor:
+        """[P, L, width]"""
+        photo = tf.cast(features["grid"], tf.float32)
+        before, after = (
+            tf.tile(self._language.embed(tf.constant([ids])), [tf.shape(photo)[0], 1, 1])
+            for ids in (self.tokenizer.before, self.tokenizer.after)
+        )
+        length = len(self.tokenizer.before) + photo.shape[1] + len(self.tokenizer.after)
+        return tf.ensure_shape(tf.concat([before, photo, after], 1), [None, length, None])
+
+    def _mask(self, visible: tf.Tensor) -> tf.Tensor:
+        """[..., S, keys] -> what to add to the scores [..., Q * S, keys]"""
+        mask = tf.cast(tf.where(visible, 0.0, _HIDDEN), self.precision)
+        return tf.concat([mask] * (self._sizes.heads // self._sizes.key_heads), -2)
+
+
+def _loaded(backbone: Backbone, precision: str) -> LoadedWeights:
+    return LoadedWeights(files.path_of(backbone, FILE_NAME), precision)
+
+
+def _causal(inputs: tf.Tensor) -> tf.Tensor:
+    places = tf.range(tf.shape(inputs)[1])
+    return places <= places[:, None]
+
+
+def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    return tf.matmul(tf.nn.softmax(tf.matmul(query, key, transpose_b=True) + mask), value)
+
+
+def _growing(tensor: tf.Tensor, shape: list[int | None]) -> tf.Tensor:
+    """The same tensor, with no more of its shape known to a graph loop than this."""
+    return tf.raw_ops.PlaceholderWithDefault(input=tensor, shape=shape)
+
+
+def _like(tensor: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(tensor, [None, other.shape[1], None, other.shape[3]])

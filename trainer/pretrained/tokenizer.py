@@ -1,0 +1,62 @@
+"""SmolVLM's byte-level subwords, and its prompt."""
+
+import re
+from pathlib import Path
+
+import tensorflow as tf
+import tokenizers
+
+from captions.errors import InputError
+from trainer.interface import Tokenizer
+
+# A caption is one line. Byte-level vocabularies write the other bytes as the characters from 256.
+_CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + place): byte for place, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+_END = "<end_of_utterance>"  # the config's eos_token_id is another, which it never writes
+_MARKERS = ("<|im_start|>", "<fake_token_around_image>", "<global-img>", _END)
+
+
+class SubwordTokenizer(Tokenizer):
+    """The model reads `before`, the photo's tokens, `after`, and then `start`."""
+
+    def __init__(self, path: Path, size: int, prompt: str) -> None:
+        try:
+            self._subwords = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # the library raises nothing narrower
+            raise InputError(f"{path} is not a tokenizer: {error}.") from error
+        self._subwords.encode_special_tokens = True  # "<image>" in a caption is only text
+        self._subwords.no_truncation()
+        self._subwords.no_padding()
+        markers = [self._subwords.token_to_id(marker) for marker in _MARKERS]
+        if None in markers:
+            raise InputError(f"{path} is not SmolVLM's: it lacks {_MARKERS[markers.index(None)]}.")
+        opening, around, whole, self.end = markers
+        self.before = [opening, *self._encode("User:"), around, whole]
+        reply = self._encode("\nAssistant:")
+        self.after, self.start = [around, *self._encode(prompt), self.end, *reply[:-1]], reply[-1]
+
+        self.size, self._path, self._bytes = size, path, [b""] * size
+        for token, index in self._subwords.get_vocab(with_added_tokens=False).items():
+            self._bytes[index] = bytes(_BYTE_OF[character] for character in token)
+        for index in self._subwords.get_added_tokens_decoder():
+            self._bytes[index] = b""
+        self.reserved = [
+            i for i, each in enumerate(self._bytes) if not each or _CONTROL.search(each)
+        ]
+
+    def ids(self, caption: str) -> list[int]:
+        return self._encode(f" {caption}")
+
+    def text(self, ids: tf.Tensor) -> tf.Tensor:
+        joined = tf.strings.reduce_join(tf.gather(tf.constant(self._bytes), ids), axis=-1)
+        # A character may span tokens, and the model may leave one unfinished.
+        return tf.strings.strip(tf.strings.unicode_transcode(joined, "UTF-8", "UTF-8", "ignore"))
+
+    def files(self) -> dict[str, Path]:
+        return {self._path.name: self._path}
+
+    def _encode(self, text: str) -> list[int]:
+        return self._subwords.encode(text, add_special_tokens=False).ids

@@ -1,0 +1,29 @@
+"""The pretrained captioner as it was published, with the signatures of an exported model."""
+
+from trainer import devices
+from trainer.backbone import Backbone
+from trainer.card import ModelCard
+from trainer.export.served import ServedModel
+from trainer.export.signatures import Signatures
+from trainer.interface import ModelSpec
+from trainer.pretrained.smolvlm import SmolVlm
+from trainer.settings import ModelSettings, SearchSettings
+
+_MAX_LENGTH = 60  # there are no training captions to go by
+
+
+class UntunedModel(ServedModel):
+    def __init__(self, backbone: Backbone, settings: ModelSettings, search: SearchSettings) -> None:
+        devices.configure()
+        search = search.with_room_for(_MAX_LENGTH)
+        self._name = f"The pretrained model {backbone.name}"
+        model = SmolVlm.untuned(ModelSpec(backbone, settings))
+        self._signatures = Signatures(SmolVlm.load_encoder(backbone), model, search)
+        self.card = ModelCard(
+            model=backbone.model,
+            model_id=backbone.weights.digest,
+            weights_id=backbone.weights.digest,
+            features=None,
+            has_attention=False,
+            search=search.model_dump(),
+        )
