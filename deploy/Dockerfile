@@ -22,7 +22,8 @@ RUN cd /tmp/showtell && touch README.md \
 COPY . /tmp/showtell
 RUN python3 -m pip install --quiet --no-cache-dir --no-deps /tmp/showtell && rm -rf /tmp/showtell
 
-# For pods without internet: --build-arg ENCODER=siglip, and encoder.weights: /opt/weights
+# For pods without internet: --build-arg ENCODER=siglip, and encoder.weights: /opt/weights.
+# ENCODER=smolvlm-256m does the same for model.weights.
 ARG ENCODER=
 RUN if [ -n "$ENCODER" ]; then \
         HF_HOME=/tmp/hub showtell download "$ENCODER" /opt/weights && rm -rf /tmp/hub; \

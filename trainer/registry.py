@@ -49,7 +49,7 @@ MODELS = {
             },
             "cross_entropy": _LIKELIHOOD,
             "self_critical": {**_ADAPTERS, "batch_size": 4},
-            "search": {},
+            "search": {"word_bonus": 0.7},
         },
     ),
 }

@@ -44,7 +44,7 @@ class ModelSettings(Section):
     """`scratch` (an encoder and a decoder), `smolvlm-256m` (pretrained), or `auto`."""
     weights: str | None = Field(default=None, min_length=1)
     """A folder with this model or another of its family; unset, it comes from the hub, once."""
-    prompt: str = Field(default="Write alt text for this photo.", min_length=1, max_length=1000)
+    prompt: str = Field(default="Write a one-sentence caption for this photo.", min_length=1, max_length=1000)
     """What the model is asked about each photo."""
     rank: int = Field(default=8, ge=1, le=256)
     """Rank of the LoRA adapters."""
@@ -275,6 +275,11 @@ class SearchSettings(Section):
             return self
         longest = min(max(self.max_length, tokens), MAX_CAPTION_TOKENS)
         return self.model_copy(update={"max_length": longest})
+
+
+def untuned_search(given: SearchSettings | None = None) -> SearchSettings:
+    """Without training captions to go by, and without a tuned model's bonus: it would ramble."""
+    return (given or SearchSettings()).with_room_for(60)
 
 
 def with_defaults(section: _Section, model: str, name: str) -> _Section:

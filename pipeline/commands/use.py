@@ -72,7 +72,6 @@ def caption(
     photos = captioning.find_photos(paths)
     if pretrained:
         config = options.load_config(source, [f"model.name={PRETRAINED}", *assignments], paths[0])
-        config = config.for_model(PRETRAINED)
         load = partial(captioning.load_pretrained, config.model, config.search)
     else:
         load = partial(captioning.load, captioning.find_model(model, home))

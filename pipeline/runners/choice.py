@@ -12,7 +12,7 @@ from trainer.registry import AUTO, MODELS, PRETRAINED, SCRATCH
 from trainer.settings import LikelihoodPhase
 
 # From this many training captions on, a model from scratch is the choice. docs/results.md says why.
-CROSSOVER = 20_000
+CROSSOVER = 30_000
 
 _SCHEDULE = {*LikelihoodPhase.model_fields, "phases", "warm_start_epochs", "warm_start_rate"}
 _HOW_TO_CHOOSE = {PRETRAINED: "--config pretrained", SCRATCH: f"--set model.name={SCRATCH}"}

@@ -144,12 +144,12 @@ def estimate(monkeypatch, said):
 
 def test_a_first_run_says_how_long_it_will_take_and_names_the_quicker_encoder(estimate):
     sentences = estimate("siglip", stored=0)
-    assert "25 to encode 8,000 photos with siglip" in sentences
-    assert "`--set encoder.name=resnet50` would encode in 6 min" in sentences
+    assert "23 to encode 8,000 photos with siglip" in sentences
+    assert "`--set encoder.name=resnet50` would encode in 5 min" in sentences
 
 
 def test_bfloat16_speeds_up_the_training_photos(estimate):
-    assert "17 to encode" in estimate("siglip", stored=0, reduced=480)
+    assert "15 to encode" in estimate("siglip", stored=0, reduced=480)
 
 
 def test_only_photos_without_features_count(estimate):

@@ -78,8 +78,17 @@ def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, sizes: TowerSize
 
 
 def _mlp(layers: Layers, x: tf.Tensor, name: str, sizes: TowerSizes) -> tf.Tensor:
-    hidden = tf.nn.gelu(_dense(layers, x, f"{name}.fc1", sizes.hidden), approximate=True)
+    hidden = _dense(layers, x, f"{name}.fc1", sizes.hidden)
+    hidden = _fused_gelu(hidden) if x.dtype == tf.bfloat16 else tf.nn.gelu(hidden, approximate=True)
     return _dense(layers, hidden, f"{name}.fc2", sizes.width)
+
+
+# XLA makes one pass of eight, which pays most in bfloat16. That precision is never exported.
+@tf.function(jit_compile=True, autograph=False)
+def _fused_gelu(x: tf.Tensor) -> tf.Tensor:
+    values = tf.cast(x, tf.float32)
+    inner = values * (0.7978845608 + 0.0356774081 * values * values)
+    return tf.cast(0.5 * values * (1 + tf.tanh(inner)), x.dtype)
 
 
 def _dense(

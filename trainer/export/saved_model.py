@@ -15,7 +15,7 @@ from captions.text import lengths
 from trainer import card, devices
 from trainer.export.signatures import Signatures
 from trainer.registry import model_class
-from trainer.settings import SearchSettings
+from trainer.settings import SearchSettings, untuned_search
 from trainer.training import migration
 from trainer.training.checkpoints import Result, read_arrays, write_arrays
 from trainer.training.job import Job
@@ -97,7 +97,7 @@ def export(
 
 
 def write_untuned(model: Path, folder: Path) -> None:
-    """A copy of a pretrained model as it was before any training."""
+    """A copy of a pretrained model as it was before any training, for `search_features`."""
     about = card.read_card(model)
     weights_file = model_class(about.model).weights_file
     weights, stored = read_arrays(model / weights_file)
@@ -105,8 +105,10 @@ def write_untuned(model: Path, folder: Path) -> None:
     (folder / weights_file).unlink()  # never written in place: it might be a link
     zeros = {name: np.zeros_like(array) for name, array in weights.items()}
     write_arrays(folder / weights_file, zeros, architecture=stored["architecture"])
-    name = _digest("untuned", stored["architecture"], about.search, VERSION)
-    untuned = about.model_copy(update={"model_id": name, "weights_id": name, "former_ids": []})
+    search = untuned_search().model_dump()
+    name = _digest("untuned", stored["architecture"], search, VERSION)
+    ids = {"model_id": name, "weights_id": name, "former_ids": []}
+    untuned = about.model_copy(update={**ids, "search": search})
     atomic.write_json(folder / card.EXTRAS / card.CARD, untuned.model_dump())
 
 

@@ -7,15 +7,13 @@ from trainer.export.served import ServedModel
 from trainer.export.signatures import Signatures
 from trainer.interface import ModelSpec
 from trainer.pretrained.smolvlm import SmolVlm
-from trainer.settings import ModelSettings, SearchSettings
-
-_MAX_LENGTH = 60  # there are no training captions to go by
+from trainer.settings import ModelSettings, SearchSettings, untuned_search
 
 
 class UntunedModel(ServedModel):
     def __init__(self, backbone: Backbone, settings: ModelSettings, search: SearchSettings) -> None:
         devices.configure()
-        search = search.with_room_for(_MAX_LENGTH)
+        search = untuned_search(search)
         self._name = f"The pretrained model {backbone.name}"
         model = SmolVlm.untuned(ModelSpec(backbone, settings))
         self._signatures = Signatures(SmolVlm.load_encoder(backbone), model, search)
