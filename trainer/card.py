@@ -40,6 +40,7 @@ class ModelCard(_Part):
     features: StoredFeatures | None
     has_attention: bool
     search: dict[str, int | float]
+    bonus_tokens: int | None = None
     warm_started_from: str | None = None
     settings: dict[str, Any] = {}
     data: dict[str, Any] = {}

@@ -173,6 +173,10 @@ class CaptionModel(ABC):
     def initialize(self, sample: Callable[[str], np.ndarray], counts: np.ndarray) -> None:  # noqa: B027
         """Fit a new model to a sample of a feature, by name, and to each token's count [V]."""
 
+    def bonus_tokens(self, lengths: Sequence[int]) -> int | None:
+        """How many tokens earn the search's bonus, given the training captions' lengths."""
+        return None  # all of them
+
     def carry_over(self, weights: Arrays, words: Sequence[str]) -> str:
         """Take the weights of a model of the same architecture. Returns what was taken."""
         shapes = {name: tuple(variable.shape) for name, variable in self.variables.items()}

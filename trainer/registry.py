@@ -45,11 +45,12 @@ MODELS = {
                 "epochs": 3,
                 "learning_rate": 0.0006,
                 "warmup": 0.1,
+                "validate_every": 3,
                 "validation_photos": 200,
             },
             "cross_entropy": _LIKELIHOOD,
             "self_critical": {**_ADAPTERS, "batch_size": 4},
-            "search": {"word_bonus": 0.7},
+            "search": {"word_bonus": 1.0},
         },
     ),
 }

@@ -44,7 +44,9 @@ class ModelSettings(Section):
     """`scratch` (an encoder and a decoder), `smolvlm-256m` (pretrained), or `auto`."""
     weights: str | None = Field(default=None, min_length=1)
     """A folder with this model or another of its family; unset, it comes from the hub, once."""
-    prompt: str = Field(default="Write a one-sentence caption for this photo.", min_length=1, max_length=1000)
+    prompt: str = Field(
+        default="Write a one-sentence caption for this photo.", min_length=1, max_length=1000
+    )
     """What the model is asked about each photo."""
     rank: int = Field(default=8, ge=1, le=256)
     """Rank of the LoRA adapters."""

@@ -66,7 +66,8 @@ class Evaluation:
         )
         self._baselines = [self._scored(version.path, version.number) for version in versions]
         self._untuned: ScoredModel | None = None
-        if pretrained and not (versions or self._is_served):
+        kinds = {card.read_card(version.path).model for version in versions}
+        if pretrained and not self._is_served and self._card.model not in kinds:
             write_untuned(model, untuned := executor.scratch_folder() / "untuned")
             self._untuned = self._scored(untuned)
             atomic.remove(untuned)

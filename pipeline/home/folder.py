@@ -59,16 +59,19 @@ class Home:
 
     @property
     def model(self) -> str | None:
-        """The kind of model that it serves or, before any push, that it last trained."""
+        """The kind of model that it serves or else that it last trained, on the user's data."""
         from trainer.card import read_card  # slow to import for `--help`
 
         with suppress(InputError):
-            return read_card(self.served_model()).model
+            served = read_card(self.served_model())
+            # A newcomer's first `make run` leaves the scenes' model, which says nothing of that.
+            if served.settings.get("encoder", {}).get("name") != "tiny":
+                return served.model
         return self._marker.get("model")
 
-    def note_model(self, name: str) -> None:
-        """From here on the home has today's format."""
-        self._write_marker(format_version=FORMAT_VERSION, model=name)
+    def note_model(self, name: str | None) -> None:
+        """None leaves what was noted. From here on the home has today's format."""
+        self._write_marker(format_version=FORMAT_VERSION, model=name or self._marker.get("model"))
 
     def create(self, mysql: dict[str, Any] | None = None) -> None:
         """Make the home if there is none, and note where its database is."""

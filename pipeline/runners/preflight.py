@@ -47,7 +47,7 @@ def check(config: Config, home: Home) -> Plan:
 
 def begin(config: Config, home: Home) -> None:
     """Note the choice of model in the home, and draw the scenes of a run that has no data."""
-    home.note_model(config.model.name)
+    home.note_model(config.data.path and config.model.name)
     if config.data.path is None:
         progress.say(f"No data was given, so this run learns from {SCENES:,} synthetic scenes.")
         synthetic.write_scenes(home.scenes, SCENES)

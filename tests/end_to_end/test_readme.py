@@ -6,10 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from pipeline.home.folder import Home
 from tests.needs import ROOT
 
-# These need real data from the network, never end, or are running now.
-CANNOT_RUN = ("DATA=", "flickr8k", "serve", "make test")
+# These need real data, never end, or are running now.
+CANNOT_RUN = ("DATA=", "flickr8k", "serve", "make test", "--pretrained")
 
 
 def test_the_readmes_commands_work(tmp_path):
@@ -35,4 +36,5 @@ def test_the_readmes_commands_work(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "synthetic scenes" in done.stderr and "tensorflow" not in done.stderr.lower()
     assert "Pushed to" in done.stdout and "make run DATA=" in done.stdout
+    assert Home(tmp_path / "showtell-home").model is None  # so the next run chooses by its data
     assert len(re.findall(r"scene-\d+.* (circle|square|triangle)", done.stdout)) >= 5

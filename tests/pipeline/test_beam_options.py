@@ -1,4 +1,5 @@
 import pytest
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from captions.errors import InputError
 from pipeline.runners import beam_options
@@ -9,13 +10,13 @@ JOB_SERVER = {"runner": "PortableRunner", "job_endpoint": "localhost:8099"}
 def parsed(options):
     beam_options.check(options)
     pipeline = beam_options.make_pipeline(options)
-    return type(pipeline.runner).__name__, pipeline.options.get_all_options()
+    return pipeline.runner, pipeline.options.get_all_options()
 
 
 @pytest.mark.parametrize("options", [{}, {"runner": "DirectRunner"}, {"--runner": "direct"}])
 def test_the_direct_runner_is_the_engine_that_downloads_nothing(options):
     runner, values = parsed(options)
-    assert (runner, values["direct_running_mode"]) == ("FnApiRunner", "in_memory")
+    assert isinstance(runner, FnApiRunner) and values["direct_running_mode"] == "in_memory"
 
 
 def test_several_workers_are_processes_unless_told_otherwise():

@@ -3,6 +3,7 @@
 import huggingface_hub.constants
 import pytest
 
+from captions import atomic
 from captions.errors import InputError
 from captions.files import HOME_MARKER
 from captions.records import Photo
@@ -11,7 +12,7 @@ from pipeline.config import loading
 from pipeline.home.folder import Home
 from pipeline.runners import choice, cost, preflight
 from tests.runs import showtell
-from trainer import machine
+from trainer import card, machine
 from trainer.backbone import Backbone
 from trainer.encoders import ENCODERS
 from trainer.encoders.weights import Weights
@@ -67,6 +68,15 @@ def test_a_home_keeps_its_kind(chosen, tmp_path):
     assert chosen({"train.epochs": 1}, FEW._replace(captions=10**6)).model.name == PRETRAINED
     assert chosen({"encoder.name": "tiny"}).model.name == SCRATCH
     assert not Home(tmp_path).hashes_files
+
+
+@pytest.mark.parametrize("encoder, model", [("resnet50", SCRATCH), ("tiny", PRETRAINED)])
+def test_what_is_served_counts_unless_it_is_the_scenes_model(chosen, tmp_path, encoder, model):
+    ids = {"model_id": "a", "weights_id": "a", "settings": {"encoder": {"name": encoder}}}
+    served = card.ModelCard(model=SCRATCH, features=None, has_attention=False, search={}, **ids)
+    atomic.write_json(tmp_path / "serving/1" / card.EXTRAS / card.CARD, served.model_dump())
+    Home(tmp_path).note_model(PRETRAINED)  # an experiment that was not pushed
+    assert chosen().model.name == model
 
 
 def test_each_kind_has_its_defaults_and_the_user_has_the_last_word(chosen):

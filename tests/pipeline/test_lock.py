@@ -36,8 +36,8 @@ def age(home, seconds):
 def test_a_command_keeps_out_commands_and_runs_until_it_is_killed(home, monkeypatch):
     monkeypatch.setattr(lock, "SECONDS_TO_WAIT", 0)
     code = (
-        "import sys; from pipeline import home, lock\n"
-        "with lock.locked(home.Home(sys.argv[1]), 'prune'): print(flush=True); input()"
+        "import sys; from pipeline.home import folder, lock\n"
+        "with lock.locked(folder.Home(sys.argv[1]), 'prune'): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, home.path], **pipes) as holder:

@@ -6,14 +6,18 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from tests.trainer.pretrained.tiny import WIDTH, spec_of, write_model
 from tests.trainer.scenes import result, scenes_job, vary
 from trainer import devices
 from trainer.decoders.adapter import DecoderModel
 from trainer.decoders.base import Spec
 from trainer.decoders.words import END, WordTokenizer
+from trainer.dropout import Dropout
+from trainer.pretrained.smolvlm import SmolVlm
 from trainer.settings import DecoderSettings, TrainSettings
 from trainer.training.checkpoints import read_arrays, write_arrays
 from trainer.training.learner import Learner
+from trainer.training.loss import caption_loss
 from trainer.training.run import train
 
 BATCH_SIZES = [4, 5, 1, 4]  # with 5 the replicas' parts are uneven, and with 1 one has nothing
@@ -86,6 +90,17 @@ def main(folder):
     )
     train(job)
     assert [point["step"] for point in result(job).history.curve] == [8, 9, 10]
+
+    # The pretrained model's frozen weights and adapters are mirrored too.
+    spec = spec_of(write_model(folder))
+    with devices.strategy().scope():
+        mirrored = SmolVlm.build(spec)
+    batch = {**ragged_batch(3, 0), "grid": tf.random.stateless_normal([3, 4, WIDTH], [0, 0])}
+    expected = caption_loss(SmolVlm.build(spec), batch, Dropout()).cross_entropy
+    learner = learner_for(mirrored)
+    first, second = (learner.learn(batch, step, 1.0).cross_entropy for step in (0, 1))
+    np.testing.assert_allclose(first, expected, rtol=1e-4)
+    assert second < first
 
 
 if __name__ == "__main__":

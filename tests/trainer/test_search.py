@@ -87,6 +87,13 @@ def test_a_second_beam_finds_what_greed_misses():
         assert math.exp(found.log_prob[0, 0]) == pytest.approx(probability)
 
 
+@pytest.mark.parametrize("bonus_tokens, length", [(None, 9), (3, 3), (1, 1)])
+def test_a_bounded_bonus_does_not_pay_for_running_on(bonus_tokens, length):
+    model = chain({START: {A: 1}, A: {A: 0.5, END: 0.5}})  # a token costs 0.69, and earns 1
+    found = beam_search(model, model.features(), Options(3, 9, 0.0, 1.0), bonus_tokens)
+    assert spelt(found.tokens) == [[(A,) * length]]
+
+
 def test_a_photos_captions_do_not_depend_on_its_batch():
     model, options = random_table(12, seed=1), Options(2, 8, 0.0, 0.8, 2)
     together = spelt(beam_search(model, model.features(), options).tokens)

@@ -26,11 +26,14 @@ class Captions(NamedTuple):
     log_prob: tf.Tensor  # [B, count], the end included
 
 
-def beam_search(model: CaptionModel, features: Features, options: Options) -> Captions:
+def beam_search(
+    model: CaptionModel, features: Features, options: Options, bonus_tokens: int | None = None
+) -> Captions:
     """The `n_best` captions of each photo, best first.
 
     A caption of n tokens scores (log_prob + word_bonus * n) / n ** length_penalty. Where a photo
-    has fewer captions than were asked for, the rest are empty, with a log_prob of -inf.
+    has fewer captions than were asked for, the rest are empty, with a log_prob of -inf. Only the
+    first `bonus_tokens` earn the bonus (Huang et al., 2017), so that running on never pays.
     """
     count, max_length = options.n_best, options.max_length
     beams = tf.maximum(options.beam_size, count)
@@ -42,7 +45,8 @@ def beam_search(model: CaptionModel, features: Features, options: Options) -> Ca
 
     def score(log_prob: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
         words = tf.cast(tf.maximum(words, 1), tf.float32)
-        return (log_prob + options.word_bonus * words) / words**options.length_penalty
+        rewarded = words if bonus_tokens is None else tf.minimum(words, bonus_tokens)
+        return (log_prob + options.word_bonus * rewarded) / words**options.length_penalty
 
     def worth_going_on(length, last, state, alive: Captions, done: Captions, scores):  # type: ignore[no-untyped-def]
         # More words can only lower log_prob. Stopping on this bound, and not on a guess, keeps a

@@ -33,9 +33,10 @@ def fetch(file: File) -> Path:
     if not cached or not file.is_at(Path(found)):
         progress.say(f"Downloading {file.name} of {file.model} from {file.repository}, once.")
         try:
-            found = huggingface_hub.hf_hub_download(
-                *place, revision=file.revision, force_download=cached
-            )
+            with progress.working(f"Downloading {file.name}"):
+                found = huggingface_hub.hf_hub_download(
+                    *place, revision=file.revision, force_download=cached
+                )
         except Exception as error:  # its HTTP client, and so what it raises, varies by version
             cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
             raise ShowtellError(

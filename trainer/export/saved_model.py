@@ -64,6 +64,7 @@ def export(
         features=None if result.tuned_encoder else frozen,
         has_attention=servable.model.has_attention,
         search=search.model_dump(),
+        bonus_tokens=servable.model.bonus_tokens(sizes),
         warm_started_from=history.warm_started_from,
     )
     if described.settings:
@@ -83,7 +84,7 @@ def export(
         tf.saved_model.save(
             root,
             str(stage),
-            dict(Signatures(servable.encoder, servable.model, search)),
+            dict(Signatures(servable.encoder, servable.model, search, described.bonus_tokens)),
             tf.saved_model.SaveOptions(experimental_custom_gradients=False),
         )
         (stage / card.EXTRAS).mkdir()
@@ -106,7 +107,7 @@ def write_untuned(model: Path, folder: Path) -> None:
     zeros = {name: np.zeros_like(array) for name, array in weights.items()}
     write_arrays(folder / weights_file, zeros, architecture=stored["architecture"])
     search = untuned_search().model_dump()
-    name = _digest("untuned", stored["architecture"], search, VERSION)
+    name = _digest("untuned", stored["architecture"], search, about.bonus_tokens, VERSION)
     ids = {"model_id": name, "weights_id": name, "former_ids": []}
     untuned = about.model_copy(update={**ids, "search": search})
     atomic.write_json(folder / card.EXTRAS / card.CARD, untuned.model_dump())

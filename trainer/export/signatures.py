@@ -22,8 +22,15 @@ _SAMPLE = {"count": _INTEGER, "max_length": _INTEGER, "temperature": _REAL, "see
 class Signatures(Mapping[str, Callable]):
     """Each is traced on first use. They call one trace each of the encoder and the search."""
 
-    def __init__(self, encoder: Encoder, model: CaptionModel, defaults: SearchSettings) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        model: CaptionModel,
+        defaults: SearchSettings,
+        bonus_tokens: int | None = None,
+    ) -> None:
         self._encoder, self._model, self._defaults = encoder, model, defaults
+        self._bonus_tokens = bonus_tokens
         self._features = {"vector": tf.TensorSpec([None, encoder.vector_size])}
         if encoder.grid_shape is not None:
             self._features["grid"] = tf.TensorSpec([None, *encoder.grid_shape])
@@ -86,7 +93,7 @@ class Signatures(Mapping[str, Callable]):
     def _found(self, inputs: Tensors) -> Captions:
         def find(inputs: Tensors) -> Tensors:
             options = Options(**{name: inputs.pop(name) for name in _SEARCH})
-            return beam_search(self._model, inputs, options)._asdict()
+            return beam_search(self._model, inputs, options, self._bonus_tokens)._asdict()
 
         return Captions(**self._traced(find, self._features | _SEARCH)(**inputs))
 

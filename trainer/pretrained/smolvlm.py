@@ -5,8 +5,10 @@ only the prompt and itself. So the prompt is computed once a photo, and moving a
 its row of a mask, never keys and values.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import safetensors.numpy
@@ -162,6 +164,10 @@ class SmolVlm(CaptionModel):
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
         return self._language.logits(outputs)
+
+    def bonus_tokens(self, lengths: Sequence[int]) -> int:
+        # It is fluent enough to earn an endless bonus with details that it makes up.
+        return round(fmean(lengths))
 
     def _prompt(self, features: Features) -> tf.Tensor:
         """[P, L, width]"""

@@ -93,13 +93,13 @@ def _context(job: Job) -> TrainingContext:
     precision = devices.precision(job.settings.precision, job.model.fits_float16)
     # Not the config's search: changing that must not change which weights are kept.
     search = with_defaults(SearchSettings(), backbone.model, "search")
-    validator = Validator(
-        job.model.build(job.spec, precision), job.eval, job.settings.validation_photos, search
-    )
+    apart = job.model.build(job.spec, precision)
     with strategy.scope():
         model = job.model.build(job.spec, precision, job.settings.seed)
     features = stored_features(job.features, with_grids=backbone.grid_size is not None)
     corpus = Corpus(job.train, model.tokenizer)
+    bonus_tokens = model.bonus_tokens((corpus.lengths - 1).tolist())  # without their ends
+    validator = Validator(apart, job.eval, job.settings.validation_photos, search, bonus_tokens)
     return TrainingContext(job, model, corpus, features, validator, Board(job.logs))
 
 

@@ -38,6 +38,7 @@ class Validator:
         records: Sequence[Record],
         most: int | None,
         search: SearchSettings,
+        bonus_tokens: int | None,
     ) -> None:
         # In order of content hash: a fair sample, which changes little as the data grows.
         self.records = sorted(records, key=lambda record: record.hash)[:most]
@@ -46,6 +47,7 @@ class Validator:
         self._each = min(_CAPTIONS_FOR_LOSS, max(map(len, self._corpus.captions)))
         usual = int(np.percentile(self._corpus.lengths, 95))
         self._options = Options(**search.with_room_for(usual).model_dump())
+        self._bonus_tokens = bonus_tokens
         self._traced: tf.types.experimental.ConcreteFunction | None = None
 
     def __call__(self, weights: Arrays, features: Source) -> tuple[Scores, list[str]]:
@@ -69,6 +71,6 @@ class Validator:
         return Scores(loss / tokens, scores["bleu4"], scores["cider"]), captions
 
     def _loss_and_captions(self, batch: Batch) -> tuple:
-        found = beam_search(self._model, batch, self._options)
+        found = beam_search(self._model, batch, self._options, self._bonus_tokens)
         texts = self._model.tokenizer.text(found.tokens[:, 0])
         return caption_loss(self._model, batch, Dropout()), texts
