@@ -48,7 +48,7 @@ SHARED = [
     "safetensors>=0.4",
     "starlette>=0.40",
     "tensorboard",
-    "tokenizers>=0.21",
+    "tokenizers>=0.21,<1",  # 1.0 has another API
     "uvicorn>=0.30",
 ]
 
