@@ -20,7 +20,7 @@ from trainer.settings import Phase, SelfCriticalPhase
 _PROMPT_TEXT = 18  # tokens, beside the photo's own
 _SUBWORDS_PER_WORD = 1.25
 # Beside its matrix products, each kind of work spends this share of what they would take in
-# float32 on everything else. Fitted to the runs in docs/pretrained.md.
+# float32 on everything else. Fitted on the machine of docs/performance.md.
 _OTHER_WORK = {"encode": 0.15, "train": 0.75, "generate": 0.6}
 # Imports, the small steps, tracing and export, in GFLOP of float32 products.
 _FIXED_GFLOP = {True: 60_000, False: 13_000}  # by whether the model is pretrained
