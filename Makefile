@@ -19,7 +19,7 @@ test: env
 # What needs no pipeline run, no server and no published weights.
 FAST := tests/captions tests/components tests/test_docs.py \
 	$(addprefix tests/pipeline/test_,$(addsuffix .py,cli config choice terminal)) \
-	$(addprefix tests/trainer/test_,$(addsuffix .py,search inputs features warm_start))
+	$(addprefix tests/trainer/test_,$(addsuffix .py,search inputs features))
 test-fast: env
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(FAST) $(ARGS)
 

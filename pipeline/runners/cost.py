@@ -23,7 +23,7 @@ _SUBWORDS_PER_WORD = 1.25
 # float32 on everything else. Fitted on the machine of docs/performance.md.
 _OTHER_WORK = {"encode": 0.15, "train": 0.75, "generate": 0.6}
 # Imports, the small steps, tracing and export, in GFLOP of float32 products.
-_FIXED_GFLOP = {True: 60_000, False: 13_000}  # by whether the model is pretrained
+_FIXED_GFLOP = {True: 48_000, False: 13_000}  # by whether the model is pretrained
 
 
 class DataSize(NamedTuple):
@@ -71,7 +71,7 @@ def memory_shortage(config: Config, backbone: Backbone, data: DataSize) -> str |
         return 4 * rows * ((prompt + written) * kept + 3 * written * language.vocabulary)
 
     largest = max(map(activations, [config.train, *config.train.phases]))
-    needed, free = 2e9 + 3 * weights + largest, machine.free_memory()
+    needed, free = 2.5e9 + 3 * weights + largest, machine.free_memory()
     if needed <= free:
         return None
     advice = " Raise train.accumulation_steps." if needed - largest < free else ""
