@@ -36,7 +36,7 @@ def test_switches_and_lists():
 )
 def test_a_job_server_takes_its_engines_options_and_downloads_no_sdk(workers):
     runner, values = parsed(JOB_SERVER | workers | {"only_flink_knows": 4})
-    assert (runner, values["sdk_location"]) == ("PortableRunner", "container")
+    assert (type(runner).__name__, values["sdk_location"]) == ("PortableRunner", "container")
 
 
 @pytest.mark.parametrize(
