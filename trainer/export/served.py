@@ -17,6 +17,9 @@ from trainer.card import read_card
 class Caption(NamedTuple):
     text: str
     log_prob: float
+    confidence: float | None = None  # the chance that it is right, if the model can tell
+    decision: str = "review"  # or "publish"
+    reason: str | None = "uncalibrated"  # for review
 
 
 class Attention(NamedTuple):
