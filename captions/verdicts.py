@@ -1,0 +1,246 @@
+"""What people decided on the review page: a file that only grows, and copies of the photos.
+
+docs/review.md describes the file.
+"""
+
+import codecs
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Literal
+
+import filelock
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from captions import atomic, progress
+from captions.errors import InputError
+from captions.limits import MAX_CAPTION_CHARACTERS
+from captions.photos.identity import content_hash
+
+FOLDER = "reviews"
+FILE = "verdicts.jsonl"
+PHOTOS = "photos"
+_UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class Line(BaseModel, frozen=True, protected_namespaces=()):
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    time: str = ""
+    file_hash: str = Field(pattern=r"^[0-9a-f]{64}$")
+    name: str
+    verdict: Literal["accept", "edit", "skip", "undo"]
+    caption: str | None = Field(None, max_length=MAX_CAPTION_CHARACTERS)
+    model_caption: str | None = None
+    confidence: float | None = None
+    model_id: str | None = None
+    undoes: str | None = None
+    """An undo names its line, so that a damaged line cannot make it undo another."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Line":
+        if self.gives_caption and not words(self.caption or ""):
+            raise ValueError("the caption has no words")
+        if self.verdict == "undo" and not self.undoes:
+            raise ValueError("an undo needs `undoes`")
+        return self
+
+    @property
+    def gives_caption(self) -> bool:
+        return self.verdict in ("accept", "edit")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The caption that stands for a photo."""
+
+    id: str  # of its line
+    file_hash: str
+    path: Path  # of the copy
+    name: str
+    caption: str
+    corrected: bool  # a person wrote the words; otherwise a model did
+    model_caption: str | None
+    confidence: float | None
+    model_id: str | None
+
+
+class Conflict(InputError):
+    """A verdict would replace a correction that its author has not seen."""
+
+
+def standing(folder: Path) -> list[Verdict]:
+    """Each photo's latest accept or edit that was not undone. Warns of lines that are damaged."""
+    return list(Verdicts(folder).standing().values())
+
+
+def words(caption: str) -> list[str]:
+    """Capitals and punctuation do not make a model's caption a person's."""
+    return re.findall(r"\w+", caption.casefold())
+
+
+class Verdicts:
+    """A folder's verdicts. Any number of processes may read it and add to it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.file = folder, folder / FILE
+        self.damaged: list[str] = []  # a sentence for each line that cannot be read
+        self._lines: dict[str, list[Line]] = {}  # by photo, without what was undone
+        self._ids: set[str] = set()
+        self._stamp: tuple[int, ...] | None = None
+
+    def standing(self) -> dict[str, Verdict]:
+        """By the photo's hash."""
+        self._refresh()
+        return {key: verdict for key in self._lines if (verdict := self._standing(key))}
+
+    def of(self, file_hash: str) -> Verdict | None:
+        self._refresh()
+        return self._standing(file_hash)
+
+    def latest(self) -> dict[str, Line]:
+        """Each photo's last line that was not undone, which may be a skip."""
+        self._refresh()
+        return {key: lines[-1] for key, lines in self._lines.items() if lines}
+
+    def add(self, line: Line, photo: bytes | None = None, seen: str | None = None) -> None:
+        """Returns once the line is on disk. Adding an id again does nothing, so retries are safe.
+
+        An accept or an edit comes with its `photo`, and with the id of the verdict that stood
+        when the person judged, if they had `seen` one.
+        """
+        with self._locked():
+            self._refresh()
+            if line.id in self._ids:
+                return
+            if line.gives_caption:
+                before = self._standing(line.file_hash)
+                replaces = before and before.corrected and before.caption != line.caption
+                if before and replaces and before.id != seen:
+                    raise Conflict(f"{line.name} has been corrected to: {before.caption}")
+                self._keep(line, photo)
+            changes = {"time": datetime.now(timezone.utc).isoformat(timespec="seconds")}
+            if line.verdict == "edit" and not _is_changed(line):
+                changes["verdict"] = "accept"
+            line = line.model_copy(update=changes)
+            self._append(line)
+            self._apply(line)
+            self._stamp = self._stat()
+
+    def _standing(self, file_hash: str) -> Verdict | None:
+        lines = [line for line in self._lines.get(file_hash, ()) if line.gives_caption]
+        if not lines:
+            return None
+        last = lines[-1]
+        caption = last.caption or ""
+        # A model that has learnt a correction writes it, and the words are still a person's.
+        corrected = any(
+            line.verdict == "edit"
+            and _is_changed(line)
+            and words(line.caption or "") == words(caption)
+            for line in lines
+        )
+        return Verdict(
+            id=last.id,
+            file_hash=file_hash,
+            path=self.folder / PHOTOS / file_hash,
+            name=last.name,
+            caption=caption,
+            corrected=corrected,
+            model_caption=last.model_caption,
+            confidence=last.confidence,
+            model_id=last.model_id,
+        )
+
+    def _apply(self, line: Line) -> None:
+        self._ids.add(line.id)
+        lines = self._lines.setdefault(line.file_hash, [])
+        if line.verdict == "undo":
+            lines[:] = [earlier for earlier in lines if earlier.id != line.undoes]
+        else:
+            lines.append(line)
+
+    def _refresh(self) -> None:
+        """Read the file again if someone else has changed it."""
+        try:
+            if (stamp := self._stat()) == self._stamp:
+                return
+            data = self.file.read_bytes() if stamp else b""
+        except OSError as error:
+            raise InputError(f"{self.file} cannot be read: {error.strerror}.") from None
+        known, self.damaged = set(self.damaged), []
+        self._lines, self._ids, self._stamp = {}, set(), stamp
+        for number, text in enumerate(_decode(data), 1):
+            if not text.strip():
+                continue
+            try:
+                self._apply(Line.model_validate_json(text))
+            except ValidationError as error:
+                problem = f"{self.file}, line {number}, is left out: {explain(error)}."
+                self.damaged.append(problem)
+                if problem not in known:
+                    progress.warn(problem)
+
+    def _stat(self) -> tuple[int, ...] | None:
+        try:
+            found = self.file.stat()
+        except FileNotFoundError:
+            return None
+        return found.st_ino, found.st_size, found.st_mtime_ns
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.folder / "lock"):
+            yield
+
+    def _keep(self, line: Line, photo: bytes | None) -> None:
+        if photo is None or content_hash(photo) != line.file_hash:
+            raise InputError(f"{line.name} has changed since it was captioned.")
+        with atomic.staged(self.folder / PHOTOS / line.file_hash) as stage:
+            stage.write_bytes(photo)
+
+    def _append(self, line: Line) -> None:
+        text = json.dumps(line.model_dump(exclude_none=True), ensure_ascii=False) + "\n"
+        if not self.file.exists():
+            with atomic.staged(self.file) as stage:  # which puts its name on disk too
+                stage.touch()
+        with self.file.open("a+b") as file:
+            size = file.tell()
+            file.seek(0)
+            encoding = _UTF_16.get(file.read(2), "utf-8")  # as an editor may have left it
+            newline = "\n".encode(encoding)
+            file.seek(max(size - len(newline), 0))
+            if size and file.read() != newline:  # a torn line must not take this one with it
+                file.write(b"\0" * (size % len(newline)) + newline)
+            file.write(text.encode(encoding))
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def explain(error: ValidationError) -> str:
+    """Why something is not a line."""
+    first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return "it is cut short, or is not JSON"
+    return ": ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
+
+
+def _is_changed(line: Line) -> bool:
+    return words(line.caption or "") != words(line.model_caption or "")
+
+
+def _decode(data: bytes) -> Iterator[str]:
+    """Line by line, since what was added to a file saved as Windows-1252 is in UTF-8."""
+    if data[:2] in _UTF_16:
+        data = data.decode("utf-16", errors="replace").encode()
+    for line in data.removeprefix(codecs.BOM_UTF8).splitlines():
+        try:
+            yield line.decode()
+        except UnicodeDecodeError:
+            yield line.decode("cp1252", errors="replace")

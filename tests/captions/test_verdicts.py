@@ -1,0 +1,121 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from captions import verdicts
+from captions.errors import InputError
+from captions.photos.identity import content_hash
+from captions.verdicts import Conflict, Line, Verdicts
+
+
+def judge(log, photo, verdict, caption=None, seen=None, model_caption="a dog", **more):
+    line = Line(
+        file_hash=content_hash(photo),
+        name=f"{photo.decode()}.jpg",
+        verdict=verdict,
+        caption=caption,
+        model_caption=model_caption,
+        **more,
+    )
+    log.add(line, photo, seen)
+    return line.id
+
+
+def stands(folder):
+    return [(v.name, v.caption, v.corrected) for v in verdicts.standing(folder)]
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Verdicts(tmp_path / verdicts.FOLDER)
+
+
+def test_reading_makes_nothing(log):
+    assert stands(log.folder) == [] and not log.folder.exists()
+
+
+def test_accepts_and_edits_stand_with_a_copy_of_the_photo(log):
+    judge(log, b"a", "accept", "a dog")
+    judge(log, b"b", "edit", "a cat")
+    judge(log, b"b", "skip")
+    judge(log, b"c", "skip")
+    judge(log, b"d", "edit", "A dog.")
+    assert stands(log.folder) == [
+        ("a.jpg", "a dog", False),
+        ("b.jpg", "a cat", True),
+        ("d.jpg", "A dog.", False),
+    ]
+    assert [v.path.read_bytes() for v in verdicts.standing(log.folder)] == [b"a", b"b", b"d"]
+    assert json.loads(log.file.read_text().splitlines()[-1])["verdict"] == "accept"
+
+
+def test_undo_brings_back_what_stood_and_a_retry_adds_nothing(log):
+    first = judge(log, b"a", "edit", "a cat")
+    second = judge(log, b"a", "edit", "a fox", seen=first)
+    judge(log, b"a", "undo", undoes=second)
+    judge(log, b"a", "edit", "a fox", id=second)
+    assert stands(log.folder) == [("a.jpg", "a cat", True)]
+    judge(log, b"a", "undo", undoes=first)
+    assert stands(log.folder) == []
+
+
+def test_a_correction_is_replaced_only_by_someone_who_saw_it(log):
+    correction = judge(Verdicts(log.folder), b"a", "edit", "a cat")
+    with pytest.raises(Conflict, match="a.jpg has been corrected to: a cat"):
+        judge(log, b"a", "accept", "a dog")
+    learnt = judge(log, b"a", "accept", "a cat", model_caption="a cat", seen=correction)
+    assert stands(log.folder) == [("a.jpg", "a cat", True)]
+    judge(log, b"a", "accept", "a dog", seen=learnt)
+    assert stands(log.folder) == [("a.jpg", "a dog", False)]
+
+
+def test_a_photo_that_changed_is_refused(log):
+    line = Line(file_hash=content_hash(b"a"), name="a.jpg", verdict="edit", caption="a cat")
+    with pytest.raises(InputError, match="a.jpg has changed"):
+        log.add(line, b"another")
+    assert stands(log.folder) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("torn", [0, 21])
+def test_a_file_that_an_editor_saved_or_a_kill_tore_goes_on(log, encoding, torn):
+    judge(log, b"a", "edit", "un café")
+    judge(log, b"b", "edit", "a cat")
+    data = log.file.read_text("utf-8").strip().replace("\n", "\r\n").encode(encoding)
+    log.file.write_bytes(data[: len(data) - torn])
+    judge(log, b"c", "edit", "猫\u2028です")
+    whole = [] if torn else ["a cat"]
+    assert [row[1] for row in stands(log.folder)] == ["un café", *whole, "猫\u2028です"]
+    assert len(log.damaged) == bool(torn)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        ('"a fox"', '"a fox', "it is cut short, or is not JSON"),
+        ('"a fox"', '" "', "the caption has no words"),
+        ('"edit"', '"edited"', "verdict: Input should be"),
+        ('"file_hash": "', '"file_hash": "../', "file_hash: String should match"),
+    ],
+)
+def test_a_damaged_line_is_reported_and_loses_no_other(log, monkeypatch, old, new, why):
+    first = judge(log, b"a", "edit", "a cat")
+    judge(log, b"a", "undo", undoes=judge(log, b"a", "edit", "a fox", seen=first))
+    lines = log.file.read_text().splitlines()
+    log.file.write_text("\n".join([lines[0], lines[1].replace(old, new), lines[2]]))
+    warnings = []
+    monkeypatch.setattr(verdicts.progress, "warn", warnings.append)
+    assert stands(log.folder) == [("a.jpg", "a cat", True)]
+    assert len(warnings) == 1 and f"verdicts.jsonl, line 2, is left out: {why}" in warnings[0]
+
+
+def test_writers_side_by_side_lose_nothing(log):
+    def write(writer):
+        own = Verdicts(log.folder)
+        for number in range(10):
+            judge(own, f"{writer}-{number}".encode(), "accept", "a dog")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(4)))
+    assert len(stands(log.folder)) == 40
