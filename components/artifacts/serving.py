@@ -63,6 +63,12 @@ class Serving:
         releases = (version.release for version in reversed(self.versions()))
         return set(next(filter(None, releases), {}).get("withdrawn", []))
 
+    def withdrawn_ancestors(self) -> frozenset[str]:
+        """Those that no new model may descend from: all but the served model's own ancestors."""
+        current = self.current()
+        own = current.release.get("ancestors", []) if current else []
+        return frozenset(self.withdrawn().difference(own))
+
     def state(self) -> str:
         """Changes whenever a verdict might."""
         return " ".join(f"{version.number}:{stamp(version.path)}" for version in self.versions())

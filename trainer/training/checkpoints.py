@@ -32,6 +32,11 @@ class History:
     best: float | None = None  # the merit of the weights that are kept
     warm_started_from: str | None = None
     inherited_hashes: list[str] = field(default_factory=list)
+    ancestors: list[str] = field(default_factory=list)  # ids of that model, and of those before it
+
+    def __post_init__(self) -> None:
+        if self.warm_started_from and not self.ancestors:  # release 0.1 noted only the parent
+            self.ancestors = [self.warm_started_from]
 
     def note(self, sentence: str) -> None:
         progress.say(sentence)

@@ -21,6 +21,7 @@ class Job:
     checkpoints: Path  # keyed by the inputs; each phase keys a subfolder by its settings
     logs: Path  # for TensorBoard
     warm_start: Path | None = None  # a pushed model, read only if settings.warm_start
+    withdrawn: frozenset[str] = frozenset()  # ids of models whose descendants are trained again
 
     @property
     def model(self) -> type[CaptionModel]:
