@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,16 @@ from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from captions import atomic, progress
+from captions import atomic, progress, verdicts
 from captions.errors import InputError, ShowtellError
 from captions.files import Files
-from captions.photos import normalise, survey
+from captions.photos import normalise, placement, survey
 from captions.photos.identity import PhotoIds, content_hash
 from captions.readers import dataset
 from captions.settings import DataSettings, VocabularySettings
 from captions.text.tokenizer import tokenize
-from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver
+from components.artifacts import layout, splits
+from components.artifacts.cache_key import KeyDriver, digest
 from components.artifacts.types import Artifacts, declare_splits, folder
 from components.beam.jobs import JobExecutor, in_batches
 from components.beam.storage import files_for
@@ -57,12 +57,21 @@ def _read_again(checked: survey.Checked, files: Files) -> bytes:
     raise ShowtellError(f"{path} changed while the data was being read. Run again.")
 
 
+def _scheme(checked: survey.Checked) -> str:
+    return checked.photo.path.rpartition("://")[0]
+
+
 def _write_shards(
     members: Sequence[survey.Checked], keep_case: bool, with_photos: Path, without: Path
 ) -> None:
-    files = files_for(members[0].photo.path)
+    # By scheme, since reviewed photos lie in the home even when the data is in a bucket.
+    paths = {_scheme(one): one.photo.path for one in members}
+    files = {scheme: files_for(path) for scheme, path in paths.items()}
     with atomic.staged(with_photos) as stage:
-        write_shard(stage, (_to_record(one, keep_case, _read_again(one, files)) for one in members))
+        write_shard(
+            stage,
+            (_to_record(one, keep_case, _read_again(one, files[_scheme(one)])) for one in members),
+        )
     with atomic.staged(without) as stage:
         write_shard(stage, (_to_record(one, keep_case) for one in members))
 
@@ -84,11 +93,13 @@ class Executor(JobExecutor):
         ids_file = Path(properties["photo_ids"]) if properties["photo_ids"] else None
         noted = layout.read(ids_file) if ids_file and ids_file.exists() else {}
         ids = PhotoIds(bool(properties["hash_files"]), noted)
-        found = self._survey(data, keep_case, ids)
+        home = Path(properties["home"]) if properties["home"] else None
+        ids = splits.recall(home, ids) if home else ids
+        found = self._survey(data, keep_case, ids, _verdicts(properties))
         ids = _noting(found, ids)
         if ids_file and ids.noted != noted:
             atomic.write_json(ids_file, ids.noted)
-        splits = {name: members for name, members in found.splits.items() if members}
+        filled = {name: members for name, members in found.splits.items() if members}
         summary = found.summary()
         del summary["vocabulary"]  # Transform's job, with settings that this step does not read
         summary |= {"fingerprint": properties["fingerprint"], "keep_case": keep_case}
@@ -102,31 +113,44 @@ class Executor(JobExecutor):
         examples, captions = folder(outputs, "examples"), folder(outputs, "captions")
         planned = [
             (shard, layout.split(examples, split) / name, layout.split(captions, split) / name)
-            for split, members in splits.items()
+            for split, members in filled.items()
             for name, shard in plan_shards(members, data.seed).items()
         ]
         jobs = [partial(_write_shards, shard, keep_case, *paths) for shard, *paths in planned]
         self.map_jobs("Writing shards", jobs, [len(shard) for shard, *_ in planned])
-        declare_splits(outputs, "examples", splits)
-        declare_splits(outputs, "captions", splits)
+        declare_splits(outputs, "examples", filled)
+        declare_splits(outputs, "captions", filled)
         atomic.write_json(captions / layout.SUMMARY, summary)
         atomic.write_json(captions / layout.WORD_COUNTS, found.word_counts)
-        atomic.write_json(captions / layout.PHOTO_IDS, asdict(ids))
+        atomic.write_json(captions / layout.PHOTO_IDS, ids.stored())
+        copies = [sorted({one.hash for one in same}) for same in found.copies()]
+        atomic.write_json(captions / layout.COPIES, copies)
+        if home:
+            photos = (one for members in filled.values() for one in members)
+            splits.remember(home, placement.to_remember(photos, ids, data))
 
-    def _survey(self, data: DataSettings, keep_case: bool, ids: PhotoIds) -> survey.Survey:
+    def _survey(
+        self, data: DataSettings, keep_case: bool, ids: PhotoIds, reviewed: list[verdicts.Verdict]
+    ) -> survey.Survey:
         listed = dataset.load(data, files_for(data.path))
         batches = in_batches(listed.photos, PHOTOS_PER_INSPECTION)
         jobs = [partial(_inspect, batch, str(data.path)) for batch in batches]
         results = self.map_jobs("Checking photos", jobs, list(map(len, batches)))
-        flat = (survey.identify(result, ids, data) for batch in results for result in batch)
-        return survey.survey(listed, flat, data, VocabularySettings(keep_case=keep_case))
+        placed = survey.place((one for batch in results for one in batch), ids, data, reviewed)
+        vocabulary = VocabularySettings(keep_case=keep_case)
+        return survey.survey(listed, placed, data, vocabulary, reviewed)
+
+
+def _verdicts(properties: dict[str, Any]) -> list[verdicts.Verdict]:
+    home = properties["home"]
+    return verdicts.standing(Path(home) / verdicts.FOLDER) if home else []
 
 
 def _noting(found: survey.Survey, ids: PhotoIds) -> PhotoIds:
     """With the identities of today's converted photos, where those depend on the conversion."""
     members = [one for split in found.splits.values() for one in split]
     new = {one.file_hash: one.hash for one in members if one.converted}
-    return ids if ids.by_file else PhotoIds(False, ids.noted | new)
+    return ids if ids.by_file else replace(ids, noted=ids.noted | new)
 
 
 def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path) -> None:
@@ -139,11 +163,15 @@ def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path)
 
 
 class Driver(KeyDriver):
-    VERSION = "1"
+    VERSION = "2"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         data = DataSettings.model_validate_json(info.exec_properties["data"])
-        return {"fingerprint": dataset.fingerprint(data, files_for(data.path))}
+        reviewed = [(v.file_hash, v.caption, v.corrected) for v in _verdicts(info.exec_properties)]
+        return {
+            "fingerprint": dataset.fingerprint(data, files_for(data.path)),
+            "verdicts": digest(sorted(reviewed)),
+        }
 
 
 class Spec(types.ComponentSpec):
@@ -153,6 +181,7 @@ class Spec(types.ComponentSpec):
         "skipped_list": ExecutionParameter(type=str),
         "hash_files": ExecutionParameter(type=int),
         "photo_ids": ExecutionParameter(type=str),
+        "home": ExecutionParameter(type=str),
     }
     INPUTS: dict[str, ChannelParameter] = {}
     OUTPUTS = {
@@ -166,6 +195,7 @@ class CaptionExampleGen(base_beam_component.BaseBeamComponent):
 
     With `hash_files` a photo is known by the hash of its file. Without, as in release 0.1, it is
     by that of its converted bytes, and the file `photo_ids` keeps those whatever Pillow does later.
+    With a `home`, its reviewed captions are used, and its trained photos never leave `train`.
     """
 
     SPEC_CLASS = Spec
@@ -179,6 +209,7 @@ class CaptionExampleGen(base_beam_component.BaseBeamComponent):
         keep_case: bool = False,
         hash_files: bool = False,
         photo_ids: Path | None = None,
+        home: Path | None = None,
     ) -> None:
         super().__init__(
             Spec(
@@ -187,6 +218,7 @@ class CaptionExampleGen(base_beam_component.BaseBeamComponent):
                 skipped_list=str(skipped_list),
                 hash_files=int(hash_files),
                 photo_ids=str(photo_ids or ""),
+                home=str(home or ""),
                 examples=types.Channel(type=standard_artifacts.Examples),
                 captions=types.Channel(type=standard_artifacts.Examples),
             )

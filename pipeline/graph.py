@@ -21,7 +21,12 @@ def build(config: Config, home: Home, push: bool = True) -> Pipeline:
     data = config.data.model_copy(update={"path": config.data.path or str(home.scenes)})
 
     example_gen = CaptionExampleGen(
-        data, home.skipped_list, config.vocabulary.keep_case, home.hashes_files, home.photo_ids_file
+        data,
+        home.skipped_list,
+        config.vocabulary.keep_case,
+        home.hashes_files,
+        home.photo_ids_file,
+        home.path,
     )
     examples, captions = example_gen.outputs["examples"], example_gen.outputs["captions"]
 

@@ -83,9 +83,10 @@ def trained_hashes(model_dir: str | Path) -> set[str]:
 
 def photo_ids(model_dir: str | Path) -> PhotoIds:
     """How those photos were identified, and so split."""
+    trained = frozenset(trained_hashes(model_dir))
     if read_card(model_dir).format_version == 1:
-        return PhotoIds(by_file=False)
-    return PhotoIds(**_read(model_dir, PHOTO_IDS, dict))
+        return PhotoIds(by_file=False, trained=trained)
+    return PhotoIds(**_read(model_dir, PHOTO_IDS, dict), trained=trained)
 
 
 def vocabulary(model_dir: str | Path) -> list[str]:

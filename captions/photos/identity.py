@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from typing import Any
 
 
 def content_hash(data: bytes) -> str:
@@ -18,6 +19,13 @@ class PhotoIds:
 
     by_file: bool = True
     noted: dict[str, str] = field(default_factory=dict)  # a converted file's hash -> its identity
+    # What keeps a photo in its split when near-duplicates of it come and go.
+    trained: frozenset[str] = frozenset()  # a model has learned from these
+    placed: dict[str, str] = field(default_factory=dict)  # splits that earlier runs gave
 
     def of(self, file_hash: str, converted_hash: str) -> str:
         return file_hash if self.by_file else self.noted.get(file_hash, converted_hash)
+
+    def stored(self) -> dict[str, Any]:
+        """What artifacts and models keep of it."""
+        return {"by_file": self.by_file, "noted": self.noted}

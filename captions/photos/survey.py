@@ -1,7 +1,7 @@
 """Looking at every photo and summing up: the two steps that the Beam job and `check` share."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -9,7 +9,9 @@ from typing import Any
 
 from captions import progress
 from captions.errors import InputError
-from captions.files import Files
+from captions.files import Files, LocalFiles
+from captions.photos import copies, placement, reviewed
+from captions.photos.checked import Checked
 from captions.photos.identity import PhotoIds, content_hash
 from captions.photos.normalise import PhotoError, normalise, read_file
 from captions.readers.dataset import load
@@ -20,21 +22,11 @@ from captions.settings import DataSettings, VocabularySettings
 from captions.text.lengths import outsize_above
 from captions.text.tokenizer import tokenize
 from captions.text.vocabulary import kept_words, unknown_rate
+from captions.verdicts import Verdict
 
 _THREADS = 4
 _BATCH = 256
-
-
-@dataclass(frozen=True, slots=True)
-class Checked:
-    """A usable photo. `hash` is its identity, and `size` is that of its normalised bytes."""
-
-    photo: Photo
-    hash: str
-    size: int
-    split: str
-    file_hash: str = ""
-    converted: bool = False
+_CHANGED = "the copy is no longer the photo that was reviewed"
 
 
 @dataclass(frozen=True)
@@ -50,6 +42,8 @@ class Survey:
     """The number of tokens in each caption of every split, in rising order."""
     settings: DataSettings
     vocabulary: VocabularySettings
+    reviews: dict[str, int]
+    """What became of the review page's verdicts."""
 
     def summary(self) -> dict[str, Any]:
         """The JSON of `showtell check`."""
@@ -77,6 +71,7 @@ class Survey:
             },
             "outsize_captions": self.outsize_captions(),
             "duplicates": self.duplicates(),
+            "reviews": self.reviews,
         }
 
     def outsize_captions(self) -> list[dict[str, Any]]:
@@ -91,20 +86,23 @@ class Survey:
         ]
         return [{"item": id, "tokens": n} for n, id in sorted(found, reverse=True) if n > limit]
 
-    def duplicates(self) -> list[dict[str, Any]]:
-        """Each set of identical photos."""
-        copies = defaultdict(list)
+    def copies(self) -> list[list[Checked]]:
+        """Each set of identical photos and near-duplicates."""
+        groups = defaultdict(list)
         for photos in self.splits.values():
             for checked in photos:
-                copies[checked.hash].append(checked)
+                groups[checked.group or checked.hash].append(checked)
+        return [same for same in groups.values() if len(same) > 1]
+
+    def duplicates(self) -> list[dict[str, Any]]:
         return [
             {
                 "ids": [checked.photo.id for checked in same],
                 "splits": [checked.split for checked in same],
                 "across_splits": len({checked.split for checked in same}) > 1,
+                "identical": len({checked.hash for checked in same}) == 1,
             }
-            for same in copies.values()
-            if len(same) > 1
+            for same in self.copies()
         ]
 
     def require_usable(self) -> None:
@@ -127,9 +125,15 @@ class Survey:
         if not photos:
             raise InputError(f"The annotations at {self.settings.path} name no photos.")
         counts = ", ".join(f"{name} {len(split):,}" for name, split in self.splits.items())
+        why = ""
+        if any(checked.group for checked in photos):
+            why = (
+                " Near-duplicates share a split, and stay in train once a model has learned from "
+                "one of them; a new --home splits them afresh."
+            )
         for name, remedy in (
             ("train", "A split named in a file's or folder's name holds for all that is in it."),
-            ("eval", "Add photos, give some the split `val`, or raise data.eval_share."),
+            ("eval", "Add photos, give some the split `val`, or raise data.eval_share." + why),
         ):
             if not self.splits[name]:
                 raise InputError(
@@ -146,7 +150,7 @@ def inspect(photo: Photo, files: Files) -> Checked | Skip:
         return Skip(photo.path, str(error))
     digest, converted = content_hash(data), data is not original
     file_hash = content_hash(original) if converted else digest
-    return Checked(photo, digest, len(data), "", file_hash, converted)
+    return Checked(photo, digest, len(data), "", file_hash, converted, copies.fingerprint(data))
 
 
 def identify(result: Checked | Skip, ids: PhotoIds, settings: DataSettings) -> Checked | Skip:
@@ -156,16 +160,39 @@ def identify(result: Checked | Skip, ids: PhotoIds, settings: DataSettings) -> C
     return replace(result, hash=identity, split=assign(result.photo, identity, settings))
 
 
+def place(
+    inspected: Iterable[Checked | Skip],
+    ids: PhotoIds,
+    settings: DataSettings,
+    verdicts: Sequence[Verdict] = (),
+) -> list[Checked | Skip]:
+    """Complete what `inspect` gave, and add what was reviewed. A split may depend on all photos."""
+    results = [identify(result, ids, settings) for result in inspected]
+    new = reviewed.new_photos(verdicts, (one for one in results if isinstance(one, Checked)))
+    results += [identify(inspect(photo, LocalFiles()), ids, settings) for photo in new]
+    usable = placement.keep_together([r for r in results if isinstance(r, Checked)], ids, settings)
+    by_file = {verdict.file_hash: verdict for verdict in verdicts}
+    usable = [reviewed.with_verdict(one, by_file.get(one.file_hash)) for one in usable]
+    return [
+        *(one if one.photo.captions else Skip(one.photo.path, _CHANGED) for one in usable),
+        *(result for result in results if isinstance(result, Skip)),
+    ]
+
+
 def inspect_all(
-    dataset: DataSet, settings: DataSettings, files: Files, ids: PhotoIds
+    dataset: DataSet,
+    settings: DataSettings,
+    files: Files,
+    ids: PhotoIds,
+    verdicts: Sequence[Verdict] = (),
 ) -> list[Checked | Skip]:
     results: list[Checked | Skip] = []
     with ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(dataset.photos), _BATCH):  # in batches, so that Ctrl-C is prompt
             batch = dataset.photos[start : start + _BATCH]
-            results += pool.map(lambda photo: identify(inspect(photo, files), ids, settings), batch)
+            results += pool.map(lambda photo: inspect(photo, files), batch)
             progress.advance("Checking photos", len(results), len(dataset.photos))
-    return results
+    return place(results, ids, settings, verdicts)
 
 
 def survey(
@@ -173,8 +200,9 @@ def survey(
     results: Iterable[Checked | Skip],
     settings: DataSettings,
     vocabulary: VocabularySettings,
+    verdicts: Sequence[Verdict] = (),
 ) -> Survey:
-    """Sum up what `identify` gave, in whatever order."""
+    """Sum up what `place` gave, in whatever order."""
     splits: dict[str, list[Checked]] = {name: [] for name in SPLITS}
     skipped = list(dataset.skipped)
     for result in results:
@@ -202,9 +230,15 @@ def survey(
         lengths=sorted(lengths),
         settings=settings,
         vocabulary=vocabulary,
+        reviews=reviewed.count(verdicts, (one for split in splits.values() for one in split)),
     )
     if leaks := [" = ".join(d["ids"]) for d in found.duplicates() if d["across_splits"]]:
-        progress.warn(f"Identical photos are in different splits: {examples(leaks)}.")
+        progress.warn(
+            f"Copies of one photo are in different splits: {examples(leaks)}. "
+            "A held-out copy of a training photo is left out of the scores."
+        )
+    if verdicts:
+        progress.say(reviewed.describe(found.reviews))
     return found
 
 
@@ -213,11 +247,11 @@ def check(
     vocabulary: VocabularySettings,
     files: Files,
     ids: PhotoIds | None = None,
+    verdicts: Sequence[Verdict] = (),
 ) -> Survey:
     dataset = load(settings, files)
-    return survey(
-        dataset, inspect_all(dataset, settings, files, ids or PhotoIds()), settings, vocabulary
-    )
+    results = inspect_all(dataset, settings, files, ids or PhotoIds(), verdicts)
+    return survey(dataset, results, settings, vocabulary, verdicts)
 
 
 def _captions(photos: list[Checked]) -> int:

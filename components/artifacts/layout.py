@@ -8,6 +8,7 @@ from typing import Any
 SUMMARY = "summary.json"
 WORD_COUNTS = "word_counts.json"
 PHOTO_IDS = "photo_ids.json"
+COPIES = "copies.json"
 # BaselineCheck's `drift`
 DRIFT = "drift.json"
 # ImageEncoder's `encoded`
@@ -20,6 +21,8 @@ SCORES = "scores.json"
 PHOTOS = "photos.json"
 GALLERY = "gallery.json"
 INTERVALS = "intervals.json"
+BASELINES = "baselines.json"
+CONFIDENCE = "confidence.json"
 # Evaluator's `blessing`
 VERDICT = "verdict.json"
 # Pusher's `pushed_model`

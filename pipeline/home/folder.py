@@ -9,7 +9,7 @@ from captions import atomic
 from captions.errors import InputError
 from captions.files import HOME_MARKER
 from captions.photos.identity import PhotoIds
-from components.artifacts import layout
+from components.artifacts import layout, splits
 from components.artifacts.serving import Serving
 from trainer.registry import SCRATCH
 
@@ -55,7 +55,7 @@ class Home:
 
     def photo_ids(self) -> PhotoIds:
         noted = layout.read(self.photo_ids_file) if self.photo_ids_file.exists() else {}
-        return PhotoIds(self.hashes_files, noted)
+        return splits.recall(self.path, PhotoIds(self.hashes_files, noted))
 
     @property
     def model(self) -> str | None:

@@ -25,7 +25,8 @@ def choose_photos(model: Path, data: DataSettings, split: str) -> list[dataset.P
         raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
     members = _members(data, split, card.photo_ids(model))
     seen = set() if split == "train" else card.trained_hashes(model)
-    unseen = [member.photo for member in members if member.hash not in seen]
+    groups = {member.group for member in members if member.hash in seen} - {""}
+    unseen = [one.photo for one in members if one.hash not in seen and one.group not in groups]
     if not unseen:
         raise InputError(f"{model} was trained on every {split} photo of {data.path}.")
     if left_out := len(members) - len(unseen):

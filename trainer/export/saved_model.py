@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +72,7 @@ def export(
         card.CARD: described.model_dump(),
         card.VOCABULARY: job.spec.words,
         card.TRAINED_HASHES: sorted({*history.inherited_hashes, *(r.hash for r in job.train)}),
-        card.PHOTO_IDS: asdict(photo_ids or PhotoIds()),
+        card.PHOTO_IDS: (photo_ids or PhotoIds()).stored(),
         card.TRAINING: {"curve": history.curve, "seconds": history.seconds, "notes": history.notes},
     }
 
