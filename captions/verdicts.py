@@ -4,6 +4,7 @@ docs/review.md describes the file.
 """
 
 import codecs
+import hashlib
 import json
 import os
 import re
@@ -21,7 +22,6 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from captions import atomic, progress
 from captions.errors import InputError
 from captions.limits import MAX_CAPTION_CHARACTERS
-from captions.photos.identity import content_hash
 
 FOLDER = "reviews"
 FILE = "verdicts.jsonl"
@@ -200,7 +200,7 @@ class Verdicts:
             yield
 
     def _keep(self, line: Line, photo: bytes | None) -> None:
-        if photo is None or content_hash(photo) != line.file_hash:
+        if photo is None or hashlib.sha256(photo).hexdigest() != line.file_hash:
             raise InputError(f"{line.name} has changed since it was captioned.")
         with atomic.staged(self.folder / PHOTOS / line.file_hash) as stage:
             stage.write_bytes(photo)

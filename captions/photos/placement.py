@@ -51,7 +51,7 @@ def _is_fixed(one: Checked, settings: DataSettings) -> bool:
 
 
 def _split_for(group: Sequence[Checked], ids: PhotoIds, settings: DataSettings) -> str:
-    """Where any of them must be or has been, `train` before all; else where one of them is drawn."""
+    """Where any of them must be or has been, `train` first; else where one of them is drawn."""
     claims = {one.split if _is_fixed(one, settings) else ids.placed.get(one.hash) for one in group}
     if any(one.hash in ids.trained for one in group):
         claims.add("train")

@@ -69,7 +69,15 @@ def test_the_summary_of_data_with_no_test_split(tmp_path, caplog):
         "vocabulary": {"size": 3, "unknown_rate": 3 / 25, "eval_unknown_rate": 0},
         "caption_length": {"mean": 28 / 9, "min": 3, "median": 3, "p99": 4, "max": 4},
         "outsize_captions": [],
-        "duplicates": [{"ids": ["1", "0"], "splits": ["train", "eval"], "across_splits": True}],
+        "duplicates": [
+            {
+                "ids": ["1", "0"],
+                "splits": ["train", "eval"],
+                "across_splits": True,
+                "identical": True,
+            }
+        ],
+        "reviews": dict.fromkeys(found.reviews, 0),
     }
     assert "different splits: 1 = 0" in caplog.text
     with pytest.raises(InputError, match="1 of 9 photos.*allows 10%.*the file is empty"):
