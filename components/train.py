@@ -72,6 +72,13 @@ def _make_spec(args: FnArgs, encoded: Encoded) -> ModelSpec:
     return ModelSpec(backbone, model, decoder, read_words(args.transform_graph_path), keep_case)
 
 
+def _withdrawn(config: dict[str, Any]) -> frozenset[str]:
+    """The models that a warm start must not descend from."""
+    if not (config["serving"] and config["train"]["warm_start"]):
+        return frozenset()
+    return Serving(Path(config["serving"])).withdrawn_ancestors()
+
+
 def _make_job(args: FnArgs, encoded: Encoded) -> Job:
     config, spec, backbone = args.custom_config, _make_spec(args, encoded), encoded.backbone
     settings = TrainSettings.model_validate(config["train"])
@@ -101,6 +108,7 @@ def _make_job(args: FnArgs, encoded: Encoded) -> Job:
         checkpoints=checkpoints,
         logs=checkpoints,
         warm_start=served.path if served and settings.warm_start else None,
+        withdrawn=_withdrawn(config),
     )
     # Inside the last phase's folder, so that each experiment has its own curves in TensorBoard.
     return replace(job, logs=run.folders(job)[-1] / "tensorboard")
@@ -145,7 +153,10 @@ class Driver(KeyDriver):
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         config = json.loads(info.exec_properties["custom_config"])
-        return {"decoder_source": _decoder_digest(config["decoder"]["name"])}
+        return {
+            "decoder_source": _decoder_digest(config["decoder"]["name"]),
+            "withdrawn": digest(sorted(_withdrawn(config))),
+        }
 
 
 class Spec(standard_component_specs.TrainerSpec):

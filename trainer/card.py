@@ -42,6 +42,7 @@ class ModelCard(_Part):
     search: dict[str, int | float]
     bonus_tokens: int | None = None
     warm_started_from: str | None = None
+    ancestors: list[str] = []  # the ids of every model that it descends from by warm starts
     settings: dict[str, Any] = {}
     data: dict[str, Any] = {}
 

@@ -126,7 +126,8 @@ def rolled_back() -> Check:
     return Check(
         "not rolled back",
         False,
-        "This very model was rolled back from. Only `showtell rollback VERSION` serves it again.",
+        "This model, or one that it was warm-started from, was rolled back from. "
+        "Only `showtell rollback VERSION` serves such a model again.",
     )
 
 

@@ -106,7 +106,8 @@ class Evaluation:
         ]
         if self._untuned:
             made.append(checks.no_worse_than_untuned(candidate, self._untuned, scorer, settings))
-        if self._card.ids & self._serving.withdrawn() and not self._is_served:
+        descends = self._serving.withdrawn_ancestors().intersection(self._card.ancestors)
+        if (self._card.ids & self._serving.withdrawn() or descends) and not self._is_served:
             made.append(checks.rolled_back())
         best = max([candidate, *self._baselines], key=lambda one: one.scores[settings.metric])
         return {

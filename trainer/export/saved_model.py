@@ -11,7 +11,7 @@ import tensorflow as tf
 from captions import atomic, progress
 from captions.photos.identity import PhotoIds
 from captions.text import lengths
-from trainer import card, devices
+from trainer import card, devices, manifest
 from trainer.export.signatures import Signatures
 from trainer.registry import model_class
 from trainer.settings import SearchSettings, untuned_search
@@ -65,6 +65,7 @@ def export(
         search=search.model_dump(),
         bonus_tokens=servable.model.bonus_tokens(sizes),
         warm_started_from=history.warm_started_from,
+        ancestors=history.ancestors,
     )
     if described.settings:
         described.settings["search"] = search.model_dump()
@@ -93,6 +94,7 @@ def export(
         write_arrays(stage / job.model.weights_file, result.weights, architecture=architecture)
         for name, source in shared.items():
             atomic.link(source, stage / name)
+        manifest.write(stage)
         atomic.remove(folder)
 
 
@@ -110,6 +112,7 @@ def write_untuned(model: Path, folder: Path) -> None:
     ids = {"model_id": name, "weights_id": name, "former_ids": []}
     untuned = about.model_copy(update={**ids, "search": search})
     atomic.write_json(folder / card.EXTRAS / card.CARD, untuned.model_dump())
+    manifest.write(folder)
 
 
 def _weights_id(

@@ -10,8 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from captions.errors import InputError, ShowtellError
-from trainer import devices
+from trainer import devices, manifest
 from trainer.card import read_card
+from trainer.export import contract
 
 
 class Caption(NamedTuple):
@@ -33,16 +34,20 @@ class ServedModel:
 
     def __init__(self, model_dir: str | Path) -> None:
         self.card = read_card(model_dir)
+        manifest.require_intact(model_dir)
         self._name = f"The model in {model_dir}"
         devices.configure()
         try:
             self._model = tf.saved_model.load(str(model_dir))
+        except (MemoryError, tf.errors.ResourceExhaustedError):
+            raise
         except Exception as error:  # what a damaged file raises depends on where the damage is
             cause = str(error).strip().partition("\n")[0]
             raise ShowtellError(
                 f"{self._name} does not load ({type(error).__name__}: {cause})."
             ) from error
         self._signatures: Mapping[str, Any] = self._model.signatures
+        contract.require_signatures(self._signatures, self._name)
 
     def caption(self, photos: Sequence[bytes], max_length: int | None = None) -> list[Caption]:
         if max_length or not photos:
