@@ -23,6 +23,7 @@ WITH_TFX = [
     "ml-metadata",
     "numpy",
     "protobuf",
+    "pyarrow",
     "scikit-learn",
     "scipy",
     "tensorflow",
@@ -33,6 +34,7 @@ WITH_TFX = [
 ]
 
 SHARED = [
+    "charset-normalizer>=3.3",
     "click>=8.2",
     "croniter>=2",
     "filelock>=3.12",
@@ -41,9 +43,11 @@ SHARED = [
     "jinja2>=3.1",
     "keras>=3.12",
     "pillow>=11",
+    "pillow-heif>=0.20",
     "psutil>=5.9",
     "pydantic>=2.7",
     "pydantic-core",
+    "python-calamine>=0.3",
     "pyyaml>=6",
     "regex>=2024.4",
     "requests>=2.31",
