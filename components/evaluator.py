@@ -47,7 +47,7 @@ class Executor(JobExecutor):
 
 
 class Driver(KeyDriver):
-    VERSION = "1"
+    VERSION = "2"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         inputs = sorted(artifacts[0].uri for artifacts in info.input_dict.values())

@@ -28,16 +28,22 @@ class GateSettings(Section):
     metric: Literal["bleu4", "cider"] = "bleu4"
     """The score that decides. Unset, CIDEr for a pretrained model on under 1,000 references."""
     min_bleu4: float = Field(default=5.0, ge=0)
-    """The floor when the metric is `bleu4`."""
+    """The floor when the metric is `bleu4`, or the lower order that short references call for."""
     min_cider: float = Field(default=10.0, ge=0)
     """The floor when the metric is `cider`."""
     min_lift: float = Field(default=1.25, ge=0)
     """How many times the score of the same captions, permuted among the photos, it must reach."""
     min_gain: float = 0.0
     """The margin over the served model. If negative, it counts from the best kept version."""
+    check_other_metric: bool = True
+    """Reject if the other of BLEU and CIDEr falls beyond noise and any negative `min_gain`."""
+    require_yardstick: bool = False
+    """Reject, and not only warn, below the score of the nearest training photos' captions."""
+    max_unknown_rate: float | None = Field(default=None, ge=0, le=1)
+    """Reject a model from scratch that lacks a larger share of the references' words."""
     skip_broken_baseline: bool = False
     """Go on without a served model that no longer loads, instead of failing."""
 
     @property
     def floor(self) -> float:
-        return self.min_bleu4 if self.metric == "bleu4" else self.min_cider
+        return self.min_cider if self.metric == "cider" else self.min_bleu4

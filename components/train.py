@@ -15,20 +15,22 @@ from tfx.proto import trainer_pb2
 from tfx.types import standard_artifacts, standard_component_specs
 from tfx.types.component_spec import ChannelParameter
 
-from captions import atomic
+from captions import atomic, progress
 from captions.errors import InputError
+from captions.text.vocabulary import count_words, unknown_rate, unknown_warning
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver, digest, file_digest
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving
 from components.artifacts.types import Artifacts, EncodedExamples, as_examples, folder
 from components.gate import drift
+from components.gate.held_out import HeldOut
 from components.transform import read_settings, read_words
 from trainer import decoders, devices
 from trainer.data.records import Record
 from trainer.export import saved_model
 from trainer.interface import ModelSpec
-from trainer.registry import SCRATCH
+from trainer.registry import MODELS, SCRATCH
 from trainer.settings import (
     DecoderSettings,
     ModelSettings,
@@ -79,15 +81,15 @@ def _withdrawn(config: dict[str, Any]) -> frozenset[str]:
     return Serving(Path(config["serving"])).withdrawn_ancestors()
 
 
-def _make_job(args: FnArgs, encoded: Encoded) -> Job:
+def _make_job(args: FnArgs, encoded: Encoded, held_out: HeldOut) -> Job:
     config, spec, backbone = args.custom_config, _make_spec(args, encoded), encoded.backbone
     settings = TrainSettings.model_validate(config["train"])
-    train, held_out = encoded.captions.records("train"), encoded.captions.records("eval")
+    train = held_out.train
     # Keyed by content, not by artifact, since TFX gives every retry new folders. The model to
     # start from is left out: it changes with every push, and the result would be trained again.
     facts = [
         _content_digest(train),
-        _content_digest(held_out),
+        _content_digest(held_out.eval),
         spec.words,
         backbone.feature_key,
         backbone.grid_size,
@@ -102,7 +104,7 @@ def _make_job(args: FnArgs, encoded: Encoded) -> Job:
         spec=spec,
         settings=settings,
         train=train,
-        eval=held_out,
+        eval=held_out.choosing,
         features=encoded.store,
         photos=encoded.photos("train", "eval"),
         checkpoints=checkpoints,
@@ -114,9 +116,18 @@ def _make_job(args: FnArgs, encoded: Encoded) -> Job:
     return replace(job, logs=run.folders(job)[-1] / "tensorboard")
 
 
+def _warn_of_unknown_words(spec: ModelSpec, records: list[Record]) -> None:
+    counts = count_words((text for record in records for text in record.captions), spec.keep_case)
+    warning = unknown_warning(len(spec.words), unknown_rate(counts, spec.words))
+    if warning and not MODELS[spec.backbone.model].pretrained:
+        progress.warn(warning)
+
+
 def run_fn(args: FnArgs) -> None:
     encoded = Encoded(Path(args.train_files[0]).parents[1])  # <artifact>/Split-train/*
-    job = _make_job(args, encoded)
+    held_out = HeldOut(encoded.captions)
+    job = _make_job(args, encoded, held_out)
+    _warn_of_unknown_words(job.spec, held_out.fair)
     run.train(job)
     devices.release_memory()
     spec, search = job.spec, SearchSettings.model_validate(args.custom_config["search"])

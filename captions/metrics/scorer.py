@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from captions import progress
 from captions.errors import InputError
 from captions.metrics import bleu
 from captions.metrics.cider import CiderReward
@@ -18,7 +19,9 @@ SIGNATURE = (
     "|bleu:corpus,closest-length|rouge_l:beta-1.2|cider:d,idf-of-these-references|x100|version:1"
 )
 
+_BLEU = {f"bleu{order}": order for order in ORDERS}
 _RESAMPLES = 1000
+_LONG_ENOUGH = 0.25  # the share of references that must have n words for BLEU-n to mean anything
 
 
 class Scorer:
@@ -29,6 +32,12 @@ class Scorer:
             raise InputError("Scoring needs at least one photo, and a reference for every photo.")
         self._references = [[scoring_tokens(text) for text in texts] for texts in references]
         self._bleu = [bleu.References(each) for each in self._references]
+
+    @property
+    def highest_order(self) -> int:
+        """The longest n-grams that the references have, up to 4."""
+        lengths = [len(tokens) for each in self._references for tokens in each]
+        return max((n for n in ORDERS if fmean(k >= n for k in lengths) >= _LONG_ENOUGH), default=1)
 
     def score(self, captions: Sequence[str]) -> dict[str, float]:
         tokens = self._tokens(captions)
@@ -41,6 +50,11 @@ class Scorer:
 
     def report(self, captions: Sequence[str], split: str) -> dict[str, Any]:
         """The scores with what they were computed on, as every command's JSON has them."""
+        if len(captions) == 1:
+            progress.warn(
+                f"CIDEr is 0 for the one photo of {split}, whatever its caption: it weighs each "
+                "word by how few of the photos have it, so it needs several."
+            )
         about = {"split": split, "images": len(captions), "signature": SIGNATURE}
         return {**self.score(captions), **about}
 
@@ -51,7 +65,7 @@ class Scorer:
     def permuted(
         self, captions: Sequence[str], metric: str, count: int = 99, seed: int = 0
     ) -> list[float]:
-        """The "bleu4" or "cider" of the same captions, permuted so that no photo keeps its own."""
+        """The "bleuN" or "cider" of the same captions, permuted so that no photo keeps its own."""
         tokens = self._tokens(captions)
         if len(tokens) < 2:
             raise InputError("A permutation test takes at least two photos.")
@@ -65,10 +79,11 @@ class Scorer:
             ]
             return [fmean(scores) for scores in zip(*by_photo, strict=True)]
         prepared = [bleu.Caption(each) for each in tokens]
-        return [bleu.bleu(_sum(self._counts(prepared[i] for i in order)), 4) for order in orders]
+        sums = (_sum(self._counts(prepared[i] for i in order)) for order in orders)
+        return [bleu.bleu(each, _BLEU[metric]) for each in sums]
 
     def interval(self, captions: Sequence[str], metric: str, seed: int = 0) -> tuple[float, float]:
-        """The 95% bootstrap interval of "bleu4" or "cider", over photos."""
+        """The 95% bootstrap interval of "bleuN" or "cider", over photos."""
         return _middle(self._resampled(captions, metric, seed))
 
     def paired_interval(
@@ -95,7 +110,7 @@ class Scorer:
         import numpy as np  # plain scoring starts faster without it
 
         size = len(captions)
-        if metric == "bleu4":
+        if metric in _BLEU:
             rows = np.array(self._counts(map(bleu.Caption, self._tokens(captions))), float)
         elif metric == "cider":
             rows = np.array(self.per_photo(captions))[:, None]
@@ -104,7 +119,9 @@ class Scorer:
         generator = np.random.RandomState(seed)  # its stream is the same in every NumPy
         draws = (generator.randint(size, size=size) for _ in range(_RESAMPLES))
         sums = (rows[drawn].sum(axis=0).tolist() for drawn in draws)
-        return [bleu.bleu(each, 4) if metric == "bleu4" else each[0] / size for each in sums]
+        return [
+            each[0] / size if metric == "cider" else bleu.bleu(each, _BLEU[metric]) for each in sums
+        ]
 
 
 def _derangement(size: int, generator: random.Random) -> list[int]:

@@ -1,6 +1,7 @@
 """One candidate against what is served, on the photos that none of them was trained on."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,15 @@ from captions.errors import ShowtellError
 from captions.limits import MAX_CAPTION_TOKENS
 from captions.metrics import Scorer
 from captions.text.tokenizer import detokenize, tokenize
+from captions.text.vocabulary import count_words, unknown_rate
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving, Version
 from components.beam.jobs import JobExecutor
 from components.gate import checks, gallery, predictions
-from components.gate.checks import ScoredModel
+from components.gate.checks import Check, ScoredModel
+from components.gate.held_out import HeldOut
+from components.gate.yardstick import nearest_captions
 from components.settings import GateSettings
 from trainer import card
 from trainer.data.records import Record
@@ -49,21 +53,25 @@ class Evaluation:
         )
         versions = [] if self._is_served else self._baseline_versions()
 
-        self._warnings: list[str] = []
+        self._held_out = HeldOut(encoded.captions)
+        self._remarks: list[Check] = []  # what is only a warning if it fails
         seen = card.trained_hashes(model)
-        self._test = self._unseen("test", seen, "the candidate")
+        self._test = self._unseen("test", encoded.captions.records("test"), seen, "the candidate")
         seen = seen.union(*(card.trained_hashes(version.path) for version in versions))
-        self._eval = self._unseen("eval", seen, "the candidate or a model it is compared with")
+        by = "the candidate or a model it is compared with"
+        self._eval = self._held_out.judging(self._unseen("eval", self._held_out.eval, seen, by))
         if not self._eval:
-            raise ShowtellError(f"No eval photo is left to judge by. {self._warnings[-1]}")
-        self._warnings += checks.noise_warnings(len(self._eval))
+            raise ShowtellError(f"No eval photo is left to judge by. {self._remarks[-1].sentence}")
+        self._remarks.append(checks.enough_photos(len(self._eval)))
 
         references = [record.captions for record in self._eval]
         pretrained = MODELS[self._card.model].pretrained
         self._scorer = Scorer(references)
+        self._bleu = f"bleu{self._scorer.highest_order}"
         self._settings, self._why_metric = checks.with_metric(
-            settings, pretrained, sum(map(len, references))
+            settings, pretrained, sum(map(len, references)), self._bleu
         )
+        self._baseline_ids = [card.read_card(version.path).model_id for version in versions]
         self._baselines = [self._scored(version.path, version.number) for version in versions]
         self._untuned: ScoredModel | None = None
         kinds = {card.read_card(version.path).model for version in versions}
@@ -75,9 +83,10 @@ class Evaluation:
         self._captions = self._caption(model, self._eval + self._test)
         self._candidate = self._scored(model)
         self._photos = encoded.photos("eval")
-        self._warnings += checks.length_warnings(
-            self._count_cut(), len(self._eval), self._card.search["max_length"]
-        )
+        limit = self._card.search["max_length"]
+        self._remarks.append(checks.room_to_finish(self._count_cut(), len(self._eval), limit))
+        nearest = nearest_captions(self._eval, self._held_out.train, encoded.store)
+        self._nearest = ScoredModel(nearest, self._scorer.score(nearest))
 
     def scores(self) -> dict[str, Any]:
         """The six figures for each split, with what they were computed on."""
@@ -86,6 +95,7 @@ class Evaluation:
         if self._test:
             scorer = Scorer([record.captions for record in self._test])
             scores["test"] = scorer.report(self._captions[len(self._eval) :], "test")
+        scores["yardstick"] = self._nearest.scores
         if served := self._served:
             figures = self._scorer.report(served.captions, "eval")
             scores["served"] = figures | {"version": served.version}
@@ -95,7 +105,7 @@ class Evaluation:
         candidate, settings, scorer = self._candidate, self._settings, self._scorer
         sample = self._photos.read(record.hash for record in self._eval[:SIGNATURE_SAMPLE])
         made = [
-            *checks.floors(candidate, settings, self._why_metric),
+            *checks.floors(candidate, settings, self._why_metric, self._bleu),
             checks.looks_at_the_photo(candidate, scorer, settings),
             checks.already_served(self._current.number)
             if self._current and self._is_served
@@ -104,17 +114,33 @@ class Evaluation:
                 candidate.captions[: len(sample)], predictions.caption_photos(self._model, sample)
             ),
         ]
+        if self._baselines and settings.check_other_metric:
+            other = self._bleu if settings.metric == "cider" else "cider"
+            made.append(
+                checks.other_metric_holds(candidate, self._baselines, scorer, settings, other)
+            )
         if self._untuned:
             made.append(checks.no_worse_than_untuned(candidate, self._untuned, scorer, settings))
         descends = self._serving.withdrawn_ancestors().intersection(self._card.ancestors)
         if (self._card.ids & self._serving.withdrawn() or descends) and not self._is_served:
             made.append(checks.rolled_back())
+        remarks, notes = list(self._remarks), []
+        for check, decides in self._optional_checks():
+            (made if decides else remarks).append(check)
+            notes += [check.sentence] if check.passed and not decides else []
+        if self._held_out.is_divided:
+            notes.append(
+                f"{len(self._eval):,} eval photos judged the model, and "
+                f"{len(self._held_out.choosing):,} others were kept for choosing its checkpoint."
+            )
         best = max([candidate, *self._baselines], key=lambda one: one.scores[settings.metric])
         return {
             "blessed": all(check.passed for check in made),
             "metric": settings.metric,
             "checks": [asdict(check) for check in made],
-            "warnings": self._warnings,
+            "remarks": [asdict(check) for check in remarks],
+            "notes": notes,
+            "warnings": [check.sentence for check in remarks if not check.passed],
             "model_id": self._card.model_id,
             "weights_id": self._card.weights_id,
             "already_served": self._is_served,
@@ -141,14 +167,18 @@ class Evaluation:
                 for row, caption, cider in zip(rows, model.captions, ciders, strict=True):
                     row.update({f"{prefix}caption": caption, f"{prefix}cider": cider})
         made = Counter(_plain(row["caption"]) for row in rows)
-        training = self._encoded.captions.records("train")
+        training = self._held_out.train
         taught = {text for r in training for text in map(_plain, r.captions) if text in made}
         for row in rows:
             row["in_training"] = _plain(row["caption"]) in taught
+        for row, caption in zip(rows, self._nearest.captions, strict=True):
+            row["yardstick_caption"] = caption
         atomic.write_json(target / layout.PHOTOS, rows)
+        by_model = zip(self._baseline_ids, self._baselines, strict=True)
+        atomic.write_json(target / layout.BASELINES, {id: one.captions for id, one in by_model})
         shown = gallery.build(rows, self._photos, predictions.load(self._model))
         atomic.write_json(target / layout.GALLERY, shown)
-        intervals = {metric: self._intervals(metric) for metric in checks.NAMES}
+        intervals = {metric: self._intervals(metric) for metric in {*checks.NAMES, self._bleu}}
         atomic.write_json(target / layout.INTERVALS, intervals)
 
     def _baseline_versions(self) -> list[Version]:
@@ -161,14 +191,21 @@ class Evaluation:
         distinct = sorted(by_model.values(), key=lambda version: version.number)
         return [version for version in distinct if predictions.is_usable(version, skip_broken)]
 
-    def _unseen(self, split: str, seen: set[str], by: str) -> list[Record]:
-        records = sorted(self._encoded.captions.records(split), key=lambda record: record.id)
-        unseen = [record for record in records if record.hash not in seen]
-        if left_out := len(records) - len(unseen):
-            self._warnings.append(
-                f"{left_out} of {len(records)} {split} photos are left out of the scores, "
-                f"because {by} was trained on them."
-            )
+    def _optional_checks(self) -> Iterator[tuple[Check, bool]]:
+        """Each with whether the settings let it reject."""
+        gate = self._settings
+        yield checks.beats_yardstick(self._candidate, self._nearest, gate), gate.require_yardstick
+        if not MODELS[self._card.model].pretrained:  # whose subwords spell anything
+            words = card.vocabulary(self._model)
+            texts = (text for record in self._eval for text in record.captions)
+            rate = unknown_rate(count_words(texts, self._card.keep_case), words)
+            yield checks.knows_the_words(len(words), rate, gate), gate.max_unknown_rate is not None
+
+    def _unseen(self, split: str, records: list[Record], seen: set[str], by: str) -> list[Record]:
+        seen = self._held_out.with_copies(seen)
+        unseen = sorted((r for r in records if r.hash not in seen), key=lambda record: record.id)
+        left_out = len(records) - len(unseen)
+        self._remarks.append(checks.unseen_photos(split, left_out, len(records), by))
         return unseen
 
     def _caption(

@@ -69,7 +69,11 @@ def _summarise(result: dict[str, Any], home: Home) -> None:
     options.show_scores({label: scores for label, scores in rows.items() if scores})
     terminal.show("", _HEADLINES[result["outcome"]].format(**result))
     terminal.show(*(f"  - {reason}" for reason in result["reasons"]))
+    if result["outcome"] == "rejected":
+        terminal.show(f"The model is in {result['model']}.")
     terminal.show(f"Report: {result['report']}")
+    if result["advice"]:
+        terminal.show("", "Advice:", *(f"  - {tip}" for tip in result["advice"]))
 
 
 @click.command()

@@ -1,7 +1,7 @@
 """Runs side by side, on `eval`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from captions.errors import InputError
 from captions.metrics import Scorer
@@ -16,13 +16,21 @@ METRICS = ("bleu4", "cider")
 _SHAPE_THE_MODEL = ("data", "vocabulary", "model", "encoder", "decoder", "train", "search")
 
 
+class _Judged(NamedTuple):
+    """The photos that a run's gate scored."""
+
+    model_id: str
+    photos: list[dict[str, Any]]
+    captions: dict[str, list[str]]  # by model id: its own, and those of its baselines
+
+
 def compare(home: Home, run_ids: Sequence[str] = ()) -> list[dict[str, Any]]:
     """Each run against the first. With no ids: the first run of every model, oldest first."""
     metadata = Metadata(home)
     runs = [metadata.run(run_id) for run_id in run_ids] or _one_per_model(metadata.runs())
     if not runs:
         raise InputError(f"No run has finished in {home.path} yet.")
-    first_settings, first_photos = _settings(runs[0]), _photos(metadata, runs[0])
+    first_settings, first_judged = _settings(runs[0]), _judged(metadata, runs[0])
     rows = []
     for run in runs:
         if not (run.result and run.finished):
@@ -30,7 +38,7 @@ def compare(home: Home, run_ids: Sequence[str] = ()) -> list[dict[str, Any]]:
         settings = _settings(run)
         differing = [key for key in settings | first_settings if key not in first_settings]
         differing += [key for key, value in first_settings.items() if settings.get(key) != value]
-        paired = None if run is runs[0] else _paired(_photos(metadata, run), first_photos)
+        paired = None if run is runs[0] else _paired(_judged(metadata, run), first_judged)
         rows.append(
             {
                 "run_id": run.id,
@@ -64,28 +72,45 @@ def _settings(run: Run) -> dict[str, Any]:
     return flat
 
 
-def _photos(metadata: Metadata, run: Run) -> dict[str, dict[str, Any]]:
-    """The run's eval photos by content hash. Empty once it has been pruned."""
+def _judged(metadata: Metadata, run: Run) -> _Judged | None:
+    """None once the run has been pruned."""
     evaluator = metadata.steps(run.id).get("Evaluator")
-    if not (run.finished and evaluator):
-        return {}
-    path = evaluator.outputs["evaluation"] / layout.PHOTOS
-    return {row["hash"]: row for row in layout.read(path)} if path.exists() else {}
+    if not (run.result and run.finished and evaluator):
+        return None
+    folder, model_id = evaluator.outputs["evaluation"], run.result["model_id"]
+    if not (folder / layout.PHOTOS).exists():
+        return None
+    rows = layout.read(folder / layout.PHOTOS)
+    models = layout.read(folder / layout.BASELINES) if (folder / layout.BASELINES).exists() else {}
+    models[model_id] = [row["caption"] for row in rows]
+    return _Judged(model_id, rows, models)
 
 
-def _paired(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any] | None:
-    """The gain and its 95% interval, on the photos that both runs were scored on."""
-    shared = [photo for photo in ours if photo in theirs]
+def _shared(ours: _Judged, theirs: _Judged) -> list[tuple[list[str], str, str]]:
+    """References and both captions. If a gate compared these models, they are what it compared."""
+    for gate in (ours, theirs):
+        if {ours.model_id, theirs.model_id} <= gate.captions.keys():
+            references = (row["references"] for row in gate.photos)
+            both = gate.captions[ours.model_id], gate.captions[theirs.model_id]
+            return list(zip(references, *both, strict=True))
+    other = {row["hash"]: row["caption"] for row in theirs.photos}
+    rows = (row for row in ours.photos if row["hash"] in other)
+    return [(row["references"], row["caption"], other[row["hash"]]) for row in rows]
+
+
+def _paired(ours: _Judged | None, theirs: _Judged | None) -> dict[str, Any] | None:
+    """The gain and its 95% interval, on the photos that both models were scored on."""
+    shared = _shared(ours, theirs) if ours and theirs else []
     if not shared:
         return None
-    scorer = Scorer([ours[photo]["references"] for photo in shared])
-    a, b = ([photos[photo]["caption"] for photo in shared] for photos in (ours, theirs))
+    references, a, b = zip(*shared, strict=True)
+    scorer = Scorer(references)
     scores_a, scores_b = scorer.score(a), scorer.score(b)
     gains = {
         metric: {
             "gain": scores_a[metric] - scores_b[metric],
             "interval": list(scorer.paired_interval(a, b, metric)),
         }
-        for metric in METRICS
+        for metric in dict.fromkeys([*METRICS, f"bleu{scorer.highest_order}"])
     }
     return {"images": len(shared), **gains}

@@ -3,6 +3,8 @@
 from typing import Any
 
 from components.artifacts import layout
+from pipeline.config.settings import Config
+from pipeline.home.advice import Adviser
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Step
 from trainer import card
@@ -17,13 +19,14 @@ def of_failure(run_id: str, cause: str, steps: dict[str, Step]) -> Result:
         "error": cause,
         "blessed": False,
         "reasons": [cause],
+        "advice": [],
         "pushed": None,
         "scores": {"eval": None, "test": None},
         "steps": _times(steps),
     }
 
 
-def of_finished(home: Home, run_id: str, steps: dict[str, Step]) -> Result:
+def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, Step]) -> Result:
     verdict = layout.read(steps["Evaluator"].outputs["blessing"] / layout.VERDICT)
     summary = layout.read(steps["CaptionExampleGen"].outputs["captions"] / layout.SUMMARY)
     model = layout.saved_model(steps["Trainer"].outputs["model"])
@@ -31,7 +34,7 @@ def of_finished(home: Home, run_id: str, steps: dict[str, Step]) -> Result:
     version = pusher and layout.read(pusher.outputs["pushed_model"] / layout.PUSH)["version"]
 
     checks = sorted(verdict["checks"], key=lambda check: check["passed"])  # failures first
-    reasons = [check["sentence"] for check in checks] + verdict["warnings"]
+    reasons = [check["sentence"] for check in checks] + verdict["notes"] + verdict["warnings"]
     if version:
         outcome = "pushed"
     elif not verdict["blessed"]:
@@ -48,18 +51,26 @@ def of_finished(home: Home, run_id: str, steps: dict[str, Step]) -> Result:
         "outcome": outcome,
         "blessed": verdict["blessed"],
         "reasons": reasons,
+        "advice": []
+        if outcome == "unchanged"
+        else Adviser(config, home, summary, bool(pusher)).advise(verdict, run_id),
+        "metric": verdict["metric"],
         "checks": verdict["checks"],
+        "remarks": verdict["remarks"],
+        "notes": verdict["notes"],
         "warnings": verdict["warnings"],
         "pushed": str(home.serving.folder / str(version)) if version else None,
         "model": str(model),
         "model_id": verdict["model_id"],
         "scores": {split: verdict["scores"][split] for split in ("eval", "test")},
         "served_scores": verdict["scores"]["served"],
+        "yardstick_scores": verdict["scores"]["yardstick"],
         "data": {
             "format": summary["format"],
             "fingerprint": summary["fingerprint"],
             "splits": summary["splits"],
             "skipped": len(summary["skipped"]),
+            "reviews": summary["reviews"],
             "newly_encoded": sources["newly_encoded"] if encoded.state == "ran" else 0,
         },
         "drift": layout.read(steps["BaselineCheck"].outputs["drift"] / layout.DRIFT),

@@ -51,7 +51,7 @@ def launch_step(launcher: "Launcher", name: str) -> Step:
 def finish(config: Config, home: Home, run_id: str) -> result.Result:
     """Record a run whose steps all succeeded, write its report, and tell the webhook."""
     metadata = Metadata(home)
-    outcome = result.of_finished(home, run_id, metadata.steps(run_id))
+    outcome = result.of_finished(config, home, run_id, metadata.steps(run_id))
     outcome["report"] = str(report.path_of(home, run_id))
     metadata.end(run_id, outcome)
     # The verdict stands, and a push has happened, whatever becomes of these.

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from captions.metrics import Scorer
@@ -80,8 +82,8 @@ def test_the_signature_must_repeat_what_was_scored(differing, passes):
 
 
 def test_few_photos_bring_a_warning():
-    assert "199" in checks.noise_warnings(199)[0]
-    assert checks.noise_warnings(200) == []
+    assert "199" in checks.enough_photos(199).sentence
+    assert [checks.enough_photos(photos).passed for photos in (199, 200)] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -113,3 +115,65 @@ def test_a_first_model_must_not_score_below_the_untuned_one(mistakes, passes):
     candidate, untuned = scored(wrong_for(mistakes)), scored(wrong_for(5))
     settings = GateSettings(min_gain=-100)
     assert checks.no_worse_than_untuned(candidate, untuned, SCORER, settings).passed is passes
+
+
+def judged(references, captions):
+    """The checks of a first model, with default settings."""
+    scorer = Scorer(references)
+    candidate, bleu = checks.ScoredModel(captions, scorer.score(captions)), f"bleu{scorer.highest_order}"
+    gate, why = checks.with_metric(GateSettings(), False, len(references), bleu)
+    return [*checks.floors(candidate, gate, why, bleu), checks.looks_at_the_photo(candidate, scorer, gate)]
+
+
+@pytest.mark.parametrize(
+    "template, says",
+    [
+        ("{0.shape}", "BLEU-1 decides"),
+        ("{0}", "BLEU-2 decides"),
+        ("a {0}", "BLEU-3 decides"),
+        (
+            "our catalogue shows this fine {0} on a plain dark background, "
+            "photographed in the studio and shipped within two working days",
+            "share most of their words",
+        ),
+    ],
+)
+def test_short_and_templated_captions_pass_unless_they_are_scrambled(template, says):
+    right = [template.format(draw_scene(index).objects[0]) for index in range(60)]
+    references = [[caption] for caption in right]
+    made = judged(references, right)
+    assert all(check.passed for check in made)
+    assert says in " ".join(check.sentence for check in made)
+    for wrong in (*(random.Random(seed).sample(right, 60) for seed in range(5)), right[:1] * 60):
+        assert not judged(references, wrong)[-1].passed
+
+
+def test_a_few_long_references_do_not_raise_the_order():
+    assert Scorer([["red circle"]] * 9 + [["a red circle on the left"]]).highest_order == 2
+
+
+@pytest.mark.parametrize(
+    "mistakes, min_gain, passes", [(1, 0, True), (20, 0, False), (20, -1, False), (20, -50, True)]
+)
+@METRICS
+def test_the_other_metric_may_fall_only_within_noise_or_the_margin(metric, mistakes, min_gain, passes):
+    other = "cider" if metric == "bleu4" else "bleu4"
+    gate = GateSettings(metric=metric, min_gain=min_gain)
+    check = checks.other_metric_holds(scored(wrong_for(mistakes)), [scored(RIGHT, 1)], SCORER, gate, other)
+    assert check.figures["score"] < check.figures["baseline"]
+    assert check.passed is passes
+
+
+@pytest.mark.parametrize(
+    "rate, limit, passes", [(0.03, None, True), (0.23, None, False), (0.23, 0.3, True), (0.03, 0.01, False)]
+)
+def test_unknown_words_are_shown_and_may_reject(rate, limit, passes):
+    check = checks.knows_the_words(129, rate, GateSettings(max_unknown_rate=limit))
+    assert check.passed is passes
+    assert "129 words" in check.sentence
+    assert ("smolvlm-256m" in check.sentence) == (rate > 0.1)
+
+
+def test_cider_of_one_photo_comes_with_a_warning(said):
+    assert Scorer(REFERENCES[:1]).report(RIGHT[:1], "test")["cider"] == 0
+    assert "CIDEr is 0 for the one photo" in said()

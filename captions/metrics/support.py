@@ -1,0 +1,56 @@
+"""Whether single captions are borne out by their photos' references. One reference is enough."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+from sklearn.preprocessing import normalize
+
+from captions.metrics.ptb import scoring_tokens
+
+BETTER_THAN = 0.95  # of the other photos
+_ROWS_AT_ONCE = 512
+_WORDS, _EXAMPLES = 15, 3
+
+
+def are_right(captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
+    """[photos]: whether a caption fits its own references better than 95% of other photos' do.
+
+    The fit is the cosine between TF-IDF weighted words. A tie counts for the caption, since photos
+    may share their captions, but words that every photo has weigh nothing.
+    """
+    words = CountVectorizer(analyzer=scoring_tokens, dtype=float)
+    counts = words.fit_transform([*(" ".join(texts) for texts in references), *captions])
+    theirs, ours = counts[: len(references)], counts[len(references) :]  # [photos, words]
+    idf = np.log(len(references) / np.maximum(theirs.getnnz(0), 1))
+    theirs, ours = (normalize(each.multiply(idf).tocsr()) for each in (theirs, ours))
+    right = []
+    for first in range(0, len(captions), _ROWS_AT_ONCE):
+        fits = (ours[first : first + _ROWS_AT_ONCE] @ theirs.T).toarray()  # [rows, photos]
+        own = fits.diagonal(first)
+        better = (fits > own[:, None] + 1e-9).sum(1)
+        right.append((own > 0) & (better <= (1 - BETTER_THAN) * (len(references) - 1)))
+    return np.concatenate(right)
+
+
+def unsupported_words(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The words that `caption` most often has where `references` lack them, with photos' `id`s."""
+    used: Counter[str] = Counter()
+    unsupported = defaultdict(list)
+    for row in rows:
+        said = {_singular(word) for text in row["references"] for word in scoring_tokens(text)}
+        for word in set(scoring_tokens(row["caption"])) - ENGLISH_STOP_WORDS:
+            used[word] += 1
+            if _singular(word) not in said:
+                unsupported[word].append(row["id"])
+    ranked = sorted(unsupported.items(), key=lambda item: (-len(item[1]), item[0]))
+    return [
+        {"word": word, "used": used[word], "unsupported": len(ids), "examples": ids[:_EXAMPLES]}
+        for word, ids in ranked[:_WORDS]
+    ]
+
+
+def _singular(word: str) -> str:
+    return word.removesuffix("s")

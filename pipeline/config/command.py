@@ -1,0 +1,49 @@
+"""From a config back to a command line that gives it."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from captions.errors import InputError
+from pipeline.config import loading
+from pipeline.config.settings import HIDDEN, Config
+from trainer.registry import SCRATCH
+
+
+def differences(config: Config, preset: str | None) -> dict[str, Any]:
+    """The values of `--set` that make `config` of the preset. Secrets are left out."""
+    base = loading.load(preset, config.data.path)
+    ours, theirs = _settings(config), _settings(base.for_model(config.model.kind))
+    if base.model.name != config.model.name:
+        theirs.pop("model.name")
+    return {
+        key: value
+        for key, value in ours.items()
+        if value not in (theirs.get(key), HIDDEN) and not key.startswith("kubeflow.")
+    }
+
+
+def shortest(config: Config) -> tuple[str | None, dict[str, Any]]:
+    """The preset that is nearest to a config that a run has used, and the rest of its settings."""
+    ways = []
+    for preset in (None, *loading.PRESETS):
+        with suppress(InputError):  # it is for another kind of model, or needs data
+            ways.append((preset, differences(config, preset)))
+    preset, settings = min(ways, key=lambda way: len(way[1]))
+    if preset and settings.get("model.name") == SCRATCH:
+        del settings["model.name"]  # the preset's own settings say so
+    return preset, settings
+
+
+def line(*words: object, settings: Mapping[str, Any] | None = None) -> str:
+    """`showtell` with these arguments, quoted for a shell."""
+    values = {k: v if isinstance(v, str) else json.dumps(v) for k, v in (settings or {}).items()}
+    assignments = [word for key, value in values.items() for word in ("--set", f"{key}={value}")]
+    return shlex.join(["showtell", *map(str, words), *assignments])
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    sections = config.without_secrets().items()
+    return {f"{name}.{key}": value for name, keys in sections for key, value in keys.items()}
