@@ -1,8 +1,8 @@
 """How often the gate errs, over simulated years of daily retraining on a fixed `eval` split.
 
-python -m benchmarks.gate_year [--years 200] [--spread 70]
+python -m benchmarks.gate_year [--years 200] [--spread 96]
 
-Scores are drawn, not computed, so that each model's true CIDEr is known. The decision is the gate's.
+Scores are drawn, so that each model's true CIDEr is known. The decision is the gate's own.
 """
 
 import argparse
@@ -56,11 +56,13 @@ def year(gain: float, noise: float, divided: bool, gate: GateSettings, seed: int
         if pushed:
             best = max([candidate, *kept], key=lambda model: model.scores["cider"])
             kept, served = [best, candidate], true
-            tally.update({"pushes": 1, "flattery": judged - true})  # type: ignore[dict-item]
+            tally.update({"pushes": 1, "flattery": judged - true})
     return tally
 
 
-def row(gain: float, photos: int, divided: bool, min_gain: float, years: int, spread: float) -> list[str]:
+def row(
+    gain: float, photos: int, divided: bool, min_gain: float, years: int, spread: float
+) -> list[str]:
     # The spread is of a difference between two models, on one photo.
     noise = spread / math.sqrt(2 * (photos / 2 if divided else photos))
     gate, total = GateSettings(metric="cider", min_gain=min_gain), Counter[str]()
@@ -81,9 +83,17 @@ def row(gain: float, photos: int, divided: bool, min_gain: float, years: int, sp
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--years", type=int, default=200)
-    parser.add_argument("--spread", type=float, default=70, help="of a photo's CIDEr gain")
+    parser.add_argument("--spread", type=float, default=96, help="of a photo's CIDEr gain")
     given = parser.parse_args()
-    cases = [(100, False, 0), (400, False, 0), (400, True, 0), (400, True, -3), (2000, False, 0), (2000, True, 0), (2000, True, -3)]
+    cases = [
+        (100, False, 0),
+        (400, False, 0),
+        (400, True, 0),
+        (400, True, -3),
+        (2000, False, 0),
+        (2000, True, 0),
+        (2000, True, -3),
+    ]
     terminal.show_table(
         [
             *("true gain a year", "eval photos", "min_gain", "pushes a year"),

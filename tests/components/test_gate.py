@@ -120,9 +120,15 @@ def test_a_first_model_must_not_score_below_the_untuned_one(mistakes, passes):
 def judged(references, captions):
     """The checks of a first model, with default settings."""
     scorer = Scorer(references)
-    candidate, bleu = checks.ScoredModel(captions, scorer.score(captions)), f"bleu{scorer.highest_order}"
+    candidate, bleu = (
+        checks.ScoredModel(captions, scorer.score(captions)),
+        f"bleu{scorer.highest_order}",
+    )
     gate, why = checks.with_metric(GateSettings(), False, len(references), bleu)
-    return [*checks.floors(candidate, gate, why, bleu), checks.looks_at_the_photo(candidate, scorer, gate)]
+    return [
+        *checks.floors(candidate, gate, why, bleu),
+        checks.looks_at_the_photo(candidate, scorer, gate),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -156,16 +162,21 @@ def test_a_few_long_references_do_not_raise_the_order():
     "mistakes, min_gain, passes", [(1, 0, True), (20, 0, False), (20, -1, False), (20, -50, True)]
 )
 @METRICS
-def test_the_other_metric_may_fall_only_within_noise_or_the_margin(metric, mistakes, min_gain, passes):
+def test_the_other_metric_may_fall_only_within_noise_or_the_margin(
+    metric, mistakes, min_gain, passes
+):
     other = "cider" if metric == "bleu4" else "bleu4"
     gate = GateSettings(metric=metric, min_gain=min_gain)
-    check = checks.other_metric_holds(scored(wrong_for(mistakes)), [scored(RIGHT, 1)], SCORER, gate, other)
+    check = checks.other_metric_holds(
+        scored(wrong_for(mistakes)), [scored(RIGHT, 1)], SCORER, gate, other
+    )
     assert check.figures["score"] < check.figures["baseline"]
     assert check.passed is passes
 
 
 @pytest.mark.parametrize(
-    "rate, limit, passes", [(0.03, None, True), (0.23, None, False), (0.23, 0.3, True), (0.03, 0.01, False)]
+    "rate, limit, passes",
+    [(0.03, None, True), (0.23, None, False), (0.23, 0.3, True), (0.03, 0.01, False)],
 )
 def test_unknown_words_are_shown_and_may_reject(rate, limit, passes):
     check = checks.knows_the_words(129, rate, GateSettings(max_unknown_rate=limit))

@@ -14,7 +14,9 @@ from trainer.data.records import Record
 
 
 def records(numbers):
-    return [Record(str(n), hashlib.sha256(b"%d" % n).hexdigest(), [f"photo {n}"], []) for n in numbers]
+    return [
+        Record(str(n), hashlib.sha256(b"%d" % n).hexdigest(), [f"photo {n}"], []) for n in numbers
+    ]
 
 
 def held_out(folder, train, eval, copies=()):

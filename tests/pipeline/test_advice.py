@@ -29,6 +29,7 @@ WARNINGS = {
 
 def config_of(words):
     """What `showtell run` would make of these arguments."""
+
     def values(flag):
         return [words[n + 1] for n, word in enumerate(words) if word == flag]
 
@@ -80,7 +81,9 @@ def test_every_failed_check_has_advice_that_can_be_run(name, tmp_path):
 
 def test_a_rejection_comes_before_warnings_and_the_margin_covers_the_gap(tmp_path):
     config = loading.load("flickr8k", DATA).for_model("scratch")
-    first, second = advise(config, tmp_path, ["no worse than now"], ["enough photos", "knows the words"])
+    first, second = advise(
+        config, tmp_path, ["no worse than now"], ["enough photos", "knows the words"]
+    )
     assert config_of(first).gate.min_gain == -0.3
     assert config_of(second).model.name == "smolvlm-256m"
     assert advise(config, tmp_path) == []
