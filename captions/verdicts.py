@@ -104,9 +104,19 @@ class Verdicts:
         return self._standing(file_hash)
 
     def latest(self) -> dict[str, Line]:
-        """Each photo's last line that was not undone, which may be a skip."""
+        """Each photo's line that stands, or else its skip, in the order they were last judged."""
         self._refresh()
-        return {key: lines[-1] for key, lines in self._lines.items() if lines}
+        return {
+            key: max(reversed(lines), key=lambda line: line.gives_caption)
+            for key, lines in self._lines.items()
+            if lines
+        }
+
+    def create(self) -> None:
+        """Raises OSError unless lines can be added."""
+        with self._locked():
+            self._create()
+            self.file.open("ab").close()
 
     def add(self, line: Line, photo: bytes | None = None, seen: str | None = None) -> None:
         """Returns once the line is on disk. Adding an id again does nothing, so retries are safe.
@@ -159,7 +169,7 @@ class Verdicts:
 
     def _apply(self, line: Line) -> None:
         self._ids.add(line.id)
-        lines = self._lines.setdefault(line.file_hash, [])
+        lines = self._lines[line.file_hash] = self._lines.pop(line.file_hash, [])  # now the last
         if line.verdict == "undo":
             lines[:] = [earlier for earlier in lines if earlier.id != line.undoes]
         else:
@@ -205,11 +215,14 @@ class Verdicts:
         with atomic.staged(self.folder / PHOTOS / line.file_hash) as stage:
             stage.write_bytes(photo)
 
-    def _append(self, line: Line) -> None:
-        text = json.dumps(line.model_dump(exclude_none=True), ensure_ascii=False) + "\n"
+    def _create(self) -> None:
         if not self.file.exists():
             with atomic.staged(self.file) as stage:  # which puts its name on disk too
                 stage.touch()
+
+    def _append(self, line: Line) -> None:
+        text = json.dumps(line.model_dump(exclude_none=True), ensure_ascii=False) + "\n"
+        self._create()
         with self.file.open("a+b") as file:
             size = file.tell()
             file.seek(0)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import click
 
 from captions.errors import InputError, ShowtellError
-from pipeline.commands import data, kubeflow, operate, run, terminal, use
+from pipeline.commands import data, kubeflow, operate, review, run, terminal, use
 
 INTERRUPTED = 130
 
@@ -20,7 +20,7 @@ def showtell() -> None:
     """From photos and captions to a served captioning model."""
 
 
-for module in (run, use, data, operate, kubeflow):
+for module in (run, use, review, data, operate, kubeflow):
     for command in module.COMMANDS:
         showtell.add_command(command)
 

@@ -11,7 +11,7 @@ import click
 from captions import atomic, progress
 from captions.errors import InputError
 from pipeline.commands import options, terminal
-from pipeline.commands.caption_formats import FORMATS, Rows, format_of
+from pipeline.commands.caption_formats import FORMATS, Rows, format_of, lines, writer
 from pipeline.home.folder import Home
 from trainer.registry import PRETRAINED
 
@@ -37,6 +37,11 @@ FAILURES_SHOWN = 10
 @click.option(
     "--format", "format_name", type=click.Choice(FORMATS), help="Unset, by the file's ending."
 )
+@click.option(
+    "--confidence/--no-confidence",
+    default=None,
+    help="Add confidence and decision to text and CSV. Unset, to text in a terminal.",
+)
 @options.as_json
 def caption(
     paths: Sequence[str],
@@ -52,6 +57,7 @@ def caption(
     seed: int | None,
     output: Path | None,
     format_name: str | None,
+    confidence: bool | None,
     as_json: bool,
 ) -> int:
     """Caption photos, and those under folders."""
@@ -68,7 +74,7 @@ def caption(
         )
     if as_json and not output and format_name not in (None, "coco"):
         raise InputError(f"--json takes standard output, so --format {format_name} needs --output.")
-    write = FORMATS[format_name or (format_of(output) if output else "coco")]
+    write = writer(format_name or (format_of(output) if output else "coco"), bool(confidence))
     photos = captioning.find_photos(paths)
     if pretrained:
         config = options.load_config(source, [f"model.name={PRETRAINED}", *assignments], paths[0])
@@ -89,9 +95,7 @@ def caption(
     elif format_name:
         terminal.show(write(rows).removesuffix("\n"))
     else:
-        for row in rows:
-            found = [] if "error" in row else row.get("captions", [row])
-            terminal.show(*(f"{row['file']}: {each['caption']}" for each in found))
+        terminal.show(*lines(rows, sys.stdout.isatty() if confidence is None else confidence))
     _warn_of_failures(rows, are_listed=bool(as_json or output or format_name))
     return 0 if any("caption" in row for row in rows) else 1
 

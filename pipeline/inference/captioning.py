@@ -1,4 +1,4 @@
-"""Photos to captions, in batches: for `caption`, `evaluate`, `serve` and the Python interface."""
+"""Photos to captions, in batches: for the commands that use a model, and for Python."""
 
 import io
 import os
@@ -117,7 +117,7 @@ def read(source: str | bytes, files: Files | None = None) -> Photo:
 def caption_photos(
     model: "ServedModel", photos: Iterable[Photo], search: Search = AS_SERVED
 ) -> Iterator[Row]:
-    """For each photo, in order: `caption` and `log_prob`, or else `error`."""
+    """For each photo, in order: `caption`, `log_prob`, `confidence` and so on, or else `error`."""
     for number, batch in enumerate(_batches(photos)):
         seed = ((search.seed or 0) + number * 1_000_003) % MAX_SEED  # new draws for each batch
         rows = iter(_caption(model, [p for p in batch if isinstance(p, bytes)], search, seed))
@@ -182,4 +182,10 @@ def _caption(model: "ServedModel", photos: list[bytes], search: Search, seed: in
 
 
 def _row(caption: "Caption") -> Row:
-    return {"caption": caption.text, "log_prob": caption.log_prob}
+    return {
+        "caption": caption.text,
+        "log_prob": caption.log_prob,
+        "confidence": caption.confidence,
+        "decision": caption.decision,
+        **({"reason": caption.reason} if caption.decision == "review" else {}),
+    }

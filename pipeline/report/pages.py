@@ -1,4 +1,4 @@
-"""HTML from templates, for the report and the server's page. Every value is escaped."""
+"""HTML from templates, for the report and the two servers' pages. Every value is escaped."""
 
 import functools
 from pathlib import Path
@@ -17,7 +17,8 @@ def _clip(value: object, most: int = MAX_TEXT) -> str:
 @functools.cache
 def _environment() -> jinja2.Environment:
     folders = [
-        Path(__file__).parents[1] / package / "templates" for package in ("report", "server")
+        Path(__file__).parents[1] / package / "templates"
+        for package in ("report", "server", "review")
     ]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folders),

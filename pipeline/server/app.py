@@ -7,23 +7,17 @@ from typing import Any
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from captions import progress
 from captions.errors import InputError
 from pipeline.inference import captioning
-from pipeline.report import pages
-from pipeline.server import protocol
+from pipeline.server import protocol, web
 from pipeline.server.watcher import Loaded, Watcher
 
 MAX_UPLOAD_BYTES = 50_000_000
 AT_ONCE = 2  # requests being decoded and captioned; each can use every core, and much memory
-
-_TOO_LARGE = f"The request is larger than the limit of {MAX_UPLOAD_BYTES // 10**6} MB."
 
 
 class _Routes:
@@ -33,14 +27,13 @@ class _Routes:
 
     async def page(self, request: Request) -> Response:
         loaded = self._watcher.current
-        html = pages.render(
+        return web.page(
             "page.html",
             name=self._name,
             version=loaded.number,
             address=request.url.netloc,
             max_bytes=MAX_UPLOAD_BYTES,
         )
-        return HTMLResponse(html, headers={"Cache-Control": "no-store"})
 
     async def caption(self, request: Request) -> Response:
         """The page's own route. The body is one photo, of any kind that training takes."""
@@ -67,7 +60,7 @@ class _Routes:
     async def _work(
         self, request: Request, loaded: Loaded, job: Callable[[Loaded, bytes], dict[str, Any]]
     ) -> Response:
-        body = await _body(request)
+        body = await web.body(request, MAX_UPLOAD_BYTES // 10**6)
         async with self._turn:
             return JSONResponse(await run_in_threadpool(job, loaded, body))
 
@@ -81,28 +74,8 @@ def _caption(loaded: Loaded, body: bytes) -> dict[str, Any]:
 
 def _predict(loaded: Loaded, body: bytes) -> dict[str, Any]:
     photos, in_rows = protocol.parse(body)
-    return protocol.answer(list(captioning.caption_photos(loaded.model, photos)), in_rows)
-
-
-async def _body(request: Request) -> bytes:
-    if int(request.headers.get("content-length", 0)) > MAX_UPLOAD_BYTES:
-        raise HTTPException(413, _TOO_LARGE)
-    body = bytearray()
-    async for chunk in request.stream():  # a chunked request declares no length
-        body += chunk
-        if len(body) > MAX_UPLOAD_BYTES:
-            raise HTTPException(413, _TOO_LARGE)
-    return bytes(body)
-
-
-async def _error(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return JSONResponse({"error": error.detail}, error.status_code)
-    if isinstance(error, InputError | ClientDisconnect):
-        return JSONResponse({"error": str(error)}, 400)
-    sentence = f"{type(error).__name__}: {error}"
-    progress.warn(f"A request failed. {sentence}")
-    return JSONResponse({"error": sentence}, 500)
+    rows = list(captioning.caption_photos(loaded.model, photos))
+    return protocol.answer(rows, in_rows, loaded.signature)
 
 
 def make_app(watcher: Watcher, name: str) -> Starlette:
@@ -114,9 +87,4 @@ def make_app(watcher: Watcher, name: str) -> Starlette:
             Route(f"{model}/metadata", handlers.metadata),
             Route(model, handlers.status),
         ]
-    # Another site could point its own name at this address, and then read the answers.
-    hosts = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
-    errors = dict.fromkeys((HTTPException, InputError, ClientDisconnect, Exception), _error)
-    app = Starlette(routes=routes, middleware=[hosts], exception_handlers=errors)
-    app.router.redirect_slashes = False  # as on the real server
-    return app
+    return web.make_app(routes)

@@ -15,7 +15,8 @@ SIGNATURE = "serving_default"
 MAX_PHOTOS = 1000
 
 _MAGIC = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
-_OUTPUTS = ("caption", "log_prob")
+_OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")
+_NONE = {"confidence": -1.0, "reason": ""}  # a tensor cannot hold null
 
 
 def parse(body: bytes) -> tuple[list[bytes], bool]:
@@ -37,13 +38,16 @@ def parse(body: bytes) -> tuple[list[bytes], bool]:
     return [_photo(value, number) for number, value in enumerate(values)], in_rows
 
 
-def answer(rows: list[captioning.Row], in_rows: bool) -> dict[str, Any]:
+def answer(rows: list[captioning.Row], in_rows: bool, described: dict[str, Any]) -> dict[str, Any]:
+    """With the outputs that the model's signature has, which are fewer in a model of 0.1."""
     for number, row in enumerate(rows):
         if "error" in row:
             raise InputError(f"Photo {number}: {row['error']}")
+    names = [name for name in _OUTPUTS if name in described["outputs"]]
+    rows = [{n: _NONE[n] if row.get(n) is None else row[n] for n in names} for row in rows]
     if in_rows:
         return {"predictions": rows}
-    return {"outputs": {name: [row[name] for row in rows] for name in _OUTPUTS}}
+    return {"outputs": {name: [row[name] for row in rows] for name in names}}
 
 
 def status(version: int) -> dict[str, Any]:

@@ -1,0 +1,31 @@
+// Shared by the server's page and the review page.
+const REASONS = {{ reasons|tojson }}, SECONDS = {{ seconds }};
+const byId = (id) => document.getElementById(id);
+const fromTemplate = (id) => byId(id).content.firstElementChild.cloneNode(true);
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+// The server's JSON. A failure has `error`, with the `status` if the server answered at all.
+async function ask(path, options = {}) {
+  try {
+    const response = await fetch(path, { ...options, signal: AbortSignal.timeout(SECONDS * 1000) });
+    const answer = await response.json().catch((error) => {
+      if (error.name !== "SyntaxError") throw error;
+      return { error: `Something else answers at this address, with status ${response.status}.` };
+    });
+    return answer.error ? { ...answer, status: response.status } : answer;
+  } catch (error) {
+    return {
+      error: error.name === "TimeoutError"
+        ? `The server did not answer within ${SECONDS} seconds.`
+        : "The server has stopped. Start it again, then retry.",
+    };
+  }
+}
+
+function showTrust(element, { confidence, decision, reason }) {
+  const label = document.createElement("b"), isSure = decision === "publish";
+  label.className = isSure ? "good" : "warn";
+  label.textContent = isSure ? "Publish" : "Review";
+  const sure = confidence === null ? "" : ` Confidence ${confidence.toFixed(2)}.`;
+  element.replaceChildren(label, `.${sure} ${REASONS[reason] ?? reason ?? ""}`.replaceAll("`", ""));
+}
