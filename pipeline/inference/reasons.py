@@ -3,7 +3,7 @@
 REASONS = {
     "uncalibrated": (
         "This model cannot tell how sure it is: it is untuned, or from release 0.1. "
-        "`showtell run` makes one that can."
+        "A new run makes one that can."
     ),
     "too few eval photos": "The model had too few eval photos to learn how sure it is.",
     "empty photo": "The photo seems to show nothing: it is blank, or noise.",

@@ -97,7 +97,9 @@ class Captioner:
         except Exception as error:
             self._fail(error)
         if self.unreadable:
-            progress.warn(f"{len(self.unreadable):,} files cannot be read. The page lists them.")
+            progress.warn(
+                f"{len(self.unreadable):,} of the files cannot be read. The page says why."
+            )
 
     def stop(self) -> None:
         self._stopping.set()

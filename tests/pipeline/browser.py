@@ -1,4 +1,4 @@
-"""Headless Chromium that reaches nothing but 127.0.0.1, and `showtell serve` in a new process."""
+"""Headless Chromium that reaches nothing but 127.0.0.1, and a server in a new process."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import subprocess
 from contextlib import contextmanager
 
 from selenium import webdriver
+from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
@@ -46,6 +47,20 @@ def find(page, selector):
     return page.find_elements(By.CSS_SELECTOR, selector)
 
 
+def texts(page, selector):
+    """Read in one step, so that the page cannot change between finding and reading."""
+    script = "return [...document.querySelectorAll(arguments[0])].map((e) => e.innerText)"
+    return page.execute_script(script, selector)
+
+
+def wait(page, condition):
+    return WebDriverWait(page, 180, poll_frequency=0.1).until(lambda _: condition())
+
+
+def press(page, *keys):
+    ActionChains(page, duration=0).send_keys(*keys).perform()
+
+
 def scrolls_sideways(page):
     return page.execute_script(
         "return document.documentElement.scrollWidth > document.documentElement.clientWidth"
@@ -54,13 +69,13 @@ def scrolls_sideways(page):
 
 def upload(page, *photos):
     find(page, "#files")[0].send_keys("\n".join(map(str, photos)))
-    WebDriverWait(page, 120).until(lambda _: len(find(page, ".done, .bad")) == len(photos))
+    wait(page, lambda: len(find(page, ".done, .bad")) == len(photos))
 
 
 @contextmanager
-def serving(*arguments, stderr=None):
+def serving(*arguments, stderr=None, command="serve"):
     """Yields the process, and the JSON that it prints once it listens."""
-    command = [SHOWTELL, "serve", "--port", "0", "--json", *map(str, arguments)]
+    command = [SHOWTELL, command, "--port", "0", "--json", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as process:
         try:
             lines = []

@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from captions.errors import InputError
-from pipeline.commands.caption_formats import FORMATS
+from pipeline.commands.caption_formats import FORMATS, lines, writer
 from pipeline.inference import captioning
+from pipeline.inference.reasons import REASONS
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell, showtell_process
 
@@ -181,6 +182,32 @@ def test_markup_stays_text_in_every_format(marked_up_run, photo, tmp_path):
     assert (cells["image_id"], cells["caption"]) == (f"'{MARKUP_NAME}", f"'{row['caption']}")
     assert float(cells["log_prob"]) == row["log_prob"]
     assert json.loads(showtell(*arguments, "--format", "jsonl").out) == row
+
+
+def test_text_and_csv_gain_confidence_only_on_request(pushed_home, model, photo, monkeypatch):
+    monkeypatch.setattr(captioning, "load", lambda _: model)
+    arguments = ["caption", photo, "--home", pushed_home]
+    [row], [said] = showtell(*arguments, "--json").json, model.caption([photo.read_bytes()])
+    assert (row["confidence"], row["decision"], row.get("reason")) == said[2:]
+    assert showtell(*arguments).out == f"{photo}: {said.text}\n"
+    assert said.decision in showtell(*arguments, "--confidence").out
+    released = '"image_id","file","caption","log_prob","error"'
+    assert showtell(*arguments, "--format", "csv").out.splitlines()[0] == released
+    asked = showtell(*arguments, "--format", "csv", "--confidence").out
+    assert asked.splitlines()[0] == f'{released},"confidence","decision","reason"'
+
+
+def test_each_alternative_has_its_own_decision_and_a_reason_is_explained():
+    doubtful = {"caption": "a", "confidence": None, "decision": "review", "reason": "empty photo"}
+    sure = {"caption": "b", "confidence": 0.912, "decision": "publish"}
+    rows = [{"image_id": "x", "file": "x.jpg", **doubtful, "captions": [doubtful, sure]}]
+    assert lines(rows, confidence=True) == [
+        "x.jpg: a  [review: empty photo]",
+        "x.jpg: b  [0.91, publish]",
+        f"[empty photo] {REASONS['empty photo']}",
+    ]
+    cells = [line[-3:] for line in csv.reader(io.StringIO(writer("csv", confidence=True)(rows)))]
+    assert cells[1:] == [["", "review", "empty photo"], ["0.912", "publish", ""]]
 
 
 @pytest.mark.parametrize("text", ["=1", "+1", "-1", "@a", "\t1", "\r1", " \n=1"])

@@ -1,8 +1,10 @@
 import base64
+import csv
 import io
 import json
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -17,6 +19,7 @@ import requests
 from PIL import Image
 
 from components.artifacts.serving import Serving
+from pipeline.server import protocol
 from pipeline.server.app import MAX_UPLOAD_BYTES
 from tests import needs
 from tests.pipeline import browser
@@ -90,15 +93,24 @@ def test_it_listens_on_loopback_only(server):
     assert [c.laddr.ip for c in connections if c.status == "LISTEN"] == ["127.0.0.1"]
 
 
-def test_every_request_format_gives_the_captions_of_the_command(server, photos, pushed_home):
+def test_every_request_format_gives_what_the_signature_does(server, photos, pushed_home):
+    import tensorflow as tf
+
     rows = showtell("caption", *photos, "--home", pushed_home, "--json").json
-    expected = [{"caption": r["caption"], "log_prob": pytest.approx(r["log_prob"])} for r in rows]
+    signature = tf.saved_model.load(pushed_home / "serving/1").signatures["serving_default"]
+    outputs = signature(image=tf.constant([photo.read_bytes() for photo in photos]))
+    columns = {
+        name: [v.decode() if isinstance(v, bytes) else pytest.approx(v, abs=1e-4) for v in values]
+        for name, tensor in outputs.items()
+        for values in [tensor.numpy().tolist()]
+    }
+    assert columns["caption"] == [row["caption"] for row in rows]
+    expected = [{name: values[n] for name, values in columns.items()} for n in range(len(photos))]
     images = [b64(photos[0]), b64(saved_as(photos[1], "PNG"))]
     pinned = f"{server.model}/versions/{version(server)}:predict"
     for instances in (images, [{"image": image} for image in images]):
         request = {"signature_name": "serving_default", "instances": instances}
         assert call(server.predict, json=request).json() == {"predictions": expected}
-    columns = {name: [row[name] for row in expected] for name in ("caption", "log_prob")}
     for inputs in (images, {"image": images}):
         assert call(pinned, json={"inputs": inputs}).json() == {"outputs": columns}
 
@@ -128,7 +140,18 @@ def test_status_and_metadata_fit_tensorflow_servings_own_messages(server):
         signatures = get_model_metadata_pb2.SignatureDefMap()
         ParseDict(answer["metadata"]["signature_def"], signatures)
         default = signatures.signature_def["serving_default"]
-        assert (set(default.inputs), set(default.outputs)) == ({"image"}, {"caption", "log_prob"})
+        assert set(default.inputs) == {"image"} and set(default.outputs) >= {"caption", "log_prob"}
+
+
+def test_predict_has_the_outputs_of_the_models_own_signature():
+    rows = [
+        {"caption": "a", "log_prob": -1.0, "confidence": None, "decision": "review", "reason": "r"},
+        {"caption": "b", "log_prob": -2.0, "confidence": 0.0, "decision": "publish"},
+    ]
+    released = {"caption": ["a", "b"], "log_prob": [-1.0, -2.0]}
+    added = {"confidence": [-1.0, 0.0], "decision": ["review", "publish"], "reason": ["r", ""]}
+    for outputs in (released, released | added):
+        assert protocol.answer(rows, False, {"outputs": outputs}) == {"outputs": outputs}
 
 
 def test_what_the_real_server_would_refuse_is_refused(server, photos):
@@ -240,9 +263,79 @@ def test_the_page_captions_uploads_and_keeps_markup_as_text(
         assert "it is damaged" in bad and good.startswith(MARKUP)
         assert browser.find(page, ".name")[1].text == named.name
         assert len(browser.find(page, "script")) == 1
-        assert browser.find(page, "img")[1].get_property("naturalWidth") == 64
+
+        browser.find(page, "#files")[0].send_keys(str(photos[0]))
+        browser.wait(page, lambda: len(browser.find(page, ".done")) == 2)
+        shown = browser.texts(page, "figcaption")
+        page.refresh()
+        browser.wait(page, lambda: browser.texts(page, "figcaption") == shown)
+        last = version(server)
+        assert browser.texts(page, ".version") == [
+            f", by version {last}",
+            "",
+            f", by version {last - 1}",
+        ]
+        browser.wait(page, lambda: browser.find(page, "img")[2].get_property("naturalWidth") == 64)
+
+        permissions = {"permissions": ["clipboardReadWrite", "clipboardSanitizedWrite"]}
+        page.execute_cdp_cmd("Browser.grantPermissions", permissions)
+        browser.find(page, ".copy")[2].click()
+        browser.wait(
+            page, lambda: page.execute_script("return navigator.clipboard.readText()") == good
+        )
+
+        downloads = {"behavior": "allow", "downloadPath": str(tmp_path)}
+        page.execute_cdp_cmd("Browser.setDownloadBehavior", downloads)
+        browser.find(page, "#save")[0].click()
+        browser.wait(page, (tmp_path / "captions.csv").exists)
+        with open(tmp_path / "captions.csv", encoding="utf-8-sig", newline="") as file:
+            plain, failed, marked = csv.DictReader(file)
+        assert (marked["file"], marked["caption"]) == (f"'{named.name}", f"'{good}")
+        assert (plain["version"], marked["version"]) == (str(last), str(last - 1))
+        assert "it is damaged" in failed["error"] and failed["caption"] == ""
+        answer = call(f"{server.url}/caption", data=photos[0].read_bytes()).json()
+        assert plain["decision"] == answer["decision"]
+        assert browser.texts(page, ".trust")[0].startswith(answer["decision"].capitalize())
+
         browser.resize(page, 390)
         assert not browser.scrolls_sideways(page)
+        browser.find(page, "#clear")[0].click()
+        page.switch_to.alert.accept()
+        browser.wait(page, lambda: not browser.find(page, ".photo"))
+
+
+def test_the_page_tells_a_folder_from_a_silent_or_stopped_server(server, photos, tmp_path):
+    def drop(*paths):
+        data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            event = {"type": kind, "x": 200, "y": 200, "data": data}
+            page.execute_cdp_cmd("Input.dispatchDragEvent", event)
+
+    def wait_for(sentence, times):
+        browser.wait(page, lambda: sum(sentence in t for t in browser.texts(page, ".bad")) == times)
+
+    def refuse(*urls):
+        page.execute_cdp_cmd("Network.enable", {})
+        page.execute_cdp_cmd("Network.setBlockedURLs", {"urls": urls})
+
+    with browser.chromium() as page:
+        page.get(server.url)
+        page.execute_script("AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 200)")
+        psutil.Process(server.pid).send_signal(signal.SIGSTOP)
+        try:
+            drop(tmp_path, *photos)
+            wait_for("did not answer within 60 seconds", 2)
+        finally:
+            psutil.Process(server.pid).send_signal(signal.SIGCONT)
+        page.refresh()
+        wait_for("this is a folder", 1)
+        refuse("*/caption")
+        browser.find(page, ".retry")[1].click()
+        wait_for("The server has stopped", 1)
+        refuse()
+        browser.find(page, "#retry")[0].click()
+        browser.wait(page, lambda: len(browser.find(page, ".done")) == 2)
+        assert "blue circle" in browser.texts(page, ".done")[0]
 
 
 def test_refusals(pushed_home, tmp_path):

@@ -3,7 +3,7 @@ const box = byId("caption"), main = document.querySelector("main");
 
 let view = "waiting", state = null;
 let photo = null;  // changes only when the person moves on, however the order does meanwhile
-let chosen = 0, retry = null, isBusy = false, isSearching = false, loads = 0;
+let chosen = 0, retry = null, isBusy = false, isSearching = false, loads = 0, looksWaited = 0;
 let attempt = null;  // the last verdict sent without an answer
 const alternatives = new Map();  // by photo: a list, or why there is none
 let given = JSON.parse(sessionStorage.verdicts ?? "[]");  // this tab's, for undo
@@ -119,6 +119,7 @@ async function load(start, first = null, wanted = view) {
   [state, view] = [answer, wanted];
   drawPhoto(state.photos[0]);
   drawState();
+  scrollTo(0, 0);
   search();
 }
 
@@ -128,7 +129,8 @@ async function look() {
     const before = loads, answer = await fetchState(view, state.start, photo?.file_hash);
     if (!answer.error && before === loads && !isBusy) {
       state = answer;
-      if (!photo) drawPhoto(state.photos[0]);
+      // The very first caption is of any photo. A moment later there are many to choose from.
+      if (!photo && state.photos.length && (state.captioned === state.files || ++looksWaited > 2)) drawPhoto(state.photos[0]);
       drawState();
       search();
     }

@@ -27,5 +27,5 @@ function showTrust(element, { confidence, decision, reason }) {
   label.className = isSure ? "good" : "warn";
   label.textContent = isSure ? "Publish" : "Review";
   const sure = confidence === null ? "" : ` Confidence ${confidence.toFixed(2)}.`;
-  element.replaceChildren(label, `.${sure} ${REASONS[reason] ?? reason ?? ""}`.replaceAll("`", ""));
+  element.replaceChildren(label, `.${sure} ${REASONS[reason] ?? reason ?? ""}`);
 }
