@@ -4,11 +4,12 @@ import hashlib
 import json
 import random
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from captions import atomic
+from captions import atomic, progress
 
 # By path within a folder: {"size": bytes, "sha256": digest}
 Manifest = Mapping[str, Mapping[str, Any]]
@@ -38,14 +39,14 @@ def _remembered(version: tuple[int, ...]) -> list[str]:
     return []
 
 
+def of_file(path: Path) -> Mapping[str, Any]:
+    return {"size": path.stat().st_size, "sha256": sha256_of(path)}
+
+
 def of_folder(folder: Path, without: Iterable[str] = ()) -> Manifest:
     files = {p.relative_to(folder).as_posix(): p for p in sorted(folder.rglob("*")) if p.is_file()}
     left_out = set(without)
-    return {
-        name: {"size": path.stat().st_size, "sha256": sha256_of(path)}
-        for name, path in files.items()
-        if name not in left_out
-    }
+    return {name: of_file(path) for name, path in files.items() if name not in left_out}
 
 
 def fault(path: Path, entry: Mapping[str, Any], read: bool = True) -> str | None:
@@ -107,6 +108,42 @@ def read_json(path: Path) -> dict[str, Any]:
     if value.pop(_CHECKSUM, None) not in (None, _of_json(value)):
         raise ValueError("its checksum is wrong")
     return value
+
+
+def write_pair(target: Path, value: Mapping[str, Any]) -> None:
+    """`write_json`, twice: for the few records that nothing could rebuild."""
+    write_json(target, value)
+    write_json(_second(target), value)
+
+
+def read_pair(path: Path) -> dict[str, Any]:
+    """Either copy. If neither can be read, raises what the first does."""
+    try:
+        return read_json(path)
+    except (OSError, ValueError):
+        with suppress(OSError, ValueError):
+            return read_json(_second(path))
+        raise
+
+
+def mend_pair(path: Path) -> None:
+    """Write a copy that is damaged, missing or out of date again, from the other."""
+    try:
+        value = read_pair(path)
+    except (OSError, ValueError):
+        return
+    for copy, other in ((path, _second(path)), (_second(path), path)):
+        try:
+            if read_json(copy) == value:
+                continue
+        except (OSError, ValueError):
+            if copy == path or copy.exists():  # release 0.1 wrote only the first
+                progress.warn(f"{copy} was damaged or missing. It is restored from {other.name}.")
+        write_json(copy, value)
+
+
+def _second(path: Path) -> Path:
+    return path.with_name(f"{path.name}.copy")
 
 
 def _of_json(value: Mapping[str, Any]) -> str:

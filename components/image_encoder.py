@@ -2,9 +2,8 @@
 
 import shutil
 import threading
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from components.artifacts.types import Artifacts, EncodedExamples, declare_split
 from components.beam.jobs import JobExecutor
 from trainer import devices
 from trainer.backbone import Backbone, locate
+from trainer.data import inventory
 from trainer.data.encoding import FrozenEncoder
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records, shards_in
@@ -128,24 +128,12 @@ def _photos_per_job(backbone: Backbone) -> int:
     return min(PHOTOS_PER_JOB, batches * backbone.cpu_batch)
 
 
-def _in_the_home(backbone: Backbone, store_folder: Path) -> Backbone:
-    """With a copy of its weights beside its features."""
-    if backbone.weights.path is None:
-        return backbone
-    source, copies = Path(backbone.weights.path), store_folder / "weights"
-    for name in (source.name, *backbone.companions):
-        if not (copies / name).exists():
-            with atomic.staged(copies / name) as stage:
-                shutil.copyfile(source.with_name(name), stage)
-    weights = replace(backbone.weights, path=str(copies / source.name))
-    return backbone.model_copy(update={"weights": weights})
-
-
 class Executor(JobExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
         backbone, store_folder = _locate(properties)
         if MODELS[backbone.model].pretrained:  # the file that every exported model links to
-            backbone = _in_the_home(backbone, store_folder)
+            backbone = backbone.copied_to(store_folder / layout.BASE_WEIGHTS)
+        inventory.verify(store_folder)
         store = FeatureStore(store_folder, backbone.grid_size)
         examples, captions = folder(inputs, "examples"), folder(inputs, "captions")
         scored = _places(examples, captions, ["eval", "test"])
@@ -164,9 +152,11 @@ class Executor(JobExecutor):
         )
         if jobs:
             # Workers on other machines see the home, but not this one's download cache.
-            reachable = backbone if self._runs_here() else _in_the_home(backbone, store_folder)
+            copies = store_folder / layout.BASE_WEIGHTS
+            reachable = backbone if self._runs_here() else backbone.copied_to(copies)
             work = RunInference(KeyedModelHandler(Handler(reachable, store_folder)))
             self.run_jobs("Encoding photos", jobs, sizes, work)
+        inventory.update(store_folder)
 
         encoded = folder(outputs, "encoded")
         splits = artifact_utils.decode_split_names(inputs["captions"][0].split_names)
@@ -192,11 +182,8 @@ class Driver(KeyDriver):
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         backbone, store_folder = _locate(info.exec_properties)
-        # A store that someone deleted gets a new id, so no cached output points at it.
-        marker = store_folder / "store-id.json"
-        if not marker.exists():
-            atomic.write_json(marker, uuid.uuid4().hex)
-        return {"store": f"{store_folder.name} {layout.read(marker)} {backbone.weights.path}"}
+        store_id = inventory.verify(store_folder, quick=True)
+        return {"store": f"{store_folder.name} {store_id} {backbone.weights.path}"}
 
 
 class Spec(types.ComponentSpec):

@@ -1,4 +1,4 @@
-"""Pusher: TFX's, with the copy made atomic and the versions numbered 1, 2, 3."""
+"""Pusher: TFX's, with the copy tried out and made atomic, and the versions numbered 1, 2, 3."""
 
 import uuid
 from pathlib import Path
@@ -17,6 +17,7 @@ from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
 from components.artifacts.serving import Serving, Version
 from components.artifacts.types import Artifacts, folder
+from trainer.export.trial import try_out
 
 
 class Executor(stock.Executor):
@@ -40,7 +41,8 @@ class Executor(stock.Executor):
                 return None
             kept = ("model_id", "weights_id", "scores", "best_version", "cache")
             release = {key: verdict[key] for key in kept}
-            return serving.publish(Path(self.GetModelPath(inputs)), release | {"run_id": run_id})
+            model = Path(self.GetModelPath(inputs))
+            return serving.publish(model, release | {"run_id": run_id}, try_out)
         if current and current.model_id == verdict["model_id"]:
             # Either an earlier run pushed it, or this one did and is being retried.
             return current if current.release.get("run_id") == run_id else None

@@ -1,9 +1,13 @@
 """The frozen part of a model: where its weights are, and what names its features. No TensorFlow."""
 
+import shutil
+from dataclasses import replace
+from pathlib import Path
 from pkgutil import resolve_name
 
 from pydantic import BaseModel, ConfigDict
 
+from captions import atomic, checksums, progress
 from trainer.encoders import ENCODERS, weights
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import Weights
@@ -24,6 +28,23 @@ class Backbone(BaseModel):
     gflop: float = 0.0  # to encode one photo
     cpu_batch: int = 8
     reduced_precisions: tuple[str, ...] = ()  # the 16-bit types that it can encode in
+
+    def copied_to(self, folder: Path) -> "Backbone":
+        """With its weights in `folder`. A copy there that differs from them is made again."""
+        if self.weights.path is None:
+            return self
+        source, had_copies = Path(self.weights.path), folder.exists()
+        for name in (source.name, *self.companions):
+            original = source.with_name(name)
+            if words := checksums.fault(folder / name, checksums.of_file(original)):
+                with atomic.staged(folder / name) as stage:
+                    shutil.copyfile(original, stage)
+                if had_copies:
+                    progress.warn(f"{folder / name} {words}. It is restored from {original}.")
+        for path in list(folder.glob(f"{atomic.STAGING_PREFIX}*")):
+            atomic.remove(path)
+        copy = replace(self.weights, path=str(folder / source.name))
+        return self.model_copy(update={"weights": copy})
 
 
 def locate(model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:

@@ -14,6 +14,7 @@ DRIFT = "drift.json"
 # ImageEncoder's `encoded`
 SOURCES = "sources.json"
 HASHES = "hashes.json"
+BASE_WEIGHTS = "weights"  # a folder in the feature store that it points at
 # Trainer's `model_run`
 CHECKPOINTS = "checkpoints.json"
 # Evaluator's `evaluation`

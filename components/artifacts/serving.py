@@ -1,16 +1,16 @@
 """The `serving/N/` folders. They alone say what is served: the highest N."""
 
 import hashlib
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from captions import atomic
+from captions import atomic, checksums
 from captions.errors import InputError
-from components.artifacts import layout
-
-_RELEASE = "assets.extra/release.json"
+from trainer import manifest
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,14 @@ class Version:
         return int(self.path.name)
 
     @property
+    def release_file(self) -> Path:
+        return self.path / manifest.RELEASE_FILES[0]
+
+    @property
     def release(self) -> dict[str, Any]:
         """How this version came to be served. Empty for one that was put there by hand."""
         try:
-            return layout.read(self.path / _RELEASE)
+            return checksums.read_pair(self.release_file)
         except (OSError, ValueError):
             return {}
 
@@ -38,10 +42,21 @@ class Version:
         """With the id of its weights, so that a later export of them is known too."""
         return set(filter(None, [self.model_id, self.release.get("weights_id")]))
 
+    def faults(self) -> dict[str, str]:
+        """What is wrong with each damaged file. The release covers the model's own manifest too."""
+        files = self.release.get("files")
+        return checksums.faults(self.path, files) if files else manifest.faults(self.path)
+
+    def note_files_of(self, model: Path) -> None:
+        """Take the checksums of an intact copy for its own."""
+        files = checksums.of_folder(model, manifest.RELEASE_FILES)
+        checksums.write_pair(self.release_file, self.release | {"files": files})
+
 
 def stamp(model: Path) -> str:
     """Changes when any of a model's files does, without reading them."""
-    files = [p for p in sorted(model.rglob("*")) if p.is_file() and p != model / _RELEASE]
+    releases = [model / name for name in manifest.RELEASE_FILES]
+    files = [p for p in sorted(model.rglob("*")) if p.is_file() and p not in releases]
     listing = [(str(p.relative_to(model)), p.stat().st_size, p.stat().st_mtime_ns) for p in files]
     return hashlib.sha256(repr(listing).encode()).hexdigest()[:20]
 
@@ -65,27 +80,43 @@ class Serving:
 
     def withdrawn_ancestors(self) -> frozenset[str]:
         """Those that no new model may descend from: all but the served model's own ancestors."""
-        current = self.current()
-        own = current.release.get("ancestors", []) if current else []
-        return frozenset(self.withdrawn().difference(own))
+        from trainer.card import read_card  # slow to import for `--help`
+
+        withdrawn = self.withdrawn()
+        if current := self.current():
+            with suppress(InputError):
+                served = read_card(current.path)
+                withdrawn -= {*served.ancestors, served.warm_started_from}
+        return frozenset(withdrawn)
 
     def state(self) -> str:
         """Changes whenever a verdict might."""
-        return " ".join(f"{version.number}:{stamp(version.path)}" for version in self.versions())
+        versions = self.versions()
+        damaged = versions[-1].faults() if versions else {}
+        return " ".join([*(f"{v.number}:{stamp(v.path)}" for v in versions), *damaged])
 
-    def publish(self, model: Path, release: dict[str, Any]) -> Version:
-        """Copy a model in as the next version. A server sees all of it or none."""
+    def publish(
+        self, model: Path, release: dict[str, Any], try_out: Callable[[Path], None] | None = None
+    ) -> Version:
+        """Copy a model in as the next version. A server sees all of it or none.
+
+        `try_out` is given the copy before any server can see it, and raises if it does not work.
+        """
         current = self.current()
         target = self.folder / str(current.number + 1 if current else 1)
         with atomic.staged(target) as stage:
             atomic.copy_folder(model, stage)
+            manifest.require_intact(stage)
+            if try_out:
+                try_out(stage)
             details = {
                 "withdrawn": sorted(self.withdrawn()),
                 **release,
                 "time": datetime.now(timezone.utc).isoformat(timespec="seconds"),
                 "stamp": stamp(stage),
+                "files": checksums.of_folder(stage, manifest.RELEASE_FILES),
             }
-            atomic.write_json(stage / _RELEASE, details)
+            checksums.write_pair(stage / manifest.RELEASE_FILES[0], details)
         return Version(target)
 
     def rollback_target(self, number: int | None) -> Version:
@@ -107,8 +138,12 @@ class Serving:
             raise InputError(f"Version {number} holds the model that is being served now.")
         raise InputError(f"There is no version {number} in {self.folder}. Kept versions: {kept}.")
 
-    def roll_back(self, target: Version) -> Version:
+    def roll_back(self, target: Version, try_out: Callable[[Path], None] | None = None) -> Version:
         """Serve `target` again under a new number, since servers follow the highest."""
+        if found := target.faults():
+            raise InputError(
+                f"Version {target.number} is damaged: {checksums.describe(found)}. Name another."
+            )
         later = {name for v in self.versions() if v.number > target.number for name in v.ids}
         release = {
             "model_id": target.model_id,
@@ -118,4 +153,4 @@ class Serving:
             "copy_of": target.number,
             "withdrawn": sorted((self.withdrawn() | later) - target.ids),
         }
-        return self.publish(target.path, release)
+        return self.publish(target.path, release, try_out)

@@ -5,14 +5,15 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from captions import atomic, progress
+from captions import checksums, progress
 from captions.errors import ShowtellError
-from components.artifacts import layout
 from components.artifacts.encoded import Encoded
-from components.artifacts.serving import Version, stamp
+from components.artifacts.serving import Serving, Version, stamp
 from components.beam.jobs import JobExecutor, in_batches
 from trainer import card, devices
+from trainer.data import inventory
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records
 from trainer.export.served import ServedModel
@@ -28,18 +29,20 @@ _loaded: dict[tuple[Path, str], ServedModel] = {}
 
 
 def is_usable(version: Version, skip_broken: bool) -> bool:
-    """Whether a pushed model loads. If it does not, that is an error unless `skip_broken`."""
+    """Whether a pushed model loads. That the served one does not is an error unless `skip_broken`."""
     try:
+        if found := version.faults():
+            raise ShowtellError(f"{checksums.describe(found)}.")
         ServedModel(version.path)
         card.trained_hashes(version.path)
         card.vocabulary(version.path)
     except (ShowtellError, OSError) as error:
-        if not skip_broken:
+        if not skip_broken and version == Serving(version.path.parent).current():
             raise ShowtellError(
                 f"The served model {version.path} no longer loads: {error} Use `showtell "
                 "rollback`, or set gate.skip_broken_baseline=true to go on without it."
             ) from error
-        progress.warn(f"Going on without {version.path}, which no longer loads.")
+        progress.warn(f"Going on without {version.path}, which no longer loads: {error}")
         return False
     finally:
         devices.release_memory()
@@ -105,7 +108,7 @@ def predict(
     stored = folder / (
         f"{about.model_id}.{max_length}.json" if max_length else f"{about.model_id}.json"
     )
-    known: dict[str, str] = layout.read(stored) if stored.exists() else {}
+    known: dict[str, str] = _read_stored(stored)
     unknown = [photo for photo in dict.fromkeys(hashes) if photo not in known]
     if not unknown:
         return known
@@ -115,6 +118,8 @@ def predict(
     if features := about.features:  # a fine-tuned model has none that are its own
         store = encoded.store_folder.with_name(features.key)
         if store.exists():
+            if store != encoded.store_folder:  # which the ImageEncoder has checked
+                inventory.verify(store)
             need_photo = set(FeatureStore(store, features.grid_size).missing(unknown, True))
         ready = [photo for photo in unknown if photo not in need_photo]
         per_job = PRETRAINED_PHOTOS_PER_JOB if MODELS[about.model].pretrained else PHOTOS_PER_JOB
@@ -129,5 +134,15 @@ def predict(
         sizes += [math.ceil(len(need_photo) / len(shards))] * len(shards)
     for captions in executor.map_jobs("Captioning", jobs, sizes):
         known.update(captions)
-    atomic.write_json(stored, known)
+    checksums.write_json(stored, known)
     return known
+
+
+def _read_stored(path: Path) -> dict[str, Any]:
+    try:
+        return checksums.read_json(path)
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        progress.warn(f"{path} is damaged ({error}). Its captions are made again.")
+        return {}

@@ -78,7 +78,7 @@ def compare(run_ids: Sequence[str], home: str, as_json: bool) -> None:
 @options.home
 @options.as_json
 def status(max_age: str | None, home: str, as_json: bool) -> int:
-    """Say what is served, and fail if nothing is or it is stale."""
+    """Say what is served, and fail if nothing is, or it is damaged or stale."""
     from pipeline.home import history as past
 
     limit = None if max_age is None else past.parse_age(max_age)
@@ -98,16 +98,19 @@ def status(max_age: str | None, home: str, as_json: bool) -> int:
 @options.as_json
 def rollback(version: int | None, home: str, as_json: bool) -> None:
     """Serve an earlier model again: VERSION, or the one before the current."""
+    from pipeline.home import repair
     from pipeline.home.lock import locked
 
     place = Home.existing(home)
     with locked(place, "rollback"):
+        repair.records(place)
         target = place.serving.rollback_target(version)
+        repair.models(place, also=target)
         with terminal.noise_to():
-            from trainer.export.served import ServedModel
+            from trainer.export.trial import try_out
 
-            ServedModel(target.path)  # never go back to a model that does not load
-        served = place.serving.roll_back(target)
+            served = place.serving.roll_back(target, try_out)
+        repair.back_up_served(place)
     if as_json:
         terminal.show_json({"served": str(served.path), "copy_of": target.number})
     else:
@@ -123,6 +126,7 @@ def prune(
     dry_run: bool, source: str | None, assignments: Sequence[str], home: str, as_json: bool
 ) -> None:
     """Delete what the `retention` settings do not keep. By default, the last run's apply."""
+    from pipeline.home import database
     from pipeline.home import prune as pruning
     from pipeline.home.lock import locked
     from pipeline.home.metadata import Metadata
@@ -130,9 +134,12 @@ def prune(
     place = Home.existing(home)
     given = options.load_config(source, assignments, home).retention
     with locked(place, "prune"):
+        database.require_intact(place)
         last = [run.config["retention"] for run in Metadata(place).runs()[-1:]]
         retention = given.model_copy(update=dict(*last) | given.model_dump(exclude_unset=True))
         pruned = pruning.prune(place, retention, dry_run)
+        if not dry_run:
+            database.back_up(place)
     if as_json:
         paths = [str(path) for path in pruned.paths]
         terminal.show_json({"dry_run": dry_run, "removed": paths, "bytes": pruned.bytes})

@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from captions import atomic
+from captions import checksums
 from captions.errors import InputError
 from captions.files import HOME_MARKER
 from captions.photos.identity import PhotoIds
 from components.artifacts import layout, splits
 from components.artifacts.serving import Serving
-from trainer.registry import SCRATCH
+from trainer.registry import MODELS, SCRATCH
 
 FORMAT_VERSION = 2
 DEFAULT = "showtell-home"
@@ -30,7 +30,9 @@ class Home:
         self.scenes = self.path / "synthetic-scenes"
         self.skipped_list = self.path / "skipped.json"
         self.sqlite = self.path / "metadata.sqlite"
+        self.sqlite_backup = self.path / "metadata.sqlite.gz"
         self.serving = Serving(self.path / "serving")
+        self.backup = Serving(self.path / "serving-backup")  # of the served model alone
         self._marker = self._read_marker()
 
     @classmethod
@@ -65,7 +67,8 @@ class Home:
         with suppress(InputError):
             served = read_card(self.served_model())
             # A newcomer's first `make run` leaves the scenes' model, which says nothing of that.
-            if served.settings.get("encoder", {}).get("name") != "tiny":
+            is_toy = served.settings.get("encoder", {}).get("name") == "tiny"
+            if served.model in MODELS and not is_toy:
                 return served.model
         return self._marker.get("model")
 
@@ -99,25 +102,32 @@ class Home:
     def _write_marker(self, **changes: Any) -> None:
         if (marker := self._marker | changes) != self._marker:
             try:
-                atomic.write_json(self.path / HOME_MARKER, marker)
+                checksums.write_pair(self.path / HOME_MARKER, marker)
             except OSError as error:
                 raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
             self._marker = marker
 
     def _read_marker(self) -> dict[str, Any]:
         path = self.path / HOME_MARKER
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            # First, since a newer showtell may compute the checksum in another way.
+            if (version := layout.read(path)["format_version"]) > FORMAT_VERSION:
+                raise self._too_new(version)
         try:
-            marker = layout.read(path)
+            marker = checksums.read_pair(path)
             newer = marker["format_version"] > FORMAT_VERSION
         except FileNotFoundError:
             return {}
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} cannot be read: {error}.") from None
         if newer:
-            raise InputError(
-                f"The home {self.path} has format {marker['format_version']}, and this showtell "
-                f"reads up to {FORMAT_VERSION}. Upgrade showtell."
-            )
+            raise self._too_new(marker["format_version"])
         if marker["format_version"] == 1:
             return {"hash_files": False, "model": SCRATCH, **marker}
         return marker
+
+    def _too_new(self, version: int) -> InputError:
+        return InputError(
+            f"The home {self.path} has format {version}, and this showtell reads up to "
+            f"{FORMAT_VERSION}. Upgrade showtell."
+        )

@@ -4,10 +4,12 @@ import re
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
+from captions import checksums
 from captions.errors import InputError
 from pipeline.config.loading import flatten
 from pipeline.config.settings import completed
 from pipeline.home.folder import Home
+from pipeline.home.lock import is_running
 from pipeline.home.metadata import Metadata, Run
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -18,23 +20,29 @@ def changed_settings(before: Run, after: Run) -> dict[str, list[Any]]:
     return {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
 
 
-def entries(home: Home) -> list[dict[str, Any]]:
-    """One entry per run, oldest first: its result, and what was changed since the run before."""
-    runs = Metadata(home).runs()
-    unfinished = {
-        "outcome": "unfinished",
+def _result(home: Home, run: Run) -> dict[str, Any]:
+    if run.result:
+        return run.result
+    going = is_running(home, run.id)
+    return {
+        "outcome": "running" if going else "unfinished",
         "blessed": False,
-        "reasons": ["This run is still going, or was killed."],
+        "reasons": ["This run is still going." if going else "This run was killed."],
         "pushed": None,
         "scores": {"eval": None, "test": None},
     }
+
+
+def entries(home: Home) -> list[dict[str, Any]]:
+    """One entry per run, oldest first: its result, and what was changed since the run before."""
+    runs = Metadata(home).runs()
     return [
         {
             "run_id": run.id,
             "started": run.started.isoformat(timespec="seconds"),
             "data_path": run.config["data"]["path"],
             "changed_settings": changed_settings(previous, run),
-            **(run.result or unfinished),
+            **_result(home, run),
         }
         for previous, run in zip(runs[:1] + runs, runs, strict=False)
     ]
@@ -55,6 +63,11 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
     pushes += [datetime.fromisoformat(v.release["time"]) for v in versions if "cache" in v.release]
     last = {"finished run": max(finished, default=None), "push": max(pushes, default=None)}
     problems = [] if versions else ["No model is being served."]
+    if versions and (found := versions[-1].faults()):
+        problems.append(
+            f"The served model is damaged: {checksums.describe(found)}. The next `showtell run` "
+            "restores it, if the home has an intact copy."
+        )
     for what, time in last.items():
         if max_age is not None and time is None:
             problems.append(f"There has been no {what}.")
@@ -65,7 +78,7 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
         "problems": problems,
         "served": str(versions[-1].path) if versions else None,
         "versions": [version.number for version in versions],
-        "last_outcome": (runs[-1].result or {"outcome": "unfinished"})["outcome"] if runs else None,
+        "last_outcome": _result(home, runs[-1])["outcome"] if runs else None,
         **{
             f"last_{what.replace(' ', '_')}": time and time.isoformat(timespec="seconds")
             for what, time in last.items()

@@ -24,13 +24,14 @@ from pipeline.home.folder import Home
 # Tasks of one run start side by side, and each has the lock for a moment.
 SECONDS_TO_WAIT = 5.0
 REFRESHES_PER_TERM = 20
+_SECONDS_OF_A_LOOK = 0.2  # `is_running` has the lock for less than this
 
 
 @contextmanager
 def locked(home: Home, holder: str) -> Iterator[None]:
     """Hold the home, or refuse at once. The system frees the lock when its process dies."""
     note = home.path / "lock-holder"
-    with _file_lock(home, wait=0):
+    with _file_lock(home, _SECONDS_OF_A_LOOK):
         _refuse_if_leased(home)
         try:
             with suppress(OSError):  # `prune` must still work on a full disk
@@ -72,14 +73,35 @@ def release(home: Home, run_id: str) -> None:
                 atomic.remove(home.path / "lease")
 
 
+def is_running(home: Home, run_id: str) -> bool:
+    """Whether that run holds the home now. A killed one leaves its note, but not its lock."""
+    holder, end = _lease(home)
+    if holder == run_id:
+        return end > time.time()
+    try:
+        if (home.path / "lock-holder").read_text(encoding="utf-8").startswith(f"run {run_id} "):
+            with filelock.FileLock(home.path / "lock", timeout=0):
+                pass
+    except filelock.Timeout:
+        return True
+    except (OSError, ValueError):
+        pass
+    return False
+
+
 @contextmanager
 def _file_lock(home: Home, wait: float) -> Iterator[None]:
+    if not os.access(home.path, os.W_OK):
+        raise InputError(
+            f"The home {home.path} is read-only for user {os.getuid()}. Make it writable, or give "
+            "--home a copy of it. `caption`, `serve`, `status` and `history` only read it."
+        )
     lock, note = filelock.FileLock(home.path / "lock"), home.path / "lock-holder"
     try:
         lock.acquire(timeout=wait)
     except filelock.Timeout:
         first = "another command"
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             first = note.read_text(encoding="utf-8") or first
         raise InputError(f"{home.path} is in use by {first}.") from None
     try:

@@ -4,18 +4,22 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 import ml_metadata as mlmd
+from google.protobuf.message import DecodeError
 from ml_metadata import errors, proto
 
+from captions import checksums
 from captions.errors import InputError, ShowtellError
 from pipeline.home.folder import Home
 
 PASSWORD_VARIABLE = "SHOWTELL_MYSQL_PASSWORD"
+
+MANIFEST = "manifest"  # the property of an artifact that lists its files' checksums
 
 _OUR_TYPE = "showtell_run"  # holds the config and the result
 _TFX_TYPE = "pipeline_run"  # holds the executions, under the same name
@@ -24,6 +28,7 @@ _NO_CONNECTION = (
     f"the server is out of reach, or refused the login. Check {PASSWORD_VARIABLE}, and that the "
     "user logs in with mysql_native_password."
 )
+WAY_BACK = "The next `showtell run` restores it, and keeps the served models and the features."
 _STATES = {proto.Execution.COMPLETE: "ran", proto.Execution.CACHED: "cached"}
 
 
@@ -46,6 +51,21 @@ class Step:
     state: str  # ran, cached or failed
     seconds: float
     outputs: dict[str, Path]
+    manifests: dict[str, str] = field(default_factory=dict, repr=False)  # by output, as JSON
+
+    def damage(self, output: str) -> str | None:
+        """None too for an output of release 0.1, which has no manifest."""
+        manifest = self.manifests.get(output)
+        return damage(self.outputs[output], manifest) if manifest else None
+
+
+def damage(folder: Path, manifest: str, quick: bool = False) -> str | None:
+    """What is wrong with a step's output, as a sentence without its full stop."""
+    try:
+        found = checksums.faults(folder, checksums.parse(manifest), quick)
+    except ValueError:
+        return f"The checksums of {folder} cannot be read"
+    return f"{folder}/{checksums.describe(found)}" if found else None
 
 
 def connection_config(home: Home) -> proto.ConnectionConfig:
@@ -69,12 +89,23 @@ class Metadata:
     def _store(self) -> Iterator[mlmd.MetadataStore]:
         """A new connection each time: MySQL drops one that sits idle through training."""
         config, mysql = connection_config(self._home), self._home.mysql
+        sqlite = self._home.sqlite
+        # A new, empty database would make everything in the home look unused.
+        if not mysql and self._home.artifacts.exists():
+            if not (sqlite.exists() and sqlite.stat().st_size):
+                raise InputError(f"{sqlite} is missing or empty. {WAY_BACK}")
         try:
             yield mlmd.MetadataStore(config)
-        except (errors.StatusError, RuntimeError) as error:
-            where = f"MySQL at {mysql['host']}:{mysql['port']}" if mysql else self._home.sqlite
+        except (errors.StatusError, RuntimeError, ValueError, KeyError, DecodeError) as error:
+            where = f"MySQL at {mysql['host']}:{mysql['port']}" if mysql else sqlite
             reason = _NO_CONNECTION if "mysql_real_connect" in str(error) else error
-            raise ShowtellError(f"The metadata in {where} cannot be used: {reason}") from error
+            advice = "" if mysql else f"\n{WAY_BACK}"
+            raise ShowtellError(
+                f"The metadata in {where} cannot be used: {reason}{advice}"
+            ) from error
+
+    def create(self) -> None:
+        mlmd.MetadataStore(connection_config(self._home))
 
     def begin(self, run_id: str, config: dict[str, Any]) -> None:
         with self._store() as store:
@@ -104,7 +135,7 @@ class Metadata:
         """Oldest first."""
         with self._store() as store:
             contexts = store.get_contexts_by_type(_OUR_TYPE)
-        return [_to_run(context) for context in sorted(contexts, key=lambda one: one.id)]
+            return [_to_run(context) for context in sorted(contexts, key=lambda one: one.id)]
 
     def run(self, run_id: str) -> Run:
         with self._store() as store:
@@ -126,13 +157,18 @@ class Metadata:
         # TFX names a node's context "<pipeline>.<node>".
         names = [context.name for context in store.get_contexts_by_execution(execution.id)]
         name = next(n for n in names if n.startswith("showtell.")).removeprefix("showtell.")
-        outputs = {}
+        outputs, manifests = {}, {}
         for event in store.get_events_by_execution_ids([execution.id]):
             if event.type == proto.Event.OUTPUT:
-                uri = store.get_artifacts_by_id([event.artifact_id])[0].uri
-                outputs[event.path.steps[0].key] = self._here(uri)
+                (artifact,), key = (
+                    store.get_artifacts_by_id([event.artifact_id]),
+                    event.path.steps[0].key,
+                )
+                outputs[key] = self._here(artifact.uri)
+                manifests[key] = artifact.custom_properties[MANIFEST].string_value
         elapsed = execution.last_update_time_since_epoch - execution.create_time_since_epoch
-        return name, Step(_STATES.get(execution.last_known_state, "failed"), elapsed / 1e3, outputs)
+        state = _STATES.get(execution.last_known_state, "failed")
+        return name, Step(state, elapsed / 1e3, outputs, manifests)
 
     def forget(self, folders: set[Path]) -> None:
         """Mark artifacts as deleted, so that the cache stops offering them."""

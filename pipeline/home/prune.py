@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from captions import atomic
+from captions import atomic, progress
+from captions.errors import InputError
 from components.artifacts import layout
 from pipeline.config.settings import RetentionSettings
 from pipeline.home.folder import Home
-from pipeline.home.metadata import Metadata, Run
-from trainer.data import features
+from pipeline.home.metadata import Metadata, Run, Step
+from trainer.data import features, inventory
 
 
 @dataclass(frozen=True)
@@ -23,29 +24,41 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
     metadata = Metadata(home)
     runs = metadata.runs()
     finished = [run for run in runs if run.finished]
+    # Their folders outlived a database that was lost.
+    unknown = sorted({path.name for path in _children(home.runs)} - {run.id for run in runs})
+    if unknown and not finished and home.artifacts.exists():
+        raise InputError(
+            f"The metadata of {home.path} lacks the run {unknown[-1]} and has no finished one, so "
+            "it cannot tell what is in use. Nothing was deleted. Let one `showtell run` finish."
+        )
     # What the runs since the last finished one left is where the next one carries on from.
     unfinished = runs[runs.index(finished[-1]) + 1 :] if finished else runs
     since = unfinished[0].started.timestamp() if unfinished else float("inf")
     kept = _newest_distinct(finished, retention.runs) + unfinished[-retention.runs :]
     outputs = defaultdict(set)
-    for run in kept:
-        for step in metadata.steps(run.id).values():
-            for name, path in step.outputs.items():
-                if path.is_dir():
-                    outputs[name].add(path)
+    steps = [step for run in kept for step in metadata.steps(run.id).values()]
+    for step in steps:
+        for name, path in step.outputs.items():
+            if path.is_dir():
+                outputs[name].add(path)
 
     artifacts = set(home.artifacts.glob("*/[!.]*/*")).difference(*outputs.values())
     old_versions = _old_versions(home, retention.versions)
     models = {v.model_id for v in home.serving.versions() if v.path not in old_versions}
     models |= {run.result.get("model_id") for run in kept if run.result}
     reported = {run.id for run in kept + runs[-retention.reports :]}
-    wanted = _wanted_features(outputs["encoded"])
-    stores = [path for path in _children(home.features) if _last_written(path) < since]
+    reported.update([*unknown, *(run.id for run in runs)][-retention.reports :])
+    wanted, stores, checkpoints = {}, [], []
+    if _can_tell(steps, "encoded", "features"):
+        wanted = _wanted_features(outputs["encoded"])
+        stores = [path for path in _children(home.features) if _last_written(path) < since]
+    if _can_tell(steps, "model_run", "checkpoints"):
+        checkpoints = list(_old_checkpoints(home, outputs["model_run"], since))
     doomed = {
         *artifacts,
         *home.artifacts.glob("*/.*"),  # TFX's scratch space, and what a killed prune left of it
         *old_versions,
-        *_old_checkpoints(home, outputs["model_run"], since),
+        *checkpoints,
         *(path for path in stores if path.name not in wanted),
         *(path for path in _children(home.predictions) if path.name.split(".")[0] not in models),
         *(path for path in _children(home.runs) if path.name not in reported),
@@ -62,8 +75,27 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
         metadata.forget(artifacts)
     for store in stores:
         if store.name in wanted and _is_inside(store, home):
-            freed += features.keep_only(store, wanted[store.name], dry_run)
+            freed += _prune_store(store, wanted[store.name], dry_run)
     return Pruned(paths, freed)
+
+
+def _can_tell(steps: list[Step], output: str, what: str) -> bool:
+    """Whether the outputs that list `what` is in use are intact."""
+    for step in steps:
+        if output in step.outputs and step.outputs[output].is_dir():
+            if damage := step.damage(output):
+                progress.warn(f"{damage}, so no {what} are deleted.")
+                return False
+    return True
+
+
+def _prune_store(store: Path, wanted: set[str], dry_run: bool) -> int:
+    freed = features.keep_only(store, wanted, dry_run=True)
+    if not dry_run and (freed or any(store.glob(f"{atomic.STAGING_PREFIX}*"))):
+        inventory.verify(store)  # or a damaged row might be copied into a chunk with a new checksum
+        features.keep_only(store, wanted, dry_run=False)
+        inventory.update(store)
+    return freed
 
 
 def _newest_distinct(finished: list[Run], count: int) -> list[Run]:

@@ -1,5 +1,12 @@
 """Launch one step of the graph. The only file that uses the private side of TFX's orchestration."""
 
+import copy
+import glob
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,20 +14,31 @@ from typing import Any
 from tfx.dsl.compiler import compiler, constants
 from tfx.orchestration import metadata as tfx_metadata
 from tfx.orchestration.local import runner_utils
-from tfx.orchestration.portable import launcher, runtime_parameter_utils
+from tfx.orchestration.portable import (
+    cache_utils,
+    execution_publish_utils,
+    launcher,
+    runtime_parameter_utils,
+)
 from tfx.orchestration.portable.beam_executor_operator import BeamExecutorOperator
 from tfx.proto.orchestration import executable_spec_pb2
 
-from captions import atomic
-from captions.errors import ShowtellError
+from captions import atomic, checksums, progress
+from captions.errors import InputError, ShowtellError
 from pipeline import graph
 from pipeline.config.settings import BeamOptions, Config
 from pipeline.home.folder import Home
-from pipeline.home.metadata import Metadata, Step, connection_config
+from pipeline.home.metadata import MANIFEST, Metadata, Step, connection_config, damage
 from pipeline.runners import beam_options
 
 # The others read captions only, and are quicker done where they are launched.
 _SPREAD = ("CaptionExampleGen", "ImageEncoder", "Evaluator")
+# TFX's own executors, which hand their paths to Beam and TensorFlow as patterns.
+_TAKE_PATTERNS = ("StatisticsGen", "ExampleValidator", "Transform")
+
+
+def _each(artifacts: dict[str, list[Any]]) -> list[Any]:
+    return [artifact for group in artifacts.values() for artifact in group]
 
 
 class _BeamOperator(BeamExecutorOperator):
@@ -36,13 +54,65 @@ class _BeamOperator(BeamExecutorOperator):
 
 
 class _NodeLauncher(launcher.Launcher):
-    """A retried step reuses its execution and its folders. Nothing of the last attempt may stay."""
+    """Gives every output a manifest of checksums, and lets the cache offer only what matches it."""
+
+    def _prepare_execution(self) -> Any:
+        # TFX would record its answer at once, so it is told not to look.
+        self._pipeline_node.execution_options.caching_options.enable_cache = False
+        prepared = super()._prepare_execution()
+        if not prepared.is_execution_needed:
+            return prepared
+        with self._mlmd_connection as store:
+            outputs = cache_utils.get_cached_outputs(store, prepared.contexts[-1])
+            if outputs is None or not self._are_intact(_each(outputs)):
+                return prepared
+            execution_publish_utils.publish_cached_executions(
+                store, prepared.contexts, [prepared.execution_metadata], [outputs]
+            )
+        self._clean_up_stateless_execution_info(prepared.execution_info)
+        self._clean_up_stateful_execution_info(prepared.execution_info)
+        prepared.is_execution_needed = False
+        return prepared
+
+    def _are_intact(self, artifacts: list[Any]) -> bool:
+        for artifact in artifacts:
+            if not (manifest := artifact.get_string_custom_property(MANIFEST)):
+                return False
+            if found := damage(Path(artifact.uri), manifest, quick=True):
+                progress.warn(f"{found}, so {self._pipeline_node.node_info.id} runs again.")
+                atomic.remove(Path(artifact.uri))
+                return False
+        return True
 
     def _run_executor(self, execution_info: Any) -> Any:
-        for artifacts in execution_info.output_dict.values():
-            for artifact in artifacts:
-                atomic.remove(Path(artifact.uri))
-        return super()._run_executor(execution_info)
+        folders = {key: Path(one.uri) for key, (one,) in execution_info.output_dict.items()}
+        # A retried step reuses its execution and its folders. Nothing of the last attempt may stay.
+        for folder in folders.values():
+            atomic.remove(folder)
+        with self._without_wildcards(execution_info) as info:
+            result = super()._run_executor(info)
+        for key, folder in folders.items():
+            (artifact,) = result.output_artifacts[key].artifacts
+            artifact.uri = str(folder)
+            manifest = json.dumps(checksums.of_folder(folder))
+            artifact.custom_properties[MANIFEST].string_value = manifest
+        return result
+
+    @contextmanager
+    def _without_wildcards(self, info: Any) -> Iterator[Any]:
+        """Reach a home such as `x [1]` through a link. No one escape works in all the libraries."""
+        root = self._pipeline_runtime_spec.pipeline_root.field_value.string_value
+        if self._pipeline_node.node_info.id not in _TAKE_PATTERNS or glob.escape(root) == root:
+            yield info
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            link = Path(folder, "artifacts")
+            link.symlink_to(root)
+            inputs, outputs = copy.deepcopy((info.input_dict, info.output_dict))
+            for artifact in _each(inputs) + _each(outputs):
+                artifact.uri = str(link / Path(artifact.uri).relative_to(root))
+            scratch = str(link / Path(info.tmp_dir).relative_to(root))
+            yield replace(info, input_dict=inputs, output_dict=outputs, tmp_dir=scratch)
 
     def _publish_failed_execution(
         self, execution_id: int, contexts: list[Any], executor_output: Any = None
@@ -71,7 +141,7 @@ class Launcher:
         """Run a step or take it from the cache. Doing so again in the same run is harmless."""
         deployment = runner_utils.extract_local_deployment_config(self._compiled)
         operator = partial(_BeamOperator, self._beam if name in _SPREAD else {})
-        _NodeLauncher(
+        node = _NodeLauncher(
             pipeline_node=self._nodes[name],
             mlmd_connection=tfx_metadata.Metadata(connection_config(self._home)),
             pipeline_info=self._compiled.pipeline_info,
@@ -79,9 +149,24 @@ class Launcher:
             executor_spec=runner_utils.extract_executor_spec(deployment, name),
             custom_driver_spec=runner_utils.extract_custom_driver_spec(deployment, name),
             custom_executor_operators={executable_spec_pb2.BeamExecutableSpec: operator},
-        ).launch()
+        )
+        try:
+            node.launch()
+        except InputError:
+            raise
+        except Exception:
+            self._discard_damaged_outputs()
+            raise
         # When it cannot find a step's inputs, TFX returns as if all were well.
         step = Metadata(self._home).steps(self._run_id).get(name)
         if step is None or step.state == "failed":
             raise ShowtellError(f"{name} did not run: the steps before it left no output.")
         return step
+
+    def _discard_damaged_outputs(self) -> None:
+        """After a failure, read all that the cache's quick check took only a sample of."""
+        for name, step in Metadata(self._home).steps(self._run_id).items():
+            for output, folder in step.outputs.items():
+                if found := step.damage(output):
+                    atomic.remove(folder)
+                    progress.warn(f"{found}. The next run repeats {name}.")

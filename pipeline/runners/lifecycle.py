@@ -9,7 +9,7 @@ from captions import progress
 from captions.errors import ShowtellError
 from pipeline import report
 from pipeline.config.settings import Config
-from pipeline.home import prune, result
+from pipeline.home import prune, repair, result
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Step
 from pipeline.runners import webhook
@@ -30,8 +30,25 @@ def explain(error: BaseException) -> str:
         return (
             "The disk is full. Free some space, with `showtell prune` or otherwise, and run again."
         )
-    last_line = str(error).strip().rpartition("\n")[2]
-    return f"{type(error).__name__}: {last_line[:500]}"
+    if getattr(error, "errno", None) == errno.EROFS or "Read-only file system" in str(error):
+        return f"A disk is read-only. Make it writable, and run again: {_last_line(error)}"
+    if _is_out_of_memory(error):
+        return (
+            "There is too little memory. Free some, lower beam.direct_num_workers or, in training, "
+            "raise train.accumulation_steps, and run again: the work so far is kept."
+        )
+    return f"{type(error).__name__}: {_last_line(error)}"
+
+
+def _last_line(error: BaseException) -> str:
+    return str(error).strip().rpartition("\n")[2][:500]
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """By name, since an error on a Beam worker arrives as the text of its traceback."""
+    text = f"{type(error).__name__} {error}"
+    signs = ("MemoryError", "ResourceExhaustedError", "bad_alloc", "Cannot allocate memory")
+    return isinstance(error, MemoryError) or any(sign in text for sign in signs)
 
 
 def launch_step(launcher: "Launcher", name: str) -> Step:
@@ -56,6 +73,7 @@ def finish(config: Config, home: Home, run_id: str) -> result.Result:
     metadata.end(run_id, outcome)
     # The verdict stands, and a push has happened, whatever becomes of these.
     try:
+        repair.back_up_served(home)
         if config.retention.automatic:
             prune.prune(home, config.retention)
         report.write(home, run_id)

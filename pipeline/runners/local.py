@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from pipeline.config.settings import Config
+from pipeline.home import database, repair
 from pipeline.home.folder import Home
 from pipeline.home.lock import locked
 from pipeline.home.metadata import Metadata
@@ -28,6 +29,9 @@ def run(
             home.create()
             stack.enter_context(locked(home, f"run {run_id}"))
             stack.enter_context(logging_to(home.runs / run_id / "log.txt"))
+            database.repair(home)
+            stack.callback(database.back_up, home)
+            repair.records(home)
 
         # A busy home is refused at once, but a new one is not made for a run that is refused.
         is_new = not home.exists
@@ -39,6 +43,7 @@ def run(
             if is_new:
                 enter_home()
             Metadata(home).begin(run_id, config.without_secrets())
+            repair.models(home, plan.backbone)
             preflight.begin(config, home)
             preflight.estimate(plan, home)
             from pipeline.runners.launch import Launcher  # TFX takes seconds to import

@@ -191,6 +191,10 @@ class FeatureStore:
         return groups
 
 
+def readable_chunks(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.glob(_CHUNKS)) if _open(path, quietly=True)]
+
+
 def keep_only(folder: str | Path, hashes: Iterable[str], dry_run: bool) -> int:
     """Delete every other photo's features and return the bytes freed. No writer may be running."""
     folder, wanted, freed = Path(folder), set(hashes), 0
@@ -216,7 +220,7 @@ def keep_only(folder: str | Path, hashes: Iterable[str], dry_run: bool) -> int:
 def _open(path: Path, quietly: bool = False) -> _Chunk | None:
     try:
         return _Chunk.open(path)
-    except (ValueError, KeyError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         if not quietly:
             progress.warn(f"Ignoring the damaged features in {path}: {error}.")
         return None

@@ -1,12 +1,11 @@
 """Files of published weights, from the model hub or its cache. No TensorFlow."""
 
-import hashlib
 import shutil
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from captions import atomic, progress
+from captions.checksums import sha256_of
 from captions.errors import InputError, ShowtellError
 
 
@@ -66,18 +65,3 @@ def download(file: File, folder: Path) -> Path:
     except OSError as error:
         raise ShowtellError(f"Cannot write {target}: {error.strerror}.") from error
     return target
-
-
-def sha256_of(path: Path) -> str:
-    status = path.stat()
-    return _sha256(path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-
-
-@cache
-def _sha256(path: Path, version: tuple[int, ...]) -> str:
-    """`version` is here only to be part of the cache's key."""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()

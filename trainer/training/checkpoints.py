@@ -1,8 +1,9 @@
 """A phase's folder: `checkpoint.safetensors` while it runs, and `result/` once it has finished."""
 
+import hashlib
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -102,6 +103,7 @@ class PhaseFolder:
             raise
         except ShowtellError as error:
             progress.warn(f"{error} This phase of training starts again.")
+            atomic.remove(self._checkpoint)
             return None
         groups: dict[str, dict[str, np.ndarray]] = {}
         for key, array in arrays.items():
@@ -117,7 +119,8 @@ class PhaseFolder:
     def finish(self, history: History, weights: Arrays, encoder: Arrays | Path | None) -> None:
         with atomic.staged(self._result) as stage:
             stage.mkdir()
-            write_arrays(stage / "decoder.safetensors", weights, history=asdict(history))
+            about = {"history": asdict(history), "has_encoder": encoder is not None}
+            write_arrays(stage / "decoder.safetensors", weights, **about)
             if isinstance(encoder, Path):
                 shutil.copyfile(encoder, stage / "encoder.safetensors")
             elif encoder is not None:
@@ -127,13 +130,29 @@ class PhaseFolder:
     def result(self) -> Result:
         if not self.finished:
             raise ShowtellError(f"{self.path} holds no finished training.")
-        try:
-            weights, about = read_arrays(self._result / "decoder.safetensors")
-        except ShowtellError as error:
-            raise type(error)(f"{error} Delete {self.path} to train again.") from error
+        weights, about = read_arrays(self._result / "decoder.safetensors")
         encoder = self._result / "encoder.safetensors"
+        if is_tuned := about.get("has_encoder", encoder.exists()):
+            read_arrays(encoder)
         weights = self._migrated(weights, about)
-        return Result(History(**about["history"]), weights, encoder if encoder.exists() else None)
+        return Result(History(**about["history"]), weights, encoder if is_tuned else None)
+
+    def discard_if_unusable(self, withdrawn: Set[str]) -> None:
+        """Delete work that is damaged, or that descends from one of the models `withdrawn`."""
+        try:
+            work = self.result() if self.finished else self.load()
+        except InputError:
+            raise
+        except ShowtellError as error:
+            progress.warn(f"{error} This phase of training starts again.")
+            atomic.remove(self.path)
+            return
+        if work and not withdrawn.isdisjoint(work.history.ancestors):
+            progress.say(
+                f"The training in {self.path} was warm-started from a model that was rolled back "
+                "from, so it starts again."
+            )
+            atomic.remove(self.path)
 
     def tidy(self) -> None:
         """Remove what a killed run left half-written, and a checkpoint that is no longer needed."""
@@ -147,7 +166,10 @@ class PhaseFolder:
 
 
 def write_arrays(path: Path, arrays: Arrays, **about: Any) -> None:
-    metadata = {"about": json.dumps({"format_version": FORMAT_VERSION, **about})}
+    about = {"format_version": FORMAT_VERSION, **about}
+    # The library stores an array's memory as it lies.
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    metadata = {"about": json.dumps({**about, "checksum": _checksum(arrays, about)})}
     # Python writes the file, so that a full disk is an OSError like any other.
     path.write_bytes(safetensors.numpy.save(dict(arrays), metadata))
 
@@ -161,6 +183,18 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
                     f"{path} has format {about['format_version']}, and this showtell reads up to "
                     f"{FORMAT_VERSION}. Upgrade showtell."
                 )
-            return {name: file.get_tensor(name) for name in file.keys()}, about  # noqa: SIM118
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        # Release 0.1 wrote none.
+        if about.pop("checksum", None) not in (None, _checksum(arrays, about)):
+            raise ValueError("its checksum is wrong")
+        return arrays, about
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise ShowtellError(f"{path} is damaged or missing ({error}).") from error
+
+
+def _checksum(arrays: Arrays, about: Mapping[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(about).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -35,6 +35,7 @@ def train(job: Job) -> None:
     """Leave the finished weights in the last of `folders(job)`."""
     phases = phase_folders(job)
     for folder in phases:
+        folder.discard_if_unusable(job.withdrawn)
         folder.tidy()
     first = max((index + 1 for index, each in enumerate(phases) if each.finished), default=0)
     if first == len(phases):

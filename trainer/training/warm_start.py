@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from captions.errors import ShowtellError
-from trainer import card
+from trainer import card, manifest
 from trainer.interface import CaptionModel
 from trainer.training import migration
 from trainer.training.checkpoints import History, read_arrays
@@ -17,6 +17,7 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
         return
     try:
         earlier = card.read_card(job.warm_start)
+        manifest.require_intact(job.warm_start)
         hashes = card.trained_hashes(job.warm_start)
         if earlier.model != job.spec.backbone.model:
             raise ShowtellError(f"Its model.name is {earlier.model}.")
@@ -25,6 +26,8 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
         history.note(f"Cold start: the served model cannot be used. {error}")
         return
     history.warm_started_from = earlier.model_id
+    line = {earlier.model_id, earlier.weights_id, earlier.warm_started_from, *earlier.ancestors}
+    history.ancestors = sorted(filter(None, line))
     history.inherited_hashes = sorted(hashes)
     history.note(f"Warm start from model {earlier.model_id[:12]}: {carried}.")
     if earlier.features is None:

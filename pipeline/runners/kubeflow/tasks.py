@@ -13,7 +13,7 @@ from captions import progress
 from captions.errors import InputError, ShowtellError
 from pipeline.config.loading import load
 from pipeline.config.settings import Config, WebhookSettings
-from pipeline.home import lock
+from pipeline.home import lock, repair
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from pipeline.home.result import Result, of_failure
@@ -42,7 +42,10 @@ class Tasks:
 
     def check(self) -> None:
         with self._task(CHECK):
-            config = preflight.check(self.config, self.home).config
+            repair.records(self.home)
+            plan = preflight.check(self.config, self.home)
+            config = plan.config
+            repair.models(self.home, plan.backbone)
             Metadata(self.home).note_config(self.run_id, config.without_secrets())
             preflight.begin(config, self.home)
             progress.say("The volumes, the database, the data and the weights are in order.")
