@@ -47,6 +47,7 @@ MODELS = {
                 "warmup": 0.1,
                 "validate_every": 3,
                 "validation_photos": 200,
+                "warm_start_steps": 30,
             },
             "cross_entropy": _LIKELIHOOD,
             "self_critical": {**_ADAPTERS, "batch_size": 4},

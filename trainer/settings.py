@@ -232,6 +232,8 @@ class TrainSettings(LikelihoodPhase):
     """Start from the served model's weights, when there is a compatible one."""
     warm_start_epochs: _Epochs = 1
     """Epochs of the first phase after a warm start. Later phases shrink in proportion."""
+    warm_start_steps: int = Field(default=100, ge=0, le=10**9)
+    """The fewest steps of the first phase after a warm start, however few the photos."""
     warm_start_rate: float = Field(default=0.2, gt=0, le=1)
     """Share of the first phase's learning rate used after a warm start."""
     phases: list[LaterPhase] = Field(default_factory=list, max_length=16)

@@ -215,7 +215,7 @@ class Evaluation:
         known = predictions.predict(
             self._executor, model, hashes, self._encoded, self._stored, max_length
         )
-        return [known[photo] for photo in hashes]
+        return [known[photo].text for photo in hashes]
 
     def _scored(self, model: Path, version: int | None = None) -> ScoredModel:
         captions = self._caption(model, self._eval)

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from captions import checksums, progress
 from captions.errors import ShowtellError
@@ -16,7 +15,7 @@ from trainer import card, devices
 from trainer.data import inventory
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records
-from trainer.export.served import ServedModel
+from trainer.export.served import Caption, ServedModel
 from trainer.registry import MODELS
 
 PHOTOS_PER_JOB = 256
@@ -29,7 +28,7 @@ _loaded: dict[tuple[Path, str], ServedModel] = {}
 
 
 def is_usable(version: Version, skip_broken: bool) -> bool:
-    """Whether a pushed model loads. That the served one does not is an error unless `skip_broken`."""
+    """Whether a pushed model loads. For the served one, not to is an error unless `skip_broken`."""
     try:
         if found := version.faults():
             raise ShowtellError(f"{checksums.describe(found)}.")
@@ -66,8 +65,12 @@ def release_memory() -> None:
 def caption_photos(
     model: Path, photos: Sequence[bytes], max_length: int | None = None
 ) -> list[str]:
+    return [caption.text for caption in _caption(model, photos, max_length)]
+
+
+def _caption(model: Path, photos: Sequence[bytes], max_length: int | None) -> list[Caption]:
     batches = in_batches(photos, PHOTOS_PER_BATCH)
-    return [caption.text for batch in batches for caption in load(model).caption(batch, max_length)]
+    return [caption for batch in batches for caption in load(model).caption(batch, max_length)]
 
 
 def _from_features(
@@ -76,23 +79,23 @@ def _from_features(
     grid_size: int | None,
     hashes: Sequence[str],
     max_length: int | None,
-) -> dict[str, str]:
+) -> dict[str, Caption]:
     store, served = FeatureStore(store_folder, grid_size), load(model)
-    texts = [
-        caption.text
+    captions = [
+        caption
         for batch in in_batches(hashes, FEATURES_PER_BATCH)
         for caption in served.caption_features(
             store.vectors(batch), store.grids(batch) if grid_size else None, max_length
         )
     ]
-    return dict(zip(hashes, texts, strict=True))
+    return dict(zip(hashes, captions, strict=True))
 
 
 def _from_photos(
     model: Path, shard: Path, hashes: set[str], max_length: int | None
-) -> dict[str, str]:
+) -> dict[str, Caption]:
     photos = {r.hash: r.image for r in read_records([shard]) if r.hash in hashes}
-    return dict(zip(photos, caption_photos(model, list(photos.values()), max_length), strict=True))
+    return dict(zip(photos, _caption(model, list(photos.values()), max_length), strict=True))
 
 
 def predict(
@@ -102,13 +105,13 @@ def predict(
     encoded: Encoded,
     folder: Path,
     max_length: int | None = None,
-) -> dict[str, str]:
+) -> dict[str, Caption]:
     """Captions by content hash: those stored in `folder`, else from features, else from photos."""
     about = card.read_card(model)
     stored = folder / (
         f"{about.model_id}.{max_length}.json" if max_length else f"{about.model_id}.json"
     )
-    known: dict[str, str] = _read_stored(stored)
+    known = _read_stored(stored)
     unknown = [photo for photo in dict.fromkeys(hashes) if photo not in known]
     if not unknown:
         return known
@@ -138,9 +141,13 @@ def predict(
     return known
 
 
-def _read_stored(path: Path) -> dict[str, Any]:
+def _read_stored(path: Path) -> dict[str, Caption]:
     try:
-        return checksums.read_json(path)
+        return {
+            # Release 0.1 kept only the text.
+            photo: Caption(fields, 0.0) if isinstance(fields, str) else Caption(*fields)
+            for photo, fields in checksums.read_json(path).items()
+        }
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:

@@ -49,7 +49,9 @@ def repair(home: Home) -> None:
 
 
 def _is_expected(home: Home) -> bool:
-    return not home.mysql and (home.artifacts.exists() or home.sqlite.exists())
+    return not home.mysql and any(
+        path.exists() for path in (home.artifacts, home.sqlite, home.sqlite_backup)
+    )
 
 
 def _read_backup(home: Home) -> bytes | None:

@@ -91,9 +91,9 @@ class Metadata:
         config, mysql = connection_config(self._home), self._home.mysql
         sqlite = self._home.sqlite
         # A new, empty database would make everything in the home look unused.
-        if not mysql and self._home.artifacts.exists():
-            if not (sqlite.exists() and sqlite.stat().st_size):
-                raise InputError(f"{sqlite} is missing or empty. {WAY_BACK}")
+        is_lost = not (mysql or (sqlite.exists() and sqlite.stat().st_size))
+        if is_lost and self._home.artifacts.exists():
+            raise InputError(f"{sqlite} is missing or empty. {WAY_BACK}")
         try:
             yield mlmd.MetadataStore(config)
         except (errors.StatusError, RuntimeError, ValueError, KeyError, DecodeError) as error:

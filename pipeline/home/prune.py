@@ -82,10 +82,10 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
 def _can_tell(steps: list[Step], output: str, what: str) -> bool:
     """Whether the outputs that list `what` is in use are intact."""
     for step in steps:
-        if output in step.outputs and step.outputs[output].is_dir():
-            if damage := step.damage(output):
-                progress.warn(f"{damage}, so no {what} are deleted.")
-                return False
+        folder = step.outputs.get(output)
+        if folder and folder.is_dir() and (damage := step.damage(output)):
+            progress.warn(f"{damage}, so no {what} are deleted.")
+            return False
     return True
 
 

@@ -44,7 +44,8 @@ def models(home: Home, backbone: "Backbone | None" = None, also: Version | None 
     versions = home.serving.versions()
     earlier = random.sample(versions[:-1], min(_EARLIER_VERSIONS, len(versions[:-1])))
     checked = [*versions[-1:], *home.backup.versions(), *filter(None, [also]), *earlier]
-    if any([_mend(home, version) for version in checked]):
+    damaged = [version for version in checked if _mend(home, version)]
+    if damaged:
         for version in versions:  # they may share the damaged file
             if version not in checked:
                 _mend(home, version)

@@ -1,12 +1,9 @@
 """Launch one step of the graph. The only file that uses the private side of TFX's orchestration."""
 
 import copy
-import glob
 import json
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +20,7 @@ from tfx.orchestration.portable import (
 from tfx.orchestration.portable.beam_executor_operator import BeamExecutorOperator
 from tfx.proto.orchestration import executable_spec_pb2
 
-from captions import atomic, checksums, progress
+from captions import atomic, checksums, progress, wildcards
 from captions.errors import InputError, ShowtellError
 from pipeline import graph
 from pipeline.config.settings import BeamOptions, Config
@@ -100,19 +97,16 @@ class _NodeLauncher(launcher.Launcher):
 
     @contextmanager
     def _without_wildcards(self, info: Any) -> Iterator[Any]:
-        """Reach a home such as `x [1]` through a link. No one escape works in all the libraries."""
         root = self._pipeline_runtime_spec.pipeline_root.field_value.string_value
-        if self._pipeline_node.node_info.id not in _TAKE_PATTERNS or glob.escape(root) == root:
+        if self._pipeline_node.node_info.id not in _TAKE_PATTERNS:
             yield info
             return
-        with tempfile.TemporaryDirectory() as folder:
-            link = Path(folder, "artifacts")
-            link.symlink_to(root)
-            inputs, outputs = copy.deepcopy((info.input_dict, info.output_dict))
-            for artifact in _each(inputs) + _each(outputs):
+        with wildcards.avoided(root) as link:
+            info = copy.deepcopy(info)
+            for artifact in _each(info.input_dict) + _each(info.output_dict):
                 artifact.uri = str(link / Path(artifact.uri).relative_to(root))
-            scratch = str(link / Path(info.tmp_dir).relative_to(root))
-            yield replace(info, input_dict=inputs, output_dict=outputs, tmp_dir=scratch)
+            info.tmp_dir = str(link / Path(info.tmp_dir).relative_to(root))
+            yield info
 
     def _publish_failed_execution(
         self, execution_id: int, contexts: list[Any], executor_output: Any = None

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import time
 from contextlib import closing
 from pathlib import Path
@@ -57,7 +58,9 @@ def train(job: Job) -> None:
             if index == first:
                 history.seconds += time.monotonic() - began
                 history.note(f"Training on {devices.describe()}, in {context.model.precision}.")
-            phase = _phase(job.settings, index, warm=history.warm_started_from is not None)
+            phase: AnyPhase = job.settings.phases[index - 1] if index else job.settings
+            if history.warm_started_from is not None:
+                phase = _after_warm_start(phase, job.settings, len(context.corpus.flat))
             run = PhaseRun(context, phase, index, folder, start)
             if checkpoint:
                 run.restore(checkpoint)
@@ -83,6 +86,11 @@ def phase_folders(job: Job) -> list[PhaseFolder]:
 
 def _bearing_on_weights(phase: Phase) -> dict[str, Any]:
     unused = {name for name in _NEWER_SETTINGS if not getattr(phase, name)}
+    usual_floor = TrainSettings.model_fields["warm_start_steps"].default
+    if isinstance(phase, TrainSettings) and (
+        not phase.warm_start or phase.warm_start_steps == usual_floor
+    ):
+        unused.add("warm_start_steps")
     # Without accumulation_steps, so that a run that ran out of memory resumes with more of them.
     return phase.model_dump(exclude={"phases", "checkpoint_seconds", "accumulation_steps", *unused})
 
@@ -117,11 +125,16 @@ def _first_weights(context: TrainingContext) -> Result:
     return Result(history, model.get_weights(), None)
 
 
-def _phase(settings: TrainSettings, index: int, warm: bool) -> AnyPhase:
-    """A phase's settings, made shorter after a warm start."""
-    phase: AnyPhase = settings.phases[index - 1] if index else settings
-    if not warm:
-        return phase
+def _after_warm_start(phase: AnyPhase, settings: TrainSettings, captions: int) -> AnyPhase:
+    """Every phase gets shorter in proportion, but the first keeps enough steps to learn."""
     share = min(1.0, settings.warm_start_epochs / settings.epochs)
-    rate = phase.learning_rate * (1.0 if index else settings.warm_start_rate)
-    return phase.model_copy(update={"epochs": phase.epochs * share, "learning_rate": rate})
+    changes = {"epochs": phase.epochs * share}
+    if phase is settings:
+        floor = settings.warm_start_steps / math.ceil(captions / settings.batch_size)
+        changes = {
+            "epochs": max(changes["epochs"], floor),
+            "learning_rate": settings.learning_rate * settings.warm_start_rate,
+            # An epoch may be one step, so it validates no more often than a cold start would.
+            "validate_every": settings.validate_every * max(1.0, floor / settings.epochs),
+        }
+    return phase.model_copy(update=changes)
