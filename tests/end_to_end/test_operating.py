@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import tensorflow as tf
 
 from pipeline.home.folder import Home
 from pipeline.home.lock import locked
@@ -103,9 +104,19 @@ def test_the_cache_does_not_offer_what_was_pruned(team):
     assert "Trainer" in ran(first_again) and first_again["outcome"] == "unchanged"
 
 
-def test_a_served_model_that_no_longer_loads_names_the_way_out(team):
-    (team.serving.current().path / "saved_model.pb").write_bytes(b"damaged")
+def test_a_served_model_with_other_signatures_names_the_way_out(team):
+    foreign = team.serving.folder / "4"
+    module = tf.Module()
+    module.echo = tf.function(lambda text: {"text": text}, [tf.TensorSpec([None], tf.string)])
+    tf.saved_model.save(module, str(foreign), module.echo)
+    shutil.copytree(
+        team.serving.folder / "3" / "assets.extra",
+        foreign / "assets.extra",
+        ignore=shutil.ignore_patterns("manifest.json", "release.json*"),
+    )
     outcome = showtell(*run_arguments(team.data, team.home))
-    assert (outcome.status, "gate.skip_broken_baseline" in outcome.json["error"]) == (1, True)
+    assert outcome.status == 1
+    assert "has other signatures" in outcome.json["error"]
+    assert "gate.skip_broken_baseline" in outcome.json["error"]
     mended = run(team.data, team.home, "gate.skip_broken_baseline=true")
-    assert mended["pushed"] == str(team.serving.folder / "4")
+    assert mended["pushed"] == str(team.serving.folder / "5")
