@@ -27,6 +27,7 @@ from components.gate import drift
 from components.gate.held_out import HeldOut
 from components.transform import read_settings, read_words
 from trainer import decoders, devices
+from trainer.confidence.settings import ConfidenceSettings
 from trainer.data.records import Record
 from trainer.export import saved_model
 from trainer.interface import ModelSpec
@@ -131,8 +132,10 @@ def run_fn(args: FnArgs) -> None:
     run.train(job)
     devices.release_memory()
     spec, search = job.spec, SearchSettings.model_validate(args.custom_config["search"])
+    confidence = ConfidenceSettings.model_validate(args.custom_config["confidence"])
     about: dict[str, Any] = {
         "settings": {
+            "confidence": confidence.model_dump(),
             "model": spec.settings.model_dump(exclude={"weights"}) | {"name": spec.settings.kind},
             "encoder": spec.backbone.encoder.model_dump(exclude={"weights"}),
             "decoder": spec.decoder.model_dump(),
@@ -145,7 +148,16 @@ def run_fn(args: FnArgs) -> None:
         },
     }
     model = Path(args.serving_model_dir)
-    saved_model.export(job, search, model, about, encoded.captions.photo_ids())
+    saved_model.export(
+        job,
+        search,
+        model,
+        about,
+        encoded.captions.photo_ids(),
+        confidence,
+        held_out.fair,
+        held_out.trained,
+    )
     used = [str(path) for path in run.folders(job)]
     atomic.write_json(Path(args.model_run_dir) / layout.CHECKPOINTS, used)
 
@@ -197,6 +209,7 @@ class Trainer(components.Trainer):
         checkpoints: Path,
         serving: Path | None = None,
         model: ModelSettings | None = None,
+        confidence: ConfidenceSettings | None = None,
     ) -> None:
         model = model or ModelSettings()
         config = {
@@ -204,6 +217,7 @@ class Trainer(components.Trainer):
             "decoder": decoder.model_dump(),
             "train": with_defaults(train, model.kind, "train").model_dump(),
             "search": with_defaults(search, model.kind, "search").as_given(),
+            "confidence": (confidence or ConfidenceSettings()).model_dump(),
             "checkpoints": str(checkpoints),
             "serving": serving and str(serving),
         }

@@ -52,6 +52,7 @@ def build(config: Config, home: Home, push: bool = True) -> Pipeline:
         home.checkpoints,
         serving,
         config.model,
+        config.confidence,
     )
     model = trainer.outputs["model"]
     evaluator = Evaluator(encoded, model, config.gate, serving, home.predictions)

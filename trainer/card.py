@@ -29,6 +29,21 @@ class StoredFeatures(_Part):
     grid_size: int | None
 
 
+class Calibration(_Part):
+    """docs/confidence.md explains each field."""
+
+    photos: int
+    slope: float
+    intercept: float
+    unfamiliar_above: float
+    precision: float
+    thresholds: dict[float, float | None]  # by precision
+
+    @property
+    def threshold(self) -> float | None:
+        return self.thresholds[self.precision]
+
+
 class ModelCard(_Part):
     """docs/serving-signatures.md explains each field."""
 
@@ -41,6 +56,7 @@ class ModelCard(_Part):
     has_attention: bool
     search: dict[str, int | float]
     bonus_tokens: int | None = None
+    calibration: Calibration | None = None
     warm_started_from: str | None = None
     ancestors: list[str] = []  # the ids of every model that it descends from by warm starts
     settings: dict[str, Any] = {}

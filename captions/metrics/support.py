@@ -18,14 +18,21 @@ _WORDS, _EXAMPLES = 15, 3
 def are_right(captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
     """[photos]: whether a caption fits its own references better than 95% of other photos' do.
 
-    The fit is the cosine between TF-IDF weighted words. A tie counts for the caption, since photos
-    may share their captions, but words that every photo has weigh nothing.
+    The fit is a cosine over runs of three letters, so that "runs" meets "running", weighted by
+    their rarity. A tie counts for the caption, since photos may share their captions, but what
+    every photo has weighs nothing.
     """
-    words = CountVectorizer(analyzer=scoring_tokens, dtype=float)
-    counts = words.fit_transform([*(" ".join(texts) for texts in references), *captions])
-    theirs, ours = counts[: len(references)], counts[len(references) :]  # [photos, words]
-    idf = np.log(len(references) / np.maximum(theirs.getnnz(0), 1))
-    theirs, ours = (normalize(each.multiply(idf).tocsr()) for each in (theirs, ours))
+    runs = CountVectorizer(
+        analyzer="char_wb",
+        ngram_range=(3, 3),
+        preprocessor=lambda text: " ".join(scoring_tokens(text)),
+        binary=True,
+        dtype=float,
+    )
+    counts = runs.fit_transform([*(" ".join(texts) for texts in references), *captions])
+    theirs, ours = counts[: len(references)], counts[len(references) :]  # [photos, runs]
+    rarity = np.log(len(references) / np.maximum(theirs.getnnz(0), 1)) ** 0.5
+    theirs, ours = (normalize(each.multiply(rarity).tocsr()) for each in (theirs, ours))
     right = []
     for first in range(0, len(captions), _ROWS_AT_ONCE):
         fits = (ours[first : first + _ROWS_AT_ONCE] @ theirs.T).toarray()  # [rows, photos]

@@ -10,13 +10,14 @@ from captions import atomic
 from captions.errors import ShowtellError
 from captions.limits import MAX_CAPTION_TOKENS
 from captions.metrics import Scorer
+from captions.metrics.support import unsupported_words
 from captions.text.tokenizer import detokenize, tokenize
 from captions.text.vocabulary import count_words, unknown_rate
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving, Version
 from components.beam.jobs import JobExecutor
-from components.gate import checks, gallery, predictions
+from components.gate import checks, gallery, predictions, reliability
 from components.gate.checks import Check, ScoredModel
 from components.gate.held_out import HeldOut
 from components.gate.yardstick import nearest_captions
@@ -24,6 +25,7 @@ from components.settings import GateSettings
 from trainer import card
 from trainer.data.records import Record
 from trainer.export.saved_model import write_untuned
+from trainer.export.served import Caption
 from trainer.interface import ModelSpec
 from trainer.registry import MODELS, model_class
 from trainer.settings import ModelSettings
@@ -80,7 +82,8 @@ class Evaluation:
             self._untuned = self._scored(untuned)
             atomic.remove(untuned)
         # The candidate goes last, and with its test photos, so that it is loaded once.
-        self._captions = self._caption(model, self._eval + self._test)
+        found = self._caption(model, self._eval + self._test)
+        self._found = {"eval": found[: len(self._eval)], "test": found[len(self._eval) :]}
         self._candidate = self._scored(model)
         self._photos = encoded.photos("eval")
         limit = self._card.search["max_length"]
@@ -94,7 +97,7 @@ class Evaluation:
         scores["eval"] = self._scorer.report(self._candidate.captions, "eval")
         if self._test:
             scorer = Scorer([record.captions for record in self._test])
-            scores["test"] = scorer.report(self._captions[len(self._eval) :], "test")
+            scores["test"] = scorer.report([one.text for one in self._found["test"]], "test")
         scores["yardstick"] = self._nearest.scores
         if served := self._served:
             figures = self._scorer.report(served.captions, "eval")
@@ -150,12 +153,10 @@ class Evaluation:
 
     def save_details(self, target: Path) -> None:
         """Predictions in COCO's results layout, and what the report and `compare` read."""
-        results = [
-            {"image_id": record.id, "caption": caption}
-            for record, caption in zip(self._eval + self._test, self._captions, strict=True)
-        ]
-        atomic.write_json(target / "predictions-eval.json", results[: len(self._eval)])
-        atomic.write_json(target / "predictions-test.json", results[len(self._eval) :])
+        for split, records in (("eval", self._eval), ("test", self._test)):
+            pairs = zip(records, self._found[split], strict=True)
+            results = [{"image_id": record.id, "caption": one.text} for record, one in pairs]
+            atomic.write_json(target / f"predictions-{split}.json", results)
 
         rows: list[dict[str, Any]] = [
             {"id": r.id, "hash": r.hash, "references": r.captions, "labels": r.labels}
@@ -171,13 +172,22 @@ class Evaluation:
         taught = {text for r in training for text in map(_plain, r.captions) if text in made}
         for row in rows:
             row["in_training"] = _plain(row["caption"]) in taught
-        for row, caption in zip(rows, self._nearest.captions, strict=True):
-            row["yardstick_caption"] = caption
+        for row, one, nearest in zip(
+            rows, self._found["eval"], self._nearest.captions, strict=True
+        ):
+            row.update(confidence=one.confidence, decision=one.decision, yardstick_caption=nearest)
         atomic.write_json(target / layout.PHOTOS, rows)
         by_model = zip(self._baseline_ids, self._baselines, strict=True)
         atomic.write_json(target / layout.BASELINES, {id: one.captions for id, one in by_model})
         shown = gallery.build(rows, self._photos, predictions.load(self._model))
         atomic.write_json(target / layout.GALLERY, shown)
+        measured = reliability.measure(
+            self._card.calibration,
+            (self._found["eval"], [record.captions for record in self._eval]),
+            (self._found["test"], [record.captions for record in self._test]),
+        )
+        measured["unsupported_words"] = unsupported_words(rows)
+        atomic.write_json(target / layout.CONFIDENCE, measured)
         intervals = {metric: self._intervals(metric) for metric in {*checks.NAMES, self._bleu}}
         atomic.write_json(target / layout.INTERVALS, intervals)
 
@@ -210,15 +220,15 @@ class Evaluation:
 
     def _caption(
         self, model: Path, records: list[Record], max_length: int | None = None
-    ) -> list[str]:
+    ) -> list[Caption]:
         hashes = [record.hash for record in records]
         known = predictions.predict(
             self._executor, model, hashes, self._encoded, self._stored, max_length
         )
-        return [known[photo].text for photo in hashes]
+        return [known[photo] for photo in hashes]
 
     def _scored(self, model: Path, version: int | None = None) -> ScoredModel:
-        captions = self._caption(model, self._eval)
+        captions = [caption.text for caption in self._caption(model, self._eval)]
         return ScoredModel(captions, self._scorer.score(captions), version)
 
     def _count_cut(self) -> int:
@@ -242,7 +252,7 @@ class Evaluation:
         near = [r for r, n in zip(self._eval, longest, strict=True) if n >= limit - _NEAR_THE_LIMIT]
         room = min(max(longest) + 2 * _NEAR_THE_LIMIT, MAX_CAPTION_TOKENS)
         longer = self._caption(self._model, near, room)
-        return sum(len(tokenizer.ids(text)) >= min(limit + 1, room) for text in longer)
+        return sum(len(tokenizer.ids(one.text)) >= min(limit + 1, room) for one in longer)
 
     @property
     def _served(self) -> ScoredModel | None:

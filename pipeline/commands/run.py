@@ -67,6 +67,7 @@ def _summarise(result: dict[str, Any], home: Home) -> None:
     terminal.show("")
     rows = {**result["scores"], "eval, served before": result["served_scores"]}
     options.show_scores({label: scores for label, scores in rows.items() if scores})
+    terminal.show("", _confidence(result["confidence"]))
     terminal.show("", _HEADLINES[result["outcome"]].format(**result))
     terminal.show(*(f"  - {reason}" for reason in result["reasons"]))
     if result["outcome"] == "rejected":
@@ -74,6 +75,16 @@ def _summarise(result: dict[str, Any], home: Home) -> None:
     terminal.show(f"Report: {result['report']}")
     if result["advice"]:
         terminal.show("", "Advice:", *(f"  - {tip}" for tip in result["advice"]))
+
+
+def _confidence(measured: dict[str, Any]) -> str:
+    if not measured["splits"]:
+        return "Eval has too few photos to fit a confidence, so every caption goes to review."
+    wanted = f"a precision of {measured['precision']:g} (confidence.precision)"
+    if measured["threshold"] is None:
+        return f"Eval never reaches {wanted}, so every caption goes to review."
+    shares = (f"{f['published']:.0%} of {split}" for split, f in measured["splits"].items() if f)
+    return f"At {wanted}, it would publish {' and '.join(shares)}, and send the rest to review."
 
 
 @click.command()

@@ -9,6 +9,7 @@ from captions.section import Section
 from captions.settings import DataSettings, VocabularySettings
 from components.settings import GateSettings, ValidationSettings
 from pipeline.config.kubeflow import KubeflowSettings
+from trainer.confidence.settings import ConfidenceSettings
 from trainer.encoders.settings import EncoderSettings
 from trainer.registry import MODELS, SCRATCH
 from trainer.settings import (
@@ -57,6 +58,7 @@ class Config(Section):
     decoder: DecoderSettings = Field(default_factory=DecoderSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
     search: SearchSettings = Field(default_factory=SearchSettings)
+    confidence: ConfidenceSettings = Field(default_factory=ConfidenceSettings)
     gate: GateSettings = Field(default_factory=GateSettings)
     retention: RetentionSettings = Field(default_factory=RetentionSettings)
     webhook: WebhookSettings = Field(default_factory=WebhookSettings)
@@ -113,11 +115,12 @@ class Config(Section):
 
 def completed(recorded: dict[str, Any]) -> dict[str, Any]:
     """A run's recorded settings, with the defaults of those that its release did not have."""
-    recorded = {"model": {"name": SCRATCH}, **recorded}
+    recorded = {"model": {"name": SCRATCH}, "confidence": {}, **recorded}
     sections: dict[str, type[Section]] = {
         "model": ModelSettings,
         "train": TrainSettings,
         "search": SearchSettings,
+        "confidence": ConfidenceSettings,
         "gate": GateSettings,
     }
     return recorded | {

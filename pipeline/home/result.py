@@ -29,6 +29,7 @@ def of_failure(run_id: str, cause: str, steps: dict[str, Step]) -> Result:
 def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, Step]) -> Result:
     verdict = layout.read(steps["Evaluator"].outputs["blessing"] / layout.VERDICT)
     summary = layout.read(steps["CaptionExampleGen"].outputs["captions"] / layout.SUMMARY)
+    confidence = layout.read(steps["Evaluator"].outputs["evaluation"] / layout.CONFIDENCE)
     model = layout.saved_model(steps["Trainer"].outputs["model"])
     pusher, current = steps.get("Pusher"), home.serving.current()
     version = pusher and layout.read(pusher.outputs["pushed_model"] / layout.PUSH)["version"]
@@ -73,6 +74,7 @@ def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, Step])
             "reviews": summary["reviews"],
             "newly_encoded": sources["newly_encoded"] if encoded.state == "ran" else 0,
         },
+        "confidence": {key: confidence[key] for key in ("precision", "threshold", "splits")},
         "drift": layout.read(steps["BaselineCheck"].outputs["drift"] / layout.DRIFT),
         "training_seconds": card.training(model)["seconds"],
         "steps": _times(steps),

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,11 @@ from captions import atomic, progress
 from captions.photos.identity import PhotoIds
 from captions.text import lengths
 from trainer import card, devices, manifest
+from trainer.confidence import fitting
+from trainer.confidence.calibration import FEWEST_PHOTOS
+from trainer.confidence.decision import TOO_FEW_PHOTOS
+from trainer.confidence.settings import ConfidenceSettings
+from trainer.data.records import Record
 from trainer.export.signatures import Signatures
 from trainer.registry import model_class
 from trainer.settings import SearchSettings, untuned_search
@@ -22,7 +28,7 @@ from trainer.training.run import phase_folders
 
 # Raise this when the same weights give another graph. The result is then a new model, with a new
 # id, that the gate judges and may push. tests/golden notices if you forget.
-VERSION = 1
+VERSION = 2
 
 
 def export(
@@ -31,8 +37,15 @@ def export(
     folder: Path,
     about: dict[str, Any],
     photo_ids: PhotoIds | None = None,
+    confidence: ConfidenceSettings | None = None,
+    held_out: Sequence[Record] | None = None,
+    copies: Collection[str] = (),
 ) -> None:
-    """Replace `folder` with the model. `about` goes into its card."""
+    """Replace `folder` with the model. `about` goes into its card.
+
+    The confidence is fitted on `held_out`, or else the job's `eval`. `copies` are the hashes of
+    near-duplicates of training photos, which count as trained on.
+    """
     devices.configure()
     result, backbone = phase_folders(job)[-1].result(), job.spec.backbone
     history = result.history
@@ -47,6 +60,18 @@ def export(
         )
         progress.warn(history.notes[-1])
 
+    trained = {*history.inherited_hashes, *copies, *(record.hash for record in job.train)}
+    unseen = [record for record in held_out or job.eval if record.hash not in trained]
+    # In order of hash, as for validation: a fair sample that changes little as the data grows.
+    unseen = sorted(unseen, key=lambda record: record.hash)[: job.settings.validation_photos]
+    bonus_tokens = servable.model.bonus_tokens(sizes)
+    precision = (confidence or ConfidenceSettings()).precision
+    fitted = None
+    if len(unseen) >= FEWEST_PHOTOS:
+        fitted = fitting.fit(job, result, servable, unseen, search, bonus_tokens, precision)
+        devices.release_memory()
+    fitted_to = fitted and [precision, [(record.hash, record.captions) for record in unseen]]
+
     frozen = card.StoredFeatures(key=backbone.feature_key, grid_size=backbone.grid_size)
     weights_id = _weights_id(job, result, frozen, search)
     shared = {f"{card.EXTRAS}/{name}": path for name, path in tokenizer.files().items()}
@@ -54,7 +79,7 @@ def export(
     described = card.ModelCard(
         **about,
         model=backbone.model,
-        model_id=weights_id if VERSION == 1 else _digest(weights_id, VERSION),
+        model_id=_digest(weights_id, VERSION, fitted_to),
         weights_id=weights_id,
         # Release 0.1 gave these weights the id of a search that always stopped at 20 tokens.
         former_ids=[]
@@ -63,7 +88,8 @@ def export(
         features=None if result.tuned_encoder else frozen,
         has_attention=servable.model.has_attention,
         search=search.model_dump(),
-        bonus_tokens=servable.model.bonus_tokens(sizes),
+        bonus_tokens=bonus_tokens,
+        calibration=fitted.calibration if fitted else None,
         warm_started_from=history.warm_started_from,
         ancestors=history.ancestors,
     )
@@ -72,11 +98,13 @@ def export(
     extras = {
         card.CARD: described.model_dump(),
         card.VOCABULARY: job.spec.words,
-        card.TRAINED_HASHES: sorted({*history.inherited_hashes, *(r.hash for r in job.train)}),
+        card.TRAINED_HASHES: sorted(trained),
         card.PHOTO_IDS: (photo_ids or PhotoIds()).stored(),
         card.TRAINING: {"curve": history.curve, "seconds": history.seconds, "notes": history.notes},
     }
 
+    judging = fitted or TOO_FEW_PHOTOS
+    signatures = Signatures(servable.encoder, servable.model, search, bonus_tokens, judging)
     # Only the weights are tracked: every Keras layer and function would slow down loading.
     root = tf.Module()
     root.weights = list(servable.tracked)
@@ -84,7 +112,7 @@ def export(
         tf.saved_model.save(
             root,
             str(stage),
-            dict(Signatures(servable.encoder, servable.model, search, described.bonus_tokens)),
+            dict(signatures),
             tf.saved_model.SaveOptions(experimental_custom_gradients=False),
         )
         (stage / card.EXTRAS).mkdir()

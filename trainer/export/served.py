@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from captions import wildcards
 from captions.errors import InputError, ShowtellError
 from trainer import devices, manifest
 from trainer.card import read_card
+from trainer.confidence.decision import NO_CONFIDENCE, UNCALIBRATED
 from trainer.export import contract
 
 
@@ -20,7 +22,7 @@ class Caption(NamedTuple):
     log_prob: float
     confidence: float | None = None  # the chance that it is right, if the model can tell
     decision: str = "review"  # or "publish"
-    reason: str | None = "uncalibrated"  # for review
+    reason: str | None = UNCALIBRATED  # for review
 
 
 class Attention(NamedTuple):
@@ -38,7 +40,8 @@ class ServedModel:
         self._name = f"The model in {model_dir}"
         devices.configure()
         try:
-            self._model = tf.saved_model.load(str(model_dir))
+            with wildcards.avoided(model_dir) as plain:
+                self._model = tf.saved_model.load(str(plain))
         except (MemoryError, tf.errors.ResourceExhaustedError):
             raise
         except Exception as error:  # what a damaged file raises depends on where the damage is
@@ -53,7 +56,7 @@ class ServedModel:
         if max_length or not photos:
             return [best for (best,) in self.search(photos, max_length=max_length)]
         outputs = self._call("serving_default", image=list(photos))
-        return _captions(outputs["caption"], outputs["log_prob"])
+        return _captions(outputs)
 
     def caption_features(
         self, vectors: np.ndarray, grids: np.ndarray | None, max_length: int | None = None
@@ -68,7 +71,7 @@ class ServedModel:
             n_best=1,
             **self._options(max_length=max_length),
         )
-        return _captions(outputs["caption"][:, 0], outputs["log_prob"][:, 0])
+        return _captions(outputs, np.s_[:, 0])
 
     def search(
         self,
@@ -90,8 +93,8 @@ class ServedModel:
         else:
             outputs = self._call("search", **options, n_best=n_best)
         return [
-            [each for each in _captions(texts, log_probs) if math.isfinite(each.log_prob)]
-            for texts, log_probs in zip(outputs["caption"], outputs["log_prob"], strict=True)
+            [each for each in _captions(outputs, photo) if math.isfinite(each.log_prob)]
+            for photo in range(len(photos))
         ]
 
     def attend(self, photos: Sequence[bytes]) -> list[Attention]:
@@ -102,7 +105,7 @@ class ServedModel:
         if not photos:
             return []
         outputs = self._call("attend", image=list(photos))
-        captions = _captions(outputs["caption"], outputs["log_prob"])
+        captions = _captions(outputs)
         words = [[word.decode() for word in row if word] for row in outputs["words"]]
         return [
             Attention(caption, its_words, maps[: len(its_words)])
@@ -135,6 +138,15 @@ class ServedModel:
             raise InputError(f"The model refused its input: {said[-1].strip()}") from error
 
 
-def _captions(texts: np.ndarray, log_probs: np.ndarray) -> list[Caption]:
-    pairs = zip(texts, log_probs.tolist(), strict=True)
-    return [Caption(text.decode(), log_prob) for text, log_prob in pairs]
+def _captions(outputs: Mapping[str, np.ndarray], part: Any = np.s_[:]) -> list[Caption]:
+    """From that part of a signature's outputs. Those of release 0.1 have only the first two."""
+    names = [n for n in ("caption", "log_prob", "confidence", "decision", "reason") if n in outputs]
+    return [_caption(*row) for row in zip(*(outputs[n][part].tolist() for n in names), strict=True)]
+
+
+def _caption(text: bytes, log_prob: float, *judged: Any) -> Caption:
+    if not judged:
+        return Caption(text.decode(), log_prob)
+    confidence, decision, reason = judged
+    known = None if confidence == NO_CONFIDENCE else confidence
+    return Caption(text.decode(), log_prob, known, decision.decode(), reason.decode() or None)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import tensorflow as tf
 
+from trainer.confidence.decision import UNCALIBRATED, Fitted, decide, undecided
+from trainer.confidence.signals import is_empty
 from trainer.decoding.sampling import sample
 from trainer.decoding.search import Captions, Options, beam_search
 from trainer.interface import CaptionModel, Encoder
@@ -14,6 +16,7 @@ Specs = dict[str, tf.TensorSpec]
 
 _IMAGE = {"image": tf.TensorSpec([None], tf.string)}
 _IDS = {"ids": tf.TensorSpec([None, None, None], tf.int32)}
+_JUDGED = {"log_prob": tf.TensorSpec([None, None]), "empty": tf.TensorSpec([None], tf.bool)}
 _INTEGER, _REAL = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)
 _SEARCH = Options(_INTEGER, _INTEGER, _REAL, _REAL, _INTEGER)._asdict()
 _SAMPLE = {"count": _INTEGER, "max_length": _INTEGER, "temperature": _REAL, "seed": _INTEGER}
@@ -28,9 +31,11 @@ class Signatures(Mapping[str, Callable]):
         model: CaptionModel,
         defaults: SearchSettings,
         bonus_tokens: int | None = None,
+        confidence: Fitted | str = UNCALIBRATED,
     ) -> None:
+        """`confidence` is what was fitted, or the reason why nothing was."""
         self._encoder, self._model, self._defaults = encoder, model, defaults
-        self._bonus_tokens = bonus_tokens
+        self._bonus_tokens, self._confidence = bonus_tokens, confidence
         self._features = {"vector": tf.TensorSpec([None, encoder.vector_size])}
         if encoder.grid_shape is not None:
             self._features["grid"] = tf.TensorSpec([None, *encoder.grid_shape])
@@ -54,59 +59,80 @@ class Signatures(Mapping[str, Callable]):
         return len(self._offered)
 
     def _serving_default(self, inputs: Tensors) -> Tensors:
-        return _first(self._described(self._best(self._encoded(inputs))))
+        inputs = self._encoded(inputs)
+        return _first(self._described(self._best(inputs), inputs))
 
     def _search(self, inputs: Tensors) -> Tensors:
         return self._search_features(self._encoded(inputs))
 
     def _search_features(self, inputs: Tensors) -> Tensors:
-        return self._described(self._found(_checked(inputs)))
+        return self._described(self._found(_checked(inputs)), inputs)
 
     def _sample(self, inputs: Tensors) -> Tensors:
         inputs = _checked(self._encoded(inputs))
-        features = {name: inputs.pop(name) for name in self._features}
-        seed = tf.stack([inputs.pop("seed"), 0])
-        return self._described(sample(self._model, features, seed=seed, **inputs))
+        options = _only(inputs, _SAMPLE) | {"seed": tf.stack([inputs["seed"], 0])}
+        return self._described(
+            sample(self._model, _only(inputs, self._features), **options), inputs
+        )
 
     def _attend(self, inputs: Tensors) -> Tensors:
         features, tokenizer = self._encoded(inputs), self._model.tokenizer
         found = self._best(features)
         ids = found.tokens[:, 0]  # [P, max_length]
         fed = tf.pad(ids[:, :-1], [[0, 0], [1, 0]], constant_values=tokenizer.start)
-        maps = self._model.attention(features, fed)
+        maps = self._model.attention(_only(features, self._features), fed)
         maps *= tf.cast(ids != tokenizer.end, tf.float32)[:, :, None]
         side = round(self._features["grid"].shape[1] ** 0.5)
         return {
-            **_first(self._described(found)),
+            **_first(self._described(found, features)),
             "words": tokenizer.pieces(ids),
             "attention": tf.reshape(maps, [-1, self._defaults.max_length, side, side]),
         }
 
     def _encoded(self, inputs: Tensors) -> Tensors:
-        """The inputs, with the photos' features in place of the photos."""
+        """The inputs, with the photos' features."""
 
         def encode(inputs: Tensors) -> Tensors:
             return dict(zip(self._features, self._encoder(inputs["image"]), strict=False))
 
-        return self._traced(encode, _IMAGE)(image=inputs.pop("image")) | inputs
+        return self._traced(encode, _IMAGE)(image=inputs["image"]) | inputs
 
     def _found(self, inputs: Tensors) -> Captions:
         def find(inputs: Tensors) -> Tensors:
             options = Options(**{name: inputs.pop(name) for name in _SEARCH})
             return beam_search(self._model, inputs, options, self._bonus_tokens)._asdict()
 
-        return Captions(**self._traced(find, self._features | _SEARCH)(**inputs))
+        specs = self._features | _SEARCH
+        return Captions(**self._traced(find, specs)(**_only(inputs, specs)))
 
     def _best(self, features: Tensors) -> Captions:
         options = {**self._defaults.model_dump(), "n_best": 1}
         given = {name: tf.constant(options[name], spec.dtype) for name, spec in _SEARCH.items()}
         return self._found(features | given)
 
-    def _described(self, found: Captions) -> Tensors:
+    def _described(self, found: Captions, inputs: Tensors) -> Tensors:
         def spell(inputs: Tensors) -> Tensors:
             return {"caption": self._model.tokenizer.text(inputs["ids"])}
 
-        return self._traced(spell, _IDS)(ids=found.tokens) | {"log_prob": found.log_prob}
+        texts = self._traced(spell, _IDS)(ids=found.tokens)
+        return texts | {"log_prob": found.log_prob} | self._decided(found, inputs)
+
+    def _decided(self, found: Captions, inputs: Tensors) -> Tensors:
+        fitted = self._confidence
+        if isinstance(fitted, str):
+            return undecided(found, fitted)
+
+        def judge(inputs: Tensors) -> Tensors:
+            captions = Captions(inputs["ids"], inputs["log_prob"])
+            return decide(self._model, fitted, inputs, inputs["empty"], captions)
+
+        features = _only(inputs, self._features)
+        if "image" in inputs:
+            empty = is_empty(inputs["image"])
+        else:
+            empty = tf.zeros(tf.shape(inputs["vector"])[:1], tf.bool)
+        traced = self._traced(judge, self._features | _IDS | _JUDGED)
+        return traced(**features, ids=found.tokens, log_prob=found.log_prob, empty=empty)
 
     def _traced(self, function: Callable[[Tensors], Tensors], specs: Specs) -> Callable:
         """A function of a dict of tensors, traced once as one that takes them by name."""
@@ -121,6 +147,10 @@ class Signatures(Mapping[str, Callable]):
                 traced = tf.function(by_name, autograph=False)
                 self._traces[name] = traced.get_concrete_function(**named)
         return self._traces[name]
+
+
+def _only(inputs: Tensors, specs: Specs) -> Tensors:
+    return {name: inputs[name] for name in specs}
 
 
 def _first(outputs: Tensors) -> Tensors:

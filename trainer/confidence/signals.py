@@ -1,0 +1,75 @@
+"""What a confidence is computed from, as a graph of stock ops."""
+
+import tensorflow as tf
+
+from trainer.dropout import Dropout
+from trainer.interface import CaptionModel, Features
+
+# Words that a blank photo would get as well say less about this one. Chosen on Flickr8k's photos
+# outside `test`, where it ordered captions better than the mean log probability does.
+_BLANK_WEIGHT = 0.5
+
+_SIDE = 32
+_BLANK_RANGE = 12  # levels of 255, in the thumbnail
+_NOISE_CORRELATION = 0.3  # between neighbouring pixels of it
+
+
+def evidence(
+    model: CaptionModel, features: Features, blank: Features, tokens: tf.Tensor
+) -> tf.Tensor:
+    """[P, K] for padded captions [P, K, T]: their tokens' mean probability, less some of that
+    which they have for a blank photo. `blank` holds that one photo's features."""
+    photos, captions = tf.shape(tokens)[0], tf.shape(tokens)[1]
+
+    def one_pass(number: tf.Tensor) -> tf.Tensor:
+        seen = {name: tf.where(number < captions, features[name], blank[name]) for name in blank}
+        return _mean_probability(model, seen, tokens[:, number % captions])
+
+    # One pass at a time, so that the graph holds the model once, and many captions fit in memory.
+    passes = tf.map_fn(
+        one_pass, tf.range(2 * captions), fn_output_signature=tf.float32, parallel_iterations=1
+    )
+    with_photo, without = tf.unstack(tf.reshape(passes, [2, captions, photos]), 2)
+    return tf.transpose(with_photo - _BLANK_WEIGHT * without)
+
+
+def _mean_probability(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.Tensor:
+    """[P] for one padded caption [P, T] of each photo, its end included."""
+    start, end = model.tokenizer.start, model.tokenizer.end
+    lengths = tf.reduce_sum(tf.cast(tokens != end, tf.int32), 1) + 1
+    longest = tf.maximum(tf.reduce_max(lengths), 1)
+    wanted = tf.pad(tokens, [[0, 0], [0, 1]], constant_values=end)[:, :longest]
+    fed = tf.pad(wanted[:, :-1], [[0, 0], [1, 0]], constant_values=start)
+    outputs = model.sequence(features, fed[:, None], Dropout())  # [P, longest, H]
+    places = tf.where(tf.sequence_mask(lengths, longest))  # [tokens, 2]
+    chances = tf.nn.softmax(model.logits(tf.gather_nd(outputs, places)))
+    chosen = tf.gather(chances, tf.gather_nd(wanted, places), batch_dims=1)
+    sums = tf.math.unsorted_segment_sum(chosen, places[:, 0], tf.shape(tokens)[0])
+    return sums / tf.cast(lengths, tf.float32)
+
+
+def distance(vectors: tf.Tensor, centres: tf.Tensor) -> tf.Tensor:
+    """[P]: from each vector [P, D], at unit length, to the nearest of the centres [C, D]."""
+    products = tf.matmul(tf.math.l2_normalize(vectors, 1), centres, transpose_b=True)
+    squares = 1 - 2 * products + tf.reduce_sum(centres**2, 1)
+    return tf.sqrt(tf.maximum(tf.reduce_min(squares, 1), 0))
+
+
+def is_empty(photos: tf.Tensor) -> tf.Tensor:
+    """[P]: whether each JPEG or PNG is all one colour, or noise."""
+
+    def thumbnail(photo: tf.Tensor) -> tf.Tensor:
+        return tf.image.resize(tf.io.decode_jpeg(photo, channels=3), [_SIDE, _SIDE], "area")
+
+    with tf.device("CPU:0"):
+        spec = tf.TensorSpec([_SIDE, _SIDE, 3])
+        small = tf.map_fn(thumbnail, photos, fn_output_signature=spec, parallel_iterations=2)
+    small = tf.reshape(small, [-1, _SIDE, _SIDE, 3])
+    spread = tf.reduce_max(tf.reduce_max(small, [1, 2]) - tf.reduce_min(small, [1, 2]), 1)
+    centred, axes = small - tf.reduce_mean(small, [1, 2], keepdims=True), [1, 2, 3]
+    # The higher of the two directions, so that stripes are not noise.
+    alike = tf.maximum(
+        tf.reduce_sum(centred[:, 1:] * centred[:, :-1], axes),
+        tf.reduce_sum(centred[:, :, 1:] * centred[:, :, :-1], axes),
+    )
+    return (spread < _BLANK_RANGE) | (alike < _NOISE_CORRELATION * tf.reduce_sum(centred**2, axes))
