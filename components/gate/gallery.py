@@ -7,29 +7,32 @@ from typing import Any
 
 from PIL import Image
 
+from captions.metrics.support import unsupported_words
 from trainer.data.records import PhotoShards
 from trainer.export.served import ServedModel
 
 PER_GROUP = 8
 WITH_ATTENTION = 4
 SIDE = 320
+EXAMPLE_SIDE = 128  # of the examples of unsupported words, which are many
 
 
 def choose(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
     ranked = sorted(rows, key=lambda row: (-row["cider"], row["id"]))
-    changed = [row for row in rows if row.get("served_caption", row["caption"]) != row["caption"]]
-    changed.sort(key=lambda row: -abs(row["cider"] - row["served_cider"]))
+    gains = {row["id"]: row["cider"] - row.get("served_cider", row["cider"]) for row in rows}
+    by_gain = sorted(rows, key=lambda row: (gains[row["id"]], row["id"]))
     return {
-        "best": ranked[:PER_GROUP],
         "worst": ranked[::-1][:PER_GROUP],
-        "most_changed": changed[:PER_GROUP],
+        "worse": [row for row in by_gain if gains[row["id"]] < 0][:PER_GROUP],
+        "better": [row for row in by_gain[::-1] if gains[row["id"]] > 0][:PER_GROUP],
+        "best": ranked[:PER_GROUP],
         "random": random.Random(0).sample(rows, min(PER_GROUP, len(rows))),
     }
 
 
-def thumbnail(photo: bytes) -> str:
+def thumbnail(photo: bytes, side: int = SIDE) -> str:
     image = Image.open(io.BytesIO(photo)).convert("RGB")
-    image.thumbnail((SIDE, SIDE))
+    image.thumbnail((side, side))
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=80)
     return base64.b64encode(buffer.getvalue()).decode()
@@ -46,8 +49,12 @@ def build(rows: list[dict[str, Any]], photos: PhotoShards, model: ServedModel) -
         for name, seen in zip(ids, model.attend([images[name] for name in ids]), strict=True):
             maps = seen.maps.astype(float).round(4).tolist()  # [words, side, side]
             attention[name] = {"words": seen.words, "maps": maps}
+    wanted = {name for entry in unsupported_words(rows) for name in entry["examples"]}
+    examples = {row["id"]: row["hash"] for row in rows if row["id"] in wanted}
+    small = [thumbnail(photo, EXAMPLE_SIDE) for photo in photos.read(examples.values())]
     return {
         "groups": {name: [row["id"] for row in group] for name, group in groups.items()},
         "thumbnails": {name: thumbnail(image) for name, image in images.items()},
+        "examples": dict(zip(examples, small, strict=True)),
         "attention": attention,
     }

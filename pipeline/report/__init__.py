@@ -6,7 +6,7 @@ from captions import atomic, progress
 from captions.errors import InputError
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
-from pipeline.report import content, pages
+from pipeline.report import content, pages, verdict
 
 
 def path_of(home: Home, run_id: str) -> Path:
@@ -27,19 +27,23 @@ def write(home: Home, run_id: str) -> Path:
     if run.result is None:
         raise InputError(f"The run {run_id} is still going, or was killed, so it has no report.")
     try:
-        details = content.details(metadata.steps(run_id)) if run.finished else None
-    except FileNotFoundError:
+        details = content.details(run, metadata.steps(run_id)) if run.finished else None
+    except (FileNotFoundError, ValueError, InputError):
         if path.exists():
-            progress.say(f"The artifacts of {run_id} were pruned, so its report stays as it is.")
+            progress.say(
+                f"The artifacts of {run_id} were pruned or damaged, so its report stays as it is."
+            )
             return path
         details = None
+    runs, intervals = metadata.runs(), details["intervals"] if details else {}
     html = pages.render(
         "report.html",
         run=run,
         result=run.result,
         details=details,
+        verdict=verdict.summary(home, run, runs, intervals) if run.finished else None,
         settings=content.settings(run),
-        history=content.history(metadata.runs(), run),
+        history=content.history(runs, run),
     )
     with atomic.staged(path) as stage:
         stage.write_text(html, encoding="utf-8", errors="backslashreplace")

@@ -1,5 +1,6 @@
-"""What the Evaluator's rows, one for each eval photo, say beyond the scores."""
+"""What the Evaluator's rows, one for each eval photo, and training's curve say beyond scores."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -50,19 +51,29 @@ def by_length(rows: list[Row]) -> list[Slice]:
 
 
 def by_label(rows: list[Row]) -> Cut:
-    """Each label with its commonest values. Those with few values, which say most, come first."""
+    """Each label with its commonest values. Those with few values, which say most, come first.
+
+    The photos that lack a label have a last row, whose name is empty.
+    """
     groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         for label, value in row["labels"].items():
-            groups[label][value].append(row)
+            if value.strip():
+                groups[label][value].append(row)
     # One that differs for every photo, such as an address, groups nothing.
     useful = [label for label, values in groups.items() if max(map(len, values.values())) > 1]
-    useful.sort(key=lambda label: (len(groups[label]) == 1, len(groups[label]), label))
+    blank = {
+        label: [row for row in rows if not row["labels"].get(label, "").strip()] for label in useful
+    }
+    sizes = {label: len(groups[label]) + bool(blank[label]) for label in useful}
+    useful.sort(key=lambda label: (sizes[label] == 1, sizes[label], label))
     tables = []
     for label in useful[:MAX_LABELS]:
         slices = [_slice(value, members) for value, members in groups[label].items()]
         slices.sort(key=lambda each: (-each.photos, each.name))
-        tables.append((label, cut(slices, MAX_LABEL_VALUES)))
+        shown, hidden = cut(slices, MAX_LABEL_VALUES)
+        shown += [_slice("", blank[label])] if blank[label] else []
+        tables.append((label, Cut(shown, hidden)))
     return Cut(tables, len(groups) - len(tables))
 
 
@@ -76,6 +87,17 @@ def variety(rows: list[Row]) -> dict[str, Any]:
         "words": len({word for text in counts for word in tokenize(text)}),
         "repeated": cut(repeated, MAX_REPEATED),
     }
+
+
+def judged_step(curve: list[Row], metric: str) -> int | None:
+    """Whose weights training kept: the best, and of equals the last in the first phase."""
+    key, sign = ("eval_loss", -1) if metric == "loss" else (metric, 1)
+    best = max(
+        (point for point in curve if math.isfinite(point[key])),
+        key=lambda point: (sign * point[key], -point["phase_number"], point["step"]),
+        default=None,
+    )
+    return best["step"] if best else None
 
 
 def _slice(name: str, rows: list[Row]) -> Slice:

@@ -29,6 +29,7 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     marks: list[float]
     stride: int  # every so-manyth point is drawn
+    judged: float | None
     size: tuple[int, int] = (WIDTH, HEIGHT)
 
 
@@ -57,14 +58,20 @@ class _Axis:
 
 
 def chart(
-    title: str, x_name: str, series: Sequence[Series], marks: Sequence[float] = ()
+    title: str,
+    x_name: str,
+    series: Sequence[Series],
+    marks: Sequence[float] = (),
+    judged: float | None = None,
+    least_step: float = 1,
 ) -> Chart | None:
-    """None if there is nothing to draw. `marks` are values of x to rule a line at."""
+    """None if there is nothing to draw. `marks` and `judged` are values of x to rule a line at."""
     finite = [s._replace(points=[p for p in s.points if math.isfinite(p[1])]) for s in series]
     points = [point for each in finite for point in each.points]
     if not points:
         return None
-    across = _Axis([x for x, _ in points], LEFT, RIGHT, least_step=1)
+    ruled = [] if judged is None else [judged]
+    across = _Axis([x for x, _ in points] + ruled, LEFT, RIGHT, least_step)
     up = _Axis([y for _, y in points], BOTTOM, TOP, least_step=0.01)
     stride = math.ceil(max(len(each.points) for each in finite) / MAX_POINTS)
     placed = [
@@ -74,4 +81,5 @@ def chart(
         if each.points
     ]
     rules = [across.place(mark) for mark in marks]
-    return Chart(title, x_name, placed, across.ticks(), up.ticks(), rules, stride)
+    at = None if judged is None else across.place(judged)
+    return Chart(title, x_name, placed, across.ticks(), up.ticks(), rules, stride, at)

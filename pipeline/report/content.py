@@ -6,9 +6,11 @@ from typing import Any
 
 from PIL import Image
 
+from captions.photos import reviewed
 from components.artifacts import layout
 from components.gate.checks import NAMES
 from pipeline.config.loading import flatten
+from pipeline.config.settings import completed
 from pipeline.home.metadata import Run, Step
 from pipeline.report import analysis, charts
 from pipeline.report.analysis import Cut, Row, cut
@@ -19,12 +21,13 @@ MAX_RUNS = 60
 MAX_SETTINGS = 300
 MAX_REFERENCES = 5
 MAX_ATTENDED_WORDS = 30
+_LINK_SIDE = 96
 
 # How opaque the veil over a photo is, of 255: black where the weight is 0, white at its highest.
 _SHADE, _GLOW = 185, 50
 
 
-def details(steps: dict[str, Step]) -> dict[str, Any]:
+def details(run: Run, steps: dict[str, Step]) -> dict[str, Any]:
     """Raises FileNotFoundError once the run has been pruned."""
     evaluation = steps["Evaluator"].outputs["evaluation"]
     rows, gallery = (layout.read(evaluation / name) for name in (layout.PHOTOS, layout.GALLERY))
@@ -37,11 +40,35 @@ def details(steps: dict[str, Step]) -> dict[str, Any]:
         references = cut(by_id[photo]["references"], MAX_REFERENCES)
         return by_id[photo] | {"references": references, "jpeg": gallery["thumbnails"][photo]}
 
+    groups = dict(gallery["groups"])
+    if "most_changed" in groups:  # as release 0.1 chose them
+        gain = {p: by_id[p]["cider"] - by_id[p]["served_cider"] for p in groups.pop("most_changed")}
+        groups["worse"] = [photo for photo in gain if gain[photo] < 0]
+        groups["better"] = [photo for photo in gain if gain[photo] > 0]
+    gains = [row["cider"] - row.get("served_cider", row["cider"]) for row in rows]
+    metric = completed(run.config)["train"]["validation_metric"]
+    judged = analysis.judged_step(training["curve"], metric)
+    path = evaluation / layout.CONFIDENCE
+    confidence = layout.read(path) if path.exists() else {}  # release 0.1 had none
+    small, reviews = gallery.get("examples", {}), summary.get("reviews") or {}
     return {
         "intervals": layout.read(evaluation / layout.INTERVALS),
-        "curves": _curves(training["curve"]),
+        "curves": _curves(training["curve"], judged),
+        "judged": judged,
+        "confidence": confidence and _confidence(confidence),
+        "unsupported": [
+            entry | {"examples": [by_id[p] | {"jpeg": small.get(p)} for p in entry["examples"]]}
+            for entry in confidence.get("unsupported_words", [])
+        ],
+        "links": {
+            name: [row | {"jpeg": _smaller(row["jpeg"])} for row in map(shown, groups[name])]
+            for name in ("worst", "worse")
+            if name == "worst" or "served_cider" in rows[0]
+        },
+        "moved": {"worse": sum(g < 0 for g in gains), "better": sum(g > 0 for g in gains)},
+        "reviews": any(reviews.values()) and reviewed.describe(reviews),
         "notes": training["notes"],
-        "groups": {name: list(map(shown, ids)) for name, ids in gallery["groups"].items() if ids},
+        "groups": {name: list(map(shown, ids)) for name, ids in groups.items() if ids},
         "attention": [
             shown(photo) | {"words": _attended(**seen)}
             for photo, seen in gallery["attention"].items()
@@ -82,7 +109,27 @@ def history(runs: list[Run], last: Run) -> dict[str, Any]:
     return {"entries": entries, "charts": [chart for chart in drawn if chart]}
 
 
-def _curves(curve: list[dict[str, Any]]) -> list[charts.Chart]:
+def _confidence(found: dict[str, Any]) -> dict[str, Any]:
+    splits = {name: figures for name, figures in found["splits"].items() if figures}
+
+    def series(table: str, x: str, y: str) -> list[charts.Series]:
+        return [
+            charts.Series(name, style, [(row[x], row[y]) for row in splits[name][table]])
+            for name, style in (("eval", "second"), ("test", "first"))
+            if name in splits
+        ]
+
+    ideal = charts.Series("ideal", "ideal", [(0, 0), (1, 1)])
+    bins = [ideal, *series("reliability", "confidence", "right")]
+    shares = series("by_precision", "precision", "published")
+    drawn = [
+        charts.chart("Reliability: the share right", "confidence", bins, least_step=0.01),
+        charts.chart("The share published", "precision asked", shares, least_step=0.01),
+    ]
+    return found | {"splits": splits, "charts": [chart for chart in drawn if chart]}
+
+
+def _curves(curve: list[dict[str, Any]], judged: int | None) -> list[charts.Chart]:
     def series(key: str, name: str, style: str, points: list[Row] = curve) -> charts.Series:
         return charts.Series(name, style, [(p["step"], p[key]) for p in points if key in p])
 
@@ -98,8 +145,15 @@ def _curves(curve: list[dict[str, Any]]) -> list[charts.Chart]:
     }
     pairs = zip(curve, curve[1:], strict=False)
     ends = [a["step"] for a, b in pairs if a["phase_number"] != b["phase_number"]]
-    drawn = (charts.chart(title, "step", each, ends) for title, each in lines.items())
+    drawn = (charts.chart(title, "step", each, ends, judged) for title, each in lines.items())
     return [chart for chart in drawn if chart]
+
+
+def _smaller(jpeg: str) -> str:
+    image, small = Image.open(io.BytesIO(base64.b64decode(jpeg))), io.BytesIO()
+    image.thumbnail((_LINK_SIDE, _LINK_SIDE))
+    image.save(small, "JPEG")
+    return base64.b64encode(small.getvalue()).decode()
 
 
 def _attended(words: list[str], maps: list[list[list[float]]]) -> Cut:

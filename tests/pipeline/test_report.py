@@ -21,7 +21,7 @@ from pipeline import cli, report
 from pipeline.home import result
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
-from pipeline.report import analysis, charts
+from pipeline.report import analysis, charts, verdict
 from tests.pipeline import browser
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell
@@ -60,14 +60,30 @@ def test_a_rejected_run_in_a_browser(marked_up_run):
 
         assert texts("h1") == ["Rejected"]
         assert set(texts(".check p")) == {check["sentence"] for check in marked_up_run["checks"]}
-        assert texts(".check h3")[0] == "Floor"
+        assert texts(".check h3")[0] == "Below the floor"
+        assert texts("#advice li") == [line.replace("`", "") for line in marked_up_run["advice"]]
+        assert texts("#advice code")[0].startswith("showtell ")
+        assert texts(".remark") + texts(".warning") == [
+            line.replace("`", "") for line in marked_up_run["notes"] + marked_up_run["warnings"]
+        ]
+        assert "to the floor is beyond noise" in texts("#noise")[0]
+        assert "which made version 1" in texts("#changes p")[0]
+        changes = {"decoder.name: lstm → attention", "The data changed."}
+        assert changes <= set(texts("#changes li"))
         ours, theirs = marked_up_run["scores"]["eval"], marked_up_run["served_scores"]
         row = f"BLEU-4 {ours['bleu4']:.2f} {theirs['bleu4']:.2f}"
         assert texts("#scores tr")[4].startswith(row)
-        [paired] = [c["figures"] for c in marked_up_run["checks"] if "interval" in c["figures"]]
+        assert f"{marked_up_run['yardstick_scores']['bleu4']:.2f}" in texts("#scores tr")[4]
+        [paired] = [c["figures"] for c in marked_up_run["checks"] if c["name"].endswith("than now")]
         assert "({:+.1f} to {:+.1f}, paired)".format(*paired["interval"]) in texts(".figure")[0]
         assert texts("#training h3") == ["Loss", "BLEU-4 on eval", "CIDEr on eval"]
-        assert texts("#photos h3") == ["Best", "Worst", "Most changed", "Random"]
+        assert len(browser.find(page, "#training line.judged")) == 3
+        assert texts("#photos h3")[:2] == ["Worst", "Worse than version 1"]
+        for link in browser.find(page, "a[href]"):
+            assert browser.find(page, link.get_dom_attribute("href"))
+        falls = [float(text) for text in texts("#look a[href^='#worse-']")]
+        assert falls == sorted(falls) and falls[-1] < 0
+        assert [float(text) for text in texts("[id^='worse-'] .gain")] == falls
         assert len(browser.find(page, "#attention .card")) == gallery.WITH_ATTENTION
         assert "By shapes" in texts("#slices h3")
         assert [line.split()[0] for line in texts("#time tr")[1:]] == list(marked_up_run["steps"])
@@ -117,6 +133,8 @@ def test_a_pruned_run_keeps_its_report_or_gets_a_short_one(home, first_run):
     path = report.path_of(home, first_run["run_id"])
     full = path.read_bytes()
     evaluator = Metadata(home).steps(first_run["run_id"])["Evaluator"]
+    (evaluator.outputs["evaluation"] / layout.PHOTOS).write_text("[{")
+    assert report.write(home, first_run["run_id"]).read_bytes() == full
     shutil.rmtree(evaluator.outputs["evaluation"])
     assert report.write(home, first_run["run_id"]).read_bytes() == full
     path.unlink()
@@ -160,9 +178,14 @@ def test_it_stays_under_5_mb_and_says_what_was_cut(home, marked_up_run):
     Image.frombytes("RGB", (side, side), pixels).save(noise, "PNG")
     shown = layout.read(outputs["evaluation"] / layout.GALLERY)
     long = {"words": ["word"] * 200, "maps": [[[0.0] * 14] * 14] * 200}
+    ids = [row["id"] for row in rows]
+    made_up = {"word": "w", "used": 3, "unsupported": 3, "examples": ids[:3]}
+    change(outputs["evaluation"] / layout.CONFIDENCE, unsupported_words=[made_up] * 15)
     change(
         outputs["evaluation"] / layout.GALLERY,
-        thumbnails=dict.fromkeys(shown["thumbnails"], gallery.thumbnail(noise.getvalue())),
+        groups=dict.fromkeys(shown["groups"], ids[: gallery.PER_GROUP]),
+        thumbnails=dict.fromkeys(ids, gallery.thumbnail(noise.getvalue())),
+        examples=dict.fromkeys(ids, gallery.thumbnail(noise.getvalue(), gallery.EXAMPLE_SIDE)),
         attention=dict.fromkeys(shown["attention"], long),
     )
     skipped = [{"item": "'" * 1000, "reason": "it is missing"}] * 12_000
@@ -226,6 +249,72 @@ def test_slices_and_variety_by_hand():
         "words": 3,
         "repeated": repeated,
     }
+
+
+def test_photos_without_a_label_have_a_row():
+    labels = [{"shop": "north"}, {"shop": "north"}, {"shop": " "}, {}]
+    rows = [{"labels": each, "cider": 10 * n} for n, each in enumerate(labels)]
+    shops = [("north", 2, 5, None), ("", 2, 25, None)]
+    assert analysis.by_label(rows) == ([("shop", (shops, 0))], 0)
+
+
+@pytest.mark.parametrize(("metric", "step"), [("cider", 3), ("bleu4", 4), ("loss", 1)])
+def test_the_judged_checkpoint_is_the_one_that_training_keeps(metric, step):
+    curve = [
+        {"step": n, "phase_number": phase, "cider": cider, "bleu4": n, "eval_loss": n}
+        for n, (phase, cider) in enumerate([(1, 5), (1, 9), (1, 9), (2, 9)], 1)
+    ]
+    assert analysis.judged_step(curve, metric) == step
+
+
+@pytest.mark.parametrize(
+    ("score", "interval", "heading", "noise"),
+    [
+        (19, [-3, 1], "Worse than version 4", "-1.00 BLEU-2 to version 4 is within noise"),
+        (15, [-7, -3], "Worse than version 4", "beyond noise: this model is worse"),
+        (22, [1, 3], "Too little gain on version 4", "beyond noise: this model is better"),
+    ],
+)
+def test_a_failed_comparison_says_what_happened(score, interval, heading, noise):
+    figures = {"score": score, "baseline": 20, "version": 4, "interval": interval}
+    check = {"name": "no worse than now", "passed": False, "figures": figures}
+    assert verdict.heading(check) == heading and noise in verdict.noise(check, "bleu2", {})
+
+
+def test_the_galleries_part_what_got_worse_from_what_got_better():
+    rows = [
+        {"id": n, "cider": 50, "served_cider": was} for n, was in enumerate([60, 50, 0, 90, 40])
+    ]
+    groups = {name: [row["id"] for row in group] for name, group in gallery.choose(rows).items()}
+    assert (groups["worse"], groups["better"]) == ([3, 0], [2, 4])
+
+
+def test_the_confidence_figures_are_the_evaluators(pushed_home, first_run):
+    outputs = Metadata(Home(pushed_home)).steps(first_run["run_id"])["Evaluator"].outputs
+    found, text = (
+        layout.read(outputs["evaluation"] / layout.CONFIDENCE),
+        text_of(first_run["report"]),
+    )
+    ours, test = found["splits"]["eval"], found["splits"]["test"]
+    assert f"Published {ours['published']:.0%} {test['published']:.0%}" in text
+    assert f"error {ours['calibration_error']:.3f} {test['calibration_error']:.3f}" in text
+    for row in ours["by_precision"]:
+        assert f" {row['precision']:g} {row['published']:.0%} " in text
+    plot = Path(first_run["report"]).read_text().partition("Reliability:")[2].partition("</svg>")[0]
+    assert plot.count("<circle") == len(ours["reliability"]) + len(test["reliability"])
+
+
+def test_a_model_without_confidence_still_has_its_unsupported_words(home, marked_up_run):
+    run_id = marked_up_run["run_id"]
+    path = Metadata(home).steps(run_id)["Evaluator"].outputs["evaluation"] / layout.CONFIDENCE
+    found = layout.read(path)
+    atomic.write_json(path, found | {"calibrated": False, "threshold": None, "splits": {}})
+    page = report.write(home, run_id)
+    text, [first, *_] = text_of(page), found["unsupported_words"]
+    assert "all go to review" in text and "Reliability" not in text
+    assert f"{first['word']} unsupported in {first['unsupported']} of {first['used']}" in text
+    examples = sum(len(entry["examples"]) for entry in found["unsupported_words"])
+    assert len(re.findall(r'class="example">\s*<img', page.read_text())) == examples
 
 
 @given(st.lists(st.tuples(st.integers(0, 10**7), st.floats(-1e4, 1e4)), min_size=1))
