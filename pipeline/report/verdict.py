@@ -4,6 +4,7 @@ from typing import Any
 
 from components.artifacts.serving import Version
 from components.gate.checks import TITLES
+from pipeline.config.loading import flatten
 from pipeline.config.settings import completed
 from pipeline.home.folder import Home
 from pipeline.home.history import changed_settings
@@ -88,9 +89,15 @@ def _changes(home: Home, run: Run, runs: list[Run]) -> dict[str, Any] | None:
     before = maker or list(earlier.values())[-1]
     assert before.result
     old, new = before.result["data"], run.result["data"]
+    # What an unset setting came to depends on the model and the data, so it is shown as unset.
+    given = flatten(before.config), flatten(run.config)
+    settings = [
+        (key, [config.get(key, value) for config, value in zip(given, values, strict=True)])
+        for key, values in changed_settings(before, run).items()
+    ]
     return {
         "run_id": before.id,
         "version": version if maker else None,
-        "settings": cut(list(changed_settings(before, run).items()), MAX_CHANGES),
+        "settings": cut(settings, MAX_CHANGES),
         "data": old["fingerprint"] != new["fingerprint"] and (old["splits"], new["splits"]),
     }

@@ -126,6 +126,8 @@ def test_n_best_are_different_and_the_best_is_first(pushed_home, photo):
     texts, scores = zip(*((c["caption"], c["log_prob"]) for c in row["captions"]), strict=True)
     assert len(set(texts)) == 4 and row["caption"] == texts[0]
     assert list(scores) == sorted(scores, reverse=True)
+    for each in row["captions"]:
+        assert 0 <= each["confidence"] <= 1 and ("reason" in each) == (each["decision"] == "review")
 
 
 def test_a_seed_repeats_its_samples_and_batches_do_not(model, photo):

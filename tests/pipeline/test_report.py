@@ -8,6 +8,7 @@ import subprocess
 import sys
 import webbrowser
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from captions import atomic
+from captions.metrics.support import unsupported_words
 from components.artifacts import layout
 from components.gate import gallery
 from pipeline import cli, report
@@ -25,6 +27,8 @@ from pipeline.report import analysis, charts, verdict
 from tests.pipeline import browser
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell
+from trainer.card import read_card
+from trainer.data.records import PhotoShards, shards_in
 
 
 def text_of(path):
@@ -68,7 +72,7 @@ def test_a_rejected_run_in_a_browser(marked_up_run):
         ]
         assert "to the floor is beyond noise" in texts("#noise")[0]
         assert "which made version 1" in texts("#changes p")[0]
-        changes = {"decoder.name: lstm → attention", "The data changed."}
+        changes = {"decoder.name: show_and_tell → attention", "The data changed."}
         assert changes <= set(texts("#changes li"))
         ours, theirs = marked_up_run["scores"]["eval"], marked_up_run["served_scores"]
         row = f"BLEU-4 {ours['bleu4']:.2f} {theirs['bleu4']:.2f}"
@@ -78,12 +82,11 @@ def test_a_rejected_run_in_a_browser(marked_up_run):
         assert "({:+.1f} to {:+.1f}, paired)".format(*paired["interval"]) in texts(".figure")[0]
         assert texts("#training h3") == ["Loss", "BLEU-4 on eval", "CIDEr on eval"]
         assert len(browser.find(page, "#training line.judged")) == 3
-        assert texts("#photos h3")[:2] == ["Worst", "Worse than version 1"]
+        assert {"Worst", "Better than version 1", "Best", "Random"} <= set(texts("#photos h3"))
         for link in browser.find(page, "a[href]"):
             assert browser.find(page, link.get_dom_attribute("href"))
-        falls = [float(text) for text in texts("#look a[href^='#worse-']")]
-        assert falls == sorted(falls) and falls[-1] < 0
-        assert [float(text) for text in texts("[id^='worse-'] .gain")] == falls
+        gains = texts("#look a[href^='#worst-']")
+        assert len(gains) == gallery.PER_GROUP and texts("[id^='worst-'] .gain") == gains
         assert len(browser.find(page, "#attention .card")) == gallery.WITH_ATTENTION
         assert "By shapes" in texts("#slices h3")
         assert [line.split()[0] for line in texts("#time tr")[1:]] == list(marked_up_run["steps"])
@@ -289,6 +292,21 @@ def test_the_galleries_part_what_got_worse_from_what_got_better():
     assert (groups["worse"], groups["better"]) == ([3, 0], [2, 4])
 
 
+def test_the_top_links_to_what_got_worse_in_a_gallery_of_release_0_1(home, marked_up_run):
+    evaluation = Metadata(home).steps(marked_up_run["run_id"])["Evaluator"].outputs["evaluation"]
+    rows, shown = (layout.read(evaluation / name) for name in (layout.PHOTOS, layout.GALLERY))
+    best = shown["groups"]["best"]
+    falls = {best[0]: 70, best[1]: -50, best[2]: 30}
+    for row in rows:
+        row["served_cider"] = row["cider"] + falls.get(row["id"], 0)
+    groups = {"best": best, "worst": best, "most_changed": list(falls)}
+    atomic.write_json(evaluation / layout.PHOTOS, rows)
+    atomic.write_json(evaluation / layout.GALLERY, shown | {"groups": groups})
+    page = report.write(home, marked_up_run["run_id"])
+    assert "Worse than version 1 2 got worse, and 1 better -70.0 -30.0" in text_of(page)
+    assert 'href="#worse-2"' in page.read_text() and 'id="worse-2"' in page.read_text()
+
+
 def test_the_confidence_figures_are_the_evaluators(pushed_home, first_run):
     outputs = Metadata(Home(pushed_home)).steps(first_run["run_id"])["Evaluator"].outputs
     found, text = (
@@ -304,17 +322,25 @@ def test_the_confidence_figures_are_the_evaluators(pushed_home, first_run):
     assert plot.count("<circle") == len(ours["reliability"]) + len(test["reliability"])
 
 
-def test_a_model_without_confidence_still_has_its_unsupported_words(home, marked_up_run):
-    run_id = marked_up_run["run_id"]
-    path = Metadata(home).steps(run_id)["Evaluator"].outputs["evaluation"] / layout.CONFIDENCE
-    found = layout.read(path)
-    atomic.write_json(path, found | {"calibrated": False, "threshold": None, "splits": {}})
-    page = report.write(home, run_id)
-    text, [first, *_] = text_of(page), found["unsupported_words"]
+def test_a_model_without_confidence_still_has_its_unsupported_words(home, first_run):
+    steps = Metadata(home).steps(first_run["run_id"])
+    evaluation, examples = steps["Evaluator"].outputs["evaluation"], steps["CaptionExampleGen"]
+    rows = layout.read(evaluation / layout.PHOTOS)
+    for row in rows:
+        row["caption"] = row["references"][0]
+    for row in rows[:5]:
+        row["caption"] = f"{row['caption']} zebra"
+    photos = PhotoShards(shards_in(layout.split(examples.outputs["examples"], "eval")))
+    model = SimpleNamespace(card=read_card(first_run["model"]))  # without attention, all it needs
+    found = {"calibrated": False, "splits": {}, "unsupported_words": unsupported_words(rows)}
+    atomic.write_json(evaluation / layout.PHOTOS, rows)
+    atomic.write_json(evaluation / layout.GALLERY, gallery.build(rows, photos, model))
+    atomic.write_json(evaluation / layout.CONFIDENCE, found)
+    page = report.write(home, first_run["run_id"])
+    text = text_of(page)
     assert "all go to review" in text and "Reliability" not in text
-    assert f"{first['word']} unsupported in {first['unsupported']} of {first['used']}" in text
-    examples = sum(len(entry["examples"]) for entry in found["unsupported_words"])
-    assert len(re.findall(r'class="example">\s*<img', page.read_text())) == examples
+    assert f"zebra unsupported in 5 of 5 captions {rows[0]['caption']} Reference:" in text
+    assert len(re.findall(r'class="example">\s*<img', page.read_text())) == 3
 
 
 @given(st.lists(st.tuples(st.integers(0, 10**7), st.floats(-1e4, 1e4)), min_size=1))

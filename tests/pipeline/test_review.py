@@ -7,6 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from selenium.webdriver import Keys
 
 from captions import verdicts
@@ -306,10 +307,16 @@ def test_the_least_certain_come_first(reviewing, model, photos):
 
     assert certainty(0.1) < certainty(0.5) < certainty(0.99) < certainty(0.9, "publish")
     assert certainty(None, log_prob=-6) < certainty(None, log_prob=-8, caption="a b c d e f g")
+    Image.new("RGB", (64, 64)).save(photos / "z-black.png")
     rows = captioning.caption_sources(model, captioning.find_photos([photos]))
     rows.sort(key=lambda row: Photo("", [], "", row).certainty)
     with reviewing() as url:
-        assert [photo["path"] for photo in state(url)["photos"]] == [row["file"] for row in rows]
+        shown = state(url)["photos"]
+    assert [photo["path"] for photo in shown] == [row["file"] for row in rows]
+    assert (
+        "empty photo" in [photo.get("reason") for photo in shown]
+        and shown[0]["decision"] == "review"
+    )
 
 
 def test_refusals(pushed_home, photos, home, tmp_path):

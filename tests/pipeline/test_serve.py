@@ -140,7 +140,8 @@ def test_status_and_metadata_fit_tensorflow_servings_own_messages(server):
         signatures = get_model_metadata_pb2.SignatureDefMap()
         ParseDict(answer["metadata"]["signature_def"], signatures)
         default = signatures.signature_def["serving_default"]
-        assert set(default.inputs) == {"image"} and set(default.outputs) >= {"caption", "log_prob"}
+        assert set(default.inputs) == {"image"}
+        assert set(default.outputs) == {"caption", "log_prob", "confidence", "decision", "reason"}
 
 
 def test_predict_has_the_outputs_of_the_models_own_signature():
@@ -294,7 +295,10 @@ def test_the_page_captions_uploads_and_keeps_markup_as_text(
         assert (plain["version"], marked["version"]) == (str(last), str(last - 1))
         assert "it is damaged" in failed["error"] and failed["caption"] == ""
         answer = call(f"{server.url}/caption", data=photos[0].read_bytes()).json()
-        assert plain["decision"] == answer["decision"]
+        assert (float(plain["confidence"]), plain["decision"]) == (
+            answer["confidence"],
+            answer["decision"],
+        )
         assert browser.texts(page, ".trust")[0].startswith(answer["decision"].capitalize())
 
         browser.resize(page, 390)
