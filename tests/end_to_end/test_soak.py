@@ -6,8 +6,8 @@ def test_a_short_soak(tmp_path):
     subject = soak.Soak(tmp_path / "soak")
     days = [
         ("new photos", []),
-        ("corrupt files", []),
-        ("new photos", ["CaptionExampleGen", "ImageEncoder", "Trainer", "Evaluator", "Pusher"]),
+        ("corrupt photos", []),
+        ("damaged files", ["CaptionExampleGen", "ImageEncoder", "Trainer", "Evaluator", "Pusher"]),
     ]
     outcomes = [day["outcome"] for day in soak.live_through(subject, days)]
     assert outcomes[:2] == ["pushed", "refused"]
