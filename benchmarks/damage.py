@@ -9,15 +9,16 @@ that matters.
 import argparse
 import io
 import json
+import logging
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from captions import verdicts
+from captions import progress, verdicts
 from captions.synthetic import draw_scene
 from pipeline import cli
 from pipeline.home.folder import Home
@@ -28,11 +29,11 @@ from trainer.export.served import ServedModel
 NEVER_TRUSTED = re.compile(
     r"lock|skipped\.json|splits\.json|metadata\.sqlite\.damaged|runs/.*|checkpoints/.*/tensorboard/.*"
 )
-# What a run falls back on or only then looks at. Damaged in a second round, so that each is seen.
-_SECOND_ROUND = re.compile(
-    r"serving-backup/.*|.*\.copy|metadata\.sqlite\.gz|features/.*/manifest\.json"
-    r"|artifacts/(Trainer|Evaluator|Pusher)/.*"
-)
+# Damaged apart from the rest: what a run falls back on, and what other damage would hide from it.
+_LATER_ROUNDS = [
+    re.compile(r"serving-backup/.*|.*\.copy|metadata\.sqlite\.gz|artifacts/(Trainer|Evaluator)/.*"),
+    re.compile(r"features/.*/manifest\.json"),
+]
 _ONE_RUN_KEPT = ["--set=retention.automatic=true", "--set=retention.runs=1"]
 
 
@@ -78,7 +79,8 @@ def kinds(home: Path) -> dict[str, Path]:
 def rounds(names: Iterable[str]) -> list[list[str]]:
     """Kinds that can be damaged together: never a file and its only copy."""
     ordered = sorted(names)
-    return [[n for n in ordered if bool(_SECOND_ROUND.fullmatch(n)) == late] for late in (0, 1)]
+    later = [list(filter(pattern.fullmatch, ordered)) for pattern in _LATER_ROUNDS]
+    return [[name for name in ordered if not any(name in group for group in later)], *later]
 
 
 def spoil(paths: Iterable[Path], way: str) -> None:
@@ -90,6 +92,16 @@ def spoil(paths: Iterable[Path], way: str) -> None:
 
 def _content(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
+
+
+@contextmanager
+def _listening() -> Iterator[io.StringIO]:
+    handler = logging.StreamHandler(io.StringIO())
+    progress.logger.addHandler(handler)
+    try:
+        yield handler.stream
+    finally:
+        progress.logger.removeHandler(handler)
 
 
 class Trial:
@@ -123,13 +135,16 @@ class Trial:
         if len(names) == 1 and names[0].startswith(("checkpoints/", "predictions/")):
             # These are read only when their steps run.
             spoil([found["artifacts/Trainer/model_run/*/checkpoints.json"]], "delete")
-        result = self._run()
+        with _listening() as lines:
+            result = self._run()
         for key in ("model_id", "blessed", "scores"):
             require(result[key] == self._intact[key], f"{way} of {names} changed the {key}")
         require(self._caption() == self._captions, f"{way} of {names} changed the captions")
         require(self._invoke("status")["ok"], f"after {way} of {names}, `status` fails")
 
-        said = (Home(self._path).runs / result["run_id"] / "log.txt").read_text(encoding="utf-8")
+        said = lines.getvalue()
+        if any(name.startswith("artifacts/Trainer/") for name in names):
+            require("so Trainer runs again" in said, f"no line tells of {way} of {names}")
         for name, path in paths.items():
             if NEVER_TRUSTED.fullmatch(name) or not sizes[name]:
                 continue

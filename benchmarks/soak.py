@@ -117,7 +117,7 @@ class Soak:
 
     def damage_files(self) -> None:
         found = damage.kinds(self.home.path)
-        together = self._random.choice(damage.rounds(found))
+        together = self._random.choice(damage.rounds(found)[:2])
         for name in self._random.sample(together, KINDS_DAMAGED):
             way = self._random.choice(list(damage.WAYS))
             damage.spoil([found[name]], way)

@@ -32,7 +32,7 @@ class Home:
         self.sqlite = self.path / "metadata.sqlite"
         self.sqlite_backup = self.path / "metadata.sqlite.gz"
         self.serving = Serving(self.path / "serving")
-        self.backup = Serving(self.path / "serving-backup")  # of the served model alone
+        self.serving_backup = self.path / "serving-backup"  # holds a copy of the served model
         self._marker = self._read_marker()
 
     @classmethod

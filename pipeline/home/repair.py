@@ -17,6 +17,7 @@ from captions.files import HOME_MARKER
 from components.artifacts import layout
 from components.artifacts.serving import Version, stamp
 from pipeline.home.folder import Home
+from trainer import manifest
 from trainer.registry import MODELS
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def records(home: Home) -> None:
 
 
 def models(home: Home, backbone: "Backbone | None" = None, also: Version | None = None) -> None:
-    """The base weights, then the served model, its backup, `also` and a sample of the others."""
+    """The base weights, then the served model, `also`, a sample of the others, and the backup."""
     if backbone:
         store = home.features / backbone.feature_key
         copies = store / layout.BASE_WEIGHTS
@@ -43,7 +44,7 @@ def models(home: Home, backbone: "Backbone | None" = None, also: Version | None 
             backbone.copied_to(copies)
     versions = home.serving.versions()
     earlier = random.sample(versions[:-1], min(_EARLIER_VERSIONS, len(versions[:-1])))
-    checked = [*versions[-1:], *home.backup.versions(), *filter(None, [also]), *earlier]
+    checked = [*versions[-1:], *filter(None, [also]), *earlier]
     damaged = [version for version in checked if _mend(home, version)]
     if damaged:
         for version in versions:  # they may share the damaged file
@@ -54,26 +55,29 @@ def models(home: Home, backbone: "Backbone | None" = None, also: Version | None 
 
 def back_up_served(home: Home) -> None:
     """Keep a second copy of the served model, since pruning deletes the Trainer's in time."""
-    served, copies = home.serving.current(), home.backup.versions()
-    if served is None or "files" not in served.release:
+    served = home.serving.current()
+    if served is None or not (files := served.release.get("files")):
         return
-    if not any(copy.release.get("files") == served.release["files"] for copy in copies):
-        if served.faults():
-            return
-        for path in [copy.path for copy in copies]:
+    backup = home.serving_backup / served.release["stamp"]
+    found = checksums.faults(backup, files)
+    if not found or served.faults():
+        return
+    if backup.exists():
+        for name, words in found.items():
+            progress.warn(f"{backup / name} {words}. It is restored from {served.path}.")
+    try:
+        for path in list(home.serving_backup.glob("*")):
             atomic.remove(path)
-        try:
-            with atomic.staged(home.backup.folder / served.path.name) as stage:
-                atomic.copy_folder(served.path, stage)
-        except OSError as error:
-            progress.warn(f"The served model has no backup: {error}")
-    for path in list(home.backup.folder.glob(f"{atomic.STAGING_PREFIX}*")):
-        atomic.remove(path)
+        with atomic.staged(backup) as stage:
+            atomic.copy_folder(served.path, stage)
+            for name in manifest.RELEASE_FILES:
+                atomic.remove(stage / name)
+    except OSError as error:
+        progress.warn(f"The served model has no backup: {error}")
 
 
 def _mend(home: Home, version: Version) -> bool:
     """Replace each damaged file with one that has its checksum. Returns whether any was damaged."""
-    checksums.mend_pair(version.release_file)
     for path in list(version.path.rglob(f"{atomic.STAGING_PREFIX}*")):
         atomic.remove(path)
     if "files" not in version.release:
@@ -98,8 +102,8 @@ def _find(home: Home, name: str, entry: Mapping[str, Any]) -> Path | None:
 
 
 def _models(home: Home) -> Iterator[Path]:
-    for version in [*home.backup.versions(), *reversed(home.serving.versions())]:
-        yield version.path
+    yield from home.serving_backup.glob("*")
+    yield from (version.path for version in reversed(home.serving.versions()))
     yield from map(layout.saved_model, home.artifacts.glob("Trainer/model/[0-9]*"))
 
 
