@@ -178,8 +178,8 @@ def main() -> None:
     home = arguments.home.absolute()
     trial = Trial(home, arguments.run)
     print(f"{len(list(trial.outputs_one_at_a_time()))} files of steps' outputs: noticed")
-    names = sorted(kinds(home))
     for way in WAYS:
+        names = sorted(kinds(home))
         for group in [[name] for name in names] if arguments.one_at_a_time else rounds(names):
             trial.heals(group, way)
             print(f"{way} of {group[0] if len(group) == 1 else f'{len(group)} kinds'}: healed")

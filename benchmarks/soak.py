@@ -92,7 +92,9 @@ class Soak:
         self._loaded: object = None  # the checksums of the model that was loaded last
         # Every run is a process of its own, forked from one that has already imported TFX.
         self._processes = multiprocessing.get_context("forkserver")
-        self._processes.set_forkserver_preload(["pipeline.runners.launch", __name__])
+        self._processes.set_forkserver_preload(
+            ["pipeline.runners.launch", "scipy.sparse.csgraph", __name__]
+        )
 
     def add_drop(self) -> Path:
         self.diary.drops += 1
