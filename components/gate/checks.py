@@ -202,6 +202,11 @@ def already_served(version: int) -> Check:
     return Check("no worse than now", True, f"This model is already served, as version {version}.")
 
 
+def exported_again(version: int) -> Check:
+    sentence = f"These are version {version}'s weights and captions, with a new confidence."
+    return Check("no worse than now", True, sentence)
+
+
 def rolled_back() -> Check:
     return Check(
         "not rolled back",

@@ -110,9 +110,7 @@ class Evaluation:
         made = [
             *checks.floors(candidate, settings, self._why_metric, self._bleu),
             checks.looks_at_the_photo(candidate, scorer, settings),
-            checks.already_served(self._current.number)
-            if self._current and self._is_served
-            else checks.no_worse_than_now(candidate, self._baselines, scorer, settings),
+            self._against_the_served(),
             checks.serves_what_was_scored(
                 candidate.captions[: len(sample)], predictions.caption_photos(self._model, sample)
             ),
@@ -200,6 +198,16 @@ class Evaluation:
         by_model = {v.model_id or v.number: v for v in versions if v.model_id not in excluded}
         distinct = sorted(by_model.values(), key=lambda version: version.number)
         return [version for version in distinct if predictions.is_usable(version, skip_broken)]
+
+    def _against_the_served(self) -> Check:
+        current, served = self._current, self._served
+        if current and self._is_served:
+            return checks.already_served(current.number)
+        # No margin applies, or a new `confidence.precision` could never be served.
+        same_captions = served and served.captions == self._candidate.captions
+        if current and same_captions and current.ids & self._card.ids:
+            return checks.exported_again(current.number)
+        return checks.no_worse_than_now(self._candidate, self._baselines, self._scorer, self._settings)
 
     def _optional_checks(self) -> Iterator[tuple[Check, bool]]:
         """Each with whether the settings let it reject."""

@@ -37,7 +37,7 @@ COLOURS = {"red": (220, 40, 40), "green": (40, 200, 40), "blue": (40, 60, 230)}
 # What a release of TensorFlow adds or renames by itself.
 PLUMBING = {"Const", "Identity", "NoOp", "PartitionedCall", "StatefulPartitionedCall"}
 COMMON = {
-    "data.eval_share": 0.25,
+    "data.eval_share": 0.5,
     "train.precision": "float32",
     "encoder.precision": "float32",
     "train.batch_size": 8,
@@ -62,7 +62,7 @@ SCRATCH = {
 def write_photos(folder):
     """As BMP, whose bytes no library's version changes."""
     generator = np.random.RandomState(0)
-    for number in range(48):
+    for number in range(80):
         colour, side = list(COLOURS)[number % 3], ["left", "right"][number % 2]
         pixels = generator.randint(0, 60, (40, 48, 3)).astype(np.uint8)
         pixels[10:30, 4 + 24 * (number % 2) :][:, :16] = COLOURS[colour]
@@ -139,7 +139,7 @@ def summaries(result, steps, data):
                 for name, each in sorted(graph.signature_def.items())
             },
             "captions": [
-                [row["caption"], row["log_prob"]]
+                [row["caption"], row["log_prob"], row["confidence"]]
                 for each in asked
                 for row in model.caption(photo, **each)
             ],
@@ -151,7 +151,7 @@ def summaries(result, steps, data):
         },
         "evaluator": {
             "scores": result["scores"],
-            "checks": [[c["name"], c["passed"], c["figures"]] for c in verdict["checks"]],
+            "checks": [[c["name"], c["passed"], c["figures"]] for c in verdict["checks"] + verdict["remarks"]],
             "files": sorted(path.name for path in made["evaluation"].iterdir()),
         },
     }

@@ -110,7 +110,9 @@ def holds(now, then):
 @pytest.mark.parametrize("version", ["1", "2"])
 def test_its_models_caption_as_before(old, version):
     model = api.load_model(f"home/serving/{version}")
-    assert holds(model.caption("photos"), old.captions[version])
+    rows = model.caption("photos")
+    assert holds(rows, old.captions[version])
+    assert {(row["confidence"], row["decision"], row["reason"]) for row in rows} == {(None, "review", "uncalibrated")}
     stored = json.loads((model.path / "assets.extra/model_card.json").read_text())
     del stored["format_version"]
     assert type(model.card) is dict and holds(model.card, stored)
@@ -135,11 +137,15 @@ def test_its_photos_are_scored_in_the_splits_that_it_gave_them(old):
     assert holds(showtell("score", "results.json", *options).json, expected)
 
 
-def test_the_same_run_encodes_trains_and_pushes_nothing(old):
+def test_the_same_run_only_adds_a_confidence(old):
     before, again = old.runs["first"], run(build_home.QUICK)
-    assert (again["outcome"], again["data"]["newly_encoded"]) == ("unchanged", 0)
-    for key in ("model_id", "training_seconds", "scores"):
+    assert (again["outcome"], again["data"]["newly_encoded"]) == ("pushed", 0)
+    for key in ("training_seconds", "scores"):
         assert holds(again[key], before[key])
+    model = api.load_model(home="home")
+    assert model.card["weights_id"] == before["model_id"]
+    rows = model.caption("photos")
+    assert holds(rows, old.captions["1"]) and all(row["confidence"] for row in rows)
     assert again["data"]["splits"] == before["data"]["splits"]
     changed = showtell("history", "--home", "home", "--json").json[-1]["changed_settings"]
     assert changed and all(key.startswith(tuple(build_home.INTERRUPTED)) for key in changed)
@@ -160,13 +166,14 @@ def test_its_interrupted_training_ends_as_it_would_have(old):
 
 def test_a_warm_start_a_rollback_and_pruning(old):
     write_photos(Path("photos"), range(PHOTOS, PHOTOS + 8))
+    served = api.load_model(home="home").card["model_id"]
     warm = run({**build_home.QUICK, "train.warm_start": True, "train.warm_start_epochs": 0.2})
     assert (warm["outcome"], warm["data"]["newly_encoded"]) == ("pushed", 8)
-    assert api.load_model(home="home").card["warm_started_from"] == old.runs["first"]["model_id"]
+    assert api.load_model(home="home").card["warm_started_from"] == served
     assert warm["scores"]["eval"]["bleu4"] > 0.8 * old.runs["first"]["scores"]["eval"]["bleu4"]
     assert not any("left out" in warning for warning in warm["warnings"])
 
-    assert showtell("rollback", "--home", "home", "--json").json["copy_of"] == 3
+    assert showtell("rollback", "--home", "home", "--json").json["copy_of"] == 4
     assert showtell("prune", "--home", "home").status == 0
     assert holds(api.load_model(home="home").caption("photos")[:PHOTOS], old.captions["1"])
 
