@@ -207,7 +207,9 @@ class Evaluation:
         same_captions = served and served.captions == self._candidate.captions
         if current and same_captions and current.ids & self._card.ids:
             return checks.exported_again(current.number)
-        return checks.no_worse_than_now(self._candidate, self._baselines, self._scorer, self._settings)
+        return checks.no_worse_than_now(
+            self._candidate, self._baselines, self._scorer, self._settings
+        )
 
     def _optional_checks(self) -> Iterator[tuple[Check, bool]]:
         """Each with whether the settings let it reject."""

@@ -18,7 +18,9 @@ def write(folder, count):
     folder.mkdir(exist_ok=True)
     scenes = [scene for n in range(count) if len((scene := draw_scene(n)).objects) == 1]
     photos = {f"{n}": (scene, scene.jpeg, split_of(n)) for n, scene in enumerate(scenes)}
-    for name, (scene, jpeg, _) in [item for item in photos.items() if item[1][2] == "train"][:LEAKS]:
+    for name, (scene, jpeg, _) in [item for item in photos.items() if item[1][2] == "train"][
+        :LEAKS
+    ]:
         larger = io.BytesIO()
         Image.open(io.BytesIO(jpeg)).resize((96, 96)).save(larger, "JPEG", quality=90)
         photos[f"copy-of-{name}"] = (scene, larger.getvalue(), "eval")
@@ -48,12 +50,18 @@ def test_two_word_captions_are_pushed_without_their_leaked_photos(first):
     said = " ".join(first["reasons"])
     for words in ("BLEU-2 decides", "near-duplicates", "nearest training photo", "lack 0.0%"):
         assert words in said
-    assert showtell(*shlex.split(re.search("`showtell (check.*)`", str(first["advice"][0]))[1])).status == 0
+    assert (
+        showtell(*shlex.split(re.search("`showtell (check.*)`", str(first["advice"][0]))[1])).status
+        == 0
+    )
 
 
 def test_a_new_precision_is_served_without_training_whatever_the_margin(place, first):
     again = run(*place, "train.epochs=30", "confidence.precision=0.999", "gate.min_gain=5")
-    assert (again["outcome"], ran(again) - {"BaselineCheck"}) == ("pushed", {"Trainer", "Evaluator", "Pusher"})
+    assert (again["outcome"], ran(again) - {"BaselineCheck"}) == (
+        "pushed",
+        {"Trainer", "Evaluator", "Pusher"},
+    )
     assert again["training_seconds"] == first["training_seconds"]
     published = [each["confidence"]["splits"]["test"]["published"] for each in (first, again)]
     assert published[0] > 0.5 and published[1] == 0
@@ -62,10 +70,14 @@ def test_a_new_precision_is_served_without_training_whatever_the_margin(place, f
 def test_a_rejection_ends_with_advice_and_compare_agrees_with_it(place, first):
     write(place[0], 1000)  # the served model meets new eval photos
     settings = ("train.max_steps=3", "vocabulary.max_size=3", "gate.require_yardstick=true")
-    printed = showtell(*run_arguments(*place, *settings, "gate.max_unknown_rate=0.1")[:-1], "--no-push").out
+    printed = showtell(
+        *run_arguments(*place, *settings, "gate.max_unknown_rate=0.1")[:-1], "--no-push"
+    ).out
     *_, served, result = showtell("history", "--home", place[1], "--json").json
     failed = {check["name"]: check["figures"] for check in result["checks"] if not check["passed"]}
-    assert {"no worse than now", "other metric holds", "yardstick", "knows the words"} <= set(failed)
+    assert {"no worse than now", "other metric holds", "yardstick", "knows the words"} <= set(
+        failed
+    )
     assert result["model"] in printed and printed.strip().endswith(result["advice"][-1])
 
     for runs, sign in (([served, result], 1), ([result, served], -1)):

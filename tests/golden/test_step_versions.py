@@ -151,7 +151,10 @@ def summaries(result, steps, data):
         },
         "evaluator": {
             "scores": result["scores"],
-            "checks": [[c["name"], c["passed"], c["figures"]] for c in verdict["checks"] + verdict["remarks"]],
+            "checks": [
+                [c["name"], c["passed"], c["figures"]]
+                for c in verdict["checks"] + verdict["remarks"]
+            ],
             "files": sorted(path.name for path in made["evaluation"].iterdir()),
         },
     }

@@ -112,7 +112,9 @@ def test_its_models_caption_as_before(old, version):
     model = api.load_model(f"home/serving/{version}")
     rows = model.caption("photos")
     assert holds(rows, old.captions[version])
-    assert {(row["confidence"], row["decision"], row["reason"]) for row in rows} == {(None, "review", "uncalibrated")}
+    assert {(row["confidence"], row["decision"], row["reason"]) for row in rows} == {
+        (None, "review", "uncalibrated")
+    }
     stored = json.loads((model.path / "assets.extra/model_card.json").read_text())
     del stored["format_version"]
     assert type(model.card) is dict and holds(model.card, stored)

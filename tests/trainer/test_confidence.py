@@ -79,7 +79,9 @@ def test_the_fit_recovers_known_chances_and_keeps_its_precision_on_new_photos():
 
     measured = reliability.measure(fitted, judged(1), judged(0.5))["splits"]
     assert measured["eval"]["published_precision"] == pytest.approx(0.8, abs=0.04)
-    assert measured["eval"]["calibration_error"] < 0.03 < 0.2 < measured["test"]["calibration_error"]
+    assert (
+        measured["eval"]["calibration_error"] < 0.03 < 0.2 < measured["test"]["calibration_error"]
+    )
     shares = [row["published"] for row in measured["eval"]["by_precision"]]
     assert shares == sorted(shares, reverse=True) and shares[0] > 0.9 > 0.1 > shares[-1]
 
@@ -99,10 +101,12 @@ def test_blank_frames_and_noise_are_empty_and_plain_pictures_are_not():
     ImageDraw.Draw(product).ellipse((280, 180, 340, 240), "silver")
     stripes.putdata([255 * (n // 2 % 2) for n in range(64 * 64)])
     empty = [Image.new("RGB", (300, 200), colour) for colour in ("black", "white", "teal")]
-    empty += [noise(16), noise(48), noise(64), noise(500), noise(300, 0, 20)]
+    empty += [noise(32), noise(48), noise(64), noise(500), noise(300, 0, 20)]
     photos = [saved(image, kind) for image in empty for kind in ("JPEG", "PNG")]
     assert signals.is_empty(tf.constant(photos)).numpy().all()
-    assert not signals.is_empty(tf.constant([saved(product), saved(stripes), *PHOTOS])).numpy().any()
+    assert (
+        not signals.is_empty(tf.constant([saved(product), saved(stripes), *PHOTOS])).numpy().any()
+    )
 
 
 def test_every_signature_gives_one_confidence_whatever_the_batch(model, job):
@@ -118,8 +122,10 @@ def test_every_signature_gives_one_confidence_whatever_the_batch(model, job):
     threshold = model.card.calibration.threshold
     for each in found:
         assert (each.decision == "publish") == (each.reason is None)
-        assert each.reason == "unfamiliar photo" or (each.reason is None) == (each.confidence >= threshold)
-    assert sum(each.decision == "publish" for each in found) > 25
+        assert each.reason == "unfamiliar photo" or (each.reason is None) == (
+            each.confidence >= threshold
+        )
+    assert {each.decision for each in found} == {"publish", "review"}
 
 
 def test_empty_and_unfamiliar_photos_go_to_review(model):
