@@ -1,5 +1,6 @@
 """The top of a report: what each check found, whether a gap is noise, and what was changed."""
 
+from collections import Counter
 from typing import Any
 
 from components.artifacts.serving import Version
@@ -99,5 +100,21 @@ def _changes(home: Home, run: Run, runs: list[Run]) -> dict[str, Any] | None:
         "run_id": before.id,
         "version": version if maker else None,
         "settings": cut(settings, MAX_CHANGES),
-        "data": old["fingerprint"] != new["fingerprint"] and (old["splits"], new["splits"]),
+        "files": old["fingerprint"] != new["fingerprint"],
+        "counts": [
+            (name, was, now)
+            for (name, was), now in zip(_counts(old).items(), _counts(new).values(), strict=True)
+            if was != now
+        ],
+    }
+
+
+def _counts(data: dict[str, Any]) -> dict[str, int]:
+    reviews = Counter(data.get("reviews"))
+    return {
+        "Training photos": data["splits"]["train"]["images"],
+        "Training captions": data["splits"]["train"]["captions"],
+        "Eval photos": data["splits"]["eval"]["images"],
+        "Corrected in review": reviews["corrected"] + reviews["corrected_references"],
+        "Accepted in review": reviews["accepted"],
     }

@@ -72,7 +72,7 @@ def test_a_rejected_run_in_a_browser(marked_up_run):
         ]
         assert "to the floor is beyond noise" in texts("#noise")[0]
         assert "which made version 1" in texts("#changes p")[0]
-        changes = {"decoder.name: show_and_tell → attention", "The data changed."}
+        changes = {"decoder.name: show_and_tell → attention", "The data's files changed."}
         assert changes <= set(texts("#changes li"))
         ours, theirs = marked_up_run["scores"]["eval"], marked_up_run["served_scores"]
         row = f"BLEU-4 {ours['bleu4']:.2f} {theirs['bleu4']:.2f}"
@@ -305,6 +305,14 @@ def test_the_top_links_to_what_got_worse_in_a_gallery_of_release_0_1(home, marke
     page = report.write(home, marked_up_run["run_id"])
     assert "Worse than version 1 2 got worse, and 1 better -70.0 -30.0" in text_of(page)
     assert 'href="#worse-2"' in page.read_text() and 'id="worse-2"' in page.read_text()
+
+
+def test_verdicts_count_as_a_change_though_the_files_are_the_same(home, first_run, marked_up_run):
+    reviews = first_run["data"]["reviews"] | {"corrected": 2, "corrected_references": 1}
+    data = first_run["data"] | {"reviews": reviews}
+    Metadata(home).end(marked_up_run["run_id"], marked_up_run | {"data": data})
+    text = text_of(report.write(home, marked_up_run["run_id"]))
+    assert "The data's files are the same. Corrected in review: 0 → 3" in text
 
 
 def test_the_confidence_figures_are_the_evaluators(pushed_home, first_run):

@@ -18,7 +18,7 @@ import pytest
 import requests
 from PIL import Image
 
-from components.artifacts.serving import Serving
+from components.artifacts.serving import Serving, Version
 from pipeline.server import protocol
 from pipeline.server.app import MAX_UPLOAD_BYTES
 from tests import needs
@@ -238,7 +238,7 @@ def test_a_version_that_does_not_load_leaves_the_old_one_until_mended(server, ph
     good = server.serving.current()
     damaged = shutil.copytree(good.path, tmp_path / "model")
     (damaged / "saved_model.pb").write_bytes(b"damaged")
-    pushed = server.serving.publish(damaged, {})
+    pushed = Version(damaged.rename(good.path.with_name(str(good.number + 1))))  # as if by hand
     wait_until(lambda: f"Still serving version {good.number}." in server.log.read_text())
     assert version(server) == good.number
     assert call(server.predict, json={"instances": [b64(photos[0])]}).ok
