@@ -110,7 +110,7 @@ def _changes(home: Home, run: Run, runs: list[Run]) -> dict[str, Any] | None:
 
 
 def _counts(data: dict[str, Any]) -> dict[str, int]:
-    reviews = Counter(data.get("reviews"))
+    reviews: Counter[str] = Counter(data.get("reviews"))
     return {
         "Training photos": data["splits"]["train"]["images"],
         "Training captions": data["splits"]["train"]["captions"],
