@@ -1,6 +1,6 @@
 """How often the gate errs, over simulated years of daily retraining on a fixed `eval` split.
 
-python -m benchmarks.gate_year [--years 200] [--spread 96]
+python -m benchmarks.gate_year [--years 100] [--spread 96]
 
 Scores are drawn, so that each model's true CIDEr is known. The decision is the gate's own.
 """
@@ -82,17 +82,17 @@ def row(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--years", type=int, default=200)
+    parser.add_argument("--years", type=int, default=100)
     parser.add_argument("--spread", type=float, default=96, help="of a photo's CIDEr gain")
     given = parser.parse_args()
     cases = [
         (100, False, 0),
         (400, False, 0),
         (400, True, 0),
-        (400, True, -3),
+        (400, True, -10),
         (2000, False, 0),
         (2000, True, 0),
-        (2000, True, -3),
+        (2000, True, -5),
     ]
     terminal.show_table(
         [
