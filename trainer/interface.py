@@ -163,6 +163,10 @@ class CaptionModel(ABC):
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
         """[rows, H] -> float32 [rows, V]. Padding never gets this far."""
 
+    def read(self, features: Features, tokens: tf.Tensor) -> tf.Tensor:
+        """`sequence` for one caption [P, T] of each photo, in ops that every server has."""
+        return self.sequence(features, tokens[:, None], Dropout())
+
     def reorder(self, state: Nest, rows: tf.Tensor) -> Nest:
         """The state of these rows [R]. Beams never move to another photo."""
         return tf.nest.map_structure(lambda part: tf.gather(part, rows), state)

@@ -62,12 +62,14 @@ def floors(
 
 
 def _floor(name: str, candidate: ScoredModel, metric: str, floor: float, why: str = "") -> Check:
-    score, setting = candidate.scores[metric], "cider" if metric == "cider" else "bleu4"
+    score, setting = candidate.scores[metric], "min_cider" if metric == "cider" else "min_bleu4"
     sentence = (
         f"{TITLES[metric]} {score:.2f} {'reaches' if score >= floor else 'is below'} "
-        f"the floor of {floor:g} (gate.min_{setting}).{why}"
+        f"the floor of {floor:g} (gate.{setting}).{why}"
     )
-    return Check(name, score >= floor, sentence, {"score": score, "floor": floor})
+    return Check(
+        name, score >= floor, sentence, {"score": score, "floor": floor, "setting": setting}
+    )
 
 
 def looks_at_the_photo(candidate: ScoredModel, scorer: Scorer, gate: GateSettings) -> Check:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from captions.limits import MAX_CAPTION_TOKENS
+from components.settings import GateSettings
 from pipeline.config import command
 from pipeline.config.settings import Config
 from pipeline.home.folder import Home
 from trainer.registry import MODELS, PRETRAINED
 
 MOST = 2
+_DEFAULT_FLOORS = GateSettings().model_dump(include={"min_bleu4", "min_cider"})
 _FEW_CAPTIONS = 30_000  # below this, the pretrained model has been the better one
 # Of warnings, those that say most about the model come first.
 _ORDER = ("knows the words", "yardstick", "room to finish", "unseen photos", "enough photos")
@@ -78,6 +80,13 @@ class Adviser:
                 yield self._check("List the photos that are copies, and keep each in one split")
             case "enough photos":
                 yield self._check("Add captioned photos until this shows 200 in eval")
+            case "floor" if figures["score"] >= _DEFAULT_FLOORS[figures["setting"]]:
+                yield next(self._better_model())
+                setting = figures["setting"]
+                yield self._run(
+                    "If that floor was meant for other data, use the default",
+                    {f"gate.{setting}": _DEFAULT_FLOORS[setting]},
+                )
             case _:  # a floor, or the yardstick
                 yield from self._better_model()
 

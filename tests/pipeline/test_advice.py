@@ -10,7 +10,7 @@ from pipeline.home.folder import Home
 DATA = "/data/it's $mine"
 SUMMARY = {"splits": {"train": {"captions": 300}}}
 REJECTIONS = {
-    "floor": {},
+    "floor": {"score": 12, "setting": "min_bleu4"},
     "looks at the photo": {},
     "no worse than now": {"within_noise": True, "score": 18.56, "baseline": 18.8},
     "other metric holds": {},

@@ -28,7 +28,7 @@ def decide(
     calibration = fitted.calibration
     evidence = signals.evidence(model, features, fitted.blank, found.tokens)
     confidence = tf.sigmoid(calibration.slope * evidence + calibration.intercept)
-    confidence = tf.where(tf.math.is_finite(found.log_prob), confidence, 0.0)
+    confidence = tf.where(tf.math.is_finite(found.log_prob) & ~empty[:, None], confidence, 0.0)
     distance = signals.distance(features["vector"], tf.constant(fitted.centres))
     threshold = calibration.threshold
     reason = tf.where(confidence >= (2.0 if threshold is None else threshold), "", "low confidence")

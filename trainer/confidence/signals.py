@@ -2,7 +2,6 @@
 
 import tensorflow as tf
 
-from trainer.dropout import Dropout
 from trainer.interface import CaptionModel, Features
 
 # Words that a blank photo would get as well say less about this one. Chosen on Flickr8k's photos
@@ -40,7 +39,7 @@ def _mean_probability(model: CaptionModel, features: Features, tokens: tf.Tensor
     longest = tf.maximum(tf.reduce_max(lengths), 1)
     wanted = tf.pad(tokens, [[0, 0], [0, 1]], constant_values=end)[:, :longest]
     fed = tf.pad(wanted[:, :-1], [[0, 0], [1, 0]], constant_values=start)
-    outputs = model.sequence(features, fed[:, None], Dropout())  # [P, longest, H]
+    outputs = model.read(features, fed)  # [P, longest, H]
     places = tf.where(tf.sequence_mask(lengths, longest))  # [tokens, 2]
     chances = tf.nn.softmax(model.logits(tf.gather_nd(outputs, places)))
     chosen = tf.gather(chances, tf.gather_nd(wanted, places), batch_dims=1)

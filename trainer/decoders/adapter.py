@@ -126,6 +126,11 @@ class DecoderModel(CaptionModel):
         rows = tf.reshape(tokens, [-1, tf.shape(tokens)[2]])
         return self.decoder.sequence(rows, memory, state, dropout)
 
+    def read(self, features: Features, tokens: tf.Tensor) -> tf.Tensor:
+        # Step by step: the LSTM's `sequence` needs XLA, which TensorFlow Serving may lack.
+        memory, state = self.prefill(features, 1, Dropout())
+        return self.decoder.unroll(tokens, memory, state, Dropout(), "output")
+
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
         return self.decoder.logits(outputs)
 
