@@ -136,12 +136,6 @@ def test_empty_and_unfamiliar_photos_go_to_review(model):
     assert [each.confidence for each in found[:2]] == [0, 0]
 
 
-def test_the_graph_needs_neither_xla_nor_custom_gradients(exported, attending):
-    for folder in (exported, attending):
-        graph = (folder / "saved_model.pb").read_bytes()
-        assert b"_XlaMustCompile" not in graph and b"CustomGradient" not in graph
-
-
 def test_too_few_eval_photos_give_no_confidence(trained, tmp_path):
     export(trained, SearchSettings(), tmp_path, {}, held_out=trained.eval[:29])
     (found,) = ServedModel(tmp_path).caption(PHOTOS[:1])

@@ -110,7 +110,7 @@ def test_the_graph_has_stock_float32_ops_and_one_encoder_and_search(attending):
     functions = SavedModel.FromString(saved).meta_graphs[0].graph_def.library.function
     ops = [node.op for function in functions for node in function.node_def]
     assert not [op for op in ops if op.startswith(("_", "Xla", "Cudnn", "Py", "EagerPy"))]
-    assert b"_XlaMustCompile" not in saved
+    assert b"_XlaMustCompile" not in saved and b"CustomGradient" not in saved
     products = [n for f in functions for n in f.node_def if "MatMul" in n.op or "Conv" in n.op]
     assert {node.attr["T"].type for node in products} == {1}  # DT_FLOAT
     assert ops.count("Conv2D") == 3 and ops.count("TopKV2") == 3
