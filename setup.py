@@ -38,6 +38,7 @@ SHARED = [
     "click>=8.2",
     "croniter>=2",
     "filelock>=3.12",
+    "google-crc32c>=1.5",
     "huggingface-hub>=0.30",
     "imagehash>=4.3",
     "jinja2>=3.1",

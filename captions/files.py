@@ -6,7 +6,7 @@ Paths are strings with `/`, and may start with a scheme such as `s3://`.
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import IO, NamedTuple, Protocol
 
 from captions.errors import InputError
 
@@ -17,6 +17,8 @@ class FileInfo(NamedTuple):
     path: str
     size: int
     mtime: float
+    real: str = ""
+    """The path without links, in a listing of a file system that has them."""
 
 
 class Files(Protocol):
@@ -28,6 +30,9 @@ class Files(Protocol):
 
     def read(self, path: str) -> bytes:
         """The whole file. Raises OSError."""
+
+    def open(self, path: str) -> IO[bytes]:
+        """To read and seek in. Raises OSError."""
 
 
 class LocalFiles:
@@ -49,6 +54,9 @@ class LocalFiles:
         with open(path, "rb") as file:
             return file.read()
 
+    def open(self, path: str) -> IO[bytes]:
+        return open(path, "rb")
+
     def _walk(self, folder: str, ancestors: frozenset[str]) -> Iterator[FileInfo]:
         real = os.path.realpath(folder)
         if real in ancestors:  # a link to a folder above it
@@ -60,7 +68,8 @@ class LocalFiles:
         for name in names:
             path = join(folder, name)
             if info := self.stat(path):
-                yield info
+                linked = os.path.islink(path)
+                yield info._replace(real=os.path.realpath(path) if linked else join(real, name))
             elif os.path.isdir(path) and not name.startswith(".") and name != "lost+found":
                 yield from self._walk(path, ancestors | {real})
 

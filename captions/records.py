@@ -1,10 +1,10 @@
 """What reading a data set gives."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 SPLITS = ("train", "eval", "test")
 
-# HEIC cannot be decoded, and is here so that such photos are reported and not overlooked.
 PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp"),
     *(".tif", ".tiff", ".avif", ".heic", ".heif"),
@@ -15,6 +15,7 @@ PHOTO_SUFFIXES = (
 class Photo:
     id: str
     path: str
+    """For `read_file`: a file, or a place inside a container."""
     captions: tuple[str, ...]
     split: str | None = None
     """The split that the data gives; None leaves it to the stable hash."""
@@ -29,6 +30,8 @@ class Skip:
     reason: str
     whole_photo: bool = True
     """False if only a caption was left out."""
+    fault: bool = True
+    """False if the data itself rules it out. Then it does not count towards data.max_skipped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,3 +41,7 @@ class DataSet:
     skipped: tuple[Skip, ...]
     drops: tuple[str, ...] = ()
     """The drops that were read, oldest first."""
+    notes: tuple[str, ...] = ()
+    """What was not taken as written."""
+    options: tuple[dict[str, Any], ...] = ()
+    """Settings that may give a likelier reading. They have not been tried."""

@@ -4,16 +4,11 @@ from pydantic import Field, field_validator, model_validator
 
 from captions.section import Section
 
-# Each format's module in readers/formats/. The first to claim a file in a folder reads the folder.
-FORMATS = {
-    "karpathy": "karpathy",
-    "coco": "coco",
-    "flickr": "flickr",
-    "jsonl": "json_lines",
-    "json": "json_list",
-    "table": "table",
-    "sidecar": "sidecar",
-}
+# Of the formats in a folder, the first that finds its photos is read.
+FORMATS = (
+    *("karpathy", "coco", "flickr", "jsonl", "json", "table", "sidecar"),
+    *("xlsx", "webdataset", "parquet", "tfrecord", "lines"),
+)
 
 
 class DataSettings(Section):
@@ -22,11 +17,15 @@ class DataSettings(Section):
     path: str | None = Field(default=None, min_length=1)
     """A folder, an annotation file, or drops such as `day-{SPAN}`; unset, synthetic scenes."""
     format: str | None = None
-    """karpathy, coco, json, jsonl, flickr, table or sidecar; unset, it is recognised."""
+    """One of [the formats](data.md#formats), such as coco or sidecar; unset, it is recognised."""
+    files: list[str] | None = None
+    """The annotation files to read, as names or patterns below `path`; unset, all of the format."""
+    rows: str | None = None
+    """The JSON key or the sheet that holds the rows, if several could."""
     photo_column: str | None = None
     """The column or key that names the photo, if it has none of the usual names."""
     caption_column: str | None = None
-    """The column or key that holds the caption, if it has none of the usual names."""
+    """The column, key or path (`de.caption`) that holds the caption, if it has no usual name."""
     split_column: str | None = None
     """The column or key that names the split, if it has none of the usual names."""
     id_column: str | None = None
@@ -35,6 +34,8 @@ class DataSettings(Section):
     """The folder of the photos, if they are not under `path`."""
     encoding: str | None = None
     """The annotations' text encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
+    join_lines: bool = False
+    """A photo's text file is one caption, and not one for each line."""
     group_by: str | None = None
     """A column, or `folder`: photos with one value stay in one split, where none is given."""
     eval_share: float = Field(default=0.1, gt=0, lt=1)
@@ -56,6 +57,11 @@ class DataSettings(Section):
         if name is not None and name not in FORMATS:
             raise ValueError(f"must be one of {', '.join(FORMATS)}")
         return name
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _one_or_more(cls, names: object) -> object:
+        return [names] if isinstance(names, str) else names
 
     @field_validator("encoding")
     @classmethod

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from captions import atomic, progress, verdicts
 from captions.errors import InputError, ShowtellError
 from captions.files import Files
-from captions.photos import normalise, placement, survey
+from captions.photos import embedded, normalise, placement, survey
 from captions.photos.identity import PhotoIds, content_hash
 from captions.readers import dataset
 from captions.settings import DataSettings, VocabularySettings
@@ -26,7 +27,7 @@ from captions.text.tokenizer import tokenize
 from components.artifacts import layout, splits
 from components.artifacts.cache_key import KeyDriver, digest
 from components.artifacts.types import Artifacts, declare_splits, folder
-from components.beam.jobs import JobExecutor, in_batches
+from components.beam.jobs import JobExecutor
 from components.beam.storage import files_for
 from trainer.data.records import Record, write_shard
 
@@ -36,9 +37,11 @@ SHARD_BYTES = 64 * 2**20
 SHARD_PHOTOS = 2048
 
 
-def _inspect(batch: Sequence[dataset.Photo], path: str) -> list[survey.Checked | dataset.Skip]:
+def _inspect(
+    batch: Sequence[dataset.Photo], path: str, keep_lossless: bool
+) -> list[survey.Checked | dataset.Skip]:
     files = files_for(path)
-    return [survey.inspect(photo, files) for photo in batch]
+    return [survey.inspect(photo, files, keep_lossless) for photo in batch]
 
 
 def _to_record(checked: survey.Checked, keep_case: bool, image: bytes = b"") -> Record:
@@ -47,43 +50,68 @@ def _to_record(checked: survey.Checked, keep_case: bool, image: bytes = b"") -> 
     return Record(photo.id, checked.hash, list(photo.captions), tokens, photo.labels, image)
 
 
-def _read_again(checked: survey.Checked, files: Files) -> bytes:
+def _read_again(checked: survey.Checked, files: Files, keep_lossless: bool) -> bytes:
     """The bytes that were inspected. Most photos pass through, and need no second decoding."""
     path = checked.photo.path
-    with suppress(OSError, normalise.PhotoError):
-        image = files.read(path)
+    with suppress(normalise.PhotoError):
+        image = normalise.read_file(path, files)
         if content_hash(image) == checked.file_hash:
-            return normalise.normalise(image) if checked.converted else image
+            return normalise.normalise(image, keep_lossless) if checked.converted else image
     raise ShowtellError(f"{path} changed while the data was being read. Run again.")
 
 
 def _scheme(checked: survey.Checked) -> str:
-    return checked.photo.path.rpartition("://")[0]
+    return checked.photo.path.partition("::")[0].rpartition("://")[0]
+
+
+def _order(checked: survey.Checked) -> tuple[str, int, int, str]:
+    return embedded.order(checked.photo.path)
 
 
 def _write_shards(
-    members: Sequence[survey.Checked], keep_case: bool, with_photos: Path, without: Path
+    members: Sequence[survey.Checked],
+    keep_case: bool,
+    with_photos: Path,
+    without: Path,
+    keep_lossless: bool = True,
 ) -> None:
     # By scheme, since reviewed photos lie in the home even when the data is in a bucket.
-    paths = {_scheme(one): one.photo.path for one in members}
+    paths = {_scheme(one): one.photo.path.partition("::")[0] for one in members}
     files = {scheme: files_for(path) for scheme, path in paths.items()}
+
+    def read(one: survey.Checked) -> bytes:
+        return _read_again(one, files[_scheme(one)], keep_lossless)
+
+    inside = sorted((one for one in members if embedded.position(one.photo.path)), key=_order)
+    ahead = {one.photo.path: read(one) for one in inside}
     with atomic.staged(with_photos) as stage:
-        write_shard(
-            stage,
-            (_to_record(one, keep_case, _read_again(one, files[_scheme(one)])) for one in members),
-        )
+        images = (ahead.get(one.photo.path) or read(one) for one in members)
+        write_shard(stage, map(_to_record, members, repeat(keep_case), images))
     with atomic.staged(without) as stage:
         write_shard(stage, (_to_record(one, keep_case) for one in members))
 
 
 def plan_shards(members: Sequence[survey.Checked], seed: int) -> dict[str, list[survey.Checked]]:
-    """File names and their photos, in a seeded order that no runner can change."""
+    """File names and their photos, in a seeded order that no runner can change.
+
+    Photos inside containers go to a shard with their neighbours, so that it reads only one stretch.
+    """
     size = sum(one.size for one in members)
     count = min(len(members), math.ceil(max(size / SHARD_BYTES, len(members) / SHARD_PHOTOS)))
-    order = sorted(
-        members, key=lambda one: hashlib.sha256(f"{seed} {one.photo.id}".encode()).digest()
-    )
-    return {f"data-{n:05}-of-{count:05}.tfrecord": order[n::count] for n in range(count)}
+
+    def draw(one: survey.Checked) -> bytes:
+        return hashlib.sha256(f"{seed} {one.photo.id}".encode()).digest()
+
+    order = sorted(members, key=lambda one: (_order(one), draw(one)))
+    shards = [order[n::count] for n in range(count)]
+    if embedded.position(order[-1].photo.path):
+        shards = [
+            order[n * len(order) // count : (n + 1) * len(order) // count] for n in range(count)
+        ]
+    return {
+        f"data-{n:05}-of-{count:05}.tfrecord": sorted(shard, key=draw)
+        for n, shard in enumerate(shards)
+    }
 
 
 class Executor(JobExecutor):
@@ -116,7 +144,10 @@ class Executor(JobExecutor):
             for split, members in filled.items()
             for name, shard in plan_shards(members, data.seed).items()
         ]
-        jobs = [partial(_write_shards, shard, keep_case, *paths) for shard, *paths in planned]
+        jobs = [
+            partial(_write_shards, shard, keep_case, full, bare, ids.by_file)
+            for shard, full, bare in planned
+        ]
         self.map_jobs("Writing shards", jobs, [len(shard) for shard, *_ in planned])
         declare_splits(outputs, "examples", filled)
         declare_splits(outputs, "captions", filled)
@@ -133,8 +164,10 @@ class Executor(JobExecutor):
         self, data: DataSettings, keep_case: bool, ids: PhotoIds, reviewed: list[verdicts.Verdict]
     ) -> survey.Survey:
         listed = dataset.load(data, files_for(data.path))
-        batches = in_batches(listed.photos, PHOTOS_PER_INSPECTION)
-        jobs = [partial(_inspect, batch, str(data.path)) for batch in batches]
+        photos = sorted(listed.photos, key=lambda photo: embedded.order(photo.path))
+        cuts = embedded.batches([photo.path for photo in photos], PHOTOS_PER_INSPECTION)
+        batches = [photos[cut] for cut in cuts]
+        jobs = [partial(_inspect, batch, str(data.path), ids.by_file) for batch in batches]
         results = self.map_jobs("Checking photos", jobs, list(map(len, batches)))
         placed = survey.place((one for batch in results for one in batch), ids, data, reviewed)
         vocabulary = VocabularySettings(keep_case=keep_case)

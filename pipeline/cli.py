@@ -28,6 +28,7 @@ for module in (run, use, review, data, operate, kubeflow):
 def invoke(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status."""
     with terminal.showing_progress():
+        suggested = None
         try:
             return showtell.main(arguments, "showtell", standalone_mode=False) or 0
         except click.ClickException as error:
@@ -38,9 +39,12 @@ def invoke(arguments: Sequence[str]) -> int:
             print(sentence, file=sys.stderr)
         except (ShowtellError, OSError) as error:
             status, sentence = 2 if isinstance(error, InputError) else 1, str(error)
+            suggested = getattr(error, "suggested_settings", None)
             print(f"Error: {terminal.plain(sentence)}", file=sys.stderr)
     if "--json" in arguments:
-        terminal.show_json({"error": sentence})
+        terminal.show_json(
+            {"error": sentence} | ({"suggested_settings": suggested} if suggested else {})
+        )
     return status
 
 

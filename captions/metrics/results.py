@@ -15,9 +15,9 @@ from captions.metrics.scorer import Scorer
 from captions.photos.identity import PhotoIds
 from captions.readers.dataset import load
 from captions.readers.document import Document
-from captions.readers.finder import name_key
-from captions.readers.formats.columns import plain
-from captions.readers.formats.entry import objects_of, text_of
+from captions.readers.mappings.columns import plain
+from captions.readers.mappings.values import objects_of, text_of
+from captions.readers.resolver import name_key
 from captions.readers.source import examples
 from captions.readers.splits import SPLIT_NAMES
 from captions.records import SPLITS, DataSet, Photo, Skip
@@ -69,8 +69,11 @@ def _read(path: str, settings: DataSettings, files: Files) -> tuple[list[_Result
     info = files.stat(path)
     if info is None:
         raise InputError(f"There is no file {path}.")
-    document = Document(info, files, settings.encoding)
-    rows = document.json if isinstance(document.json, list) else [v for _, v in document.values]
+    document = Document(info, files, settings)
+    rows = [value for _, value in document.values()] if document.is_json() else []
+    rows = rows[0] if len(rows) == 1 and isinstance(rows[0], list) else rows
+    for note in document.notes:
+        progress.warn(f"{note.what}: {note.place}.")
     results, failed = [], []
     for number, spelt in enumerate(objects_of(rows, path), 1):
         place, row = f"{path}, item {number}", {plain(key): spelt[key] for key in spelt}

@@ -4,26 +4,30 @@ import io
 import re
 import warnings
 
+import pillow_heif
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
 
 from captions.errors import InputError
 from captions.files import Files
 from captions.limits import MAX_PHOTO_BYTES, MAX_PIXELS
+from captions.photos import embedded
 from captions.records import PHOTO_SUFFIXES
 
 __all__ = ["PHOTO_SUFFIXES", "PhotoError", "normalise", "read_file"]
 
 # Named, because Pillow would hand some other formats to outside programs.
-_FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]
+_FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF"]
 if "avif" in features.get_supported_modules():
     _FORMATS.append("AVIF")
-_LOSSY = {"JPEG", "MPO", "WEBP", "AVIF"}
+_LOSSY = {"JPEG", "MPO", "WEBP", "AVIF", "HEIF"}
+_RGB_CODED = re.compile(rb"colrnclx....\0\0", re.DOTALL)  # which only lossless AVIF and HEIC are
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not a data byte, restart or padding
 _END_OF_IMAGE, _START_OF_SCAN = 0xD9, 0xDA
 _BETWEEN_SCANS = (_START_OF_SCAN, 0xC4, 0xDD)  # also Huffman tables and restart intervals
 _TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
 
 
@@ -34,6 +38,8 @@ class PhotoError(InputError):
 def read_file(path: str, files: Files) -> bytes:
     """A photo's bytes, as the user has them."""
     try:
+        if embedded.position(path):
+            return embedded.read(path, files)
         info = files.stat(path)
         if info is None:
             raise PhotoError("the file is missing")
@@ -43,22 +49,26 @@ def read_file(path: str, files: Files) -> bytes:
         raise PhotoError(f"the file cannot be read: {error.strerror or error}") from None
 
 
-def normalise(data: bytes) -> bytes:
-    """Return a whole, plain JPEG or PNG as it is, and any other photo upright and in RGB."""
+def normalise(data: bytes, keep_lossless: bool = True) -> bytes:
+    """Return a whole, plain JPEG or PNG as it is, and any other photo upright and in RGB.
+
+    Release 0.1 made a JPEG of lossless WebP and AVIF too. Its homes know such photos by that JPEG.
+    """
     _check_size(len(data))
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise PhotoError(_TOO_MANY_PIXELS)
             if not _is_plain(image, data):
-                return _convert(image)
+                lossy = image.format in _LOSSY and not (keep_lossless and _is_lossless(image, data))
+                return _convert(image, lossy)
             if image.format == "PNG":
                 # Decoding skips the checksums, which TensorFlow insists on.
                 Image.open(io.BytesIO(data)).verify()
             image.draft(None, (1, 1))  # reads all of a JPEG, but makes an eighth of its width
             image.load()
             return data
-    except PhotoError:
+    except (PhotoError, MemoryError):
         raise
     except Image.DecompressionBombError:
         raise PhotoError(_TOO_MANY_PIXELS) from None
@@ -105,8 +115,17 @@ def _is_turned(image: Image.Image) -> bool:
     return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
 
 
-def _convert(image: Image.Image) -> bytes:
-    lossy = image.format in _LOSSY
+def _is_lossless(image: Image.Image, data: bytes) -> bool:
+    if image.format != "WEBP":
+        return image.format in ("AVIF", "HEIF") and bool(_RGB_CODED.search(data, 0, 2**16))
+    position = 12  # of the first chunk, which is a name, a length and the data
+    while (name := data[position : position + 4]) not in (b"VP8L", b"VP8 ", b""):
+        size = int.from_bytes(data[position + 4 : position + 8], "little")
+        position += 24 if name == b"ANMF" else 8 + size + size % 2  # a frame holds more chunks
+    return name == b"VP8L"
+
+
+def _convert(image: Image.Image, lossy: bool) -> bytes:
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white

@@ -1,5 +1,6 @@
 """Looking at every photo and summing up: the two steps that the Beam job and `check` share."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from typing import Any
 from captions import progress
 from captions.errors import InputError
 from captions.files import Files, LocalFiles
-from captions.photos import copies, placement, reviewed
+from captions.photos import copies, embedded, placement, reviewed
 from captions.photos.checked import Checked
 from captions.photos.identity import PhotoIds, content_hash
 from captions.photos.normalise import PhotoError, normalise, read_file
@@ -44,6 +45,8 @@ class Survey:
     vocabulary: VocabularySettings
     reviews: dict[str, int]
     """What became of the review page's verdicts."""
+    notes: tuple[str, ...]
+    options: tuple[dict[str, Any], ...]
 
     def summary(self) -> dict[str, Any]:
         """The JSON of `showtell check`."""
@@ -73,6 +76,29 @@ class Survey:
             "duplicates": self.duplicates(),
             "reviews": self.reviews,
         }
+
+    def samples(self, count: int) -> list[dict[str, Any]]:
+        """Photos from all over the data, with the captions that the shards will hold."""
+        photos = [checked for split in self.splits.values() for checked in split]
+        count, keep_case = min(count, len(photos)), self.vocabulary.keep_case
+        return [
+            {
+                "id": one.photo.id,
+                "file": one.photo.path,
+                "split": one.split,
+                "captions": list(one.photo.captions),
+                "tokens": [len(tokenize(caption, keep_case)) for caption in one.photo.captions],
+            }
+            for one in (photos[n * len(photos) // count] for n in range(count))
+        ]
+
+    def repeated_captions(self) -> dict[str, Any]:
+        """The share of captions that repeat an earlier one. A high one suggests a wrong column."""
+        photos = (checked.photo for split in self.splits.values() for checked in split)
+        counts = Counter(caption for photo in photos for caption in photo.captions)
+        commonest, most = counts.most_common(1)[0] if counts else (None, 0)
+        share = 1 - len(counts) / counts.total() if counts else 0.0
+        return {"share": share, "commonest": commonest if most > 1 else None}
 
     def outsize_captions(self) -> list[dict[str, Any]]:
         """Those that are far longer than the rest, longest first."""
@@ -112,15 +138,17 @@ class Survey:
             ("photos", True, len(photos)),
             ("captions", False, _captions(photos)),
         ):
-            skips = [skip for skip in self.skipped if skip.whole_photo == whole]
+            skips = [skip for skip in self.skipped if skip.whole_photo == whole and skip.fault]
             total = len(skips) + kept
             if skips and (not photos or len(skips) / total > self.settings.max_skipped):
+                elsewhere = any(re.search("is missing|local|outside", s.reason) for s in skips)
                 raise InputError(
                     f"{len(skips):,} of {total:,} {what} in {self.settings.path} would be skipped, "
                     f"and data.max_skipped allows {100 * self.settings.max_skipped:g}%. For "
                     f"example, {'; '.join(f'{s.item}: {s.reason}' for s in skips[:3])}. "
-                    "`showtell check` lists them all. "
-                    "If the photos are elsewhere, set data.photo_folder."
+                    "`showtell check` lists them all."
+                    + " If the photos are elsewhere, set data.photo_folder."
+                    * elsewhere
                 )
         if not photos:
             raise InputError(f"The annotations at {self.settings.path} name no photos.")
@@ -141,11 +169,11 @@ class Survey:
                 )
 
 
-def inspect(photo: Photo, files: Files) -> Checked | Skip:
+def inspect(photo: Photo, files: Files, keep_lossless: bool = True) -> Checked | Skip:
     """Until `identify` completes it, the result has no split, and `hash` is the converted one."""
     try:
         original = read_file(photo.path, files)
-        data = normalise(original)
+        data = normalise(original, keep_lossless)
     except PhotoError as error:
         return Skip(photo.path, str(error))
     digest, converted = content_hash(data), data is not original
@@ -169,7 +197,7 @@ def place(
     """Complete what `inspect` gave, and add what was reviewed. A split may depend on all photos."""
     results = [identify(result, ids, settings) for result in inspected]
     new = reviewed.new_photos(verdicts, (one for one in results if isinstance(one, Checked)))
-    results += [identify(inspect(photo, LocalFiles()), ids, settings) for photo in new]
+    results += [identify(inspect(one, LocalFiles(), ids.by_file), ids, settings) for one in new]
     usable = placement.keep_together([r for r in results if isinstance(r, Checked)], ids, settings)
     by_file = {verdict.file_hash: verdict for verdict in verdicts}
     usable = [reviewed.with_verdict(one, by_file.get(one.file_hash)) for one in usable]
@@ -187,10 +215,11 @@ def inspect_all(
     verdicts: Sequence[Verdict] = (),
 ) -> list[Checked | Skip]:
     results: list[Checked | Skip] = []
+    photos = sorted(dataset.photos, key=lambda photo: embedded.order(photo.path))
     with ThreadPoolExecutor(_THREADS) as pool:
-        for start in range(0, len(dataset.photos), _BATCH):  # in batches, so that Ctrl-C is prompt
-            batch = dataset.photos[start : start + _BATCH]
-            results += pool.map(lambda photo: inspect(photo, files), batch)
+        for start in range(0, len(photos), _BATCH):  # in batches, so that Ctrl-C is prompt
+            batch = photos[start : start + _BATCH]
+            results += pool.map(lambda photo: inspect(photo, files, ids.by_file), batch)
             progress.advance("Checking photos", len(results), len(dataset.photos))
     return place(results, ids, settings, verdicts)
 
@@ -231,6 +260,8 @@ def survey(
         settings=settings,
         vocabulary=vocabulary,
         reviews=reviewed.count(verdicts, (one for split in splits.values() for one in split)),
+        notes=dataset.notes,
+        options=dataset.options,
     )
     if leaks := [" = ".join(d["ids"]) for d in found.duplicates() if d["across_splits"]]:
         progress.warn(

@@ -1,104 +1,126 @@
-"""One annotation file, as text or as JSON."""
+"""One annotation file, as text or as JSON, and what is to be said about reading it."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from captions import progress
 from captions.errors import InputError
 from captions.files import FileInfo, Files, suffix
 from captions.limits import MAX_ANNOTATION_BYTES, MAX_JSON_DEPTH
+from captions.settings import DataSettings
+
+Option = dict[str, Any]
+"""Values for the `data` settings, under which the data may read better."""
 
 # Western text has an accent here and there. Other code pages give long runs of such bytes,
 # and a pair that is valid UTF-8 means a file of mixed encodings.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80|\A\xef\xbb\xbf")
-_NOT_TEXT = (".zip", ".tar", ".gz", ".tgz", ".xlsx", ".xls", ".ods", ".parquet")
 _VISIBLE = re.compile(r"[^\s\ufeff\x1a]")
 
 
+class Unclear(InputError):
+    """A refusal that one of `options` may settle. They have not been tried yet."""
+
+    def __init__(self, message: str, options: Sequence[Option] = ()) -> None:
+        super().__init__(message)
+        self.options = options
+
+
+class Unmapped(Unclear):
+    """A file is sound, but nothing says that it holds captions, or where."""
+
+
+class Note(NamedTuple):
+    """Something that was not taken as written. Notes with the same `what` are counted together."""
+
+    what: str
+    place: str
+    option: Option | None = None
+
+
 class Document:
-    """Reads and parses when first asked, so that readers can look at it in turn."""
+    """Reads and parses when first asked."""
 
     def __init__(
-        self, info: FileInfo, files: Files, encoding: str | None = None, photo: str | None = None
+        self,
+        info: FileInfo,
+        files: Files,
+        settings: DataSettings,
+        is_photo: Callable[[str], bool] = lambda name: False,
     ) -> None:
-        self.path = info.path
-        self.photo = photo
+        self.path, self.size, self.files, self.settings = info.path, info.size, files, settings
+        self.is_photo = is_photo
+        """Whether a name leads to a photo. It tells which column holds them."""
+        self.photo: str | None = None
         """The photo beside it with the same name, if there is one."""
-        self._size, self._files, self._encoding = info.size, files, encoding
+        self.notes: list[Note] = []
 
-    @cached_property
-    def text(self) -> str:
-        """With `\\n` for every kind of line end."""
-        if suffix(self.path) in _NOT_TEXT:
-            raise InputError(f"{self.path} is not text. Unpack it, or export it as CSV.")
-        if self._size > MAX_ANNOTATION_BYTES:
+    def read(self) -> bytes:
+        if self.size > MAX_ANNOTATION_BYTES:
             limit = MAX_ANNOTATION_BYTES // 10**9
             raise InputError(f"{self.path} is larger than the limit of {limit} GB. Divide it.")
         try:
-            text = self._decode(self._files.read(self.path))
+            return self.files.read(self.path)
         except OSError as error:
             raise InputError(f"{self.path} cannot be read: {error.strerror or error}.") from None
+
+    @cached_property
+    def text(self) -> str:
+        return self.decode(self.read(), self.path)
+
+    def decode(self, data: bytes, place: str) -> str:
+        """With `\\n` for every kind of line end."""
+        given = self.settings.encoding
+        try:
+            text = data.decode(given or json.detect_encoding(data))
+        except UnicodeDecodeError as error:
+            text = data.decode("cp1252", "replace")
+            if given or "\ufffd" in text or _NOT_WESTERN.search(data):
+                from charset_normalizer import from_bytes
+
+                line, guess = data.count(b"\n", 0, error.start) + 1, from_bytes(data).best()
+                raise Unclear(
+                    f"{place}, line {line}, is not {given or 'UTF-8'} text. Save it as UTF-8, "
+                    "or set data.encoding to what it is, such as cp1251, gbk or shift_jis.",
+                    [{"encoding": guess.encoding}] if guess and guess.coherence else [],
+                ) from None
+            what = "Files that are not UTF-8 are read as Windows-1252, unless data.encoding is set"
+            self.notes.append(Note(what, place))
         if "\0" in text:
             line = text.count("\n", 0, text.index("\0")) + 1
             raise InputError(
-                f"{self.path}, line {line}, holds a NUL character. Remove it or, if the file is "
+                f"{place}, line {line}, holds a NUL character. Remove it or, if the file is "
                 "in another encoding, set data.encoding."
             )
         return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
-    @cached_property
     def is_json(self) -> bool:
-        if self.photo or suffix(self.path) in (".csv", ".tsv"):
-            return False
-        if suffix(self.path) in (".json", ".jsonl", ".ndjson"):
-            return True
+        if suffix(self.path) in (".json", ".jsonl", ".ndjson", ".csv", ".tsv"):
+            return "json" in suffix(self.path)
         return re.match(r'\s*(\[\s*)?\{\s*"', self.text) is not None
 
-    @cached_property
     def values(self) -> list[tuple[int, Any]]:
         """Each JSON value with its line: one for a JSON file, many for JSON Lines."""
-        if not self.is_json:
-            return []
-        try:
-            values = list(_json_values(self.text))
-        except json.JSONDecodeError as error:
-            place = f"line {error.lineno}, column {error.colno}"
-            raise InputError(f"{self.path} is not valid JSON at {place}: {error.msg}.") from None
-        except ValueError as error:
-            raise InputError(f"{self.path} is not valid JSON: {error}.") from None
-        except RecursionError:
-            values = None
-        if values is None or _too_deep([value for _, value in values]):
-            raise InputError(f"{self.path} is nested past the limit of {MAX_JSON_DEPTH} levels.")
+        text = self.text
         del self.text  # hundreds of megabytes, for COCO
-        return values
+        return parse_json(text, self.path)
 
-    @property
-    def json(self) -> Any:
-        """The file's one JSON value, or None."""
-        return self.values[0][1] if len(self.values) == 1 else None
 
-    def _decode(self, data: bytes) -> str:
-        try:
-            return data.decode(self._encoding or json.detect_encoding(data))
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            if self._encoding is None and not _NOT_WESTERN.search(data):
-                text = data.decode("cp1252", "replace")
-                if "\ufffd" not in text:
-                    if not self.photo:
-                        progress.warn(
-                            f"{self.path} is not UTF-8, and is read as Windows-1252. "
-                            "If that is wrong, set data.encoding."
-                        )
-                    return text
-            raise InputError(
-                f"{self.path}, line {line}, is not {self._encoding or 'UTF-8'} text. Save it as "
-                "UTF-8, or set data.encoding to what it is, such as cp1251, gbk or shift_jis."
-            ) from None
+def parse_json(text: str, place: str) -> list[tuple[int, Any]]:
+    try:
+        values = list(_json_values(text))
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"{place} is not valid JSON at {where}: {error.msg}.") from None
+    except ValueError as error:
+        raise InputError(f"{place} is not valid JSON: {error}.") from None
+    except RecursionError:
+        values = None
+    if values is None or _too_deep([value for _, value in values]):
+        raise InputError(f"{place} is nested past the limit of {MAX_JSON_DEPTH} levels.")
+    return values
 
 
 def _json_values(text: str) -> Iterator[tuple[int, Any]]:

@@ -3,18 +3,27 @@
 import os
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from captions import progress
 from captions.errors import InputError
 from captions.files import HOME_MARKER, FileInfo, Files, base_name, join, parent, suffix
-from captions.readers.document import Document
 from captions.readers.splits import SPLIT_LISTS
 from captions.records import PHOTO_SUFFIXES
 from captions.settings import DataSettings
 
-_ANNOTATION_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".token")
-_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|@eaDir/)")
+# Each module in containers/, with how the names of its files end.
+_CONTAINERS = {
+    "json_values": r"\.(json|jsonl|ndjson)",
+    "delimited": r"\.(csv|tsv|txt|token|caption)",
+    "workbook": r"\.xls[xm]",
+    "tar": r"\.(tar|tar\.gz|tgz)",
+    "parquet": r"\.parquet",
+    "tfrecord": r"(\.tfrec(ords?)?|\.records?|-\d{5}-of-\d{5})(\.gz)?",
+}
+_CONTAINER = re.compile(f"(?:{'|'.join(f'(?P<{k}>{v})' for k, v in _CONTAINERS.items())})$", re.I)
+HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|@eaDir/)")
 # What ships with COCO and Flickr8k besides captions. Some of it is very large.
 _NOT_CAPTIONS = re.compile(
     r"(instances|person_keypoints|panoptic|stuff|image_info)_(train|val|test|unlabeled).*\.json"
@@ -61,32 +70,35 @@ class Source:
             return [self.file, *lists]
         if not self._listing:
             raise InputError(f"There is no file at or under {self.path}.")
-        return [
+        found = [
             info
             for info in self._listing
-            if suffix(info.path) in _ANNOTATION_SUFFIXES
+            if container_of(info.path)
             and not _NOT_CAPTIONS.fullmatch(base_name(info.path))
             and base_name(info.path) != self.settings.marker
         ]
+        if self.settings.files and not any(self.is_wanted(info.path) for info in found):
+            raise InputError(f"data.files matches none of {self.describe()}.")
+        return found
 
-    def documents(self) -> list[Document]:
-        annotations, beside = self.annotations, {}
-        if not self.file:
-            for photo in self.photos:  # a.txt or a.jpg.txt
-                name = self.relative(photo.path).lower()
-                beside[f"{os.path.splitext(name)[0]}.txt"] = beside[f"{name}.txt"] = photo.path
-        encoding = self.settings.encoding
-        return [
-            Document(info, self.files, encoding, beside.get(self.relative(info.path).lower()))
-            for info in annotations
-        ]
+    def is_wanted(self, path: str) -> bool:
+        patterns, name = self.settings.files, self.relative(path)
+        return not patterns or any(name == each or fnmatchcase(name, each) for each in patterns)
+
+    def describe(self) -> str:
+        """The files that were seen."""
+        paths = [info.path for info in ([self.file] if self.file else self._listing)]
+        others = [self.relative(path) for path in paths if suffix(path) not in PHOTO_SUFFIXES]
+        count = f"{len(paths) - len(others):,} photos"
+        return f"{examples(others, 8)}{'' if self.file else f' and {count}'}" if others else count
 
     def shares_photos(self) -> bool:
         """Whether annotations that are not being read may caption the photos that these do not."""
         if self.drop:
             return bool(self.file or self.settings.photo_folder)
         return self.file is not None and any(
-            info != self.file and suffix(info.path) == suffix(self.path) for info in self._listing
+            info.path != self.path and suffix(info.path) == suffix(self.path)
+            for info in self._listing
         )
 
     def relative(self, path: str) -> str:
@@ -127,6 +139,11 @@ def sources(settings: DataSettings, files: Files) -> list[Source]:
     return found[-settings.window :] if settings.window else found
 
 
+def container_of(path: str) -> str | None:
+    found = _CONTAINER.search(path[-30:])
+    return found.lastgroup if found else None
+
+
 def examples(items: Iterable[str], most: int = 5) -> str:
     listed = list(items)
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
@@ -157,7 +174,7 @@ def _drops(pattern: str, files: Files) -> list[tuple[str, str]]:
 def visible_files(folder: str, files: Files) -> list[FileInfo]:
     """The files under a folder, without hidden ones or the pipeline's own output."""
     start = len(join(folder, ""))
-    found = [info for info in files.list(folder) if not _HIDDEN.search(info.path[start:])]
+    found = [info for info in files.list(folder) if not HIDDEN.search(info.path[start:])]
     homes = tuple(
         info.path.removesuffix(HOME_MARKER) for info in found if base_name(info.path) == HOME_MARKER
     )

@@ -2,7 +2,9 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 
+from captions.files import base_name
 from captions.records import Photo
 from captions.settings import DataSettings
 
@@ -19,6 +21,21 @@ SPLIT_LISTS = {
     "Flickr_8k.testImages.txt": "test",
     **{f"{name}.txt": split for name, split in SPLIT_NAMES.items()},
 }
+_LIST = re.compile(rf"(.*?)({'|'.join(sorted(SPLIT_NAMES, key=len)[::-1])})([^/]*\.txt)", re.I)
+
+
+def list_splits(paths: Sequence[str]) -> dict[str, str]:
+    """Those that are named as lists are: `train.txt`, or `oursval.txt` with an `ourstrain.txt`."""
+    found = {path: _LIST.fullmatch(base_name(path)) for path in paths}
+    named = {path: (SPLIT_NAMES[m[2].lower()], m[1], m[3]) for path, m in found.items() if m}
+    kinds = set(named.values())
+    sets = {(before, after) for split, before, after in kinds if split != "train"}
+    return {
+        path: SPLIT_LISTS.get(base_name(path), split)
+        for path, (split, before, after) in named.items()
+        if base_name(path) in SPLIT_LISTS
+        or (("train", before, after) in kinds and (before, after) in sets)
+    }
 
 
 def split_in_path(path: str) -> str | None:

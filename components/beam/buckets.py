@@ -5,11 +5,12 @@ Beam's `FileSystems` makes a new client, and so a new connection, for every call
 """
 
 import errno
+import io
 import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -51,6 +52,32 @@ class BeamFiles:
         client = _client(path)
         with _explaining(path), client.open(path, "rb") as file:
             return file.read()
+
+    def open(self, path: str) -> IO[bytes]:
+        _client(path)  # says what is wrong with the bucket, if anything
+        with _explaining(path):  # with a client of its own, as it is read between other calls
+            return io.BufferedReader(_Explained(path, _connect(*_parts(path)).open(path, "rb")))
+
+
+class _Explained(io.RawIOBase):
+    """An object that is being read, whose failures are told apart as those of `read` are."""
+
+    def __init__(self, path: str, file: Any) -> None:
+        self._path, self._file = path, file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with _explaining(self._path):
+            return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        with _explaining(self._path):
+            return self._file.readinto(buffer)
 
 
 def _parts(path: str) -> tuple[str, str, str]:

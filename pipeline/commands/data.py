@@ -14,61 +14,58 @@ from pipeline.home.folder import Home
 from trainer.encoders import ENCODERS
 from trainer.registry import PRETRAINED
 
-LINES_SHOWN = 10
 DATA_SETS = ["flickr8k", "coco"]
 _PUBLISHED_ENCODERS = [name for name, spec in ENCODERS.items() if spec.pretrained]
 
 
 @click.command()
 @click.argument("path", type=click.Path())
+@click.option(
+    "--samples",
+    type=click.IntRange(0),
+    default=3,
+    show_default=True,
+    help="Show this many photos with their captions.",
+)
 @options.config
 @options.splitting_home
 @options.as_json
 def check(
-    path: str, source: str | None, assignments: Sequence[str], home: str, as_json: bool
+    path: str,
+    samples: int,
+    source: str | None,
+    assignments: Sequence[str],
+    home: str,
+    as_json: bool,
 ) -> None:
     """Show what is in a data set, and what a run would skip."""
+    from captions import verdicts
     from captions.photos import survey
+    from captions.readers import dataset
+    from captions.text.vocabulary import unknown_warning
+    from pipeline.commands import check_report
 
-    config = options.load_config(source, assignments, path)
-    found = survey.check(config.data, config.vocabulary, files_for(path), Home(home).photo_ids())
-    summary = found.summary()
+    config, files, at = options.load_config(source, assignments, path), files_for(path), Home(home)
+    reviewed = verdicts.standing(at.path / verdicts.FOLDER)
+    found = survey.check(config.data, config.vocabulary, files, at.photo_ids(), reviewed)
+    summary: dict[str, Any] = found.summary() | {
+        "samples": found.samples(samples),
+        "repeated_captions": found.repeated_captions(),
+        "notes": list(found.notes),
+        "suggested_settings": dataset.suggest(found.options, config.data, files),
+    }
     if as_json:
         terminal.show_json(summary)
     else:
-        _describe(summary)
+        check_report.show(summary)
+    words = summary["vocabulary"]
+    warning = unknown_warning(words["size"], words["eval_unknown_rate"])
+    if warning and config.model.name != PRETRAINED:
+        progress.warn(warning)
     try:
         found.require_usable()
     except InputError as error:
         progress.warn(f"A run would refuse this data. {error}")
-
-
-def _describe(summary: dict[str, Any]) -> None:
-    words, length, copies = summary["vocabulary"], summary["caption_length"], summary["duplicates"]
-    terminal.show(f"Format: {summary['format']}", "")
-    terminal.show_table(
-        ["split", "photos", "captions"],
-        [[name, f"{n['images']:,}", f"{n['captions']:,}"] for name, n in summary["splits"].items()],
-    )
-    terminal.show(
-        "",
-        f"Vocabulary: {words['size']:,} words; unknown are {words['unknown_rate']:.1%} of the "
-        f"training tokens and {words['eval_unknown_rate']:.1%} of eval's",
-        f"Caption length: {length['min']} to {length['max']} tokens, mean {length['mean']:.1f}",
-    )
-    lists = {
-        "Sets of identical photos": [
-            " = ".join(map("{} ({})".format, same["ids"], same["splits"])) for same in copies
-        ],
-        "Outsize captions": [
-            f"{each['item']}: {each['tokens']:,} tokens" for each in summary["outsize_captions"]
-        ],
-        "Skipped": [f"{skip['item']}: {skip['reason']}" for skip in summary["skipped"]],
-    }
-    for title, lines in lists.items():
-        terminal.show(f"{title}: {len(lines):,}", *(f"  {line}" for line in lines[:LINES_SHOWN]))
-        if len(lines) > LINES_SHOWN:
-            terminal.show(f"  and {len(lines) - LINES_SHOWN:,} more; --json lists them all")
 
 
 @click.command()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from captions import metrics, progress
 from captions.errors import InputError, ShowtellError
-from captions.photos import survey
+from captions.photos import embedded, survey
 from captions.photos.identity import PhotoIds
 from captions.readers import dataset
 from captions.records import SPLITS, Skip
@@ -38,8 +38,10 @@ def choose_photos(model: Path, data: DataSettings, split: str) -> list[dataset.P
 
 
 def score(model: "ServedModel", photos: list[dataset.Photo], split: str) -> dict[str, Any]:
+    photos = sorted(photos, key=lambda photo: embedded.order(photo.path))
     paths = [photo.path for photo in photos]
-    rows = captioning.caption_sources(model, paths, files=files_for(paths[0]))
+    files = files_for(embedded.order(paths[0])[0] or paths[0])
+    rows = captioning.caption_sources(model, paths, files=files)
     for row in rows:
         if "error" in row:
             raise ShowtellError(f"{row['file']} could not be captioned: {row['error']}")

@@ -66,7 +66,7 @@ def test_another_pillow_changes_no_photos_identity_or_split(webp, tmp_path, monk
     assert splits["eval"]["images"] == sum(split == "eval" for _, split in before.values())
 
     convert = normalise._convert
-    monkeypatch.setattr(normalise, "_convert", lambda image: convert(image) + b"other bytes")
+    monkeypatch.setattr(normalise, "_convert", lambda *given: convert(*given) + b"other bytes")
     assert identities(1) == before
 
 

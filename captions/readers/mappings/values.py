@@ -1,4 +1,4 @@
-"""What every reader yields, and the checks on the values that go into it."""
+"""What a row holds, and the checks on the values that are taken from it."""
 
 import math
 from collections.abc import Container, Mapping, Sequence
@@ -8,16 +8,41 @@ from captions.errors import InputError
 from captions.readers.splits import SPLIT_NAMES
 from captions.text.tokenizer import clean
 
+Row = tuple[str, dict[str, Any]]
+"""A place in a file, and the values there by column."""
+
+# What spreadsheets, databases and pandas write for a missing value.
+MISSING = {
+    *("nan", "null", "none", "nil", "undefined", "n/a", "n.a.", "na", "<na>", "\\n", "(null)"),
+    *("#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!", "#error!", "#spill!"),
+    *("(blank)", "(none)", "tbd", "todo", "[object object]"),
+}
+
+
+class Embedded(NamedTuple):
+    """A photo inside a container. `where` is for `embedded.read`."""
+
+    where: str
+    digest: bytes = b""
+    name: str = ""
+
+
+class Rejected(NamedTuple):
+    """In place of a caption that the data itself marks as no description."""
+
+    reason: str
+
 
 class Entry(NamedTuple):
     """One mention of a photo. Those of the same photo are merged later."""
 
     name: str
-    captions: Sequence[str]
+    captions: Sequence[str | Rejected]
     place: str
     split: str | None = None
     id: str = ""
     labels: Mapping[str, str] = {}
+    embedded: Embedded | None = None
 
 
 def text_of(value: Any, place: str) -> str:
@@ -26,18 +51,18 @@ def text_of(value: Any, place: str) -> str:
         return value.strip()
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, dict | list | bool):
+    if isinstance(value, dict | list | bool | tuple):
         raise InputError(f"{place}: expected text, but found {str(value)[:60]}.")
     return str(value).removesuffix(".0")
 
 
-def captions_of(value: Any, place: str) -> list[str]:
-    return [text_of(each, place) for each in (value if isinstance(value, list) else [value])]
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def split_of(value: Any, place: str) -> str | None:
     name = text_of(value, place).lower()
-    if name and name not in SPLIT_NAMES:
+    if name and name not in SPLIT_NAMES and name not in MISSING:
         raise InputError(
             f"{place}: the split {name[:60]!r} is none of {', '.join(SPLIT_NAMES)}. "
             "Rename it, or name the right column with data.split_column."
@@ -46,11 +71,11 @@ def split_of(value: Any, place: str) -> str | None:
 
 
 def labels_of(row: Mapping[str, Any], used: Container[str]) -> dict[str, str]:
-    """The plain values that no reader has a use for."""
+    """The plain values that no mapping has a use for."""
     plain = {
         clean(key): clean(str(value).lower() if isinstance(value, bool) else text_of(value, key))
         for key, value in row.items()
-        if key and key not in used and not isinstance(value, dict | list)
+        if key and key not in used and not isinstance(value, dict | list | tuple)
     }
     return {key: value for key, value in plain.items() if value}
 

@@ -1,0 +1,83 @@
+"""Photos inside containers: the paths that stand for them, and reading their bytes.
+
+`shard.tar::1536+700/a.jpg` is the 700 bytes from 1536. In Parquet the two numbers are a row group
+and a row, and a column follows them. Reading is quick in the order of `position`.
+"""
+
+import re
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+from weakref import WeakKeyDictionary
+
+from captions.files import Files
+from captions.limits import MAX_PHOTO_BYTES
+from captions.readers.containers.packed import is_gzip, unzipped
+
+_PATH = re.compile(r"(.*?)::(\d+)\+(\d+)([^/]*)/.*", re.DOTALL)
+_KEPT_BYTES = 32_000_000  # that were read last, for threads that ask a little out of order
+_lock = threading.Lock()
+_last: "WeakKeyDictionary[Files, tuple[str, Any]]" = WeakKeyDictionary()
+
+
+def position(path: str) -> tuple[str, int, int, str] | None:
+    """The container and the place in it; None for a photo that is a file."""
+    match = _PATH.fullmatch(path) if "::" in path else None
+    return (match[1], int(match[2]), int(match[3]), match[4]) if match else None
+
+
+def order(path: str) -> tuple[str, int, int, str]:
+    """A sort key that leaves files as they are, and puts the others in their containers' order."""
+    return position(path) or ("", 0, 0, "")
+
+
+def batches(paths: Sequence[str], size: int) -> Iterator[slice]:
+    """Cuts paths that are in `order` only where a reader can start without going back."""
+    start, before = 0, None
+    for index, path in enumerate(paths):
+        container, first, _, column = order(path)
+        part = (container, first) if column else container if is_gzip(container) else index
+        if index - start >= size and part != before:
+            yield slice(start, index)
+            start = index
+        before = part
+    if paths:
+        yield slice(start, len(paths))
+
+
+def read(path: str, files: Files) -> bytes:
+    """Raises OSError. The container stays open, for as long as `files` is kept."""
+    container, first, second, column = order(path)
+    with _lock:
+        if files not in _last or _last[files][0] != container:
+            if column:
+                from captions.readers.containers.parquet import Cursor
+
+                _last[files] = container, Cursor(files.open(container))
+            else:
+                _last[files] = container, _Spans(unzipped(files.open(container), container))
+        try:
+            return _last[files][1].read(first, second, column)
+        except (EOFError, zlib.error, ValueError, LookupError) as error:
+            del _last[files]
+            raise OSError(str(error)) from None
+
+
+class _Spans:
+    """Bytes by offset. Going back in a compressed file would start it again."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._start, self._kept = file, 0, bytearray()
+
+    def read(self, start: int, size: int, _: str) -> bytes:
+        size, end = min(size, MAX_PHOTO_BYTES + 1), self._start + len(self._kept)
+        if not self._start <= start <= end + _KEPT_BYTES // 4:
+            self._start = end = self._file.seek(start)
+            self._kept.clear()
+        self._kept += self._file.read(max(0, start + size - end))
+        data = bytes(self._kept[start - self._start : start - self._start + size])
+        if (surplus := len(self._kept) - _KEPT_BYTES) > 0:
+            del self._kept[:surplus]
+            self._start += surplus
+        return data

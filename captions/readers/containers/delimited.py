@@ -1,0 +1,162 @@
+"""CSV, TSV and their kin, with a header. Hugging Face's `metadata.csv` is one."""
+
+import csv
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from captions.errors import InputError
+from captions.files import base_name
+from captions.readers.containers import headerless
+from captions.readers.document import Document, Note, Unmapped
+from captions.readers.mappings.cells import PHOTO_NAME, is_file_name
+from captions.readers.mappings.columns import Columns, find_columns, is_header, plain
+from captions.readers.mappings.table import Table, sample_of
+from captions.readers.mappings.values import Row
+
+HEADER_WITHIN = 50  # lines
+
+_KAGGLE = ("captions.txt", "results.csv")  # Flickr8k and Flickr30k, as it has them
+_NAME_AND_MORE = re.compile(rf"({PHOTO_NAME})\s+(\S.*)", re.IGNORECASE | re.DOTALL)
+_NUMBER_AND_MORE = re.compile(r"(\d+)\s+(\S.*)", re.DOTALL)
+
+Lines = list[tuple[int, list[str]]]
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def read(document: Document) -> list[Table]:
+    if not document.text.strip():
+        raise Unmapped(f"{document.path} is empty.")
+    headers = list(_headers(document))
+    if not any(is_header(header.names, document.settings) for header in headers) and (
+        table := headerless.flickr(document) or headerless.read(document)
+    ):
+        return [table]
+    header = best_header(headers, document)
+    name = "flickr" if base_name(document.path).lower() in _KAGGLE else "table"
+    name = "table" if document.settings.format == "table" else name
+    return [table_under(header, _lines(document, header), name, document, document.path + ", line")]
+
+
+def best_header(headers: list[Header], document: Document) -> Header:
+    """A title may happen to look like a header, but then a fuller one follows."""
+    if not headers:
+        raise Unmapped(f"{document.path} has no header with a photo and a caption column.")
+    fitting = [header for header in headers if is_header(header.names, document.settings)]
+    return max(fitting or headers[:4], key=lambda each: len(each.names))
+
+
+def table_under(header: Header, lines: Lines, name: str, document: Document, at: str) -> Table:
+    heading = list(map(plain, header.names))
+    lines = [
+        (line, cells)
+        for line, cells in lines
+        if any(cell.strip() for cell in cells)
+        and not (plain(cells[0]) == heading[0] and list(map(plain, cells)) == heading)
+    ]
+    sample = [dict(zip(header.names, cells, strict=False)) for _, cells in sample_of(lines)]
+    columns = find_columns(header.names, sample, document)
+
+    def rows() -> Iterator[Row]:
+        for name in filter(None, header.names):
+            if name in columns.used and header.names.count(name) > 1:
+                raise InputError(f"{document.path} has two columns named {name!r}. Rename one.")
+        for line, cells in lines:
+            yield f"{at} {line}", _row(cells, header, columns, f"{at} {line}")
+
+    return Table(name, columns, rows())
+
+
+def _headers(document: Document) -> Iterator[Header]:
+    """Every way to read one of the first lines as two or more names."""
+    for number, line in enumerate(document.text[:100_000].split("\n")[:HEADER_WITHIN], 1):
+        for delimiter in ",\t;|":
+            spaced = "\t".join(line.split()) if delimiter == "\t" and "\t" not in line else ""
+            for text in (line, spaced if spaced.count("\t") <= 2 else ""):
+                cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+                names = [cell.strip() for cell in cells]
+                while names and not names[-1]:
+                    names.pop()
+                if len(names) > 1 and (text is line or not re.search("[,;|]", line)):
+                    yield Header(number, delimiter, names)
+
+
+def _lines(document: Document, header: Header) -> Lines:
+    """Each row's first line and cells. A row whose quotes do not pair up is taken as written."""
+    delimiter = header.delimiter
+    body = re.sub(rf'(?<!")" +(?=[{delimiter}]|$)', '"', document.text, flags=re.MULTILINE)
+    texts, rows, start = body.split("\n"), [], header.line
+    while start < len(texts):
+        rest, first = (f"{texts[n]}\n" for n in range(start, len(texts))), start
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                end = first + reader.line_num
+                if end > start + 1 and _swallows(texts[start:end], header, document):
+                    raise csv.Error
+                rows.append((start + 1, cells))
+                start = end
+        except csv.Error:
+            if delimiter in "\t|":
+                # Between tabs or bars, captions are often written with any quotes that they hold.
+                return [(n + 1, texts[n].split(delimiter)) for n in range(header.line, len(texts))]
+            start += 1
+            rows.append((start, [_unquoted(cell) for cell in texts[start - 1].split(delimiter)]))
+            what = "Lines with an unclosed or stray quote are read on their own, as written"
+            document.notes.append(Note(what, f"{document.path}, line {start}"))
+    return rows
+
+
+def _swallows(texts: list[str], header: Header, document: Document) -> bool:
+    """Whether the first of a row's lines and a later one each name a photo, in the same column."""
+    first, *later = (text.split(header.delimiter) for text in texts)
+    count = min(len(header.names), len(first))
+    for index in range(-count, count):
+        named = [
+            is_file_name(cell := cells[index].strip(' "')) or document.is_photo(cell)
+            for cells in (first, *later)
+            if len(cells) > max(index, -index - 1, int(cells is not first))
+        ]
+        if count > 1 and named[0] and any(named[1:]):
+            return True
+    return False
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1] if re.fullmatch(r'"[^"]*"', cell) else cell
+
+
+def _row(cells: list[str], header: Header, columns: Columns, place: str) -> dict[str, str]:
+    names = header.names
+    while not cells[-1].strip():
+        cells.pop()
+    if len(cells) < len(names):
+        cells = _parted(cells, names, columns)
+    if len(cells) > len(names):
+        # Only with no other column can the surplus belong to nothing but the caption.
+        if names[-1] not in columns.captions or not columns.used.issuperset(names):
+            raise InputError(
+                f"{place} has {len(cells)} cells, but the header has {len(names)}. Put a pair of "
+                f'quotes around any caption that holds {header.delimiter!r}, and "" for one inside.'
+            )
+        joint = " " if header.delimiter == "\t" else f"{header.delimiter} "
+        cells[len(names) - 1 :] = [joint.join(map(str.lstrip, cells[len(names) - 1 :]))]
+    return dict(zip(names, cells, strict=False))
+
+
+def _parted(cells: list[str], names: list[str], columns: Columns) -> list[str]:
+    """Mend a row with a space for a delimiter, as one in Flickr30k's `results.csv` has."""
+    for index, (name, cell) in enumerate(zip(names, cells, strict=False)):
+        match = None
+        if name in columns.photos:
+            match = _NAME_AND_MORE.fullmatch(cell.strip())
+        elif plain(name).endswith("number"):
+            match = _NUMBER_AND_MORE.fullmatch(cell.strip())
+        if match and not is_file_name(match[2]):
+            return [*cells[:index], *match.groups(), *cells[index + 1 :]]
+    return cells

@@ -1,0 +1,123 @@
+"""Text that holds more than it seems to: several photos, several captions, or markup."""
+
+import ast
+import html
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from html.parser import HTMLParser
+from typing import Any
+
+from captions.records import PHOTO_SUFFIXES
+
+PHOTO_NAME = rf"[^\t\n]{{1,1000}}?(?:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})"
+LONGEST = 131_072  # characters that are looked into
+
+_FILE_NAME = re.compile(rf"\w+://\S+|{PHOTO_NAME}", re.IGNORECASE)
+_AFTER_NAME = re.compile(
+    rf"({'|'.join(map(re.escape, PHOTO_SUFFIXES))})(\?[^\s,;|]*)?(?:\s*[,;|\n]\s*| +(?=https?:))",
+    re.IGNORECASE,
+)
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ITEM = re.compile(rf"(?:np\.str_\(|[ub])?({_STRING})\)?|nan|None|null")
+_PRINTED = re.compile(r"(?:array\(|list\()?\[(.*)\](?:,\s*dtype=[^)]*)?\)?|\((.*,.*)\)", re.DOTALL)
+
+_MARKER = (
+    r"(?:<\|?/?(?:start|end|s|[bse]os|pad|image|(?:start|end)(?:seq|oftext))\|?>"
+    r"|\[(?:start|end|cls|sep|[bse]os|pad)\]|\b(?:start|end)seq\b)"
+)
+_MARKERS = re.compile(_MARKER, re.IGNORECASE)
+_INLINE = {"a", "b", "i", "u", "em", "strong", "span", "font", "small", "sub", "sup", "mark"}
+_BLOCKS = "p|br|hr|div|[uod]l|li|h[1-6]|table|t[rdh]|img|meta|style|script|section|blockquote"
+_TAG = re.compile(rf"</?(?:{_BLOCKS}|{'|'.join(_INLINE)})(?:\s+[\w-]+=[^<>]*|\s*/?)>|<!--", re.I)
+_ENTITY = re.compile(r"&#?\w{2,8};")
+
+
+def is_file_name(value: Any) -> bool:
+    return isinstance(value, str) and _FILE_NAME.fullmatch(value.strip()) is not None
+
+
+def photo_names(cell: str) -> list[str]:
+    """A shop's export puts all of a product's photos in one cell."""
+    if len(listed := items(cell)) != 1 or listed[0] != cell:
+        return listed
+    names = _AFTER_NAME.sub("\\1\\2\0", cell).rstrip("\0").split("\0")
+    return names if all(map(is_file_name, names)) else [cell]
+
+
+def items(cell: str) -> list[str]:
+    """The texts of a list, as JSON, Python or NumPy prints one; else the cell itself."""
+    if not cell.startswith(("[", "(", "{", "array(", "list(")) or len(cell) > LONGEST:
+        return [cell]
+    for parse in (json.loads, _printed, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError, KeyError):
+            value = parse(cell)
+            if isinstance(value, dict):  # Label Studio's CSV
+                value = value["text"]
+            if isinstance(value, list):
+                texts = [
+                    each.get("caption") or each["text"] if isinstance(each, dict) else each
+                    for each in value
+                ]
+                if all(isinstance(text, str) for text in texts):
+                    return [text.strip() for text in texts] or [""]
+    return [cell]
+
+
+def _printed(cell: str) -> list[str]:
+    """NumPy puts no commas between strings, so Python would join them."""
+    match = _PRINTED.fullmatch(cell)
+    if not match or _ITEM.sub("", body := match[1] or match[2] or "").strip(", \n[]"):
+        raise ValueError(cell)
+    return [ast.literal_eval(text) if text else "NaN" for text in _ITEM.findall(body)]
+
+
+def wordiest(columns: Mapping[str, list[Any]]) -> list[str]:
+    """The columns that hold sentences, those with the most distinct text first."""
+    texts = {
+        name: {v for v in values if isinstance(v, str) and is_wordy(v)}
+        for name, values in columns.items()
+    }
+    return sorted((n for n in texts if texts[n]), key=lambda n: -sum(map(len, texts[n])))
+
+
+def is_wordy(text: str) -> bool:
+    words = re.search(r"[^\W\d_]\W* +\W*\w|[\u0e00-\u109f\u3040-\u9fff]", text)
+    return bool(words) and not is_file_name(text)
+
+
+def without_markup(text: str) -> tuple[str, list[str]]:
+    """The text, and the kinds of markup that it had."""
+    kinds = []
+    if ("<" in text or "[" in text or "seq" in text.lower()) and _MARKERS.search(text):
+        text = _MARKERS.sub(" ", text)
+        kinds.append("Markers such as <start> and <end>")
+    written = text
+    if "&" in text:
+        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    if "<" in text and _TAG.search(text):
+        parser = _Text()
+        with suppress(AssertionError):  # which a malformed <![ raises
+            parser.feed(written if _TAG.search(written) else text)
+            parser.close()
+            text = "".join(parser.parts)
+    return text, kinds + ["HTML tags and entities"] * (text != written)
+
+
+class _Text(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[str] = []
+        self._hidden = False
+
+    def handle_starttag(self, tag: str, attrs: Any) -> None:
+        self.handle_endtag(tag)
+        self._hidden = tag in ("script", "style")
+
+    def handle_endtag(self, tag: str) -> None:
+        self.parts.append("" if tag in _INLINE else " ")
+        self._hidden = False
+
+    def handle_data(self, data: str) -> None:
+        self.parts.append("" if self._hidden else data)

@@ -1,0 +1,186 @@
+"""Which column is which. A nested value's column is its path, such as `de.caption`."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from captions.readers.document import Document, Unmapped
+from captions.readers.mappings import cells
+from captions.readers.mappings.values import Embedded, as_list
+from captions.readers.source import examples
+from captions.settings import DataSettings
+
+# Likeliest first, and without case, spaces or punctuation.
+_IDS = ("imageid", "photoid", "imgid", "cocoid")
+_PHOTOS = (
+    *("filename", "imagepath", "imgpath", "photopath", "imagefile", "imagefilename", "imagename"),
+    *("imgname", "photoname", "photofile", "image", "img", "photo", "picture", "filepath", "file"),
+    *("path", "images", "photos", "imageurl", "url", *_IDS),
+)
+_KEYS = ("key", "imagekey", "id", "name", "sku", "uid", "uuid")  # if they lead to photos
+_CAPTIONS = (
+    *("caption", "captions", "captiontext", "imagecaption", "text", "sentence", "sentences"),
+    *("description", "descriptions", "desc", "alttext", "alt", "comment", "raw", "prompt"),
+)
+_ANSWERS = ("response", "answer", "assistant", "completion", "output", "txt", "texts")
+_SPLITS = ("split", "datasplit", "splitname", "subset", "partition", "set")
+_COUNTERS = ("commentnumber", "captionnumber", "captionid")
+
+Sample = Sequence[dict[str, Any]]
+
+
+class Columns(NamedTuple):
+    photos: tuple[str, ...]
+    captions: tuple[str, ...]
+    split: str | None
+    id: str | None
+    used: frozenset[str]
+    """Those that are not labels."""
+    usual: bool = True
+    """False if they were found by their values, or by less telling names."""
+    name: str | None = None
+    """What a photo that lies inside the container is called."""
+
+
+PAIR = Columns(("photo",), ("caption",), None, None, frozenset({"photo", "caption"}))
+
+
+@lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def is_header(names: Sequence[str], settings: DataSettings) -> bool:
+    photo = pick(names, settings.photo_column, _PHOTOS)
+    return bool(photo and _numbered(names, settings.caption_column, _CAPTIONS + _ANSWERS))
+
+
+def pick(names: Sequence[str], chosen: str | None, usual: Sequence[str] = ()) -> str | None:
+    if chosen in names:
+        return chosen
+    spelt = {plain(name): name for name in reversed(names)}
+    return next((spelt[n] for n in ([plain(chosen)] if chosen else usual) if n in spelt), None)
+
+
+def find_columns(
+    names: Sequence[str], sample: Sample, document: Document, nested: Sequence[str] = ()
+) -> Columns:
+    """`names` are the rows' own keys, and `nested` the paths to the values inside those."""
+    settings, every = document.settings, [*names, *nested]
+    values = {
+        name: [v for row in sample for v in as_list(row.get(name)) if v not in (None, "")]
+        for name in every
+    }
+    inside = [n for n in every if any(isinstance(v, Embedded) for v in values[n])]
+    photos = (document.path,) if document.photo else _photos(names, values, inside, document)
+    others = [name for name in every if name not in (*photos, *inside)]
+    captions = _captions([name for name in names if name in others], others, settings)
+    split = pick(every, settings.split_column, _SPLITS)
+    identity = pick(others if not settings.id_column else every, settings.id_column, _IDS)
+    name = None
+    if set(photos) & set(inside):
+        identity = identity or _by_leaf(others, _IDS)
+        name = _by_leaf(others, [n for n in (*_PHOTOS, "key") if "url" not in n and n not in _IDS])
+    for role, found, wanted in (
+        ("photo", len(photos) == 1 or _are_alike(photos), True),
+        ("caption", _are_alike(captions), True),
+        ("split", split, settings.split_column),
+        ("id", identity, settings.id_column),
+    ):
+        if wanted and not found:
+            likely = {
+                "photo": photos or [n for n in every if _fit(values[n], document)],
+                "caption": captions or cells.wordiest({name: values[name] for name in others}),
+            }.get(role, ())
+            several = {"photo": photos, "caption": captions}.get(role)
+            raise Unmapped(
+                f"{document.path} has {'more than one' if several else 'no'} {role} column among "
+                f"{examples(map(repr, several or every), 12)}. Name it with data.{role}_column.",
+                [{f"{role}_column": name} for name in likely],
+            )
+    used = {*photos, *captions, split, identity, name, *nested}
+    used |= {name for name in names if plain(name) in _COUNTERS}
+    labels = {name for name in every if plain(name) == plain(settings.group_by or "")}
+    usual = bool(inside) or (is_header(names, settings) and not document.photo)
+    return Columns(
+        photos, captions, split, identity, frozenset(filter(None, used - labels)), usual, name
+    )
+
+
+def _photos(
+    names: Sequence[str], values: dict[str, list[Any]], inside: list[str], document: Document
+) -> tuple[str, ...]:
+    """The likeliest column that leads to photos, or all that do if nothing ranks them."""
+    every = list(values)
+    if chosen := document.settings.photo_column:
+        name = pick(every, chosen)
+        every = [each for each in every if name and _is_within(each, name)]
+        inside, names = [each for each in inside if each in every], []
+        if name and (values[name] or len(every) == 1):
+            return (name,)
+    if inside:
+        usual = [name for name in inside if plain(re.split("[./]", name)[0]) in ("image", "jpg")]
+        return tuple(usual[:1] or inside)
+    usual = [name for n in _PHOTOS if (name := pick(names, None, [n]))]
+    usual += [name for n in _PHOTOS for name in every if _leaf(name) == n and name not in usual]
+    if fitting := next((name for name in usual if _fit(values[name], document)), None):
+        return (fitting,)
+    files = [n for n in every if any(map(cells.is_file_name, values[n]))]
+    keys = [name for n in _KEYS for name in every if _leaf(name) == n]
+    return tuple(
+        [name for name in files if _fit(values[name], document)]
+        or [name for name in keys if _fit(values[name], document) and not files][:1]
+        or [name for name in keys if _fit(values[name], document) and usual][:1]
+        or [name for name in usual if values[name]][:1]
+        or usual[:1]
+    )
+
+
+def _captions(names: list[str], every: list[str], settings: DataSettings) -> tuple[str, ...]:
+    """The usual column or else a nested one, with the captions that lie inside it."""
+    chosen = settings.caption_column
+    ranked = (*_CAPTIONS[:-1], *_ANSWERS, "prompt")  # beside an answer, a prompt is the question
+    found = _numbered(every if chosen else names, chosen, ranked[:-1])
+    if not found and not chosen:
+        best = _by_leaf(every, ranked)
+        found = [name for name in every if best and _leaf(name) == _leaf(best)]
+        if not found or _leaf(found[0]) == "prompt":
+            found = [name for name in names if re.search("captions?(str)?$", plain(name))] or found
+    inner = [name for name in every if name not in found and _is_within(name, *found)]
+    if best := _by_leaf(inner, ("raw", *ranked, "value")):
+        inner = [name for name in inner if _leaf(name) == _leaf(best)]
+    return (*found, *inner)
+
+
+def _numbered(names: Sequence[str], chosen: str | None, usual: Sequence[str]) -> list[str]:
+    """The chosen or likeliest column, or all of `caption_1`, `caption_2`..."""
+    if chosen:
+        return list(filter(None, [pick(names, chosen)]))
+    unnumbered = {name: plain(name).rstrip("0123456789") for name in names}
+    best = next((name for name in usual if name in unnumbered.values()), None)
+    return [name for name in names if unnumbered[name] == best]
+
+
+def _are_alike(names: Sequence[str]) -> bool:
+    """Whether the innermost of them differ only by number: `de.text` and `en.text` do not."""
+    ends = [n for n in names if not any(other != n and _is_within(other, n) for other in names)]
+    return len({re.sub(r"\d", "", plain(name)) for name in ends}) == 1
+
+
+def _fit(values: list[Any], document: Document) -> bool:
+    names = (name for value in values for name in cells.photo_names(str(value)))
+    return 2 * sum(map(document.is_photo, names)) >= len(values) > 0
+
+
+def _is_within(name: str, *outer: str) -> bool:
+    return any(name == each or name.startswith(f"{each}.") for each in outer)
+
+
+def _leaf(name: str) -> str:
+    return plain(re.split("[./]", name)[-1])
+
+
+def _by_leaf(names: Iterable[str], usual: Sequence[str]) -> str | None:
+    leaves = {_leaf(name): name for name in reversed(list(names))}
+    return next((leaves[name] for name in usual if name in leaves), None)
