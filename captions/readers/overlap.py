@@ -41,7 +41,7 @@ class Overlap:
         for pair in rivals:
             words, others = (Counter(tokenize(" ".join(texts))) for texts in self._texts[pair])
             common = sum(count for word, count in others.items() if word in words)
-            if others.total() >= 20 and common < _ONE_LANGUAGE * others.total():
+            if others.total() >= 10 and common < _ONE_LANGUAGE * others.total():
                 raise Unclear(
                     f"{_names(pair)} describe {pairs[pair]:,} of the same photos in different "
                     "words, as a translation does. Name the files to read in data.files"

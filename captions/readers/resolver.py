@@ -10,18 +10,22 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
-from captions.files import FileInfo, base_name, parent, stem, suffix
+from captions.files import FileInfo, base_name, join, parent, stem, suffix
 from captions.readers import aliases
 from captions.readers.source import Source, examples
 from captions.readers.splits import split_in_path
 from captions.records import PHOTO_SUFFIXES
 
 _OUTSIDE = "the path leads outside the data's folders; data.photo_folder can name another"
+_MISSING = "the photo is missing"
 _ADDRESS = "no local photo has the name that ends the address, and nothing is fetched"
+_CROWD = 32  # namesakes that a name is compared with, which keeps the time linear
 
-Marker = str | tuple[str, ...]  # a folder that photos are under, or the end of their folders
+Folders = tuple[str, ...]
+Marker = str | Folders  # a folder that photos are under, or the end of their folders
 
 
 class Match(NamedTuple):
@@ -85,27 +89,20 @@ class Resolver:
         if name.startswith("../"):
             return Match(problem=_OUTSIDE)
         foreign = bool(host or re.match(r"(\w:)?/", name))
-        missing = Match(
-            problem=_ADDRESS if host else _OUTSIDE if foreign else "the photo is missing"
-        )
+        missing = Match(problem=_ADDRESS if host else _OUTSIDE if foreign else _MISSING)
         folders = tuple(filter(None, _fold(name).split("/")[:-1]))
         keys, claim, guess = self._keys(name)
         scope = next((each for each in _ancestors(own) if each in self._splits), "")
         split = split if split in self._splits.get(scope, ()) else None
-        tails = [folders[start:] for start in range(len(folders))]
-        found: list[_File] = []
-        markers: list[Marker] = [*tails, scope, *[""] * bool(folders or scope != own)]
-        for marker in markers:
-            found = found or [
-                file
-                for key in keys
-                for file in self._among(key, marker, scope)
-                if suffix(name) not in PHOTO_SUFFIXES or suffix(name) == suffix(file.path)
-                if folders or file.split in (split or file.split, None)
-            ]
-        for preferred in self._preferences(name, folders, row_split or split):
-            found = list(filter(preferred, found)) or found
-        if not found:
+        markers: list[Marker] = [*(folders[start:] for start in range(len(folders))), scope]
+        # A bare name stays near its file, so that train's missing 1.jpg is not taken from test.
+        for marker in markers + [""] * bool(folders or scope != own):
+            found = [file for key in keys for file in self._among(key, marker, scope)]
+            if len(found) > _CROWD:
+                return self._ambiguous(found[:3], " and many more")
+            if found := _likeliest(found, name, folders, split, row_split):
+                break
+        else:
             return missing
         # Kaggle's Flickr30k holds a second copy of itself, one folder down.
         first = min(found, key=lambda file: len(file.path))
@@ -115,27 +112,21 @@ class Resolver:
             and not (file.size == first.size and parent(file.path).startswith(inside))
             for file in found
         ):
-            paths = examples(self._source.relative(file.path) for file in found)
-            return Match(
-                problem=f"the name fits {paths}; give its folder, or set data.photo_folder"
-            )
-        if folders and not _ends_with(_fold(os.path.abspath(inside)).split("/"), folders):
-            if folders[-1:] != first.folders[-1:] and folders[-1] in self._last:
+            return self._ambiguous(found)
+        if host or not _ends_with(_fold(os.path.abspath(inside)).split("/"), folders):
+            if folders and folders[-1:] != first.folders[-1:] and folders[-1] in self._last:
                 return missing  # its own folder is there, and lacks it
             claim += "/".join((host, *folders))
             guess = guess or not (foreign or _ends_with(folders, first.folders))
-        if not inside.startswith(scope.rstrip("/") + "/") and scope:
+        if scope and not inside.startswith(join(scope, "")):
             claim += own
         if first.split and first.split != (row_split or split or first.split):
             claim += row_split or split or ""
         return Match(first.path, "", claim, guess)
 
-    def _preferences(
-        self, name: str, folders: tuple[str, ...], split: str | None
-    ) -> Iterator[Callable[[_File], bool]]:
-        yield lambda file: _ends_with(file.folders, folders) or _ends_with(folders, file.folders)
-        yield lambda file: file.split in (split, None)
-        yield lambda file: file.path.endswith(f"/{name}")
+    def _ambiguous(self, found: list[_File], more: str = "") -> Match:
+        paths = examples(self._source.relative(file.path) for file in found) + more
+        return Match(problem=f"the name fits {paths}; give its folder, or set data.photo_folder")
 
     def _keys(self, name: str) -> tuple[list[str], str, bool]:
         """The indexed names that it may mean, with the claim and whether that is a guess."""
@@ -148,7 +139,8 @@ class Resolver:
         """The photos of that name under a folder, or whose folders end so; near ones if any."""
         index = self._crowd(key) if len(self._by_name[key]) > 1 else self._index(key)
         fewer, more = sorted((index.get(marker, {}), index.get(scope, {})), key=len)
-        return [file for file in fewer if file in more] or list(index.get(marker, {}))
+        near = list(islice((file for file in fewer if file in more), _CROWD + 1))
+        return near or list(islice(index.get(marker, {}), _CROWD + 1))
 
     def _index(self, key: str) -> dict[Marker, dict[_File, None]]:
         index: dict[Marker, dict[_File, None]] = defaultdict(dict)
@@ -165,6 +157,20 @@ class Resolver:
         for each in _ancestors(folder):
             self._splits[each].add(split)
         return folders, split
+
+
+def _likeliest(
+    found: list[_File], name: str, folders: Folders, split: str | None, row_split: str | None
+) -> list[_File]:
+    if (ending := suffix(name)) in PHOTO_SUFFIXES:
+        found = [file for file in found if suffix(file.path) == ending]
+    if split and not folders:
+        found = [file for file in found if file.split in (split, None)]
+    alike = (f for f in found if _ends_with(f.folders, folders) or _ends_with(folders, f.folders))
+    found = list(alike) or found
+    if wanted := row_split or split:
+        found = [file for file in found if file.split in (wanted, None)] or found
+    return [file for file in found if file.path.endswith(f"/{name}")] or found
 
 
 def _ancestors(folder: str) -> Iterator[str]:

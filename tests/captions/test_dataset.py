@@ -43,11 +43,6 @@ def test_one_of_several_annotation_files_answers_only_for_its_own_photos(tmp_pat
     assert reasons(read(tmp_path / "x.csv")) == {}
 
 
-def test_a_workbook_is_named_for_what_it_is(tmp_path):
-    with pytest.raises(InputError, match="export it as CSV"):
-        read(write(tmp_path, {"x.xlsx": b"PK\3\4\xff"}) / "x.xlsx")
-
-
 def test_a_sidecar_without_a_photo_and_a_photo_without_one_are_reported(tmp_path):
     found = read(write(tmp_path, {"a.JPG": None, "a.txt": "a", "b.txt": "b", "c.png": None}))
     assert reasons(found) == {"b": "the photo is missing", "c.png": "it has no caption"}

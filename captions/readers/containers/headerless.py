@@ -48,7 +48,10 @@ def read(document: Document) -> Table | None:
             names = [_name(row[photo]) for row in rows if len(row) > abs(photo)]
             fits = [_is_photo(name, document) for name in names]
             # A first row that names no photo is a header, unless its photo is only missing.
-            if 2 * sum(fits) > len(rows) and (fits[0] or re.search(r"\d", names[0])):
+            shapes = [re.sub(r"\d+", "0", name) for name in names]
+            if 2 * sum(fits) > len(rows) and (
+                fits[0] or shapes[0] in shapes[1:] or re.search(r"(\d.*){3}", names[0][:99])
+            ):
                 return _table(lines, rows, delimiter, photo, document)
     return None
 

@@ -1,6 +1,7 @@
 """WebDataset's tars: a photo, and the texts and JSON that share its name."""
 
 import posixpath
+import re
 import tarfile
 from collections import Counter, defaultdict
 from typing import Any
@@ -17,6 +18,7 @@ from captions.readers.source import HIDDEN
 from captions.readers.splits import split_in_path
 from captions.records import PHOTO_SUFFIXES
 
+_PART = re.compile(r"\.[A-Za-z_]+$")  # of a sample, as in a.caption.txt or a.jpg.txt
 _TEXTS = (".caption", ".txt", ".text")  # the first that a photo has is its caption
 
 
@@ -45,11 +47,15 @@ def read(document: Document) -> list[Table]:
             raise tarfile.ReadError(f"it is cut short or damaged at byte {tar.offset:,}")
     if not (photos and fields):
         raise Unmapped(f"{document.path} has no photos with texts of the same name. Unpack it.")
+    owned = {key for key, _ in photos}
+    for key in [key for key in fields if key not in owned]:
+        short = (_PART.sub("", key[0]), key[1])
+        for name, value in fields.pop(key).items():
+            taken = name in fields[short] and short != key
+            fields[key if taken else short][name] = value
     rows: list[Row] = []
-    for (name, number), photo in photos:
-        folder, base = posixpath.split(name)
-        keys = (name, photo.name, posixpath.join(folder, base.partition(".")[0]))
-        found = next((fields.pop((k, number)) for k in keys if (k, number) in fields), {})
+    for key, photo in photos:
+        found = fields.pop(key, None) or fields.pop((_PART.sub("", key[0]), key[1]), {})
         rows.append(_row(found, photo, f"{document.path}, {photo.name}", document))
     rows += [
         _row(found, None, f"{document.path}, {key}", document)
