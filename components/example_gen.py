@@ -123,14 +123,18 @@ class Executor(JobExecutor):
         ids = PhotoIds(bool(properties["hash_files"]), noted)
         home = Path(properties["home"]) if properties["home"] else None
         ids = splits.recall(home, ids) if home else ids
-        found = self._survey(data, keep_case, ids, _verdicts(properties))
+        reviewed = _verdicts(properties)
+        found = self._survey(data, keep_case, ids, reviewed)
         ids = _noting(found, ids)
         if ids_file and ids.noted != noted:
             atomic.write_json(ids_file, ids.noted)
         filled = {name: members for name, members in found.splits.items() if members}
         summary = found.summary()
         del summary["vocabulary"]  # Transform's job, with settings that this step does not read
-        summary |= {"fingerprint": properties["fingerprint"], "keep_case": keep_case}
+        fingerprint = properties["fingerprint"]
+        if reviewed:  # so that a report can tell that the data has changed
+            fingerprint = digest(fingerprint, properties["verdicts"])
+        summary |= {"fingerprint": fingerprint, "keep_case": keep_case}
         _announce(summary, found, Path(properties["skipped_list"]))
         try:
             found.require_usable()

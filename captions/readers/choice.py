@@ -77,7 +77,10 @@ class Choice:
         return Unclear(
             f"No captions in {format or 'a known'} format were found at {source.path}, which "
             f"{'is' if source.file else 'has'} {source.describe()}. "
-            + (" ".join(map(str, errors[:3])) or f"The formats are {', '.join(FORMATS)}; unpack any other archive."),
+            + (
+                " ".join(map(str, errors[:3]))
+                or f"The formats are {', '.join(FORMATS)}; unpack any other archive."
+            ),
             [{"format": None}] * bool(format)
             + [option for error in errors[:3] for option in getattr(error, "options", ())],
         )

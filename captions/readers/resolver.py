@@ -8,8 +8,8 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -66,6 +66,8 @@ class Resolver:
             self._by_name[name_key(info.path)].append(_File(info.path, folders, info.size, split))
         self._aliases = aliases.Aliases(self._by_name)
         self._crowd, self._search = cache(self._index), cache(self._searched)
+        self._split = cache(lambda document: split_in_path(source.relative(document)))
+        self.find = lru_cache(64)(self._find)  # a photo's captions tend to follow one another
 
     def has(self, name: str) -> bool:
         return name_key(name) in self._by_name
@@ -76,13 +78,13 @@ class Resolver:
             return re.fullmatch(r"\S*\d\S*", name) is not None
         return 0 < len(name) < 2000 and bool(self._keys(aliases.local_part(name)[0])[0])
 
-    def find(self, name: str, document: str, split: str | None = None) -> Match:
+    def _find(self, name: str, document: str, split: str | None = None) -> Match:
         """The photo that `name` means in the annotation file `document`."""
         name, own = name.replace("\\", "/"), parent(document)
         for base in (own, self._source.photo_folders[0]):
             if path := self._by_path.get(posixpath.normpath(posixpath.join(base, name))):
                 return Match(path, claim=own * (base != own and own in self._splits))
-        return self._search(name, own, split_in_path(self._source.relative(document)), split)
+        return self._search(name, own, self._split(document), split)
 
     def _searched(self, written: str, own: str, split: str | None, row_split: str | None) -> Match:
         name, host = aliases.local_part(written)

@@ -1,7 +1,6 @@
 """Containers that hold the photos themselves, and workbooks."""
 
 import gzip
-import io
 import tarfile
 
 import pytest

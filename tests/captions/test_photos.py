@@ -37,7 +37,7 @@ def turned(kind):
     image.paste("white", (0, 0, 8, 8))
     exif = Image.Exif()
     exif[0x0112] = 6
-    return saved(image, kind, exif=exif)
+    return saved(image, kind, exif=exif.tobytes())
 
 
 def png_claiming(width, height):
@@ -62,7 +62,10 @@ CONVERTED = {
     "clear colour": (saved(flat("RGB", ORANGE), "PNG", transparency=ORANGE), (255, 255, 255)),
     "16-bit": (saved(flat("I;16", 100 * 257), "PNG"), (100, 100, 100)),
     "1-bit": (saved(flat("1", 1), "PNG"), (255, 255, 255)),
-    **{kind: (saved(flat("RGB", ORANGE), kind), ORANGE) for kind in ("WEBP", "GIF", "BMP", "TIFF")},
+    **{
+        kind: (saved(flat("RGB", ORANGE), kind), ORANGE)
+        for kind in ("WEBP", "GIF", "BMP", "TIFF", "HEIF")
+    },
 }
 
 
@@ -80,13 +83,38 @@ def test_other_photos_become_plain_and_look_the_same(name):
     assert normalise(result) == result == normalise(data)
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "HEIF"])
 def test_a_phones_rotation_is_applied_once(kind):
     result = normalise(turned(kind))
     pixels = pixels_of(result)
     assert pixels.shape == (16, 8, 3)
     assert pixels[:7].min() > 230 and pixels[9:].max() < 25
     assert normalise(result) == result
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("WEBP", {"lossless": True}),
+        ("WEBP", {"lossless": True, "icc_profile": b"odd"}),
+        ("WEBP", {"lossless": True, "save_all": True, "append_images": [noise("L")]}),
+        ("HEIF", {"quality": -1, "chroma": 444, "matrix_coefficients": 0}),
+    ],
+)
+def test_what_is_lossless_stays_so_except_in_a_home_from_0_1(kind, options):
+    data = saved(noise(), kind, **options)
+    assert (pixels_of(normalise(data)) == np.asarray(noise())).all()
+    assert normalise(data, keep_lossless=False).startswith(b"\xff\xd8")
+    assert normalise(saved(noise(), kind)).startswith(b"\xff\xd8")
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_photo(monkeypatch):
+    def exhausted(*arguments, **options):
+        raise MemoryError
+
+    monkeypatch.setattr(Image, "open", exhausted)
+    with pytest.raises(MemoryError):
+        normalise(PLAIN["png"])
 
 
 def test_tensorflow_reads_every_result_as_pillow_does():

@@ -18,6 +18,20 @@ def parquet(rows, **options):
     return output.getvalue()
 
 
+def packed_scenes(scenes, folder):
+    """A folder of synthetic scenes again, as Parquet and as a tar."""
+    rows = [json.loads(line) for line in (scenes / "metadata.jsonl").read_text().splitlines()]
+    rows = [row | {"image": (scenes / row["file_name"]).read_bytes()} for row in rows]
+    members = []
+    for row in map(dict, rows):
+        name = row.pop("file_name")
+        members += [(name, row.pop("image")), (f"{name}.json", row)]
+    folder.mkdir()
+    (folder / "x.parquet").write_bytes(parquet(rows, row_group_size=100))
+    (folder / "x.tar").write_bytes(tar(members))
+    return folder / "x.parquet", folder / "x.tar"
+
+
 def tar(members, mode="w"):
     output = io.BytesIO()
     with tarfile.open(None, mode, output) as archive:

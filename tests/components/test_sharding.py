@@ -32,6 +32,15 @@ def test_the_order_depends_on_the_seed_alone():
     assert example_gen.plan_shards(photos, 0) != example_gen.plan_shards(photos, 1)
 
 
+def test_a_shard_reads_one_stretch_of_a_container_and_is_shuffled():
+    photos = [
+        Checked(Photo(str(n), f"a.tar::{n}+1/{n}.jpg", ("a",)), "", 10**6, "train")
+        for n in range(120)
+    ]
+    shards = [[int(one.photo.id) for one in s] for s in example_gen.plan_shards(photos, 0).values()]
+    assert list(map(sorted, shards)) == [[*range(60)], [*range(60, 120)]] != shards
+
+
 def test_a_photo_replaced_between_the_two_passes_is_noticed(tmp_path):
     path = tmp_path / "a.jpg"
     path.write_bytes(draw_scene(1).jpeg)

@@ -14,6 +14,7 @@ from components.beam import buckets as beam_files
 from pipeline.config import loading
 from pipeline.home.folder import Home
 from pipeline.runners.launch import Launcher
+from tests.captions.writers import packed_scenes
 from tests.pipeline.kubeflow import services
 from tests.runs import showtell
 from trainer.data.records import read_records
@@ -91,6 +92,15 @@ def test_a_bucket_gives_the_records_of_the_disk_and_is_cached_until_it_changes(
     s3.put_object(Bucket=bucket, Key="photos [1] é/scene-000000.jpg", Body=photo)
     state, changed = shard(data, home)
     assert state == "ran" and photo in [one.image for part in changed.values() for one in part]
+
+
+def test_containers_in_a_bucket_give_the_records_of_the_files(upload, tmp_path):
+    write_scenes(tmp_path / "files", 30)
+    _, expected = shard(tmp_path / "files", tmp_path / "home")
+    packed = packed_scenes(tmp_path / "files", tmp_path / "packed")
+    bucket = upload(tmp_path / "packed")
+    for path in packed:
+        assert shard(f"s3://{bucket}/{path.name}", tmp_path / "home")[1] == expected
 
 
 def test_dated_drops_and_a_buckets_root(upload, tmp_path):

@@ -32,6 +32,7 @@ from tests.runs import run, showtell
 from tests.trainer.encoders.synthetic_weights import write_synthetic_weights
 from trainer import card, devices
 from trainer.data.features import FeatureStore
+from trainer.data.records import read_records
 from trainer.encoders.settings import EncoderSettings
 from trainer.settings import DecoderSettings, SearchSettings, TrainSettings
 
@@ -41,7 +42,7 @@ def webp(tmp_path):
     data = tmp_path / "data"
     data.mkdir()
     for number in range(30):
-        Image.open(io.BytesIO(draw_scene(number).jpeg)).save(data / f"{number}.webp")
+        Image.open(io.BytesIO(draw_scene(number).jpeg)).save(data / f"{number}.webp", lossless=True)
         (data / f"{number}.txt").write_text("An iPhone, on a Table.")
     return data
 
@@ -56,11 +57,13 @@ def test_another_pillow_changes_no_photos_identity_or_split(webp, tmp_path, monk
     def identities(seed):  # another seed makes the step run again
         config = loading.load("synthetic", webp, {"data.seed": seed})
         step = Launcher(config, home, f"run-{seed}").launch("CaptionExampleGen")
+        photos = read_records(step.outputs["examples"].glob("Split-*/*"))
+        assert {record.image[1:4] == b"PNG" for record in photos} == {not released}
         shards = CaptionShards(step.outputs["captions"])
         return {r.id: (r.hash, s) for s in ("train", "eval", "test") for r in shards.records(s)}
 
     before, file = identities(0), (webp / "7.webp").read_bytes()
-    hashed = normalise.normalise(file) if released else file
+    hashed = normalise.normalise(file, keep_lossless=False) if released else file
     assert before["7"][0] == hashlib.sha256(hashed).hexdigest()
     splits = showtell("check", webp, "--home", home.path, "--json").json["splits"]
     assert splits["eval"]["images"] == sum(split == "eval" for _, split in before.values())

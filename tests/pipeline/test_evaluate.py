@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from tests.captions.writers import packed_scenes
 from tests.runs import showtell
 
 
@@ -24,6 +25,11 @@ def relisted(scenes, folder, change):
 @pytest.mark.parametrize(("options", "split"), [([], "test"), (["--split", "eval"], "eval")])
 def test_the_scores_are_those_of_the_run(evaluate, scenes, first_run, options, split):
     assert evaluate("--data", scenes, *options).json == pytest.approx(first_run["scores"][split])
+
+
+def test_photos_inside_containers_score_the_same(evaluate, scenes, first_run, tmp_path):
+    for data in packed_scenes(scenes, tmp_path / "data"):
+        assert evaluate("--data", data).json == pytest.approx(first_run["scores"]["test"])
 
 
 def test_photos_trained_on_count_only_for_the_train_split(

@@ -26,7 +26,7 @@ def flickr(document: Document) -> Table | None:
 
     def rows() -> Iterator[Row | Skip]:
         for place, line in _lines(document):
-            if match := _NUMBERED.fullmatch(_tidy(line)) or _UNNUMBERED.fullmatch(_tidy(line)):
+            if match := _NUMBERED.fullmatch(line := _tidy(line)) or _UNNUMBERED.fullmatch(line):
                 yield place, {"photo": match[1], "caption": _unquoted(match[2] or "")}
             else:
                 yield Skip(place, _NO_PAIR, whole_photo=False)

@@ -42,6 +42,8 @@ def photo_names(cell: str) -> list[str]:
     """A shop's export puts all of a product's photos in one cell."""
     if len(listed := items(cell)) != 1 or listed[0] != cell:
         return listed
+    if cell.count(".") < 2:
+        return [cell]
     names = _AFTER_NAME.sub("\\1\\2\0", cell).rstrip("\0").split("\0")
     return names if all(map(is_file_name, names)) else [cell]
 
