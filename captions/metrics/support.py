@@ -1,5 +1,6 @@
 """Whether single captions are borne out by their photos' references. One reference is enough."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -47,10 +48,10 @@ def unsupported_words(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     used: Counter[str] = Counter()
     unsupported = defaultdict(list)
     for row in rows:
-        said = {_singular(word) for text in row["references"] for word in scoring_tokens(text)}
+        said = {_stem(word) for text in row["references"] for word in scoring_tokens(text)}
         for word in set(scoring_tokens(row["caption"])) - ENGLISH_STOP_WORDS:
             used[word] += 1
-            if _singular(word) not in said:
+            if _stem(word) not in said:
                 unsupported[word].append(row["id"])
     ranked = sorted(unsupported.items(), key=lambda item: (-len(item[1]), item[0]))
     return [
@@ -59,5 +60,6 @@ def unsupported_words(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
-def _singular(word: str) -> str:
-    return word.removesuffix("s")
+def _stem(word: str) -> str:
+    """So that "runs" supports "running". Other languages are mostly compared as they are."""
+    return re.sub(r"(.)\1$", r"\1", re.sub(r"(?<=...)(ing|ed|es|(?<!s)s|e)$", "", word))

@@ -52,7 +52,7 @@ def test_captions_that_many_photos_share_can_be_right():
 
 def test_unsupported_words_are_ranked_with_examples():
     rows = [
-        {"id": "a", "caption": "A dog is in a blue shirt.", "references": ["dogs run"]},
+        {"id": "a", "caption": "A dog is running in a blue shirt.", "references": ["dogs run"]},
         {"id": "b", "caption": "a man in a blue hat", "references": ["a man", "his hat"]},
         {"id": "c", "caption": "a blue car", "references": ["Blue car"]},
     ]
@@ -93,7 +93,9 @@ def test_the_fit_exists_when_all_are_right_or_none(right, publishes):
 
 
 def test_a_few_lucky_photos_at_the_top_publish_nothing():
-    assert calibration.threshold(np.linspace(0.4, 0.2, 40), np.arange(40) < 3, 0.8) is None
+    assert calibration.threshold(np.linspace(0.4, 0.2, 40), np.arange(40) < 7, 0.8) is None
+    assert calibration.threshold(np.arange(40.0)[::-1], np.arange(40) < 20, 0.8) == 16
+    assert calibration.threshold(np.arange(40.0), np.ones(40, bool), 0.99) is None
 
 
 def test_blank_frames_and_noise_are_empty_and_plain_pictures_are_not():

@@ -12,6 +12,7 @@ _SHOWN_PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 # In log odds for each standard deviation. On few photos the slope may come out negative by chance,
 # and review would then start with the best captions.
 _LEAST_SLOPE = 0.05
+_FEWEST_PUBLISHED = 10  # a few lucky photos at the top prove nothing
 _FAMILIAR_SHARE = 0.98  # of eval's photos
 
 
@@ -45,13 +46,11 @@ def fit(
 
 
 def threshold(confidence: np.ndarray, right: np.ndarray, precision: float) -> float | None:
-    """The lowest confidence from which on these captions reach `precision`, if there is one.
-
-    Their mean confidence must reach it too: a few lucky photos at the top prove nothing.
-    """
+    """The lowest confidence from which on these captions reach `precision`, if there is one."""
     order = np.argsort(-confidence)
     ranked, counts = confidence[order], np.arange(1, len(order) + 1)
-    reached = np.minimum(ranked.cumsum(), right[order].cumsum()) / counts >= precision
+    # As if the next caption were wrong: twenty right ones do not show a precision of 0.99.
+    reached = (right[order].cumsum() / (counts + 1) >= precision) & (counts >= _FEWEST_PUBLISHED)
     reached[:-1] &= ranked[:-1] > ranked[1:]  # equal confidences are published together
     if reached[-1]:
         return min(float(ranked[-1]), precision)
