@@ -7,7 +7,7 @@ export DATA
 
 env: $(VENV)/.installed
 
-$(VENV)/.installed: setup.py $(wildcard requirements/*.txt)
+$(VENV)/.installed: setup.py requirements/older.txt requirements/current.txt
 	scripts/make_env.sh $(VENV)
 
 run: env
@@ -41,3 +41,7 @@ lock:
 	$(COMPILE) --python-version 3.10 --output-file requirements/older.txt
 	$(COMPILE) --python-version 3.11 --python-platform x86_64-manylinux_2_39 \
 		--output-file requirements/current.txt
+	for name in onnx serve; do \
+		uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.10 \
+			requirements/$$name.in --output-file requirements/$$name.txt; \
+	done

@@ -29,6 +29,7 @@ WITH_TFX = [
     "tensorflow",
     "tensorflow-data-validation",
     "tensorflow-metadata",
+    "tensorflow-serving-api",
     "tensorflow-transform",
     "urllib3",
 ]
@@ -43,8 +44,11 @@ SHARED = [
     "imagehash>=4.3",
     "jinja2>=3.1",
     "keras>=3.12",
+    "onnx>=1.16",
+    "onnxruntime>=1.23",
     "pillow>=11",
     "pillow-heif>=0.20",
+    "prometheus-client>=0.20",
     "psutil>=5.9",
     "pydantic>=2.7",
     "pydantic-core",
@@ -56,6 +60,7 @@ SHARED = [
     "safetensors>=0.4",
     "starlette>=0.40",
     "tensorboard",
+    "tf2onnx>=1.16",
     "tokenizers>=0.21,<1",  # 1.0 has another API
     "uvicorn>=0.30",
 ]
@@ -70,7 +75,6 @@ DEV = [
     "pytest-xdist>=3.8",
     "ruff",
     "selenium",
-    "tensorflow-serving-api",
     "types-croniter",
     "types-psutil",
     "types-PyYAML",

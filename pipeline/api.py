@@ -13,6 +13,7 @@ from pipeline.config import loading
 from pipeline.config.settings import Config
 from pipeline.home.folder import DEFAULT, Home
 from pipeline.inference import captioning, evaluation
+from pipeline.inference.sources import Given, as_sources
 
 __all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
 
@@ -44,7 +45,7 @@ class Model:
 
     def caption(
         self,
-        photos: Location | bytes | Iterable[Location | bytes],
+        photos: Given | Iterable[Given],
         *,
         beam_size: int | None = None,
         n_best: int = 1,
@@ -52,12 +53,9 @@ class Model:
         seed: int | None = None,
         max_length: int | None = None,
     ) -> list[dict[str, Any]]:
-        """`showtell caption`, of files, folders, or the bytes of files."""
+        """`showtell caption`, of files, folders, files' bytes, Pillow images or NumPy arrays."""
         search = captioning.Search(beam_size, n_best, temperature, seed, max_length)
-        sources: list[str | bytes] = []
-        for photo in [photos] if isinstance(photos, str | Path | bytes) else photos:
-            sources += [photo] if isinstance(photo, bytes) else captioning.find_photos([photo])
-        return captioning.caption_sources(self._served, sources, search)
+        return captioning.caption_sources(self._served, as_sources(photos), search)
 
     def evaluate(
         self,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import click
 
 from captions.errors import InputError, ShowtellError
-from pipeline.commands import data, kubeflow, operate, review, run, terminal, use
+from pipeline.commands import data, deploy, kubeflow, operate, review, run, terminal, use
 
 INTERRUPTED = 130
 
@@ -20,7 +20,7 @@ def showtell() -> None:
     """From photos and captions to a served captioning model."""
 
 
-for module in (run, use, review, data, operate, kubeflow):
+for module in (run, use, review, deploy, data, operate, kubeflow):
     for command in module.COMMANDS:
         showtell.add_command(command)
 
@@ -28,15 +28,19 @@ for module in (run, use, review, data, operate, kubeflow):
 def invoke(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status."""
     with terminal.showing_progress():
-        suggested = None
+        suggested, state = None, {"carries_on": False}
         try:
-            return showtell.main(arguments, "showtell", standalone_mode=False) or 0
+            return showtell.main(arguments, "showtell", standalone_mode=False, obj=state) or 0
         except click.ClickException as error:
             error.show()
             status, sentence = error.exit_code, error.format_message()
         except click.Abort:
-            status, sentence = INTERRUPTED, "Interrupted. The same command carries on from here."
+            status, sentence = INTERRUPTED, "Interrupted."
+            sentence += " The same command carries on from here." * state["carries_on"]
             print(sentence, file=sys.stderr)
+        except ModuleNotFoundError as error:  # as in an install that is only for serving
+            status, sentence = 1, f"This command needs {error.name}, which is not installed."
+            print(f"Error: {sentence}", file=sys.stderr)
         except (ShowtellError, OSError) as error:
             status, sentence = 2 if isinstance(error, InputError) else 1, str(error)
             suggested = getattr(error, "suggested_settings", None)

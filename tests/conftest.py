@@ -56,6 +56,17 @@ def first_run(scenes, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def onnx_export(pushed_home, tmp_path_factory):
+    """The JSON of exporting that home's model. Its `path` loads in a moment, with no TensorFlow."""
+    from tests.runs import showtell
+
+    folder = tmp_path_factory.mktemp("onnx") / "model"
+    outcome = showtell("export", folder, "--format", "onnx", "--home", pushed_home, "--json")
+    assert outcome.status == 0, outcome.err
+    return outcome.json
+
+
+@pytest.fixture(scope="session")
 def pushed_home(first_run):
     """A home that serves one good model of `scenes`. Copy it before changing it."""
     return Path(first_run["pushed"]).parents[1]

@@ -29,6 +29,16 @@ class StoredFeatures(_Part):
     grid_size: int | None
 
 
+class Pixels(_Part):
+    side: int
+    resampling: str
+
+
+class Onnx(_Part):
+    int8: bool
+    made_from: str  # the SavedModel's id
+
+
 class Calibration(_Part):
     """docs/confidence.md explains each field."""
 
@@ -54,9 +64,11 @@ class ModelCard(_Part):
     former_ids: list[str] = []
     features: StoredFeatures | None
     has_attention: bool
+    pixels: Pixels | None = None
     search: dict[str, int | float]
     bonus_tokens: int | None = None
     calibration: Calibration | None = None
+    onnx: Onnx | None = None  # if this is no SavedModel, but what `showtell export` writes
     warm_started_from: str | None = None
     ancestors: list[str] = []  # the ids of every model that it descends from by warm starts
     settings: dict[str, Any] = {}

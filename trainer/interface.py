@@ -34,8 +34,14 @@ class Tokenizer(ABC):
         """A caption as it was written, without `start` and `end`."""
 
     @abstractmethod
+    def spellings(self) -> Sequence[bytes]:
+        """By id, the UTF-8 that it adds to a caption, with any space before it."""
+
     def text(self, ids: tf.Tensor) -> tf.Tensor:
-        """Padded ids [..., T] -> valid UTF-8 [...], in stock TensorFlow ops."""
+        """Padded ids [..., T] -> valid UTF-8 [...]."""
+        joined = tf.strings.reduce_join(tf.gather(tf.constant(self.spellings()), ids), axis=-1)
+        # A character may span tokens, and the model may leave one unfinished.
+        return tf.strings.strip(tf.strings.unicode_transcode(joined, "UTF-8", "UTF-8", "ignore"))
 
     def pieces(self, ids: tf.Tensor) -> tf.Tensor:
         """Each id's own text, to label attention maps."""
@@ -53,6 +59,9 @@ class Tokenizer(ABC):
 class Encoder(Protocol):
     """JPEG or PNG bytes [P] -> vector [P, D], and grid [P, N, C] or None, in float32."""
 
+    side: int  # a photo is first squashed to this square,
+    resampling: str  # with "bicubic" or "lanczos3"
+
     @property
     def vector_size(self) -> int: ...
     @property
@@ -60,6 +69,8 @@ class Encoder(Protocol):
     @property
     def variables(self) -> Sequence[tf.Variable]: ...
     def __call__(self, photos: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]: ...
+    def from_pixels(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """The same from those squares [P, side, side, 3], in 0..255."""
 
 
 class TunableEncoder(Protocol):

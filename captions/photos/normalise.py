@@ -13,7 +13,7 @@ from captions.limits import MAX_PHOTO_BYTES, MAX_PIXELS
 from captions.photos import embedded
 from captions.records import PHOTO_SUFFIXES
 
-__all__ = ["PHOTO_SUFFIXES", "PhotoError", "normalise", "read_file"]
+__all__ = ["PHOTO_SUFFIXES", "PhotoError", "from_image", "normalise", "read_file"]
 
 # Named, because Pillow would hand some other formats to outside programs.
 _FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF"]
@@ -78,6 +78,16 @@ def normalise(data: bytes, keep_lossless: bool = True) -> bytes:
         ) from None
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
         raise PhotoError(f"it is truncated or damaged: {error}") from None
+
+
+def from_image(image: Image.Image) -> bytes:
+    """A PNG of pixels that are already in memory. `image` is left as it is."""
+    if image.width * image.height > MAX_PIXELS:
+        raise PhotoError(_TOO_MANY_PIXELS)
+    try:
+        return _convert(image.copy(), lossy=False)
+    except (OSError, ValueError) as error:  # Pillow opens lazily, so its file may be bad or closed
+        raise PhotoError(f"its pixels cannot be read: {error}") from None
 
 
 def _check_size(size: int) -> None:

@@ -59,5 +59,4 @@ def tokenize(text: str, keep_case: bool = False) -> list[str]:
 
 
 def detokenize(tokens: Iterable[str]) -> str:
-    """The exported model repeats these three steps in TensorFlow."""
     return " ".join(tokens).replace(f" {GLUE}", "").replace(GLUE, "")

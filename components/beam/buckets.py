@@ -34,8 +34,9 @@ class BeamFiles:
         prefix = join(folder, "")
         client = _client(prefix)
         with _explaining(prefix):
-            found = client.list_files(prefix, with_metadata=True)
-            return [FileInfo(path, *about) for path, about in found if not path.endswith("/")]
+            for path, about in client.list_files(prefix, with_metadata=True):
+                if not path.endswith("/"):
+                    yield FileInfo(path, *about)
 
     def stat(self, path: str) -> FileInfo | None:
         if not _parts(path)[2] or path.endswith("/"):

@@ -24,8 +24,8 @@ from components.gate.yardstick import nearest_captions
 from components.settings import GateSettings
 from trainer import card
 from trainer.data.records import Record
+from trainer.export.captioner import Caption
 from trainer.export.saved_model import write_untuned
-from trainer.export.served import Caption
 from trainer.interface import ModelSpec
 from trainer.registry import MODELS, model_class
 from trainer.settings import ModelSettings

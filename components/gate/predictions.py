@@ -15,7 +15,8 @@ from trainer import card, devices
 from trainer.data import inventory
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records
-from trainer.export.served import Caption, ServedModel
+from trainer.export.captioner import Caption
+from trainer.export.served import ServedModel
 from trainer.registry import MODELS
 
 PHOTOS_PER_JOB = 256

@@ -9,7 +9,7 @@ import numpy as np
 from captions.metrics import Scorer
 from captions.metrics.support import are_right
 from trainer.card import Calibration
-from trainer.export.served import Caption
+from trainer.export.captioner import Caption
 
 _BINS = 5  # of equal size: `eval` may hold 50 photos
 

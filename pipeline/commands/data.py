@@ -105,6 +105,7 @@ def download(name: str, folder: Path, as_json: bool) -> None:
     if name in DATA_SETS:
         from captions.download import download as download_data
 
+        options.carries_on()
         download_data(name, folder)
         use = f"--data {folder}"
     elif name == PRETRAINED:

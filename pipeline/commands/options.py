@@ -86,6 +86,11 @@ def load_config(source: str | None, assignments: Sequence[str], path: str | None
     return load(source, path, parse_overrides(assignments))
 
 
+def carries_on(does: bool = True) -> None:
+    """Say that, if this command is interrupted from now on, running it again loses little."""
+    click.get_current_context().obj["carries_on"] = does
+
+
 def show_scores(rows: dict[str, dict[str, Any]]) -> None:
     names = [name for name in SCORE_NAMES if all(name in scores for scores in rows.values())]
     terminal.show_table(

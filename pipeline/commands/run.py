@@ -42,6 +42,7 @@ def run(
     config, place = options.load_config(source, assignments, data), Home(home)
     from pipeline.runners import local
 
+    options.carries_on()
     try:
         result = local.run(config, place, not no_push, terminal.noise_to)
     except InputError:

@@ -1,14 +1,13 @@
-"""`showtell caption`, `evaluate`, `serve` and `report`."""
+"""`showtell caption`, `evaluate` and `report`."""
 
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
 import click
 
-from captions import atomic, progress
+from captions import progress
 from captions.errors import InputError
 from pipeline.commands import options, terminal
 from pipeline.commands.caption_formats import FORMATS, Rows, format_of, lines, writer
@@ -16,6 +15,7 @@ from pipeline.home.folder import Home
 from trainer.registry import PRETRAINED
 
 FAILURES_SHOWN = 10
+SIDECAR = "sidecar"
 
 
 @click.command()
@@ -35,8 +35,12 @@ FAILURES_SHOWN = 10
     "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
 )
 @click.option(
-    "--format", "format_name", type=click.Choice(FORMATS), help="Unset, by the file's ending."
+    "--format",
+    "format_name",
+    type=click.Choice([*FORMATS, SIDECAR]),
+    help="Unset, by the file's ending. sidecar writes a .txt beside each photo that has none.",
 )
+@click.option("--overwrite", is_flag=True, help="With --format sidecar, replace .txt files.")
 @click.option(
     "--confidence/--no-confidence",
     default=None,
@@ -57,11 +61,12 @@ def caption(
     seed: int | None,
     output: Path | None,
     format_name: str | None,
+    overwrite: bool,
     confidence: bool | None,
     as_json: bool,
 ) -> int:
     """Caption photos, and those under folders."""
-    from pipeline.inference import captioning
+    from pipeline.inference import captioning, journal, sidecars
 
     search = captioning.Search(beam_size, n_best, temperature, seed, max_length)
     if pretrained and model:
@@ -72,44 +77,52 @@ def caption(
         raise InputError(
             "--config and --set are for --pretrained. An exported model has its own settings."
         )
-    if as_json and not output and format_name not in (None, "coco"):
+    if overwrite and format_name != SIDECAR:
+        raise InputError("--overwrite is for --format sidecar.")
+    if output and format_name == SIDECAR:
+        raise InputError("--format sidecar writes beside each photo, so it takes no --output.")
+    if as_json and not output and format_name not in (None, "coco", SIDECAR):
         raise InputError(f"--json takes standard output, so --format {format_name} needs --output.")
-    write = writer(format_name or (format_of(output) if output else "coco"), bool(confidence))
-    photos = captioning.find_photos(paths)
+    format_name = format_name or (format_of(output) if output else None)
+    photos, settings = captioning.find_photos(paths), None
     if pretrained:
         config = options.load_config(source, [f"model.name={PRETRAINED}", *assignments], paths[0])
         load = partial(captioning.load_pretrained, config.model, config.search)
+        settings = config.model.model_dump(mode="json")
     else:
         load = partial(captioning.load, captioning.find_model(model, home))
-    with ExitStack() as stack:
-        stage = output and _reserve(output, stack)
+
+    rows: Rows = []
+    if format_name == SIDECAR:
+        beside = sidecars.Sidecars(photos, overwrite)
+        options.carries_on(not overwrite)
+        if beside.wanted:
+            with terminal.noise_to():
+                rows = captioning.caption_sources(load(), beside.wanted, search, keep=beside.write)
+        shown = [f"Wrote {beside.written:,} .txt files."]
+        if left := len(photos) - len(beside.wanted):
+            progress.say(f"{left:,} photos already have a .txt. --overwrite would replace it.")
+    elif output and format_name:
+        side_file = journal.Journal(output)
+        options.carries_on()
+        with terminal.noise_to():
+            rows = side_file.caption(load(), photos, search, settings)
+        side_file.finish(writer(format_name, bool(confidence))(rows))
+        shown = [f"Wrote {output}."]
+    else:
         with terminal.noise_to():
             rows = captioning.caption_sources(load(), photos, search)
-        if stage:
-            stage.write_text(write(rows), encoding="utf-8", errors="backslashreplace")
+        if format_name:
+            shown = [writer(format_name, bool(confidence))(rows).removesuffix("\n")]
+        else:
+            shown = lines(rows, sys.stdout.isatty() if confidence is None else confidence)
 
     if as_json:
         terminal.show_json(rows)
-    elif output:
-        terminal.show(f"Wrote {output}.")
-    elif format_name:
-        terminal.show(write(rows).removesuffix("\n"))
     else:
-        terminal.show(*lines(rows, sys.stdout.isatty() if confidence is None else confidence))
-    _warn_of_failures(rows, are_listed=bool(as_json or output or format_name))
-    return 0 if any("caption" in row for row in rows) else 1
-
-
-def _reserve(output: Path, stack: ExitStack) -> Path:
-    """Find out before the work whether its result can be written."""
-    try:
-        if output.exists() and not output.is_file():
-            raise InputError(f"{output} is not a plain file. Leave out --output to print.")
-        stage = stack.enter_context(atomic.staged(output.resolve()))
-        stage.touch()
-    except OSError as error:
-        raise InputError(f"Cannot write {output}: {error.strerror}.") from None
-    return stage
+        terminal.show(*shown)
+    _warn_of_failures(rows, are_listed=as_json or format_name not in (None, SIDECAR))
+    return 0 if not rows or any("caption" in row for row in rows) else 1
 
 
 def _warn_of_failures(rows: Rows, are_listed: bool) -> None:
@@ -152,38 +165,6 @@ def evaluate(
 
 
 @click.command()
-@options.model
-@options.home
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=8501,
-    show_default=True,
-    help="0 picks a free one.",
-)
-@click.option("--name", default="showtell", show_default=True, help="The model's name in routes.")
-@options.as_json
-def serve(model: str | None, home: str, port: int, name: str, as_json: bool) -> None:
-    """Serve a page to try the model, and TensorFlow Serving's REST routes, on 127.0.0.1."""
-    from pipeline.inference import captioning
-    from pipeline.server import Server
-
-    captioning.find_model(model, home)
-    folder = Home(home).serving.folder if model is None else Path(model)
-    with terminal.noise_to():
-        server = Server(folder, name, port)
-    predict = f"{server.url}/v1/models/{name}:predict"
-    with suppress(KeyboardInterrupt):  # the usual way to stop, and no failure
-        if as_json:
-            terminal.show_json({"url": server.url, "predict": predict, "version": server.version})
-        else:
-            terminal.show(f"Serving version {server.version} at {server.url} until Ctrl-C.")
-            terminal.show(f"Predict: POST {predict}")
-        with terminal.noise_to():
-            server.run()
-
-
-@click.command()
 @click.argument("run_id", metavar="[RUN]", required=False)
 @options.home
 @click.option("--no-open", is_flag=True, help="Do not open a browser.")
@@ -205,4 +186,4 @@ def report(run_id: str | None, home: str, no_open: bool, as_json: bool) -> None:
         webbrowser.open(path.as_uri())
 
 
-COMMANDS = [caption, evaluate, serve, report]
+COMMANDS = [caption, evaluate, report]

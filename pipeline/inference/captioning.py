@@ -2,34 +2,33 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL import Image
 
 from captions import progress
 from captions.errors import InputError
 from captions.files import Files, LocalFiles, stem, suffix
-from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, normalise, read_file
+from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, from_image, normalise, read_file
 from captions.readers.source import visible_files
 from components.artifacts.serving import Serving
 from pipeline.home.folder import Home
 from trainer.backbone import locate
 from trainer.card import read_card
 from trainer.encoders.settings import EncoderSettings
+from trainer.export.captioner import Caption, Captioner
 from trainer.settings import MAX_SEED, SEARCH_BOUNDS, ModelSettings, SearchSettings
-
-if TYPE_CHECKING:
-    from trainer.export.served import Caption, ServedModel
 
 # A batch is closed by whichever of these it reaches first.
 BATCH_PHOTOS = 16
 BATCH_PIXELS = 32_000_000
 BATCH_BYTES = 64_000_000
 
+Source = str | bytes | Image.Image  # a file's path, its contents, or pixels
 Photo = bytes | PhotoError  # JPEG or PNG, or why there is none
 Row = dict[str, Any]
 
@@ -76,13 +75,28 @@ def find_model(model: str | Path | None, home: str | Path) -> Path:
     return path
 
 
-def load(model: Path) -> "ServedModel":
-    from trainer.export.served import ServedModel  # TensorFlow takes seconds to import
+def version_of(model: Path) -> int:
+    """A model that is not in a folder of versions counts as the first."""
+    return int(model.name) if model.name.isdecimal() else 1
 
+
+def load(model: Path) -> Captioner:
+    """Only the runtime that it needs is imported: the other may not be installed."""
+    try:
+        if read_card(model).onnx:
+            from trainer.onnx.runtime import OnnxModel
+
+            return OnnxModel(model)
+        from trainer.export.served import ServedModel
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"The model in {model} needs {error.name}, which is not installed. "
+            "requirements/serve.txt runs every model, and requirements/onnx.txt only ONNX exports."
+        ) from None
     return ServedModel(model)
 
 
-def load_pretrained(model: ModelSettings, search: SearchSettings) -> "ServedModel":
+def load_pretrained(model: ModelSettings, search: SearchSettings) -> Captioner:
     """The pretrained captioner, untuned. Its weights are found before TensorFlow is imported."""
     backbone = locate(model, EncoderSettings(), grid=True)
     from trainer.pretrained.untuned import UntunedModel
@@ -104,9 +118,11 @@ def find_photos(paths: Iterable[str | Path]) -> list[str]:
     return found
 
 
-def read(source: str | bytes, files: Files | None = None) -> Photo:
-    """A file, or a file's contents, prepared exactly as for training."""
+def read(source: Source, files: Files | None = None) -> Photo:
+    """Prepared exactly as for training."""
     try:
+        if isinstance(source, Image.Image):
+            return from_image(source)
         if isinstance(source, str):
             source = read_file(source, files or LocalFiles())
         return normalise(source)
@@ -115,31 +131,51 @@ def read(source: str | bytes, files: Files | None = None) -> Photo:
 
 
 def caption_photos(
-    model: "ServedModel", photos: Iterable[Photo], search: Search = AS_SERVED
+    model: Captioner, photos: Iterable[Photo], search: Search = AS_SERVED
 ) -> Iterator[Row]:
     """For each photo, in order: `caption`, `log_prob`, `confidence` and so on, or else `error`."""
-    for number, batch in enumerate(_batches(photos)):
+    for batch in caption_batches(model, photos, search):
+        yield from batch
+
+
+def caption_batches(
+    model: Captioner, photos: Iterable[Photo], search: Search, first: int = 0
+) -> Iterator[list[Row]]:
+    """`first` counts the batches that came before these."""
+    if search.temperature is not None and model.card.onnx:
+        raise InputError("An ONNX model searches, and cannot sample. Leave out the temperature.")
+    for number, batch in enumerate(_batches(photos), first):
         seed = ((search.seed or 0) + number * 1_000_003) % MAX_SEED  # new draws for each batch
         rows = iter(_caption(model, [p for p in batch if isinstance(p, bytes)], search, seed))
-        for photo in batch:
-            yield next(rows) if isinstance(photo, bytes) else {"error": str(photo)}
+        yield [next(rows) if isinstance(p, bytes) else {"error": str(p)} for p in batch]
 
 
 def caption_sources(
-    model: "ServedModel",
-    sources: Sequence[str | bytes],
+    model: Captioner,
+    sources: Sequence[Source],
     search: Search = AS_SERVED,
     files: Files | None = None,
+    first_batch: int = 0,
+    keep: Callable[[list[Row]], None] | None = None,
 ) -> list[Row]:
-    """The JSON of `showtell caption`. A photo given as bytes has its position for an id."""
+    """The JSON of `showtell caption`. `keep` is given each batch's rows as soon as they exist."""
     rows: list[Row] = []
     progress.advance("Captioning", 0, len(sources))
-    captioned = caption_photos(model, (read(source, files) for source in sources), search)
-    for source, row in zip(sources, captioned, strict=True):
-        file = source if isinstance(source, str) else None
-        rows.append({"image_id": stem(file) if file else str(len(rows)), "file": file, **row})
+    photos = (read(source, files) for source in sources)
+    for batch in caption_batches(model, photos, search, first_batch):
+        batch = [named(sources[n], n) | row for n, row in enumerate(batch, len(rows))]
+        if keep:
+            keep(batch)
+        rows += batch
         progress.advance("Captioning", len(rows), len(sources))
     return rows
+
+
+def named(source: Source, position: int = 0) -> Row:
+    """A photo that is no file has its position for an id."""
+    if isinstance(source, str):
+        return {"image_id": stem(source), "file": source}
+    return {"image_id": str(position), "file": None}
 
 
 def _photos_under(folder: str) -> list[str]:
@@ -162,7 +198,7 @@ def _batches(photos: Iterable[Photo]) -> Iterator[list[Photo]]:
         yield batch
 
 
-def _caption(model: "ServedModel", photos: list[bytes], search: Search, seed: int) -> list[Row]:
+def _caption(model: Captioner, photos: list[bytes], search: Search, seed: int) -> list[Row]:
     try:
         if search == AS_SERVED:
             found = [[caption] for caption in model.caption(photos)]
@@ -181,7 +217,7 @@ def _caption(model: "ServedModel", photos: list[bytes], search: Search, seed: in
     ]
 
 
-def _row(caption: "Caption") -> Row:
+def _row(caption: Caption) -> Row:
     return {
         "caption": caption.text,
         "log_prob": caption.log_prob,

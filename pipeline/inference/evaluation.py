@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from captions import metrics, progress
 from captions.errors import InputError, ShowtellError
@@ -14,9 +14,7 @@ from captions.settings import DataSettings
 from components.beam.storage import files_for
 from pipeline.inference import captioning
 from trainer import card
-
-if TYPE_CHECKING:
-    from trainer.export.served import ServedModel
+from trainer.export.captioner import Captioner
 
 
 def choose_photos(model: Path, data: DataSettings, split: str) -> list[dataset.Photo]:
@@ -37,16 +35,20 @@ def choose_photos(model: Path, data: DataSettings, split: str) -> list[dataset.P
     return unseen
 
 
-def score(model: "ServedModel", photos: list[dataset.Photo], split: str) -> dict[str, Any]:
-    photos = sorted(photos, key=lambda photo: embedded.order(photo.path))
-    paths = [photo.path for photo in photos]
+def score(model: Captioner, photos: list[dataset.Photo], split: str) -> dict[str, Any]:
+    return metrics.Scorer([photo.captions for photo in photos]).report(texts(model, photos), split)
+
+
+def texts(model: Captioner, photos: list[dataset.Photo]) -> list[str]:
+    """The model's caption of each."""
+    paths = sorted((photo.path for photo in photos), key=embedded.order)
     files = files_for(embedded.order(paths[0])[0] or paths[0])
     rows = captioning.caption_sources(model, paths, files=files)
     for row in rows:
         if "error" in row:
             raise ShowtellError(f"{row['file']} could not be captioned: {row['error']}")
-    scorer = metrics.Scorer([photo.captions for photo in photos])
-    return scorer.report([row["caption"] for row in rows], split)
+    by_path = {row["file"]: row["caption"] for row in rows}
+    return [by_path[photo.path] for photo in photos]
 
 
 def _members(data: DataSettings, split: str, ids: PhotoIds) -> list[survey.Checked]:

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from captions import atomic, progress
 from captions.errors import InputError
+from pipeline import pages
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
-from pipeline.report import content, pages, verdict
+from pipeline.report import content, verdict
 
 
 def path_of(home: Home, run_id: str) -> Path:

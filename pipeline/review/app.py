@@ -92,5 +92,6 @@ def make_app(worklist: Worklist, captioner: Captioner) -> Starlette:
             Route("/photos/{file_hash}", handlers.photo),
             Route("/photos/{file_hash}/alternatives", handlers.alternatives),
             Route("/verdicts", handlers.verdict, methods=["POST"]),
-        ]
+        ],
+        [web.own_names_only()],
     )

@@ -21,7 +21,7 @@ from pipeline.review.cache import Cache
 from trainer.card import read_card
 
 if TYPE_CHECKING:
-    from trainer.export.served import ServedModel
+    from trainer.export.captioner import Captioner as Model
 
 ALTERNATIVES = 3
 SECONDS_PER_BATCH = 2  # so that a slow model shows its first photo soon, and stops soon
@@ -64,7 +64,7 @@ class Captioner:
         self, paths: Sequence[str], model: Path, cache: Cache, on_failure: Callable[[], None]
     ) -> None:
         self._folder, self._cache, self._on_failure = model, cache, on_failure
-        self._model: ServedModel | None = None
+        self._model: Model | None = None
         self._loading, self._stopping = threading.Lock(), threading.Event()
         self.model_id = read_card(model).model_id
         self.failure: ShowtellError | None = None
@@ -150,7 +150,7 @@ class Captioner:
         self._known[photo.file_hash] = photo
         self.photos.setdefault(photo.file_hash, photo)
 
-    def _loaded(self) -> "ServedModel":
+    def _loaded(self) -> "Model":
         with self._loading:
             self._model = self._model or captioning.load(self._folder)
             return self._model

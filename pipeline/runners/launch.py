@@ -1,6 +1,7 @@
 """Launch one step of the graph. The only file that uses the private side of TFX's orchestration."""
 
 import copy
+import gc
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,10 @@ from pipeline.config.settings import BeamOptions, Config
 from pipeline.home.folder import Home
 from pipeline.home.metadata import MANIFEST, Metadata, Step, connection_config, damage
 from pipeline.runners import beam_options
+
+# TFX's modules stay for good. Each collection after a step would spend half a second on them.
+gc.collect()
+gc.freeze()
 
 # The others read captions only, and are quicker done where they are launched.
 _SPREAD = ("CaptionExampleGen", "ImageEncoder", "Evaluator")

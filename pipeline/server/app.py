@@ -1,12 +1,15 @@
 """The routes."""
 
 import asyncio
-from collections.abc import Callable
-from typing import Any
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -14,77 +17,122 @@ from starlette.routing import Route
 from captions.errors import InputError
 from pipeline.inference import captioning
 from pipeline.server import protocol, web
+from pipeline.server.batcher import Batcher, Job
+from pipeline.server.monitoring import Monitor, Observed
 from pipeline.server.watcher import Loaded, Watcher
 
 MAX_UPLOAD_BYTES = 50_000_000
-AT_ONCE = 2  # requests being decoded and captioned; each can use every core, and much memory
+_SECONDS_BETWEEN_WAITS = 0.05
+
+
+class _Digits(StringConvertor):
+    regex = "[0-9]+"  # left as text: Python refuses to make a number of thousands of them
+
+
+register_url_convertor("digits", _Digits())
 
 
 class _Routes:
-    def __init__(self, watcher: Watcher, name: str) -> None:
-        self._watcher, self._name = watcher, name
-        self._turn = asyncio.Semaphore(AT_ONCE)
+    def __init__(self, watcher: Watcher, batcher: Batcher, monitor: Monitor, name: str) -> None:
+        self._watcher, self._batcher, self._monitor, self._name = watcher, batcher, monitor, name
+        monitor.version.set_function(lambda: watcher.current.number if watcher.current else 0)
+
+    async def healthz(self, request: Request) -> Response:
+        is_alive = self._batcher.is_alive
+        return JSONResponse({"alive": is_alive}, 200 if is_alive else 503)
+
+    async def readyz(self, request: Request) -> Response:
+        loaded = self._watcher.current
+        if loaded is None or self._watcher.is_stopped:
+            return JSONResponse({"ready": False}, 503)
+        return JSONResponse({"ready": True, "version": loaded.number})
+
+    async def metrics(self, request: Request) -> Response:
+        return Response(generate_latest(self._monitor.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def page(self, request: Request) -> Response:
-        loaded = self._watcher.current
         return web.page(
             "page.html",
             name=self._name,
-            version=loaded.number,
+            version=(await self._model(request)).number,
             address=request.url.netloc,
             max_bytes=MAX_UPLOAD_BYTES,
         )
 
     async def caption(self, request: Request) -> Response:
-        """The page's own route. The body is one photo, of any kind that training takes."""
-        return await self._work(request, self._watcher.current, _caption)
+        """The body is one photo, of any kind that training takes."""
+        async with self._admitted(request) as (loaded, body):
+            [row] = await self._run(request, Job(loaded.model, [body], captioning.read))
+        if "error" in row:
+            raise InputError(row["error"])
+        return JSONResponse(row | {"version": loaded.number})
+
+    async def captions(self, request: Request) -> Response:
+        """Many such photos, as `predict` takes them. Each fails alone."""
+        async with self._admitted(request) as (loaded, body):
+            photos, _ = await run_in_threadpool(protocol.parse, body)
+            rows = await self._run(request, Job(loaded.model, photos, captioning.read))
+        return JSONResponse({"captions": rows, "version": loaded.number})
 
     async def predict(self, request: Request) -> Response:
-        return await self._work(request, self._asked_for(request), _predict)
+        async with self._admitted(request) as (loaded, body):
+            photos, in_rows = await run_in_threadpool(protocol.parse, body)
+            job = Job(loaded.model, photos, protocol.checked, stops_at_error=True)
+            rows = await self._run(request, job)
+        return JSONResponse(protocol.answer(rows, in_rows, loaded.signature))
 
     async def status(self, request: Request) -> Response:
-        return JSONResponse(protocol.status(self._asked_for(request).number))
+        return JSONResponse(protocol.status((await self._model(request)).number))
 
     async def metadata(self, request: Request) -> Response:
-        loaded = self._asked_for(request)
+        loaded = await self._model(request)
         return JSONResponse(protocol.metadata(self._name, loaded.number, loaded.signature))
 
-    def _asked_for(self, request: Request) -> Loaded:
-        loaded = self._watcher.current
-        name, version = request.path_params["name"], request.path_params.get("version")
-        if name != self._name or version not in (None, loaded.number):
-            wanted = f"Latest({name})" if version is None else f"Specific({name}, {version})"
+    async def _model(self, request: Request) -> Loaded:
+        """The one that is asked for. A request that comes before the first is loaded waits."""
+        while (loaded := self._watcher.current) is None:
+            if self._watcher.is_stopped:
+                raise HTTPException(503, "The server stopped before it had a model.")
+            await asyncio.sleep(_SECONDS_BETWEEN_WAITS)
+        name, version = (
+            request.path_params.get("name", self._name),
+            request.path_params.get("version"),
+        )
+        if name != self._name or (
+            version and version.lstrip("0") != str(loaded.number).lstrip("0")
+        ):
+            wanted = f"Latest({name})" if version is None else f"Specific({name}, {version[:20]})"
             raise HTTPException(404, f"Servable not found for request: {wanted}")
         return loaded
 
-    async def _work(
-        self, request: Request, loaded: Loaded, job: Callable[[Loaded, bytes], dict[str, Any]]
-    ) -> Response:
-        body = await web.body(request, MAX_UPLOAD_BYTES // 10**6)
-        async with self._turn:
-            return JSONResponse(await run_in_threadpool(job, loaded, body))
+    @asynccontextmanager
+    async def _admitted(self, request: Request) -> AsyncIterator[tuple[Loaded, bytes]]:
+        with self._batcher.admission() as claim:
+            loaded = await self._model(request)
+            yield loaded, await web.body(request, MAX_UPLOAD_BYTES // 10**6, claim)
+            request.scope["logged"]["version"] = loaded.number
+
+    async def _run(self, request: Request, job: Job) -> list[captioning.Row]:
+        request.scope["logged"] = {"photos": len(job.photos)}
+        return await asyncio.wrap_future(self._batcher.submit(job))
 
 
-def _caption(loaded: Loaded, body: bytes) -> dict[str, Any]:
-    [row] = captioning.caption_photos(loaded.model, [captioning.read(body)])
-    if "error" in row:
-        raise InputError(row["error"])
-    return row | {"version": loaded.number}
-
-
-def _predict(loaded: Loaded, body: bytes) -> dict[str, Any]:
-    photos, in_rows = protocol.parse(body)
-    rows = list(captioning.caption_photos(loaded.model, photos))
-    return protocol.answer(rows, in_rows, loaded.signature)
-
-
-def make_app(watcher: Watcher, name: str) -> Starlette:
-    handlers = _Routes(watcher, name)
-    routes = [Route("/", handlers.page), Route("/caption", handlers.caption, methods=["POST"])]
-    for model in ("/v1/models/{name}", "/v1/models/{name}/versions/{version:int}"):
+def make_app(
+    watcher: Watcher, batcher: Batcher, monitor: Monitor, name: str, guard: Middleware | None
+) -> Starlette:
+    handlers = _Routes(watcher, batcher, monitor, name)
+    routes = [
+        Route("/", handlers.page),
+        Route("/caption", handlers.caption, methods=["POST"]),
+        Route("/captions", handlers.captions, methods=["POST"]),
+        Route("/healthz", handlers.healthz),
+        Route("/readyz", handlers.readyz),
+        Route("/metrics", handlers.metrics),
+    ]
+    for model in ("/v1/models/{name}", "/v1/models/{name}/versions/{version:digits}"):
         routes += [
             Route(f"{model}:predict", handlers.predict, methods=["POST"]),
             Route(f"{model}/metadata", handlers.metadata),
             Route(model, handlers.status),
         ]
-    return web.make_app(routes)
+    return web.make_app(routes, [Middleware(Observed, monitor=monitor), *filter(None, [guard])])

@@ -9,14 +9,29 @@ from pathlib import Path
 from typing import Any
 
 from captions.errors import InputError
+from captions.photos.normalise import PhotoError
 from pipeline.inference import captioning
+from trainer.export.captioner import OUTPUTS
 
 SIGNATURE = "serving_default"
 MAX_PHOTOS = 1000
 
 _MAGIC = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
-_OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")
 _NONE = {"confidence": -1.0, "reason": ""}  # a tensor cannot hold null
+
+
+def _column(name: str) -> dict[str, Any]:
+    dtype = "DT_FLOAT" if name in ("log_prob", "confidence") else "DT_STRING"
+    shape = {"dim": [{"size": "-1", "name": ""}], "unknown_rank": False}
+    return {"dtype": dtype, "tensor_shape": shape, "name": name}
+
+
+# For an ONNX model, which answers as the SavedModel that it was made from.
+USUAL_SIGNATURE = {
+    "inputs": {"image": _column("image")},
+    "outputs": {name: _column(name) for name in OUTPUTS},
+    "method_name": "tensorflow/serving/predict",
+}
 
 
 def parse(body: bytes) -> tuple[list[bytes], bool]:
@@ -38,12 +53,19 @@ def parse(body: bytes) -> tuple[list[bytes], bool]:
     return [_photo(value, number) for number, value in enumerate(values)], in_rows
 
 
+def checked(photo: bytes) -> captioning.Photo:
+    """The bytes are checked and not converted, since the real server would not convert them."""
+    if not photo.startswith(_MAGIC):
+        return PhotoError("it is neither JPEG nor PNG. Convert it first.")
+    return problem if isinstance(problem := captioning.read(photo), PhotoError) else photo
+
+
 def answer(rows: list[captioning.Row], in_rows: bool, described: dict[str, Any]) -> dict[str, Any]:
     """With the outputs that the model's signature has, which are fewer in a model of 0.1."""
     for number, row in enumerate(rows):
         if "error" in row:
             raise InputError(f"Photo {number}: {row['error']}")
-    names = [name for name in _OUTPUTS if name in described["outputs"]]
+    names = [name for name in OUTPUTS if name in described["outputs"]]
     rows = [{n: _NONE[n] if row.get(n) is None else row[n] for n in names} for row in rows]
     if in_rows:
         return {"predictions": rows}
@@ -91,15 +113,9 @@ def _named(value: Any) -> Any:
 
 
 def _photo(value: Any, number: int) -> bytes:
-    """The bytes are checked and not converted, since the real server would not convert them."""
     if not (isinstance(value, dict) and list(value) == ["b64"] and isinstance(value["b64"], str)):
         raise InputError(f'Photo {number} is not like {{"b64": "..."}}.')
     try:
-        data = base64.b64decode(value["b64"], validate=True)
+        return base64.b64decode(value["b64"], validate=True)
     except ValueError:
         raise InputError(f"Photo {number} is not in standard base64.") from None
-    if not data.startswith(_MAGIC):
-        raise InputError(f"Photo {number} is neither JPEG nor PNG. Convert it first.")
-    if not isinstance(problem := captioning.read(data), bytes):
-        raise InputError(f"Photo {number}: {problem}")
-    return data

@@ -146,6 +146,13 @@ def test_a_copy_of_it_serves_in_bare_tensorflow(team, first, tmp_path):
     assert captions == [row["caption"] for row in api.load_model(copy).caption(photos)]
 
 
+def test_its_onnx_export_writes_the_same_captions_in_every_script(team, first, tmp_path):
+    exported = showtell("export", tmp_path / "onnx", "--home", team.home, "--json").json
+    assert exported["same_captions"] == 1
+    rows = api.load_model(tmp_path / "onnx").caption(team.data)
+    assert {row["caption"] for row in rows} >= set(WORDING.values())
+
+
 def test_the_same_run_again_does_nothing(team, first):
     again = team.attempt(*LEARNING).json
     assert again["outcome"] == "unchanged" and ran(again) <= {"BaselineCheck", "Pusher"}

@@ -29,15 +29,18 @@ class Letters(Tokenizer):
     def ids(self, caption):
         return [LETTERS.index(letter) for letter in caption]
 
-    def text(self, ids):
-        return tf.strings.reduce_join(tf.gather(tf.constant([*LETTERS, ""]), ids), axis=-1)
+    def spellings(self):
+        return [*(letter.encode() for letter in LETTERS), b""]
 
 
 class BrightestColour:
-    vector_size, grid_shape, variables = 3, None, ()
+    side, resampling, vector_size, grid_shape, variables = 16, "bicubic", 3, None, ()
 
     def __call__(self, photos):
-        return tf.reduce_max(pixels.decode(photos, 16), [1, 2]) / 64 - 2, None
+        return self.from_pixels(pixels.decode(photos, self.side))
+
+    def from_pixels(self, images):
+        return tf.reduce_max(images, [1, 2]) / 64 - 2, None
 
 
 def locate(model, encoder, grid):

@@ -11,8 +11,10 @@ from captions.synthetic import draw_scene
 from components.gate import reliability
 from tests.trainer.scenes import EVAL
 from trainer.confidence import calibration, signals
+from trainer.encoders import pixels
+from trainer.export.captioner import Caption
 from trainer.export.saved_model import export
-from trainer.export.served import Caption, ServedModel
+from trainer.export.served import ServedModel
 from trainer.settings import SearchSettings
 
 SCENES = [draw_scene(index) for index in EVAL]
@@ -105,10 +107,10 @@ def test_blank_frames_and_noise_are_empty_and_plain_pictures_are_not():
     empty = [Image.new("RGB", (300, 200), colour) for colour in ("black", "white", "teal")]
     empty += [noise(32), noise(48), noise(64), noise(500), noise(300, 0, 20)]
     photos = [saved(image, kind) for image in empty for kind in ("JPEG", "PNG")]
-    assert signals.is_empty(tf.constant(photos)).numpy().all()
-    assert (
-        not signals.is_empty(tf.constant([saved(product), saved(stripes), *PHOTOS])).numpy().any()
-    )
+    full = [saved(product), saved(stripes), *PHOTOS]
+    for side in (64, 224, 512):
+        found = signals.is_empty(pixels.decode(tf.constant(photos + full), side))
+        assert found.numpy().tolist() == [True] * len(photos) + [False] * len(full), side
 
 
 def test_every_signature_gives_one_confidence_whatever_the_batch(model, job):

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.synthetic import draw_scene
 from captions.text.tokenizer import GLUE, detokenize
 from tests.trainer.scenes import EVAL, result, vary, with_spec
-from trainer import card
+from trainer import card, manifest
 from trainer.export import saved_model
 from trainer.export.saved_model import export
 from trainer.export.served import ServedModel
@@ -68,6 +70,41 @@ def test_width_n_best_and_sampling_need_no_new_export(model):
     assert [len(set(texts(samples))) for samples in cold] == [1, 1, 1]
 
 
+def test_requests_joined_in_a_batch_get_what_each_would_get_alone(model):
+    """TensorFlow Serving joins every input along its first axis, and splits every output."""
+    search = {"max_length": [20, 3, 20], "length_penalty": [0.0] * 3, "word_bonus": [0.0] * 3}
+    search |= {"beam_size": [3, 1, 3], "n_best": [2, 1, 2]}
+    sample = {"count": [1, 3, 2], "max_length": [20, 4, 20], "temperature": [2.0] * 3}
+    for name, options in {"search": search, "sample": sample | {"seed": [1, 1, 2]}}.items():
+        alone, batched = model._signatures[name], model._signatures[f"{name}_batched"]
+        joined = batched(
+            image=tf.constant(PHOTOS[:3]), **{k: tf.constant(v) for k, v in options.items()}
+        )
+        for n in range(3):
+            its = alone(
+                image=tf.constant([PHOTOS[n]]), **{k: tf.constant(v[n]) for k, v in options.items()}
+            )
+            count = its["caption"].shape[1]
+            for key in ("caption", "decision", "reason"):
+                assert joined[key][n, :count].numpy().tolist() == its[key][0].numpy().tolist()
+            for key in ("log_prob", "confidence"):
+                np.testing.assert_allclose(joined[key][n, :count], its[key][0], atol=1e-4)
+            assert set(joined["caption"][n, count:].numpy()) <= {b""}
+            assert np.isneginf(joined["log_prob"][n, count:]).all()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="count must be from 1 to 64"):
+        batched(
+            image=tf.constant(PHOTOS[:3]),
+            **{k: tf.constant(v) for k, v in (options | {"count": [1, 65, 1]}).items()},
+        )
+
+
+def test_the_model_answers_its_own_warm_up_request(model, exported):
+    (record,) = tf.data.TFRecordDataset([str(exported / "assets.extra/tf_serving_warmup_requests")])
+    request = PredictionLog.FromString(record.numpy()).predict_log.request
+    inputs = {name: tf.constant(tf.make_ndarray(value)) for name, value in request.inputs.items()}
+    assert model._signatures[request.model_spec.signature_name](**inputs)["caption"][0].numpy()
+
+
 def test_attention_rests_on_the_object_being_named(watcher):
     on_it = []
     for index, seen in zip(EVAL, watcher.attend(PHOTOS), strict=True):
@@ -92,7 +129,7 @@ sys.modules.update(trainer=None, captions=None)
 import tensorflow as tf
 model = tf.saved_model.load({str(exported)!r})
 found = model.signatures["serving_default"](image=tf.io.read_file("photo.jpg")[None])
-assert sorted(found) == ["caption", "log_prob"]
+assert sorted(found) == ["caption", "confidence", "decision", "log_prob", "reason"]
 print(found["caption"].numpy()[0].decode())
 """
     done = subprocess.run(
@@ -191,6 +228,9 @@ def test_a_folder_that_is_no_model_or_is_damaged_or_newer_gets_a_sentence(export
         ServedModel(tmp_path)
     copy = shutil.copytree(exported, tmp_path / "copy")
     (copy / "saved_model.pb").write_bytes(b"torn")
+    with pytest.raises(ShowtellError, match="is damaged: saved_model.pb"):
+        ServedModel(copy)
+    (copy / manifest.MANIFEST).unlink()  # as in a model of 0.1
     with pytest.raises(ShowtellError, match="does not load"):
         ServedModel(copy)
     (copy / card.EXTRAS / card.CARD).write_text('{"format_version": 3}')

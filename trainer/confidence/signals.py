@@ -54,16 +54,13 @@ def distance(vectors: tf.Tensor, centres: tf.Tensor) -> tf.Tensor:
     return tf.sqrt(tf.maximum(tf.reduce_min(squares, 1), 0))
 
 
-def is_empty(photos: tf.Tensor) -> tf.Tensor:
-    """[P]: whether each JPEG or PNG is all one colour, or noise."""
-
-    def thumbnail(photo: tf.Tensor) -> tf.Tensor:
-        return tf.image.resize(tf.io.decode_jpeg(photo, channels=3), [_SIDE, _SIDE], "area")
-
-    with tf.device("CPU:0"):
-        spec = tf.TensorSpec([_SIDE, _SIDE, 3])
-        small = tf.map_fn(thumbnail, photos, fn_output_signature=spec, parallel_iterations=2)
-    small = tf.reshape(small, [-1, _SIDE, _SIDE, 3])
+def is_empty(pixels: tf.Tensor) -> tf.Tensor:
+    """[P]: whether each of the photos [P, S, S, 3] is all one colour, or noise."""
+    side = min(_SIDE, pixels.shape[1])
+    cell = pixels.shape[1] // side
+    rows = tf.reshape(pixels[:, : side * cell, : side * cell], [-1, cell, side * cell * 3])
+    cells = tf.reshape(tf.reduce_mean(rows, 1), [-1, cell, 3])
+    small = tf.reshape(tf.reduce_mean(cells, 1), [-1, side, side, 3])
     spread = tf.reduce_max(tf.reduce_max(small, [1, 2]) - tf.reduce_min(small, [1, 2]), 1)
     centred, axes = small - tf.reduce_mean(small, [1, 2], keepdims=True), [1, 2, 3]
     # The higher of the two directions, so that stripes are not noise.

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-import tensorflow as tf
-
 from captions.text.tokenizer import GLUE, tokenize
 from trainer.interface import Tokenizer
 
@@ -24,7 +22,6 @@ class WordTokenizer(Tokenizer):
     def look_up(self, words: Iterable[str]) -> list[int]:
         return [self._ids.get(word, UNKNOWN) for word in words]
 
-    def text(self, ids: tf.Tensor) -> tf.Tensor:
-        words = tf.gather(tf.constant([""] * len(SPECIAL) + self.words), ids)
-        joined = tf.strings.reduce_join(words, axis=-1, separator=" ")
-        return tf.strings.regex_replace(joined, f" ?{GLUE}| +$", "")
+    def spellings(self) -> list[bytes]:
+        spelt = (word[1:] if word.startswith(GLUE) else f" {word}" for word in self.words)
+        return [b""] * len(SPECIAL) + [word.encode() for word in spelt]

@@ -57,6 +57,7 @@ class PhotoEncoder(tf.Module):
     ) -> None:
         super().__init__(name=name)
         self._spec = ENCODERS[name]
+        self.side, self.resampling = self._spec.size + self._spec.margin, "bicubic"
         self._tuning = tuning or Tuning()
         self._grid_side = None if grid_size is None else min(grid_size, self._spec.grid_side)
         tuned = load_file(tuned_path) if tuned_path else {}
@@ -84,12 +85,16 @@ class PhotoEncoder(tf.Module):
         return self.features(self.pixels(photos, training, seed), training, seed)
 
     @do_not_convert
+    def from_pixels(self, images: tf.Tensor) -> Features:
+        return self.features(pixels.centre_crop(images, self._spec.size))
+
+    @do_not_convert
     def pixels(
         self, photos: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None
     ) -> tf.Tensor:
         """The first half of a call. It needs no weights, so an input pipeline can run it."""
         size = self._spec.size
-        images = pixels.decode(tf.convert_to_tensor(photos, tf.string), size + self._spec.margin)
+        images = pixels.decode(tf.convert_to_tensor(photos, tf.string), self.side, self.resampling)
         if training and self._tuning.crop:
             images = pixels.random_crop(images, size, _stream(seed, _CROP))
         else:

@@ -15,9 +15,10 @@ from captions.text import lengths
 from trainer import card, devices, manifest
 from trainer.confidence import fitting
 from trainer.confidence.calibration import FEWEST_PHOTOS
-from trainer.confidence.decision import TOO_FEW_PHOTOS
+from trainer.confidence.reasons import TOO_FEW_PHOTOS
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.data.records import Record
+from trainer.export import warm_up
 from trainer.export.signatures import Signatures
 from trainer.registry import model_class
 from trainer.settings import SearchSettings, untuned_search
@@ -87,6 +88,7 @@ def export(
         else [_weights_id(job, result, frozen, asked)],
         features=None if result.tuned_encoder else frozen,
         has_attention=servable.model.has_attention,
+        pixels=card.Pixels(side=servable.encoder.side, resampling=servable.encoder.resampling),
         search=search.model_dump(),
         bonus_tokens=bonus_tokens,
         calibration=fitted.calibration if fitted else None,
@@ -108,6 +110,7 @@ def export(
     # Only the weights are tracked: every Keras layer and function would slow down loading.
     root = tf.Module()
     root.weights = list(servable.tracked)
+    root.without_strings = signatures.without_strings()
     with atomic.staged(folder) as stage:
         tf.saved_model.save(
             root,
@@ -122,6 +125,7 @@ def export(
         write_arrays(stage / job.model.weights_file, result.weights, architecture=architecture)
         for name, source in shared.items():
             atomic.link(source, stage / name)
+        warm_up.write(stage)
         manifest.write(stage)
         atomic.remove(folder)
 

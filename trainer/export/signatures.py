@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 
 import tensorflow as tf
 
-from trainer.confidence.decision import UNCALIBRATED, Fitted, decide, undecided
+from trainer.confidence.decision import Fitted, decide, in_words, undecided
+from trainer.confidence.reasons import UNCALIBRATED
 from trainer.confidence.signals import is_empty
 from trainer.decoding.sampling import sample
 from trainer.decoding.search import Captions, Options, beam_search
+from trainer.encoders import pixels
+from trainer.export import batching
 from trainer.interface import CaptionModel, Encoder
 from trainer.settings import SEARCH_BOUNDS, SearchSettings
 
@@ -31,7 +34,7 @@ class Signatures(Mapping[str, Callable]):
         model: CaptionModel,
         defaults: SearchSettings,
         bonus_tokens: int | None = None,
-        confidence: Fitted | str = UNCALIBRATED,
+        confidence: Fitted | int = UNCALIBRATED,
     ) -> None:
         """`confidence` is what was fitted, or the reason why nothing was."""
         self._encoder, self._model, self._defaults = encoder, model, defaults
@@ -39,11 +42,14 @@ class Signatures(Mapping[str, Callable]):
         self._features = {"vector": tf.TensorSpec([None, encoder.vector_size])}
         if encoder.grid_shape is not None:
             self._features["grid"] = tf.TensorSpec([None, *encoder.grid_shape])
+        self._pixels = {"pixels": tf.TensorSpec([None, encoder.side, encoder.side, 3])}
         self._offered: dict[str, tuple[Callable[[Tensors], Tensors], Specs]] = {
             "serving_default": (self._serving_default, _IMAGE),
             "search": (self._search, _IMAGE | _SEARCH),
             "search_features": (self._search_features, self._features | _SEARCH),
             "sample": (self._sample, _IMAGE | _SAMPLE),
+            "search_batched": (self._search_batched, _IMAGE | batching.for_each_photo(_SEARCH)),
+            "sample_batched": (self._sample_batched, _IMAGE | batching.for_each_photo(_SAMPLE)),
         }
         if model.has_attention:
             self._offered["attend"] = (self._attend, _IMAGE)
@@ -58,6 +64,22 @@ class Signatures(Mapping[str, Callable]):
     def __len__(self) -> int:
         return len(self._offered)
 
+    def without_strings(self) -> dict[str, Callable]:
+        """The search from pixels to token ids, and the ids' spellings: what ONNX is made from."""
+
+        def search_pixels(inputs: Tensors) -> Tensors:
+            inputs = self._seen(inputs["pixels"]) | inputs
+            found = self._found(inputs)
+            return found._asdict() | self._decided(found, inputs)
+
+        def spellings(inputs: Tensors) -> Tensors:
+            return {"spellings": tf.constant(self._model.tokenizer.spellings())}
+
+        return {
+            "search_pixels": self._traced(search_pixels, self._pixels | _SEARCH),
+            "spellings": self._traced(spellings, {}),
+        }
+
     def _serving_default(self, inputs: Tensors) -> Tensors:
         inputs = self._encoded(inputs)
         return _first(self._described(self._best(inputs), inputs))
@@ -70,10 +92,29 @@ class Signatures(Mapping[str, Callable]):
 
     def _sample(self, inputs: Tensors) -> Tensors:
         inputs = _checked(self._encoded(inputs))
-        options = _only(inputs, _SAMPLE) | {"seed": tf.stack([inputs["seed"], 0])}
-        return self._described(
-            sample(self._model, _only(inputs, self._features), **options), inputs
-        )
+        return self._described(self._drawn(inputs), inputs)
+
+    def _search_batched(self, inputs: Tensors) -> Tensors:
+        inputs = _checked(self._encoded(inputs))
+        groups = batching.equal_options(_only(inputs, _SEARCH))
+        return self._by_group(self._found, inputs, _SEARCH, groups, inputs["n_best"])
+
+    def _sample_batched(self, inputs: Tensors) -> Tensors:
+        inputs = _checked(self._encoded(inputs))
+        alone = tf.range(tf.size(inputs["seed"]))  # or other requests would change its draws
+        return self._by_group(self._drawn, inputs, _SAMPLE, alone, inputs["count"])
+
+    def _by_group(
+        self,
+        decode: Callable[[Tensors], Captions],
+        inputs: Tensors,
+        options: Specs,
+        groups: tf.Tensor,
+        counts: tf.Tensor,
+    ) -> Tensors:
+        given = _only(inputs, self._features), _only(inputs, options)
+        found = batching.by_group(decode, *given, groups, counts, self._model.tokenizer.end)
+        return self._described(found, inputs)
 
     def _attend(self, inputs: Tensors) -> Tensors:
         features, tokenizer = self._encoded(inputs), self._model.tokenizer
@@ -92,10 +133,28 @@ class Signatures(Mapping[str, Callable]):
     def _encoded(self, inputs: Tensors) -> Tensors:
         """The inputs, with the photos' features."""
 
-        def encode(inputs: Tensors) -> Tensors:
-            return dict(zip(self._features, self._encoder(inputs["image"]), strict=False))
+        def decode(inputs: Tensors) -> Tensors:
+            encoder = self._encoder
+            return {"pixels": pixels.decode(inputs["image"], encoder.side, encoder.resampling)}
 
-        return self._traced(encode, _IMAGE)(image=inputs["image"]) | inputs
+        return self._seen(self._traced(decode, _IMAGE)(image=inputs["image"])["pixels"]) | inputs
+
+    def _seen(self, images: tf.Tensor) -> Tensors:
+        def encode(inputs: Tensors) -> Tensors:
+            features = zip(
+                self._features, self._encoder.from_pixels(inputs["pixels"]), strict=False
+            )
+            return dict(features, empty=is_empty(inputs["pixels"]))
+
+        return self._traced(encode, self._pixels)(pixels=images)
+
+    def _drawn(self, inputs: Tensors) -> Captions:
+        def draw(inputs: Tensors) -> Tensors:
+            options = _only(inputs, _SAMPLE) | {"seed": tf.stack([inputs["seed"], 0])}
+            return sample(self._model, _only(inputs, self._features), **options)._asdict()
+
+        specs = self._features | _SAMPLE
+        return Captions(**self._traced(draw, specs)(**_only(inputs, specs)))
 
     def _found(self, inputs: Tensors) -> Captions:
         def find(inputs: Tensors) -> Tensors:
@@ -115,11 +174,12 @@ class Signatures(Mapping[str, Callable]):
             return {"caption": self._model.tokenizer.text(inputs["ids"])}
 
         texts = self._traced(spell, _IDS)(ids=found.tokens)
-        return texts | {"log_prob": found.log_prob} | self._decided(found, inputs)
+        decided = self._decided(found, inputs)
+        return texts | {"log_prob": found.log_prob} | decided | in_words(decided["reason"])
 
     def _decided(self, found: Captions, inputs: Tensors) -> Tensors:
         fitted = self._confidence
-        if isinstance(fitted, str):
+        if isinstance(fitted, int):
             return undecided(found, fitted)
 
         def judge(inputs: Tensors) -> Tensors:
@@ -127,10 +187,7 @@ class Signatures(Mapping[str, Callable]):
             return decide(self._model, fitted, inputs, inputs["empty"], captions)
 
         features = _only(inputs, self._features)
-        if "image" in inputs:
-            empty = is_empty(inputs["image"])
-        else:
-            empty = tf.zeros(tf.shape(inputs["vector"])[:1], tf.bool)
+        empty = inputs.get("empty", tf.zeros(tf.shape(inputs["vector"])[:1], tf.bool))
         traced = self._traced(judge, self._features | _IDS | _JUDGED)
         return traced(**features, ids=found.tokens, log_prob=found.log_prob, empty=empty)
 
@@ -161,7 +218,8 @@ def _checked(inputs: Tensors) -> Tensors:
     """The same tensors, which fail a request whose options could exhaust the server's memory."""
     checks = [
         tf.Assert(
-            (inputs[name] >= low) & (inputs[name] <= high), [f"{name} must be from {low} to {high}"]
+            tf.reduce_all((inputs[name] >= low) & (inputs[name] <= high)),
+            [f"{name} must be from {low} to {high}"],
         )
         for name, (low, high) in SEARCH_BOUNDS.items()
         if name in inputs

@@ -136,7 +136,7 @@ class SmolVlm(CaptionModel):
     def step(self, tokens: tf.Tensor, memory: _Memory, state: _State) -> tuple[tf.Tensor, _State]:
         photos, _, first, _ = tf.unstack(tf.shape(memory.keys[0]))
         copies, written = memory.copies, tf.shape(state.own)[1]
-        newest = tf.tile(tf.eye(copies, dtype=tf.bool), [photos, 1])
+        newest = tf.range(photos * copies)[:, None] % copies == tf.range(copies)
         after = _State([], [], tf.concat([state.own, newest], 1))
         mask = self._mask(tf.reshape(after.own, [photos, 1, copies, written + copies]))
 

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import tensorflow as tf
 import tokenizers
 
 from captions.errors import InputError
@@ -50,10 +49,8 @@ class SubwordTokenizer(Tokenizer):
     def ids(self, caption: str) -> list[int]:
         return self._encode(f" {caption}")
 
-    def text(self, ids: tf.Tensor) -> tf.Tensor:
-        joined = tf.strings.reduce_join(tf.gather(tf.constant(self._bytes), ids), axis=-1)
-        # A character may span tokens, and the model may leave one unfinished.
-        return tf.strings.strip(tf.strings.unicode_transcode(joined, "UTF-8", "UTF-8", "ignore"))
+    def spellings(self) -> list[bytes]:
+        return self._bytes
 
     def files(self) -> dict[str, Path]:
         return {self._path.name: self._path}

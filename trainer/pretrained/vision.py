@@ -19,6 +19,7 @@ class VisionEncoder:
 
     def __init__(self, sizes: Sizes, weights: FrozenWeights) -> None:
         self._sizes, self.variables = sizes, weights.variables
+        self.side, self.resampling = sizes.vision.pixels, "lanczos3"
         self.vector_size = sizes.language.width
         self.grid_shape = (sizes.grid_side**2, sizes.language.width)
         self._weights = {
@@ -27,15 +28,16 @@ class VisionEncoder:
         }
 
     def __call__(self, photos: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        def encode(photo: tf.Tensor) -> tf.Tensor:
-            image = pixels.decode(photo[None], self._sizes.vision.pixels, "lanczos3")
-            image = tf.ensure_shape(image, [1, None, None, 3])
-            return tf.cast(self._forward(Layers(self._fetch), image)[0], tf.float32)
+        return self.from_pixels(pixels.decode(photos, self.side, self.resampling))
+
+    def from_pixels(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def encode(image: tf.Tensor) -> tf.Tensor:
+            return tf.cast(self._forward(Layers(self._fetch), image[None])[0], tf.float32)
 
         # One photo is a thousand patches, which fill the processor. More would only take memory.
         grid = tf.map_fn(
             encode,
-            photos,
+            images,
             fn_output_signature=tf.TensorSpec(self.grid_shape),
             parallel_iterations=_PHOTOS_IN_FLIGHT,
         )

@@ -17,8 +17,7 @@ def _clip(value: object, most: int = MAX_TEXT) -> str:
 @functools.cache
 def _environment() -> jinja2.Environment:
     folders = [
-        Path(__file__).parents[1] / package / "templates"
-        for package in ("report", "server", "review")
+        Path(__file__).parent / package / "templates" for package in ("report", "server", "review")
     ]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folders),

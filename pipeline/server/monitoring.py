@@ -1,0 +1,108 @@
+"""Prometheus metrics, and a line of JSON for each request. Neither holds photos or tokens."""
+
+import json
+import os
+import queue
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80)
+_LINES_WAITING = 10_000
+
+
+class RequestLog:
+    """Standard error as it is now. A reader that stalls costs lines, and never a request."""
+
+    def __init__(self) -> None:
+        self._lines: queue.Queue[bytes] = queue.Queue(_LINES_WAITING)
+        self._thread = threading.Thread(target=self._write, args=(os.dup(2),), daemon=True)
+        self._thread.start()
+
+    def add(self, entry: dict[str, Any]) -> None:
+        """Raises queue.Full."""
+        self._lines.put_nowait(json.dumps(entry).encode() + b"\n")
+
+    def close(self) -> None:
+        with suppress(queue.Full):
+            self._lines.put_nowait(b"")
+        self._thread.join(1)
+
+    def _write(self, descriptor: int) -> None:
+        with open(descriptor, "wb", buffering=0) as stream, suppress(OSError):
+            while line := self._lines.get():
+                stream.write(line)
+
+
+class Monitor:
+    def __init__(self, log: RequestLog) -> None:
+        self._log = log
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        ours: dict[str, Any] = {"namespace": "showtell", "registry": self.registry}
+        self._requests = Counter("requests", "Requests answered.", ["route", "status"], **ours)
+        self._seconds = Histogram(
+            "request_seconds", "Time to answer.", ["route"], buckets=_SECONDS, **ours
+        )
+        self._batches = Histogram(
+            "batch_photos", "Photos that shared a batch.", buckets=(1, 2, 4, 8, 16), **ours
+        )
+        self._photos = Counter(
+            "photos", "Photos, by publish, review or error.", ["decision"], **ours
+        )
+        self._lost = Counter("log_lines_lost", "Lines that nobody read in time.", **ours)
+        self.queue_bytes = Gauge("queue_bytes", "Bytes of unanswered requests.", **ours)
+        self.queue_photos = Gauge("queue_photos", "Photos waiting for the model.", **ours)
+        self.version = Gauge("model_version", "The version being served; 0 while loading.", **ours)
+        for decision in ("publish", "review", "error"):
+            self._photos.labels(decision)
+
+    def batch(self, rows: Sequence[dict[str, Any]]) -> None:
+        self._batches.observe(len(rows))
+        for row in rows:
+            self._photos.labels(row.get("decision", "error")).inc()
+
+    def request(self, scope: Scope, status: int, seconds: float) -> None:
+        # The handler's name, not the path, in which a caller can write anything.
+        route = getattr(scope.get("endpoint"), "__name__", "other")
+        self._requests.labels(route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+        entry = {
+            "time": datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
+            "client": (scope.get("client") or [None])[0],
+            "method": scope["method"][:10],
+            "route": route,
+            "status": status,
+            "seconds": round(seconds, 4),
+        }
+        try:
+            self._log.add(entry | scope.get("logged", {}))
+        except queue.Full:
+            self._lost.inc()
+
+
+class Observed:
+    """Middleware that reports each request, with what its handler put in `scope["logged"]`."""
+
+    def __init__(self, app: ASGIApp, monitor: Monitor) -> None:
+        self._app, self._monitor = app, monitor
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, status = time.monotonic(), 500
+
+        async def note_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, note_status)
+        finally:
+            if scope["type"] == "http":
+                self._monitor.request(scope, status, time.monotonic() - began)
