@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from charset_normalizer import from_bytes
+
 from captions.errors import InputError
 from captions.files import FileInfo, Files, suffix
 from captions.limits import MAX_ANNOTATION_BYTES, MAX_JSON_DEPTH
@@ -14,9 +16,10 @@ from captions.settings import DataSettings
 Option = dict[str, Any]
 """Values for the `data` settings, under which the data may read better."""
 
-# Western text has an accent here and there. Other code pages give long runs of such bytes,
-# and a pair that is valid UTF-8 means a file of mixed encodings.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80|\A\xef\xbb\xbf")
+# Offered every encoding, the library misreads short Western files.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_WITHOUT_A_MARK = ["utf_16_le", "utf_16_be"]  # which nearly any bytes without a NUL would fit too
+_UTF_8_ACCENT = re.compile("[ÂÃ][\xa0-\xbf]|â€|\\Aï»¿")  # as Windows-1252 shows one
 _VISIBLE = re.compile(r"[^\s\ufeff\x1a]")
 
 
@@ -73,20 +76,22 @@ class Document:
     def decode(self, data: bytes, place: str) -> str:
         """With `\\n` for every kind of line end."""
         given = self.settings.encoding
+        offered = _ENCODINGS + _WITHOUT_A_MARK * (b"\0" in data)
+        found = None if given else from_bytes(data, cp_isolation=offered).best()
+        encoding = given or (found.encoding if found else "UTF-8")
         try:
-            text = data.decode(given or json.detect_encoding(data))
+            text = data.decode(encoding)
+            if not given and encoding == "cp1252" and _UTF_8_ACCENT.search(text):
+                text = data.decode(encoding := "UTF-8")  # fails where the two are mixed
         except UnicodeDecodeError as error:
-            text = data.decode("cp1252", "replace")
-            if given or "\ufffd" in text or _NOT_WESTERN.search(data):
-                from charset_normalizer import from_bytes
-
-                line, guess = data.count(b"\n", 0, error.start) + 1, from_bytes(data).best()
-                raise Unclear(
-                    f"{place}, line {line}, is not {given or 'UTF-8'} text. Save it as UTF-8, "
-                    "or set data.encoding to what it is, such as cp1251, gbk or shift_jis.",
-                    [{"encoding": guess.encoding}] if guess and guess.coherence else [],
-                ) from None
-            what = "Files that are not UTF-8 are read as Windows-1252, unless data.encoding is set"
+            line, guess = data.count(b"\n", 0, error.start) + 1, from_bytes(data).best()
+            raise Unclear(
+                f"{place}, line {line}, is not {encoding} text. Save it as UTF-8, "
+                "or set data.encoding to what it is, such as cp1251, gbk or shift_jis.",
+                [{"encoding": guess.encoding}] if guess and guess.coherence else [],
+            ) from None
+        if not given and encoding == "cp1252":
+            what = "Text that is not Unicode is read as Windows-1252, unless data.encoding is set"
             self.notes.append(Note(what, place))
         if "\0" in text:
             line = text.count("\n", 0, text.index("\0")) + 1
