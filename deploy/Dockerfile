@@ -1,10 +1,30 @@
-# The image that Kubeflow's tasks run. From the repository's root:
-#   docker build -f deploy/Dockerfile -t showtell .
+# From the repository's root:
+#   docker build -f deploy/Dockerfile -t showtell .                       what Kubeflow's tasks run
 #   docker build -f deploy/Dockerfile -t showtell:gpu --build-arg GPU=1 .
+#   docker build -f deploy/Dockerfile -t showtell:serve --target serve .  only `serve` and `caption`
 # The base needs apt, glibc 2.39 or later, and Python 3.11 or 3.12 with pip.
 ARG BASE_IMAGE=docker.io/library/python:3.12-slim-trixie
-FROM ${BASE_IMAGE}
+FROM ${BASE_IMAGE} AS base
+# Any user id works: none needs an entry in /etc/passwd, or a folder but /tmp.
+ENV HOME=/tmp USER=showtell PYTHONUNBUFFERED=1 TF_CPP_MIN_LOG_LEVEL=2
+WORKDIR /tmp
+ENTRYPOINT ["showtell"]
 
+
+FROM base AS serve
+# --build-arg RUNTIME=onnx leaves out TensorFlow, and serves only what `showtell export` writes.
+ARG RUNTIME=serve
+COPY requirements/${RUNTIME}.txt /tmp/requirements.txt
+RUN python3 -m pip install --quiet --no-cache-dir --no-deps --requirement requirements.txt \
+    && rm requirements.txt
+COPY . /tmp/showtell
+RUN python3 -m pip install --quiet --no-cache-dir --no-deps /tmp/showtell && rm -rf /tmp/showtell
+USER 10001:10001
+EXPOSE 8501
+CMD ["serve", "--host", "0.0.0.0", "--model", "/models"]
+
+
+FROM base AS pipeline
 # CUDA and cuDNN come as Python packages, so the node needs only NVIDIA's driver.
 ARG GPU=
 COPY setup.py pyproject.toml requirements/current.txt /tmp/showtell/
@@ -29,8 +49,4 @@ RUN if [ -n "$ENCODER" ]; then \
         HF_HOME=/tmp/hub showtell download "$ENCODER" /opt/weights && rm -rf /tmp/hub; \
     fi
 
-# Any user id works: none needs an entry in /etc/passwd, or a folder but /tmp.
-ENV HOME=/tmp USER=showtell PYTHONUNBUFFERED=1 TF_CPP_MIN_LOG_LEVEL=2
-WORKDIR /tmp
 USER 10001:10001
-ENTRYPOINT ["showtell"]

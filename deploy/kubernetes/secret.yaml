@@ -7,3 +7,4 @@ metadata:
 stringData:
   mysql-password: ""
   webhook-url: ""
+  server-token: "" # for server.yaml, which does not start while it is empty

@@ -32,7 +32,7 @@ print(json.dumps([caption.decode() for caption in captions.numpy()]))
 
 @pytest.fixture(scope="module")
 def team(scenes, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("a team's folder, 100%?")
+    folder = tmp_path_factory.mktemp("a team's folder [1], 100%?")
     data, home = shutil.copytree(scenes, folder / "data"), folder / "home"
     return SimpleNamespace(data=data, home=home, first=run(data, home))
 

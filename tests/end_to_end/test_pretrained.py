@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file
 
+from benchmarks.damage import WAYS
 from captions.synthetic import COLOURS
 from components.gate.evaluation import Evaluation
 from pipeline import api
@@ -171,6 +172,10 @@ def test_a_warm_start_with_later_phases_shares_the_base_weights(team, first):
     assert showtell("rollback", "--home", team.home).status == 0
     bases = [path.stat() for path in team.home.rglob("model.safetensors")]
     assert len(bases) == 7 and len({status.st_ino for status in bases}) == 1
+    WAYS["flip"](team.home / "serving/3/assets/model.safetensors")  # and so all seven
+    assert showtell("status", "--home", team.home).status == 1
+    again = team.attempt(*LEARNING, *settings).json
+    assert again["outcome"] == "rejected" and showtell("status", "--home", team.home).status == 0
     prune = ["--set=retention.versions=1", "--set=retention.runs=1", "--json"]
     assert showtell("prune", "--home", team.home, *prune).json["removed"]
     assert api.load_model(home=team.home).caption(team.data / "0.jpg")[0]["caption"]

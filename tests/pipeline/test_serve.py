@@ -118,7 +118,7 @@ def test_every_request_format_gives_what_the_signature_does(server, photos, push
 def test_the_manuals_request_works(server, photos, tmp_path):
     needs.program("curl")
     shutil.copy(photos[0], tmp_path / "dog.jpg")
-    manual = (needs.ROOT / "docs/using-a-model.md").read_text(encoding="utf-8")
+    manual = (needs.ROOT / "docs/server.md").read_text(encoding="utf-8")
     [command] = re.findall(r"(printf .*?curl .*?) http://\S+:predict\n", manual, re.DOTALL)
     command += f" --noproxy '*' {server.predict}"
     answer = json.loads(subprocess.check_output(command, shell=True, cwd=tmp_path))

@@ -115,6 +115,7 @@ def test_its_models_caption_as_before(old, version):
     assert {(row["confidence"], row["decision"], row["reason"]) for row in rows} == {
         (None, "review", "uncalibrated")
     }
+    assert "from release 0.1" in showtell("export", "onnx", "--model", model.path).err
     stored = json.loads((model.path / "assets.extra/model_card.json").read_text())
     del stored["format_version"]
     assert type(model.card) is dict and holds(model.card, stored)
@@ -183,7 +184,8 @@ def test_a_warm_start_a_rollback_and_pruning(old):
 def test_the_programs_of_its_manual_run_unchanged(release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for program in programs(release / "docs/python.md"):
+    *interface, own_pipeline = programs(release / "docs/python.md")
+    for program in interface:
         exec(program, names)
     result, choices = names["result"], names["choices"]
     assert result["outcome"] == "pushed" and Path(result["report"]).is_file()
@@ -192,4 +194,6 @@ def test_the_programs_of_its_manual_run_unchanged(release, tmp_path, monkeypatch
     assert (choices["image_id"], choices["file"], len(choices["captions"])) == ("0", None, 3)
     assert names["same"] == pytest.approx(result["scores"]["test"])
     assert names["scores"]["cider"] == pytest.approx(names["same"]["cider"])
-    assert api.load_model("mine/serving").evaluate("photos", split="eval")["bleu4"] >= 40
+    if own_pipeline not in programs(ROOT / "docs/python.md"):  # which test_python_examples.py runs
+        exec(own_pipeline, names)
+        assert api.load_model("mine/serving").evaluate("photos", split="eval")["bleu4"] >= 40

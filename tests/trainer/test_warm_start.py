@@ -42,19 +42,20 @@ def test_rows_follow_their_words_when_the_vocabulary_changes(trained, exported):
     assert f"{len(common)} of {len(common) + 1} words carried over" in history.notes[0]
 
 
-def test_a_warm_run_is_short_and_good_and_remembers_its_ancestors_photos(
-    trained, exported, tmp_path
-):
+def test_a_warm_run_takes_its_least_steps_and_remembers_its_ancestors(trained, exported, tmp_path):
     job = replace(
-        vary(trained, tmp_path, warm_start=True), train=trained.train[160:], warm_start=exported
+        vary(trained, tmp_path, warm_start=True, warm_start_steps=40),
+        train=trained.train[160:],
+        warm_start=exported,
     )
     train(job)
-    (point,) = result(job).history.curve
-    assert point["epoch"] == 1 and point["bleu4"] > 70
+    last = result(job).history.curve[-1]
+    assert last["step"] == job.settings.warm_start_steps and last["bleu4"] > 70
 
     export(replace(job, warm_start=None), SearchSettings(), tmp_path / "model", {})
     parent = card.read_card(exported).model_id
     assert card.read_card(tmp_path / "model").warm_started_from == parent
+    assert parent in card.read_card(tmp_path / "model").ancestors
     assert card.trained_hashes(tmp_path / "model") == {record.hash for record in trained.train}
 
 

@@ -5,6 +5,8 @@ transformer's few huge activations would ruin one scale for a whole tensor, whic
 caption depend on the rest of its batch.
 """
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import NodeProto, helper
@@ -40,7 +42,13 @@ def _quantize_product(node: NodeProto, name: str, weights: dict[str, np.ndarray]
         scales = np.maximum(np.abs(blocks).max(2, keepdims=True), 1e-12) / 127
         weights[f"{name}/int8"] = (np.rint(blocks / scales) + _ZERO).astype(np.uint8)
         weights[f"{name}/scales"] = scales.ravel().astype(np.float32)
-    sizes = {"K": inputs, "N": outputs, "bits": 8, "block_size": _BLOCK, "accuracy_level": _IN_INT8}
+    sizes: dict[str, Any] = {
+        "K": inputs,
+        "N": outputs,
+        "bits": 8,
+        "block_size": _BLOCK,
+        "accuracy_level": _IN_INT8,
+    }
     operands = [node.input[0], f"{name}/int8", f"{name}/scales"]
     operands += ["", "", node.input[2]] if len(node.input) > 2 else []  # a Gemm's bias
     node.CopyFrom(

@@ -12,6 +12,7 @@ from pipeline.config.kubeflow import KubeflowSettings
 from pipeline.home.folder import Home
 from pipeline.runners.kubeflow import tasks
 from pipeline.runners.launch import Launcher
+from pipeline.server.access import PROBES, TOKEN_VARIABLE
 from tests.needs import ROOT
 from tests.pipeline.kubeflow.cluster import compile_package
 from tests.runs import showtell
@@ -170,6 +171,14 @@ def test_the_manifests_make_what_the_default_settings_name():
     assert ("PersistentVolumeClaim", settings.home_claim) in made
     assert key in made["Secret", secret]["stringData"]
     assert made["Service", mysql.host]["spec"]["ports"][0]["port"] == mysql.port
+    (pod,) = made["Deployment", "showtell-server"]["spec"]["template"]["spec"]["containers"]
+    assert (
+        pod["livenessProbe"]["httpGet"]["path"],
+        pod["readinessProbe"]["httpGet"]["path"],
+    ) == PROBES
+    (token,) = pod["env"]
+    assert token["name"] == TOKEN_VARIABLE
+    assert token["valueFrom"]["secretKeyRef"]["key"] in made["Secret", secret]["stringData"]
     (server,) = made["StatefulSet", mysql.host]["spec"]["template"]["spec"]["containers"]
     env = {one["name"]: one.get("value") or one["valueFrom"] for one in server["env"]}
     assert (env["MYSQL_DATABASE"], env["MYSQL_USER"]) == (mysql.database, mysql.user)
