@@ -58,6 +58,10 @@ def test_a_warm_run_takes_its_least_steps_and_remembers_its_ancestors(trained, e
     assert parent in card.read_card(tmp_path / "model").ancestors
     assert card.trained_hashes(tmp_path / "model") == {record.hash for record in trained.train}
 
+    # After a rollback from the parent, its child's checkpoint is of no use.
+    train(replace(job, warm_start=None, withdrawn=frozenset([parent])))
+    assert result(job).history.ancestors == []
+
 
 @pytest.mark.parametrize(
     "change, said",
