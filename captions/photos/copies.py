@@ -24,6 +24,7 @@ _FIELDS = np.dtype(
 # Look-alikes from one studio have one size, so there only the noise of compression is allowed.
 _MEAN, _SAME_SIZE, _RESIZED_COLOUR, _RESIZED_GREY = 2.5, 8, 10, 18
 _SMALL_SIDE, _MOST_LEEWAY = 160, 2.5  # a smaller photo lends each of those pixels fewer of its own
+_MOST_LEEWAY_AT_ONE_SIZE = 1.5  # any more, and a small shape that has moved by a pixel would pass
 _NEIGHBOURS = 16  # compared in a crowd of equal hashes, which keeps the time linear
 _PAIRS_AT_ONCE = 2**12
 
@@ -76,6 +77,7 @@ def _are_copies(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     colour, grey = (abs(a[name].astype("i2") - b[name]) for name in ("colour", "grey"))
     resized = (a["size"] != b["size"]).any(1)
     leeway = np.clip(_SMALL_SIDE / np.minimum(a["size"], b["size"]).min(1), 1, _MOST_LEEWAY)
-    return (colour.max((1, 2)) <= np.where(resized, _RESIZED_COLOUR * leeway, _SAME_SIZE)) & (
-        grey.max(1) <= np.where(resized, _RESIZED_GREY * leeway, _SAME_SIZE)
+    same_size = _SAME_SIZE * np.minimum(leeway, _MOST_LEEWAY_AT_ONE_SIZE)
+    return (colour.max((1, 2)) <= np.where(resized, _RESIZED_COLOUR * leeway, same_size)) & (
+        grey.max(1) <= np.where(resized, _RESIZED_GREY * leeway, same_size)
     )

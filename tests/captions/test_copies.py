@@ -76,6 +76,12 @@ def test_synthetic_scenes_are_not_copies():
     assert grouped({str(n): draw_scene(n).jpeg for n in range(1500)}) == []
 
 
+def test_thumbnails_saved_again_at_their_own_size_are_copies():
+    scenes = [draw_scene(n).jpeg for n in range(100)]
+    again = [jpeg(Image.open(io.BytesIO(scene)), quality=70) for scene in scenes]
+    assert len(grouped({str(n): data for n, data in enumerate(scenes + again)})) >= 95
+
+
 def test_a_crowd_of_equal_hashes_takes_linear_work(monkeypatch):
     compared, real = [], copies._are_copies
     monkeypatch.setattr(copies, "_are_copies", lambda a, b: compared.append(len(a)) or real(a, b))
