@@ -3,7 +3,7 @@ BIN := $(VENV)/bin
 # Passed through the environment, so that quotes and spaces in a path stay text.
 export DATA
 
-.PHONY: env run test test-fast lint bench docs lock
+.PHONY: env run test test-fast lint bench gpu-check docs lock
 
 env: $(VENV)/.installed
 
@@ -31,6 +31,9 @@ lint: env
 
 bench: env
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+gpu-check: env
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 docs: env
 	$(BIN)/python -m pipeline.config.reference > docs/settings.md

@@ -65,8 +65,13 @@ SHARED = [
     "uvicorn>=0.30",
 ]
 
+DASK = ["dask[distributed]>=2024.8"]
+
 DEV = [
+    *DASK,
     "boto3",
+    "gcp-storage-emulator",
+    "google-cloud-storage",
     "hypothesis",
     "import-linter>=2.6",
     "mypy",
@@ -75,6 +80,7 @@ DEV = [
     "pytest-xdist>=3.8",
     "ruff",
     "selenium",
+    "tf-keras",
     "types-croniter",
     "types-psutil",
     "types-PyYAML",
@@ -101,7 +107,8 @@ setup(
         *SHARED,
     ],
     extras_require={
-        "gpu": ["tensorflow[and-cuda]"],
+        "dask": DASK,
+        "gpu": ["tensorflow[and-cuda]", "nvidia-cudnn-cu12<9.11"],  # 9.11 dropped the V100
         "meteor": ["pycocoevalcap"],
         "dev": DEV,
     },

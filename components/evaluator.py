@@ -15,8 +15,8 @@ from components.artifacts.cache_key import KeyDriver, digest
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving, stamp
 from components.artifacts.types import Artifacts, EncodedExamples, folder
+from components.beam import held
 from components.beam.jobs import JobExecutor
-from components.gate import predictions
 from components.gate.evaluation import Evaluation
 from components.settings import GateSettings
 
@@ -35,7 +35,7 @@ class Executor(JobExecutor):
             scores, verdict = evaluation.scores(), evaluation.verdict()
             evaluation.save_details(folder(outputs, "evaluation"))
         finally:
-            predictions.release_memory()
+            held.release()
         atomic.write_json(folder(outputs, "evaluation") / layout.SCORES, scores)
 
         blessing = folder(outputs, "blessing")

@@ -2,12 +2,12 @@
 
 import shutil
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, RunInference
 from apache_beam.runners.direct.direct_runner import SwitchingDirectRunner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from tfx import types
@@ -20,6 +20,7 @@ from captions import atomic, progress
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
 from components.artifacts.types import Artifacts, EncodedExamples, declare_splits, folder, shards
+from components.beam import held
 from components.beam.jobs import JobExecutor
 from trainer import devices
 from trainer.backbone import Backbone, locate
@@ -64,33 +65,21 @@ class Worker:
         self._encoders: dict[bool, FrozenEncoder] = {}
         self._loading = threading.Lock()  # a worker's threads share this
 
-    def encode(self, job: Job) -> int:
+    def encode(self, job: Job) -> None:
         with self._loading:
             if job.exact not in self._encoders:
                 self._encoders[job.exact] = FrozenEncoder(self._backbone, job.exact)
         encoder, photos = self._encoders[job.exact], job.read()
         vectors, grids = encoder(list(photos.values()))
         self._store.add(list(photos), vectors, grids, encoder.exact)
-        return len(photos)
 
 
-class Handler(ModelHandler[Job, int, Worker]):
-    def __init__(self, backbone: Backbone, store: Path) -> None:
-        super().__init__()
-        self._backbone, self._store = backbone.model_dump_json(), store
+def _encode(described: str, store: Path, job: Job) -> None:
+    def load() -> Worker:
+        backbone = Backbone.model_validate_json(described)
+        return Worker(backbone, FeatureStore(store, backbone.grid_size))
 
-    def load_model(self) -> Worker:
-        devices.configure()
-        backbone = Backbone.model_validate_json(self._backbone)
-        return Worker(backbone, FeatureStore(self._store, backbone.grid_size))
-
-    def run_inference(
-        self, batch: Sequence[Job], model: Worker, inference_args: Any = None
-    ) -> Iterable[int]:
-        return [model.encode(job) for job in batch]
-
-    def batch_elements_kwargs(self) -> dict[str, int]:
-        return {"max_batch_size": 1}  # a job is already a batch
+    held.model((described, store), load).encode(job)
 
 
 def plan_jobs(wanted: Iterable[tuple[Path, str]], exact: bool, size: int) -> Iterator[Job]:
@@ -125,7 +114,7 @@ def _locate(properties: dict[str, Any]) -> tuple[Backbone, Path]:
 def _photos_per_job(backbone: Backbone) -> int:
     gflop = _GFLOP_PER_JOB * (_GPU_FACTOR if devices.configure() else 1)
     batches = max(1, round(gflop / max(backbone.gflop, 1e-3) / backbone.cpu_batch))
-    return min(PHOTOS_PER_JOB, batches * backbone.cpu_batch)
+    return min(PHOTOS_PER_JOB, batches * backbone.cpu_batch) * len(devices.names())
 
 
 class Executor(JobExecutor):
@@ -154,8 +143,11 @@ class Executor(JobExecutor):
             # Workers on other machines see the home, but not this one's download cache.
             copies = store_folder / layout.BASE_WEIGHTS
             reachable = backbone if self._runs_here() else backbone.copied_to(copies)
-            work = RunInference(KeyedModelHandler(Handler(reachable, store_folder)))
-            self.run_jobs("Encoding photos", jobs, sizes, work)
+            encode = partial(_encode, reachable.model_dump_json(), store_folder)
+            try:
+                self.map_jobs("Encoding photos", [partial(encode, job) for job in jobs], sizes)
+            finally:
+                held.release()
         inventory.update(store_folder)
 
         encoded = folder(outputs, "encoded")

@@ -2,8 +2,10 @@
 #   docker build -f deploy/Dockerfile -t showtell .                       what Kubeflow's tasks run
 #   docker build -f deploy/Dockerfile -t showtell:gpu --build-arg GPU=1 .
 #   docker build -f deploy/Dockerfile -t showtell:serve --target serve .  only `serve` and `caption`
+#   docker build -f deploy/Dockerfile -t showtell:worker --target beam-worker .  Flink, Spark, Dataflow
 # The base needs apt, glibc 2.39 or later, and Python 3.11 or 3.12 with pip.
 ARG BASE_IMAGE=docker.io/library/python:3.12-slim-trixie
+ARG BEAM_IMAGE=docker.io/apache/beam_python3.12_sdk:2.78.0
 FROM ${BASE_IMAGE} AS base
 # Any user id works: none needs an entry in /etc/passwd, or a folder but /tmp.
 ENV HOME=/tmp USER=showtell PYTHONUNBUFFERED=1 TF_CPP_MIN_LOG_LEVEL=2
@@ -35,7 +37,7 @@ RUN cd /tmp/showtell && touch README.md \
     && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends g++ \
     && python3 -m pip install --quiet --no-cache-dir uv \
     && uv pip install --quiet --system --no-cache --compile-bytecode \
-        --requirements setup.py ${GPU:+--extra gpu} --constraints current.txt \
+        --requirements setup.py --extra dask ${GPU:+--extra gpu} --constraints current.txt \
     && apt-get purge -qq --auto-remove g++ \
     && rm -rf /var/lib/apt/lists/* /tmp/showtell
 
@@ -50,3 +52,14 @@ RUN if [ -n "$ENCODER" ]; then \
     fi
 
 USER 10001:10001
+
+
+FROM ${BEAM_IMAGE} AS beam
+FROM pipeline AS beam-worker
+COPY --from=beam /opt/apache/beam /opt/apache/beam
+ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+ENTRYPOINT ["/opt/apache/beam/boot"]
+
+
+# The last stage is the one that is built by default.
+FROM pipeline

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds a virtual environment from the lock file of the stack that this machine can run.
 #   scripts/make_env.sh [FOLDER]      (default .venv; STACK=older or current overrides the choice)
+# Beside an NVIDIA driver it adds CUDA's libraries, which take 3 GB. GPU=1 or GPU=0 overrides that.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 venv=${1:-.venv}
@@ -57,5 +58,10 @@ if [ "$stack" = current ]; then python=$(find_python 3.12 3.11); else python=$(f
 echo "Installing the $stack stack into $venv with $python" >&2
 [ -x "$venv/bin/python" ] || "$uv" venv --quiet --no-project --python "$python" "$venv"
 "$uv" pip install --quiet --python "$venv" --compile-bytecode -r "requirements/$stack.txt"
+if [ "${GPU:-$(nvidia-smi --list-gpus >/dev/null 2>&1 && echo 1)}" = 1 ]; then
+  echo "Installing CUDA's libraries" >&2
+  "$uv" pip install --quiet --python "$venv" --requirements setup.py --extra gpu \
+    --constraints "requirements/$stack.txt"
+fi
 "$uv" pip install --quiet --python "$venv" --no-deps --editable .
 touch "$venv/.installed"

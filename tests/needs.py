@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -27,3 +28,14 @@ def program(*names):
         if path := shutil.which(name):
             return path
     return unavailable(f"{names[0]} is not installed")
+
+
+def only_loopback():
+    """The start of a command line, for programs whose servers listen on every interface."""
+    # Beam tells its workers the host's name, which must lead to loopback too.
+    prepare = f'{program("ip")} link set lo up && hostname localhost && exec "$@"'
+    isolated = [program("unshare"), "--net", "--uts"]
+    isolated += ["--map-root-user"] * (os.getuid() != 0) + ["sh", "-c", prepare, "sh"]
+    if subprocess.run([*isolated, "true"], capture_output=True, check=False).returncode:
+        unavailable("this user cannot make a network namespace")
+    return isolated

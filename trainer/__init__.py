@@ -4,3 +4,5 @@ import os
 
 # TensorFlow reads this once, on import, and leaves oneDNN off on AMD processors.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# And this when a GPU starts, which may be before any of our code runs.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

@@ -1,27 +1,83 @@
 """What TensorFlow computes on, and in what precision."""
 
 import gc
+import queue
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
 
+from captions.errors import ShowtellError
+from trainer import cuda
 from trainer.machine import cores, has_fast_bfloat16
+
+Model = TypeVar("Model")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _FIRST_WITH_BFLOAT16, _FIRST_WITH_FAST_FLOAT16 = (8, 0), (7, 0)  # CUDA compute capabilities
 
+_across_machines: list[tf.distribute.Strategy] = []
+
+cuda.preload()  # before anything asks TensorFlow for its devices
+
 
 def configure() -> list[tf.config.PhysicalDevice]:
-    """The visible GPUs, set to take memory as they need it, so that processes can share one."""
-    gpus = tf.config.get_visible_devices("GPU")
-    for gpu in gpus:
-        # Too late once TensorFlow has started, and refused for a GPU split into logical ones.
-        with suppress(RuntimeError, ValueError):
-            tf.config.experimental.set_memory_growth(gpu, True)
-    return gpus
+    """The visible GPUs, set so that float32 is float32."""
+    # From Ampere on, products would otherwise keep 10 bits, and features would not be exact.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    return tf.config.get_visible_devices("GPU")
+
+
+def require_gpu() -> None:
+    if not configure():
+        raise ShowtellError(f"A GPU was asked for, and TensorFlow sees none. {cuda.why_no_gpu()}")
+
+
+def names() -> list[str]:
+    """Every GPU or, without one, the CPU's logical devices."""
+    configure()
+    logical = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return [device.name for device in logical]
+
+
+class Copies(Generic[Model]):
+    """A model on each device. Each takes `in_flight` items at a time, from any thread."""
+
+    def __init__(self, load: Callable[[], Model], in_flight: int = 1) -> None:
+        self._copies: dict[str | None, Model] = {}
+        for name in found if len(found := names()) > 1 else [None]:
+            with _on(name):
+                self._copies[name] = load()
+        self.first = next(iter(self._copies.values()))
+        self._threads = len(self._copies) * in_flight
+        self._free: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        for name in list(self._copies) * in_flight:
+            self._free.put(name)
+
+    def __len__(self) -> int:
+        return len(self._copies)
+
+    def map(self, work: Callable[[Model, Item], Result], items: Iterable[Item]) -> list[Result]:
+        def on_a_free_one(item: Item) -> Result:
+            name = self._free.get()
+            try:
+                with _on(name):
+                    return work(self._copies[name], item)
+            finally:
+                self._free.put(name)
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            return list(pool.map(on_a_free_one, items))
+
+
+def _on(name: str | None) -> AbstractContextManager:
+    return tf.device(name) if name else nullcontext()
 
 
 def release_memory() -> None:
@@ -40,12 +96,18 @@ def describe() -> str:
 
 @cache  # a second MirroredStrategy in one process can crash it
 def strategy() -> tf.distribute.Strategy:
-    """Mirrored over every GPU. Without GPUs, over the CPU's logical devices if it has several."""
-    configure()
-    logical = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-    if len(logical) == 1:
+    """Mirrored over `names`, or over the machines that this process has joined."""
+    if _across_machines:
+        return _across_machines[0]
+    if len(found := names()) == 1:
         return tf.distribute.get_strategy()
-    return tf.distribute.MirroredStrategy([device.name for device in logical])
+    return tf.distribute.MirroredStrategy(found)
+
+
+def join_machines() -> None:
+    """Those of TF_CONFIG. Call this before TensorFlow does anything else; it waits for them all."""
+    configure()
+    _across_machines.append(tf.distribute.MultiWorkerMirroredStrategy())
 
 
 def precision(wanted: str, allow_float16: bool = True) -> str:

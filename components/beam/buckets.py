@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+from apache_beam.io.aws.clients.s3.messages import GetRequest
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from captions.errors import InputError, ShowtellError
@@ -41,13 +42,17 @@ class BeamFiles:
     def stat(self, path: str) -> FileInfo | None:
         if not _parts(path)[2] or path.endswith("/"):
             return None
-        client = _client(path)
+        (scheme, bucket, key), client = _parts(path), _client(path)
+        # Beam's own calls take a request for each figure, so this asks the client beneath them.
         try:
             with _explaining(path):
-                status = client._status(path)  # the public calls take a request for each figure
+                if scheme == "s3":
+                    item = client.client.get_object_metadata(GetRequest(bucket, key))
+                    return FileInfo(path, item.size, item.last_modified.timestamp())
+                blob = client.client.bucket(bucket).get_blob(key)
+                return blob and FileInfo(path, blob.size, blob.updated.timestamp())
         except FileNotFoundError:
             return None
-        return FileInfo(path, status["size"], status["last_updated"])
 
     def read(self, path: str) -> bytes:
         client = _client(path)

@@ -1,7 +1,8 @@
 """How our three Beam steps spread their work.
 
 Only the names of job files pass through Beam's shuffle, never photo bytes. A job writes its
-result to one file of its own, atomically, so a retried bundle duplicates nothing.
+result to one file of its own, atomically, so a retried bundle duplicates nothing. The pipeline is
+one Create and one Map: Dask's runner gets some other transforms wrong, in silence.
 """
 
 import pickle
@@ -9,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import apache_beam as beam
 from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
@@ -39,12 +40,6 @@ class JobExecutor(BaseBeamExecutor):
         self, label: str, jobs: Sequence[Callable[[], T]], sizes: Sequence[int]
     ) -> list[T]:
         """Call every job on a worker, and return the results in order. `sizes` counts photos."""
-        return self.run_jobs(label, jobs, sizes, beam.Map(_call))
-
-    def run_jobs(
-        self, label: str, jobs: Sequence[Any], sizes: Sequence[int], work: beam.PTransform
-    ) -> list[Any]:
-        """`work` turns each `(name, job)` into one `(name, result)`."""
         if not jobs:
             return []
         folder = self.scratch_folder()
@@ -52,13 +47,7 @@ class JobExecutor(BaseBeamExecutor):
         for name, job in zip(names, jobs, strict=True):
             Path(name).write_bytes(pickle.dumps(job))
         with _watching(label, folder, sizes), self._make_beam_pipeline() as pipeline:
-            _ = (
-                pipeline
-                | "Names" >> beam.Create(names)
-                | "Load" >> beam.Map(_load)
-                | "Work" >> work
-                | "Store" >> beam.MapTuple(_store)
-            )
+            _ = pipeline | beam.Create(names) | beam.Map(_run)
         results = [pickle.loads(Path(name).with_suffix(".done").read_bytes()) for name in names]
         for result in results:
             if isinstance(result, ShowtellError):
@@ -66,23 +55,22 @@ class JobExecutor(BaseBeamExecutor):
         return results
 
 
-def _load(name: str) -> tuple[str, Any]:
-    if not Path(name).exists():
+def _run(name: str) -> None:
+    job = Path(name)
+    if not job.exists():
         raise ShowtellError(f"A Beam worker cannot see {name}. Mount the home there, at that path.")
-    return name, pickle.loads(Path(name).read_bytes())
-
-
-def _call(named: tuple[str, Callable[[], Any]]) -> tuple[str, Any]:
-    name, job = named
+    if _is_done(job):  # Dask repeats all that a lost worker had finished
+        return
     try:
-        return name, job()
+        result = pickle.loads(job.read_bytes())()
     except ShowtellError as error:
-        return name, error  # raised again by the launcher; a runner would bury it in a traceback
-
-
-def _store(name: str, result: Any) -> None:
-    with atomic.staged(Path(name).with_suffix(".done")) as stage:
+        result = error  # raised again by the launcher; a runner would bury it in a traceback
+    with atomic.staged(job.with_suffix(".done")) as stage:
         stage.write_bytes(pickle.dumps(result))
+
+
+def _is_done(job: Path) -> bool:
+    return job.with_suffix(".done").exists()
 
 
 @contextmanager

@@ -177,7 +177,7 @@ class Evaluation:
         atomic.write_json(target / layout.PHOTOS, rows)
         by_model = zip(self._baseline_ids, self._baselines, strict=True)
         atomic.write_json(target / layout.BASELINES, {id: one.captions for id, one in by_model})
-        shown = gallery.build(rows, self._photos, predictions.load(self._model))
+        shown = gallery.build(rows, self._photos, predictions.load(self._model).first)
         atomic.write_json(target / layout.GALLERY, shown)
         measured = reliability.measure(
             self._card.calibration,

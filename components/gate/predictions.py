@@ -1,7 +1,6 @@
 """Loading exported models, and their captions for a data set, each made once and then stored."""
 
 import math
-import threading
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from captions import checksums, progress
 from captions.errors import ShowtellError
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving, Version, stamp
+from components.beam import held
 from components.beam.jobs import JobExecutor, in_batches
 from trainer import card, devices
 from trainer.data import inventory
@@ -23,9 +23,6 @@ PHOTOS_PER_JOB = 256
 PRETRAINED_PHOTOS_PER_JOB = 32
 FEATURES_PER_BATCH = 64
 PHOTOS_PER_BATCH = 16
-
-_loading = threading.Lock()  # a Beam worker runs jobs in several threads
-_loaded: dict[tuple[Path, str], ServedModel] = {}
 
 
 def is_usable(version: Version, skip_broken: bool) -> bool:
@@ -49,18 +46,8 @@ def is_usable(version: Version, skip_broken: bool) -> bool:
     return True
 
 
-def load(model: Path) -> ServedModel:
-    """The model, loaded once per process however many jobs use it."""
-    with _loading:
-        if (key := (model, stamp(model))) not in _loaded:
-            release_memory()  # first, so that two large models are never held at once
-            _loaded[key] = ServedModel(model)
-        return _loaded[key]
-
-
-def release_memory() -> None:
-    _loaded.clear()
-    devices.release_memory()
+def load(model: Path) -> devices.Copies[ServedModel]:
+    return held.model((model, stamp(model)), lambda: devices.Copies(partial(ServedModel, model)))
 
 
 def caption_photos(
@@ -71,7 +58,8 @@ def caption_photos(
 
 def _caption(model: Path, photos: Sequence[bytes], max_length: int | None) -> list[Caption]:
     batches = in_batches(photos, PHOTOS_PER_BATCH)
-    return [caption for batch in batches for caption in load(model).caption(batch, max_length)]
+    found = load(model).map(lambda served, batch: served.caption(batch, max_length), batches)
+    return [caption for batch in found for caption in batch]
 
 
 def _from_features(
@@ -81,15 +69,15 @@ def _from_features(
     hashes: Sequence[str],
     max_length: int | None,
 ) -> dict[str, Caption]:
-    store, served = FeatureStore(store_folder, grid_size), load(model)
-    captions = [
-        caption
-        for batch in in_batches(hashes, FEATURES_PER_BATCH)
-        for caption in served.caption_features(
-            store.vectors(batch), store.grids(batch) if grid_size else None, max_length
-        )
-    ]
-    return dict(zip(hashes, captions, strict=True))
+    store, copies = FeatureStore(store_folder, grid_size), load(model)
+
+    def caption(served: ServedModel, batch: Sequence[str]) -> list[Caption]:
+        grids = store.grids(batch) if grid_size else None
+        return served.caption_features(store.vectors(batch), grids, max_length)
+
+    size = min(FEATURES_PER_BATCH, math.ceil(len(hashes) / len(copies)))
+    found = copies.map(caption, in_batches(hashes, size))
+    return dict(zip(hashes, (each for batch in found for each in batch), strict=True))
 
 
 def _from_photos(

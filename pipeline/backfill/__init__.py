@@ -1,12 +1,13 @@
 """`showtell backfill`: a Beam job that captions whatever its output folder lacks."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
 from captions import periodic, progress
 from captions.errors import ShowtellError
+from components.beam import held
 from pipeline.backfill import listing, worker
 from pipeline.backfill.output import Output
 from pipeline.config.settings import BeamOptions
@@ -32,7 +33,8 @@ def run(
 
         beam_pipelines.check(beam_options)
         chosen = captioning.find_model(model, home) if model or not output.about else None
-        with listing.indexed(photos, source) as index, output.held(chosen):
+        with listing.indexed(photos, source) as index, output.locked(chosen), ExitStack() as stack:
+            stack.callback(held.release)
             if retry_failed:
                 output.forget_failures()
             before = output.count()["photos"]
@@ -52,7 +54,6 @@ def run(
                 ):
                     _ = pipeline | beam.Create(jobs) | beam.Map(worker.caption_part)
                 count()
-                worker.forget_model()
             if left := output.unfinished():
                 raise ShowtellError(
                     f"{len(left):,} parts are unfinished. {output.problem(left)} "

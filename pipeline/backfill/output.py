@@ -35,7 +35,7 @@ class Output:
         self.about = self._read_about()
 
     @contextmanager
-    def held(self, model: Path | None) -> Iterator[None]:
+    def locked(self, model: Path | None) -> Iterator[None]:
         """Hold the folder. A new one copies `model`, out of reach of a push or a prune."""
         if not self._own.exists() and any(self.folder.glob("*")):
             raise InputError(f"{self.folder} is not empty, and is no backfill. Give a new folder.")

@@ -1,17 +1,14 @@
 """What a Beam worker does with one job of a backfill."""
 
-import threading
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 
 from captions.errors import InputError, ShowtellError
 from captions.photos.normalise import PhotoError
+from components.beam import held
 from components.beam.storage import files_for
 from pipeline.backfill.output import Output
 from pipeline.inference import captioning
-from trainer.export.captioner import Captioner
-
-_loading = threading.Lock()
 
 
 def caption_part(name: str) -> None:
@@ -24,8 +21,7 @@ def caption_part(name: str) -> None:
     if not (paths := output.photos_in(job)):
         return
     try:
-        with _loading:
-            model = _model(output.model, output.about["model_id"])
+        model = held.model(output.about["model_id"], partial(captioning.load, output.model))
         rows = list(captioning.caption_photos(model, map(_read, paths)))
     except ShowtellError as error:  # such as a bucket's outage, which is no photo's fault
         output.note_problem(job, str(error))  # a runner would bury it in a traceback
@@ -33,15 +29,6 @@ def caption_part(name: str) -> None:
     version = {"version": output.about["version"]}
     named = (captioning.named(path) | row | version for path, row in zip(paths, rows, strict=True))
     output.finish(job, named)
-
-
-def forget_model() -> None:
-    _model.cache_clear()
-
-
-@lru_cache(maxsize=1)  # for the process: some runners make a new DoFn for every element
-def _model(folder: Path, model_id: str) -> Captioner:
-    return captioning.load(folder)
 
 
 def _read(path: str) -> captioning.Photo:

@@ -6,10 +6,12 @@ from typing import Any
 
 import click
 
+from captions import progress
 from captions.errors import InputError, ShowtellError
 from components.artifacts import layout
 from pipeline.commands import options, terminal
 from pipeline.home.folder import Home
+from trainer.cluster import members, supervisor
 
 SAMPLE_CAPTIONS = 4
 
@@ -40,6 +42,12 @@ def run(
     With no data, this draws synthetic scenes and learns those.
     """
     config, place = options.load_config(source, assignments, data), Home(home)
+    if (cluster := members.find(config.machines)) and cluster.place:
+        progress.say(f"Waiting for the chief, {cluster.addresses[0]}.")
+        supervisor.follow(cluster, place.path)
+        if as_json:
+            terminal.show_json({"chief": cluster.addresses[0]})
+        return
     from pipeline.runners import local
 
     options.carries_on()

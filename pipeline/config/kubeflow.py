@@ -102,3 +102,6 @@ class KubeflowSettings(Section):
     def pod_of(self, task: str) -> PodSettings:
         changes = self.steps.get(task, PodSettings()).model_dump(exclude_unset=True)
         return self.pod.model_copy(update=changes)
+
+    def has_gpu(self, task: str) -> bool:
+        return self.gpu.count > 0 and task in self.gpu.steps

@@ -1,8 +1,8 @@
 """The whole config: each layer's sections, and those that only the runners read."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from captions.errors import InputError
 from captions.section import Section
@@ -64,14 +64,9 @@ class Config(Section):
     webhook: WebhookSettings = Field(default_factory=WebhookSettings)
     beam: BeamOptions = Field(default_factory=dict)
     """Apache Beam's options, without their dashes, for sharding, encoding and evaluation."""
+    machines: list[Annotated[str, Field(pattern=r"^\S+:\d{1,5}$")]] = Field(default_factory=list)
+    """HOST:PORT of each machine that trains, the chief first. Empty, TF_CONFIG decides."""
     kubeflow: KubeflowSettings = Field(default_factory=KubeflowSettings)
-
-    @field_validator("beam")
-    @classmethod
-    def _is_not_dask(cls, options: BeamOptions) -> BeamOptions:
-        if "dask" in f"{options.get('runner')} {options.get('--runner')}".lower():
-            raise ValueError("DaskRunner can give wrong results with no error; use another runner")
-        return options
 
     @model_validator(mode="after")
     def _suits_the_model(self) -> "Config":
@@ -115,7 +110,7 @@ class Config(Section):
 
 def completed(recorded: dict[str, Any]) -> dict[str, Any]:
     """A run's recorded settings, with the defaults of those that its release did not have."""
-    recorded = {"model": {"name": SCRATCH}, "confidence": {}, **recorded}
+    recorded = {"model": {"name": SCRATCH}, "confidence": {}, "machines": [], **recorded}
     sections: dict[str, type[Section]] = {
         "model": ModelSettings,
         "train": TrainSettings,

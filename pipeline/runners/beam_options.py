@@ -4,12 +4,14 @@ import difflib
 import logging
 import shlex
 import sys
+from types import ModuleType
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
 from apache_beam.portability import python_urns
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms.environments import Environment
 
 import showtell_command
 from captions.errors import InputError
@@ -26,6 +28,12 @@ _CODE_OPTIONS = (
     "extra_package",
 )
 _OWN_WORKERS = ("LOOPBACK", "EXTERNAL", "PROCESS")
+_NO_PACKAGE_LIST = "disable_logging_submission_environment"
+_WORKER_IMAGE = (
+    "Build them an image with `docker build -f deploy/Dockerfile --target beam-worker -t IMAGE .` "
+    "and `docker push IMAGE`, and give `--set beam.sdk_container_image=IMAGE`. If you start the "
+    "workers yourself, set beam.environment_type to EXTERNAL, PROCESS or LOOPBACK."
+)
 
 
 class _LocalRunner(FnApiRunner):
@@ -45,8 +53,13 @@ def complete(options: BeamOptions) -> BeamOptions:
     options = {name.lstrip("-"): value for name, value in options.items()}
     if str(options.get("runner", "direct")).lower() in ("direct", "directrunner", "fnapirunner"):
         options["runner"] = LOCAL_RUNNER
+    if _is_dask(options):
+        return options
     if options["runner"] != LOCAL_RUNNER:
         options.setdefault("sdk_location", "container")  # or Beam would download itself
+        asked = options.pop("experiment", None) or options.get("experiments", [])
+        listed = asked if isinstance(asked, list) else [str(asked)]
+        options["experiments"] = list(dict.fromkeys([*listed, _NO_PACKAGE_LIST]))
     elif options.get("direct_num_workers", 1) != 1:
         options.setdefault("direct_running_mode", "multi_processing")
     return options
@@ -65,6 +78,9 @@ def to_flags(options: BeamOptions) -> list[str]:
 def check(options: BeamOptions) -> None:
     """Beam ignores an option that it does not know, and exits on a value that it dislikes."""
     options, known = complete(options), list(PipelineOptions([]).get_all_options())
+    if _is_dask(options):
+        _dask().check(_dask().complete(options))
+        return
     # A job server adds its engine's own options, which cannot be known here.
     if options["runner"] == LOCAL_RUNNER:
         for name in options:
@@ -75,9 +91,7 @@ def check(options: BeamOptions) -> None:
         name.startswith(_CODE_OPTIONS) for name in options
     ):
         raise InputError(
-            f"The workers of {options['runner']} would lack showtell's code. Set "
-            "beam.sdk_container_image to an image that has it, or beam.environment_type to "
-            "EXTERNAL, PROCESS or LOOPBACK."
+            f"The workers of {options['runner']} would lack showtell's code. {_WORKER_IMAGE}"
         )
     for name, value in options.items():
         try:
@@ -85,13 +99,29 @@ def check(options: BeamOptions) -> None:
         except SystemExit:
             raise InputError(f"beam.{name}: Apache Beam does not accept that value.") from None
     try:
-        make_pipeline(options)
-    except ValueError as error:
+        portable = make_pipeline(options).options.view_as(PortableOptions)
+        if str(portable.environment_type).upper() in ("PROCESS", "EXTERNAL"):
+            Environment.from_options(portable)  # which Beam builds only when it submits
+    except (ValueError, TypeError) as error:
         raise InputError(f"Apache Beam refuses the beam settings: {error}") from None
 
 
 def make_pipeline(options: BeamOptions) -> beam.Pipeline:
     logging.getLogger("apache_beam").setLevel(logging.WARNING)
     options = complete(options)
+    if _is_dask(options):
+        return beam.Pipeline(_dask().Runner(), PipelineOptions(to_flags(_dask().complete(options))))
     runner = _LocalRunner() if options["runner"] == LOCAL_RUNNER else None
     return beam.Pipeline(runner, PipelineOptions(to_flags(options)))
+
+
+def _is_dask(options: BeamOptions) -> bool:
+    return "dask" in str(options["runner"]).lower()
+
+
+def _dask() -> ModuleType:
+    try:
+        from pipeline.runners import dask
+    except ModuleNotFoundError:
+        raise InputError("DaskRunner needs Dask: pip install 'showtell[dask]'.") from None
+    return dask

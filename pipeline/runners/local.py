@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import datetime, timezone
 from pathlib import Path
 
+from captions.errors import InputError
 from pipeline.config.settings import Config
 from pipeline.home import database, repair
 from pipeline.home.folder import Home
@@ -13,6 +14,7 @@ from pipeline.home.lock import locked
 from pipeline.home.metadata import Metadata
 from pipeline.home.result import Result
 from pipeline.runners import lifecycle, preflight
+from trainer.cluster import members, supervisor
 
 
 def run(
@@ -23,6 +25,9 @@ def run(
 ) -> Result:
     """`logging_to` is entered with the path of the run's log, once there is a home for it."""
     run_id = f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    cluster = members.find(config.machines)
+    if cluster and cluster.place:
+        raise InputError("This machine is not the chief. Start it with `showtell run`.")
     with ExitStack() as stack:
 
         def enter_home() -> None:
@@ -32,6 +37,8 @@ def run(
             database.repair(home)
             stack.callback(database.back_up, home)
             repair.records(home)
+            if cluster:
+                stack.enter_context(supervisor.leading(cluster, home.path))
 
         # A busy home is refused at once, but a new one is not made for a run that is refused.
         is_new = not home.exists

@@ -12,6 +12,7 @@ from pipeline.home.folder import Home
 from pipeline.runners import choice, cost
 from trainer import decoders
 from trainer.backbone import Backbone, locate
+from trainer.cluster import members
 from trainer.data.features import FeatureStore
 
 SCENES = 1500
@@ -33,6 +34,10 @@ def check(config: Config, home: Home) -> Plan:
         data = cost.size_of(photos, config.data)
     if (schema := config.validation.schema_file) and not Path(schema).is_file():
         raise InputError(f"validation.schema_file is {schema}, and there is no such file.")
+    if members.find(config.machines) and any(
+        getattr(phase, "train_batch_norm", False) for phase in config.train.phases
+    ):
+        raise InputError("A phase with train_batch_norm cannot train across machines.")
     grid = decoders.needs_grid(config.decoder.name)  # also imports a user's own decoder
     if config.beam:
         from pipeline.runners import beam_options
@@ -55,6 +60,10 @@ def begin(config: Config, home: Home) -> None:
 
 def estimate(plan: Plan, home: Home) -> None:
     """Say how long the run should take on this machine. This one imports TensorFlow."""
+    from trainer import cuda, devices
+
+    if not devices.configure() and cuda.has_driver() and not cuda.is_hidden():
+        progress.warn(f"TensorFlow sees no GPU, so this runs on the CPU. {cuda.why_no_gpu()}")
     config, backbone, data = plan
     if config.data.path is not None:
         stored = len(FeatureStore(home.features / backbone.feature_key, backbone.grid_size))

@@ -19,20 +19,23 @@ from components import image_encoder
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from components.gate import predictions
+from pipeline import backfill
+from pipeline.backfill.output import Output
 from pipeline.config import loading
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
-from pipeline.runners import lifecycle
+from pipeline.runners import beam_options, lifecycle
 from pipeline.runners.launch import Launcher
 from tests import needs, runs
 from tests.pipeline.kubeflow import services
 from trainer.data.records import read_records
 
-JOB_PORT = 8099
+JOB_PORT, DASK_PORT = 8099, 8786
 ENGINES = {
     # Beam runs each bundle twice, as a runner does that has lost a worker.
-    "retried": {"direct_runner_bundle_repeat": 1},
-    "processes": {"direct_num_workers": 2},
+    "processes": {"direct_num_workers": 2, "direct_runner_bundle_repeat": 1},
+    # One of its two worker processes is killed while it encodes, and Dask starts another.
+    "dask": {"runner": "DaskRunner", "dask_client_address": f"tcp://127.0.0.1:{DASK_PORT}"},
     "portable": {
         "runner": "PortableRunner",
         "job_endpoint": f"localhost:{JOB_PORT}",
@@ -47,8 +50,13 @@ def run_everywhere(scenes, reference, folder):
     # Small jobs, so that there are some for every worker.
     image_encoder.PHOTOS_PER_JOB, predictions.PHOTOS_PER_JOB = 40, 8
     server = [sys.executable, "-m", "apache_beam.runners.portability.local_job_service_main"]
-    with services.serving([*server, f"--port={JOB_PORT}"], JOB_PORT, folder / "job-server.log"):
+    os.environ["SPY_FOLDER"] = str(folder)
+    with (
+        services.serving([*server, f"--port={JOB_PORT}"], JOB_PORT, folder / "job-server.log"),
+        services.dask(DASK_PORT, folder),
+    ):
         for engine, options in ENGINES.items():
+            beam_options.check(options)
             home = Home(folder / engine)
             home.create()
             # Training is not in question: this leaves the Trainer only the export.
@@ -56,25 +64,22 @@ def run_everywhere(scenes, reference, folder):
             stored = Metadata(Home(reference)).runs()[0].config
             launcher = Launcher(loading.load(None, scenes, stored | {"beam": options}), home, "run")
             for step in launcher.steps:
-                os.environ["SPY_LOG"] = str(folder / f"{engine}-{step}.log")
+                (folder / "now").write_text(f"{engine}-{step}")
                 lifecycle.launch_step(launcher, step)
+        (folder / "now").write_text("dask-backfill")
+        Output.PHOTOS_PER_PART = 50
+        backfill.run(str(scenes), folder / "backfill", None, str(reference), ENGINES["dask"])
 
 
 @pytest.fixture(scope="module")
 def folder(scenes, pushed_home, tmp_path_factory):
     folder = tmp_path_factory.mktemp("engines")
-    # Beam tells its workers the host's name, which must lead to loopback too.
-    prepare = f'{needs.program("ip")} link set lo up && hostname localhost && exec "$@"'
-    isolated = [needs.program("unshare"), "--net", "--uts"]
-    isolated += ["--map-root-user"] * (os.getuid() != 0) + ["sh", "-c", prepare, "sh"]
-    if subprocess.run([*isolated, "true"], capture_output=True, check=False).returncode:
-        needs.unavailable("this user cannot make a network namespace")
     path = os.pathsep.join(map(str, [Path(__file__).with_name("spy"), needs.ROOT]))
     # A team's own package, which a worker process would find first.
     (folder / "components").mkdir()
     (folder / "components/__init__.py").touch()
     done = subprocess.run(
-        [*isolated, sys.executable, __file__, scenes, pushed_home, folder],
+        [*needs.only_loopback(), sys.executable, __file__, scenes, pushed_home, folder],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": path},
         capture_output=True,
@@ -126,14 +131,34 @@ def calls(folder, engine, step, name):
 
 
 def test_bundles_really_were_retried(folder):
-    once, twice = (calls(folder, e, "CaptionExampleGen", "write") for e in ("portable", "retried"))
+    once, twice = (
+        calls(folder, e, "CaptionExampleGen", "write") for e in ("portable", "processes")
+    )
     assert twice.total() == 2 * once.total()
 
 
-def test_jobs_spread_over_both_processes(folder):
-    (launcher,) = calls(folder, "retried", "CaptionExampleGen", "write_shard")
+@pytest.mark.parametrize("engine", ["processes", "dask"])
+def test_jobs_spread_over_the_processes(folder, engine):
+    (launcher,) = calls(folder, "portable", "CaptionExampleGen", "write_shard")
     for step, call in zip(STEPS, ("write_shard", "FeatureStore.add", "ServedModel"), strict=True):
-        assert len(calls(folder, "processes", step, call).keys() - {launcher}) == 2, step
+        workers = calls(folder, engine, step, call).keys() - {launcher}
+        # Dask gives a job to whichever worker is free, and one of them is being replaced.
+        assert len(workers) == 2 if engine == "processes" else workers, step
+
+
+def test_a_killed_dask_worker_costs_only_the_job_in_hand(folder):
+    assert (folder / "killed").read_text() in calls(folder, "dask", "ImageEncoder", "FeatureStore")
+    once, ours = (calls(folder, e, "ImageEncoder", "FeatureStore") for e in ("portable", "dask"))
+    assert ours.total() == once.total() + 1 and len(ours) > 1
+
+
+def test_a_backfill_on_dask_has_each_photo_once(folder, scenes, pushed_home):
+    rows = [json.loads(line) for part in folder.glob("backfill/*.jsonl") for line in part.open()]
+    expected = runs.showtell("caption", scenes, "--home", pushed_home, "--json").json
+    assert sorted((r["file"], r["caption"]) for r in rows) == [
+        (r["file"], r["caption"]) for r in expected
+    ]
+    assert set(calls(folder, "dask", "backfill", "ServedModel").values()) == {1}
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -1,4 +1,4 @@
-"""Data in a real S3-compatible server."""
+"""Data in a real S3-compatible server, and in an emulator of Google Cloud Storage."""
 
 import os
 import threading
@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
+from apache_beam.internal.gcp import auth
+from google.cloud import storage
 
 from captions.errors import ShowtellError
 from captions.synthetic import write_scenes
@@ -101,6 +103,37 @@ def test_containers_in_a_bucket_give_the_records_of_the_files(upload, tmp_path):
     bucket = upload(tmp_path / "packed")
     for path in packed:
         assert shard(f"s3://{bucket}/{path.name}", tmp_path / "home")[1] == expected
+
+
+def test_google_cloud_storage(tmp_path, monkeypatch):
+    write_scenes(tmp_path / "files", 30)
+    _, expected = shard(tmp_path / "files", tmp_path / "home")
+    packed_scenes(tmp_path / "files", tmp_path / "packed")
+    with services.gcs(tmp_path) as address:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", address)
+        monkeypatch.setattr(
+            auth, "get_service_credentials", lambda options: None
+        )  # not the tester's
+        bucket = storage.Client.create_anonymous_client().create_bucket("photos", project="none")
+        for file in [*tmp_path.glob("files/*"), *tmp_path.glob("packed/*")]:
+            bucket.blob(str(file.relative_to(tmp_path))).upload_from_filename(file)
+        for path in ("files", "files/metadata.jsonl", "packed/x.parquet", "packed/x.tar"):
+            assert shard(f"gs://photos/{path}", tmp_path / "home") == ("ran", expected)
+        assert shard("gs://photos/packed/x.tar", tmp_path / "home")[0] == "cached"
+        bucket.blob("packed/x.tar").upload_from_filename(tmp_path / "packed/x.tar")
+        assert shard("gs://photos/packed/x.tar", tmp_path / "home")[0] == "ran"
+        files = beam_files.BeamFiles()
+        assert files.stat("gs://photos/files") is files.stat("gs://photos/absent") is None
+        with pytest.raises(FileNotFoundError):
+            files.read("gs://photos/absent")
+        assert "gs://absent cannot be read" in showtell("check", "gs://absent/photos").err
+
+
+def test_a_backfill_reads_a_bucket(upload, pushed_home, tmp_path):
+    write_scenes(tmp_path / "files", 5)
+    source, model = f"s3://{upload(tmp_path / 'files', 'in/')}/in", pushed_home / "serving"
+    result = showtell("backfill", source, tmp_path / "out", "--model", model, "--json").json
+    assert (result["photos"], result["failed"]) == (5, 0)
 
 
 def test_dated_drops_and_a_buckets_root(upload, tmp_path):

@@ -8,6 +8,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import tensorflow as tf
 from google.protobuf import json_format
 from kfp.pipeline_spec import pipeline_spec_pb2
 
@@ -174,6 +175,15 @@ def test_what_the_check_refuses_is_announced_once(empty, capfd, setting, passwor
     for said in (run.failed["check"], empty.announced(run)["error"]):
         assert cause.format(**places) in said
         assert password not in said + "".join(capfd.readouterr())
+
+
+def test_a_step_that_was_given_a_gpu_and_sees_none_fails(empty, monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
+    run = empty.new_run("kubeflow.gpu.count=1")
+    assert run.here("check").status == 0
+    assert (
+        "Trainer failed. A GPU was asked for, and TensorFlow sees none." in run.here("trainer").err
+    )
 
 
 def test_a_run_id_that_was_not_resolved_is_refused(empty):

@@ -1,8 +1,16 @@
+import re
+
 import pytest
+import yaml
+from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.portability.stager import Stager
+from apache_beam.transforms.environments import Environment
 
 from captions.errors import InputError
 from pipeline.runners import beam_options
+from tests.needs import ROOT
+from tests.pipeline.kubeflow.services import free_ports
 
 JOB_SERVER = {"runner": "PortableRunner", "job_endpoint": "localhost:8099"}
 
@@ -45,9 +53,34 @@ def test_a_job_server_takes_its_engines_options_and_downloads_no_sdk(workers):
         ({"direct_workers": 2}, "the nearest is beam.direct_num_workers"),
         ({"direct_num_workers": "many"}, "beam.direct_num_workers: Apache Beam does not accept"),
         ({"runner": "Flunk", "environment_type": "LOOPBACK"}, "Flunk"),
-        (JOB_SERVER, "would lack showtell's code"),
+        (JOB_SERVER, "would lack showtell's code.* --target beam-worker .*docker push"),
+        (JOB_SERVER | {"environment_type": "PROCESS"}, "process_command"),
+        ({"runner": "DaskRunner"}, "beam.dask_client_address"),
+        ({"runner": "DaskRunner", "direct_num_workers": 2}, "not an option of this Beam's Dask"),
     ],
 )
 def test_mistakes_are_refused(options, sentence):
     with pytest.raises(InputError, match=sentence):
         beam_options.check(options)
+
+
+def test_a_dask_scheduler_that_is_not_there_is_refused():
+    address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
+    with pytest.raises(InputError, match="cannot be reached"):
+        beam_options.check(
+            {"runner": "dask", "dask_client_address": address, "dask_connection_timeout": 1}
+        )
+
+
+def test_the_manuals_recipes_make_environments_and_stage_nothing(tmp_path):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/beam.md").read_text(), re.DOTALL)
+    recipes = [
+        each for block in blocks if "Dask" not in block for each in [yaml.safe_load(block)["beam"]]
+    ]
+    assert len(recipes) == 3
+    for recipe in recipes:
+        options = PipelineOptions(beam_options.to_flags(beam_options.complete(recipe)))
+        assert set(recipe) - {"parallelism"} <= set(options.get_all_options())
+        assert Stager.create_job_resources(options, str(tmp_path)) == []
+        if "environment_type" in recipe:
+            Environment.from_options(options.view_as(PortableOptions))

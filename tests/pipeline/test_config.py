@@ -60,7 +60,7 @@ def test_set_reaches_into_phases_and_keeps_text_as_text():
         ("train.epochs=-1", "train.epochs: input should be greater than 0 (got -1)"),
         ("gate.min_gain=.nan", "finite"),
         ("encoder.name=vgg", "resnet50"),
-        ("beam.runner=DaskRunner", "wrong results"),
+        ("machines=[alone]", "machines"),
         ("train.phases.3.epochs=1", "train.phases"),
         ("train.epochs", "KEY=VALUE"),
     ],

@@ -25,3 +25,11 @@ def test_it_hears_of_data_that_is_refused(tmp_path):
         arguments = ["--data", tmp_path / "gone", "--home", tmp_path / "home"]
         assert showtell("run", *arguments, "--set", f"webhook.url={url}").status == 2
     assert [(body["outcome"], "gone" in body["error"]) for body in received] == [("failed", True)]
+    assert "failed: There is no file" in received[0]["text"]
+
+
+def test_the_summary_is_one_line_in_which_names_stay_text(first_run):
+    assert webhook.summary(first_run).startswith(f"showtell run {first_run['run_id']} pushed: /")
+    assert "CIDEr" in webhook.summary(first_run)
+    failed = {"run_id": "1", "outcome": "failed", "error": "<!channel>\n&.jpg is bad."}
+    assert webhook.summary(failed) == "showtell run 1 failed: &lt;!channel&gt; &amp;.jpg is bad."

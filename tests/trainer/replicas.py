@@ -1,6 +1,7 @@
 """The two-device half of test_learner.py. Logical devices need a process of their own."""
 
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,13 @@ def main(folder):
     )
     train(job)
     assert [point["step"] for point in result(job).history.curve] == [8, 9, 10]
+
+    # Encoding and evaluation have a copy of their model on each device, and use both.
+    copies, both_busy = devices.Copies(lambda: tf.Variable(1.0)), threading.Barrier(2, timeout=60)
+    used = copies.map(
+        lambda weight, _: (both_busy.wait(), weight.device, (weight + 1).device), "ab"
+    )
+    assert sorted((a[-5:], b[-5:]) for _, a, b in used) == [("CPU:0",) * 2, ("CPU:1",) * 2]
 
     # The pretrained model's frozen weights and adapters are mirrored too.
     spec = spec_of(write_model(folder))

@@ -1,7 +1,7 @@
 """Encoding photos in bulk."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -9,6 +9,7 @@ import tensorflow as tf
 from captions.errors import ShowtellError
 from trainer import devices
 from trainer.backbone import Backbone
+from trainer.interface import Encoder
 from trainer.registry import model_class
 
 _GPU_BATCH = 64
@@ -34,10 +35,8 @@ class FrozenEncoder:
         self.exact, self._name = self.dtype == "float32", backbone.name
         on_device = min(_GPU_BATCH, 8 * backbone.cpu_batch) if on_gpu else backbone.cpu_batch
         self._batch_size = settings.batch_size or on_device
-        self._encoder = model_class(backbone.model).load_encoder(backbone, self.dtype)
-        self._encode = tf.function(self._encode_batch, autograph=False).get_concrete_function(
-            tf.TensorSpec([None], tf.string)
-        )
+        self._copies = devices.Copies(partial(_traced, backbone, self.dtype), _BATCHES_IN_FLIGHT)
+        self._encoder, _ = self._copies.first
 
     def __call__(self, photos: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray | None]:
         """Vectors, float32 [N, D], and grids, float16 [N, G*G, C], if they were asked for."""
@@ -45,14 +44,13 @@ class FrozenEncoder:
         vectors = np.empty((len(photos), self._encoder.vector_size), np.float32)
         grids = None if grid_shape is None else np.empty((len(photos), *grid_shape), np.float16)
 
-        def fill(start: int) -> None:
+        def fill(copy: tuple[Encoder, Callable], start: int) -> None:
             rows = slice(start, start + self._batch_size)
-            vectors[rows], grid = self._encode(tf.constant(list(photos[rows]), tf.string))
+            vectors[rows], grid = copy[1](tf.constant(list(photos[rows]), tf.string))
             if grids is not None:
                 grids[rows] = grid
 
-        with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
-            list(pool.map(fill, range(0, len(photos), self._batch_size)))
+        self._copies.map(fill, range(0, len(photos), self._batch_size))
         if not np.isfinite(vectors).all():
             raise ShowtellError(
                 f"{self._name} gave features that are not finite in {self.dtype}. Check "
@@ -60,6 +58,13 @@ class FrozenEncoder:
             )
         return vectors, grids
 
-    def _encode_batch(self, photos: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
-        vector, grid = self._encoder(photos)
+
+def _traced(backbone: Backbone, dtype: str) -> tuple[Encoder, Callable]:
+    encoder = model_class(backbone.model).load_encoder(backbone, dtype)
+
+    def encode(photos: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+        vector, grid = encoder(photos)
         return vector, None if grid is None else tf.cast(grid, tf.float16)
+
+    traced = tf.function(encode, autograph=False)
+    return encoder, traced.get_concrete_function(tf.TensorSpec([None], tf.string))

@@ -1,11 +1,15 @@
 """An LSTM with a single step for search, and a fast whole-sequence pass for training."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
+from captions import progress
+from trainer import devices
+from trainer.decoders import cudnn
 from trainer.decoders.layers import multiply
 
 
@@ -17,7 +21,7 @@ class LstmState(NamedTuple):
 class Lstm(keras.layers.Layer):
     def __init__(self, inputs: int, units: int, precision: str) -> None:
         super().__init__()
-        self.precision = precision
+        self.precision, self._in_cudnn = precision, has_cudnn(precision)
         self.kernel = self.add_weight(shape=(inputs, 4 * units), initializer="glorot_uniform")
         self.recurrent = self.add_weight(shape=(units, 4 * units), initializer="glorot_uniform")
         self.bias = self.add_weight(shape=(4 * units,), initializer="zeros")
@@ -34,7 +38,7 @@ class Lstm(keras.layers.Layer):
     def sequence(self, inputs: tf.Tensor, state: LstmState) -> tf.Tensor:
         """The hidden state [B, T, H] after each of `inputs` [B, T, I]."""
         inputs = tf.cast(tf.transpose(inputs, [1, 0, 2]), self.precision)
-        hidden = _unroll(
+        hidden = (cudnn.unroll if self._in_cudnn else _unroll)(
             inputs,
             tf.cast(state.hidden, self.precision),
             state.cell,
@@ -43,6 +47,35 @@ class Lstm(keras.layers.Layer):
             tf.convert_to_tensor(self.bias.value),
         )
         return tf.cast(tf.transpose(hidden, [1, 0, 2]), tf.float32)
+
+
+@cache
+def has_cudnn(precision: str) -> bool:
+    """Whether cuDNN gives our outputs and gradients. That depends on the GPU and the precision."""
+    if not devices.configure():
+        return False
+    shapes = [(5, 8, 8), (8, 16), (8, 16), (8, 64), (16, 64), (64,)]
+    dtypes = [precision, precision, "float32", precision, precision, "float32"]
+
+    def results(unroll: Callable) -> list[tf.Tensor]:
+        given = [
+            tf.cast(tf.random.stateless_normal(shape, [n, 0], stddev=0.3), dtype)
+            for n, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True))
+        ]
+        with tf.GradientTape() as tape:
+            tape.watch(given)
+            outputs = unroll(*given)
+        return [tf.cast(each, tf.float32) for each in (outputs, *tape.gradient(outputs, given))]
+
+    try:
+        pairs = zip(results(cudnn.unroll), results(_unroll), strict=True)
+        if all(tf.norm(theirs - ours) <= 0.03 * tf.norm(ours) for theirs, ours in pairs):
+            return True
+        cause = "its results differ"
+    except tf.errors.OpError as error:
+        cause = type(error).__name__
+    progress.warn(f"The LSTM trains without cuDNN in {precision}: {cause}.")
+    return False
 
 
 class _Turn(NamedTuple):

@@ -16,8 +16,12 @@ _HISTOGRAM_VALUES = 20_000  # a histogram of millions would take longer than val
 
 
 class Board:
-    def __init__(self, folder: Path) -> None:
-        self._writer = tf.summary.create_file_writer(str(folder))
+    def __init__(self, folder: Path | None) -> None:
+        self._writer = (
+            tf.summary.create_file_writer(str(folder))
+            if folder
+            else tf.summary.create_noop_writer()
+        )
 
     def scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
         with self._writer.as_default(step):

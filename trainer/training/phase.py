@@ -37,6 +37,7 @@ class TrainingContext:
     features: Source
     validator: Validator
     board: Board
+    began: float  # by the monotonic clock
 
 
 class PhaseRun:
@@ -104,6 +105,13 @@ class PhaseRun:
                 self._save()
                 saved = time.monotonic()
         self._finish()
+
+    def follow(self) -> None:
+        """Only take the steps, beside a chief that validates, saves and may stop sooner."""
+        for batch in self._batches.dataset(self._position.step).take(
+            self._total - self._position.step
+        ):
+            self._learn(batch)
 
     def _steps_in(self, epochs: float) -> int:
         return max(1, round(epochs * self._batches.steps_per_epoch))

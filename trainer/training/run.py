@@ -4,7 +4,8 @@ import hashlib
 import json
 import math
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from captions import progress
 from captions.errors import InputError
 from trainer import devices
+from trainer.cluster import supervisor
 from trainer.data.inputs import Corpus, stored_features
 from trainer.settings import AnyPhase, Phase, SearchSettings, TrainSettings, with_defaults
 from trainer.training import migration
@@ -38,33 +40,56 @@ def train(job: Job) -> None:
     for folder in phases:
         folder.discard_if_unusable(job.withdrawn)
         folder.tidy()
-    first = max((index + 1 for index, each in enumerate(phases) if each.finished), default=0)
+    first = _first_unfinished(phases)
     if first == len(phases):
         return
     if first:
         progress.say(f"Reusing the {first} phase(s) of training that an earlier run finished.")
-    began = time.monotonic()
-    context = _context(job)
-    with closing(context.board):
-        for index, folder in enumerate(phases[first:], first):
-            checkpoint = folder.load()
-            if index:
-                start = phases[index - 1].result()
-            elif checkpoint:
-                start = Result(checkpoint.history, context.model.get_weights(), None)
-            else:
-                start = _first_weights(context)
-            history = (checkpoint or start).history
-            if index == first:
-                history.seconds += time.monotonic() - began
-                history.note(f"Training on {devices.describe()}, in {context.model.precision}.")
-            phase: AnyPhase = job.settings.phases[index - 1] if index else job.settings
-            if history.warm_started_from is not None:
-                phase = _after_warm_start(phase, job.settings, len(context.corpus.flat))
-            run = PhaseRun(context, phase, index, folder, start)
-            if checkpoint:
-                run.restore(checkpoint)
+    if supervisor.chief:
+        for folder in phases[first:]:
+            supervisor.chief.train_phase(job, folder.path)
+        return
+    with _context(job, writes=True) as context:
+        for index in range(first, len(phases)):
+            _phase_run(context, phases, index, index == first).run()
+
+
+def next_phase(job: Job, is_chief: bool) -> None:
+    """One machine's part of the first unfinished phase. Only the chief validates, and writes."""
+    phases = phase_folders(job)
+    with _context(job, writes=is_chief) as context:
+        run = _phase_run(context, phases, _first_unfinished(phases), True)
+        if is_chief:
             run.run()
+        else:
+            run.follow()
+
+
+def _first_unfinished(phases: list[PhaseFolder]) -> int:
+    return max((index + 1 for index, each in enumerate(phases) if each.finished), default=0)
+
+
+def _phase_run(
+    context: TrainingContext, phases: list[PhaseFolder], index: int, is_first: bool
+) -> PhaseRun:
+    job, checkpoint = context.job, phases[index].load()
+    if index:
+        start = phases[index - 1].result()
+    elif checkpoint:
+        start = Result(checkpoint.history, context.model.get_weights(), None)
+    else:
+        start = _first_weights(context)
+    history = (checkpoint or start).history
+    if is_first:
+        history.seconds += time.monotonic() - context.began
+        history.note(f"Training on {devices.describe()}, in {context.model.precision}.")
+    phase: AnyPhase = job.settings.phases[index - 1] if index else job.settings
+    if history.warm_started_from is not None:
+        phase = _after_warm_start(phase, job.settings, len(context.corpus.flat))
+    run = PhaseRun(context, phase, index, phases[index], start)
+    if checkpoint:
+        run.restore(checkpoint)
+    return run
 
 
 def folders(job: Job) -> list[Path]:
@@ -95,7 +120,9 @@ def _bearing_on_weights(phase: Phase) -> dict[str, Any]:
     return phase.model_dump(exclude={"phases", "checkpoint_seconds", "accumulation_steps", *unused})
 
 
-def _context(job: Job) -> TrainingContext:
+@contextmanager
+def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
+    began = time.monotonic()
     if not job.train or not job.eval:
         raise InputError("Training needs at least one photo in each of `train` and `eval`.")
     strategy, backbone = devices.strategy(), job.spec.backbone
@@ -109,7 +136,8 @@ def _context(job: Job) -> TrainingContext:
     corpus = Corpus(job.train, model.tokenizer)
     bonus_tokens = model.bonus_tokens((corpus.lengths - 1).tolist())  # without their ends
     validator = Validator(apart, job.eval, job.settings.validation_photos, search, bonus_tokens)
-    return TrainingContext(job, model, corpus, features, validator, Board(job.logs))
+    with closing(Board(job.logs if writes else None)) as board:
+        yield TrainingContext(job, model, corpus, features, validator, board, began)
 
 
 def _first_weights(context: TrainingContext) -> Result:

@@ -19,6 +19,8 @@ from pipeline.runners.webhook import URL_VARIABLE
 from trainer.encoders import ENCODERS
 from trainer.registry import SCRATCH
 
+_SECONDS_BETWEEN_ATTEMPTS = 30
+
 
 def compile_package(config: Config, given: Config, home: Home, push: bool = True) -> str:
     """The package's YAML.
@@ -26,6 +28,10 @@ def compile_package(config: Config, given: Config, home: Home, push: bool = True
     `given` is `config` without the synthetic preset underneath. The package holds that one, since
     only a run's `data` parameter says whether the preset applies.
     """
+    if config.machines:
+        raise InputError(
+            "On Kubeflow the Trainer is one pod. For `machines`, see deploy/kubernetes/train.yaml."
+        )
     _refuse_secrets(config)
     _check_paths(config, home)
     from pipeline.runners.launch import Launcher  # TFX takes seconds to import
@@ -53,6 +59,7 @@ def compile_package(config: Config, given: Config, home: Home, push: bool = True
             for name, upstream in {**steps, RESULT: list(steps)[-1:]}.items():
                 tasks[name] = add(name, data).after(*(tasks[one] for one in upstream or [CHECK]))
 
+    _give_time_for_retries(pipeline.pipeline_spec, [*steps, RESULT], settings)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "package.yaml"
         compiler.Compiler().compile(pipeline, str(path))
@@ -74,8 +81,29 @@ def _component(name: str, image: str, options: list[str]) -> Any:
         return container(run_id, data, "--report", report.path, "--executor-input", "{{$}}")
 
     function: Any = with_outputs if name == RESULT else plain
-    function.__name__ = "".join(f"_{c}" if c.isupper() else c for c in name).lower().strip("_")
+    function.__name__ = _task_name(name).replace("-", "_")
     return dsl.container_component(function)
+
+
+def _task_name(step: str) -> str:
+    return "".join(f"-{c}" if c.isupper() else c for c in step).lower().strip("-")
+
+
+def _give_time_for_retries(spec: Any, steps: list[str], settings: KubeflowSettings) -> None:
+    """Argo ends a step's retries this long after its first attempt began.
+
+    The SDK's default is an hour, and the older stack's refuses to write more, so it is set here.
+    """
+    tasks = {
+        name: task for part in spec.components.values() for name, task in part.dag.tasks.items()
+    }
+    for step in steps:
+        pod = settings.pod_of(step)
+        # Each attempt may also wait for a node, which the lease is set to outlast.
+        each = (pod.timeout_minutes + settings.lease_minutes) * 60 + _SECONDS_BETWEEN_ATTEMPTS
+        if pod.retries:
+            policy = tasks[_task_name(step)].retry_policy
+            policy.backoff_max_duration.seconds = min((pod.retries + 1) * each, 2**31 - 1)
 
 
 def _as_argument(config: Config) -> str:
@@ -89,8 +117,8 @@ def _give_resources(task: dsl.PipelineTask, name: str, settings: KubeflowSetting
     task.set_cpu_request(f"{round(pod.cpu * 1000)}m").set_memory_request(f"{pod.memory_gb}Gi")
     # A mistake must fail at once, and the exit handler must not send its webhook twice.
     if pod.retries and name not in (CHECK, EXIT):
-        task.set_retry(pod.retries, backoff_duration="30s")
-    if _has_gpu(name, settings):
+        task.set_retry(pod.retries, f"{_SECONDS_BETWEEN_ATTEMPTS}s", backoff_factor=1)
+    if settings.has_gpu(name):
         task.set_accelerator_type(gpu.resource)
         task.set_accelerator_limit(gpu.count if name == "Trainer" else 1)
         for label, value in gpu.node_selector.items():
@@ -110,17 +138,13 @@ def _connect(task: dsl.PipelineTask, name: str, settings: KubeflowSettings, home
 
     # The older stack's kfp-kubernetes has no functions for these fields, and its other functions
     # refuse a task that has them. So they are written last, as the server reads them.
-    tolerations = settings.gpu.tolerations if _has_gpu(name, settings) else ()
+    tolerations = settings.gpu.tolerations if settings.has_gpu(name) else ()
     fields = {
         "activeDeadlineSeconds": str(settings.pod_of(name).timeout_minutes * 60),
         "imagePullSecret": [{"secretName": secret} for secret in settings.pull_secrets],
         "tolerations": [_toleration(one) for one in tolerations],
     }
     task.platform_config["kubernetes"].update({k: value for k, value in fields.items() if value})
-
-
-def _has_gpu(name: str, settings: KubeflowSettings) -> bool:
-    return settings.gpu.count > 0 and name in settings.gpu.steps
 
 
 def _toleration(toleration: Toleration) -> dict[str, str]:

@@ -54,6 +54,10 @@ class Tasks:
         with self._task(name):
             from pipeline.runners.launch import Launcher  # TFX takes seconds to import
 
+            if self.config.kubeflow.has_gpu(name):
+                from trainer import devices
+
+                devices.require_gpu()
             # The check chose the kind of model, once for all of the run's pods.
             chosen = ModelSettings(
                 name=Metadata(self.home).run(self.run_id).config["model"]["name"]

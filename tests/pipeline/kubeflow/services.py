@@ -2,10 +2,14 @@
 
 import getpass
 import json
+import os
+import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from tests import needs
 
@@ -74,3 +78,30 @@ def seaweedfs(folder):
     command += [f"-{name}={port}" for name, port in ports.items()]
     with serving(command, ports["s3.port"], folder / "log"):
         yield f"http://127.0.0.1:{ports['s3.port']}"
+
+
+@contextmanager
+def dask(port, folder):
+    """A scheduler and two worker processes, as docs/beam.md starts them."""
+    program = str(Path(sys.executable).with_name("dask"))
+    quiet = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    workers = [program, "worker", f"tcp://127.0.0.1:{port}", "--nworkers=2", "--nthreads=1"]
+    workers += ["--memory-limit=0", *quiet]
+    with (
+        serving([program, "scheduler", f"--port={port}", *quiet], port, folder / "scheduler.log"),
+        (folder / "workers.log").open("wb") as log,
+        subprocess.Popen(workers, stdout=log, stderr=log, start_new_session=True) as nannies,
+    ):
+        try:
+            yield
+        finally:
+            os.killpg(nannies.pid, signal.SIGKILL)
+
+
+@contextmanager
+def gcs(folder):
+    """Yields the address of an emulator of Google Cloud Storage."""
+    (port,) = free_ports(1)
+    command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--in-memory"]
+    with serving([*command, "--host=127.0.0.1", f"--port={port}"], port, folder / "log"):
+        yield f"http://127.0.0.1:{port}"

@@ -83,6 +83,9 @@ def test_requests_timeouts_and_retries(package):
         assert package.pod(name)["activeDeadlineSeconds"] == ("36000" if big else "600")
         retries = task.get("retryPolicy", {}).get("maxRetryCount", 0)
         assert retries == (0 if name in ("check", "exit") else 4)
+        if retries:
+            allowed = int(task["retryPolicy"]["backoffMaxDuration"].removesuffix("s"))
+            assert allowed > (retries + 1) * int(package.pod(name)["activeDeadlineSeconds"]) > 3600
 
 
 def test_only_the_steps_that_use_gpus_go_to_their_nodes(package):

@@ -1,0 +1,159 @@
+"""Starting, watching and restarting each machine's training process. No TensorFlow.
+
+The strategy must be the first thing that TensorFlow does in a process, and it does not outlive the
+loss of a member. So each attempt at a phase is a new process on every machine. The chief announces
+attempts in one file of the home, which the others only read.
+"""
+
+import json
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import showtell_command
+from captions import atomic, periodic, progress
+from captions.errors import InputError, ShowtellError
+from trainer.cluster.members import Members
+
+PATIENCE = 600.0  # seconds of silence after which a machine counts as lost
+_BEAT = 2.0
+_FAILURES_IN_A_ROW = 3  # with no checkpoint between them
+_STATE, _JOB = "cluster.json", "cluster-job.pickle"
+
+chief: "Chief | None" = None  # during a run on several machines
+
+
+class Chief:
+    def __init__(self, members: Members, home: Path) -> None:
+        self._members, self._home = members, home
+        self._state: dict[str, Any] = {"attempt": None, "outcome": None}
+        self._writing = threading.Lock()
+
+    def announce(self, **changes: Any) -> None:
+        with self._writing, suppress(OSError):  # a volume that stalls may be back for the next
+            self._state |= changes | {"beat": uuid.uuid4().hex}
+            atomic.write_json(self._home / _STATE, self._state)
+
+    def train_phase(self, job: Any, folder: Path) -> None:
+        """The job's first unfinished phase, whose checkpoints go to `folder`."""
+        with atomic.staged(self._home / _JOB) as stage:
+            stage.write_bytes(pickle.dumps(job))
+        failures, saved = 0, _last_written(folder)
+        try:
+            while cause := self._attempt():
+                before, saved = saved, _last_written(folder)
+                failures = failures + 1 if saved == before else 1
+                if failures == _FAILURES_IN_A_ROW:
+                    raise ShowtellError(
+                        f"Training across machines failed {failures} times: {cause}."
+                    )
+                progress.warn(
+                    f"{cause.capitalize()}. Training starts again from its last checkpoint."
+                )
+        finally:
+            self.announce(attempt=None)
+            atomic.remove(self._home / _JOB)
+
+    def _attempt(self) -> str | None:
+        """Why it failed, if another may succeed."""
+        self.announce(attempt=uuid.uuid4().hex)
+        messages: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        with _process(self._members, self._home, subprocess.PIPE) as process:
+            threading.Thread(target=_read, args=(process, messages), daemon=True).start()
+            has_joined = False
+            try:
+                while message := messages.get(timeout=PATIENCE):
+                    has_joined = True
+                    if "error" in message:
+                        raise (InputError if message["input"] else ShowtellError)(message["error"])
+                    progress.logger.log(
+                        message.pop("level"), "%s", message.pop("text"), extra=message
+                    )
+            except queue.Empty:
+                if has_joined:
+                    return f"a machine did not answer for {PATIENCE:.0f} s"
+                raise ShowtellError(
+                    f"Not all of {', '.join(self._members.addresses)} joined in {PATIENCE:.0f} s. "
+                    "Each must run the same command, with this home at the same path."
+                ) from None
+            return "a machine was lost" if process.wait() else None
+
+
+@contextmanager
+def leading(members: Members, home: Path) -> Iterator[None]:
+    """For the length of a run, which the other machines wait for."""
+    global chief
+    chief, outcome = Chief(members, home), "failed"
+    try:
+        chief.announce()
+        with periodic.every(_BEAT, chief.announce):
+            yield
+        outcome = "finished"
+    finally:
+        chief.announce(outcome=outcome)
+        chief = None
+
+
+def follow(members: Members, home: Path) -> None:
+    """Take part in every attempt of the chief's run, until that finishes."""
+    state, heard, attempt = _read_state(home), time.monotonic(), None  # perhaps an earlier run's
+    with ExitStack() as running:
+        while time.monotonic() - heard < PATIENCE:
+            time.sleep(_BEAT / 4)
+            if (now := _read_state(home) or state) == state:
+                continue
+            state, heard = now, time.monotonic()
+            if state["outcome"] == "finished":
+                break
+            if state["attempt"] != attempt:  # after a failure, the chief may be started again
+                running.close()
+                if attempt := state["attempt"]:
+                    progress.say("Training with the chief.")
+                    running.enter_context(_process(members, home, subprocess.DEVNULL))
+    if state.get("outcome") != "finished":
+        raise ShowtellError(
+            f"The chief, {members.addresses[0]}, has not written to {home} for {PATIENCE:.0f} s. "
+            "Its run has failed or never began, or this is not its home."
+        )
+
+
+@contextmanager
+def _process(members: Members, home: Path, output: int) -> Iterator[subprocess.Popen]:
+    """It ends when its standard input closes, and so never outlives this one."""
+    module, job = "trainer.training.member", str(home / _JOB)
+    command = [sys.executable, showtell_command.__file__, module, job]
+    environment = os.environ | {"TF_CONFIG": members.as_tf_config()}
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=output, env=environment
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def _read(process: subprocess.Popen, messages: queue.SimpleQueue) -> None:
+    with suppress(ValueError):  # a line that a kill tore, or a pipe that was closed
+        for line in process.stdout or ():
+            messages.put(json.loads(line))
+    messages.put(None)
+
+
+def _read_state(home: Path) -> dict[str, Any]:
+    try:
+        return json.loads((home / _STATE).read_bytes())
+    except (OSError, ValueError):
+        return {}
+
+
+def _last_written(folder: Path) -> int:
+    return max((path.stat().st_mtime_ns for path in folder.glob("*.safetensors")), default=0)

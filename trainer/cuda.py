@@ -1,0 +1,46 @@
+"""NVIDIA's driver and the CUDA libraries that pip installs. No TensorFlow."""
+
+import ctypes
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_INSTALL = (
+    "Install them with `GPU=1 scripts/make_env.sh`, or build the image with --build-arg GPU=1."
+)
+
+
+def preload() -> None:
+    """TensorFlow 2.21 does not look in cusolver's folder, and without it uses no GPU."""
+    for library in _libraries("cusolver/lib/libcusolver.so.*"):
+        with suppress(OSError):  # TensorFlow then sees no GPU, and `why_no_gpu` is asked
+            ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+
+
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def is_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def why_no_gpu() -> str:
+    if is_hidden():
+        return "CUDA_VISIBLE_DEVICES hides them all."
+    if not has_driver():
+        return (
+            "NVIDIA's driver (libcuda.so.1) is missing. In a container, the runtime must mount it."
+        )
+    if not _libraries("cudnn/lib/libcudnn.so.*"):
+        return f"NVIDIA's driver is there, but the CUDA libraries are not. {_INSTALL}"
+    return "The driver and the libraries are there. See whether `nvidia-smi` shows CUDA 12."
+
+
+def _libraries(pattern: str) -> list[Path]:
+    return [path for folder in sys.path for path in Path(folder, "nvidia").glob(pattern)]

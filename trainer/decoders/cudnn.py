@@ -1,0 +1,32 @@
+"""The LSTM's whole-sequence pass in cuDNN, for training on a GPU. None of it is exported."""
+
+import tensorflow as tf
+
+
+def parameters(kernel: tf.Tensor, recurrent: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """cuDNN's one vector: each gate's [H, I], each gate's [H, H], and two sets of biases.
+
+    Its gates are in our order: input, forget, candidate, output.
+    """
+    units = recurrent.shape[0]
+    forget = tf.repeat(tf.constant([0, 1, 0, 0], bias.dtype), units)  # which our cell adds itself
+    matrices = [tf.reshape(tf.transpose(each), [-1]) for each in (kernel, recurrent)]
+    return tf.concat([*matrices, bias, forget], 0)
+
+
+def unroll(
+    inputs: tf.Tensor,  # [T, B, I]
+    first_hidden: tf.Tensor,
+    first_cell: tf.Tensor,
+    kernel: tf.Tensor,
+    recurrent: tf.Tensor,
+    bias: tf.Tensor,
+) -> tf.Tensor:
+    return tf.raw_ops.CudnnRNN(
+        input=inputs,
+        input_h=first_hidden[None],
+        input_c=tf.cast(first_cell, inputs.dtype)[None],
+        params=parameters(kernel, recurrent, tf.cast(bias, inputs.dtype)),
+        rnn_mode="lstm",
+        is_training=True,
+    ).output
