@@ -29,6 +29,7 @@ def test_the_settings_that_a_page_names_exist(page):
     sections = "|".join(key for key in keys if "." not in key and key != "beam")
     named = re.findall(rf"(?:`|--set )((?:{sections})\.[a-z_0-9.]+)(?=[`=:])", page.read_text())
     files = (".py", ".md", ".json", ".yaml", ".safetensors", ".txt", ".csv", ".jsonl")
+    files += (".onnx", ".onnx.data")
     assert {re.sub(r"\.\d+", "", key) for key in named if not key.endswith(files)} <= set(keys)
 
 

@@ -45,5 +45,6 @@ def line(*words: object, settings: Mapping[str, Any] | None = None) -> str:
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    sections = config.without_secrets().items()
-    return {f"{name}.{key}": value for name, keys in sections for key, value in keys.items()}
+    sections = config.without_secrets()
+    machines = {"machines": sections.pop("machines")}
+    return {f"{name}.{k}": v for name, keys in sections.items() for k, v in keys.items()} | machines

@@ -86,9 +86,11 @@ def empty(tmp_path, scenes, mysql_port, webhook):
 
 @pytest.fixture(scope="module")
 def used(tmp_path_factory, scenes, mysql_port, webhook):
-    """After a first run, of one process per task."""
+    """After a first run. Each step that has a process of its own spends ten seconds on imports."""
     deployment = Deployment(tmp_path_factory.mktemp("cluster"), scenes, mysql_port, webhook)
-    deployment.first = deployment.new_run().walk(processes=True)
+    deployment.first = deployment.new_run().walk(
+        {"check", "caption-example-gen", "import-schema-gen", "trainer", "result", "exit"}
+    )
     assert deployment.first.failed == {}
     return deployment
 
@@ -149,7 +151,7 @@ def test_a_run_holds_the_home_between_its_pods(empty, scenes):
 
 
 def test_a_mistake_fails_the_check_whose_log_ends_with_the_cause(empty, tmp_path):
-    run = empty.new_run(data=str(tmp_path / "nowhere")).walk(processes=True)
+    run = empty.new_run(data=str(tmp_path / "nowhere")).walk({"check", "exit"})
     cause = f"Check failed. There is no file at or under {tmp_path / 'nowhere'}."
     assert {name: log.splitlines()[-1] for name, log in run.failed.items()} == {
         "check": f"Error: {cause}",

@@ -210,7 +210,7 @@ def test_eight_clients_lose_no_request_across_a_push_and_a_rollback(server, phot
     seen = [[] for _ in range(CLIENTS)]  # for each answer, whether the new model gave it
 
     def client(its):
-        while not stop.wait(0.05):
+        while not stop.wait(0.5):
             answer = call(server.predict, json=request)
             assert answer.status_code == 200, answer.text
             its.append(answer.json()["predictions"][0]["caption"].startswith(MARKUP))

@@ -104,18 +104,18 @@ class Run:
             self.pods[name] = runs.showtell(*command[1:])
         return self.pods[name]
 
-    def walk(self, processes=False, stop_before=None):
+    def walk(self, processes=(), stop_before=None):
         """Every task whose upstream tasks succeeded, and then the exit handler.
 
-        With `processes`, tasks that are ready together run side by side. `stop_before` holds back
-        one task, what follows it, and the exit handler.
+        The tasks in `processes` get one each, side by side if they are ready together.
+        `stop_before` holds back one task, what follows it, and the exit handler.
         """
-        launch = self.in_a_process if processes else self.here
         while ready := [name for name in self._ready() if name != stop_before]:
             with ThreadPoolExecutor() as pool:
-                list((pool.map if processes else map)(launch, ready))
+                list(pool.map(self.in_a_process, [name for name in ready if name in processes]))
+            list(map(self.here, [name for name in ready if name not in processes]))
         if stop_before is None:
-            launch("exit")
+            (self.in_a_process if "exit" in processes else self.here)("exit")
         return self
 
     def _ready(self):

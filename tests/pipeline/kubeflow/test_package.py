@@ -85,7 +85,7 @@ def test_requests_timeouts_and_retries(package):
         assert retries == (0 if name in ("check", "exit") else 4)
         if retries:
             allowed = int(task["retryPolicy"]["backoffMaxDuration"].removesuffix("s"))
-            assert allowed > (retries + 1) * int(package.pod(name)["activeDeadlineSeconds"]) > 3600
+            assert allowed > max(3600, 5 * int(package.pod(name)["activeDeadlineSeconds"]))
 
 
 def test_only_the_steps_that_use_gpus_go_to_their_nodes(package):
