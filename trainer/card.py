@@ -65,6 +65,7 @@ class ModelCard(_Part):
     features: StoredFeatures | None
     has_attention: bool
     pixels: Pixels | None = None
+    keeps_lossless: bool = True  # whether it was trained on lossless WebP as PNG, and not as JPEG
     search: dict[str, int | float]
     bonus_tokens: int | None = None
     calibration: Calibration | None = None
@@ -95,7 +96,8 @@ def read_card(model_dir: str | Path) -> ModelCard:
             f"{FORMAT_VERSION}. Upgrade showtell."
         )
     if version == 1:  # there was one kind of model, and its id ignored the graph
-        stored = {"model": SCRATCH, "weights_id": stored.get("model_id"), **stored}
+        added = {"model": SCRATCH, "weights_id": stored.get("model_id"), "keeps_lossless": False}
+        stored = added | stored
     try:
         return ModelCard.model_validate(stored)
     except ValidationError as error:

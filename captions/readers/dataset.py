@@ -19,14 +19,16 @@ from captions.settings import DataSettings
 __all__ = ["SPLITS", "DataSet", "Photo", "Skip", "fingerprint", "load", "suggest"]
 
 
-def load(settings: DataSettings, files: Files, *, need_photos: bool = True) -> DataSet:
+def load(
+    settings: DataSettings, files: Files, *, need_photos: bool = True, warn: bool = True
+) -> DataSet:
     """Read the annotations. Without `need_photos`, captions count even if their photo is absent."""
     try:
         found = _load(settings, files, need_photos)
     except Unclear as error:
         tried = suggestions.tried(error.options, settings, lambda s: _load(s, files, need_photos))
         raise suggestions.Refusal(str(error), tried) from None
-    for note in found.notes:
+    for note in found.notes if warn else ():
         progress.warn(note)
     return found
 

@@ -9,6 +9,7 @@ from components.beam import held
 from components.beam.storage import files_for
 from pipeline.backfill.output import Output
 from pipeline.inference import captioning
+from trainer.export.captioner import Captioner
 
 
 def caption_part(name: str) -> None:
@@ -22,7 +23,7 @@ def caption_part(name: str) -> None:
         return
     try:
         model = held.model(output.about["model_id"], partial(captioning.load, output.model))
-        rows = list(captioning.caption_photos(model, map(_read, paths)))
+        rows = list(captioning.caption_photos(model, (_read(model, path) for path in paths)))
     except ShowtellError as error:  # such as a bucket's outage, which is no photo's fault
         output.note_problem(job, str(error))  # a runner would bury it in a traceback
         return
@@ -31,9 +32,9 @@ def caption_part(name: str) -> None:
     output.finish(job, named)
 
 
-def _read(path: str) -> captioning.Photo:
+def _read(model: Captioner, path: str) -> captioning.Photo:
     try:
         files = files_for(path)
     except InputError:
         return PhotoError("it is not a local path, s3:// or gs://")
-    return captioning.read(path, files)
+    return captioning.read(model, path, files)

@@ -118,14 +118,14 @@ def find_photos(paths: Iterable[str | Path]) -> list[str]:
     return found
 
 
-def read(source: Source, files: Files | None = None) -> Photo:
-    """Prepared exactly as for training."""
+def read(model: Captioner, source: Source, files: Files | None = None) -> Photo:
+    """Prepared exactly as for that model's training."""
     try:
         if isinstance(source, Image.Image):
             return from_image(source)
         if isinstance(source, str):
             source = read_file(source, files or LocalFiles())
-        return normalise(source)
+        return normalise(source, model.card.keeps_lossless)
     except PhotoError as error:
         return PhotoError(str(error))  # without the traceback, which holds on to the pixels
 
@@ -161,7 +161,7 @@ def caption_sources(
     """The JSON of `showtell caption`. `keep` is given each batch's rows as soon as they exist."""
     rows: list[Row] = []
     progress.advance("Captioning", 0, len(sources))
-    photos = (read(source, files) for source in sources)
+    photos = (read(model, source, files) for source in sources)
     for batch in caption_batches(model, photos, search, first_batch):
         batch = [named(sources[n], n) | row for n, row in enumerate(batch, len(rows))]
         if keep:

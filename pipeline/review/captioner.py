@@ -109,7 +109,8 @@ class Captioner:
         if photo.alternatives is not None:
             return photo.alternatives
         search = captioning.Search(n_best=ALTERNATIVES + 1)
-        [row] = captioning.caption_photos(self._loaded(), [captioning.read(photo.read())], search)
+        model = self._loaded()
+        [row] = captioning.caption_photos(model, [captioning.read(model, photo.read())], search)
         others = [
             each for each in row.get("captions", []) if each["caption"] != photo.row["caption"]
         ][:ALTERNATIVES]
@@ -129,7 +130,7 @@ class Captioner:
                 return None
             if known := self._known.get(file_hash := content_hash(data)):  # moved, or a copy
                 self._add(replace(known, path=path, stamp=stamp))
-            elif isinstance(ready := captioning.read(data), bytes):
+            elif isinstance(ready := captioning.read(self._loaded(), data), bytes):
                 new.append(Photo(path, stamp, file_hash, {}))
                 return ready
             else:

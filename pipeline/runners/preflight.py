@@ -30,7 +30,8 @@ def check(config: Config, home: Home) -> Plan:
         _protect_real_model(home)
         data = cost.DataSize(SCENES, captions=SCENES)
     else:
-        photos = dataset.load(config.data, files_for(config.data.path)).photos
+        # CaptionExampleGen gives the warnings.
+        photos = dataset.load(config.data, files_for(config.data.path), warn=False).photos
         data = cost.size_of(photos, config.data)
     if (schema := config.validation.schema_file) and not Path(schema).is_file():
         raise InputError(f"validation.schema_file is {schema}, and there is no such file.")

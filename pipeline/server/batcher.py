@@ -30,7 +30,7 @@ class Job:
 
     model: Captioner
     photos: list[bytes]
-    prepare: Callable[[bytes], Photo]
+    prepare: Callable[[Captioner, bytes], Photo]
     stops_at_error: bool = False
     taken: int = 0
     rows: list[Row] = field(default_factory=list)
@@ -130,7 +130,7 @@ class Batcher:
         began, jobs = time.monotonic(), dict.fromkeys(job for job, _ in batch)
         try:
             # Lazily, so that huge photos are decoded one at a time.
-            photos = (job.prepare(photo) for job, photo in batch)
+            photos = (job.prepare(job.model, photo) for job, photo in batch)
             rows = list(captioning.caption_photos(batch[0][0].model, photos))
         except Exception as error:  # it fails these requests, and the server goes on
             for job in jobs:

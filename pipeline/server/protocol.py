@@ -11,7 +11,7 @@ from typing import Any
 from captions.errors import InputError
 from captions.photos.normalise import PhotoError
 from pipeline.inference import captioning
-from trainer.export.captioner import OUTPUTS
+from trainer.export.captioner import OUTPUTS, Captioner
 
 SIGNATURE = "serving_default"
 MAX_PHOTOS = 1000
@@ -53,11 +53,11 @@ def parse(body: bytes) -> tuple[list[bytes], bool]:
     return [_photo(value, number) for number, value in enumerate(values)], in_rows
 
 
-def checked(photo: bytes) -> captioning.Photo:
+def checked(model: Captioner, photo: bytes) -> captioning.Photo:
     """The bytes are checked and not converted, since the real server would not convert them."""
     if not photo.startswith(_MAGIC):
         return PhotoError("it is neither JPEG nor PNG. Convert it first.")
-    return problem if isinstance(problem := captioning.read(photo), PhotoError) else photo
+    return problem if isinstance(problem := captioning.read(model, photo), PhotoError) else photo
 
 
 def answer(rows: list[captioning.Row], in_rows: bool, described: dict[str, Any]) -> dict[str, Any]:

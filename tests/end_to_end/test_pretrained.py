@@ -18,12 +18,13 @@ from components.gate.evaluation import Evaluation
 from pipeline import api
 from tests.runs import ran, showtell
 from trainer import card
+from trainer.export.captioner import Caption
 from trainer.training.learner import Learner
 
 WORDING = {
     "red": "A red iPhone, 6.1-inch (Café)",
     "green": "桌子上有一只绿色的猫。",
-    "blue": "Blue <image> & Co.",
+    "blue": "Blue <3 & Co.",
     "yellow": "Жёлтый дом у реки!",
 }
 LEARNING = ["train.epochs=12", "train.learning_rate=0.01", "train.validate_every=6"]
@@ -75,7 +76,8 @@ def harmed(team):
 
     def untuned_is_right(evaluation, model, records, *room):  # as it is, a random one scores 0
         captions = predict(evaluation, model, records, *room)
-        return [record.captions[0] for record in records] if model.name == "untuned" else captions
+        right = [Caption(record.captions[0], 0.0) for record in records]
+        return right if model.name == "untuned" else captions
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Evaluation, "_caption", untuned_is_right)
@@ -171,8 +173,8 @@ def test_a_warm_start_with_later_phases_shares_the_base_weights(team, first):
 
     assert showtell("rollback", "--home", team.home).status == 0
     bases = [path.stat() for path in team.home.rglob("model.safetensors")]
-    assert len(bases) == 7 and len({status.st_ino for status in bases}) == 1
-    WAYS["flip"](team.home / "serving/3/assets/model.safetensors")  # and so all seven
+    assert len(bases) == 8 and len({status.st_ino for status in bases}) == 1
+    WAYS["flip"](team.home / "serving/3/assets/model.safetensors")  # and so all eight
     assert showtell("status", "--home", team.home).status == 1
     again = team.attempt(*LEARNING, *settings).json
     assert again["outcome"] == "rejected" and showtell("status", "--home", team.home).status == 0

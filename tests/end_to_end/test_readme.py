@@ -10,7 +10,7 @@ from pipeline.home.folder import Home
 from tests.needs import ROOT
 
 # These need real data, never end, or are running now.
-CANNOT_RUN = ("DATA=", "flickr8k", "serve", "make test", "--pretrained")
+CANNOT_RUN = ("DATA=", "flickr8k", "serve", "make test", "PHOTOS")
 
 
 def test_the_readmes_commands_work(tmp_path):

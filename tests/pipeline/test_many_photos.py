@@ -44,11 +44,11 @@ def reads(monkeypatch):
 
     seen, read = Reads(), captioning.read
 
-    def spy(source, files=None):
+    def spy(model, source, files=None):
         if seen.stop and len(seen) >= seen.stop[0]:
             raise seen.stop[1]
         seen.append(source)
-        return read(source, files)
+        return read(model, source, files)
 
     monkeypatch.setattr(captioning, "read", spy)
     return seen

@@ -92,7 +92,7 @@ def test_a_rejected_run_in_a_browser(marked_up_run):
         assert [line.split()[0] for line in texts("#time tr")[1:]] == list(marked_up_run["steps"])
         assert [line.split()[-3] for line in texts("#history tr")[1:]] == ["rejected", "pushed"]
 
-        assert not browser.find(page, "script, link, img:not([src^='data:'])")
+        assert not browser.find(page, "script, iframe, link, img:not([src^='data:'])")
         for selector in (".caption", ".references li", "#attention h3", "#variety td"):
             assert texts(selector)[0].startswith(MARKUP), selector
         assert MARKUP in texts("#slices td") and f"By {MARKUP}" in texts("#slices h3")

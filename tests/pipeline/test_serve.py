@@ -263,7 +263,7 @@ def test_the_page_captions_uploads_and_keeps_markup_as_text(
         bad, good = (element.text for element in browser.find(page, ".caption"))
         assert "it is damaged" in bad and good.startswith(MARKUP)
         assert browser.find(page, ".name")[1].text == named.name
-        assert len(browser.find(page, "script")) == 1
+        assert len(browser.find(page, "script, iframe")) == 1
 
         browser.find(page, "#files")[0].send_keys(str(photos[0]))
         browser.wait(page, lambda: len(browser.find(page, ".done")) == 2)

@@ -193,7 +193,7 @@ def test_the_length_limit_follows_the_training_captions_unless_it_is_set(
     assert before.search["max_length"] == 20
     assert limit_with(30, 150) == 31  # the outsize one does not count
     assert "1 of 1,602 training captions are longer" in card.training(tmp_path)["notes"][-1]
-    assert before.model_id in card.read_card(tmp_path).ids - {card.read_card(tmp_path).model_id}
+    assert card.read_card(tmp_path).former_ids == [before.weights_id]
     assert limit_with(30, max_length=20) == 20
 
 

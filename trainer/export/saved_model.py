@@ -88,6 +88,7 @@ def export(
         else [_weights_id(job, result, frozen, asked)],
         features=None if result.tuned_encoder else frozen,
         has_attention=servable.model.has_attention,
+        keeps_lossless=(photo_ids or PhotoIds()).by_file,
         pixels=card.Pixels(side=servable.encoder.side, resampling=servable.encoder.resampling),
         search=search.model_dump(),
         bonus_tokens=bonus_tokens,
