@@ -215,7 +215,7 @@ def test_the_keyboard_undo_a_second_tab_and_another_site(reviewing, photos, home
         assert (tab.name, tab.caption) == (one["name"], other)
         tab.press("w")
         assert list(stands(home)) == [two["name"]]
-        assert len(browser.find(page, "script")) == 1
+        assert len(browser.find(page, "script, iframe")) == 1
 
         browser.wait(page, lambda: browser.find(page, "#photo")[0].get_property("naturalWidth"))
         browser.resize(page, 390, 700)
