@@ -1,9 +1,12 @@
 import gc
+import inspect
 import logging
 import os
+import weakref
 from pathlib import Path
 
 import pytest
+import wrapt
 from hypothesis import settings
 
 # Without this, Google's auth library looks for a cloud metadata server.
@@ -14,6 +17,22 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core, and threads
     for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
 gc.set_threshold(50_000)  # as the command line does
+
+
+@wrapt.when_imported("apache_beam.transforms.core")
+def _remember_signatures(core):
+    """Beam reads the same methods' signatures 80,000 times in a small run: a tenth of its time."""
+    read, known = core.get_function_args_defaults, weakref.WeakKeyDictionary()
+
+    def remembered(method):
+        if not (inspect.ismethod(method) and inspect.isfunction(method.__func__)):
+            return read(method)
+        if method.__func__ not in known:
+            known[method.__func__] = read(method)
+        return tuple(map(list, known[method.__func__]))
+
+    core.get_function_args_defaults = remembered
+
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
