@@ -59,6 +59,7 @@ SHARED = [
     "rich>=13",
     "safetensors>=0.4",
     "starlette>=0.40",
+    "tenacity>=8",
     "tensorboard",
     "tf2onnx>=1.16",
     "tokenizers>=0.21,<1",  # 1.0 has another API

@@ -1,7 +1,6 @@
 """Fetching the public data sets."""
 
 import shutil
-import time
 import zipfile
 import zlib
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import filelock
 import requests
+import tenacity
 
 from captions import atomic, progress
 from captions.errors import InputError, ShowtellError
@@ -40,7 +40,7 @@ DATA_SETS = {
     ),
 }
 
-_PAUSES = (1, 5, 15)  # seconds, after successive attempts that bring nothing new
+_ATTEMPTS, _PAUSE = 8, tenacity.wait_exponential(max=15)  # each goes on from the last one's bytes
 _TIMEOUT = 60
 _CHUNK = 1 << 16
 _MEGABYTE = 10**6
@@ -88,22 +88,20 @@ def _complete(archives: tuple[Archive, ...], folder: Path) -> None:
 
 
 def _fetch(archive: Archive, part: Path) -> None:
-    pauses, furthest = iter(_PAUSES), _size(part)
-    while _size(part) != archive.size:
-        try:
-            _fetch_rest(archive, part)
-            cause = "the connection closed early"
-        except requests.RequestException as error:
-            cause = type(error).__name__
-        if _size(part) > furthest:
-            pauses, furthest = iter(_PAUSES), _size(part)
-        elif (pause := next(pauses, None)) is not None:
-            time.sleep(pause)
-        else:
-            raise ShowtellError(
-                f"{archive.url} could not be fetched ({cause}). Run again to carry on from "
-                f"{_size(part):,} of its {archive.size:,} bytes."
-            )
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(requests.RequestException),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        wait=_PAUSE,
+        reraise=True,
+    )
+    try:
+        if _size(part) != archive.size:
+            retrying(_fetch_rest, archive, part)
+    except requests.RequestException as error:
+        raise ShowtellError(
+            f"{archive.url} could not be fetched ({type(error).__name__}). Run again to carry on "
+            f"from {_size(part):,} of its {archive.size:,} bytes."
+        ) from None
 
 
 def _fetch_rest(archive: Archive, part: Path) -> None:
@@ -131,6 +129,8 @@ def _fetch_rest(archive: Archive, part: Path) -> None:
                 file.write(chunk)
                 if done == archive.size or done // _MEGABYTE > before // _MEGABYTE:
                     progress.advance(label, done // _MEGABYTE + (done == archive.size), total)
+        if done < archive.size:
+            raise requests.ConnectionError("the connection closed early")
 
 
 def _unpack(archive: Archive, part: Path, folder: Path) -> None:

@@ -107,7 +107,11 @@ def _is_plain(image: Image.Image, data: bytes) -> bool:
 
 
 def _ends_well(jpeg: bytes, progressive: bool) -> bool:
-    """Pillow stops at the last pixel. TensorFlow reads on, and fails at a stray marker."""
+    """Pillow stops at the last pixel. TensorFlow reads on, and fails at a stray marker.
+
+    libjpeg-turbo cannot answer this: lenient, it accepts those, and strict, it also refuses
+    files that TensorFlow reads, which would then be converted and lose their identity.
+    """
     position, allowed = 2, None
     while marker := _JPEG_MARKER.search(jpeg, position):
         code, start = marker[0][1], marker.end()

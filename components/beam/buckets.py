@@ -1,7 +1,8 @@
 """Data in buckets, through the clients behind Beam's file systems.
 
 Beam's `FileSystems` makes a new client, and so a new connection, for every call, and reads `[` and
-`*` in a folder's name as a pattern.
+`*` in a folder's name as a pattern. fsspec holds a whole listing in memory, which a backfill of
+millions of photos cannot.
 """
 
 import errno

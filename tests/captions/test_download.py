@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import filelock
 import pytest
+import tenacity
 
 from captions import download as module
 from captions.download import download
@@ -74,7 +75,7 @@ def host(monkeypatch):
 
     server.publish = publish
     publish()
-    monkeypatch.setattr(module, "_PAUSES", (0,))
+    monkeypatch.setattr(module, "_PAUSE", tenacity.wait_none())
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server

@@ -52,11 +52,13 @@ def test_a_good_model_is_pushed(team):
     assert (output(team, team.first, "Evaluator", "blessing") / "BLESSED").exists()
 
 
-def test_bare_tensorflow_gives_the_captions_that_were_scored(team):
+def test_bare_tensorflow_gives_the_captions_that_were_scored(team, tmp_path):
     saved = output(team, team.first, "Evaluator", "evaluation") / "predictions-eval.json"
     scored = layout.read(saved)
     photos = [next(team.data.rglob(f"{row['image_id']}.jpg")) for row in scored]
-    command = [sys.executable, "-c", BARE_TENSORFLOW, team.first["pushed"], *photos]
+    # TensorFlow would read the brackets in this home's name as a pattern.
+    model = shutil.copytree(team.first["pushed"], tmp_path / "model")
+    command = [sys.executable, "-c", BARE_TENSORFLOW, model, *photos]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout) == [row["caption"] for row in scored]
     again = showtell("score", saved, "--references", team.data, "--json").json

@@ -5,15 +5,15 @@ A store is a folder of immutable chunks, each a safetensors file, so writers nee
 
 import hashlib
 import json
-import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+from safetensors import SafetensorError, safe_open
 
 from captions import atomic, progress
 from captions.errors import ShowtellError
@@ -37,43 +37,30 @@ class _Chunk:
     kind: _Kind
     hashes: list[str]
     vector_size: int
-    vectors_start: int
-    grid_bounds: np.ndarray  # [rows + 1] positions in the file
+    grid_bounds: np.ndarray  # [rows + 1] positions in the packed grids
 
     @classmethod
     def open(cls, path: Path) -> "_Chunk":
-        # The library would map the whole file; only the header and two small tensors are needed.
-        with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), size)))
-            exact, grid_size, grid_shape = json.loads(header.pop("__metadata__")["kind"])
-            spans = {
-                name: [file.tell() + offset for offset in tensor["data_offsets"]]
-                for name, tensor in header.items()
-            }
-            if max(end for _, end in spans.values()) != size:
-                raise ValueError("its length is wrong")
-            hashes, bounds = (_read(file.fileno(), *spans[name]) for name in ("hashes", "bounds"))
-        return cls(
-            path,
-            _Kind(exact, grid_size, tuple(grid_shape)),
-            [hashes[at : at + _HASH_SIZE].hex() for at in range(0, len(hashes), _HASH_SIZE)],
-            vector_size=header["vectors"]["shape"][1],
-            vectors_start=spans["vectors"][0],
-            grid_bounds=np.frombuffer(bounds, np.int64) + spans["grids"][0],
-        )
+        with safe_open(path, "np") as file:
+            exact, grid_size, grid_shape = json.loads(file.metadata()["kind"])
+            return cls(
+                path,
+                _Kind(exact, grid_size, tuple(grid_shape)),
+                [row.tobytes().hex() for row in file.get_tensor("hashes").reshape(-1, _HASH_SIZE)],
+                vector_size=file.get_slice("vectors").get_shape()[1],
+                grid_bounds=file.get_tensor("bounds"),
+            )
 
-    def vectors(self, rows: Iterable[int]) -> Iterator[np.ndarray]:
-        size = 4 * self.vector_size
-        with self.path.open("rb", buffering=0) as file:
-            for row in rows:
-                start = self.vectors_start + row * size
-                yield np.frombuffer(_read(file.fileno(), start, start + size), np.float32)
+    def vectors(self, rows: Iterable[int]) -> list[np.ndarray]:
+        with safe_open(self.path, "np") as file:
+            stored = file.get_slice("vectors")
+            return [stored[row] for row in rows]
 
-    def packed_grids(self, rows: Iterable[int]) -> Iterator[bytes]:
-        with self.path.open("rb", buffering=0) as file:
-            for row in rows:
-                yield _read(file.fileno(), *self.grid_bounds[row : row + 2])
+    def packed_grids(self, rows: Iterable[int]) -> list[bytes]:
+        with safe_open(self.path, "np") as file:
+            stored, bounds = file.get_slice("grids"), self.grid_bounds
+            spans = (slice(int(bounds[row]), int(bounds[row + 1])) for row in rows)
+            return [stored[span].tobytes() if self.kind.grid_shape else b"" for span in spans]
 
 
 class FeatureStore:
@@ -207,8 +194,8 @@ def keep_only(folder: str | Path, hashes: Iterable[str], dry_run: bool) -> int:
         if chunk and kept:
             names = list(kept.values())
             smaller = folder / _name(chunk.kind, names)
-            vectors = np.stack(list(chunk.vectors(kept)))
-            data = _serialize(chunk.kind, names, vectors, list(chunk.packed_grids(kept)))
+            vectors = np.stack(chunk.vectors(kept))
+            data = _serialize(chunk.kind, names, vectors, chunk.packed_grids(kept))
             freed -= 0 if smaller.exists() else len(data)
             if not dry_run:
                 _write(smaller, data)  # first, so that a kill leaves rows twice and loses none
@@ -220,7 +207,7 @@ def keep_only(folder: str | Path, hashes: Iterable[str], dry_run: bool) -> int:
 def _open(path: Path, quietly: bool = False) -> _Chunk | None:
     try:
         return _Chunk.open(path)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (SafetensorError, ValueError, LookupError, TypeError) as error:
         if not quietly:
             progress.warn(f"Ignoring the damaged features in {path}: {error}.")
         return None
@@ -249,10 +236,6 @@ def _serialize(
 def _write(path: Path, data: bytes) -> None:
     with atomic.staged(path) as stage:
         stage.write_bytes(data)
-
-
-def _read(descriptor: int, start: int, end: int) -> bytes:
-    return os.pread(descriptor, end - start, start)
 
 
 def _pack(grid: np.ndarray) -> bytes:
