@@ -20,7 +20,8 @@ def test_the_readmes_commands_work(tmp_path):
     assert len(runnable) >= 4
 
     # A checkout whose environment is already built, as far as make can tell.
-    (tmp_path / "Makefile").symlink_to(ROOT / "Makefile")
+    for name in ("Makefile", "requirements"):
+        (tmp_path / name).symlink_to(ROOT / name)
     (tmp_path / "setup.py").touch()
     (tmp_path / ".venv").mkdir()
     (tmp_path / ".venv/bin").symlink_to(Path(sys.executable).parent)

@@ -49,7 +49,10 @@ class OnnxModel(Captioner):
             for each in self._session.get_inputs()
         }
         wanted = ["tokens", "log_prob", "confidence", "reason"]
-        tokens, log_prob, confidence, reason = self._session.run(wanted, feed)
+        try:
+            tokens, log_prob, confidence, reason = self._session.run(wanted, feed)
+        except Exception as error:
+            raise ShowtellError(f"ONNX Runtime failed to run the model ({error}).") from error
         return {
             "caption": np.array([[self._text(ids) for ids in photo] for photo in tokens], object),
             "log_prob": log_prob,

@@ -149,7 +149,8 @@ class SmolVlm(CaptionModel):
                 tf.matmul(query, memory.keys[layer], transpose_b=True),
                 tf.matmul(query, after.keys[layer], transpose_b=True) + mask,
             ]
-            on_prompt, on_own = tf.split(tf.nn.softmax(tf.concat(scores, 3)), [first, -1], 3)
+            sizes = [first, written + copies]  # tf2onnx gets a -1 here wrong
+            on_prompt, on_own = tf.split(tf.nn.softmax(tf.concat(scores, 3)), sizes, 3)
             return tf.matmul(on_prompt, memory.values[layer]) + tf.matmul(
                 on_own, after.values[layer]
             )
