@@ -37,7 +37,9 @@ def test_a_model_of_captions_given_to_the_wrong_photos_is_rejected(data, tmp_pat
         "looks at the photo"
     ]
     assert (result["blessed"], result["pushed"]) == (False, None)
-    assert received == [result]
+    (sent,) = received
+    assert "rejected: The captions do not clearly depend on the photo" in sent.pop("text")
+    assert sent == result
     assert showtell("status", "--home", tmp_path / "home").status == 1
 
 
