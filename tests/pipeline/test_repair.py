@@ -81,7 +81,7 @@ def test_a_run_in_progress_is_running_until_it_is_killed(home):
 
 
 def test_a_read_only_home_and_too_little_memory_are_named(home, scenes, monkeypatch):
-    monkeypatch.setattr(os, "access", lambda path, mode: False)  # root may write anywhere
+    monkeypatch.setattr(os, "access", lambda _, mode: mode != os.W_OK)  # root may write anywhere
     outcome = showtell(*run_arguments(scenes, home.path))
     assert outcome.status == 2 and f"The home {home.path} is read-only" in outcome.err
     assert "read-only" in explain(OSError(30, "Read-only file system"))
