@@ -110,15 +110,10 @@ class Config(Section):
 
 def completed(recorded: dict[str, Any]) -> dict[str, Any]:
     """A run's recorded settings, with the defaults of those that its release did not have."""
-    recorded = {"model": {"name": SCRATCH}, "confidence": {}, "machines": [], **recorded}
-    sections: dict[str, type[Section]] = {
-        "model": ModelSettings,
-        "train": TrainSettings,
-        "search": SearchSettings,
-        "confidence": ConfidenceSettings,
-        "gate": GateSettings,
-    }
-    return recorded | {
-        name: section.model_validate(recorded[name]).model_dump(mode="json")
-        for name, section in sections.items()
-    }
+    settings = {"model": {"name": SCRATCH}, **recorded}
+    for name, default in Config().model_dump(mode="json").items():
+        given = settings.get(name, default)
+        settings[name] = default | given if isinstance(default, dict) else given
+    # Its phases have defaults of their own.
+    train = TrainSettings.model_validate(recorded["train"])
+    return settings | {"train": train.model_dump(mode="json")}

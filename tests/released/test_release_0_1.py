@@ -23,7 +23,7 @@ from tests.released import build_home
 from tests.runs import showtell
 
 RELEASE = "6468ffc"
-PHOTOS = 400
+PHOTOS = 440  # so that eval has the 30 that a confidence needs
 
 
 def git(*arguments):
@@ -164,7 +164,7 @@ def test_its_interrupted_training_ends_as_it_would_have(old):
     resumed = run(build_home.INTERRUPTED, push=False)
     ours, theirs = training(resumed), training(old.runs["resumed"])
     assert any(f"resumed at step {build_home.STOP_AT_STEP} " in note for note in ours["notes"])
-    assert holds(ours["curve"], theirs["curve"]) and len(ours["curve"]) == 4
+    assert holds(ours["curve"], theirs["curve"]) and len(ours["curve"]) == 3
 
 
 def test_a_warm_start_a_rollback_and_pruning(old):
