@@ -114,6 +114,14 @@ def completed(recorded: dict[str, Any]) -> dict[str, Any]:
     for name, default in Config().model_dump(mode="json").items():
         given = settings.get(name, default)
         settings[name] = default | given if isinstance(default, dict) else given
-    # Its phases have defaults of their own.
-    train = TrainSettings.model_validate(recorded["train"])
-    return settings | {"train": train.model_dump(mode="json")}
+    # Phases have defaults of their own, and an adaptive setting that is unset is recorded as null.
+    sections: dict[str, type[Section]] = {
+        "model": ModelSettings,
+        "train": TrainSettings,
+        "search": SearchSettings,
+        "gate": GateSettings,
+    }
+    return settings | {
+        name: section.model_validate(settings[name]).model_dump(mode="json")
+        for name, section in sections.items()
+    }
