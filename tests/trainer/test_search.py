@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from trainer.decoders.words import END, START, UNKNOWN, WordTokenizer
 from trainer.decoding.sampling import mix_in_own_words, sample
-from trainer.decoding.search import Options, beam_search
+from trainer.decoding.search import Options, beam_search, top_k
 from trainer.interface import CaptionModel, repeat_rows
 
 A, B, C = WORDS = 3, 4, 5
@@ -157,3 +157,15 @@ def test_scheduled_sampling_feeds_words_drawn_after_the_mixed_ones(share):
     }
     assert rows.keys() <= expected.keys()
     assert {row: rows[row] / 2000 for row in expected} == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.parametrize("size", [5, 64, 65, 640, 2542])
+@pytest.mark.parametrize("k", [1, 3, 5])
+def test_top_k_by_blocks_is_tensorflows_even_among_ties(size, k):
+    generator = np.random.default_rng(size)
+    values = generator.normal(size=(40, size)).astype(np.float32)
+    values[10:20] = values[10:20].round()
+    values[20:30][generator.random((10, size)) < 0.99] = -np.inf
+    values[30:, -1] = 9
+    for ours, theirs in zip(top_k(tf.constant(values), k), tf.math.top_k(values, k), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -9,6 +9,7 @@ from trainer.interface import CaptionModel, Features
 
 IMPOSSIBLE = -1e30  # in place of -inf, which would turn sums and products into NaN
 _LEAST_END = -1e4  # so that a model that never ends its sentence can still be made to
+_BLOCK = 64  # tokens
 
 
 class Options(NamedTuple):
@@ -24,6 +25,23 @@ class Options(NamedTuple):
 class Captions(NamedTuple):
     tokens: tf.Tensor  # [B, count, max_length], padded with the end token
     log_prob: tf.Tensor  # [B, count], the end included
+
+
+def top_k(values: tf.Tensor, k: int | tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """`tf.math.top_k` of [R, V], looking only in the k blocks with the highest maxima.
+
+    TensorFlow's kernel takes one value at a time, whereas a maximum is vectorized.
+    """
+    rows, blocks = tf.shape(values)[0], -(-values.shape[1] // _BLOCK)
+    if missing := blocks * _BLOCK - values.shape[1]:
+        values = tf.concat([values, tf.fill([rows, missing], float("-inf"))], 1)
+    values, count = tf.reshape(values, [-1, _BLOCK]), tf.minimum(k, blocks)
+    maxima = tf.reshape(tf.reduce_max(values, 1), [rows, blocks])
+    best = tf.math.top_k(maxima, count).indices  # [R, count]
+    best = -tf.math.top_k(-best, count).values  # in order, so that ties go to the lower token
+    candidates = tf.gather(values, tf.range(rows)[:, None] * blocks + best)
+    found, place = tf.math.top_k(tf.reshape(candidates, [rows, count * _BLOCK]), k)
+    return found, tf.gather(best, place // _BLOCK, batch_dims=1) * _BLOCK + place % _BLOCK
 
 
 def beam_search(
@@ -60,7 +78,7 @@ def beam_search(
 
         # The best K continuations of a photo are among the best K of each of its beams.
         each = tf.minimum(beams, tokenizer.size)
-        word_log_prob, word = tf.math.top_k(next_log_prob + only_text, each)
+        word_log_prob, word = top_k(next_log_prob + only_text, each)
         total = tf.reshape(alive.log_prob, [-1, 1]) + tf.maximum(word_log_prob, IMPOSSIBLE)
         log_prob, choice = tf.math.top_k(tf.reshape(total, [photos, beams * each]), beams)
         parent = first_rows + choice // each  # [B, K], a row of the state
