@@ -150,7 +150,8 @@ def test_the_graph_has_stock_float32_ops_and_one_encoder_and_search(attending):
     assert b"_XlaMustCompile" not in saved and b"CustomGradient" not in saved
     products = [n for f in functions for n in f.node_def if "MatMul" in n.op or "Conv" in n.op]
     assert {node.attr["T"].type for node in products} == {1}  # DT_FLOAT
-    assert ops.count("Conv2D") == 3 and ops.count("TopKV2") == 3
+    # One search: three selections for each beam's words, one for the beams, one for the finished.
+    assert ops.count("Conv2D") == 3 and ops.count("TopKV2") == 5
 
 
 def test_the_card_and_the_model_id(trained, exported, tmp_path):
