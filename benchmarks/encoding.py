@@ -3,10 +3,9 @@
 import json
 import subprocess
 import tempfile
-from functools import partial
 from pathlib import Path
-from typing import Any
 
+from benchmarks.rates import Limits, Row, row
 from benchmarks.torch_baseline import best_rate
 from trainer import machine
 from trainer.backbone import locate
@@ -18,32 +17,18 @@ from trainer.settings import ModelSettings
 _SECONDS_PER_PASS = 2  # at the limit
 
 
-def measure(
-    name: str, photos: list[bytes], flops_per_second: float, torch_python: str | None
-) -> dict[str, Any]:
-    """`ours` and `baseline` use the precision of training photos; `limit` is always float32's.
-
-    `torch_python` is an interpreter that has torch, transformers and Pillow.
-    """
-    limit = flops_per_second / (ENCODERS[name].gflop * 1e9)
-    photos = photos[: 16 * max(2, round(limit * _SECONDS_PER_PASS / 16))]
-    build = partial(FrozenEncoder, locate(ModelSettings(), EncoderSettings(name=name), grid=False))
-
-    fast = build(exact=False)
-    ours = {fast.dtype: best_rate(fast, photos)}
-    if not fast.exact:
-        ours["float32"] = best_rate(build(exact=True), photos)
-    theirs = _baseline(torch_python, name, photos, list(ours)) if torch_python else {}
-    return {
-        "name": f"encode_{name}",
-        "ours": ours[fast.dtype],
-        "baseline": theirs.get(fast.dtype),
-        "limit": limit,
-        "unit": "photos/s",
-        "precision": fast.dtype,
-        "ours_float32": ours["float32"],
-        "baseline_float32": theirs.get("float32"),
-    }
+def measure(name: str, photos: list[bytes], limits: Limits, torch_python: str) -> list[Row]:
+    """`torch_python` is an interpreter that has torch, transformers and Pillow."""
+    flops = ENCODERS[name].gflop * 1e9
+    photos = photos[: 16 * max(2, round(limits["float32"] / flops * _SECONDS_PER_PASS / 16))]
+    backbone = locate(ModelSettings(), EncoderSettings(name=name), grid=False)
+    encoders = (FrozenEncoder(backbone, exact=each == "float32") for each in limits)
+    ours = {encoder.dtype: best_rate(encoder, photos) for encoder in encoders}
+    theirs = _baseline(torch_python, name, photos, list(ours))
+    return [
+        row(f"encode_{name}_{each}", "photos/s", ours[each], theirs[each], limits[each] / flops)
+        for each in ours
+    ]
 
 
 def _baseline(python: str, name: str, photos: list[bytes], dtypes: list[str]) -> dict[str, float]:

@@ -3,11 +3,11 @@
 import json
 import subprocess
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from benchmarks.rates import Limits, Row, row
 from benchmarks.torch_baseline import best_rate
 from trainer import devices, machine
 from trainer.backbone import locate
@@ -27,10 +27,7 @@ _BEAMS = (1, 3)
 _PHOTO_TOKEN = 49190  # what stands for a photo's token in transformers' prompt
 
 
-def measure(
-    photos: list[bytes], limits: dict[str, float], torch_python: str, scratch: Path
-) -> list[dict[str, Any]]:
-    """`limits` is the best rate of matrix products in each precision to measure, in FLOP/s."""
+def measure(photos: list[bytes], limits: Limits, torch_python: str, scratch: Path) -> list[Row]:
     settings = ModelSettings(name=PRETRAINED)
     spec = ModelSpec(locate(settings, EncoderSettings(), True), settings)
     sizes, tokenizer = files.sizes_of(spec.backbone), SmolVlm.load_tokenizer(spec)
@@ -62,13 +59,13 @@ def measure(
         **{f"generate_{k}": language.generation_gflop(len(prompt), _TOKENS, k) for k in _BEAMS},
     }
     return [
-        {
-            "name": f"smolvlm_{task}_{dtype}",
-            "ours": rate,
-            "baseline": theirs[dtype][task],
-            "limit": limit / (gflop[task] * 1e9),
-            "unit": "captions/s" if task == "train" else "photos/s",
-        }
+        row(
+            f"smolvlm_{task}_{dtype}",
+            "captions/s" if task == "train" else "photos/s",
+            rate,
+            theirs[dtype][task],
+            limit / (gflop[task] * 1e9),
+        )
         for dtype, limit in limits.items()
         for task, rate in our_rates(spec, photos[:_PHOTOS], captions, dtype).items()
     ]

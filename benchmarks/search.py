@@ -1,19 +1,14 @@
-"""Beam search speed from features, at width 3, against a Python loop over one photo at a time."""
+"""Beam search speed from features, at width 3, against a plain batched search."""
 
-import itertools
-from pathlib import Path
-from typing import Any
-
-import numpy as np
 import tensorflow as tf
 
-from benchmarks.training import DECODER, FEATURES, TOKENIZER, TOKENS, WIDTH, rate
+from benchmarks.rates import Row, rate, row, with_the_better_compiler
+from benchmarks.training import DECODER, FEATURES, TOKENIZER, TOKENS, WIDTH
 from trainer.decoders.adapter import DecoderModel
 from trainer.decoders.base import Spec
 from trainer.decoders.words import END, SPECIAL, START
 from trainer.decoding.search import Options, beam_search
 from trainer.dropout import Dropout
-from trainer.interface import Nest
 
 _BEAMS, _BATCH = 3, 128
 # The model is untrained, so every caption is made to end here: 11 words and END, like Flickr8k's.
@@ -27,7 +22,7 @@ def flops_per_photo() -> float:
     return 2 * (FEATURES * WIDTH + gates + (1 + _BEAMS * _WORDS) * (2 * gates + WIDTH * TOKENS))
 
 
-def measure(flops_per_second: float, scratch: Path) -> list[dict[str, Any]]:
+def measure(flops_per_second: float) -> Row:
     model = DecoderModel(Spec(DECODER, TOKENS, FEATURES), TOKENIZER)
     model.decoder.words.bias.assign(-30 * tf.one_hot(END, TOKENS))
     vectors = tf.random.stateless_normal([_BATCH, FEATURES], [0, 0])
@@ -40,50 +35,35 @@ def measure(flops_per_second: float, scratch: Path) -> list[dict[str, Any]]:
         options = Options(beams, max_length, length_penalty=0.0, word_bonus=0.0)
         return beam_search(model, {"vector": vectors}, options).tokens[:, 0]
 
-    loop = _OnePhotoLoop(model)
-    found = search(vectors, _BEAMS, _WORDS).numpy().tolist()
-    if [loop(vector) for vector in vectors[:4]] != found[:4]:
-        raise RuntimeError("The two searches disagree, so their speeds cannot be compared.")
-    photos = itertools.cycle(list(vectors))
-    return [
-        {
-            "name": "search",
-            "ours": rate(lambda: len(search(vectors, _BEAMS, _WORDS)), _SECONDS),
-            "baseline": rate(lambda: len([loop(next(photos))]), _SECONDS),
-            "limit": flops_per_second / flops_per_photo(),
-            "unit": "photos/s",
-        }
-    ]
+    found = search(vectors, _BEAMS, _WORDS).numpy()
+
+    def baseline(jit_compile: bool) -> float:
+        plain = tf.function(lambda vectors: _plain_search(model, vectors), jit_compile=jit_compile)
+        # An untrained model has near ties, which rounding may settle either way.
+        if (plain(vectors).numpy() == found).all(axis=1).mean() < 0.9:
+            raise RuntimeError("The two searches disagree, so their speeds cannot be compared.")
+        return rate(lambda: len(plain(vectors).numpy()), _SECONDS)
+
+    ours = rate(lambda: len(search(vectors, _BEAMS, _WORDS).numpy()), _SECONDS)
+    theirs = with_the_better_compiler("search", baseline)
+    return row("search_float32", "photos/s", ours, theirs, flops_per_second / flops_per_photo())
 
 
-class _OnePhotoLoop:
-    """One compiled call per word for all of a photo's beams, with the bookkeeping in NumPy."""
-
-    def __init__(self, model: DecoderModel) -> None:
-        self._start = tf.function(
-            lambda vector: model.prefill({"vector": vector[None]}, 1, Dropout())[1]
-        )
-
-        @tf.function
-        def step(tokens: tf.Tensor, state: Nest, parents: tf.Tensor) -> tuple:
-            state = tf.nest.map_structure(lambda part: tf.gather(part, parents), state)
-            outputs, state = model.step(tokens, (), state)
-            return tf.nn.log_softmax(model.logits(outputs)), state
-
-        self._step = step
-
-    def __call__(self, vector: tf.Tensor) -> list[int]:
-        state, parents, totals = self._start(vector), np.zeros(1, int), np.zeros(1)
-        captions = [[START]]
-        for length in range(_WORDS + 1):
-            last = np.array([caption[-1] for caption in captions])
-            log_probs, state = self._step(last, state, parents)
-            scores = totals[:, None] + log_probs.numpy()
-            if length == _WORDS:
-                break
-            scores[:, : len(SPECIAL)] = -np.inf
-            best = np.argpartition(-scores.ravel(), _BEAMS)[:_BEAMS]
-            parents, words = np.divmod(best, TOKENS)
-            totals = scores.ravel()[best]
-            captions = [[*captions[p], int(w)] for p, w in zip(parents, words, strict=True)]
-        return captions[int(scores[:, END].argmax())][1:]
+def _plain_search(model: DecoderModel, vectors: tf.Tensor) -> tf.Tensor:
+    """The whole batch in one graph. It knows the length, so it keeps no finished captions."""
+    state = model.prefill({"vector": vectors}, _BEAMS, Dropout())[1]
+    first_rows = tf.range(_BATCH)[:, None] * _BEAMS
+    no_special = tf.where(tf.range(TOKENS) < len(SPECIAL), -1e30, 0.0)
+    totals = tf.tile(tf.one_hot([0], _BEAMS, 0.0, -1e30), [_BATCH, 1])  # [B, K]
+    tokens = tf.fill([_BATCH * _BEAMS, 1], START)
+    for length in range(_WORDS + 1):
+        outputs, state = model.step(tokens[:, -1], (), state)
+        scores = tf.reshape(totals, [-1, 1]) + tf.nn.log_softmax(model.logits(outputs))
+        if length == _WORDS:
+            break
+        totals, best = tf.math.top_k(tf.reshape(scores + no_special, [_BATCH, -1]), _BEAMS)
+        parents = tf.reshape(first_rows + best // TOKENS, [-1])
+        state = model.reorder(state, parents)
+        tokens = tf.concat([tf.gather(tokens, parents), tf.reshape(best % TOKENS, [-1, 1])], 1)
+    winner = tf.argmax(tf.reshape(scores[:, END], [_BATCH, _BEAMS]), 1, tf.int32)
+    return tf.gather(tokens, first_rows[:, 0] + winner)[:, 1:]

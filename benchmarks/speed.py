@@ -12,12 +12,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from benchmarks import encoding, pretrained, search, training
+from benchmarks import encoding, keras_parts, pretrained, search, training
+from benchmarks.rates import Limits, Row, row
 from captions.synthetic import draw_scene, write_scenes
 from pipeline.commands import terminal
 from trainer import devices
@@ -26,7 +26,7 @@ RESULTS = Path(__file__).with_name("results.json")
 SHOWTELL = Path(sys.executable).with_name("showtell")
 TORCH_ENVIRONMENT = Path(sys.prefix + ".torch")
 _SIZES = (1024, 2048, 3072)  # of the square matrices that show the limit
-PARTS = ("train", "encode", "search", "pretrained", "commands")
+PARTS = ("train", "encode", "search", "pretrained", "keras", "commands")
 
 
 def best_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -38,15 +38,16 @@ def best_seconds(work: Callable[[], object], repeats: int) -> float:
     return min(seconds)
 
 
-def matmul_limit() -> float:
-    """The best float32 rate of NumPy and TensorFlow (on a GPU, if there is one), in FLOP/s."""
+def matmul_limits() -> Limits:
+    """TensorFlow's best rate in float32 and in the device's 16 bits, or NumPy's if it is higher."""
 
-    def rate(size: int) -> float:
+    def in_numpy(size: int) -> float:
         matrix = np.random.default_rng(0).random((size, size), np.float32)
-        in_numpy = 2 * size**3 / best_seconds(lambda: matrix @ matrix, 8)
-        return max(in_numpy, devices.matmul_rate("float32", size))
+        return 2 * size**3 / best_seconds(lambda: matrix @ matrix, 8)
 
-    return max(rate(size) for size in _SIZES)
+    precisions = dict.fromkeys(["float32", devices.precision("auto")])
+    limits = {each: max(devices.matmul_rate(each, size) for size in _SIZES) for each in precisions}
+    return limits | {"float32": max(limits["float32"], *map(in_numpy, _SIZES))}
 
 
 def photos(count: int) -> list[bytes]:
@@ -71,7 +72,7 @@ def install_torch() -> str:
     return str(python)
 
 
-def command_times(scratch: Path) -> list[dict[str, Any]]:
+def command_times(scratch: Path) -> list[Row]:
     """Wall time of whole commands. `check` and `score` get little data, so this is their start."""
 
     def seconds(*command: object, status: int = 0, repeats: int = 3) -> float:
@@ -102,21 +103,18 @@ def command_times(scratch: Path) -> list[dict[str, Any]]:
             seconds(sys.executable, "-c", load),
         ),
     }
-    return [
-        {"name": name, "ours": ours, "baseline": baseline, "limit": None, "unit": "s"}
-        for name, (ours, baseline) in times.items()
-    ]
+    return [row(name, "s", ours, baseline) for name, (ours, baseline) in times.items()]
 
 
-def show(rows: list[dict[str, Any]]) -> None:
+def show(rows: list[Row]) -> None:
     def cell(value: float | None) -> str:
         return "" if value is None else f"{value:,.2f}" if value < 100 else f"{value:,.0f}"
 
     table = []
-    for row in rows:
-        references = [row["baseline"], row["limit"]]
-        ratios = [reference and row["ours"] / reference for reference in references]
-        table.append([row["name"], row["unit"], *map(cell, [row["ours"], *references, *ratios])])
+    for each in rows:
+        references = [each["baseline"], each["limit"]]
+        ratios = [reference and each["ours"] / reference for reference in references]
+        table.append([each["name"], each["unit"], *map(cell, [each["ours"], *references, *ratios])])
     header = ["name", "unit", "ours", "baseline", "limit", "ours / baseline", "ours / limit"]
     terminal.show_table(header, table)
 
@@ -129,24 +127,23 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     devices.configure()
-    limit, rows = matmul_limit(), []
-    print(f"On {devices.describe()}, float32 products reach {limit / 1e9:,.0f} GFLOP/s.")
+    limits, rows = matmul_limits(), []
+    for precision, limit in limits.items():
+        print(f"On {devices.describe()}, {precision} products reach {limit / 1e9:,.0f} GFLOP/s.")
     with tempfile.TemporaryDirectory() as scratch:
         if "train" in arguments.only:
-            rows += training.measure(limit, Path(scratch, "train"))
+            rows += training.measure(limits, Path(scratch, "train"))
         if "encode" in arguments.only:
             torch_python = arguments.torch_python or install_torch()
             for name in ("resnet50", "siglip"):
-                rows.append(encoding.measure(name, photos(256), limit, torch_python))
+                rows += encoding.measure(name, photos(256), limits, torch_python)
         if "search" in arguments.only:
-            rows += search.measure(limit, Path(scratch, "search"))
+            rows.append(search.measure(limits["float32"]))
         if "pretrained" in arguments.only:
-            limits = {"float32": limit}
-            if devices.precision("auto") == "bfloat16":
-                limits["bfloat16"] = max(devices.matmul_rate("bfloat16", size) for size in _SIZES)
-                print(f"bfloat16 products reach {limits['bfloat16'] / 1e9:,.0f} GFLOP/s.")
             torch_python = arguments.torch_python or install_torch()
             rows += pretrained.measure(photos(4), limits, torch_python, Path(scratch, "pretrained"))
+        if "keras" in arguments.only:
+            rows += keras_parts.measure()
         if "commands" in arguments.only:
             rows += command_times(Path(scratch))
     RESULTS.write_text(json.dumps(rows, indent=1) + "\n")

@@ -2,15 +2,14 @@
 
 import hashlib
 import itertools
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from benchmarks.rates import Limits, Row, rate, row, with_the_better_compiler
 from trainer import devices
 from trainer.data.features import FeatureStore
 from trainer.data.inputs import Batches, Corpus, stored_features
@@ -40,36 +39,17 @@ def flops_per_caption(tokens: float) -> float:
     return 2 * (tokens * per_token + per_photo)
 
 
-def measure(flops_per_second: float, scratch: Path) -> list[dict[str, Any]]:
+def measure(limits: Limits, scratch: Path) -> list[Row]:
     corpus, store = synthetic_data(scratch)
     batches = Batches(corpus, stored_features(store, with_grids=False), BATCH, [0])
-    limit = flops_per_second / flops_per_caption(float(corpus.lengths.mean()))
-    fastest = devices.precision("auto")
-    ours = {each: _ours(corpus, batches, each) for each in {"float32", fastest}}
-    stock = {each: _stock_keras(corpus, store, each) for each in ours}
+    flops, rows = flops_per_caption(float(corpus.lengths.mean())), []
+    for precision, limit in limits.items():
+        name, ours = f"train_{precision}", _ours(corpus, batches, precision)
+        stock = with_the_better_compiler(name, partial(_stock_keras, corpus, store, precision))
+        rows.append(row(name, "captions/s", ours, stock, limit / flops))
     feed = iter(batches.dataset())
     fed = rate(lambda: len(next(feed)["index"]), _SECONDS / 4)
-    rows = [
-        ("train", ours[fastest], max(stock.values()), limit),
-        ("train_float32", ours["float32"], stock["float32"], limit),
-        ("input_pipeline", fed, None, None),
-    ]
-    keys = ("name", "ours", "baseline", "limit")
-    return [{**dict(zip(keys, row, strict=True)), "unit": "captions/s"} for row in rows]
-
-
-def rate(work: Callable[[], int], seconds: float) -> float:
-    """Items per second, where `work` returns how many it did. Tracing is not timed."""
-
-    def timed(seconds: float) -> float:
-        done, began = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - began) < seconds:
-            done += work()
-        return done / elapsed
-
-    work()
-    timed(seconds / 3)  # later calls trace the weight decay, and meet new shapes
-    return timed(seconds)
+    return [*rows, row("input_pipeline", "captions/s", fed)]
 
 
 def synthetic_data(scratch: Path) -> tuple[Corpus, FeatureStore]:
@@ -102,8 +82,8 @@ def _ours(corpus: Corpus, batches: Batches, precision: str) -> float:
     return rate(step, _SECONDS)
 
 
-def _stock_keras(corpus: Corpus, store: FeatureStore, precision: str) -> float:
-    """`Model.fit` on batches that are ready in memory, each padded only to its longest caption."""
+def _stock_keras(corpus: Corpus, store: FeatureStore, precision: str, jit_compile: bool) -> float:
+    """`Model.fit` on batches that are ready in memory, and bucketed by length as ours are."""
     layers, policy = keras.layers, precision if precision == "float32" else f"mixed_{precision}"
     vector, fed = keras.Input((FEATURES,)), keras.Input((None,), dtype="int32")
     photo = layers.Dense(WIDTH, use_bias=False, dtype=policy)(vector)[:, None]
@@ -117,10 +97,11 @@ def _stock_keras(corpus: Corpus, store: FeatureStore, precision: str) -> float:
     model.compile(
         keras.optimizers.Adam(global_clipnorm=5.0),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        jit_compile=jit_compile,
     )
 
-    steps, ready = 12, []
-    for rows in np.arange(steps * BATCH).reshape(BATCH, steps).T:
+    steps, ready = 16, []
+    for rows in np.argsort(corpus.lengths[: steps * BATCH]).reshape(steps, BATCH):
         captions = [[corpus.flat[row]] for row in rows]
         batch = corpus.batch(
             corpus.photo_of[rows].tolist(), captions, 1, stored_features(store, False)
