@@ -1,4 +1,8 @@
-"""An LSTM with a single step for search, and a fast whole-sequence pass for training."""
+"""An LSTM with a single step for search, and a whole-sequence pass for training.
+
+Keras's is about as fast in float32, but cannot keep a float32 cell under 16-bit products: it
+rounds the cell at every turn.
+"""
 
 from collections.abc import Callable
 from functools import cache

@@ -1,4 +1,8 @@
-"""Inception V3 (Szegedy et al., 2016) without its classifiers, in timm's naming."""
+"""Inception V3 (Szegedy et al., 2016) without its classifiers, in timm's naming.
+
+Keras's is about as fast, but cannot hold these weights as they are: its batch norm has no scale,
+which timm's files have and fine-tuning trains.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""Optimizers as TensorFlow's fused kernels: Keras's make a dozen passes over each weight."""
+"""Optimizers as TensorFlow's fused kernels.
+
+Adam, the default, is a fifth faster than Keras's under XLA. The others are no faster, and stay
+because checkpoints hold these kernels' slots. Keras's differ: its momentum includes the rate.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
