@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.rates import Limits, Row, row
+from benchmarks.rates import Row, matmul_limit, row
 from benchmarks.torch_baseline import best_rate
 from trainer import machine
 from trainer.backbone import locate
@@ -17,16 +17,24 @@ from trainer.settings import ModelSettings
 _SECONDS_PER_PASS = 2  # at the limit
 
 
-def measure(name: str, photos: list[bytes], limits: Limits, torch_python: str) -> list[Row]:
+def measure(name: str, photos: list[bytes], torch_python: str) -> list[Row]:
     """`torch_python` is an interpreter that has torch, transformers and Pillow."""
     flops = ENCODERS[name].gflop * 1e9
-    photos = photos[: 16 * max(2, round(limits["float32"] / flops * _SECONDS_PER_PASS / 16))]
+    photos = photos[: 16 * max(2, round(matmul_limit("float32") / flops * _SECONDS_PER_PASS / 16))]
     backbone = locate(ModelSettings(), EncoderSettings(name=name), grid=False)
-    encoders = (FrozenEncoder(backbone, exact=each == "float32") for each in limits)
-    ours = {encoder.dtype: best_rate(encoder, photos) for encoder in encoders}
+    fast = FrozenEncoder(backbone, exact=False)
+    ours = {fast.dtype: best_rate(fast, photos)}
+    if not fast.exact:
+        ours["float32"] = best_rate(FrozenEncoder(backbone, exact=True), photos)
     theirs = _baseline(torch_python, name, photos, list(ours))
     return [
-        row(f"encode_{name}_{each}", "photos/s", ours[each], theirs[each], limits[each] / flops)
+        row(
+            f"encode_{name}_{each}",
+            "photos/s",
+            ours[each],
+            theirs[each],
+            matmul_limit(each) / flops,
+        )
         for each in ours
     ]
 

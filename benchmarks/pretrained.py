@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.rates import Limits, Row, row
+from benchmarks.rates import Row, matmul_limit, row
 from benchmarks.torch_baseline import best_rate
 from trainer import devices, machine
 from trainer.backbone import locate
@@ -27,17 +27,18 @@ _BEAMS = (1, 3)
 _PHOTO_TOKEN = 49190  # what stands for a photo's token in transformers' prompt
 
 
-def measure(photos: list[bytes], limits: Limits, torch_python: str, scratch: Path) -> list[Row]:
+def measure(photos: list[bytes], torch_python: str, scratch: Path) -> list[Row]:
     settings = ModelSettings(name=PRETRAINED)
     spec = ModelSpec(locate(settings, EncoderSettings(), True), settings)
     sizes, tokenizer = files.sizes_of(spec.backbone), SmolVlm.load_tokenizer(spec)
     prompt = [*tokenizer.before, *[_PHOTO_TOKEN] * sizes.grid_side**2, *tokenizer.after]
     captions = np.random.default_rng(0).integers(300, 9000, (_TRAINING_BATCH, _TOKENS))
+    dtypes = list(dict.fromkeys(["float32", devices.precision("auto", SmolVlm.fits_float16)]))
     work = {
         **settings.model_dump(),
         "repository": files.REPOSITORY,
         "revision": files.REVISION,
-        "dtypes": list(limits),
+        "dtypes": dtypes,
         "prompt": [*prompt, tokenizer.start],
         "captions": captions.tolist(),
         "beams": _BEAMS,
@@ -64,9 +65,9 @@ def measure(photos: list[bytes], limits: Limits, torch_python: str, scratch: Pat
             "captions/s" if task == "train" else "photos/s",
             rate,
             theirs[dtype][task],
-            limit / (gflop[task] * 1e9),
+            matmul_limit(dtype) / (gflop[task] * 1e9),
         )
-        for dtype, limit in limits.items()
+        for dtype in dtypes
         for task, rate in our_rates(spec, photos[:_PHOTOS], captions, dtype).items()
     ]
 

@@ -1,11 +1,17 @@
-"""Timing, and the rows that `make bench` prints."""
+"""Timing, the processor's limit, and the rows that `make bench` prints."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-Limits = Mapping[str, float]  # the best FLOP/s of matrix products, for each precision to measure
+import numpy as np
+
+from benchmarks.torch_baseline import best_seconds
+from trainer import devices
+
 Row = dict[str, Any]
+_SIZES = (1024, 2048, 3072)  # of the square matrices that show the limit
 
 
 def row(
@@ -26,6 +32,21 @@ def rate(work: Callable[[], int], seconds: float) -> float:
     work()
     timed(seconds / 3)  # later calls trace the weight decay, and meet new shapes
     return timed(seconds)
+
+
+@cache
+def matmul_limit(precision: str) -> float:
+    """TensorFlow's best FLOP/s of matrix products, or in float32 NumPy's if it is higher."""
+
+    def in_numpy(size: int) -> float:
+        matrix = np.random.default_rng(0).random((size, size), np.float32)
+        return 2 * size**3 / best_seconds(lambda: matrix @ matrix, 8)
+
+    limit = max(devices.matmul_rate(precision, size) for size in _SIZES)
+    if precision == "float32":
+        limit = max(limit, *map(in_numpy, _SIZES))
+    print(f"On {devices.describe()}, {precision} products reach {limit / 1e9:,.0f} GFLOP/s.")
+    return limit
 
 
 def with_the_better_compiler(name: str, measure: Callable[[bool], float]) -> float:

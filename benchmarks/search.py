@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from benchmarks.rates import Row, rate, row, with_the_better_compiler
+from benchmarks.rates import Row, matmul_limit, rate, row, with_the_better_compiler
 from benchmarks.training import DECODER, FEATURES, TOKENIZER, TOKENS, WIDTH
 from trainer.decoders.adapter import DecoderModel
 from trainer.decoders.base import Spec
@@ -22,7 +22,7 @@ def flops_per_photo() -> float:
     return 2 * (FEATURES * WIDTH + gates + (1 + _BEAMS * _WORDS) * (2 * gates + WIDTH * TOKENS))
 
 
-def measure(flops_per_second: float) -> Row:
+def measure() -> Row:
     model = DecoderModel(Spec(DECODER, TOKENS, FEATURES), TOKENIZER)
     model.decoder.words.bias.assign(-30 * tf.one_hot(END, TOKENS))
     vectors = tf.random.stateless_normal([_BATCH, FEATURES], [0, 0])
@@ -46,7 +46,8 @@ def measure(flops_per_second: float) -> Row:
 
     ours = rate(lambda: len(search(vectors, _BEAMS, _WORDS).numpy()), _SECONDS)
     theirs = with_the_better_compiler("search", baseline)
-    return row("search_float32", "photos/s", ours, theirs, flops_per_second / flops_per_photo())
+    limit = matmul_limit("float32") / flops_per_photo()
+    return row("search_float32", "photos/s", ours, theirs, limit)
 
 
 def _plain_search(model: DecoderModel, vectors: tf.Tensor) -> tf.Tensor:

@@ -9,15 +9,14 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from benchmarks import encoding, keras_parts, pretrained, search, training
-from benchmarks.rates import Limits, Row, row
+from benchmarks.rates import Row, row
+from benchmarks.torch_baseline import best_seconds
 from captions.synthetic import draw_scene, write_scenes
 from pipeline.commands import terminal
 from trainer import devices
@@ -25,29 +24,7 @@ from trainer import devices
 RESULTS = Path(__file__).with_name("results.json")
 SHOWTELL = Path(sys.executable).with_name("showtell")
 TORCH_ENVIRONMENT = Path(sys.prefix + ".torch")
-_SIZES = (1024, 2048, 3072)  # of the square matrices that show the limit
 PARTS = ("train", "encode", "search", "pretrained", "keras", "commands")
-
-
-def best_seconds(work: Callable[[], object], repeats: int) -> float:
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
-
-
-def matmul_limits() -> Limits:
-    """TensorFlow's best rate in float32 and in the device's 16 bits, or NumPy's if it is higher."""
-
-    def in_numpy(size: int) -> float:
-        matrix = np.random.default_rng(0).random((size, size), np.float32)
-        return 2 * size**3 / best_seconds(lambda: matrix @ matrix, 8)
-
-    precisions = dict.fromkeys(["float32", devices.precision("auto")])
-    limits = {each: max(devices.matmul_rate(each, size) for size in _SIZES) for each in precisions}
-    return limits | {"float32": max(limits["float32"], *map(in_numpy, _SIZES))}
 
 
 def photos(count: int) -> list[bytes]:
@@ -127,21 +104,19 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     devices.configure()
-    limits, rows = matmul_limits(), []
-    for precision, limit in limits.items():
-        print(f"On {devices.describe()}, {precision} products reach {limit / 1e9:,.0f} GFLOP/s.")
+    rows: list[Row] = []
     with tempfile.TemporaryDirectory() as scratch:
         if "train" in arguments.only:
-            rows += training.measure(limits, Path(scratch, "train"))
+            rows += training.measure(Path(scratch, "train"))
         if "encode" in arguments.only:
             torch_python = arguments.torch_python or install_torch()
             for name in ("resnet50", "siglip"):
-                rows += encoding.measure(name, photos(256), limits, torch_python)
+                rows += encoding.measure(name, photos(256), torch_python)
         if "search" in arguments.only:
-            rows.append(search.measure(limits["float32"]))
+            rows.append(search.measure())
         if "pretrained" in arguments.only:
             torch_python = arguments.torch_python or install_torch()
-            rows += pretrained.measure(photos(4), limits, torch_python, Path(scratch, "pretrained"))
+            rows += pretrained.measure(photos(4), torch_python, Path(scratch, "pretrained"))
         if "keras" in arguments.only:
             rows += keras_parts.measure()
         if "commands" in arguments.only:

@@ -21,14 +21,18 @@ _PASSES = 3
 _CPU_BATCHES, _GPU_BATCHES = (4, 16), (64,)  # the best counts
 
 
+def best_seconds(work: Callable[[], object], repeats: int) -> float:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds)
+
+
 def best_rate(work: Callable[[Any], object], items: Sized) -> float:
     """Items per second in the best of a few passes; the first one warms up. Both sides use it."""
-    seconds = []
-    for _ in range(_PASSES):
-        start = time.perf_counter()
-        work(items)
-        seconds.append(time.perf_counter() - start)
-    return len(items) / min(seconds)
+    return len(items) / best_seconds(partial(work, items), _PASSES)
 
 
 def _rate(repository: str, photos: list[bytes], threads: int, dtype_name: str) -> float:

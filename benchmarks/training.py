@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.rates import Limits, Row, rate, row, with_the_better_compiler
+from benchmarks.rates import Row, matmul_limit, rate, row, with_the_better_compiler
 from trainer import devices
 from trainer.data.features import FeatureStore
 from trainer.data.inputs import Batches, Corpus, stored_features
@@ -39,14 +39,14 @@ def flops_per_caption(tokens: float) -> float:
     return 2 * (tokens * per_token + per_photo)
 
 
-def measure(limits: Limits, scratch: Path) -> list[Row]:
+def measure(scratch: Path) -> list[Row]:
     corpus, store = synthetic_data(scratch)
     batches = Batches(corpus, stored_features(store, with_grids=False), BATCH, [0])
     flops, rows = flops_per_caption(float(corpus.lengths.mean())), []
-    for precision, limit in limits.items():
+    for precision in dict.fromkeys(["float32", devices.precision("auto")]):
         name, ours = f"train_{precision}", _ours(corpus, batches, precision)
         stock = with_the_better_compiler(name, partial(_stock_keras, corpus, store, precision))
-        rows.append(row(name, "captions/s", ours, stock, limit / flops))
+        rows.append(row(name, "captions/s", ours, stock, matmul_limit(precision) / flops))
     feed = iter(batches.dataset())
     fed = rate(lambda: len(next(feed)["index"]), _SECONDS / 4)
     return [*rows, row("input_pipeline", "captions/s", fed)]
