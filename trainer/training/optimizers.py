@@ -1,7 +1,7 @@
 """Optimizers as TensorFlow's fused kernels.
 
-Adam, the default, is a fifth faster than Keras's under XLA. The others are no faster, and stay
-because checkpoints hold these kernels' slots. Keras's differ: its momentum includes the rate.
+Adam, the default, is a fifth faster than Keras's under XLA. The others gain under 15%, and
+stay because checkpoints hold these kernels' slots. Keras's differ: its momentum includes the rate.
 """
 
 import math
