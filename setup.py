@@ -44,6 +44,7 @@ SHARED = [
     "imagehash>=4.3",
     "jinja2>=3.1",
     "keras>=3.12",
+    "keras-tuner>=1.4.7",
     "onnx>=1.16",
     "onnxruntime>=1.23",
     "pillow>=11",

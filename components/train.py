@@ -1,6 +1,5 @@
 """Trainer: TFX's, with the `run_fn` that hands its artifacts to the trainer package."""
 
-import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -16,22 +15,19 @@ from tfx.types import standard_artifacts, standard_component_specs
 from tfx.types.component_spec import ChannelParameter
 
 from captions import atomic, progress
-from captions.errors import InputError
 from captions.text.vocabulary import count_words, unknown_rate, unknown_warning
+from components import training_job
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver, digest, file_digest
-from components.artifacts.encoded import Encoded
-from components.artifacts.serving import Serving
+from components.artifacts.cache_key import KeyDriver
 from components.artifacts.types import Artifacts, EncodedExamples, as_examples, folder
 from components.gate import drift
-from components.gate.held_out import HeldOut
-from components.transform import read_settings, read_words
-from trainer import decoders, devices
+from trainer import devices
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.data.records import Record
+from trainer.decoders.members import EnsembleSettings
 from trainer.export import saved_model
 from trainer.interface import ModelSpec
-from trainer.registry import MODELS, SCRATCH
+from trainer.registry import MODELS
 from trainer.settings import (
     DecoderSettings,
     ModelSettings,
@@ -40,81 +36,6 @@ from trainer.settings import (
     with_defaults,
 )
 from trainer.training import run
-from trainer.training.job import Job
-
-# Release 0.1 had a digest of its source where the version is. Its checkpoints are version 1's.
-_VERSION_KEYS = {1: "3425ba0e2fe810d0d8cd"}
-
-
-def _decoder_digest(name: str) -> str:
-    path = decoders.source_file(name)
-    return file_digest([path]) if path else ""
-
-
-def _content_digest(records: list[Record]) -> str:
-    hasher = hashlib.sha256()
-    for record in records:
-        hasher.update(json.dumps([record.hash, record.captions, record.tokens]).encode())
-    return hasher.hexdigest()
-
-
-def _make_spec(args: FnArgs, encoded: Encoded) -> ModelSpec:
-    config, backbone = args.custom_config, encoded.backbone
-    model = ModelSettings.model_validate(config["model"])
-    decoder = DecoderSettings.model_validate(config["decoder"])
-    if model.kind != backbone.model:
-        raise InputError(
-            f"The Trainer's model is {model.kind}, and the ImageEncoder's is {backbone.model}. "
-            "Give both the same `model`."
-        )
-    if decoders.needs_grid(decoder.name) and backbone.grid_size is None:
-        raise InputError(f"The decoder {decoder.name} reads a grid: give ImageEncoder grid=True.")
-    if backbone.model == SCRATCH and not decoders.needs_grid(decoder.name):
-        backbone = backbone.model_copy(update={"grid_size": None})
-    keep_case = read_settings(args.transform_graph_path).keep_case
-    return ModelSpec(backbone, model, decoder, read_words(args.transform_graph_path), keep_case)
-
-
-def _withdrawn(config: dict[str, Any]) -> frozenset[str]:
-    """The models that a warm start must not descend from."""
-    if not (config["serving"] and config["train"]["warm_start"]):
-        return frozenset()
-    return Serving(Path(config["serving"])).withdrawn_ancestors()
-
-
-def _make_job(args: FnArgs, encoded: Encoded, held_out: HeldOut) -> Job:
-    config, spec, backbone = args.custom_config, _make_spec(args, encoded), encoded.backbone
-    settings = TrainSettings.model_validate(config["train"])
-    train = held_out.train
-    # Keyed by content, not by artifact, since TFX gives every retry new folders. The model to
-    # start from is left out: it changes with every push, and the result would be trained again.
-    facts = [
-        _content_digest(train),
-        _content_digest(held_out.eval),
-        spec.words,
-        backbone.feature_key,
-        backbone.grid_size,
-        _VERSION_KEYS.get(run.VERSION, run.VERSION),
-        _decoder_digest(spec.decoder.name),
-    ]
-    if backbone.encoder.precision == "float32" and encoded.store.has_inexact(r.hash for r in train):
-        facts.append("float32")  # earlier checkpoints may have learned from the 16-bit rows
-    checkpoints = Path(config["checkpoints"]) / digest(*facts)
-    served = Serving(Path(config["serving"])).current() if config["serving"] else None
-    job = Job(
-        spec=spec,
-        settings=settings,
-        train=train,
-        eval=held_out.choosing,
-        features=encoded.store,
-        photos=encoded.photos("train", "eval"),
-        checkpoints=checkpoints,
-        logs=checkpoints,
-        warm_start=served.path if served and settings.warm_start else None,
-        withdrawn=_withdrawn(config),
-    )
-    # Inside the last phase's folder, so that each experiment has its own curves in TensorBoard.
-    return replace(job, logs=run.folders(job)[-1] / "tensorboard")
 
 
 def _warn_of_unknown_words(spec: ModelSpec, records: list[Record]) -> None:
@@ -125,14 +46,25 @@ def _warn_of_unknown_words(spec: ModelSpec, records: list[Record]) -> None:
 
 
 def run_fn(args: FnArgs) -> None:
-    encoded = Encoded(Path(args.train_files[0]).parents[1])  # <artifact>/Split-train/*
-    held_out = HeldOut(encoded.captions)
-    job = _make_job(args, encoded, held_out)
+    jobs, config = training_job.Jobs(args), args.custom_config
+    encoded, held_out = jobs.encoded, jobs.held_out
+    ensemble = EnsembleSettings.model_validate(config["ensemble"])
+    job, *others = members = [
+        replace(
+            jobs.make(jobs.model, *recipe, f"member-{n + 1}" if ensemble.members else ""), member=n
+        )
+        for n, recipe in enumerate(ensemble.recipes(jobs.decoder, jobs.train))
+    ]
     _warn_of_unknown_words(job.spec, held_out.fair)
-    run.train(job)
-    devices.release_memory()
-    spec, search = job.spec, SearchSettings.model_validate(args.custom_config["search"])
-    confidence = ConfidenceSettings.model_validate(args.custom_config["confidence"])
+    for member in members:
+        if others:
+            progress.say(
+                f"Member {member.member + 1} of {len(members)}: {member.spec.decoder.name}."
+            )
+        run.train(member)
+        devices.release_memory()
+    spec, search = job.spec, SearchSettings.model_validate(config["search"])
+    confidence = ConfidenceSettings.model_validate(config["confidence"])
     about: dict[str, Any] = {
         "settings": {
             "confidence": confidence.model_dump(),
@@ -140,7 +72,8 @@ def run_fn(args: FnArgs) -> None:
             "encoder": spec.backbone.encoder.model_dump(exclude={"weights"}),
             "decoder": spec.decoder.model_dump(),
             "train": job.settings.model_dump(),
-            "vocabulary": read_settings(args.transform_graph_path).model_dump(),
+            "vocabulary": jobs.vocabulary.model_dump(),
+            **({"ensemble": ensemble.model_dump()} if others else {}),
         },
         "data": {
             "fingerprint": encoded.captions.summary["fingerprint"],
@@ -157,14 +90,16 @@ def run_fn(args: FnArgs) -> None:
         confidence,
         held_out.fair,
         held_out.trained,
+        others,
     )
-    used = [str(path) for path in run.folders(job)]
+    used = [str(path) for member in members for path in run.folders(member)]
     atomic.write_json(Path(args.model_run_dir) / layout.CHECKPOINTS, used)
 
 
 class Executor(stock.GenericExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
         examples = as_examples(folder(inputs, "examples"), like=inputs["examples"][0])
+        properties = training_job.with_run_id(properties, self._context)
         try:
             super().Do({**inputs, "examples": [examples]}, outputs, properties)
         finally:
@@ -176,10 +111,8 @@ class Driver(KeyDriver):
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         config = json.loads(info.exec_properties["custom_config"])
-        return {
-            "decoder_source": _decoder_digest(config["decoder"]["name"]),
-            "withdrawn": digest(sorted(_withdrawn(config))),
-        }
+        decoders = [config["decoder"], *(each["decoder"] for each in config["ensemble"]["members"])]
+        return training_job.observe(info, [each["name"] for each in decoders if "name" in each])
 
 
 class Spec(standard_component_specs.TrainerSpec):
@@ -193,6 +126,7 @@ class Trainer(components.Trainer):
     """Trains under `checkpoints`, where a retry resumes, and exports a SavedModel.
 
     `serving` is where a warm start looks for its model. `model` must be the ImageEncoder's.
+    `tensorboard` gets a link to each training's logs, named after the run.
     """
 
     SPEC_CLASS = Spec
@@ -210,16 +144,15 @@ class Trainer(components.Trainer):
         serving: Path | None = None,
         model: ModelSettings | None = None,
         confidence: ConfidenceSettings | None = None,
+        ensemble: EnsembleSettings | None = None,
+        tensorboard: Path | None = None,
     ) -> None:
         model = model or ModelSettings()
         config = {
-            "model": model.model_dump(exclude={"weights"}),
-            "decoder": decoder.model_dump(),
-            "train": with_defaults(train, model.kind, "train").model_dump(),
+            **training_job.common_config(model, decoder, train, checkpoints, serving, tensorboard),
+            "ensemble": (ensemble or EnsembleSettings()).model_dump(),
             "search": with_defaults(search, model.kind, "search").as_given(),
             "confidence": (confidence or ConfidenceSettings()).model_dump(),
-            "checkpoints": str(checkpoints),
-            "serving": serving and str(serving),
         }
         # Through the class: TFX reloads this module to find run_fn, which makes another Spec.
         spec = self.SPEC_CLASS(

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from pipeline.config import loading
 from pipeline.config.settings import Config
 from pipeline.home.folder import DEFAULT, Home
 from pipeline.inference import captioning, evaluation
+from pipeline.inference.decoding import Search
 from pipeline.inference.sources import Given, as_sources
 
 __all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
@@ -52,9 +53,16 @@ class Model:
         temperature: float | None = None,
         seed: int | None = None,
         max_length: int | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        diversity: float | None = None,
+        min_length: int | None = None,
+        no_repeat_ngram: int | None = None,
+        banned_words: Sequence[str] = (),
     ) -> list[dict[str, Any]]:
         """`showtell caption`, of files, folders, files' bytes, Pillow images or NumPy arrays."""
-        search = captioning.Search(beam_size, n_best, temperature, seed, max_length)
+        constraints = top_k, top_p, diversity, min_length, no_repeat_ngram, banned_words
+        search = Search(beam_size, n_best, temperature, seed, max_length, *constraints)
         return captioning.caption_sources(self._served, as_sources(photos), search)
 
     def evaluate(

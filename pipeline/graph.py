@@ -13,10 +13,10 @@ from components.transform import Transform
 from components.validation import ExampleValidator, ImportSchemaGen
 from pipeline.config.settings import Config
 from pipeline.home.folder import Home
-from trainer.decoders import needs_grid
 
 
-def build(config: Config, home: Home, push: bool = True) -> Pipeline:
+def build(config: Config, home: Home, push: bool = True, tune: bool = False) -> Pipeline:
+    """With `tune`, a Tuner takes the place of the Trainer and all that follows it."""
     serving = home.serving.folder
     data = config.data.model_copy(update={"path": config.data.path or str(home.scenes)})
 
@@ -38,10 +38,18 @@ def build(config: Config, home: Home, push: bool = True) -> Pipeline:
     transform = Transform(captions, schema, config.vocabulary)
     transform.add_upstream_node(validator)
 
-    grid = needs_grid(config.decoder.name)
+    grid = config.needs_grid(tune)
     encoder = ImageEncoder(examples, captions, config.encoder, home.features, grid, config.model)
     encoder.add_upstream_nodes([baseline, transform])  # whatever can refuse the data goes first
     encoded, words = encoder.outputs["encoded"], transform.outputs["transform_graph"]
+
+    steps = [example_gen, schema_gen, statistics, validator, baseline, transform, encoder]
+    if tune:
+        from components.tuner import Tuner
+
+        settings = config.model, config.decoder, config.train, config.tune
+        steps.append(Tuner(encoded, words, *settings, home.checkpoints, serving, home.tensorboard))
+        return Pipeline("showtell", str(home.artifacts), components=steps, enable_cache=True)
 
     trainer = Trainer(
         encoded,
@@ -53,11 +61,12 @@ def build(config: Config, home: Home, push: bool = True) -> Pipeline:
         serving,
         config.model,
         config.confidence,
+        config.ensemble,
+        home.tensorboard,
     )
     model = trainer.outputs["model"]
     evaluator = Evaluator(encoded, model, config.gate, serving, home.predictions)
 
-    steps = [example_gen, schema_gen, statistics, validator, baseline, transform, encoder]
     steps += [trainer, evaluator]
     if push:
         steps.append(Pusher(model, evaluator.outputs["blessing"], serving))

@@ -60,7 +60,7 @@ class Encoder(Protocol):
     """JPEG or PNG bytes [P] -> vector [P, D], and grid [P, N, C] or None, in float32."""
 
     side: int  # a photo is first squashed to this square,
-    resampling: str  # with "bicubic" or "lanczos3"
+    resampling: str  # with "bilinear", "bicubic" or "lanczos3"
 
     @property
     def vector_size(self) -> int: ...
@@ -92,6 +92,7 @@ class ModelSpec:
     decoder: DecoderSettings = field(default_factory=DecoderSettings)
     words: Sequence[str] = ()  # Transform's, most frequent first
     keep_case: bool = False
+    members: Sequence["ModelSpec"] = ()  # all of them, if it is an ensemble
 
 
 class Servable(NamedTuple):
@@ -114,6 +115,7 @@ class CaptionModel(ABC):
     tokenizer: Tokenizer
     precision: str  # of the matrix products
     variables: Mapping[str, tf.Variable]  # everything that is fitted, and nothing frozen
+    output_size: int  # H; only an ensemble asks for it
     has_attention: bool = False
 
     @classmethod
@@ -211,6 +213,11 @@ class CaptionModel(ABC):
     def set_weights(self, weights: Arrays) -> None:
         for name, variable in self.variables.items():
             variable.assign(weights[name])
+
+
+def growing(tensor: tf.Tensor, shape: list[int | None]) -> tf.Tensor:
+    """The same tensor, with no more of its shape known to a graph loop than this."""
+    return tf.raw_ops.PlaceholderWithDefault(input=tensor, shape=shape)
 
 
 def repeat_rows(nest: Nest, copies: int | tf.Tensor) -> Nest:

@@ -14,6 +14,7 @@ class DecoderEntry(NamedTuple):
 DECODERS = {
     "show_and_tell": DecoderEntry("trainer.decoders.show_and_tell:ShowAndTell", False),
     "attention": DecoderEntry("trainer.decoders.attention:ShowAttendAndTell", True),
+    "transformer": DecoderEntry("trainer.decoders.transformer:Transformer", True),
 }
 
 
@@ -25,6 +26,7 @@ class ModelEntry:
     pretrained: bool = False
     # By section of the config; for `train.phases`, by kind of phase.
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    space: Mapping[str, Any] = field(default_factory=dict)  # `tune.space`, where that is empty
 
 
 AUTO, SCRATCH, PRETRAINED = "auto", "scratch", "smolvlm-256m"
@@ -33,7 +35,18 @@ _ADAPTERS = {"weight_decay": 0.01, "average_decay": 0.0, "clip_norm": 1.0}
 _LIKELIHOOD = {**_ADAPTERS, "batch_size": 8, "label_smoothing": 0.0}
 
 MODELS = {
-    SCRATCH: ModelEntry("trainer.decoders.adapter:DecoderModel", "trainer.backbone:of_encoder"),
+    SCRATCH: ModelEntry(
+        "trainer.decoders.adapter:DecoderModel",
+        "trainer.backbone:of_encoder",
+        space={
+            "decoder": {"dropout": [0.1, 0.2, 0.3, 0.4, 0.5], "feature_dropout": [0.2, 0.4, 0.6]},
+            "train": {
+                "learning_rate": {"min": 0.0005, "max": 0.004, "log": True},
+                "weight_decay": {"min": 0.05, "max": 0.8, "log": True},
+                "label_smoothing": [0.0, 0.1, 0.2],
+            },
+        },
+    ),
     PRETRAINED: ModelEntry(
         "trainer.pretrained.smolvlm:SmolVlm",
         "trainer.pretrained.files:locate",
@@ -52,6 +65,10 @@ MODELS = {
             "cross_entropy": _LIKELIHOOD,
             "self_critical": {**_ADAPTERS, "batch_size": 4},
             "search": {"word_bonus": 1.0},
+        },
+        space={
+            "model": {"rank": [4, 8, 16], "dropout": [0.0, 0.05, 0.1]},
+            "train": {"learning_rate": {"min": 0.0002, "max": 0.002, "log": True}},
         },
     ),
 }

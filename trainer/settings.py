@@ -19,6 +19,21 @@ SEARCH_BOUNDS: dict[str, tuple[float, float]] = {
     "length_penalty": (0.0, 4.0),
     "word_bonus": (-10.0, 10.0),
     "temperature": (0.001, 100.0),
+    "top_k": (0, 1_000_000),
+    "top_p": (0.001, 1.0),
+    "diversity": (0.0, 100.0),
+    "min_length": (0, MAX_CAPTION_TOKENS),
+    "no_repeat_ngram": (0, 16),
+}
+MAX_BANNED_BYTES = 10_000  # all the words together
+# What the constrained signatures take besides, each with the value that turns it off.
+UNCONSTRAINED: dict[str, Any] = {
+    "top_k": 0,
+    "top_p": 1.0,
+    "diversity": 0.0,
+    "min_length": 0,
+    "no_repeat_ngram": 0,
+    "banned_words": (),
 }
 
 _Size = Annotated[int, Field(ge=1, le=8192)]
@@ -74,15 +89,19 @@ class DecoderSettings(Section):
     """The network that turns a photo's features into words."""
 
     name: str = "show_and_tell"
-    """`show_and_tell`, `attention`, or your own class as `module:Class`."""
+    """`show_and_tell`, `attention`, `transformer`, or your own class as `module:Class`."""
     embedding_size: _Size = 512
     """Width of the word embeddings."""
     hidden_size: _Size = 512
-    """Width of the LSTM."""
+    """Width of the LSTM, or of the Transformer."""
     attention_size: _Size = 256
     """Width of the grid's keys and values, for decoders that attend."""
+    layers: int = Field(default=2, ge=1, le=48)
+    """The Transformer's blocks."""
+    heads: int = Field(default=8, ge=1, le=128)
+    """The Transformer's attention heads. They must divide `hidden_size` and `attention_size`."""
     dropout: _Share = 0.3
-    """Share of the LSTM's inputs and outputs dropped in training."""
+    """Share of the LSTM's inputs and outputs, or of each block's, dropped in training."""
     feature_dropout: _Share = 0.4
     """Share of the photo's vector dropped in training, against memorizing the photos."""
     standardize: bool = True
@@ -100,6 +119,23 @@ class DecoderSettings(Section):
         if name not in DECODERS and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
             raise ValueError(f"must be {', '.join(DECODERS)}, or your own class as module:Class")
         return name
+
+    @model_validator(mode="after")
+    def _heads_divide_the_widths(self) -> "DecoderSettings":
+        widths = self.hidden_size, self.attention_size
+        if self.name == "transformer" and any(width % self.heads for width in widths):
+            raise ValueError(f"heads is {self.heads}, and must divide {widths[0]} and {widths[1]}")
+        return self
+
+    def for_keys(self) -> dict[str, Any]:
+        """Without settings that release 0.1 lacked, where they are unused: they would retrain."""
+        unused = {
+            name
+            for name in ("layers", "heads")
+            if self.name != "transformer"
+            and getattr(self, name) == type(self).model_fields[name].default
+        }
+        return self.model_dump(exclude=unused)
 
 
 class Phase(Section):
@@ -129,6 +165,8 @@ class Phase(Section):
     """Each step shrinks the trained matrices by this times the learning rate."""
     average_decay: _Share = 0.997
     """Validate and keep a moving average of the trained weights, with this decay; 0 is off."""
+    average_checkpoints: int | None = Field(default=None, ge=2, le=32)
+    """Validate and keep the mean of the weights at the last so many validations; null is off."""
     validate_every: _Epochs = 1
     """Epochs between validations. The end of a phase is always validated."""
     patience: int | None = Field(default=None, ge=1)

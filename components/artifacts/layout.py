@@ -17,6 +17,8 @@ HASHES = "hashes.json"
 BASE_WEIGHTS = "weights"  # a folder in the feature store that it points at
 # Trainer's `model_run`
 CHECKPOINTS = "checkpoints.json"
+# Tuner's `tuner_results`
+TRIALS = "trials.json"
 # Evaluator's `evaluation`
 SCORES = "scores.json"
 PHOTOS = "photos.json"

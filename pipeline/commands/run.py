@@ -1,8 +1,8 @@
-"""`showtell run` and `showtell init`."""
+"""`showtell run`, `tune` and `init`."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +12,9 @@ from components.artifacts import layout
 from pipeline.commands import options, terminal
 from pipeline.home.folder import Home
 from trainer.cluster import members, supervisor
+
+if TYPE_CHECKING:
+    from pipeline.config.settings import Config
 
 SAMPLE_CAPTIONS = 4
 
@@ -48,22 +51,67 @@ def run(
         if as_json:
             terminal.show_json({"chief": cluster.addresses[0]})
         return
-    from pipeline.runners import local
-
-    options.carries_on()
-    try:
-        result = local.run(config, place, not no_push, terminal.noise_to)
-    except InputError:
-        raise
-    except ShowtellError as error:
-        logs = sorted(place.runs.glob("*/log.txt"))
-        raise ShowtellError(f"{error}\nThe log is {logs[-1]}" if logs else error) from error
+    result = _launch(config, place, push=not no_push)
     if as_json:
         terminal.show_json(result)
         return
     _summarise(result, place)
     if config.data.path is None:
         terminal.show("These were synthetic scenes. For real photos: make run DATA=PATH")
+
+
+@click.command()
+@options.data
+@options.config
+@options.home
+@click.option("--trials", type=int, help="How many to try. Unset, tune.trials.")
+@click.option("--no-push", is_flag=True, hidden=True, expose_value=False)  # as `run` takes it
+@options.as_json
+def tune(
+    data: str | None,
+    source: str | None,
+    assignments: Sequence[str],
+    home: str,
+    trials: int | None,
+    as_json: bool,
+) -> None:
+    """Search for better settings on `eval`, and write them as a config. Nothing is pushed."""
+    if trials is not None:
+        assignments = [*assignments, f"tune.trials={trials}"]
+    result = _launch(options.load_config(source, assignments, data), Home(home), tune=True)
+    if as_json:
+        terminal.show_json(result)
+        return
+    rows = [
+        [
+            str(row["trial"]),
+            *(
+                (f"{row['scores'][-1]['share']:.0%}", f"{row['scores'][-1]['score']:.2f}")
+                if not row["error"]
+                else ("diverged", "")
+            ),
+            *map(str, row["settings"].values()),
+        ]
+        for row in result["trials"]
+    ]
+    terminal.show("")
+    terminal.show_table(
+        ["trial", "trained", result["metric"], *result["trials"][0]["settings"]], rows
+    )
+    terminal.show("", *result["reasons"], *result["advice"], f"Report: {result['report']}")
+
+
+def _launch(config: "Config", home: Home, push: bool = False, tune: bool = False) -> dict[str, Any]:
+    from pipeline.runners import local
+
+    options.carries_on()
+    try:
+        return local.run(config, home, push, terminal.noise_to, tune)
+    except InputError:
+        raise
+    except ShowtellError as error:
+        logs = sorted(home.runs.glob("*/log.txt"))
+        raise ShowtellError(f"{error}\nThe log is {logs[-1]}" if logs else error) from error
 
 
 def _summarise(result: dict[str, Any], home: Home) -> None:
@@ -116,4 +164,4 @@ def init(file: Path, data: str | None, as_json: bool) -> None:
         terminal.show(f"Wrote {file}. Use it with: showtell run --config {file}")
 
 
-COMMANDS = [run, init]
+COMMANDS = [run, tune, init]

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -30,7 +31,15 @@ SIDECAR = "sidecar"
 @click.option("--beam-size", type=int, help="Search this wide. Unset, as the model was exported.")
 @click.option("--n-best", type=int, default=1, help="Give this many captions for each photo.")
 @click.option("--temperature", type=float, help="Sample instead of searching; 1 is neutral.")
+@click.option("--top-k", type=int, help="Sample from only the likeliest so many tokens.")
+@click.option("--top-p", type=float, help="Sample from the fewest tokens with this probability.")
 @click.option("--seed", type=int, help="For sampling. Unset, 0.")
+@click.option("--diversity", type=float, help="Make the --n-best captions differ; try 2.")
+@click.option("--min-length", type=int, help="Fewest tokens in a caption.")
+@click.option("--no-repeat-ngram", type=int, help="Repeat no run of this many tokens.")
+@click.option(
+    "--ban", "banned_words", multiple=True, help="Never write this word or phrase. May be repeated."
+)
 @click.option(
     "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
 )
@@ -54,21 +63,18 @@ def caption(
     pretrained: bool,
     source: str | None,
     assignments: Sequence[str],
-    max_length: int | None,
-    beam_size: int | None,
-    n_best: int,
-    temperature: float | None,
-    seed: int | None,
     output: Path | None,
     format_name: str | None,
     overwrite: bool,
     confidence: bool | None,
     as_json: bool,
+    **decoding: Any,
 ) -> int:
     """Caption photos, and those under folders."""
     from pipeline.inference import captioning, journal, sidecars
+    from pipeline.inference.decoding import Search
 
-    search = captioning.Search(beam_size, n_best, temperature, seed, max_length)
+    search = Search(**decoding)
     if pretrained and model:
         raise InputError(
             "Give --pretrained or --model, not both. Its folder is --set model.weights=DIR."

@@ -158,7 +158,7 @@ def _assign(tree: Any, key: str, value: Any) -> None:
 
 
 def _merge(base: Tree, over: Tree) -> Tree:
-    return base | {name: base.get(name, {}) | section for name, section in over.items()}
+    return base | {name: base[name] | part if name in base else part for name, part in over.items()}
 
 
 def _anchor_paths(tree: Tree, folder: Path) -> None:

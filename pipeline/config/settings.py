@@ -9,7 +9,9 @@ from captions.section import Section
 from captions.settings import DataSettings, VocabularySettings
 from components.settings import GateSettings, ValidationSettings
 from pipeline.config.kubeflow import KubeflowSettings
+from trainer import decoders
 from trainer.confidence.settings import ConfidenceSettings
+from trainer.decoders.members import EnsembleSettings
 from trainer.encoders.settings import EncoderSettings
 from trainer.registry import MODELS, SCRATCH
 from trainer.settings import (
@@ -19,6 +21,7 @@ from trainer.settings import (
     TrainSettings,
     with_defaults,
 )
+from trainer.tuning.settings import TuneSettings, extremes
 
 BeamOptions = dict[str, bool | int | float | str | list[str]]
 
@@ -57,6 +60,8 @@ class Config(Section):
     encoder: EncoderSettings = Field(default_factory=EncoderSettings)
     decoder: DecoderSettings = Field(default_factory=DecoderSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
+    ensemble: EnsembleSettings = Field(default_factory=EnsembleSettings)
+    tune: TuneSettings = Field(default_factory=TuneSettings)
     search: SearchSettings = Field(default_factory=SearchSettings)
     confidence: ConfidenceSettings = Field(default_factory=ConfidenceSettings)
     gate: GateSettings = Field(default_factory=GateSettings)
@@ -72,7 +77,19 @@ class Config(Section):
     def _suits_the_model(self) -> "Config":
         if conflict := self._conflict(self.model.kind):
             raise ValueError(conflict)
+        self.ensemble.recipes(self.decoder, self.train)
+        for key, values in self.tune.for_model(self.model.kind).items() if self.tune.space else ():
+            section, _, name = key.partition(".")
+            for value in extremes(values):
+                getattr(self, section).changed({name: value}, f"tune.space.{section}")
         return self
+
+    def needs_grid(self, tuning: bool = False) -> bool:
+        """Whether any decoder that will be trained reads one. Imports the user's own decoders."""
+        names = [each.name for each, _ in self.ensemble.recipes(self.decoder, self.train)]
+        if tuning:
+            names += extremes(self.tune.space.get("decoder", {}).get("name", []))
+        return True in {decoders.needs_grid(name) for name in names}  # each is imported
 
     def _conflict(self, name: str) -> str | None:
         if not MODELS[name].pretrained:
@@ -82,6 +99,8 @@ class Config(Section):
             "decoder": self.decoder.model_dump(exclude_defaults=True),
         }
         keys = [f"{section}.{key}" for section, given in unread.items() for key in given]
+        keys += ["ensemble.members"] * bool(self.ensemble.members)
+        keys += ["tune.space.decoder"] * ("decoder" in self.tune.space)
         keys += ["a fine_tune phase" for phase in self.train.phases if phase.kind == "fine_tune"]
         keys += ["train.precision=float16"] * (self.train.precision == "float16")
         return f"model.name is {name}, and {keys[0]} is only for scratch" if keys else None

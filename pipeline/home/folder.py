@@ -31,6 +31,8 @@ class Home:
         self.skipped_list = self.path / "skipped.json"
         self.sqlite = self.path / "metadata.sqlite"
         self.sqlite_backup = self.path / "metadata.sqlite.gz"
+        self.tensorboard = self.path / "tensorboard"  # links to the logs among the checkpoints
+        self.tuned = self.path / "tuned"  # the configs that `showtell tune` wrote
         self.serving = Serving(self.path / "serving")
         self.serving_backup = self.path / "serving-backup"  # holds a copy of the served model
         self._marker = self._read_marker()

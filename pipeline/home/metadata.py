@@ -21,6 +21,8 @@ PASSWORD_VARIABLE = "SHOWTELL_MYSQL_PASSWORD"
 
 MANIFEST = "manifest"  # the property of an artifact that lists its files' checksums
 
+TUNED = "tuned"  # the outcome of `showtell tune`
+
 _OUR_TYPE = "showtell_run"  # holds the config and the result
 _TFX_TYPE = "pipeline_run"  # holds the executions, under the same name
 # ML Metadata does not say which.
@@ -43,7 +45,8 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return self.result is not None and "error" not in self.result
+        """Whether it got as far as a verdict on a model."""
+        return bool(self.result and "error" not in self.result and self.result["outcome"] != TUNED)
 
 
 @dataclass(frozen=True)

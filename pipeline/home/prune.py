@@ -59,6 +59,7 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
         *home.artifacts.glob("*/.*"),  # TFX's scratch space, and what a killed prune left of it
         *old_versions,
         *checkpoints,
+        *_old_links(home, checkpoints, reported),
         *(path for path in stores if path.name not in wanted),
         *(path for path in _children(home.predictions) if path.name.split(".")[0] not in models),
         *(path for path in _children(home.runs) if path.name not in reported),
@@ -126,6 +127,15 @@ def _old_checkpoints(home: Home, model_runs: Iterable[Path], since: float) -> It
             yield from [job] if unused == phases else unused
 
 
+def _old_links(home: Home, checkpoints: list[Path], runs: set[str]) -> Iterator[Path]:
+    """TensorBoard's, to logs that go or of runs whose reports go."""
+    going = {path.resolve() for path in checkpoints}
+    for link in filter(Path.is_symlink, _children(home.tensorboard)):
+        is_wanted = link.exists() and link.name.startswith(tuple(runs))
+        if not is_wanted or going.intersection(link.resolve().parents):
+            yield link
+
+
 def _wanted_features(encoded: Iterable[Path]) -> dict[str, set[str]]:
     """The content hashes to keep, by the name of their store."""
     wanted = defaultdict(set)
@@ -136,7 +146,7 @@ def _wanted_features(encoded: Iterable[Path]) -> dict[str, set[str]]:
 
 
 def _children(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*"))
+    return sorted(folder.iterdir()) if folder.is_dir() else []  # a glob would miss broken links
 
 
 def _files(path: Path) -> list[Path]:

@@ -13,12 +13,15 @@ Result = dict[str, Any]
 
 
 def of_failure(run_id: str, cause: str, steps: dict[str, Step]) -> Result:
+    return without_a_model(run_id, "failed", cause, steps) | {"error": cause}
+
+
+def without_a_model(run_id: str, outcome: str, reason: str, steps: dict[str, Step]) -> Result:
     return {
         "run_id": run_id,
-        "outcome": "failed",
-        "error": cause,
+        "outcome": outcome,
         "blessed": False,
-        "reasons": [cause],
+        "reasons": [reason],
         "advice": [],
         "pushed": None,
         "scores": {"eval": None, "test": None},

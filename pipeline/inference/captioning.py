@@ -3,8 +3,6 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +15,12 @@ from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, from_image, no
 from captions.readers.source import visible_files
 from components.artifacts.serving import Serving
 from pipeline.home.folder import Home
+from pipeline.inference.decoding import AS_SERVED, Search
 from trainer.backbone import locate
 from trainer.card import read_card
 from trainer.encoders.settings import EncoderSettings
 from trainer.export.captioner import Caption, Captioner
-from trainer.settings import MAX_SEED, SEARCH_BOUNDS, ModelSettings, SearchSettings
+from trainer.settings import MAX_SEED, ModelSettings, SearchSettings
 
 # A batch is closed by whichever of these it reaches first.
 BATCH_PHOTOS = 16
@@ -31,37 +30,6 @@ BATCH_BYTES = 64_000_000
 Source = str | bytes | Image.Image  # a file's path, its contents, or pixels
 Photo = bytes | PhotoError  # JPEG or PNG, or why there is none
 Row = dict[str, Any]
-
-_BOUNDS = {**SEARCH_BOUNDS, "seed": (0, MAX_SEED)}
-
-
-@dataclass(frozen=True)
-class Search:
-    """What to ask of the model. By default, the one caption that its serving signature gives."""
-
-    beam_size: int | None = None
-    n_best: int = 1
-    temperature: float | None = None
-    seed: int | None = None
-    max_length: int | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            low, high = _BOUNDS[name]
-            kind: Any = Integral if isinstance(low, int) else Real
-            is_unset = value is None and name != "n_best"
-            if not (is_unset or (isinstance(value, kind) and low <= value <= high)):
-                whole = " and whole" if kind is Integral else ""
-                raise InputError(
-                    f"{name} must be from {low:,.10g} to {high:,.10g}{whole}, not {value!r}."
-                )
-        if self.temperature is not None and self.beam_size is not None:
-            raise InputError("Give a beam size to search or a temperature to sample, not both.")
-        if self.temperature is None and self.seed is not None:
-            raise InputError("A seed is for sampling. Give a temperature too.")
-
-
-AS_SERVED = Search()
 
 
 def find_model(model: str | Path | None, home: str | Path) -> Path:
@@ -131,10 +99,10 @@ def read(model: Captioner, source: Source, files: Files | None = None) -> Photo:
 
 
 def caption_photos(
-    model: Captioner, photos: Iterable[Photo], search: Search = AS_SERVED
+    model: Captioner, photos: Iterable[Photo], search: Search = AS_SERVED, first: int = 0
 ) -> Iterator[Row]:
     """For each photo, in order: `caption`, `log_prob`, `confidence` and so on, or else `error`."""
-    for batch in caption_batches(model, photos, search):
+    for batch in caption_batches(model, photos, search, first):
         yield from batch
 
 
@@ -142,8 +110,7 @@ def caption_batches(
     model: Captioner, photos: Iterable[Photo], search: Search, first: int = 0
 ) -> Iterator[list[Row]]:
     """`first` counts the batches that came before these."""
-    if search.temperature is not None and model.card.onnx:
-        raise InputError("An ONNX model searches, and cannot sample. Leave out the temperature.")
+    search.require_support(model)
     for number, batch in enumerate(_batches(photos), first):
         seed = ((search.seed or 0) + number * 1_000_003) % MAX_SEED  # new draws for each batch
         rows = iter(_caption(model, [p for p in batch if isinstance(p, bytes)], search, seed))
@@ -203,9 +170,7 @@ def _caption(model: Captioner, photos: list[bytes], search: Search, seed: int) -
         if search == AS_SERVED:
             found = [[caption] for caption in model.caption(photos)]
         else:
-            found = model.search(
-                photos, search.beam_size, search.n_best, search.temperature, seed, search.max_length
-            )
+            found = model.search(photos, **search.arguments() | {"seed": seed})
     except InputError as error:
         # TensorFlow refuses a few photos that Pillow reads, and with them their whole batch.
         if len(photos) == 1:
@@ -213,6 +178,8 @@ def _caption(model: Captioner, photos: list[bytes], search: Search, seed: int) -
         return [row for photo in photos for row in _caption(model, [photo], search, seed)]
     return [
         _row(captions[0]) | ({"captions": list(map(_row, captions))} if search.n_best > 1 else {})
+        if captions
+        else {"error": "no caption meets the constraints"}
         for captions in found
     ]
 

@@ -11,6 +11,7 @@ from captions import atomic, progress
 from captions.errors import InputError
 from pipeline.inference import captioning
 from pipeline.inference.captioning import Row
+from pipeline.inference.decoding import Search
 from trainer.export.captioner import Captioner
 
 
@@ -31,7 +32,7 @@ class Journal:
             raise InputError(f"Cannot write {output}: {error.strerror}.") from None
 
     def caption(
-        self, model: Captioner, photos: Sequence[str], search: captioning.Search, settings: Any
+        self, model: Captioner, photos: Sequence[str], search: Search, settings: Any
     ) -> list[Row]:
         """`settings` is whatever else the captions depend on."""
         header = json.dumps([model.card.model_id, model.card.search, vars(search), settings])

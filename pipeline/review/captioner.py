@@ -17,6 +17,7 @@ from captions.photos.identity import content_hash
 from captions.photos.normalise import PhotoError, read_file
 from pipeline.inference import captioning
 from pipeline.inference.captioning import Row
+from pipeline.inference.decoding import Search
 from pipeline.review.cache import Cache
 from trainer.card import read_card
 
@@ -108,7 +109,7 @@ class Captioner:
         """Made only for the photos that someone looks at, since they need a wider search."""
         if photo.alternatives is not None:
             return photo.alternatives
-        search = captioning.Search(n_best=ALTERNATIVES + 1)
+        search = Search(n_best=ALTERNATIVES + 1)
         model = self._loaded()
         [row] = captioning.caption_photos(model, [captioning.read(model, photo.read())], search)
         others = [

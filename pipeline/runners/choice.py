@@ -40,9 +40,11 @@ def choose(config: Config, home: Home, data: cost.DataSize) -> Config:
 
 
 def _by_rule(config: Config, home: Home) -> Choice | None:
-    for section in ("encoder", "decoder", "vocabulary"):
+    for section in ("encoder", "decoder", "vocabulary", "ensemble"):
         if given := sorted(getattr(config, section).model_fields_set):
             return Choice(SCRATCH, f"{section}.{given[0]} is set")
+    if "decoder" in config.tune.space:
+        return Choice(SCRATCH, "tune.space.decoder is set")
     if (used := home.model) in MODELS:
         return Choice(str(used), "this home has used it before")
     # Such a config was written for release 0.1, and must mean what it meant.

@@ -99,6 +99,7 @@ def announce(config: Config, backbone: Backbone, data: DataSize, stored: int) ->
     trained, validated, judged = _model_gflop(config, backbone, data)
     training = minutes("train", trained, rates["train"])
     training += minutes("generate", validated, rates["train"])
+    training *= 1 + len(config.ensemble.members)
     rest = (
         minutes("generate", judged, exact) + _FIXED_GFLOP[backbone.model == PRETRAINED] / exact / 60
     )

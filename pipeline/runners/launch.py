@@ -122,9 +122,11 @@ class _NodeLauncher(launcher.Launcher):
 
 
 class Launcher:
-    def __init__(self, config: Config, home: Home, run_id: str, push: bool = True) -> None:
+    def __init__(
+        self, config: Config, home: Home, run_id: str, push: bool = True, tune: bool = False
+    ) -> None:
         self._beam, self._home, self._run_id = config.beam, home, run_id
-        self._compiled = compiler.Compiler().compile(graph.build(config, home, push))
+        self._compiled = compiler.Compiler().compile(graph.build(config, home, push, tune))
         runtime_parameter_utils.substitute_runtime_parameter(
             self._compiled, {constants.PIPELINE_RUN_ID_PARAMETER_NAME: run_id}
         )

@@ -9,7 +9,7 @@ from captions import progress
 from captions.errors import ShowtellError
 from pipeline import report
 from pipeline.config.settings import Config
-from pipeline.home import prune, repair, result
+from pipeline.home import prune, repair, result, tuning
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Step
 from pipeline.runners import webhook
@@ -80,6 +80,16 @@ def finish(config: Config, home: Home, run_id: str) -> result.Result:
     except (OSError, ShowtellError) as error:
         progress.warn(f"The run finished, but pruning or its report did not: {explain(error)}")
     webhook.notify(config.webhook, outcome)
+    return outcome
+
+
+def finish_tuning(given: Config, chosen: Config, home: Home, run_id: str) -> result.Result:
+    """The same for `showtell tune`, which prunes nothing and tells no webhook."""
+    metadata = Metadata(home)
+    outcome = tuning.conclude(given, chosen, home, run_id, metadata.steps(run_id))
+    outcome["report"] = str(report.path_of(home, run_id))
+    metadata.end(run_id, outcome)
+    report.write(home, run_id)
     return outcome
 
 

@@ -22,6 +22,7 @@ def run(
     home: Home,
     push: bool = True,
     logging_to: Callable[[Path], AbstractContextManager[object]] = nullcontext,
+    tune: bool = False,
 ) -> Result:
     """`logging_to` is entered with the path of the run's log, once there is a home for it."""
     run_id = f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
@@ -45,8 +46,8 @@ def run(
         if not is_new:
             enter_home()
         try:
-            plan = preflight.check(config, home)
-            config = plan.config
+            plan = preflight.check(config, home, tune)
+            given, config = config, plan.config
             if is_new:
                 enter_home()
             Metadata(home).begin(run_id, config.without_secrets())
@@ -55,10 +56,12 @@ def run(
             preflight.estimate(plan, home)
             from pipeline.runners.launch import Launcher  # TFX takes seconds to import
 
-            launcher = Launcher(config, home, run_id, push)
+            launcher = Launcher(config, home, run_id, push, tune)
             for name in launcher.steps:
                 lifecycle.launch_step(launcher, name)
         except (Exception, KeyboardInterrupt) as error:
             lifecycle.fail(config, home, run_id, lifecycle.explain(error))
             raise
+        if tune:
+            return lifecycle.finish_tuning(given, config, home, run_id)
         return lifecycle.finish(config, home, run_id)

@@ -10,10 +10,10 @@ from components.beam.storage import files_for
 from pipeline.config.settings import Config
 from pipeline.home.folder import Home
 from pipeline.runners import choice, cost
-from trainer import decoders
 from trainer.backbone import Backbone, locate
 from trainer.cluster import members
 from trainer.data.features import FeatureStore
+from trainer.registry import MODELS
 
 SCENES = 1500
 
@@ -24,7 +24,7 @@ class Plan(NamedTuple):
     data: cost.DataSize
 
 
-def check(config: Config, home: Home) -> Plan:
+def check(config: Config, home: Home, tuning: bool = False) -> Plan:
     """Reads the annotations, chooses the kind of model and finds its weights. Writes nothing."""
     if config.data.path is None:
         _protect_real_model(home)
@@ -39,12 +39,18 @@ def check(config: Config, home: Home) -> Plan:
         getattr(phase, "train_batch_norm", False) for phase in config.train.phases
     ):
         raise InputError("A phase with train_batch_norm cannot train across machines.")
-    grid = decoders.needs_grid(config.decoder.name)  # also imports a user's own decoder
+    grid = config.needs_grid(tuning)
     if config.beam:
         from pipeline.runners import beam_options
 
         beam_options.check(config.beam)
     config = choice.choose(config, home, data)
+    if tuning and members.find(config.machines):
+        raise InputError("`showtell tune` runs on one machine. Leave out `machines` and TF_CONFIG.")
+    if tuning and "model" in config.tune.space and not MODELS[config.model.kind].pretrained:
+        raise InputError(
+            "tune.space.model is only for a pretrained model. Add --config pretrained."
+        )
     backbone = locate(config.model, config.encoder, grid)
     if shortage := cost.memory_shortage(config, backbone, data):
         raise InputError(f"{shortage} `--set model.name=scratch` needs less.")

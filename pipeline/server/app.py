@@ -1,8 +1,10 @@
 """The routes."""
 
 import asyncio
+import difflib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
@@ -16,6 +18,7 @@ from starlette.routing import Route
 
 from captions.errors import InputError
 from pipeline.inference import captioning
+from pipeline.inference.decoding import AS_SERVED, BOUNDS, Search
 from pipeline.server import protocol, web
 from pipeline.server.batcher import Batcher, Job
 from pipeline.server.monitoring import Monitor, Observed
@@ -62,7 +65,8 @@ class _Routes:
     async def caption(self, request: Request) -> Response:
         """The body is one photo, of any kind that training takes."""
         async with self._admitted(request) as (loaded, body):
-            [row] = await self._run(request, Job(loaded.model, [body], captioning.read))
+            job = Job(loaded.model, [body], captioning.read, _search(request, loaded))
+            [row] = await self._run(request, job)
         if "error" in row:
             raise InputError(row["error"])
         return JSONResponse(row | {"version": loaded.number})
@@ -71,7 +75,8 @@ class _Routes:
         """Many such photos, as `predict` takes them. Each fails alone."""
         async with self._admitted(request) as (loaded, body):
             photos, _ = await run_in_threadpool(protocol.parse, body)
-            rows = await self._run(request, Job(loaded.model, photos, captioning.read))
+            job = Job(loaded.model, photos, captioning.read, _search(request, loaded))
+            rows = await self._run(request, job)
         return JSONResponse({"captions": rows, "version": loaded.number})
 
     async def predict(self, request: Request) -> Response:
@@ -115,6 +120,24 @@ class _Routes:
     async def _run(self, request: Request, job: Job) -> list[captioning.Row]:
         request.scope["logged"] = {"photos": len(job.photos)}
         return await asyncio.wrap_future(self._batcher.submit(job))
+
+
+def _search(request: Request, loaded: Loaded) -> Search:
+    """From the query, where `banned_words` may be repeated."""
+    query = request.query_params
+    given: dict[str, Any] = {"banned_words": query.getlist("banned_words")}
+    # Release 0.1 ignored the query, so only what looks like a misspelt option is refused.
+    for name in query.keys() - vars(AS_SERVED).keys():
+        if near := difflib.get_close_matches(name[:40], vars(AS_SERVED), 1, 0.75):
+            raise InputError(f"{name[:40]!r} is not an option; the nearest is {near[0]}.")
+    for name in query.keys() & vars(AS_SERVED).keys() - given.keys():
+        try:
+            given[name] = type(BOUNDS[name][0])(query[name])
+        except ValueError:
+            given[name] = query[name][:40]  # for Search to refuse
+    search = Search(**given)
+    search.require_support(loaded.model)
+    return search
 
 
 def make_app(

@@ -16,11 +16,13 @@ from starlette.exceptions import HTTPException
 
 from pipeline.inference import captioning
 from pipeline.inference.captioning import BATCH_PHOTOS, Photo, Row
+from pipeline.inference.decoding import AS_SERVED, Search
 from pipeline.server.monitoring import Monitor
 from trainer.export.captioner import Captioner
 
 LONGEST_WAIT = 30  # seconds of work ahead, beyond which a request is refused
 _OVERHEAD_BYTES = 50_000  # of a request and its connection
+_BATCH_BEAMS = 64  # what requests may ask of one batch: each beam has a cache of its own
 _NEWEST_WEIGHT = 0.2  # of a batch, in the running mean of seconds a photo
 
 
@@ -31,10 +33,18 @@ class Job:
     model: Captioner
     photos: list[bytes]
     prepare: Callable[[Captioner, bytes], Photo]
+    search: Search = AS_SERVED
     stops_at_error: bool = False
     taken: int = 0
     rows: list[Row] = field(default_factory=list)
     result: "Future[list[Row]]" = field(default_factory=Future)
+
+    @property
+    def batch_photos(self) -> int:
+        if self.search.samples:  # or other requests would change what its seed gives
+            return 1
+        beams = max(self.search.beam_size or 1, self.search.n_best)
+        return min(BATCH_PHOTOS, _BATCH_BEAMS // beams)
 
 
 class Batcher:
@@ -112,14 +122,17 @@ class Batcher:
             del batch  # or the last photos, and a replaced model, would stay while all is quiet
 
     def _take(self) -> list[tuple[Job, bytes]]:
-        """A photo from each request in turn, up to one that is for another version."""
+        """A photo from each request in turn, up to one for another version or other options."""
         batch: list[tuple[Job, bytes]] = []
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._closed)
-            while self._jobs and len(batch) < BATCH_PHOTOS:
-                if batch and self._jobs[0].model is not batch[0][0].model:
+            while self._jobs:
+                job = self._jobs[0]
+                first = batch[0][0] if batch else job
+                is_alike = job.model is first.model and job.search == first.search
+                if not is_alike or len(batch) == first.batch_photos:
                     break
-                job = self._jobs.popleft()
+                self._jobs.popleft()
                 batch.append((job, job.photos[job.taken]))
                 job.taken += 1
                 if job.taken < len(job.photos):
@@ -131,7 +144,10 @@ class Batcher:
         try:
             # Lazily, so that huge photos are decoded one at a time.
             photos = (job.prepare(job.model, photo) for job, photo in batch)
-            rows = list(captioning.caption_photos(batch[0][0].model, photos))
+            first = batch[0][0]
+            rows = list(
+                captioning.caption_photos(first.model, photos, first.search, first.taken - 1)
+            )
         except Exception as error:  # it fails these requests, and the server goes on
             for job in jobs:
                 self._end(job).set_exception(error)

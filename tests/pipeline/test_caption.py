@@ -11,6 +11,7 @@ from PIL import Image
 from captions.errors import InputError
 from pipeline.commands.caption_formats import FORMATS, lines, writer
 from pipeline.inference import captioning
+from pipeline.inference.decoding import Search
 from pipeline.inference.reasons import REASONS
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell, showtell_process
@@ -132,7 +133,7 @@ def test_n_best_are_different_and_the_best_is_first(pushed_home, photo):
 
 def test_a_seed_repeats_its_samples_and_batches_do_not(model, photo):
     def sample(seed):
-        search = captioning.Search(temperature=2.0, seed=seed)
+        search = Search(temperature=2.0, seed=seed)
         photos = [photo.read_bytes()] * 2 * captioning.BATCH_PHOTOS
         return [row["caption"] for row in captioning.caption_photos(model, photos, search)]
 
@@ -171,7 +172,7 @@ def test_refusals(pushed_home, photo, tmp_path, monkeypatch, options, sentence):
 @pytest.mark.parametrize("options", [{"beam_size": 2.5}, {"n_best": None}, {"temperature": "1"}])
 def test_search_options_of_the_wrong_type_are_refused(options):
     with pytest.raises(InputError, match="must be"):
-        captioning.Search(**options)
+        Search(**options)
 
 
 def test_markup_stays_text_in_every_format(marked_up_run, photo, tmp_path):

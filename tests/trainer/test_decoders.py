@@ -26,7 +26,7 @@ from trainer.training.run import folders, train
 
 def small(name, **settings):
     sizes = DecoderSettings(
-        name=name, embedding_size=6, hidden_size=8, attention_size=5, **settings
+        name=name, embedding_size=6, hidden_size=8, attention_size=4, heads=2, **settings
     )
     return DecoderModel(Spec(sizes, 11, 7, 3 if decoders.needs_grid(name) else None), EIGHT_WORDS)
 
@@ -65,8 +65,9 @@ def test_the_whole_sequence_equals_its_steps_and_so_do_the_gradients(name):
         np.testing.assert_allclose(fast, slow, atol=1e-4)
 
 
-def test_captions_that_share_a_photos_memory_see_that_photo():
-    model, generator = small("attention"), np.random.default_rng(0)
+@pytest.mark.parametrize("name", ["attention", "transformer"])
+def test_captions_that_share_a_photos_memory_see_that_photo(name):
+    model, generator = small(name), np.random.default_rng(0)
     features = [
         tf.constant(generator.normal(size=shape), tf.float32) for shape in [(2, 7), (2, 4, 3)]
     ]

@@ -93,7 +93,9 @@ class DecoderModel(CaptionModel):
 
     @classmethod
     def architecture(cls, spec: ModelSpec) -> dict[str, Any]:
-        decoder = spec.decoder.model_dump(exclude={"dropout", "feature_dropout", "init"})
+        decoder = spec.decoder.for_keys()
+        for name in ("dropout", "feature_dropout", "init"):
+            del decoder[name]
         return {
             "encoder.name": spec.backbone.encoder.name,
             "encoder.weights": spec.backbone.feature_key,
@@ -107,7 +109,7 @@ class DecoderModel(CaptionModel):
             spec.backbone.feature_key,
             spec.backbone.grid_size,
             spec.words,
-            spec.decoder.model_dump(),
+            spec.decoder.for_keys(),
             source and hashlib.sha256(source.read_bytes()).hexdigest(),
         ]
 
@@ -191,7 +193,7 @@ class DecoderModel(CaptionModel):
         tf.nest.assert_same_structure(state, step.state)
         if not tf.nest.flatten(state):
             raise ValueError("the state must hold at least one tensor")
-        shape = self.decoder.logits(step.output).shape
+        shape, self.output_size = self.decoder.logits(step.output).shape, step.output.shape[1]
         if shape != [2, spec.vocabulary_size]:
             raise ValueError(f"logits have shape {shape}, and not (2, {spec.vocabulary_size})")
         return bool(spec.grid_channels) and step.attention is not None
@@ -208,12 +210,13 @@ def _by_position(prefix: str, layer: keras.layers.Layer) -> list[tuple[str, kera
 def _by_name(prefix: str, layer: keras.layers.Layer) -> list[tuple[str, keras.Variable]]:
     """Each weight under the path of attributes that leads to it, such as decoder.core.kernel."""
 
-    def paths(prefix: str, layer: keras.layers.Layer) -> Iterator[tuple[int, str]]:
-        for name, value in vars(layer).items():
-            if isinstance(value, keras.Variable):
-                yield id(value), f"{prefix}.{name}"
-            elif isinstance(value, keras.layers.Layer):
-                yield from paths(f"{prefix}.{name}", value)
+    def paths(path: str, value: Any) -> Iterator[tuple[int, str]]:
+        if isinstance(value, keras.Variable):
+            yield id(value), path
+        elif isinstance(value, keras.layers.Layer | list):
+            for name, part in enumerate(value) if isinstance(value, list) else vars(value).items():
+                if not str(name).startswith("_"):
+                    yield from paths(f"{path}.{name}", part)
 
     names = dict(paths(prefix, layer))
     return [(names[id(weight)], weight) for weight in layer.weights]

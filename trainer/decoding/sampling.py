@@ -2,7 +2,8 @@
 
 import tensorflow as tf
 
-from trainer.decoding.search import IMPOSSIBLE, Captions
+from trainer.decoding.constraints import IMPOSSIBLE, Constraints
+from trainer.decoding.search import Captions
 from trainer.dropout import Dropout, fold
 from trainer.interface import CaptionModel, Features, Nest, Tokenizer
 
@@ -16,20 +17,41 @@ def sample(
     max_length: tf.Tensor,
     temperature: tf.Tensor,
     seed: tf.Tensor,
+    constraints: Constraints | None = None,
+    top_k: tf.Tensor = 0,
+    top_p: tf.Tensor = 1.0,
 ) -> Captions:
-    """`count` captions of each photo. Their log_prob is the model's own, at temperature 1."""
+    """`count` captions of each photo. Their log_prob is the model's own, at temperature 1.
+
+    It is -inf, and the caption empty, where the constraints left no way to go on.
+    """
     tokenizer, photos = model.tokenizer, tf.shape(features["vector"])[0]
     rows, end = photos * count, tokenizer.end
     memory, first_state = model.prefill(features, count, Dropout())
+    shortest = tf.maximum(constraints.min_length, 1) if constraints else 1
 
     def is_open(length: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
         return (last != end) | (length == 0)  # a model may start from its end token
+
+    def draw(logits: tf.Tensor, written: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+        scores = as_drawn(tokenizer, logits, temperature, may_end=length >= shortest)
+
+        def choose(scores: tf.Tensor, attempt: int | tf.Tensor) -> tf.Tensor:
+            its_seed = fold(seed, length + attempt * (max_length + 1))
+            kept = _likeliest(scores, top_k, top_p)
+            return tf.random.stateless_categorical(kept, 1, its_seed, dtype=tf.int32)
+
+        if constraints is None:
+            return choose(scores, 0)[:, 0]
+        scores = constraints.without_repeats(scores, written, length)
+        scores, drawn = constraints.without_banned(scores, written, length, choose)
+        return tf.where(tf.reduce_max(scores, 1) > IMPOSSIBLE / 2, drawn[:, 0], end)
 
     def extend(length, last, state, tokens, log_prob):  # type: ignore[no-untyped-def]
         outputs, state = model.step(last, memory, state)
         going = tf.cast(tf.where(is_open(length, last)), tf.int32)  # only these need logits
         logits = model.logits(tf.gather_nd(outputs, going))
-        drawn = _draw(tokenizer, logits, temperature, fold(seed, length), may_end=length > 0)
+        drawn = draw(logits, tf.gather_nd(tokens, going), length)
         drawn = tf.where(length < max_length, drawn, end)
         probability = tf.gather(tf.nn.softmax(logits), drawn, batch_dims=1)
         cost = -tf.math.log(tf.maximum(probability, _LEAST_PROBABILITY))
@@ -47,6 +69,10 @@ def sample(
     *_, tokens, log_prob = tf.while_loop(
         lambda length, last, *_: tf.reduce_any(is_open(length, last)), extend, start
     )
+    if constraints is not None:
+        is_whole = tf.reduce_sum(tf.cast(tokens != end, tf.int32), 1) >= shortest
+        tokens = tf.where(is_whole[:, None], tokens, end)
+        log_prob = tf.where(is_whole, log_prob, float("-inf"))
     return Captions(
         tf.reshape(tokens, [photos, count, max_length]), tf.reshape(log_prob, [photos, count])
     )
@@ -72,7 +98,8 @@ def mix_in_own_words(
         outputs, state = model.step(mixed[:, time - 1], memory, state)
         rows = tf.cast(tf.where(replace[:, time]), tf.int32)
         logits = model.logits(tf.gather_nd(outputs, rows))
-        drawn = _draw(model.tokenizer, logits, 1.0, fold(seed, time), may_end=False)
+        logits = as_drawn(model.tokenizer, logits, 1.0, may_end=False)
+        drawn = tf.random.stateless_categorical(logits, 1, fold(seed, time), dtype=tf.int32)[:, 0]
         places = tf.pad(rows, [[0, 0], [0, 1]], constant_values=time)
         return time + 1, state, tf.tensor_scatter_nd_update(mixed, places, drawn)
 
@@ -88,12 +115,15 @@ def as_drawn(
     return logits / temperature + tf.where(allowed, 0.0, IMPOSSIBLE)
 
 
-def _draw(
-    tokenizer: Tokenizer,
-    logits: tf.Tensor,
-    temperature: tf.Tensor,
-    seed: tf.Tensor,
-    may_end: tf.Tensor,
-) -> tf.Tensor:
-    logits = as_drawn(tokenizer, logits, temperature, may_end)
-    return tf.random.stateless_categorical(logits, 1, seed, dtype=tf.int32)[:, 0]
+def _likeliest(scores: tf.Tensor, top_k: tf.Tensor, top_p: tf.Tensor) -> tf.Tensor:
+    """Of scores [R, V], only the best `top_k`; of those, the fewest that have `top_p` of their
+    probability (Holtzman et al., 2020). Ties with the last one stay. 0 and 1 keep all."""
+
+    def cut() -> tf.Tensor:
+        size = scores.shape[1]
+        best = tf.math.top_k(scores, tf.where(top_k > 0, tf.minimum(top_k, size), size)).values
+        is_needed = tf.cumsum(tf.nn.softmax(best), 1, exclusive=True) < top_p
+        least = tf.reduce_min(tf.where(is_needed, best, best[:, :1]), 1, keepdims=True)
+        return tf.where(scores >= least, scores, IMPOSSIBLE)
+
+    return tf.cond(tf.logical_or(top_k > 0, top_p < 1), cut, lambda: scores)

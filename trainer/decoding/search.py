@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from trainer.decoding.constraints import IMPOSSIBLE, Constraints
 from trainer.dropout import Dropout
 from trainer.interface import CaptionModel, Features
 
-IMPOSSIBLE = -1e30  # in place of -inf, which would turn sums and products into NaN
 _LEAST_END = -1e4  # so that a model that never ends its sentence can still be made to
 _BLOCK = 64  # tokens
 
@@ -45,19 +45,30 @@ def top_k(values: tf.Tensor, k: int | tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def beam_search(
-    model: CaptionModel, features: Features, options: Options, bonus_tokens: int | None = None
+    model: CaptionModel,
+    features: Features,
+    options: Options,
+    bonus_tokens: int | None = None,
+    constraints: Constraints | None = None,
+    diversity: tf.Tensor | None = None,
 ) -> Captions:
     """The `n_best` captions of each photo, best first.
 
     A caption of n tokens scores (log_prob + word_bonus * n) / n ** length_penalty. Where a photo
     has fewer captions than were asked for, the rest are empty, with a log_prob of -inf. Only the
     first `bonus_tokens` earn the bonus (Huang et al., 2017), so that running on never pays.
+
+    A `diversity` above 0 divides the beams into `n_best` groups, which give one caption each.
     """
     count, max_length = options.n_best, options.max_length
-    beams = tf.maximum(options.beam_size, count)
+    beams = all_beams = tf.maximum(options.beam_size, count)
     photos = tf.shape(features["vector"])[0]
+    if diversity is not None:  # from here on, each group counts as a photo
+        groups = tf.where(diversity > 0, count, 1)
+        photos, beams, count = photos * groups, beams // groups, count // groups
+        all_beams = beams * groups
     first_rows = tf.range(photos)[:, None] * beams
-    memory, first_state = model.prefill(features, beams, Dropout())
+    memory, first_state = model.prefill(features, all_beams, Dropout())
     tokenizer = model.tokenizer
     only_text = tf.where(tokenizer.is_text(), 0.0, IMPOSSIBLE)  # [V]
 
@@ -69,7 +80,8 @@ def beam_search(
     def worth_going_on(length, last, state, alive: Captions, done: Captions, scores):  # type: ignore[no-untyped-def]
         # More words can only lower log_prob. Stopping on this bound, and not on a guess, keeps a
         # photo's captions independent of the other photos in its batch.
-        hope = score(alive.log_prob[:, :1], tf.range(length, max_length + 1))  # [B, lengths left]
+        best = tf.reduce_max(alive.log_prob, 1, keepdims=True)
+        hope = score(best, tf.range(length, max_length + 1))  # [B, lengths left]
         return tf.reduce_any(hope > scores[:, -1:])
 
     def extend(length, last, state, alive: Captions, done: Captions, scores):  # type: ignore[no-untyped-def]
@@ -77,20 +89,35 @@ def beam_search(
         next_log_prob = tf.nn.log_softmax(model.logits(outputs))  # [B * K, V]
 
         # The best K continuations of a photo are among the best K of each of its beams.
-        each = tf.minimum(beams, tokenizer.size)
-        word_log_prob, word = top_k(next_log_prob + only_text, each)
+        each, allowed = tf.minimum(all_beams, tokenizer.size), next_log_prob + only_text
+        written = tf.reshape(alive.tokens, [-1, max_length])
+        if constraints is not None:
+            allowed = constraints.without_repeats(allowed, written, length)
+            allowed, _ = constraints.without_banned(
+                allowed, written, length, lambda scores, _: top_k(scores, each)[1]
+            )
+        word_log_prob, word = top_k(allowed, each)
         total = tf.reshape(alive.log_prob, [-1, 1]) + tf.maximum(word_log_prob, IMPOSSIBLE)
-        log_prob, choice = tf.math.top_k(tf.reshape(total, [photos, beams * each]), beams)
+        total = tf.reshape(total, [photos, beams * each])
+        if diversity is None:
+            ranked, choice = tf.math.top_k(total, beams)
+            log_prob = ranked
+        else:
+            penalty = _diversity_penalty(total, word, groups, beams, diversity)
+            ranked, choice = tf.math.top_k(total - penalty, beams)
+            log_prob = tf.gather(total, choice, batch_dims=1)
         parent = first_rows + choice // each  # [B, K], a row of the state
         word = tf.gather(tf.reshape(word, [-1]), first_rows * each + choice)
-        tokens = tf.gather(tf.reshape(alive.tokens, [-1, max_length]), parent)
+        tokens = tf.gather(written, parent)
         tokens = tf.where(tf.range(max_length) == length, word[:, :, None], tokens)
 
         # A beam may end where ending would itself have made the beam, and must at the limit.
         end = tf.reshape(tf.maximum(next_log_prob[:, tokenizer.end], _LEAST_END), [photos, beams])
         ended = alive.log_prob + end
-        may_end = (ended >= log_prob[:, -1:]) | (length == max_length)
+        may_end = (ended >= ranked[:, -1:]) | (length == max_length)
         may_end &= (length > 0) & (ended > IMPOSSIBLE / 2)
+        if constraints is not None:
+            may_end &= length >= constraints.min_length
         scores = tf.concat([scores, tf.where(may_end, score(ended, length), float("-inf"))], 1)
         scores, best = tf.math.top_k(scores, count)
         done = Captions(
@@ -119,4 +146,33 @@ def beam_search(
     shapes[2] = tf.nest.map_structure(
         lambda part: tf.TensorShape([None, *part.shape[1:]]), first_state
     )
-    return tf.while_loop(worth_going_on, extend, start, shape_invariants=tuple(shapes))[4]
+    *_, done, scores = tf.while_loop(worth_going_on, extend, start, shape_invariants=tuple(shapes))
+    if diversity is None:
+        return done
+    shape = [tf.shape(features["vector"])[0], options.n_best]
+    scores, order = tf.math.top_k(tf.reshape(scores, shape), options.n_best)
+    tokens = tf.gather(tf.reshape(done.tokens, [*shape, max_length]), order, batch_dims=1)
+    log_prob = tf.gather(tf.reshape(done.log_prob, shape), order, batch_dims=1)
+    return Captions(tokens, log_prob)
+
+
+def _diversity_penalty(
+    total: tf.Tensor, word: tf.Tensor, groups: tf.Tensor, beams: tf.Tensor, diversity: tf.Tensor
+) -> tf.Tensor:
+    """Diverse beam search (Vijayakumar et al., 2018), for the candidates `total` [B * G, C].
+
+    A word costs `diversity` for each beam of an earlier group that takes it at this step.
+    """
+    shape = [tf.shape(total)[0] // groups, groups, tf.shape(total)[1]]
+    totals, words = tf.reshape(total, shape), tf.reshape(word, shape)
+
+    def add_group(group: tf.Tensor, penalty: tf.Tensor) -> tuple:
+        ranked, choice = tf.math.top_k((totals - penalty)[:, group], beams)
+        taken = tf.gather(words[:, group], choice, batch_dims=1)  # [B, K]
+        taken = tf.where(ranked > IMPOSSIBLE / 2, taken, -1)
+        times = tf.reduce_sum(tf.cast(words[..., None] == taken[:, None, None], tf.float32), 3)
+        added = tf.where(tf.range(groups)[:, None] > group, diversity * times, 0.0)
+        return group + 1, tf.ensure_shape(penalty + added, penalty.shape)
+
+    _, penalty = tf.while_loop(lambda g, _: g < groups - 1, add_group, (0, tf.zeros_like(totals)))
+    return tf.reshape(penalty, tf.shape(total))

@@ -14,6 +14,7 @@ class EncoderSpec:
     size: int = 224  # the side of the network's input
     margin: int = 0  # photos are resized to size + margin, then cropped
     cpu_batch: int = 8
+    resampling: str = "bicubic"
 
     @property
     def gflop(self) -> float:
@@ -60,4 +61,13 @@ ENCODERS = {
         "inception:V3", 2048, 2048, 8, 5.711e9, "timm/inception_v3.tf_in1k", size=299, margin=47
     ),
     "siglip": EncoderSpec("siglip:BASE", 768, 768, 14, _SIGLIP, "google/siglip-base-patch16-224"),
+    "siglip2": EncoderSpec(
+        "siglip:BASE",
+        768,
+        768,
+        14,
+        _SIGLIP,
+        "google/siglip2-base-patch16-224",
+        resampling="bilinear",
+    ),
 }

@@ -57,7 +57,7 @@ class PhotoEncoder(tf.Module):
     ) -> None:
         super().__init__(name=name)
         self._spec = ENCODERS[name]
-        self.side, self.resampling = self._spec.size + self._spec.margin, "bicubic"
+        self.side, self.resampling = self._spec.size + self._spec.margin, self._spec.resampling
         self._tuning = tuning or Tuning()
         self._grid_side = None if grid_size is None else min(grid_size, self._spec.grid_side)
         tuned = load_file(tuned_path) if tuned_path else {}

@@ -12,7 +12,8 @@ class EncoderSettings(Section):
     """The network that turns a photo into features."""
 
     name: str = "siglip"
-    """siglip, resnet18, resnet50, resnet101, resnet152, inception_v3, or tiny (not pretrained)."""
+    """siglip, siglip2, resnet18, resnet50, resnet101, resnet152, inception_v3, or tiny, which
+    is not pretrained."""
 
     weights: str | None = Field(default=None, min_length=1)
     """A folder that holds model.safetensors; unset, the weights come from the model hub, once."""

@@ -1,5 +1,7 @@
 """SigLIP's vision tower (Zhai et al., 2023): a vision transformer, and an attention pooling head.
 
+SigLIP 2 at a fixed resolution has the same network, with other weights.
+
 Tokens travel as one matrix [B * tokens, width], the shape in which TensorFlow fuses a product
 with its bias and activation.
 """

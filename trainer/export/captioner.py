@@ -9,6 +9,7 @@ import numpy as np
 
 from trainer.card import ModelCard
 from trainer.confidence.reasons import NO_CONFIDENCE, REASONS, UNCALIBRATED
+from trainer.settings import UNCONSTRAINED
 
 OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")  # 0.1 has the first two
 
@@ -37,21 +38,29 @@ class Captioner(ABC):
         temperature: float | None = None,
         seed: int = 0,
         max_length: int | None = None,
+        **constraints: Any,
     ) -> list[list[Caption]]:
-        """Each photo's `n_best` captions, best first; or, at a temperature, so many samples."""
+        """Each photo's `n_best` captions, best first; or, at a temperature, so many samples.
+
+        `constraints` are any of UNCONSTRAINED's keys.
+        """
         if not photos:
             return []
         options = self._options(beam_size=beam_size, max_length=max_length, image=list(photos))
-        if temperature is not None:
-            outputs = self._call(
-                "sample", **options, count=n_best, temperature=temperature, seed=seed
-            )
-        else:
-            outputs = self._call("search", **options, n_best=n_best)
-        return [
+        options |= UNCONSTRAINED | constraints
+        options |= {"n_best": n_best, "count": n_best, "temperature": temperature, "seed": seed}
+        name = "search" if temperature is None else "sample"
+        outputs = self._call(f"{name}_constrained" if constraints else name, **options)
+        found = [
             [each for each in captions_in(outputs, photo) if math.isfinite(each.log_prob)]
             for photo in range(len(photos))
         ]
+        if options["diversity"]:  # two groups may still come to one caption
+            return [list({each.text: each for each in photo}.values()) for photo in found]
+        return found
+
+    @abstractmethod
+    def offers(self, signature: str) -> bool: ...
 
     def _options(self, **given: Any) -> dict[str, Any]:
         return self.card.search | {name: v for name, v in given.items() if v is not None}

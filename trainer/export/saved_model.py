@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import tensorflow as tf
 from captions import atomic, progress
 from captions.photos.identity import PhotoIds
 from captions.text import lengths
-from trainer import card, devices, manifest
+from trainer import card, devices, ensemble, manifest
 from trainer.confidence import fitting
 from trainer.confidence.calibration import FEWEST_PHOTOS
 from trainer.confidence.reasons import TOO_FEW_PHOTOS
@@ -29,7 +30,7 @@ from trainer.training.run import phase_folders
 
 # Raise this when the same weights give another graph. The result is then a new model, with a new
 # id, that the gate judges and may push. tests/golden notices if you forget.
-VERSION = 2
+VERSION = 3
 
 
 def export(
@@ -41,15 +42,16 @@ def export(
     confidence: ConfidenceSettings | None = None,
     held_out: Sequence[Record] | None = None,
     copies: Collection[str] = (),
+    others: Sequence[Job] = (),
 ) -> None:
     """Replace `folder` with the model. `about` goes into its card.
 
     The confidence is fitted on `held_out`, or else the job's `eval`. `copies` are the hashes of
-    near-duplicates of training photos, which count as trained on.
+    near-duplicates of training photos, which count as trained on. `others` make an ensemble.
     """
     devices.configure()
-    result, backbone = phase_folders(job)[-1].result(), job.spec.backbone
-    history = result.history
+    job, result = _as_ensemble([job, *others]) if others else (job, phase_folders(job)[-1].result())
+    history, backbone = result.history, job.spec.backbone
     servable = job.model.servable(job.spec, result.weights, result.tuned_encoder)
     tokenizer = servable.model.tokenizer
     sizes = [len(tokenizer.ids(text)) for record in job.train for text in record.captions]
@@ -129,6 +131,29 @@ def export(
         warm_up.write(stage)
         manifest.write(stage)
         atomic.remove(folder)
+
+
+def _as_ensemble(jobs: Sequence[Job]) -> tuple[Job, Result]:
+    results = [phase_folders(job)[-1].result() for job in jobs]
+    histories = [result.history for result in results]
+
+    def of_all(field: str) -> list[str]:
+        return list(dict.fromkeys(item for each in histories for item in getattr(each, field)))
+
+    history = replace(
+        histories[0],
+        notes=[
+            f"An ensemble of {len(jobs)} decoders; the curves are the first one's.",
+            *of_all("notes"),
+        ],
+        seconds=sum(each.seconds for each in histories),
+        ancestors=of_all("ancestors"),
+        inherited_hashes=of_all("inherited_hashes"),
+    )
+    backbone = max((job.spec.backbone for job in jobs), key=lambda each: each.grid_size or 0)
+    members = [job.spec for job in jobs]
+    whole = replace(jobs[0], spec=replace(jobs[0].spec, backbone=backbone, members=members))
+    return whole, Result(history, ensemble.joined([each.weights for each in results]), None)
 
 
 def write_untuned(model: Path, folder: Path) -> None:

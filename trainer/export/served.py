@@ -77,6 +77,9 @@ class ServedModel(Captioner):
             for caption, its_words, maps in zip(captions, words, outputs["attention"], strict=True)
         ]
 
+    def offers(self, signature: str) -> bool:
+        return signature in self._signatures
+
     def without_strings(self) -> Mapping[str, Any]:
         """See `Signatures.without_strings`."""
         return self._model.without_strings
@@ -90,8 +93,9 @@ class ServedModel(Captioner):
                 raise InputError(f"{self._name} needs each photo's {key}.")
             if spec.dtype == tf.int32 and not -(2**31) <= value < 2**31:
                 raise InputError(f"{key} is {value}, which does not fit in 32 bits.")
+            is_text = spec.dtype == tf.string
             inputs[key] = tf.constant(
-                value if key == "image" else np.asarray(value, spec.dtype.name)
+                value if is_text else np.asarray(value, spec.dtype.name), spec.dtype
             )
         try:
             return {key: tensor.numpy() for key, tensor in signature(**inputs).items()}

@@ -7,12 +7,13 @@ import tensorflow as tf
 from trainer.confidence.decision import Fitted, decide, in_words, undecided
 from trainer.confidence.reasons import UNCALIBRATED
 from trainer.confidence.signals import is_empty
+from trainer.decoding.constraints import Constraints
 from trainer.decoding.sampling import sample
 from trainer.decoding.search import Captions, Options, beam_search
 from trainer.encoders import pixels
 from trainer.export import batching
 from trainer.interface import CaptionModel, Encoder
-from trainer.settings import SEARCH_BOUNDS, SearchSettings
+from trainer.settings import MAX_BANNED_BYTES, SEARCH_BOUNDS, UNCONSTRAINED, SearchSettings
 
 Tensors = dict[str, tf.Tensor]
 Specs = dict[str, tf.TensorSpec]
@@ -23,10 +24,17 @@ _JUDGED = {"log_prob": tf.TensorSpec([None, None]), "empty": tf.TensorSpec([None
 _INTEGER, _REAL = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)
 _SEARCH = Options(_INTEGER, _INTEGER, _REAL, _REAL, _INTEGER)._asdict()
 _SAMPLE = {"count": _INTEGER, "max_length": _INTEGER, "temperature": _REAL, "seed": _INTEGER}
+_CONSTRAINTS = {
+    "min_length": _INTEGER,
+    "no_repeat_ngram": _INTEGER,
+    "banned_words": tf.TensorSpec([None], tf.string),
+}
+_CONSTRAINED_SEARCH = _SEARCH | _CONSTRAINTS | {"diversity": _REAL}
+_CONSTRAINED_SAMPLE = _SAMPLE | _CONSTRAINTS | {"top_k": _INTEGER, "top_p": _REAL}
 
 
 class Signatures(Mapping[str, Callable]):
-    """Each is traced on first use. They call one trace each of the encoder and the search."""
+    """Each is traced on first use. They share the traces of the encoder and the decoding."""
 
     def __init__(
         self,
@@ -48,6 +56,8 @@ class Signatures(Mapping[str, Callable]):
             "search": (self._search, _IMAGE | _SEARCH),
             "search_features": (self._search_features, self._features | _SEARCH),
             "sample": (self._sample, _IMAGE | _SAMPLE),
+            "search_constrained": (self._search_constrained, _IMAGE | _CONSTRAINED_SEARCH),
+            "sample_constrained": (self._sample_constrained, _IMAGE | _CONSTRAINED_SAMPLE),
             "search_batched": (self._search_batched, _IMAGE | batching.for_each_photo(_SEARCH)),
             "sample_batched": (self._sample_batched, _IMAGE | batching.for_each_photo(_SAMPLE)),
         }
@@ -57,6 +67,9 @@ class Signatures(Mapping[str, Callable]):
 
     def __getitem__(self, name: str) -> Callable:
         return self._traced(*self._offered[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._offered  # without tracing it
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._offered)
@@ -93,6 +106,22 @@ class Signatures(Mapping[str, Callable]):
     def _sample(self, inputs: Tensors) -> Tensors:
         inputs = _checked(self._encoded(inputs))
         return self._described(self._drawn(inputs), inputs)
+
+    def _search_constrained(self, inputs: Tensors) -> Tensors:
+        # A search of its own: ONNX is made from the plain one, and cannot match text.
+        inputs = _checked(self._encoded(inputs))
+        found = beam_search(
+            self._model,
+            _only(inputs, self._features),
+            Options(**_only(inputs, _SEARCH)),
+            self._bonus_tokens,
+            Constraints(self._model.tokenizer, **_only(inputs, _CONSTRAINTS)),
+            inputs["diversity"],
+        )
+        return self._described(found, inputs)
+
+    def _sample_constrained(self, inputs: Tensors) -> Tensors:
+        return self._sample(inputs)
 
     def _search_batched(self, inputs: Tensors) -> Tensors:
         inputs = _checked(self._encoded(inputs))
@@ -150,11 +179,17 @@ class Signatures(Mapping[str, Callable]):
 
     def _drawn(self, inputs: Tensors) -> Captions:
         def draw(inputs: Tensors) -> Tensors:
-            options = _only(inputs, _SAMPLE) | {"seed": tf.stack([inputs["seed"], 0])}
-            return sample(self._model, _only(inputs, self._features), **options)._asdict()
+            features = {name: inputs.pop(name) for name in self._features}
+            given = {name: inputs.pop(name) for name in _CONSTRAINTS}
+            inputs["constraints"] = Constraints(self._model.tokenizer, **given)
+            inputs["seed"] = tf.stack([inputs["seed"], 0])
+            return sample(self._model, features, **inputs)._asdict()
 
-        specs = self._features | _SAMPLE
-        return Captions(**self._traced(draw, specs)(**_only(inputs, specs)))
+        specs = self._features | _CONSTRAINED_SAMPLE
+        off = {
+            n: tf.constant(UNCONSTRAINED[n], s.dtype) for n, s in specs.items() if n not in inputs
+        }
+        return Captions(**self._traced(draw, specs)(**_only(inputs | off, specs)))
 
     def _found(self, inputs: Tensors) -> Captions:
         def find(inputs: Tensors) -> Tensors:
@@ -224,5 +259,9 @@ def _checked(inputs: Tensors) -> Tensors:
         for name, (low, high) in SEARCH_BOUNDS.items()
         if name in inputs
     ]
+    if "banned_words" in inputs:
+        size = tf.reduce_sum(tf.strings.length(inputs["banned_words"]))
+        limit = f"banned_words must be from 0 to {MAX_BANNED_BYTES} bytes"
+        checks.append(tf.Assert(size <= MAX_BANNED_BYTES, [limit]))
     with tf.control_dependencies(checks):
         return {name: tf.identity(value) for name, value in inputs.items()}

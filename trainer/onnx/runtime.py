@@ -18,7 +18,11 @@ from trainer.machine import cores
 
 GRAPH, WEIGHTS, SPELLINGS = "model.onnx", "model.onnx.data", f"{EXTRAS}/spellings.json"
 
-_RESAMPLING = {"bicubic": Image.Resampling.BICUBIC, "lanczos3": Image.Resampling.LANCZOS}
+_RESAMPLING = {
+    "bilinear": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "lanczos3": Image.Resampling.LANCZOS,
+}
 _DTYPES = {"tensor(int32)": np.int32, "tensor(float)": np.float32}
 _FATAL = 4
 
@@ -41,8 +45,11 @@ class OnnxModel(Captioner):
         except Exception as error:  # its errors have no base class of their own
             raise ShowtellError(f"The model in {folder} does not load ({error}).") from error
 
+    def offers(self, signature: str) -> bool:
+        return signature == "search"  # tf2onnx converts neither seeded draws nor strings
+
     def _call(self, name: str, **offered: Any) -> dict[str, np.ndarray]:
-        assert name == "search"  # tf2onnx cannot convert seeded draws
+        assert self.offers(name)
         offered["pixels"] = [self._pixels(photo) for photo in offered["image"]]
         feed = {
             each.name: np.asarray(offered[each.name], _DTYPES[each.type])

@@ -17,7 +17,7 @@ import tensorflow as tf
 from trainer.backbone import Backbone
 from trainer.dropout import Dropout
 from trainer.encoders.weights import FILE_NAME
-from trainer.interface import Arrays, CaptionModel, Features, ModelSpec, Servable
+from trainer.interface import Arrays, CaptionModel, Features, ModelSpec, Servable, growing
 from trainer.pretrained import files
 from trainer.pretrained.adapters import Adapters, merged
 from trainer.pretrained.language import LanguageModel
@@ -128,8 +128,8 @@ class SmolVlm(CaptionModel):
         self._language(prompt, tf.range(prompt.shape[1]), attend, dropout)
         photos, sizes = tf.shape(prompt)[0], self._sizes
         empty = tf.zeros([photos, sizes.key_heads, 0, sizes.head_width], self.precision)
-        empty = _growing(empty, [None, sizes.key_heads, None, sizes.head_width])
-        own = _growing(tf.zeros([photos * copies, 0], tf.bool), [None, None])
+        empty = growing(empty, [None, sizes.key_heads, None, sizes.head_width])
+        own = growing(tf.zeros([photos * copies, 0], tf.bool), [None, None])
         state = _State([empty] * sizes.layers, [empty] * sizes.layers, own)
         return _Memory(keys, values, tf.convert_to_tensor(copies)), state
 
@@ -197,11 +197,6 @@ def _causal(inputs: tf.Tensor) -> tf.Tensor:
 
 def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     return tf.matmul(tf.nn.softmax(tf.matmul(query, key, transpose_b=True) + mask), value)
-
-
-def _growing(tensor: tf.Tensor, shape: list[int | None]) -> tf.Tensor:
-    """The same tensor, with no more of its shape known to a graph loop than this."""
-    return tf.raw_ops.PlaceholderWithDefault(input=tensor, shape=shape)
 
 
 def _like(tensor: tf.Tensor, other: tf.Tensor) -> tf.Tensor:

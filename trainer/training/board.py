@@ -1,14 +1,18 @@
 """What training shows in TensorBoard."""
 
+import json
 import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import tensorflow as tf
+from tensorboard.plugins.hparams import api as hparams
 
 from trainer.data.records import Record
 from trainer.interface import Arrays
+from trainer.registry import MODELS
+from trainer.training.job import Job
 
 _SAMPLE_CAPTIONS = 8
 _HISTOGRAMS = 32  # of a model with hundreds of adapters, every so many
@@ -22,6 +26,19 @@ class Board:
             if folder
             else tf.summary.create_noop_writer()
         )
+
+    def settings(self, job: Job) -> None:
+        spec = job.spec
+        sections = {"encoder": spec.backbone.encoder, "decoder": spec.decoder}
+        if MODELS[spec.backbone.model].pretrained:
+            sections = {"model": spec.settings}
+        values = {
+            f"{name}.{key}": value if isinstance(value, int | float | str) else json.dumps(value)
+            for name, section in {**sections, "train": job.settings}.items()
+            for key, value in section.model_dump(mode="json").items()
+        }
+        with self._writer.as_default():
+            hparams.hparams(values, trial_id=job.name or None)
 
     def scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
         with self._writer.as_default(step):

@@ -34,6 +34,7 @@ class History:
     warm_started_from: str | None = None
     inherited_hashes: list[str] = field(default_factory=list)
     ancestors: list[str] = field(default_factory=list)  # ids of that model, and of those before it
+    paused_at: dict[str, float] = field(default_factory=dict)  # the merit, by share of phase 1
 
     def __post_init__(self) -> None:
         if self.warm_started_from and not self.ancestors:  # release 0.1 noted only the parent

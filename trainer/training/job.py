@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from captions.errors import ShowtellError
 from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record
+from trainer.ensemble import Ensemble
 from trainer.interface import CaptionModel, ModelSpec
 from trainer.registry import model_class
 from trainer.settings import TrainSettings
+
+
+class Diverged(ShowtellError):
+    """The settings are at fault, and others may train."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,9 @@ class Job:
     logs: Path  # for TensorBoard
     warm_start: Path | None = None  # a pushed model, read only if settings.warm_start
     withdrawn: frozenset[str] = frozenset()  # ids of models whose descendants are trained again
+    member: int = 0  # its place in an ensemble, and so in the one that it is warm-started from
+    name: str = ""  # in TensorBoard
 
     @property
     def model(self) -> type[CaptionModel]:
-        return model_class(self.spec.backbone.model)
+        return Ensemble if self.spec.members else model_class(self.spec.backbone.model)

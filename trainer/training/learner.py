@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from captions.errors import ShowtellError
 from trainer import devices
 from trainer.data.inputs import Batch, signature_of
 from trainer.dropout import Dropout, fold
 from trainer.interface import Arrays, CaptionModel, TunableEncoder
 from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
+from trainer.training.job import Diverged
 from trainer.training.loss import Loss, caption_loss
 from trainer.training.optimizers import Optimizer
 
@@ -71,7 +71,7 @@ class Learner:
         norm = outcome[-1]
         overflowed = self._scales_loss and not math.isfinite(norm) and self._loss_scale > 1
         if not math.isfinite(objective) or not (overflowed or math.isfinite(norm)):
-            raise ShowtellError(
+            raise Diverged(
                 f"Training diverged: at step {step + 1} of the phase the loss or its gradient is "
                 f"not finite (loss {objective:g}, norm {norm:g}). Lower the phase's "
                 "learning_rate, or set train.precision to float32."

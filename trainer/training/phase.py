@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from captions import progress
-from captions.errors import ShowtellError
 from trainer import devices
 from trainer.data.inputs import Batch, Batches, Corpus, Source, photo_bytes
 from trainer.interface import Arrays, CaptionModel, TunableEncoder
@@ -17,11 +16,11 @@ from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
 from trainer.training import migration
 from trainer.training.board import Board
 from trainer.training.checkpoints import Checkpoint, Groups, PhaseFolder, Position, Result
-from trainer.training.job import Job
+from trainer.training.job import Diverged, Job
 from trainer.training.learner import Learner
 from trainer.training.optimizers import rate_share
 from trainer.training.self_critical import RewardedSampler
-from trainer.training.validation import Validator
+from trainer.training.validation import Scores, Validator
 
 _LOG_EVERY = 20  # steps
 _ENCODE_AT_ONCE = 10  # photos, when validating a tuned encoder
@@ -57,6 +56,7 @@ class PhaseRun:
         self._name = f"Phase {index + 1} ({self._kind})"
         self._history, self._position = start.history, Position()
         self._best: Groups = {}  # stays empty unless this phase beats those before it
+        self._recent: list[Arrays] = []  # at the last validations, for average_checkpoints
         self._clock = time.monotonic()
 
         context.model.set_weights(start.weights)
@@ -88,13 +88,21 @@ class PhaseRun:
         self._learner.set_state(state)
         if self._encoder is not None:
             self._encoder.set_weights(groups.pop("encoder"))
+        self._recent = [groups.pop(name) for name in sorted(groups) if name.startswith("recent")]
         self._best = groups
         self._history.note(f"{self._name} resumed at step {self._position.step} of {self._total}.")
 
-    def run(self) -> None:
+    def run(self, share: float = 1.0) -> None:
+        """Short of its whole schedule it notes its merit and saves, and later goes on unchanged."""
         position, interval = self._position, self._steps_in(self._phase.validate_every)
-        saved = time.monotonic()
+        saved, pause = time.monotonic(), math.ceil(share * self._total)
         for batch in self._batches.dataset(position.step):
+            if position.step >= pause:
+                scores, _ = self._scored(_mean(self._with_newest()))
+                metric = self._context.job.settings.validation_metric
+                self._history.paused_at[str(share)] = scores.merit(metric)
+                self._save()
+                return
             self._learn(batch)
             progress.advance(self._name, position.step, self._total)
             if position.step % interval == 0 or position.step == self._total:
@@ -138,16 +146,25 @@ class PhaseRun:
         position.step += 1
         self._history.steps += 1
 
+    def _with_newest(self) -> list[Arrays]:
+        newest = self._learner.weights_to_keep(self._position.step)
+        return [*self._recent, newest][-(self._phase.average_checkpoints or 1) :]
+
+    def _scored(self, weights: Arrays) -> tuple[Scores, list[str]]:
+        features = self._context.features if self._encoder is None else self._tuned_features
+        scores, captions = self._context.validator(weights, features)
+        if not math.isfinite(scores.eval_loss):
+            raise Diverged(
+                f"{self._name} diverged: the loss on the eval photos is not finite at step "
+                f"{self._position.step}. Lower its learning_rate."
+            )
+        return scores, captions
+
     def _validate(self) -> None:
         context, history, position = self._context, self._history, self._position
-        weights = self._learner.weights_to_keep(position.step)
-        features = context.features if self._encoder is None else self._tuned_features
-        scores, captions = context.validator(weights, features)
-        if not math.isfinite(scores.eval_loss):
-            raise ShowtellError(
-                f"{self._name} diverged: the loss on the eval photos is not finite at step "
-                f"{position.step}. Lower its learning_rate."
-            )
+        recent = self._with_newest()
+        weights, self._recent = _mean(recent), recent if self._phase.average_checkpoints else []
+        scores, captions = self._scored(weights)
         merit = scores.merit(context.job.settings.validation_metric)
         position.stale = 0 if history.best is None or merit > history.best else position.stale + 1
         # Within a phase a tie goes to the later weights: on few photos, scores often stay level.
@@ -179,6 +196,7 @@ class PhaseRun:
     def _save(self) -> None:
         self._count_time()
         groups: dict[str, Arrays] = {"learner": self._learner.get_state(), **self._best}
+        groups |= {f"recent{index:02}": weights for index, weights in enumerate(self._recent)}
         if self._encoder is not None:
             groups["encoder"] = self._encoder.get_weights()
         self._folder.save(Checkpoint(self._history, self._position, groups))
@@ -217,6 +235,10 @@ class PhaseRun:
         # As the store holds them, so that the validator's graph serves both.
         grid = {} if grids[0] is None else {"grid": np.concatenate(grids).astype(np.float16)}
         return {"vector": np.concatenate(vectors), **grid}
+
+
+def _mean(checkpoints: Sequence[Arrays]) -> Arrays:
+    return {name: np.mean([each[name] for each in checkpoints], 0) for name in checkpoints[0]}
 
 
 def own_words_share(phase: AnyPhase, epoch: int) -> float:

@@ -31,15 +31,12 @@ VERSION = 1
 
 _SAMPLES = {"vector": 10_000, "grid": 256}  # photos whose features a new model is fitted to
 # Settings that release 0.1 lacked. At their defaults they must not rename its folders.
-_NEWER_SETTINGS = ("warmup",)
+_NEWER_SETTINGS = ("warmup", "average_checkpoints")
 
 
 def train(job: Job) -> None:
     """Leave the finished weights in the last of `folders(job)`."""
-    phases = phase_folders(job)
-    for folder in phases:
-        folder.discard_if_unusable(job.withdrawn)
-        folder.tidy()
+    phases = _usable_folders(job)
     first = _first_unfinished(phases)
     if first == len(phases):
         return
@@ -52,6 +49,34 @@ def train(job: Job) -> None:
     with _context(job, writes=True) as context:
         for index in range(first, len(phases)):
             _phase_run(context, phases, index, index == first).run()
+
+
+def train_until(job: Job, share: float) -> float:
+    """The merit after this share of the first phase or, at 1, of the finished training."""
+    if share == 1:
+        train(job)
+        history = phase_folders(job)[-1].result().history
+    else:
+        phases = _usable_folders(job)
+        first = phases[0]
+        work = first.result() if first.finished else first.load()
+        if not (work and (first.finished or str(share) in work.history.paused_at)):
+            with _context(job, writes=True) as context:
+                _phase_run(context, phases, 0, True).run(share)
+            work = first.result() if first.finished else first.load()
+        assert work
+        history = work.history
+    merit = history.paused_at.get(str(share), history.best)  # a phase may end before it pauses
+    assert merit is not None
+    return merit
+
+
+def _usable_folders(job: Job) -> list[PhaseFolder]:
+    phases = phase_folders(job)
+    for folder in phases:
+        folder.discard_if_unusable(job.withdrawn)
+        folder.tidy()
+    return phases
 
 
 def next_phase(job: Job, is_chief: bool) -> None:
@@ -137,6 +162,7 @@ def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
     bonus_tokens = model.bonus_tokens((corpus.lengths - 1).tolist())  # without their ends
     validator = Validator(apart, job.eval, job.settings.validation_photos, search, bonus_tokens)
     with closing(Board(job.logs if writes else None)) as board:
+        board.settings(job)
         yield TrainingContext(job, model, corpus, features, validator, board, began)
 
 

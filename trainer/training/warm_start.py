@@ -4,6 +4,7 @@ from pathlib import Path
 
 from captions.errors import ShowtellError
 from trainer import card, manifest
+from trainer.ensemble import of_member
 from trainer.interface import CaptionModel
 from trainer.training import migration
 from trainer.training.checkpoints import History, read_arrays
@@ -36,7 +37,11 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
 
 def _carry_over(job: Job, folder: Path, model: CaptionModel) -> str:
     weights, about = read_arrays(folder / model.weights_file)
-    theirs = about.get("architecture", {})
+    weights, theirs = (
+        of_member(each, job.member) for each in (weights, about.get("architecture", {}))
+    )
+    if not weights:
+        raise ShowtellError(f"It has no member {job.member + 1}.")
     for name, value in model.architecture(job.spec).items():
         if theirs.get(name) != value:
             raise ShowtellError(f"Its {name} is {theirs.get(name)}, and not {value}.")

@@ -1,11 +1,14 @@
+import io
 import json
 import math
 import re
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 from captions.errors import InputError
@@ -39,6 +42,17 @@ def test_published_weights_give_the_reference_outputs(name, exact):
     assert encoder.exact or not exact
     if encoder.exact:
         np.testing.assert_allclose(vectors, expected, atol=1e-3)
+
+
+def test_siglip2_gives_the_outputs_of_transformers():
+    reference = json.loads(Path(__file__).with_name("siglip2.json").read_text())
+    photo, larger = shared_data(f"flickr8k/Flicker8k_Dataset/{reference['photo']}"), io.BytesIO()
+    with Image.open(photo) as image:
+        image.resize((500, 300), Image.Resampling.NEAREST).save(larger, "PNG")
+    encoder = frozen_encoder(EncoderSettings(name="siglip2"), grid=False, exact=True)
+    vectors, _ = encoder([photo.read_bytes(), larger.getvalue()])
+    np.testing.assert_allclose(vectors[0], reference["as_it_is"], atol=1e-3)
+    assert cosines(vectors[1:], np.array([reference["larger"]])) >= 0.9995
 
 
 def test_resnet18_with_its_published_classifier_recognises_a_dog():

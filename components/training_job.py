@@ -1,0 +1,164 @@
+"""From the artifacts and the config of the Trainer or the Tuner to the trainer package's jobs."""
+
+import hashlib
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tfx.components.trainer.fn_args_utils import FnArgs
+from tfx.dsl.components.base.base_executor import BaseExecutor
+from tfx.orchestration.portable.data_types import ExecutionInfo
+
+from captions import progress
+from captions.errors import InputError
+from components.artifacts.cache_key import digest, file_digest
+from components.artifacts.encoded import Encoded
+from components.artifacts.serving import Serving
+from components.gate.held_out import HeldOut
+from components.transform import read_settings, read_words
+from trainer import decoders
+from trainer.data.records import Record
+from trainer.interface import ModelSpec
+from trainer.registry import SCRATCH
+from trainer.settings import DecoderSettings, ModelSettings, TrainSettings, with_defaults
+from trainer.training import run
+from trainer.training.job import Job
+
+# Release 0.1 had a digest of its source where the version is. Its checkpoints are version 1's.
+_VERSION_KEYS = {1: "3425ba0e2fe810d0d8cd"}
+
+Config = dict[str, Any]
+
+
+def common_config(
+    model: ModelSettings,
+    decoder: DecoderSettings,
+    train: TrainSettings,
+    checkpoints: Path,
+    serving: Path | None,
+    tensorboard: Path | None,
+) -> Config:
+    return {
+        "model": model.model_dump(exclude={"weights"}),
+        "decoder": decoder.model_dump(),
+        "train": with_defaults(train, model.kind, "train").model_dump(),
+        "checkpoints": str(checkpoints),
+        "serving": serving and str(serving),
+        "tensorboard": tensorboard and str(tensorboard),
+    }
+
+
+def with_run_id(properties: dict[str, Any], context: BaseExecutor.Context | None) -> dict[str, Any]:
+    """Added at execution, so that it is no part of the cache key."""
+    config = json.loads(properties["custom_config"])
+    config["run_id"] = context and context.pipeline_run_id
+    return {**properties, "custom_config": json.dumps(config)}
+
+
+def observe(info: ExecutionInfo, decoder_names: list[str]) -> dict[str, str]:
+    """What a training depends on besides its inputs and settings, for the cache key."""
+    config = json.loads(info.exec_properties["custom_config"])
+    return {
+        "decoder_source": "".join(map(_decoder_digest, decoder_names)),
+        "withdrawn": digest(sorted(_withdrawn(config))),
+    }
+
+
+class Jobs:
+    def __init__(self, args: FnArgs) -> None:
+        self._config: Config = args.custom_config
+        self.model = ModelSettings.model_validate(self._config["model"])
+        self.decoder = DecoderSettings.model_validate(self._config["decoder"])
+        self.train = TrainSettings.model_validate(self._config["train"])
+        self.encoded = Encoded(Path(args.train_files[0]).parents[1])  # <artifact>/Split-train/*
+        if self.model.kind != self.encoded.backbone.model:
+            raise InputError(
+                f"The Trainer's model is {self.model.kind}, and the ImageEncoder's is "
+                f"{self.encoded.backbone.model}. Give both the same `model`."
+            )
+        self.held_out = HeldOut(self.encoded.captions)
+        self.vocabulary = read_settings(args.transform_graph_path)
+        self._words = read_words(args.transform_graph_path)
+        self._contents = [_content_digest(self.held_out.train), _content_digest(self.held_out.eval)]
+
+    def make(
+        self, model: ModelSettings, decoder: DecoderSettings, train: TrainSettings, part: str = ""
+    ) -> Job:
+        """`part` tells it from the run's other trainings in TensorBoard."""
+        config, backbone = self._config, self.encoded.backbone
+        if decoders.needs_grid(decoder.name) and backbone.grid_size is None:
+            raise InputError(
+                f"The decoder {decoder.name} reads a grid: give ImageEncoder grid=True."
+            )
+        if backbone.model == SCRATCH and not decoders.needs_grid(decoder.name):
+            backbone = backbone.model_copy(update={"grid_size": None})
+        checkpoints = Path(config["checkpoints"]) / self._key(decoder)
+        served = Serving(Path(config["serving"])).current() if config["serving"] else None
+        job = Job(
+            spec=ModelSpec(backbone, model, decoder, self._words, self.vocabulary.keep_case),
+            settings=train,
+            train=self.held_out.train,
+            eval=self.held_out.choosing,
+            features=self.encoded.store,
+            photos=self.encoded.photos("train", "eval"),
+            checkpoints=checkpoints,
+            logs=checkpoints,
+            warm_start=served.path if served and train.warm_start else None,
+            withdrawn=_withdrawn(config),
+            name="-".join(filter(None, [config.get("run_id"), part])),
+        )
+        # Inside the last phase's folder, so that a training's curves stay whole if it is resumed.
+        job = replace(job, logs=run.folders(job)[-1] / "tensorboard")
+        if job.name and config["tensorboard"]:
+            _link(Path(config["tensorboard"]) / job.name, job.logs)
+        return job
+
+    def _key(self, decoder: DecoderSettings) -> str:
+        """By content, not by artifact, since TFX gives every retry new folders.
+
+        The model to start from is left out: it changes with every push, and the result would be
+        trained again.
+        """
+        backbone, hashes = self.encoded.backbone, (record.hash for record in self.held_out.train)
+        facts = [
+            *self._contents,
+            self._words,
+            backbone.feature_key,
+            backbone.grid_size,
+            _VERSION_KEYS.get(run.VERSION, run.VERSION),
+            _decoder_digest(decoder.name),
+        ]
+        if backbone.encoder.precision == "float32" and self.encoded.store.has_inexact(hashes):
+            facts.append("float32")  # earlier checkpoints may have learned from the 16-bit rows
+        return digest(*facts)
+
+
+def _link(name: Path, logs: Path) -> None:
+    try:
+        logs.mkdir(parents=True, exist_ok=True)
+        name.parent.mkdir(exist_ok=True)
+        name.unlink(missing_ok=True)
+        name.symlink_to(os.path.relpath(logs.resolve(), name.parent.resolve()))
+    except OSError as error:
+        progress.warn(f"Cannot link {name}: {error.strerror}. TensorBoard's files are in {logs}.")
+
+
+def _decoder_digest(name: str) -> str:
+    path = decoders.source_file(name)
+    return file_digest([path]) if path else ""
+
+
+def _content_digest(records: list[Record]) -> str:
+    hasher = hashlib.sha256()
+    for record in records:
+        hasher.update(json.dumps([record.hash, record.captions, record.tokens]).encode())
+    return hasher.hexdigest()
+
+
+def _withdrawn(config: dict[str, Any]) -> frozenset[str]:
+    """The models that a warm start must not descend from."""
+    if not (config["serving"] and config["train"]["warm_start"]):
+        return frozenset()
+    return Serving(Path(config["serving"])).withdrawn_ancestors()

@@ -1,0 +1,61 @@
+"""A search's result, as `showtell tune --json` prints it, and the config of its best trial."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from captions import atomic, progress
+from components.artifacts import layout
+from pipeline.config.settings import HIDDEN, Config
+from pipeline.home import result
+from pipeline.home.folder import Home
+from pipeline.home.metadata import TUNED, Step
+
+
+def conclude(
+    given: Config, chosen: Config, home: Home, run_id: str, steps: dict[str, Step]
+) -> result.Result:
+    """`given` is the user's config, and `chosen` the same for the kind of model that was tuned."""
+    found = layout.read(steps["Tuner"].outputs["tuner_results"] / layout.TRIALS)
+    first, best = found["trials"][0], found["trials"][found["best"] - 1]
+    metric, path = chosen.train.validation_metric, home.tuned / f"{run_id}.yaml"
+    _write_config(given, {"model.name": chosen.model.name, **best["settings"]}, path, run_id)
+    score = f"{metric} {best['scores'][-1]['score']:.2f} on eval"
+    if best is first:
+        reason = f"No trial beat the config as it stands, with {score}."
+    else:
+        before = f"{first['scores'][-1]['score']:.2f}" if first["scores"] else "no score"
+        reason = f"Trial {best['trial']} is the best: {score}, against {before} as it stands."
+    command = shlex.join(["showtell", "run", "--config", str(path), "--home", str(home.path)])
+    return result.without_a_model(run_id, TUNED, reason, steps) | {
+        "advice": [f"`{command}` gates it, without training it again."],
+        "metric": metric,
+        "config": str(path),
+        **found,
+    }
+
+
+def _write_config(given: Config, values: dict[str, Any], path: Path, run_id: str) -> None:
+    tree = given.model_dump(mode="json", exclude_unset=True, exclude={"tune"})
+    for key, value in values.items():
+        section, _, name = key.partition(".")
+        tree.setdefault(section, {})[name] = value
+    if secrets := _drop_hidden(tree, given.without_secrets()):
+        progress.warn(f"{path} leaves out what is secret: {', '.join(secrets)}.")
+    with atomic.staged(path) as stage:
+        text = yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
+        stage.write_text(f"# The best trial of `showtell tune` in {run_id}.\n{text}", "utf-8")
+
+
+def _drop_hidden(tree: dict[str, Any], shown: dict[str, Any], prefix: str = "") -> list[str]:
+    """Returns the keys that it dropped."""
+    dropped = []
+    for key, value in list(tree.items()):
+        if shown.get(key) == HIDDEN:
+            del tree[key]
+            dropped.append(prefix + key)
+        elif isinstance(value, dict) and key in shown:
+            dropped += _drop_hidden(value, shown[key], f"{prefix}{key}.")
+    return dropped

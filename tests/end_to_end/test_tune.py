@@ -1,0 +1,104 @@
+"""`showtell tune`, interrupted and resumed; then a run of its config, as an ensemble."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+from tensorboard.plugins.hparams import metadata
+
+from pipeline.home.folder import Home
+from tests.runs import ran, run_arguments, showtell
+from trainer.data.features import FeatureStore
+from trainer.data.records import read_records
+from trainer.training.learner import Learner
+
+SETTINGS = [
+    *("train.epochs=4", "train.learning_rate=0.00001", "train.checkpoint_seconds=0"),
+    "tune.space.train.learning_rate=[0.0001, 0.02]",
+    "webhook.url=http://127.0.0.1:9/secret",
+]
+
+
+@pytest.fixture(scope="module")
+def tuned(scenes, tmp_path_factory):
+    """The home, the JSON, each step that was taken, and the photos whose features were read."""
+    home, steps, read = tmp_path_factory.mktemp("tuned"), [], set()
+    learn, vectors = Learner.learn, FeatureStore.vectors
+
+    def counting(self, batch, step, *rest):
+        rate = self._phase.learning_rate
+        if (rate, step) == (0.02, 3) and "stopped" not in steps:
+            steps.append("stopped")
+            raise KeyboardInterrupt
+        steps.append((rate, step))
+        return learn(self, batch, step, *rest)
+
+    def noting(self, hashes):
+        read.update(hashes)
+        return vectors(self, hashes)
+
+    arguments = ["tune", *run_arguments(scenes, home, *SETTINGS[:-1])[1:], "--trials", 3]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Learner, "learn", counting)
+        patch.setattr(FeatureStore, "vectors", noting)
+        assert showtell(*arguments).status == 130
+        outcome = showtell(*arguments, "--set", SETTINGS[-1])
+    assert outcome.status == 0, outcome.err
+    return Home(home), outcome.json, steps, read
+
+
+def test_it_resumes_stops_the_poor_trial_and_pushes_nothing(tuned):
+    home, result, steps, _ = tuned
+    assert "stopped" in steps and len(set(steps)) == len(steps)
+    reached = {
+        t["settings"]["train.learning_rate"]: t["scores"][-1]["share"] for t in result["trials"]
+    }
+    assert reached == {0.00001: 1, 0.0001: 1 / 6, 0.02: 1}
+    assert result["outcome"] == "tuned" and ran(result) <= {"Tuner", "ImportSchemaGen"}
+    assert not home.serving.versions()
+    page = Path(result["report"]).read_text()
+    assert "Trials" in page and ">stopped<" in page and result["config"] in page
+
+
+def test_it_never_reads_test(tuned):
+    home, _, _, read = tuned
+    shards = {
+        name: list(home.artifacts.glob(f"Cap*/captions/*/Split-{name}/*"))
+        for name in ("eval", "test")
+    }
+    held_out, test = ({record.hash for record in read_records(paths)} for paths in shards.values())
+    assert test and read.isdisjoint(test) and held_out <= read
+
+
+def test_tensorboard_names_each_trial_and_has_its_settings(tuned):
+    home, result, _, _ = tuned
+    board = EventMultiplexer().AddRunsFromDirectory(str(home.tensorboard)).Reload()
+    name = f"{result['run_id']}-trial-{result['best']}"
+    content = board.PluginRunToTagToContent("hparams")[name][metadata.SESSION_START_INFO_TAG]
+    settings = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert settings["train.learning_rate"].number_value == 0.02
+    assert board.Tensors(name, "eval/cider")
+
+
+def test_its_config_is_pushed_with_only_the_new_member_trained(tuned, monkeypatch):
+    home, result, _, _ = tuned
+    config = yaml.safe_load(Path(result["config"]).read_text())
+    assert config["train"]["learning_rate"] == 0.02 and not config["webhook"]
+    widths, learn = set(), Learner.learn
+    monkeypatch.setattr(
+        Learner,
+        "learn",
+        lambda self, *a: widths.add(self._model.spec.settings.hidden_size) or learn(self, *a),
+    )
+    assert showtell("prune", "--home", home.path).status == 0
+    member = "ensemble.members=[{decoder: {hidden_size: 40}}]"
+    run = showtell(
+        "run", "--config", result["config"], "--home", home.path, "--set", member, "--json"
+    ).json
+    assert run["outcome"] == "pushed" and widths == {40}
+    assert "in an ensemble of 2" in Path(run["report"]).read_text()
+    assert showtell("prune", "--home", home.path).status == 0
+    links = {link.name: link.exists() for link in home.tensorboard.iterdir()}
+    assert all(links.values()) and f"{run['run_id']}-member-2" in links
+    assert f"{result['run_id']}-trial-1" not in links

@@ -1,0 +1,83 @@
+"""What a caption must not do: end too soon, repeat an n-gram, or hold a banned word."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from trainer.interface import Tokenizer
+
+IMPOSSIBLE = -1e30  # in place of -inf, which would turn sums and products into NaN
+
+# What may stand beside a whole word. The scripts that are named put no spaces between words.
+_EDGE = r"(?:[^\pL\pM\pN]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
+
+
+class Constraints:
+    """Each is off at 0 or when empty. `banned_words` [W] holds words and phrases, as text."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        min_length: tf.Tensor = 0,
+        no_repeat_ngram: tf.Tensor = 0,
+        banned_words: tf.Tensor = (),
+    ) -> None:
+        self.min_length, self._tokenizer, self._ngram = min_length, tokenizer, no_repeat_ngram
+        words = tf.strings.strip(tf.convert_to_tensor(banned_words, tf.string))
+        words = tf.strings.regex_replace(
+            tf.boolean_mask(words, words != ""), "[[:punct:]]", r"\\\0"
+        )
+        either = tf.strings.reduce_join(
+            tf.strings.regex_replace(words, r"\s+", r"\\s+"), 0, False, "|"
+        )
+        self._bans = tf.size(words) > 0
+        self._pattern = tf.strings.join([f"(?is)(?:.*{_EDGE})?(?:", either, f")(?:{_EDGE}.*)?"])
+
+    def without_repeats(self, scores: tf.Tensor, tokens: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+        """Scores [R, V] for the token after the first `length` of tokens [R, T]."""
+        places, back = tf.range(length), tf.range(1, tf.maximum(self._ngram, 1))
+        before = tf.gather(tokens, tf.maximum(places[:, None] - back, 0), axis=1)  # [R, t, n - 1]
+        latest = tf.gather(tokens, tf.maximum(length - back, 0), axis=1)[:, None]
+        repeats = tf.reduce_all(before == latest, 2) & (places >= self._ngram - 1)
+        return _ruled_out(scores, tokens[:, :length], repeats & (self._ngram > 0))
+
+    def without_banned(
+        self,
+        scores: tf.Tensor,
+        tokens: tf.Tensor,
+        length: tf.Tensor,
+        choose: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The scores, and what `choose(scores, attempt)` takes [R, K] once none of that is banned.
+
+        It is the text that is checked, since subwords can spell a word in many ways. To check every
+        token of the vocabulary would take longer than the model does.
+        """
+
+        def banned(scores: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
+            written = tf.tile(tokens[:, None, :length], [1, tf.shape(chosen)[1], 1])
+            texts = self._tokenizer.text(tf.concat([written, chosen[:, :, None]], 2))
+            is_open = tf.gather(scores, chosen, batch_dims=1) > IMPOSSIBLE / 2
+            return tf.strings.regex_full_match(texts, self._pattern) & is_open & self._bans
+
+        def attempt(number, scores, chosen, is_banned):  # type: ignore[no-untyped-def]
+            scores = _ruled_out(scores, chosen, is_banned)
+            chosen = choose(scores, number)
+            return number + 1, scores, chosen, banned(scores, chosen)
+
+        nothing = tf.zeros([tf.shape(scores)[0], 0], tf.int32)
+        loose = tf.TensorShape([None, None])
+        _, scores, chosen, _ = tf.while_loop(
+            lambda number, _, __, is_banned: (number == 0) | tf.reduce_any(is_banned),
+            attempt,
+            (tf.constant(0), scores, nothing, nothing > 0),
+            shape_invariants=(tf.TensorShape([]), scores.shape, loose, loose),
+        )
+        return scores, chosen
+
+
+def _ruled_out(scores: tf.Tensor, tokens: tf.Tensor, which: tf.Tensor) -> tf.Tensor:
+    """Scores [R, V], with those of tokens [R, N] made impossible where `which` [R, N] is true."""
+    places = tf.cast(tf.where(which), tf.int32)
+    cells = tf.stack([places[:, 0], tf.gather_nd(tokens, places)], 1)
+    return tf.tensor_scatter_nd_update(scores, cells, tf.fill(tf.shape(cells)[:1], IMPOSSIBLE))

@@ -1,0 +1,88 @@
+"""Successive halving (Jamieson and Talwalkar, 2016) as a KerasTuner oracle.
+
+KerasTuner's Hyperband derives its number of trials from the epochs, and runs several brackets.
+Here the user gives the number, and trial 1, the config as it stands, always trains to its end.
+"""
+
+import math
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import keras_tuner
+from keras_tuner.engine.trial import Trial, TrialStatus
+
+from trainer.tuning.settings import Range, Values
+
+NUMBER, SHARE = "tuner/trial", "tuner/share"  # among a KerasTuner trial's values
+OBJECTIVE = "merit"
+# Of the first phase, by the end of each round; 1 is the whole training. Twelve trials come to
+# 1 + 11/6 + 3/3 + 1/2 = 4.3 trainings.
+SHARES = (1 / 6, 1 / 2, 1.0)
+_ONE_IN = 4  # goes on to the next round
+_DRAWS_PER_TRIAL = 50  # before a small space counts as used up
+
+
+class SuccessiveHalving(keras_tuner.Oracle):
+    """One of our trials is a KerasTuner trial in each round that it reaches.
+
+    All is a function of the seed and the scores, so a search that starts again repeats itself.
+    """
+
+    def __init__(
+        self, space: Mapping[str, Values], as_given: dict[str, Any], trials: int, seed: int
+    ) -> None:
+        super().__init__(
+            keras_tuner.Objective(OBJECTIVE, "max"),
+            hyperparameters=_declared(space),
+            max_consecutive_failed_trials=math.inf,
+        )
+        self.verbose = 0
+        self.candidates, draw = [as_given], random.Random(seed)
+        for _ in range(trials * _DRAWS_PER_TRIAL):
+            values = {
+                each.name: _rounded(each.random_sample(draw.getrandbits(31)), space[each.name])
+                for each in self.hyperparameters.space
+            }
+            if values not in self.candidates and len(self.candidates) < trials:
+                self.candidates.append(values)
+        others = range(2, len(self.candidates) + 1)
+        self._round, self._waiting = 0, [(1, 1.0), *((number, SHARES[0]) for number in others)]
+
+    def populate_space(self, trial_id: str) -> dict[str, Any]:
+        if not self._waiting and self._round + 1 < len(SHARES):
+            last, self._round = SHARES[self._round], self._round + 1
+            ranked = [t.hyperparameters.values for t in self.get_best_trials(None)]
+            numbers = [values[NUMBER] for values in ranked if values[SHARE] == last]
+            going_on = numbers[: math.ceil(len(numbers) / _ONE_IN)]
+            self._waiting = [(number, SHARES[self._round]) for number in going_on]
+        if not self._waiting:
+            return {"status": TrialStatus.STOPPED, "values": None}
+        number, share = self._waiting.pop(0)
+        values = {**self.candidates[number - 1], NUMBER: number, SHARE: share}
+        return {"status": TrialStatus.RUNNING, "values": values}
+
+    def get_best_trials(self, num_trials: int | None = 1) -> list[Trial]:
+        """Those that got further come first, whatever the others scored. A tie goes to trial 1."""
+        done = [each for each in self.trials.values() if each.status == TrialStatus.COMPLETED]
+        return sorted(done, key=lambda t: (-t.hyperparameters.values[SHARE], -t.score))[:num_trials]
+
+
+def _declared(space: Mapping[str, Values]) -> keras_tuner.HyperParameters:
+    declared = keras_tuner.HyperParameters()
+    for name, values in sorted(space.items()):
+        if isinstance(values, Range):
+            is_whole = isinstance(values.min, int) and isinstance(values.max, int)
+            kind = declared.Int if is_whole else declared.Float
+            kind(name, values.min, values.max, sampling="log" if values.log else "linear")
+        else:
+            has_floats = any(isinstance(value, float) for value in values)
+            declared.Choice(name, list(map(float, values)) if has_floats else values, ordered=False)
+    return declared
+
+
+def _rounded(value: Any, among: Values) -> Any:
+    """A draw from a range to two digits, for a config that people can read."""
+    if isinstance(among, Range) and isinstance(value, float):
+        return min(max(float(f"{value:.2g}"), among.min), among.max)
+    return value
