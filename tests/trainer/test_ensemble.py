@@ -21,7 +21,7 @@ from trainer.settings import SearchSettings
 from trainer.training.learner import Learner
 from trainer.training.run import train, train_until
 
-TRANSFORMER = {"name": "transformer", "heads": 2, "layers": 1, "hidden_size": 32}
+TRANSFORMER = {"name": "transformer", "heads": 2, "layers": 1, "hidden_size": 40}
 
 
 @pytest.fixture(scope="module")

@@ -37,19 +37,20 @@ class _Attention(keras.layers.Layer):
 
     def pair(self, source: tf.Tensor) -> Pair:
         keys, values = tf.split(self.key_value(source), 2, axis=2)
-        return self._by_head(keys), self._by_head(values)
+        return self._by_head(keys, source), self._by_head(values, source)
 
     def attend(self, inputs: tf.Tensor, pair: Pair, mask: tf.Tensor = 0.0) -> Pair:
         """Inputs [B, Q, H] -> outputs [B, Q, H], and the weights [B, heads, Q, positions]."""
-        query = self._by_head(self.query(inputs))
+        query = self._by_head(self.query(inputs), inputs)
         scores = tf.matmul(query, pair[0], transpose_b=True) / math.sqrt(query.shape[3])
         weights = tf.nn.softmax(scores + mask)
         mixed = tf.transpose(tf.matmul(weights, pair[1]), [0, 2, 1, 3])
         shape = [tf.shape(inputs)[0], tf.shape(inputs)[1], self.heads * query.shape[3]]
         return self.mix(tf.reshape(mixed, shape)), weights
 
-    def _by_head(self, values: tf.Tensor) -> tf.Tensor:
-        rows, positions = tf.shape(values)[0], tf.shape(values)[1]
+    def _by_head(self, values: tf.Tensor, source: tf.Tensor) -> tf.Tensor:
+        # Sizes taken from `values` itself would be lost when tf2onnx merges two reshapes.
+        rows, positions = tf.shape(source)[0], tf.shape(source)[1]
         split = tf.reshape(values, [rows, positions, self.heads, values.shape[2] // self.heads])
         return tf.transpose(split, [0, 2, 1, 3])
 
