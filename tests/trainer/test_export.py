@@ -142,7 +142,7 @@ print(found["caption"].numpy()[0].decode())
     assert [done.stdout.strip()] == texts(model.caption(PHOTOS[:1]))
 
 
-def test_the_graph_has_stock_float32_ops_and_one_encoder_and_search(attending):
+def test_the_graph_has_stock_float32_ops_and_shares_its_traces(attending):
     saved = (attending / "saved_model.pb").read_bytes()
     functions = SavedModel.FromString(saved).meta_graphs[0].graph_def.library.function
     ops = [node.op for function in functions for node in function.node_def]
@@ -150,8 +150,9 @@ def test_the_graph_has_stock_float32_ops_and_one_encoder_and_search(attending):
     assert b"_XlaMustCompile" not in saved and b"CustomGradient" not in saved
     products = [n for f in functions for n in f.node_def if "MatMul" in n.op or "Conv" in n.op]
     assert {node.attr["T"].type for node in products} == {1}  # DT_FLOAT
-    # One search: three selections for each beam's words, one for the beams, one for the finished.
-    assert ops.count("Conv2D") == 3 and ops.count("TopKV2") == 5
+    # The plain search, the constrained one, and one loop of draws.
+    assert ops.count("Conv2D") == 3 and ops.count("LogSoftmax") == 2
+    assert ops.count("StatelessMultinomial") == 1
 
 
 def test_the_card_and_the_model_id(trained, exported, tmp_path):
