@@ -89,7 +89,7 @@ class Config(Section):
         names = [each.name for each, _ in self.ensemble.recipes(self.decoder, self.train)]
         if tuning:
             names += extremes(self.tune.space.get("decoder", {}).get("name", []))
-        return True in {decoders.needs_grid(name) for name in names}  # each is imported
+        return max(map(decoders.needs_grid, names))  # unlike `any`, it tries every import
 
     def _conflict(self, name: str) -> str | None:
         if not MODELS[name].pretrained:

@@ -30,7 +30,7 @@ def conclude(
         reason = f"Trial {best['trial']} is the best: {score}, against {before} as it stands."
     command = shlex.join(["showtell", "run", "--config", str(path), "--home", str(home.path)])
     return result.without_a_model(run_id, TUNED, reason, steps) | {
-        "advice": [f"`{command}` gates it, without training it again."],
+        "advice": [f"`{command}` exports and gates it."],
         "metric": metric,
         "config": str(path),
         **found,

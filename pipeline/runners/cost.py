@@ -81,7 +81,9 @@ def memory_shortage(config: Config, backbone: Backbone, data: DataSize) -> str |
     )
 
 
-def announce(config: Config, backbone: Backbone, data: DataSize, stored: int) -> None:
+def announce(
+    config: Config, backbone: Backbone, data: DataSize, stored: int, trainings: float = 1
+) -> None:
     """Say how long the run should take. `stored` photos have their features already."""
     photos = data.train + data.eval + data.test
     new = photos - stored  # too many by the duplicates and the unreadable ones
@@ -99,7 +101,7 @@ def announce(config: Config, backbone: Backbone, data: DataSize, stored: int) ->
     trained, validated, judged = _model_gflop(config, backbone, data)
     training = minutes("train", trained, rates["train"])
     training += minutes("generate", validated, rates["train"])
-    training *= 1 + len(config.ensemble.members)
+    training *= trainings
     rest = (
         minutes("generate", judged, exact) + _FIXED_GFLOP[backbone.model == PRETRAINED] / exact / 60
     )

@@ -53,7 +53,7 @@ def run(
             Metadata(home).begin(run_id, config.without_secrets())
             repair.models(home, plan.backbone)
             preflight.begin(config, home)
-            preflight.estimate(plan, home)
+            preflight.estimate(plan, home, tune)
             from pipeline.runners.launch import Launcher  # TFX takes seconds to import
 
             launcher = Launcher(config, home, run_id, push, tune)

@@ -65,7 +65,7 @@ def begin(config: Config, home: Home) -> None:
         synthetic.write_scenes(home.scenes, SCENES)
 
 
-def estimate(plan: Plan, home: Home) -> None:
+def estimate(plan: Plan, home: Home, tuning: bool = False) -> None:
     """Say how long the run should take on this machine. This one imports TensorFlow."""
     from trainer import cuda, devices
 
@@ -74,7 +74,8 @@ def estimate(plan: Plan, home: Home) -> None:
     config, backbone, data = plan
     if config.data.path is not None:
         stored = len(FeatureStore(home.features / backbone.feature_key, backbone.grid_size))
-        cost.announce(config, backbone, data, stored)
+        trainings = config.tune.trainings if tuning else 1 + len(config.ensemble.members)
+        cost.announce(config, backbone, data, stored, trainings)
 
 
 def _protect_real_model(home: Home) -> None:

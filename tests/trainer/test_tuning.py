@@ -48,7 +48,10 @@ def test_the_best_quarter_goes_on_and_twelve_trials_cost_under_five_trainings(se
         11: 0.5,
         12: 0.5,
     }
-    assert sum(reached.values()) < 5
+    assert (
+        sum(reached.values()) == pytest.approx(TuneSettings().trainings)
+        and TuneSettings().trainings < 5
+    )
     for values in (row["settings"] for row in rows[1:]):
         assert 0.001 <= values["train.learning_rate"] <= 1 and values["model.rank"] in range(1, 10)
     assert [row["settings"] for row in search(lambda n, share: 0)[2]] == [

@@ -12,14 +12,10 @@ from typing import Any
 import keras_tuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
-from trainer.tuning.settings import Range, Values
+from trainer.tuning.settings import ONE_IN, SHARES, Range, Values
 
 NUMBER, SHARE = "tuner/trial", "tuner/share"  # among a KerasTuner trial's values
 OBJECTIVE = "merit"
-# Of the first phase, by the end of each round; 1 is the whole training. Twelve trials come to
-# 1 + 11/6 + 3/3 + 1/2 = 4.3 trainings.
-SHARES = (1 / 6, 1 / 2, 1.0)
-_ONE_IN = 4  # goes on to the next round
 _DRAWS_PER_TRIAL = 50  # before a small space counts as used up
 
 
@@ -54,7 +50,7 @@ class SuccessiveHalving(keras_tuner.Oracle):
             last, self._round = SHARES[self._round], self._round + 1
             ranked = [t.hyperparameters.values for t in self.get_best_trials(None)]
             numbers = [values[NUMBER] for values in ranked if values[SHARE] == last]
-            going_on = numbers[: math.ceil(len(numbers) / _ONE_IN)]
+            going_on = numbers[: math.ceil(len(numbers) / ONE_IN)]
             self._waiting = [(number, SHARES[self._round]) for number in going_on]
         if not self._waiting:
             return {"status": TrialStatus.STOPPED, "values": None}

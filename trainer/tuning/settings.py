@@ -1,5 +1,7 @@
 """The `tune` section of the config."""
 
+import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +10,9 @@ from pydantic import Field, field_validator, model_validator
 from captions.section import Section
 from trainer.registry import MODELS
 from trainer.settings import LikelihoodPhase
+
+SHARES = (1 / 6, 1 / 2, 1.0)  # of the first phase, by the end of each round; 1 is every phase
+ONE_IN = 4  # goes on to the next round
 
 # By section, what a trial may change; None is anything. The rest would change the features or how
 # trials are scored, or would show only after the part of the training by which they are ranked.
@@ -67,6 +72,14 @@ class TuneSettings(Section):
                         "false, or else a range such as {min: 0.1, max: 0.5}"
                     )
         return space
+
+    @property
+    def trainings(self) -> float:
+        """What the trials' steps come to."""
+        total, going = 1.0, self.trials - 1
+        for before, share in itertools.pairwise((0, *SHARES)):
+            total, going = total + going * (share - before), math.ceil(going / ONE_IN)
+        return total
 
     def for_model(self, name: str) -> dict[str, Values]:
         """The space, by dotted key."""
