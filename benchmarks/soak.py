@@ -179,7 +179,11 @@ class Soak:
         self._check_served()
 
     def megabytes(self) -> float:
-        return sum(p.stat().st_size for p in self.home.path.rglob("*") if p.is_file()) / 1e6
+        """Without the metadata and its copies, which keep every run's history on purpose."""
+        files = (
+            p for p in self.home.path.rglob("*") if not p.name.startswith(self.home.sqlite.name)
+        )
+        return sum(p.stat().st_size for p in files if p.is_file()) / 1e6
 
     def _check_served(self) -> None:
         versions, diary = self.home.serving.versions(), self.diary
