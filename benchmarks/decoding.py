@@ -19,7 +19,7 @@ from components.gate.held_out import HeldOut
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from trainer import card
-from trainer.data.inputs import stored_features
+from trainer.data.inputs import signature_of, stored_features
 from trainer.decoding.constraints import Constraints
 from trainer.decoding.sampling import sample
 from trainer.decoding.search import Captions, Options, beam_search
@@ -88,8 +88,9 @@ def main() -> None:
     batches = [read([r.hash for r in records[n : n + size]]) for n in range(0, len(records), size)]
     scorer, plain = Scorer([record.captions for record in records]), None
     print(f"{len(records)} photos\n\n| option | BLEU-4 | gain | CIDEr | gain | distinct words |")
+    print("|---" * 6 + "|")
     for name, decode in methods(model, about, given.ban).items():
-        traced = tf.function(decode, autograph=False, reduce_retracing=True)
+        traced = tf.function(decode, [signature_of(batches[0])], autograph=False)
         texts = [
             [text.decode() for text in photo]
             for batch in batches
