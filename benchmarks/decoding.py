@@ -9,6 +9,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import tensorflow as tf
 
@@ -36,7 +37,7 @@ def methods(
 ) -> dict[str, Callable[[Features], Captions]]:
     options = Options(**about.search, n_best=COUNT)
 
-    def search(diversity: float = 0.0, **given: object) -> Callable[[Features], Captions]:
+    def search(diversity: float = 0.0, **given: Any) -> Callable[[Features], Captions]:
         return lambda features: beam_search(
             model,
             features,
@@ -46,7 +47,7 @@ def methods(
             tf.constant(diversity),
         )
 
-    def draw(**given: object) -> Callable[[Features], Captions]:
+    def draw(**given: Any) -> Callable[[Features], Captions]:
         seed = tf.constant([0, 0])
         return lambda features: sample(
             model, features, COUNT, options.max_length, 1.0, seed, **given
