@@ -59,6 +59,8 @@ def launch_step(launcher: "Launcher", name: str) -> Step:
     except ShowtellError:
         raise
     except Exception as error:
+        if str(error).startswith("KeyboardInterrupt"):  # as Beam wraps one that lands in its work
+            raise KeyboardInterrupt from error
         logging.getLogger(__name__).exception("%s failed", name)
         raise ShowtellError(f"{name} failed. {explain(error)}") from error
     progress.say(f"{name}: " + ("cached" if step.state == "cached" else f"{step.seconds:.1f} s"))
