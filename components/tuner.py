@@ -24,7 +24,7 @@ from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
 from trainer.training import run
 from trainer.training.job import Job
 from trainer.tuning.halving import NUMBER, SuccessiveHalving
-from trainer.tuning.settings import TuneSettings, extremes, in_section
+from trainer.tuning.settings import TuneSettings, in_section
 from trainer.tuning.trials import TrialRunner
 
 
@@ -63,8 +63,8 @@ class Driver(KeyDriver):
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         config = json.loads(info.exec_properties["custom_config"])
-        tried = TuneSettings.model_validate(config["tune"]).space.get("decoder", {}).get("name", [])
-        return training_job.observe(info, [config["decoder"]["name"], *extremes(tried)])
+        tried = TuneSettings.model_validate(config["tune"]).decoder_names
+        return training_job.observe(info, [config["decoder"]["name"], *tried])
 
 
 class Spec(standard_component_specs.TunerSpec):

@@ -88,7 +88,7 @@ class Config(Section):
         """Whether any decoder that will be trained reads one. Imports the user's own decoders."""
         names = [each.name for each, _ in self.ensemble.recipes(self.decoder, self.train)]
         if tuning:
-            names += extremes(self.tune.space.get("decoder", {}).get("name", []))
+            names += self.tune.decoder_names
         return max(map(decoders.needs_grid, names))  # unlike `any`, it tries every import
 
     def _conflict(self, name: str) -> str | None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from trainer.decoders.base import Decoder, Spec, Step
+from trainer.decoders.layers import by_photo
 from trainer.dropout import Dropout
 from trainer.interface import Nest
 
@@ -54,24 +55,18 @@ class ShowAttendAndTell(Decoder):
 
     def _inputs(self, tokens: tf.Tensor, memory: _Memory, dropout: Dropout) -> tf.Tensor:
         words = self.words.embed(tokens)
-        inputs = _like(_by_photo(words, memory) + 0.5 * memory.gist, words)
+        inputs = _like(by_photo(words, memory.cells) + 0.5 * memory.gist, words)
         return dropout(inputs, self.settings.dropout)
 
     def _attend(
         self, hidden: tf.Tensor, memory: _Memory, dropout: Dropout
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        asking = _by_photo(hidden, memory)  # [P, Q, H]
+        asking = by_photo(hidden, memory.cells)  # [P, Q, H]
         scores = tf.matmul(self.query(asking), memory.cells, transpose_b=True)  # [P, Q, N]
         attention = tf.nn.softmax(scores / math.sqrt(self.settings.attention_size))
         context = tf.matmul(attention, memory.cells) * tf.sigmoid(self.gate(asking))
         output = hidden + _like(tf.tanh(self.mix(context)), hidden)
         return dropout(output, self.settings.dropout), attention
-
-
-def _by_photo(values: tf.Tensor, memory: _Memory) -> tf.Tensor:
-    """Put all of a photo's captions and words on one axis, so that they share its memory."""
-    photos, width = tf.shape(memory.cells)[0], values.shape[-1]
-    return tf.reshape(values, [photos, tf.size(values) // tf.maximum(photos * width, 1), width])
 
 
 def _like(values: tf.Tensor, model: tf.Tensor) -> tf.Tensor:

@@ -20,6 +20,12 @@ def multiply(
     return tf.ensure_shape(result, [*rows.shape[:-1], outputs])
 
 
+def by_photo(values: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
+    """Put all of a photo's captions and words on one axis, so that they share memory [P, ...]."""
+    photos, width = tf.shape(memory)[0], values.shape[-1]
+    return tf.reshape(values, [photos, tf.size(values) // tf.maximum(photos * width, 1), width])
+
+
 class Standardize(keras.layers.Layer):
     def __init__(self, size: int) -> None:
         super().__init__()

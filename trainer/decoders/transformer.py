@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from trainer.decoders.base import Decoder, Spec, Step
-from trainer.decoders.layers import Linear, Words
+from trainer.decoders.layers import Linear, Words, by_photo
 from trainer.dropout import Dropout
 from trainer.interface import Nest, growing
 
@@ -76,7 +76,7 @@ class _Block(keras.layers.Layer):
             for old, new in zip(cache, self.on_words.pair(inputs), strict=True)
         )
         x += drop(self.on_words.attend(inputs, (keys, values), mask)[0], self.rate)
-        asking = _by_photo(self.on_cells.norm(x), cells[0])
+        asking = by_photo(self.on_cells.norm(x), cells[0])
         seen, weights = self.on_cells.attend(asking, cells)
         x += drop(tf.reshape(seen, tf.shape(x)), self.rate)
         x += drop(self.narrow(tf.nn.relu(self.widen(self.norm(x)))), self.rate)
@@ -126,7 +126,7 @@ class Transformer(Decoder):
         mask = tf.where(known <= known[cached:, None], 0.0, _HIDDEN)  # [T, cached + T]
         x = self.words.embed(tokens)
         x = x if self.resize is None else self.resize(x)
-        with_gist = tf.reshape(_by_photo(x, memory.gist) + 0.5 * memory.gist, tf.shape(x))
+        with_gist = tf.reshape(by_photo(x, memory.gist) + 0.5 * memory.gist, tf.shape(x))
         x = tf.ensure_shape(with_gist, x.shape) + _positions(known[cached:], x.shape[2])
         x, longer = drop(x, self.settings.dropout), []
         for block, cells, cache in zip(self.blocks, memory.cells, caches, strict=True):
@@ -139,14 +139,6 @@ def _norm(width: int) -> keras.layers.Layer:
     layer = keras.layers.LayerNormalization(epsilon=1e-5)
     layer.build((None, None, width))
     return layer
-
-
-def _by_photo(values: tf.Tensor, per_photo: tf.Tensor) -> tf.Tensor:
-    """[R, T, H] -> [P, all of a photo's captions and words, H]"""
-    photos, shape = tf.shape(per_photo)[0], tf.shape(values)
-    return tf.reshape(
-        values, [photos, shape[0] // tf.maximum(photos, 1) * shape[1], values.shape[2]]
-    )
 
 
 def _positions(places: tf.Tensor, width: int) -> tf.Tensor:

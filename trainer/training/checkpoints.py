@@ -138,10 +138,13 @@ class PhaseFolder:
         weights = self._migrated(weights, about)
         return Result(History(**about["history"]), weights, encoder if is_tuned else None)
 
+    def latest(self) -> Result | Checkpoint | None:
+        return self.result() if self.finished else self.load()
+
     def discard_if_unusable(self, withdrawn: Set[str]) -> None:
         """Delete work that is damaged, or that descends from one of the models `withdrawn`."""
         try:
-            work = self.result() if self.finished else self.load()
+            work = self.latest()
         except InputError:
             raise
         except ShowtellError as error:

@@ -59,11 +59,11 @@ def train_until(job: Job, share: float) -> float:
     else:
         phases = _usable_folders(job)
         first = phases[0]
-        work = first.result() if first.finished else first.load()
+        work = first.latest()
         if not (work and (first.finished or str(share) in work.history.paused_at)):
             with _context(job, writes=True) as context:
                 _phase_run(context, phases, 0, True).run(share)
-            work = first.result() if first.finished else first.load()
+            work = first.latest()
         assert work
         history = work.history
     merit = history.paused_at.get(str(share), history.best)  # a phase may end before it pauses

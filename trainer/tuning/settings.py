@@ -81,6 +81,11 @@ class TuneSettings(Section):
             total, going = total + going * (share - before), math.ceil(going / ONE_IN)
         return total
 
+    @property
+    def decoder_names(self) -> list[str]:
+        """Those that the space names."""
+        return extremes(self.space.get("decoder", {}).get("name", []))
+
     def for_model(self, name: str) -> dict[str, Values]:
         """The space, by dotted key."""
         space = self.space or TuneSettings(space=dict(MODELS[name].space)).space
