@@ -88,8 +88,11 @@ def flatten(tree: Tree, prefix: str = "") -> Tree:
     flat = {}
     for key, value in tree.items():
         if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-            value = dict(enumerate(value))
-        if isinstance(value, dict):
+            for number, item in enumerate(value):
+                # An ensemble's member may set nothing, and still counts.
+                place = f"{prefix}{key}.{number}"
+                flat.update(flatten({place: item}) or {place: {}})
+        elif isinstance(value, dict):
             flat.update(flatten(value, f"{prefix}{key}."))
         else:
             flat[f"{prefix}{key}"] = value

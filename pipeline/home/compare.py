@@ -13,7 +13,10 @@ from pipeline.home.metadata import Metadata, Run
 from trainer.settings import TrainSettings
 
 METRICS = ("bleu4", "cider")
-_SHAPE_THE_MODEL = ("data", "vocabulary", "model", "encoder", "decoder", "train", "search")
+_SHAPE_THE_MODEL = (
+    *("data", "vocabulary", "model", "encoder"),
+    *("decoder", "train", "ensemble", "search"),
+)
 
 
 class _Judged(NamedTuple):
@@ -68,8 +71,7 @@ def _settings(run: Run) -> dict[str, Any]:
     phases = TrainSettings.model_validate(sections["train"]).phases
     brief = [phase.model_dump(exclude_defaults=True) for phase in phases]
     flat = flatten(sections | {"train": sections["train"] | {"phases": brief}})
-    flat.pop("train.phases", None)
-    return flat
+    return {key: flat[key] for key in flat if key not in ("train.phases", "ensemble.members")}
 
 
 def _judged(metadata: Metadata, run: Run) -> _Judged | None:

@@ -102,3 +102,6 @@ def test_its_config_is_pushed_with_only_the_new_member_trained(tuned, monkeypatc
     links = {link.name: link.exists() for link in home.tensorboard.iterdir()}
     assert all(links.values()) and f"{run['run_id']}-member-2" in links
     assert f"{result['run_id']}-trial-1" not in links
+    alone = showtell("run", "--config", result["config"], "--home", home.path, "--json").json
+    rows = showtell("compare", alone["run_id"], run["run_id"], "--home", home.path, "--json").json
+    assert rows[1]["settings"] == {"ensemble.members.0.decoder.hidden_size": 40}

@@ -18,6 +18,14 @@ def test_a_preset_loads_and_opens_with_its_command(name):
     assert "showtell " in loading.PRESETS[name].read_text().partition("\n\n")[0]
 
 
+def test_a_member_that_sets_nothing_is_still_listed():
+    config = load("ensemble.members=[{}, {train: {epochs: 2}}]")
+    assert loading.flatten(config.ensemble.model_dump()) == {
+        "members.0": {},
+        "members.1.train.epochs": 2,
+    }
+
+
 def test_real_data_gets_siglip_and_no_data_the_synthetic_preset():
     assert load().encoder.name == "siglip"
     plain = load("train.epochs=3", data=None)
