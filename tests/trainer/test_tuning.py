@@ -81,9 +81,13 @@ def test_a_trial_that_diverges_is_out_and_any_other_failure_ends_the_search(sear
         search(failing(OSError("full"), [3]))
 
 
-def test_a_paused_training_ends_as_an_unbroken_one_and_keeps_its_scores(trained, tmp_path):
+def test_a_paused_training_ends_as_an_unbroken_one_and_keeps_its_scores(trained, tmp_path, caplog):
     job = vary(trained, tmp_path)
-    early = run.train_until(job, 1 / 6)
+    with caplog.at_level("DEBUG", "showtell"):
+        early = run.train_until(job, 1 / 6)
+    bars = {record.bar[0]: record.bar[1:] for record in caplog.records if hasattr(record, "bar")}
+    done, total = bars["Phase 1 (cross_entropy)"]
+    assert done == total  # or the next trial would show this one's bar
     assert early < run.train_until(job, 1) == result(trained).history.best
     for name, weights in result(trained).weights.items():
         np.testing.assert_allclose(result(job).weights[name], weights, atol=1e-5)

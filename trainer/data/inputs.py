@@ -96,9 +96,11 @@ class Batches:
 
         # Made here first, so that a missing feature is explained and not wrapped in a graph error.
         signature = signature_of(next(generate()))
-        return tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(
-            _PREFETCH
-        )
+        dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
+        # Nothing here is tunable, and closing an iterator can wait a minute for the tuning thread.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return dataset.prefetch(_PREFETCH).with_options(options)
 
     def _epoch(self, epoch: int) -> list[np.ndarray]:
         generator = np.random.default_rng([*self._seed, epoch])

@@ -104,7 +104,7 @@ class PhaseRun:
                 self._save()
                 return
             self._learn(batch)
-            progress.advance(self._name, position.step, self._total)
+            progress.advance(self._name, position.step, pause)
             if position.step % interval == 0 or position.step == self._total:
                 self._validate()
             if position.step == self._total or position.stale == self._phase.patience:
