@@ -53,6 +53,7 @@ def test_the_best_quarter_goes_on_and_twelve_trials_cost_under_five_trainings(se
         and TuneSettings().trainings < 5
     )
     for values in (row["settings"] for row in rows[1:]):
+        assert list(values) == list(SPACE)  # trial 1's order, which heads the tables' columns
         assert 0.001 <= values["train.learning_rate"] <= 1 and values["model.rank"] in range(1, 10)
     assert [row["settings"] for row in search(lambda n, share: 0)[2]] == [
         r["settings"] for r in rows

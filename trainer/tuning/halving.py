@@ -41,7 +41,7 @@ class SuccessiveHalving(keras_tuner.Oracle):
                 for each in self.hyperparameters.space
             }
             if values not in self.candidates and len(self.candidates) < trials:
-                self.candidates.append(values)
+                self.candidates.append({name: values[name] for name in as_given})  # one order
         others = range(2, len(self.candidates) + 1)
         self._round, self._waiting = 0, [(1, 1.0), *((number, SHARES[0]) for number in others)]
 
