@@ -76,7 +76,7 @@ def config(command: Command) -> Command:
         "source",
         metavar="PRESET|FILE",
         shell_complete=_complete_source,
-        help="A preset (pretrained, flickr8k, coco, paper, synthetic) or a YAML file.",
+        help="A preset (pretrained, flickr8k, flickr8k-best, coco, paper, synthetic) or a YAML file.",
     )(command)
 
 

@@ -87,7 +87,7 @@ def test_init_does_not_overwrite(tmp_path):
     "typed, offered",
     [
         ("ro", "rollback"),
-        ("run --config fl", "flickr8k"),
+        ("run --config flickr8k-", "flickr8k-best"),
         ("run --set gate.min_g", "gate.min_gain="),
     ],
 )

@@ -1,6 +1,6 @@
 # showtell run --config flickr8k --data PATH/TO/FLICKR8K
 #
-# The best recipe found for Flickr8k, chosen on its eval split. It takes about 42 minutes on two
+# A single decoder for Flickr8k, chosen on its eval split. It takes about 42 minutes on two
 # cores with bfloat16, and up to twice that without. Expect BLEU-4 33 and CIDEr 87 on test.
 vocabulary:
   min_count: 5
