@@ -76,7 +76,8 @@ def config(command: Command) -> Command:
         "source",
         metavar="PRESET|FILE",
         shell_complete=_complete_source,
-        help="A preset (pretrained, flickr8k, flickr8k-best, coco, paper, synthetic) or a YAML file.",
+        help="A YAML file or a preset: pretrained, flickr8k, flickr8k-best, coco, paper, "
+        "synthetic.",
     )(command)
 
 
