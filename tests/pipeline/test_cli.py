@@ -87,14 +87,14 @@ def test_init_does_not_overwrite(tmp_path):
     "typed, offered",
     [
         ("ro", "rollback"),
-        ("run --config flickr8k-", "flickr8k-best"),
+        ("run --config fl", "flickr8k-best flickr8k"),
         ("run --set gate.min_g", "gate.min_gain="),
     ],
 )
 def test_the_shell_completes(typed, offered):
     words = {"COMP_WORDS": f"showtell {typed}", "COMP_CWORD": str(len(typed.split()))}
     outcome = showtell_process(env=os.environ | words | {"_SHOWTELL_COMPLETE": "bash_complete"})
-    assert outcome.out.split() == [f"plain,{offered}"]
+    assert outcome.out.split() == [f"plain,{word}" for word in offered.split()]
 
 
 def test_beam_runner_is_run():
