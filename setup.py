@@ -4,7 +4,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-PACKAGES = ["captions", "trainer", "components", "pipeline"]
+PACKAGES = ["captions", "trainer", "components", "pipeline", "showtell"]
 
 # Two stacks, chosen by Python version: TFX 1.17 and later have no wheels for glibc below 2.39.
 # TFX is pinned exactly because pipeline/runners/launch.py uses parts of it that are not public.
@@ -93,14 +93,14 @@ DEV = [
 
 setup(
     name="showtell",
-    version="0.1.0",
+    version="0.3.0",  # raised with each release, and the newest heading of CHANGELOG.md
     description="A TFX pipeline from photos and captions to a served captioning model",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.10,<3.13",
     packages=find_packages(include=[*PACKAGES, *(f"{name}.*" for name in PACKAGES)]),
-    py_modules=["showtell", "showtell_command"],
+    py_modules=["showtell_command"],
     package_data={"": ["*.pbtxt", "presets/*.yaml", "templates/*"]},
     install_requires=[
         *(f"{pin}; python_version < '3.11'" for pin in OLDER),

@@ -1,4 +1,4 @@
-"""Starts the `showtell` command, and its Beam workers, with our own four packages.
+"""Starts the `showtell` command, and its Beam workers, with our own packages.
 
 A team's project often has a `pipeline` or a `trainer` too, which may come first on Python's path.
 """
@@ -9,7 +9,8 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
 
-PACKAGES = ("captions", "trainer", "components", "pipeline")  # each may import those before it
+# Each may import those before it.
+PACKAGES = ("captions", "trainer", "components", "pipeline", "showtell")
 ROOT = Path(__file__).resolve().parent
 
 
@@ -25,7 +26,7 @@ def _import_our_packages() -> None:
 
 def main() -> None:
     _import_our_packages()
-    from pipeline import cli
+    from showtell import cli
 
     cli.main()
 

@@ -20,9 +20,9 @@ from typing import Any
 
 from captions import progress, verdicts
 from captions.synthetic import draw_scene
-from pipeline import cli
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
+from showtell import cli
 from trainer.export.served import ServedModel
 
 # What a run's result does not depend on. Any other kind must be noticed, or the check fails.

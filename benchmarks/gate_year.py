@@ -13,7 +13,7 @@ from typing import Any
 
 from components.gate import checks
 from components.settings import GateSettings
-from pipeline.commands import terminal
+from showtell.commands import terminal
 
 DAYS, CHECKPOINTS = 365, 8
 TRUE_SPREAD = 1.0  # of true CIDEr, between trainings, and again between a training's checkpoints

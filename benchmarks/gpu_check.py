@@ -21,7 +21,7 @@ import numpy as np
 
 from captions.errors import ShowtellError
 from captions.synthetic import draw_scene, write_scenes
-from pipeline.commands import terminal
+from showtell.commands import terminal
 
 COMPARED, SCENES, STEPS = 8, 260, 6  # enough scenes for a confidence
 Settings = dict[str, Any]
@@ -53,7 +53,7 @@ def _devices(required: bool) -> dict[str, Any]:
 
 
 def _run(settings: Settings, data: Path, home: Path) -> dict[str, Any]:
-    from pipeline import api
+    from showtell import api
 
     quick = {"train.max_steps": 40, "search.max_length": 16, "gate.min_bleu4": 0}
     return api.run(data, settings=settings | quick, home=home, push=False)

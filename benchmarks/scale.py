@@ -26,9 +26,9 @@ import psutil
 import pyarrow.parquet
 from PIL import Image
 
-from pipeline import cli
 from pipeline.config import loading
 from pipeline.home.folder import Home
+from showtell import cli
 
 FLICKR8K_PHOTOS, COCO_PHOTOS = 8_091, 123_000
 PHOTOS_PER_FILE = 4000

@@ -32,7 +32,7 @@ from captions.metrics import Scorer
 from captions.records import Photo
 from captions.settings import DataSettings
 from components.artifacts.serving import Serving
-from pipeline.inference import captioning, evaluation
+from showtell.inference import captioning, evaluation
 
 SHOWTELL = [sys.executable, "-c", "import showtell_command; showtell_command.main()"]
 CLIENTS, ALONE, OVERLOAD, OVERLOAD_SECONDS = 16, 20, 10, 300

@@ -32,8 +32,8 @@ from captions.metrics import Scorer
 from captions.photos import survey
 from captions.settings import DataSettings, VocabularySettings
 from captions.synthetic import draw_scene, split_of, write_scenes
-from pipeline import cli
 from pipeline.home.folder import Home
+from showtell import cli
 from trainer.card import read_card
 from trainer.export.served import ServedModel
 

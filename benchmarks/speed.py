@@ -18,7 +18,7 @@ from benchmarks import encoding, keras_parts, pretrained, search, training
 from benchmarks.rates import Row, row
 from benchmarks.torch_baseline import best_seconds
 from captions.synthetic import draw_scene, write_scenes
-from pipeline.commands import terminal
+from showtell.commands import terminal
 from trainer import devices
 
 RESULTS = Path(__file__).with_name("results.json")

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from captions.synthetic import draw_scene
-from pipeline import api
+from showtell import api
 
 
 def jpeg(pixels: np.ndarray) -> bytes:

@@ -1,1 +1,1 @@
-"""Config, the graph, its runners, the command line and the report."""
+"""The config, the graph, its runners, and the home."""

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline import cli
+from showtell import cli
 
 SHOWTELL = str(Path(sys.executable).with_name("showtell"))
 SCENES = 400

@@ -1,6 +1,11 @@
 """TensorFlow and Keras: encoders, decoders, search, the training loop and export."""
 
 import os
+import sys
+from pathlib import Path
+
+# `python -m`, with our packages whatever the current folder holds.
+PYTHON_M = (sys.executable, str(Path(__file__).resolve().parents[1] / "showtell_command.py"))
 
 # TensorFlow reads this once, on import, and leaves oneDNN off on AMD processors.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

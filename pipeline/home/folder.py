@@ -95,6 +95,9 @@ class Home:
         elif mysql:
             self._write_marker(mysql=mysql)
 
+    def report(self, run_id: str) -> Path:
+        return self.runs / run_id / "report.html"
+
     def served_model(self) -> Path:
         current = self.serving.current()
         if current is None:

@@ -3,7 +3,6 @@
 import difflib
 import logging
 import shlex
-import sys
 from types import ModuleType
 from typing import Any
 
@@ -13,9 +12,9 @@ from apache_beam.portability import python_urns
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import Environment
 
-import showtell_command
 from captions.errors import InputError
 from pipeline.config.settings import BeamOptions
+from trainer import PYTHON_M
 
 # The direct runner's engine. Under its short name, newer Beams first try to download Prism.
 LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
@@ -43,8 +42,7 @@ class _LocalRunner(FnApiRunner):
         worker = "apache_beam.runners.worker.sdk_worker_main"
         for environment in pipeline_proto.components.environments.values():
             if environment.urn == python_urns.SUBPROCESS_SDK:
-                command = [sys.executable, showtell_command.__file__, worker]
-                environment.payload = shlex.join(command).encode()
+                environment.payload = shlex.join([*PYTHON_M, worker]).encode()
         return super().run_via_runner_api(pipeline_proto, options)
 
 

@@ -2,12 +2,12 @@
 
 import errno
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from captions import progress
 from captions.errors import ShowtellError
-from pipeline import report
 from pipeline.config.settings import Config
 from pipeline.home import prune, repair, result, tuning
 from pipeline.home.folder import Home
@@ -16,6 +16,8 @@ from pipeline.runners import webhook
 
 if TYPE_CHECKING:
     from pipeline.runners.launch import Launcher
+
+WriteReport = Callable[[Home, str], object]  # of the run with that id
 
 
 def explain(error: BaseException) -> str:
@@ -67,35 +69,37 @@ def launch_step(launcher: "Launcher", name: str) -> Step:
     return step
 
 
-def finish(config: Config, home: Home, run_id: str) -> result.Result:
+def finish(config: Config, home: Home, run_id: str, report: WriteReport) -> result.Result:
     """Record a run whose steps all succeeded, write its report, and tell the webhook."""
     metadata = Metadata(home)
     outcome = result.of_finished(config, home, run_id, metadata.steps(run_id))
-    outcome["report"] = str(report.path_of(home, run_id))
+    outcome["report"] = str(home.report(run_id))
     metadata.end(run_id, outcome)
     # The verdict stands, and a push has happened, whatever becomes of these.
     try:
         repair.back_up_served(home)
         if config.retention.automatic:
             prune.prune(home, config.retention)
-        report.write(home, run_id)
+        report(home, run_id)
     except (OSError, ShowtellError) as error:
         progress.warn(f"The run finished, but pruning or its report did not: {explain(error)}")
     webhook.notify(config.webhook, outcome)
     return outcome
 
 
-def finish_tuning(given: Config, chosen: Config, home: Home, run_id: str) -> result.Result:
+def finish_tuning(
+    given: Config, chosen: Config, home: Home, run_id: str, report: WriteReport
+) -> result.Result:
     """The same for `showtell tune`, which prunes nothing and tells no webhook."""
     metadata = Metadata(home)
     outcome = tuning.conclude(given, chosen, home, run_id, metadata.steps(run_id))
-    outcome["report"] = str(report.path_of(home, run_id))
+    outcome["report"] = str(home.report(run_id))
     metadata.end(run_id, outcome)
-    report.write(home, run_id)
+    report(home, run_id)
     return outcome
 
 
-def fail(config: Config, home: Home, run_id: str, cause: str) -> result.Result:
+def fail(config: Config, home: Home, run_id: str, cause: str, report: WriteReport) -> result.Result:
     """The same for a failed run, as far as the disk and the database allow."""
     outcome = result.of_failure(run_id, cause, {})
     if home.exists:
@@ -104,6 +108,6 @@ def fail(config: Config, home: Home, run_id: str, cause: str) -> result.Result:
             metadata.begin(run_id, config.without_secrets())
             outcome = result.of_failure(run_id, cause, metadata.steps(run_id))
             metadata.end(run_id, outcome)
-            report.write(home, run_id)
+            report(home, run_id)
     webhook.notify(config.webhook, outcome)
     return outcome

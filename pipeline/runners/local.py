@@ -20,6 +20,7 @@ from trainer.cluster import members, supervisor
 def run(
     config: Config,
     home: Home,
+    report: lifecycle.WriteReport,
     push: bool = True,
     logging_to: Callable[[Path], AbstractContextManager[object]] = nullcontext,
     tune: bool = False,
@@ -60,8 +61,8 @@ def run(
             for name in launcher.steps:
                 lifecycle.launch_step(launcher, name)
         except (Exception, KeyboardInterrupt) as error:
-            lifecycle.fail(config, home, run_id, lifecycle.explain(error))
+            lifecycle.fail(config, home, run_id, lifecycle.explain(error), report)
             raise
         if tune:
-            return lifecycle.finish_tuning(given, config, home, run_id)
-        return lifecycle.finish(config, home, run_id)
+            return lifecycle.finish_tuning(given, config, home, run_id, report)
+        return lifecycle.finish(config, home, run_id, report)

@@ -19,13 +19,13 @@ from components import image_encoder
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from components.gate import predictions
-from pipeline import backfill
-from pipeline.backfill.output import Output
 from pipeline.config import loading
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from pipeline.runners import beam_options, lifecycle
 from pipeline.runners.launch import Launcher
+from showtell import backfill
+from showtell.backfill.output import Output
 from tests import needs, runs
 from tests.pipeline.kubeflow import services
 from trainer.data.records import read_records

@@ -16,10 +16,9 @@ PACKAGES = ("captions", "trainer", "components", "pipeline")
 
 def test_the_wheel_holds_every_file_and_runs_elsewhere(tmp_path):
     source, ignored = tmp_path / "source", shutil.ignore_patterns("__pycache__")
-    for package in PACKAGES:
+    for package in (*PACKAGES, "showtell"):
         shutil.copytree(ROOT / package, source / package, ignore=ignored)
-    for module in ("showtell.py", "showtell_command.py"):
-        shutil.copy(ROOT / module, source)
+    shutil.copy(ROOT / "showtell_command.py", source)
     wanted = {str(path.relative_to(source)) for path in source.rglob("*") if path.is_file()}
     for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
@@ -51,7 +50,7 @@ def test_import_showtell_gives_the_interface_even_beside_folders_of_data(tmp_pat
         (tmp_path / package).mkdir()
     code = """
 import showtell
-from pipeline import api
+from showtell import api
 assert sorted(name for name in dir(showtell) if name[0] != "_") == sorted(api.__all__)
 assert showtell.run is api.run
 """

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from benchmarks.damage import WAYS
 from captions.synthetic import COLOURS
 from components.gate.evaluation import Evaluation
-from pipeline import api
+from showtell import api
 from tests.runs import ran, showtell
 from trainer import card
 from trainer.export.captioner import Caption

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline import api
+from showtell import api
 from tests.needs import ROOT
 
 PAGE = (ROOT / "docs/python.md").read_text(encoding="utf-8")
@@ -48,6 +48,6 @@ def test_mistakes_raise_input_error(tmp_path):
 def test_every_public_name_exists():
     rows = PAGE.partition("## What is public")[2].splitlines()
     public = {found[0]: found[1:] for row in rows if (found := re.findall(r"`([\w.]+)`", row))}
-    assert sorted(public["showtell"]) == sorted(public["pipeline.api"]) == sorted(api.__all__)
+    assert sorted(public["showtell"]) == sorted(api.__all__)
     for module, names in public.items():
         assert set(names) <= set(dir(importlib.import_module(module))), module

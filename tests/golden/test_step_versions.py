@@ -24,9 +24,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from components import baseline, evaluator, example_gen, image_encoder, train, transform
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
-from pipeline import api
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
+from showtell import api
 from trainer import card
 from trainer.data.records import read_records
 from trainer.export import saved_model

@@ -67,7 +67,7 @@ def test_a_config_gives_a_command_that_gives_it_again(preset, settings):
 
 @pytest.mark.parametrize("name", [*REJECTIONS, *WARNINGS])
 def test_every_failed_check_has_advice_that_can_be_run(name, tmp_path):
-    from pipeline import cli
+    from showtell import cli
 
     secrets = {"webhook.url": "https://example.com/s3cret", "beam.s3_secret_access_key": "s3cret"}
     config = loading.load("flickr8k", DATA, secrets).for_model("scratch")

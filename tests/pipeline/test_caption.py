@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from captions.errors import InputError
-from pipeline.commands.caption_formats import FORMATS, lines, writer
-from pipeline.inference import captioning
-from pipeline.inference.decoding import Search
-from pipeline.inference.reasons import REASONS
+from showtell.commands.caption_formats import FORMATS, lines, writer
+from showtell.inference import captioning
+from showtell.inference.decoding import Search
+from showtell.inference.reasons import REASONS
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell, showtell_process
 

@@ -24,7 +24,7 @@ def test_quick_commands_import_nothing_heavy(scenes, tmp_path):
         ["score", str(results), "--references", str(scenes)],
     ]
     script = (
-        "import sys; from pipeline import cli;"
+        "import sys; from showtell import cli;"
         f"print([cli.invoke(c) for c in {commands}], [m for m in {HEAVY} if m in sys.modules])"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -4,8 +4,8 @@ import pytest
 
 from captions.errors import InputError
 from captions.synthetic import draw_scene
-from pipeline import api
-from pipeline.server import Server, access, web
+from showtell import api
+from showtell.server import Server, access, web
 from tests.pipeline.test_serve import b64, call
 from tests.runs import showtell
 

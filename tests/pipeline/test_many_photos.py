@@ -11,9 +11,9 @@ import pytest
 
 from captions.errors import ShowtellError
 from components.artifacts.serving import Serving
-from pipeline.backfill import worker
-from pipeline.backfill.output import Output
-from pipeline.inference import captioning
+from showtell.backfill import worker
+from showtell.backfill.output import Output
+from showtell.inference import captioning
 from tests.runs import showtell
 from trainer import manifest
 

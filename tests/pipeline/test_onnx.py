@@ -16,7 +16,7 @@ from PIL import Image
 
 from captions.errors import InputError
 from captions.synthetic import draw_scene
-from pipeline import api
+from showtell import api
 from tests import needs
 from tests.pipeline import browser
 from tests.runs import showtell, showtell_process

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from captions.errors import InputError
 from captions.synthetic import draw_scene
-from pipeline.server import Server, access, batcher, web
+from showtell.server import Server, access, batcher, web
 from tests.pipeline import browser
 from tests.pipeline.test_serve import b64, call, wait_until
 from tests.runs import showtell

@@ -19,11 +19,11 @@ from captions import atomic
 from captions.metrics.support import unsupported_words
 from components.artifacts import layout
 from components.gate import gallery
-from pipeline import cli, report
 from pipeline.home import result
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
-from pipeline.report import analysis, charts, verdict
+from showtell import cli, report
+from showtell.report import analysis, charts, verdict
 from tests.pipeline import browser
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell
@@ -107,10 +107,10 @@ def test_a_rejected_run_in_a_browser(marked_up_run):
 
 
 def test_rebuilding_gives_the_same_file_without_tensorflow(home, marked_up_run):
-    path = report.path_of(home, marked_up_run["run_id"])
+    path = home.report(marked_up_run["run_id"])
     path.unlink()
     code = (
-        "import sys; from pipeline import cli; cli.invoke(sys.argv[1:]);"
+        "import sys; from showtell import cli; cli.invoke(sys.argv[1:]);"
         "print({'tensorflow', 'tfx', 'apache_beam'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", code, "report", "--home", home.path]
@@ -129,11 +129,11 @@ def test_a_browser_opens_only_for_a_person(
     monkeypatch.setattr(webbrowser, "open", opened.append)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
     assert cli.invoke(["report", first_run["run_id"], "--home", str(home.path), *options]) == 0
-    assert opened == [report.path_of(home, first_run["run_id"]).as_uri()] * opens
+    assert opened == [home.report(first_run["run_id"]).as_uri()] * opens
 
 
 def test_a_pruned_run_keeps_its_report_or_gets_a_short_one(home, first_run):
-    path = report.path_of(home, first_run["run_id"])
+    path = home.report(first_run["run_id"])
     full = path.read_bytes()
     evaluator = Metadata(home).steps(first_run["run_id"])["Evaluator"]
     (evaluator.outputs["evaluation"] / layout.PHOTOS).write_text("[{")

@@ -17,9 +17,9 @@ from components.artifacts import layout
 from pipeline.config import loading
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
-from pipeline.inference import captioning
-from pipeline.review import Review
-from pipeline.review.captioner import Photo
+from showtell.inference import captioning
+from showtell.review import Review
+from showtell.review.captioner import Photo
 from tests.pipeline import browser
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.pipeline.test_serve import call, wait_until

@@ -19,8 +19,8 @@ import requests
 from PIL import Image
 
 from components.artifacts.serving import Serving, Version
-from pipeline.server import protocol
-from pipeline.server.app import MAX_UPLOAD_BYTES
+from showtell.server import protocol
+from showtell.server.app import MAX_UPLOAD_BYTES
 from tests import needs
 from tests.pipeline import browser
 from tests.pipeline.markup import MARKUP, MARKUP_NAME

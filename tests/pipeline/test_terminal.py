@@ -6,12 +6,12 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-from pipeline.commands import terminal
+from showtell.commands import terminal
 
 SCRIPT = """
 import os, pathlib, sys
 from captions import progress
-from pipeline.commands import terminal
+from showtell.commands import terminal
 with terminal.showing_progress(), terminal.noise_to(pathlib.Path(sys.argv[1])):
     os.write(1, b"noise on 1"), os.write(2, b"noise on 2")
     progress.advance("Counting [bold]", 1, 2)

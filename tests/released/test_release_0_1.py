@@ -17,7 +17,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from captions.synthetic import draw_scene
-from pipeline import api
+from showtell import api
 from tests.needs import ROOT, unavailable
 from tests.released import build_home
 from tests.runs import showtell
@@ -186,7 +186,8 @@ def test_the_programs_of_its_manual_run_unchanged(release, tmp_path, monkeypatch
     names = {}
     *interface, own_pipeline = programs(release / "docs/python.md")
     for program in interface:
-        exec(program, names)
+        # With the upgrade step of CHANGELOG.md.
+        exec(program.replace("from pipeline import api", "import showtell as api"), names)
     result, choices = names["result"], names["choices"]
     assert result["outcome"] == "pushed" and Path(result["report"]).is_file()
     assert names["model"].card["model_id"] == result["model_id"]

@@ -80,7 +80,7 @@ def test_two_processes_reach_the_weights_of_one_though_one_is_killed(job, tmp_pa
 
 def test_machines_that_never_come_end_in_a_sentence(tmp_path, monkeypatch):
     monkeypatch.setattr(supervisor, "PATIENCE", 0.2)
-    monkeypatch.setattr(supervisor.showtell_command, "__file__", str(tmp_path / "silent.py"))
+    monkeypatch.setattr(supervisor, "PYTHON_M", (sys.executable, str(tmp_path / "silent.py")))
     (tmp_path / "silent.py").write_text("input()")
     with (
         pytest.raises(ShowtellError, match="Not all of 127.0.0.1:2222, 127.0.0.1:2223 joined"),

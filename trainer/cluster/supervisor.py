@@ -10,7 +10,6 @@ import os
 import pickle
 import queue
 import subprocess
-import sys
 import threading
 import time
 import uuid
@@ -19,9 +18,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import showtell_command
 from captions import atomic, periodic, progress
 from captions.errors import InputError, ShowtellError
+from trainer import PYTHON_M
 from trainer.cluster.members import Members
 
 PATIENCE = 600.0  # seconds of silence after which a machine counts as lost
@@ -130,7 +129,7 @@ def follow(members: Members, home: Path) -> None:
 def _process(members: Members, home: Path, output: int) -> Iterator[subprocess.Popen]:
     """It ends when its standard input closes, and so never outlives this one."""
     module, job = "trainer.training.member", str(home / _JOB)
-    command = [sys.executable, showtell_command.__file__, module, job]
+    command = [*PYTHON_M, module, job]
     environment = os.environ | {"TF_CONFIG": members.as_tf_config()}
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=output, env=environment

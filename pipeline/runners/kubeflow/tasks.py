@@ -31,6 +31,7 @@ class Tasks:
     home: Home
     run_id: str
     push: bool
+    report: lifecycle.WriteReport
 
     def __post_init__(self) -> None:
         # With an unresolved placeholder all runs would share one id, and only the first would work.
@@ -73,7 +74,7 @@ class Tasks:
         """End a run that did not end itself, and free the home. Raises if the run failed."""
         try:
             if not self._announced.exists() and (cause := self._cause_of_failure()):
-                lifecycle.fail(self.config, self.home, self.run_id, cause)
+                lifecycle.fail(self.config, self.home, self.run_id, cause, self.report)
                 # Some versions of Kubeflow give a run the status of its exit handler.
                 raise ShowtellError(cause)
         finally:
@@ -92,7 +93,7 @@ class Tasks:
         unsent = self._announced.with_name("announcing")
         unsent.parent.mkdir(parents=True, exist_ok=True)
         unsent.touch()
-        result = lifecycle.finish(self.config, self.home, self.run_id)
+        result = lifecycle.finish(self.config, self.home, self.run_id, self.report)
         unsent.rename(self._announced)
         return result
 
@@ -137,11 +138,19 @@ class Tasks:
             raise (InputError if isinstance(error, InputError) else ShowtellError)(cause) from error
 
 
-def prepare(task: str, run_id: str, data: str, home: str, settings: str, push: bool) -> Tasks:
+def prepare(
+    task: str,
+    run_id: str,
+    data: str,
+    home: str,
+    settings: str,
+    push: bool,
+    report: lifecycle.WriteReport,
+) -> Tasks:
     """From a task's arguments. The image may be of another version than the package."""
     try:
         config = load(None, data.strip() or None, json.loads(settings))  # none: synthetic scenes
-        return Tasks(config, Home(home), run_id, push)
+        return Tasks(config, Home(home), run_id, push, report)
     except InputError as error:
         if task == EXIT:
             webhook.notify(WebhookSettings(), of_failure(run_id, str(error), {}))

@@ -12,7 +12,7 @@ from pipeline.config.kubeflow import KubeflowSettings
 from pipeline.home.folder import Home
 from pipeline.runners.kubeflow import tasks
 from pipeline.runners.launch import Launcher
-from pipeline.server.access import PROBES, TOKEN_VARIABLE
+from showtell.server.access import PROBES, TOKEN_VARIABLE
 from tests.needs import ROOT
 from tests.pipeline.kubeflow.cluster import compile_package
 from tests.runs import showtell
@@ -45,7 +45,7 @@ def config_in(package, folder, **parameters):
     """The config that a task rebuilds."""
     command = package.command("trainer", "id", folder, **parameters)
     data, settings = (command[command.index(name) + 1] for name in ("--data", "--settings"))
-    return tasks.prepare("Trainer", "id", data, str(folder), settings, push=True).config
+    return tasks.prepare("Trainer", "id", data, str(folder), settings, True, print).config
 
 
 def test_the_tasks_are_the_local_graph_between_a_check_and_an_exit_handler(package, tmp_path):
@@ -159,7 +159,7 @@ def test_a_secret_or_a_mistake_writes_no_package(tmp_path, setting, sentence):
 
 def test_help_imports_no_kfp():
     code = (
-        "import sys, pipeline.cli as c; c.invoke(['kubeflow', 'submit', '-h']); print(*sys.modules)"
+        "import sys, showtell.cli as c; c.invoke(['kubeflow', 'submit', '-h']); print(*sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "--host" in printed and not {"kfp", "tfx", "tensorflow"} & set(printed)

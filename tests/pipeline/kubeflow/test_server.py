@@ -5,8 +5,8 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from pipeline.commands import kubeflow as commands
 from pipeline.runners.kubeflow import server
+from showtell.commands import kubeflow as commands
 from tests.pipeline.kubeflow.api import Api
 from tests.pipeline.kubeflow.services import free_ports
 from tests.runs import showtell

@@ -1,0 +1,108 @@
+"""The functions that `import showtell` offers."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from captions.errors import InputError, ShowtellError
+from captions.metrics.results import score_results
+from components.beam.storage import files_for
+from pipeline.config import loading
+from pipeline.config.settings import Config
+from pipeline.home.folder import DEFAULT, Home
+from showtell.inference import captioning, evaluation
+from showtell.inference.decoding import Search
+from showtell.inference.sources import Given, as_sources
+
+__all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
+
+Location = str | Path
+Settings = Mapping[str, Any]
+
+
+def run(
+    data: Location | None = None,
+    *,
+    config: Location | None = None,
+    settings: Settings | None = None,
+    home: Location = DEFAULT,
+    push: bool = True,
+) -> dict[str, Any]:
+    """`showtell run`. `config` is a preset or a file, and `settings` maps dotted keys to values."""
+    from pipeline.runners import local  # ML Metadata, which captioning and scoring do without
+    from showtell import report
+
+    return local.run(_config(config, data, settings), Home(home), report.write, push)
+
+
+class Model:
+    """An exported model, loaded once. `card` says what made it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._served = captioning.load(path)
+        self.card = self._served.card.model_dump()
+
+    def caption(
+        self,
+        photos: Given | Iterable[Given],
+        *,
+        beam_size: int | None = None,
+        n_best: int = 1,
+        temperature: float | None = None,
+        seed: int | None = None,
+        max_length: int | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        diversity: float | None = None,
+        min_length: int | None = None,
+        no_repeat_ngram: int | None = None,
+        banned_words: Sequence[str] = (),
+    ) -> list[dict[str, Any]]:
+        """`showtell caption`, of files, folders, files' bytes, Pillow images or NumPy arrays."""
+        constraints = top_k, top_p, diversity, min_length, no_repeat_ngram, banned_words
+        search = Search(beam_size, n_best, temperature, seed, max_length, *constraints)
+        return captioning.caption_sources(self._served, as_sources(photos), search)
+
+    def evaluate(
+        self,
+        data: Location,
+        *,
+        split: str = "test",
+        config: Location | None = None,
+        settings: Settings | None = None,
+    ) -> dict[str, Any]:
+        """`showtell evaluate`."""
+        photos = evaluation.choose_photos(self.path, _config(config, data, settings).data, split)
+        return evaluation.score(self._served, photos, split)
+
+
+def load_model(model: Location | None = None, *, home: Location = DEFAULT) -> Model:
+    """An exported model, the newest in a folder of versions, or else the one that `home` serves."""
+    return Model(captioning.find_model(model, home))
+
+
+def score(
+    results: Location | Iterable[Mapping[str, Any]],
+    references: Location,
+    *,
+    split: str | None = None,
+    config: Location | None = None,
+    settings: Settings | None = None,
+    home: Location = DEFAULT,
+) -> dict[str, Any]:
+    """`showtell score`, of a results file or of rows with `image_id` and `caption`."""
+    data = _config(config, references, settings).data
+    with tempfile.TemporaryDirectory() as folder:
+        if not isinstance(results, str | Path):
+            rows, results = [dict(row) for row in results], Path(folder, "results.json")
+            results.write_text(json.dumps(rows, default=str), encoding="utf-8")
+        ids = Home(home).photo_ids()
+        return score_results(str(results), data, files_for(data.path), split, ids=ids)
+
+
+def _config(source: Location | None, data: Location | None, settings: Settings | None) -> Config:
+    plain = {k: str(v) if isinstance(v, Path) else v for k, v in (settings or {}).items()}
+    return loading.load(source, data, plain)

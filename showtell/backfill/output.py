@@ -1,0 +1,161 @@
+"""A backfill's folder.
+
+Each photo is first written into the job of one numbered part, and only then captioned. So it
+appears exactly once, even if a killed backfill's workers are still running when the next begins.
+"""
+
+import itertools
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from captions import atomic, progress
+from captions.errors import InputError, ShowtellError
+from showtell.inference import captioning
+from showtell.inference.captioning import Row
+from trainer import manifest
+from trainer.card import read_card
+
+FORMAT_VERSION = 1
+
+
+class Output:
+    PHOTOS_PER_PART = 256
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        # Hidden, so that tools which read the whole folder see only the parts.
+        self._own = self.folder / ".backfill"
+        self.model, self._jobs = self._own / "model", self._own / "jobs"
+        self.about = self._read_about()
+
+    @contextmanager
+    def locked(self, model: Path | None) -> Iterator[None]:
+        """Hold the folder. A new one copies `model`, out of reach of a push or a prune."""
+        if not self._own.exists() and any(self.folder.glob("*")):
+            raise InputError(f"{self.folder} is not empty, and is no backfill. Give a new folder.")
+        try:
+            self._jobs.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self._own / "lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise InputError(f"Another backfill is writing to {self.folder}.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+        with lock:
+            for folder in (self.folder, self._own, self._jobs):
+                for path in list(folder.glob(f"{atomic.STAGING_PREFIX}*")):
+                    atomic.remove(path)
+            self.about = self._read_about()
+            self._pin(model)
+            yield
+
+    def assigned(self) -> Iterator[str]:
+        """Every photo in a job or a part. Jobs first, since workers turn them into parts."""
+        for job in self.unfinished():
+            yield from self.photos_in(Path(job))
+        yield from (row["file"] for part in self._parts() for row in _rows(part))
+
+    def assign(self, photos: Iterable[str]) -> None:
+        jobs = [int(Path(job).stem) for job in self.unfinished()]
+        parts = [int(part.stem.removeprefix("part-")) for part in self._parts()]
+        numbers, photos = itertools.count(max([0, *jobs, *parts]) + 1), iter(photos)
+        while some := list(itertools.islice(photos, self.PHOTOS_PER_PART)):
+            atomic.write_json(self._jobs / f"{next(numbers):07}.json", some)
+
+    def unfinished(self) -> list[str]:
+        return sorted(map(str, self._jobs.glob("[0-9]*.json")))
+
+    @staticmethod
+    def photos_in(job: Path) -> list[str]:
+        """None, if a worker has finished it."""
+        try:
+            return json.loads(job.read_bytes())
+        except FileNotFoundError:
+            return []
+
+    def finish(self, job: Path, rows: Iterable[Row]) -> None:
+        _write(self.folder / f"part-{job.stem}.jsonl", rows)
+        job.unlink(missing_ok=True)
+        job.with_suffix(".problem").unlink(missing_ok=True)
+
+    def note_problem(self, job: Path, sentence: str) -> None:
+        atomic.write_json(job.with_suffix(".problem"), sentence)
+
+    def problem(self, jobs: Iterable[str]) -> str:
+        notes = (Path(job).with_suffix(".problem") for job in jobs)
+        unknown = "The runner ended without them."
+        return next((json.loads(note.read_bytes()) for note in notes if note.exists()), unknown)
+
+    def forget_failures(self) -> None:
+        for part in self._parts():
+            rows = _rows(part)
+            is_pending = (self._jobs / f"{part.stem.removeprefix('part-')}.json").exists()
+            if not is_pending and any("error" in row for row in rows):
+                _write(part, (row for row in rows if "error" not in row))
+
+    def count(self) -> dict[str, int]:
+        counts = {"photos": 0, "failed": 0, "review": 0}
+        for row in (row for part in self._parts() for row in _rows(part)):
+            counts["photos"] += 1
+            counts["failed"] += "error" in row
+            counts["review"] += row.get("decision") == "review"
+        return counts
+
+    def _parts(self) -> list[Path]:
+        return sorted(self.folder.glob(f"part-{'[0-9]' * 7}.jsonl"))
+
+    def _pin(self, model: Path | None) -> None:
+        model_id = model and read_card(model).model_id
+        if self.about and model_id in (None, self.about["model_id"]):
+            progress.say(
+                f"Carrying on with this backfill's own copy of version {self.about['version']}."
+            )
+        elif self.about:
+            raise InputError(
+                f"{self.folder} was captioned by another model than {model}. One backfill has one "
+                "model: leave out --model to carry on with that one, or give a new folder."
+            )
+        if model and (not self.about or manifest.faults(self.model) or not self.model.exists()):
+            atomic.remove(self.model)
+            with atomic.staged(self.model) as stage:
+                atomic.copy_folder(model, stage)
+                manifest.require_intact(stage)
+        if model and not self.about:
+            version = captioning.version_of(model)
+            self.about = {
+                "format_version": FORMAT_VERSION,
+                "model_id": model_id,
+                "version": version,
+            }
+            atomic.write_json(self._own / "about.json", self.about)
+
+    def _read_about(self) -> dict[str, Any]:
+        path = self._own / "about.json"
+        if not os.path.exists(path):
+            return {}
+        try:
+            about = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{path} cannot be read: {error}.") from None
+        if about["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.folder} was written by a newer showtell. Upgrade showtell.")
+        return about
+
+
+def _rows(part: Path) -> list[Row]:
+    try:
+        return [json.loads(line) for line in part.read_bytes().splitlines()]
+    except ValueError as error:
+        raise ShowtellError(
+            f"{part} is damaged ({error}). Delete it, and its photos are captioned again."
+        ) from None
+
+
+def _write(part: Path, rows: Iterable[Row]) -> None:
+    with atomic.staged(part) as stage:
+        stage.write_text("".join(json.dumps(row) + "\n" for row in rows))

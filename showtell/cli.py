@@ -1,0 +1,61 @@
+"""The `showtell` command. Each command imports what it needs when it runs, to start quickly."""
+
+import gc
+import io
+import signal
+import sys
+from collections.abc import Sequence
+
+import click
+
+from captions.errors import InputError, ShowtellError
+from showtell.commands import data, deploy, kubeflow, operate, review, run, terminal, use
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="showtell")
+def showtell() -> None:
+    """From photos and captions to a served captioning model."""
+
+
+for module in (run, use, review, deploy, data, operate, kubeflow):
+    for command in module.COMMANDS:
+        showtell.add_command(command)
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run a command line and return its exit status."""
+    with terminal.showing_progress():
+        suggested, state = None, {"carries_on": False}
+        try:
+            return showtell.main(arguments, "showtell", standalone_mode=False, obj=state) or 0
+        except click.ClickException as error:
+            error.show()
+            status, sentence = error.exit_code, error.format_message()
+        except click.Abort:
+            status, sentence = INTERRUPTED, "Interrupted."
+            sentence += " The same command carries on from here." * state["carries_on"]
+            print(sentence, file=sys.stderr)
+        except ModuleNotFoundError as error:  # as in an install that is only for serving
+            status, sentence = 1, f"This command needs {error.name}, which is not installed."
+            print(f"Error: {sentence}", file=sys.stderr)
+        except (ShowtellError, OSError) as error:
+            status, sentence = 2 if isinstance(error, InputError) else 1, str(error)
+            suggested = getattr(error, "suggested_settings", None)
+            print(f"Error: {terminal.plain(sentence)}", file=sys.stderr)
+    if "--json" in arguments:
+        terminal.show_json(
+            {"error": sentence} | ({"suggested_settings": suggested} if suggested else {})
+        )
+    return status
+
+
+def main() -> None:
+    # At the default threshold, a fifth of the time of importing TFX goes to looking for garbage.
+    gc.set_threshold(50_000)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as Ctrl-C does
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(invoke(sys.argv[1:]))

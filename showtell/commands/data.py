@@ -1,0 +1,127 @@
+"""`showtell check`, `score` and `download`. None of them imports TensorFlow."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from captions import progress
+from captions.errors import InputError
+from components.beam.storage import files_for
+from pipeline.home.folder import Home
+from showtell.commands import options, terminal
+from trainer.encoders import ENCODERS
+from trainer.registry import PRETRAINED
+
+DATA_SETS = ["flickr8k", "coco"]
+_PUBLISHED_ENCODERS = [name for name, spec in ENCODERS.items() if spec.pretrained]
+
+
+@click.command()
+@click.argument("path", type=click.Path())
+@click.option(
+    "--samples",
+    type=click.IntRange(0),
+    default=3,
+    show_default=True,
+    help="Show this many photos with their captions.",
+)
+@options.config
+@options.splitting_home
+@options.as_json
+def check(
+    path: str,
+    samples: int,
+    source: str | None,
+    assignments: Sequence[str],
+    home: str,
+    as_json: bool,
+) -> None:
+    """Show what is in a data set, and what a run would skip."""
+    from captions import verdicts
+    from captions.photos import survey
+    from captions.readers import dataset
+    from captions.text.vocabulary import unknown_warning
+    from showtell.commands import check_report
+
+    config, files, at = options.load_config(source, assignments, path), files_for(path), Home(home)
+    reviewed = verdicts.standing(at.path / verdicts.FOLDER)
+    found = survey.check(config.data, config.vocabulary, files, at.photo_ids(), reviewed)
+    summary: dict[str, Any] = found.summary() | {
+        "samples": found.samples(samples),
+        "repeated_captions": found.repeated_captions(),
+        "notes": list(found.notes),
+        "suggested_settings": dataset.suggest(found.options, config.data, files),
+    }
+    if as_json:
+        terminal.show_json(summary)
+    else:
+        check_report.show(summary)
+    words = summary["vocabulary"]
+    warning = unknown_warning(words["size"], words["eval_unknown_rate"])
+    if warning and config.model.name != PRETRAINED:
+        progress.warn(warning)
+    try:
+        found.require_usable()
+    except InputError as error:
+        progress.warn(f"A run would refuse this data. {error}")
+
+
+@click.command()
+@click.argument("results", type=click.Path(dir_okay=False))
+@click.option("--references", required=True, type=click.Path(), help="Data in any format.")
+@click.option("--split", type=click.Choice(["train", "eval", "test"]), help="Use only this split.")
+@click.option("--meteor", is_flag=True, help="Add METEOR; needs Java and showtell[meteor].")
+@options.config
+@options.splitting_home
+@options.as_json
+def score(
+    results: str,
+    references: str,
+    split: str | None,
+    meteor: bool,
+    source: str | None,
+    assignments: Sequence[str],
+    home: str,
+    as_json: bool,
+) -> None:
+    """Score any system's captions, given in COCO's results layout."""
+    from captions.metrics.results import score_results
+
+    config = options.load_config(source, assignments, references)
+    scores = score_results(
+        results, config.data, files_for(references), split, meteor, Home(home).photo_ids()
+    )
+    options.report_scores(scores, as_json)
+
+
+@click.command()
+@click.argument("name", type=click.Choice([*DATA_SETS, PRETRAINED, *_PUBLISHED_ENCODERS]))
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@options.as_json
+def download(name: str, folder: Path, as_json: bool) -> None:
+    """Fetch a public data set, or the weights of the pretrained model or of an encoder."""
+    if name in DATA_SETS:
+        from captions.download import download as download_data
+
+        options.carries_on()
+        download_data(name, folder)
+        use = f"--data {folder}"
+    elif name == PRETRAINED:
+        from trainer.pretrained import files
+
+        files.download(folder)
+        use = f"--config pretrained --set model.weights={folder}"
+    else:
+        from trainer.encoders import weights
+
+        weights.download(name, folder)
+        use = f"--set encoder.name={name} --set encoder.weights={folder}"
+    if as_json:
+        terminal.show_json({"name": name, "folder": str(folder)})
+    else:
+        terminal.show(f"Use it with: showtell run {use}")
+
+
+COMMANDS = [check, score, download]

@@ -1,0 +1,111 @@
+"""Options and output that several commands share."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from pipeline.home.folder import DEFAULT
+from showtell.commands import terminal
+
+if TYPE_CHECKING:
+    from pipeline.config.settings import Config
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+SCORE_NAMES = {
+    "bleu1": "BLEU-1",
+    "bleu2": "BLEU-2",
+    "bleu3": "BLEU-3",
+    "bleu4": "BLEU-4",
+    "rouge_l": "ROUGE-L",
+    "cider": "CIDEr",
+    "meteor": "METEOR",
+}
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+home = click.option(
+    "--home",
+    type=click.Path(file_okay=False),
+    default=DEFAULT,
+    show_default=True,
+    help="The folder that holds everything of this pipeline.",
+)
+splitting_home = click.option(
+    "--home",
+    type=click.Path(file_okay=False),
+    default=DEFAULT,
+    help="Split the photos as this home does, if it is from release 0.1.",
+)
+data = click.option(
+    "--data", type=click.Path(), help="Photos and captions: a folder, a file, s3:// or gs://."
+)
+model = click.option(
+    "--model",
+    type=click.Path(file_okay=False),
+    help="An exported model. Unset, the one that the home serves.",
+)
+
+
+def _complete_key(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from pipeline.config.loading import known_keys
+
+    return [f"{key}=" for key in known_keys() if key.startswith(typed) and "." in key]
+
+
+def _complete_source(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    import glob
+
+    from pipeline.config.loading import PRESETS
+
+    return [name for name in PRESETS if name.startswith(typed)] + glob.glob(f"{typed}*")
+
+
+def config(command: Command) -> Command:
+    """Adds `source` and `assignments`, for `load_config`."""
+    command = click.option(
+        "--set",
+        "assignments",
+        multiple=True,
+        metavar="KEY=VALUE",
+        shell_complete=_complete_key,
+        help="Change one setting, such as train.epochs=4. May be repeated.",
+    )(command)
+    return click.option(
+        "--config",
+        "source",
+        metavar="PRESET|FILE",
+        shell_complete=_complete_source,
+        help="A YAML file or a preset: pretrained, flickr8k, flickr8k-best, coco, paper, "
+        "synthetic.",
+    )(command)
+
+
+def load_config(source: str | None, assignments: Sequence[str], path: str | None) -> "Config":
+    from pipeline.config.loading import load, parse_overrides
+
+    return load(source, path, parse_overrides(assignments))
+
+
+def carries_on(does: bool = True) -> None:
+    """Say that, if this command is interrupted from now on, running it again loses little."""
+    click.get_current_context().obj["carries_on"] = does
+
+
+def show_scores(rows: dict[str, dict[str, Any]]) -> None:
+    names = [name for name in SCORE_NAMES if all(name in scores for scores in rows.values())]
+    terminal.show_table(
+        ["split", "photos", *(SCORE_NAMES[name] for name in names)],
+        [
+            [label, f"{scores['images']:,}", *(f"{scores[name]:.2f}" for name in names)]
+            for label, scores in rows.items()
+        ],
+    )
+
+
+def report_scores(scores: dict[str, Any], json_wanted: bool) -> None:
+    if json_wanted:
+        terminal.show_json(scores)
+    else:
+        show_scores({scores["split"]: scores})
+        terminal.show(f"Computed as: {scores['signature']}")

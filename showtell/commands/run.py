@@ -1,0 +1,168 @@
+"""`showtell run`, `tune` and `init`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from captions import progress
+from captions.errors import InputError, ShowtellError
+from components.artifacts import layout
+from pipeline.home.folder import Home
+from showtell.commands import options, terminal
+from trainer.cluster import members, supervisor
+
+if TYPE_CHECKING:
+    from pipeline.config.settings import Config
+
+SAMPLE_CAPTIONS = 4
+
+_HEADLINES = {
+    "pushed": "Pushed to {pushed}.",
+    "rejected": "Rejected: the served model stays as it is.",
+    "unchanged": "Nothing to push.",
+    "not pushed": "Passed the gate, and not pushed. The model is in {model}.",
+}
+
+
+@click.command()
+@options.data
+@options.config
+@options.home
+@click.option("--no-push", is_flag=True, help="Keep the model, and serve nothing.")
+@options.as_json
+def run(
+    data: str | None,
+    source: str | None,
+    assignments: Sequence[str],
+    home: str,
+    no_push: bool,
+    as_json: bool,
+) -> None:
+    """Train a model, and serve it if it passes the gate.
+
+    With no data, this draws synthetic scenes and learns those.
+    """
+    config, place = options.load_config(source, assignments, data), Home(home)
+    if (cluster := members.find(config.machines)) and cluster.place:
+        progress.say(f"Waiting for the chief, {cluster.addresses[0]}.")
+        supervisor.follow(cluster, place.path)
+        if as_json:
+            terminal.show_json({"chief": cluster.addresses[0]})
+        return
+    result = _launch(config, place, push=not no_push)
+    if as_json:
+        terminal.show_json(result)
+        return
+    _summarise(result, place)
+    if config.data.path is None:
+        terminal.show("These were synthetic scenes. For real photos: make run DATA=PATH")
+
+
+@click.command()
+@options.data
+@options.config
+@options.home
+@click.option("--trials", type=int, help="How many to try. Unset, tune.trials.")
+@click.option("--no-push", is_flag=True, hidden=True, expose_value=False)  # as `run` takes it
+@options.as_json
+def tune(
+    data: str | None,
+    source: str | None,
+    assignments: Sequence[str],
+    home: str,
+    trials: int | None,
+    as_json: bool,
+) -> None:
+    """Search for better settings on `eval`, and write them as a config. Nothing is pushed."""
+    if trials is not None:
+        assignments = [*assignments, f"tune.trials={trials}"]
+    result = _launch(options.load_config(source, assignments, data), Home(home), tune=True)
+    if as_json:
+        terminal.show_json(result)
+        return
+    rows = [
+        [
+            str(row["trial"]),
+            *(
+                (f"{row['scores'][-1]['share']:.0%}", f"{row['scores'][-1]['score']:.2f}")
+                if not row["error"]
+                else ("diverged", "")
+            ),
+            *map(str, row["settings"].values()),
+        ]
+        for row in result["trials"]
+    ]
+    terminal.show("")
+    terminal.show_table(
+        ["trial", "trained", result["metric"], *result["trials"][0]["settings"]], rows
+    )
+    terminal.show("", *result["reasons"], *result["advice"], f"Report: {result['report']}")
+
+
+def _launch(config: "Config", home: Home, push: bool = False, tune: bool = False) -> dict[str, Any]:
+    from pipeline.runners import local
+    from showtell import report
+
+    options.carries_on()
+    try:
+        return local.run(config, home, report.write, push, terminal.noise_to, tune)
+    except InputError:
+        raise
+    except ShowtellError as error:
+        logs = sorted(home.runs.glob("*/log.txt"))
+        raise ShowtellError(f"{error}\nThe log is {logs[-1]}" if logs else error) from error
+
+
+def _summarise(result: dict[str, Any], home: Home) -> None:
+    from pipeline.home.metadata import Metadata
+
+    evaluation = Metadata(home).steps(result["run_id"])["Evaluator"].outputs["evaluation"]
+    terminal.show("")
+    for row in layout.read(evaluation / layout.PHOTOS)[:SAMPLE_CAPTIONS]:
+        terminal.show(f"{row['id']}: {row['caption']}")
+    terminal.show("")
+    rows = {**result["scores"], "eval, served before": result["served_scores"]}
+    options.show_scores({label: scores for label, scores in rows.items() if scores})
+    terminal.show("", _confidence(result["confidence"]))
+    terminal.show("", _HEADLINES[result["outcome"]].format(**result))
+    terminal.show(*(f"  - {reason}" for reason in result["reasons"]))
+    if result["outcome"] == "rejected":
+        terminal.show(f"The model is in {result['model']}.")
+    terminal.show(f"Report: {result['report']}")
+    if result["advice"]:
+        terminal.show("", "Advice:", *(f"  - {tip}" for tip in result["advice"]))
+
+
+def _confidence(measured: dict[str, Any]) -> str:
+    if not measured["splits"]:
+        return "Eval has too few photos to fit a confidence, so every caption goes to review."
+    wanted = f"a precision of {measured['precision']:g} (confidence.precision)"
+    if measured["threshold"] is None:
+        return f"Eval never reaches {wanted}, so every caption goes to review."
+    shares = (f"{f['published']:.0%} of {split}" for split, f in measured["splits"].items() if f)
+    return f"At {wanted}, it would publish {' and '.join(shares)}, and send the rest to review."
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path), default="showtell.yaml")
+@options.data
+@options.as_json
+def init(file: Path, data: str | None, as_json: bool) -> None:
+    """Write a config in which every setting is explained."""
+    from pipeline.config import reference
+
+    text = reference.commented_config(options.load_config(None, [], data).data.path)
+    try:
+        with file.open("x", encoding="utf-8") as target:
+            target.write(text)
+    except OSError as error:
+        raise InputError(f"Cannot create {file}: {error.strerror}.") from None
+    if as_json:
+        terminal.show_json({"config": str(file)})
+    else:
+        terminal.show(f"Wrote {file}. Use it with: showtell run --config {file}")
+
+
+COMMANDS = [run, tune, init]

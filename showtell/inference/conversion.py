@@ -1,0 +1,98 @@
+"""`showtell export`: an ONNX copy of a model, which is kept only if it passes a check on `eval`."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+from captions import atomic, progress
+from captions.errors import InputError, ShowtellError
+from captions.metrics import Scorer
+from captions.settings import DataSettings
+from pipeline.home.folder import Home
+from showtell.inference import captioning, evaluation
+from trainer.card import CARD, EXTRAS, read_card
+
+LEAST_SAME = 0.96  # of the captions, in float32. Rounding tips a few near-ties in the search.
+
+
+def data_of(model: Path, home: str) -> DataSettings:
+    """What the last finished run read: in the home that holds the model, or else in `home`."""
+    from pipeline.home.metadata import Metadata
+
+    place = next((each for each in map(Home, model.absolute().parents) if each.exists), Home(home))
+    runs = [run for run in Metadata(place).runs() if run.finished] if place.exists else []
+    if not runs:
+        return DataSettings()
+    data = DataSettings(**runs[-1].config["data"])
+    return data if data.path else data.model_copy(update={"path": str(place.scenes)})
+
+
+def export(
+    model: Path, folder: Path, data: DataSettings, most_photos: int, int8: bool, max_drop: float
+) -> dict[str, Any]:
+    _check(model, folder, data)
+    try:
+        photos = evaluation.choose_photos(model, data, "eval")
+    except InputError as error:
+        raise InputError(
+            f"The export is checked on eval photos, which --data names. {error}"
+        ) from None
+    photos.sort(key=lambda photo: hashlib.sha256(repr(photo.captions).encode()).digest())
+    photos = photos[:most_photos]
+
+    from trainer import devices
+    from trainer.export.served import ServedModel
+    from trainer.onnx import convert
+
+    with atomic.staged(folder.absolute()) as stage:
+        with progress.working("Converting"):
+            original = ServedModel(model)
+            convert.write(original, model, stage, int8)
+        expected = evaluation.texts(original, photos)
+        del original
+        devices.release_memory()
+        found = evaluation.texts(captioning.load(stage), photos)
+        scorer = Scorer([photo.captions for photo in photos])
+        cider, before = (scorer.score(texts)["cider"] for texts in (found, expected))
+        same = sum(a == b for a, b in zip(found, expected, strict=True)) / len(photos)
+        if int8 and not before - cider <= max_drop:
+            raise ShowtellError(
+                f"In int8, CIDEr on {len(photos):,} eval photos falls from {before:.1f} to "
+                f"{cider:.1f}, by more than {max_drop:g}. Nothing was written. Leave out --int8, "
+                "or raise --max-cider-drop."
+            )
+        if not int8 and same < LEAST_SAME:
+            raise ShowtellError(
+                f"The ONNX model repeats only {same:.0%} of the captions of {len(photos):,} eval "
+                f"photos, where {LEAST_SAME:.0%} are needed. Nothing was written."
+            )
+        megabytes = sum(path.stat().st_size for path in stage.rglob("*") if path.is_file()) / 1e6
+        atomic.remove(folder)
+    return {
+        "path": str(folder),
+        "format": "onnx",
+        "int8": int8,
+        "megabytes": megabytes,
+        "photos": len(photos),
+        "same_captions": same,
+        "cider": cider,
+        "saved_model_cider": before,
+    }
+
+
+def _check(model: Path, folder: Path, data: DataSettings) -> None:
+    about = read_card(model)
+    if about.onnx:
+        raise InputError(f"{model} is an ONNX model already. Name the SavedModel.")
+    if not about.pixels:
+        raise InputError(
+            f"The model in {model} is from release 0.1, which cannot be converted. The same "
+            "`showtell run` exports it again from its checkpoint, without training."
+        )
+    if any(folder.glob("*")) and not ((folder / EXTRAS / CARD).exists() and read_card(folder).onnx):
+        raise InputError(f"{folder} is not empty, and is no ONNX export. Give a new folder.")
+    if not os.access(next(p for p in folder.absolute().parents if p.exists()), os.W_OK):
+        raise InputError(f"Cannot write {folder}: the folder above it is read-only.")
+    if data.path is None:
+        raise InputError("The export is checked on eval photos. Name them with --data PATH.")

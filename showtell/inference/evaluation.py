@@ -1,0 +1,71 @@
+"""Scoring any exported model on any data set, outside a run."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from captions import metrics, progress
+from captions.errors import InputError, ShowtellError
+from captions.photos import embedded, survey
+from captions.photos.identity import PhotoIds
+from captions.readers import dataset
+from captions.records import SPLITS, Skip
+from captions.settings import DataSettings
+from components.beam.storage import files_for
+from showtell.inference import captioning
+from trainer import card
+from trainer.export.captioner import Captioner
+
+
+def choose_photos(model: Path, data: DataSettings, split: str) -> list[dataset.Photo]:
+    """The split's usable photos, less those that the model was trained on. Needs no TensorFlow."""
+    if split not in SPLITS:
+        raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
+    members = _members(data, split, card.photo_ids(model))
+    seen = set() if split == "train" else card.trained_hashes(model)
+    groups = {member.group for member in members if member.hash in seen} - {""}
+    unseen = [one.photo for one in members if one.hash not in seen and one.group not in groups]
+    if not unseen:
+        raise InputError(f"{model} was trained on every {split} photo of {data.path}.")
+    if left_out := len(members) - len(unseen):
+        progress.warn(
+            f"{left_out:,} of {len(members):,} {split} photos are left out of the scores, "
+            "because the model was trained on them."
+        )
+    return unseen
+
+
+def score(model: Captioner, photos: list[dataset.Photo], split: str) -> dict[str, Any]:
+    return metrics.Scorer([photo.captions for photo in photos]).report(texts(model, photos), split)
+
+
+def texts(model: Captioner, photos: list[dataset.Photo]) -> list[str]:
+    """The model's caption of each."""
+    paths = sorted((photo.path for photo in photos), key=embedded.order)
+    files = files_for(embedded.order(paths[0])[0] or paths[0])
+    rows = captioning.caption_sources(model, paths, files=files)
+    for row in rows:
+        if "error" in row:
+            raise ShowtellError(f"{row['file']} could not be captioned: {row['error']}")
+    by_path = {row["file"]: row["caption"] for row in rows}
+    return [by_path[photo.path] for photo in photos]
+
+
+def _members(data: DataSettings, split: str, ids: PhotoIds) -> list[survey.Checked]:
+    """Opens only the photos that can be in the split."""
+    files = files_for(data.path)
+    listed = dataset.load(data, files)
+    possible = tuple(p for p in listed.photos if split in ((p.split,) if p.split else p.choices))
+    results = survey.inspect_all(replace(listed, photos=possible), data, files, ids)
+    if skipped := [*listed.skipped, *(each for each in results if isinstance(each, Skip))]:
+        progress.warn(
+            f"Skipped {len(skipped):,} items, such as {skipped[-1].item}: {skipped[-1].reason}. "
+            "`showtell check` lists them all."
+        )
+    members = [each for each in results if not isinstance(each, Skip) and each.split == split]
+    if not members:
+        raise InputError(
+            f"{data.path} has no usable photo in the {split} split. "
+            "`showtell check` shows its splits, and --split chooses another."
+        )
+    return members

@@ -1,0 +1,47 @@
+"""A run's report: one HTML file that opens offline. Building it needs no TensorFlow."""
+
+from pathlib import Path
+
+from captions import atomic, progress
+from captions.errors import InputError
+from pipeline.home.folder import Home
+from pipeline.home.metadata import Metadata
+from showtell import pages
+from showtell.report import content, verdict
+
+
+def last_run(home: Home) -> str:
+    ended = [run.id for run in Metadata(home).runs() if run.result]
+    if not ended:
+        raise InputError(f"No run has ended in {home.path} yet.")
+    return ended[-1]
+
+
+def write(home: Home, run_id: str) -> Path:
+    """Build the report. Of a pruned run, the earlier report is kept, or else a short one made."""
+    metadata = Metadata(home)
+    run, path = metadata.run(run_id), home.report(run_id)
+    if run.result is None:
+        raise InputError(f"The run {run_id} is still going, or was killed, so it has no report.")
+    try:
+        details = content.details(run, metadata.steps(run_id)) if run.finished else None
+    except (FileNotFoundError, ValueError, InputError):
+        if path.exists():
+            progress.say(
+                f"The artifacts of {run_id} were pruned or damaged, so its report stays as it is."
+            )
+            return path
+        details = None
+    runs, intervals = metadata.runs(), details["intervals"] if details else {}
+    html = pages.render(
+        "report.html",
+        run=run,
+        result=run.result,
+        details=details,
+        verdict=verdict.summary(home, run, runs, intervals) if run.finished else None,
+        settings=content.settings(run),
+        history=content.history(runs, run),
+    )
+    with atomic.staged(path) as stage:
+        stage.write_text(html, encoding="utf-8", errors="backslashreplace")
+    return path

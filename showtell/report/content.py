@@ -1,0 +1,172 @@
+"""What a report shows, gathered from a run's artifacts and the home's history."""
+
+import base64
+import io
+from typing import Any
+
+from PIL import Image
+
+from captions.photos import reviewed
+from components.artifacts import layout
+from components.gate.checks import NAMES
+from pipeline.config.loading import flatten
+from pipeline.config.settings import completed
+from pipeline.home.metadata import Run, Step
+from showtell.report import analysis, charts
+from showtell.report.analysis import Cut, Row, cut
+from trainer import card
+
+MAX_SKIPPED = 100
+MAX_RUNS = 60
+MAX_SETTINGS = 300
+MAX_REFERENCES = 5
+MAX_ATTENDED_WORDS = 30
+_LINK_SIDE = 96
+
+# How opaque the veil over a photo is, of 255: black where the weight is 0, white at its highest.
+_SHADE, _GLOW = 185, 50
+
+
+def details(run: Run, steps: dict[str, Step]) -> dict[str, Any]:
+    """Raises FileNotFoundError once the run has been pruned."""
+    evaluation = steps["Evaluator"].outputs["evaluation"]
+    rows, gallery = (layout.read(evaluation / name) for name in (layout.PHOTOS, layout.GALLERY))
+    model = layout.saved_model(steps["Trainer"].outputs["model"])
+    training = card.training(model)
+    summary = layout.read(steps["CaptionExampleGen"].outputs["captions"] / layout.SUMMARY)
+    by_id = {row["id"]: row for row in rows}
+
+    def shown(photo: str) -> Row:
+        references = cut(by_id[photo]["references"], MAX_REFERENCES)
+        return by_id[photo] | {"references": references, "jpeg": gallery["thumbnails"][photo]}
+
+    groups = dict(gallery["groups"])
+    if "most_changed" in groups:  # as release 0.1 chose them
+        gain = {p: by_id[p]["cider"] - by_id[p]["served_cider"] for p in groups.pop("most_changed")}
+        groups["worse"] = [photo for photo in gain if gain[photo] < 0]
+        groups["better"] = [photo for photo in gain if gain[photo] > 0]
+    gains = [row["cider"] - row.get("served_cider", row["cider"]) for row in rows]
+    metric = completed(run.config)["train"]["validation_metric"]
+    judged = analysis.judged_step(training["curve"], metric)
+    path = evaluation / layout.CONFIDENCE
+    confidence = layout.read(path) if path.exists() else {}  # release 0.1 had none
+    small, reviews = gallery.get("examples", {}), summary.get("reviews") or {}
+    return {
+        "intervals": layout.read(evaluation / layout.INTERVALS),
+        "curves": _curves(training["curve"], judged),
+        "judged": judged,
+        "confidence": confidence and _confidence(confidence),
+        "unsupported": [
+            entry | {"examples": [by_id[p] | {"jpeg": small.get(p)} for p in entry["examples"]]}
+            for entry in confidence.get("unsupported_words", [])
+        ],
+        "links": {
+            name: [row | {"jpeg": _smaller(row["jpeg"])} for row in map(shown, groups[name])]
+            for name in ("worst", "worse")
+            if name == "worst" or "served_cider" in rows[0]
+        },
+        "moved": {"worse": sum(g < 0 for g in gains), "better": sum(g > 0 for g in gains)},
+        "reviews": any(reviews.values()) and reviewed.describe(reviews),
+        "notes": training["notes"],
+        "groups": {name: list(map(shown, ids)) for name, ids in groups.items() if ids},
+        "attention": [
+            shown(photo) | {"words": _attended(**seen)}
+            for photo, seen in gallery["attention"].items()
+        ],
+        "by_length": analysis.by_length(rows),
+        "by_label": analysis.by_label(rows),
+        "variety": analysis.variety(rows),
+        "skipped": cut(summary["skipped"], MAX_SKIPPED),
+    }
+
+
+def settings(run: Run) -> Cut:
+    return cut([item for item in flatten(run.config).items() if item[1] is not None], MAX_SETTINGS)
+
+
+def history(runs: list[Run], last: Run) -> dict[str, Any]:
+    """The runs up to `last`, newest first, and their eval scores against their numbers."""
+    runs = runs[: [run.id for run in runs].index(last.id) + 1]
+    entries = cut(
+        [
+            {
+                "number": number,
+                "run": run,
+                "outcome": run.result["outcome"] if run.result else "unfinished",
+                "scores": run.result and run.result["scores"]["eval"],
+            }
+            for number, run in enumerate(runs, 1)
+        ][::-1],
+        MAX_RUNS,
+    )
+    scored = [entry for entry in reversed(entries.shown) if entry["scores"]]
+    drawn = []
+    for metric, title in NAMES.items() if len(scored) > 1 else ():
+        every = [(entry["number"], entry["scores"][metric]) for entry in scored]
+        pushed = [p for p, entry in zip(every, scored, strict=True) if entry["outcome"] == "pushed"]
+        series = [charts.Series("run", "second", every), charts.Series("pushed", "dots", pushed)]
+        drawn.append(charts.chart(f"{title} on eval", "run", series))
+    return {"entries": entries, "charts": [chart for chart in drawn if chart]}
+
+
+def _confidence(found: dict[str, Any]) -> dict[str, Any]:
+    splits = {name: figures for name, figures in found["splits"].items() if figures}
+
+    def series(table: str, x: str, y: str) -> list[charts.Series]:
+        return [
+            charts.Series(name, style, [(row[x], row[y]) for row in splits[name][table]])
+            for name, style in (("eval", "second"), ("test", "first"))
+            if name in splits
+        ]
+
+    ideal = charts.Series("ideal", "ideal", [(0, 0), (1, 1)])
+    bins = [ideal, *series("reliability", "confidence", "right")]
+    shares = series("by_precision", "precision", "published")
+    drawn = [
+        charts.chart("Reliability: the share right", "confidence", bins, least_step=0.01),
+        charts.chart("The share published", "precision asked", shares, least_step=0.01),
+    ]
+    return found | {"splits": splits, "charts": [chart for chart in drawn if chart]}
+
+
+def _curves(curve: list[dict[str, Any]], judged: int | None) -> list[charts.Chart]:
+    def series(key: str, name: str, style: str, points: list[Row] = curve) -> charts.Series:
+        return charts.Series(name, style, [(p["step"], p[key]) for p in points if key in p])
+
+    # The loss of self-critical training is on another scale: its reward is drawn instead.
+    taught = [point for point in curve if "reward" not in point]
+    lines = {
+        "Loss": [
+            series("train_loss", "train", "second", taught),
+            series("eval_loss", "eval", "first"),
+        ],
+        **{f"{title} on eval": [series(m, "eval", "first")] for m, title in NAMES.items()},
+        "Self-critical reward": [series("reward", "train", "second")],
+    }
+    pairs = zip(curve, curve[1:], strict=False)
+    ends = [a["step"] for a, b in pairs if a["phase_number"] != b["phase_number"]]
+    drawn = (charts.chart(title, "step", each, ends, judged) for title, each in lines.items())
+    return [chart for chart in drawn if chart]
+
+
+def _smaller(jpeg: str) -> str:
+    image, small = Image.open(io.BytesIO(base64.b64decode(jpeg))), io.BytesIO()
+    image.thumbnail((_LINK_SIDE, _LINK_SIDE))
+    image.save(small, "JPEG")
+    return base64.b64encode(small.getvalue()).decode()
+
+
+def _attended(words: list[str], maps: list[list[list[float]]]) -> Cut:
+    kept = cut(list(zip(words, maps, strict=True)), MAX_ATTENDED_WORDS)
+    return kept._replace(shown=[(word, _veil(weights)) for word, weights in kept.shown])
+
+
+def _veil(weights: list[list[float]]) -> str:
+    """A PNG in base64 with one pixel per cell, which the browser stretches over the photo."""
+    flat = [weight for row in weights for weight in row]
+    highest = max(flat) or 1
+    shares = [weight / highest for weight in flat]
+    veil, png = Image.new("LA", (len(weights[0]), len(weights))), io.BytesIO()
+    veil.putdata([(round(255 * s**2), round(_SHADE + (_GLOW - _SHADE) * s)) for s in shares])
+    veil.save(png, "PNG")
+    return base64.b64encode(png.getvalue()).decode()

@@ -1,0 +1,120 @@
+"""The top of a report: what each check found, whether a gap is noise, and what was changed."""
+
+from collections import Counter
+from typing import Any
+
+from components.artifacts.serving import Version
+from components.gate.checks import TITLES
+from pipeline.config.loading import flatten
+from pipeline.config.settings import completed
+from pipeline.home.folder import Home
+from pipeline.home.metadata import Run
+from showtell.history import changed_settings
+from showtell.report.analysis import cut
+
+MAX_CHANGES = 20
+
+# A check is named for what it requires, which over a failure would say the opposite of the truth.
+_FAILED = {
+    "floor": "Below the floor",
+    "floor for BLEU-4": "Below the floor for BLEU",
+    "looks at the photo": "May not look at the photo",
+    "other metric holds": "The other metric fell",
+    "no worse than untuned": "Worse than untuned",
+    "not rolled back": "Was rolled back",
+    "serves what was scored": "Serves other captions than were scored",
+    "yardstick": "Below the yardstick",
+    "knows the words": "Knows too few words",
+}
+
+
+def summary(home: Home, run: Run, runs: list[Run], intervals: dict[str, Any]) -> dict[str, Any]:
+    """Of a finished run. `intervals` is empty once it has been pruned."""
+    assert run.result
+    metric = run.result.get("metric") or completed(run.config)["gate"]["metric"]
+    checks = sorted(run.result["checks"], key=lambda check: check["passed"])
+    return {
+        "metric": metric,
+        "checks": [check | {"heading": heading(check)} for check in checks],
+        "noise": [line for check in checks if (line := noise(check, metric, intervals))],
+        "changes": _changes(home, run, runs),
+    }
+
+
+def heading(check: dict[str, Any]) -> str:
+    name, figures = check["name"], check["figures"]
+    if check["passed"]:
+        return name[0].upper() + name[1:]
+    if name == "no worse than now":
+        is_worse = figures["score"] < figures["baseline"]
+        return f"{'Worse than' if is_worse else 'Too little gain on'} version {figures['version']}"
+    return _FAILED.get(name, f"Failed: {name}")
+
+
+def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str | None:
+    """For a comparison with another model, or a floor that was missed."""
+    figures = check["figures"]
+    metric = figures.get("metric", metric)
+    if "interval" in figures:
+        other = f"version {figures['version']}" if "version" in figures else "the untuned model"
+        (low, high), gain = figures["interval"], figures["score"] - figures["baseline"]
+        gap = f"The gap of {gain:+.2f} {TITLES[metric]} to {other}"
+        if low <= 0 <= high:
+            return f"{gap} is within noise: these photos cannot tell which model is better."
+        return f"{gap} is beyond noise: this model is {'better' if low > 0 else 'worse'}."
+    if check["name"] == "floor" and not check["passed"] and metric in intervals:
+        is_near = figures["floor"] <= intervals[metric]["candidate"][1]
+        return (
+            f"The gap of {figures['score'] - figures['floor']:+.2f} {TITLES[metric]} to the floor "
+            f"is {'within' if is_near else 'beyond'} noise."
+        )
+    return None
+
+
+def _changes(home: Home, run: Run, runs: list[Run]) -> dict[str, Any] | None:
+    """Since the run that made the served model, or else since the last one that finished."""
+    assert run.result
+    position = [each.id for each in runs].index(run.id)
+    earlier = {each.id: each for each in runs[:position] if each.finished}
+    if not earlier:
+        return None
+    version = (run.result.get("served_scores") or {}).get("version")
+    pushed_by = {
+        each.result["pushed"].rpartition("/")[2]: each.id
+        for each in earlier.values()
+        if each.result and each.result["pushed"]
+    }
+    # No run pushed the version that a rollback made, but it names the run of its model.
+    release = Version(home.serving.folder / str(version)).release
+    maker = earlier.get(pushed_by.get(str(version)) or release.get("run_id", ""))
+    before = maker or list(earlier.values())[-1]
+    assert before.result
+    old, new = before.result["data"], run.result["data"]
+    # What an unset setting came to depends on the model and the data, so it is shown as unset.
+    given = flatten(before.config), flatten(run.config)
+    settings = [
+        (key, [config.get(key, value) for config, value in zip(given, values, strict=True)])
+        for key, values in changed_settings(before, run).items()
+    ]
+    return {
+        "run_id": before.id,
+        "version": version if maker else None,
+        "settings": cut(settings, MAX_CHANGES),
+        "files": old["fingerprint"] != new["fingerprint"],
+        "counts": [
+            (name, was, now)
+            for (name, was), now in zip(_counts(old).items(), _counts(new).values(), strict=True)
+            if was != now
+        ],
+    }
+
+
+def _counts(data: dict[str, Any]) -> dict[str, int]:
+    reviews: Counter[str] = Counter(data.get("reviews"))
+    return {
+        "Training photos": data["splits"]["train"]["images"],
+        "Training captions": data["splits"]["train"]["captions"],
+        "Eval photos": data["splits"]["eval"]["images"],
+        "Corrected in review": reviews["corrected"] + reviews["corrected_references"],
+        "Accepted in review": reviews["accepted"],
+    }

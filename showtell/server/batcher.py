@@ -1,0 +1,170 @@
+"""The bounded queue, and the one thread that decodes photos and runs the model.
+
+A batch is whatever is waiting when the last one ends, so a lone request never waits for company.
+"""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from starlette.exceptions import HTTPException
+
+from showtell.inference import captioning
+from showtell.inference.captioning import BATCH_PHOTOS, Photo, Row
+from showtell.inference.decoding import AS_SERVED, Search
+from showtell.server.monitoring import Monitor
+from trainer.export.captioner import Captioner
+
+LONGEST_WAIT = 30  # seconds of work ahead, beyond which a request is refused
+_OVERHEAD_BYTES = 50_000  # of a request and its connection
+_BATCH_BEAMS = 64  # what requests may ask of one batch: each beam has a cache of its own
+_NEWEST_WEIGHT = 0.2  # of a batch, in the running mean of seconds a photo
+
+
+@dataclass(eq=False)
+class Job:
+    """One request."""
+
+    model: Captioner
+    photos: list[bytes]
+    prepare: Callable[[Captioner, bytes], Photo]
+    search: Search = AS_SERVED
+    stops_at_error: bool = False
+    taken: int = 0
+    rows: list[Row] = field(default_factory=list)
+    result: "Future[list[Row]]" = field(default_factory=Future)
+
+    @property
+    def batch_photos(self) -> int:
+        if self.search.samples:  # or other requests would change what its seed gives
+            return 1
+        beams = max(self.search.beam_size or 1, self.search.n_best)
+        return min(BATCH_PHOTOS, _BATCH_BEAMS // beams)
+
+
+class Batcher:
+    def __init__(self, monitor: Monitor, most_bytes: int) -> None:
+        self._monitor, self._most_bytes = monitor, most_bytes
+        self._bytes = 0  # only the event loop touches this
+        self._jobs: deque[Job] = deque()
+        self._changed = threading.Condition()
+        self._seconds_each: float | None = None
+        self._closed = False
+        monitor.queue_bytes.set_function(lambda: self._bytes)
+        monitor.queue_photos.set_function(self._waiting)
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    @contextmanager
+    def admission(self) -> Iterator[Callable[[int], None]]:
+        """Yields a function that claims room for so many more bytes, until the block ends."""
+        held = 0
+
+        def claim(size: int) -> None:
+            nonlocal held
+            if (
+                self._bytes + size > self._most_bytes and self._bytes > held
+            ):  # one alone always fits
+                raise self._busy()
+            held, self._bytes = held + size, self._bytes + size
+
+        try:
+            self._require_short_wait()  # before an upload that would be in vain
+            claim(_OVERHEAD_BYTES)
+            yield claim
+        finally:
+            self._bytes -= held
+
+    def submit(self, job: Job) -> "Future[list[Row]]":
+        self._require_short_wait()
+        job.result.set_running_or_notify_cancel()
+        with self._changed:
+            self._jobs.append(job)
+            self._changed.notify()
+        return job.result
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _waiting(self) -> int:
+        with self._changed:
+            return sum(len(job.photos) - job.taken for job in self._jobs)
+
+    def _wait(self) -> float:
+        """For a new request's first photo. Requests take turns, so a long one counts as short."""
+        return len(self._jobs) * (self._seconds_each or 1.0)
+
+    def _require_short_wait(self) -> None:
+        if self._wait() > LONGEST_WAIT and len(self._jobs) >= BATCH_PHOTOS:
+            raise self._busy()
+
+    def _busy(self) -> HTTPException:
+        seconds = max(math.ceil(min(self._wait(), LONGEST_WAIT) / 2), 1)
+        return HTTPException(
+            503, f"The server is busy. Try again in {seconds} s.", {"Retry-After": str(seconds)}
+        )
+
+    def _work(self) -> None:
+        while batch := self._take():
+            self._run(batch)
+            del batch  # or the last photos, and a replaced model, would stay while all is quiet
+
+    def _take(self) -> list[tuple[Job, bytes]]:
+        """A photo from each request in turn, up to one for another version or other options."""
+        batch: list[tuple[Job, bytes]] = []
+        with self._changed:
+            self._changed.wait_for(lambda: self._jobs or self._closed)
+            while self._jobs:
+                job = self._jobs[0]
+                first = batch[0][0] if batch else job
+                is_alike = job.model is first.model and job.search == first.search
+                if not is_alike or len(batch) == first.batch_photos:
+                    break
+                self._jobs.popleft()
+                batch.append((job, job.photos[job.taken]))
+                job.taken += 1
+                if job.taken < len(job.photos):
+                    self._jobs.append(job)
+        return batch
+
+    def _run(self, batch: list[tuple[Job, bytes]]) -> None:
+        began, jobs = time.monotonic(), dict.fromkeys(job for job, _ in batch)
+        try:
+            # Lazily, so that huge photos are decoded one at a time.
+            photos = (job.prepare(job.model, photo) for job, photo in batch)
+            first = batch[0][0]
+            rows = list(
+                captioning.caption_photos(first.model, photos, first.search, first.taken - 1)
+            )
+        except Exception as error:  # it fails these requests, and the server goes on
+            for job in jobs:
+                self._end(job).set_exception(error)
+            return
+        each = (time.monotonic() - began) / len(batch)
+        before = self._seconds_each or each
+        self._seconds_each = before + _NEWEST_WEIGHT * (each - before)
+        self._monitor.batch(rows)
+        for (job, _), row in zip(batch, rows, strict=True):
+            job.rows.append(row)
+        for job in jobs:
+            has_failed = job.stops_at_error and any("error" in row for row in job.rows)
+            if has_failed or len(job.rows) == len(job.photos):
+                self._end(job).set_result(job.rows)
+
+    def _end(self, job: Job) -> "Future[list[Row]]":
+        if job.taken < len(job.photos):
+            with self._changed:
+                self._jobs.remove(job)
+        return job.result

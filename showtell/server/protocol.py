@@ -1,0 +1,121 @@
+"""The JSON of TensorFlow Serving's REST interface, for the `serving_default` signature.
+
+What is accepted here, the real server accepts too. The reverse need not hold.
+"""
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+from captions.errors import InputError
+from captions.photos.normalise import PhotoError
+from showtell.inference import captioning
+from trainer.export.captioner import OUTPUTS, Captioner
+
+SIGNATURE = "serving_default"
+MAX_PHOTOS = 1000
+
+_MAGIC = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
+_NONE = {"confidence": -1.0, "reason": ""}  # a tensor cannot hold null
+
+
+def _column(name: str) -> dict[str, Any]:
+    dtype = "DT_FLOAT" if name in ("log_prob", "confidence") else "DT_STRING"
+    shape = {"dim": [{"size": "-1", "name": ""}], "unknown_rank": False}
+    return {"dtype": dtype, "tensor_shape": shape, "name": name}
+
+
+# For an ONNX model, which answers as the SavedModel that it was made from.
+USUAL_SIGNATURE = {
+    "inputs": {"image": _column("image")},
+    "outputs": {name: _column(name) for name in OUTPUTS},
+    "method_name": "tensorflow/serving/predict",
+}
+
+
+def parse(body: bytes) -> tuple[list[bytes], bool]:
+    """The photos of a predict request, and whether it is in row format."""
+    try:
+        request = json.loads(body.decode())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"JSON Parse error: {error}") from None
+    if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
+        raise InputError("The request must be an object with either 'instances' or 'inputs'.")
+    if request.get("signature_name", "") not in ("", SIGNATURE):
+        raise InputError(f"This server answers only the signature {SIGNATURE}.")
+    in_rows = "instances" in request
+    values = request["instances"] if in_rows else _named(request["inputs"])
+    if not isinstance(values, list) or not 1 <= len(values) <= MAX_PHOTOS:
+        raise InputError(f"'image' must be a list of 1 to {MAX_PHOTOS:,} photos.")
+    if in_rows and all(_is_named(value) for value in values):  # all or none, never a mix
+        values = [value["image"] for value in values]
+    return [_photo(value, number) for number, value in enumerate(values)], in_rows
+
+
+def checked(model: Captioner, photo: bytes) -> captioning.Photo:
+    """The bytes are checked and not converted, since the real server would not convert them."""
+    if not photo.startswith(_MAGIC):
+        return PhotoError("it is neither JPEG nor PNG. Convert it first.")
+    return problem if isinstance(problem := captioning.read(model, photo), PhotoError) else photo
+
+
+def answer(rows: list[captioning.Row], in_rows: bool, described: dict[str, Any]) -> dict[str, Any]:
+    """With the outputs that the model's signature has, which are fewer in a model of 0.1."""
+    for number, row in enumerate(rows):
+        if "error" in row:
+            raise InputError(f"Photo {number}: {row['error']}")
+    names = [name for name in OUTPUTS if name in described["outputs"]]
+    rows = [{n: _NONE[n] if row.get(n) is None else row[n] for n in names} for row in rows]
+    if in_rows:
+        return {"predictions": rows}
+    return {"outputs": {name: [row[name] for row in rows] for name in names}}
+
+
+def status(version: int) -> dict[str, Any]:
+    fine = {"error_code": "OK", "error_message": ""}
+    entry = {"version": str(version), "state": "AVAILABLE", "status": fine}
+    return {"model_version_status": [entry]}
+
+
+def metadata(name: str, version: int, described: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "model_spec": {"name": name, "signature_name": "", "version": str(version)},
+        "metadata": {"signature_def": {"signature_def": {SIGNATURE: described}}},
+    }
+
+
+def signature(model: Path) -> dict[str, Any]:
+    """The signature as the SavedModel itself declares it, for `metadata`."""
+    from tensorflow.core.framework.types_pb2 import DataType
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    def tensor(info: Any) -> dict[str, Any]:
+        sizes = [{"size": str(dim.size), "name": dim.name} for dim in info.tensor_shape.dim]
+        shape = {"dim": sizes, "unknown_rank": info.tensor_shape.unknown_rank}
+        return {"dtype": DataType.Name(info.dtype), "tensor_shape": shape, "name": info.name}
+
+    saved = SavedModel.FromString((model / "saved_model.pb").read_bytes())
+    declared = saved.meta_graphs[0].signature_def[SIGNATURE]
+    return {
+        "inputs": {name: tensor(info) for name, info in declared.inputs.items()},
+        "outputs": {name: tensor(info) for name, info in declared.outputs.items()},
+        "method_name": declared.method_name,
+    }
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, dict) and list(value) == ["image"]
+
+
+def _named(value: Any) -> Any:
+    return value["image"] if _is_named(value) else value
+
+
+def _photo(value: Any, number: int) -> bytes:
+    if not (isinstance(value, dict) and list(value) == ["b64"] and isinstance(value["b64"], str)):
+        raise InputError(f'Photo {number} is not like {{"b64": "..."}}.')
+    try:
+        return base64.b64decode(value["b64"], validate=True)
+    except ValueError:
+        raise InputError(f"Photo {number} is not in standard base64.") from None

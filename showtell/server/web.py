@@ -1,0 +1,127 @@
+"""What `serve` and `review` share: a port, bounded requests, and errors as JSON."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable, Sequence
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Route
+
+from captions import progress
+from captions.errors import InputError
+from showtell import pages
+from showtell.inference.reasons import REASONS
+
+HOST = "127.0.0.1"
+SECONDS_TO_FINISH = 10  # for the requests under way, when told to stop
+SECONDS_TO_ANSWER = 60  # after which a page gives up, and offers to try again
+SECONDS_TO_UPLOAD, SECONDS_OF_SILENCE = 60, 10  # for a whole body, and between its parts
+
+
+def resolve(host: str) -> tuple[socket.AddressFamily, str]:
+    try:
+        found = min(socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM))  # IPv4 first
+    except (OSError, UnicodeError):
+        raise InputError(f"--host {host!r} is not an address, or the name of one.") from None
+    return found[0], str(found[4][0])
+
+
+class Listener:
+    """Takes the port at once; connections wait until `run` answers them."""
+
+    def __init__(self, port: int, host: str = HOST) -> None:
+        family, address = resolve(host)
+        try:
+            self._socket = socket.create_server((address, port), family=family, backlog=2048)
+        except OSError as error:
+            raise InputError(
+                f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}. "
+                "Give another --port, or 0 for any free one."
+            ) from None
+        # Without this, each answer on a kept-alive connection waits for a delayed ACK.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.url = f"http://{_in_url(host)}:{self._socket.getsockname()[1]}"
+        self._server: uvicorn.Server | None = None
+        self._stopped = False
+
+    def run(self, app: Starlette, seconds_to_finish: int | None = SECONDS_TO_FINISH) -> None:
+        """Serve until a signal, or `stop`."""
+        config = uvicorn.Config(
+            app,
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=seconds_to_finish,
+        )
+        self._server = uvicorn.Server(config)
+        with self._socket:
+            if not self._stopped:
+                self._server.run([self._socket])
+
+    def stop(self) -> None:
+        """From any thread, even before `run`."""
+        self._stopped = True
+        if self._server:
+            self._server.should_exit = True
+
+
+def _in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def own_names_only(host: str = HOST) -> Middleware:
+    """Another site could point its own name at a loopback address, and then read the answers."""
+    return Middleware(TrustedHostMiddleware, allowed_hosts=[_in_url(host), HOST, "localhost"])
+
+
+def make_app(routes: Sequence[Route], middleware: Sequence[Middleware]) -> Starlette:
+    errors = dict.fromkeys((HTTPException, InputError, ClientDisconnect, Exception), _error)
+    app = Starlette(routes=routes, middleware=middleware, exception_handlers=errors)
+    app.router.redirect_slashes = False  # as on TensorFlow Serving
+    return app
+
+
+def page(template: str, **values: object) -> Response:
+    html = pages.render(template, reasons=REASONS, seconds=SECONDS_TO_ANSWER, **values)
+    # In another site's frame, the page could be made to take clicks meant for something else.
+    return HTMLResponse(html, headers={"Cache-Control": "no-store", "X-Frame-Options": "DENY"})
+
+
+async def body(
+    request: Request, megabytes: int, claim: Callable[[int], None] = lambda size: None
+) -> bytes:
+    """`claim` is told of bytes before they are kept, and may refuse them."""
+    received, claimed, loop = bytearray(), 0, asyncio.get_running_loop()
+    deadline, chunks = loop.time() + SECONDS_TO_UPLOAD, request.stream()
+    size = int(request.headers.get("content-length", 0))  # a chunked request declares none
+    while True:
+        if size > megabytes * 10**6:
+            raise HTTPException(413, f"The request is larger than the limit of {megabytes} MB.")
+        if size > claimed:
+            claim(size - claimed)
+            claimed = size
+        try:
+            seconds = min(deadline - loop.time(), SECONDS_OF_SILENCE)
+            received += await asyncio.wait_for(anext(chunks), seconds)
+        except StopAsyncIteration:
+            return bytes(received)
+        except asyncio.TimeoutError:
+            raise HTTPException(408, "The upload was too slow.", {"Connection": "close"}) from None
+        size = len(received)
+
+
+async def _error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, InputError | ClientDisconnect):
+        return JSONResponse({"error": str(error)}, 400)
+    sentence = f"{type(error).__name__}: {error}"
+    progress.warn(f"A request failed. {sentence}")
+    return JSONResponse({"error": sentence}, 500)
