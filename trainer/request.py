@@ -1,0 +1,197 @@
+"""What is asked of a model, and what it answers. Plain Python, so that `--help` can import it.
+
+`Options` is the one table of decoding options. The flags, the query keys, Python's keywords, the
+signatures' inputs and the manual's table are made from it.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from captions.errors import InputError
+from captions.limits import MAX_CAPTION_TOKENS
+
+SERVING_DEFAULT, SEARCH, SAMPLE = "serving_default", "search", "sample"
+
+Photo = TypeVar("Photo")
+Other = TypeVar("Other")
+Row = dict[str, Any]  # a photo's result as JSON: its best caption's fields, or `error`
+
+
+class Option(NamedTuple):
+    kind: type  # int, float, or str for a list of texts, whose bytes in all are what is bounded
+    low: float
+    high: float
+    default: Any  # None: as the model was exported
+    help: str
+    signatures: tuple[str, ...] = (SEARCH, SAMPLE)
+    is_constraint: bool = False  # an argument of `Constraints`
+    steers: bool = True  # away from the captions that the confidence was fitted on
+    flag: str | None = None  # if it is not the option's name
+
+    @property
+    def bounds(self) -> str:
+        return f"{self.low:,.10g} to {self.high:,.10g}" + " bytes" * (self.kind is str)
+
+
+def _option(*facts: Any, **more: Any) -> Any:
+    return field(default=None, metadata={"option": Option(*facts, **more)})
+
+
+@dataclass(frozen=True)
+class Options:
+    """None stands for an option's default. With none given, a model captions as it was exported."""
+
+    beam_size: int | None = _option(
+        int, 1, 64, None, "Search this wide, or n_best wide if more.", (SEARCH,), steers=False
+    )
+    n_best: int | None = _option(
+        int, 1, 64, 1, "Give this many captions for each photo.", steers=False
+    )
+    max_length: int | None = _option(int, 1, MAX_CAPTION_TOKENS, None, "Most tokens in a caption.")
+    length_penalty: float | None = _option(
+        float, 0, 4, None, "Divide a caption's score by its length to this power.", (SEARCH,)
+    )
+    word_bonus: float | None = _option(
+        float, -10, 10, None, "Add this to a caption's score for each token.", (SEARCH,)
+    )
+    diversity: float | None = _option(
+        float, 0, 100, 0.0, "Make the n_best captions differ; try 2.", (SEARCH,)
+    )
+    temperature: float | None = _option(
+        float, 0.001, 100, 1.0, "Sample instead of searching. Below 1 is safer.", (SAMPLE,)
+    )
+    top_k: int | None = _option(
+        int, 0, 1_000_000, 0, "Sample from only the likeliest so many tokens.", (SAMPLE,)
+    )
+    top_p: float | None = _option(
+        float, 0.001, 1, 1.0, "Sample from the fewest tokens with this probability.", (SAMPLE,)
+    )
+    seed: int | None = _option(
+        int, 0, 2**31 - 1, 0, "The same seed and photo give the same samples.", (SAMPLE,)
+    )
+    min_length: int | None = _option(
+        int, 0, MAX_CAPTION_TOKENS, 0, "Fewest tokens in a caption.", is_constraint=True
+    )
+    no_repeat_ngram: int | None = _option(
+        int, 0, 16, 0, "Repeat no run of this many tokens.", is_constraint=True
+    )
+    banned_words: Sequence[str] | None = _option(
+        str, 0, 10_000, (), "Never write this word or phrase.", is_constraint=True, flag="ban"
+    )
+
+    def __post_init__(self) -> None:
+        for name, value in self.given.items():
+            object.__setattr__(self, name, _checked(name, value))
+        if self.n_best == 1:  # so that equal requests have one digest
+            object.__setattr__(self, "n_best", None)
+        if self.signature != SAMPLE and self.seed is not None:
+            raise InputError("A seed is for sampling. Give a temperature too.")
+        if self.diversity and (self.signature == SAMPLE or not self.n_best):
+            raise InputError("Diversity is for a search with an n_best of 2 or more.")
+        for name, value in self.given.items():
+            if self.signature not in OPTIONS[name].signatures and value != OPTIONS[name].default:
+                raise InputError(
+                    f"Give {name} to search, or a temperature, top_k or top_p to sample, not both."
+                )
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @property
+    def signature(self) -> str:
+        if any(OPTIONS[name].signatures == (SAMPLE,) for name in self.given.keys() - {"seed"}):
+            return SAMPLE
+        return SEARCH if self.given else SERVING_DEFAULT
+
+    def changed(self, exported: Mapping[str, Any]) -> list[str]:
+        """The options that differ from those of a model with these search settings."""
+        usual = defaults(exported)
+        return [name for name, value in self.given.items() if value != usual[name]]
+
+
+OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Options)}
+AS_EXPORTED = Options()
+
+
+def defaults(exported: Mapping[str, Any]) -> dict[str, Any]:
+    """Every option's default in a model with these search settings."""
+    return {
+        name: option.kind(exported[name]) if option.default is None else option.default
+        for name, option in OPTIONS.items()
+    }
+
+
+def input_names(signature: str) -> dict[str, str]:
+    """By option, its input in SEARCH or SAMPLE."""
+    names = {name: name for name, option in OPTIONS.items() if signature in option.signatures}
+    return names | {"n_best": "count"} if signature == SAMPLE else names
+
+
+def flag(name: str) -> str:
+    return f"--{OPTIONS[name].flag or name.replace('_', '-')}"
+
+
+def _checked(name: str, value: Any) -> Any:
+    option = OPTIONS[name]
+    if option.kind is str:
+        return _texts(name, value) or None
+    is_whole = option.kind is int
+    if not (
+        isinstance(value, Integral if is_whole else Real) and option.low <= value <= option.high
+    ):
+        whole = " and whole" * is_whole
+        raise InputError(f"{name} must be from {option.bounds}{whole}, not {value!r}.")
+    return option.kind(value)
+
+
+def _texts(name: str, given: Any) -> tuple[str, ...]:
+    texts = (given,) if isinstance(given, str) else given
+    if not isinstance(texts, list | tuple | set | frozenset):
+        raise InputError(f"{name} must be a list of texts, not {given!r}.")
+    for text in texts:
+        if not (isinstance(text, str) and text.strip() and text.strip().isprintable()):
+            raise InputError(f"{name} holds {text!r}, which is no word or phrase.")
+    if sum(len(text.encode()) for text in texts) > OPTIONS[name].high:
+        raise InputError(f"{name} may hold {OPTIONS[name].high:,} bytes in all.")
+    return tuple(sorted({text.strip() for text in texts}))
+
+
+@dataclass(frozen=True)
+class Request(Generic[Photo]):
+    """The photo is a JPEG or PNG by the time it reaches a model, and until then what names one."""
+
+    photo: Photo
+    options: Options = AS_EXPORTED
+
+    def with_photo(self, photo: Other) -> "Request[Other]":
+        return Request(**vars(self) | {"photo": photo})
+
+    @property
+    def digest(self: "Request[str]") -> str:
+        """Its key in a `Store`. The photo is a text that changes if it does, such as its hash."""
+        facts = vars(self) | {"options": self.options.given}
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+class Caption(NamedTuple):
+    text: str
+    log_prob: float
+    confidence: float | None = None  # the chance that it is right, if the model can tell
+    decision: str = "review"  # or "publish"
+    reason: str | None = "uncalibrated"  # for review
+
+    def row(self) -> Row:
+        row = {"caption": self.text, **self._asdict()}
+        del row["text"]
+        if self.reason is None:
+            del row["reason"]
+        return row
+
+    @classmethod
+    def from_row(cls, row: Row) -> "Caption":
+        return cls(row["caption"], *map(row.get, cls._fields[1:]))
