@@ -3,32 +3,37 @@
 import io
 import re
 import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import pillow_heif
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
+from PIL import Image, ImageOps, UnidentifiedImageError, features
 
 from captions.errors import InputError
 from captions.files import Files
 from captions.limits import MAX_PHOTO_BYTES, MAX_PIXELS
-from captions.photos import embedded
+from captions.photos import appearance, embedded
 from captions.records import PHOTO_SUFFIXES
 
 __all__ = ["PHOTO_SUFFIXES", "PhotoError", "from_image", "normalise", "read_file"]
 
 # Named, because Pillow would hand some other formats to outside programs.
-_FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF"]
+FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF"]
 if "avif" in features.get_supported_modules():
-    _FORMATS.append("AVIF")
+    FORMATS.append("AVIF")
 _LOSSY = {"JPEG", "MPO", "WEBP", "AVIF", "HEIF"}
 _RGB_CODED = re.compile(rb"colrnclx....\0\0", re.DOTALL)  # which only lossless AVIF and HEIC are
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not a data byte, restart or padding
 _END_OF_IMAGE, _START_OF_SCAN = 0xD9, 0xDA
 _BETWEEN_SCANS = (_START_OF_SCAN, 0xC4, 0xDD)  # also Huffman tables and restart intervals
+_MOST_PARTS = 100_000  # of a file, that are looked through for damaged metadata
 _TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # of odd EXIF, naming no photo
 
 
 class PhotoError(InputError):
@@ -50,34 +55,39 @@ def read_file(path: str, files: Files) -> bytes:
 
 
 def normalise(data: bytes, keep_lossless: bool = True) -> bytes:
-    """Return a whole, plain JPEG or PNG as it is, and any other photo upright and in RGB.
+    """Return a whole, plain JPEG or PNG as it is, and any other photo upright and in sRGB.
 
-    Release 0.1 made a JPEG of lossless WebP and AVIF too. Its homes know such photos by that JPEG.
+    Without `keep_lossless`, lossless WebP and AVIF become JPEG too, as in homes of format 1.
     """
-    _check_size(len(data))
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise PhotoError(_TOO_MANY_PIXELS)
-            if not _is_plain(image, data):
-                lossy = image.format in _LOSSY and not (keep_lossless and _is_lossless(image, data))
-                return _convert(image, lossy)
-            if image.format == "PNG":
-                # Decoding skips the checksums, which TensorFlow insists on.
-                Image.open(io.BytesIO(data)).verify()
-            image.draft(None, (1, 1))  # reads all of a JPEG, but makes an eighth of its width
-            image.load()
-            return data
-    except (PhotoError, MemoryError):
-        raise
-    except Image.DecompressionBombError:
-        raise PhotoError(_TOO_MANY_PIXELS) from None
-    except UnidentifiedImageError:
-        raise PhotoError(
-            f"it is damaged, or in none of the formats {', '.join(_FORMATS)}"
-        ) from None
-    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
-        raise PhotoError(f"it is truncated or damaged: {error}") from None
+        return _prepared(data, keep_lossless, _pixels)
+    except PhotoError:
+        if len(data) > MAX_PHOTO_BYTES or (bare := _without_metadata(data)) == data:
+            raise
+        return _prepared(bare, keep_lossless, _pixels)
+
+
+def identity_bytes_of_format_1(data: bytes) -> bytes:
+    """Homes of format 1 know a photo by the hash of these bytes, so they must never change."""
+    try:
+        return _prepared(data, False, _pixels_of_format_1)
+    except PhotoError:
+        return normalise(data, keep_lossless=False)
+
+
+def looks_different_now(data: bytes) -> bool:
+    """Whether features that a home of format 1 or 2 made of this photo are of other pixels."""
+    try:
+        with _opened(data) as image:
+            if not (
+                appearance.to_srgb(image)
+                or appearance.is_deep(image)
+                or image.has_transparency_data
+            ):
+                return False
+        return identity_bytes_of_format_1(data) != normalise(data, keep_lossless=False)
+    except PhotoError:
+        return False
 
 
 def from_image(image: Image.Image) -> bytes:
@@ -85,9 +95,42 @@ def from_image(image: Image.Image) -> bytes:
     if image.width * image.height > MAX_PIXELS:
         raise PhotoError(_TOO_MANY_PIXELS)
     try:
-        return _convert(image.copy(), lossy=False)
+        return _encoded(_pixels(image), lossy=False)
     except (OSError, ValueError) as error:  # Pillow opens lazily, so its file may be bad or closed
         raise PhotoError(f"its pixels cannot be read: {error}") from None
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    _check_size(len(data))
+    try:
+        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise PhotoError(_TOO_MANY_PIXELS)
+            yield image
+    except (PhotoError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise PhotoError(_TOO_MANY_PIXELS) from None
+    except UnidentifiedImageError:
+        raise PhotoError(f"it is damaged, or in none of the formats {', '.join(FORMATS)}") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        raise PhotoError(f"it is truncated or damaged: {error}") from None
+
+
+def _prepared(
+    data: bytes, keep_lossless: bool, pixels: Callable[[Image.Image], Image.Image]
+) -> bytes:
+    with _opened(data) as image:
+        if not _is_plain(image, data) or (pixels is _pixels and appearance.to_srgb(image)):
+            lossy = image.format in _LOSSY and not (keep_lossless and _is_lossless(image, data))
+            return _encoded(pixels(image), lossy)
+        if image.format == "PNG":
+            # Decoding skips the checksums, which TensorFlow insists on.
+            Image.open(io.BytesIO(data)).verify()
+        image.draft(None, (1, 1))  # reads all of a JPEG, but makes an eighth of its width
+        image.load()
+        return data
 
 
 def _check_size(size: int) -> None:
@@ -98,12 +141,12 @@ def _check_size(size: int) -> None:
 
 
 def _is_plain(image: Image.Image, data: bytes) -> bool:
-    if image.mode not in ("RGB", "L") or _is_turned(image):
-        return False
     if image.format == "PNG":
         bit_depth = data[24]
-        return bit_depth == 8 and not image.has_transparency_data and data.endswith(_PNG_END)
-    return image.format in ("JPEG", "MPO") and _ends_well(data, "progressive" in image.info)
+        fits = bit_depth == 8 and not image.has_transparency_data and data.endswith(_PNG_END)
+    else:
+        fits = image.format in ("JPEG", "MPO") and _ends_well(data, "progressive" in image.info)
+    return fits and image.mode in ("RGB", "L") and appearance.turn(image) is None
 
 
 def _ends_well(jpeg: bytes, progressive: bool) -> bool:
@@ -125,10 +168,6 @@ def _ends_well(jpeg: bytes, progressive: bool) -> bool:
     return False
 
 
-def _is_turned(image: Image.Image) -> bool:
-    return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
-
-
 def _is_lossless(image: Image.Image, data: bytes) -> bool:
     if image.format != "WEBP":
         return image.format in ("AVIF", "HEIF") and bool(_RGB_CODED.search(data, 0, 2**16))
@@ -139,16 +178,60 @@ def _is_lossless(image: Image.Image, data: bytes) -> bool:
     return name == b"VP8L"
 
 
-def _convert(image: Image.Image, lossy: bool) -> bytes:
+def _without_metadata(data: bytes) -> bytes:
+    """A PNG or JPEG without the parts whose damage stops Pillow, though viewers pass over them."""
+    is_png = data.startswith(b"\x89PNG")
+    position = 8 if is_png else 2
+    kept = [data[:position]]
+    for _ in range(_MOST_PARTS):
+        head = data[position : position + 8]
+        if is_png and len(head) == 8:  # a chunk: length, name, data, checksum
+            part = data[position : position + 12 + int.from_bytes(head[:4], "big")]
+            is_sound = zlib.crc32(part[4:-4]) == int.from_bytes(part[-4:], "big")
+            keep = head[4:].isupper() or (is_sound and head[4:] in (b"tRNS", b"eXIf", b"iCCP"))
+        elif data.startswith(b"\xff\xd8") and re.match(rb"\xff[^\xda\xff]", head):  # a segment
+            part = data[position : position + 2 + int.from_bytes(head[2:4], "big")]
+            keep = head[1] < 0xE0 or head[1] in (0xE1, 0xEE)  # EXIF; how colours are coded
+        else:
+            break
+        kept += [part] * keep
+        position += len(part)
+    return b"".join([*kept, data[position:]])
+
+
+def _pixels(image: Image.Image) -> Image.Image:
+    is_deep = appearance.is_deep(image)
+    image.load()
+    if image.mode == "F":
+        raise PhotoError("its pixels are floating-point numbers, whose range is unknown")
+    turn, transform = appearance.turn(image), appearance.to_srgb(image)
+    if turn is not None:
+        image = image.transpose(turn)
+    if is_deep:
+        image = appearance.in_8_bits(image)
+    if transform:
+        image = appearance.in_srgb(image, transform)
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        image = _laid_on(appearance.ground(image), image)
+    return image
+
+
+def _pixels_of_format_1(image: Image.Image) -> Image.Image:
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
+    if image.mode.startswith("I"):
         image = image.convert("I").point(lambda level: level / 257 + 0.5).convert("L")
     elif image.mode == "F":
-        raise PhotoError("its pixels are floating-point numbers, whose range is unknown")
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
+        raise ValueError(image.mode)
+    return _laid_on((255, 255, 255), image) if image.has_transparency_data else image
+
+
+def _laid_on(colour: tuple[int, int, int], image: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image.convert("RGBA"))
+
+
+def _encoded(image: Image.Image, lossy: bool) -> bytes:
     image = image.convert("RGB")
     image.info = {}
     output = io.BytesIO()

@@ -4,10 +4,17 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageOps
 
 from captions.files import LocalFiles
-from captions.photos.normalise import PhotoError, normalise, read_file
+from captions.photos.normalise import (
+    PhotoError,
+    from_image,
+    identity_bytes_of_format_1,
+    looks_different_now,
+    normalise,
+    read_file,
+)
 
 ORANGE = (200, 120, 40)
 
@@ -46,7 +53,29 @@ def png_claiming(width, height):
     return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
 
 
+def chunk(name, data, damage=0):
+    checksum = struct.pack(">I", zlib.crc32(name + data) ^ damage)
+    return struct.pack(">I", len(data)) + name + data + checksum
+
+
+def inks_profile():
+    """A CMYK profile by which any ink prints mid-grey."""
+    corners = b"\xff\x80\x80" + b"\x89\x80\x80" * 15  # in Lab
+    matrix, line = struct.pack(">9i", *[65536, 0, 0, 0] * 2, 65536), bytes(range(256))
+    table = b"mft1\0\0\0\0\4\3\2\0" + matrix + line * 4 + corners + line * 3
+    header = b"\0\0\0\0\2\0\0\0prtrCMYKLab " + SRGB[24:128]
+    body = header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+    return struct.pack(">I", len(body) + 4) + body
+
+
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+# Its red is sRGB's blue, and its blue is sRGB's red.
+SWAPPED = SRGB.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
 PLAIN = {
+    "sRGB": saved(noise(), "JPEG", icc_profile=SRGB),
+    "a damaged profile": saved(noise(), "JPEG", icc_profile=SWAPPED[:200]),
+    "a profile for other channels": saved(noise("L"), "JPEG", icc_profile=SWAPPED),
+    "damaged EXIF": saved(noise(), "PNG", exif=b"Exif\0\0nonsense"),
     "jpeg": saved(noise(), "JPEG"),
     "progressive": saved(noise(), "JPEG", progressive=True),
     "jpeg with a trailer": saved(noise(), "JPEG") + b"more",
@@ -71,7 +100,8 @@ CONVERTED = {
 
 @pytest.mark.parametrize("name", PLAIN)
 def test_plain_photos_pass_untouched(name):
-    assert normalise(PLAIN[name]) == PLAIN[name]
+    assert normalise(PLAIN[name]) == PLAIN[name] == identity_bytes_of_format_1(PLAIN[name])
+    assert not looks_different_now(PLAIN[name])
 
 
 @pytest.mark.parametrize("name", CONVERTED)
@@ -81,6 +111,78 @@ def test_other_photos_become_plain_and_look_the_same(name):
     assert result != data
     assert np.abs(pixels_of(result) - colour).max() <= 3
     assert normalise(result) == result == normalise(data)
+    assert identity_bytes_of_format_1(data) == result and not looks_different_now(data)
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [
+        *(("RGB", kind) for kind in ("JPEG", "PNG", "WEBP", "TIFF", "HEIF")),
+        ("RGBA", "PNG"),
+        ("P", "PNG"),
+    ],
+)
+def test_a_colour_profile_is_applied_and_the_photo_keeps_its_identity(mode, kind):
+    image = flat("RGB", ORANGE).quantize().convert(mode)
+    data = saved(image, kind, icc_profile=SWAPPED)
+    for result in (normalise(data), from_image(Image.open(io.BytesIO(data)))):
+        assert np.abs(pixels_of(result) - ORANGE[::-1]).max() <= 3
+        assert normalise(result) == result
+    assert np.abs(pixels_of(identity_bytes_of_format_1(data)) - ORANGE).max() <= 3
+    assert looks_different_now(data)
+
+
+def test_inks_are_shown_as_their_profile_says():
+    pixels = pixels_of(
+        normalise(saved(flat("CMYK", (128, 0, 0, 0)), "TIFF", icc_profile=inks_profile()))
+    )
+    assert np.ptp(pixels) <= 2 and 40 < pixels.mean() < 220
+
+
+@pytest.mark.parametrize(("ink", "ground"), [("white", 96), ("#f8f8f8", 96), ("silver", 255)])
+def test_white_artwork_is_laid_on_grey(ink, ground):
+    image = flat("RGBA", (0, 0, 0, 0))
+    image.paste(ink, (0, 0, 8, 8))
+    data = saved(image, "PNG")
+    pixels = pixels_of(normalise(data))
+    assert (pixels[0, 0, 0], pixels[0, -1, 0]) == (image.getpixel((0, 0))[0], ground)
+    assert looks_different_now(data) == (ground != 255)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_fewer_bits_in_a_16_bit_file_fill_the_range(bits, channels):
+    header = struct.pack(">IIBBBBB", 2, 1, 16, channels - 1, 0, 0, 0)
+    row = b"\0" + np.repeat([0, 2**bits - 1], channels).astype(">u2").tobytes()
+    parts = (b"IHDR", header), (b"IDAT", zlib.compress(row)), (b"IEND", b"")
+    data = PLAIN["png"][:8] + b"".join(chunk(*part) for part in parts)
+    assert pixels_of(normalise(data)).tolist() == [[[0] * 3, [255] * 3]]
+    assert looks_different_now(data) == (bits < 16)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(noise(), "PNG", exif=exif)
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    assert (pixels_of(normalise(data)) == np.asarray(upright)).all()
+
+
+def test_damaged_metadata_is_not_a_damaged_photo():
+    # Turned, with text where the resolution should be a fraction.
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 6, 0x011A, 2, 4, b"odd\0", 0)
+    odd = saved(noise(), "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    assert pixels_of(normalise(odd)).shape == (56, 40, 3)
+    assert identity_bytes_of_format_1(odd) == normalise(odd)
+    png, jpeg = PLAIN["png"], PLAIN["jpeg"]
+    for part in (
+        chunk(b"tEXt", b"a\0b", 1),
+        chunk(b"zTXt", b"a\0\0" + zlib.compress(bytes(10**7))),
+    ):
+        assert normalise(png[:33] + part + png[33:]) == png
+    cut_short = jpeg[:2] + b"\xff\xe2\0\x0eICC_PROFILE\0" + jpeg[2:]
+    assert (pixels_of(normalise(cut_short)) == pixels_of(jpeg)).all()
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "HEIF"])
