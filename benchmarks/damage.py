@@ -27,7 +27,7 @@ from trainer.export.served import ServedModel
 
 # What a run's result does not depend on. Any other kind must be noticed, or the check fails.
 NEVER_TRUSTED = re.compile(
-    r"lock|skipped\.json|splits\.json|metadata\.sqlite\.damaged|runs/.*|(.*/)?tensorboard/.*"
+    r"lock|skipped\.json|metadata\.sqlite\.damaged|runs/.*|(.*/)?tensorboard/.*"
 )
 # Damaged apart from the rest: what a run falls back on, and what other damage would hide from it.
 _LATER_ROUNDS = [

@@ -11,7 +11,8 @@ import random
 from collections import Counter
 from typing import Any
 
-from components.gate import checks
+from components.gate.checks import NoWorseThanNow
+from components.gate.evidence import Evidence, ScoredModel
 from components.settings import GateSettings
 from showtell.commands import terminal
 
@@ -21,7 +22,7 @@ CLEARLY = 1.0  # a model is worse or better when its true CIDEr differs by this 
 
 
 class _NoInterval:
-    """The interval is shown in a verdict, and does not decide this check."""
+    """The interval is shown in a result, and does not decide this check."""
 
     def paired_interval(self, *arguments: Any) -> tuple[float, float]:
         return 0.0, 0.0
@@ -42,12 +43,12 @@ def train(quality: float, noise: float, divided: bool, draw: random.Random) -> t
 def year(gain: float, noise: float, divided: bool, gate: GateSettings, seed: int) -> Counter[str]:
     draw, tally, waited = random.Random(seed), Counter[str](), 0
     scorer: Any = _NoInterval()
-    kept: list[checks.ScoredModel] = []  # the best version, and the served one
+    kept: list[ScoredModel] = []  # the best version, and the served one
     served = 0.0
     for day in range(DAYS):
         true, judged = train(50 + gain * day / DAYS, noise, divided, draw)
-        candidate = checks.ScoredModel([], {"cider": judged}, day)
-        pushed = checks.no_worse_than_now(candidate, kept, scorer, gate).passed
+        candidate = ScoredModel([], {"cider": judged}, day)
+        pushed = next(NoWorseThanNow().judge(Evidence(gate, scorer, candidate, kept))).passed
         if kept and abs(true - served) >= CLEARLY:
             kind = "better" if true > served else "worse"
             tally.update({kind: 1, f"{kind} pushed": pushed})

@@ -2,27 +2,36 @@
 
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 STAGING_PREFIX = ".staging-"
+STAGE = rf"{re.escape(STAGING_PREFIX)}[0-9a-f]{{12}}[^/]*"  # matches the name of one
 
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yield an unused path beside `target`; the file or folder made there becomes `target`.
 
-    A file replaces an existing one. A folder needs `target` to be absent.
+    A file replaces an existing one, with its permissions. A folder needs `target` to be absent.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
     # The name keeps its suffix because NumPy and Keras go by it.
-    stage = target.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex[:12]}{''.join(target.suffixes)}")
+    stage = target.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex[:12]}{target.suffix[:32]}")
+    replaced = target.stat() if target.is_file() else None
     try:
+        if replaced:
+            stage.touch(0o600)  # as private while it is written as any file may be
         yield stage
+        if replaced:
+            with suppress(PermissionError):
+                os.chown(stage, replaced.st_uid, replaced.st_gid)
+            stage.chmod(replaced.st_mode)
         for path in [*stage.rglob("*"), stage] if stage.is_dir() else [stage]:
             _sync(path)
         os.replace(stage, target)
@@ -63,6 +72,17 @@ def remove(path: Path) -> None:
         shutil.rmtree(doomed)
     else:
         path.unlink(missing_ok=True)
+
+
+def leftovers(folder: Path) -> list[Path]:
+    """What killed writers left in a folder."""
+    return [path for path in folder.glob(f"{STAGING_PREFIX}*") if re.fullmatch(STAGE, path.name)]
+
+
+def tidy(folder: Path) -> None:
+    """Delete those. No writer may be running."""
+    for path in leftovers(folder):
+        remove(path)
 
 
 def _sync(path: Path) -> None:

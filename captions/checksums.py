@@ -137,7 +137,7 @@ def mend_pair(path: Path) -> None:
             if read_json(copy) == value:
                 continue
         except (OSError, ValueError):
-            if copy == path or copy.exists():  # release 0.1 wrote only the first
+            if copy == path or copy.exists():
                 progress.warn(f"{copy} was damaged or missing. It is restored from {other.name}.")
         write_json(copy, value)
 

@@ -69,6 +69,11 @@ class Verdict:
     confidence: float | None
     model_id: str | None
 
+    @property
+    def is_reference(self) -> bool:
+        """Whether a person wrote it with no draft to start from. Only then may it judge a model."""
+        return self.corrected and not self.model_caption
+
 
 class Conflict(InputError):
     """A verdict would replace a correction that its author has not seen."""
@@ -162,7 +167,7 @@ class Verdicts:
             name=last.name,
             caption=caption,
             corrected=corrected,
-            model_caption=last.model_caption,
+            model_caption=next(filter(None, (x.model_caption for x in reversed(lines))), None),
             confidence=last.confidence,
             model_id=last.model_id,
         )

@@ -1,4 +1,4 @@
-"""Evaluator: caption held-out photos with the exported model, score them, and give the verdict."""
+"""Evaluator: caption held-out photos with the exported model, score them, and judge."""
 
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from components.artifacts.serving import Serving, stamp
 from components.artifacts.types import Artifacts, EncodedExamples, folder
 from components.beam import held
 from components.beam.jobs import JobExecutor
+from components.gate import details
 from components.gate.evaluation import Evaluation
 from components.settings import GateSettings
 
@@ -32,22 +33,22 @@ class Executor(JobExecutor):
                 Serving(Path(properties["serving"])),
                 Path(properties["predictions"]),
             )
-            scores, verdict = evaluation.scores(), evaluation.verdict()
-            evaluation.save_details(folder(outputs, "evaluation"))
+            scores, judged = evaluation.scores(), evaluation.blessing()
+            details.save(evaluation, folder(outputs, "evaluation"))
         finally:
             held.release()
         atomic.write_json(folder(outputs, "evaluation") / layout.SCORES, scores)
 
         blessing = folder(outputs, "blessing")
         cache = {"question": properties["question"], "served": properties["served"]}
-        atomic.write_json(blessing / layout.VERDICT, verdict | {"scores": scores, "cache": cache})
+        atomic.write_json(blessing / layout.BLESSING, judged | {"scores": scores, "cache": cache})
         # The standard form, which any TFX Pusher understands.
-        (blessing / ("BLESSED" if verdict["blessed"] else "NOT_BLESSED")).touch()
-        outputs["blessing"][0].set_int_custom_property("blessed", int(verdict["blessed"]))
+        (blessing / ("BLESSED" if judged["blessed"] else "NOT_BLESSED")).touch()
+        outputs["blessing"][0].set_int_custom_property("blessed", int(judged["blessed"]))
 
 
 class Driver(KeyDriver):
-    VERSION = "2"
+    VERSION = "3"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         inputs = sorted(artifacts[0].uri for artifacts in info.input_dict.values())

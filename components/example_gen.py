@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -24,9 +23,9 @@ from captions.photos.identity import PhotoIds, content_hash
 from captions.readers import dataset
 from captions.settings import DataSettings, VocabularySettings
 from captions.text.tokenizer import tokenize
-from components.artifacts import layout, splits
-from components.artifacts.cache_key import KeyDriver, digest
-from components.artifacts.types import Artifacts, declare_splits, folder
+from components.artifacts import layout
+from components.artifacts.cache_key import KeyDriver
+from components.artifacts.types import Artifacts, HomeState, declare_splits, folder
 from components.beam.jobs import JobExecutor
 from components.beam.storage import files_for
 from trainer.data.records import Record, write_shard
@@ -118,23 +117,21 @@ class Executor(JobExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
         data = DataSettings.model_validate_json(properties["data"])
         keep_case = bool(properties["keep_case"])
-        ids_file = Path(properties["photo_ids"]) if properties["photo_ids"] else None
-        noted = layout.read(ids_file) if ids_file and ids_file.exists() else {}
-        ids = PhotoIds(bool(properties["hash_files"]), noted)
-        home = Path(properties["home"]) if properties["home"] else None
-        ids = splits.recall(home, ids) if home else ids
-        reviewed = _verdicts(properties)
+        state = layout.read(folder(inputs, "state") / layout.STATE) if inputs.get("state") else {}
+        ids = PhotoIds.from_json(state["splits"]) if state else PhotoIds()
+        reviewed = [
+            verdicts.Verdict(**each | {"path": Path(each["path"])})
+            for each in state.get("verdicts", [])
+        ]
         found = self._survey(data, keep_case, ids, reviewed)
-        ids = _noting(found, ids)
-        if ids_file and ids.noted != noted:
-            atomic.write_json(ids_file, ids.noted)
         filled = {name: members for name, members in found.splits.items() if members}
         summary = found.summary()
         del summary["vocabulary"]  # Transform's job, with settings that this step does not read
-        fingerprint = properties["fingerprint"]
-        if reviewed:  # so that a report can tell that the data has changed
-            fingerprint = digest(fingerprint, properties["verdicts"])
-        summary |= {"fingerprint": fingerprint, "keep_case": keep_case}
+        summary |= {
+            "fingerprint": (state or properties)["fingerprint"],
+            "synthetic": state.get("synthetic", False),
+            "keep_case": keep_case,
+        }
         _announce(summary, found, Path(properties["skipped_list"]))
         try:
             found.require_usable()
@@ -157,12 +154,14 @@ class Executor(JobExecutor):
         declare_splits(outputs, "captions", filled)
         atomic.write_json(captions / layout.SUMMARY, summary)
         atomic.write_json(captions / layout.WORD_COUNTS, found.word_counts)
-        atomic.write_json(captions / layout.PHOTO_IDS, ids.stored())
         copies = [sorted({one.hash for one in same}) for same in found.copies()]
         atomic.write_json(captions / layout.COPIES, copies)
-        if home:
-            photos = (one for members in filled.values() for one in members)
-            splits.remember(home, placement.to_remember(photos, ids, data))
+        photos = [one for members in filled.values() for one in members]
+        atomic.write_json(captions / layout.RECOLOURED, [p.hash for p in photos if p.recoloured])
+        if not ids.by_file:
+            ids = ids.updated(PhotoIds(noted={p.file_hash: p.hash for p in photos if p.converted}))
+        placed = placement.to_remember(photos, ids, data)
+        atomic.write_json(captions / layout.PHOTO_IDS, ids.stored() | {"placed": placed})
 
     def _survey(
         self, data: DataSettings, keep_case: bool, ids: PhotoIds, reviewed: list[verdicts.Verdict]
@@ -178,18 +177,6 @@ class Executor(JobExecutor):
         return survey.survey(listed, placed, data, vocabulary, reviewed)
 
 
-def _verdicts(properties: dict[str, Any]) -> list[verdicts.Verdict]:
-    home = properties["home"]
-    return verdicts.standing(Path(home) / verdicts.FOLDER) if home else []
-
-
-def _noting(found: survey.Survey, ids: PhotoIds) -> PhotoIds:
-    """With the identities of today's converted photos, where those depend on the conversion."""
-    members = [one for split in found.splits.values() for one in split]
-    new = {one.file_hash: one.hash for one in members if one.converted}
-    return ids if ids.by_file else replace(ids, noted=ids.noted | new)
-
-
 def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path) -> None:
     sizes = ", ".join(f"{len(members):,} {name}" for name, members in found.splits.items())
     progress.say(f"Photos ({summary['format']}): {sizes}.")
@@ -200,15 +187,13 @@ def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path)
 
 
 class Driver(KeyDriver):
-    VERSION = "2"
+    VERSION = "3"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
+        if info.input_dict.get("state"):
+            return {}  # that is another artifact whenever the data has changed
         data = DataSettings.model_validate_json(info.exec_properties["data"])
-        reviewed = [(v.file_hash, v.caption, v.corrected) for v in _verdicts(info.exec_properties)]
-        return {
-            "fingerprint": dataset.fingerprint(data, files_for(data.path)),
-            "verdicts": digest(sorted(reviewed)),
-        }
+        return {"fingerprint": dataset.fingerprint(data, files_for(data.path))}
 
 
 class Spec(types.ComponentSpec):
@@ -216,11 +201,8 @@ class Spec(types.ComponentSpec):
         "data": ExecutionParameter(type=str),
         "keep_case": ExecutionParameter(type=int),
         "skipped_list": ExecutionParameter(type=str),
-        "hash_files": ExecutionParameter(type=int),
-        "photo_ids": ExecutionParameter(type=str),
-        "home": ExecutionParameter(type=str),
     }
-    INPUTS: dict[str, ChannelParameter] = {}
+    INPUTS = {"state": ChannelParameter(type=HomeState, optional=True)}
     OUTPUTS = {
         "examples": ChannelParameter(type=standard_artifacts.Examples),
         "captions": ChannelParameter(type=standard_artifacts.Examples),
@@ -230,9 +212,7 @@ class Spec(types.ComponentSpec):
 class CaptionExampleGen(base_beam_component.BaseBeamComponent):
     """Outputs `examples`, one record per photo, and `captions`, the same without photo bytes.
 
-    With `hash_files` a photo is known by the hash of its file. Without, as in release 0.1, it is
-    by that of its converted bytes, and the file `photo_ids` keeps those whatever Pillow does later.
-    With a `home`, its reviewed captions are used, and its trained photos never leave `train`.
+    With ImportHome's `state`, reviewed captions are used, and trained photos never leave `train`.
     """
 
     SPEC_CLASS = Spec
@@ -244,18 +224,14 @@ class CaptionExampleGen(base_beam_component.BaseBeamComponent):
         data: DataSettings,
         skipped_list: Path,
         keep_case: bool = False,
-        hash_files: bool = False,
-        photo_ids: Path | None = None,
-        home: Path | None = None,
+        state: types.BaseChannel | None = None,
     ) -> None:
         super().__init__(
             Spec(
                 data=data.model_dump_json(),
                 keep_case=int(keep_case),
                 skipped_list=str(skipped_list),
-                hash_files=int(hash_files),
-                photo_ids=str(photo_ids or ""),
-                home=str(home or ""),
+                state=state,
                 examples=types.Channel(type=standard_artifacts.Examples),
                 captions=types.Channel(type=standard_artifacts.Examples),
             )

@@ -19,18 +19,19 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from captions import atomic, progress
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
+from components.artifacts.encoded import CaptionShards
 from components.artifacts.types import Artifacts, EncodedExamples, declare_splits, folder, shards
 from components.beam import held
 from components.beam.jobs import JobExecutor
 from trainer import devices
-from trainer.backbone import Backbone, locate
+from trainer.backbone import Backbone
 from trainer.data import inventory
 from trainer.data.encoding import FrozenEncoder
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records, shards_in
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import PREPROCESSING_VERSION
-from trainer.registry import MODELS
+from trainer.family import family
 from trainer.settings import ModelSettings
 
 # One job is one chunk of the feature store, and the most that a kill can lose.
@@ -107,7 +108,7 @@ def _places(examples: Path, captions: Path, splits: Iterable[str]) -> dict[str, 
 def _locate(properties: dict[str, Any]) -> tuple[Backbone, Path]:
     model = ModelSettings.model_validate_json(properties["model"])
     encoder = EncoderSettings.model_validate_json(properties["encoder"])
-    backbone = locate(model, encoder, bool(properties["grid"]))
+    backbone = family(model.name).locate(model, encoder, bool(properties["grid"]))
     return backbone, Path(properties["features"]) / backbone.feature_key
 
 
@@ -120,11 +121,12 @@ def _photos_per_job(backbone: Backbone) -> int:
 class Executor(JobExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
         backbone, store_folder = _locate(properties)
-        if MODELS[backbone.model].pretrained:  # the file that every exported model links to
+        if family(backbone.model).links_weights:
             backbone = backbone.copied_to(store_folder / layout.BASE_WEIGHTS)
         inventory.verify(store_folder)
-        store = FeatureStore(store_folder, backbone.grid_size)
         examples, captions = folder(inputs, "examples"), folder(inputs, "captions")
+        inventory.drop_once(store_folder, CaptionShards(captions).recoloured())
+        store = FeatureStore(store_folder, backbone.grid_size)
         scored = _places(examples, captions, ["eval", "test"])
         trained = _places(examples, captions, ["train"])
         trained = {photo: shard for photo, shard in trained.items() if photo not in scored}

@@ -34,19 +34,19 @@ class Executor(stock.Executor):
         atomic.write_json(folder(outputs, "pushed_model") / layout.PUSH, note)
 
     def _push(self, inputs: Artifacts, serving: Serving) -> Version | None:
-        verdict = layout.read(folder(inputs, "model_blessing") / layout.VERDICT)
+        blessing = layout.read(folder(inputs, "model_blessing") / layout.BLESSING)
         current, run_id = serving.current(), self._context.pipeline_run_id
-        if (current and current.number) == verdict["judged_at_version"]:
-            if verdict["already_served"]:
+        if (current and current.number) == blessing["judged_at_version"]:
+            if blessing["already_served"]:
                 return None
             kept = ("model_id", "weights_id", "scores", "best_version", "cache")
-            release = {key: verdict[key] for key in kept}
+            release = {key: blessing[key] for key in kept}
             model = Path(self.GetModelPath(inputs))
             return serving.publish(model, release | {"run_id": run_id}, try_out)
-        if current and current.model_id == verdict["model_id"]:
+        if current and current.model_id == blessing["model_id"]:
             # Either an earlier run pushed it, or this one did and is being retried.
             return current if current.release.get("run_id") == run_id else None
-        raise ShowtellError("The served model changed after the verdict was given. Run again.")
+        raise ShowtellError("The served model changed after the gate had judged. Run again.")
 
 
 class Driver(KeyDriver):

@@ -35,15 +35,9 @@ class GateSettings(Section):
     """How many times the score of the same captions, permuted among the photos, it must reach."""
     min_gain: float = 0.0
     """The margin over the served model. If negative, it counts from the best kept version."""
-    check_other_metric: bool = True
-    """Reject if the other of BLEU and CIDEr falls beyond noise and any negative `min_gain`."""
     require_yardstick: bool = False
     """Reject, and not only warn, below the score of the nearest training photos' captions."""
     max_unknown_rate: float | None = Field(default=None, ge=0, le=1)
     """Reject a model from scratch that lacks a larger share of the references' words."""
     skip_broken_baseline: bool = False
     """Go on without a served model that no longer loads, instead of failing."""
-
-    @property
-    def floor(self) -> float:
-        return self.min_cider if self.metric == "cider" else self.min_bleu4

@@ -26,14 +26,13 @@ from trainer.confidence.settings import ConfidenceSettings
 from trainer.data.records import Record
 from trainer.decoders.members import EnsembleSettings
 from trainer.export import saved_model
+from trainer.family import family
 from trainer.interface import ModelSpec
-from trainer.registry import MODELS
 from trainer.settings import (
     DecoderSettings,
     ModelSettings,
     SearchSettings,
     TrainSettings,
-    with_defaults,
 )
 from trainer.training import run
 
@@ -41,7 +40,7 @@ from trainer.training import run
 def _warn_of_unknown_words(spec: ModelSpec, records: list[Record]) -> None:
     counts = count_words((text for record in records for text in record.captions), spec.keep_case)
     warning = unknown_warning(len(spec.words), unknown_rate(counts, spec.words))
-    if warning and not MODELS[spec.backbone.model].pretrained:
+    if warning and family(spec.backbone.model).has_fixed_words:
         progress.warn(warning)
 
 
@@ -68,7 +67,7 @@ def run_fn(args: FnArgs) -> None:
     about: dict[str, Any] = {
         "settings": {
             "confidence": confidence.model_dump(),
-            "model": spec.settings.model_dump(exclude={"weights"}) | {"name": spec.settings.kind},
+            "model": spec.settings.model_dump(exclude={"weights"}),
             "encoder": spec.backbone.encoder.model_dump(exclude={"weights"}),
             "decoder": spec.decoder.model_dump(),
             "train": job.settings.model_dump(),
@@ -77,6 +76,7 @@ def run_fn(args: FnArgs) -> None:
         },
         "data": {
             "fingerprint": encoded.captions.summary["fingerprint"],
+            "synthetic": encoded.captions.summary["synthetic"],
             **drift.profile(encoded.captions, spec.words, spec.keep_case),
         },
     }
@@ -107,7 +107,7 @@ class Executor(stock.GenericExecutor):
 
 
 class Driver(KeyDriver):
-    VERSION = f"1, training {run.VERSION}, export {saved_model.VERSION}"
+    VERSION = f"2, training {run.VERSION}, export {saved_model.VERSION}"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         config = json.loads(info.exec_properties["custom_config"])
@@ -151,7 +151,7 @@ class Trainer(components.Trainer):
         config = {
             **training_job.common_config(model, decoder, train, checkpoints, serving, tensorboard),
             "ensemble": (ensemble or EnsembleSettings()).model_dump(),
-            "search": with_defaults(search, model.kind, "search").as_given(),
+            "search": family(model.name).with_defaults(search, "search").as_given(),
             "confidence": (confidence or ConfidenceSettings()).model_dump(),
         }
         # Through the class: TFX reloads this module to find run_fn, which makes another Spec.

@@ -20,14 +20,11 @@ from components.gate.held_out import HeldOut
 from components.transform import read_settings, read_words
 from trainer import decoders
 from trainer.data.records import Record
+from trainer.family import family
 from trainer.interface import ModelSpec
-from trainer.registry import SCRATCH
-from trainer.settings import DecoderSettings, ModelSettings, TrainSettings, with_defaults
-from trainer.training import run
+from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
+from trainer.training import migration, run
 from trainer.training.job import Job
-
-# Release 0.1 had a digest of its source where the version is. Its checkpoints are version 1's.
-_VERSION_KEYS = {1: "3425ba0e2fe810d0d8cd"}
 
 Config = dict[str, Any]
 
@@ -43,7 +40,7 @@ def common_config(
     return {
         "model": model.model_dump(exclude={"weights"}),
         "decoder": decoder.model_dump(),
-        "train": with_defaults(train, model.kind, "train").model_dump(),
+        "train": family(model.name).with_defaults(train, "train").model_dump(),
         "checkpoints": str(checkpoints),
         "serving": serving and str(serving),
         "tensorboard": tensorboard and str(tensorboard),
@@ -73,11 +70,12 @@ class Jobs:
         self.decoder = DecoderSettings.model_validate(self._config["decoder"])
         self.train = TrainSettings.model_validate(self._config["train"])
         self.encoded = Encoded(Path(args.train_files[0]).parents[1])  # <artifact>/Split-train/*
-        if self.model.kind != self.encoded.backbone.model:
+        if self.model.name != self.encoded.backbone.model:
             raise InputError(
-                f"The Trainer's model is {self.model.kind}, and the ImageEncoder's is "
+                f"The Trainer's model is {self.model.name}, and the ImageEncoder's is "
                 f"{self.encoded.backbone.model}. Give both the same `model`."
             )
+        self.family = family(self.model.name)
         self.held_out = HeldOut(self.encoded.captions)
         self.vocabulary = read_settings(args.transform_graph_path)
         self._words = read_words(args.transform_graph_path)
@@ -87,13 +85,7 @@ class Jobs:
         self, model: ModelSettings, decoder: DecoderSettings, train: TrainSettings, part: str = ""
     ) -> Job:
         """`part` tells it from the run's other trainings in TensorBoard."""
-        config, backbone = self._config, self.encoded.backbone
-        if decoders.needs_grid(decoder.name) and backbone.grid_size is None:
-            raise InputError(
-                f"The decoder {decoder.name} reads a grid: give ImageEncoder grid=True."
-            )
-        if backbone.model == SCRATCH and not decoders.needs_grid(decoder.name):
-            backbone = backbone.model_copy(update={"grid_size": None})
+        config, backbone = self._config, self.family.read_by(decoder, self.encoded.backbone)
         checkpoints = Path(config["checkpoints"]) / self._key(decoder)
         served = Serving(Path(config["serving"])).current() if config["serving"] else None
         job = Job(
@@ -127,11 +119,13 @@ class Jobs:
             self._words,
             backbone.feature_key,
             backbone.grid_size,
-            _VERSION_KEYS.get(run.VERSION, run.VERSION),
+            migration.VERSION_KEYS.get(run.VERSION, run.VERSION),
             _decoder_digest(decoder.name),
         ]
         if backbone.encoder.precision == "float32" and self.encoded.store.has_inexact(hashes):
             facts.append("float32")  # earlier checkpoints may have learned from the 16-bit rows
+        if recoloured := self.encoded.captions.recoloured():
+            facts.append(sorted(recoloured))  # or from their earlier colours
         return digest(*facts)
 
 

@@ -31,7 +31,7 @@ from trainer.tuning.trials import TrialRunner
 def tuner_fn(args: FnArgs) -> TunerFnResult:
     jobs, config = training_job.Jobs(args), args.custom_config
     settings = TuneSettings.model_validate(config["tune"])
-    space = settings.for_model(jobs.model.kind)
+    space = settings.for_model(jobs.family)
     as_given = {key: config[key.partition(".")[0]][key.partition(".")[2]] for key in space}
 
     def make_job(number: int, values: dict[str, Any]) -> Job:

@@ -7,6 +7,7 @@ from components.baseline import BaselineCheck
 from components.evaluator import Evaluator
 from components.example_gen import CaptionExampleGen
 from components.image_encoder import ImageEncoder
+from components.importer import ImportHome
 from components.pusher import Pusher
 from components.train import Trainer
 from components.transform import Transform
@@ -17,17 +18,13 @@ from pipeline.home.folder import Home
 
 def build(config: Config, home: Home, push: bool = True, tune: bool = False) -> Pipeline:
     """With `tune`, a Tuner takes the place of the Trainer and all that follows it."""
+    config = config.for_model(config.model.kind)  # SHIM
     serving = home.serving.folder
     data = config.data.model_copy(update={"path": config.data.path or str(home.scenes)})
 
-    example_gen = CaptionExampleGen(
-        data,
-        home.skipped_list,
-        config.vocabulary.keep_case,
-        home.hashes_files,
-        home.photo_ids_file,
-        home.path,
-    )
+    known = ImportHome(data, data.path == str(home.scenes), home.splits_file, home.reviews)
+    keep_case = config.vocabulary.keep_case
+    example_gen = CaptionExampleGen(data, home.skipped_list, keep_case, known.outputs["state"])
     examples, captions = example_gen.outputs["examples"], example_gen.outputs["captions"]
 
     schema_gen = ImportSchemaGen(config.validation.schema_file)
@@ -43,7 +40,7 @@ def build(config: Config, home: Home, push: bool = True, tune: bool = False) -> 
     encoder.add_upstream_nodes([baseline, transform])  # whatever can refuse the data goes first
     encoded, words = encoder.outputs["encoded"], transform.outputs["transform_graph"]
 
-    steps = [example_gen, schema_gen, statistics, validator, baseline, transform, encoder]
+    steps = [known, example_gen, schema_gen, statistics, validator, baseline, transform, encoder]
     if tune:
         from components.tuner import Tuner
 

@@ -2,8 +2,10 @@
 
 import gc
 import io
+import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 
 import click
@@ -52,10 +54,19 @@ def invoke(arguments: Sequence[str]) -> int:
     return status
 
 
+def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python swallows an interruption that lands inside a finalizer."""
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def main() -> None:
     # At the default threshold, a fifth of the time of importing TFX goes to looking for garbage.
     gc.set_threshold(50_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as Ctrl-C does
+    sys.unraisablehook = _interrupt_again
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(invoke(sys.argv[1:]))

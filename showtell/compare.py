@@ -7,7 +7,7 @@ from captions.errors import InputError
 from captions.metrics import Scorer
 from components.artifacts import layout
 from pipeline.config.loading import flatten
-from pipeline.config.settings import completed
+from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Run
 from trainer.settings import TrainSettings
@@ -66,7 +66,7 @@ def _one_per_model(runs: list[Run]) -> list[Run]:
 
 def _settings(run: Run) -> dict[str, Any]:
     """A later phase appears with only the settings that are not its defaults."""
-    config = completed(run.config)
+    config = migration.settings(run.config)
     sections = {name: config[name] for name in _SHAPE_THE_MODEL}
     phases = TrainSettings.model_validate(sections["train"]).phases
     brief = [phase.model_dump(exclude_defaults=True) for phase in phases]

@@ -7,7 +7,7 @@ from typing import Any
 from captions import checksums
 from captions.errors import InputError
 from pipeline.config.loading import flatten
-from pipeline.config.settings import completed
+from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.home.lock import is_running
 from pipeline.home.metadata import Metadata, Run
@@ -16,7 +16,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 
 def changed_settings(before: Run, after: Run) -> dict[str, list[Any]]:
-    old, new = flatten(completed(before.config)), flatten(completed(after.config))
+    old, new = flatten(migration.settings(before.config)), flatten(migration.settings(after.config))
     return {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
 
 

@@ -8,10 +8,8 @@ from pkgutil import resolve_name
 from pydantic import BaseModel, ConfigDict
 
 from captions import atomic, checksums, progress
-from trainer.encoders import ENCODERS, weights
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import Weights
-from trainer.registry import MODELS
 from trainer.settings import ModelSettings
 
 
@@ -41,28 +39,10 @@ class Backbone(BaseModel):
                     shutil.copyfile(original, stage)
                 if had_copies:
                     progress.warn(f"{folder / name} {words}. It is restored from {original}.")
-        for path in list(folder.glob(f"{atomic.STAGING_PREFIX}*")):
-            atomic.remove(path)
+        atomic.tidy(folder)
         copy = replace(self.weights, path=str(folder / source.name))
         return self.model_copy(update={"weights": copy})
 
 
-def locate(model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:
-    """Downloads the weights if need be. `grid` is whether a decoder asks for the grid."""
-    return resolve_name(MODELS[model.kind].locate)(model, encoder, grid)
-
-
-def of_encoder(model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:
-    """The backbone of a model that is built on one of ENCODERS."""
-    spec, found = ENCODERS[encoder.name], weights.locate(encoder)
-    return Backbone(
-        model=model.kind,
-        name=encoder.name,
-        encoder=encoder,
-        weights=found,
-        feature_key=weights.feature_key(encoder, found),
-        grid_size=encoder.grid_size if grid else None,
-        gflop=spec.gflop,
-        cpu_batch=spec.cpu_batch,
-        reduced_precisions=("float16", "bfloat16") if spec.pretrained else (),
-    )
+def locate(model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:  # SHIM
+    return resolve_name("trainer.family:family")(model.name).locate(model, encoder, grid)

@@ -1,6 +1,8 @@
 """What an exported model says about itself, in assets.extra/. Reading it needs no TensorFlow."""
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ VOCABULARY = "vocabulary.json"
 TRAINED_HASHES = "trained_hashes.json"
 TRAINING = "training.json"
 PHOTO_IDS = "photo_ids.json"
+_SCENES = 1050  # the training photos of a run without data, in releases whose cards did not say
 
 
 class _Part(BaseModel):
@@ -81,6 +84,11 @@ class ModelCard(_Part):
         return {self.model_id, self.weights_id, *self.former_ids}
 
     @property
+    def is_synthetic(self) -> bool:
+        """Whether it learnt the scenes that a run without data draws."""
+        return self.data.get("synthetic", False)
+
+    @property
     def keep_case(self) -> bool:
         return self.settings.get("vocabulary", {}).get("keep_case", False)
 
@@ -95,16 +103,31 @@ def read_card(model_dir: str | Path) -> ModelCard:
             f"The model in {model_dir} has format {version}, and this showtell reads up to "
             f"{FORMAT_VERSION}. Upgrade showtell."
         )
-    if version == 1:  # there was one kind of model, and its id ignored the graph
-        added = {"model": SCRATCH, "weights_id": stored.get("model_id"), "keeps_lossless": False}
-        stored = added | stored
     try:
-        return ModelCard.model_validate(stored)
+        return ModelCard.model_validate(_migrated(stored))
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))
         path = Path(model_dir) / EXTRAS / CARD
         raise InputError(f"{path} is damaged at {place}: {fault['msg'].lower()}.") from None
+
+
+def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """An earlier release's card as today's. A model is never rewritten: it has checksums."""
+    if stored["format_version"] == 1:  # there was one kind of model, and its id ignored the graph
+        added = {"model": SCRATCH, "weights_id": stored.get("model_id"), "keeps_lossless": False}
+        stored = added | stored
+    with suppress(KeyError, TypeError):
+        is_tiny = stored["settings"]["encoder"]["name"] == "tiny"
+        stored["data"].setdefault("synthetic", is_tiny and stored["data"]["photos"] == _SCENES)
+    return stored
+
+
+def is_of_format_1(model_dir: str | Path) -> bool:
+    try:
+        return read_card(model_dir).format_version == 1
+    except InputError:
+        return False
 
 
 def trained_hashes(model_dir: str | Path) -> set[str]:
@@ -115,9 +138,18 @@ def trained_hashes(model_dir: str | Path) -> set[str]:
 def photo_ids(model_dir: str | Path) -> PhotoIds:
     """How those photos were identified, and so split."""
     trained = frozenset(trained_hashes(model_dir))
-    if read_card(model_dir).format_version == 1:
+    if is_of_format_1(model_dir):
         return PhotoIds(by_file=False, trained=trained)
     return PhotoIds(**_read(model_dir, PHOTO_IDS, dict), trained=trained)
+
+
+def photo_ids_of(models: Iterable[Path]) -> PhotoIds:
+    """What these models, oldest first, know of their photos. Damaged ones are passed over."""
+    known = PhotoIds()
+    for model in models:
+        with suppress(InputError):
+            known = photo_ids(model).updated(known)
+    return known
 
 
 def vocabulary(model_dir: str | Path) -> list[str]:

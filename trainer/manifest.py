@@ -1,9 +1,11 @@
 """The sizes and checksums of an exported model's files, which travel with it. No TensorFlow."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from captions import atomic, checksums
 from captions.errors import ShowtellError
+from trainer import card
 
 MANIFEST = "assets.extra/manifest.json"
 # How a copy came to be served. The Pusher adds these, and they are no part of the model.
@@ -16,13 +18,20 @@ def write(model: Path) -> None:
 
 
 def faults(model: Path) -> dict[str, str]:
-    """What is wrong with each damaged file. A model of release 0.1 has no manifest to tell."""
+    """What is wrong with each damaged file."""
     try:
-        return checksums.faults(model, checksums.parse((model / MANIFEST).read_bytes()))
+        listed = checksums.parse((model / MANIFEST).read_bytes())
+        if f"{card.EXTRAS}/{card.CARD}" not in listed:
+            raise ValueError("it does not list the model's files")
     except FileNotFoundError:
-        return {}
+        if not card.is_of_format_1(model):
+            return {MANIFEST: "is missing"}
+        listed = {}  # it had none, but a home notes the checksums of its versions
+        with suppress(OSError, ValueError):
+            listed = checksums.read_pair(model / RELEASE_FILES[0]).get("files", {})
     except (OSError, ValueError) as error:
         return {MANIFEST: f"cannot be read ({error})"}
+    return checksums.faults(model, listed)
 
 
 def require_intact(model: str | Path) -> None:

@@ -1,8 +1,6 @@
 """The kinds of model and the decoders, by name. Their code is imported only when it is used."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 
@@ -18,62 +16,35 @@ DECODERS = {
 }
 
 
-@dataclass(frozen=True)
-class ModelEntry:
-    path: str  # "module:name" of its CaptionModel
-    locate: str  # "module:name" of the function that finds its Backbone, without TensorFlow
-    # It captions before any training, and zeroing its fitted weights gives that model back.
-    pretrained: bool = False
-    # By section of the config; for `train.phases`, by kind of phase.
-    defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    space: Mapping[str, Any] = field(default_factory=dict)  # `tune.space`, where that is empty
+class ModelEntry(NamedTuple):
+    family: str  # "module:name" of a subclass of Family
+    arguments: Mapping[str, Any] = {}  # that it takes after the name
+
+    @property
+    def pretrained(self) -> bool:  # SHIM
+        return "pretrained" in self.family
 
 
-AUTO, SCRATCH, PRETRAINED = "auto", "scratch", "smolvlm-256m"
-
-_ADAPTERS = {"weight_decay": 0.01, "average_decay": 0.0, "clip_norm": 1.0}
-_LIKELIHOOD = {**_ADAPTERS, "batch_size": 8, "label_smoothing": 0.0}
+SCRATCH, PRETRAINED = "scratch", "smolvlm-256m"
 
 MODELS = {
-    SCRATCH: ModelEntry(
-        "trainer.decoders.adapter:DecoderModel",
-        "trainer.backbone:of_encoder",
-        space={
-            "decoder": {"dropout": [0.1, 0.2, 0.3, 0.4, 0.5], "feature_dropout": [0.2, 0.4, 0.6]},
-            "train": {
-                "learning_rate": {"min": 0.0005, "max": 0.004, "log": True},
-                "weight_decay": {"min": 0.05, "max": 0.8, "log": True},
-                "label_smoothing": [0.0, 0.1, 0.2],
-            },
-        },
-    ),
+    SCRATCH: ModelEntry("trainer.decoders.family:Scratch"),
     PRETRAINED: ModelEntry(
-        "trainer.pretrained.smolvlm:SmolVlm",
-        "trainer.pretrained.files:locate",
-        pretrained=True,
-        defaults={
-            "vocabulary": {"min_count": 1},
-            "train": {
-                **_LIKELIHOOD,
-                "epochs": 3,
-                "learning_rate": 0.0006,
-                "warmup": 0.1,
-                "validate_every": 3,
-                "validation_photos": 200,
-                "warm_start_steps": 30,
-            },
-            "cross_entropy": _LIKELIHOOD,
-            "self_critical": {**_ADAPTERS, "batch_size": 4},
-            "search": {"word_bonus": 1.0},
-        },
-        space={
-            "model": {"rank": [4, 8, 16], "dropout": [0.0, 0.05, 0.1]},
-            "train": {"learning_rate": {"min": 0.0002, "max": 0.002, "log": True}},
+        "trainer.pretrained.family:SmolVlmFamily",
+        {
+            "repository": "HuggingFaceTB/SmolVLM-256M-Instruct",
+            "revision": "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+            "sha256": (  # of config.json, tokenizer.json and model.safetensors
+                "b70fb4bfde88df9eeebc9d8ff523733b8bf70d6c9b06c610325960e06ae9db52",
+                "5ece781dc8d2b2f3e2f289ca0ae50b17cfc27dd27bfe7971bb8241e0b964331a",
+                "74dea5904032e5ae99a2e0eef5179e6ac0f1dedc3ab0c7c2a5d4d387c843203e",
+            ),
         },
     ),
 }
 
 
-def model_class(name: str) -> Any:
-    """The subclass of CaptionModel."""
-    return resolve_name(MODELS[name].path)
+def model_class(name: str) -> Any:  # SHIM
+    from pkgutil import resolve_name
+
+    return resolve_name("trainer.family:family")(name).model_class

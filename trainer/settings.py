@@ -1,13 +1,13 @@
 """The `model`, `decoder`, `train` and `search` sections of the config."""
 
 import re
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from captions.limits import MAX_CAPTION_TOKENS
 from captions.section import Section
-from trainer.registry import AUTO, DECODERS, MODELS, SCRATCH
+from trainer.registry import DECODERS, MODELS, SCRATCH
 
 MAX_SEED = 2**31 - 1
 # For the config, the commands and the exported signatures. Whole bounds take whole numbers.
@@ -44,7 +44,6 @@ _BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 
 
 Projection = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
-_Section = TypeVar("_Section", bound=Section)
 
 
 def _bounded(name: str, default: float) -> Any:
@@ -55,8 +54,10 @@ def _bounded(name: str, default: float) -> Any:
 class ModelSettings(Section):
     """Which model a run trains. Only the pretrained one reads the settings after `name`."""
 
-    name: str = AUTO
-    """`scratch` (an encoder and a decoder), `smolvlm-256m` (pretrained), or `auto`."""
+    NAMES: ClassVar[tuple[str, ...]] = ()  # that are allowed beside those of MODELS
+
+    name: str = SCRATCH
+    """`scratch` (an encoder and a decoder) or `smolvlm-256m` (pretrained)."""
     weights: str | None = Field(default=None, min_length=1)
     """A folder with this model or another of its family; unset, it comes from the hub, once."""
     prompt: str = Field(
@@ -72,16 +73,11 @@ class ModelSettings(Section):
     dropout: _Share = 0.0
     """Share of the adapters' inputs dropped in training."""
 
-    @property
-    def kind(self) -> str:
-        """Its line in MODELS. A run resolves `auto`; to a component it means scratch."""
-        return SCRATCH if self.name == AUTO else self.name
-
     @field_validator("name")
     @classmethod
     def _is_known(cls, name: str) -> str:
-        if name not in (AUTO, *MODELS):
-            raise ValueError(f"must be one of {', '.join((AUTO, *MODELS))}")
+        if name not in (*cls.NAMES, *MODELS):
+            raise ValueError(f"must be one of {', '.join((*cls.NAMES, *MODELS))}")
         return name
 
 
@@ -128,14 +124,11 @@ class DecoderSettings(Section):
         return self
 
     def for_keys(self) -> dict[str, Any]:
-        """Without settings that release 0.1 lacked, where they are unused: they would retrain."""
-        unused = {
-            name
-            for name in ("layers", "heads")
-            if self.name != "transformer"
-            and getattr(self, name) == type(self).model_fields[name].default
-        }
-        return self.model_dump(exclude=unused)
+        """What names its checkpoints: not the Transformer's settings, for another decoder."""
+        if self.name == "transformer":
+            return self.model_dump()
+        usual = {"layers", "heads"} - self.model_dump(exclude_defaults=True).keys()
+        return self.model_dump(exclude=usual)
 
 
 class Phase(Section):
@@ -179,11 +172,7 @@ class LikelihoodPhase(Phase):
     label_smoothing: _Share = 0.1
     """Share of each target's probability that is spread over the whole vocabulary."""
     scheduled_sampling_from: int | None = Field(default=None, ge=1)
-    """From this epoch of the phase on, feed the decoder some of its own words; null is never."""
-    scheduled_sampling_step: float = Field(default=0.05, gt=0, le=1)
-    """The share of its own words in that epoch, and what each later epoch adds."""
-    scheduled_sampling_max: float = Field(default=0.25, gt=0, le=1)
-    """The largest share of its own words."""
+    """From this epoch of the phase on, feed it its own words: 5% more each epoch, up to 25%."""
 
 
 class CrossEntropyPhase(LikelihoodPhase):
@@ -272,8 +261,6 @@ class TrainSettings(LikelihoodPhase):
     """Epochs of the first phase after a warm start. Later phases shrink in proportion."""
     warm_start_steps: int = Field(default=100, ge=0, le=10**9)
     """The fewest steps of the first phase after a warm start, however few the photos."""
-    warm_start_rate: float = Field(default=0.2, gt=0, le=1)
-    """Share of the first phase's learning rate used after a warm start."""
     phases: list[LaterPhase] = Field(default_factory=list, max_length=16)
     """Later phases in order, each with a `kind`: cross_entropy, self_critical or fine_tune."""
 
@@ -324,10 +311,7 @@ def untuned_search(given: SearchSettings | None = None) -> SearchSettings:
     return (given or SearchSettings()).with_room_for(60)
 
 
-def with_defaults(section: _Section, model: str, name: str) -> _Section:
-    """The section called `name`, with a kind of model's defaults for what the user left unset."""
-    defaults = MODELS[model].defaults
-    values = {**defaults.get(name, {}), **section.model_dump(exclude_unset=True)}
-    if isinstance(section, TrainSettings) and section.phases:
-        values["phases"] = [with_defaults(each, model, each.kind) for each in section.phases]
-    return type(section).model_validate(values)
+def with_defaults(section: Any, model: str, name: str) -> Any:  # SHIM
+    from pkgutil import resolve_name
+
+    return resolve_name("trainer.family:family")(model).with_defaults(section, name)

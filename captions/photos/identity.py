@@ -1,7 +1,7 @@
 """What a photo is known by. That decides its split, and keys its features."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -27,5 +27,20 @@ class PhotoIds:
         return file_hash if self.by_file else self.noted.get(file_hash, converted_hash)
 
     def stored(self) -> dict[str, Any]:
-        """What artifacts and models keep of it."""
+        """What models keep of it."""
         return {"by_file": self.by_file, "noted": self.noted}
+
+    def updated(self, later: "PhotoIds") -> "PhotoIds":
+        """With what `later` knows. A photo that it places at "" has no place any more."""
+        placed = {photo: split for photo, split in (self.placed | later.placed).items() if split}
+        trained = self.trained | later.trained
+        return replace(self, noted=self.noted | later.noted, trained=trained, placed=placed)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.stored() | {"trained": sorted(self.trained), "placed": self.placed}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "PhotoIds":
+        return cls(
+            stored["by_file"], stored["noted"], frozenset(stored["trained"]), stored["placed"]
+        )

@@ -34,15 +34,15 @@ def keep_together(
 
 
 def to_remember(photos: Iterable[Checked], ids: PhotoIds, settings: DataSettings) -> dict[str, str]:
-    """The next run's `PhotoIds.placed`: every drawn photo that is held out, or that was moved."""
-    placed = dict(ids.placed)
+    """Changes to `PhotoIds.placed`: every drawn photo that is held out, or that was moved."""
+    placed = {}
     for one in photos:
         if _is_fixed(one, settings):
             continue
-        if one.split == assign(one.photo, one.hash, settings) == "train":
-            placed.pop(one.hash, None)
-        else:
+        if not one.split == assign(one.photo, one.hash, settings) == "train":
             placed[one.hash] = one.split
+        elif one.hash in ids.placed:
+            placed[one.hash] = ""
     return placed
 
 

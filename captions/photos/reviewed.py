@@ -22,11 +22,12 @@ def new_photos(verdicts: Sequence[Verdict], known: Iterable[Checked]) -> list[Ph
 
 
 def with_verdict(one: Checked, verdict: Verdict | None) -> Checked:
-    """A correction replaces the captions. A model's own words are never made a reference."""
-    if verdict is None or not (verdict.corrected or one.split == "train"):
+    """In `train` a correction replaces the captions. What began as a draft is never a reference."""
+    if verdict is None or not (verdict.is_reference or one.split == "train"):
         return one
     caption = " ".join(clean(verdict.caption).split())
-    kept = () if verdict.corrected else tuple(c for c in one.photo.captions if c != caption)
+    replaces = verdict.corrected and one.split == "train"
+    kept = () if replaces else tuple(c for c in one.photo.captions if c != caption)
     review = "corrected" if verdict.corrected else "accepted"
     return replace(one, photo=replace(one.photo, captions=(*kept, caption)), review=review)
 
@@ -52,10 +53,10 @@ def describe(counts: dict[str, int]) -> str:
         "{new_photos:,} of them for new photos."
     )
     if counts["corrected_references"]:
-        sentence += " {corrected_references:,} corrections replace references of held-out photos."
+        sentence += " {corrected_references:,} captions written with no draft are references."
     if counts["unused"]:
         sentence += (
-            " {unused:,} verdicts are unused: an accepted caption is never a held-out photo's "
-            "reference, and a photo that cannot be read is skipped."
+            " {unused:,} verdicts are unused: words that began as a model's draft are never a "
+            "held-out photo's reference, and a photo that cannot be read is skipped."
         )
     return sentence.format(**counts)

@@ -14,7 +14,13 @@ from captions.files import Files, LocalFiles
 from captions.photos import copies, embedded, placement, reviewed
 from captions.photos.checked import Checked
 from captions.photos.identity import PhotoIds, content_hash
-from captions.photos.normalise import PhotoError, normalise, read_file
+from captions.photos.normalise import (
+    PhotoError,
+    identity_bytes_of_format_1,
+    looks_different_now,
+    normalise,
+    read_file,
+)
 from captions.readers.dataset import load
 from captions.readers.source import examples
 from captions.readers.splits import assign
@@ -27,7 +33,7 @@ from captions.verdicts import Verdict
 
 _THREADS = 4
 _BATCH = 256
-_CHANGED = "the copy is no longer the photo that was reviewed"
+_CHANGED = "it is no longer the photo that was reviewed"
 
 
 @dataclass(frozen=True)
@@ -169,16 +175,20 @@ class Survey:
                 )
 
 
-def inspect(photo: Photo, files: Files, keep_lossless: bool = True) -> Checked | Skip:
-    """Until `identify` completes it, the result has no split, and `hash` is the converted one."""
+def inspect(photo: Photo, files: Files, by_file: bool = True) -> Checked | Skip:
+    """Until `identify` completes it, the result has no split, and `hash` is what 0.1 knew it by."""
     try:
         original = read_file(photo.path, files)
-        data = normalise(original, keep_lossless)
+        data = normalise(original, keep_lossless=by_file)
     except PhotoError as error:
         return Skip(photo.path, str(error))
-    digest, converted = content_hash(data), data is not original
-    file_hash = content_hash(original) if converted else digest
-    return Checked(photo, digest, len(data), "", file_hash, converted, copies.fingerprint(data))
+    digest = file_hash = content_hash(original)
+    if (converted := data is not original) and not by_file:
+        digest = content_hash(identity_bytes_of_format_1(original))
+    return Checked(
+        *(photo, digest, len(data), "", file_hash, converted, copies.fingerprint(data)),
+        recoloured=converted and looks_different_now(original),
+    )
 
 
 def identify(result: Checked | Skip, ids: PhotoIds, settings: DataSettings) -> Checked | Skip:
@@ -197,14 +207,22 @@ def place(
     """Complete what `inspect` gave, and add what was reviewed. A split may depend on all photos."""
     results = [identify(result, ids, settings) for result in inspected]
     new = reviewed.new_photos(verdicts, (one for one in results if isinstance(one, Checked)))
-    results += [identify(inspect(one, LocalFiles(), ids.by_file), ids, settings) for one in new]
+    for photo in new:
+        found = identify(inspect(photo, LocalFiles(), ids.by_file), ids, settings)
+        results.append(_lost(photo, found.reason) if isinstance(found, Skip) else found)
     usable = placement.keep_together([r for r in results if isinstance(r, Checked)], ids, settings)
     by_file = {verdict.file_hash: verdict for verdict in verdicts}
     usable = [reviewed.with_verdict(one, by_file.get(one.file_hash)) for one in usable]
     return [
-        *(one if one.photo.captions else Skip(one.photo.path, _CHANGED) for one in usable),
+        *(one if one.photo.captions else _lost(one.photo, _CHANGED) for one in usable),
         *(result for result in results if isinstance(result, Skip)),
     ]
+
+
+def _lost(photo: Photo, reason: str) -> Skip:
+    """The copy of a reviewed photo. The data is not at fault."""
+    cause = f"the copy that review kept of {photo.id} cannot be used: {reason}"
+    return Skip(photo.path, f"{cause}. Restore it from a backup, or review it again", fault=False)
 
 
 def inspect_all(

@@ -24,7 +24,12 @@ class CaptionShards:
         return layout.read(self.folder / layout.SUMMARY)
 
     def photo_ids(self) -> PhotoIds:
+        """With only the places that this data changed, and no photo as trained."""
         return PhotoIds(**layout.read(self.folder / layout.PHOTO_IDS))
+
+    def recoloured(self) -> set[str]:
+        """The photos of which releases before 0.3 prepared other pixels."""
+        return set(layout.read(self.folder / layout.RECOLOURED))
 
     def records(self, split: str) -> list[Record]:
         """A split's photos, without their bytes, in the shards' shuffled order."""

@@ -4,11 +4,14 @@ import json
 from pathlib import Path
 from typing import Any
 
+# ImportHome's `state`
+STATE = "state.json"
 # CaptionExampleGen's `captions`
 SUMMARY = "summary.json"
 WORD_COUNTS = "word_counts.json"
 PHOTO_IDS = "photo_ids.json"
 COPIES = "copies.json"
+RECOLOURED = "recoloured.json"
 # BaselineCheck's `drift`
 DRIFT = "drift.json"
 # ImageEncoder's `encoded`
@@ -27,7 +30,7 @@ INTERVALS = "intervals.json"
 BASELINES = "baselines.json"
 CONFIDENCE = "confidence.json"
 # Evaluator's `blessing`
-VERDICT = "verdict.json"
+BLESSING = "verdict.json"
 # Pusher's `pushed_model`
 PUSH = "push.json"
 

@@ -90,7 +90,7 @@ class Serving:
         return frozenset(withdrawn)
 
     def state(self) -> str:
-        """Changes whenever a verdict might."""
+        """Changes whenever the gate's result might."""
         versions = self.versions()
         damaged = versions[-1].faults() if versions else {}
         return " ".join([*(f"{v.number}:{stamp(v.path)}" for v in versions), *damaged])

@@ -14,6 +14,10 @@ class EncodedExamples(standard_artifacts.Examples):
     TYPE_NAME = "EncodedExamples"
 
 
+class HomeState(Artifact):
+    TYPE_NAME = "HomeState"
+
+
 class DataDrift(Artifact):
     TYPE_NAME = "DataDrift"
 

@@ -1,248 +1,347 @@
-"""The checks that a candidate must pass. Each gives its figures and a sentence, passed or not."""
+"""The gate is the list CHECKS. Each check has its id, its sentence and its advice."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator
+from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from captions.metrics import Scorer
+from captions.limits import MAX_CAPTION_TOKENS
 from captions.text.vocabulary import unknown_warning
+from components.gate.evidence import TITLES, Check, Evidence, Figures, Finding, Tip
 from components.settings import GateSettings
 
-NAMES = {"bleu4": "BLEU-4", "cider": "CIDEr"}  # the metrics that a user can choose
-TITLES = {f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3)} | NAMES
 PERMUTATIONS = 99
 FEW_PHOTOS = 200
-FEW_REFERENCES = 1000
+
+_PRETRAINED = Tip("Tune the pretrained model, which needs few captions", "pretrained")
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    passed: bool
-    sentence: str
-    figures: dict[str, Any] = field(default_factory=dict)
+def _better_model(settings: Figures) -> Iterator[Tip]:
+    yield _PRETRAINED
+    yield Tip(
+        "Train for longer", settings={"train.epochs": math.ceil(2 * settings["train.epochs"])}
+    )
 
 
-@dataclass(frozen=True)
-class ScoredModel:
-    """A model's captions for the photos that judge it, and their scores."""
+class Floor(Check):
+    id, name, failure = "floor", "floor", "Below the floor"
 
-    captions: list[str]
-    scores: dict[str, float]
-    version: int | None = None  # None for the candidate
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        why = ""
+        if evidence.prefers_cider:
+            why = (
+                f" CIDEr decides, because on eval's {evidence.references:,} references (under "
+                f"{evidence.few_references:,}) BLEU-4 is mostly noise; gate.metric overrides that."
+            )
+        elif (metric := evidence.metric) != evidence.gate.metric:
+            why = f" {TITLES[metric]} decides, because the references are too short for more."
+        yield self._reaches(evidence, evidence.metric, why)
 
-
-def with_metric(
-    gate: GateSettings, pretrained: bool, references: int, bleu: str = "bleu4"
-) -> tuple[GateSettings, str]:
-    """The settings with the metric that decides, and why if the user did not expect it.
-
-    `bleu` is the highest order that the references have.
-    """
-    if "metric" not in gate.model_fields_set and pretrained and references < FEW_REFERENCES:
-        return gate.model_copy(update={"metric": "cider"}), (
-            f" CIDEr decides, because on eval's {references:,} references (under "
-            f"{FEW_REFERENCES:,}) BLEU-4 is mostly noise; gate.metric overrides that."
+    def _reaches(self, evidence: Evidence, metric: str, why: str = "") -> Finding:
+        setting = "min_cider" if metric == "cider" else "min_bleu4"
+        score, floor = evidence.candidate.scores[metric], getattr(evidence.gate, setting)
+        sentence = (
+            f"{TITLES[metric]} {score:.2f} {'reaches' if score >= floor else 'is below'} "
+            f"the floor of {floor:g} (gate.{setting}).{why}"
         )
-    if gate.metric == "cider" or gate.metric == bleu:
-        return gate, ""
-    return gate.model_copy(update={"metric": bleu}), (
-        f" {TITLES[bleu]} decides, because the references are too short for a higher order."
-    )
-
-
-def floors(
-    candidate: ScoredModel, gate: GateSettings, why_metric: str = "", bleu: str = "bleu4"
-) -> list[Check]:
-    """The deciding metric's floor. One that the user set for BLEU holds if CIDEr was chosen."""
-    made = [_floor("floor", candidate, gate.metric, gate.floor, why_metric)]
-    if why_metric and gate.metric == "cider" and "min_bleu4" in gate.model_fields_set:
-        made.append(_floor("floor for BLEU-4", candidate, bleu, gate.min_bleu4))
-    return made
-
-
-def _floor(name: str, candidate: ScoredModel, metric: str, floor: float, why: str = "") -> Check:
-    score, setting = candidate.scores[metric], "min_cider" if metric == "cider" else "min_bleu4"
-    sentence = (
-        f"{TITLES[metric]} {score:.2f} {'reaches' if score >= floor else 'is below'} "
-        f"the floor of {floor:g} (gate.{setting}).{why}"
-    )
-    return Check(
-        name, score >= floor, sentence, {"score": score, "floor": floor, "setting": setting}
-    )
-
-
-def looks_at_the_photo(candidate: ScoredModel, scorer: Scorer, gate: GateSettings) -> Check:
-    if len(candidate.captions) < 2:
-        sentence = "One eval photo cannot show that captions depend on the photo."
-        return Check("looks at the photo", False, sentence)
-    check = _lift(candidate, scorer, gate.metric, gate.min_lift)
-    beats_permutations = check.figures["score"] > check.figures["dealt_best"]
-    was_raised = gate.min_lift > GateSettings().min_lift
-    if check.passed or not beats_permutations or gate.metric == "cider" or was_raised:
-        return check
-    # A template earns BLEU on any photo. CIDEr gives no weight to words that all references have.
-    why = f" {TITLES[gate.metric]} cannot show it, since the captions share most of their words."
-    second = _lift(candidate, scorer, "cider", gate.min_lift, why)
-    return second if second.passed else check
-
-
-def _lift(
-    candidate: ScoredModel, scorer: Scorer, metric: str, min_lift: float, why: str = ""
-) -> Check:
-    score = candidate.scores[metric]
-    permuted = scorer.permuted(candidate.captions, metric, PERMUTATIONS)
-    mean, best = fmean(permuted), max(permuted)
-    passed = score > best and score >= min_lift * mean
-    sentence = (
-        f"The captions {'depend' if passed else 'do not clearly depend'} on the photo: "
-        f"{TITLES[metric]} is {score:.2f}, and in {PERMUTATIONS} permutations among the "
-        f"photos they score {mean:.2f} on average and {best:.2f} at best. They must beat every "
-        f"permutation and reach {min_lift:g} times the average (gate.min_lift).{why}"
-    )
-    figures = {"metric": metric, "score": score, "dealt_mean": mean, "dealt_best": best}
-    return Check("looks at the photo", passed, sentence, figures)
-
-
-def no_worse_than_now(
-    candidate: ScoredModel, baselines: list[ScoredModel], scorer: Scorer, gate: GateSettings
-) -> Check:
-    """`baselines` is the served model, preceded by the kept versions if the margin is negative."""
-    name = "no worse than now"
-    if not baselines:
-        return Check(name, True, "There is no served model to compare with.")
-    words, figures = _against(candidate, baselines, scorer, gate, gate.metric)
-    passed = figures["score"] >= figures["baseline"] + gate.min_gain
-    sentence = (
-        f"{words}, which {'meets' if passed else 'is short of'} the {gate.min_gain:+g} "
-        "required (gate.min_gain)."
-    )
-    return Check(name, passed, sentence, figures)
-
-
-def other_metric_holds(
-    candidate: ScoredModel,
-    baselines: list[ScoredModel],
-    scorer: Scorer,
-    gate: GateSettings,
-    metric: str,
-) -> Check:
-    """Fails only if the whole interval of the gain in `metric` lies below what is allowed."""
-    words, figures = _against(candidate, baselines, scorer, gate, metric)
-    # The margin is in the deciding metric's points, which may be much larger than this one's.
-    scale = figures["baseline"] / max(_best(baselines, gate).scores[gate.metric], 1)
-    allowed = min(gate.min_gain, 0) * max(scale, 1)
-    passed = figures["interval"][1] >= allowed
-    beyond = f"noise and the {allowed:+.2f} that gate.min_gain allows" if allowed else "noise"
-    sentence = f"{words}: {'no' if passed else 'a'} fall beyond {beyond} (gate.check_other_metric)."
-    return Check("other metric holds", passed, sentence, figures)
-
-
-def _best(baselines: list[ScoredModel], gate: GateSettings) -> ScoredModel:
-    return max(reversed(baselines), key=lambda model: model.scores[gate.metric])
-
-
-def _against(
-    candidate: ScoredModel,
-    baselines: list[ScoredModel],
-    scorer: Scorer,
-    gate: GateSettings,
-    metric: str,
-) -> tuple[str, dict[str, Any]]:
-    baseline = _best(baselines, gate)
-    score, other = candidate.scores[metric], baseline.scores[metric]
-    low, high = scorer.paired_interval(candidate.captions, baseline.captions, metric)
-    role = "the served model" if baseline is baselines[-1] else "the best kept model"
-    words = (
-        f"{TITLES[metric]} {score:.2f} against {other:.2f} for {role} (version {baseline.version}) "
-        f"on the same photos is a gain of {score - other:+.2f} (95% interval {low:+.2f} to "
-        f"{high:+.2f})"
-    )
-    figures = {"metric": metric, "score": score, "baseline": other, "version": baseline.version}
-    return words, figures | {"interval": [low, high], "within_noise": low <= 0 <= high}
-
-
-def beats_yardstick(candidate: ScoredModel, nearest: ScoredModel, gate: GateSettings) -> Check:
-    score, other = candidate.scores[gate.metric], nearest.scores[gate.metric]
-    passed = score >= other
-    sentence = (
-        f"Copying the caption of the nearest training photo scores {TITLES[gate.metric]} "
-        f"{other:.2f}, and the model's {score:.2f} {'reaches' if passed else 'is below'} that "
-        "yardstick (gate.require_yardstick)."
-    )
-    return Check("yardstick", passed, sentence, {"score": score, "baseline": other})
-
-
-def knows_the_words(words: int, rate: float, gate: GateSettings) -> Check:
-    """Without gate.max_unknown_rate, failing this is only a warning."""
-    warning, limit = unknown_warning(words, rate), gate.max_unknown_rate
-    sentence = warning or f"The model's {words:,} words lack {rate:.1%} of those in the references."
-    passed = not warning if limit is None else rate <= limit
-    if limit is not None:
-        sentence += f" That is {'within' if passed else 'over'} {limit:g} (gate.max_unknown_rate)."
-    return Check("knows the words", passed, sentence, {"words": words, "unknown_rate": rate})
-
-
-def no_worse_than_untuned(
-    candidate: ScoredModel, untuned: ScoredModel, scorer: Scorer, gate: GateSettings
-) -> Check:
-    score, other = candidate.scores[gate.metric], untuned.scores[gate.metric]
-    low, high = scorer.paired_interval(candidate.captions, untuned.captions, gate.metric)
-    sentence = (
-        f"{TITLES[gate.metric]} {score:.2f} against {other:.2f} for the pretrained model before "
-        f"any training is a gain of {score - other:+.2f} (95% interval {low:+.2f} to {high:+.2f})."
-    )
-    if score < other:
-        sentence += (
-            " A first model must not score below it; `caption --pretrained` uses it as it is."
+        return Finding(
+            score >= floor, sentence, {"score": score, "floor": floor, "setting": setting}
         )
-    figures = {"score": score, "baseline": other, "interval": [low, high]}
-    return Check("no worse than untuned", score >= other, sentence, figures)
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        yield from _better_model(settings)
+        if figures["score"] >= (usual := getattr(GateSettings(), figures["setting"])):
+            why = "If that floor was meant for other data, use the default"
+            yield Tip(why, "serve anyway", {f"gate.{figures['setting']}": usual})
 
 
-def already_served(version: int) -> Check:
-    return Check("no worse than now", True, f"This model is already served, as version {version}.")
+class BleuFloor(Floor):
+    """One that the user set holds although CIDEr was chosen for them."""
+
+    id, name, failure = "bleu_floor", "floor for BLEU-4", "Below the floor for BLEU"
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if evidence.prefers_cider and "min_bleu4" in evidence.gate.model_fields_set:
+            yield self._reaches(evidence, evidence.bleu)
 
 
-def exported_again(version: int) -> Check:
-    sentence = f"These are version {version}'s weights and captions, with a new confidence."
-    return Check("no worse than now", True, sentence)
+class DependsOnThePhoto(Check):
+    id, name, failure = "depends_on_photo", "looks at the photo", "May not look at the photo"
+    explains_the_rest = True
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if len(evidence.candidate.captions) < 2:
+            yield Finding(False, "One eval photo cannot show that captions depend on the photo.")
+            return
+        first = self._permutation_test(evidence, evidence.metric)
+        beats_all = first.figures["score"] > first.figures["permuted_best"]
+        was_raised = evidence.gate.min_lift > GateSettings().min_lift
+        if first.passed or not beats_all or evidence.metric == "cider" or was_raised:
+            yield first
+            return
+        # A template earns BLEU on any photo. CIDEr gives no weight to words in all references.
+        why = " BLEU cannot show it, since the captions share most of their words."
+        second = self._permutation_test(evidence, "cider", why)
+        yield second if second.passed else first
+
+    def _permutation_test(self, evidence: Evidence, metric: str, why: str = "") -> Finding:
+        score, lift = evidence.candidate.scores[metric], evidence.gate.min_lift
+        permuted = evidence.scorer.permuted(evidence.candidate.captions, metric, PERMUTATIONS)
+        mean, best = fmean(permuted), max(permuted)
+        passed = score > best and score >= lift * mean
+        sentence = (
+            f"The captions {'depend' if passed else 'do not clearly depend'} on the photo: "
+            f"{TITLES[metric]} is {score:.2f}, and in {PERMUTATIONS} permutations among the "
+            f"photos they score {mean:.2f} on average and {best:.2f} at best. They must beat every "
+            f"permutation and reach {lift:g} times the average (gate.min_lift).{why}"
+        )
+        figures = {"metric": metric, "score": score, "permuted_mean": mean, "permuted_best": best}
+        return Finding(passed, sentence, figures)
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        yield Tip("See whether the captions belong to their photos", "check")
+        yield from _better_model(settings)
 
 
-def rolled_back() -> Check:
-    return Check(
-        "not rolled back",
-        False,
-        "This model, or one that it was warm-started from, was rolled back from. "
-        "Only `showtell rollback VERSION` serves such a model again.",
-    )
+class OtherMetricHolds(Check):
+    """Fails only if the whole interval of the gain lies below what is allowed."""
+
+    id, name, failure = "other_metric", "other metric holds", "The other metric fell"
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if not evidence.baselines:
+            return
+        other = evidence.bleu if evidence.metric == "cider" else "cider"
+        words, figures = evidence.against_the_served(other)
+        # The margin is in the deciding metric's points, which may be much larger than this one's.
+        scale = figures["baseline"] / max(evidence.best_baseline.scores[evidence.metric], 1)
+        allowed = min(evidence.gate.min_gain, 0) * max(scale, 1)
+        passed = figures["interval"][1] >= allowed
+        beyond = f"noise and the {allowed:+.2f} that gate.min_gain allows" if allowed else "noise"
+        yield Finding(passed, f"{words}: {'no' if passed else 'a'} fall beyond {beyond}.", figures)
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        yield Tip("See which settings differ from the served model's", "compare")
+        yield Tip("Look for wrong captions in the newest data", "check")
 
 
-def serves_what_was_scored(scored: list[str], served: list[str]) -> Check:
-    same = sum(a == b for a, b in zip(scored, served, strict=True))
-    # Batches of other sizes round differently, which can tip one near-tie in the search.
-    passed = same >= max(1, len(scored) - 1)
-    sentence = (
-        f"From the photos themselves, the serving signature repeats {same} of "
-        f"{len(scored)} sampled captions."
-    )
-    return Check("serves what was scored", passed, sentence, {"same": same, "sample": len(scored)})
+class NoWorseThanNow(OtherMetricHolds):
+    id, name = "no_worse_than_served", "no worse than now"
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if version := evidence.served_as:
+            yield Finding(True, f"This model is already served, as version {version}.")
+        elif (
+            version := evidence.weights_served_as
+        ):  # no margin, or no new confidence is ever served
+            yield Finding(
+                True, f"These are version {version}'s weights and captions, with a new confidence."
+            )
+        elif not evidence.baselines:
+            yield Finding(True, "There is no served model to compare with.")
+        else:
+            words, figures = evidence.against_the_served(evidence.metric)
+            margin = evidence.gate.min_gain
+            passed = figures["score"] >= figures["baseline"] + margin
+            meets = "meets" if passed else "is short of"
+            yield Finding(
+                passed, f"{words}, which {meets} the {margin:+g} required (gate.min_gain).", figures
+            )
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        if figures["within_noise"]:
+            margin = math.floor(10 * (figures["score"] - figures["baseline"])) / 10
+            why = "The gap is within noise. To serve the newer model all the same"
+            yield Tip(why, "serve anyway", {"gate.min_gain": margin})
+        else:
+            yield from super().advise(figures, settings)
+
+    def heading(self, passed: bool, figures: Figures) -> str:
+        if passed:
+            return super().heading(passed, figures)
+        is_worse = figures["score"] < figures["baseline"]
+        return f"{'Worse than' if is_worse else 'Too little gain on'} version {figures['version']}"
 
 
-def enough_photos(photos: int) -> Check:
-    sentence = f"With only {photos} eval photos (under {FEW_PHOTOS}), these scores are noisy."
-    return Check("enough photos", photos >= FEW_PHOTOS, sentence, {"photos": photos})
+class NoWorseThanUntuned(Check):
+    id, name, failure = "no_worse_than_untuned", "no worse than untuned", "Worse than untuned"
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if evidence.untuned:
+            who = "the pretrained model before any training"
+            words, figures = evidence.against(evidence.untuned, who, evidence.metric)
+            passed = figures["score"] >= figures["baseline"]
+            rule = (
+                " A first model must not score below it; `caption --pretrained` uses it as it is."
+            )
+            yield Finding(passed, f"{words}.{'' if passed else rule}", figures)
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        yield Tip("Training made it worse, so read what it was taught", "check")
+        yield Tip("Use the model as it was published", "untuned")
 
 
-def room_to_finish(cut: int, photos: int, max_length: float) -> Check:
-    limit = f"the limit of {max_length:g} tokens (search.max_length)"
-    sentence = f"{cut:,} of {photos:,} eval captions were cut by {limit}."
-    return Check("room to finish", not cut, sentence, {"cut": cut, "max_length": max_length})
+class NotRolledBack(Check):
+    id, name, failure = "not_rolled_back", "not rolled back", "Was rolled back"
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if evidence.was_withdrawn:
+            yield Finding(
+                False,
+                "This model, or one that it was warm-started from, was rolled back from. "
+                "Only `showtell rollback VERSION` serves such a model again.",
+            )
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        changes = {"train.warm_start": False, "train.seed": settings["train.seed"] + 1}
+        yield Tip("Train another model, from the start", settings=changes)
 
 
-def unseen_photos(split: str, left_out: int, photos: int, by: str) -> Check:
-    sentence = (
-        f"{left_out} of {photos} {split} photos are left out of the scores, "
-        f"because {by} was trained on them or on near-duplicates."
-    )
-    return Check("unseen photos", not left_out, sentence, {"split": split, "left_out": left_out})
+class ServesWhatWasScored(Check):
+    id, name = "serves_what_was_scored", "serves what was scored"
+    failure = "Serves other captions than were scored"
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if served := evidence.from_photos:
+            same = sum(a == b for a, b in zip(evidence.candidate.captions, served, strict=False))
+            sentence = (
+                f"From the photos themselves, the serving signature repeats {same} of "
+                f"{len(served)} sampled captions."
+            )
+            # Batches of other sizes round differently, which can tip one near-tie in the search.
+            passed = same >= max(1, len(served) - 1)
+            yield Finding(passed, sentence, {"same": same, "sample": len(served)})
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        yield Tip("Score from exact features", settings={"encoder.precision": "float32"})
+
+
+class KnowsTheWords(Check):
+    id, name, failure = "knows_the_words", "knows the words", "Knows too few words"
+    is_always_shown = True
+
+    def rejects(self, gate: GateSettings) -> bool:
+        return gate.max_unknown_rate is not None
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if not evidence.vocabulary:
+            return
+        (words, rate), limit = evidence.vocabulary, evidence.gate.max_unknown_rate
+        warning = unknown_warning(words, rate)
+        sentence = (
+            warning or f"The model's {words:,} words lack {rate:.1%} of those in the references."
+        )
+        passed = not warning if limit is None else rate <= limit
+        if limit is not None:
+            sentence += (
+                f" That is {'within' if passed else 'over'} {limit:g} (gate.max_unknown_rate)."
+            )
+        yield Finding(passed, sentence, {"words": words, "unknown_rate": rate})
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        yield _PRETRAINED
+        if settings["vocabulary.min_count"] > 1:
+            yield Tip("Keep rarer words", settings={"vocabulary.min_count": 1})
+
+
+class BeatsNearestNeighbour(Check):
+    id, name, is_always_shown = "nearest_neighbour", "yardstick", True
+
+    def rejects(self, gate: GateSettings) -> bool:
+        return gate.require_yardstick
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if evidence.nearest:
+            metric = evidence.metric
+            score, other = evidence.candidate.scores[metric], evidence.nearest.scores[metric]
+            sentence = (
+                f"Copying the caption of the nearest training photo scores {TITLES[metric]} "
+                f"{other:.2f}, and the model's {score:.2f} "
+                f"{'reaches' if score >= other else 'is below'} that (gate.require_yardstick)."
+            )
+            yield Finding(score >= other, sentence, {"score": score, "baseline": other})
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        return _better_model(settings)
+
+    def heading(self, passed: bool, figures: Figures) -> str:
+        return f"{'Reaches' if passed else 'Below'} the nearest-neighbour baseline"
+
+
+class _Warning(Check):
+    def rejects(self, gate: GateSettings) -> bool:
+        return False
+
+
+class RoomToFinish(_Warning):
+    id, name = "room_to_finish", "room to finish"
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if evidence.cut:
+            (cut, limit), photos = evidence.cut, len(evidence.candidate.captions)
+            sentence = (
+                f"{cut:,} of {photos:,} eval captions were cut by the limit of {limit:g} tokens "
+                "(search.max_length)."
+            )
+            # One in a hundred may be a caption that loops, which more room would not mend.
+            yield Finding(cut <= photos // 100, sentence, {"cut": cut, "max_length": limit})
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        room = min(2 * int(figures["max_length"]), MAX_CAPTION_TOKENS)
+        yield Tip("Let captions be longer", settings={"search.max_length": room})
+
+
+class UnseenPhotos(_Warning):
+    id, name = "unseen_photos", "unseen photos"
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        for split, left_out, photos, trained in evidence.left_out:
+            sentence = (
+                f"{left_out} of {photos} {split} photos are left out of the scores, "
+                f"because {trained} was trained on them or on near-duplicates."
+            )
+            yield Finding(not left_out, sentence, {"split": split, "left_out": left_out})
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        yield Tip("List the photos that are copies, and keep each in one split", "check")
+
+
+class EnoughPhotos(_Warning):
+    id, name = "enough_photos", "enough photos"
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        photos = len(evidence.candidate.captions)
+        sentence = f"With only {photos} eval photos (under {FEW_PHOTOS}), these scores are noisy."
+        yield Finding(photos >= FEW_PHOTOS, sentence, {"photos": photos})
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        yield Tip(f"Add captioned photos until this shows {FEW_PHOTOS} in eval", "check")
+
+
+# Of the warnings, those that say most about the model come first.
+CHECKS: list[Check] = [
+    *(Floor(), BleuFloor(), DependsOnThePhoto(), NoWorseThanNow(), ServesWhatWasScored()),
+    *(OtherMetricHolds(), NoWorseThanUntuned(), NotRolledBack()),
+    *(KnowsTheWords(), BeatsNearestNeighbour(), RoomToFinish(), UnseenPhotos(), EnoughPhotos()),
+]
+
+
+def judge(evidence: Evidence) -> dict[str, Any]:
+    """The gate's part of a run's result. `checks` decide, and `remarks` do not."""
+    found: dict[str, list[Any]] = {"checks": [], "remarks": [], "notes": [], "warnings": []}
+    for check in CHECKS:
+        rejects = check.rejects(evidence.gate)
+        for finding in check.judge(evidence):
+            entry = {"id": check.id, "name": check.name, **asdict(finding)}
+            found["checks" if rejects else "remarks"].append(entry)
+            if not rejects and (check.is_always_shown or not finding.passed):
+                found["notes" if finding.passed else "warnings"].append(finding.sentence)
+    blessed = all(entry["passed"] for entry in found["checks"])
+    return {"blessed": blessed, "metric": evidence.metric, **found}
+
+
+def check_of(entry: Figures) -> Check:
+    """The one that made an entry of `checks` or `remarks`, in any release."""
+    key = "id" if "id" in entry else "name"
+    return next(check for check in CHECKS if getattr(check, key) == entry[key])

@@ -15,7 +15,7 @@ from trainer.registry import SCRATCH
 def differences(config: Config, preset: str | None) -> dict[str, Any]:
     """The values of `--set` that make `config` of the preset. Secrets are left out."""
     base = loading.load(preset, config.data.path)
-    ours, theirs = _settings(config), _settings(base.for_model(config.model.kind))
+    ours, theirs = _settings(config), _settings(base.for_model(config.model.name))
     if base.model.name != config.model.name:
         theirs.pop("model.name")
     return {

@@ -12,8 +12,8 @@ import yaml
 
 from captions.errors import InputError
 from captions.section import Section
-from pipeline.config.settings import Config
-from trainer.registry import MODELS
+from pipeline.config.settings import AUTO, Config
+from trainer.registry import SCRATCH
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("presets/*.yaml"))}
 MAX_FILE_BYTES = 2**20
@@ -63,7 +63,7 @@ def load(
         return config
     if source in PRESETS and source != "synthetic":
         raise InputError(f"The preset {source} is for real photos. Name them with --data PATH.")
-    if MODELS[config.model.kind].pretrained:
+    if config.model.name not in (AUTO, SCRATCH):
         return config  # that preset is a recipe for a model from scratch
     return _validate(_merge(_read_source("synthetic"), tree), source)
 

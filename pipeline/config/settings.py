@@ -1,5 +1,6 @@
 """The whole config: each layer's sections, and those that only the runners read."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import Field, model_validator
@@ -13,21 +14,37 @@ from trainer import decoders
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.decoders.members import EnsembleSettings
 from trainer.encoders.settings import EncoderSettings
-from trainer.registry import MODELS, SCRATCH
+from trainer.family import Family, family
+from trainer.registry import SCRATCH
 from trainer.settings import (
     DecoderSettings,
     ModelSettings,
     SearchSettings,
     TrainSettings,
-    with_defaults,
 )
 from trainer.tuning.settings import TuneSettings, extremes
 
 BeamOptions = dict[str, bool | int | float | str | list[str]]
 
+AUTO = "auto"
+# From this many training captions on, `auto` is a model from scratch. docs/results.md says why.
+CROSSOVER = 30_000
 HIDDEN = "(hidden)"
-_FOR_ANY_ENCODER = {"batch_size", "precision"}
+_FOR_ANY_MODEL = ("encoder.batch_size", "encoder.precision", "model.name")
 _SECRET_WORDS = ("secret", "token", "password", "access_key", "credential", "oauth")
+
+
+class ModelChoice(ModelSettings):
+    """Which model a run trains. Only a pretrained one reads the settings after `name`."""
+
+    NAMES = (AUTO,)
+
+    name: str = AUTO
+    """`scratch` (an encoder and a decoder), `smolvlm-256m` (pretrained), or `auto`."""
+
+    @property
+    def kind(self) -> str:  # SHIM
+        return SCRATCH if self.name == AUTO else self.name
 
 
 class RetentionSettings(Section):
@@ -48,15 +65,13 @@ class WebhookSettings(Section):
 
     url: str | None = Field(default=None, pattern=r"^https?://\S+$")
     """Receives the run's JSON by POST. Unset, the variable SHOWTELL_WEBHOOK_URL is used."""
-    timeout_seconds: float = Field(default=10, gt=0, le=300)
-    """How long to wait for it."""
 
 
 class Config(Section):
     data: DataSettings = Field(default_factory=DataSettings)
     vocabulary: VocabularySettings = Field(default_factory=VocabularySettings)
     validation: ValidationSettings = Field(default_factory=ValidationSettings)
-    model: ModelSettings = Field(default_factory=ModelSettings)
+    model: ModelChoice = Field(default_factory=ModelChoice)
     encoder: EncoderSettings = Field(default_factory=EncoderSettings)
     decoder: DecoderSettings = Field(default_factory=DecoderSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
@@ -75,14 +90,19 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _suits_the_model(self) -> "Config":
-        if conflict := self._conflict(self.model.kind):
+        if self.model.name != AUTO and (conflict := self.conflict(self.family)):
             raise ValueError(conflict)
         self.ensemble.recipes(self.decoder, self.train)
-        for key, values in self.tune.for_model(self.model.kind).items() if self.tune.space else ():
-            section, _, name = key.partition(".")
-            for value in extremes(values):
-                getattr(self, section).changed({name: value}, f"tune.space.{section}")
+        for section, space in self.tune.space.items():
+            for name, values in space.items():
+                for value in extremes(values):
+                    getattr(self, section).changed({name: value}, f"tune.space.{section}")
         return self
+
+    @property
+    def family(self) -> Family:
+        """Once `for_model` has settled it."""
+        return family(self.model.name)
 
     def needs_grid(self, tuning: bool = False) -> bool:
         """Whether any decoder that will be trained reads one. Imports the user's own decoders."""
@@ -91,26 +111,26 @@ class Config(Section):
             names += self.tune.decoder_names
         return max(map(decoders.needs_grid, names))  # unlike `any`, it tries every import
 
-    def _conflict(self, name: str) -> str | None:
-        if not MODELS[name].pretrained:
-            return None
-        unread = {
-            "encoder": self.encoder.model_dump(exclude_defaults=True, exclude=_FOR_ANY_ENCODER),
-            "decoder": self.decoder.model_dump(exclude_defaults=True),
-        }
-        keys = [f"{section}.{key}" for section, given in unread.items() for key in given]
-        keys += ["ensemble.members"] * bool(self.ensemble.members)
-        keys += ["tune.space.decoder"] * ("decoder" in self.tune.space)
-        keys += ["a fine_tune phase" for phase in self.train.phases if phase.kind == "fine_tune"]
-        keys += ["train.precision=float16"] * (self.train.precision == "float16")
-        return f"model.name is {name}, and {keys[0]} is only for scratch" if keys else None
+    def given_for(self, sections: Iterable[str], **which: bool) -> list[str]:
+        """The keys in these sections of a network that only its own family reads."""
+        keys = []
+        for section in sections:
+            keys += [f"{section}.{key}" for key in getattr(self, section).model_dump(**which)]
+            keys += [f"tune.space.{section}"] * (section in self.tune.space)
+        return [key for key in keys if key not in _FOR_ANY_MODEL]
+
+    def conflict(self, chosen: Family) -> str | None:
+        """What is asked that only a model from scratch could do."""
+        unread = [name for name in family(SCRATCH).sections if name not in chosen.sections]
+        keys = [*self.given_for(unread, exclude_defaults=True), *chosen.unsupported(self.train)]
+        return f"model.name is {chosen.name}, and {keys[0]} is only for scratch" if keys else None
 
     def for_model(self, name: str) -> "Config":
         """For one kind of model, with its defaults wherever the user set nothing."""
-        if conflict := self._conflict(name):
+        chosen, sections = family(name), ("vocabulary", "train", "search")
+        if conflict := self.conflict(chosen):
             raise InputError(f"The config: {conflict}.")
-        sections = ("vocabulary", "train", "search")
-        changed = {each: with_defaults(getattr(self, each), name, each) for each in sections}
+        changed = {each: chosen.with_defaults(getattr(self, each), each) for each in sections}
         return self.model_copy(
             update={**changed, "model": self.model.model_copy(update={"name": name})}
         )
@@ -125,22 +145,3 @@ class Config(Section):
                 if any(word in name.lower() for word in _SECRET_WORDS):
                     options[name] = HIDDEN
         return settings
-
-
-def completed(recorded: dict[str, Any]) -> dict[str, Any]:
-    """A run's recorded settings, with the defaults of those that its release did not have."""
-    settings = {"model": {"name": SCRATCH}, **recorded}
-    for name, default in Config().model_dump(mode="json").items():
-        given = settings.get(name, default)
-        settings[name] = default | given if isinstance(default, dict) else given
-    # Phases have defaults of their own, and an adaptive setting that is unset is recorded as null.
-    sections: dict[str, type[Section]] = {
-        "model": ModelSettings,
-        "train": TrainSettings,
-        "search": SearchSettings,
-        "gate": GateSettings,
-    }
-    return settings | {
-        name: section.model_validate(settings[name]).model_dump(mode="json")
-        for name, section in sections.items()
-    }

@@ -1,114 +1,147 @@
-"""What to try after a rejection or a warning: at most two things, each with its command."""
+"""What to try after a rejection or a warning: two things at most, with times and commands."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
-from captions.limits import MAX_CAPTION_TOKENS
-from components.settings import GateSettings
-from pipeline.config import command
-from pipeline.config.settings import Config
+from components.gate.checks import check_of
+from components.gate.evidence import Tip
+from pipeline.config import command, loading
+from pipeline.config.settings import CROSSOVER, Config
+from pipeline.home import migration
 from pipeline.home.folder import Home
-from trainer.registry import MODELS, PRETRAINED
+from pipeline.home.metadata import Run
+from trainer.family import DataSize, family
+from trainer.registry import PRETRAINED
 
 MOST = 2
-_DEFAULT_FLOORS = GateSettings().model_dump(include={"min_bleu4", "min_cider"})
-_FEW_CAPTIONS = 30_000  # below this, the pretrained model has been the better one
-# Of warnings, those that say most about the model come first.
-_ORDER = ("knows the words", "yardstick", "room to finish", "unseen photos", "enough photos")
+_RETRAIN = ("data.", "vocabulary.", "model.", "encoder.", "decoder.", "train.", "ensemble.")
+_CAN_REJECT = (*_RETRAIN, "search.", "gate.")
+_UNTUNED_SECONDS = 1.2  # for a photo, on two cores
 
 
 class Adviser:
-    def __init__(self, config: Config, home: Home, summary: dict[str, Any], push: bool) -> None:
-        """`summary` is CaptionExampleGen's."""
-        self._config, self._home = config, ("--home", home.path)
+    def __init__(
+        self, config: Config, home: Home, result: dict[str, Any], runs: Sequence[Run] = ()
+    ) -> None:
+        """`result` is this run's, and `runs` the home's."""
+        self._config, self._result, self._home = config, result, ("--home", home.path)
         self._data = config.data.path or home.scenes
         self._preset, self._settings = command.shortest(config)
         self._reading = {
             k: v for k, v in command.differences(config, None).items() if k.startswith("data.")
         }
-        self._serving, self._flags = home.serving, () if push else ("--no-push",)
-        self._is_pretrained = MODELS[config.model.kind].pretrained
-        self._has_few_captions = summary["splits"]["train"]["captions"] < _FEW_CAPTIONS
+        served, self._runs = home.serving.current(), [run for run in runs if run.finished]
+        maker = served.release.get("run_id") if served else None
+        self._maker = next((run for run in self._runs if run.id == maker), None)
+        splits = result["data"]["splits"]
+        photos = (splits[name]["images"] for name in ("train", "eval", "test"))
+        self._size = DataSize(*photos)._replace(captions=splits["train"]["captions"])
 
-    def advise(self, verdict: dict[str, Any], run_id: str) -> list[str]:
-        remarks = sorted(verdict["remarks"], key=lambda check: _ORDER.index(check["name"]))
-        failed = [check for check in (*verdict["checks"], *remarks) if not check["passed"]]
-        # Captions that ignore the photo explain every other failure.
-        failed.sort(key=lambda check: check["name"] != "looks at the photo")
-        options = [list(self._for(check["name"], check["figures"], run_id)) for check in failed]
-        rejecting = options[: sum(not check["passed"] for check in verdict["checks"])] or options
-        ranked = [each[0] for each in rejecting] + [tip for each in options for tip in each]
-        return list(dict.fromkeys(ranked))[:MOST]
+    def advise(self) -> list[str]:
+        settings = loading.flatten(self._config.model_dump(mode="json"))
 
-    def _for(self, name: str, figures: dict[str, Any], run_id: str) -> Iterator[str]:
-        match name:
-            case "looks at the photo":
-                yield self._check("See whether the captions belong to their photos")
-                yield from self._better_model()
-            case "knows the words":
-                yield self._pretrained()
-                if self._config.vocabulary.min_count > 1:
-                    yield self._run("Or keep rarer words", {"vocabulary.min_count": 1})
-            case "no worse than now" if figures["within_noise"]:
-                gain = figures["score"] - figures["baseline"]
-                yield self._run(
-                    "The gap is within noise. To serve the newer model all the same",
-                    {"gate.min_gain": math.floor(10 * gain) / 10},
+        def tips(entries: list[dict[str, Any]]) -> list[list[str]]:
+            failed = [(check_of(e), e["figures"]) for e in entries if not e["passed"]]
+            failed.sort(key=lambda each: not each[0].explains_the_rest)
+            return [
+                list(filter(None, map(self._written, check.advise(figures, settings))))
+                for check, figures in failed
+            ]
+
+        rejecting, warning = tips(self._result["checks"]), tips(self._result["remarks"])
+        undo = self._undo() if rejecting else None
+        first = [tip for each in rejecting or warning for tip in each[:1]]
+        ranked = [undo, *first, *(tip for each in rejecting + warning for tip in each)]
+        return list(dict.fromkeys(filter(None, ranked)))[:MOST]
+
+    def _undo(self) -> str | None:
+        """Go back to the settings of the served model or, with none, to those of the preset."""
+        ours = {k: v for k, v in self._settings.items() if k.startswith(_CAN_REJECT)}
+        if self._maker:
+            since, earlier = "the served model's run", migration.config(self._maker.config)
+            if earlier.model.name != self._config.model.name:
+                return None
+            theirs = command.differences(earlier, self._preset)
+        else:
+            since = f"the preset {self._preset}" if self._preset else "the defaults"
+            theirs = {
+                k: v for k, v in ours.items() if k.startswith(("data.", "model.", "encoder."))
+            }
+        kept = ("data.path", "model.name")
+        theirs = {k: v for k, v in theirs.items() if k.startswith(_CAN_REJECT) and k not in kept}
+        theirs |= {key: ours[key] for key in kept if key in ours}
+        if not (changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]):
+            return None
+        settings = {k: v for k, v in self._settings.items() if k not in ours} | theirs
+        return self._run(f"Undo what differs from {since} ({', '.join(changed)})", settings)
+
+    def _written(self, tip: Tip) -> str | None:
+        """None if it does not suit this run."""
+        match tip.command:
+            case "run" | "serve anyway":
+                must_push = tip.command == "serve anyway"
+                return self._run(tip.why, self._settings | tip.settings, must_push)
+            case "check":
+                asked = ("check", self._data, "--samples", 10, *self._home)
+                line = command.line(*asked, settings=self._reading)
+                return _sentence(tip.why, self._seconds("CaptionExampleGen"), line)
+            case "compare":
+                runs = [*([self._maker.id] if self._maker else []), self._result["run_id"]]
+                return _sentence(tip.why, 0, command.line("compare", *runs, *self._home))
+            case "untuned":
+                line = command.line("caption", self._data, "--pretrained")
+                return _sentence(
+                    tip.why, _UNTUNED_SECONDS * sum(self._size[:3]), line, two_cores=True
                 )
-            case "no worse than now" | "other metric holds":
-                served = self._serving.current()
-                runs = [served.release.get("run_id") if served else None, run_id]
-                compare = command.line("compare", *filter(None, runs), *self._home)
-                yield f"See which settings differ from the served model's: `{compare}`"
-                yield self._check("Look for wrong captions in the newest data")
-            case "no worse than untuned":
-                yield self._check("Training made it worse, so read what it was taught")
-                untuned = command.line("caption", self._data, "--pretrained")
-                yield f"Use the model as it was published: `{untuned}`"
-            case "not rolled back":
-                yield self._run(
-                    "Train another model, from the start",
-                    {"train.warm_start": False, "train.seed": self._config.train.seed + 1},
-                )
-            case "serves what was scored":
-                yield self._run("Score from exact features", {"encoder.precision": "float32"})
-            case "room to finish":
-                room = min(2 * int(figures["max_length"]), MAX_CAPTION_TOKENS)
-                yield self._run("Let captions be longer", {"search.max_length": room})
-            case "unseen photos":
-                yield self._check("List the photos that are copies, and keep each in one split")
-            case "enough photos":
-                yield self._check("Add captioned photos until this shows 200 in eval")
-            case "floor" if figures["score"] >= _DEFAULT_FLOORS[figures["setting"]]:
-                yield next(self._better_model())
-                setting = figures["setting"]
-                yield self._run(
-                    "If that floor was meant for other data, use the default",
-                    {f"gate.{setting}": _DEFAULT_FLOORS[setting]},
-                )
-            case _:  # a floor, or the yardstick
-                yield from self._better_model()
-
-    def _better_model(self) -> Iterator[str]:
-        if not self._is_pretrained and self._has_few_captions and self._config.data.path:
-            yield self._pretrained()
-        epochs = self._config.train.epochs
-        yield self._run("Train for longer", {"train.epochs": math.ceil(2 * epochs)})
-
-    def _pretrained(self) -> str:
-        words = ("run", "--config", "pretrained", "--data", self._data, *self._home, *self._flags)
+        # A preset is a recipe for its own kind of model.
+        is_free = self._config.data.path and not (self._preset or self._config.family.has_untuned)
+        if not is_free or self._size.captions >= CROSSOVER:
+            return None
+        words = ("run", "--config", "pretrained", "--data", self._data, *self._home, *self._flags())
+        seconds = 60 * (family(PRETRAINED).two_core_minutes(self._size) or 0)
         line = command.line(*words, settings=self._reading)
-        return f"Tune {PRETRAINED}, which needs few captions and can write any word: `{line}`"
+        return _sentence(tip.why, seconds, line, two_cores=True)
 
-    def _run(self, why: str, changes: dict[str, Any]) -> str:
+    def _run(self, why: str, settings: dict[str, Any], must_push: bool = False) -> str:
         preset = ("--config", self._preset) if self._preset else ()
         data = ("--data", self._data) if self._config.data.path else ()
-        line = command.line(
-            "run", *preset, *data, *self._home, *self._flags, settings=self._settings | changes
-        )
-        return f"{why}: `{line}`"
+        words = ("run", *preset, *data, *self._home, *(() if must_push else self._flags()))
+        return _sentence(why, self._run_seconds(settings), command.line(*words, settings=settings))
 
-    def _check(self, why: str) -> str:
-        words = ("check", self._data, "--samples", 10, *self._home)
-        return f"{why}: `{command.line(*words, settings=self._reading)}`"
+    def _flags(self) -> tuple[str, ...]:
+        return () if "Pusher" in self._result["steps"] else ("--no-push",)
+
+    def _run_seconds(self, settings: dict[str, Any]) -> float:
+        """From what the steps that would run again took in this home."""
+        changed = [k for k in settings | self._settings if settings.get(k) != self._settings.get(k)]
+        if all(key.startswith("gate.") for key in changed):
+            return self._seconds("Evaluator")
+        training = self._result["training_seconds"]
+        seconds = max(self._seconds("Trainer") - training, 0) + self._seconds("Evaluator")
+        if any(key.startswith(_RETRAIN) for key in changed):
+            then = loading.load(self._preset, self._config.data.path, settings)
+            then = then.for_model(self._config.model.name)
+            seconds += training * self._steps(then) / self._steps(self._config)
+        if any(key.startswith(("data.", "encoder.")) for key in changed):
+            seconds += self._seconds("ImageEncoder")
+        return seconds
+
+    def _steps(self, config: Config) -> float:
+        return sum(
+            min(each.epochs * self._size.captions / each.batch_size, each.max_steps or math.inf)
+            for each in (config.train, *config.train.phases)
+        )
+
+    def _seconds(self, step: str) -> float:
+        """When it last ran."""
+        results = [*(run.result or {} for run in self._runs), self._result]
+        times = [each["steps"].get(step, {}) for each in results]
+        return next((t["seconds"] for t in reversed(times) if t.get("state") == "ran"), 0)
+
+
+def _sentence(why: str, seconds: float, line: str, two_cores: bool = False) -> str:
+    minutes = seconds / 60
+    time = f"about {minutes / 60:.1f} hours" if minutes > 90 else f"about {minutes:.0f} min"
+    time = "under a minute" if minutes < 1 else time
+    return f"{why}, in {time}{' on two cores' * two_cores}: `{line}`"

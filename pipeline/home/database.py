@@ -70,12 +70,12 @@ def _fault(home: Home, backup: bytes | None) -> str | None:
     try:
         # This also undoes the transaction that a killed run left open.
         with closing(sqlite3.connect(home.sqlite)) as connection:
-            (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
+            (integrity,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
         # SQLite checks its structure and not its values. The backup tells, if no run came after it.
         now = home.sqlite.read_bytes()
         if backup and now[_CHANGE_COUNTER] == backup[_CHANGE_COUNTER] and now != backup:
             return "has changed"
-        if verdict != "ok":
+        if integrity != "ok":
             return "is damaged"
         Metadata(home).runs()
     except (sqlite3.OperationalError, ShowtellError) as error:

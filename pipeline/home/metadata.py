@@ -45,7 +45,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        """Whether it got as far as a verdict on a model."""
+        """Whether it got as far as judging a model."""
         return bool(self.result and "error" not in self.result and self.result["outcome"] != TUNED)
 
 

@@ -1,17 +1,22 @@
 """Delete what no kept run or version uses. The caller holds the home's lock."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from captions import atomic, progress
 from captions.errors import InputError
 from components.artifacts import layout
 from pipeline.config.settings import RetentionSettings
+from pipeline.home import files
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Run, Step
 from trainer.data import features, inventory
+
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}|[0-9a-f-]{36}")  # ours, or Kubeflow's
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,11 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
     metadata = Metadata(home)
     runs = metadata.runs()
     finished = [run for run in runs if run.finished]
-    # Their folders outlived a database that was lost.
-    unknown = sorted({path.name for path in _children(home.runs)} - {run.id for run in runs})
+    made = partial(files.made, home.path)
+    ids = {run.id for run in runs}
+    # A run that the database lacks outlived one that was lost.
+    logged = [path for path in made("runs") if path.name in ids or _RUN_ID.fullmatch(path.name)]
+    unknown = sorted({path.name for path in logged} - ids)
     if unknown and not finished and home.artifacts.exists():
         raise InputError(
             f"The metadata of {home.path} lacks the run {unknown[-1]} and has no finished one, so "
@@ -42,7 +50,7 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
             if path.is_dir():
                 outputs[name].add(path)
 
-    artifacts = set(home.artifacts.glob("*/[!.]*/*")).difference(*outputs.values())
+    artifacts = set(made("artifacts")).difference(*outputs.values())
     old_versions = _old_versions(home, retention.versions)
     models = {v.model_id for v in home.serving.versions() if v.path not in old_versions}
     models |= {run.result.get("model_id") for run in kept if run.result}
@@ -51,22 +59,20 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
     wanted, stores, checkpoints = {}, [], []
     if _can_tell(steps, "encoded", "features"):
         wanted = _wanted_features(outputs["encoded"])
-        stores = [path for path in _children(home.features) if _last_written(path) < since]
+        stores = [path for path in made("features") if _last_written(path) < since]
     if _can_tell(steps, "model_run", "checkpoints"):
         checkpoints = list(_old_checkpoints(home, outputs["model_run"], since))
     doomed = {
         *artifacts,
-        *home.artifacts.glob("*/.*"),  # TFX's scratch space, and what a killed prune left of it
+        *files.leftovers(home.path),
         *old_versions,
         *checkpoints,
         *_old_links(home, checkpoints, reported),
         *(path for path in stores if path.name not in wanted),
-        *(path for path in _children(home.predictions) if path.name.split(".")[0] not in models),
-        *(path for path in _children(home.runs) if path.name not in reported),
-        *home.path.glob(f"{atomic.STAGING_PREFIX}*"),
-        *home.serving.folder.glob(f"{atomic.STAGING_PREFIX}*"),
+        *(path for path in made("predictions") if path.name.split(".")[0] not in models),
+        *(path for path in logged if path.name not in reported),
     }
-    paths = sorted(path for path in doomed if _is_inside(path.parent, home))
+    paths = sorted(path for path in doomed if doomed.isdisjoint(path.parents))
     freed = _size(file for path in paths for file in _files(path))
     if not dry_run:
         # Deleted first, so that a full disk has room for the database's journal. A kill between
@@ -75,7 +81,7 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
             atomic.remove(path)
         metadata.forget(artifacts)
     for store in stores:
-        if store.name in wanted and _is_inside(store, home):
+        if store.name in wanted:
             freed += _prune_store(store, wanted[store.name], dry_run)
     return Pruned(paths, freed)
 
@@ -91,10 +97,10 @@ def _can_tell(steps: list[Step], output: str, what: str) -> bool:
 
 
 def _prune_store(store: Path, wanted: set[str], dry_run: bool) -> int:
-    freed = features.keep_only(store, wanted, dry_run=True)
-    if not dry_run and (freed or any(store.glob(f"{atomic.STAGING_PREFIX}*"))):
+    freed = features.keep_only(store, wanted.__contains__, dry_run=True)
+    if not dry_run and freed:
         inventory.verify(store)  # or a damaged row might be copied into a chunk with a new checksum
-        features.keep_only(store, wanted, dry_run=False)
+        features.keep_only(store, wanted.__contains__)
         inventory.update(store)
     return freed
 
@@ -111,7 +117,9 @@ def _old_versions(home: Home, count: int) -> list[Path]:
     """The best version stays too, or a negative gate.min_gain could let quality slide."""
     versions = home.serving.versions()
     bests = [v.release["best_version"] for v in versions if "best_version" in v.release]
-    return [version.path for version in versions[:-count] if version.number not in bests[-1:]]
+    ours = files.made(home.path, "serving")
+    old = (v for v in versions[:-count] if v.release and v.number not in bests[-1:])
+    return [version.path for version in old if version.path in ours]
 
 
 def _old_checkpoints(home: Home, model_runs: Iterable[Path], since: float) -> Iterator[Path]:
@@ -120,20 +128,26 @@ def _old_checkpoints(home: Home, model_runs: Iterable[Path], since: float) -> It
         for folder in model_runs
         for name in layout.read(folder / layout.CHECKPOINTS)
     }
-    for job in _children(home.checkpoints):
+    phases = files.made(home.path, "checkpoints")
+    for job in {phase.parent for phase in phases}:
         if _last_written(job) < since:
-            phases = _children(job)
-            unused = [phase for phase in phases if phase.parts[-2:] not in used]
-            yield from [job] if unused == phases else unused
+            unused = [p for p in phases if p.parent == job and p.parts[-2:] not in used]
+            yield from [job] if unused == sorted(job.iterdir()) else unused
 
 
 def _old_links(home: Home, checkpoints: list[Path], runs: set[str]) -> Iterator[Path]:
     """TensorBoard's, to logs that go or of runs whose reports go."""
     going = {path.resolve() for path in checkpoints}
-    for link in filter(Path.is_symlink, _children(home.tensorboard)):
-        is_wanted = link.exists() and link.name.startswith(tuple(runs))
-        if not is_wanted or going.intersection(link.resolve().parents):
-            yield link
+    for link in [] if home.tensorboard.is_symlink() else _children(home.tensorboard):
+        target = link.resolve()
+        if (
+            link.is_symlink()
+            and target.match("[0-9a-f]*/phase*-*/tensorboard")
+            and (home.checkpoints.resolve() in target.parents)
+        ):
+            is_wanted = link.exists() and link.name.startswith(tuple(runs))
+            if not is_wanted or going.intersection(target.parents):
+                yield link
 
 
 def _wanted_features(encoded: Iterable[Path]) -> dict[str, set[str]]:
@@ -164,8 +178,3 @@ def _size(files: Iterable[Path]) -> int:
 
 def _last_written(path: Path) -> float:
     return max((file.lstat().st_mtime for file in _files(path)), default=0)
-
-
-def _is_inside(folder: Path, home: Home) -> bool:
-    """False for a folder that is reached through a link out of the home."""
-    return folder.resolve().is_relative_to(home.path.resolve())

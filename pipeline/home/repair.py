@@ -1,46 +1,41 @@
-"""Restoring what no step can make again: the home's records and the pushed models.
-
-The caller holds the home. Everything else is checked by whoever reads it, and made again.
-"""
+"""Restoring the precious files of a home, which the caller holds: see files.py."""
 
 import json
 import random
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from captions import atomic, checksums, progress
-from captions.errors import InputError
 from captions.files import HOME_MARKER
 from components.artifacts import layout
-from components.artifacts.serving import Version, stamp
+from components.artifacts.serving import Version
+from pipeline.home import files, migration, splits
 from pipeline.home.folder import Home
 from trainer import manifest
-from trainer.registry import MODELS
-
-if TYPE_CHECKING:
-    from trainer.backbone import Backbone
+from trainer.backbone import Backbone
+from trainer.family import family
 
 _EARLIER_VERSIONS = 2  # read in each run, chosen at random: a home may hold hundreds
 
 
 def records(home: Home) -> None:
     """The small files that say what the home is, and how each version came to be served."""
+    migration.migrate(home)
     checksums.mend_pair(home.path / HOME_MARKER)
     for version in home.serving.versions():
         checksums.mend_pair(version.release_file)
-    _photo_ids(home)
+    splits.mend(home)
     _scene_list(home)
 
 
-def models(home: Home, backbone: "Backbone | None" = None, also: Version | None = None) -> None:
+def models(home: Home, backbone: Backbone | None = None, also: Version | None = None) -> None:
     """The base weights, then the served model, `also`, a sample of the others, and the backup."""
     if backbone:
         store = home.features / backbone.feature_key
         copies = store / layout.BASE_WEIGHTS
-        if copies.exists() or (store.exists() and MODELS[backbone.model].pretrained):
+        if copies.exists() or (store.exists() and family(backbone.model).links_weights):
             backbone.copied_to(copies)
     versions = home.serving.versions()
     earlier = random.sample(versions[:-1], min(_EARLIER_VERSIONS, len(versions[:-1])))
@@ -56,17 +51,20 @@ def models(home: Home, backbone: "Backbone | None" = None, also: Version | None 
 def back_up_served(home: Home) -> None:
     """Keep a second copy of the served model, since pruning deletes the Trainer's in time."""
     served = home.serving.current()
-    if served is None or not (files := served.release.get("files")):
+    if served is None or not (listed := served.release.get("files")):
         return
     backup = home.serving_backup / served.release["stamp"]
-    found = checksums.faults(backup, files)
+    found = checksums.faults(backup, listed)
     if not found or served.faults():
         return
     if backup.exists():
         for name, words in found.items():
             progress.warn(f"{backup / name} {words}. It is restored from {served.path}.")
     try:
-        for path in list(home.serving_backup.glob("*")):
+        if home.serving_backup.is_symlink():
+            raise OSError(f"{home.serving_backup} is a link")
+        atomic.tidy(home.serving_backup)
+        for path in files.made(home.path, home.serving_backup.name):
             atomic.remove(path)
         with atomic.staged(backup) as stage:
             atomic.copy_folder(served.path, stage)
@@ -78,14 +76,14 @@ def back_up_served(home: Home) -> None:
 
 def _mend(home: Home, version: Version) -> bool:
     """Replace each damaged file with one that has its checksum. Returns whether any was damaged."""
-    for path in list(version.path.rglob(f"{atomic.STAGING_PREFIX}*")):
-        atomic.remove(path)
-    if "files" not in version.release:
-        _note_checksums(home, version)
-    files = version.release.get("files", {})
-    found = checksums.faults(version.path, files)
+    listed = version.release.get("files", {})
+    if not listed or version.path.is_symlink():  # it was put there by hand
+        return False
+    for folder in {(version.path / name).parent for name in listed}:
+        atomic.tidy(folder)
+    found = checksums.faults(version.path, listed)
     for name, words in found.items():
-        if source := _find(home, name, files[name]):
+        if source := _find(home, name, listed[name]):
             is_shared = source.is_relative_to(home.features) or source.stat().st_nlink > 1
             with atomic.staged(version.path / name) as stage:
                 (atomic.link if is_shared else shutil.copy2)(source, stage)
@@ -96,49 +94,21 @@ def _mend(home: Home, version: Version) -> bool:
 
 
 def _find(home: Home, name: str, entry: Mapping[str, Any]) -> Path | None:
+    models = [
+        *home.serving_backup.glob("*"),
+        *(version.path for version in reversed(home.serving.versions())),
+        *map(layout.saved_model, home.artifacts.glob("Trainer/model/[0-9]*")),
+    ]
     base_weights = home.features.glob(f"*/{layout.BASE_WEIGHTS}/{Path(name).name}")
-    candidates = [*base_weights, *(model / name for model in _models(home))]
+    candidates = [*base_weights, *(model / name for model in models)]
     return next((path for path in candidates if not checksums.fault(path, entry)), None)
-
-
-def _models(home: Home) -> Iterator[Path]:
-    yield from home.serving_backup.glob("*")
-    yield from (version.path for version in reversed(home.serving.versions()))
-    yield from map(layout.saved_model, home.artifacts.glob("Trainer/model/[0-9]*"))
-
-
-def _note_checksums(home: Home, version: Version) -> None:
-    """Release 0.1 noted only sizes and times. Any copy that still has those gives the checksums."""
-    if noted := version.release.get("stamp"):
-        for model in [version.path, *_models(home)]:
-            if stamp(model) == noted:
-                version.note_files_of(model)
-                return
-
-
-def _photo_ids(home: Home) -> None:
-    """In a home of release 0.1. The served model knows those that it must not be judged on."""
-    if home.hashes_files:
-        return
-    from trainer import card  # slow to import
-
-    served: dict[str, str] = {}
-    with suppress(InputError):
-        if (current := home.serving.current()) and not current.faults():
-            served = card.photo_ids(current.path).noted
-    try:
-        noted = layout.read(home.photo_ids_file) if home.photo_ids_file.exists() else {}
-        if noted | served == noted:
-            return
-    except (ValueError, TypeError):
-        noted = {}
-    atomic.write_json(home.photo_ids_file, noted | served)
-    progress.warn(f"{home.photo_ids_file} was damaged. It is restored from the served model.")
 
 
 def _scene_list(home: Home) -> None:
     """A run without data draws the scenes again, but it adds to their list."""
     path = home.scenes / "metadata.jsonl"
+    if home.scenes.is_symlink():
+        return
     try:
         names = [json.loads(line)["file_name"] for line in path.read_bytes().splitlines()]
         if all(name.startswith("scene-") and (home.scenes / name).exists() for name in names):

@@ -6,7 +6,7 @@ from components.artifacts import layout
 from pipeline.config.settings import Config
 from pipeline.home.advice import Adviser
 from pipeline.home.folder import Home
-from pipeline.home.metadata import Step
+from pipeline.home.metadata import Metadata, Step
 from trainer import card
 
 Result = dict[str, Any]
@@ -30,45 +30,43 @@ def without_a_model(run_id: str, outcome: str, reason: str, steps: dict[str, Ste
 
 
 def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, Step]) -> Result:
-    verdict = layout.read(steps["Evaluator"].outputs["blessing"] / layout.VERDICT)
+    blessing = layout.read(steps["Evaluator"].outputs["blessing"] / layout.BLESSING)
     summary = layout.read(steps["CaptionExampleGen"].outputs["captions"] / layout.SUMMARY)
     confidence = layout.read(steps["Evaluator"].outputs["evaluation"] / layout.CONFIDENCE)
     model = layout.saved_model(steps["Trainer"].outputs["model"])
     pusher, current = steps.get("Pusher"), home.serving.current()
     version = pusher and layout.read(pusher.outputs["pushed_model"] / layout.PUSH)["version"]
 
-    checks = sorted(verdict["checks"], key=lambda check: check["passed"])  # failures first
-    reasons = [check["sentence"] for check in checks] + verdict["notes"] + verdict["warnings"]
+    checks = sorted(blessing["checks"], key=lambda check: check["passed"])  # failures first
+    reasons = [check["sentence"] for check in checks] + blessing["notes"] + blessing["warnings"]
     if version:
         outcome = "pushed"
-    elif not verdict["blessed"]:
+    elif not blessing["blessed"]:
         outcome = "rejected"
-    elif current and current.model_id == verdict["model_id"]:
+    elif current and current.model_id == blessing["model_id"]:
         outcome = "unchanged"
         reasons = [f"Nothing changed: this model is already served, as version {current.number}."]
     else:
         outcome = "not pushed"
     encoded = steps["ImageEncoder"]
     sources = layout.read(encoded.outputs["encoded"] / layout.SOURCES)
-    return {
+    result = {
         "run_id": run_id,
         "outcome": outcome,
-        "blessed": verdict["blessed"],
+        "blessed": blessing["blessed"],
         "reasons": reasons,
-        "advice": []
-        if outcome == "unchanged"
-        else Adviser(config, home, summary, bool(pusher)).advise(verdict, run_id),
-        "metric": verdict["metric"],
-        "checks": verdict["checks"],
-        "remarks": verdict["remarks"],
-        "notes": verdict["notes"],
-        "warnings": verdict["warnings"],
+        "advice": [],
+        "metric": blessing["metric"],
+        "checks": blessing["checks"],
+        "remarks": blessing["remarks"],
+        "notes": blessing["notes"],
+        "warnings": blessing["warnings"],
         "pushed": str(home.serving.folder / str(version)) if version else None,
         "model": str(model),
-        "model_id": verdict["model_id"],
-        "scores": {split: verdict["scores"][split] for split in ("eval", "test")},
-        "served_scores": verdict["scores"]["served"],
-        "yardstick_scores": verdict["scores"]["yardstick"],
+        "model_id": blessing["model_id"],
+        "scores": {split: blessing["scores"][split] for split in ("eval", "test")},
+        "served_scores": blessing["scores"]["served"],
+        "yardstick_scores": blessing["scores"]["nearest"],
         "data": {
             "format": summary["format"],
             "fingerprint": summary["fingerprint"],
@@ -82,6 +80,9 @@ def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, Step])
         "training_seconds": card.training(model)["seconds"],
         "steps": _times(steps),
     }
+    if outcome != "unchanged":
+        result["advice"] = Adviser(config, home, result, Metadata(home).runs()).advise()
+    return result
 
 
 def _times(steps: dict[str, Step]) -> dict[str, dict[str, Any]]:

@@ -25,6 +25,7 @@ from captions import atomic, checksums, progress, wildcards
 from captions.errors import InputError, ShowtellError
 from pipeline import graph
 from pipeline.config.settings import BeamOptions, Config
+from pipeline.home import splits
 from pipeline.home.folder import Home
 from pipeline.home.metadata import MANIFEST, Metadata, Step, connection_config, damage
 from pipeline.runners import beam_options
@@ -162,6 +163,7 @@ class Launcher:
         step = Metadata(self._home).steps(self._run_id).get(name)
         if step is None or step.state == "failed":
             raise ShowtellError(f"{name} did not run: the steps before it left no output.")
+        splits.record(self._home, step.outputs)
         return step
 
     def _discard_damaged_outputs(self) -> None:

@@ -75,7 +75,7 @@ def finish(config: Config, home: Home, run_id: str, report: WriteReport) -> resu
     outcome = result.of_finished(config, home, run_id, metadata.steps(run_id))
     outcome["report"] = str(home.report(run_id))
     metadata.end(run_id, outcome)
-    # The verdict stands, and a push has happened, whatever becomes of these.
+    # The outcome stands, and a push has happened, whatever becomes of these.
     try:
         repair.back_up_served(home)
         if config.retention.automatic:

@@ -4,31 +4,35 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captions import progress, synthetic
-from captions.errors import InputError
+from captions.errors import InputError, ShowtellError
 from captions.readers import dataset
 from components.beam.storage import files_for
 from pipeline.config.settings import Config
 from pipeline.home.folder import Home
 from pipeline.runners import choice, cost
-from trainer.backbone import Backbone, locate
+from trainer.backbone import Backbone
 from trainer.cluster import members
 from trainer.data.features import FeatureStore
-from trainer.registry import MODELS
+from trainer.family import DataSize
+from trainer.registry import SCRATCH
 
 SCENES = 1500
+_FROM_SCRATCH = (
+    f" `--set model.name={SCRATCH}` trains a smaller model, which is much weaker on few captions."
+)
 
 
 class Plan(NamedTuple):
     config: Config  # for the kind of model that was chosen
     backbone: Backbone
-    data: cost.DataSize
+    data: DataSize
 
 
 def check(config: Config, home: Home, tuning: bool = False) -> Plan:
     """Reads the annotations, chooses the kind of model and finds its weights. Writes nothing."""
     if config.data.path is None:
         _protect_real_model(home)
-        data = cost.DataSize(SCENES, captions=SCENES)
+        data = DataSize(SCENES, captions=SCENES)
     else:
         # CaptionExampleGen gives the warnings.
         photos = dataset.load(config.data, files_for(config.data.path), warn=False).photos
@@ -44,22 +48,28 @@ def check(config: Config, home: Home, tuning: bool = False) -> Plan:
         from pipeline.runners import beam_options
 
         beam_options.check(config.beam)
-    config = choice.choose(config, home, data)
+    config = choice.resolve(config, home, data)
     if tuning and members.find(config.machines):
         raise InputError("`showtell tune` runs on one machine. Leave out `machines` and TF_CONFIG.")
-    if tuning and "model" in config.tune.space and not MODELS[config.model.kind].pretrained:
+    if tuning and "model" in config.tune.space and "model" not in config.family.sections:
         raise InputError(
             "tune.space.model is only for a pretrained model. Add --config pretrained."
         )
-    backbone = locate(config.model, config.encoder, grid)
+    # Neither shortage chooses another model: on few captions that one would be ten times worse.
+    way_out = "" if config.model.name == SCRATCH else _FROM_SCRATCH
+    try:
+        backbone = config.family.locate(config.model, config.encoder, grid)
+    except InputError:
+        raise
+    except ShowtellError as error:
+        raise InputError(f"{error} Or run again once the hub answers.{way_out}") from error
     if shortage := cost.memory_shortage(config, backbone, data):
-        raise InputError(f"{shortage} `--set model.name=scratch` needs less.")
+        raise InputError(f"{shortage} Free some, or use a larger machine.{way_out}")
     return Plan(config, backbone, data)
 
 
 def begin(config: Config, home: Home) -> None:
-    """Note the choice of model in the home, and draw the scenes of a run that has no data."""
-    home.note_model(config.data.path and config.model.name)
+    """Draw the scenes of a run that has no data."""
     if config.data.path is None:
         progress.say(f"No data was given, so this run learns from {SCENES:,} synthetic scenes.")
         synthetic.write_scenes(home.scenes, SCENES)
@@ -80,12 +90,9 @@ def estimate(plan: Plan, home: Home, tuning: bool = False) -> None:
 
 def _protect_real_model(home: Home) -> None:
     """On synthetic scenes a toy would beat any real model, and be served in its place."""
-    if not home.serving.current():
-        return
-    from pipeline.home.metadata import Metadata
-
-    if any(r.config["data"]["path"] and r.finished for r in Metadata(home).runs() if home.exists):
+    served = home.served_card()
+    if home.serving.current() and not (served and served.is_synthetic):
         raise InputError(
-            f"No data was given, and {home.path} has been used for real data. "
-            "Give --data PATH, or another --home for the synthetic scenes."
+            f"No data was given, and {home.path} serves a model that was not trained on the "
+            "synthetic scenes. Give --data PATH, or another --home for the scenes."
         )

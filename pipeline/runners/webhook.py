@@ -12,6 +12,7 @@ from pipeline.config.settings import WebhookSettings
 URL_VARIABLE = "SHOWTELL_WEBHOOK_URL"
 EVENTS = ("pushed", "rejected", "failed")
 _LONGEST_TEXT = 1000
+_TIMEOUT_SECONDS = 10
 
 
 def summary(result: dict[str, Any]) -> str:
@@ -35,7 +36,7 @@ def notify(settings: WebhookSettings, result: dict[str, Any]) -> None:
     body = result | {"text": summary(result)}
     try:
         with requests.post(
-            url, json=body, timeout=settings.timeout_seconds, allow_redirects=False, stream=True
+            url, json=body, timeout=_TIMEOUT_SECONDS, allow_redirects=False, stream=True
         ) as response:
             if response.status_code >= 300:
                 progress.warn(f"The webhook answered with status {response.status_code}.")

@@ -12,9 +12,10 @@ from components.beam.storage import files_for
 from pipeline.home.folder import Home
 from showtell.commands import options, terminal
 from trainer.encoders import ENCODERS
-from trainer.registry import PRETRAINED
+from trainer.registry import MODELS, SCRATCH
 
 DATA_SETS = ["flickr8k", "coco"]
+_PUBLISHED_MODELS = [name for name in MODELS if name != SCRATCH]
 _PUBLISHED_ENCODERS = [name for name, spec in ENCODERS.items() if spec.pretrained]
 
 
@@ -43,11 +44,14 @@ def check(
     from captions.photos import survey
     from captions.readers import dataset
     from captions.text.vocabulary import unknown_warning
+    from pipeline.home import splits
+    from pipeline.runners import choice
     from showtell.commands import check_report
+    from trainer.family import DataSize, family
 
     config, files, at = options.load_config(source, assignments, path), files_for(path), Home(home)
-    reviewed = verdicts.standing(at.path / verdicts.FOLDER)
-    found = survey.check(config.data, config.vocabulary, files, at.photo_ids(), reviewed)
+    reviewed = verdicts.standing(at.reviews)
+    found = survey.check(config.data, config.vocabulary, files, splits.read(at), reviewed)
     summary: dict[str, Any] = found.summary() | {
         "samples": found.samples(samples),
         "repeated_captions": found.repeated_captions(),
@@ -60,7 +64,8 @@ def check(
         check_report.show(summary)
     words = summary["vocabulary"]
     warning = unknown_warning(words["size"], words["eval_unknown_rate"])
-    if warning and config.model.name != PRETRAINED:
+    chosen = choice.choose(config, at, DataSize(captions=summary["splits"]["train"]["captions"]))
+    if warning and family(chosen.model).has_fixed_words:
         progress.warn(warning)
     try:
         found.require_usable()
@@ -88,16 +93,17 @@ def score(
 ) -> None:
     """Score any system's captions, given in COCO's results layout."""
     from captions.metrics.results import score_results
+    from pipeline.home import splits
 
     config = options.load_config(source, assignments, references)
     scores = score_results(
-        results, config.data, files_for(references), split, meteor, Home(home).photo_ids()
+        results, config.data, files_for(references), split, meteor, splits.read(Home(home))
     )
     options.report_scores(scores, as_json)
 
 
 @click.command()
-@click.argument("name", type=click.Choice([*DATA_SETS, PRETRAINED, *_PUBLISHED_ENCODERS]))
+@click.argument("name", type=click.Choice([*DATA_SETS, *_PUBLISHED_MODELS, *_PUBLISHED_ENCODERS]))
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @options.as_json
 def download(name: str, folder: Path, as_json: bool) -> None:
@@ -108,11 +114,11 @@ def download(name: str, folder: Path, as_json: bool) -> None:
         options.carries_on()
         download_data(name, folder)
         use = f"--data {folder}"
-    elif name == PRETRAINED:
-        from trainer.pretrained import files
+    elif name in MODELS:
+        from trainer.family import family
 
-        files.download(folder)
-        use = f"--config pretrained --set model.weights={folder}"
+        family(name).download(folder)
+        use = f"--set model.name={name} --set model.weights={folder}"
     else:
         from trainer.encoders import weights
 

@@ -13,7 +13,7 @@ from showtell.commands import options, terminal
 @options.home
 @options.as_json
 def history(home: str, as_json: bool) -> None:
-    """List each run's data, changed settings, scores and verdict."""
+    """List each run's data, changed settings, scores and outcome."""
     from showtell.history import entries
 
     runs = entries(Home.existing(home))

@@ -35,7 +35,7 @@ splitting_home = click.option(
     "--home",
     type=click.Path(file_okay=False),
     default=DEFAULT,
-    help="Split the photos as this home does, if it is from release 0.1.",
+    help="Split the photos as this home does.",
 )
 data = click.option(
     "--data", type=click.Path(), help="Photos and captions: a folder, a file, s3:// or gs://."

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from captions import metrics, progress
+from captions import metrics, progress, verdicts
 from captions.errors import InputError, ShowtellError
 from captions.photos import embedded, survey
 from captions.photos.identity import PhotoIds
@@ -12,16 +12,30 @@ from captions.readers import dataset
 from captions.records import SPLITS, Skip
 from captions.settings import DataSettings
 from components.beam.storage import files_for
+from pipeline.home import splits
+from pipeline.home.folder import DEFAULT, Home
 from showtell.inference import captioning
 from trainer import card
 from trainer.export.captioner import Captioner
 
 
-def choose_photos(model: Path, data: DataSettings, split: str) -> list[dataset.Photo]:
-    """The split's usable photos, less those that the model was trained on. Needs no TensorFlow."""
+def home_of(model: Path, home: str | Path) -> Home:
+    """The one that holds the model, or else `home`."""
+    return next((each for each in map(Home, model.absolute().parents) if each.exists), Home(home))
+
+
+def choose_photos(
+    model: Path, data: DataSettings, split: str, home: str | Path = DEFAULT
+) -> list[dataset.Photo]:
+    """The split's usable photos, less those that the model was trained on. Needs no TensorFlow.
+
+    They are split and captioned as for a run in the model's home.
+    """
     if split not in SPLITS:
         raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
-    members = _members(data, split, card.photo_ids(model))
+    place = home_of(model, home)
+    reviewed = [v for v in verdicts.standing(place.reviews) if v.is_reference or split == "train"]
+    members = _members(data, split, card.photo_ids(model).updated(splits.read(place)), reviewed)
     seen = set() if split == "train" else card.trained_hashes(model)
     groups = {member.group for member in members if member.hash in seen} - {""}
     unseen = [one.photo for one in members if one.hash not in seen and one.group not in groups]
@@ -51,12 +65,14 @@ def texts(model: Captioner, photos: list[dataset.Photo]) -> list[str]:
     return [by_path[photo.path] for photo in photos]
 
 
-def _members(data: DataSettings, split: str, ids: PhotoIds) -> list[survey.Checked]:
+def _members(
+    data: DataSettings, split: str, ids: PhotoIds, reviewed: list[verdicts.Verdict]
+) -> list[survey.Checked]:
     """Opens only the photos that can be in the split."""
     files = files_for(data.path)
     listed = dataset.load(data, files)
     possible = tuple(p for p in listed.photos if split in ((p.split,) if p.split else p.choices))
-    results = survey.inspect_all(replace(listed, photos=possible), data, files, ids)
+    results = survey.inspect_all(replace(listed, photos=possible), data, files, ids, reviewed)
     if skipped := [*listed.skipped, *(each for each in results if isinstance(each, Skip))]:
         progress.warn(
             f"Skipped {len(skipped):,} items, such as {skipped[-1].item}: {skipped[-1].reason}. "

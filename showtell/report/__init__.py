@@ -7,7 +7,7 @@ from captions.errors import InputError
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from showtell import pages
-from showtell.report import content, verdict
+from showtell.report import content, outcome
 
 
 def last_run(home: Home) -> str:
@@ -38,7 +38,7 @@ def write(home: Home, run_id: str) -> Path:
         run=run,
         result=run.result,
         details=details,
-        verdict=verdict.summary(home, run, runs, intervals) if run.finished else None,
+        judged=outcome.summary(home, run, runs, intervals) if run.finished else None,
         settings=content.settings(run),
         history=content.history(runs, run),
     )

@@ -8,9 +8,9 @@ from PIL import Image
 
 from captions.photos import reviewed
 from components.artifacts import layout
-from components.gate.checks import NAMES
+from components.gate.evidence import NAMES
 from pipeline.config.loading import flatten
-from pipeline.config.settings import completed
+from pipeline.home import migration
 from pipeline.home.metadata import Run, Step
 from showtell.report import analysis, charts
 from showtell.report.analysis import Cut, Row, cut
@@ -40,13 +40,9 @@ def details(run: Run, steps: dict[str, Step]) -> dict[str, Any]:
         references = cut(by_id[photo]["references"], MAX_REFERENCES)
         return by_id[photo] | {"references": references, "jpeg": gallery["thumbnails"][photo]}
 
-    groups = dict(gallery["groups"])
-    if "most_changed" in groups:  # as release 0.1 chose them
-        gain = {p: by_id[p]["cider"] - by_id[p]["served_cider"] for p in groups.pop("most_changed")}
-        groups["worse"] = [photo for photo in gain if gain[photo] < 0]
-        groups["better"] = [photo for photo in gain if gain[photo] > 0]
+    groups = migration.gallery_groups(gallery["groups"], by_id)
     gains = [row["cider"] - row.get("served_cider", row["cider"]) for row in rows]
-    metric = completed(run.config)["train"]["validation_metric"]
+    metric = migration.settings(run.config)["train"]["validation_metric"]
     judged = analysis.judged_step(training["curve"], metric)
     path = evaluation / layout.CONFIDENCE
     confidence = layout.read(path) if path.exists() else {}  # release 0.1 had none

@@ -32,3 +32,19 @@ def test_removing_follows_no_link(tmp_path):
     for name in ("link", "doomed", "absent"):
         atomic.remove(tmp_path / name)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["file", "kept"]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_file_that_is_replaced_keeps_its_permissions(tmp_path, mode):
+    target = tmp_path / "private.csv"
+    target.touch()
+    target.chmod(mode)
+    with atomic.staged(target) as stage:
+        assert not stage.stat().st_mode & 0o077
+        stage.write_text("new")
+    assert (target.read_text(), target.stat().st_mode & 0o777) == ("new", mode)
+
+
+def test_the_longest_name_can_be_written(tmp_path):
+    atomic.write_json(tmp_path / f"a.{'b' * 248}.json", 1)
+    assert len(list(tmp_path.iterdir())) == 1

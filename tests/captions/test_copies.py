@@ -129,18 +129,18 @@ def test_given_splits_stay_and_the_leak_is_named(tmp_path, said):
 
 
 def test_verdicts_change_training_and_a_models_words_are_never_references(tmp_path, said):
-    photos = {name: jpeg(photo(n)) for n, name in enumerate("abcdefg")}
-    given = {"a": "train", "b": "train", "c": "val", "d": "val"}
+    photos = {name: jpeg(photo(n)) for n, name in enumerate("habcdefg")}
+    given = {"a": "train", "b": "train", "c": "val", "d": "val", "h": "val"}
     data = write(tmp_path / "data", {name: photos[name] for name in given}, given)
     book = verdicts.Verdicts(tmp_path / "reviews")
     for name, image in photos.items():
-        edit = name in "aceg"
+        edit = name in "acegh"
         line = verdicts.Line(
             file_hash=content_hash(image),
             name=f"{name}.jpg",
             verdict="edit" if edit else "accept",
             caption="by a person" if edit else "by the model",
-            model_caption="by the model",
+            model_caption=None if name == "h" else "by the model",
         )
         book.add(line, image)
     standing = verdicts.standing(tmp_path / "reviews")
@@ -151,7 +151,8 @@ def test_verdicts_change_training_and_a_models_words_are_never_references(tmp_pa
     } == {
         "a": ("train", ("by a person",)),
         "b": ("train", ("photo b", "by the model")),
-        "c": ("eval", ("by a person",)),
+        "c": ("eval", ("photo c",)),  # those words began as a draft
+        "h": ("eval", ("photo h", "by a person")),
         "d": ("eval", ("photo d",)),
         "e": ("train", ("by a person",)),
         "f": ("train", ("by the model",)),
@@ -161,7 +162,13 @@ def test_verdicts_change_training_and_a_models_words_are_never_references(tmp_pa
         "accepted": 2,
         "new_photos": 2,
         "corrected_references": 1,
-        "unused": 2,
+        "unused": 3,
     }
     assert "2 corrected and 2 accepted" in said()
     assert ["no longer the photo" in skip.reason for skip in found.skipped] == [True]
+
+    for verdict in standing:
+        verdict.path.unlink()
+    found, _ = check(data, reviewed=standing)
+    assert ["copy that review kept" in skip.reason for skip in found.skipped] == [True] * 3
+    found.require_usable()  # the data is not to blame

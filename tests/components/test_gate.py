@@ -5,7 +5,10 @@ import pytest
 from captions.metrics import Scorer
 from captions.synthetic import draw_scene
 from components.gate import checks
+from components.gate.evidence import Evidence, ScoredModel
 from components.settings import GateSettings
+from trainer.family import family
+from trainer.registry import PRETRAINED, SCRATCH
 
 REFERENCES = [draw_scene(index).captions for index in range(60)]
 SCORER = Scorer(REFERENCES)
@@ -14,7 +17,16 @@ METRICS = pytest.mark.parametrize("metric", ["bleu4", "cider"])
 
 
 def scored(captions, version=None):
-    return checks.ScoredModel(captions, SCORER.score(captions), version)
+    return ScoredModel(captions, SCORER.score(captions), version)
+
+
+def findings(check, candidate, gate=None, scorer=SCORER, **evidence):
+    return list(check().judge(Evidence(gate or GateSettings(), scorer, candidate, **evidence)))
+
+
+def finding(*arguments, **evidence):
+    (only,) = findings(*arguments, **evidence)
+    return only
 
 
 def wrong_for(count):
@@ -25,12 +37,9 @@ def wrong_for(count):
 def test_the_floor_is_inclusive_and_follows_the_metric(metric):
     candidate = scored(wrong_for(20))
     score = candidate.scores[metric]
-    assert checks.floors(candidate, GateSettings(metric=metric, **{f"min_{metric}": score}))[
-        0
-    ].passed
-    (check,) = checks.floors(
-        candidate, GateSettings(metric=metric, **{f"min_{metric}": score + 0.01})
-    )
+    at, above = (GateSettings(metric=metric, **{f"min_{metric}": score + n}) for n in (0, 0.01))
+    assert finding(checks.Floor, candidate, at).passed
+    check = finding(checks.Floor, candidate, above)
     assert not check.passed
     assert f"{score:.2f}" in check.sentence and f"gate.min_{metric}" in check.sentence
 
@@ -41,18 +50,18 @@ def test_the_floor_is_inclusive_and_follows_the_metric(metric):
 )
 def test_captions_must_depend_on_the_photo(metric, captions, passes):
     settings = GateSettings(metric=metric, min_lift=0)
-    assert checks.looks_at_the_photo(scored(captions), SCORER, settings).passed is passes
+    assert finding(checks.DependsOnThePhoto, scored(captions), settings).passed is passes
 
 
 def test_beating_every_permutation_is_not_enough_without_the_lift():
-    check = checks.looks_at_the_photo(scored(RIGHT), SCORER, GateSettings(min_lift=50))
-    assert check.figures["score"] > check.figures["dealt_best"]
+    check = finding(checks.DependsOnThePhoto, scored(RIGHT), GateSettings(min_lift=50))
+    assert check.figures["score"] > check.figures["permuted_best"]
     assert not check.passed
 
 
 def test_one_photo_proves_nothing():
-    candidate = checks.ScoredModel(RIGHT[:1], {"bleu4": 100})
-    assert not checks.looks_at_the_photo(candidate, Scorer(REFERENCES[:1]), GateSettings()).passed
+    candidate = ScoredModel(RIGHT[:1], {"bleu4": 100})
+    assert not finding(checks.DependsOnThePhoto, candidate, scorer=Scorer(REFERENCES[:1])).passed
 
 
 @METRICS
@@ -61,7 +70,9 @@ def test_one_photo_proves_nothing():
 )
 def test_the_candidate_must_be_no_worse_than_now(metric, mistakes, min_gain, passes):
     settings, served = GateSettings(metric=metric, min_gain=min_gain), scored(wrong_for(5), 7)
-    check = checks.no_worse_than_now(scored(wrong_for(mistakes)), [served], SCORER, settings)
+    check = finding(
+        checks.NoWorseThanNow, scored(wrong_for(mistakes)), settings, baselines=[served]
+    )
     assert check.passed is passes
     low, high = check.figures["interval"]
     assert low <= check.figures["score"] - check.figures["baseline"] <= high
@@ -71,19 +82,35 @@ def test_a_negative_margin_counts_from_the_best_kept_version():
     best, served, candidate = scored(RIGHT, 1), scored(wrong_for(4), 2), scored(wrong_for(8))
     step = candidate.scores["bleu4"] - served.scores["bleu4"]
     settings = GateSettings(min_gain=step - 0.1)
-    assert checks.no_worse_than_now(candidate, [served], SCORER, settings).passed
-    check = checks.no_worse_than_now(candidate, [best, served], SCORER, settings)
+    assert finding(checks.NoWorseThanNow, candidate, settings, baselines=[served]).passed
+    check = finding(checks.NoWorseThanNow, candidate, settings, baselines=[best, served])
     assert (check.passed, check.figures["version"]) == (False, 1)
 
 
 @pytest.mark.parametrize("differing, passes", [(0, True), (1, True), (2, False)])
 def test_the_signature_must_repeat_what_was_scored(differing, passes):
-    assert checks.serves_what_was_scored(RIGHT[:16], wrong_for(differing)[:16]).passed is passes
+    assert (
+        finding(
+            checks.ServesWhatWasScored, scored(RIGHT), from_photos=wrong_for(differing)[:16]
+        ).passed
+        is passes
+    )
 
 
 def test_few_photos_bring_a_warning():
-    assert "199" in checks.enough_photos(199).sentence
-    assert [checks.enough_photos(photos).passed for photos in (199, 200)] == [False, True]
+    few, enough = (finding(checks.EnoughPhotos, ScoredModel([""] * n, {})) for n in (199, 200))
+    assert "199" in few.sentence and (few.passed, enough.passed) == (False, True)
+
+
+def test_one_cut_caption_in_hundreds_brings_no_advice_to_allow_longer_ones():
+    many = ScoredModel([""] * 486, {})
+    assert [finding(checks.RoomToFinish, many, cut=(n, 20)).passed for n in (1, 5)] == [True, False]
+
+
+def test_every_check_has_an_id_of_its_own_and_is_found_in_any_releases_result():
+    assert len({check.id for check in checks.CHECKS}) == len(checks.CHECKS)
+    for check in checks.CHECKS:
+        assert checks.check_of({"id": check.id}) is checks.check_of({"name": check.name}) is check
 
 
 @pytest.mark.parametrize(
@@ -99,36 +126,34 @@ def test_few_photos_bring_a_warning():
 def test_cider_decides_for_a_pretrained_model_on_few_references(
     given, pretrained, references, metric
 ):
-    settings, why = checks.with_metric(GateSettings(**given), pretrained, references)
-    (floor,) = checks.floors(scored(RIGHT), settings, why)
-    assert settings.metric == metric
+    few = family(PRETRAINED if pretrained else SCRATCH).few_references
+    evidence = Evidence(
+        GateSettings(**given), SCORER, scored(RIGHT), few_references=few, references=references
+    )
+    (floor,) = checks.Floor().judge(evidence)
+    assert evidence.metric == metric
     assert ("CIDEr decides, because" in floor.sentence) == (metric == "cider")
 
 
 def test_a_floor_that_the_user_set_for_bleu_holds_when_cider_is_chosen():
-    settings, why = checks.with_metric(GateSettings(min_bleu4=101), True, 50)
-    assert [check.passed for check in checks.floors(scored(RIGHT), settings, why)] == [True, False]
+    gate, few = GateSettings(min_bleu4=101), {"few_references": 1000, "references": 50}
+    assert finding(checks.Floor, scored(RIGHT), gate, **few).passed
+    assert not finding(checks.BleuFloor, scored(RIGHT), gate, **few).passed
+    assert findings(checks.BleuFloor, scored(RIGHT), **few) == []
 
 
 @pytest.mark.parametrize("mistakes, passes", [(4, True), (5, True), (6, False)])
 def test_a_first_model_must_not_score_below_the_untuned_one(mistakes, passes):
     candidate, untuned = scored(wrong_for(mistakes)), scored(wrong_for(5))
     settings = GateSettings(min_gain=-100)
-    assert checks.no_worse_than_untuned(candidate, untuned, SCORER, settings).passed is passes
+    assert finding(checks.NoWorseThanUntuned, candidate, settings, untuned=untuned).passed is passes
 
 
 def judged(references, captions):
     """The checks of a first model, with default settings."""
     scorer = Scorer(references)
-    candidate, bleu = (
-        checks.ScoredModel(captions, scorer.score(captions)),
-        f"bleu{scorer.highest_order}",
-    )
-    gate, why = checks.with_metric(GateSettings(), False, len(references), bleu)
-    return [
-        *checks.floors(candidate, gate, why, bleu),
-        checks.looks_at_the_photo(candidate, scorer, gate),
-    ]
+    candidate = ScoredModel(captions, scorer.score(captions))
+    return [finding(c, candidate, scorer=scorer) for c in (checks.Floor, checks.DependsOnThePhoto)]
 
 
 @pytest.mark.parametrize(
@@ -167,9 +192,9 @@ def test_the_other_metric_may_fall_only_within_noise_or_the_margin(
 ):
     other = "cider" if metric == "bleu4" else "bleu4"
     gate = GateSettings(metric=metric, min_gain=min_gain)
-    check = checks.other_metric_holds(
-        scored(wrong_for(mistakes)), [scored(RIGHT, 1)], SCORER, gate, other
-    )
+    served = [scored(RIGHT, 1)]
+    check = finding(checks.OtherMetricHolds, scored(wrong_for(mistakes)), gate, baselines=served)
+    assert check.figures["metric"] == other
     assert check.figures["score"] < check.figures["baseline"]
     assert check.passed is passes
 
@@ -179,7 +204,12 @@ def test_the_other_metric_may_fall_only_within_noise_or_the_margin(
     [(0.03, None, True), (0.23, None, False), (0.23, 0.3, True), (0.03, 0.01, False)],
 )
 def test_unknown_words_are_shown_and_may_reject(rate, limit, passes):
-    check = checks.knows_the_words(129, rate, GateSettings(max_unknown_rate=limit))
+    check = finding(
+        checks.KnowsTheWords,
+        scored(RIGHT),
+        GateSettings(max_unknown_rate=limit),
+        vocabulary=(129, rate),
+    )
     assert check.passed is passes
     assert "129 words" in check.sentence
     assert ("smolvlm-256m" in check.sentence) == (rate > 0.1)

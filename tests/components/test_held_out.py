@@ -7,7 +7,7 @@ import pytest
 
 from captions.errors import InputError
 from components.artifacts import layout
-from components.gate import yardstick
+from components.gate import nearest
 from components.gate.held_out import HeldOut
 from trainer.data.features import FeatureStore
 from trainer.data.records import Record
@@ -51,12 +51,12 @@ def test_an_eval_split_of_nothing_but_copies_is_refused(tmp_path):
         held_out(tmp_path, [0], [1], [(0, 1)])
 
 
-def test_the_yardstick_takes_the_nearest_training_photos_caption(tmp_path, monkeypatch):
-    monkeypatch.setattr(yardstick, "_PHOTOS_AT_ONCE", 7)
+def test_the_nearest_neighbour_takes_the_nearest_training_photos_caption(tmp_path, monkeypatch):
+    monkeypatch.setattr(nearest, "_PHOTOS_AT_ONCE", 7)
     draw, photos = np.random.RandomState(0), records(range(23))
     vectors = 5 + draw.randn(20, 16)
     store = FeatureStore(tmp_path, None)
     near = vectors[[17, 2, 9]] + 0.1 * draw.randn(3, 16)
     store.add([r.hash for r in photos], np.concatenate([vectors, near]), None, True)
-    found = yardstick.nearest_captions(photos[20:], photos[:20], store)
+    found = nearest.nearest_captions(photos[20:], photos[:20], store)
     assert found == ["photo 17", "photo 2", "photo 9"]

@@ -25,6 +25,7 @@ from components.train import Trainer
 from components.transform import Transform, read_settings, read_words
 from components.validation import ImportSchemaGen
 from pipeline.config import loading
+from pipeline.home import repair
 from pipeline.home.folder import Home
 from pipeline.runners.beam_options import LOCAL_RUNNER
 from pipeline.runners.launch import Launcher
@@ -49,21 +50,25 @@ def webp(tmp_path):
 
 @pytest.mark.parametrize("released", [False, True])
 def test_another_pillow_changes_no_photos_identity_or_split(webp, tmp_path, monkeypatch, released):
+    tmp_path /= "home"
     if released:
+        tmp_path.mkdir()
         (tmp_path / HOME_MARKER).write_text('{"format_version": 1, "mysql": null}')
     home = Home(tmp_path)
     home.create()
+    repair.records(home)
 
     def identities(seed):  # another seed makes the step run again
-        config = loading.load("synthetic", webp, {"data.seed": seed})
-        step = Launcher(config, home, f"run-{seed}").launch("CaptionExampleGen")
+        config = loading.load("synthetic", webp, {"data.seed": seed}).for_model("scratch")
+        launcher = Launcher(config, home, f"run-{seed}")
+        *_, step = map(launcher.launch, ["ImportHome", "CaptionExampleGen"])
         photos = read_records(step.outputs["examples"].glob("Split-*/*"))
         assert {record.image[1:4] == b"PNG" for record in photos} == {not released}
         shards = CaptionShards(step.outputs["captions"])
         return {r.id: (r.hash, s) for s in ("train", "eval", "test") for r in shards.records(s)}
 
     before, file = identities(0), (webp / "7.webp").read_bytes()
-    hashed = normalise.normalise(file, keep_lossless=False) if released else file
+    hashed = normalise.identity_bytes_of_format_1(file) if released else file
     assert before["7"][0] == hashlib.sha256(hashed).hexdigest()
     splits = showtell("check", webp, "--home", home.path, "--json").json["splits"]
     assert splits["eval"]["images"] == sum(split == "eval" for _, split in before.values())

@@ -11,6 +11,7 @@ import tensorflow as tf
 from pipeline.home.folder import Home
 from pipeline.home.lock import locked
 from tests.runs import ran, run, run_arguments, showtell, showtell_process
+from trainer import manifest
 
 LENIENT = "gate.min_gain=-100"
 SECOND = ("search.beam_size=1", LENIENT)
@@ -114,6 +115,7 @@ def test_a_served_model_with_other_signatures_names_the_way_out(team):
         foreign / "assets.extra",
         ignore=shutil.ignore_patterns("manifest.json", "release.json*"),
     )
+    manifest.write(foreign)
     outcome = showtell(*run_arguments(team.data, team.home))
     assert outcome.status == 1
     assert "has other signatures" in outcome.json["error"]

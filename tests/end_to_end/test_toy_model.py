@@ -13,6 +13,7 @@ from tests.runs import SHOWTELL, showtell
 from trainer.backbone import Backbone
 from trainer.encoders import pixels
 from trainer.encoders.weights import Weights
+from trainer.family import Family
 from trainer.interface import CaptionModel, Tokenizer, repeat_rows
 from trainer.registry import MODELS, ModelEntry
 
@@ -43,9 +44,12 @@ class BrightestColour:
         return tf.reduce_max(images, [1, 2]) / 64 - 2, None
 
 
-def locate(model, encoder, grid):
-    weights = Weights(None, "none")
-    return Backbone(model="toy", name="toy", encoder=encoder, weights=weights, feature_key="toy-1")
+class Toys(Family):
+    graph = f"{__name__}:Toy"
+
+    def locate(self, model, encoder, grid):
+        none = Weights(None, "none")
+        return Backbone(model="toy", name="toy", encoder=encoder, weights=none, feature_key="toy-1")
 
 
 class Toy(CaptionModel):
@@ -86,7 +90,7 @@ class Toy(CaptionModel):
 
 
 def test_it_is_trained_gated_and_served(tmp_path, monkeypatch):
-    monkeypatch.setitem(MODELS, "toy", ModelEntry(f"{__name__}:Toy", f"{__name__}:locate"))
+    monkeypatch.setitem(MODELS, "toy", ModelEntry(f"{__name__}:Toys"))
     data, home = tmp_path / "data", tmp_path / "home"
     data.mkdir()
     scenes = [scene for scene in map(draw_scene, range(600)) if len(scene.objects) == 1]

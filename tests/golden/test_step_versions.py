@@ -120,7 +120,7 @@ def summaries(result, steps, data):
     ops = Counter(n.op for f in functions if "_traced_" not in f.signature.name for n in f.node_def)
     photo = data / "0.bmp"
     asked = [{}, {"beam_size": 2, "n_best": 2}, {"temperature": 1, "seed": 1}]
-    verdict = layout.read(made["blessing"] / layout.VERDICT)
+    blessing = layout.read(made["blessing"] / layout.BLESSING)
     return {
         "example_gen": {"shards": shards, "summary": sorted(encoded.captions.summary)},
         "baseline": [entry["sentence"] for entry in result["drift"]],
@@ -152,8 +152,8 @@ def summaries(result, steps, data):
         "evaluator": {
             "scores": result["scores"],
             "checks": [
-                [c["name"], c["passed"], c["figures"]]
-                for c in verdict["checks"] + verdict["remarks"]
+                [c["id"], c["passed"], c["figures"]]
+                for c in blessing["checks"] + blessing["remarks"]
             ],
             "files": sorted(path.name for path in made["evaluation"].iterdir()),
         },

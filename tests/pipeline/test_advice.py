@@ -3,28 +3,29 @@ import shlex
 
 import pytest
 
+from captions import checksums
+from components.gate.checks import CHECKS
 from pipeline.config import command, loading
 from pipeline.home.advice import Adviser
 from pipeline.home.folder import Home
+from pipeline.home.metadata import Run
+from pipeline.runners import choice
+from trainer.family import DataSize
 
 DATA = "/data/it's $mine"
-SUMMARY = {"splits": {"train": {"captions": 300}}}
-REJECTIONS = {
-    "floor": {"score": 12, "setting": "min_bleu4"},
-    "looks at the photo": {},
-    "no worse than now": {"within_noise": True, "score": 18.56, "baseline": 18.8},
-    "other metric holds": {},
-    "no worse than untuned": {},
-    "not rolled back": {},
-    "serves what was scored": {},
+FIGURES = {
+    "score": 18.56,
+    "baseline": 18.8,
+    "within_noise": True,
+    "setting": "min_bleu4",
+    "max_length": 20,
 }
-WARNINGS = {
-    "knows the words": {},
-    "yardstick": {},
-    "room to finish": {"max_length": 20},
-    "unseen photos": {},
-    "enough photos": {},
-}
+SECONDS = {"CaptionExampleGen": 9, "ImageEncoder": 300, "Trainer": 660, "Evaluator": 30}
+
+
+def resolved(preset, data, settings=None):
+    config = loading.load(preset, data, settings)
+    return config.for_model(choice.choose(config, Home("/nowhere"), DataSize()).model)
 
 
 def config_of(words):
@@ -34,17 +35,28 @@ def config_of(words):
         return [words[n + 1] for n, word in enumerate(words) if word == flag]
 
     source, data = (next(iter(values(flag)), None) for flag in ("--config", "--data"))
-    config = loading.load(source, data, loading.parse_overrides(values("--set")))
-    return config.for_model(config.model.kind)
+    return resolved(source, data, loading.parse_overrides(values("--set")))
 
 
-def advise(config, home, rejections=(), warnings=()):
-    def failed(names):
-        return [{"name": n, "passed": False, "figures": (REJECTIONS | WARNINGS)[n]} for n in names]
+def tips(config, home, rejections=(), warnings=(), push=True, runs=()):
+    def failed(ids):
+        return [{"id": id, "passed": False, "figures": FIGURES} for id in ids]
 
-    verdict = {"checks": failed(rejections), "remarks": failed(warnings)}
-    tips = Adviser(config, Home(home), SUMMARY, push=True).advise(verdict, "run-1")
-    return [shlex.split(re.search("`(.*)`$", tip)[1]) for tip in tips]
+    steps = SECONDS | ({"Pusher": 1} if push else {})
+    sizes = {"train": 300, "eval": 100, "test": 200}
+    result = {
+        "run_id": "run-2",
+        "checks": failed(rejections),
+        "remarks": failed(warnings),
+        "data": {"splits": {name: {"images": n, "captions": n} for name, n in sizes.items()}},
+        "training_seconds": 600,
+        "steps": {name: {"state": "ran", "seconds": n} for name, n in steps.items()},
+    }
+    return Adviser(config, Home(home), result, runs).advise()
+
+
+def advise(*arguments, **options):
+    return [shlex.split(re.search("`(.*)`$", tip)[1]) for tip in tips(*arguments, **options)]
 
 
 @pytest.mark.parametrize(
@@ -57,33 +69,61 @@ def advise(config, home, rejections=(), warnings=()):
     ],
 )
 def test_a_config_gives_a_command_that_gives_it_again(preset, settings):
-    config = loading.load(preset, DATA, settings)
-    config = config.for_model(config.model.kind)
+    config = resolved(preset, DATA, settings)
     found, rest = command.shortest(config)
     words = shlex.split(command.line("--config", found, "--data", DATA, settings=rest))
     assert found == preset and len(rest) <= len(settings) + 1
     assert config_of(words if found else words[3:]).model_dump() == config.model_dump()
 
 
-@pytest.mark.parametrize("name", [*REJECTIONS, *WARNINGS])
-def test_every_failed_check_has_advice_that_can_be_run(name, tmp_path):
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.id)
+def test_every_failed_check_has_advice_that_can_be_run_and_has_a_time(check, tmp_path):
     from showtell import cli
 
     secrets = {"webhook.url": "https://example.com/s3cret", "beam.s3_secret_access_key": "s3cret"}
-    config = loading.load("flickr8k", DATA, secrets).for_model("scratch")
-    commands = advise(config, tmp_path, *(([name], []) if name in REJECTIONS else ([], [name])))
+    config = resolved("flickr8k", DATA, secrets)
+    failed = ([check.id], []) if check.rejects(config.gate) else ([], [check.id])
+    commands = advise(config, tmp_path, *failed)
     assert 1 <= len(commands) <= 2 and "s3cret" not in str(commands)
+    assert all(
+        re.search(", in (under a minute|about .*):", t) for t in tips(config, tmp_path, *failed)
+    )
     for _, verb, *arguments in commands:
         cli.showtell.get_command(None, verb).make_context(verb, list(arguments))
         if verb == "run":
-            assert config_of(arguments).data.path == DATA
+            assert config_of(arguments).data.path == DATA and "flickr8k" in arguments
 
 
 def test_a_rejection_comes_before_warnings_and_the_margin_covers_the_gap(tmp_path):
-    config = loading.load("flickr8k", DATA).for_model("scratch")
-    first, second = advise(
-        config, tmp_path, ["no worse than now"], ["enough photos", "knows the words"]
-    )
-    assert config_of(first).gate.min_gain == -0.3
-    assert config_of(second).model.name == "smolvlm-256m"
+    config = resolved(None, DATA, {"encoder.name": "resnet50"})
+    failed = ["no_worse_than_served"], ["knows_the_words", "enough_photos"]
+    first, second = advise(config, tmp_path, *failed, push=False)
+    assert config_of(first).gate.min_gain == -0.3 and "--no-push" not in first
+    assert config_of(second).model.name == "smolvlm-256m" and "--no-push" in second
+    assert "in about 17 min on two cores" in tips(config, tmp_path, *failed)[1]
     assert advise(config, tmp_path) == []
+
+
+@pytest.mark.parametrize("data", [None, DATA])
+def test_advice_first_undoes_what_differs_from_the_preset_and_keeps_it(tmp_path, data):
+    config = resolved("synthetic", data, {"train.epochs": 1, "beam.direct_num_workers": 2})
+    undo, longer = tips(config, tmp_path, ["floor"], ["knows_the_words"])
+    assert "(train.epochs)" in undo and "in about 22 min" in longer
+    first, second = map(config_of, advise(config, tmp_path, ["floor"], ["knows_the_words"]))
+    assert (first.train.epochs, second.train.epochs) == (10, 2) and first.beam == config.beam
+    assert first.encoder.name == second.encoder.name == "tiny"
+
+
+def test_with_a_served_model_it_goes_back_to_that_ones_settings(tmp_path):
+    checksums.write_pair(tmp_path / "serving/1/assets.extra/release.json", {"run_id": "run-1"})
+    before = resolved("synthetic", DATA, {"train.epochs": 30})
+    runs = [
+        Run("run-1", None, before.without_secrets(), {"outcome": "pushed", "steps": {}}, None, None)
+    ]
+    now = resolved("synthetic", DATA, {"train.epochs": 30, "decoder.dropout": 0.9})
+    assert "(decoder.dropout)" in tips(now, tmp_path, ["floor"], runs=runs)[0]
+    assert (
+        config_of(advise(now, tmp_path, ["floor"], runs=runs)[0]).model_dump()
+        == before.model_dump()
+    )
+    assert "Undo" not in str(tips(before, tmp_path, ["floor"], runs=runs))

@@ -1,5 +1,7 @@
 """Which kind of model a run trains, and what it says before it starts."""
 
+from contextlib import nullcontext
+
 import huggingface_hub.constants
 import pytest
 
@@ -8,7 +10,9 @@ from captions.errors import InputError
 from captions.files import HOME_MARKER
 from captions.records import Photo
 from captions.settings import DataSettings
+from captions.synthetic import draw_scene
 from pipeline.config import loading
+from pipeline.config.settings import CROSSOVER
 from pipeline.home.folder import Home
 from pipeline.runners import choice, cost, preflight
 from tests.runs import showtell
@@ -16,9 +20,10 @@ from trainer import card, machine
 from trainer.backbone import Backbone
 from trainer.encoders import ENCODERS
 from trainer.encoders.weights import Weights
-from trainer.registry import PRETRAINED, SCRATCH
+from trainer.family import DataSize, family
+from trainer.registry import MODELS, PRETRAINED, SCRATCH
 
-FEW = cost.DataSize(240, 30, 30, captions=240)
+FEW = DataSize(240, 30, 30, captions=240)
 
 
 @pytest.fixture
@@ -27,7 +32,7 @@ def chosen(tiny_smolvlm, tmp_path):
         config = loading.load(
             source, "photos", {"model.weights": str(tiny_smolvlm), **(settings or {})}
         )
-        return choice.choose(config, Home(tmp_path), data)
+        return choice.resolve(config, Home(tmp_path), data)
 
     return choose
 
@@ -45,9 +50,12 @@ def offline(monkeypatch, tmp_path):
         ({"train.seed": 1, "search.beam_size": 1, "gate.min_gain": 1}, PRETRAINED, "240"),
         ({"encoder.name": "siglip"}, SCRATCH, "encoder.name is set"),
         ({"decoder.dropout": 0}, SCRATCH, "decoder.dropout is set"),
-        ({"vocabulary.keep_case": True}, SCRATCH, "vocabulary.keep_case is set"),
-        ({"train.epochs": 8}, SCRATCH, "train.epochs is set"),
-        ({"train.phases": [{"kind": "self_critical"}]}, SCRATCH, "train.phases is set"),
+        ({"ensemble.members": [{}]}, SCRATCH, "ensemble.members is set"),
+        # What the pretrained model reads too says nothing about the kind.
+        ({"vocabulary.keep_case": True}, PRETRAINED, "240"),
+        ({"encoder.batch_size": 2, "encoder.precision": "float32"}, PRETRAINED, "240"),
+        ({"train.epochs": 4, "train.learning_rate": 0.001}, PRETRAINED, "240"),
+        ({"train.phases": [{"kind": "self_critical"}]}, PRETRAINED, "240"),
     ],
 )
 def test_in_a_new_home(chosen, said, settings, model, reason):
@@ -56,27 +64,53 @@ def test_in_a_new_home(chosen, said, settings, model, reason):
 
 
 def test_many_captions_and_the_released_presets_mean_scratch(chosen):
-    assert chosen(data=FEW._replace(captions=choice.CROSSOVER)).model.name == SCRATCH
+    assert chosen(data=FEW._replace(captions=CROSSOVER)).model.name == SCRATCH
     presets = {name: chosen(source=name).model.name for name in loading.PRESETS}
     assert presets.pop("pretrained") == PRETRAINED and set(presets.values()) == {SCRATCH}
 
 
-def test_a_home_keeps_its_kind(chosen, tmp_path):
-    (tmp_path / HOME_MARKER).write_text('{"format_version": 1, "mysql": null}')
+def serve(home, model, encoder="siglip", **data):
+    about = {"model_id": "a", "weights_id": "a", "settings": {"encoder": {"name": encoder}}}
+    served = card.ModelCard(
+        model=model, features=None, has_attention=False, search={}, data=data, **about
+    )
+    atomic.write_json(home / "serving/1" / card.EXTRAS / card.CARD, served.model_dump())
+
+
+@pytest.mark.parametrize("marker", ['1, "mysql": null', '2, "model": "scratch"'])
+def test_only_a_push_settles_a_homes_kind(chosen, tmp_path, marker):
+    (tmp_path / HOME_MARKER).write_text(f'{{"format_version": {marker}}}')
+    assert chosen().model.name == PRETRAINED
+    serve(tmp_path, SCRATCH)
     assert chosen().model.name == SCRATCH
-    Home(tmp_path).note_model(PRETRAINED)
+    serve(tmp_path, PRETRAINED)
     assert chosen({"train.epochs": 1}, FEW._replace(captions=10**6)).model.name == PRETRAINED
     assert chosen({"encoder.name": "tiny"}).model.name == SCRATCH
-    assert not Home(tmp_path).hashes_files
 
 
-@pytest.mark.parametrize("encoder, model", [("resnet50", SCRATCH), ("tiny", PRETRAINED)])
-def test_what_is_served_counts_unless_it_is_the_scenes_model(chosen, tmp_path, encoder, model):
-    ids = {"model_id": "a", "weights_id": "a", "settings": {"encoder": {"name": encoder}}}
-    served = card.ModelCard(model=SCRATCH, features=None, has_attention=False, search={}, **ids)
-    atomic.write_json(tmp_path / "serving/1" / card.EXTRAS / card.CARD, served.model_dump())
-    Home(tmp_path).note_model(PRETRAINED)  # an experiment that was not pushed
-    assert chosen().model.name == model
+@pytest.mark.parametrize(
+    "encoder, data, is_toy",
+    [
+        ("tiny", {"synthetic": True}, True),
+        ("tiny", {"synthetic": False, "photos": 1050}, False),
+        ("tiny", {"photos": 1050}, True),  # as earlier releases wrote it
+        ("tiny", {"photos": 280}, False),
+        ("resnet50", {"photos": 1050}, False),
+    ],
+)
+def test_only_the_scenes_model_gives_way(chosen, tmp_path, encoder, data, is_toy):
+    serve(tmp_path, SCRATCH, encoder, **data)  # with no metadata: the model itself knows
+    assert chosen().model.name == (PRETRAINED if is_toy else SCRATCH)
+    with nullcontext() if is_toy else pytest.raises(InputError, match="another --home"):
+        preflight.check(loading.load(), Home(tmp_path))
+
+
+def test_another_size_is_one_entry(chosen, monkeypatch):
+    monkeypatch.setitem(MODELS, "smolvlm-tiny", MODELS[PRETRAINED])
+    config = chosen({"model.name": "smolvlm-tiny"})
+    assert (config.train.batch_size, config.family.has_untuned) == (8, True)
+    assert config.family.locate(config.model, config.encoder, True).model == "smolvlm-tiny"
+    assert config.family.model_class is family(PRETRAINED).model_class
 
 
 def test_each_kind_has_its_defaults_and_the_user_has_the_last_word(chosen):
@@ -102,26 +136,40 @@ def test_what_the_pretrained_model_would_ignore_is_refused(chosen, settings):
         chosen(settings, source="pretrained")
 
 
+def test_a_schedule_that_only_scratch_can_follow_is_refused_and_does_not_choose_it(chosen):
+    with pytest.raises(InputError, match="only for scratch.* `--set model.name=scratch`"):
+        chosen({"train.precision": "float16"})
+
+
 def test_what_scratch_ignores_is_named(chosen, said):
-    chosen({"model.rank": 4, "train.epochs": 1})
-    assert "Only a pretrained model reads model.rank" in said()
+    chosen({"model.rank": 4, "model.name": SCRATCH})
+    assert "Only a pretrained model reads model.weights, model.rank" in said()
 
 
-def test_without_the_weights(chosen, offline, said, scenes, tmp_path):
-    assert chosen({"model.weights": None}).model.name == SCRATCH
-    assert "showtell download smolvlm-256m DIR" in said()
-    for command in (["caption", "--pretrained"], ["run", "--config=pretrained", "--data"]):
-        outcome = showtell(*command, scenes, "--home", tmp_path / "home")
-        assert (outcome.status, "showtell download smolvlm-256m DIR" in outcome.err) == (1, True)
-    assert not (tmp_path / "home").exists()
+@pytest.mark.parametrize("command", ["run --data", "run --config=pretrained --data"])
+def test_weights_out_of_reach_are_a_refusal(offline, scenes, tmp_path, command):
+    outcome = showtell(*command.split(), scenes, "--home", tmp_path / "home")
+    assert outcome.status == 2 and not (tmp_path / "home").exists()
+    assert "showtell download smolvlm-256m DIR" in outcome.err and "name=scratch" in outcome.err
+    outcome = showtell("caption", "--pretrained", scenes)
+    assert (outcome.status, "showtell download smolvlm-256m DIR" in outcome.err) == (1, True)
 
 
-def test_with_too_little_memory(chosen, said, monkeypatch, scenes, tiny_smolvlm, tmp_path):
+@pytest.mark.parametrize("preset", [None, "pretrained"])
+def test_too_little_memory_is_a_refusal(monkeypatch, scenes, tiny_smolvlm, tmp_path, preset):
     monkeypatch.setattr(machine, "free_memory", lambda: 10**9)
-    assert chosen().model.name == SCRATCH and "1.0 GB is free" in said()
-    config = loading.load("pretrained", scenes, {"model.weights": str(tiny_smolvlm)})
-    with pytest.raises(InputError, match="needs about .* GB of memory"):
+    config = loading.load(preset, scenes, {"model.weights": str(tiny_smolvlm)})
+    with pytest.raises(InputError, match="needs about .* 1.0 GB is free.* model.name=scratch"):
         preflight.check(config, Home(tmp_path))
+
+
+@pytest.mark.parametrize("flags, warns", [([], False), (["--set=model.name=scratch"], True)])
+def test_check_warns_of_unknown_words_only_for_a_model_from_scratch(tmp_path, capfd, flags, warns):
+    for number in range(40):
+        (tmp_path / f"{number}.jpg").write_bytes(draw_scene(number).jpeg)
+        (tmp_path / f"{number}.txt").write_text(f"word{number} other{number}")
+    outcome = showtell("check", tmp_path, *flags)
+    assert ("can never write" in outcome.err + capfd.readouterr().err) == warns
 
 
 def test_the_size_of_data_whose_split_the_hash_decides():
@@ -137,7 +185,7 @@ def estimate(monkeypatch, said):
     def announce(encoder, stored, reduced=240):
         rates = {"exact": 240, "encode": reduced, "train": reduced}
         monkeypatch.setattr(cost, "_rates", lambda *_: rates)
-        config = loading.load(None, "photos", {"encoder.name": encoder})
+        config = loading.load(None, "photos", {"encoder.name": encoder}).for_model(SCRATCH)
         backbone = Backbone(
             model=SCRATCH,
             name=encoder,
@@ -146,7 +194,7 @@ def estimate(monkeypatch, said):
             weights=Weights(None, ""),
             gflop=ENCODERS[encoder].gflop,
         )
-        cost.announce(config, backbone, cost.DataSize(6000, 1000, 1000, 30_000, 10.8), stored)
+        cost.announce(config, backbone, DataSize(6000, 1000, 1000, 30_000, 10.8), stored)
         return said()
 
     return announce

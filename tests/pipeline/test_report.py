@@ -19,11 +19,12 @@ from captions import atomic
 from captions.metrics.support import unsupported_words
 from components.artifacts import layout
 from components.gate import gallery
+from components.gate.checks import check_of
 from pipeline.home import result
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from showtell import cli, report
-from showtell.report import analysis, charts, verdict
+from showtell.report import analysis, charts, outcome
 from tests.pipeline import browser
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell
@@ -281,7 +282,8 @@ def test_the_judged_checkpoint_is_the_one_that_training_keeps(metric, step):
 def test_a_failed_comparison_says_what_happened(score, interval, heading, noise):
     figures = {"score": score, "baseline": 20, "version": 4, "interval": interval}
     check = {"name": "no worse than now", "passed": False, "figures": figures}
-    assert verdict.heading(check) == heading and noise in verdict.noise(check, "bleu2", {})
+    assert check_of(check).heading(check["passed"], check["figures"]) == heading
+    assert noise in outcome.noise(check, "bleu2", {})
 
 
 def test_the_galleries_part_what_got_worse_from_what_got_better():

@@ -125,9 +125,9 @@ def test_pruning_keeps_what_is_wanted_and_says_what_it_frees(tmp_path):
         add(tmp_path, slice(start, start + 10))
     (tmp_path / f"{atomic.STAGING_PREFIX}killed.safetensors").write_bytes(b"half")
     store, before = FeatureStore(tmp_path, 2), size_of(tmp_path)
-    promised = keep_only(tmp_path, HASHES[:13], dry_run=True)
+    promised = keep_only(tmp_path, HASHES[:13].__contains__, dry_run=True)
     assert size_of(tmp_path) == before
-    assert keep_only(tmp_path, HASHES[:13], dry_run=False) == promised
+    assert keep_only(tmp_path, HASHES[:13].__contains__, dry_run=False) == promised
     assert (before - size_of(tmp_path), len(list(tmp_path.iterdir()))) == (promised, 2)
     store.refresh()
     assert store.missing(HASHES, exact=True) == HASHES[13:]
@@ -138,8 +138,8 @@ def test_pruning_that_was_killed_loses_nothing_and_can_be_finished(tmp_path):
     add(tmp_path, slice(0, 10))
     (original,) = tmp_path.iterdir()
     data = original.read_bytes()
-    keep_only(tmp_path, HASHES[:3], dry_run=False)
+    keep_only(tmp_path, HASHES[:3].__contains__, dry_run=False)
     original.write_bytes(data)  # as if killed between writing the smaller chunk and deleting this
     assert_holds(FeatureStore(tmp_path, 2), [0, 1, 2])
-    assert keep_only(tmp_path, HASHES[:3], dry_run=False) == len(data)
+    assert keep_only(tmp_path, HASHES[:3].__contains__, dry_run=False) == len(data)
     assert len(FeatureStore(tmp_path, 2)) == 3

@@ -9,8 +9,8 @@ import tensorflow as tf
 from captions.errors import ShowtellError
 from trainer import devices
 from trainer.backbone import Backbone
+from trainer.family import family
 from trainer.interface import Encoder
-from trainer.registry import model_class
 
 _GPU_BATCH = 64
 # One batch's decoding and copying overlap with the other's arithmetic.
@@ -60,7 +60,7 @@ class FrozenEncoder:
 
 
 def _traced(backbone: Backbone, dtype: str) -> tuple[Encoder, Callable]:
-    encoder = model_class(backbone.model).load_encoder(backbone, dtype)
+    encoder = family(backbone.model).model_class.load_encoder(backbone, dtype)
 
     def encode(photos: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
         vector, grid = encoder(photos)

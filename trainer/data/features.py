@@ -7,7 +7,7 @@ import hashlib
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -182,12 +182,12 @@ def readable_chunks(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.glob(_CHUNKS)) if _open(path, quietly=True)]
 
 
-def keep_only(folder: str | Path, hashes: Iterable[str], dry_run: bool) -> int:
+def keep_only(folder: Path, is_wanted: Callable[[str], bool], dry_run: bool = False) -> int:
     """Delete every other photo's features and return the bytes freed. No writer may be running."""
-    folder, wanted, freed = Path(folder), set(hashes), 0
-    for path in [*folder.glob(f"{atomic.STAGING_PREFIX}*"), *sorted(folder.glob(_CHUNKS))]:
+    freed = 0
+    for path in [*atomic.leftovers(folder), *sorted(folder.glob(_CHUNKS))]:
         chunk = None if path.name.startswith(atomic.STAGING_PREFIX) else _open(path)
-        kept = {} if chunk is None else {r: h for r, h in enumerate(chunk.hashes) if h in wanted}
+        kept = {} if chunk is None else {r: h for r, h in enumerate(chunk.hashes) if is_wanted(h)}
         if chunk and len(kept) == len(chunk.hashes):
             continue
         freed += path.stat().st_size

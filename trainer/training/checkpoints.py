@@ -30,11 +30,11 @@ class History:
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     steps: int = 0
-    best: float | None = None  # the merit of the weights that are kept
+    best: float | None = None  # the objective of the weights that are kept
     warm_started_from: str | None = None
     inherited_hashes: list[str] = field(default_factory=list)
     ancestors: list[str] = field(default_factory=list)  # ids of that model, and of those before it
-    paused_at: dict[str, float] = field(default_factory=dict)  # the merit, by share of phase 1
+    paused_at: dict[str, float] = field(default_factory=dict)  # the objective, by share of phase 1
 
     def __post_init__(self) -> None:
         if self.warm_started_from and not self.ancestors:  # release 0.1 noted only the parent
@@ -160,8 +160,7 @@ class PhaseFolder:
 
     def tidy(self) -> None:
         """Remove what a killed run left half-written, and a checkpoint that is no longer needed."""
-        for path in list(self.path.glob(f"{atomic.STAGING_PREFIX}*")):
-            atomic.remove(path)
+        atomic.tidy(self.path)
         if self.finished:
             atomic.remove(self._checkpoint)
 

@@ -7,8 +7,8 @@ from captions.errors import ShowtellError
 from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record
 from trainer.ensemble import Ensemble
+from trainer.family import family
 from trainer.interface import CaptionModel, ModelSpec
-from trainer.registry import model_class
 from trainer.settings import TrainSettings
 
 
@@ -33,4 +33,4 @@ class Job:
 
     @property
     def model(self) -> type[CaptionModel]:
-        return Ensemble if self.spec.members else model_class(self.spec.backbone.model)
+        return Ensemble if self.spec.members else family(self.spec.backbone.model).model_class

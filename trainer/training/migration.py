@@ -1,6 +1,7 @@
-"""Reading weights of format 1, which numbered them where format 2 names them."""
+"""Finding and reading the training of earlier releases. Format 1 numbered its weights."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,26 @@ _LAYERS = {
         *["query.kernel", "query.bias", "gate.kernel", "gate.bias", "mix.kernel"],
     ],
 }
+
+
+# Release 0.1 named its checkpoints after a digest of its source, where run.VERSION now stands.
+VERSION_KEYS = {1: "3425ba0e2fe810d0d8cd"}
+
+
+def phase_key(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that name a phase's folder: as in release 0.1, where they mean the same."""
+    key = {
+        name: v
+        for name, v in settings.items()
+        if v or name not in ("warmup", "average_checkpoints")
+    }
+    if "label_smoothing" in key:
+        key |= {"scheduled_sampling_step": 0.05, "scheduled_sampling_max": 0.25}
+    if "warm_start" in key:
+        key["warm_start_rate"] = 0.2
+        if not key["warm_start"] or key["warm_start_steps"] == 100:
+            del key["warm_start_steps"]
+    return key
 
 
 def weight_names(decoder: DecoderSettings) -> dict[str, str]:

@@ -22,6 +22,7 @@ from trainer.training.optimizers import rate_share
 from trainer.training.self_critical import RewardedSampler
 from trainer.training.validation import Scores, Validator
 
+_SAMPLING_STEP, _SAMPLING_MAX = 0.05, 0.25  # of scheduled sampling: added each epoch, and in all
 _LOG_EVERY = 20  # steps
 _ENCODE_AT_ONCE = 10  # photos, when validating a tuned encoder
 
@@ -93,14 +94,14 @@ class PhaseRun:
         self._history.note(f"{self._name} resumed at step {self._position.step} of {self._total}.")
 
     def run(self, share: float = 1.0) -> None:
-        """Short of its whole schedule it notes its merit and saves, and later goes on unchanged."""
+        """Short of its whole schedule it notes its score and saves, and later goes on unchanged."""
         position, interval = self._position, self._steps_in(self._phase.validate_every)
         saved, pause = time.monotonic(), math.ceil(share * self._total)
         for batch in self._batches.dataset(position.step):
             if position.step >= pause:
                 scores, _ = self._scored(_mean(self._with_newest()))
                 metric = self._context.job.settings.validation_metric
-                self._history.paused_at[str(share)] = scores.merit(metric)
+                self._history.paused_at[str(share)] = scores.objective(metric)
                 self._save()
                 return
             self._learn(batch)
@@ -130,8 +131,8 @@ class PhaseRun:
         figures = {}
         if self._sampler is not None:
             batch, figures["reward"] = self._sampler(batch, position.step)
-        own_words = own_words_share(phase, epoch=position.step // epoch_steps + 1)
-        outcome = self._learner.learn(batch, position.step, share, own_words)
+        sampled = scheduled_sampling_share(phase, epoch=position.step // epoch_steps + 1)
+        outcome = self._learner.learn(batch, position.step, share, sampled)
         if position.step % _LOG_EVERY == 0:
             shown = {
                 "loss": outcome.cross_entropy / max(outcome.tokens, 1),
@@ -165,11 +166,13 @@ class PhaseRun:
         recent = self._with_newest()
         weights, self._recent = _mean(recent), recent if self._phase.average_checkpoints else []
         scores, captions = self._scored(weights)
-        merit = scores.merit(context.job.settings.validation_metric)
-        position.stale = 0 if history.best is None or merit > history.best else position.stale + 1
+        objective = scores.objective(context.job.settings.validation_metric)
+        position.stale = (
+            0 if history.best is None or objective > history.best else position.stale + 1
+        )
         # Within a phase a tie goes to the later weights: on few photos, scores often stay level.
-        if position.stale == 0 or (self._best and merit == history.best):
-            history.best, self._best = merit, {"best": weights}
+        if position.stale == 0 or (self._best and objective == history.best):
+            history.best, self._best = objective, {"best": weights}
             if self._encoder is not None:
                 self._best["best_encoder"] = self._encoder.get_weights()
 
@@ -241,9 +244,12 @@ def _mean(checkpoints: Sequence[Arrays]) -> Arrays:
     return {name: np.mean([each[name] for each in checkpoints], 0) for name in checkpoints[0]}
 
 
-def own_words_share(phase: AnyPhase, epoch: int) -> float:
+def scheduled_sampling_share(phase: AnyPhase, epoch: int) -> float:
     """Scheduled sampling's share in the phase's epoch number `epoch`, from 1."""
     if isinstance(phase, SelfCriticalPhase) or phase.scheduled_sampling_from is None:
         return 0.0
     epochs = max(0, epoch - phase.scheduled_sampling_from + 1)
-    return min(epochs * phase.scheduled_sampling_step, phase.scheduled_sampling_max)
+    return min(epochs * _SAMPLING_STEP, _SAMPLING_MAX)
+
+
+own_words_share = scheduled_sampling_share  # SHIM

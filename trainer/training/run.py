@@ -16,7 +16,8 @@ from captions.errors import InputError
 from trainer import devices
 from trainer.cluster import supervisor
 from trainer.data.inputs import Corpus, stored_features
-from trainer.settings import AnyPhase, Phase, SearchSettings, TrainSettings, with_defaults
+from trainer.family import family
+from trainer.settings import AnyPhase, Phase, SearchSettings, TrainSettings
 from trainer.training import migration
 from trainer.training.board import Board
 from trainer.training.checkpoints import History, PhaseFolder, Result
@@ -30,8 +31,7 @@ from trainer.training.warm_start import warm_start
 VERSION = 1
 
 _SAMPLES = {"vector": 10_000, "grid": 256}  # photos whose features a new model is fitted to
-# Settings that release 0.1 lacked. At their defaults they must not rename its folders.
-_NEWER_SETTINGS = ("warmup", "average_checkpoints")
+_WARM_START_RATE = 0.2  # of the first phase's learning rate
 
 
 def train(job: Job) -> None:
@@ -52,7 +52,7 @@ def train(job: Job) -> None:
 
 
 def train_until(job: Job, share: float) -> float:
-    """The merit after this share of the first phase or, at 1, of the finished training."""
+    """The objective after this share of the first phase or, at 1, of the finished training."""
     if share == 1:
         train(job)
         history = phase_folders(job)[-1].result().history
@@ -66,9 +66,9 @@ def train_until(job: Job, share: float) -> float:
             work = first.latest()
         assert work
         history = work.history
-    merit = history.paused_at.get(str(share), history.best)  # a phase may end before it pauses
-    assert merit is not None
-    return merit
+    objective = history.paused_at.get(str(share), history.best)  # a phase may end before it pauses
+    assert objective is not None
+    return objective
 
 
 def _usable_folders(job: Job) -> list[PhaseFolder]:
@@ -135,14 +135,9 @@ def phase_folders(job: Job) -> list[PhaseFolder]:
 
 
 def _bearing_on_weights(phase: Phase) -> dict[str, Any]:
-    unused = {name for name in _NEWER_SETTINGS if not getattr(phase, name)}
-    usual_floor = TrainSettings.model_fields["warm_start_steps"].default
-    if isinstance(phase, TrainSettings) and (
-        not phase.warm_start or phase.warm_start_steps == usual_floor
-    ):
-        unused.add("warm_start_steps")
     # Without accumulation_steps, so that a run that ran out of memory resumes with more of them.
-    return phase.model_dump(exclude={"phases", "checkpoint_seconds", "accumulation_steps", *unused})
+    unused = {"phases", "checkpoint_seconds", "accumulation_steps"}
+    return migration.phase_key(phase.model_dump(exclude=unused))
 
 
 @contextmanager
@@ -153,7 +148,7 @@ def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
     strategy, backbone = devices.strategy(), job.spec.backbone
     precision = devices.precision(job.settings.precision, job.model.fits_float16)
     # Not the config's search: changing that must not change which weights are kept.
-    search = with_defaults(SearchSettings(), backbone.model, "search")
+    search = family(backbone.model).with_defaults(SearchSettings(), "search")
     apart = job.model.build(job.spec, precision)
     with strategy.scope():
         model = job.model.build(job.spec, precision, job.settings.seed)
@@ -187,7 +182,7 @@ def _after_warm_start(phase: AnyPhase, settings: TrainSettings, captions: int) -
         floor = settings.warm_start_steps / math.ceil(captions / settings.batch_size)
         changes = {
             "epochs": max(changes["epochs"], floor),
-            "learning_rate": settings.learning_rate * settings.warm_start_rate,
+            "learning_rate": settings.learning_rate * _WARM_START_RATE,
             # An epoch may be one step, so it validates no more often than a cold start would.
             "validate_every": settings.validate_every * max(1.0, floor / settings.epochs),
         }

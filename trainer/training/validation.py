@@ -24,7 +24,7 @@ class Scores(NamedTuple):
     bleu4: float
     cider: float
 
-    def merit(self, metric: str) -> float:
+    def objective(self, metric: str) -> float:
         """Higher is better."""
         return -self.eval_loss if metric == "loss" else getattr(self, metric)
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, field_validator, model_validator
 
 from captions.section import Section
-from trainer.registry import MODELS
+from trainer.family import Family
 from trainer.settings import LikelihoodPhase
 
 SHARES = (1 / 6, 1 / 2, 1.0)  # of the first phase, by the end of each round; 1 is every phase
@@ -86,9 +86,9 @@ class TuneSettings(Section):
         """Those that the space names."""
         return extremes(self.space.get("decoder", {}).get("name", []))
 
-    def for_model(self, name: str) -> dict[str, Values]:
+    def for_model(self, family: Family) -> dict[str, Values]:
         """The space, by dotted key."""
-        space = self.space or TuneSettings(space=dict(MODELS[name].space)).space
+        space = self.space or TuneSettings(space=dict(family.space)).space
         return {
             f"{section}.{key}": values
             for section in space

@@ -18,7 +18,6 @@ from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from pipeline.home.result import Result, of_failure
 from pipeline.runners import lifecycle, preflight, webhook
-from trainer.settings import ModelSettings
 
 CHECK, RESULT, EXIT = "Check", "Result", "Exit"
 
@@ -59,12 +58,8 @@ class Tasks:
                 from trainer import devices
 
                 devices.require_gpu()
-            # The check chose the kind of model, once for all of the run's pods.
-            chosen = ModelSettings(
-                name=Metadata(self.home).run(self.run_id).config["model"]["name"]
-            )
-            config = self.config.for_model(chosen.kind)
-            lifecycle.launch_step(Launcher(config, self.home, self.run_id, self.push), name)
+            launcher = Launcher(self._resolved(), self.home, self.run_id, self.push)
+            lifecycle.launch_step(launcher, name)
 
     def result(self) -> Result:
         with self._task(RESULT):
@@ -86,6 +81,10 @@ class Tasks:
         """Says that the run finished and the webhook was told, whatever becomes of the database."""
         return self.home.runs / self.run_id / "announced"
 
+    def _resolved(self) -> Config:
+        """The check chose the kind of model, once for all of the run's pods."""
+        return self.config.for_model(Metadata(self.home).run(self.run_id).config["model"]["name"])
+
     def _finish(self) -> Result:
         if self._announced.exists() and (result := Metadata(self.home).run(self.run_id).result):
             return result
@@ -93,7 +92,7 @@ class Tasks:
         unsent = self._announced.with_name("announcing")
         unsent.parent.mkdir(parents=True, exist_ok=True)
         unsent.touch()
-        result = lifecycle.finish(self.config, self.home, self.run_id, self.report)
+        result = lifecycle.finish(self._resolved(), self.home, self.run_id, self.report)
         unsent.rename(self._announced)
         return result
 

@@ -4,9 +4,10 @@ from collections import Counter
 from typing import Any
 
 from components.artifacts.serving import Version
-from components.gate.checks import TITLES
+from components.gate.checks import Floor, check_of
+from components.gate.evidence import TITLES
 from pipeline.config.loading import flatten
-from pipeline.config.settings import completed
+from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Run
 from showtell.history import changed_settings
@@ -14,41 +15,21 @@ from showtell.report.analysis import cut
 
 MAX_CHANGES = 20
 
-# A check is named for what it requires, which over a failure would say the opposite of the truth.
-_FAILED = {
-    "floor": "Below the floor",
-    "floor for BLEU-4": "Below the floor for BLEU",
-    "looks at the photo": "May not look at the photo",
-    "other metric holds": "The other metric fell",
-    "no worse than untuned": "Worse than untuned",
-    "not rolled back": "Was rolled back",
-    "serves what was scored": "Serves other captions than were scored",
-    "yardstick": "Below the yardstick",
-    "knows the words": "Knows too few words",
-}
-
 
 def summary(home: Home, run: Run, runs: list[Run], intervals: dict[str, Any]) -> dict[str, Any]:
     """Of a finished run. `intervals` is empty once it has been pruned."""
     assert run.result
-    metric = run.result.get("metric") or completed(run.config)["gate"]["metric"]
+    metric = run.result.get("metric") or migration.settings(run.config)["gate"]["metric"]
     checks = sorted(run.result["checks"], key=lambda check: check["passed"])
     return {
         "metric": metric,
-        "checks": [check | {"heading": heading(check)} for check in checks],
+        "checks": [
+            check | {"heading": check_of(check).heading(check["passed"], check["figures"])}
+            for check in checks
+        ],
         "noise": [line for check in checks if (line := noise(check, metric, intervals))],
         "changes": _changes(home, run, runs),
     }
-
-
-def heading(check: dict[str, Any]) -> str:
-    name, figures = check["name"], check["figures"]
-    if check["passed"]:
-        return name[0].upper() + name[1:]
-    if name == "no worse than now":
-        is_worse = figures["score"] < figures["baseline"]
-        return f"{'Worse than' if is_worse else 'Too little gain on'} version {figures['version']}"
-    return _FAILED.get(name, f"Failed: {name}")
 
 
 def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str | None:
@@ -62,7 +43,7 @@ def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str 
         if low <= 0 <= high:
             return f"{gap} is within noise: these photos cannot tell which model is better."
         return f"{gap} is beyond noise: this model is {'better' if low > 0 else 'worse'}."
-    if check["name"] == "floor" and not check["passed"] and metric in intervals:
+    if check_of(check).id == Floor.id and not check["passed"] and metric in intervals:
         is_near = figures["floor"] <= intervals[metric]["candidate"][1]
         return (
             f"The gap of {figures['score'] - figures['floor']:+.2f} {TITLES[metric]} to the floor "

@@ -1,4 +1,4 @@
-"""What needs no training: each photo takes the caption of the training photo most like it."""
+"""The nearest-neighbour baseline: each photo takes the caption of its nearest in `train`."""
 
 from collections.abc import Sequence
 

@@ -1,0 +1,72 @@
+"""ImportHome: what a home knows of its photos, as an artifact, so that lineage shows it."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tfx import types
+from tfx.dsl.components.base import base_component, base_executor, executor_spec
+from tfx.orchestration.portable.data_types import ExecutionInfo
+from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+
+from captions import atomic, checksums, verdicts
+from captions.readers import dataset
+from captions.settings import DataSettings
+from components.artifacts import layout
+from components.artifacts.cache_key import KeyDriver, digest
+from components.artifacts.types import Artifacts, HomeState, folder
+from components.beam.storage import files_for
+
+
+class Executor(base_executor.BaseExecutor):
+    def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
+        standing = verdicts.standing(Path(properties["reviews"]))
+        state = {
+            "fingerprint": properties["fingerprint"],
+            "synthetic": bool(properties["synthetic"]),
+            "splits": checksums.read_pair(Path(properties["splits"])),
+            "verdicts": [asdict(each) | {"path": str(each.path)} for each in standing],
+        }
+        atomic.write_json(folder(outputs, "state") / layout.STATE, state)
+
+
+class Driver(KeyDriver):
+    def observe(self, info: ExecutionInfo) -> dict[str, str]:
+        """Not the splits: every run adds to them, and the same photos are split the same again."""
+        data = DataSettings.model_validate_json(info.exec_properties["data"])
+        fingerprint = dataset.fingerprint(data, files_for(data.path))
+        reviewed = sorted(
+            (v.file_hash, v.caption, v.corrected, v.is_reference, v.path.exists())
+            for v in verdicts.standing(Path(info.exec_properties["reviews"]))
+        )
+        return {"fingerprint": digest(fingerprint, reviewed) if reviewed else fingerprint}
+
+
+class Spec(types.ComponentSpec):
+    PARAMETERS = {
+        "data": ExecutionParameter(type=str),
+        "synthetic": ExecutionParameter(type=int),
+        "splits": ExecutionParameter(type=str),
+        "reviews": ExecutionParameter(type=str),
+    }
+    INPUTS: dict[str, ChannelParameter] = {}
+    OUTPUTS = {"state": ChannelParameter(type=HomeState)}
+
+
+class ImportHome(base_component.BaseComponent):
+    """Outputs `state`: the verdicts, and the splits as they stood when this data was first seen."""
+
+    SPEC_CLASS = Spec
+    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
+    DRIVER_CLASS = Driver
+
+    def __init__(self, data: DataSettings, synthetic: bool, splits: Path, reviews: Path) -> None:
+        super().__init__(
+            Spec(
+                data=data.model_dump_json(),
+                synthetic=int(synthetic),
+                splits=str(splits),
+                reviews=str(reviews),
+                state=types.Channel(type=HomeState),
+            )
+        )

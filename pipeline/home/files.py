@@ -1,0 +1,86 @@
+"""The files that showtell makes in a home. It deletes no other, and none through a link.
+
+Precious files cannot be made again: verdicts, splits, pushed models and the history. They are
+written atomically, and repair.py and database.py restore them from a second copy. All others are
+caches, which whoever reads them drops and makes again when they fail their checksums.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from captions import atomic
+
+_MODEL = r"(saved_model\.pb|fingerprint\.pb|(variables|assets|assets\.extra)/.+)"
+_STEP = (
+    "ImportHome|CaptionExampleGen|ImportSchemaGen|StatisticsGen|ExampleValidator|BaselineCheck"
+    "|Transform|ImageEncoder|Trainer|Tuner|Evaluator|Pusher"
+)
+# By folder of the home: the path of one thing that can be deleted, and those of the files in it.
+_DELETABLE = {
+    "serving": (r"\d+", _MODEL),
+    "serving-backup": (r"[0-9a-f]{20}", _MODEL),
+    "artifacts": (rf"({_STEP})/(\w+/\d+|\.system)", r".+"),
+    "checkpoints": (
+        r"[0-9a-f]{20}/phase\d+-[0-9a-f]{16}",
+        r"checkpoint\.safetensors|(result|tensorboard)/.+",
+    ),
+    "features": (r"[\w.-]+-[0-9a-f]{16}-p\d+", r"manifest\.json|chunk-\w+\.safetensors|weights/.+"),
+    "predictions": (r"[0-9a-f]{64}\.[\w.]+", ""),
+    "runs": (r"[\w.-]+", r"report\.html|log\.txt|announc(ed|ing)"),
+}
+_OTHERS = (
+    *("synthetic-scenes", "tensorboard", "tuned", "skipped.json", "splits.json", "cluster.json"),
+    *("metadata.sqlite", "metadata.sqlite.gz", "lease", "lock-holder"),
+)
+
+
+def clashes(folder: Path) -> list[str]:
+    """Why a folder cannot become a home. Copied models and verdicts are welcome."""
+    names = [name for name in (*_DELETABLE, *_OTHERS, "reviews") if _holds_any(folder / name)]
+    if all((path / "assets.extra").is_dir() for path in _children(folder / "serving")):
+        names = [name for name in names if name != "serving" or (folder / name).is_file()]
+    if (folder / "reviews/verdicts.jsonl").exists():
+        names.remove("reviews")
+    return names
+
+
+def made(home: Path, folder: str) -> list[Path]:
+    """What may be deleted from one of its folders: it has our name, and holds only our files."""
+    name, inside = _DELETABLE[folder]
+    stage = rf"(.+/)?{atomic.STAGE}(/.+)?"
+    return [
+        path
+        for path in _walk(home / folder, name.count("/") + 1)
+        if re.fullmatch(name, path.relative_to(home / folder).as_posix())
+        and (path.is_dir() if inside else path.is_file())
+        and all(
+            re.fullmatch(f"{inside}|{stage}", file.relative_to(path).as_posix(), re.DOTALL)
+            for file in path.rglob("*")
+            if file.is_symlink() or not file.is_dir()
+        )
+    ]
+
+
+def leftovers(home: Path) -> list[Path]:
+    """Of writes and deletions that were killed."""
+    folders = [home, *(p for name in _DELETABLE for p in _walk(home / name, 2) if p.is_dir())]
+    found = {path for folder in folders for path in atomic.leftovers(folder)}
+    return [path for path in found if found.isdisjoint(path.parents)]
+
+
+def _walk(path: Path, depth: int) -> Iterator[Path]:
+    """It and what lies so deep below it, without links."""
+    if not path.is_symlink():
+        yield path
+        for child in _children(path) if depth else ():
+            yield from _walk(child, depth - 1)
+
+
+def _children(folder: Path) -> list[Path]:
+    return sorted(folder.iterdir()) if folder.is_dir() else []
+
+
+def _holds_any(path: Path) -> bool:
+    """An empty folder, or a link to one on a larger disk, is no clash."""
+    return bool(_children(path)) if path.is_dir() else path.exists() or path.is_symlink()

@@ -1,0 +1,101 @@
+"""Homes of formats 1 and 2. The first command that writes to one brings it to today's format.
+
+Commands that only read get the same in memory, since the home may be read-only.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from captions import checksums, progress
+from captions.photos.identity import PhotoIds
+from captions.records import SPLITS
+from captions.section import Section
+from components.artifacts import layout
+from components.artifacts.serving import stamp
+from components.settings import GateSettings
+from pipeline.config.settings import Config
+from pipeline.home.folder import FORMAT_VERSION, Home
+from trainer import card
+from trainer.registry import SCRATCH
+from trainer.settings import SearchSettings, TrainSettings
+
+_SECTIONS = ("data", "vocabulary", "model", "encoder", "decoder", "train", "search", "gate")
+_CONSTANTS_NOW = ("scheduled_sampling_step", "scheduled_sampling_max")  # of a phase
+
+
+def migrate(home: Home) -> None:
+    """The caller holds the home. The marker goes last, so a kill means only doing it again."""
+    if home.format_version == FORMAT_VERSION:
+        return
+    for version in home.serving.versions():
+        # Format 1 noted only sizes and times. Any copy that still has those gives the checksums.
+        if "files" not in version.release and (noted := version.release.get("stamp")):
+            copies = (model for model in [version.path, *_models(home)] if stamp(model) == noted)
+            if intact := next(copies, None):
+                version.note_files_of(intact)
+    checksums.write_pair(home.splits_file, photo_ids(home).to_json())
+    home.write_marker(format_version=FORMAT_VERSION)
+    progress.say(f"{home.path} now has format {FORMAT_VERSION}, which earlier releases refuse.")
+
+
+def photo_ids(home: Home) -> PhotoIds:
+    """What is now all in `splits.json` was spread over the marker, two files and the models."""
+    ids = card.photo_ids_of(_models(home))
+    with suppress(OSError, ValueError, TypeError):
+        ids = ids.updated(PhotoIds(noted=layout.read(home.path / "photo-ids.json")))
+    with suppress(OSError, ValueError, AttributeError):
+        stored = layout.read(home.splits_file)
+        placed = stored.get("placed", stored)  # the first, after a kill during `migrate`
+        ids = replace(ids, placed={photo: name for photo, name in placed.items() if name in SPLITS})
+    return replace(ids, by_file=home.marker.get("hash_files", home.format_version > 1))
+
+
+def _models(home: Home) -> list[Path]:
+    trained = map(layout.saved_model, home.artifacts.glob("Trainer/model/[0-9]*"))
+    return [*trained, *(version.path for version in home.serving.versions())]
+
+
+def config(recorded: dict[str, Any]) -> Config:
+    """What shaped and judged the model of a run, from its recorded settings."""
+    return Config.model_validate({k: v for k, v in _today(recorded).items() if k in _SECTIONS})
+
+
+def settings(recorded: dict[str, Any]) -> dict[str, Any]:
+    """All of them, with today's keys, and a value for each that was unset."""
+    now = _today(recorded)
+    sections: dict[str, type[Section]] = {
+        "train": TrainSettings,
+        "search": SearchSettings,
+        "gate": GateSettings,
+    }
+    return now | {
+        name: each.model_validate(now[name]).model_dump(mode="json")
+        for name, each in sections.items()
+    }
+
+
+def _today(recorded: dict[str, Any]) -> dict[str, Any]:
+    now = _with_keys_of(Config().model_dump(mode="json"), {"model": {"name": SCRATCH}, **recorded})
+    now["train"]["phases"] = [
+        {key: value for key, value in phase.items() if key not in _CONSTANTS_NOW}
+        for phase in now["train"]["phases"]
+    ]
+    return now
+
+
+def _with_keys_of(default: Any, given: Any) -> Any:
+    if not (default and isinstance(default, dict) and isinstance(given, dict)):
+        return given
+    return {key: _with_keys_of(value, given.get(key, value)) for key, value in default.items()}
+
+
+def gallery_groups(groups: dict[str, list[str]], rows: dict[str, Any]) -> dict[str, list[str]]:
+    """Format 1 kept the photos that got better and worse in one group."""
+    groups = dict(groups)
+    if "most_changed" in groups:
+        gain = {p: rows[p]["cider"] - rows[p]["served_cider"] for p in groups.pop("most_changed")}
+        groups["worse"] = [photo for photo in gain if gain[photo] < 0]
+        groups["better"] = [photo for photo in gain if gain[photo] > 0]
+    return groups

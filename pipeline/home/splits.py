@@ -1,0 +1,47 @@
+"""A home's `splits.json`: what each photo is known by, where it went, and whether it was learnt."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from captions import checksums, progress
+from captions.photos.identity import PhotoIds
+from components.artifacts import layout
+from pipeline.home import migration
+from pipeline.home.folder import FORMAT_VERSION, Home
+from trainer import card
+
+
+def read(home: Home) -> PhotoIds:
+    """Without the file, what the pushed models know."""
+    if home.format_version < FORMAT_VERSION:
+        return migration.photo_ids(home)
+    try:
+        return PhotoIds.from_json(checksums.read_pair(home.splits_file))
+    except FileNotFoundError:
+        pass
+    except (OSError, ValueError, KeyError):
+        progress.warn(f"{home.splits_file} and its copy are damaged. Trained photos stay in train.")
+    return card.photo_ids_of(version.path for version in home.serving.versions())
+
+
+def mend(home: Home) -> None:
+    """Also takes in a model that was copied into `serving/` by hand."""
+    checksums.mend_pair(home.splits_file)
+    _add(home, card.photo_ids_of(version.path for version in home.serving.versions()[-1:]))
+
+
+def record(home: Home, outputs: Mapping[str, Path]) -> None:
+    """What a step's outputs say of the photos."""
+    if captions := outputs.get("captions"):
+        _add(home, PhotoIds(**layout.read(captions / layout.PHOTO_IDS)))
+    if model := outputs.get("model"):
+        _add(home, card.photo_ids(layout.saved_model(model)))
+
+
+def _add(home: Home, later: PhotoIds) -> None:
+    known = read(home).updated(later).to_json()
+    with suppress(OSError, ValueError):
+        if checksums.read_json(home.splits_file) == known:
+            return
+    checksums.write_pair(home.splits_file, known)

@@ -1,0 +1,60 @@
+"""The family of models from scratch: a frozen encoder, and a decoder that starts from nothing."""
+
+from captions.errors import InputError
+from trainer import decoders
+from trainer.backbone import Backbone
+from trainer.encoders import ENCODERS, weights
+from trainer.encoders.settings import EncoderSettings
+from trainer.family import DataSize, Family, Gflop
+from trainer.settings import DecoderSettings, ModelSettings
+
+_USUAL_WORDS = 4000
+
+
+class Scratch(Family):
+    graph = "trainer.decoders.adapter:DecoderModel"
+    sections = ("encoder", "decoder", "ensemble")
+    space = {
+        "decoder": {"dropout": [0.1, 0.2, 0.3, 0.4, 0.5], "feature_dropout": [0.2, 0.4, 0.6]},
+        "train": {
+            "learning_rate": {"min": 0.0005, "max": 0.004, "log": True},
+            "weight_decay": {"min": 0.05, "max": 0.8, "log": True},
+            "label_smoothing": [0.0, 0.1, 0.2],
+        },
+    }
+    has_fixed_words = True
+
+    def locate(self, model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:
+        spec, found = ENCODERS[encoder.name], weights.locate(encoder)
+        return Backbone(
+            model=self.name,
+            name=encoder.name,
+            encoder=encoder,
+            weights=found,
+            feature_key=weights.feature_key(encoder, found),
+            grid_size=encoder.grid_size if grid else None,
+            gflop=spec.gflop,
+            cpu_batch=spec.cpu_batch,
+            reduced_precisions=("float16", "bfloat16") if spec.pretrained else (),
+        )
+
+    def read_by(self, decoder: DecoderSettings, backbone: Backbone) -> Backbone:
+        if not decoders.needs_grid(decoder.name):
+            return backbone.model_copy(update={"grid_size": None})
+        if backbone.grid_size is None:
+            raise InputError(
+                f"The decoder {decoder.name} reads a grid: give ImageEncoder grid=True."
+            )
+        return backbone
+
+    def on_the_hub(self, model: ModelSettings, encoder: EncoderSettings) -> tuple[str, str] | None:
+        is_needed = ENCODERS[encoder.name].pretrained and encoder.weights is None
+        return (encoder.name, "encoder.weights") if is_needed else None
+
+    def gflop(
+        self, backbone: Backbone, decoder: DecoderSettings, beam_size: int, data: DataSize
+    ) -> Gflop:
+        width = decoder.hidden_size
+        lstm_and_logits = width * (4 * (width + decoder.embedding_size) + _USUAL_WORDS)
+        forward = (data.words + 1) * 2e-9 * lstm_and_logits
+        return Gflop(3 * forward, beam_size * forward, 13_000)

@@ -1,0 +1,140 @@
+"""The SmolVLM family: a pretrained captioner with LoRA adapters. A size is an entry in MODELS."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from captions.errors import InputError
+from trainer.backbone import Backbone
+from trainer.encoders import hub
+from trainer.encoders.settings import EncoderSettings
+from trainer.encoders.weights import FILE_NAME, PREPROCESSING_VERSION, Weights
+from trainer.family import DataSize, Family, Gflop
+from trainer.pretrained.files import CONFIG, TOKENIZER, sizes_of
+from trainer.pretrained.sizes import read_sizes
+from trainer.settings import (
+    DecoderSettings,
+    ModelSettings,
+    Phase,
+    SelfCriticalPhase,
+    TrainSettings,
+)
+
+_FILES = (CONFIG, TOKENIZER, FILE_NAME)
+_PROMPT_TEXT = 18  # tokens, beside the photo's own
+_SUBWORDS_PER_WORD = 1.25
+
+_ADAPTERS = {"weight_decay": 0.01, "average_decay": 0.0, "clip_norm": 1.0}
+_LIKELIHOOD = {**_ADAPTERS, "batch_size": 8, "label_smoothing": 0.0}
+
+
+class SmolVlmFamily(Family):
+    graph = "trainer.pretrained.smolvlm:SmolVlm"
+    sections = ("model",)
+    defaults = {
+        "vocabulary": {"min_count": 1},
+        "train": {
+            **_LIKELIHOOD,
+            "epochs": 3,
+            "learning_rate": 0.0006,
+            "warmup": 0.1,
+            "validate_every": 3,
+            "validation_photos": 200,
+            "warm_start_steps": 30,
+        },
+        "cross_entropy": _LIKELIHOOD,
+        "self_critical": {**_ADAPTERS, "batch_size": 4},
+        "search": {"word_bonus": 1.0},
+    }
+    space = {
+        "model": {"rank": [4, 8, 16], "dropout": [0.0, 0.05, 0.1]},
+        "train": {"learning_rate": {"min": 0.0002, "max": 0.002, "log": True}},
+    }
+    has_untuned = links_weights = True
+    few_references = 1000
+    photos_per_job = 32
+
+    def __init__(
+        self,
+        name: str,
+        repository: str,
+        revision: str,
+        sha256: Sequence[str],
+        # On two cores, for a training photo, a training caption and a held-out photo.
+        seconds: tuple[float, float, float] = (0.5, 0.6, 1.5),
+    ) -> None:
+        super().__init__(name)
+        self.repository, self._seconds = repository, seconds
+        self._files = [
+            hub.File(name, "model.weights", repository, file, digest, revision)
+            for file, digest in zip(_FILES, sha256, strict=True)
+        ]
+
+    def unsupported(self, train: TrainSettings) -> list[str]:
+        found = ["a fine_tune phase" for phase in train.phases if phase.kind == "fine_tune"]
+        return found + ["train.precision=float16"] * (train.precision == "float16")
+
+    def locate(self, model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:
+        if model.weights is None:
+            (folder,) = {hub.fetch(file).parent for file in self._files}
+        else:
+            folder = Path(model.weights).expanduser().absolute()
+        try:
+            digests = [hub.sha256_of(folder / name) for name in _FILES]
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {error.filename}: {error.strerror}. model.weights must be a folder "
+                f"that holds {', '.join(_FILES)}; `showtell download {self.name} DIR` makes one."
+            ) from error
+        digest = hashlib.sha256("".join(digests).encode()).hexdigest()
+        sizes = read_sizes(folder / CONFIG)
+        return Backbone(
+            model=self.name,
+            name=self.name,
+            encoder=encoder,
+            weights=Weights(str(folder / FILE_NAME), digest),
+            companions=(CONFIG, TOKENIZER),
+            feature_key=f"smolvlm-{digest[:16]}-p{PREPROCESSING_VERSION}",
+            grid_size=sizes.grid_side,
+            gflop=sizes.encoding_gflop,
+            cpu_batch=1,
+            reduced_precisions=("bfloat16",),
+        )
+
+    def on_the_hub(self, model: ModelSettings, encoder: EncoderSettings) -> tuple[str, str] | None:
+        return None if model.weights else (self.name, "model.weights")
+
+    def download(self, folder: Path) -> None:
+        for file in self._files:
+            hub.download(file, folder)
+
+    def gflop(
+        self, backbone: Backbone, decoder: DecoderSettings, beam_size: int, data: DataSize
+    ) -> Gflop:
+        sizes = sizes_of(backbone)
+        prompt, tokens = sizes.grid_side**2 + _PROMPT_TEXT, _SUBWORDS_PER_WORD * data.words + 1
+        write = sizes.language.generation_gflop(prompt, 1.5 * tokens, beam_size)
+        return Gflop(sizes.language.training_gflop(prompt, tokens), write, 48_000)
+
+    def memory(
+        self, backbone: Backbone, train: TrainSettings, data: DataSize
+    ) -> tuple[float, float]:
+        sizes = sizes_of(backbone)
+        language, prompt = sizes.language, sizes.grid_side**2 + _PROMPT_TEXT
+        weights = 4 * (language.layer_weights + 2 * language.width * language.vocabulary)
+
+        def activations(phase: Phase) -> float:
+            written = _SUBWORDS_PER_WORD * data.longest
+            if isinstance(phase, SelfCriticalPhase):
+                written = phase.samples * phase.max_length
+            kept = language.layers * (8 * language.width + 5 * language.hidden)  # for each token
+            rows = math.ceil(min(phase.batch_size, data.captions) / phase.accumulation_steps)
+            return 4 * rows * ((prompt + written) * kept + 3 * written * language.vocabulary)
+
+        largest = max(map(activations, [train, *train.phases]))
+        return 2.5e9 + 3 * weights + largest, largest
+
+    def two_core_minutes(self, data: DataSize) -> float:
+        counts = data.train, data.captions, data.eval + data.test
+        return 4 + sum(n * each for n, each in zip(counts, self._seconds, strict=True)) / 60
