@@ -45,3 +45,5 @@ class DataSet:
     """What was not taken as written."""
     options: tuple[dict[str, Any], ...] = ()
     """Settings that may give a likelier reading. They have not been tried."""
+    remarks: tuple[str, ...] = field(default=(), compare=False)
+    """What else lies in the folder. It changes nothing."""

@@ -7,7 +7,7 @@ from captions.section import Section
 # Of the formats in a folder, the first that finds its photos is read.
 FORMATS = (
     *("karpathy", "coco", "flickr", "jsonl", "json", "table", "sidecar"),
-    *("xlsx", "webdataset", "parquet", "tfrecord", "lines"),
+    *("xlsx", "webdataset", "parquet", "tfrecord", "lines", "metadata"),
 )
 
 

@@ -5,6 +5,7 @@ punctuation. This does the same for what occurs in captions; the tests compare t
 """
 
 import sys
+import unicodedata
 
 import regex
 
@@ -34,8 +35,10 @@ _TOKEN = regex.compile(
 )
 _SPELLINGS = str.maketrans(
     {"’": "'", "‘": "`", "“": '"', "”": '"', "–": " -- ", "—": " -- ", "…": "...", "‐": "-"}
+    | {"İ": "I", "ı": "i"}  # without knowing the language, I could be the capital of either
 )
-_DROPPED = dict.fromkeys("'\"`.?!,:;-«»‹›„¿¡。、，！？：；「」『』（）《》・।॥،؛؟", "")
+_WIDTHS = regex.compile(r"[\uff01-\uffee]+")  # full-width Latin and half-width kana
+_DROPPED = dict.fromkeys("'\"`.?!,:;-«»‹›„¿¡。、「」『』《》・।॥،؛؟", "")
 # The evaluation means to drop brackets, but looks for their names in upper case, so they stay.
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _SIGNS = {"£": "#", "€": "$", "¢": "cents", "½": "1/2"}
@@ -46,13 +49,16 @@ _REWRITTEN = _DROPPED | _BRACKETS | _SIGNS | {two.replace(" ", ""): two for two 
 def scoring_tokens(text: str) -> list[str]:
     tokens: list[str] = []
     text = clean(text).replace("&amp;", "&").replace("&quot;", '"').replace("&apos;", "'")
-    chunks = text.split() if text.isascii() else text.translate(_SPELLINGS).split()
+    if not text.isascii():
+        text = _WIDTHS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
+        text = text.translate(_SPELLINGS).replace("i\u0307", "i")  # Python's lower case of İ
+    chunks = text.split()
     for place, chunk in enumerate(chunks, 1):
         if chunk.isascii() and chunk.isalpha():
             found = [chunk]
         else:
             found = _TOKEN.findall(chunk if place == len(chunks) else f"{chunk} ")
-        for token in map(str.lower, found):
+        for token in map(str.casefold, found):
             if token in _REWRITTEN:
                 tokens += _REWRITTEN[token].split()
             else:

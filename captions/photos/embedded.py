@@ -1,7 +1,7 @@
 """Photos inside containers: the paths that stand for them, and reading their bytes.
 
-`shard.tar::1536+700/a.jpg` is the 700 bytes from 1536. In Parquet the two numbers are a row group
-and a row, and a column follows them. Reading is quick in the order of `position`.
+`shard.tar::1536+700/a.jpg` is the 700 bytes from 1536, and `.base64` may follow the numbers. In
+Parquet they are a row group and a row, and `:column` follows. Reading is quick in `order`.
 """
 
 import re
@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from captions.files import Files
 from captions.limits import MAX_PHOTO_BYTES
 from captions.readers.containers.packed import is_gzip, unzipped
+from captions.readers.document import from_base64
 
 _PATH = re.compile(r"(.*?)::(\d+)\+(\d+)([^/]*)/.*", re.DOTALL)
 _KEPT_BYTES = 32_000_000  # that were read last, for threads that ask a little out of order
@@ -51,7 +52,7 @@ def read(path: str, files: Files) -> bytes:
     container, first, second, column = order(path)
     with _lock:
         if files not in _last or _last[files][0] != container:
-            if column:
+            if column.startswith(":"):
                 from captions.readers.containers.parquet import Cursor
 
                 _last[files] = container, Cursor(files.open(container))
@@ -70,7 +71,7 @@ class _Spans:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._start, self._kept = file, 0, bytearray()
 
-    def read(self, start: int, size: int, _: str) -> bytes:
+    def read(self, start: int, size: int, coding: str) -> bytes:
         size, end = min(size, MAX_PHOTO_BYTES + 1), self._start + len(self._kept)
         if not self._start <= start <= end + _KEPT_BYTES // 4:
             self._start = end = self._file.seek(start)
@@ -80,4 +81,4 @@ class _Spans:
         if (surplus := len(self._kept) - _KEPT_BYTES) > 0:
             del self._kept[:surplus]
             self._start += surplus
-        return data
+        return from_base64(data) if coding else data

@@ -2,26 +2,21 @@
 
 import io
 import re
-import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import pillow_heif
-from PIL import Image, ImageOps, UnidentifiedImageError, features
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from captions.errors import InputError
 from captions.files import Files
+from captions.image_formats import FORMATS
 from captions.limits import MAX_PHOTO_BYTES, MAX_PIXELS
 from captions.photos import appearance, embedded
 from captions.records import PHOTO_SUFFIXES
 
 __all__ = ["PHOTO_SUFFIXES", "PhotoError", "from_image", "normalise", "read_file"]
 
-# Named, because Pillow would hand some other formats to outside programs.
-FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF"]
-if "avif" in features.get_supported_modules():
-    FORMATS.append("AVIF")
 _LOSSY = {"JPEG", "MPO", "WEBP", "AVIF", "HEIF"}
 _RGB_CODED = re.compile(rb"colrnclx....\0\0", re.DOTALL)  # which only lossless AVIF and HEIC are
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
@@ -30,10 +25,6 @@ _END_OF_IMAGE, _START_OF_SCAN = 0xD9, 0xDA
 _BETWEEN_SCANS = (_START_OF_SCAN, 0xC4, 0xDD)  # also Huffman tables and restart intervals
 _MOST_PARTS = 100_000  # of a file, that are looked through for damaged metadata
 _TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS:,} pixels"
-
-pillow_heif.register_heif_opener(thumbnails=False, depth_images=False)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # of odd EXIF, naming no photo
 
 
 class PhotoError(InputError):

@@ -4,20 +4,34 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from copy import copy
 from importlib import import_module
 from typing import NamedTuple
 
+from captions import progress
 from captions.errors import InputError
-from captions.files import base_name, parent, stem, suffix
+from captions.files import base_name, join, parent, stem, suffix
 from captions.readers.containers import texts
 from captions.readers.document import Document, Unclear, Unmapped
 from captions.readers.mappings.table import Table
 from captions.readers.resolver import Resolver
 from captions.readers.source import Source, container_of
 from captions.readers.splits import SPLIT_LISTS, list_splits, split_in_path
+from captions.records import PHOTO_SUFFIXES
 from captions.settings import FORMATS
 
-_NOT_TEXT = (".zip", ".gz", ".7z", ".rar", ".xls", ".ods", ".arrow", ".pkl")
+_ARCHIVES = (".zip", ".gz", ".7z", ".rar")
+_UNREAD = {
+    ".xml": "XML, as CVAT and Pascal VOC write",
+    **dict.fromkeys((".yaml", ".yml"), "YAML"),
+    **dict.fromkeys((".xls", ".ods", ".numbers"), "a kind of spreadsheet other than xlsx"),
+    **dict.fromkeys((".doc", ".docx", ".pdf", ".rtf", ".html"), "a laid-out document"),
+    **dict.fromkeys((".db", ".sqlite", ".sql", ".mdb", ".lrcat"), "a database or catalogue"),
+    **dict.fromkeys((".arrow", ".pkl", ".h5", ".hdf5", ".npy", ".npz", ".mat"), "a program's dump"),
+}
+# Google Takeout describes a(1).jpg in a.jpg(1).json, or in a.jpg.supplemental-metadata(1).json cut
+# to a length. The name inside the file lacks the number.
+_TAKEOUT = re.compile(r"(.*?)(\.\w+)(?:\.(?:s|su|sup[a-z-]*)?)?(\(\d+\))?\.json", re.IGNORECASE)
 _TELLING = re.compile("caption|metadata|dataset_|annotation|description", re.IGNORECASE)
 
 
@@ -35,7 +49,7 @@ class Choice:
         self._source, self._resolver = source, resolver
         self._errors: dict[Document, InputError] = {}
         self._documents = [
-            Document(info, source.files, source.settings, resolver.knows)
+            Document(info, source.files, source.settings, resolver.knows, bool(resolver.real))
             for info in source.annotations
         ]
         beside = {}
@@ -43,9 +57,14 @@ class Choice:
             name = source.relative(path).lower()
             beside[os.path.splitext(name)[0]] = beside[name] = path
         for document in self._documents:
-            if suffix(document.path) in (*texts.SUFFIXES, ".json"):
-                name = source.relative(document.path).lower()
-                document.photo = beside.get(os.path.splitext(name)[0])
+            name = source.relative(document.path)
+            if suffix(name) in (*texts.SUFFIXES, ".json"):
+                document.photo = beside.get(os.path.splitext(name)[0].lower())
+            takeout = _TAKEOUT.fullmatch(name)
+            if takeout and beside and not document.photo and takeout[2].lower() in PHOTO_SUFFIXES:
+                photo = f"{takeout[1]}{takeout[3] or ''}{takeout[2]}"
+                missing = join(source.folder, photo) if takeout[3] else None
+                document.photo = beside.get(photo.lower(), missing)
         self._lists = list_splits([each.path for each in self._documents if not each.photo])
 
     def candidates(self) -> Iterator[list[Part]]:
@@ -53,10 +72,12 @@ class Choice:
         source, format = self._source, self._source.settings.format
         wanted = [each for each in self._documents if source.is_wanted(each.path)]
         wanted = self._documents[:1] if source.file else wanted
+        wanted = [each for each in wanted if container_of(each.path) != "metadata"]
         own = [each for each in wanted if not source.file and self._is_one_photos(each)]
         rest = sorted(set(wanted) - set(own), key=lambda each: each.path)
         light = ("json_values", "delimited", None)
         groups: dict[tuple[bool, int], list[Part]] = defaultdict(list)
+        found = False
         for packed in (False, True):
             parts = self._parsed([d for d in rest if (container_of(d.path) not in light) == packed])
             for part in parts if packed else [*parts, *self._sidecars(own, rest)]:
@@ -64,7 +85,17 @@ class Choice:
                 if format in (None, part.table.format) or (source.file and not packed):
                     groups[not usual, FORMATS.index(part.table.format)].append(part)
             for key in sorted(key for key in groups if packed or not key[0]):
+                found = True
                 yield _telling(groups.pop(key))
+        # Photos often carry some old caption, which must not hide a table that needs a setting.
+        unclear = any(not isinstance(e, Unmapped) or e.options for e in self._errors.values())
+        is_last_hope = not (format or found or unclear or source.settings.files)
+        if (
+            not source.file
+            and (format == "metadata" or is_last_hope)
+            and (parts := self._metadata())
+        ):
+            yield parts
 
     def refusal(self) -> InputError:
         """Why there is no candidate."""
@@ -74,12 +105,13 @@ class Choice:
             return broken[0]
         errors.sort(key=lambda error: -bool(getattr(error, "options", ())))
         source, format = self._source, self._source.settings.format
+        unread = {suffix(path): path for path in source.others if _why_unread(path)}
         return Unclear(
             f"No captions in {format or 'a known'} format were found at {source.path}, which "
             f"{'is' if source.file else 'has'} {source.describe()}. "
             + (
-                " ".join(map(str, errors[:3]))
-                or f"The formats are {', '.join(FORMATS)}; unpack any other archive."
+                " ".join(map(str, [*errors[:3], *map(_why_unread, unread.values())]))
+                or f"The formats are {', '.join(FORMATS)}."
             ),
             [{"format": None}] * bool(format)
             + [option for error in errors[:3] for option in getattr(error, "options", ())],
@@ -114,8 +146,8 @@ class Choice:
         for document in documents:
             path, name = document.path, container_of(document.path)
             try:
-                if name is None and suffix(path) in _NOT_TEXT:
-                    raise InputError(f"{path} is not text. Unpack it, or export it as CSV.")
+                if name is None and (reason := _why_unread(path)):
+                    raise InputError(reason)
                 if name in ("delimited", None):
                     name = "json_values" if document.is_json() else "delimited"
                 for table in import_module(f"{__package__}.containers.{name}").read(document):
@@ -125,6 +157,25 @@ class Choice:
                     )
             except InputError as error:
                 self._errors[document] = error.with_traceback(None)
+        return parts
+
+    def _metadata(self) -> list[Part]:
+        from captions.readers.containers import metadata  # loads Pillow
+
+        source, parts = self._source, []
+        sidecars = {source.relative(each.path).lower(): each for each in self._documents}
+        for done, info in enumerate(source.photos, 1):
+            progress.advance("Reading photos' metadata", done, len(source.photos))
+            name = source.relative(info.path).lower()
+            names = (f"{each}.xmp" for each in (name, os.path.splitext(name)[0]))
+            sidecar = next((sidecars[each] for each in names if each in sidecars), None)
+            if sidecar and sidecar.photo:  # a.xmp is of both a.heic and a.jpg
+                sidecar = copy(sidecar)
+            photo = Document(info, source.files, source.settings)
+            if table := metadata.read(photo, sidecar):
+                document = sidecar or photo
+                document.photo = info.path
+                parts.append(Part(document, table, "*"))
         return parts
 
     def _is_one_photos(self, document: Document) -> bool:
@@ -153,6 +204,15 @@ class Choice:
                 table = texts.read(document, bare)
                 table = table._replace(columns=table.columns._replace(usual=bool(beside)))
                 yield Part(document, table, _pattern(name))
+
+
+def _why_unread(path: str) -> str:
+    """A sentence, if its ending is that of a format that people keep captions in."""
+    if suffix(path) in _ARCHIVES:
+        return f"{path} is an archive. Unpack it."
+    if kind := _UNREAD.get(suffix(path)):
+        return f"{path} is {kind}, which showtell does not read. Export it as CSV, JSON or xlsx."
+    return ""
 
 
 def _is_numbers(document: Document) -> bool:

@@ -1,18 +1,18 @@
 """From the data settings to a list of photos with their captions. No photo is decoded."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from captions import progress
 from captions.errors import InputError
-from captions.files import Files
+from captions.files import Files, suffix
 from captions.readers import suggestions
 from captions.readers.choice import Choice
 from captions.readers.document import Note, Option, Unclear
 from captions.readers.reading import Reading
 from captions.readers.resolver import Resolver
-from captions.readers.source import Source, examples, sources
+from captions.readers.source import Source, examples, not_photos, sources
 from captions.records import SPLITS, DataSet, Photo, Skip
 from captions.settings import DataSettings
 
@@ -30,6 +30,8 @@ def load(
         raise suggestions.Refusal(str(error), tried) from None
     for note in found.notes if warn else ():
         progress.warn(note)
+    for remark in found.remarks if warn else ():
+        progress.say(remark)
     return found
 
 
@@ -61,7 +63,7 @@ def _load(settings: DataSettings, files: Files, need_photos: bool) -> DataSet:
         tuple(photos),
         *(
             tuple(each for part in parts for each in getattr(part, name))
-            for name in ("skipped", "drops", "notes", "options")
+            for name in ("skipped", "drops", "notes", "options", "remarks")
         ),
     )
 
@@ -79,6 +81,7 @@ def _read(source: Source, need_photos: bool) -> DataSet:
             break
     if best is None:
         raise choice.refusal()
+    items = best.uncaptioned() if need_photos else []
     notes = best.notes + ([] if source.settings.files else best.overlap.notes())
     sentences = _counted(notes)
     if unread := choice.left_out(best.parts):
@@ -86,15 +89,19 @@ def _read(source: Source, need_photos: bool) -> DataSet:
             f"{source.path} is read as {best.format}, which leaves out {examples(unread)}."
         )
     photos, skipped = best.photos(), best.skipped
-    if (items := best.uncaptioned() if need_photos else []) and not source.shares_photos():
+    endings = Counter(map(suffix, source.others))
+    remarks = [not_photos(source.path, endings)] if endings else []
+    if items and not source.shares_photos():
         skipped += [Skip(item, "it has no caption") for item in items]
     elif items and not source.drop:
-        progress.say(f"Photos that {source.path} does not name: {examples(items)}.")
+        remarks.append(f"Photos that {source.path} does not name: {examples(items)}.")
     options = list({repr(note.option): note.option for note in notes if note.option}.values())
     if len(best.missing) > best.found:
         options = suggestions.for_missing(best.missing, best.parts[0].document.path, source)
     drops = (source.drop,) if source.drop else ()
-    return DataSet(best.format, tuple(photos), tuple(skipped), drops, (*sentences,), (*options,))
+    return DataSet(
+        best.format, (*photos,), (*skipped,), drops, (*sentences,), (*options,), (*remarks,)
+    )
 
 
 def _counted(notes: list[Note]) -> list[str]:

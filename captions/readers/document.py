@@ -1,5 +1,7 @@
 """One annotation file, as text or as JSON, and what is to be said about reading it."""
 
+import base64
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +22,13 @@ Option = dict[str, Any]
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _WITHOUT_A_MARK = ["utf_16_le", "utf_16_be"]  # which nearly any bytes without a NUL would fit too
 _UTF_8_ACCENT = re.compile("[ÂÃ][\xa0-\xbf]|â€|\\Aï»¿")  # as Windows-1252 shows one
+# How JPEG, PNG, WebP and GIF begin in base64. JSON may escape a slash or a line break.
+_STARTS = (b"/9j/", b"_9j_", b"/9j\\/", b"iVBORw0KGg", b"UklGR", b"R0lGOD")
+_BASE64 = re.compile(
+    rb"""(?<![^\s,;|"'])(?<!=["'])(?<!=["\\]")"""  # a whole value, but not an HTML attribute's
+    rb"(?:data:image\\?/\w+;base64,)?(\\?(?:%b)[\w+/=\\-]{40,}(?<!\\))"
+    % b"|".join(map(re.escape, _STARTS))
+)
 _VISIBLE = re.compile(r"[^\s\ufeff\x1a]")
 
 
@@ -52,13 +61,21 @@ class Document:
         files: Files,
         settings: DataSettings,
         is_photo: Callable[[str], bool] = lambda name: False,
+        has_photos: bool = True,
     ) -> None:
         self.path, self.size, self.files, self.settings = info.path, info.size, files, settings
-        self.is_photo = is_photo
-        """Whether a name leads to a photo. It tells which column holds them."""
+        self._is_photo, self._has_photos = is_photo, has_photos
+        self.base64: dict[str, tuple[str, bytes]] = {}
+        """The place and digest of each photo in it, by the name that stands for it in `text`."""
         self.photo: str | None = None
         """The photo beside it with the same name, if there is one."""
         self.notes: list[Note] = []
+
+    def is_photo(self, name: str) -> bool:
+        """Whether a name leads to a photo. It tells which column holds them."""
+        if name in self.base64:
+            return True
+        return (self._has_photos or not self.base64) and self._is_photo(name)
 
     def read(self) -> bytes:
         if self.size > MAX_ANNOTATION_BYTES:
@@ -71,7 +88,15 @@ class Document:
 
     @cached_property
     def text(self) -> str:
-        return self.decode(self.read(), self.path)
+        data = self.read()
+        if any(start in data for start in _STARTS):
+            data = _BASE64.sub(self._name_for, data)
+        return self.decode(data, self.path)
+
+    def _name_for(self, photo: re.Match[bytes]) -> bytes:
+        name, where = f"base64-{photo.start()}.jpg", f"{photo.start(1)}+{len(photo[1])}.base64"
+        self.base64[name] = where, hashlib.sha1(photo[1], usedforsecurity=False).digest()
+        return name.encode()
 
     def decode(self, data: bytes, place: str) -> str:
         """With `\\n` for every kind of line end."""
@@ -111,6 +136,18 @@ class Document:
         text = self.text
         del self.text  # hundreds of megabytes, for COCO
         return parse_json(text, self.path)
+
+
+def from_base64(text: bytes) -> bytes:
+    """In either alphabet, with or without padding. Raises ValueError."""
+    text = text.replace(b"\\n", b"").translate(bytes.maketrans(b"-_", b"+/"), b"\\=")
+    return base64.b64decode(text + b"=" * (-len(text) % 4))
+
+
+def base64_in(value: str) -> bytes:
+    """The base64 of a photo, if that is all that the value holds."""
+    found = _BASE64.fullmatch(value.encode()) if len(value) > 40 else None
+    return found[1] if found else b""
 
 
 def parse_json(text: str, place: str) -> list[tuple[int, Any]]:

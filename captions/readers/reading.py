@@ -12,11 +12,12 @@ from captions.readers.choice import Part
 from captions.readers.document import Document, Note
 from captions.readers.mappings import cells
 from captions.readers.mappings.columns import plain
+from captions.readers.mappings.mending import mended
 from captions.readers.mappings.table import entries
 from captions.readers.mappings.values import MISSING, Entry, Rejected
 from captions.readers.overlap import Overlap
-from captions.readers.resolver import Match, Resolver, name_key
-from captions.readers.source import Source
+from captions.readers.resolver import MISSING_PHOTO, Match, Resolver, name_key
+from captions.readers.source import COMPANION, COMPANIONS_LEFT_OUT, Source
 from captions.readers.splits import split_in_path
 from captions.records import PHOTO_SUFFIXES, SPLITS, Photo, Skip
 from captions.text.tokenizer import clean, tokenize
@@ -99,11 +100,17 @@ class Reading:
         """Photos that lie among captioned ones; other folders are not part of the data."""
         named = {photo for photo, _ in self._drafts}
         folders = {parent(d.match.path) for d in self._drafts.values() if not d.match.problem}
-        return [
-            self._item("", path)
-            for path, real in self._resolver.real.items()
-            if real not in named and parent(path) in folders
-        ]
+        stems = {posixpath.splitext(draft.match.path)[0] for draft in self._drafts.values()}
+        items = []
+        for path, real in self._resolver.real.items():
+            if real in named or parent(path) not in folders:
+                continue
+            origin, is_companion = COMPANION.subn("", posixpath.splitext(path)[0])
+            if is_companion and (origin in stems or origin in self._resolver.real):
+                self.notes.append(Note(COMPANIONS_LEFT_OUT, self._item("", path)))
+            else:
+                items.append(self._item("", path))
+        return items
 
     def _add(
         self, entry: Entry, document: Document, origin: tuple[str, str], split: str | None
@@ -143,11 +150,13 @@ class Reading:
             path = f"{document.path}::{inside.where}/{name}"
             return Match(path), (inside.digest, inside.name) if inside.digest else path
         if document.photo:
-            match = Match(document.photo)
+            match = Match(
+                document.photo, MISSING_PHOTO * (document.photo not in self._resolver.real)
+            )
         else:
             match = self._resolver.find(name, document.path, entry.split)
         if match.problem:
-            path = posixpath.join(parent(document.path), name)
+            path = document.photo or posixpath.join(parent(document.path), name)
             match = Match(path, f"{match.problem} ({entry.place})" * self._need_photos)
         elif self.format == "sidecar" and not self._resolver.has(name) and "/" not in name:
             match = match._replace(claim="")  # a_1.txt and a_2.txt
@@ -176,7 +185,7 @@ class Reading:
                     what = "Names that fit a photo only in part are taken to mean it"
                     self.notes += [Note(what, f"{entry.name} as {path}")] * draft.match.guess
                     continue
-                problem = f"the photo is missing ({entry.place}); {self._item('', path)} is {why}"
+                problem = f"{MISSING_PHOTO} ({entry.place}); {self._item('', path)} is {why}"
                 draft.match = Match(entry.name, problem)
 
     def _usable(self) -> list[_Draft]:
@@ -216,8 +225,8 @@ class Reading:
         if isinstance(text, Rejected):
             return "", text.reason
         if len(text) <= cells.LONGEST:
-            text, kinds = cells.without_markup(text)
-            self.notes += [Note(f"{kind} are removed from captions", place) for kind in kinds]
+            text, changes = mended(text)
+            self.notes += [Note(change, place) for change in changes]
         if len(text) > MAX_CAPTION_CHARACTERS:
             limit = f"{MAX_CAPTION_CHARACTERS:,} characters"
             return "", f"the caption is longer than the limit of {limit}"

@@ -20,7 +20,7 @@ from captions.readers.splits import split_in_path
 from captions.records import PHOTO_SUFFIXES
 
 _OUTSIDE = "the path leads outside the data's folders; data.photo_folder can name another"
-_MISSING = "the photo is missing"
+MISSING_PHOTO = "the photo is missing"
 _ADDRESS = "no local photo has the name that ends the address, and nothing is fetched"
 _CROWD = 32  # namesakes that a name is compared with, which keeps the time linear
 
@@ -91,7 +91,7 @@ class Resolver:
         if name.startswith("../"):
             return Match(problem=_OUTSIDE)
         foreign = bool(host or re.match(r"(\w:)?/", name))
-        missing = Match(problem=_ADDRESS if host else _OUTSIDE if foreign else _MISSING)
+        missing = Match(problem=_ADDRESS if host else _OUTSIDE if foreign else MISSING_PHOTO)
         folders = tuple(filter(None, _fold(name).split("/")[:-1]))
         keys, claim, guess = self._keys(name)
         scope = next((each for each in _ancestors(own) if each in self._splits), "")

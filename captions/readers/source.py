@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -18,6 +19,7 @@ _CONTAINERS = {
     "json_values": r"\.(json|jsonl|ndjson)",
     "delimited": r"\.(csv|tsv|txt|token|caption)",
     "workbook": r"\.xls[xm]",
+    "metadata": r"\.xmp",
     "tar": r"\.(tar|tar\.gz|tgz)",
     "parquet": r"\.parquet",
     "tfrecord": r"(\.tfrec(ords?)?|\.records?|-\d{5}-of-\d{5})(\.gz)?",
@@ -30,6 +32,13 @@ _NOT_CAPTIONS = re.compile(
     r"|(readme|licen[sc]e|.*\.lemma\.token|(expert|crowdflower)annotations)\.txt",
     re.IGNORECASE,
 )
+# Ends the name of a picture that is made from the photo whose name comes before it.
+COMPANION = re.compile(
+    r"[-_. ](mask|masklabel|condlabel|seg|segmentation|matte|alpha|depth|thumb|thumbnail|edited)"
+    r"[-_]?\d*$",
+    re.IGNORECASE,
+)
+COMPANIONS_LEFT_OUT = "Masks and other pictures that are named after a photo are left out"
 _COCO_PHOTOS = ("images", "train2014", "val2014", "train2017", "val2017")
 _PLACEHOLDERS = {"{SPAN}": r"\d+", "{YYYY}": r"\d{4}", "{MM}": r"\d\d?", "{DD}": r"\d\d?"}
 
@@ -80,6 +89,18 @@ class Source:
         if self.settings.files and not any(self.is_wanted(info.path) for info in found):
             raise InputError(f"data.files matches none of {self.describe()}.")
         return found
+
+    @cached_property
+    def others(self) -> list[str]:
+        """A folder's files that are neither photos nor of a format that may hold captions."""
+        paths = () if self.file else (info.path for info in self._listing)
+        return [
+            path
+            for path in paths
+            if suffix(path) not in PHOTO_SUFFIXES
+            and not container_of(path)
+            and base_name(path) != self.settings.marker
+        ]
 
     def is_wanted(self, path: str) -> bool:
         patterns, name = self.settings.files, self.relative(path)
@@ -181,6 +202,21 @@ def visible_files(folder: str, files: Files) -> list[FileInfo]:
     if join(folder, "") in homes:
         raise InputError(f"{folder} is a showtell home. Give the data a folder of its own.")
     return sorted(info for info in found if not info.path.startswith(homes))
+
+
+def photos_under(folder: str, files: Files) -> list[str]:
+    """The paths of a folder's photos. Says how many other files it has."""
+    paths = [info.path for info in visible_files(folder, files)]
+    if endings := Counter(suffix(path) for path in paths if suffix(path) not in PHOTO_SUFFIXES):
+        progress.say(not_photos(folder, endings))
+    return [path for path in paths if suffix(path) in PHOTO_SUFFIXES]
+
+
+def not_photos(folder: str, endings: Counter[str]) -> str:
+    kinds = (f"{count:,} {ending or 'with no ending'}" for ending, count in endings.most_common())
+    return (
+        f"Files in {folder} that are not taken for photos: {endings.total():,} ({examples(kinds)})."
+    )
 
 
 def _tidy(path: str) -> str:

@@ -39,7 +39,7 @@ def clean(text: str) -> str:
 
 def tokenize(text: str, keep_case: bool = False) -> list[str]:
     """Lower-case words without punctuation or, with `keep_case`, all that was written."""
-    text = clean(text) if keep_case else clean(text).lower().replace("’", "'")
+    text = clean(text) if keep_case else clean(text).replace("İ", "i").lower().replace("’", "'")
     bare = text.rstrip(" .")
     if not keep_case and bare.isascii() and bare.replace(" ", "").isalpha():
         return bare.split()  # most captions need no more

@@ -18,6 +18,7 @@ from captions.text.tokenizer import GLUE, clean, detokenize, tokenize
         ("一只狗。", False, "+一 +只 +狗"),
         ("赤いiPhoneケース", True, "+赤 +い +iPhone +ケ +ー +ス"),
         ("개가 달린다", False, "개가 달린다"),
+        ("İki iskemle", False, "iki iskemle"),
         ("<unk> a", False, "unk a"),
         ("<unk>", True, "< +unk +>"),
         ("iPhone 15 Pro, 6.1-inch", True, "iPhone 15 Pro +, 6.1-inch"),
@@ -50,3 +51,16 @@ def test_a_token_is_never_empty_and_holds_no_space(text, keep_case):
 )
 def test_a_model_that_repeats_a_caption_scores_as_that_caption(text):
     assert scoring_tokens(detokenize(tokenize(text))) == scoring_tokens(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "other"),
+    [
+        ("İki kırmızı iskemle, ılık bir gün", "İKİ KIRMIZI İSKEMLE, ILIK BİR GÜN"),
+        ("İki iskemle", "İki iskemle".lower()),
+        ("Eine große Straße", "EINE GROSSE STRASSE"),
+        ("ガラスのコップ2個(iPhone)。", "ｶﾞﾗｽのｺｯﾌﾟ２個（ｉＰｈｏｎｅ）｡"),
+    ],
+)
+def test_case_and_width_do_not_change_a_score(text, other):
+    assert scoring_tokens(text) == scoring_tokens(other)

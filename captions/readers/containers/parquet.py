@@ -11,7 +11,7 @@ from pyarrow import parquet
 from captions.errors import InputError
 from captions.limits import MAX_ROWS
 from captions.readers.containers.packed import check_expansion, opened, value_of
-from captions.readers.document import Document, Unmapped
+from captions.readers.document import Document, Unmapped, base64_in, from_base64
 from captions.readers.mappings.table import Table, table_of
 from captions.readers.mappings.values import Row
 
@@ -64,7 +64,7 @@ class Cursor:
         value = column[row - start].as_py()
         for key in keys:
             value = value and value[int(key) if isinstance(value, list) else key]
-        return value or b""
+        return from_base64(base64_in(value)) if isinstance(value, str) else value or b""
 
 
 def _batches(file: parquet.ParquetFile, group: int, names: list[str]) -> Iterator[Any]:
@@ -83,12 +83,14 @@ def _placed(value: Any, key: str, where: str) -> Any:
     """With each photo's place instead of its bytes."""
     if isinstance(value, bytes):
         return value_of(value, key, where)
+    if isinstance(value, str) and (photo := base64_in(value)):
+        return value_of(photo, "image", where)
     if isinstance(value, list):
         return [_placed(each, key, f"{where}:{n}") for n, each in enumerate(value)]
     if not isinstance(value, dict):
         return value
     placed = {k: _placed(v, k, f"{where}:{quote(k, safe='')}") for k, v in value.items()}
     if placed.keys() == {"bytes", "path"}:  # Hugging Face's Image
-        photo, name = placed["bytes"], placed["path"] or ""
-        return photo._replace(name=name) if photo else name
+        inside, name = placed["bytes"], placed["path"] or ""
+        return inside._replace(name=name) if inside else name
     return placed

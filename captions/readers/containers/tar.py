@@ -1,7 +1,6 @@
-"""WebDataset's tars: a photo, and the texts and JSON that share its name."""
+"""WebDataset's tars. A sample's key ends at the first dot of a name, and the rest is the field."""
 
 import posixpath
-import re
 import tarfile
 from collections import Counter, defaultdict
 from typing import Any
@@ -11,21 +10,23 @@ from captions.files import suffix
 from captions.limits import MAX_ROW_BYTES
 from captions.readers.containers import texts
 from captions.readers.containers.packed import check_expansion, opened
-from captions.readers.document import Document, Unmapped, parse_json
+from captions.readers.document import Document, Note, Unmapped, parse_json
 from captions.readers.mappings.table import Table, table_of
 from captions.readers.mappings.values import Embedded, Row
-from captions.readers.source import HIDDEN
+from captions.readers.source import COMPANION, COMPANIONS_LEFT_OUT, HIDDEN
 from captions.readers.splits import split_in_path
 from captions.records import PHOTO_SUFFIXES
 
-_PART = re.compile(r"\.[A-Za-z_]+$")  # of a sample, as in a.caption.txt or a.jpg.txt
-_TEXTS = (".caption", ".txt", ".text")  # the first that a photo has is its caption
+_MOST_DOTS = 20
+_TEXTS = ("caption", "txt", "text")  # the first that a photo has is its caption
+
+Name = tuple[str, int]  # with how often it has come, as tars that were joined repeat their names
 
 
 def read(document: Document) -> list[Table]:
-    photos: list[tuple[tuple[str, int], Embedded]] = []
-    fields: dict[tuple[str, int], dict[str, Any]] = defaultdict(dict)
-    seen: Counter[str] = Counter()  # tars that were joined repeat their names
+    photos: dict[Name, Embedded] = {}
+    values: dict[Name, Any] = {}
+    seen: Counter[str] = Counter()
     with opened(document, "a tar", tarfile.TarError) as file, tarfile.open(None, "r:", file) as tar:
         for member in tar:
             check_expansion(member.offset_data + member.size, document)
@@ -33,36 +34,62 @@ def read(document: Document) -> list[Table]:
             if not member.isreg() or member.issparse() or HIDDEN.search(name):
                 continue
             seen[name] += 1
-            key, place = (posixpath.splitext(name)[0], seen[name]), f"{document.path}, {name}"
-            if suffix(name) in PHOTO_SUFFIXES:
-                photos.append((key, Embedded(f"{member.offset_data}+{member.size}", name=name)))
-            elif suffix(name) in (*_TEXTS, ".json", ".cls"):
+            ending, place = suffix(name), f"{document.path}, {name}"
+            if ending in PHOTO_SUFFIXES:
+                photos[name, seen[name]] = Embedded(
+                    f"{member.offset_data}+{member.size}", name=name
+                )
+            elif ending[1:] in (*_TEXTS, "json", "cls"):
                 if member.size > MAX_ROW_BYTES:
                     raise InputError(f"{place} is past the limit of {MAX_ROW_BYTES // 10**6} MB.")
                 file.seek(member.offset_data)
                 text = document.decode(file.read(member.size), place)
-                fields[key][suffix(name)] = _json(text, place) if name.endswith("json") else text
+                values[name, seen[name]] = _json(text, place) if ending == ".json" else text
         file.seek(tar.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile stops in silence
             raise tarfile.ReadError(f"it is cut short or damaged at byte {tar.offset:,}")
-    if not (photos and fields):
+    if not (photos and values):
         raise Unmapped(f"{document.path} has no photos with texts of the same name. Unpack it.")
-    owned = {key for key, _ in photos}
-    for key in [key for key in fields if key not in owned]:
-        short = (_PART.sub("", key[0]), key[1])
-        for name, value in fields.pop(key).items():
-            taken = name in fields[short] and short != key
-            fields[key if taken else short][name] = value
-    rows: list[Row] = []
-    for key, photo in photos:
-        found = fields.pop(key, None) or fields.pop((_PART.sub("", key[0]), key[1]), {})
-        rows.append(_row(found, photo, f"{document.path}, {photo.name}", document))
-    rows += [
+    return [table_of("webdataset", _rows(photos, values, document), document)]
+
+
+def _rows(photos: dict[Name, Embedded], values: dict[Name, Any], document: Document) -> list[Row]:
+    """A plain folder's names have dots too, so a.1.txt is for a.1.jpg alone, if that exists."""
+    owners = {(start, n) for name, n in photos for start in _starts(name)[:2]}
+    fields: dict[Name, dict[str, Any]] = defaultdict(dict)
+    dotted = set()
+    for (name, n), value in values.items():
+        *longer, key = _starts(name)
+        owner = next((start for start in longer if (start, n) in owners), key)
+        fields[owner, n][name[len(owner) + 1 :].lower()] = value
+        dotted |= {(key, n)} if owner != key and suffix(owner) not in PHOTO_SUFFIXES else set()
+    rows, keys = [], set()
+    for (name, n), photo in photos.items():
+        starts, place = _starts(name), f"{document.path}, {name}"
+        own = fields.get((starts[1], n), {}) | fields.get((name, n), {})
+        shared = fields.get(key_n := (starts[-1], n), {})
+        shared = {k: v for k, v in shared.items() if key_n not in dotted or "." not in k}
+        if len(starts) > 2 and not own and COMPANION.fullmatch(starts[1][len(starts[-1]) :]):
+            document.notes.append(Note(COMPANIONS_LEFT_OUT, place))
+            continue
+        if key_n in keys and shared and not own:
+            document.notes.append(Note("The photos of a sample share its captions", place))
+        keys.add(key_n)
+        rows.append(_row(shared | own, photo, place, document))
+    return rows + [
         _row(found, None, f"{document.path}, {key}", document)
-        for (key, _), found in fields.items()
-        if found.keys() & set(_TEXTS)
+        for (key, n), found in fields.items()
+        if (key, n) not in owners
+        and (key, n) not in keys
+        and any(field.rpartition(".")[2] in _TEXTS for field in found)
     ]
-    return [table_of("webdataset", rows, document)]
+
+
+def _starts(name: str) -> list[str]:
+    """`d/a.b.txt`, `d/a.b` and `d/a`, which is the key."""
+    folder, slash, base = name.rpartition("/")
+    parts = base.split(".", _MOST_DOTS)
+    return [folder + slash + ".".join(parts[:count]) for count in range(len(parts), 0, -1)]
 
 
 def _json(text: str, place: str) -> dict[str, Any]:
@@ -71,13 +98,17 @@ def _json(text: str, place: str) -> dict[str, Any]:
 
 
 def _row(fields: dict[str, Any], photo: Embedded | None, place: str, document: Document) -> Row:
-    row = {**fields.get(".json", {}), "image": photo}
-    if ".cls" in fields:
-        row["cls"] = fields[".cls"]
+    row: dict[str, Any] = {}
+    # Those that come last win: plain fields over named ones, and texts over JSON.
+    ranks = {name: rank for rank, name in enumerate(("caption.txt", *reversed(_TEXTS)), 1)}
+    for name in sorted(fields, key=lambda name: (ranks.get(name, 0), "." not in name)):
+        if name.endswith("json"):
+            row |= fields[name]
+        elif name.endswith("cls"):
+            row[name] = fields[name]
+        else:
+            is_usual = name in ranks and not document.settings.caption_column
+            row["caption" if is_usual else name] = texts.captions(fields[name], document)
     if photo and (split := split_in_path(posixpath.dirname(photo.name))):
         row.setdefault("split", split)
-    for name in reversed(_TEXTS):
-        if name in fields:
-            column = name[1:] if document.settings.caption_column else "caption"
-            row[column] = texts.captions(fields[name], document)
-    return place, row
+    return place, row | {"image": photo}

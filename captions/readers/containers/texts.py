@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from captions.readers.document import Document, Note
 from captions.readers.mappings.columns import PAIR
+from captions.readers.mappings.mending import THOUGHTS_REMOVED, without_thoughts
 from captions.readers.mappings.table import Table
 from captions.readers.mappings.values import Row
 
@@ -26,6 +27,9 @@ def read(document: Document, name: str) -> Table:
 def captions(text: str, document: Document) -> list[str]:
     if document.settings.join_lines:
         return [text]
+    if (answer := without_thoughts(text)) != text:  # they run over several lines
+        document.notes.append(Note(THOUGHTS_REMOVED, document.path))
+        text = answer
     if _ONE_TEXT.search(text):
         what = (
             "Each line is a caption, even in texts that have paragraphs or wrapped lines; "

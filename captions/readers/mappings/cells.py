@@ -1,12 +1,10 @@
-"""Text that holds more than it seems to: several photos, several captions, or markup."""
+"""Text that holds more than it seems to: several photos, or several captions."""
 
 import ast
-import html
 import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from html.parser import HTMLParser
 from typing import Any
 
 from captions.records import PHOTO_SUFFIXES
@@ -22,16 +20,6 @@ _AFTER_NAME = re.compile(
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = re.compile(rf"(?:np\.str_\(|[ub])?({_STRING})\)?|nan|None|null")
 _PRINTED = re.compile(r"(?:array\(|list\()?\[(.*)\](?:,\s*dtype=[^)]*)?\)?|\((.*,.*)\)", re.DOTALL)
-
-_MARKER = (
-    r"(?:<\|?/?(?:start|end|s|[bse]os|pad|image|(?:start|end)(?:seq|oftext))\|?>"
-    r"|\[(?:start|end|cls|sep|[bse]os|pad)\]|\b(?:start|end)seq\b)"
-)
-_MARKERS = re.compile(_MARKER, re.IGNORECASE)
-_INLINE = {"a", "b", "i", "u", "em", "strong", "span", "font", "small", "sub", "sup", "mark"}
-_BLOCKS = "p|br|hr|div|[uod]l|li|h[1-6]|table|t[rdh]|img|meta|style|script|section|blockquote"
-_TAG = re.compile(rf"</?(?:{_BLOCKS}|{'|'.join(_INLINE)})(?:\s+[\w-]+=[^<>]*|\s*/?)>|<!--", re.I)
-_ENTITY = re.compile(r"&#?\w{2,8};")
 
 
 def is_file_name(value: Any) -> bool:
@@ -87,39 +75,3 @@ def wordiest(columns: Mapping[str, list[Any]]) -> list[str]:
 def is_wordy(text: str) -> bool:
     words = re.search(r"[^\W\d_]\W* +\W*\w|[\u0e00-\u109f\u3040-\u9fff]", text)
     return bool(words) and not is_file_name(text)
-
-
-def without_markup(text: str) -> tuple[str, list[str]]:
-    """The text, and the kinds of markup that it had."""
-    kinds = []
-    if ("<" in text or "[" in text or "seq" in text.lower()) and _MARKERS.search(text):
-        text = _MARKERS.sub(" ", text)
-        kinds.append("Markers such as <start> and <end>")
-    written = text
-    if "&" in text:
-        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
-    if "<" in text and _TAG.search(text):
-        parser = _Text()
-        with suppress(AssertionError):  # which a malformed <![ raises
-            parser.feed(written if _TAG.search(written) else text)
-            parser.close()
-            text = "".join(parser.parts)
-    return text, kinds + ["HTML tags and entities"] * (text != written)
-
-
-class _Text(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.parts: list[str] = []
-        self._hidden = False
-
-    def handle_starttag(self, tag: str, attrs: Any) -> None:
-        self.handle_endtag(tag)
-        self._hidden = tag in ("script", "style")
-
-    def handle_endtag(self, tag: str) -> None:
-        self.parts.append("" if tag in _INLINE else " ")
-        self._hidden = False
-
-    def handle_data(self, data: str) -> None:
-        self.parts.append("" if self._hidden else data)

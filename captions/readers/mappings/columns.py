@@ -1,11 +1,12 @@
 """Which column is which. A nested value's column is its path, such as `de.caption`."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from captions.readers.document import Document, Unmapped
+from captions.readers.document import Document, Note, Unmapped
 from captions.readers.mappings import cells
 from captions.readers.mappings.values import Embedded, as_list
 from captions.readers.source import examples
@@ -14,6 +15,7 @@ from captions.settings import DataSettings
 # Likeliest first, and without case, spaces or punctuation.
 _IDS = ("imageid", "photoid", "imgid", "cocoid")
 _PHOTOS = (
+    "sourcefile",  # ExifTool's, whose FileName lacks the folder
     *("filename", "imagepath", "imgpath", "photopath", "imagefile", "imagefilename", "imagename"),
     *("imgname", "photoname", "photofile", "image", "img", "photo", "picture", "filepath", "file"),
     *("path", "images", "photos", "imageurl", "url", *_IDS),
@@ -21,11 +23,17 @@ _PHOTOS = (
 _KEYS = ("key", "imagekey", "id", "name", "sku", "uid", "uuid")  # if they lead to photos
 _CAPTIONS = (
     *("caption", "captions", "captiontext", "imagecaption", "text", "sentence", "sentences"),
-    *("description", "descriptions", "desc", "alttext", "alt", "comment", "raw", "prompt"),
+    *("description", "descriptions", "desc", "captionabstract", "imagedescription", "alttext"),
+    *("alt", "alttextaccessibility", "comment", "raw", "prompt"),
 )
 _ANSWERS = ("response", "answer", "assistant", "completion", "output", "txt", "texts")
 _SPLITS = ("split", "datasplit", "splitname", "subset", "partition", "set")
 _COUNTERS = ("commentnumber", "captionnumber", "captionid")
+_CREDIT = re.compile(
+    r"©|\(c\)|(credits?|courtesy|copyright)\b|(photo|foto|image|picture|source)s?"
+    r"( by\b| credit| courtesy| ?[:©])",
+    re.IGNORECASE,
+)
 
 Sample = Sequence[dict[str, Any]]
 
@@ -76,10 +84,12 @@ def find_columns(
     photos = (document.path,) if document.photo else _photos(names, values, inside, document)
     others = [name for name in every if name not in (*photos, *inside)]
     captions = _captions([name for name in names if name in others], others, settings)
+    if not settings.caption_column and _are_alike(captions):
+        captions = _by_contents(captions, {n: values[n] for n in others}, len(sample), document)
     split = pick(every, settings.split_column, _SPLITS)
     identity = pick(others if not settings.id_column else every, settings.id_column, _IDS)
     name = None
-    if set(photos) & set(inside):
+    if set(photos) & set(inside) or document.base64:
         identity = identity or _by_leaf(others, _IDS)
         name = _by_leaf(others, [n for n in (*_PHOTOS, "key") if "url" not in n and n not in _IDS])
     for role, found, wanted in (
@@ -153,6 +163,41 @@ def _captions(names: list[str], every: list[str], settings: DataSettings) -> tup
     return (*found, *inner)
 
 
+def _by_contents(
+    named: tuple[str, ...], values: dict[str, list[Any]], rows: int, document: Document
+) -> tuple[str, ...]:
+    """The columns that their names chose, unless they hold no captions and a like one does."""
+    texts = {n: [v.strip() for v in values[n] if isinstance(v, str) and v.strip()] for n in values}
+    ours = [text for name in named for text in texts[name]]
+    rivals = [
+        name
+        for name in cells.wordiest(texts)
+        if not (_is_within(name, *named) or set(texts[name]) <= set(ours) or _is_stock(texts[name]))
+        and 2 * sum(map(cells.is_wordy, texts[name])) >= rows
+    ]
+    usual = {*_CAPTIONS, *_ANSWERS} - {"prompt"}
+    alike = [
+        n for n in rivals if _leaf(n) in usual or re.search("caption|descript|alttext", plain(n))
+    ]
+    alike.sort(key=lambda name: _leaf(name) == "comment")
+    is_poor = _is_stock(ours) or not any(values[name] for name in named)
+    if is_poor and alike and _leaf(alike[0]) != "comment":
+        what = f"{alike[0]!r} is read, as {named[0]!r} is empty, repeats itself or holds credits"
+        document.notes.append(Note(f"{what}; data.caption_column can choose", document.path))
+        return (alike[0],)
+    # Beside a telling name and sound contents, a product's name or a title is no rival.
+    if other := alike or (rivals if rows > 2 and (is_poor or _leaf(named[0]) == "comment") else []):
+        what = f"{named[0]!r} is read, though {other[0]!r} could hold the captions too"
+        document.notes.append(Note(what, document.path, {"caption_column": other[0]}))
+    return named
+
+
+def _is_stock(texts: list[str]) -> bool:
+    """Whether most are credits, or one phrase that a program wrote."""
+    counts = Counter("©" if _CREDIT.match(text) else text for text in texts)
+    return any(2 * n > len(texts) and (n > 2 or text == "©") for text, n in counts.items())
+
+
 def _numbered(names: Sequence[str], chosen: str | None, usual: Sequence[str]) -> list[str]:
     """The chosen or likeliest column, or all of `caption_1`, `caption_2`..."""
     if chosen:
@@ -178,7 +223,7 @@ def _is_within(name: str, *outer: str) -> bool:
 
 
 def _leaf(name: str) -> str:
-    return plain(re.split("[./]", name)[-1])
+    return plain(re.split("[./:]", name)[-1])
 
 
 def _by_leaf(names: Iterable[str], usual: Sequence[str]) -> str | None:

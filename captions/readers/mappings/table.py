@@ -60,7 +60,7 @@ def entries(table: Table, document: Document) -> Iterator[Entry | Skip]:
             continue
         place, row = each
         captions = _captions(row, columns, place)
-        photos = [document.photo] if document.photo else _photos(row, columns, place)
+        photos: list[Any] = [document.photo] if document.photo else _photos(row, columns, place)
         if handle := _product(row, columns):  # a shop writes its text once, in the first row
             first = products.setdefault(handle, captions)
             if first is not captions and not any(captions):
@@ -77,6 +77,9 @@ def entries(table: Table, document: Document) -> Iterator[Entry | Skip]:
         labels = labels_of(row, columns.used)
         for number, photo in enumerate(photos or [""]):
             texts = captions[number : number + 1] if paired else captions
+            if photo in document.base64:
+                photo = Embedded(*document.base64[photo])
+                document.notes.append(Note("Photos are read from their base64", place))
             entry = Entry(photo, texts, place, split or table.split, identity, labels)
             if isinstance(photo, Embedded):
                 name = photo.name or text_of(as_list(row.get(columns.name or ""))[0], place)
@@ -92,7 +95,10 @@ def _captions(row: dict[str, Any], columns: Columns, place: str) -> list[str | R
     texts: list[str | Rejected] = []
     for name in columns.captions:
         for value in as_list(row.get(name)):
-            texts += [value] if isinstance(value, Rejected) else cells.items(text_of(value, place))
+            if isinstance(value, str):  # in misread UTF-8, other spaces may be half of a letter
+                texts += cells.items(value.lstrip().rstrip(" \t\r\n"))
+            else:
+                texts.append(value if isinstance(value, Rejected) else text_of(value, place))
     # A photo need not fill every one of caption_1, caption_2...
     return [text for text in texts if text or len(columns.captions) == 1]
 
