@@ -7,7 +7,6 @@ import codecs
 import hashlib
 import json
 import os
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from captions import atomic, progress
 from captions.errors import InputError
 from captions.limits import MAX_CAPTION_CHARACTERS
+from captions.metrics.facts import Words, words
 
 FOLDER = "reviews"
 FILE = "verdicts.jsonl"
@@ -34,7 +34,8 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
     time: str = ""
     file_hash: str = Field(pattern=r"^[0-9a-f]{64}$")
     name: str
-    verdict: Literal["accept", "edit", "skip", "undo"]
+    verdict: Literal["accept", "edit", "right", "wrong", "skip", "undo"]
+    """`right` and `wrong` judge `caption` and give the photo none, so they change no training."""
     caption: str | None = Field(None, max_length=MAX_CAPTION_CHARACTERS)
     model_caption: str | None = None
     confidence: float | None = None
@@ -44,7 +45,7 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
 
     @model_validator(mode="after")
     def _is_whole(self) -> "Line":
-        if self.gives_caption and not words(self.caption or ""):
+        if self.verdict not in ("skip", "undo") and not words(self.caption or ""):
             raise ValueError("the caption has no words")
         if self.verdict == "undo" and not self.undoes:
             raise ValueError("an undo needs `undoes`")
@@ -84,9 +85,8 @@ def standing(folder: Path) -> list[Verdict]:
     return list(Verdicts(folder).standing().values())
 
 
-def words(caption: str) -> list[str]:
-    """Capitals and punctuation do not make a model's caption a person's."""
-    return re.findall(r"\w+", caption.casefold())
+def judgements(folder: Path) -> dict[str, dict[Words, bool]]:
+    return Verdicts(folder).judgements()
 
 
 class Verdicts:
@@ -116,6 +116,18 @@ class Verdicts:
             for key, lines in self._lines.items()
             if lines
         }
+
+    def judgements(self) -> dict[str, dict[Words, bool]]:
+        """By the photo's hash: whether each wording is right. A draft that was edited was wrong."""
+        self._refresh()
+        found: dict[str, dict[Words, bool]] = {}
+        for key, lines in self._lines.items():
+            for line in (line for line in lines if line.verdict != "skip"):
+                said = found.setdefault(key, {})
+                if line.verdict == "edit" and line.model_caption:
+                    said[words(line.model_caption)] = False
+                said[words(line.caption or "")] = line.verdict != "wrong"
+        return found
 
     def create(self) -> None:
         """Raises OSError unless lines can be added."""

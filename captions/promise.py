@@ -1,0 +1,89 @@
+"""The threshold above which captions may be published, and what an audit must ask to earn it.
+
+Learn then Test (Angelopoulos et al., arXiv 2110.01052) with a fixed sequence: ever larger sets of
+the most confident held-out captions each take an exact binomial test, and the first that fails
+ends the search. The sequence depends only on how many captions there are, so its tests share RISK.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtr
+
+RISK = 0.1  # the chance that a promise is made which the true precision does not keep
+# The first set allows a few errors, so that one early error does not end the search.
+_FIRST_ERRORS, _FIRST_AT_LEAST, _FIRST_AT_MOST = 2, 0.15, 0.6  # the last two are shares of all
+
+Judged = Sequence[bool | None]  # whether each caption is right; None counts as wrong
+
+
+class Promise(NamedTuple):
+    threshold: float  # a caption whose score reaches it is published
+    photos: int  # held-out captions that reach it
+    wrong: int  # of those
+
+
+def is_certified(photos: int, wrong: int, precision: float) -> bool:
+    return wrong < photos and bdtr(wrong, photos, 1 - precision) <= RISK
+
+
+@cache
+def photos_needed(precision: float, wrong: int = 0) -> int:
+    low, high = wrong, math.ceil(3 * (wrong + 1) / (1 - precision)) + 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if is_certified(middle, wrong, precision) else (middle, high)
+    return high
+
+
+def best_precision(photos: int) -> float:
+    """What so many captions could show, were all of them right."""
+    return RISK ** (1 / photos) if photos else 0.0
+
+
+def certify(scores: Sequence[float], right: Judged, precision: float) -> Promise | None:
+    """`scores` order the captions, and must have been chosen without knowing which are right."""
+    promise = None
+    for chosen in _sets(scores, precision):
+        wrong = sum(not right[each] for each in chosen)
+        if not is_certified(len(chosen), wrong, precision):
+            break
+        promise = Promise(float(scores[chosen[-1]]), len(chosen), wrong)
+    return promise
+
+
+def to_judge(scores: Sequence[float], right: Judged, precision: float) -> list[int]:
+    """The undecided captions on which the next set depends, most confident first.
+
+    Empty once no answer could lower the threshold.
+    """
+    for chosen in _sets(scores, precision):
+        if not is_certified(len(chosen), sum(not right[each] for each in chosen), precision):
+            undecided = [each for each in chosen if right[each] is None]
+            known = sum(not right[each] for each in chosen) - len(undecided)
+            return undecided if is_certified(len(chosen), known, precision) else []
+    return []
+
+
+def is_contradicted(checked: int, wrong: int, precision: float) -> bool:
+    """Whether so many errors in a random sample of published captions are beyond chance."""
+    # Stricter than RISK, since this is asked again after every verdict.
+    return wrong > 0 and 1 - bdtr(wrong - 1, checked, 1 - precision) <= RISK / 10
+
+
+def _sets(scores: Sequence[float], precision: float) -> Iterator[list[int]]:
+    """Each is the smallest that allows one more error. Equal scores are published together."""
+    total, sizes = len(scores), list[int]()
+    while (size := photos_needed(precision, len(sizes))) <= total:
+        sizes.append(size)
+    if not sizes:
+        return
+    small = sum(size <= _FIRST_AT_MOST * total for size in sizes[1 : _FIRST_ERRORS + 1])
+    first = max(small, sum(size < _FIRST_AT_LEAST * total for size in sizes[:-1]))
+    order = np.argsort(np.negative(scores), kind="stable")
+    falling = np.negative(scores)[order]
+    for size in [*sizes[first:], total]:
+        yield order[: np.searchsorted(falling, falling[size - 1], "right")].tolist()
