@@ -57,7 +57,11 @@ def methods(
         "none": search(),
         "`--no-repeat-ngram 2`": search(no_repeat_ngram=2),
         "`--min-length 12`": search(min_length=12),
-        **({f"`--ban {' --ban '.join(banned)}`": search(banned_words=banned)} if banned else {}),
+        **(
+            {f"`--ban {' --ban '.join(banned)}`": search(banned_words="\n".join(banned))}
+            if banned
+            else {}
+        ),
         "`--diversity 2`": search(2.0),
         "`--temperature 1`": draw(),
         "`--top-k 5`": draw(top_k=5),

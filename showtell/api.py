@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ from pipeline.config import loading
 from pipeline.config.settings import Config
 from pipeline.home.folder import DEFAULT, Home
 from showtell.inference import captioning, evaluation
-from showtell.inference.decoding import Search
 from showtell.inference.sources import Given, as_sources
+from trainer.request import Options
 
 __all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
 
@@ -45,26 +45,12 @@ class Model:
         self._served = captioning.load(path)
         self.card = self._served.card.model_dump()
 
-    def caption(
-        self,
-        photos: Given | Iterable[Given],
-        *,
-        beam_size: int | None = None,
-        n_best: int = 1,
-        temperature: float | None = None,
-        seed: int | None = None,
-        max_length: int | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        diversity: float | None = None,
-        min_length: int | None = None,
-        no_repeat_ngram: int | None = None,
-        banned_words: Sequence[str] = (),
-    ) -> list[dict[str, Any]]:
-        """`showtell caption`, of files, folders, files' bytes, Pillow images or NumPy arrays."""
-        constraints = top_k, top_p, diversity, min_length, no_repeat_ngram, banned_words
-        search = Search(beam_size, n_best, temperature, seed, max_length, *constraints)
-        return captioning.caption_sources(self._served, as_sources(photos), search)
+    def caption(self, photos: Given | Iterable[Given], **options: Any) -> list[dict[str, Any]]:
+        """`showtell caption`, of files, folders, files' bytes, Pillow images or NumPy arrays.
+
+        The keywords are the decoding options of docs/using-a-model.md, such as `n_best=3`.
+        """
+        return captioning.caption_sources(self._served, as_sources(photos), Options(**options))
 
     def evaluate(
         self,

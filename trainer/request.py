@@ -7,9 +7,9 @@ signatures' inputs and the manual's table are made from it.
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from captions.errors import InputError
 from captions.limits import MAX_CAPTION_TOKENS
@@ -127,9 +127,17 @@ def defaults(exported: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def input_names(signature: str) -> dict[str, str]:
-    """By option, its input in SEARCH or SAMPLE."""
+    """By option that a signature takes, the name of its input."""
     names = {name: name for name, option in OPTIONS.items() if signature in option.signatures}
     return names | {"n_best": "count"} if signature == SAMPLE else names
+
+
+def signature_inputs(signature: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """From every option's value. A list of texts travels as one text, with a line for each."""
+    return {
+        name: "\n".join(values[option]) if OPTIONS[option].kind is str else values[option]
+        for option, name in input_names(signature).items()
+    }
 
 
 def flag(name: str) -> str:
@@ -140,11 +148,9 @@ def _checked(name: str, value: Any) -> Any:
     option = OPTIONS[name]
     if option.kind is str:
         return _texts(name, value) or None
-    is_whole = option.kind is int
-    if not (
-        isinstance(value, Integral if is_whole else Real) and option.low <= value <= option.high
-    ):
-        whole = " and whole" * is_whole
+    kind: Any = Integral if option.kind is int else Real
+    if not (isinstance(value, kind) and option.low <= value <= option.high):
+        whole = " and whole" * (kind is Integral)
         raise InputError(f"{name} must be from {option.bounds}{whole}, not {value!r}.")
     return option.kind(value)
 
@@ -169,7 +175,7 @@ class Request(Generic[Photo]):
     options: Options = AS_EXPORTED
 
     def with_photo(self, photo: Other) -> "Request[Other]":
-        return Request(**vars(self) | {"photo": photo})
+        return replace(cast("Request[Other]", self), photo=photo)
 
     @property
     def digest(self: "Request[str]") -> str:
@@ -194,4 +200,6 @@ class Caption(NamedTuple):
 
     @classmethod
     def from_row(cls, row: Row) -> "Caption":
-        return cls(row["caption"], *map(row.get, cls._fields[1:]))
+        return cls(
+            row["caption"], row["log_prob"], row["confidence"], row["decision"], row.get("reason")
+        )

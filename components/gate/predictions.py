@@ -15,9 +15,10 @@ from trainer import card, devices
 from trainer.data import inventory
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records
-from trainer.export.captioner import Caption
 from trainer.export.served import ServedModel
+from trainer.export.store import SUFFIX, Store
 from trainer.registry import MODELS
+from trainer.request import Caption, Options, Request
 
 PHOTOS_PER_JOB = 256
 PRETRAINED_PHOTOS_PER_JOB = 32
@@ -97,14 +98,19 @@ def predict(
 ) -> dict[str, Caption]:
     """Captions by content hash: those stored in `folder`, else from features, else from photos."""
     about = card.read_card(model)
-    stored = folder / (
-        f"{about.model_id}.{max_length}.json" if max_length else f"{about.model_id}.json"
-    )
-    known = _read_stored(stored)
-    unknown = [photo for photo in dict.fromkeys(hashes) if photo not in known]
-    if not unknown:
-        return known
+    stored = Store(folder / f"{about.model_id}{SUFFIX}", about.model_id)
+    options = Options(max_length=max_length)
+    keys = {photo: Request(photo, options).digest for photo in hashes}
+    if unknown := [photo for photo, key in keys.items() if key not in stored.rows]:
+        for captions in _caption_all(executor, model, unknown, encoded, max_length):
+            stored.add({keys[photo]: caption.row() for photo, caption in captions.items()})
+    return {p: Caption.from_row(stored.rows[key]) for p, key in keys.items() if key in stored.rows}
 
+
+def _caption_all(
+    executor: JobExecutor, model: Path, unknown: list[str], encoded: Encoded, max_length: int | None
+) -> list[dict[str, Caption]]:
+    about = card.read_card(model)
     jobs, need_photo = [], set(unknown)
     sizes: list[int] = []
     if features := about.features:  # a fine-tuned model has none that are its own
@@ -124,21 +130,4 @@ def predict(
         shards = encoded.photo_shards("eval", "test")
         jobs += [partial(_from_photos, model, shard, need_photo, max_length) for shard in shards]
         sizes += [math.ceil(len(need_photo) / len(shards))] * len(shards)
-    for captions in executor.map_jobs("Captioning", jobs, sizes):
-        known.update(captions)
-    checksums.write_json(stored, known)
-    return known
-
-
-def _read_stored(path: Path) -> dict[str, Caption]:
-    try:
-        return {
-            # Release 0.1 kept only the text.
-            photo: Caption(fields, 0.0) if isinstance(fields, str) else Caption(*fields)
-            for photo, fields in checksums.read_json(path).items()
-        }
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError) as error:
-        progress.warn(f"{path} is damaged ({error}). Its captions are made again.")
-        return {}
+    return executor.map_jobs("Captioning", jobs, sizes)

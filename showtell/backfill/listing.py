@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
 from captions import progress
-from captions.errors import InputError
+from captions.errors import InputError, ShowtellError
 from captions.files import HOME_MARKER, Files, base_name, join, parent, suffix
 from captions.readers.source import HIDDEN
 from captions.records import PHOTO_SUFFIXES
@@ -57,15 +57,18 @@ class Index:
 
 @contextmanager
 def indexed(paths: Iterable[str], source: str) -> Iterator[Index]:
-    with closing(sqlite3.connect("")) as database:  # a temporary file
-        index = Index(database)
-        with progress.working("Listing photos"):
-            index.add(paths)
-        for marker in [path for path in index if base_name(path) == HOME_MARKER]:
-            index.remove_under(parent(marker))  # the pipeline's own output
-        if next(iter(index), None) is None:
-            raise InputError(f"There are no photos ({', '.join(PHOTO_SUFFIXES)}) in {source}.")
-        yield index
+    try:
+        with closing(sqlite3.connect("")) as database:  # a temporary file
+            index = Index(database)
+            with progress.working("Listing photos"):
+                index.add(paths)
+            for marker in [path for path in index if base_name(path) == HOME_MARKER]:
+                index.remove_under(parent(marker))  # the pipeline's own output
+            if next(iter(index), None) is None:
+                raise InputError(f"There are no photos ({', '.join(PHOTO_SUFFIXES)}) in {source}.")
+            yield index
+    except sqlite3.OperationalError as error:
+        raise ShowtellError(f"The photos cannot be listed in a temporary file: {error}.") from None
 
 
 def _under(folder: str, files: Files) -> Iterator[str]:

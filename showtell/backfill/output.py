@@ -7,8 +7,9 @@ appears exactly once, even if a killed backfill's workers are still running when
 import itertools
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,13 @@ import filelock
 from captions import atomic, progress
 from captions.errors import InputError, ShowtellError
 from showtell.inference import captioning
-from showtell.inference.captioning import Row
 from trainer import manifest
 from trainer.card import read_card
+from trainer.request import Row
 
 FORMAT_VERSION = 1
+_PART_BYTES = 100_000  # about
+_STAGES = f"{atomic.STAGING_PREFIX}{'[0-9a-f]' * 12}*"
 
 
 class Output:
@@ -37,7 +40,9 @@ class Output:
     @contextmanager
     def locked(self, model: Path | None) -> Iterator[None]:
         """Hold the folder. A new one copies `model`, out of reach of a push or a prune."""
-        if not self._own.exists() and any(self.folder.glob("*")):
+        if not (self.about or self._jobs.is_dir()) and any(
+            p != self._own for p in self.folder.rglob("*")
+        ):
             raise InputError(f"{self.folder} is not empty, and is no backfill. Give a new folder.")
         try:
             self._jobs.mkdir(parents=True, exist_ok=True)
@@ -48,7 +53,7 @@ class Output:
             raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
         with lock:
             for folder in (self.folder, self._own, self._jobs):
-                for path in list(folder.glob(f"{atomic.STAGING_PREFIX}*")):
+                for path in list(folder.glob(_STAGES)):
                     atomic.remove(path)
             self.about = self._read_about()
             self._pin(model)
@@ -83,10 +88,23 @@ class Output:
         job.unlink(missing_ok=True)
         job.with_suffix(".problem").unlink(missing_ok=True)
 
+    def require_room(self) -> None:
+        """So that a full disk is noticed before a part is captioned in vain."""
+        try:
+            with tempfile.TemporaryFile(dir=self._own) as file:
+                file.write(os.urandom(_PART_BYTES))
+        except OSError as error:
+            raise ShowtellError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+
     def note_problem(self, job: Path, sentence: str) -> None:
-        atomic.write_json(job.with_suffix(".problem"), sentence)
+        with suppress(OSError):  # `problem` finds a full disk by itself
+            atomic.write_json(job.with_suffix(".problem"), sentence)
 
     def problem(self, jobs: Iterable[str]) -> str:
+        try:
+            self.require_room()
+        except ShowtellError as error:
+            return str(error)
         notes = (Path(job).with_suffix(".problem") for job in jobs)
         unknown = "The runner ended without them."
         return next((json.loads(note.read_bytes()) for note in notes if note.exists()), unknown)

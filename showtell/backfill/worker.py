@@ -10,6 +10,7 @@ from components.beam.storage import files_for
 from showtell.backfill.output import Output
 from showtell.inference import captioning
 from trainer.export.captioner import Captioner
+from trainer.request import Request
 
 
 def caption_part(name: str) -> None:
@@ -21,15 +22,16 @@ def caption_part(name: str) -> None:
         )
     if not (paths := output.photos_in(job)):
         return
-    try:
-        model = held.model(output.about["model_id"], partial(captioning.load, output.model))
-        rows = list(captioning.caption_photos(model, (_read(model, path) for path in paths)))
-    except ShowtellError as error:  # such as a bucket's outage, which is no photo's fault
-        output.note_problem(job, str(error))  # a runner would bury it in a traceback
-        return
     version = {"version": output.about["version"]}
-    named = (captioning.named(path) | row | version for path, row in zip(paths, rows, strict=True))
-    output.finish(job, named)
+    try:
+        output.require_room()
+        model = held.model(output.about["model_id"], partial(captioning.load, output.model))
+        rows = captioning.answer(model, (Request(_read(model, path)) for path in paths))
+        named = zip(map(captioning.named, paths), rows, strict=True)
+        output.finish(job, [name | row | version for name, row in named])
+    # Such as a bucket's outage or a full disk, which is no photo's fault.
+    except (ShowtellError, OSError) as error:
+        output.note_problem(job, str(error))  # a runner would bury it in a traceback
 
 
 def _read(model: Captioner, path: str) -> captioning.Photo:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from captions.errors import InputError
-from showtell.inference.reasons import REASONS
+from trainer.confidence.reasons import EXPLANATIONS
 
 Rows = list[dict[str, Any]]
 
@@ -66,7 +66,7 @@ def lines(rows: Rows, confidence: bool) -> list[str]:
     reasons = {each.get("reason") for _, each in found}
     return [
         *(f"{row['file']}: {each['caption']}  [{_trust(each)}]" for row, each in found),
-        *(f"[{code}] {sentence}" for code, sentence in REASONS.items() if code in reasons),
+        *(f"[{code}] {sentence}" for code, sentence in EXPLANATIONS.items() if code in reasons),
     ]
 
 

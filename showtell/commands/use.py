@@ -13,10 +13,21 @@ from captions.errors import InputError
 from pipeline.home.folder import Home
 from showtell.commands import options, terminal
 from showtell.commands.caption_formats import FORMATS, Rows, format_of, lines, writer
+from trainer import request
 from trainer.registry import PRETRAINED
 
 FAILURES_SHOWN = 10
 SIDECAR = "sidecar"
+
+
+def _decoding_options(command: options.Command) -> options.Command:
+    for name, option in reversed(request.OPTIONS.items()):
+        is_list = option.kind is str
+        said = option.help + " Unset, as exported." * (option.default is None)
+        said += " May be repeated." * is_list
+        add = click.option(request.flag(name), name, type=option.kind, multiple=is_list, help=said)
+        command = add(command)
+    return command
 
 
 @click.command()
@@ -27,19 +38,7 @@ SIDECAR = "sidecar"
     "--pretrained", is_flag=True, help="Use the pretrained model, untuned. Needs no home."
 )
 @options.config
-@click.option("--max-length", type=int, help="Most tokens in a caption. Unset, as exported.")
-@click.option("--beam-size", type=int, help="Search this wide. Unset, as the model was exported.")
-@click.option("--n-best", type=int, default=1, help="Give this many captions for each photo.")
-@click.option("--temperature", type=float, help="Sample instead of searching; 1 is neutral.")
-@click.option("--top-k", type=int, help="Sample from only the likeliest so many tokens.")
-@click.option("--top-p", type=float, help="Sample from the fewest tokens with this probability.")
-@click.option("--seed", type=int, help="For sampling. Unset, 0.")
-@click.option("--diversity", type=float, help="Make the --n-best captions differ; try 2.")
-@click.option("--min-length", type=int, help="Fewest tokens in a caption.")
-@click.option("--no-repeat-ngram", type=int, help="Repeat no run of this many tokens.")
-@click.option(
-    "--ban", "banned_words", multiple=True, help="Never write this word or phrase. May be repeated."
-)
+@_decoding_options
 @click.option(
     "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
 )
@@ -71,10 +70,10 @@ def caption(
     **decoding: Any,
 ) -> int:
     """Caption photos, and those under folders."""
-    from showtell.inference import captioning, journal, sidecars
-    from showtell.inference.decoding import Search
+    from showtell.inference import captioning, output_file, sidecars
+    from trainer.export.store import Store
 
-    search = Search(**decoding)
+    search = request.Options(**decoding)
     if pretrained and model:
         raise InputError(
             "Give --pretrained or --model, not both. Its folder is --set model.weights=DIR."
@@ -90,13 +89,16 @@ def caption(
     if as_json and not output and format_name not in (None, "coco", SIDECAR):
         raise InputError(f"--json takes standard output, so --format {format_name} needs --output.")
     format_name = format_name or (format_of(output) if output else None)
-    photos, settings = captioning.find_photos(paths), None
+    photos, settings = captioning.find_photos(paths), ""
+    inputs: list[Any] = [*paths, *photos, home]
     if pretrained:
         config = options.load_config(source, [f"model.name={PRETRAINED}", *assignments], paths[0])
         load = partial(captioning.load_pretrained, config.model, config.search)
-        settings = config.model.model_dump(mode="json")
+        settings = config.model.model_dump_json() + config.search.model_dump_json()
+        inputs += filter(None, [source, config.model.weights])
     else:
-        load = partial(captioning.load, captioning.find_model(model, home))
+        inputs.append(folder := captioning.find_model(model, home))
+        load = partial(captioning.load, folder)
 
     rows: Rows = []
     if format_name == SIDECAR:
@@ -109,11 +111,14 @@ def caption(
         if left := len(photos) - len(beside.wanted):
             progress.say(f"{left:,} photos already have a .txt. --overwrite would replace it.")
     elif output and format_name:
-        side_file = journal.Journal(output)
+        file = output_file.OutputFile(output, inputs)
         options.carries_on()
         with terminal.noise_to():
-            rows = side_file.caption(load(), photos, search, settings)
-        side_file.finish(writer(format_name, bool(confidence))(rows))
+            loaded = load()
+            loaded.require_support(search)
+            store = Store(file.partial, loaded.card.model_id + settings)
+            rows = captioning.caption_sources(loaded, photos, search, store=store)
+        file.finish(writer(format_name, bool(confidence))(rows))
         shown = [f"Wrote {output}."]
     else:
         with terminal.noise_to():
@@ -128,7 +133,7 @@ def caption(
     else:
         terminal.show(*shown)
     _warn_of_failures(rows, are_listed=as_json or format_name not in (None, SIDECAR))
-    return 0 if not rows or any("caption" in row for row in rows) else 1
+    return 0 if not rows or any("error" not in row for row in rows) else 1
 
 
 def _warn_of_failures(rows: Rows, are_listed: bool) -> None:

@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
@@ -15,12 +14,13 @@ from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, from_image, no
 from captions.readers.source import visible_files
 from components.artifacts.serving import Serving
 from pipeline.home.folder import Home
-from showtell.inference.decoding import AS_SERVED, Search
 from trainer.backbone import locate
 from trainer.card import read_card
 from trainer.encoders.settings import EncoderSettings
-from trainer.export.captioner import Caption, Captioner
-from trainer.settings import MAX_SEED, ModelSettings, SearchSettings
+from trainer.export.captioner import Captioner
+from trainer.export.store import Store
+from trainer.request import AS_EXPORTED, Options, Request, Row
+from trainer.settings import ModelSettings, SearchSettings
 
 # A batch is closed by whichever of these it reaches first.
 BATCH_PHOTOS = 16
@@ -29,7 +29,6 @@ BATCH_BYTES = 64_000_000
 
 Source = str | bytes | Image.Image  # a file's path, its contents, or pixels
 Photo = bytes | PhotoError  # JPEG or PNG, or why there is none
-Row = dict[str, Any]
 
 
 def find_model(model: str | Path | None, home: str | Path) -> Path:
@@ -56,12 +55,13 @@ def load(model: Path) -> Captioner:
 
             return OnnxModel(model)
         from trainer.export.served import ServedModel
+
+        return ServedModel(model)
     except ModuleNotFoundError as error:
         raise InputError(
             f"The model in {model} needs {error.name}, which is not installed. "
             "requirements/serve.txt runs every model, and requirements/onnx.txt only ONNX exports."
         ) from None
-    return ServedModel(model)
 
 
 def load_pretrained(model: ModelSettings, search: SearchSettings) -> Captioner:
@@ -98,44 +98,50 @@ def read(model: Captioner, source: Source, files: Files | None = None) -> Photo:
         return PhotoError(str(error))  # without the traceback, which holds on to the pixels
 
 
-def caption_photos(
-    model: Captioner, photos: Iterable[Photo], search: Search = AS_SERVED, first: int = 0
-) -> Iterator[Row]:
-    """For each photo, in order: `caption`, `log_prob`, `confidence` and so on, or else `error`."""
-    for batch in caption_batches(model, photos, search, first):
-        yield from batch
-
-
-def caption_batches(
-    model: Captioner, photos: Iterable[Photo], search: Search, first: int = 0
-) -> Iterator[list[Row]]:
-    """`first` counts the batches that came before these."""
-    search.require_support(model)
-    for number, batch in enumerate(_batches(photos), first):
-        seed = ((search.seed or 0) + number * 1_000_003) % MAX_SEED  # new draws for each batch
-        rows = iter(_caption(model, [p for p in batch if isinstance(p, bytes)], search, seed))
-        yield [next(rows) if isinstance(p, bytes) else {"error": str(p)} for p in batch]
+def answer(model: Captioner, requests: Iterable[Request[Photo]]) -> Iterator[Row]:
+    """The row of each, in order. They have the same options."""
+    for batch in _batches(requests):
+        yield from _answer(model, batch)
 
 
 def caption_sources(
     model: Captioner,
     sources: Sequence[Source],
-    search: Search = AS_SERVED,
+    options: Options = AS_EXPORTED,
     files: Files | None = None,
-    first_batch: int = 0,
-    keep: Callable[[list[Row]], None] | None = None,
+    store: Store | None = None,
+    keep: Callable[[Row], None] | None = None,
 ) -> list[Row]:
-    """The JSON of `showtell caption`. `keep` is given each batch's rows as soon as they exist."""
-    rows: list[Row] = []
-    progress.advance("Captioning", 0, len(sources))
-    photos = (read(model, source, files) for source in sources)
-    for batch in caption_batches(model, photos, search, first_batch):
-        batch = [named(sources[n], n) | row for n, row in enumerate(batch, len(rows))]
+    """The JSON of `showtell caption`. Local files that a `store` knows are not captioned again.
+
+    `keep` is given each new row as soon as it exists.
+    """
+    model.require_support(options)
+    requests = [Request(source, options) for source in sources]
+    keys = [each.with_photo(stamp(str(each.photo))).digest for each in requests] if store else []
+    rows = {n: store.rows[key] for n, key in enumerate(keys) if store and key in store.rows}
+    if rows:
+        progress.say(f"{len(rows):,} of {len(sources):,} photos were finished before.")
+    left = [number for number in range(len(sources)) if number not in rows]
+    progress.advance("Captioning", 0, len(left))
+    ready = (requests[n].with_photo(read(model, sources[n], files)) for n in left)
+    for done, (number, row) in enumerate(zip(left, answer(model, ready), strict=True), 1):
+        rows[number] = named(sources[number], number) | row
+        if store:
+            store.add({keys[number]: row})
         if keep:
-            keep(batch)
-        rows += batch
-        progress.advance("Captioning", len(rows), len(sources))
-    return rows
+            keep(rows[number])
+        progress.advance("Captioning", done, len(left))
+    return [named(source, number) | rows[number] for number, source in enumerate(sources)]
+
+
+def stamp(path: str) -> str:
+    """A text that changes if a local file does."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return path
+    return f"{os.path.abspath(path)} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
 
 
 def named(source: Source, position: int = 0) -> Row:
@@ -150,12 +156,12 @@ def _photos_under(folder: str) -> list[str]:
     return [path for path in paths if suffix(path) in PHOTO_SUFFIXES]
 
 
-def _batches(photos: Iterable[Photo]) -> Iterator[list[Photo]]:
-    batch: list[Photo] = []
+def _batches(requests: Iterable[Request[Photo]]) -> Iterator[list[Request]]:
+    batch: list[Request] = []
     pixels = size = 0
-    for photo in photos:
-        batch.append(photo)
-        if isinstance(photo, bytes):
+    for request in requests:
+        batch.append(request)
+        if isinstance(photo := request.photo, bytes):
             with Image.open(io.BytesIO(photo)) as header:
                 pixels, size = pixels + header.width * header.height, size + len(photo)
         if len(batch) == BATCH_PHOTOS or pixels >= BATCH_PIXELS or size >= BATCH_BYTES:
@@ -165,30 +171,20 @@ def _batches(photos: Iterable[Photo]) -> Iterator[list[Photo]]:
         yield batch
 
 
-def _caption(model: Captioner, photos: list[bytes], search: Search, seed: int) -> list[Row]:
+def _answer(model: Captioner, batch: list[Request]) -> list[Row]:
     try:
-        if search == AS_SERVED:
-            found = [[caption] for caption in model.caption(photos)]
-        else:
-            found = model.search(photos, **search.arguments() | {"seed": seed})
+        found = iter(model.answer([each for each in batch if isinstance(each.photo, bytes)]))
     except InputError as error:
         # TensorFlow refuses a few photos that Pillow reads, and with them their whole batch.
-        if len(photos) == 1:
+        if len(batch) == 1:
             return [{"error": str(error)}]
-        return [row for photo in photos for row in _caption(model, [photo], search, seed)]
-    return [
-        _row(captions[0]) | ({"captions": list(map(_row, captions))} if search.n_best > 1 else {})
-        if captions
-        else {"error": "no caption meets the constraints"}
-        for captions in found
-    ]
+        return [row for request in batch for row in _answer(model, [request])]
 
+    def row_of(request: Request) -> Row:
+        if not isinstance(request.photo, bytes):
+            return {"error": str(request.photo)}
+        if not (rows := [caption.row() for caption in next(found)]):
+            return {"error": "no caption meets the constraints"}
+        return rows[0] | ({"captions": rows} if request.options.n_best else {})
 
-def _row(caption: Caption) -> Row:
-    return {
-        "caption": caption.text,
-        "log_prob": caption.log_prob,
-        "confidence": caption.confidence,
-        "decision": caption.decision,
-        **({"reason": caption.reason} if caption.decision == "review" else {}),
-    }
+    return [row_of(request) for request in batch]

@@ -2,15 +2,17 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from captions import atomic, progress
+from captions import atomic, checksums, progress
 from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.settings import DataSettings
 from pipeline.home.folder import Home
 from showtell.inference import captioning, evaluation
+from trainer import manifest
 from trainer.card import CARD, EXTRAS, read_card
 
 LEAST_SAME = 0.96  # of the captions, in float32. Rounding tips a few near-ties in the search.
@@ -45,7 +47,7 @@ def export(
     from trainer.export.served import ServedModel
     from trainer.onnx import convert
 
-    with atomic.staged(folder.absolute()) as stage:
+    with atomic.staged(folder.resolve()) as stage:
         with progress.working("Converting"):
             original = ServedModel(model)
             convert.write(original, model, stage, int8)
@@ -68,7 +70,8 @@ def export(
                 f"photos, where {LEAST_SAME:.0%} are needed. Nothing was written."
             )
         megabytes = sum(path.stat().st_size for path in stage.rglob("*") if path.is_file()) / 1e6
-        atomic.remove(folder)
+        _require_replaceable(folder)  # the conversion took minutes
+        atomic.remove(folder.resolve())
     return {
         "path": str(folder),
         "format": "onnx",
@@ -81,6 +84,19 @@ def export(
     }
 
 
+def _require_replaceable(folder: Path) -> None:
+    if not any(folder.glob("*")):
+        return
+    listed = folder / manifest.MANIFEST
+    if not (listed.exists() and (folder / EXTRAS / CARD).exists() and read_card(folder).onnx):
+        raise InputError(f"{folder} is not empty, and is no ONNX export. Give a new folder.")
+    ours = {listed, folder / EXTRAS}
+    with suppress(ValueError):
+        ours |= {folder / name for name in checksums.parse(listed.read_bytes())}
+    if others := sorted({*folder.rglob("*")} - ours):
+        raise InputError(f"{others[0]} is no part of that export. Move it, or give a new folder.")
+
+
 def _check(model: Path, folder: Path, data: DataSettings) -> None:
     about = read_card(model)
     if about.onnx:
@@ -90,8 +106,7 @@ def _check(model: Path, folder: Path, data: DataSettings) -> None:
             f"The model in {model} is from release 0.1, which cannot be converted. The same "
             "`showtell run` exports it again from its checkpoint, without training."
         )
-    if any(folder.glob("*")) and not ((folder / EXTRAS / CARD).exists() and read_card(folder).onnx):
-        raise InputError(f"{folder} is not empty, and is no ONNX export. Give a new folder.")
+    _require_replaceable(folder)
     if not os.access(next(p for p in folder.absolute().parents if p.exists()), os.W_OK):
         raise InputError(f"Cannot write {folder}: the folder above it is read-only.")
     if data.path is None:

@@ -1,5 +1,6 @@
 """`caption --format sidecar`: a .txt beside each photo."""
 
+import errno
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from captions import atomic
 from captions.errors import InputError
-from showtell.inference.captioning import Row
+from trainer.request import Row
 
 
 class Sidecars:
@@ -25,16 +26,21 @@ class Sidecars:
                     f"{path} cannot be the caption of {' and '.join(sorted(its_photos))}. "
                     "Give each photo a name of its own, apart from its ending."
                 )
-            if not os.access(path.parent, os.W_OK) or path.is_dir():
+            if not os.access(path.parent, os.W_OK) or os.path.isdir(path):
                 raise InputError(f"Cannot write {path}. Use --output FILE instead.")
 
-    def write(self, rows: list[Row]) -> None:
-        """A line for each caption."""
-        for row in rows:
-            if "caption" in row and self._may_write(row["file"]):  # one may have come meanwhile
-                lines = (f"{each['caption']}\n" for each in row.get("captions", [row]))
+    def write(self, row: Row) -> None:
+        """A line for each caption. A file that cannot be written is that photo's `error`."""
+        if "caption" in row and self._may_write(row["file"]):  # one may have come meanwhile
+            lines = (f"{each['caption']}\n" for each in row.get("captions", [row]))
+            try:
                 with atomic.staged(_path(row["file"])) as stage:
                     stage.write_text("".join(lines), encoding="utf-8")
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # as every later one would be
+                    raise
+                row["error"] = f"its .txt cannot be written: {error.strerror}"
+            else:
                 self.written += 1
 
     def _may_write(self, photo: str) -> bool:

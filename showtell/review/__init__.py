@@ -8,8 +8,7 @@ from captions import verdicts
 from captions.errors import InputError
 from pipeline.home.folder import Home
 from showtell.review.app import make_app
-from showtell.review.cache import Cache
-from showtell.review.captioner import Captioner
+from showtell.review.captioner import Captioner, open_store
 from showtell.review.worklist import Worklist
 from showtell.server.web import Listener
 
@@ -25,11 +24,11 @@ class Review:
         self._verdicts = verdicts.Verdicts(self._folder)
         try:
             self._verdicts.create()
-            cache = Cache(self._folder, model)
+            store = open_store(self._folder, model)
         except OSError as error:
             raise InputError(f"Cannot write to {self._folder}: {error.strerror}.") from None
         self.url, self.file = self._listener.url, self._verdicts.file
-        self._captioner = Captioner(photos, model, cache, on_failure=self._listener.stop)
+        self._captioner = Captioner(photos, model, store, on_failure=self._listener.stop)
         self._app = make_app(Worklist(self._captioner, self._verdicts), self._captioner)
 
     def standing(self) -> list[verdicts.Verdict]:

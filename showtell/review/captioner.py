@@ -5,10 +5,10 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
@@ -16,22 +16,20 @@ from captions.files import LocalFiles
 from captions.photos.identity import content_hash
 from captions.photos.normalise import PhotoError, read_file
 from showtell.inference import captioning
-from showtell.inference.captioning import Row
-from showtell.inference.decoding import Search
-from showtell.review.cache import Cache
 from trainer.card import read_card
-
-if TYPE_CHECKING:
-    from trainer.export.captioner import Captioner as Model
+from trainer.export.captioner import Captioner as Model
+from trainer.export.store import SUFFIX, Store, is_store
+from trainer.request import Options, Request, Row
 
 ALTERNATIVES = 3
+_WIDER = Options(n_best=ALTERNATIVES + 1)
+MODELS_KEPT = 3
 SECONDS_PER_BATCH = 2  # so that a slow model shows its first photo soon, and stops soon
 
 
 @dataclass(frozen=True)
 class Photo:
     path: str  # absolute
-    stamp: list[int]  # the file's size and time
     file_hash: str
     row: Row  # what `showtell caption` gives
     alternatives: list[Row] | None = None  # None until they are asked for
@@ -58,13 +56,24 @@ class Photo:
         return data
 
 
+def open_store(reviews: Path, model: Path) -> Store:
+    """So that a restart need not caption again."""
+    model_id = read_card(model).model_id
+    store = Store(reviews / "captions" / f"{model_id}{SUFFIX}", model_id)
+    store.path.touch()
+    ours = filter(is_store, store.path.parent.glob(f"{'?' * len(model_id)}{SUFFIX}"))
+    for path in sorted(ours, key=lambda path: -path.stat().st_mtime)[MODELS_KEPT:]:
+        path.unlink(missing_ok=True)
+    return store
+
+
 class Captioner:
     """Other threads may read `photos` and `unreadable`, from a copy."""
 
     def __init__(
-        self, paths: Sequence[str], model: Path, cache: Cache, on_failure: Callable[[], None]
+        self, paths: Sequence[str], model: Path, store: Store, on_failure: Callable[[], None]
     ) -> None:
-        self._folder, self._cache, self._on_failure = model, cache, on_failure
+        self._folder, self._store, self._on_failure = model, store, on_failure
         self._model: Model | None = None
         self._loading, self._stopping = threading.Lock(), threading.Event()
         self.model_id = read_card(model).model_id
@@ -72,20 +81,16 @@ class Captioner:
         self.photos: dict[str, Photo] = {}  # by hash, so copies of a file are one photo
         self.unreadable: dict[str, str] = {}  # by path, why
 
-        cached = [Photo(**entry) for entry in cache.read()]
-        self._known = {photo.file_hash: photo for photo in cached}
-        by_path = {photo.path: photo for photo in cached}
         files = list(dict.fromkeys(map(os.path.abspath, paths)))
-        self._waiting = []
-        for path in files:
-            if path in by_path and by_path[path].stamp == _stamp(path):
-                self.photos.setdefault(by_path[path].file_hash, by_path[path])
-            else:
-                self._waiting.append(path)
+        # The store has each file's hash too, or a restart would have to read every photo.
+        hashes = (store.rows.get(captioning.stamp(path), {}).get("hash", "") for path in files)
+        self._waiting = [
+            p for p, its in zip(files, hashes, strict=True) if not self._recall(p, its)
+        ]
         self.total, self.done = len(files), len(files) - len(self._waiting)
 
     def run(self) -> None:
-        """Caption what the cache lacks."""
+        """Caption what the store lacks."""
         size, start = 1, 0
         try:
             while start < len(self._waiting) and not self._stopping.is_set():
@@ -107,52 +112,53 @@ class Captioner:
 
     def alternatives(self, photo: Photo) -> list[Row]:
         """Made only for the photos that someone looks at, since they need a wider search."""
-        if photo.alternatives is not None:
-            return photo.alternatives
-        search = Search(n_best=ALTERNATIVES + 1)
-        model = self._loaded()
-        [row] = captioning.caption_photos(model, [captioning.read(model, photo.read())], search)
-        others = [
-            each for each in row.get("captions", []) if each["caption"] != photo.row["caption"]
-        ][:ALTERNATIVES]
-        self.photos[photo.file_hash] = photo = replace(photo, alternatives=others)
-        self._cache.add(asdict(photo))
-        return others
+        if photo.alternatives is None:
+            model, request = self._loaded(), Request(photo.file_hash, _WIDER)
+            ready = request.with_photo(captioning.read(model, photo.read()))
+            [row] = captioning.answer(model, [ready])
+            self._keep(request.digest, row)
+            self.photos[photo.file_hash] = photo = self._with_alternatives(photo)
+        return photo.alternatives or []
+
+    def _with_alternatives(self, photo: Photo) -> Photo:
+        if (wider := self._store.rows.get(Request(photo.file_hash, _WIDER).digest)) is None:
+            return photo
+        others = [c for c in wider.get("captions", []) if c["caption"] != photo.row["caption"]]
+        return replace(photo, alternatives=others[:ALTERNATIVES])
+
+    def _recall(self, path: str, file_hash: str) -> bool:
+        """Offer the photo for review, if the store has its caption."""
+        if row := self._store.rows.get(Request(file_hash).digest):
+            self.photos.setdefault(file_hash, self._with_alternatives(Photo(path, file_hash, row)))
+        return bool(row)
 
     def _caption(self, paths: list[str]) -> None:
-        new: list[Photo] = []
-
-        def prepared(path: str) -> bytes | None:
-            stamp = _stamp(path)
+        new: list[tuple[str, str]] = []  # path and hash
+        requests = []
+        for path in paths:
+            stamp = captioning.stamp(path)
             try:
                 data = read_file(path, LocalFiles())
             except PhotoError as error:
                 self.unreadable[path] = str(error)
-                return None
-            if known := self._known.get(file_hash := content_hash(data)):  # moved, or a copy
-                self._add(replace(known, path=path, stamp=stamp))
-            elif isinstance(ready := captioning.read(self._loaded(), data), bytes):
-                new.append(Photo(path, stamp, file_hash, {}))
-                return ready
+                continue
+            self._keep(stamp, {"hash": (file_hash := content_hash(data))})
+            if not self._recall(path, file_hash):  # as one that was moved, or a copy
+                new.append((path, file_hash))
+                requests.append(Request(captioning.read(self._loaded(), data)))
+        rows = captioning.answer(self._loaded(), requests) if new else ()
+        for (path, file_hash), row in zip(new, rows, strict=True):
+            if "error" in row:
+                self.unreadable[path] = row["error"]
             else:
-                self.unreadable[path] = str(ready)
-            return None
+                self._keep(Request(file_hash).digest, row)
+                self._recall(path, file_hash)
 
-        if batch := list(filter(None, map(prepared, paths))):
-            for photo, row in zip(
-                new, captioning.caption_photos(self._loaded(), batch), strict=True
-            ):
-                if "error" in row:
-                    self.unreadable[photo.path] = row["error"]
-                else:
-                    self._add(replace(photo, row=row))
+    def _keep(self, key: str, row: Row) -> None:
+        with suppress(OSError):  # on a full disk it is still kept in memory
+            self._store.add({key: row})
 
-    def _add(self, photo: Photo) -> None:
-        self._cache.add(asdict(photo))
-        self._known[photo.file_hash] = photo
-        self.photos.setdefault(photo.file_hash, photo)
-
-    def _loaded(self) -> "Model":
+    def _loaded(self) -> Model:
         with self._loading:
             self._model = self._model or captioning.load(self._folder)
             return self._model
@@ -166,8 +172,3 @@ class Captioner:
 def printable(path: str) -> str:
     """A file's name need not be valid UTF-8, and JSON must."""
     return os.fsencode(path).decode(errors="replace")
-
-
-def _stamp(path: str) -> list[int]:
-    info = LocalFiles().stat(path)
-    return [info.size, round(info.mtime * 10**6)] if info else []

@@ -10,6 +10,7 @@ from starlette.middleware import Middleware
 from captions.errors import InputError, ShowtellError
 from showtell.server.app import make_app
 from showtell.server.batcher import Batcher
+from showtell.server.memory import Memory
 from showtell.server.monitoring import Monitor, RequestLog
 from showtell.server.watcher import SECONDS_BETWEEN_LOOKS, Watcher
 from showtell.server.web import Listener
@@ -27,8 +28,10 @@ class Server:
         self.url = self._listener.url
         self._watcher, self._log = Watcher(), RequestLog()
         monitor = Monitor(self._log)
-        self._batcher = Batcher(monitor, queue_bytes)
-        app = make_app(self._watcher, self._batcher, monitor, name, guard)
+        self._batcher = Batcher(monitor)
+        memory = Memory(queue_bytes, self._batcher.busy)
+        monitor.queue_bytes.set_function(lambda: memory.used)
+        app = make_app(self._watcher, self._batcher, memory, monitor, name, guard)
         # No limit on finishing: uploads time out, and the queue is bounded.
         self._thread = threading.Thread(target=self._listener.run, args=(app, None), daemon=True)
 

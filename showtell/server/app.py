@@ -2,8 +2,10 @@
 
 import asyncio
 import difflib
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -18,11 +20,12 @@ from starlette.routing import Route
 
 from captions.errors import InputError
 from showtell.inference import captioning
-from showtell.inference.decoding import AS_SERVED, BOUNDS, Search
-from showtell.server import protocol, web
+from showtell.server import forms, protocol, web
 from showtell.server.batcher import Batcher, Job
+from showtell.server.memory import Memory
 from showtell.server.monitoring import Monitor, Observed
 from showtell.server.watcher import Loaded, Watcher
+from trainer.request import OPTIONS, Options, Row
 
 MAX_UPLOAD_BYTES = 50_000_000
 _SECONDS_BETWEEN_WAITS = 0.05
@@ -36,8 +39,11 @@ register_url_convertor("digits", _Digits())
 
 
 class _Routes:
-    def __init__(self, watcher: Watcher, batcher: Batcher, monitor: Monitor, name: str) -> None:
+    def __init__(
+        self, watcher: Watcher, batcher: Batcher, memory: Memory, monitor: Monitor, name: str
+    ) -> None:
         self._watcher, self._batcher, self._monitor, self._name = watcher, batcher, monitor, name
+        self._memory = memory
         monitor.version.set_function(lambda: watcher.current.number if watcher.current else 0)
 
     async def healthz(self, request: Request) -> Response:
@@ -63,24 +69,28 @@ class _Routes:
         )
 
     async def caption(self, request: Request) -> Response:
-        """The body is one photo, of any kind that training takes."""
+        """The body is one photo, of any kind that training takes, or a form with one."""
         async with self._admitted(request) as (loaded, body):
-            job = Job(loaded.model, [body], captioning.read, _search(request, loaded))
+            photos = await _form_files(request, body, 1) or [body]
+            job = Job(loaded.model, photos, captioning.read, _options(request, loaded))
             [row] = await self._run(request, job)
         if "error" in row:
             raise InputError(row["error"])
         return JSONResponse(row | {"version": loaded.number})
 
     async def captions(self, request: Request) -> Response:
-        """Many such photos, as `predict` takes them. Each fails alone."""
+        """Many such photos, in a form or as `predict` takes them. Each fails alone."""
         async with self._admitted(request) as (loaded, body):
-            photos, _ = await run_in_threadpool(protocol.parse, body)
-            job = Job(loaded.model, photos, captioning.read, _search(request, loaded))
+            photos = await _form_files(request, body, protocol.MAX_PHOTOS)
+            photos = photos or (await run_in_threadpool(protocol.parse, body))[0]
+            job = Job(loaded.model, photos, captioning.read, _options(request, loaded))
             rows = await self._run(request, job)
         return JSONResponse({"captions": rows, "version": loaded.number})
 
     async def predict(self, request: Request) -> Response:
         async with self._admitted(request) as (loaded, body):
+            if request.query_params:
+                raise InputError("`predict` takes no query. /caption and /captions take options.")
             photos, in_rows = await run_in_threadpool(protocol.parse, body)
             job = Job(loaded.model, photos, protocol.checked, stops_at_error=True)
             rows = await self._run(request, job)
@@ -112,38 +122,53 @@ class _Routes:
 
     @asynccontextmanager
     async def _admitted(self, request: Request) -> AsyncIterator[tuple[Loaded, bytes]]:
-        with self._batcher.admission() as claim:
-            loaded = await self._model(request)
-            yield loaded, await web.body(request, MAX_UPLOAD_BYTES // 10**6, claim)
+        self._batcher.require_short_wait()  # before an upload that would be in vain
+        with self._memory.claim() as claim:
+            loaded, grow = await self._model(request), partial(self._memory.grow, claim)
+            claim.uploading_since = time.monotonic()
+            body = await web.body(request, MAX_UPLOAD_BYTES // 10**6, grow)
+            claim.uploading_since = None
+            yield loaded, body
             request.scope["logged"]["version"] = loaded.number
 
-    async def _run(self, request: Request, job: Job) -> list[captioning.Row]:
+    async def _run(self, request: Request, job: Job) -> list[Row]:
         request.scope["logged"] = {"photos": len(job.photos)}
         return await asyncio.wrap_future(self._batcher.submit(job))
 
 
-def _search(request: Request, loaded: Loaded) -> Search:
-    """From the query, where `banned_words` may be repeated."""
-    query = request.query_params
-    given: dict[str, Any] = {"banned_words": query.getlist("banned_words")}
-    # Release 0.1 ignored the query, so only what looks like a misspelt option is refused.
-    for name in query.keys() - vars(AS_SERVED).keys():
-        if near := difflib.get_close_matches(name[:40], vars(AS_SERVED), 1, 0.75):
-            raise InputError(f"{name[:40]!r} is not an option; the nearest is {near[0]}.")
-    for name in query.keys() & vars(AS_SERVED).keys() - given.keys():
+async def _form_files(request: Request, body: bytes, most: int) -> list[bytes]:
+    if not forms.is_form(request.headers):
+        return []
+    return await run_in_threadpool(forms.files_in, request.headers, body, most)
+
+
+def _options(request: Request, loaded: Loaded) -> Options:
+    given: dict[str, Any] = {}
+    for name in request.query_params:
+        if name not in OPTIONS:
+            [nearest] = difflib.get_close_matches(name[:40], OPTIONS, 1, 0)
+            raise InputError(f"{name[:40]!r} is not an option; the nearest is {nearest}.")
+        kind, values = OPTIONS[name].kind, request.query_params.getlist(name)
+        if kind is not str and len(values) > 1:
+            raise InputError(f"{name} is given more than once.")
         try:
-            given[name] = type(BOUNDS[name][0])(query[name])
+            given[name] = values if kind is str else kind(values[0])
         except ValueError:
-            given[name] = query[name][:40]  # for Search to refuse
-    search = Search(**given)
-    search.require_support(loaded.model)
-    return search
+            given[name] = values[0][:40]  # for Options to refuse
+    options = Options(**given)
+    loaded.model.require_support(options)
+    return options
 
 
 def make_app(
-    watcher: Watcher, batcher: Batcher, monitor: Monitor, name: str, guard: Middleware | None
+    watcher: Watcher,
+    batcher: Batcher,
+    memory: Memory,
+    monitor: Monitor,
+    name: str,
+    guard: Middleware | None,
 ) -> Starlette:
-    handlers = _Routes(watcher, batcher, monitor, name)
+    handlers = _Routes(watcher, batcher, memory, monitor, name)
     routes = [
         Route("/", handlers.page),
         Route("/caption", handlers.caption, methods=["POST"]),

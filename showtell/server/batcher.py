@@ -1,4 +1,4 @@
-"""The bounded queue, and the one thread that decodes photos and runs the model.
+"""The queue, and the one thread that decodes photos and runs the model.
 
 A batch is whatever is waiting when the last one ends, so a lone request never waits for company.
 """
@@ -7,21 +7,19 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from starlette.exceptions import HTTPException
 
 from showtell.inference import captioning
-from showtell.inference.captioning import BATCH_PHOTOS, Photo, Row
-from showtell.inference.decoding import AS_SERVED, Search
+from showtell.inference.captioning import BATCH_PHOTOS, Photo
 from showtell.server.monitoring import Monitor
 from trainer.export.captioner import Captioner
+from trainer.request import AS_EXPORTED, SAMPLE, Options, Request, Row
 
 LONGEST_WAIT = 30  # seconds of work ahead, beyond which a request is refused
-_OVERHEAD_BYTES = 50_000  # of a request and its connection
 _BATCH_BEAMS = 64  # what requests may ask of one batch: each beam has a cache of its own
 _NEWEST_WEIGHT = 0.2  # of a batch, in the running mean of seconds a photo
 
@@ -33,7 +31,7 @@ class Job:
     model: Captioner
     photos: list[bytes]
     prepare: Callable[[Captioner, bytes], Photo]
-    search: Search = AS_SERVED
+    options: Options = AS_EXPORTED
     stops_at_error: bool = False
     taken: int = 0
     rows: list[Row] = field(default_factory=list)
@@ -41,21 +39,19 @@ class Job:
 
     @property
     def batch_photos(self) -> int:
-        if self.search.samples:  # or other requests would change what its seed gives
+        if self.options.signature == SAMPLE:  # an older model's draws depend on the whole batch
             return 1
-        beams = max(self.search.beam_size or 1, self.search.n_best)
+        beams = max(self.options.beam_size or 1, self.options.n_best or 1)
         return min(BATCH_PHOTOS, _BATCH_BEAMS // beams)
 
 
 class Batcher:
-    def __init__(self, monitor: Monitor, most_bytes: int) -> None:
-        self._monitor, self._most_bytes = monitor, most_bytes
-        self._bytes = 0  # only the event loop touches this
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
         self._jobs: deque[Job] = deque()
         self._changed = threading.Condition()
         self._seconds_each: float | None = None
         self._closed = False
-        monitor.queue_bytes.set_function(lambda: self._bytes)
         monitor.queue_photos.set_function(self._waiting)
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
@@ -64,28 +60,8 @@ class Batcher:
     def is_alive(self) -> bool:
         return self._thread.is_alive()
 
-    @contextmanager
-    def admission(self) -> Iterator[Callable[[int], None]]:
-        """Yields a function that claims room for so many more bytes, until the block ends."""
-        held = 0
-
-        def claim(size: int) -> None:
-            nonlocal held
-            if (
-                self._bytes + size > self._most_bytes and self._bytes > held
-            ):  # one alone always fits
-                raise self._busy()
-            held, self._bytes = held + size, self._bytes + size
-
-        try:
-            self._require_short_wait()  # before an upload that would be in vain
-            claim(_OVERHEAD_BYTES)
-            yield claim
-        finally:
-            self._bytes -= held
-
     def submit(self, job: Job) -> "Future[list[Row]]":
-        self._require_short_wait()
+        self.require_short_wait()
         job.result.set_running_or_notify_cancel()
         with self._changed:
             self._jobs.append(job)
@@ -106,11 +82,11 @@ class Batcher:
         """For a new request's first photo. Requests take turns, so a long one counts as short."""
         return len(self._jobs) * (self._seconds_each or 1.0)
 
-    def _require_short_wait(self) -> None:
+    def require_short_wait(self) -> None:
         if self._wait() > LONGEST_WAIT and len(self._jobs) >= BATCH_PHOTOS:
-            raise self._busy()
+            raise self.busy()
 
-    def _busy(self) -> HTTPException:
+    def busy(self) -> HTTPException:
         seconds = max(math.ceil(min(self._wait(), LONGEST_WAIT) / 2), 1)
         return HTTPException(
             503, f"The server is busy. Try again in {seconds} s.", {"Retry-After": str(seconds)}
@@ -129,7 +105,7 @@ class Batcher:
             while self._jobs:
                 job = self._jobs[0]
                 first = batch[0][0] if batch else job
-                is_alike = job.model is first.model and job.search == first.search
+                is_alike = job.model is first.model and job.options == first.options
                 if not is_alike or len(batch) == first.batch_photos:
                     break
                 self._jobs.popleft()
@@ -143,11 +119,8 @@ class Batcher:
         began, jobs = time.monotonic(), dict.fromkeys(job for job, _ in batch)
         try:
             # Lazily, so that huge photos are decoded one at a time.
-            photos = (job.prepare(job.model, photo) for job, photo in batch)
-            first = batch[0][0]
-            rows = list(
-                captioning.caption_photos(first.model, photos, first.search, first.taken - 1)
-            )
+            ready = (Request(job.prepare(job.model, photo), job.options) for job, photo in batch)
+            rows = list(captioning.answer(batch[0][0].model, ready))
         except Exception as error:  # it fails these requests, and the server goes on
             for job in jobs:
                 self._end(job).set_exception(error)

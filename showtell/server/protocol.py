@@ -12,6 +12,7 @@ from captions.errors import InputError
 from captions.photos.normalise import PhotoError
 from showtell.inference import captioning
 from trainer.export.captioner import OUTPUTS, Captioner
+from trainer.request import Row
 
 SIGNATURE = "serving_default"
 MAX_PHOTOS = 1000
@@ -36,6 +37,9 @@ USUAL_SIGNATURE = {
 
 def parse(body: bytes) -> tuple[list[bytes], bool]:
     """The photos of a predict request, and whether it is in row format."""
+    # Parsing millions of values would hold every other thread up, and take a gigabyte.
+    if sum(map(body.count, (b"[", b"{", b","))) > 10 * MAX_PHOTOS:
+        raise InputError(f"JSON Parse error: it has more values than {MAX_PHOTOS:,} photos need.")
     try:
         request = json.loads(body.decode())
     except (ValueError, RecursionError) as error:
@@ -54,13 +58,13 @@ def parse(body: bytes) -> tuple[list[bytes], bool]:
 
 
 def checked(model: Captioner, photo: bytes) -> captioning.Photo:
-    """The bytes are checked and not converted, since the real server would not convert them."""
+    """Prepared as for `/caption`, if it is of a kind that the real server takes."""
     if not photo.startswith(_MAGIC):
         return PhotoError("it is neither JPEG nor PNG. Convert it first.")
-    return problem if isinstance(problem := captioning.read(model, photo), PhotoError) else photo
+    return captioning.read(model, photo)
 
 
-def answer(rows: list[captioning.Row], in_rows: bool, described: dict[str, Any]) -> dict[str, Any]:
+def answer(rows: list[Row], in_rows: bool, described: dict[str, Any]) -> dict[str, Any]:
     """With the outputs that the model's signature has, which are fewer in a model of 0.1."""
     for number, row in enumerate(rows):
         if "error" in row:

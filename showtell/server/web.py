@@ -17,7 +17,7 @@ from starlette.routing import Route
 from captions import progress
 from captions.errors import InputError
 from showtell import pages
-from showtell.inference.reasons import REASONS
+from trainer.confidence.reasons import EXPLANATIONS
 
 HOST = "127.0.0.1"
 SECONDS_TO_FINISH = 10  # for the requests under way, when told to stop
@@ -89,32 +89,29 @@ def make_app(routes: Sequence[Route], middleware: Sequence[Middleware]) -> Starl
 
 
 def page(template: str, **values: object) -> Response:
-    html = pages.render(template, reasons=REASONS, seconds=SECONDS_TO_ANSWER, **values)
+    html = pages.render(template, reasons=EXPLANATIONS, seconds=SECONDS_TO_ANSWER, **values)
     # In another site's frame, the page could be made to take clicks meant for something else.
     return HTMLResponse(html, headers={"Cache-Control": "no-store", "X-Frame-Options": "DENY"})
 
 
 async def body(
-    request: Request, megabytes: int, claim: Callable[[int], None] = lambda size: None
+    request: Request, megabytes: int, claim: Callable[[int, int], None] = lambda *sizes: None
 ) -> bytes:
-    """`claim` is told of bytes before they are kept, and may refuse them."""
-    received, claimed, loop = bytearray(), 0, asyncio.get_running_loop()
+    """`claim` is told how many bytes are still expected and have just arrived, and may refuse."""
+    received, chunk, loop = bytearray(), b"", asyncio.get_running_loop()
     deadline, chunks = loop.time() + SECONDS_TO_UPLOAD, request.stream()
-    size = int(request.headers.get("content-length", 0))  # a chunked request declares none
+    declared = int(request.headers.get("content-length", 0))  # a chunked request declares none
     while True:
-        if size > megabytes * 10**6:
+        if max(declared, len(received)) > megabytes * 10**6:
             raise HTTPException(413, f"The request is larger than the limit of {megabytes} MB.")
-        if size > claimed:
-            claim(size - claimed)
-            claimed = size
+        claim(max(declared - len(received), 0), len(chunk))
         try:
             seconds = min(deadline - loop.time(), SECONDS_OF_SILENCE)
-            received += await asyncio.wait_for(anext(chunks), seconds)
+            received += (chunk := await asyncio.wait_for(anext(chunks), seconds))
         except StopAsyncIteration:
             return bytes(received)
         except asyncio.TimeoutError:
             raise HTTPException(408, "The upload was too slow.", {"Connection": "close"}) from None
-        size = len(received)
 
 
 async def _error(request: Request, error: Exception) -> Response:

@@ -11,10 +11,10 @@ from PIL import Image
 from captions.errors import InputError
 from showtell.commands.caption_formats import FORMATS, lines, writer
 from showtell.inference import captioning
-from showtell.inference.decoding import Search
-from showtell.inference.reasons import REASONS
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell, showtell_process
+from trainer.confidence.reasons import EXPLANATIONS
+from trainer.request import Options, Request
 
 SIX = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider")
 
@@ -108,7 +108,7 @@ def test_a_photo_that_tensorflow_refuses_fails_alone(model, photo):
     tiff = io.BytesIO()
     Image.open(photo).save(tiff, "TIFF")
     photos = [photo.read_bytes(), tiff.getvalue(), photo.read_bytes()]
-    rows = list(captioning.caption_photos(model, photos))
+    rows = list(captioning.answer(model, map(Request, photos)))
     assert ["error" in row for row in rows] == [False, True, False]
 
 
@@ -117,7 +117,7 @@ def test_only_one_batch_is_read_ahead(model, side, read_ahead):
     jpeg = io.BytesIO()
     Image.new("L", (side, side)).save(jpeg, "JPEG")
     photos = iter([jpeg.getvalue()] * 100)
-    assert "caption" in next(captioning.caption_photos(model, photos))
+    assert "caption" in next(captioning.answer(model, map(Request, photos)))
     assert len(list(photos)) == 100 - read_ahead
 
 
@@ -131,15 +131,36 @@ def test_n_best_are_different_and_the_best_is_first(pushed_home, photo):
         assert 0 <= each["confidence"] <= 1 and ("reason" in each) == (each["decision"] == "review")
 
 
-def test_a_seed_repeats_its_samples_and_batches_do_not(model, photo):
-    def sample(seed):
-        search = Search(temperature=2.0, seed=seed)
-        photos = [photo.read_bytes()] * 2 * captioning.BATCH_PHOTOS
-        return [row["caption"] for row in captioning.caption_photos(model, photos, search)]
+def test_a_seed_repeats_a_photos_samples_in_any_batch(model, scenes):
+    def sample(paths, seed):
+        rows = captioning.caption_sources(model, paths, Options(temperature=50, seed=seed))
+        return [row["caption"] for row in rows]
 
-    first = sample(1)
-    assert first == sample(1) != sample(2)
-    assert first[: captioning.BATCH_PHOTOS] != first[captioning.BATCH_PHOTOS :]
+    paths = captioning.find_photos([scenes])[: 2 * captioning.BATCH_PHOTOS]
+    first = sample(paths, 1)
+    assert first == sample(paths[::-1], 1)[::-1] != sample(paths, 2)
+    assert len(set(first)) > 0.8 * len(paths)  # each photo has draws of its own
+
+
+def test_the_output_replaces_no_input(pushed_home, model, photo, tmp_path, monkeypatch):
+    monkeypatch.setattr(captioning, "load", lambda _: model)
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    for name in ("photos/a.jpg", "b.jpg", "unusual.csv"):
+        shutil.copy(photo, name)
+    os.link("photos/a.jpg", "linked.csv")
+    for name in ("photos/captions.csv", "out.csv.partial"):
+        Path(name).write_text("mine")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    arguments = ["caption", "photos", "unusual.csv", "--home", pushed_home, "--format", "csv"]
+    card = pushed_home / "serving/1/assets.extra/model_card.json"
+    for name in ("photos/a.jpg", "b.jpg", "unusual.csv", "linked.csv", "photos/captions.csv", card):
+        outcome = showtell(*arguments, "--output", name)
+        assert outcome.status == 2 and "would replace" in outcome.err
+    for name in ("out.csv", "photos/ours.csv", "photos/ours.csv"):
+        assert showtell(*arguments, "--output", name).status == 0
+    assert {path: path.read_bytes() for path in before} == before
+    assert len([*tmp_path.rglob("*.*")]) == len(before) + 2
 
 
 @pytest.mark.parametrize(
@@ -169,10 +190,10 @@ def test_refusals(pushed_home, photo, tmp_path, monkeypatch, options, sentence):
     assert sorted(os.listdir()) == ["empty", "file", "pipe.csv"]
 
 
-@pytest.mark.parametrize("options", [{"beam_size": 2.5}, {"n_best": None}, {"temperature": "1"}])
+@pytest.mark.parametrize("options", [{"beam_size": 2.5}, {"n_best": "2"}, {"temperature": "1"}])
 def test_search_options_of_the_wrong_type_are_refused(options):
     with pytest.raises(InputError, match="must be"):
-        Search(**options)
+        Options(**options)
 
 
 def test_markup_stays_text_in_every_format(marked_up_run, photo, tmp_path):
@@ -207,7 +228,7 @@ def test_each_alternative_has_its_own_decision_and_a_reason_is_explained():
     assert lines(rows, confidence=True) == [
         "x.jpg: a  [review: empty photo]",
         "x.jpg: b  [0.91, publish]",
-        f"[empty photo] {REASONS['empty photo']}",
+        f"[empty photo] {EXPLANATIONS['empty photo']}",
     ]
     cells = [line[-3:] for line in csv.reader(io.StringIO(writer("csv", confidence=True)(rows)))]
     assert cells[1:] == [["", "review", "empty photo"], ["0.912", "publish", ""]]

@@ -6,8 +6,10 @@ from captions.errors import InputError
 from captions.synthetic import draw_scene
 from showtell import api
 from showtell.server import Server, access, web
+from tests import needs
 from tests.pipeline.test_serve import b64, call
 from tests.runs import showtell
+from trainer import request
 
 PHOTO = draw_scene(3).jpeg
 
@@ -47,9 +49,9 @@ def test_top_k_and_top_p_sample_and_a_seed_repeats_a_request(model, url):
     assert len(texts(top_k=1)) == len(texts(top_p=0.01, temperature=9)) == 1
     assert len(texts(top_k=5, temperature=9)) > 8
 
-    def request():
+    def ask():
         body, options = (
-            {"instances": [b64(PHOTO)] * 3},
+            {"instances": [b64(draw_scene(n).jpeg) for n in range(3)]},
             {"top_p": 0.99, "temperature": 5, "seed": 4},
         )
         return [
@@ -57,7 +59,7 @@ def test_top_k_and_top_p_sample_and_a_seed_repeats_a_request(model, url):
             for c in call(f"{url}/captions", json=body, params=options).json()["captions"]
         ]
 
-    assert request() == request() and len(set(request())) == 3
+    assert ask() == ask() and len(set(ask())) == 3
 
 
 def test_a_photo_with_no_possible_caption_gets_an_error(model):
@@ -69,7 +71,9 @@ def test_a_photo_with_no_possible_caption_gets_an_error(model):
     "query, sentence",
     [
         ("top_k=1.5", "top_k must be from 0 to 1,000,000 and whole"),
-        ("t=1&banned_word=red", "the nearest is banned_words"),
+        ("banned_word=red", "the nearest is banned_words"),
+        ("t=1", "is not an option"),
+        ("n_best=1&n_best=2", "more than once"),
         ("top_p=nan", "top_p must be from"),
         ("top_p=0.5&beam_size=2", "not both"),
         ("diversity=1", "n_best of 2 or more"),
@@ -87,3 +91,16 @@ def test_a_request_with_bad_options_is_refused(url, query, sentence):
 def test_an_onnx_model_says_what_it_cannot_do(onnx_export):
     with pytest.raises(InputError, match="does not take banned_words. Use the SavedModel"):
         api.load_model(onnx_export["path"]).caption(PHOTO, banned_words="red")
+
+
+def test_the_manuals_table_is_made_from_the_options():
+    def row(name, option):
+        default = "as exported" if option.default is None else option.default or "off"
+        default = 0 if name == "seed" else default
+        return (
+            f"| `{request.flag(name)}` | `{name}` | {option.bounds} | {default} | {option.help} |"
+        )
+
+    table = "\n".join(row(*each) for each in request.OPTIONS.items())
+    manual = (needs.ROOT / "docs/using-a-model.md").read_text(encoding="utf-8")
+    assert table in manual, f"Put these rows in the manual:\n{table}"

@@ -1,14 +1,17 @@
 """`backfill`, a `caption --output` that is stopped, and sidecars."""
 
+import errno
 import json
 import os
 import shutil
+import tempfile
 from collections import Counter
 from pathlib import Path
 
 import filelock
 import pytest
 
+from captions import atomic
 from captions.errors import ShowtellError
 from components.artifacts.serving import Serving
 from showtell.backfill import worker
@@ -146,13 +149,13 @@ def test_a_stopped_caption_keeps_its_work_and_writes_no_output(model, photos, tm
     stopped = showtell(*arguments, "--output", output)
     assert stopped.status == 130 and "carries on" in stopped.err and not output.exists()
     with side.open("a") as file:
-        file.write('[[[1, 2, 3], {"fi')  # as a kill leaves it
+        file.write('\n0123abcd ["a", {"fi')  # as a kill leaves it
     kept = side.read_bytes()
     shutil.copy(photos / "scene-000003.jpg", photos / "scene-000020.jpg")
     reads.clear()
     reads.stop = None
     assert showtell(*arguments, "--output", output).status == 0
-    assert len(reads) == COUNT - 16 and not side.exists()
+    assert len(reads) == COUNT - 32 + 1 and not side.exists()
     whole = showtell(*arguments, "--json").json
     assert json.loads(output.read_text()) == [pytest.approx(row, abs=1e-4) for row in whole]
 
@@ -193,3 +196,30 @@ def test_sidecars_replace_nothing_unless_told(model, photos, reads):
     ]:
         outcome = showtell(*arguments, *more)
         assert outcome.status == 2 and sentence in outcome.err
+
+
+def test_a_sidecar_that_cannot_be_written_stops_no_other(model, photos):
+    shutil.copy(photos / "scene-000003.jpg", photos / ("a" * 253 + ".j"))
+    arguments = [photos / ("a" * 253 + ".j"), photos, "--model", model, "--format", "sidecar"]
+    first, *rest = showtell("caption", *arguments, "--json").json
+    assert "File name too long" in first["error"] and not any("error" in row for row in rest)
+    assert len([*photos.glob("*.txt")]) == COUNT
+
+
+def test_a_full_disk_stops_a_backfill_with_a_sentence(model, photos, tmp_path, monkeypatch, reads):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def fill_up(output, job, rows):
+        patch.setattr(atomic, "staged", full)
+        patch.setattr(tempfile, "TemporaryFile", full)
+        finish(output, job, rows)
+
+    arguments, finish = ["backfill", photos, tmp_path / "out", "--model", model], Output.finish
+    with monkeypatch.context() as patch:
+        patch.setattr(Output, "finish", fill_up)
+        stopped = showtell(*arguments)
+    assert stopped.status == 1 and "No space left on device. The same command" in stopped.err
+    assert len(reads) == Output.PHOTOS_PER_PART
+    (mine := tmp_path / "out/.staging-mine").write_text("mine")
+    assert showtell(*arguments, "--json").json["photos"] == COUNT and mine.exists()

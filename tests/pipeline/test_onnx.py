@@ -20,6 +20,7 @@ from showtell import api
 from tests import needs
 from tests.pipeline import browser
 from tests.runs import showtell, showtell_process
+from trainer import manifest
 from trainer.onnx import convert, graphs, runtime
 
 
@@ -51,6 +52,7 @@ def test_it_gives_the_saved_models_captions_and_decisions(onnx_export, pushed_ho
             for model in models
         )
         assert ours == [pytest.approx(each, abs=5e-3) for each in theirs]
+    assert ours[0]["reason"] == "cut short"
     assert ours[-1]["reason"] == "empty photo" and 0 < ours[0]["confidence"] < 1
     with pytest.raises(InputError, match="cannot sample"):
         models[0].caption(photos, temperature=1.0)
@@ -69,7 +71,7 @@ def test_int8_is_kept_or_refused_by_its_score(onnx_export, pushed_home, tmp_path
         shutil.copytree(folder, stage)
         path = stage / runtime.SPELLINGS
         path.write_text(path.read_text().replace("circle", "square"))
-        (stage / "assets.extra/manifest.json").unlink()
+        manifest.write(stage)
 
     monkeypatch.setattr(convert, "write", write_a_bad_one)
     for flags, sentence in [(["--int8"], "by more than 2."), ([], "repeats only")]:
@@ -80,7 +82,10 @@ def test_int8_is_kept_or_refused_by_its_score(onnx_export, pushed_home, tmp_path
 
 def test_refusals(onnx_export, pushed_home, tmp_path):
     moved = shutil.copytree(pushed_home / "serving/1", tmp_path / "moved")
+    annotated = shutil.copytree(onnx_export["path"], tmp_path / "annotated")
+    (annotated / "notes.txt").write_text("mine")
     for arguments, sentence in [
+        ([annotated, "--home", pushed_home], "notes.txt is no part of that export"),
         ([tmp_path, "--home", pushed_home], "is not empty, and is no ONNX export"),
         ([moved, "--home", pushed_home], "is not empty, and is no ONNX export"),
         ([tmp_path / "new", "--model", onnx_export["path"]], "is an ONNX model already"),
@@ -89,7 +94,7 @@ def test_refusals(onnx_export, pushed_home, tmp_path):
     ]:
         outcome = showtell("export", *arguments)
         assert outcome.status == 2 and sentence in outcome.err, outcome.err
-    assert os.listdir(tmp_path) == ["moved"]
+    assert sorted(os.listdir(tmp_path)) == ["annotated", "moved"]
 
 
 def only_the_packages_of(lock, folder):

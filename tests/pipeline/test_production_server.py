@@ -1,21 +1,23 @@
 """Tokens, probes, metrics, batching and overload. The model is real, and can be made to wait."""
 
 import base64
+import io
 import json
 import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from captions.errors import InputError
 from captions.synthetic import draw_scene
-from showtell.server import Server, access, batcher, web
+from showtell.server import Server, access, batcher, memory, web
 from tests.pipeline import browser
 from tests.pipeline.test_serve import b64, call, wait_until
 from tests.runs import showtell
@@ -42,14 +44,14 @@ def serve(onnx_export):
 @contextmanager
 def stalled(server, monkeypatch):
     """The model is busy until the block ends. Yields a pool, and the batches' sizes."""
-    go, sizes, caption = threading.Event(), [], OnnxModel.caption
+    go, sizes, caption = threading.Event(), [], OnnxModel.answer
 
     def slowly(self, photos):
         sizes.append(len(photos))
         go.wait()
         return caption(self, photos)
 
-    monkeypatch.setattr(OnnxModel, "caption", slowly)
+    monkeypatch.setattr(OnnxModel, "answer", slowly)
     with ThreadPoolExecutor(40) as pool:
         pool.submit(call, f"{server.url}/caption", data=PHOTO)
         try:
@@ -200,10 +202,66 @@ def test_a_slow_upload_times_out_and_frees_its_room(serve, monkeypatch, limit):
         assert metric(server, "queue_bytes") == 0
 
 
+def test_uploads_that_only_declare_a_size_hold_no_room(serve):
+    with serve(queue_bytes=10**7) as server, ExitStack() as stack:
+        for _ in range(32):
+            stack.enter_context(upload_begun(server.url, 6 * 10**6, bytes(1000)))
+        wait_until(lambda: metric(server, "queue_bytes") == 32 * 51_000)
+        assert call(f"{server.url}/caption", data=PHOTO).ok
+
+
+def test_a_slow_upload_gives_way_when_there_is_no_room(serve, monkeypatch):
+    monkeypatch.setattr(memory, "SLOW_UPLOAD", 0)
+    size = 940_000
+    with (
+        serve(queue_bytes=10**6) as server,
+        upload_begun(server.url, size + 9, bytes(size)) as slow,
+    ):
+        wait_until(lambda: metric(server, "queue_bytes") == size + 50_000)
+        assert call(f"{server.url}/caption", data=PHOTO).ok
+        slow.sendall(b".")
+        assert b" 503 " in slow.recv(1000) and metric(server, "queue_bytes") == 0
+
+
+def test_json_with_millions_of_values_is_refused_unparsed(serve):
+    with serve() as server:
+        for route in ("captions", "v1/models/cap:predict"):
+            answer = call(
+                f"{server.url}/{route}", data=b'{"instances":[' + b"[]," * 10**6 + b"[]]}"
+            )
+            assert answer.status_code == 400 and "more values than 1,000 photos" in answer.text
+
+
+def test_a_form_is_read_and_nothing_in_it_is_ignored(serve):
+    with serve() as server:
+        url, both = f"{server.url}/caption", [("image", PHOTO), ("image", OTHER)]
+        assert call(url, data={}, files={"image": PHOTO}).json() == call(url, data=PHOTO).json()
+        assert len(call(f"{url}s", data={}, files=both).json()["captions"]) == 2
+        for request, sentence in [
+            ({"data": {}, "files": both}, "at most 1"),
+            ({"data": {"n_best": 2}, "files": both[:1]}, "'n_best' is no file"),
+            ({"data": b"x", "headers": {"Content-Type": "multipart/form-data"}}, "cannot be read"),
+        ]:
+            answer = call(url, **request)
+            assert answer.status_code == 400 and sentence in answer.json()["error"]
+
+
+def test_predict_prepares_photos_as_caption_does(serve):
+    exif, turned = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    Image.open(io.BytesIO(OTHER)).rotate(90).save(turned, "PNG", exif=exif)
+    with serve() as server:
+        request = {"instances": [b64(turned.getvalue()), b64(OTHER)]}
+        first, second = call(f"{server.url}/v1/models/cap:predict", json=request).json()[
+            "predictions"
+        ]
+        assert first == pytest.approx(second, abs=1e-4)
+
+
 def test_a_failing_model_fails_its_batch_and_the_server_goes_on(serve, monkeypatch):
     with serve() as server:
         with monkeypatch.context() as patch:
-            patch.setattr(OnnxModel, "caption", lambda *_: 1 / 0)
+            patch.setattr(OnnxModel, "answer", lambda *_: 1 / 0)
             many = {"instances": [b64(PHOTO)] * 40}
             assert call(f"{server.url}/captions", json=many).status_code == 500
         assert call(f"{server.url}/caption", data=PHOTO).ok and call(f"{server.url}/healthz").ok

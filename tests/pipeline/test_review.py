@@ -24,6 +24,7 @@ from tests.pipeline import browser
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.pipeline.test_serve import call, wait_until
 from tests.runs import showtell
+from trainer.request import Request
 
 
 @pytest.fixture(scope="module")
@@ -265,8 +266,10 @@ def test_what_is_refused_leaves_no_verdict(reviewing, photos, home):
 
 
 def test_a_restart_captions_only_what_is_new(reviewing, model, scenes, photos, home, monkeypatch):
-    asked, real = [], model.caption
-    monkeypatch.setattr(model, "caption", lambda batch: asked.extend(batch) or real(batch))
+    asked, real = [], model.answer
+    monkeypatch.setattr(
+        model, "answer", lambda some: asked.extend(r.photo for r in some) or real(some)
+    )
     (photos / "torn.jpg").write_bytes(b"torn")
     with reviewing() as url:
         before = state(url)
@@ -280,17 +283,24 @@ def test_a_restart_captions_only_what_is_new(reviewing, model, scenes, photos, h
     replaced.write_bytes((scenes / "scene-000100.jpg").read_bytes())
     shutil.copy(copied, photos / "copy.jpg")
     [cache] = (home / "reviews/captions").iterdir()
-    cache.write_text(cache.read_text().replace(damaged.name, "flipped.jpg"))
+    key = Request(content_hash(damaged.read_bytes())).digest
+    cache.write_text(
+        cache.read_text().replace(f'{key}", {{"caption": "', f'{key}", {{"caption": "x')
+    )
+    mine = [cache.with_name(f"{n * 64}.captions") for n in "abcd"] + [cache.with_name("a.txt")]
+    for path in mine:
+        path.write_text("mine")
     with reviewing() as url:
         after = state(url)
+    assert all(path.exists() for path in mine)
     assert asked == [replaced.read_bytes(), damaged.read_bytes()]
     assert (after["counts"]["waiting"], after["copies"]) == (5, 1)
     assert "caf\ufffd.jpg" in [photo["name"] for photo in after["photos"]]
 
 
 def test_verdicts_are_taken_while_captioning_goes_on(reviewing, model, home, monkeypatch):
-    go_on, real = threading.Semaphore(1), model.caption
-    monkeypatch.setattr(model, "caption", lambda batch: go_on.acquire() and real(batch))
+    go_on, real = threading.Semaphore(1), model.answer
+    monkeypatch.setattr(model, "answer", lambda batch: go_on.acquire() and real(batch))
     with reviewing(wait=False) as url:
         try:
             wait_until(lambda: state(url)["photos"])
@@ -303,13 +313,13 @@ def test_verdicts_are_taken_while_captioning_goes_on(reviewing, model, home, mon
 def test_the_least_certain_come_first(reviewing, model, photos):
     def certainty(confidence, decision="review", log_prob=-1.0, caption="a b"):
         row = {"confidence": confidence, "decision": decision, "log_prob": log_prob}
-        return Photo("", [], "", row | {"caption": caption}).certainty
+        return Photo("", "", row | {"caption": caption}).certainty
 
     assert certainty(0.1) < certainty(0.5) < certainty(0.99) < certainty(0.9, "publish")
     assert certainty(None, log_prob=-6) < certainty(None, log_prob=-8, caption="a b c d e f g")
     Image.new("RGB", (64, 64)).save(photos / "z-black.png")
     rows = captioning.caption_sources(model, captioning.find_photos([photos]))
-    rows.sort(key=lambda row: Photo("", [], "", row).certainty)
+    rows.sort(key=lambda row: Photo("", "", row).certainty)
     with reviewing() as url:
         shown = state(url)["photos"]
     assert [photo["path"] for photo in shown] == [row["file"] for row in rows]

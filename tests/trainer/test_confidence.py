@@ -10,11 +10,12 @@ from captions.metrics.support import are_right, unsupported_words
 from captions.synthetic import draw_scene
 from components.gate import reliability
 from tests.trainer.scenes import EVAL
+from tests.trainer.test_export import search
 from trainer.confidence import calibration, signals
 from trainer.encoders import pixels
-from trainer.export.captioner import Caption
 from trainer.export.saved_model import export
 from trainer.export.served import ServedModel
+from trainer.request import Caption
 from trainer.settings import SearchSettings
 
 SCENES = [draw_scene(index) for index in EVAL]
@@ -119,10 +120,12 @@ def test_every_signature_gives_one_confidence_whatever_the_batch(model, job):
     stored = model.caption_features(job.features.vectors([r.hash for r in job.eval]), None)
     assert [each.confidence for each in stored] == expected
     assert [model.caption([photo])[0].confidence for photo in PHOTOS] == expected
-    several = model.search(PHOTOS, n_best=3)
+    several = search(model, PHOTOS, n_best=3)
     assert [captions[0].confidence for captions in several] == expected
     assert len({each.confidence for captions in several for each in captions}) > 100
-    assert all(0 < each.confidence < 1 for each in model.search(PHOTOS, n_best=2, temperature=1)[0])
+    assert all(
+        0 < each.confidence < 1 for each in search(model, PHOTOS, n_best=2, temperature=1)[0]
+    )
     threshold = model.card.calibration.threshold
     for each in found:
         assert (each.decision == "publish") == (each.reason is None)
@@ -144,3 +147,31 @@ def test_too_few_eval_photos_give_no_confidence(trained, tmp_path):
     export(trained, SearchSettings(), tmp_path, {}, held_out=trained.eval[:29])
     (found,) = ServedModel(tmp_path).caption(PHOTOS[:1])
     assert found[2:] == (None, "review", "too few eval photos")
+
+
+def test_only_the_caption_that_the_fit_was_made_on_is_published(model):
+    usual = model.caption(PHOTOS)
+    sure = [photo for photo, caption in zip(PHOTOS, usual, strict=True) if caption.reason is None]
+    assert {best.reason for (best,) in search(model, sure, banned_words="zebra")} == {None}
+    assert {c.decision for _, *others in search(model, sure, n_best=3) for c in others} == {
+        "review"
+    }
+    assert {c.reason for (c,) in search(model, sure, top_k=1)} >= {"other decoding"}
+    assert {c.decision for (c,) in search(model, sure, top_k=1)} == {"review"}
+    reasons = set()
+    for word in ("a", "above", "left", "is"):
+        for before, (after,) in zip(usual, search(model, PHOTOS, banned_words=word), strict=True):
+            assert after.reason == before.reason if after.text == before.text else after.reason
+            reasons.add(after.reason)
+    assert "other decoding" in reasons
+
+
+def test_a_caption_at_the_length_limit_is_cut_short(model, job):
+    vectors = job.features.vectors([r.hash for r in job.eval])
+    for found in (
+        model.caption(PHOTOS, max_length=3),
+        model.caption_features(vectors, None, max_length=3),
+        [each for (each,) in search(model, PHOTOS, temperature=0.1, max_length=3)],
+    ):
+        assert {(each.decision, each.reason) for each in found} == {("review", "cut short")}
+    assert "cut short" not in {each.reason for each in model.caption(PHOTOS)}

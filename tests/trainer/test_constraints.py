@@ -26,7 +26,7 @@ def search(model, beams=3, longest=6, count=1, diversity=0.0, photos=None, **con
 
 
 def shares(model, top_k=0, top_p=1.0, temperature=1.0, **constraints):
-    rules, seed = Constraints(model.tokenizer, **constraints), tf.constant([1, 2])
+    rules, seed = Constraints(model.tokenizer, **constraints), tf.constant([[1, 2]])
     drawn = sample(model, model.features(), 4000, 6, temperature, seed, rules, top_k, top_p)
     return {caption: n / 4000 for caption, n in Counter(spelt(drawn.tokens)[0]).items()}
 
@@ -74,10 +74,10 @@ def test_no_ngram_comes_twice(n, caption):
 
 
 def test_a_banned_words_probability_goes_to_the_others():
-    found = search(chain(THREE_WAYS), count=2, banned_words=["A", " "])
+    found = search(chain(THREE_WAYS), count=2, banned_words="A\n ")
     assert spelt(found.tokens) == [[(B,), (C,)]]
     assert tf.exp(found.log_prob[0]).numpy() == pytest.approx([0.3, 0.2])
-    drawn = shares(chain(THREE_WAYS), banned_words=["a"])
+    drawn = shares(chain(THREE_WAYS), banned_words="a")
     assert drawn == pytest.approx({(B,): 0.6, (C,): 0.4}, abs=0.025)
 
 
@@ -100,13 +100,13 @@ def test_a_banned_words_probability_goes_to_the_others():
 def test_a_ban_is_of_whole_words_however_they_are_spelt(pieces, banned, is_banned):
     model = chain({START: {A: 1}, A: {B: 0.9, C: 0.1}, B: STOP, C: STOP})
     model.tokenizer = Spelling([*pieces, " else"])
-    found = search(model, banned_words=["other", banned])
+    found = search(model, banned_words=f"other\n{banned}")
     assert spelt(found.tokens) == [[(A, C) if is_banned else (A, B)]]
 
 
 def test_constraints_that_leave_nothing_give_no_caption():
     model = random_table(1)
-    for given in ({"banned_words": list("abc")}, {"min_length": 4, "no_repeat_ngram": 1}):
+    for given in ({"banned_words": "a\nb\nc"}, {"min_length": 4, "no_repeat_ngram": 1}):
         assert search(model, **given).log_prob.numpy().tolist() == [[-math.inf]]
         assert shares(model, **given) == {(): 1}
 
@@ -117,7 +117,7 @@ def test_a_wide_constrained_beam_finds_what_exhaustive_search_does():
         return len(set(pairs)) == len(pairs) and (A, B) not in pairs
 
     model = random_table(5)
-    found = search(model, 250, 4, 5, min_length=3, no_repeat_ngram=2, banned_words=["a b"])
+    found = search(model, 250, 4, 5, min_length=3, no_repeat_ngram=2, banned_words="a b")
     every = [c for n in (3, 4) for c in itertools.product(WORDS, repeat=n) if obeys(c)]
     for photo, captions in enumerate(spelt(found.tokens)):
         assert captions == sorted(every, key=lambda c: -model.log_prob(photo, c))[:5]

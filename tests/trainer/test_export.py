@@ -1,4 +1,6 @@
+import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -7,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image, ImageOps
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
@@ -16,9 +19,11 @@ from captions.synthetic import draw_scene
 from captions.text.tokenizer import GLUE, detokenize
 from tests.trainer.scenes import EVAL, result, vary, with_spec
 from trainer import card, manifest
-from trainer.export import saved_model
+from trainer.encoders import pixels
+from trainer.export import photos, saved_model
 from trainer.export.saved_model import export
 from trainer.export.served import ServedModel
+from trainer.request import Options, Request, defaults, signature_inputs
 from trainer.settings import SearchSettings
 from trainer.training.run import folders
 
@@ -33,6 +38,23 @@ def model(exported):
 @pytest.fixture(scope="module")
 def watcher(attending):
     return ServedModel(attending)
+
+
+def search(model, photos, **options):
+    return model.answer([Request(photo, Options(**options)) for photo in photos])
+
+
+def call(model, name, photos, **options):
+    """The bare signature."""
+    inputs = signature_inputs(name, defaults(model.card.search)) | options | {"image": photos}
+    outputs = model._signatures[name](**{key: tf.constant(v) for key, v in inputs.items()})
+    return {key: tensor.numpy() for key, tensor in outputs.items()}
+
+
+def saved(image, kind, **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
 
 
 def texts(captions):
@@ -51,7 +73,11 @@ def test_every_signature_gives_the_same_captions(model, watcher, job):
     for served in (model, watcher):
         expected = served.caption(PHOTOS)
         stored = served.caption_features(job.features.vectors(hashes), job.features.grids(hashes))
-        assert texts(stored) == texts(best for (best,) in served.search(PHOTOS)) == texts(expected)
+        assert (
+            texts(stored)
+            == texts(best for (best,) in search(served, PHOTOS, beam_size=3))
+            == texts(expected)
+        )
         assert [c.log_prob for c in stored] == pytest.approx(
             [c.log_prob for c in expected], abs=1e-3
         )
@@ -59,50 +85,112 @@ def test_every_signature_gives_the_same_captions(model, watcher, job):
 
 
 def test_width_n_best_and_sampling_need_no_new_export(model):
-    (five,) = model.search(PHOTOS[:1], beam_size=2, n_best=5)
+    (five,) = search(model, PHOTOS[:1], beam_size=2, n_best=5)
     scores = [c.log_prob + model.card.search["word_bonus"] * len(c.text.split()) for c in five]
     assert len(set(texts(five))) == 5 and scores == sorted(scores, reverse=True)
-    assert model.search(PHOTOS, beam_size=1) != model.search(PHOTOS, beam_size=8)
+    assert search(model, PHOTOS, beam_size=1) != search(model, PHOTOS, beam_size=8)
 
-    first, again, other = (model.search(PHOTOS, n_best=2, temperature=1, seed=s) for s in (1, 1, 2))
+    first, again, other = (
+        search(model, PHOTOS, n_best=2, temperature=1, seed=s) for s in (1, 1, 2)
+    )
     assert first == again != other
-    cold = model.search(PHOTOS[:3], n_best=4, temperature=0.001)
+    cold = search(model, PHOTOS[:3], n_best=4, temperature=0.001)
     assert [len(set(texts(samples))) for samples in cold] == [1, 1, 1]
 
 
 def test_requests_joined_in_a_batch_get_what_each_would_get_alone(model):
     """TensorFlow Serving joins every input along its first axis, and splits every output."""
-    search = {"max_length": [20, 3, 20], "length_penalty": [0.0] * 3, "word_bonus": [0.0] * 3}
-    search |= {"beam_size": [3, 1, 3], "n_best": [2, 1, 2]}
-    sample = {"count": [1, 3, 2], "max_length": [20, 4, 20], "temperature": [2.0] * 3}
-    for name, options in {"search": search, "sample": sample | {"seed": [1, 1, 2]}}.items():
-        alone, batched = model._signatures[name], model._signatures[f"{name}_batched"]
-        joined = batched(
-            image=tf.constant(PHOTOS[:3]), **{k: tf.constant(v) for k, v in options.items()}
-        )
+    shared = {"max_length": [20, 3, 20], "banned_words": ["red\nblue", "", "red\nblue"]}
+    for name, options in {
+        "search": shared | {"beam_size": [3, 1, 3], "n_best": [2, 1, 2]},
+        "sample": shared | {"count": [2, 3, 2], "temperature": [2.0] * 3, "seed": [1, 1, 2]},
+    }.items():
+        joined = call(model, name, PHOTOS[:3], **options)
         for n in range(3):
-            its = alone(
-                image=tf.constant([PHOTOS[n]]), **{k: tf.constant(v[n]) for k, v in options.items()}
-            )
+            its = call(model, name, [PHOTOS[n]], **{k: v[n] for k, v in options.items()})
             count = its["caption"].shape[1]
             for key in ("caption", "decision", "reason"):
-                assert joined[key][n, :count].numpy().tolist() == its[key][0].numpy().tolist()
+                assert joined[key][n, :count].tolist() == its[key][0].tolist()
             for key in ("log_prob", "confidence"):
                 np.testing.assert_allclose(joined[key][n, :count], its[key][0], atol=1e-4)
-            assert set(joined["caption"][n, count:].numpy()) <= {b""}
-            assert np.isneginf(joined["log_prob"][n, count:]).all()
-    with pytest.raises(tf.errors.InvalidArgumentError, match="count must be from 1 to 64"):
-        batched(
-            image=tf.constant(PHOTOS[:3]),
-            **{k: tf.constant(v) for k, v in (options | {"count": [1, 65, 1]}).items()},
-        )
+            assert set(joined["caption"][n, count:]) <= {b""}
+            assert (joined["log_prob"][n, count:] == np.float32(-1e30)).all()
 
 
-def test_the_model_answers_its_own_warm_up_request(model, exported):
-    (record,) = tf.data.TFRecordDataset([str(exported / "assets.extra/tf_serving_warmup_requests")])
-    request = PredictionLog.FromString(record.numpy()).predict_log.request
-    inputs = {name: tf.constant(tf.make_ndarray(value)) for name, value in request.inputs.items()}
-    assert model._signatures[request.model_spec.signature_name](**inputs)["caption"][0].numpy()
+@pytest.mark.parametrize("name", ["search", "sample"])
+def test_a_photo_with_no_possible_caption_gives_no_infinity(model, name):
+    found = call(model, name, PHOTOS[:1], no_repeat_ngram=1, min_length=60, max_length=60)
+    assert (found["caption"].item(), found["decision"].item()) == (b"", b"review")
+    json.dumps([found["log_prob"].item(), found["confidence"].item()], allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    "name, options, said",
+    [
+        ("search", {"beam_size": 65}, "beam_size must be from 1 to 64"),
+        ("search", {"n_best": 0}, "n_best must be from 1 to 64"),
+        ("search", {"banned_words": "a" * 10_001}, "banned_words must be from 0 to 10,000 bytes"),
+        ("sample", {"count": [1, 65]}, "count must be from 1 to 64"),
+        ("sample", {"temperature": 0.0}, "temperature must be from"),
+    ],
+)
+def test_the_graph_checks_its_options(model, name, options, said):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=said):
+        call(model, name, PHOTOS[:2], **options)
+
+
+def test_a_session_warms_every_signature_and_needs_no_options(attending, watcher):
+    """TensorFlow Serving runs a SignatureDef's tensors in a session."""
+    records = tf.data.TFRecordDataset([str(attending / "assets.extra/tf_serving_warmup_requests")])
+    requests = [PredictionLog.FromString(each.numpy()).predict_log.request for each in records]
+    expected = watcher.caption(PHOTOS[:1])[0].text.encode()
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        declared = tf.compat.v1.saved_model.load(session, ["serve"], str(attending)).signature_def
+        names = [request.model_spec.signature_name for request in requests]
+        assert names == ["serving_default", "search", "sample", "attend"]
+        assert set(names) == {name for name in declared if not name.startswith("__")}
+        for name, request in zip(names, requests, strict=True):
+            inputs, caption = declared[name].inputs, declared[name].outputs["caption"].name
+            assert set(declared[name].defaults) == set(inputs) - {"image"}
+            feed = {inputs[k].name: tf.make_ndarray(request.inputs[k]) for k in inputs}
+            assert session.run(caption, feed).item()
+        inputs, outputs = declared["search"].inputs, declared["search"].outputs
+        feed = {inputs["image"].name: PHOTOS[:1], inputs["n_best"].name: 2}
+        assert session.run(outputs["caption"].name, feed)[0, 0] == expected
+
+
+def test_the_graph_reads_photos_as_a_viewer_shows_them(model):
+    decode = tf.function(lambda given: photos.decode(given, 64, "bicubic"), autograph=False)
+
+    def seen(photo):
+        return decode(tf.constant([photo]))[0].numpy()
+
+    scene = Image.open(io.BytesIO(PHOTOS[0]))
+    for kind in ("JPEG", "PNG"):
+        for orientation in range(10):
+            exif = Image.Exif()
+            exif.endian = "<>"[orientation % 2]
+            exif[0x010F], exif[0x0112] = "a camera", orientation
+            photo = saved(scene, kind, exif=exif)
+            upright = ImageOps.exif_transpose(Image.open(io.BytesIO(photo)))
+            np.testing.assert_array_equal(seen(photo), upright, f"{kind} {orientation}")
+    for damaged in (b"", b"MM\0*\xff\xff\xff\xff", b"II*\0\x08\0\0\0\xff\xff\x12"):
+        photo = saved(scene, "JPEG", exif=b"Exif\0\0" + damaged)
+        np.testing.assert_array_equal(seen(photo), Image.open(io.BytesIO(photo)))
+
+    faded = scene.convert("RGBA")
+    faded.putalpha(Image.linear_gradient("L").resize((64, 64)))
+    keyed = saved(scene, "PNG", transparency=scene.getpixel((0, 0)))
+    for photo in [*(saved(faded.convert(mode), "PNG") for mode in ("RGBA", "LA", "P")), keyed]:
+        white = Image.new("RGBA", (64, 64), "white")
+        white.alpha_composite(Image.open(io.BytesIO(photo)).convert("RGBA"))
+        np.testing.assert_allclose(seen(photo), white.convert("RGB"), atol=1)
+    for plain in (saved(scene.resize((90, 50)), "PNG"), saved(scene.convert("L"), "PNG")):
+        np.testing.assert_array_equal(seen(plain), pixels.decode(tf.constant([plain]), 64)[0])
+
+    exif[0x0112] = 6
+    on_its_side = saved(scene.rotate(90), "PNG", exif=exif)
+    assert model.caption([on_its_side]) == model.caption(PHOTOS[:1])
 
 
 def test_attention_rests_on_the_object_being_named(watcher):
@@ -150,9 +238,15 @@ def test_the_graph_has_stock_float32_ops_and_shares_its_traces(attending):
     assert b"_XlaMustCompile" not in saved and b"CustomGradient" not in saved
     products = [n for f in functions for n in f.node_def if "MatMul" in n.op or "Conv" in n.op]
     assert {node.attr["T"].type for node in products} == {1}  # DT_FLOAT
-    # The plain search, the constrained one, and one loop of draws.
+    # The plain search, the constrained one, and a draw and its repetition.
     assert ops.count("Conv2D") == 3 and ops.count("LogSoftmax") == 2
-    assert ops.count("StatelessMultinomial") == 1
+    assert ops.count("UpperBound") == 2
+
+
+@pytest.fixture
+def no_graph(monkeypatch):
+    """For tests that read only what lies beside the graph, which takes most of an export's time."""
+    monkeypatch.setattr(tf.saved_model, "save", lambda root, folder, *_: os.mkdir(folder))
 
 
 def test_the_card_and_the_model_id(trained, exported, tmp_path):
@@ -169,11 +263,12 @@ def test_the_card_and_the_model_id(trained, exported, tmp_path):
     assert card.read_card(tmp_path).model_id == first.model_id
     export(trained, SearchSettings(max_length=3), tmp_path, {})
     assert card.read_card(tmp_path).model_id != first.model_id
-    assert max(len(text.split()) for text in texts(ServedModel(tmp_path).caption(PHOTOS))) == 3
+    found = ServedModel(tmp_path).caption(PHOTOS)
+    assert {(len(each.text.split()), each.reason) for each in found} == {(3, "cut short")}
 
 
 def test_a_new_graph_is_a_new_model_that_a_rollback_still_knows(
-    trained, exported, tmp_path, monkeypatch
+    trained, exported, tmp_path, monkeypatch, no_graph
 ):
     monkeypatch.setattr(saved_model, "VERSION", saved_model.VERSION + 1)
     export(trained, SearchSettings(), tmp_path / "fixed", {})
@@ -182,13 +277,12 @@ def test_a_new_graph_is_a_new_model_that_a_rollback_still_knows(
 
 
 def test_the_length_limit_follows_the_training_captions_unless_it_is_set(
-    trained, exported, tmp_path
+    trained, exported, tmp_path, no_graph
 ):
     def limit_with(*lengths, **search):
         long = [replace(trained.train[0], captions=["red " * length]) for length in lengths]
-        export(
-            replace(trained, train=[*trained.train, *long]), SearchSettings(**search), tmp_path, {}
-        )
+        job = replace(trained, train=[*trained.train, *long])
+        export(job, SearchSettings(**search), tmp_path, {}, held_out=trained.eval[:1])
         return card.read_card(tmp_path).search["max_length"]
 
     before = card.read_card(exported)
@@ -203,7 +297,7 @@ def test_the_graph_spells_captions_as_the_tokenizer_does(trained, model, tmp_pat
     spelling = {"a": f"{GLUE}犬", "the": f"{GLUE}'s", "left": "naïve"}
     job = with_spec(vary(trained, tmp_path), words=[spelling.get(w, w) for w in trained.spec.words])
     shutil.copytree(folders(trained)[0], folders(job)[0])
-    export(job, SearchSettings(), tmp_path / "model", {})
+    export(job, SearchSettings(), tmp_path / "model", {}, held_out=job.eval[:1])
     expected = [
         detokenize(spelling.get(w, w) for w in c.text.split()) for c in model.caption(PHOTOS)
     ]
@@ -213,10 +307,10 @@ def test_the_graph_spells_captions_as_the_tokenizer_does(trained, model, tmp_pat
 def test_bad_requests_get_sentences(model, watcher):
     assert model.caption([]) == []
     for request, said in [
-        (lambda: model.search(PHOTOS[:1], beam_size=65), "beam_size must be from 1 to 64"),
-        (lambda: model.search(PHOTOS[:1], n_best=0), "n_best must be from 1 to 64"),
-        (lambda: model.search(PHOTOS[:1], temperature=0), "temperature must be from"),
-        (lambda: model.search(PHOTOS[:1], temperature=1, seed=2**31), "does not fit"),
+        (lambda: search(model, PHOTOS[:1], beam_size=65), "beam_size must be from 1 to 64"),
+        (lambda: search(model, PHOTOS[:1], n_best=0), "n_best must be from 1 to 64"),
+        (lambda: search(model, PHOTOS[:1], temperature=0), "temperature must be from"),
+        (lambda: search(model, PHOTOS[:1], temperature=1, seed=2**31), "seed must be from"),
         (lambda: model.caption([b"not a photo"]), "Unknown image file format"),
         (lambda: model.attend(PHOTOS), "no attention maps"),
         (lambda: watcher.caption_features(np.zeros((1, 128)), None), "needs each photo's grid"),
@@ -232,7 +326,7 @@ def test_a_folder_that_is_no_model_or_is_damaged_or_newer_gets_a_sentence(export
     (copy / "saved_model.pb").write_bytes(b"torn")
     with pytest.raises(ShowtellError, match="is damaged: saved_model.pb"):
         ServedModel(copy)
-    (copy / manifest.MANIFEST).unlink()  # as in a model of 0.1
+    manifest.write(copy)
     with pytest.raises(ShowtellError, match="does not load"):
         ServedModel(copy)
     (copy / card.EXTRAS / card.CARD).write_text('{"format_version": 3}')

@@ -13,24 +13,24 @@ _EDGE = r"(?:[^\pL\pM\pN]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 
 
 class Constraints:
-    """Each is off at 0 or when empty. `banned_words` [W] holds words and phrases, as text."""
+    """Each is off at 0 or when empty. `banned_words` is text, with a word or phrase to a line."""
 
     def __init__(
         self,
         tokenizer: Tokenizer,
         min_length: tf.Tensor = 0,
         no_repeat_ngram: tf.Tensor = 0,
-        banned_words: tf.Tensor = (),
+        banned_words: tf.Tensor = "",
     ) -> None:
         self.min_length, self._tokenizer, self._ngram = min_length, tokenizer, no_repeat_ngram
-        words = tf.strings.strip(tf.convert_to_tensor(banned_words, tf.string))
+        words = tf.strings.strip(tf.strings.split(banned_words, "\n"))
         words = tf.strings.regex_replace(
             tf.boolean_mask(words, words != ""), "[[:punct:]]", r"\\\0"
         )
         either = tf.strings.reduce_join(
             tf.strings.regex_replace(words, r"\s+", r"\\s+"), 0, False, "|"
         )
-        self._bans = tf.size(words) > 0
+        self.bans = tf.size(words) > 0
         self._pattern = tf.strings.join([f"(?is)(?:.*{_EDGE})?(?:", either, f")(?:{_EDGE}.*)?"])
 
     def without_repeats(self, scores: tf.Tensor, tokens: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
@@ -55,22 +55,26 @@ class Constraints:
         """
 
         def banned(scores: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
-            written = tf.tile(tokens[:, None, :length], [1, tf.shape(chosen)[1], 1])
-            texts = self._tokenizer.text(tf.concat([written, chosen[:, :, None]], 2))
-            is_open = tf.gather(scores, chosen, batch_dims=1) > IMPOSSIBLE / 2
-            return tf.strings.regex_full_match(texts, self._pattern) & is_open & self._bans
+            def match() -> tf.Tensor:
+                written = tf.tile(tokens[:, None, :length], [1, tf.shape(chosen)[1], 1])
+                texts = self._tokenizer.text(tf.concat([written, chosen[:, :, None]], 2))
+                is_open = tf.gather(scores, chosen, batch_dims=1) > IMPOSSIBLE / 2
+                return tf.strings.regex_full_match(texts, self._pattern) & is_open
+
+            return tf.cond(self.bans, match, lambda: tf.zeros_like(chosen, tf.bool))
 
         def attempt(number, scores, chosen, is_banned):  # type: ignore[no-untyped-def]
             scores = _ruled_out(scores, chosen, is_banned)
-            chosen = choose(scores, number)
+            # The other rows keep their choice, or it would depend on the rest of the batch.
+            again = tf.reduce_any(is_banned, 1, keepdims=True)
+            chosen = tf.where(again, choose(scores, number), chosen)
             return number + 1, scores, chosen, banned(scores, chosen)
 
-        nothing = tf.zeros([tf.shape(scores)[0], 0], tf.int32)
-        loose = tf.TensorShape([None, None])
+        first, loose = choose(scores, tf.constant(0)), tf.TensorShape([None, None])
         _, scores, chosen, _ = tf.while_loop(
-            lambda number, _, __, is_banned: (number == 0) | tf.reduce_any(is_banned),
+            lambda number, _, __, is_banned: tf.reduce_any(is_banned),
             attempt,
-            (tf.constant(0), scores, nothing, nothing > 0),
+            (tf.constant(1), scores, first, banned(scores, first)),
             shape_invariants=(tf.TensorShape([]), scores.shape, loose, loose),
         )
         return scores, chosen

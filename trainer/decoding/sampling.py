@@ -23,7 +23,8 @@ def sample(
 ) -> Captions:
     """`count` captions of each photo. Their log_prob is the model's own, at temperature 1.
 
-    It is -inf, and the caption empty, where the constraints left no way to go on.
+    It is -inf, and the caption empty, where the constraints left no way to go on. `seed` is [2];
+    or [P, 2], and then a photo's captions do not depend on the rest of its batch.
     """
     tokenizer, photos = model.tokenizer, tf.shape(features["vector"])[0]
     rows, end = photos * count, tokenizer.end
@@ -33,16 +34,26 @@ def sample(
     def is_open(length: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
         return (last != end) | (length == 0)  # a model may start from its end token
 
-    def draw(logits: tf.Tensor, written: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+    def draw(
+        logits: tf.Tensor, going: tf.Tensor, tokens: tf.Tensor, length: tf.Tensor
+    ) -> tf.Tensor:
         scores = as_drawn(tokenizer, logits, temperature, may_end=length >= shortest)
 
         def choose(scores: tf.Tensor, attempt: int | tf.Tensor) -> tf.Tensor:
-            its_seed = fold(seed, length + attempt * (max_length + 1))
+            number = length + attempt * (max_length + 1)
             kept = _likeliest(scores, top_k, top_p)
-            return tf.random.stateless_categorical(kept, 1, its_seed, dtype=tf.int32)
+            if seed.shape.rank == 1:
+                return tf.random.stateless_categorical(kept, 1, fold(seed, number), dtype=tf.int32)
+            # TensorFlow's generators take one seed for all rows, so each row hashes its own.
+            counters = tf.concat([going % count, tf.fill(tf.shape(going), number)], 1)
+            hashed = tf.fingerprint(tf.concat([tf.gather_nd(seed, going // count), counters], 1))
+            uniform = tf.cast(tf.bitcast(hashed[:, None, :4], tf.uint32), tf.float64) / 2**32
+            sums = tf.cumsum(tf.cast(tf.nn.softmax(kept), tf.float64), 1)
+            return tf.searchsorted(sums, uniform * sums[:, -1:], side="right")
 
         if constraints is None:
             return choose(scores, 0)[:, 0]
+        written = tf.gather_nd(tokens, going)
         scores = constraints.without_repeats(scores, written, length)
         scores, drawn = constraints.without_banned(scores, written, length, choose)
         return tf.where(tf.reduce_max(scores, 1) > IMPOSSIBLE / 2, drawn[:, 0], end)
@@ -51,7 +62,7 @@ def sample(
         outputs, state = model.step(last, memory, state)
         going = tf.cast(tf.where(is_open(length, last)), tf.int32)  # only these need logits
         logits = model.logits(tf.gather_nd(outputs, going))
-        drawn = draw(logits, tf.gather_nd(tokens, going), length)
+        drawn = draw(logits, going, tokens, length)
         drawn = tf.where(length < max_length, drawn, end)
         probability = tf.gather(tf.nn.softmax(logits), drawn, batch_dims=1)
         cost = -tf.math.log(tf.maximum(probability, _LEAST_PROBABILITY))

@@ -93,8 +93,12 @@ def beam_search(
         written = tf.reshape(alive.tokens, [-1, max_length])
         if constraints is not None:
             allowed = constraints.without_repeats(allowed, written, length)
-            allowed, _ = constraints.without_banned(
-                allowed, written, length, lambda scores, _: top_k(scores, each)[1]
+            allowed = tf.cond(
+                constraints.bans,
+                lambda: constraints.without_banned(
+                    allowed, written, length, lambda scores, _: top_k(scores, each)[1]
+                )[0],
+                lambda: allowed,
             )
         word_log_prob, word = top_k(allowed, each)
         total = tf.reshape(alive.log_prob, [-1, 1]) + tf.maximum(word_log_prob, IMPOSSIBLE)

@@ -3,6 +3,8 @@
 A change to what `decode` or `centre_crop` returns needs a new weights.PREPROCESSING_VERSION.
 """
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 _SMALLEST_CROP = 0.8  # of each side
@@ -10,19 +12,26 @@ _SMALLEST_CROP = 0.8  # of each side
 
 def decode(photos: tf.Tensor, side: int, method: str = "bicubic") -> tf.Tensor:
     """JPEG or PNG bytes [B], each squashed to a square, so that nothing in it is cut off."""
+    return of_each(lambda photo: squash(read(photo), side, method), photos, side)
 
-    def decode_one(photo: tf.Tensor) -> tf.Tensor:
-        # This op reads PNG too. INTEGER_ACCURATE gives the pixels that Pillow does.
-        image = tf.io.decode_jpeg(photo, channels=3, dct_method="INTEGER_ACCURATE")
-        image = tf.cond(
-            tf.reduce_all(tf.shape(image)[:2] == side),
-            lambda: tf.cast(image, tf.float32),
-            lambda: tf.clip_by_value(
-                tf.image.resize(image, [side, side], method, antialias=True), 0.0, 255.0
-            ),
-        )
-        return tf.ensure_shape(image, [side, side, 3])
 
+def read(photo: tf.Tensor) -> tf.Tensor:
+    # This op reads PNG too. INTEGER_ACCURATE gives the pixels that Pillow does.
+    return tf.io.decode_jpeg(photo, channels=3, dct_method="INTEGER_ACCURATE")
+
+
+def squash(image: tf.Tensor, side: int, method: str) -> tf.Tensor:
+    square = tf.cond(
+        tf.reduce_all(tf.shape(image)[:2] == side),
+        lambda: tf.cast(image, tf.float32),
+        lambda: tf.clip_by_value(
+            tf.image.resize(image, [side, side], method, antialias=True), 0.0, 255.0
+        ),
+    )
+    return tf.ensure_shape(square, [side, side, 3])
+
+
+def of_each(decode_one: Callable, photos: tf.Tensor, side: int) -> tf.Tensor:
     with tf.device("CPU:0"):
         pixels = tf.map_fn(decode_one, photos, fn_output_signature=tf.TensorSpec([side, side, 3]))
     return tf.reshape(pixels, [-1, side, side, 3])

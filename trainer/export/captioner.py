@@ -1,79 +1,105 @@
 """What a loaded model offers, whether TensorFlow or ONNX Runtime runs it."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from captions.errors import InputError
 from trainer.card import ModelCard
-from trainer.confidence.reasons import NO_CONFIDENCE, REASONS, UNCALIBRATED
-from trainer.settings import UNCONSTRAINED
+from trainer.confidence.reasons import NO_CONFIDENCE, OTHER_DECODING, REASONS
+from trainer.request import AS_EXPORTED, OPTIONS, SAMPLE, Caption, Options, Request
 
 OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")  # 0.1 has the first two
-
-
-class Caption(NamedTuple):
-    text: str
-    log_prob: float
-    confidence: float | None = None  # the chance that it is right, if the model can tell
-    decision: str = "review"  # or "publish"
-    reason: str | None = REASONS[UNCALIBRATED]  # for review
+_LEAST_LOG_PROB = -1e29  # padding has less
 
 
 class Captioner(ABC):
     """Each method takes one batch of JPEG or PNG photos."""
 
     card: ModelCard
+    _knows_other_decoding = False  # whether its graph gives that reason
 
     def caption(self, photos: Sequence[bytes], max_length: int | None = None) -> list[Caption]:
-        return [best for (best,) in self.search(photos, max_length=max_length)]
+        options = Options(max_length=max_length)
+        return [best for (best,) in self.answer([Request(photo, options) for photo in photos])]
 
-    def search(
-        self,
-        photos: Sequence[bytes],
-        beam_size: int | None = None,
-        n_best: int = 1,
-        temperature: float | None = None,
-        seed: int = 0,
-        max_length: int | None = None,
-        **constraints: Any,
-    ) -> list[list[Caption]]:
-        """Each photo's `n_best` captions, best first; or, at a temperature, so many samples.
-
-        `constraints` are any of UNCONSTRAINED's keys.
-        """
-        if not photos:
+    def answer(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]:
+        """The captions for each, best first. All have the same options."""
+        if not requests:
             return []
-        options = self._options(beam_size=beam_size, max_length=max_length, image=list(photos))
-        options |= UNCONSTRAINED | constraints
-        options |= {"n_best": n_best, "count": n_best, "temperature": temperature, "seed": seed}
-        name = "search" if temperature is None else "sample"
-        outputs = self._call(f"{name}_constrained" if constraints else name, **options)
-        found = [
-            [each for each in captions_in(outputs, photo) if math.isfinite(each.log_prob)]
-            for photo in range(len(photos))
-        ]
-        if options["diversity"]:  # two groups may still come to one caption
-            return [list({each.text: each for each in photo}.values()) for photo in found]
+        options = requests[0].options
+        self.require_support(options)
+        found = self._find(requests)
+        if not self._knows_other_decoding:
+            found = self._with_other_decoding(requests, found)
+        if options.diversity:  # two groups may still come to one caption
+            found = [[*{c.text: c for c in reversed(each)}.values()][::-1] for each in found]
         return found
 
+    def require_support(self, options: Options) -> None:
+        taken = self._options_taken(options.signature)
+        if options.signature == SAMPLE and not taken:
+            raise InputError(
+                "An ONNX model searches, and cannot sample. Leave out the temperature."
+            )
+        if others := [name for name in options.changed(self.card.search) if name not in taken]:
+            way = (
+                "Use the SavedModel that it was made from."
+                if self.card.onnx
+                else "It is from an earlier release: `showtell run` exports it again."
+            )
+            raise InputError(f"This model does not take {', '.join(others)}. {way}")
+        longest = options.max_length or self.card.search["max_length"]
+        if options.min_length and options.min_length > longest:
+            raise InputError(f"min_length is {options.min_length}, and max_length only {longest}.")
+
     @abstractmethod
-    def offers(self, signature: str) -> bool: ...
-
-    def _options(self, **given: Any) -> dict[str, Any]:
-        return self.card.search | {name: v for name, v in given.items() if v is not None}
+    def _options_taken(self, signature: str) -> Collection[str]: ...
 
     @abstractmethod
-    def _call(self, name: str, **offered: Any) -> dict[str, np.ndarray]:
-        """Call a signature with those of the values that it takes."""
+    def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]: ...
+
+    def _with_other_decoding(
+        self, requests: Sequence[Request[bytes]], found: list[list[Caption]]
+    ) -> list[list[Caption]]:
+        """What `Signatures` does inside today's SavedModel."""
+        options = requests[0].options
+        steers = any(OPTIONS[name].steers for name in options.changed(self.card.search))
+
+        def is_usual(request: Request[bytes], best: Caption) -> bool:
+            if options.signature == SAMPLE:
+                return False
+            if not steers:
+                return True
+            [[usual]] = self._find([replace(request, options=AS_EXPORTED)])
+            return usual.text == best.text
+
+        return [
+            [
+                reviewed(caption, OTHER_DECODING)
+                if caption.decision == "publish" and (rank or not is_usual(request, caption))
+                else caption
+                for rank, caption in enumerate(captions)
+            ]
+            for request, captions in zip(requests, found, strict=True)
+        ]
 
 
-def captions_in(outputs: Mapping[str, np.ndarray], part: Any = np.s_[:]) -> list[Caption]:
-    """From that part of a signature's outputs."""
-    columns = (outputs[name][part].tolist() for name in OUTPUTS if name in outputs)
-    return [_caption(*row) for row in zip(*columns, strict=True)]
+def reviewed(caption: Caption, reason: int) -> Caption:
+    return caption._replace(decision="review", reason=REASONS[reason])
+
+
+def captions_in(outputs: Mapping[str, np.ndarray]) -> list[list[Caption]]:
+    """Each photo's, from a signature's outputs [P] or [P, K], without the padding."""
+    photos = len(outputs["caption"])
+    columns = [outputs[name].reshape(photos, -1).tolist() for name in OUTPUTS if name in outputs]
+    return [
+        [_caption(*row) for row in zip(*photo, strict=True) if row[1] > _LEAST_LOG_PROB]
+        for photo in zip(*columns, strict=True)
+    ]
 
 
 def _caption(text: bytes, log_prob: float, *judged: Any) -> Caption:

@@ -30,7 +30,7 @@ from trainer.training.run import phase_folders
 
 # Raise this when the same weights give another graph. The result is then a new model, with a new
 # id, that the gate judges and may push. tests/golden notices if you forget.
-VERSION = 3
+VERSION = 4
 
 
 def export(
@@ -113,12 +113,13 @@ def export(
     # Only the weights are tracked: every Keras layer and function would slow down loading.
     root = tf.Module()
     root.weights = list(servable.tracked)
+    root.from_features = signatures.from_features()
     root.without_strings = signatures.without_strings()
     with atomic.staged(folder) as stage:
         tf.saved_model.save(
             root,
             str(stage),
-            dict(signatures),
+            signatures.offered,
             tf.saved_model.SaveOptions(experimental_custom_gradients=False),
         )
         (stage / card.EXTRAS).mkdir()
@@ -128,7 +129,7 @@ def export(
         write_arrays(stage / job.model.weights_file, result.weights, architecture=architecture)
         for name, source in shared.items():
             atomic.link(source, stage / name)
-        warm_up.write(stage)
+        warm_up.write(stage, signatures.offered, described.search)
         manifest.write(stage)
         atomic.remove(folder)
 
@@ -157,7 +158,7 @@ def _as_ensemble(jobs: Sequence[Job]) -> tuple[Job, Result]:
 
 
 def write_untuned(model: Path, folder: Path) -> None:
-    """A copy of a pretrained model as it was before any training, for `search_features`."""
+    """A copy of a pretrained model as it was before any training, for `caption_features`."""
     about = card.read_card(model)
     weights_file = model_class(about.model).weights_file
     weights, stored = read_arrays(model / weights_file)

@@ -1,7 +1,6 @@
 """Captioning with an exported model, through its signatures, as a server would."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +11,18 @@ from captions import wildcards
 from captions.errors import InputError, ShowtellError
 from trainer import devices, manifest
 from trainer.card import read_card
-from trainer.export import contract
-from trainer.export.captioner import Caption, Captioner, captions_in
+from trainer.export import older
+from trainer.export.captioner import Captioner, captions_in
+from trainer.request import (
+    SAMPLE,
+    SEARCH,
+    SERVING_DEFAULT,
+    Caption,
+    Request,
+    defaults,
+    input_names,
+    signature_inputs,
+)
 
 
 class Attention(NamedTuple):
@@ -23,6 +32,9 @@ class Attention(NamedTuple):
 
 
 class ServedModel(Captioner):
+    _older: older.Older | None = None
+    _knows_other_decoding = True
+
     def __init__(self, model_dir: str | Path) -> None:
         self.card = read_card(model_dir)
         manifest.require_intact(model_dir)
@@ -39,13 +51,10 @@ class ServedModel(Captioner):
                 f"{self._name} does not load ({type(error).__name__}: {cause})."
             ) from error
         self._signatures: Mapping[str, Any] = self._model.signatures
-        contract.require_signatures(self._signatures, self._name)
-
-    def caption(self, photos: Sequence[bytes], max_length: int | None = None) -> list[Caption]:
-        if max_length or not photos:
-            return super().caption(photos, max_length)
-        outputs = self._call("serving_default", image=list(photos))
-        return captions_in(outputs)
+        self._require_signatures()
+        if older.FEATURES in self._signatures:
+            self._older = older.Older(self._signatures, self.card, Path(model_dir))
+            self._knows_other_decoding = False
 
     def caption_features(
         self, vectors: np.ndarray, grids: np.ndarray | None, max_length: int | None = None
@@ -53,14 +62,17 @@ class ServedModel(Captioner):
         """What `caption` gives for the photos that these features are of."""
         if not len(vectors):
             return []
-        outputs = self._call(
-            "search_features",
-            vector=vectors,
-            grid=grids,
-            n_best=1,
-            **self._options(max_length=max_length),
-        )
-        return captions_in(outputs, np.s_[:, 0])
+        inputs = defaults(self.card.search | ({"max_length": max_length} if max_length else {}))
+        inputs = {name: inputs[name] for name in (*self.card.search, "n_best")}
+        inputs["vector"] = np.asarray(vectors, np.float32)
+        if grids is not None:
+            inputs["grid"] = np.asarray(grids, np.float32)
+        function = self._signatures.get(older.FEATURES) or self._model.from_features
+        wanted = function.structured_input_signature[1]
+        if "grid" in wanted and grids is None:
+            raise InputError(f"{self._name} needs each photo's grid.")
+        outputs = self._call(function, {name: inputs[name] for name in wanted})
+        return [best for (best,) in self._captions(outputs, inputs["max_length"])]
 
     def attend(self, photos: Sequence[bytes]) -> list[Attention]:
         if not self.card.has_attention:
@@ -69,39 +81,54 @@ class ServedModel(Captioner):
             )
         if not photos:
             return []
-        outputs = self._call("attend", image=list(photos))
-        captions = captions_in(outputs)
+        outputs = self._call(self._signatures["attend"], {"image": list(photos)})
         words = [[word.decode() for word in row if word] for row in outputs["words"]]
-        return [
-            Attention(caption, its_words, maps[: len(its_words)])
-            for caption, its_words, maps in zip(captions, words, outputs["attention"], strict=True)
-        ]
-
-    def offers(self, signature: str) -> bool:
-        return signature in self._signatures
+        found = zip(self._captions(outputs), words, outputs["attention"], strict=True)
+        return [Attention(best, its, maps[: len(its)]) for (best,), its, maps in found]
 
     def without_strings(self) -> Mapping[str, Any]:
         """See `Signatures.without_strings`."""
         return self._model.without_strings
 
-    def _call(self, name: str, **offered: Any) -> dict[str, np.ndarray]:
-        signature = self._signatures[name]
-        inputs = {}
-        for key, spec in signature.structured_input_signature[1].items():
-            value = offered[key]
-            if value is None:
-                raise InputError(f"{self._name} needs each photo's {key}.")
-            if spec.dtype == tf.int32 and not -(2**31) <= value < 2**31:
-                raise InputError(f"{key} is {value}, which does not fit in 32 bits.")
-            is_text = spec.dtype == tf.string
-            inputs[key] = tf.constant(
-                value if is_text else np.asarray(value, spec.dtype.name), spec.dtype
-            )
+    def _options_taken(self, signature: str) -> Collection[str]:
+        names = input_names(signature)
+        taken = self._older.inputs_of(signature) if self._older else names.values()
+        return [option for option, name in names.items() if name in taken]
+
+    def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]:
+        options = requests[0].options
+        inputs = signature_inputs(options.signature, defaults(self.card.search) | options.given)
+        inputs["image"] = [request.photo for request in requests]
+        function = self._signatures[options.signature]
+        if self._older:
+            function, inputs = self._older.call(options.signature, inputs)
+        return self._captions(self._call(function, inputs), options.max_length)
+
+    def _captions(self, outputs: Any, max_length: int | None = None) -> list[list[Caption]]:
+        found, limit = captions_in(outputs), max_length or int(self.card.search["max_length"])
+        if self._older:
+            return [[self._older.with_cut_short(each, limit) for each in its] for its in found]
+        return found
+
+    def _call(self, function: Any, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
         try:
-            return {key: tensor.numpy() for key, tensor in signature(**inputs).items()}
+            outputs = function(**{name: tf.constant(value) for name, value in inputs.items()})
         except tf.errors.InvalidArgumentError as error:
-            if bound := re.search(r"\[(\w+ must be from .*?)\]", error.message):
-                raise InputError(f"{bound[1]}.") from error
             cause = error.message.strip().splitlines()
             said = [line for line in cause if line.strip() and not line.lstrip().startswith("[[")]
             raise InputError(f"The model refused its input: {said[-1].strip()}") from error
+        return {name: tensor.numpy() for name, tensor in outputs.items()}
+
+    def _require_signatures(self) -> None:
+        """What a model of any release has."""
+        for name in (SERVING_DEFAULT, SEARCH, SAMPLE):
+            if name not in self._signatures:
+                raise ShowtellError(f"{self._name} has other signatures: it lacks `{name}`.")
+            inputs = set(self._signatures[name].structured_input_signature[1])
+            outputs = set(self._signatures[name].structured_outputs)
+            others = inputs - {*input_names(name).values()}
+            if others != {"image"} or not outputs >= {"caption", "log_prob"}:
+                raise ShowtellError(
+                    f"{self._name} has other signatures: its `{name}` takes "
+                    f"{', '.join(sorted(inputs))} and gives {', '.join(sorted(outputs))}."
+                )

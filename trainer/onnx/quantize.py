@@ -3,6 +3,10 @@
 Each block of a column has its own scale, and ONNX Runtime scales the inputs block by block too. A
 transformer's few huge activations would ruin one scale for a whole tensor, which would also make a
 caption depend on the rest of its batch.
+
+ONNX Runtime's own quantizers do less well. `quantize_dynamic` has that one scale: on a product of
+576 by 1,536 with one outlier, the other rows' error was 100%, and here it is 0.9%.
+`MatMulNBitsQuantizer` has this kernel and this error, but leaves every Gemm in float32.
 """
 
 from typing import Any

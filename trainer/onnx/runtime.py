@@ -2,8 +2,8 @@
 
 import io
 import json
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -12,9 +12,10 @@ from PIL import Image
 from captions.errors import ShowtellError
 from trainer import manifest
 from trainer.card import EXTRAS, read_card
-from trainer.confidence.reasons import NONE, REASONS
-from trainer.export.captioner import Captioner
+from trainer.confidence.reasons import CUT_SHORT, EMPTY, NONE, REASONS
+from trainer.export.captioner import Captioner, captions_in
 from trainer.machine import cores
+from trainer.request import SAMPLE, Caption, Request, defaults
 
 GRAPH, WEIGHTS, SPELLINGS = "model.onnx", "model.onnx.data", f"{EXTRAS}/spellings.json"
 
@@ -45,12 +46,13 @@ class OnnxModel(Captioner):
         except Exception as error:  # its errors have no base class of their own
             raise ShowtellError(f"The model in {folder} does not load ({error}).") from error
 
-    def offers(self, signature: str) -> bool:
-        return signature == "search"  # tf2onnx converts neither seeded draws nor strings
+    def _options_taken(self, signature: str) -> Collection[str]:
+        # tf2onnx converts neither seeded draws nor strings.
+        return [] if signature == SAMPLE else [each.name for each in self._session.get_inputs()]
 
-    def _call(self, name: str, **offered: Any) -> dict[str, np.ndarray]:
-        assert self.offers(name)
-        offered["pixels"] = [self._pixels(photo) for photo in offered["image"]]
+    def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]:
+        offered = defaults(self.card.search) | requests[0].options.given
+        offered["pixels"] = [self._pixels(request.photo) for request in requests]
         feed = {
             each.name: np.asarray(offered[each.name], _DTYPES[each.type])
             for each in self._session.get_inputs()
@@ -60,13 +62,16 @@ class OnnxModel(Captioner):
             tokens, log_prob, confidence, reason = self._session.run(wanted, feed)
         except Exception as error:
             raise ShowtellError(f"ONNX Runtime failed to run the model ({error}).") from error
-        return {
+        is_cut = np.array([[bool(self._spellings[ids[-1]]) for ids in photo] for photo in tokens])
+        reason = np.where(is_cut & (reason != EMPTY), CUT_SHORT, reason)  # older exports lack it
+        outputs = {
             "caption": np.array([[self._text(ids) for ids in photo] for photo in tokens], object),
             "log_prob": log_prob,
             "confidence": confidence,
             "decision": np.where(reason == NONE, b"publish", b"review"),
             "reason": np.array(REASONS, bytes)[reason],
         }
+        return captions_in(outputs)
 
     def _pixels(self, photo: bytes) -> np.ndarray:
         """[S, S, 3]. In floating point, as TensorFlow resizes: rounding changes captions."""

@@ -16,7 +16,7 @@ class UntunedModel(ServedModel):
         search = untuned_search(search)
         self._name = f"The pretrained model {backbone.name}"
         model = SmolVlm.untuned(ModelSpec(backbone, settings))
-        self._signatures = Signatures(SmolVlm.load_encoder(backbone), model, search)
+        self._signatures = Signatures(SmolVlm.load_encoder(backbone), model, search).offered
         self.card = ModelCard(
             model=backbone.model,
             model_id=backbone.weights.digest,

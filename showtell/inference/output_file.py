@@ -1,0 +1,55 @@
+"""`caption --output`: the file, and the one beside it that keeps what is finished until then."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from captions import atomic
+from captions.errors import InputError
+from captions.records import PHOTO_SUFFIXES
+from trainer.export.store import is_store
+
+_OUR_START = re.compile(rb'[\[{\s]*("image_id"|$)')  # of each format, or of an empty file
+
+
+class OutputFile:
+    def __init__(self, output: Path, inputs: Sequence[str | Path]) -> None:
+        """Refuses before the work. `inputs` are the files and folders that the command reads."""
+        self._path = output.resolve()
+        try:
+            if self._path.exists():
+                _require_replaceable(output, inputs)
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            # The first of these names that no file of the user's has.
+            names = (f"{self._path}.partial{number or ''}" for number in itertools.count())
+            self.partial = next(
+                path for path in map(Path, names) if is_store(path) or not os.path.lexists(path)
+            )
+            existed = self.partial.exists()
+            self.partial.open("a").close()
+            if not existed:
+                self.partial.unlink()
+        except OSError as error:
+            raise InputError(f"Cannot write {output}: {error.strerror}.") from None
+
+    def finish(self, text: str) -> None:
+        with atomic.staged(self._path) as stage:
+            stage.write_text(text, encoding="utf-8", errors="backslashreplace")
+        self.partial.unlink(missing_ok=True)
+
+
+def _require_replaceable(output: Path, inputs: Sequence[str | Path]) -> None:
+    if not output.is_file():
+        raise InputError(f"{output} is not a plain file. Leave out --output to print.")
+    read, path = [Path(each) for each in inputs if os.path.exists(each)], output.resolve()
+    if path.suffix.lower() in PHOTO_SUFFIXES or any(map(output.samefile, read)):
+        raise InputError(f"--output would replace {output}, which is a photo or another input.")
+    with output.open("rb") as file:
+        is_ours = _OUR_START.match(file.read(100))
+    if not is_ours and any(path.is_relative_to(each.resolve()) for each in read if each.is_dir()):
+        raise InputError(
+            f"--output would replace {output}, which lies among this command's inputs and is no "
+            "earlier output of it. Give another name."
+        )

@@ -1,0 +1,56 @@
+"""The bytes that unanswered requests hold. Only the event loop touches these."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+SLOW_UPLOAD = 2  # seconds, after which an upload gives way to a request that needs its room
+_OVERHEAD_BYTES = 50_000  # of a request and its connection
+
+
+@dataclass(eq=False)
+class Claim:
+    uploading_since: float | None = None
+    size: int = 0
+
+
+class Memory:
+    """It counts what has arrived, since a client can declare any size and send nothing."""
+
+    def __init__(self, most_bytes: int, busy: Callable[[], Exception]) -> None:
+        self._most_bytes, self._busy = most_bytes, busy
+        self._claims: dict[Claim, None] = {}  # oldest first
+        self.used = 0
+
+    @contextmanager
+    def claim(self) -> Iterator[Claim]:
+        claim = Claim()
+        self._claims[claim] = None
+        try:
+            self.grow(claim, 0, _OVERHEAD_BYTES)
+            yield claim
+        finally:
+            self._release(claim)
+
+    def grow(self, claim: Claim, expected: int, arrived: int) -> None:
+        """Take room for bytes that `arrived`, if there is also room for those still `expected`."""
+        if claim not in self._claims:  # it gave way
+            raise self._busy()
+        lacking = self.used + arrived + expected - self._most_bytes
+        if lacking > 0:
+            began = time.monotonic() - SLOW_UPLOAD
+            others = [each for each in self._claims if each is not claim]
+            slow = [c for c in others if c.uploading_since and c.uploading_since <= began]
+            # One alone always fits.
+            if lacking > sum(each.size for each in slow) and len(slow) < len(others):
+                raise self._busy()
+            for other in slow:
+                if self.used + arrived > self._most_bytes:
+                    self._release(other)
+        claim.size += arrived
+        self.used += arrived
+
+    def _release(self, claim: Claim) -> None:
+        self._claims.pop(claim, None)
+        self.used, claim.size = self.used - claim.size, 0
