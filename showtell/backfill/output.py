@@ -24,7 +24,6 @@ from trainer.request import Row
 
 FORMAT_VERSION = 1
 _PART_BYTES = 100_000  # about
-_STAGES = f"{atomic.STAGING_PREFIX}{'[0-9a-f]' * 12}*"
 
 
 class Output:
@@ -53,8 +52,7 @@ class Output:
             raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
         with lock:
             for folder in (self.folder, self._own, self._jobs):
-                for path in list(folder.glob(_STAGES)):
-                    atomic.remove(path)
+                atomic.tidy(folder)
             self.about = self._read_about()
             self._pin(model)
             yield

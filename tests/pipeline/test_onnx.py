@@ -163,3 +163,16 @@ def test_python_takes_pillow_images_and_arrays(onnx_export, scenes):
     closed = Image.open(Path(path))
     closed.close()
     assert "cannot be read" in model.caption(closed)[0]["error"]
+
+
+def test_no_command_uses_a_model_without_its_manifest(onnx_export, pushed_home, scenes, tmp_path):
+    for name, model in {"onnx": onnx_export["path"], "saved": pushed_home / "serving/1"}.items():
+        copy = shutil.copytree(model, tmp_path / name)
+        (copy / manifest.MANIFEST).unlink()
+        for arguments in (
+            ["caption", scenes],
+            ["serve", "--port", 0],
+            ["backfill", scenes, tmp_path / f"{name}-out"],
+        ):
+            outcome = showtell(*arguments, "--model", copy)
+            assert outcome.status == 1 and "manifest.json is missing" in outcome.err
