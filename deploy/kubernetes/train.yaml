@@ -41,11 +41,14 @@ spec:
             - {name: HF_HUB_CACHE, value: /showtell/model-hub} # every machine reads the weights here
           resources:
             requests: {cpu: "4", memory: 16Gi}
-            limits: {nvidia.com/gpu: 1}
+            limits: {nvidia.com/gpu: 1} # a pod that cannot use it fails
           volumeMounts:
             - {name: home, mountPath: /showtell}
             - {name: data, mountPath: /data}
+            - {name: shared-memory, mountPath: /dev/shm} # NCCL needs more than a pod's 64 MB
       volumes:
+        - name: shared-memory
+          emptyDir: {medium: Memory}
         - name: home
           persistentVolumeClaim: {claimName: showtell-home}
         - name: data

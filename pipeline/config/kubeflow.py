@@ -6,6 +6,8 @@ from pydantic import Field
 
 from captions.section import Section
 
+PASSWORD_SECRET = "showtell/mysql-password"  # unless `secret_env` names another place
+
 _NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
 Name = Annotated[str, Field(pattern=f"^{_NAME}$", max_length=253)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -23,9 +25,7 @@ class MysqlSettings(Section):
     database: str = Field(default="showtell", pattern=r"^\w{1,64}$")
     """The database. Each home needs its own."""
     user: str = Field(default="showtell", min_length=1)
-    """A user who logs in with `mysql_native_password`."""
-    password_secret: SecretKey = "showtell/mysql-password"
-    """Where the password is, as SECRET/KEY."""
+    """A user who logs in with `mysql_native_password`, and the secret showtell/mysql-password."""
 
 
 class PodSettings(Section):
@@ -105,3 +105,6 @@ class KubeflowSettings(Section):
 
     def has_gpu(self, task: str) -> bool:
         return self.gpu.count > 0 and task in self.gpu.steps
+
+    def gpus_of(self, task: str) -> int:
+        return self.has_gpu(task) * (self.gpu.count if task == "Trainer" else 1)

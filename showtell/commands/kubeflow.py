@@ -121,7 +121,9 @@ def submit(
         return 0
     (progress.say if as_json else terminal.show)(run["url"])
     state = server.wait(run_id)
-    _show(as_json, run | {"state": state}, f"The run ended as {state}.")
+    # Not the pods' logs: Kubeflow may have deleted a failed pod by the time that someone looks.
+    cause = ["`showtell history`, run on the home's volume, has the cause."] * (state == "FAILED")
+    _show(as_json, run | {"state": state}, f"The run ended as {state}.", *cause)
     return 0 if state == "SUCCEEDED" else 1
 
 

@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from kfp import compiler, dsl, kubernetes
+from kfp import compiler, dsl
 
 from captions import progress
 from captions.errors import InputError
-from pipeline.config.kubeflow import KubeflowSettings, Toleration
+from pipeline.config.kubeflow import PASSWORD_SECRET, KubeflowSettings
 from pipeline.config.loading import flatten
 from pipeline.config.settings import HIDDEN, Config
 from pipeline.home.folder import Home
@@ -49,7 +49,10 @@ def compile_package(config: Config, given: Config, home: Home, push: bool = True
         )
         task.set_caching_options(False)  # TFX's cache does that, and knows when the data changed
         _give_resources(task, name, settings)
-        _connect(task, name, settings, home)
+        # Weights that one pod downloads must be there for the next.
+        for key, value in {"HF_HUB_CACHE": str(home.path / "model-hub"), **settings.env}.items():
+            task.set_env_variable(key, value)
+        task.platform_config["kubernetes"] = _kubernetes_fields(name, settings, home)
         return task
 
     @dsl.pipeline(name=settings.name, description="From photos and captions to a served model.")
@@ -113,43 +116,47 @@ def _as_argument(config: Config) -> str:
 
 
 def _give_resources(task: dsl.PipelineTask, name: str, settings: KubeflowSettings) -> None:
-    pod, gpu = settings.pod_of(name), settings.gpu
+    pod = settings.pod_of(name)
     task.set_cpu_request(f"{round(pod.cpu * 1000)}m").set_memory_request(f"{pod.memory_gb}Gi")
     # A mistake must fail at once, and the exit handler must not send its webhook twice.
     if pod.retries and name not in (CHECK, EXIT):
         task.set_retry(pod.retries, f"{_SECONDS_BETWEEN_ATTEMPTS}s", backoff_factor=1)
-    if settings.has_gpu(name):
-        task.set_accelerator_type(gpu.resource)
-        task.set_accelerator_limit(gpu.count if name == "Trainer" else 1)
-        for label, value in gpu.node_selector.items():
-            kubernetes.add_node_selector(task, label, value)
+    if gpus := settings.gpus_of(name):
+        task.set_accelerator_type(settings.gpu.resource).set_accelerator_limit(gpus)
 
 
-def _connect(task: dsl.PipelineTask, name: str, settings: KubeflowSettings, home: Home) -> None:
-    for claim, path in {settings.home_claim: str(home.path), **settings.volumes}.items():
-        kubernetes.mount_pvc(task, claim, path)
-    # Weights that one pod downloads must be there for the next.
-    for variable, value in {"HF_HUB_CACHE": str(home.path / "model-hub"), **settings.env}.items():
-        task.set_env_variable(variable, value)
-    secrets = {PASSWORD_VARIABLE: settings.mysql.password_secret, **settings.secret_env}
-    for variable, place in secrets.items():
-        secret, key = place.split("/")
-        kubernetes.use_secret_as_env(task, secret, {key: variable})
+def _kubernetes_fields(name: str, settings: KubeflowSettings, home: Home) -> dict[str, Any]:
+    """A task's KubernetesExecutorConfig, in fields that every server from 2.5 on has.
 
-    # The older stack's kfp-kubernetes has no functions for these fields, and its other functions
-    # refuse a task that has them. So they are written last, as the server reads them.
-    tolerations = settings.gpu.tolerations if settings.has_gpu(name) else ()
-    fields = {
+    A server refuses a field that it does not know. kfp-kubernetes writes newer ones on the current
+    stack, and on the older stack lacks half of these.
+    """
+    volumes = {settings.home_claim: str(home.path), **settings.volumes}
+    secrets = {PASSWORD_VARIABLE: PASSWORD_SECRET, **settings.secret_env}
+    fields: dict[str, Any] = {
         "activeDeadlineSeconds": str(settings.pod_of(name).timeout_minutes * 60),
         "imagePullSecret": [{"secretName": secret} for secret in settings.pull_secrets],
-        "tolerations": [_toleration(one) for one in tolerations],
+        "pvcMount": [{"constant": claim, "mountPath": path} for claim, path in volumes.items()],
+        "secretAsEnv": [_secret_as_env(variable, place) for variable, place in secrets.items()],
     }
-    task.platform_config["kubernetes"].update({k: value for k, value in fields.items() if value})
+    gpu = settings.gpu
+    if settings.has_gpu(name):
+        fields["nodeSelector"] = gpu.node_selector and {"labels": gpu.node_selector}
+        fields["tolerations"] = [
+            one.model_dump(exclude_none=True)
+            | {"operator": "Exists" if one.value is None else "Equal"}
+            for one in gpu.tolerations
+        ]
+    if settings.gpus_of(name) > 1:  # NCCL needs more shared memory than a pod's 64 MB
+        fields["emptyDirMounts"] = [
+            {"volumeName": "shared-memory", "mountPath": "/dev/shm", "medium": "Memory"}
+        ]
+    return {field: value for field, value in fields.items() if value}
 
 
-def _toleration(toleration: Toleration) -> dict[str, str]:
-    operator = "Exists" if toleration.value is None else "Equal"
-    return toleration.model_dump(exclude_none=True) | {"operator": operator}
+def _secret_as_env(variable: str, place: str) -> dict[str, Any]:
+    secret, key = place.split("/")
+    return {"secretName": secret, "keyToEnv": [{"envVar": variable, "secretKey": key}]}
 
 
 def _refuse_secrets(config: Config) -> None:

@@ -22,7 +22,7 @@ def compile_package(folder, *arguments):
 class Package:
     def __init__(self, text):
         self.text = text
-        self.spec, platform = yaml.safe_load_all(text)
+        self.spec, platform = yaml.load_all(text, yaml.CSafeLoader)
         self._pods = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
         root = self.spec["root"]["dag"]["tasks"]
         (self._group,) = (root[name] for name in root["exit"]["dependentTasks"])
@@ -104,18 +104,23 @@ class Run:
             self.pods[name] = runs.showtell(*command[1:])
         return self.pods[name]
 
-    def walk(self, processes=(), stop_before=None):
+    def walk(self, processes=()):
         """Every task whose upstream tasks succeeded, and then the exit handler.
 
         The tasks in `processes` get one each, side by side if they are ready together.
-        `stop_before` holds back one task, what follows it, and the exit handler.
         """
-        while ready := [name for name in self._ready() if name != stop_before]:
+        while ready := self._ready():
             with ThreadPoolExecutor() as pool:
                 list(pool.map(self.in_a_process, [name for name in ready if name in processes]))
             list(map(self.here, [name for name in ready if name not in processes]))
-        if stop_before is None:
-            (self.in_a_process if "exit" in processes else self.here)("exit")
+        (self.in_a_process if "exit" in processes else self.here)("exit")
+        return self
+
+    def up_to(self, name):
+        """Only the tasks that this one waits for."""
+        for task in self.package.upstream(name):
+            if task not in self.pods:
+                assert self.up_to(task).here(task).status == 0, self.failed
         return self
 
     def _ready(self):

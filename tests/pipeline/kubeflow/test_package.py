@@ -1,14 +1,14 @@
+import re
 import subprocess
 import sys
 
 import pytest
 import yaml
 from google.protobuf import json_format
-from kfp import kubernetes
 from kfp.kubernetes import kubernetes_executor_config_pb2
 
 from pipeline.config import loading
-from pipeline.config.kubeflow import KubeflowSettings
+from pipeline.config.kubeflow import PASSWORD_SECRET, KubeflowSettings
 from pipeline.home.folder import Home
 from pipeline.runners.kubeflow import tasks
 from pipeline.runners.launch import Launcher
@@ -102,13 +102,50 @@ def test_only_the_steps_that_use_gpus_go_to_their_nodes(package):
             assert not (gpus or pod.keys() & {"nodeSelector", "tolerations"})
 
 
-@pytest.mark.skipif(
-    not hasattr(kubernetes, "add_toleration"), reason="only the current stack has the whole schema"
-)
-def test_the_fields_that_we_write_ourselves_fit_kubeflows_schema(package):
+def paths_in(value, path=""):
+    if isinstance(value, list):
+        return {found for each in value for found in paths_in(each, path)}
+    if isinstance(value, dict) and not path.endswith("labels"):
+        return {found for key in value for found in paths_in(value[key], f"{path}/{key}")}
+    return {path}
+
+
+def test_the_pods_have_only_fields_that_every_server_knows(package):
+    """A server refuses any other. Hold a new one against the protocol buffers of 2.5 first."""
+    assert paths_in([package.pod(name) for name in package.tasks]) == {
+        "/activeDeadlineSeconds",
+        *(f"/emptyDirMounts/{field}" for field in ("volumeName", "mountPath", "medium")),
+        "/imagePullSecret/secretName",
+        "/nodeSelector/labels",
+        *(f"/pvcMount/{field}" for field in ("constant", "mountPath")),
+        *(f"/secretAsEnv/{f}" for f in ("secretName", "keyToEnv/envVar", "keyToEnv/secretKey")),
+        *(f"/tolerations/{field}" for field in ("key", "operator", "value", "effect")),
+    }
+
+
+def test_the_pods_fit_kubeflows_schema(package):
     schema = kubernetes_executor_config_pb2.KubernetesExecutorConfig()
-    parsed = json_format.ParseDict(package.pod("trainer"), schema)
-    assert (parsed.active_deadline_seconds, len(parsed.tolerations)) == (36000, 2)
+    # The older stack's library predates 2.5, and knows only volumes, secrets and node selectors.
+    known = {field.json_name for field in schema.DESCRIPTOR.fields}
+    pod = {field: value for field, value in package.pod("trainer").items() if field in known}
+    assert json_format.MessageToDict(json_format.ParseDict(pod, schema)) == pod
+    assert pod == package.pod("trainer") if "emptyDirMounts" in known else len(pod) == 3
+
+
+def test_a_pod_with_several_gpus_has_shared_memory(package):
+    assert [name for name in package.tasks if "emptyDirMounts" in package.pod(name)] == ["trainer"]
+    (mount,) = package.pod("trainer")["emptyDirMounts"]
+    assert (mount["mountPath"], mount["medium"]) == ("/dev/shm", "Memory")
+    _, job = yaml.safe_load_all((ROOT / "deploy/kubernetes/train.yaml").read_text())
+    pod = job["spec"]["template"]["spec"]
+    mounts = {one["mountPath"]: one["name"] for one in pod["containers"][0]["volumeMounts"]}
+    assert {"name": mounts["/dev/shm"], "emptyDir": {"medium": "Memory"}} in pod["volumes"]
+
+
+def test_the_manuals_secret_has_every_key_that_a_manifest_reads():
+    secret = yaml.safe_load((ROOT / "deploy/kubernetes/secret.yaml").read_text())
+    made = re.findall(r"--from-literal=([\w-]+)=", (ROOT / "docs/kubeflow.md").read_text())
+    assert set(made) == set(secret["stringData"])
 
 
 @pytest.mark.parametrize("preset", loading.PRESETS)
@@ -132,8 +169,10 @@ def test_text_that_kubernetes_would_expand_stays_text(tmp_path):
     assert config_in(package, tmp_path).data.marker == marker
 
 
-def test_no_push_leaves_out_the_pusher(tmp_path):
-    package = compile_package(tmp_path, "--no-push")
+def test_no_push_leaves_out_the_pusher_and_the_password_may_be_elsewhere(tmp_path):
+    elsewhere = "kubeflow.secret_env.SHOWTELL_MYSQL_PASSWORD=database/password"
+    package = compile_package(tmp_path, "--no-push", "--set", elsewhere)
+    assert [one["secretName"] for one in package.pod("check")["secretAsEnv"]] == ["database"]
     assert "pusher" not in package.tasks and package.upstream("result") == ["evaluator"]
     assert "--no-push" in package.container("exit")["args"]
 
@@ -170,7 +209,7 @@ def test_the_manifests_make_what_the_default_settings_name():
     documents = [one for file in files for one in yaml.safe_load_all(file.read_text())]
     made = {(one["kind"], one["metadata"]["name"]): one for one in documents}
     settings = KubeflowSettings()
-    mysql, (secret, key) = settings.mysql, settings.mysql.password_secret.split("/")
+    mysql, (secret, key) = settings.mysql, PASSWORD_SECRET.split("/")
     assert ("PersistentVolumeClaim", settings.home_claim) in made
     assert key in made["Secret", secret]["stringData"]
     assert made["Service", mysql.host]["spec"]["ports"][0]["port"] == mysql.port
