@@ -9,6 +9,8 @@ ARG BEAM_IMAGE=docker.io/apache/beam_python3.12_sdk:2.78.0
 FROM ${BASE_IMAGE} AS base
 # Any user id works: none needs an entry in /etc/passwd, or a folder but /tmp.
 ENV HOME=/tmp USER=showtell PYTHONUNBUFFERED=1 TF_CPP_MIN_LOG_LEVEL=2
+# GKE mounts NVIDIA's driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 WORKDIR /tmp
 ENTRYPOINT ["showtell"]
 

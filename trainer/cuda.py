@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+_DEVICE_FILES = Path("/dev")
 _INSTALL = (
     "Install them with `GPU=1 scripts/make_env.sh`, or build the image with --build-arg GPU=1."
 )
@@ -30,12 +31,22 @@ def is_hidden() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
+def was_given_a_gpu() -> bool:
+    """Whether Kubernetes or a container runtime set one aside for this process."""
+    # NVIDIA's device plugin names the GPUs; "all" is merely the default of CUDA's base images.
+    named = os.environ.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "none", "void", "all")
+    # GKE's names none, and only mounts their device files.
+    mounted = "KUBERNETES_SERVICE_HOST" in os.environ and any(_DEVICE_FILES.glob("nvidia[0-9]*"))
+    return (named or mounted) and not is_hidden()
+
+
 def why_no_gpu() -> str:
     if is_hidden():
         return "CUDA_VISIBLE_DEVICES hides them all."
     if not has_driver():
         return (
-            "NVIDIA's driver (libcuda.so.1) is missing. In a container, the runtime must mount it."
+            "NVIDIA's driver (libcuda.so.1) is missing. In a container, the runtime must mount it, "
+            "in a folder that ldconfig or LD_LIBRARY_PATH names."
         )
     if not _libraries("cudnn/lib/libcudnn.so.*"):
         return f"NVIDIA's driver is there, but the CUDA libraries are not. {_INSTALL}"

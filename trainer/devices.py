@@ -1,7 +1,9 @@
 """What TensorFlow computes on, and in what precision."""
 
 import gc
+import os
 import queue
+import subprocess
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -13,7 +15,7 @@ from typing import Any, Generic, TypeVar
 import tensorflow as tf
 
 from captions.errors import ShowtellError
-from trainer import cuda
+from trainer import PYTHON_M, cuda
 from trainer.machine import cores, has_fast_bfloat16
 
 Model = TypeVar("Model")
@@ -21,22 +23,51 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _FIRST_WITH_BFLOAT16, _FIRST_WITH_FAST_FLOAT16 = (8, 0), (7, 0)  # CUDA compute capabilities
+_USE_THE_CPU = "To run on the CPU, set CUDA_VISIBLE_DEVICES=-1."
 
 _across_machines: list[tf.distribute.Strategy] = []
 
 cuda.preload()  # before anything asks TensorFlow for its devices
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(cores()))  # its own count ignores a CPU quota
 
 
 def configure() -> list[tf.config.PhysicalDevice]:
-    """The visible GPUs, set so that float32 is float32."""
+    """The visible GPUs, set so that float32 is float32. Raises if one was given and is unusable."""
     # From Ampere on, products would otherwise keep 10 bits, and features would not be exact.
     tf.config.experimental.enable_tensor_float_32_execution(False)
-    return tf.config.get_visible_devices("GPU")
+    gpus = tf.config.get_visible_devices("GPU")
+    if not gpus and cuda.was_given_a_gpu():
+        raise ShowtellError(
+            f"This container was given a GPU, and TensorFlow sees none. {cuda.why_no_gpu()} "
+            f"{_USE_THE_CPU}"
+        )
+    for details in map(_details, gpus):
+        capability = details.get("compute_capability")
+        if capability and not _is_built_for(*capability) and not _computes():
+            raise ShowtellError(
+                f"TensorFlow {tf.__version__} has no kernels for the {details.get('device_name')} "
+                f"(compute capability {capability[0]}.{capability[1]}). Use another GPU, or a "
+                f"TensorFlow that was built for this one. {_USE_THE_CPU}"
+            )
+    return gpus
 
 
 def require_gpu() -> None:
     if not configure():
         raise ShowtellError(f"A GPU was asked for, and TensorFlow sees none. {cuda.why_no_gpu()}")
+
+
+def _is_built_for(major: int, minor: int) -> bool:
+    """Kernels for sm_80 also run on 8.6, and not on 9.0."""
+    targets = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
+    built = (divmod(int("".join(filter(str.isdigit, target))), 10) for target in targets)
+    return any((major, 0) <= each <= (major, minor) for each in built)
+
+
+@cache
+def _computes() -> bool:
+    """The driver can compile kernels for some newer GPUs. Failing may abort, so a child tries."""
+    return subprocess.run([*PYTHON_M, __name__], capture_output=True, check=False).returncode == 0
 
 
 def names() -> list[str]:
@@ -139,3 +170,9 @@ def _details(gpu: tf.config.PhysicalDevice) -> dict[str, Any]:
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+if __name__ == "__main__":  # for `_computes`
+    for device in tf.config.list_logical_devices("GPU"):
+        with tf.device(device.name):
+            tf.tanh(tf.cast(tf.random.normal([8]), tf.float16)).numpy()

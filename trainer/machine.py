@@ -4,13 +4,14 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+import joblib
+
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Those that this process may run on, within its container's CPU quota."""
+    return joblib.cpu_count()
 
 
 def has_fast_bfloat16() -> bool:

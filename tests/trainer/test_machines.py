@@ -36,6 +36,7 @@ class KillTheWorker(logging.Handler):
 
 
 def train_together(home, folder):
+    supervisor._BEAT = 0.2
     progress.logger.setLevel(logging.DEBUG)
     progress.logger.addHandler(KillTheWorker())
     worker = threading.Thread(target=supervisor.follow, args=(members.Members(ADDRESSES, 1), home))
@@ -88,6 +89,17 @@ def test_machines_that_never_come_end_in_a_sentence(tmp_path, monkeypatch):
     ):
         supervisor.chief.train_phase(None, tmp_path)
     with pytest.raises(ShowtellError, match="The chief, 127.0.0.1:2222, has not written"):
+        supervisor.follow(members.Members(ADDRESSES, 1), tmp_path)
+
+
+def test_a_worker_whose_training_cannot_start_fails_with_the_cause(tmp_path, monkeypatch):
+    error = json.dumps({"error": "TensorFlow sees none.", "input": False})
+    monkeypatch.setattr(supervisor, "PYTHON_M", (sys.executable, "-c", f"print({error!r})"))
+    monkeypatch.setattr(supervisor, "PATIENCE", 30)
+    monkeypatch.setattr(supervisor, "_BEAT", 0.05)
+    states = iter([{}, {"attempt": "first", "outcome": None}])
+    monkeypatch.setattr(supervisor, "_read_state", lambda home: next(states, {}))
+    with pytest.raises(ShowtellError, match="TensorFlow sees none"):
         supervisor.follow(members.Members(ADDRESSES, 1), tmp_path)
 
 

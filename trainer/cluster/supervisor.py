@@ -27,6 +27,7 @@ PATIENCE = 600.0  # seconds of silence after which a machine counts as lost
 _BEAT = 2.0
 _FAILURES_IN_A_ROW = 3  # with no checkpoint between them
 _STATE, _JOB = "cluster.json", "cluster-job.pickle"
+_Messages = queue.SimpleQueue[dict[str, Any]]  # a process's last one is empty
 
 chief: "Chief | None" = None  # during a run on several machines
 
@@ -65,15 +66,13 @@ class Chief:
     def _attempt(self) -> str | None:
         """Why it failed, if another may succeed."""
         self.announce(attempt=uuid.uuid4().hex)
-        messages: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
-        with _process(self._members, self._home, subprocess.PIPE) as process:
-            threading.Thread(target=_read, args=(process, messages), daemon=True).start()
+        messages: _Messages = queue.SimpleQueue()
+        with _process(self._members, self._home, messages) as process:
             has_joined = False
             try:
                 while message := messages.get(timeout=PATIENCE):
                     has_joined = True
-                    if "error" in message:
-                        raise (InputError if message["input"] else ShowtellError)(message["error"])
+                    _raise_if_error(message)
                     progress.logger.log(
                         message.pop("level"), "%s", message.pop("text"), extra=message
                     )
@@ -105,9 +104,12 @@ def leading(members: Members, home: Path) -> Iterator[None]:
 def follow(members: Members, home: Path) -> None:
     """Take part in every attempt of the chief's run, until that finishes."""
     state, heard, attempt = _read_state(home), time.monotonic(), None  # perhaps an earlier run's
+    messages: _Messages = queue.SimpleQueue()
     with ExitStack() as running:
         while time.monotonic() - heard < PATIENCE:
             time.sleep(_BEAT / 4)
+            while not messages.empty():  # such as a GPU that this machine cannot use
+                _raise_if_error(messages.get())
             if (now := _read_state(home) or state) == state:
                 continue
             state, heard = now, time.monotonic()
@@ -117,7 +119,7 @@ def follow(members: Members, home: Path) -> None:
                 running.close()
                 if attempt := state["attempt"]:
                     progress.say("Training with the chief.")
-                    running.enter_context(_process(members, home, subprocess.DEVNULL))
+                    running.enter_context(_process(members, home, messages))
     if state.get("outcome") != "finished":
         raise ShowtellError(
             f"The chief, {members.addresses[0]}, has not written to {home} for {PATIENCE:.0f} s. "
@@ -126,25 +128,28 @@ def follow(members: Members, home: Path) -> None:
 
 
 @contextmanager
-def _process(members: Members, home: Path, output: int) -> Iterator[subprocess.Popen]:
+def _process(members: Members, home: Path, messages: _Messages) -> Iterator[subprocess.Popen]:
     """It ends when its standard input closes, and so never outlives this one."""
-    module, job = "trainer.training.member", str(home / _JOB)
-    command = [*PYTHON_M, module, job]
-    environment = os.environ | {"TF_CONFIG": members.as_tf_config()}
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=output, env=environment
-    ) as process:
+    command = [*PYTHON_M, "trainer.training.member", str(home / _JOB)]
+    environment, pipe = os.environ | {"TF_CONFIG": members.as_tf_config()}, subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as process:
+        threading.Thread(target=_read, args=(process, messages), daemon=True).start()
         try:
             yield process
         finally:
             process.kill()
 
 
-def _read(process: subprocess.Popen, messages: queue.SimpleQueue) -> None:
+def _read(process: subprocess.Popen, messages: _Messages) -> None:
     with suppress(ValueError):  # a line that a kill tore, or a pipe that was closed
         for line in process.stdout or ():
             messages.put(json.loads(line))
-    messages.put(None)
+    messages.put({})
+
+
+def _raise_if_error(message: dict[str, Any]) -> None:
+    if "error" in message:
+        raise (InputError if message["input"] else ShowtellError)(message["error"])
 
 
 def _read_state(home: Path) -> dict[str, Any]:
