@@ -120,8 +120,8 @@ def test_scheduled_sampling_changes_what_is_learned_only_when_its_share_is_above
     model, batch = small_model(), ragged_batch(5, seed=0)
     plain = float(caption_loss(model, batch, Dropout()).cross_entropy)
     learner = learner_for(model, scheduled_sampling_from=1)
-    assert learner.learn(batch, 0, 0.0, own_words=0.0).cross_entropy == pytest.approx(plain)
-    assert learner.learn(batch, 1, 0.0, own_words=1.0).cross_entropy != pytest.approx(plain)
+    assert learner.learn(batch, 0, 0.0, sampled_share=0.0).cross_entropy == pytest.approx(plain)
+    assert learner.learn(batch, 1, 0.0, sampled_share=1.0).cross_entropy != pytest.approx(plain)
 
 
 def test_self_critical_training_scores_a_caption_by_the_probability_of_drawing_it():

@@ -1,6 +1,6 @@
 """The encoders, by name. This file imports no TensorFlow, so that a config is checked quickly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,7 @@ ENCODERS = {
         "inception:V3", 2048, 2048, 8, 5.711e9, "timm/inception_v3.tf_in1k", size=299, margin=47
     ),
     "siglip": EncoderSpec("siglip:BASE", 768, 768, 14, _SIGLIP, "google/siglip-base-patch16-224"),
-    "siglip2": EncoderSpec(
-        "siglip:BASE",
-        768,
-        768,
-        14,
-        _SIGLIP,
-        "google/siglip2-base-patch16-224",
-        resampling="bilinear",
-    ),
 }
+ENCODERS["siglip2"] = replace(
+    ENCODERS["siglip"], repository="google/siglip2-base-patch16-224", resampling="bilinear"
+)

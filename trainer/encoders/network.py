@@ -38,6 +38,8 @@ class Architecture:
 class Network(tf.Module):
     """What a frozen and a tuned network share: float32 in and out, `dtype` inside."""
 
+    statistics: Mapping[str, tf.Variable] = {}  # batch norm's, where they learn
+
     def __init__(self, encoder: str, dtype: str) -> None:
         super().__init__(name=encoder)
         self._encoder = encoder
@@ -52,7 +54,7 @@ class Network(tf.Module):
         )
         layers = Layers(self._fetch)
         if training:
-            layers.statistics = self.learning_statistics()
+            layers.statistics = self.statistics
             layers.statistics_rate = _STATISTICS_RATE * tf.cast(1 - blanks, tf.float32)
         vector, grid = architecture_of(self._encoder).forward(layers, pixels)
         return tf.cast(vector[:count], tf.float32), tf.cast(grid[:count], tf.float32)
@@ -63,9 +65,6 @@ class Network(tf.Module):
 
     def _fetch(self, shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
         raise NotImplementedError
-
-    def learning_statistics(self) -> Mapping[str, tf.Variable]:
-        return {}
 
 
 class FrozenNetwork(Network):
@@ -96,7 +95,7 @@ class TunedNetwork(Network):
         uses = _survey(encoder)
         last_frozen = -1 if blocks is None else uses[-1].block - blocks
         self.weights: dict[str, tf.Variable] = {}
-        self._statistics: dict[str, tf.Variable] = {}
+        self.statistics: dict[str, tf.Variable] = {}
         for use in uses:
             tuned = use.block > last_frozen
             for name in use.shapes:
@@ -105,7 +104,7 @@ class TunedNetwork(Network):
                     self.weights[name] = make(trainable=tuned)
                 elif tuned and train_batch_norm:
                     # Each replica keeps its own; reading or saving them takes the mean.
-                    self.weights[name] = self._statistics[name] = make(
+                    self.weights[name] = self.statistics[name] = make(
                         trainable=False,
                         synchronization=tf.VariableSynchronization.ON_READ,
                         aggregation=tf.VariableAggregation.MEAN,
@@ -116,9 +115,6 @@ class TunedNetwork(Network):
     def _fetch(self, shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
         values = prepare(*(tf.convert_to_tensor(self.weights[name]) for name in shapes))
         return [tf.cast(value, self._dtype_of(shapes)) for value in values]
-
-    def learning_statistics(self) -> Mapping[str, tf.Variable]:
-        return self._statistics
 
 
 def weight_shapes(encoder: str) -> Shapes:
@@ -132,30 +128,22 @@ def read_weights(encoder: str, path: str | Path | None) -> Arrays:
         if architecture.built_in is None:
             raise InputError(f"{encoder} needs pretrained weights: set encoder.weights.")
         return architecture.built_in()
-    needed = weight_shapes(encoder)
+    arrays = {}
     try:
         with safe_open(path, "np") as file:
             names = {architecture.rename(name): name for name in list(file.keys())}
-            arrays = {
-                name: file.get_tensor(names[name]).astype(np.float32, copy=False)
-                for name in needed
-                if name in names
-            }
-        check_weights(encoder, arrays)
+            for name, shape in weight_shapes(encoder).items():
+                if name not in names:
+                    raise ValueError(f"{name} is missing")
+                arrays[name] = file.get_tensor(names[name]).astype(np.float32, copy=False)
+                if arrays[name].shape != shape:
+                    raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
     except (OSError, SafetensorError, ValueError) as error:
         raise InputError(
             f"{path} does not hold weights for {encoder}: {error}. Set encoder.weights to a "
             f"folder made by `showtell download {encoder} DIR`."
         ) from error
     return arrays
-
-
-def check_weights(encoder: str, arrays: Arrays) -> None:
-    for name, shape in weight_shapes(encoder).items():
-        if name not in arrays:
-            raise ValueError(f"{name} is missing")
-        if arrays[name].shape != shape:
-            raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,7 @@ import tensorflow as tf
 from safetensors.numpy import load_file
 
 from trainer.encoders import ENCODERS, pixels
-from trainer.encoders.network import (
-    Arrays,
-    FrozenNetwork,
-    Network,
-    TunedNetwork,
-    read_weights,
-)
+from trainer.encoders.network import Arrays, FrozenNetwork, Network, TunedNetwork, read_weights
 
 Features = tuple[tf.Tensor, tf.Tensor | None]  # vector [B, D] and grid [B, G*G, C], float32
 
@@ -136,7 +130,7 @@ class PhotoEncoder(tf.Module):
     def _fitted(self) -> dict[str, tf.Variable]:
         if not isinstance(self.network, TunedNetwork):
             raise TypeError("a frozen encoder has folded its weights; read them from their file")
-        learning = self.network.learning_statistics()
+        learning = self.network.statistics
         return {
             name: variable
             for name, variable in sorted(self.network.weights.items())

@@ -16,7 +16,7 @@ from trainer.training.job import Diverged
 from trainer.training.loss import Loss, caption_loss
 from trainer.training.optimizers import Optimizer
 
-_DROPOUT, _OWN_WORDS, _AUGMENTATION = range(3)  # streams of a step's seed
+_DROPOUT, _SCHEDULED_SAMPLING, _AUGMENTATION = range(3)  # streams of a step's seed
 # Steps between rounds of weight decay and averaging, which cost more than the optimizer does.
 _UPKEEP_EVERY = 8
 _FIRST_LOSS_SCALE, _DOUBLE_SCALE_EVERY = 2.0**15, 2000
@@ -60,9 +60,11 @@ class Learner:
         self._update: tf.types.experimental.ConcreteFunction | None = None
         self._upkeep = tf.function(self._decay_and_average, autograph=False)
 
-    def learn(self, batch: Batch, step: int, rate_share: float, own_words: float = 0.0) -> Outcome:
-        """Take the phase's step number `step`, from 0."""
-        numbers = tf.constant(step, tf.int64), tf.constant([rate_share, own_words], tf.float32)
+    def learn(
+        self, batch: Batch, step: int, rate_share: float, sampled_share: float = 0.0
+    ) -> Outcome:
+        """Take the phase's step number `step`, from 0. `sampled_share` is scheduled sampling's."""
+        numbers = tf.constant(step, tf.int64), tf.constant([rate_share, sampled_share], tf.float32)
         if self._update is None:
             self._update = tf.function(
                 self._on_all_replicas, autograph=False
@@ -154,7 +156,7 @@ class Learner:
         return tf.concat([sums, [norm]], axis=0)
 
     def _accumulated(
-        self, batch: Batch, seed: tf.Tensor, own_words: tf.Tensor, loss_scale: tf.Tensor
+        self, batch: Batch, seed: tf.Tensor, sampled_share: tf.Tensor, loss_scale: tf.Tensor
     ) -> list[tf.Tensor]:
         """Each weight's gradient, then the Loss, summed over the batch's parts."""
         variables = [each for optimizer in self._optimizers for each in optimizer.variables]
@@ -162,7 +164,7 @@ class Learner:
 
         def terms(part: Batch, seed: tf.Tensor) -> list[tf.Tensor]:
             with tf.GradientTape() as tape:
-                loss = self._loss(part, seed, own_words)
+                loss = self._loss(part, seed, sampled_share)
                 scaled = loss.objective * (loss_scale / self._usual_tokens)
             found = tape.gradient(scaled, variables, unconnected_gradients="zero")
             return [*map(tf.convert_to_tensor, found), tf.stack(list(loss))]
@@ -178,7 +180,7 @@ class Learner:
         # One part at a time, or they would all be in memory at once.
         return tf.while_loop(lambda i, _: i < parts, add, (0, zeros), parallel_iterations=1)[1]
 
-    def _loss(self, batch: Batch, seed: tf.Tensor, own_words: tf.Tensor) -> Loss:
+    def _loss(self, batch: Batch, seed: tf.Tensor, sampled_share: tf.Tensor) -> Loss:
         if self._encoder is not None:
             vector, grid = self._encoder(batch["image"], True, fold(seed, _AUGMENTATION))
             batch = {**batch, "vector": vector, "grid": grid}
@@ -186,7 +188,11 @@ class Learner:
         if isinstance(phase, SelfCriticalPhase):  # sampled without dropout, so scored without
             return caption_loss(self._model, batch, Dropout(), sampled_in=phase)
         dropout = Dropout(fold(seed, _DROPOUT))
-        mixing = (own_words, fold(seed, _OWN_WORDS)) if phase.scheduled_sampling_from else None
+        mixing = (
+            (sampled_share, fold(seed, _SCHEDULED_SAMPLING))
+            if phase.scheduled_sampling_from
+            else None
+        )
         return caption_loss(self._model, batch, dropout, phase.label_smoothing, mixing)
 
 

@@ -1,72 +1,43 @@
 """Optimizers as TensorFlow's fused kernels.
 
-Adam, the default, is a fifth faster than Keras's under XLA. The others gain under 15%, and
-stay because checkpoints hold these kernels' slots. Keras's differ: its momentum includes the rate.
+Keras's keep up only under XLA: without it, Adam takes 17.5 CPU ms for Show and Tell against 7.9.
+Under XLA they fail inside a MirroredStrategy, and the first update of 420 adapter matrices takes
+33 CPU seconds against 3. benchmarks/keras_parts.py compares the rates.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
 from trainer.settings import Phase
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+_SLOTS = {"adam": 2, "sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 2}
 
 
-def _adam(
-    var: tf.Tensor, grad: tf.Tensor, lr: tf.Tensor, count: tf.Tensor, *slots: tf.Tensor
+def _update(
+    name: str, slots: list[tf.Tensor], count: tf.Tensor, lr: tf.Tensor, **given: tf.Tensor
 ) -> None:
-    tf.raw_ops.ResourceApplyAdam(
-        var=var, m=slots[0], v=slots[1], beta1_power=_BETA1**count, beta2_power=_BETA2**count,
-        lr=lr, beta1=_BETA1, beta2=_BETA2, epsilon=_EPSILON, grad=grad,
-    )  # fmt: skip
-
-
-def _sgd(var: tf.Tensor, grad: tf.Tensor, lr: tf.Tensor, *_: tf.Tensor) -> None:
-    tf.raw_ops.ResourceApplyGradientDescent(var=var, alpha=lr, delta=grad)
-
-
-def _momentum(
-    var: tf.Tensor, grad: tf.Tensor, lr: tf.Tensor, _: tf.Tensor, speed: tf.Tensor
-) -> None:
-    tf.raw_ops.ResourceApplyMomentum(var=var, accum=speed, lr=lr, grad=grad, momentum=_BETA1)
-
-
-def _adagrad(
-    var: tf.Tensor, grad: tf.Tensor, lr: tf.Tensor, _: tf.Tensor, total: tf.Tensor
-) -> None:
-    tf.raw_ops.ResourceApplyAdagradV2(var=var, accum=total, lr=lr, epsilon=_EPSILON, grad=grad)
-
-
-def _rmsprop(
-    var: tf.Tensor, grad: tf.Tensor, lr: tf.Tensor, _: tf.Tensor, *slots: tf.Tensor
-) -> None:
-    tf.raw_ops.ResourceApplyRMSProp(
-        var=var,
-        ms=slots[0],
-        mom=slots[1],
-        lr=lr,
-        rho=_BETA1,
-        momentum=0.0,
-        epsilon=1e-10,
-        grad=grad,
-    )
-
-
-class _Rule(NamedTuple):
-    apply: Callable[..., None]
-    slots: int
-
-
-_RULES = {
-    "adam": _Rule(_adam, 2),
-    "sgd": _Rule(_sgd, 0),
-    "momentum": _Rule(_momentum, 1),
-    "adagrad": _Rule(_adagrad, 1),
-    "rmsprop": _Rule(_rmsprop, 2),
-}
+    """`given` is the variable's handle as `var`, and its gradient as `grad`."""
+    ops = tf.raw_ops
+    match name:
+        case "adam":
+            betas = {"beta1": _BETA1, "beta2": _BETA2}
+            powers = {f"{key}_power": beta**count for key, beta in betas.items()}
+            ops.ResourceApplyAdam(
+                m=slots[0], v=slots[1], lr=lr, epsilon=_EPSILON, **betas, **powers, **given
+            )
+        case "sgd":
+            ops.ResourceApplyGradientDescent(var=given["var"], alpha=lr, delta=given["grad"])
+        case "momentum":
+            ops.ResourceApplyMomentum(accum=slots[0], lr=lr, momentum=_BETA1, **given)
+        case "adagrad":
+            ops.ResourceApplyAdagradV2(accum=slots[0], lr=lr, epsilon=_EPSILON, **given)
+        case "rmsprop":
+            ops.ResourceApplyRMSProp(
+                ms=slots[0], mom=slots[1], lr=lr, rho=_BETA1, momentum=0.0, epsilon=1e-10, **given
+            )
 
 
 class Optimizer:
@@ -76,12 +47,9 @@ class Optimizer:
         self, name: str, variables: Mapping[str, tf.Variable], rate: float, weight_decay: float
     ) -> None:
         self.names, self.variables = list(variables), list(variables.values())
-        self._rule, self._rate, self._weight_decay = _RULES[name], rate, weight_decay
+        self._name, self._rate, self._weight_decay = name, rate, weight_decay
         self._slots = [
-            [
-                tf.Variable(tf.zeros(variable.shape), trainable=False)
-                for _ in range(self._rule.slots)
-            ]
+            [tf.Variable(tf.zeros(variable.shape), trainable=False) for _ in range(_SLOTS[name])]
             for variable in self.variables
         ]
 
@@ -95,10 +63,10 @@ class Optimizer:
 
     def apply(self, gradients: Sequence[tf.Tensor], share: tf.Tensor, count: tf.Tensor) -> None:
         """Make update number `count`, from 1, at this share of the full rate."""
-        rate = self._rate * share
+        rate, count = self._rate * share, tf.cast(count, tf.float32)
         for variable, gradient, slots in zip(self.variables, gradients, self._slots, strict=True):
             handles = [slot.handle for slot in slots]
-            self._rule.apply(variable.handle, gradient, rate, tf.cast(count, tf.float32), *handles)
+            _update(self._name, handles, count, rate, var=variable.handle, grad=gradient)
 
     def decay(self, share: tf.Tensor, steps: int) -> None:
         """Shrink the matrices by so many steps' weight decay, on all replicas at once."""

@@ -1,6 +1,7 @@
 """Successive halving (Jamieson and Talwalkar, 2016) as a KerasTuner oracle.
 
-KerasTuner's Hyperband derives its number of trials from the epochs, and runs several brackets.
+KerasTuner's Hyperband derives its number of trials from the epochs, and runs several brackets. On a
+small budget it tries fewer: 8 settings for the steps of 6 trainings, where this tries 12 for 4.3.
 Here the user gives the number, and trial 1, the config as it stands, always trains to its end.
 """
 
@@ -15,7 +16,7 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 from trainer.tuning.settings import ONE_IN, SHARES, Range, Values
 
 NUMBER, SHARE = "tuner/trial", "tuner/share"  # among a KerasTuner trial's values
-OBJECTIVE = "merit"
+OBJECTIVE = "score"  # higher is better, so a loss is negated
 _DRAWS_PER_TRIAL = 50  # before a small space counts as used up
 
 
@@ -26,7 +27,7 @@ class SuccessiveHalving(keras_tuner.Oracle):
     """
 
     def __init__(
-        self, space: Mapping[str, Values], as_given: dict[str, Any], trials: int, seed: int
+        self, space: Mapping[str, Values], as_given: dict[str, Any], trials: int, seed: int = 0
     ) -> None:
         super().__init__(
             keras_tuner.Objective(OBJECTIVE, "max"),

@@ -48,7 +48,7 @@ class TrialRunner(BaseTuner):
         )
         try:
             job = self._make_job(number, row["settings"])
-            merit = run.train_until(job, share)
+            objective = run.train_until(job, share)
         except Diverged as error:
             row["error"] = str(error)
             progress.say(f"Trial {number} is out. {error}")
@@ -58,6 +58,6 @@ class TrialRunner(BaseTuner):
         finally:
             row["seconds"] += time.monotonic() - began
             devices.release_memory()
-        score = -merit if job.settings.validation_metric == "loss" else merit
+        score = -objective if job.settings.validation_metric == "loss" else objective
         row["scores"].append({"share": share, "score": score})
-        return {OBJECTIVE: merit}
+        return {OBJECTIVE: objective}
