@@ -23,7 +23,7 @@ from captions.errors import ShowtellError
 from captions.synthetic import draw_scene, write_scenes
 from showtell.commands import terminal
 
-COMPARED, SCENES, STEPS = 8, 260, 6  # enough scenes for a confidence
+COMPARED, SCENES, STEPS, LENGTH = 8, 260, 6, 6  # enough scenes for a confidence
 Settings = dict[str, Any]
 
 
@@ -55,23 +55,33 @@ def _devices(required: bool) -> dict[str, Any]:
 def _run(settings: Settings, data: Path, home: Path) -> dict[str, Any]:
     from showtell import api
 
+    later = ["self_critical", "fine_tune"] if "decoder.name" in settings else ["self_critical"]
     quick = {"train.max_steps": 40, "search.max_length": 16, "gate.min_bleu4": 0}
+    quick["train.phases"] = [{"kind": kind, "max_steps": 3, "batch_size": 4} for kind in later]
     return api.run(data, settings=settings | quick, home=home, push=False)
 
 
-def _measure(settings: Settings, model: str, repeats: int) -> dict[str, Any]:
-    """The same work from the same seeds. Rates are of photos or captions a second."""
+def _measure(settings: Settings, model: str, repeats: int, samples: Any = None) -> tuple:
+    """The same work from the same seeds: its values and rates by name, and the samples it drew.
+
+    Rates are of photos or captions a second. A GPU draws other samples from one seed than the CPU
+    does, so the CPU is given the GPU's `samples` to score and to learn from.
+    """
     import tensorflow as tf
 
     from pipeline.config import loading
     from trainer import card, devices
     from trainer.backbone import locate
     from trainer.data.encoding import FrozenEncoder
+    from trainer.data.inputs import signature_of
+    from trainer.decoding.sampling import sample
+    from trainer.dropout import Dropout
     from trainer.export.served import ServedModel
     from trainer.interface import ModelSpec
     from trainer.registry import model_class
-    from trainer.settings import TrainSettings
+    from trainer.settings import FineTunePhase, SelfCriticalPhase, TrainSettings
     from trainer.training.learner import Learner
+    from trainer.training.loss import caption_loss
 
     rates: dict[str, float | None] = {}
 
@@ -92,26 +102,57 @@ def _measure(settings: Settings, model: str, repeats: int) -> dict[str, Any]:
 
     kind = model_class(backbone.model)
     spec = ModelSpec(backbone, config.model, config.decoder, card.vocabulary(model))
-    for name, wanted in {"losses in float32": "float32", "losses in 16 bits": "auto"}.items():
-        precision = devices.precision(wanted if repeats else "float32", kind.fits_float16)
+    sgd: Settings = {"optimizer": "sgd", "learning_rate": 0.05}
+
+    def build(wanted: str = "float32") -> Any:
         with devices.strategy().scope():
-            trained = kind.build(spec, precision)
-        ids = [trained.tokenizer.ids(draw_scene(n).captions[0])[:3] for n in range(COMPARED)]
-        batch = {
-            "tokens": tf.constant([[[*each, trained.tokenizer.end]] for each in ids]),
-            "weight": tf.ones([COMPARED, 1]),
-            "vector": tf.constant(vectors[:COMPARED]),
-            "grid": tf.constant(grids[:COMPARED]),
-        }
-        phase = TrainSettings(optimizer="sgd", learning_rate=0.05)
-        learner = Learner(trained, phase, 4.0 * COMPARED, [0, 0])
+            return kind.build(spec, devices.precision(wanted, kind.fits_float16))
+
+    def train(name: str, trained: Any, phase: Any, batch: Any, encoder: Any = None) -> None:
+        learner = Learner(trained, phase, 4.0 * COMPARED, [0, 0], encoder)
         found[name] = np.array([learner.learn(batch, n, 1.0).cross_entropy for n in range(STEPS)])
         timed(name, COMPARED, partial(learner.learn, batch, STEPS, 0.0))
 
+    trained = build()
+    ids = [trained.tokenizer.ids(draw_scene(n).captions[0])[:3] for n in range(COMPARED)]
+    captions = {
+        "tokens": tf.constant([[[*each, trained.tokenizer.end]] for each in ids]),
+        "weight": tf.ones([COMPARED, 1]),
+    }
+    features = {"vector": tf.constant(vectors[:COMPARED]), "grid": tf.constant(grids[:COMPARED])}
+    train("losses in float32", trained, TrainSettings(**sgd), captions | features)
+    reduced = build("auto" if repeats else "float32")
+    train("losses in 16 bits", reduced, TrainSettings(**sgd), captions | features)
+
+    def as_batch(tokens: np.ndarray) -> dict[str, tf.Tensor]:  # [P, 2, T]
+        ended = tf.pad(tokens, [[0, 0], [0, 0], [0, 1]], constant_values=trained.tokenizer.end)
+        return features | {"tokens": ended, "weight": tf.constant([[0.5, -0.5]] * COMPARED)}
+
+    if samples is None:
+
+        @tf.function(input_signature=[signature_of(features)], autograph=False)
+        def draw(features: dict[str, tf.Tensor]) -> Any:
+            return sample(trained, features, 2, LENGTH, 0.7, tf.constant([0, 0], tf.int64))
+
+        drawn = timed("log_prob of samples", 2 * COMPARED, partial(draw, features))
+        samples, log_prob = drawn.tokens.numpy(), tf.reduce_sum(drawn.log_prob)
+    else:
+        log_prob = -caption_loss(trained, as_batch(samples), Dropout()).cross_entropy
+    found["log_prob of samples"] = np.array([log_prob])
+    self_critical = SelfCriticalPhase(kind="self_critical", max_length=LENGTH, **sgd)
+    train("self-critical losses", trained, self_critical, as_batch(samples))
+
+    if "decoder.name" in settings:
+        phase = FineTunePhase(kind="fine_tune", layers=2, crop=False, colour=False, **sgd)
+        with devices.strategy().scope():
+            tuned = kind.tunable_encoder(backbone, None, phase)
+        with_photos = captions | {"image": tf.constant(photos[:COMPARED])}
+        train("fine-tuning's losses", trained, phase, with_photos, tuned)
+
     served = ServedModel(model)
-    captions = timed("log_prob of captions", COMPARED, lambda: served.caption(photos[:COMPARED]))
-    found["log_prob of captions"] = np.array([each.log_prob for each in captions])
-    return {name: (values, rates[name]) for name, values in found.items()}
+    best = timed("log_prob of captions", COMPARED, lambda: served.caption(photos[:COMPARED]))
+    found["log_prob of captions"] = np.array([each.log_prob for each in best])
+    return {name: (values, rates.get(name)) for name, values in found.items()}, samples
 
 
 def _rows(kind: str, settings: Settings, folder: Path) -> Iterator[list[Any]]:
@@ -123,7 +164,8 @@ def _rows(kind: str, settings: Settings, folder: Path) -> Iterator[list[Any]]:
         if step["seconds"] > 2
     )
     terminal.show(f"A whole run, {kind}: {', '.join(seconds)}.")
-    gpu, cpu = (_apart(on, _measure, settings, result["model"], 3 * on) for on in (True, False))
+    gpu, samples = _apart(True, _measure, settings, result["model"], 3)
+    cpu, _ = _apart(False, _measure, settings, result["model"], 0, samples)
     for name, (values, rate) in gpu.items():
         error = float(np.linalg.norm(values - cpu[name][0]) / np.linalg.norm(cpu[name][0]))
         limit = 0.05 if "16 bits" in name else 2e-4 if "features" in name else 5e-3
@@ -149,9 +191,10 @@ def main() -> None:
     except ShowtellError as error:
         sys.exit(str(error))
     # Without dropout, whose draws depend on the number of devices.
-    scratch = {"encoder.name": given.encoder, "decoder.name": "attention", "decoder.dropout": 0}
+    scratch = {"encoder.name": given.encoder, "vocabulary.min_count": 1}
+    scratch |= {"decoder.dropout": 0, "decoder.feature_dropout": 0}
     kinds = {
-        "scratch": scratch | {"decoder.feature_dropout": 0, "vocabulary.min_count": 1},
+        **{name: scratch | {"decoder.name": name} for name in ("attention", "transformer")},
         "pretrained": {
             "model.name": "smolvlm-256m",
             "model.weights": given.weights,
