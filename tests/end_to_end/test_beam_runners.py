@@ -5,15 +5,21 @@ loopback, driven by this file as a program.
 """
 
 import json
+import multiprocessing
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from apache_beam.runners.portability import local_job_service
+from google.protobuf import text_format
+from tfx.orchestration.portable import python_executor_operator
 
 from components import image_encoder
 from components.artifacts import layout
@@ -45,12 +51,69 @@ ENGINES = {
 STEPS = ("CaptionExampleGen", "ImageEncoder", "Evaluator")
 
 
+def fork_the_local_workers():
+    """Each would spend ten seconds on imports. Only the first starts as a user's does."""
+    forks, started = multiprocessing.get_context("forkserver"), []
+    forks.set_forkserver_preload(["tests.end_to_end.test_beam_runners"])
+
+    class Forked:
+        def __init__(self, environment):
+            self._process = forks.Process(target=work, args=[environment])
+            self._process.start()
+            self.wait, self.kill = self._process.join, self._process.kill
+
+        def poll(self):
+            return self._process.exitcode
+
+        returncode = property(poll)
+
+    def start(command, shell, env):
+        started.append(command)
+        return Forked(env) if started[1:] else subprocess.Popen(command, shell=shell, env=env)
+
+    local_job_service.subprocess = SimpleNamespace(Popen=start)
+    folder = os.getcwd()
+    os.chdir(needs.ROOT)  # the server starts here, away from the team's package
+    Forked(None).wait()
+    os.chdir(folder)
+
+
+def work(environment):
+    if environment:
+        os.environ.update(environment)
+        sys.argv[1:] = []
+        runpy.run_module("apache_beam.runners.worker.sdk_worker_main", run_name="__main__")
+
+
+def do_the_other_steps_once():
+    """No engine runs them, so later homes get a copy of what they wrote in the first."""
+    real, done = python_executor_operator.run_with_executor, {}
+
+    def run(info, executor):
+        name = info.pipeline_node.node_info.id
+        if name not in ("StatisticsGen", "Transform", "Trainer"):
+            return real(info, executor)
+        folders = {key: artifact.uri for key, (artifact,) in info.output_dict.items()}
+        if name not in done:
+            done[name] = folders, real(info, executor)
+        first, result = done[name]
+        text = text_format.MessageToString(result)
+        for key in (key for key in folders if folders[key] != first[key]):
+            shutil.copytree(first[key], folders[key], dirs_exist_ok=True)
+            text = text.replace(first[key], folders[key])
+        return text_format.Parse(text, type(result)())
+
+    python_executor_operator.run_with_executor = run
+
+
 def run_everywhere(scenes, reference, folder):
     """With each engine in a new home, a run up to the verdict."""
     # Small jobs, so that there are some for every worker.
     image_encoder.PHOTOS_PER_JOB, predictions.PHOTOS_PER_JOB = 40, 8
     server = [sys.executable, "-m", "apache_beam.runners.portability.local_job_service_main"]
     os.environ["SPY_FOLDER"] = str(folder)
+    fork_the_local_workers()
+    do_the_other_steps_once()
     with (
         services.serving([*server, f"--port={JOB_PORT}"], JOB_PORT, folder / "job-server.log"),
         services.dask(DASK_PORT, folder),

@@ -21,7 +21,7 @@ from tests.pipeline.kubeflow import services
 from tests.runs import showtell
 from trainer.data.records import read_records
 
-PHOTOS = 60
+PHOTOS = 30
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +74,21 @@ def shard(data, home):
     return step.state, {path.parts[-2:]: list(read_records([path])) for path in shards}
 
 
+@pytest.fixture(scope="module")
+def disk(tmp_path_factory):
+    """A folder with scenes in `files`, their containers in `packed`, and their records."""
+    folder = tmp_path_factory.mktemp("disk")
+    write_scenes(folder / "files", PHOTOS)
+    packed = packed_scenes(folder / "files", folder / "packed")
+    return folder, packed, shard(folder / "files", tmp_path_factory.mktemp("home"))[1]
+
+
 def test_a_bucket_gives_the_records_of_the_disk_and_is_cached_until_it_changes(
-    s3, upload, tmp_path, monkeypatch
+    s3, upload, disk, tmp_path, monkeypatch
 ):
-    write_scenes(tmp_path / "data", PHOTOS)
-    bucket = upload(tmp_path / "data", "photos [1] é/")
+    folder, _, on_disk = disk
+    bucket = upload(folder / "files", "photos [1] é/")
     data, home = f"s3://{bucket}/photos [1] é", tmp_path / "home"
-    _, on_disk = shard(tmp_path / "data", home)
     assert sum(map(len, on_disk.values())) == PHOTOS
 
     connect, connections = beam_files._connect, []
@@ -96,31 +104,27 @@ def test_a_bucket_gives_the_records_of_the_disk_and_is_cached_until_it_changes(
     assert state == "ran" and photo in [one.image for part in changed.values() for one in part]
 
 
-def test_containers_in_a_bucket_give_the_records_of_the_files(upload, tmp_path):
-    write_scenes(tmp_path / "files", 30)
-    _, expected = shard(tmp_path / "files", tmp_path / "home")
-    packed = packed_scenes(tmp_path / "files", tmp_path / "packed")
-    bucket = upload(tmp_path / "packed")
+def test_containers_in_a_bucket_give_the_records_of_the_files(upload, disk, tmp_path):
+    folder, packed, expected = disk
+    bucket = upload(folder / "packed")
     for path in packed:
         assert shard(f"s3://{bucket}/{path.name}", tmp_path / "home")[1] == expected
 
 
-def test_google_cloud_storage(tmp_path, monkeypatch):
-    write_scenes(tmp_path / "files", 30)
-    _, expected = shard(tmp_path / "files", tmp_path / "home")
-    packed_scenes(tmp_path / "files", tmp_path / "packed")
+def test_google_cloud_storage(disk, tmp_path, monkeypatch):
+    folder, _, expected = disk
     with services.gcs(tmp_path) as address:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", address)
         monkeypatch.setattr(
             auth, "get_service_credentials", lambda options: None
         )  # not the tester's
         bucket = storage.Client.create_anonymous_client().create_bucket("photos", project="none")
-        for file in [*tmp_path.glob("files/*"), *tmp_path.glob("packed/*")]:
-            bucket.blob(str(file.relative_to(tmp_path))).upload_from_filename(file)
+        for file in [*folder.glob("files/*"), *folder.glob("packed/*")]:
+            bucket.blob(str(file.relative_to(folder))).upload_from_filename(file)
         for path in ("files", "files/metadata.jsonl", "packed/x.parquet", "packed/x.tar"):
             assert shard(f"gs://photos/{path}", tmp_path / "home") == ("ran", expected)
         assert shard("gs://photos/packed/x.tar", tmp_path / "home")[0] == "cached"
-        bucket.blob("packed/x.tar").upload_from_filename(tmp_path / "packed/x.tar")
+        bucket.blob("packed/x.tar").upload_from_filename(folder / "packed/x.tar")
         assert shard("gs://photos/packed/x.tar", tmp_path / "home")[0] == "ran"
         files = beam_files.BeamFiles()
         assert files.stat("gs://photos/files") is files.stat("gs://photos/absent") is None

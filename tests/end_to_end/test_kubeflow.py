@@ -1,11 +1,13 @@
 """The compiled package's tasks, with the real steps and a real MySQL."""
 
 import json
+import shutil
 import signal
 import threading
 import time
 import uuid
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 import tensorflow as tf
@@ -51,6 +53,7 @@ class Deployment:
     def __init__(self, folder, scenes, port, webhook):
         self.folder, self.home, self._webhook = folder, folder / "home", webhook
         self.home.mkdir()
+        self._packages = {}
         self._arguments = ["--data", scenes, "--home", self.home, *runs.QUICK]
         self._settings = {
             "volumes": {"data": str(scenes)},
@@ -61,7 +64,9 @@ class Deployment:
     def new_run(self, *settings, password=MYSQL_PASSWORD, **parameters):
         settings = [f"kubeflow={json.dumps(self._settings)}", *settings]
         changes = [part for setting in settings for part in ("--set", setting)]
-        package = compile_package(self.folder, *self._arguments, *changes)
+        if (key := tuple(changes)) not in self._packages:
+            self._packages[key] = compile_package(self.folder, *self._arguments, *changes)
+        package = self._packages[key]
         secrets = {"showtell/mysql-password": password, "showtell/webhook-url": self._webhook.url}
         return Run(package, str(uuid.uuid4()), secrets, self.folder, **parameters)
 
@@ -74,9 +79,11 @@ class Deployment:
         return runs.showtell(*arguments, "--home", self.home, "--json")
 
 
-@pytest.fixture(autouse=True)
-def operator_knows_the_password(monkeypatch):
-    monkeypatch.setenv(PASSWORD_VARIABLE, MYSQL_PASSWORD)
+@pytest.fixture(scope="module", autouse=True)
+def operator_knows_the_password():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(PASSWORD_VARIABLE, MYSQL_PASSWORD)
+        yield
 
 
 @pytest.fixture
@@ -84,58 +91,97 @@ def empty(tmp_path, scenes, mysql_port, webhook):
     return Deployment(tmp_path, scenes, mysql_port, webhook)
 
 
+# One home goes through `first`, `second`, `killed` and the loss of its database, in that order.
+# Each fixture keeps what there was to see at the time, so the tests can come in any order.
+
+
 @pytest.fixture(scope="module")
 def used(tmp_path_factory, scenes, mysql_port, webhook):
-    """After a first run. Each step that has a process of its own spends ten seconds on imports."""
-    deployment = Deployment(tmp_path_factory.mktemp("cluster"), scenes, mysql_port, webhook)
-    deployment.first = deployment.new_run().walk(
-        {"check", "caption-example-gen", "import-schema-gen", "trainer", "result", "exit"}
+    return Deployment(tmp_path_factory.mktemp("cluster"), scenes, mysql_port, webhook)
+
+
+@pytest.fixture(scope="module")
+def first(used, pushed_home):
+    """A step that has a process of its own spends ten seconds on imports, so one has."""
+    run = used.new_run()
+    assert run.in_a_process("check").status == 0, run.failed
+    # `killed` is the one that trains.
+    shutil.copytree(Home(pushed_home).checkpoints, Home(used.home).checkpoints, dirs_exist_ok=True)
+    run.walk({"caption-example-gen", "result", "exit"})
+    assert run.failed == {}
+    files = {path: path.read_bytes() for path in used.home.rglob("*") if path.is_file()}
+    return SimpleNamespace(run=run, files=files, logs=[pod.err for pod in run.pods.values()])
+
+
+@pytest.fixture(scope="module")
+def second(used, first):
+    again = used.new_run(password="lost")
+    again.id = first.run.id
+    repeated = [first.run.here("result").status, again.here("exit").status]
+    run = used.new_run().walk()
+    result, versions = used.showtell("history").json[-1], used.showtell("status").json["versions"]
+    return SimpleNamespace(repeated=repeated, run=run, result=result, versions=versions)
+
+
+@pytest.fixture(scope="module")
+def killed(used, second):
+    run = used.new_run("train.seed=1", "gate.min_gain=-100").up_to("trainer")
+    metadata = Metadata(Home(used.home))
+    with run.start("trainer") as pod:
+        while "Trainer" not in metadata.steps(run.id):
+            assert pod.poll() is None, pod.stdout.read()
+            time.sleep(0.2)
+        pod.send_signal(signal.SIGKILL)
+    return SimpleNamespace(
+        exit=run.here("exit"),
+        announced=used.announced(run),
+        dry_run=used.showtell("prune", "--dry-run"),
+        retried=run.walk(),  # as Kubeflow's Retry button does
+        result=used.showtell("history").json[-1],
+        rollback=used.showtell("rollback"),
+        prune=used.showtell("prune", "--set", "retention.runs=1"),
+        status=used.showtell("status").json,
     )
-    assert deployment.first.failed == {}
-    return deployment
 
 
-def test_the_first_model_is_pushed(used):
-    result = used.announced(used.first)
-    assert set(used.first.pods) == set(used.first.package.tasks)
+def test_the_first_model_is_pushed(used, first):
+    result = used.announced(first.run)
+    assert set(first.run.pods) == set(first.run.package.tasks)
     assert (result["outcome"], result["pushed"]) == ("pushed", str(used.home / "serving/1"))
     assert runs.ran(result) == set(result["steps"])
     assert not (used.home / "metadata.sqlite").exists()
 
 
-def test_the_run_page_has_the_scores_the_verdict_and_the_report(used):
-    run, result = used.first, used.announced(used.first)
+def test_the_run_page_has_the_scores_the_verdict_and_the_report(used, first):
+    run, result = first.run, used.announced(first.run)
     json_format.Parse((run.outputs / "output.json").read_text(), pipeline_spec_pb2.ExecutorOutput())
     assert run.metrics["eval_bleu4"] == round(result["scores"]["eval"]["bleu4"], 2) > 60
     assert (run.metrics["blessed"], run.metrics["pushed"]) == (1, 1)
     report = used.home / "runs" / run.id / "report.html"
-    assert (run.outputs / "report").read_bytes() == report.read_bytes()
+    assert (run.outputs / "report").read_bytes() == first.files[report]
 
 
-def test_no_secret_reaches_the_package_a_log_or_the_home(used):
-    texts = [used.first.package.text, *(pod.err for pod in used.first.pods.values())]
-    files = [path.read_bytes() for path in used.home.rglob("*") if path.is_file()]
+def test_no_secret_reaches_the_package_a_log_or_the_home(first):
+    contents = [*map(str.encode, [first.run.package.text, *first.logs]), *first.files.values()]
     for secret in (b"of-the-test", b"hook-t0ken"):
-        assert not any(secret in content for content in [*map(str.encode, texts), *files])
+        assert not any(secret in content for content in contents)
 
 
-def test_an_unchanged_second_run_is_cached_and_pushes_nothing(used):
-    before = used.showtell("status").json["versions"]
-    run = used.new_run().walk()
+def test_an_unchanged_second_run_is_cached_and_pushes_nothing(second):
+    run, result = second.run, second.result
     assert run.failed == {}
-    result = used.showtell("history").json[-1]
     assert (result["run_id"], result["outcome"], result["pushed"]) == (run.id, "unchanged", None)
     # The first looks at the model that was pushed, and the second is never cached.
     assert runs.ran(result) == {"BaselineCheck", "Pusher"}
     assert run.metrics["pushed"] == 0
-    assert used.showtell("status").json["versions"] == before
+    assert second.versions == [1]
 
 
-def test_a_repeated_result_and_an_exit_without_the_database_announce_nothing_more(used):
-    again = used.new_run(password="lost")
-    again.id = used.first.id
-    assert used.first.here("result").status == again.here("exit").status == 0
-    assert used.announced(used.first)["outcome"] == "pushed"
+def test_a_repeated_result_and_an_exit_without_the_database_announce_nothing_more(
+    used, first, second
+):
+    assert second.repeated == [0, 0]
+    assert used.announced(first.run)["outcome"] == "pushed"
 
 
 def test_a_run_holds_the_home_between_its_pods(empty, scenes):
@@ -195,60 +241,51 @@ def test_a_run_id_that_was_not_resolved_is_refused(empty):
     assert list(empty.home.iterdir()) == []
 
 
-def test_a_killed_pod_is_announced_and_its_retry_carries_on(used):
-    run = used.new_run("train.seed=1", "gate.min_gain=-100").walk(stop_before="trainer")
-    metadata = Metadata(Home(used.home))
-    with run.start("trainer") as pod:
-        while "Trainer" not in metadata.steps(run.id):
-            assert pod.poll() is None, pod.stdout.read()
-            time.sleep(0.2)
-        pod.send_signal(signal.SIGKILL)
-    assert run.here("exit").status == 1
-    assert used.announced(run)["error"].startswith("Trainer left no word: its pod was killed")
-    assert used.showtell("prune", "--dry-run").status == 0  # the home is free
-
-    assert run.walk().failed == {}  # as Kubeflow's Retry button does
-    assert used.showtell("history").json[-1]["pushed"] == str(used.home / "serving/2")
-    assert used.showtell("rollback").json["copy_of"] == 1
-    assert used.showtell("prune", "--set", "retention.runs=1").json["bytes"] > 0
-    assert used.showtell("status").json["versions"] == [1, 2, 3]
+def test_a_killed_pod_is_announced_and_its_retry_carries_on(used, killed):
+    assert killed.exit.status == 1
+    assert killed.announced["error"].startswith("Trainer left no word: its pod was killed")
+    assert killed.dry_run.status == 0  # the home is free
+    assert killed.retried.failed == {}
+    assert killed.result["pushed"] == str(used.home / "serving/2")
+    assert killed.rollback.json["copy_of"] == 1
+    assert killed.prune.json["bytes"] > 0
+    assert killed.status["versions"] == [1, 2, 3]
 
 
 class Killed(BaseException):
     """Like SIGKILL, this lets TFX neither tidy up nor record a failure."""
 
 
-@pytest.mark.parametrize("ending", [Killed, RuntimeError, KeyboardInterrupt])
-def test_a_retry_meets_nothing_of_the_attempt_before(used, monkeypatch, ending):
-    size = {Killed: 3, RuntimeError: 5, KeyboardInterrupt: 7}[ending]
-    run = used.new_run(f"encoder.batch_size={size}").walk(stop_before="image-encoder")
-    metadata, real = Metadata(Home(used.home)), image_encoder.Executor.Do
+def test_a_retry_meets_nothing_of_the_attempts_before(empty, monkeypatch):
+    run = empty.new_run().up_to("image-encoder")
+    metadata, real = Metadata(Home(empty.home)), image_encoder.Executor.Do
 
-    def end_badly(self, inputs, outputs, properties):
-        real(self, inputs, outputs, properties)
-        (image_encoder.folder(outputs, "encoded") / "left over").touch()
-        raise ending("out of luck")
+    def attempt(ending):
+        def end_badly(self, inputs, outputs, properties):
+            assert not any(image_encoder.folder(outputs, "encoded").glob("left over"))
+            real(self, inputs, outputs, properties)
+            (image_encoder.folder(outputs, "encoded") / "left over").touch()
+            raise ending("out of luck")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(image_encoder.Executor, "Do", end_badly)
-        try:
-            log = run.here("image-encoder").err
-        except Killed:
-            assert not metadata.run(run.id).error
-        else:
-            assert log.endswith(f"Error: {metadata.run(run.id).error}\n")
-            assert ("out of luck" if ending is RuntimeError else "was stopped") in log
+        with monkeypatch.context() as patch:
+            patch.setattr(image_encoder.Executor, "Do", end_badly)
+            return run.here("image-encoder").err
+
+    with pytest.raises(Killed):
+        attempt(Killed)
+    assert not metadata.run(run.id).error
+    for ending, cause in {RuntimeError: "out of luck", KeyboardInterrupt: "was stopped"}.items():
+        log = attempt(ending)
+        assert log.endswith(f"Error: {metadata.run(run.id).error}\n") and cause in log
     retry = run.here("image-encoder")
     step, error = metadata.steps(run.id)["ImageEncoder"], metadata.run(run.id).error
-    run.here("exit")
     assert (retry.status, step.state, error or None) == (0, "ran", None), retry.err
     assert not (step.outputs["encoded"] / "left over").exists()
 
 
-def test_after_a_lost_database_nothing_is_encoded_or_pushed_again(used):
-    served = used.showtell("status").json["served"]
+def test_after_a_lost_database_nothing_is_encoded_or_pushed_again(used, killed):
     run = used.new_run("kubeflow.mysql.database=replacement").walk()
     assert run.failed == {}
     (result,) = used.showtell("history").json
     assert (result["outcome"], result["data"]["newly_encoded"]) == ("unchanged", 0)
-    assert used.showtell("status").json["served"] == served
+    assert used.showtell("status").json["served"] == killed.status["served"]

@@ -1,6 +1,8 @@
 """`showtell tune`, interrupted and resumed; then a run of its config, as an ensemble."""
 
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -8,6 +10,7 @@ from tensorboard.backend.event_processing.plugin_event_multiplexer import EventM
 from tensorboard.plugins.hparams import metadata
 
 from pipeline.home.folder import Home
+from pipeline.home.metadata import Metadata
 from tests.runs import ran, run_arguments, showtell
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records
@@ -22,7 +25,7 @@ SETTINGS = [
 
 @pytest.fixture(scope="module")
 def tuned(scenes, tmp_path_factory):
-    """The home, the JSON, each step that was taken, and the photos whose features were read."""
+    """What there was to see right after the search, since a later test changes the home."""
     home, steps, read = tmp_path_factory.mktemp("tuned"), [], set()
     learn, vectors = Learner.learn, FeatureStore.vectors
 
@@ -45,35 +48,44 @@ def tuned(scenes, tmp_path_factory):
         assert showtell(*arguments).status == 130
         outcome = showtell(*arguments, "--set", SETTINGS[-1])
     assert outcome.status == 0, outcome.err
-    return Home(home), outcome.json, steps, read
+    home, result = Home(home), outcome.json
+    hashes = {
+        name: {
+            r.hash for r in read_records(list(home.artifacts.glob(f"Cap*/captions/*/*-{name}/*")))
+        }
+        for name in ("eval", "test")
+    }
+    return SimpleNamespace(
+        home=home,
+        result=result,
+        steps=steps,  # each that was taken
+        read=read,  # the photos whose features were read
+        hashes=hashes,
+        versions=home.serving.versions(),
+        page=Path(result["report"]).read_text(),
+        board=EventMultiplexer().AddRunsFromDirectory(str(home.tensorboard)).Reload(),
+    )
 
 
 def test_it_resumes_stops_the_poor_trial_and_pushes_nothing(tuned):
-    home, result, steps, _ = tuned
+    result, steps, page = tuned.result, tuned.steps, tuned.page
     assert "stopped" in steps and len(set(steps)) == len(steps)
     reached = {
         t["settings"]["train.learning_rate"]: t["scores"][-1]["share"] for t in result["trials"]
     }
     assert reached == {0.00001: 1, 0.0001: 1 / 6, 0.02: 1}
     assert result["outcome"] == "tuned" and ran(result) <= {"Tuner", "ImportSchemaGen"}
-    assert not home.serving.versions()
-    page = Path(result["report"]).read_text()
+    assert not tuned.versions
     assert "Trials" in page and ">stopped<" in page and result["config"] in page
 
 
 def test_it_never_reads_test(tuned):
-    home, _, _, read = tuned
-    shards = {
-        name: list(home.artifacts.glob(f"Cap*/captions/*/Split-{name}/*"))
-        for name in ("eval", "test")
-    }
-    held_out, test = ({record.hash for record in read_records(paths)} for paths in shards.values())
+    read, held_out, test = tuned.read, tuned.hashes["eval"], tuned.hashes["test"]
     assert test and read.isdisjoint(test) and held_out <= read
 
 
 def test_tensorboard_names_each_trial_and_has_its_settings(tuned):
-    home, result, _, _ = tuned
-    board = EventMultiplexer().AddRunsFromDirectory(str(home.tensorboard)).Reload()
+    result, board = tuned.result, tuned.board
     name = f"{result['run_id']}-trial-{result['best']}"
     content = board.PluginRunToTagToContent("hparams")[name][metadata.SESSION_START_INFO_TAG]
     settings = metadata.parse_session_start_info_plugin_data(content).hparams
@@ -82,7 +94,7 @@ def test_tensorboard_names_each_trial_and_has_its_settings(tuned):
 
 
 def test_its_config_is_pushed_with_only_the_new_member_trained(tuned, monkeypatch):
-    home, result, _, _ = tuned
+    home, result = tuned.home, tuned.result
     config = yaml.safe_load(Path(result["config"]).read_text())
     assert config["train"]["learning_rate"] == 0.02 and not config["webhook"]
     widths, learn = set(), Learner.learn
@@ -102,6 +114,15 @@ def test_its_config_is_pushed_with_only_the_new_member_trained(tuned, monkeypatc
     links = {link.name: link.exists() for link in home.tensorboard.iterdir()}
     assert all(links.values()) and f"{run['run_id']}-member-2" in links
     assert f"{result['run_id']}-trial-1" not in links
-    alone = showtell("run", "--config", result["config"], "--home", home.path, "--json").json
-    rows = showtell("compare", alone["run_id"], run["run_id"], "--home", home.path, "--json").json
+
+    # A run without the member would cost another export, and only its settings are in question.
+    real = Metadata.run
+
+    def recorded(self, run_id):
+        found = real(self, run["run_id"])
+        alone = found.config | {"ensemble": found.config["ensemble"] | {"members": []}}
+        return replace(found, config=alone) if run_id == "alone" else found
+
+    monkeypatch.setattr(Metadata, "run", recorded)
+    rows = showtell("compare", "alone", run["run_id"], "--home", home.path, "--json").json
     assert rows[1]["settings"] == {"ensemble.members.0.decoder.hidden_size": 40}
