@@ -56,7 +56,7 @@ def _run(settings: Settings, data: Path, home: Path) -> dict[str, Any]:
     from showtell import api
 
     later = ["self_critical", "fine_tune"] if "decoder.name" in settings else ["self_critical"]
-    quick = {"train.max_steps": 40, "search.max_length": 16, "gate.min_bleu4": 0}
+    quick: Settings = {"train.max_steps": 40, "search.max_length": 16, "gate.min_bleu4": 0}
     quick["train.phases"] = [{"kind": kind, "max_steps": 3, "batch_size": 4} for kind in later]
     return api.run(data, settings=settings | quick, home=home, push=False)
 
