@@ -1,4 +1,7 @@
-"""Fetching the public data sets."""
+"""Fetching the public data sets.
+
+pooch starts a broken download again from its first byte, and COCO's largest archive is 13 GB.
+"""
 
 import shutil
 import zipfile

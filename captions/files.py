@@ -1,6 +1,7 @@
 """The little that the readers need of a file system, so that a bucket can stand in for a disk.
 
-Paths are strings with `/`, and may start with a scheme such as `s3://`.
+Paths are strings with `/`, and may start with a scheme such as `s3://`. fsspec's listing does not
+enter linked folders, which is how many data sets hold their photos, so the disk is walked here.
 """
 
 import os

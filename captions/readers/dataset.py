@@ -13,10 +13,10 @@ from captions.readers.document import Note, Option, Unclear
 from captions.readers.reading import Reading
 from captions.readers.resolver import Resolver
 from captions.readers.source import Source, examples, not_photos, sources
-from captions.records import SPLITS, DataSet, Photo, Skip
+from captions.records import DataSet, Photo, Skip
 from captions.settings import DataSettings
 
-__all__ = ["SPLITS", "DataSet", "Photo", "Skip", "fingerprint", "load", "suggest"]
+__all__ = ["DataSet", "Photo", "Skip", "fingerprint", "load", "suggest"]
 
 
 def load(

@@ -118,6 +118,12 @@ def test_columns_are_judged_by_what_they_hold(tmp_path, columns, suggested, note
     assert len(found.notes) == notes
 
 
+def test_a_column_of_one_text_is_not_read_in_silence(tmp_path):
+    photos = {f"{n}.jpg": None for n in range(6)}
+    rows = [("image", "comment"), *((name, "Made with a brush") for name in photos)]
+    assert "repeats one text" in read(write(tmp_path, photos | {"x.csv": table(rows)})).notes[0]
+
+
 @pytest.mark.parametrize(
     ("written", "meant"),
     [

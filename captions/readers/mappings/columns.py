@@ -189,6 +189,10 @@ def _by_contents(
     if other := alike or (rivals if rows > 2 and (is_poor or _leaf(named[0]) == "comment") else []):
         what = f"{named[0]!r} is read, though {other[0]!r} could hold the captions too"
         document.notes.append(Note(what, document.path, {"caption_column": other[0]}))
+    elif len(set(ours)) == 1 and len(ours) > 5:
+        document.notes.append(
+            Note(f"{named[0]!r} is read, though it repeats one text", document.path)
+        )
     return named
 
 
