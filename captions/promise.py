@@ -44,6 +44,20 @@ def best_precision(photos: int) -> float:
     return RISK ** (1 / photos) if photos else 0.0
 
 
+def outlook(photos: int, precision: float) -> str:
+    """What an `eval` of this size could back, to say before any work."""
+    best, needed = math.floor(100 * best_precision(photos)) / 100, photos_needed(precision)
+    sentence = f"About {photos:,} eval photos could show a precision of {best:.2f} at most."
+    asked = f"{precision:g} (confidence.precision)"
+    if photos < needed:
+        return (
+            f"{sentence} {asked} needs {needed - photos:,} more in eval if none is wrong, and "
+            f"{photos_needed(precision, 2) - photos:,} more if two are. Until then, every caption "
+            "goes to review."
+        )
+    return f"{sentence} That is enough for {asked}, if the most confident captions are right."
+
+
 def certify(scores: Sequence[float], right: Judged, precision: float) -> Promise | None:
     """`scores` order the captions, and must have been chosen without knowing which are right."""
     promise = None

@@ -2,6 +2,7 @@
 
 from pydantic import Field, field_validator, model_validator
 
+from captions.limits import MAX_CONTEXT_COLUMNS
 from captions.section import Section
 
 # Of the formats in a folder, the first that finds its photos is read.
@@ -13,6 +14,8 @@ FORMATS = (
 
 class DataSettings(Section):
     """Where the photos and captions are, and how to read and split them."""
+
+    ADAPTIVE = ("eval_share",)
 
     path: str | None = Field(default=None, min_length=1)
     """A folder, an annotation file, or drops such as `day-{SPAN}`; unset, synthetic scenes."""
@@ -36,10 +39,14 @@ class DataSettings(Section):
     """The annotations' text encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
     join_lines: bool = False
     """A photo's text file is one caption, and not one for each line."""
+    context: list[str] = Field(default_factory=list, max_length=MAX_CONTEXT_COLUMNS)
+    """Columns that the pretrained model is given with each photo, in training and captioning."""
+    facts: list[str] = Field(default_factory=list, max_length=MAX_CONTEXT_COLUMNS)
+    """Columns that a caption must get right."""
     group_by: str | None = None
     """A column, or `folder`: photos with one value stay in one split, where none is given."""
     eval_share: float = Field(default=0.1, gt=0, lt=1)
-    """The share of photos held out for `eval` when the data does not give that split."""
+    """The share held out for `eval` where the data gives none. Unset, up to 0.3 of a small set."""
     test_share: float = Field(default=0.1, ge=0, lt=1)
     """The share of photos held out for `test` when the data gives no splits."""
     seed: int = Field(default=0, ge=0, lt=2**31)
@@ -58,10 +65,15 @@ class DataSettings(Section):
             raise ValueError(f"must be one of {', '.join(FORMATS)}")
         return name
 
-    @field_validator("files", mode="before")
+    @field_validator("files", "context", "facts", mode="before")
     @classmethod
     def _one_or_more(cls, names: object) -> object:
         return [names] if isinstance(names, str) else names
+
+    @field_validator("context", "facts")
+    @classmethod
+    def _each_once(cls, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(names))
 
     @field_validator("encoding")
     @classmethod

@@ -1,6 +1,7 @@
 """CaptionExampleGen: photos and captions, as people keep them, to TFRecord shards."""
 
 import hashlib
+import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +22,7 @@ from captions.files import Files
 from captions.photos import embedded, normalise, placement, survey
 from captions.photos.identity import PhotoIds, content_hash
 from captions.readers import dataset
+from captions.readers.splits import drawn, with_eval_share
 from captions.settings import DataSettings, VocabularySettings
 from captions.text.tokenizer import tokenize
 from components.artifacts import layout
@@ -118,7 +120,7 @@ class Executor(JobExecutor):
         data = DataSettings.model_validate_json(properties["data"])
         keep_case = bool(properties["keep_case"])
         state = layout.read(folder(inputs, "state") / layout.STATE) if inputs.get("state") else {}
-        ids = PhotoIds.from_json(state["splits"]) if state else PhotoIds()
+        ids = PhotoIds.from_json(state["splits"]) if state else PhotoIds(eval_share=data.eval_share)
         reviewed = [
             verdicts.Verdict(**each | {"path": Path(each["path"])})
             for each in state.get("verdicts", [])
@@ -131,6 +133,8 @@ class Executor(JobExecutor):
             "fingerprint": (state or properties)["fingerprint"],
             "synthetic": state.get("synthetic", False),
             "keep_case": keep_case,
+            "context": data.context,
+            "facts": data.facts,
         }
         _announce(summary, found, Path(properties["skipped_list"]))
         try:
@@ -160,13 +164,16 @@ class Executor(JobExecutor):
         atomic.write_json(captions / layout.RECOLOURED, [p.hash for p in photos if p.recoloured])
         if not ids.by_file:
             ids = ids.updated(PhotoIds(noted={p.file_hash: p.hash for p in photos if p.converted}))
-        placed = placement.to_remember(photos, ids, data)
+        if drawn(found.photos):
+            ids = ids.updated(PhotoIds(eval_share=found.settings.eval_share))
+        placed = placement.to_remember(photos, ids, found.settings)
         atomic.write_json(captions / layout.PHOTO_IDS, ids.stored() | {"placed": placed})
 
     def _survey(
         self, data: DataSettings, keep_case: bool, ids: PhotoIds, reviewed: list[verdicts.Verdict]
     ) -> survey.Survey:
         listed = dataset.load(data, files_for(data.path))
+        data = with_eval_share(data, listed.photos, ids.eval_share)
         photos = sorted(listed.photos, key=lambda photo: embedded.order(photo.path))
         cuts = embedded.batches([photo.path for photo in photos], PHOTOS_PER_INSPECTION)
         batches = [photos[cut] for cut in cuts]
@@ -228,7 +235,7 @@ class CaptionExampleGen(base_beam_component.BaseBeamComponent):
     ) -> None:
         super().__init__(
             Spec(
-                data=data.model_dump_json(),
+                data=json.dumps(data.as_given()),
                 keep_case=int(keep_case),
                 skipped_list=str(skipped_list),
                 state=state,

@@ -1,5 +1,6 @@
 """ImportHome: what a home knows of its photos, as an artifact, so that lineage shows it."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,7 @@ class ImportHome(base_component.BaseComponent):
     def __init__(self, data: DataSettings, synthetic: bool, splits: Path, reviews: Path) -> None:
         super().__init__(
             Spec(
-                data=data.model_dump_json(),
+                data=json.dumps(data.as_given()),
                 synthetic=int(synthetic),
                 splits=str(splits),
                 reviews=str(reviews),

@@ -79,7 +79,7 @@ class Executor(stock.Executor):
 
 
 class Driver(KeyDriver):
-    VERSION = "1"
+    VERSION = "2"
 
 
 class Transform(components.Transform):

@@ -20,6 +20,7 @@ VOCABULARY = "vocabulary.json"
 TRAINED_HASHES = "trained_hashes.json"
 TRAINING = "training.json"
 PHOTO_IDS = "photo_ids.json"
+EARLIER_EVAL_SHARE = 0.1  # the default before 0.3
 _SCENES = 1050  # the training photos of a run without data, in releases whose cards did not say
 
 
@@ -138,9 +139,8 @@ def trained_hashes(model_dir: str | Path) -> set[str]:
 def photo_ids(model_dir: str | Path) -> PhotoIds:
     """How those photos were identified, and so split."""
     trained = frozenset(trained_hashes(model_dir))
-    if is_of_format_1(model_dir):
-        return PhotoIds(by_file=False, trained=trained)
-    return PhotoIds(**_read(model_dir, PHOTO_IDS, dict), trained=trained)
+    stored = {"by_file": False} if is_of_format_1(model_dir) else _read(model_dir, PHOTO_IDS, dict)
+    return PhotoIds(**{"eval_share": EARLIER_EVAL_SHARE} | stored, trained=trained)
 
 
 def photo_ids_of(models: Iterable[Path]) -> PhotoIds:

@@ -41,6 +41,7 @@ class Family(ABC):
     space: ClassVar[Mapping[str, Any]] = {}  # `tune.space`, where that is empty
     # It captions before any training, and zeroing its fitted weights gives that model back.
     has_untuned: ClassVar[bool] = False
+    reads_context: ClassVar[bool] = False  # text beside the photo
     has_fixed_words: ClassVar[bool] = False  # it can write only the words of its vocabulary
     links_weights: ClassVar[bool] = False  # its exports share one file of base weights
     few_references: ClassVar[int] = 0  # on fewer, its BLEU-4 is mostly noise, and CIDEr decides

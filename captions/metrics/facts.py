@@ -27,6 +27,10 @@ def _bare(text: str) -> Words:
     return words(_POSSESSIVE.sub("", text.casefold()))
 
 
+def states(text: str, value: str) -> bool:
+    return bool(_bare(value)) and f" {' '.join(_bare(value))} " in f" {' '.join(_bare(text))} "
+
+
 class Facts:
     def __init__(self, values: Mapping[str, Iterable[str]]) -> None:
         """`values` holds each column's known values."""

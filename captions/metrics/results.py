@@ -19,7 +19,7 @@ from captions.readers.mappings.columns import plain
 from captions.readers.mappings.values import objects_of, text_of
 from captions.readers.resolver import name_key
 from captions.readers.source import examples
-from captions.readers.splits import SPLIT_NAMES
+from captions.readers.splits import SPLIT_NAMES, with_eval_share
 from captions.records import SPLITS, DataSet, Photo, Skip
 from captions.settings import DataSettings
 
@@ -153,7 +153,9 @@ def _within(
             inspect_all,  # loads Pillow, which nothing else here needs
         )
 
-        checked = inspect_all(load(settings, files), settings, files, ids)
+        listed = load(settings, files)
+        settings = with_eval_share(settings, listed.photos, ids.eval_share)
+        checked = inspect_all(listed, settings, files, ids)
         usable = [each for each in checked if not isinstance(each, Skip)]
         if not usable:
             raise InputError(

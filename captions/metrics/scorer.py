@@ -16,7 +16,7 @@ from captions.metrics.rouge import rouge_l
 
 SIGNATURE = (
     "tokens:ptb,lower-case,unspaced-scripts-by-character|references:all,uncut"
-    "|bleu:corpus,closest-length|rouge_l:beta-1.2|cider:d,idf-of-these-references|x100|version:1"
+    "|bleu:corpus,closest-length|rouge_l:beta-1.2|cider:d,idf-of-these-references|x100|version:2"
 )
 
 _BLEU = {f"bleu{order}": order for order in ORDERS}

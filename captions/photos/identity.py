@@ -1,7 +1,7 @@
 """What a photo is known by. That decides its split, and keys its features."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -22,25 +22,26 @@ class PhotoIds:
     # What keeps a photo in its split when near-duplicates of it come and go.
     trained: frozenset[str] = frozenset()  # a model has learned from these
     placed: dict[str, str] = field(default_factory=dict)  # splits that earlier runs gave
+    eval_share: float | None = None  # the least that a run has drawn with
 
     def of(self, file_hash: str, converted_hash: str) -> str:
         return file_hash if self.by_file else self.noted.get(file_hash, converted_hash)
 
     def stored(self) -> dict[str, Any]:
         """What models keep of it."""
-        return {"by_file": self.by_file, "noted": self.noted}
+        return {"by_file": self.by_file, "noted": self.noted, "eval_share": self.eval_share}
 
     def updated(self, later: "PhotoIds") -> "PhotoIds":
         """With what `later` knows. A photo that it places at "" has no place any more."""
         placed = {photo: split for photo, split in (self.placed | later.placed).items() if split}
-        trained = self.trained | later.trained
-        return replace(self, noted=self.noted | later.noted, trained=trained, placed=placed)
+        share = min(filter(None, [self.eval_share, later.eval_share]), default=None)
+        return PhotoIds(
+            self.by_file, self.noted | later.noted, self.trained | later.trained, placed, share
+        )
 
     def to_json(self) -> dict[str, Any]:
         return self.stored() | {"trained": sorted(self.trained), "placed": self.placed}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "PhotoIds":
-        return cls(
-            stored["by_file"], stored["noted"], frozenset(stored["trained"]), stored["placed"]
-        )
+        return cls(**stored | {"trained": frozenset(stored["trained"])})

@@ -23,7 +23,7 @@ from captions.photos.normalise import (
 )
 from captions.readers.dataset import load
 from captions.readers.source import examples
-from captions.readers.splits import assign
+from captions.readers.splits import assign, with_eval_share
 from captions.records import SPLITS, DataSet, Photo, Skip
 from captions.settings import DataSettings, VocabularySettings
 from captions.text.lengths import outsize_above
@@ -53,6 +53,10 @@ class Survey:
     """What became of the review page's verdicts."""
     notes: tuple[str, ...]
     options: tuple[dict[str, Any], ...]
+
+    @property
+    def photos(self) -> list[Photo]:
+        return [checked.photo for split in self.splits.values() for checked in split]
 
     def summary(self) -> dict[str, Any]:
         """The JSON of `showtell check`."""
@@ -100,8 +104,7 @@ class Survey:
 
     def repeated_captions(self) -> dict[str, Any]:
         """The share of captions that repeat an earlier one. A high one suggests a wrong column."""
-        photos = (checked.photo for split in self.splits.values() for checked in split)
-        counts = Counter(caption for photo in photos for caption in photo.captions)
+        counts = Counter(caption for photo in self.photos for caption in photo.captions)
         commonest, most = counts.most_common(1)[0] if counts else (None, 0)
         share = 1 - len(counts) / counts.total() if counts else 0.0
         return {"share": share, "commonest": commonest if most > 1 else None}
@@ -299,7 +302,9 @@ def check(
     verdicts: Sequence[Verdict] = (),
 ) -> Survey:
     dataset = load(settings, files)
-    results = inspect_all(dataset, settings, files, ids or PhotoIds(), verdicts)
+    ids = ids or PhotoIds()
+    settings = with_eval_share(settings, dataset.photos, ids.eval_share)
+    results = inspect_all(dataset, settings, files, ids, verdicts)
     return survey(dataset, results, settings, vocabulary, verdicts)
 
 

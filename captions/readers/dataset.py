@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from captions import progress
+from captions import columns, progress
 from captions.errors import InputError
 from captions.files import Files, suffix
 from captions.readers import suggestions
@@ -60,7 +60,7 @@ def _load(settings: DataSettings, files: Files, need_photos: bool) -> DataSet:
         )
     return DataSet(
         "+".join(dict.fromkeys(part.format for part in parts)),
-        tuple(photos),
+        tuple(columns.checked(photos, settings)),
         *(
             tuple(each for part in parts for each in getattr(part, name))
             for name in ("skipped", "drops", "notes", "options", "remarks")

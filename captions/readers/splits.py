@@ -8,6 +8,10 @@ from captions.files import base_name
 from captions.records import Photo
 from captions.settings import DataSettings
 
+_FIRST_EVAL = 52  # photos: a precision of 0.9 with two errors
+_AMPLE_EVAL = 150  # from here on, the share falls as the data grows
+_MOST_HELD_OUT = 0.3
+
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("eval", "evaluation", "val", "valid", "validation", "dev"), "eval"),
@@ -46,6 +50,25 @@ def split_in_path(path: str) -> str | None:
         if named:
             return named.pop() if len(named) == 1 else None
     return None
+
+
+def drawn(photos: Sequence[Photo]) -> int:
+    """How many photos `eval_share` applies to."""
+    return sum(not photo.split and "train" in photo.choices for photo in photos)
+
+
+def with_eval_share(
+    settings: DataSettings, photos: Sequence[Photo], earlier: float | None
+) -> DataSettings:
+    """Unless it is set, enough of a small set to back a promise.
+
+    It never rises above an `earlier` run's, or trained photos would move into `eval`.
+    """
+    if "eval_share" in settings.model_fields_set or not (count := drawn(photos)):
+        return settings
+    share = min(earlier, _AMPLE_EVAL / count) if earlier else _FIRST_EVAL / count
+    most = min(_MOST_HELD_OUT, (1 - settings.test_share) / 2)
+    return settings.model_copy(update={"eval_share": max(min(share, most), settings.eval_share)})
 
 
 def assign(photo: Photo, content_hash: str, settings: DataSettings) -> str:

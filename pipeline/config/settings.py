@@ -120,7 +120,12 @@ class Config(Section):
         return [key for key in keys if key not in _FOR_ANY_MODEL]
 
     def conflict(self, chosen: Family) -> str | None:
-        """What is asked that only a model from scratch could do."""
+        """What is asked that this family cannot do."""
+        if self.data.context and not chosen.reads_context:
+            return (
+                f"model.name is {chosen.name}, which cannot take data.context: it reads no text, "
+                "and writes only the words that it was trained on"
+            )
         unread = [name for name in family(SCRATCH).sections if name not in chosen.sections]
         keys = [*self.given_for(unread, exclude_defaults=True), *chosen.unsupported(self.train)]
         return f"model.name is {chosen.name}, and {keys[0]} is only for scratch" if keys else None
@@ -138,7 +143,7 @@ class Config(Section):
     def without_secrets(self) -> dict[str, Any]:
         """The settings as history and reports may show them."""
         settings = self.model_dump(mode="json")
-        settings |= {"search": self.search.as_given(), "gate": self.gate.as_given()}
+        settings |= {name: getattr(self, name).as_given() for name in ("data", "search", "gate")}
         settings["webhook"]["url"] = self.webhook.url and HIDDEN
         for options in (settings["beam"], settings["kubeflow"]["env"]):
             for name in options:

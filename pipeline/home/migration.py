@@ -12,6 +12,7 @@ from captions import checksums, progress
 from captions.photos.identity import PhotoIds
 from captions.records import SPLITS
 from captions.section import Section
+from captions.settings import DataSettings
 from components.artifacts import layout
 from components.artifacts.serving import stamp
 from components.settings import GateSettings
@@ -49,7 +50,8 @@ def photo_ids(home: Home) -> PhotoIds:
         stored = layout.read(home.splits_file)
         placed = stored.get("placed", stored)  # the first, after a kill during `migrate`
         ids = replace(ids, placed={photo: name for photo, name in placed.items() if name in SPLITS})
-    return replace(ids, by_file=home.marker.get("hash_files", home.format_version > 1))
+    by_file = home.marker.get("hash_files", home.format_version > 1)
+    return replace(ids, by_file=by_file, eval_share=card.EARLIER_EVAL_SHARE)
 
 
 def _models(home: Home) -> list[Path]:
@@ -66,6 +68,7 @@ def settings(recorded: dict[str, Any]) -> dict[str, Any]:
     """All of them, with today's keys, and a value for each that was unset."""
     now = _today(recorded)
     sections: dict[str, type[Section]] = {
+        "data": DataSettings,
         "train": TrainSettings,
         "search": SearchSettings,
         "gate": GateSettings,

@@ -21,7 +21,10 @@ def choose(config: Config, home: Home, data: DataSize) -> Choice:
         return Choice(config.model.name)
     if given := config.given_for(family(SCRATCH).sections, exclude_unset=True):
         return Choice(SCRATCH, f"{given[0]} is set")
-    if (served := home.served_card()) and served.model in MODELS and not served.is_synthetic:
+    served = home.served_card()
+    if config.data.context and not (served and served.model != SCRATCH):
+        return Choice(PRETRAINED, "data.context is set")
+    if served and served.model in MODELS and not served.is_synthetic:
         return Choice(served.model, "this home serves one of that kind")
     size = f"the data has about {data.captions:,} training captions"
     if data.captions >= CROSSOVER:

@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from captions import progress, synthetic
+from captions import progress, promise, synthetic
 from captions.errors import InputError, ShowtellError
 from captions.readers import dataset
+from captions.readers.splits import with_eval_share
 from components.beam.storage import files_for
 from pipeline.config.settings import Config
+from pipeline.home import splits
 from pipeline.home.folder import Home
 from pipeline.runners import choice, cost
 from trainer.backbone import Backbone
@@ -36,7 +38,8 @@ def check(config: Config, home: Home, tuning: bool = False) -> Plan:
     else:
         # CaptionExampleGen gives the warnings.
         photos = dataset.load(config.data, files_for(config.data.path), warn=False).photos
-        data = cost.size_of(photos, config.data)
+        shares = with_eval_share(config.data, photos, splits.read(home).eval_share)
+        data = cost.size_of(photos, shares)
     if (schema := config.validation.schema_file) and not Path(schema).is_file():
         raise InputError(f"validation.schema_file is {schema}, and there is no such file.")
     if members.find(config.machines) and any(
@@ -65,6 +68,8 @@ def check(config: Config, home: Home, tuning: bool = False) -> Plan:
         raise InputError(f"{error} Or run again once the hub answers.{way_out}") from error
     if shortage := cost.memory_shortage(config, backbone, data):
         raise InputError(f"{shortage} Free some, or use a larger machine.{way_out}")
+    if config.data.path and not tuning:
+        progress.say(promise.outlook(data.eval, config.confidence.precision))
     return Plan(config, backbone, data)
 
 

@@ -41,5 +41,15 @@ def show(summary: dict[str, Any]) -> None:
         terminal.show(f"{title}: {len(lines):,}", *(f"  {line}" for line in lines[:LINES_SHOWN]))
         if len(lines) > LINES_SHOWN:
             terminal.show(f"  and {len(lines) - LINES_SHOWN:,} more; --json lists them all")
+    if shares := [f"{name} {n:.0%}" for name, n in summary["columns_in_captions"].items() if n]:
+        terminal.show(f"Columns whose values appear in the captions: {', '.join(shares)}")
+    if names := summary["context_to_try"]:
+        terminal.show(
+            "",
+            "Give the model those of them that you know when a new photo arrives: "
+            + as_options({"data.context": names}),
+            f"To measure how often it states them rightly: {as_options({'data.facts': names})}",
+        )
+    terminal.show("", summary["outlook"])
     if settings := summary["suggested_settings"]:
         terminal.show("", f"Another reading, which may be the one you mean: {as_options(settings)}")

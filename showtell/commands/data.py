@@ -40,7 +40,7 @@ def check(
     as_json: bool,
 ) -> None:
     """Show what is in a data set, and what a run would skip."""
-    from captions import verdicts
+    from captions import columns, promise, verdicts
     from captions.photos import survey
     from captions.readers import dataset
     from captions.text.vocabulary import unknown_warning
@@ -55,6 +55,9 @@ def check(
     summary: dict[str, Any] = found.summary() | {
         "samples": found.samples(samples),
         "repeated_captions": found.repeated_captions(),
+        "columns_in_captions": columns.in_captions(found.photos),
+        "context_to_try": [] if config.data.context else columns.worth_trying(found.photos),
+        "outlook": promise.outlook(len(found.splits["eval"]), config.confidence.precision),
         "notes": list(found.notes),
         "suggested_settings": dataset.suggest(found.options, config.data, files),
     }

@@ -9,6 +9,7 @@ from captions.errors import InputError, ShowtellError
 from captions.photos import embedded, survey
 from captions.photos.identity import PhotoIds
 from captions.readers import dataset
+from captions.readers.splits import with_eval_share
 from captions.records import SPLITS, Skip
 from captions.settings import DataSettings
 from components.beam.storage import files_for
@@ -71,6 +72,7 @@ def _members(
     """Opens only the photos that can be in the split."""
     files = files_for(data.path)
     listed = dataset.load(data, files)
+    data = with_eval_share(data, listed.photos, ids.eval_share)
     possible = tuple(p for p in listed.photos if split in ((p.split,) if p.split else p.choices))
     results = survey.inspect_all(replace(listed, photos=possible), data, files, ids, reviewed)
     if skipped := [*listed.skipped, *(each for each in results if isinstance(each, Skip))]:

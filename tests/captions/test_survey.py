@@ -16,8 +16,8 @@ def numbered(folder, count, split=lambda number: ""):
 
 
 def test_a_photo_keeps_its_split_as_the_set_grows(tmp_path):
-    before = splits_in(numbered(tmp_path, 100))
-    after = splits_in(numbered(tmp_path, 400), seed=5)
+    before = splits_in(numbered(tmp_path, 100), eval_share=0.1)
+    after = splits_in(numbered(tmp_path, 400), eval_share=0.1, seed=5)
     assert before.items() <= after.items()
     sizes = Counter(after.values())
     assert 25 < sizes["eval"] < 55 and 25 < sizes["test"] < 55
@@ -46,7 +46,7 @@ def test_a_folder_can_be_the_group(tmp_path):
 def test_eval_is_carved_from_train_and_a_given_test_is_left_alone(tmp_path):
     splits = splits_in(numbered(tmp_path, 100, lambda n: "test" if n < 5 else "train"))
     assert {name for name in splits if splits[name] == "test"} == set("01234")
-    assert 3 < Counter(splits.values())["eval"] < 20
+    assert 20 < Counter(splits.values())["eval"] < 40
 
 
 def test_the_summary_of_data_with_no_test_split(tmp_path, caplog):

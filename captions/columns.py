@@ -1,0 +1,86 @@
+"""The columns of a row beside its photo and caption: a model's context, and the facts."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from captions.errors import InputError
+from captions.limits import MAX_CONTEXT_BYTES
+from captions.metrics.facts import states, words
+from captions.records import Photo
+from captions.settings import DataSettings
+from captions.text.tokenizer import clean
+
+_SAMPLE = 2000  # photos
+OFTEN = 0.5  # of the photos
+
+
+def require_columns(wanted: Sequence[str], present: Collection[str], place: str, why: str) -> None:
+    """`why` starts the sentence, as in "data.context names"."""
+    for name in wanted:
+        if name not in present:
+            nearest = difflib.get_close_matches(name, present, 8, cutoff=0)
+            others = f"It has {', '.join(nearest)}." if nearest else "It has no other columns."
+            raise InputError(f"{why} the column {name!r}, which {place} lacks. {others}")
+
+
+def context_of(row: Mapping[str, str], columns: Sequence[str], place: str) -> dict[str, str]:
+    """Each column's value on one line, and empty where the row has none."""
+    context = {name: " ".join(clean(row.get(name, "")).split()) for name in columns}
+    for name, value in context.items():
+        if len(value.encode()) > MAX_CONTEXT_BYTES:
+            raise InputError(
+                f"The {name} of {place} is longer than the limit of {MAX_CONTEXT_BYTES} bytes "
+                "for context."
+            )
+    return context
+
+
+def checked(photos: Sequence[Photo], settings: DataSettings) -> list[Photo]:
+    """Refuses `context` and `facts` that the data cannot give. Their values are put on one line."""
+    if not (photos and (settings.context or settings.facts)):
+        return list(photos)
+    present = {name for photo in photos for name in photo.labels}
+    for setting in ("context", "facts"):
+        if settings.caption_column in (names := getattr(settings, setting)):
+            raise InputError(
+                f"data.{setting} names {settings.caption_column!r}, the caption itself."
+            )
+        place = f"{settings.path}, beside its photos, captions, ids and splits,"
+        require_columns(names, present, place, f"data.{setting} names")
+    for name in settings.context:
+        if _is_the_caption(name, _sample(photos)):
+            raise InputError(
+                f"data.context names {name!r}, which holds the caption itself. The model would "
+                "learn to copy it, and a new photo has none."
+            )
+    return [
+        replace(one, labels=one.labels | context_of(one.labels, settings.context, one.id))
+        for one in photos
+    ]
+
+
+def in_captions(photos: Sequence[Photo]) -> dict[str, float]:
+    """By column, highest first: the share of photos with its value in a caption."""
+    sample, counts = _sample(photos), Counter[str]()
+    for photo in sample:
+        for name, value in photo.labels.items():
+            counts[name] += any(states(caption, value) for caption in photo.captions)
+    return {name: count / len(sample) for name, count in counts.most_common()}
+
+
+def worth_trying(photos: Sequence[Photo]) -> list[str]:
+    shares = in_captions(photos)
+    return [n for n in shares if shares[n] >= OFTEN and not _is_the_caption(n, _sample(photos))]
+
+
+def _is_the_caption(name: str, photos: Sequence[Photo]) -> bool:
+    """Also inside a longer text, such as a page's title."""
+    filled = [photo for photo in photos if words(photo.labels.get(name, ""))]
+    same = sum(any(states(p.labels[name], caption) for caption in p.captions) for p in filled)
+    return same > OFTEN * len(filled)
+
+
+def _sample(photos: Sequence[Photo]) -> Sequence[Photo]:
+    return photos[:: len(photos) // _SAMPLE + 1]
