@@ -5,12 +5,12 @@ What is accepted here, the real server accepts too. The reverse need not hold.
 
 import base64
 import json
-from pathlib import Path
 from typing import Any
 
 from captions.errors import InputError
 from captions.photos.normalise import PhotoError
 from showtell.inference import captioning
+from trainer.card import ModelCard
 from trainer.export.captioner import OUTPUTS, Captioner
 from trainer.request import Row
 
@@ -21,18 +21,20 @@ _MAGIC = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 _NONE = {"confidence": -1.0, "reason": ""}  # a tensor cannot hold null
 
 
-def _column(name: str) -> dict[str, Any]:
-    dtype = "DT_FLOAT" if name in ("log_prob", "confidence") else "DT_STRING"
-    shape = {"dim": [{"size": "-1", "name": ""}], "unknown_rank": False}
-    return {"dtype": dtype, "tensor_shape": shape, "name": name}
+def signature(card: ModelCard) -> dict[str, Any]:
+    """For `metadata`. An ONNX model answers as the SavedModel that it was made from."""
 
+    def column(name: str) -> dict[str, Any]:
+        dtype = "DT_FLOAT" if name in ("log_prob", "confidence") else "DT_STRING"
+        shape = {"dim": [{"size": "-1", "name": ""}], "unknown_rank": False}
+        return {"dtype": dtype, "tensor_shape": shape, "name": name}
 
-# For an ONNX model, which answers as the SavedModel that it was made from.
-USUAL_SIGNATURE = {
-    "inputs": {"image": _column("image")},
-    "outputs": {name: _column(name) for name in OUTPUTS},
-    "method_name": "tensorflow/serving/predict",
-}
+    outputs = OUTPUTS[:2] if card.format_version == 1 else OUTPUTS
+    return {
+        "inputs": {"image": column("image")},
+        "outputs": {name: column(name) for name in outputs},
+        "method_name": "tensorflow/serving/predict",
+    }
 
 
 def parse(body: bytes) -> tuple[list[bytes], bool]:
@@ -86,25 +88,6 @@ def metadata(name: str, version: int, described: dict[str, Any]) -> dict[str, An
     return {
         "model_spec": {"name": name, "signature_name": "", "version": str(version)},
         "metadata": {"signature_def": {"signature_def": {SIGNATURE: described}}},
-    }
-
-
-def signature(model: Path) -> dict[str, Any]:
-    """The signature as the SavedModel itself declares it, for `metadata`."""
-    from tensorflow.core.framework.types_pb2 import DataType
-    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
-    def tensor(info: Any) -> dict[str, Any]:
-        sizes = [{"size": str(dim.size), "name": dim.name} for dim in info.tensor_shape.dim]
-        shape = {"dim": sizes, "unknown_rank": info.tensor_shape.unknown_rank}
-        return {"dtype": DataType.Name(info.dtype), "tensor_shape": shape, "name": info.name}
-
-    saved = SavedModel.FromString((model / "saved_model.pb").read_bytes())
-    declared = saved.meta_graphs[0].signature_def[SIGNATURE]
-    return {
-        "inputs": {name: tensor(info) for name, info in declared.inputs.items()},
-        "outputs": {name: tensor(info) for name, info in declared.outputs.items()},
-        "method_name": declared.method_name,
     }
 
 

@@ -64,5 +64,4 @@ def _load(path: Path) -> Loaded:
     model, blank = captioning.load(path), io.BytesIO()
     Image.new("RGB", (8, 8)).save(blank, "PNG")
     model.caption([blank.getvalue()])  # the first call is slow, and shows that the model works
-    signature = protocol.USUAL_SIGNATURE if model.card.onnx else protocol.signature(path)
-    return Loaded(captioning.version_of(path), model, signature)
+    return Loaded(captioning.version_of(path), model, protocol.signature(model.card))

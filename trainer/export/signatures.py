@@ -55,10 +55,10 @@ class Signatures:
     def from_features(self) -> Callable:
         """The plain search on stored features, for the gate. It is no signature."""
 
-        def search_features(inputs: Tensors) -> Tensors:
+        def from_features(inputs: Tensors) -> Tensors:
             return self._described(self._found(inputs), inputs)
 
-        return self._traced(search_features, self._features | _PLAIN)
+        return self._traced(from_features, self._features | _PLAIN)
 
     def without_strings(self) -> dict[str, Callable]:
         """The search from pixels to token ids, and the ids' spellings: what ONNX is made from."""
