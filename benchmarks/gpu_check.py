@@ -77,8 +77,8 @@ def _measure(settings: Settings, model: str, repeats: int, samples: Any = None) 
     from trainer.decoding.sampling import sample
     from trainer.dropout import Dropout
     from trainer.export.served import ServedModel
+    from trainer.family import family
     from trainer.interface import ModelSpec
-    from trainer.registry import model_class
     from trainer.settings import FineTunePhase, SelfCriticalPhase, TrainSettings
     from trainer.training.learner import Learner
     from trainer.training.loss import caption_loss
@@ -100,7 +100,7 @@ def _measure(settings: Settings, model: str, repeats: int, samples: Any = None) 
         vectors, grids = timed(name, len(photos), partial(encoder, photos))
         found[name] = vectors[:COMPARED]
 
-    kind = model_class(backbone.model)
+    kind = family(backbone.model).model_class
     spec = ModelSpec(backbone, config.model, config.decoder, card.vocabulary(model))
     sgd: Settings = {"optimizer": "sgd", "learning_rate": 0.05}
 
@@ -191,7 +191,7 @@ def main() -> None:
     except ShowtellError as error:
         sys.exit(str(error))
     # Without dropout, whose draws depend on the number of devices.
-    scratch = {"encoder.name": given.encoder, "vocabulary.min_count": 1}
+    scratch = {"model.name": "scratch", "encoder.name": given.encoder, "vocabulary.min_count": 1}
     scratch |= {"decoder.dropout": 0, "decoder.feature_dropout": 0}
     kinds = {
         **{name: scratch | {"decoder.name": name} for name in ("attention", "transformer")},
