@@ -8,10 +8,10 @@ from pathlib import Path
 from benchmarks.rates import Row, matmul_limit, row
 from benchmarks.torch_baseline import best_rate
 from trainer import machine
-from trainer.backbone import locate
 from trainer.data.encoding import FrozenEncoder
 from trainer.encoders import ENCODERS
 from trainer.encoders.settings import EncoderSettings
+from trainer.family import family
 from trainer.settings import ModelSettings
 
 _SECONDS_PER_PASS = 2  # at the limit
@@ -21,7 +21,7 @@ def measure(name: str, photos: list[bytes], torch_python: str) -> list[Row]:
     """`torch_python` is an interpreter that has torch, transformers and Pillow."""
     flops = ENCODERS[name].gflop * 1e9
     photos = photos[: 16 * max(2, round(matmul_limit("float32") / flops * _SECONDS_PER_PASS / 16))]
-    backbone = locate(ModelSettings(), EncoderSettings(name=name), grid=False)
+    backbone = family("scratch").locate(ModelSettings(), EncoderSettings(name=name), grid=False)
     fast = FrozenEncoder(backbone, exact=False)
     ours = {fast.dtype: best_rate(fast, photos)}
     if not fast.exact:

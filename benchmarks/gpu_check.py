@@ -71,7 +71,6 @@ def _measure(settings: Settings, model: str, repeats: int, samples: Any = None) 
 
     from pipeline.config import loading
     from trainer import card, devices
-    from trainer.backbone import locate
     from trainer.data.encoding import FrozenEncoder
     from trainer.data.inputs import signature_of
     from trainer.decoding.sampling import sample
@@ -93,7 +92,7 @@ def _measure(settings: Settings, model: str, repeats: int, samples: Any = None) 
         return result
 
     config = loading.load(None, "unused", settings)
-    backbone, found = locate(config.model, config.encoder, grid=True), {}
+    backbone, found = family(config.model.name).locate(config.model, config.encoder, grid=True), {}
     photos = [draw_scene(n).jpeg for n in range(COMPARED * (8 if repeats else 1))]
     for name, exact in {"features in 16 bits": False, "features in float32": True}.items():
         encoder = FrozenEncoder(backbone, exact or not repeats)

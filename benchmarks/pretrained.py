@@ -10,15 +10,15 @@ import tensorflow as tf
 from benchmarks.rates import Row, matmul_limit, row
 from benchmarks.torch_baseline import best_rate
 from trainer import devices, machine
-from trainer.backbone import locate
 from trainer.data.encoding import FrozenEncoder
 from trainer.decoding.search import Options, beam_search
 from trainer.encoders.settings import EncoderSettings
+from trainer.family import family
 from trainer.interface import ModelSpec
 from trainer.pretrained import files
 from trainer.pretrained.smolvlm import SmolVlm
-from trainer.registry import PRETRAINED
-from trainer.settings import ModelSettings, TrainSettings, with_defaults
+from trainer.registry import MODELS, PRETRAINED
+from trainer.settings import ModelSettings, TrainSettings
 from trainer.training.learner import Learner
 
 _TOKENS = 14  # of a caption with its end, as in Flickr8k
@@ -29,15 +29,14 @@ _PHOTO_TOKEN = 49190  # what stands for a photo's token in transformers' prompt
 
 def measure(photos: list[bytes], torch_python: str, scratch: Path) -> list[Row]:
     settings = ModelSettings(name=PRETRAINED)
-    spec = ModelSpec(locate(settings, EncoderSettings(), True), settings)
+    spec = ModelSpec(family(settings.name).locate(settings, EncoderSettings(), True), settings)
     sizes, tokenizer = files.sizes_of(spec.backbone), SmolVlm.load_tokenizer(spec)
     prompt = [*tokenizer.before, *[_PHOTO_TOKEN] * sizes.grid_side**2, *tokenizer.after]
     captions = np.random.default_rng(0).integers(300, 9000, (_TRAINING_BATCH, _TOKENS))
     dtypes = list(dict.fromkeys(["float32", devices.precision("auto", SmolVlm.fits_float16)]))
     work = {
         **settings.model_dump(),
-        "repository": files.REPOSITORY,
-        "revision": files.REVISION,
+        **{key: MODELS[PRETRAINED].arguments[key] for key in ("repository", "revision")},
         "dtypes": dtypes,
         "prompt": [*prompt, tokenizer.start],
         "captions": captions.tolist(),
@@ -84,7 +83,7 @@ def our_rates(
 
     with devices.strategy().scope():
         model = SmolVlm.build(spec, dtype)
-    phase = with_defaults(TrainSettings(), PRETRAINED, "train")
+    phase = family(PRETRAINED).with_defaults(TrainSettings(), "train")
     learner = Learner(model, phase, captions.size, [0, 0])
     batch = features(len(captions)) | {
         "tokens": tf.constant(captions[:, None], tf.int32),

@@ -6,7 +6,7 @@ ends the search. The sequence depends only on how many captions there are, so it
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -56,6 +56,16 @@ def outlook(photos: int, precision: float) -> str:
             "goes to review."
         )
     return f"{sentence} That is enough for {asked}, if the most confident captions are right."
+
+
+def in_words(made: Mapping[str, float]) -> str:
+    """Of the `promise` of a run's JSON."""
+    return (
+        f"Promise: with {1 - RISK:.0%} certainty, at least {made['precision'] * 100:g}% of the "
+        f"captions marked publish are right. That is {made['published_share']:.0%} of photos like "
+        f"eval's, where {made['photos'] - made['wrong']:,} of the {made['photos']:,} published "
+        "are known to be right."
+    )
 
 
 def certify(scores: Sequence[float], right: Judged, precision: float) -> Promise | None:

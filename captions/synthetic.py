@@ -62,6 +62,7 @@ class SceneObject:
 class Scene:
     jpeg: bytes
     captions: list[str]
+    every_caption: list[str]  # those, and the other true wordings
     objects: list[SceneObject]  # from left to right; two never share a colour or a shape
     labels: dict[str, str]
 
@@ -91,10 +92,10 @@ def draw_scene(index: int, seed: int = 0) -> Scene:
     templates = _ONE_SHAPE if len(objects) == 1 else _TWO_SHAPES
     captions = [
         template.format(it=first, side=first.side, left=first, right=last)
-        for template in generator.sample(templates, CAPTIONS_PER_SCENE)
+        for template in generator.sample(templates, len(templates))
     ]
     labels = {"shapes": "one" if len(objects) == 1 else "two"}
-    return Scene(jpeg.getvalue(), captions, objects, labels)
+    return Scene(jpeg.getvalue(), captions[:CAPTIONS_PER_SCENE], captions, objects, labels)
 
 
 def split_of(index: int) -> str:
@@ -116,6 +117,10 @@ def write_scenes(
         _write_if_changed(metadata.with_name(name), scene.jpeg)
         split = {"split": split_of(index)} if with_splits else {}
         row = {"file_name": name, "caption": scene.captions, **split, **scene.labels}
+        # A held-out scene lists every wording, so that no person need judge a true caption. One
+        # that an earlier release listed stays as it is, or its home would train again.
+        if split != {"split": "train"} and lines.get(name) != json.dumps(row):
+            row["caption"] = scene.every_caption
         lines[name] = json.dumps(row)
     _write_if_changed(metadata, "".join(f"{lines[name]}\n" for name in sorted(lines)).encode())
 

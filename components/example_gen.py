@@ -26,7 +26,7 @@ from captions.readers.splits import drawn, with_eval_share
 from captions.settings import DataSettings, VocabularySettings
 from captions.text.tokenizer import tokenize
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver
+from components.artifacts.cache_key import KeyDriver, digest
 from components.artifacts.types import Artifacts, HomeState, declare_splits, folder
 from components.beam.jobs import JobExecutor
 from components.beam.storage import files_for
@@ -132,6 +132,16 @@ class Executor(JobExecutor):
         summary |= {
             "fingerprint": (state or properties)["fingerprint"],
             "synthetic": state.get("synthetic", False),
+            # Unlike that, the same for a copy of the data.
+            "content": digest(
+                {
+                    name: sorted(
+                        (one.hash, one.photo.captions, sorted(one.photo.labels.items()))
+                        for one in members
+                    )
+                    for name, members in filled.items()
+                }
+            ),
             "keep_case": keep_case,
             "context": data.context,
             "facts": data.facts,
@@ -194,7 +204,7 @@ def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path)
 
 
 class Driver(KeyDriver):
-    VERSION = "3"
+    VERSION = "4"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         if info.input_dict.get("state"):
@@ -231,8 +241,11 @@ class CaptionExampleGen(base_beam_component.BaseBeamComponent):
         data: DataSettings,
         skipped_list: Path,
         keep_case: bool = False,
+        hash_files: bool = True,
         state: types.BaseChannel | None = None,
     ) -> None:
+        if not hash_files:
+            raise InputError("A photo is known by the hash of its file. Leave out hash_files.")
         super().__init__(
             Spec(
                 data=json.dumps(data.as_given()),

@@ -4,6 +4,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
 from tfx import components, types
 from tfx.components.pusher import executor as stock
 from tfx.dsl.components.base import executor_spec
@@ -39,10 +40,12 @@ class Executor(stock.Executor):
         if (current and current.number) == blessing["judged_at_version"]:
             if blessing["already_served"]:
                 return None
-            kept = ("model_id", "weights_id", "scores", "best_version", "cache")
+            kept = ("model_id", "weights_id", "uncalibrated_id", "scores", "best_version", "cache")
             release = {key: blessing[key] for key in kept}
             model = Path(self.GetModelPath(inputs))
-            return serving.publish(model, release | {"run_id": run_id}, try_out)
+            return serving.publish(
+                model, release | {"run_id": run_id, "tried_with": tf.__version__}, try_out
+            )
         if current and current.model_id == blessing["model_id"]:
             # Either an earlier run pushed it, or this one did and is being retried.
             return current if current.release.get("run_id") == run_id else None

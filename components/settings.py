@@ -35,8 +35,10 @@ class GateSettings(Section):
     """How many times the score of the same captions, permuted among the photos, it must reach."""
     min_gain: float = 0.0
     """The margin over the served model. If negative, it counts from the best kept version."""
+    keep_promise: bool = True
+    """A candidate that would publish clearly less than the served model waits for an audit."""
     require_yardstick: bool = False
-    """Reject, and not only warn, below the score of the nearest training photos' captions."""
+    """Reject, and not only warn, below the nearest photos' captions, or the template's."""
     max_unknown_rate: float | None = Field(default=None, ge=0, le=1)
     """Reject a model from scratch that lacks a larger share of the references' words."""
     skip_broken_baseline: bool = False

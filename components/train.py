@@ -87,8 +87,6 @@ def run_fn(args: FnArgs) -> None:
         model,
         about,
         encoded.captions.photo_ids(),
-        confidence,
-        held_out.fair,
         held_out.trained,
         others,
     )
@@ -126,7 +124,8 @@ class Trainer(components.Trainer):
     """Trains under `checkpoints`, where a retry resumes, and exports a SavedModel.
 
     `serving` is where a warm start looks for its model. `model` must be the ImageEncoder's.
-    `tensorboard` gets a link to each training's logs, named after the run.
+    `tensorboard` gets a link to each training's logs, named after the run. The model publishes
+    nothing until a Calibrator, which takes `confidence` from it unless given its own, has run.
     """
 
     SPEC_CLASS = Spec

@@ -79,7 +79,11 @@ class Jobs:
         self.held_out = HeldOut(self.encoded.captions)
         self.vocabulary = read_settings(args.transform_graph_path)
         self._words = read_words(args.transform_graph_path)
-        self._contents = [_content_digest(self.held_out.train), _content_digest(self.held_out.eval)]
+        self.context: list[str] = self.encoded.captions.summary["context"]
+        if self.context and not self.family.reads_context:
+            raise InputError(f"The Trainer's model is {self.model.name}, which reads no context.")
+        splits = self.held_out.train, self.held_out.eval
+        self._contents = [_content_digest(records, self.context) for records in splits]
 
     def make(
         self, model: ModelSettings, decoder: DecoderSettings, train: TrainSettings, part: str = ""
@@ -89,7 +93,14 @@ class Jobs:
         checkpoints = Path(config["checkpoints"]) / self._key(decoder)
         served = Serving(Path(config["serving"])).current() if config["serving"] else None
         job = Job(
-            spec=ModelSpec(backbone, model, decoder, self._words, self.vocabulary.keep_case),
+            spec=ModelSpec(
+                backbone,
+                model,
+                decoder,
+                self._words,
+                self.vocabulary.keep_case,
+                context=self.context,
+            ),
             settings=train,
             train=self.held_out.train,
             eval=self.held_out.choosing,
@@ -144,10 +155,11 @@ def _decoder_digest(name: str) -> str:
     return file_digest([path]) if path else ""
 
 
-def _content_digest(records: list[Record]) -> str:
+def _content_digest(records: list[Record], columns: list[str]) -> str:
     hasher = hashlib.sha256()
     for record in records:
-        hasher.update(json.dumps([record.hash, record.captions, record.tokens]).encode())
+        context = record.context(columns).values()
+        hasher.update(json.dumps([record.hash, record.captions, record.tokens, *context]).encode())
     return hasher.hexdigest()
 
 

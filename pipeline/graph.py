@@ -4,6 +4,7 @@ from tfx.components import StatisticsGen
 from tfx.orchestration.pipeline import Pipeline
 
 from components.baseline import BaselineCheck
+from components.calibrator import Calibrator
 from components.evaluator import Evaluator
 from components.example_gen import CaptionExampleGen
 from components.image_encoder import ImageEncoder
@@ -17,14 +18,15 @@ from pipeline.home.folder import Home
 
 
 def build(config: Config, home: Home, push: bool = True, tune: bool = False) -> Pipeline:
-    """With `tune`, a Tuner takes the place of the Trainer and all that follows it."""
-    config = config.for_model(config.model.kind)  # SHIM
+    """`config` is for one kind of model. With `tune`, a Tuner replaces the Trainer and the rest."""
     serving = home.serving.folder
     data = config.data.model_copy(update={"path": config.data.path or str(home.scenes)})
 
     known = ImportHome(data, data.path == str(home.scenes), home.splits_file, home.reviews)
     keep_case = config.vocabulary.keep_case
-    example_gen = CaptionExampleGen(data, home.skipped_list, keep_case, known.outputs["state"])
+    example_gen = CaptionExampleGen(
+        data, home.skipped_list, keep_case, state=known.outputs["state"]
+    )
     examples, captions = example_gen.outputs["examples"], example_gen.outputs["captions"]
 
     schema_gen = ImportSchemaGen(config.validation.schema_file)
@@ -57,14 +59,16 @@ def build(config: Config, home: Home, push: bool = True, tune: bool = False) -> 
         home.checkpoints,
         serving,
         config.model,
-        config.confidence,
-        config.ensemble,
-        home.tensorboard,
+        ensemble=config.ensemble,
+        tensorboard=home.tensorboard,
     )
-    model = trainer.outputs["model"]
+    calibrator = Calibrator(
+        encoded, trainer.outputs["model"], home.predictions, config.confidence, home.reviews
+    )
+    model = calibrator.outputs["model"]
     evaluator = Evaluator(encoded, model, config.gate, serving, home.predictions)
 
-    steps += [trainer, evaluator]
+    steps += [trainer, calibrator, evaluator]
     if push:
         steps.append(Pusher(model, evaluator.outputs["blessing"], serving))
     return Pipeline("showtell", str(home.artifacts), components=steps, enable_cache=True)

@@ -11,6 +11,7 @@ from captions.metrics.results import score_results
 from components.beam.storage import files_for
 from pipeline.config import loading
 from pipeline.config.settings import Config
+from pipeline.home import splits
 from pipeline.home.folder import DEFAULT, Home
 from showtell.inference import captioning, evaluation
 from showtell.inference.sources import Given, as_sources
@@ -85,7 +86,7 @@ def score(
         if not isinstance(results, str | Path):
             rows, results = [dict(row) for row in results], Path(folder, "results.json")
             results.write_text(json.dumps(rows, default=str), encoding="utf-8")
-        ids = Home(home).photo_ids()
+        ids = splits.read(Home(home))
         return score_results(str(results), data, files_for(data.path), split, ids=ids)
 
 

@@ -1,6 +1,7 @@
 """What has happened in a home: its runs, and whether it is still being looked after."""
 
 import re
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
@@ -11,6 +12,7 @@ from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.home.lock import is_running
 from pipeline.home.metadata import Metadata, Run
+from pipeline.results import audits
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -73,8 +75,16 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
             problems.append(f"There has been no {what}.")
         elif max_age is not None and time and datetime.now(timezone.utc) - time > max_age:
             problems.append(f"The last {what}, at {time:%Y-%m-%d %H:%M} UTC, is too old.")
+    newest = next((run.result for run in reversed(runs) if run.finished), None)
+    waits = None
+    if newest and newest["outcome"] == audits.WAITING:
+        with suppress(InputError):  # it was pruned
+            waits = audits.Audited.find(home, newest["model_id"]).needed(home)
+    served = home.served_card()
     return {
         "ok": not problems,
+        "promise": served and served.promise,
+        "waiting": waits and waits | {"sentence": audits.waiting(waits)},
         "problems": problems,
         "served": str(versions[-1].path) if versions else None,
         "versions": [version.number for version in versions],

@@ -3,14 +3,12 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 
 from pydantic import BaseModel, ConfigDict
 
 from captions import atomic, checksums, progress
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import Weights
-from trainer.settings import ModelSettings
 
 
 class Backbone(BaseModel):
@@ -42,7 +40,3 @@ class Backbone(BaseModel):
         atomic.tidy(folder)
         copy = replace(self.weights, path=str(folder / source.name))
         return self.model_copy(update={"weights": copy})
-
-
-def locate(model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:  # SHIM
-    return resolve_name("trainer.family:family")(model.name).locate(model, encoder, grid)

@@ -12,13 +12,14 @@ from captions.errors import InputError
 from captions.photos.identity import PhotoIds
 from trainer.registry import SCRATCH
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 EXTRAS = "assets.extra"
 CARD = "model_card.json"
 VOCABULARY = "vocabulary.json"
 TRAINED_HASHES = "trained_hashes.json"
 TRAINING = "training.json"
+TOKENIZER = "tokenizer.json"
 PHOTO_IDS = "photo_ids.json"
 EARLIER_EVAL_SHARE = 0.1  # the default before 0.3
 _SCENES = 1050  # the training photos of a run without data, in releases whose cards did not say
@@ -43,6 +44,13 @@ class Onnx(_Part):
     made_from: str  # the SavedModel's id
 
 
+class Promise(_Part):
+    precision: float
+    published_share: float  # of the held-out photos
+    photos: int  # of those, whose captions it publishes
+    wrong: int
+
+
 class Calibration(_Part):
     """docs/confidence.md explains each field."""
 
@@ -52,6 +60,8 @@ class Calibration(_Part):
     unfamiliar_above: float
     precision: float
     thresholds: dict[float, float | None]  # by precision
+    promise: Promise | None = None
+    reason: str = "low confidence"  # for reviewing a caption that reaches no threshold
 
     @property
     def threshold(self) -> float | None:
@@ -65,9 +75,12 @@ class ModelCard(_Part):
     model: str
     model_id: str
     weights_id: str
+    uncalibrated_id: str  # equal for models that differ only in their calibration
     former_ids: list[str] = []
     features: StoredFeatures | None
     has_attention: bool
+    context: list[str] = []
+    context_values: dict[str, list[str]] = {}  # for `captions.context.contradicts`
     pixels: Pixels | None = None
     keeps_lossless: bool = True  # whether it was trained on lossless WebP as PNG, and not as JPEG
     search: dict[str, int | float]
@@ -83,6 +96,11 @@ class ModelCard(_Part):
     def ids(self) -> set[str]:
         """Every id by which a rollback may have barred this model."""
         return {self.model_id, self.weights_id, *self.former_ids}
+
+    @property
+    def promise(self) -> dict[str, Any] | None:
+        made = self.calibration and self.calibration.promise
+        return made.model_dump() if made else None
 
     @property
     def is_synthetic(self) -> bool:
@@ -118,6 +136,8 @@ def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format_version"] == 1:  # there was one kind of model, and its id ignored the graph
         added = {"model": SCRATCH, "weights_id": stored.get("model_id"), "keeps_lossless": False}
         stored = added | stored
+    if stored["format_version"] < 3:  # the calibration was part of the graph
+        stored = {"uncalibrated_id": stored.get("model_id")} | stored
     with suppress(KeyError, TypeError):
         is_tiny = stored["settings"]["encoder"]["name"] == "tiny"
         stored["data"].setdefault("synthetic", is_tiny and stored["data"]["photos"] == _SCENES)

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from trainer.backbone import Backbone
 from trainer.dropout import Dropout
+from trainer.family import family
 from trainer.interface import CaptionModel, Encoder, Features, ModelSpec, Nest, Tokenizer
-from trainer.registry import model_class
 
 Value = TypeVar("Value")
 
@@ -41,21 +41,24 @@ class Ensemble(CaptionModel):
     @classmethod
     def build(cls, spec: ModelSpec, precision: str = "float32", seed: int = 0) -> "Ensemble":
         return cls(
-            [model_class(spec.backbone.model).build(each, precision, seed) for each in spec.members]
+            [
+                family(spec.backbone.model).model_class.build(each, precision, seed)
+                for each in spec.members
+            ]
         )
 
     @classmethod
     def load_tokenizer(cls, spec: ModelSpec) -> Tokenizer:
-        return model_class(spec.backbone.model).load_tokenizer(spec)
+        return family(spec.backbone.model).model_class.load_tokenizer(spec)
 
     @classmethod
     def load_encoder(cls, backbone: Backbone, precision: str = "float32") -> Encoder:
-        return model_class(backbone.model).load_encoder(backbone, precision)
+        return family(backbone.model).model_class.load_encoder(backbone, precision)
 
     @classmethod
     def architecture(cls, spec: ModelSpec) -> dict[str, Any]:
         return joined(
-            [model_class(spec.backbone.model).architecture(each) for each in spec.members]
+            [family(spec.backbone.model).model_class.architecture(each) for each in spec.members]
         )
 
     def prefill(

@@ -19,7 +19,8 @@ from trainer.dropout import Dropout
 from trainer.settings import DecoderSettings, FineTunePhase, ModelSettings
 
 Arrays = Mapping[str, np.ndarray]
-Features = Mapping[str, tf.Tensor]  # "vector" [P, D] and, if the model reads one, "grid" [P, N, C]
+# "vector" [P, D] and, if the model reads them, "grid" [P, N, C] and the ids of "context" [P, X]
+Features = Mapping[str, tf.Tensor]
 Nest = Any  # tuples, lists and dicts of tensors
 
 
@@ -46,6 +47,14 @@ class Tokenizer(ABC):
     def pieces(self, ids: tf.Tensor) -> tf.Tensor:
         """Each id's own text, to label attention maps."""
         return self.text(ids[..., None])
+
+    def context_ids(self, text: str) -> list[int]:
+        """Of `captions.context.as_text`, if the family `reads_context`."""
+        raise NotImplementedError
+
+    def context_ids_in_graph(self, texts: tf.Tensor) -> tf.Tensor:
+        """The same for texts [P], padded, in ops that every server has."""
+        raise NotImplementedError
 
     def files(self) -> Mapping[str, Path]:
         """What an exported model keeps of it, by name, beside the words that every model has."""
@@ -93,6 +102,7 @@ class ModelSpec:
     words: Sequence[str] = ()  # Transform's, most frequent first
     keep_case: bool = False
     members: Sequence["ModelSpec"] = ()  # all of them, if it is an ensemble
+    context: Sequence[str] = ()  # the columns that it reads beside the photo
 
 
 class Servable(NamedTuple):

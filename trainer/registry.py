@@ -20,10 +20,6 @@ class ModelEntry(NamedTuple):
     family: str  # "module:name" of a subclass of Family
     arguments: Mapping[str, Any] = {}  # that it takes after the name
 
-    @property
-    def pretrained(self) -> bool:  # SHIM
-        return "pretrained" in self.family
-
 
 SCRATCH, PRETRAINED = "scratch", "smolvlm-256m"
 
@@ -42,9 +38,3 @@ MODELS = {
         },
     ),
 }
-
-
-def model_class(name: str) -> Any:  # SHIM
-    from pkgutil import resolve_name
-
-    return resolve_name("trainer.family:family")(name).model_class

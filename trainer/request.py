@@ -173,6 +173,7 @@ class Request(Generic[Photo]):
 
     photo: Photo
     options: Options = AS_EXPORTED
+    context: Mapping[str, str] = field(default_factory=dict)  # as `Captioner.context_of` gives it
 
     def with_photo(self, photo: Other) -> "Request[Other]":
         return replace(cast("Request[Other]", self), photo=photo)

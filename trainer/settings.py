@@ -8,33 +8,9 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 from captions.limits import MAX_CAPTION_TOKENS
 from captions.section import Section
 from trainer.registry import DECODERS, MODELS, SCRATCH
+from trainer.request import OPTIONS
 
 MAX_SEED = 2**31 - 1
-# For the config, the commands and the exported signatures. Whole bounds take whole numbers.
-SEARCH_BOUNDS: dict[str, tuple[float, float]] = {
-    "beam_size": (1, 64),
-    "n_best": (1, 64),
-    "count": (1, 64),
-    "max_length": (1, MAX_CAPTION_TOKENS),
-    "length_penalty": (0.0, 4.0),
-    "word_bonus": (-10.0, 10.0),
-    "temperature": (0.001, 100.0),
-    "top_k": (0, 1_000_000),
-    "top_p": (0.001, 1.0),
-    "diversity": (0.0, 100.0),
-    "min_length": (0, MAX_CAPTION_TOKENS),
-    "no_repeat_ngram": (0, 16),
-}
-MAX_BANNED_BYTES = 10_000  # all the words together
-# What the constrained signatures take besides, each with the value that turns it off.
-UNCONSTRAINED: dict[str, Any] = {
-    "top_k": 0,
-    "top_p": 1.0,
-    "diversity": 0.0,
-    "min_length": 0,
-    "no_repeat_ngram": 0,
-    "banned_words": (),
-}
 
 _Size = Annotated[int, Field(ge=1, le=8192)]
 _Share = Annotated[float, Field(ge=0, lt=1)]
@@ -47,8 +23,8 @@ Projection = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_pr
 
 
 def _bounded(name: str, default: float) -> Any:
-    low, high = SEARCH_BOUNDS[name]
-    return Field(default=default, ge=low, le=high)
+    option = OPTIONS[name]
+    return Field(default=default, ge=option.kind(option.low), le=option.kind(option.high))
 
 
 class ModelSettings(Section):
@@ -309,9 +285,3 @@ class SearchSettings(Section):
 def untuned_search(given: SearchSettings | None = None) -> SearchSettings:
     """Without training captions to go by, and without a tuned model's bonus: it would ramble."""
     return (given or SearchSettings()).with_room_for(60)
-
-
-def with_defaults(section: Any, model: str, name: str) -> Any:  # SHIM
-    from pkgutil import resolve_name
-
-    return resolve_name("trainer.family:family")(model).with_defaults(section, name)

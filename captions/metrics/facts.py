@@ -117,15 +117,7 @@ class Facts:
         return is_stated and allowed.issuperset(_bare(caption))
 
 
-def is_right(
-    caption: str,
-    references: Sequence[str],
-    row: Row,
-    facts: Facts,
-    judged: Mapping[Words, bool],
-) -> bool | None:
-    """None if only a person could tell. `judged` is what people said of captions of this photo."""
-    if (said := judged.get(words(caption))) is not None:
-        return said
+def is_right(caption: str, references: Sequence[str], row: Row, facts: Facts) -> bool:
+    """As far as rules can tell. A person may yet find it right."""
     is_reference = bool(words(caption)) and words(caption) in map(words, references)
-    return is_reference or facts.is_borne_out(caption, row, references) or None
+    return is_reference or facts.is_borne_out(caption, row, references)

@@ -70,7 +70,7 @@ class Scorer:
         if len(tokens) < 2:
             raise InputError("A permutation test takes at least two photos.")
         generator = random.Random(seed)
-        orders = [_derangement(len(tokens), generator) for _ in range(count)]
+        orders = [derangement(len(tokens), generator) for _ in range(count)]
         if metric == "cider":
             # Photo by photo, so that each one's references are prepared once.
             by_photo = [
@@ -124,7 +124,7 @@ class Scorer:
         ]
 
 
-def _derangement(size: int, generator: random.Random) -> list[int]:
+def derangement(size: int, generator: random.Random) -> list[int]:
     order = list(range(size))
     for place in range(size - 1, 0, -1):  # Sattolo's shuffle moves every item
         other = generator.randrange(place)

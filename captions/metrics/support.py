@@ -1,46 +1,15 @@
-"""Whether single captions are borne out by their photos' references. One reference is enough."""
+"""The words of captions that their photos' references do not bear out."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
-from sklearn.preprocessing import normalize
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from captions.metrics.ptb import scoring_tokens
 
-BETTER_THAN = 0.95  # of the other photos
-_ROWS_AT_ONCE = 512
 _WORDS, _EXAMPLES = 15, 3
-
-
-def are_right(captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
-    """[photos]: whether a caption fits its own references better than 95% of other photos' do.
-
-    The fit is a cosine over runs of three letters, so that "runs" meets "running", weighted by
-    their rarity. A tie counts for the caption, since photos may share their captions, but what
-    every photo has weighs nothing.
-    """
-    runs = CountVectorizer(
-        analyzer="char_wb",
-        ngram_range=(3, 3),
-        preprocessor=lambda text: " ".join(scoring_tokens(text)),
-        binary=True,
-        dtype=float,
-    )
-    counts = runs.fit_transform([*(" ".join(texts) for texts in references), *captions])
-    theirs, ours = counts[: len(references)], counts[len(references) :]  # [photos, runs]
-    rarity = np.log(len(references) / np.maximum(theirs.getnnz(0), 1)) ** 0.5
-    theirs, ours = (normalize(each.multiply(rarity).tocsr()) for each in (theirs, ours))
-    right = []
-    for first in range(0, len(captions), _ROWS_AT_ONCE):
-        fits = (ours[first : first + _ROWS_AT_ONCE] @ theirs.T).toarray()  # [rows, photos]
-        own = fits.diagonal(first)
-        better = (fits > own[:, None] + 1e-9).sum(1)
-        right.append((own > 0) & (better <= (1 - BETTER_THAN) * (len(references) - 1)))
-    return np.concatenate(right)
 
 
 def unsupported_words(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:

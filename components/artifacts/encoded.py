@@ -5,7 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from captions.metrics.facts import Facts
 from captions.photos.identity import PhotoIds
+from captions.records import SPLITS
 from captions.text.vocabulary import count_words
 from components.artifacts import layout
 from trainer.backbone import Backbone
@@ -34,6 +36,12 @@ class CaptionShards:
     def records(self, split: str) -> list[Record]:
         """A split's photos, without their bytes, in the shards' shuffled order."""
         return list(read_records(shards_in(layout.split(self.folder, split))))
+
+    def facts(self) -> Facts:
+        """With the values of every split."""
+        columns = self.summary["facts"]
+        records = [record for split in SPLITS for record in self.records(split)] if columns else []
+        return Facts.of(columns, [record.labels for record in records])
 
     def word_counts(self, keep_case: bool) -> Mapping[str, int]:
         """Of the training captions."""

@@ -22,13 +22,16 @@ BASE_WEIGHTS = "weights"  # a folder in the feature store that it points at
 CHECKPOINTS = "checkpoints.json"
 # Tuner's `tuner_results`
 TRIALS = "trials.json"
+# Calibrator's `audit`
+AUDIT = "audit.json"
+RELIABILITY = "reliability.json"
 # Evaluator's `evaluation`
 SCORES = "scores.json"
 PHOTOS = "photos.json"
 GALLERY = "gallery.json"
 INTERVALS = "intervals.json"
 BASELINES = "baselines.json"
-CONFIDENCE = "confidence.json"
+ERRORS = "confidence.json"
 # Evaluator's `blessing`
 BLESSING = "verdict.json"
 # Pusher's `pushed_model`

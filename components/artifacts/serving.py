@@ -148,6 +148,7 @@ class Serving:
         release = {
             "model_id": target.model_id,
             "weights_id": target.release.get("weights_id"),
+            "uncalibrated_id": target.release.get("uncalibrated_id"),
             "run_id": target.release.get("run_id"),
             "scores": target.release.get("scores"),
             "copy_of": target.number,

@@ -18,6 +18,10 @@ class HomeState(Artifact):
     TYPE_NAME = "HomeState"
 
 
+class ModelAudit(Artifact):
+    TYPE_NAME = "ModelAudit"
+
+
 class DataDrift(Artifact):
     TYPE_NAME = "DataDrift"
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from captions.limits import MAX_CAPTION_TOKENS
 from captions.text.vocabulary import unknown_warning
-from components.gate.evidence import TITLES, Check, Evidence, Figures, Finding, Tip
+from components.gate.evidence import TITLES, Check, Evidence, Figures, Finding, ScoredModel, Tip
 from components.settings import GateSettings
 
 PERMUTATIONS = 99
 FEW_PHOTOS = 200
+_KEPT_SHARE = 0.75  # of what the served model publishes. Less is clearly less.
 
 _PRETRAINED = Tip("Tune the pretrained model, which needs few captions", "pretrained")
 
@@ -74,6 +75,9 @@ class DependsOnThePhoto(Check):
         if len(evidence.candidate.captions) < 2:
             yield Finding(False, "One eval photo cannot show that captions depend on the photo.")
             return
+        if evidence.shuffled_photos:
+            yield self._beyond_the_context(evidence, evidence.shuffled_photos)
+            return
         first = self._permutation_test(evidence, evidence.metric)
         beats_all = first.figures["score"] > first.figures["permuted_best"]
         was_raised = evidence.gate.min_lift > GateSettings().min_lift
@@ -84,6 +88,15 @@ class DependsOnThePhoto(Check):
         why = " BLEU cannot show it, since the captions share most of their words."
         second = self._permutation_test(evidence, "cider", why)
         yield second if second.passed else first
+
+    def _beyond_the_context(self, evidence: Evidence, shuffled: ScoredModel) -> Finding:
+        """Permuted captions would lose their rows too, and so prove nothing of the photo."""
+        words, figures = evidence.against(shuffled, "the same rows with shuffled photos", "cider")
+        adds, is_waived = figures["interval"][0] > 0, evidence.gate.min_lift <= 1
+        found = "That is what the photo adds" if adds else "The photo adds nothing clear"
+        waived = ", which gate.min_lift allows" * (is_waived and not adds)
+        gain = {"score": figures["score"], "shuffled_photos": figures["baseline"]}
+        return Finding(adds or is_waived, f"{words}. {found} to the context{waived}.", gain)
 
     def _permutation_test(self, evidence: Evidence, metric: str, why: str = "") -> Finding:
         score, lift = evidence.candidate.scores[metric], evidence.gate.min_lift
@@ -100,6 +113,10 @@ class DependsOnThePhoto(Check):
         return Finding(passed, sentence, figures)
 
     def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        if "shuffled_photos" in figures:
+            yield Tip(
+                "If a row says all that a caption needs", "serve anyway", {"gate.min_lift": 1}
+            )
         yield Tip("See whether the captions belong to their photos", "check")
         yield from _better_model(settings)
 
@@ -162,6 +179,37 @@ class NoWorseThanNow(OtherMetricHolds):
             return super().heading(passed, figures)
         is_worse = figures["score"] < figures["baseline"]
         return f"{'Worse than' if is_worse else 'Too little gain on'} version {figures['version']}"
+
+
+class KeepsThePromise(Check):
+    """A candidate that fails only this one waits for an audit."""
+
+    id, name, failure = "keeps_the_promise", "keeps the promise", "Would publish less"
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if not (served := evidence.served_promise):
+            return
+        fitted = evidence.calibration
+        share = fitted.promise.published_share if fitted and fitted.promise else 0.0
+        passed, why = share >= _KEPT_SHARE * served["published_share"], ""
+        if not passed:
+            if fitted and fitted.precision > served["precision"]:
+                why = ", since confidence.precision was raised"
+            elif evidence.weights_served_as:
+                why = ", since the evidence no longer backs more"
+            elif not evidence.gate.keep_promise:
+                why = ", which gate.keep_promise allows"
+        sentence = (
+            f"It would publish {share:.0%} of the photos, where the served model publishes "
+            f"{served['published_share']:.0%}{why}."
+        )
+        figures = {"published_share": share, "served_share": served["published_share"]}
+        yield Finding(passed or bool(why), sentence, figures)
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        yield Tip("Judge its captions, and then run again", "audit")
+        why = "To serve it all the same, and review more"
+        yield Tip(why, "serve anyway", {"gate.keep_promise": False})
 
 
 class NoWorseThanUntuned(Check):
@@ -255,8 +303,11 @@ class BeatsNearestNeighbour(Check):
         if evidence.nearest:
             metric = evidence.metric
             score, other = evidence.candidate.scores[metric], evidence.nearest.scores[metric]
+            way = "Copying the caption of the nearest training photo"
+            if evidence.shuffled_photos:
+                way = "A template that is filled from the row, with no photo,"
             sentence = (
-                f"Copying the caption of the nearest training photo scores {TITLES[metric]} "
+                f"{way} scores {TITLES[metric]} "
                 f"{other:.2f}, and the model's {score:.2f} "
                 f"{'reaches' if score >= other else 'is below'} that (gate.require_yardstick)."
             )
@@ -266,7 +317,7 @@ class BeatsNearestNeighbour(Check):
         return _better_model(settings)
 
     def heading(self, passed: bool, figures: Figures) -> str:
-        return f"{'Reaches' if passed else 'Below'} the nearest-neighbour baseline"
+        return f"{'Reaches' if passed else 'Below'} the baseline that needs no model"
 
 
 class _Warning(Check):
@@ -322,7 +373,7 @@ class EnoughPhotos(_Warning):
 # Of the warnings, those that say most about the model come first.
 CHECKS: list[Check] = [
     *(Floor(), BleuFloor(), DependsOnThePhoto(), NoWorseThanNow(), ServesWhatWasScored()),
-    *(OtherMetricHolds(), NoWorseThanUntuned(), NotRolledBack()),
+    *(OtherMetricHolds(), NoWorseThanUntuned(), NotRolledBack(), KeepsThePromise()),
     *(KnowsTheWords(), BeatsNearestNeighbour(), RoomToFinish(), UnseenPhotos(), EnoughPhotos()),
 ]
 

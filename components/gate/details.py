@@ -7,22 +7,28 @@ from captions import atomic
 from captions.metrics.support import unsupported_words
 from captions.text.tokenizer import detokenize, tokenize
 from components.artifacts import layout
-from components.gate import gallery, predictions, reliability
+from components.gate import gallery, predictions
 from components.gate.evaluation import Evaluation
 from components.gate.evidence import NAMES
 
 
 def save(evaluation: Evaluation, target: Path) -> None:
     splits, found = {"eval": evaluation.eval, "test": evaluation.test}, evaluation.found
-    rows, model = _rows(evaluation), predictions.load(evaluation.model).first
-    judged = ((found[name], [r.captions for r in records]) for name, records in splits.items())
-    measured = reliability.measure(evaluation.card.calibration, *judged)
+    rows, about = _rows(evaluation), evaluation.card
+    attending = predictions.load(evaluation.model).first if about.has_attention else None
+    errors = {
+        "unsupported_words": unsupported_words(rows),
+        "confusions": evaluation.facts.confusions(rows),
+    }
+    examples = {
+        name for entries in errors.values() for each in entries for name in each["examples"]
+    }
     metrics = {*NAMES, evaluation.evidence.bleu}
     files = {
         layout.PHOTOS: rows,
         layout.BASELINES: {id: one.captions for id, one in evaluation.baselines.items()},
-        layout.GALLERY: gallery.build(rows, evaluation.encoded.photos("eval"), model),
-        layout.CONFIDENCE: measured | {"unsupported_words": unsupported_words(rows)},
+        layout.GALLERY: gallery.build(rows, evaluation.encoded.photos("eval"), examples, attending),
+        layout.ERRORS: errors,
         layout.INTERVALS: {metric: _intervals(evaluation, metric) for metric in metrics},
     }
     for name, records in splits.items():

@@ -1,12 +1,15 @@
 """One candidate against what is served, on the photos that none of them was trained on."""
 
+import random
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from captions import atomic
 from captions.errors import ShowtellError
 from captions.metrics import Scorer
+from captions.metrics.scorer import derangement
 from captions.text.vocabulary import count_words, unknown_rate
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving, Version
@@ -14,13 +17,14 @@ from components.beam.jobs import JobExecutor
 from components.gate import checks, predictions
 from components.gate.evidence import Evidence, LeftOut, ScoredModel
 from components.gate.held_out import HeldOut
-from components.gate.nearest import nearest_captions
+from components.gate.nearest import filled_template, nearest_captions
 from components.settings import GateSettings
 from trainer import card
+from trainer.confidence.calibration import decided
 from trainer.data.records import Record
-from trainer.export.captioner import Caption
 from trainer.export.saved_model import write_untuned
 from trainer.family import family
+from trainer.request import Caption, Request
 
 SIGNATURE_SAMPLE = 16
 
@@ -66,8 +70,17 @@ class Evaluation:
         number = current.number if current else None
         self.served = next((m for m in self.baselines.values() if m.version == number), None)
         same_captions = self.served is not None and self.served.captions == candidate.captions
-        sample = encoded.photos("eval").read(r.hash for r in self.eval[:SIGNATURE_SAMPLE])
-        nearest = nearest_captions(self.eval, self.held_out.train, encoded.store)
+        sample = _requests(self.card, self.eval[:SIGNATURE_SAMPLE])
+        self.facts, shuffled = encoded.captions.facts(), None
+        if self.card.context:
+            nearest = filled_template(self.eval, self.held_out.train, self.card.context)
+            order = derangement(len(self.eval), random.Random(0))
+            photos = (self.eval[other].hash for other in order)
+            shuffled = self._scored(
+                model, records=[replace(r, hash=next(photos)) for r in self.eval]
+            )
+        else:
+            nearest = nearest_captions(self.eval, self.held_out.train, encoded.store)
         self.nearest = ScoredModel(nearest, self.scorer.score(nearest))
         cut = sum(caption.reason == "cut short" for caption in self.found["eval"])
         self.evidence = Evidence(
@@ -84,7 +97,10 @@ class Evaluation:
             was_withdrawn=not is_served and self._was_withdrawn(),
             untuned=untuned,
             nearest=self.nearest,
-            from_photos=predictions.caption_photos(model, sample),
+            from_photos=predictions.as_served(model, sample, encoded, stored),
+            shuffled_photos=shuffled,
+            calibration=self.card.calibration,
+            served_promise=None if is_served or not self.served else cards[-1].promise,
             vocabulary=self._vocabulary() if kind.has_fixed_words else None,
             cut=(cut, self.card.search["max_length"]),
             left_out=left_out,
@@ -97,6 +113,10 @@ class Evaluation:
         if self.test:
             scorer = Scorer([record.captions for record in self.test])
             scores["test"] = scorer.report([one.text for one in self.found["test"]], "test")
+        for split, records in (("eval", self.eval), ("test", self.test)):
+            if records and self.facts.values:
+                texts, rows = [c.text for c in self.found[split]], [r.labels for r in records]
+                scores[split]["facts"] = self.facts.shares(texts, rows)
         scores["nearest"] = self.nearest.scores
         if served := self.served:
             figures = self.scorer.report(served.captions, "eval")
@@ -114,6 +134,7 @@ class Evaluation:
         return judged | {
             "model_id": self.card.model_id,
             "weights_id": self.card.weights_id,
+            "uncalibrated_id": self.card.uncalibrated_id,
             "already_served": evidence.served_as is not None,
             "judged_at_version": self._current and self._current.number,
             "best_version": max(models, key=lambda one: one.scores[evidence.metric]).version,
@@ -130,14 +151,11 @@ class Evaluation:
         return [v for v in distinct if predictions.is_usable(v, gate.skip_broken_baseline)]
 
     def _choose_photos(self, baselines: Sequence[Version]) -> list[LeftOut]:
-        def unseen(records: list[Record]) -> list[Record]:
-            known = self.held_out.with_copies(seen)
-            return sorted((r for r in records if r.hash not in known), key=lambda r: r.id)
-
         seen, every_test = card.trained_hashes(self.model), self.encoded.captions.records("test")
-        self.test = unseen(every_test)
+        self.test = self.held_out.unseen(every_test, seen)
         seen = seen.union(*(card.trained_hashes(version.path) for version in baselines))
-        fair, who = unseen(self.held_out.eval), "the candidate or a model it is compared with"
+        fair = self.held_out.unseen(self.held_out.eval, seen)
+        who = "the candidate or a model it is compared with"
         self.eval = self.held_out.judging(fair)
         if not self.eval:
             raise ShowtellError(
@@ -158,10 +176,18 @@ class Evaluation:
         return len(words), unknown_rate(count_words(texts, self.card.keep_case), words)
 
     def _caption(self, model: Path, records: list[Record]) -> list[Caption]:
-        hashes = [record.hash for record in records]
-        known = predictions.predict(self._executor, model, hashes, self.encoded, self._stored)
-        return [known[photo] for photo in hashes]
+        about = card.read_card(model)
+        requests = _requests(about, records)
+        rows = predictions.predict(self._executor, model, requests, self.encoded, self._stored)
+        return [decided(row, about.calibration) for row in rows]
 
-    def _scored(self, model: Path, version: int | None = None) -> ScoredModel:
-        captions = [caption.text for caption in self._caption(model, self.eval)]
+    def _scored(
+        self, model: Path, version: int | None = None, records: list[Record] | None = None
+    ) -> ScoredModel:
+        captions = [caption.text for caption in self._caption(model, records or self.eval)]
         return ScoredModel(captions, self.scorer.score(captions), version)
+
+
+def _requests(about: card.ModelCard, records: Sequence[Record]) -> list[Request[str]]:
+    """Each model reads its own columns of the same rows."""
+    return [Request(record.hash, context=record.context(about.context)) for record in records]

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from captions.metrics import Scorer
 from components.settings import GateSettings
+from trainer.card import Calibration
 
 NAMES = {"bleu4": "BLEU-4", "cider": "CIDEr"}  # the metrics that a user can choose
 TITLES = {f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3)} | NAMES
@@ -44,7 +45,12 @@ class Evidence:
     weights_served_as: int | None = None  # one that has its weights and writes its captions
     was_withdrawn: bool = False
     untuned: ScoredModel | None = None
-    nearest: ScoredModel | None = None  # the captions of the nearest training photos
+    nearest: ScoredModel | None = (
+        None  # the nearest training photos' captions, or else the template's
+    )
+    shuffled_photos: ScoredModel | None = None  # with context: its captions for each row's values
+    calibration: Calibration | None = None
+    served_promise: Figures | None = None
     from_photos: list[str] | None = None  # the serving signature's, for the first photos
     vocabulary: tuple[int, float] | None = None  # its words, and the references' share outside them
     cut: tuple[int, float] | None = None  # the captions that hit the length limit, and that limit
@@ -100,7 +106,9 @@ class Tip:
     """Something to try. pipeline/results/advice.py gives it a command and a time."""
 
     why: str
-    command: Literal["run", "serve anyway", "check", "compare", "pretrained", "untuned"] = "run"
+    command: Literal[
+        "run", "serve anyway", "audit", "check", "compare", "pretrained", "untuned"
+    ] = "run"
     settings: dict[str, Any] = field(default_factory=dict)  # that differ from this run's
 
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from PIL import Image
 
-from captions.metrics.support import unsupported_words
 from trainer.data.records import PhotoShards
 from trainer.export.served import ServedModel
 
 PER_GROUP = 8
 WITH_ATTENTION = 4
 SIDE = 320
-EXAMPLE_SIDE = 128  # of the examples of unsupported words, which are many
+EXAMPLE_SIDE = 128  # of the examples of errors, which are many
 
 
 def choose(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
@@ -38,18 +37,19 @@ def thumbnail(photo: bytes, side: int = SIDE) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def build(rows: list[dict[str, Any]], photos: PhotoShards, model: ServedModel) -> dict[str, Any]:
-    """Groups of photo ids, a base64 JPEG for each id, and attention maps where there are any."""
+def build(
+    rows: list[dict[str, Any]], photos: PhotoShards, wanted: set[str], model: ServedModel | None
+) -> dict[str, Any]:
+    """Groups of photo ids, a base64 JPEG of those and of `wanted`, and `model`'s attention."""
     groups = choose(rows)
     shown = {row["id"]: row["hash"] for group in groups.values() for row in group}
     images = dict(zip(shown, photos.read(shown.values()), strict=True))
     attention = {}
-    if model.card.has_attention:
+    if model:
         ids = [row["id"] for row in groups["random"][:WITH_ATTENTION]]
         for name, seen in zip(ids, model.attend([images[name] for name in ids]), strict=True):
             maps = seen.maps.astype(float).round(4).tolist()  # [words, side, side]
             attention[name] = {"words": seen.words, "maps": maps}
-    wanted = {name for entry in unsupported_words(rows) for name in entry["examples"]}
     examples = {row["id"]: row["hash"] for row in rows if row["id"] in wanted}
     small = [thumbnail(photo, EXAMPLE_SIDE) for photo in photos.read(examples.values())]
     return {

@@ -28,6 +28,11 @@ class HeldOut:
         found = set(hashes)
         return found.union(*(group for group in self._copies if not found.isdisjoint(group)))
 
+    def unseen(self, records: Iterable[Record], trained: Iterable[str]) -> list[Record]:
+        """Those that are none of these photos, nor copies of one, in order of id."""
+        known = self.with_copies(trained)
+        return sorted((r for r in records if r.hash not in known), key=lambda r: r.id)
+
     @property
     def choosing(self) -> list[Record]:
         return [r for r in self.fair if not (self.is_divided and self._half(r))]

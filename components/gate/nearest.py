@@ -1,10 +1,11 @@
-"""The nearest-neighbour baseline: each photo takes the caption of its nearest in `train`."""
+"""The baselines that need no model: the nearest training photo's caption, and a template."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from sklearn.preprocessing import normalize
 
+from captions.context import template
 from components.beam.jobs import in_batches
 from trainer.data.features import FeatureStore
 from trainer.data.records import Record
@@ -26,3 +27,11 @@ def nearest_captions(
             captions[photo] = batch[cosines[photo].argmax()].captions[0]
         best = np.maximum(best, cosines.max(1))
     return captions
+
+
+def filled_template(
+    photos: Sequence[Record], training: Sequence[Record], columns: Sequence[str]
+) -> list[str]:
+    """Each row's values, in the order in which the training captions have them."""
+    order = template(columns, [(c, r.context(columns)) for r in training for c in r.captions])
+    return [" ".join(filter(None, record.context(order).values())) for record in photos]

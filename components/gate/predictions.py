@@ -1,9 +1,12 @@
 """Loading exported models, and their captions for a data set, each made once and then stored."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
 
 from captions import checksums, progress
 from captions.errors import ShowtellError
@@ -14,14 +17,13 @@ from components.beam.jobs import JobExecutor, in_batches
 from trainer import card, devices
 from trainer.data import inventory
 from trainer.data.features import FeatureStore
+from trainer.data.inputs import stored_features
 from trainer.data.records import read_records
 from trainer.export.served import ServedModel
 from trainer.export.store import SUFFIX, Store
-from trainer.registry import MODELS
-from trainer.request import Caption, Options, Request
+from trainer.family import family
+from trainer.request import Request, Row
 
-PHOTOS_PER_JOB = 256
-PRETRAINED_PHOTOS_PER_JOB = 32
 FEATURES_PER_BATCH = 64
 PHOTOS_PER_BATCH = 16
 
@@ -31,7 +33,8 @@ def is_usable(version: Version, skip_broken: bool) -> bool:
     try:
         if found := version.faults():
             raise ShowtellError(f"{checksums.describe(found)}.")
-        ServedModel(version.path)
+        if version.release.get("tried_with") != tf.__version__:  # or it loaded as it was pushed
+            ServedModel(version.path)
         card.trained_hashes(version.path)
         card.vocabulary(version.path)
     except (ShowtellError, OSError) as error:
@@ -51,83 +54,96 @@ def load(model: Path) -> devices.Copies[ServedModel]:
     return held.model((model, stamp(model)), lambda: devices.Copies(partial(ServedModel, model)))
 
 
-def caption_photos(
-    model: Path, photos: Sequence[bytes], max_length: int | None = None
-) -> list[str]:
-    return [caption.text for caption in _caption(model, photos, max_length)]
-
-
-def _caption(model: Path, photos: Sequence[bytes], max_length: int | None) -> list[Caption]:
-    batches = in_batches(photos, PHOTOS_PER_BATCH)
-    found = load(model).map(lambda served, batch: served.caption(batch, max_length), batches)
-    return [caption for batch in found for caption in batch]
-
-
-def _from_features(
-    model: Path,
-    store_folder: Path,
-    grid_size: int | None,
-    hashes: Sequence[str],
-    max_length: int | None,
-) -> dict[str, Caption]:
-    store, copies = FeatureStore(store_folder, grid_size), load(model)
-
-    def caption(served: ServedModel, batch: Sequence[str]) -> list[Caption]:
-        grids = store.grids(batch) if grid_size else None
-        return served.caption_features(store.vectors(batch), grids, max_length)
-
-    size = min(FEATURES_PER_BATCH, math.ceil(len(hashes) / len(copies)))
-    found = copies.map(caption, in_batches(hashes, size))
-    return dict(zip(hashes, (each for batch in found for each in batch), strict=True))
-
-
-def _from_photos(
-    model: Path, shard: Path, hashes: set[str], max_length: int | None
-) -> dict[str, Caption]:
-    photos = {r.hash: r.image for r in read_records([shard]) if r.hash in hashes}
-    return dict(zip(photos, _caption(model, list(photos.values()), max_length), strict=True))
-
-
 def predict(
     executor: JobExecutor,
     model: Path,
-    hashes: Sequence[str],
+    requests: Sequence[Request[str]],
     encoded: Encoded,
     folder: Path,
-    max_length: int | None = None,
-) -> dict[str, Caption]:
-    """Captions by content hash: those stored in `folder`, else from features, else from photos."""
-    about = card.read_card(model)
-    stored = Store(folder / f"{about.model_id}{SUFFIX}", about.model_id)
-    options = Options(max_length=max_length)
-    keys = {photo: Request(photo, options).digest for photo in hashes}
-    if unknown := [photo for photo, key in keys.items() if key not in stored.rows]:
-        for captions in _caption_all(executor, model, unknown, encoded, max_length):
-            stored.add({keys[photo]: caption.row() for photo, caption in captions.items()})
-    return {p: Caption.from_row(stored.rows[key]) for p, key in keys.items() if key in stored.rows}
+) -> list[Row]:
+    """`ServedModel.measure` for photos named by their hashes. `folder` keeps what was measured."""
+    stored = _store(model, folder)
+    if unknown := {each.digest: each for each in requests if each.digest not in stored.rows}:
+        jobs, sizes = _jobs(model, list(unknown.values()), encoded)
+        for rows in executor.map_jobs("Captioning", jobs, sizes):
+            stored.add(rows)
+    return [stored.rows[each.digest] for each in requests]
 
 
-def _caption_all(
-    executor: JobExecutor, model: Path, unknown: list[str], encoded: Encoded, max_length: int | None
-) -> list[dict[str, Caption]]:
-    about = card.read_card(model)
-    jobs, need_photo = [], set(unknown)
+def as_served(
+    model: Path, requests: Sequence[Request[str]], encoded: Encoded, folder: Path
+) -> list[str]:
+    """The captions that the serving signature gives for the photos themselves."""
+    stored = _store(model, folder)
+    keys = [each.with_photo(f"served {each.photo}").digest for each in requests]
+    if not stored.rows.keys() >= set(keys):
+        photos = encoded.photos("eval").read(each.photo for each in requests)
+        found = load(model).first.answer(list(map(Request.with_photo, requests, photos)))
+        stored.add({key: best.row() for key, (best,) in zip(keys, found, strict=True)})
+    return [stored.rows[key]["caption"] for key in keys]
+
+
+def _store(model: Path, folder: Path) -> Store:
+    name = card.read_card(model).uncalibrated_id
+    return Store(folder / f"{name}{SUFFIX}", name)
+
+
+def _jobs(
+    model: Path, requests: list[Request[str]], encoded: Encoded
+) -> tuple[list[Callable[[], dict[str, Row]]], list[int]]:
+    """From stored features where there are any, else from the shards. With each job's size."""
+    about, lacking = card.read_card(model), {each.photo for each in requests}
+    jobs: list[Callable[[], dict[str, Row]]] = []
     sizes: list[int] = []
     if features := about.features:  # a fine-tuned model has none that are its own
         store = encoded.store_folder.with_name(features.key)
         if store.exists():
             if store != encoded.store_folder:  # which the ImageEncoder has checked
                 inventory.verify(store)
-            need_photo = set(FeatureStore(store, features.grid_size).missing(unknown, True))
-        ready = [photo for photo in unknown if photo not in need_photo]
-        per_job = PRETRAINED_PHOTOS_PER_JOB if MODELS[about.model].pretrained else PHOTOS_PER_JOB
-        for batch in in_batches(ready, per_job):
-            jobs.append(
-                partial(_from_features, model, store, features.grid_size, batch, max_length)
-            )
+            lacking = set(FeatureStore(store, features.grid_size).missing(list(lacking), True))
+        ready = [each for each in requests if each.photo not in lacking]
+        for batch in in_batches(ready, family(about.model).photos_per_job):
+            jobs.append(partial(_from_features, model, store, features.grid_size, batch))
             sizes.append(len(batch))
-    if need_photo:
+    if rest := [each for each in requests if each.photo in lacking]:
         shards = encoded.photo_shards("eval", "test")
-        jobs += [partial(_from_photos, model, shard, need_photo, max_length) for shard in shards]
-        sizes += [math.ceil(len(need_photo) / len(shards))] * len(shards)
-    return executor.map_jobs("Captioning", jobs, sizes)
+        jobs += [partial(_from_photos, model, shard, rest) for shard in shards]
+        sizes += [math.ceil(len(rest) / len(shards))] * len(shards)
+    return jobs, sizes
+
+
+def _from_features(
+    model: Path, folder: Path, grid_size: int | None, requests: Sequence[Request[str]]
+) -> dict[str, Row]:
+    read = stored_features(FeatureStore(folder, grid_size), with_grids=bool(grid_size))
+
+    def features(hashes: list[str]) -> dict[str, Any]:
+        return {name: part.astype("float32") for name, part in read(hashes).items()}
+
+    size = min(FEATURES_PER_BATCH, math.ceil(len(requests) / len(load(model))))
+    return _measure(model, requests, features, size)
+
+
+def _from_photos(model: Path, shard: Path, requests: Sequence[Request[str]]) -> dict[str, Row]:
+    wanted = {each.photo for each in requests}
+    photos = {r.hash: r.image for r in read_records([shard]) if r.hash in wanted}
+    here = [each for each in requests if each.photo in photos]
+    return _measure(
+        model, here, lambda keys: {"image": [photos[k] for k in keys]}, PHOTOS_PER_BATCH
+    )
+
+
+def _measure(
+    model: Path,
+    requests: Sequence[Request[str]],
+    read: Callable[[list[str]], dict[str, Any]],
+    batch_size: int,
+) -> dict[str, Row]:
+    def measure(served: ServedModel, batch: Sequence[Request[str]]) -> list[Row]:
+        return served.measure(
+            read([each.photo for each in batch]), [each.context for each in batch]
+        )
+
+    found = load(model).map(measure, in_batches(requests, batch_size)) if requests else []
+    rows = (row for batch in found for row in batch)
+    return {each.digest: row for each, row in zip(requests, rows, strict=True)}

@@ -12,7 +12,7 @@ _NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
 Name = Annotated[str, Field(pattern=f"^{_NAME}$", max_length=253)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 SecretKey = Annotated[str, Field(pattern=rf"^{_NAME}/[-._A-Za-z0-9]+$")]
-GpuStep = Literal["ImageEncoder", "Trainer", "Evaluator"]
+GpuStep = Literal["ImageEncoder", "Trainer", "Calibrator", "Evaluator"]
 
 
 class MysqlSettings(Section):
@@ -59,7 +59,7 @@ class GpuSettings(Section):
     """GPUs for the Trainer. Above 0, each other step in `steps` gets one."""
     resource: str = Field(default="nvidia.com/gpu", min_length=1)
     """The name by which Kubernetes knows them."""
-    steps: tuple[GpuStep, ...] = ("ImageEncoder", "Trainer", "Evaluator")
+    steps: tuple[GpuStep, ...] = ("ImageEncoder", "Trainer", "Calibrator", "Evaluator")
     """The steps that get GPUs. Leave out those whose Beam jobs run elsewhere."""
     node_selector: dict[str, str] = Field(default_factory=dict)
     """Labels that those steps' nodes must have."""

@@ -42,10 +42,6 @@ class ModelChoice(ModelSettings):
     name: str = AUTO
     """`scratch` (an encoder and a decoder), `smolvlm-256m` (pretrained), or `auto`."""
 
-    @property
-    def kind(self) -> str:  # SHIM
-        return SCRATCH if self.name == AUTO else self.name
-
 
 class RetentionSettings(Section):
     """What `showtell prune` keeps."""

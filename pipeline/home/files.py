@@ -14,7 +14,7 @@ from captions import atomic
 _MODEL = r"(saved_model\.pb|fingerprint\.pb|(variables|assets|assets\.extra)/.+)"
 _STEP = (
     "ImportHome|CaptionExampleGen|ImportSchemaGen|StatisticsGen|ExampleValidator|BaselineCheck"
-    "|Transform|ImageEncoder|Trainer|Tuner|Evaluator|Pusher"
+    "|Transform|ImageEncoder|Trainer|Tuner|Calibrator|Evaluator|Pusher"
 )
 # By folder of the home: the path of one thing that can be deleted, and those of the files in it.
 _DELETABLE = {

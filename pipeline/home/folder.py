@@ -74,11 +74,6 @@ class Home:
         elif mysql:
             self.write_marker(mysql=mysql)
 
-    def photo_ids(self) -> Any:  # SHIM
-        from pkgutil import resolve_name
-
-        return resolve_name("pipeline.home.splits:read")(self)
-
     def report(self, run_id: str) -> Path:
         return self.runs / run_id / "report.html"
 

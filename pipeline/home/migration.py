@@ -18,6 +18,7 @@ from components.artifacts.serving import stamp
 from components.settings import GateSettings
 from pipeline.config.settings import Config
 from pipeline.home.folder import FORMAT_VERSION, Home
+from pipeline.home.metadata import Step
 from trainer import card
 from trainer.registry import SCRATCH
 from trainer.settings import SearchSettings, TrainSettings
@@ -92,6 +93,15 @@ def _with_keys_of(default: Any, given: Any) -> Any:
     if not (default and isinstance(default, dict) and isinstance(given, dict)):
         return given
     return {key: _with_keys_of(value, given.get(key, value)) for key, value in default.items()}
+
+
+def errors_and_reliability(steps: dict[str, Step]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Of a run. In format 2 both were one file of the Evaluator's, and format 1 had neither."""
+    path = steps["Evaluator"].outputs["evaluation"] / layout.ERRORS
+    errors = layout.read(path) if path.exists() else {}
+    if "Calibrator" not in steps:
+        return errors, errors
+    return errors, layout.read(steps["Calibrator"].outputs["audit"] / layout.RELIABILITY)
 
 
 def gallery_groups(groups: dict[str, list[str]], rows: dict[str, Any]) -> dict[str, list[str]]:

@@ -52,8 +52,9 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
 
     artifacts = set(made("artifacts")).difference(*outputs.values())
     old_versions = _old_versions(home, retention.versions)
-    models = {v.model_id for v in home.serving.versions() if v.path not in old_versions}
-    models |= {run.result.get("model_id") for run in kept if run.result}
+    notes = [v.release for v in home.serving.versions() if v.path not in old_versions]
+    notes += [run.result for run in kept if run.result]
+    models = {each.get("uncalibrated_id") or each.get("model_id") for each in notes}
     reported = {run.id for run in kept + runs[-retention.reports :]}
     reported.update([*unknown, *(run.id for run in runs)][-retention.reports :])
     wanted, stores, checkpoints = {}, [], []

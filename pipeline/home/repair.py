@@ -97,7 +97,7 @@ def _find(home: Home, name: str, entry: Mapping[str, Any]) -> Path | None:
     models = [
         *home.serving_backup.glob("*"),
         *(version.path for version in reversed(home.serving.versions())),
-        *map(layout.saved_model, home.artifacts.glob("Trainer/model/[0-9]*")),
+        *map(layout.saved_model, home.artifacts.glob("*/model/[0-9]*")),
     ]
     base_weights = home.features.glob(f"*/{layout.BASE_WEIGHTS}/{Path(name).name}")
     candidates = [*base_weights, *(model / name for model in models)]

@@ -15,13 +15,13 @@ class Choice(NamedTuple):
     reason: str = ""  # empty if the user named it
 
 
-def choose(config: Config, home: Home, data: DataSize) -> Choice:
+def choose(config: Config, home: Home | None, data: DataSize) -> Choice:
     """By what is asked, what is served and the data; never by what happens to be at hand."""
     if config.model.name != AUTO:
         return Choice(config.model.name)
     if given := config.given_for(family(SCRATCH).sections, exclude_unset=True):
         return Choice(SCRATCH, f"{given[0]} is set")
-    served = home.served_card()
+    served = home.served_card() if home else None
     if config.data.context and not (served and served.model != SCRATCH):
         return Choice(PRETRAINED, "data.context is set")
     if served and served.model in MODELS and not served.is_synthetic:

@@ -97,7 +97,7 @@ def _model_gflop(config: Config, backbone: Backbone, data: DataSize) -> tuple[fl
     learn, write, fixed = config.family.gflop(
         backbone, config.decoder, config.search.beam_size, data
     )
-    judged = data.eval * (1 + config.family.has_untuned) + data.test
+    judged = data.eval * (1 + config.family.has_untuned + bool(config.data.context)) + data.test
     epochs = [
         min(each.epochs, (each.max_steps or math.inf) * each.batch_size / max(data.captions, 1))
         for each in phases

@@ -35,7 +35,7 @@ gc.collect()
 gc.freeze()
 
 # The others read captions only, and are quicker done where they are launched.
-_SPREAD = ("CaptionExampleGen", "ImageEncoder", "Evaluator")
+_SPREAD = ("CaptionExampleGen", "ImageEncoder", "Calibrator", "Evaluator")
 # TFX's own executors, which hand their paths to Beam and TensorFlow as patterns.
 _TAKE_PATTERNS = ("StatisticsGen", "ExampleValidator", "Transform")
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from captions import progress
 from captions.errors import ShowtellError
 from pipeline.config.settings import Config
-from pipeline.home import prune, repair, result, tuning
+from pipeline.home import prune, repair
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Step
+from pipeline.results import result, tuning
 from pipeline.runners import webhook
 
 if TYPE_CHECKING:

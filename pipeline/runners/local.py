@@ -12,7 +12,7 @@ from pipeline.home import database, repair
 from pipeline.home.folder import Home
 from pipeline.home.lock import locked
 from pipeline.home.metadata import Metadata
-from pipeline.home.result import Result
+from pipeline.results.result import Result
 from pipeline.runners import lifecycle, preflight
 from trainer.cluster import members, supervisor
 

@@ -10,7 +10,7 @@ from captions import progress
 from pipeline.config.settings import WebhookSettings
 
 URL_VARIABLE = "SHOWTELL_WEBHOOK_URL"
-EVENTS = ("pushed", "rejected", "failed")
+EVENTS = ("pushed", "rejected", "waiting", "failed")
 _LONGEST_TEXT = 1000
 _TIMEOUT_SECONDS = 10
 

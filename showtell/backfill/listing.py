@@ -4,13 +4,14 @@ import io
 import json
 import os
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.files import HOME_MARKER, Files, base_name, join, parent, suffix
-from captions.readers.source import HIDDEN
+from captions.readers.source import HIDDEN, not_photos
 from captions.records import PHOTO_SUFFIXES
 from components.beam.storage import files_for
 
@@ -72,11 +73,16 @@ def indexed(paths: Iterable[str], source: str) -> Iterator[Index]:
 
 
 def _under(folder: str, files: Files) -> Iterator[str]:
-    start = len(join(folder, ""))
+    start, others = len(join(folder, "")), Counter[str]()
     for path, *_ in files.list(folder):
-        is_wanted = suffix(path) in PHOTO_SUFFIXES or base_name(path) == HOME_MARKER
-        if is_wanted and not HIDDEN.search(path[start:]):
+        if HIDDEN.search(path[start:]):
+            continue
+        if suffix(path) in PHOTO_SUFFIXES or base_name(path) == HOME_MARKER:
             yield path
+        else:
+            others[suffix(path)] += 1
+    if others:
+        progress.say(not_photos(folder, others))
 
 
 def _listed(source: str, files: Files) -> Iterator[str]:

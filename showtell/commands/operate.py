@@ -79,6 +79,7 @@ def compare(run_ids: Sequence[str], home: str, as_json: bool) -> None:
 @options.as_json
 def status(max_age: str | None, home: str, as_json: bool) -> int:
     """Say what is served, and fail if nothing is, or it is damaged or stale."""
+    from captions.promise import in_words
     from showtell import history as past
 
     limit = None if max_age is None else past.parse_age(max_age)
@@ -88,6 +89,9 @@ def status(max_age: str | None, home: str, as_json: bool) -> int:
     else:
         for key in ("served", "last_push", "last_finished_run", "last_outcome"):
             terminal.show(f"{key.replace('_', ' ').capitalize()}: {found[key] or 'none'}")
+        terminal.show(in_words(found["promise"]) if found["promise"] else "Promise: none")
+        if found["waiting"]:
+            terminal.show(found["waiting"]["sentence"])
         terminal.show(*found["problems"])
     return 0 if found["ok"] else 1
 

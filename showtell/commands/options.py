@@ -101,6 +101,13 @@ def show_scores(rows: dict[str, dict[str, Any]]) -> None:
             for label, scores in rows.items()
         ],
     )
+    if facts := [
+        [label, column, *(f"{share:.1%}" for share in shares.values())]
+        for label, scores in rows.items()
+        for column, shares in scores.get("facts", {}).items()
+    ]:
+        terminal.show("")
+        terminal.show_table(["split", "fact", "right", "wrong", "missing"], facts)
 
 
 def report_scores(scores: dict[str, Any], json_wanted: bool) -> None:
@@ -108,4 +115,7 @@ def report_scores(scores: dict[str, Any], json_wanted: bool) -> None:
         terminal.show_json(scores)
     else:
         show_scores({scores["split"]: scores})
+        for each in scores.get("confusions", []):
+            said = "{column}: {stated} in place of {true}, for {photos:,} such as".format(**each)
+            terminal.show(f"{said} {', '.join(each['examples'])}")
         terminal.show(f"Computed as: {scores['signature']}")

@@ -12,6 +12,7 @@ from components.artifacts import layout
 from pipeline.home.folder import Home
 from showtell.commands import options, terminal
 from trainer.cluster import members, supervisor
+from trainer.confidence.reasons import EXPLANATIONS
 
 if TYPE_CHECKING:
     from pipeline.config.settings import Config
@@ -21,6 +22,7 @@ SAMPLE_CAPTIONS = 4
 _HEADLINES = {
     "pushed": "Pushed to {pushed}.",
     "rejected": "Rejected: the served model stays as it is.",
+    "waiting": "Waiting: the served model stays as it is.",
     "unchanged": "Nothing to push.",
     "not pushed": "Passed the gate, and not pushed. The model is in {model}.",
 }
@@ -125,24 +127,28 @@ def _summarise(result: dict[str, Any], home: Home) -> None:
     terminal.show("")
     rows = {**result["scores"], "eval, served before": result["served_scores"]}
     options.show_scores({label: scores for label, scores in rows.items() if scores})
-    terminal.show("", _confidence(result["confidence"]))
+    terminal.show("", _promise(result))
     terminal.show("", _HEADLINES[result["outcome"]].format(**result))
     terminal.show(*(f"  - {reason}" for reason in result["reasons"]))
-    if result["outcome"] == "rejected":
+    if result["outcome"] in ("rejected", "waiting"):
         terminal.show(f"The model is in {result['model']}.")
     terminal.show(f"Report: {result['report']}")
     if result["advice"]:
         terminal.show("", "Advice:", *(f"  - {tip}" for tip in result["advice"]))
 
 
-def _confidence(measured: dict[str, Any]) -> str:
-    if not measured["splits"]:
-        return "Eval has too few photos to fit a confidence, so every caption goes to review."
-    wanted = f"a precision of {measured['precision']:g} (confidence.precision)"
-    if measured["threshold"] is None:
-        return f"Eval never reaches {wanted}, so every caption goes to review."
-    shares = (f"{f['published']:.0%} of {split}" for split, f in measured["splits"].items() if f)
-    return f"At {wanted}, it would publish {' and '.join(shares)}, and send the rest to review."
+def _promise(result: dict[str, Any]) -> str:
+    from captions import promise
+
+    made, needed, measured = result["promise"], result["audit"], result["confidence"]
+    if made:
+        said = promise.in_words(made)
+    else:
+        said = f"No promise at a precision of {measured['precision']:g}: all captions go to review."
+    if needed["captions"]:
+        aim = "publish more" if made else "earn one"
+        return f"{said} To {aim}, judge {needed['captions']:,} or more: `{needed['command']}`"
+    return said if made else f"{said} {EXPLANATIONS[measured['reason']]}"
 
 
 @click.command()

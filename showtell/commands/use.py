@@ -170,7 +170,7 @@ def evaluate(
         raise InputError("Name the photos and captions to score on with --data PATH.")
     folder = captioning.find_model(model, home)
     with terminal.noise_to():
-        photos = evaluation.choose_photos(folder, settings, split)
+        photos = evaluation.choose_photos(folder, settings, split, home)
         scores = evaluation.score(captioning.load(folder), photos, split)
     options.report_scores(scores, as_json)
 

@@ -8,17 +8,18 @@ from pathlib import Path
 from PIL import Image
 
 from captions import progress
+from captions.context import Context
 from captions.errors import InputError
-from captions.files import Files, LocalFiles, stem, suffix
+from captions.files import Files, LocalFiles, stem
 from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, from_image, normalise, read_file
-from captions.readers.source import visible_files
+from captions.readers.source import photos_under
 from components.artifacts.serving import Serving
 from pipeline.home.folder import Home
-from trainer.backbone import locate
 from trainer.card import read_card
 from trainer.encoders.settings import EncoderSettings
 from trainer.export.captioner import Captioner
 from trainer.export.store import Store
+from trainer.family import family
 from trainer.request import AS_EXPORTED, Options, Request, Row
 from trainer.settings import ModelSettings, SearchSettings
 
@@ -66,7 +67,7 @@ def load(model: Path) -> Captioner:
 
 def load_pretrained(model: ModelSettings, search: SearchSettings) -> Captioner:
     """The pretrained captioner, untuned. Its weights are found before TensorFlow is imported."""
-    backbone = locate(model, EncoderSettings(), grid=True)
+    backbone = family(model.name).locate(model, EncoderSettings(), grid=True)
     from trainer.pretrained.untuned import UntunedModel
 
     with progress.working(f"Loading {backbone.name}"):
@@ -79,7 +80,7 @@ def find_photos(paths: Iterable[str | Path]) -> list[str]:
     for path in map(str, paths):
         if not os.path.exists(path):
             raise InputError(f"There is no file or folder {path}.")
-        inside = _photos_under(path) if os.path.isdir(path) else [path]
+        inside = photos_under(path, LocalFiles()) if os.path.isdir(path) else [path]
         if not inside:
             raise InputError(f"There are no photos ({', '.join(PHOTO_SUFFIXES)}) under {path}.")
         found += inside
@@ -111,13 +112,15 @@ def caption_sources(
     files: Files | None = None,
     store: Store | None = None,
     keep: Callable[[Row], None] | None = None,
+    contexts: Sequence[Context] = (),
 ) -> list[Row]:
     """The JSON of `showtell caption`. Local files that a `store` knows are not captioned again.
 
-    `keep` is given each new row as soon as it exists.
+    `keep` is given each new row as soon as it exists. `contexts` has one for each source, or none.
     """
     model.require_support(options)
-    requests = [Request(source, options) for source in sources]
+    given = zip(sources, contexts or [{}] * len(sources), strict=True)
+    requests = [Request(source, options, model.context_of(row)) for source, row in given]
     keys = [each.with_photo(stamp(str(each.photo))).digest for each in requests] if store else []
     rows = {n: store.rows[key] for n, key in enumerate(keys) if store and key in store.rows}
     if rows:
@@ -149,11 +152,6 @@ def named(source: Source, position: int = 0) -> Row:
     if isinstance(source, str):
         return {"image_id": stem(source), "file": source}
     return {"image_id": str(position), "file": None}
-
-
-def _photos_under(folder: str) -> list[str]:
-    paths = (info.path for info in visible_files(folder, LocalFiles()))
-    return [path for path in paths if suffix(path) in PHOTO_SUFFIXES]
 
 
 def _batches(requests: Iterable[Request[Photo]]) -> Iterator[list[Request]]:

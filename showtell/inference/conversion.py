@@ -10,7 +10,6 @@ from captions import atomic, checksums, progress
 from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.settings import DataSettings
-from pipeline.home.folder import Home
 from showtell.inference import captioning, evaluation
 from trainer import manifest
 from trainer.card import CARD, EXTRAS, read_card
@@ -22,7 +21,7 @@ def data_of(model: Path, home: str) -> DataSettings:
     """What the last finished run read: in the home that holds the model, or else in `home`."""
     from pipeline.home.metadata import Metadata
 
-    place = next((each for each in map(Home, model.absolute().parents) if each.exists), Home(home))
+    place = evaluation.home_of(model, home)
     runs = [run for run in Metadata(place).runs() if run.finished] if place.exists else []
     if not runs:
         return DataSettings()
@@ -35,7 +34,7 @@ def export(
 ) -> dict[str, Any]:
     _check(model, folder, data)
     try:
-        photos = evaluation.choose_photos(model, data, "eval")
+        photos = evaluation.choose_photos(model, data, "eval").photos
     except InputError as error:
         raise InputError(
             f"The export is checked on eval photos, which --data names. {error}"

@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from captions import metrics, progress, verdicts
 from captions.errors import InputError, ShowtellError
+from captions.metrics.facts import Facts
 from captions.photos import embedded, survey
 from captions.photos.identity import PhotoIds
 from captions.readers import dataset
 from captions.readers.splits import with_eval_share
-from captions.records import SPLITS, Skip
+from captions.records import SPLITS, DataSet, Skip
 from captions.settings import DataSettings
 from components.beam.storage import files_for
 from pipeline.home import splits
@@ -25,9 +26,14 @@ def home_of(model: Path, home: str | Path) -> Home:
     return next((each for each in map(Home, model.absolute().parents) if each.exists), Home(home))
 
 
+class Chosen(NamedTuple):
+    photos: list[dataset.Photo]
+    facts: Facts  # with the values of every split
+
+
 def choose_photos(
     model: Path, data: DataSettings, split: str, home: str | Path = DEFAULT
-) -> list[dataset.Photo]:
+) -> Chosen:
     """The split's usable photos, less those that the model was trained on. Needs no TensorFlow.
 
     They are split and captioned as for a run in the model's home.
@@ -36,7 +42,10 @@ def choose_photos(
         raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
     place = home_of(model, home)
     reviewed = [v for v in verdicts.standing(place.reviews) if v.is_reference or split == "train"]
-    members = _members(data, split, card.photo_ids(model).updated(splits.read(place)), reviewed)
+    data = data.model_copy(update={"context": card.read_card(model).context})
+    listed = dataset.load(data, files_for(data.path))
+    ids = card.photo_ids(model).updated(splits.read(place))
+    members = _members(listed, data, split, ids, reviewed)
     seen = set() if split == "train" else card.trained_hashes(model)
     groups = {member.group for member in members if member.hash in seen} - {""}
     unseen = [one.photo for one in members if one.hash not in seen and one.group not in groups]
@@ -47,18 +56,28 @@ def choose_photos(
             f"{left_out:,} of {len(members):,} {split} photos are left out of the scores, "
             "because the model was trained on them."
         )
-    return unseen
+    return Chosen(unseen, Facts.of(data.facts, [photo.labels for photo in listed.photos]))
 
 
-def score(model: Captioner, photos: list[dataset.Photo], split: str) -> dict[str, Any]:
-    return metrics.Scorer([photo.captions for photo in photos]).report(texts(model, photos), split)
+def score(model: Captioner, chosen: Chosen, split: str) -> dict[str, Any]:
+    (photos, facts), captions = chosen, texts(model, chosen.photos)
+    scores = metrics.Scorer([photo.captions for photo in photos]).report(captions, split)
+    if facts.values:
+        rows = [
+            {"id": p.id, "labels": p.labels, "caption": c}
+            for p, c in zip(photos, captions, strict=True)
+        ]
+        scores["facts"] = facts.shares(captions, [photo.labels for photo in photos])
+        scores["confusions"] = facts.confusions(rows)
+    return scores
 
 
 def texts(model: Captioner, photos: list[dataset.Photo]) -> list[str]:
     """The model's caption of each."""
-    paths = sorted((photo.path for photo in photos), key=embedded.order)
+    in_order = sorted(photos, key=lambda photo: embedded.order(photo.path))
+    paths, contexts = [photo.path for photo in in_order], [photo.labels for photo in in_order]
     files = files_for(embedded.order(paths[0])[0] or paths[0])
-    rows = captioning.caption_sources(model, paths, files=files)
+    rows = captioning.caption_sources(model, paths, files=files, contexts=contexts)
     for row in rows:
         if "error" in row:
             raise ShowtellError(f"{row['file']} could not be captioned: {row['error']}")
@@ -67,11 +86,10 @@ def texts(model: Captioner, photos: list[dataset.Photo]) -> list[str]:
 
 
 def _members(
-    data: DataSettings, split: str, ids: PhotoIds, reviewed: list[verdicts.Verdict]
+    listed: DataSet, data: DataSettings, split: str, ids: PhotoIds, reviewed: list[verdicts.Verdict]
 ) -> list[survey.Checked]:
     """Opens only the photos that can be in the split."""
     files = files_for(data.path)
-    listed = dataset.load(data, files)
     data = with_eval_share(data, listed.photos, ids.eval_share)
     possible = tuple(p for p in listed.photos if split in ((p.split,) if p.split else p.choices))
     results = survey.inspect_all(replace(listed, photos=possible), data, files, ids, reviewed)

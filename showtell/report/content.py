@@ -6,6 +6,7 @@ from typing import Any
 
 from PIL import Image
 
+from captions import promise
 from captions.photos import reviewed
 from components.artifacts import layout
 from components.gate.evidence import NAMES
@@ -15,6 +16,7 @@ from pipeline.home.metadata import Run, Step
 from showtell.report import analysis, charts
 from showtell.report.analysis import Cut, Row, cut
 from trainer import card
+from trainer.confidence.reasons import EXPLANATIONS
 
 MAX_SKIPPED = 100
 MAX_RUNS = 60
@@ -22,6 +24,7 @@ MAX_SETTINGS = 300
 MAX_REFERENCES = 5
 MAX_ATTENDED_WORDS = 30
 _LINK_SIDE = 96
+_COINCIDE = 0.02  # groups of photos whose confidences are this close are one point
 
 # How opaque the veil over a photo is, of 255: black where the weight is 0, white at its highest.
 _SHADE, _GLOW = 185, 50
@@ -44,18 +47,20 @@ def details(run: Run, steps: dict[str, Step]) -> dict[str, Any]:
     gains = [row["cider"] - row.get("served_cider", row["cider"]) for row in rows]
     metric = migration.settings(run.config)["train"]["validation_metric"]
     judged = analysis.judged_step(training["curve"], metric)
-    path = evaluation / layout.CONFIDENCE
-    confidence = layout.read(path) if path.exists() else {}  # release 0.1 had none
+    errors, confidence = migration.errors_and_reliability(steps)
     small, reviews = gallery.get("examples", {}), summary.get("reviews") or {}
     return {
         "intervals": layout.read(evaluation / layout.INTERVALS),
         "curves": _curves(training["curve"], judged),
         "judged": judged,
         "confidence": confidence and _confidence(confidence),
-        "unsupported": [
-            entry | {"examples": [by_id[p] | {"jpeg": small.get(p)} for p in entry["examples"]]}
-            for entry in confidence.get("unsupported_words", [])
-        ],
+        **{
+            name: [
+                entry | {"examples": [by_id[p] | {"jpeg": small.get(p)} for p in entry["examples"]]}
+                for entry in errors.get(name, [])
+            ]
+            for name in ("unsupported_words", "confusions")
+        },
         "links": {
             name: [row | {"jpeg": _smaller(row["jpeg"])} for row in map(shown, groups[name])]
             for name in ("worst", "worse")
@@ -108,21 +113,39 @@ def history(runs: list[Run], last: Run) -> dict[str, Any]:
 def _confidence(found: dict[str, Any]) -> dict[str, Any]:
     splits = {name: figures for name, figures in found["splits"].items() if figures}
 
-    def series(table: str, x: str, y: str) -> list[charts.Series]:
-        return [
-            charts.Series(name, style, [(row[x], row[y]) for row in splits[name][table]])
-            for name, style in (("eval", "second"), ("test", "first"))
-            if name in splits
-        ]
-
-    ideal = charts.Series("ideal", "ideal", [(0, 0), (1, 1)])
-    bins = [ideal, *series("reliability", "confidence", "right")]
-    shares = series("by_precision", "precision", "published")
-    drawn = [
-        charts.chart("Reliability: the share right", "confidence", bins, least_step=0.01),
-        charts.chart("The share published", "precision asked", shares, least_step=0.01),
+    groups = {name: _merged(figures["reliability"]) for name, figures in splits.items()}
+    dots = [
+        charts.Series(name, style, [(row["confidence"], row["right"]) for row in groups[name]])
+        for name, style in (("eval", "rings"), ("test", "dots"))
+        if name in groups
     ]
-    return found | {"splits": splits, "charts": [chart for chart in drawn if chart]}
+    shown = [value for each in dots for point in each.points for value in point] or [0]
+    ends = max(min(shown) - 0.05, 0), min(max(shown) + 0.05, 1)
+    ideal = charts.Series("ideal", "ideal", [(end, end) for end in ends])
+    return found | {
+        "splits": splits,
+        "groups": groups,
+        "chart": charts.chart(
+            "Reliability: the share right", "confidence", [ideal, *dots], least_step=0.01
+        ),
+        "in_words": promise.in_words(found["promise"]) if found.get("promise") else None,
+        "way_to_one": EXPLANATIONS[found.get("reason", "")],
+    }
+
+
+def _merged(groups: list[Row]) -> list[Row]:
+    merged: list[Row] = []
+    for group in groups:
+        if merged and group["confidence"] - merged[-1]["confidence"] < _COINCIDE:
+            both = merged.pop(), group
+            photos = sum(each["photos"] for each in both)
+            means = {
+                key: sum(each[key] * each["photos"] for each in both) / photos
+                for key in ("confidence", "right")
+            }
+            group = means | {"photos": photos}
+        merged.append(group)
+    return merged
 
 
 def _curves(curve: list[dict[str, Any]], judged: int | None) -> list[charts.Chart]:

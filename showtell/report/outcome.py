@@ -81,7 +81,9 @@ def _changes(home: Home, run: Run, runs: list[Run]) -> dict[str, Any] | None:
         "run_id": before.id,
         "version": version if maker else None,
         "settings": cut(settings, MAX_CHANGES),
-        "files": old["fingerprint"] != new["fingerprint"],
+        "files": any(
+            old[key] != new[key] for key in [*old.keys() & {"content"}] or ["fingerprint"]
+        ),
         "counts": [
             (name, was, now)
             for (name, was), now in zip(_counts(old).items(), _counts(new).values(), strict=True)

@@ -6,9 +6,9 @@ import pytest
 from captions import checksums
 from components.gate.checks import CHECKS
 from pipeline.config import command, loading
-from pipeline.home.advice import Adviser
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Run
+from pipeline.results.advice import Adviser
 from pipeline.runners import choice
 from trainer.family import DataSize
 

@@ -20,9 +20,9 @@ from captions.metrics.support import unsupported_words
 from components.artifacts import layout
 from components.gate import gallery
 from components.gate.checks import check_of
-from pipeline.home import result
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
+from pipeline.results import result
 from showtell import cli, report
 from showtell.report import analysis, charts, outcome
 from tests.pipeline import browser

@@ -121,13 +121,15 @@ class Tab:
 
 
 def shards_after_a_run(data, home):
-    """The training captions by photo. The first step of a run is the one that writes them."""
+    """The training captions by photo. A run's first two steps write them."""
     from pipeline.runners.launch import Launcher
     from trainer.data.records import read_records, shards_in
 
     config, place = loading.load("synthetic", data, {}), Home(home)
     Metadata(place).begin("run", config.without_secrets())
-    examples = Launcher(config, place, "run").launch("CaptionExampleGen").outputs["examples"]
+    launcher = Launcher(config, place, "run")
+    launcher.launch("ImportHome")
+    examples = launcher.launch("CaptionExampleGen").outputs["examples"]
     records = read_records(shards_in(layout.split(examples, "train")))
     return {record.hash: record.captions for record in records}
 

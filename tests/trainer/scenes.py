@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from captions.synthetic import draw_scene
 from captions.text.tokenizer import tokenize
-from trainer.backbone import locate
 from trainer.data.encoding import FrozenEncoder
 from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record, write_shard
 from trainer.decoders import needs_grid
 from trainer.encoders.settings import EncoderSettings
+from trainer.family import family
 from trainer.interface import ModelSpec
 from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
 from trainer.training.job import Job
@@ -24,7 +24,7 @@ QUICK = {"epochs": 6, "learning_rate": 0.02, "precision": "float32", "validate_e
 
 
 def frozen_encoder(settings, grid, exact):
-    return FrozenEncoder(locate(ModelSettings(), settings, grid), exact)
+    return FrozenEncoder(family("scratch").locate(ModelSettings(), settings, grid), exact)
 
 
 def scenes_job(folder):
@@ -44,7 +44,7 @@ def scenes_job(folder):
         train=records[: len(TRAIN)],
         eval=records[len(TRAIN) :],
         spec=ModelSpec(
-            locate(ModelSettings(), encoder, grid=False),
+            family("scratch").locate(ModelSettings(), encoder, grid=False),
             decoder=DecoderSettings(**SMALL, **PLAIN),
             words=[word for word, _ in counts.most_common()],
         ),
@@ -65,7 +65,9 @@ def vary(job, folder=None, decoder=None, **settings):
     if folder:
         job = replace(job, checkpoints=folder / "checkpoints", logs=folder / "logs")
     decoder = DecoderSettings(**{**job.spec.decoder.model_dump(), **(decoder or {})})
-    backbone = locate(job.spec.settings, job.spec.backbone.encoder, needs_grid(decoder.name))
+    backbone = family(job.spec.settings.name).locate(
+        job.spec.settings, job.spec.backbone.encoder, needs_grid(decoder.name)
+    )
     return replace(
         with_spec(job, decoder=decoder, backbone=backbone),
         settings=TrainSettings(**{**job.settings.model_dump(), **settings}),

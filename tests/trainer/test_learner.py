@@ -16,7 +16,7 @@ from trainer.training.checkpoints import read_arrays, write_arrays
 from trainer.training.learner import Learner
 from trainer.training.loss import caption_loss
 from trainer.training.optimizers import Optimizer, rate_share
-from trainer.training.phase import own_words_share
+from trainer.training.phase import scheduled_sampling_share
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.2])
@@ -83,7 +83,14 @@ def test_schedules():
     assert shares(warmup=0.5) == pytest.approx([1 / 21, 20 / 21, 1, 0.006], abs=1e-3)
     assert rate_share(TrainSettings(warmup=0.5), 0, 1, 1) == 1
     mixing = TrainSettings(scheduled_sampling_from=3, scheduled_sampling_step=0.1)
-    assert [own_words_share(mixing, epoch) for epoch in range(1, 7)] == [0, 0, 0.1, 0.2, 0.25, 0.25]
+    assert [scheduled_sampling_share(mixing, epoch) for epoch in range(1, 7)] == [
+        0,
+        0,
+        0.1,
+        0.2,
+        0.25,
+        0.25,
+    ]
 
 
 def test_clipping_bounds_the_update_and_the_average_trails_it():

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tests.trainer.tables import SIZE, WORDS, A, B, C, Table, chain, random_table, spelt
 from trainer.decoders.words import END, START, UNKNOWN
-from trainer.decoding.sampling import mix_in_own_words, sample
+from trainer.decoding.sampling import sample, scheduled_sampling
 from trainer.decoding.search import Options, beam_search, top_k
 
 
@@ -92,7 +92,7 @@ def test_samples_follow_the_tempered_probabilities(temperature, share):
 def test_scheduled_sampling_feeds_words_drawn_after_the_mixed_ones(share):
     model = chain({START: {B: 1}, A: {B: 1}, B: {C: 1}, C: {C: 1}, END: {C: 1}})
     inputs = tf.constant([[START, A, A, END]] * 2000)
-    mixed = mix_in_own_words(
+    mixed = scheduled_sampling(
         model, *model.prefill(model.features([0]), 2000, None), inputs, share, tf.constant([5, 6])
     )
     rows = Counter(map(tuple, mixed.numpy().tolist()))

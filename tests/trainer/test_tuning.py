@@ -27,9 +27,9 @@ def search(tmp_path, monkeypatch):
     def make_job(number, values):
         return SimpleNamespace(number=number, settings=SimpleNamespace(validation_metric="cider"))
 
-    def go(merit, space=SPACE):
+    def go(objective, space=SPACE):
         monkeypatch.setattr(devices, "release_memory", lambda: None)
-        monkeypatch.setattr(run, "train_until", lambda job, share: merit(job.number, share))
+        monkeypatch.setattr(run, "train_until", lambda job, share: objective(job.number, share))
         oracle = SuccessiveHalving(space, dict.fromkeys(space, 0.5), 12, 0)
         tuner = TrialRunner(oracle, make_job, str(tmp_path))
         tuner.search()
@@ -67,12 +67,12 @@ def test_the_config_as_it_stands_wins_a_tie_and_a_small_space_is_tried_once(sear
 
 def test_a_trial_that_diverges_is_out_and_any_other_failure_ends_the_search(search):
     def failing(error, numbers):
-        def merit(number, share):
+        def objective(number, share):
             if number in numbers:
                 raise error
             return number
 
-        return merit
+        return objective
 
     best, _, rows = search(failing(Diverged("Lower it."), [1, 9, 10, 11, 12]))
     assert best == 8 and rows[11]["error"] == "Lower it."

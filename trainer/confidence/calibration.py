@@ -1,25 +1,117 @@
-"""From a caption's evidence to the chance that it is right, fitted on `eval`. No TensorFlow."""
+"""From a caption's evidence to its confidence and decision, fitted on `eval`. No TensorFlow.
 
+A model reads its calibration from a small file as it loads, so a new one needs no new graph.
+"""
+
+import hashlib
 import math
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from trainer.card import Calibration
+from captions import atomic, promise
+from captions.audit import Audit
+from trainer import card, manifest
+from trainer.card import Calibration, Promise
+from trainer.confidence import reasons
+from trainer.request import Caption, Row
 
-FEWEST_PHOTOS = 30
+FILE = "assets/calibration.csv"
+_NEVER = 2.0  # a threshold that no confidence reaches
 _SHOWN_PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 # In log odds for each standard deviation. On few photos the slope may come out negative by chance,
 # and review would then start with the best captions.
 _LEAST_SLOPE = 0.05
-_FEWEST_PUBLISHED = 10  # a few lucky photos at the top prove nothing
 _FAMILIAR_SHARE = 0.98  # of eval's photos
+_ROUNDING = 1e-3  # that may set a photo's signals apart from its stored features'
 
 
-def fit(
-    evidence: np.ndarray, right: np.ndarray, distances: np.ndarray, precision: float
-) -> Calibration:
-    """Platt scaling. Each array has a value for every photo."""
+def unfamiliar_above(distances: Sequence[float]) -> float:
+    return float(np.quantile(distances, _FAMILIAR_SHARE, method="higher")) * (1 + _ROUNDING)
+
+
+def fit(audit: Audit, unfamiliar_above: float, precision: float) -> Calibration:
+    slope, intercept = _platt(
+        np.array([one.evidence for one in audit.captions]),
+        np.array([bool(audit.right[one.hash]) for one in audit.captions]),
+    )
+
+    def threshold(precision: float) -> float | None:
+        if not (earned := audit.earned(precision)):
+            return None
+        last, *below = (one.evidence for one in audit.ranked[int(earned["photos"]) - 1 :])
+        least = (last + below[0]) / 2 if below else last - _ROUNDING
+        return float(expit(slope * least + intercept))
+
+    if earned := audit.earned(precision):
+        reason = reasons.LOW_CONFIDENCE
+    elif len(audit.captions) < promise.photos_needed(precision):
+        reason = reasons.TOO_FEW_PHOTOS
+    else:
+        reason = reasons.NEEDS_AUDIT if audit.to_judge(precision) else reasons.NEEDS_BETTER_MODEL
+    return Calibration(
+        photos=len(audit.captions),
+        slope=slope,
+        intercept=intercept,
+        unfamiliar_above=unfamiliar_above,
+        precision=precision,
+        thresholds={each: threshold(each) for each in sorted({*_SHOWN_PRECISIONS, precision})},
+        promise=Promise.model_validate(earned) if earned else None,
+        reason=reasons.REASONS[reason],
+    )
+
+
+def numbers(fitted: Calibration | None) -> list[float]:
+    """What `FILE` holds: the slope, intercept, threshold, unfamiliar distance and reason."""
+    if fitted is None:
+        return [0.0, 0.0, _NEVER, 1e30, float(reasons.UNCALIBRATED)]
+    threshold, reason = fitted.threshold or _NEVER, reasons.REASONS.index(fitted.reason)
+    return [fitted.slope, fitted.intercept, threshold, fitted.unfamiliar_above, float(reason)]
+
+
+def as_csv(fitted: Calibration | None) -> str:
+    return ",".join(map(repr, numbers(fitted)))
+
+
+def write(model: Path, fitted: Calibration, folder: Path) -> None:
+    """A copy of an exported model, with this calibration."""
+    about = card.read_card(model)
+    name = hashlib.sha256(f"{about.uncalibrated_id} {fitted.model_dump_json()}".encode())
+    settings = about.settings | {"confidence": {"precision": fitted.precision}}
+    changes = {"model_id": name.hexdigest(), "calibration": fitted, "settings": settings}
+    with atomic.staged(folder) as stage:
+        atomic.copy_folder(model, stage)
+        (stage / FILE).unlink()  # never written in place: it might be a link
+        (stage / FILE).write_text(as_csv(fitted))
+        atomic.write_json(
+            stage / card.EXTRAS / card.CARD, about.model_copy(update=changes).model_dump()
+        )
+        manifest.write(stage)
+
+
+def decided(row: Row, fitted: Calibration | None) -> Caption:
+    """What a model with this calibration answers, from `ServedModel.measure` under any other."""
+    caption = Caption.from_row(row)
+    if fitted is None or "evidence" not in row:
+        return caption
+    slope, intercept, threshold, furthest, _ = numbers(fitted)
+    confidence, reason = float(expit(slope * row["evidence"] + intercept)), None
+    if row["distance"] > furthest:
+        confidence, reason = 0.0, reasons.REASONS[reasons.UNFAMILIAR]
+    elif confidence < threshold:
+        reason = fitted.reason
+    if caption.reason in reasons.OWN_FAULTS:
+        confidence, reason = 0.0, caption.reason
+    return Caption(
+        caption.text, caption.log_prob, confidence, "review" if reason else "publish", reason
+    )
+
+
+def _platt(evidence: np.ndarray, right: np.ndarray) -> tuple[float, float]:
+    """The slope and intercept of Platt scaling. It keeps the order, so the promise is unbiased."""
     count, positives = len(right), int(right.sum())
     # Platt's targets stop short of 0 and 1, so the fit exists even if every caption is right.
     targets = np.where(right, (positives + 1) / (positives + 2), 1 / (count - positives + 2))
@@ -30,28 +122,4 @@ def fit(
     slope, intercept = float(fitted.coef_[0, 0]), float(fitted.intercept_[0])
     if slope < _LEAST_SLOPE:
         slope, intercept = _LEAST_SLOPE, math.log(targets.mean() / (1 - targets.mean()))
-    slope, intercept = slope / deviation, intercept - slope * mean / deviation
-    confidence = 1 / (1 + np.exp(-(slope * evidence + intercept)))
-    return Calibration(
-        photos=count,
-        slope=slope,
-        intercept=intercept,
-        unfamiliar_above=float(np.quantile(distances, _FAMILIAR_SHARE)),
-        precision=precision,
-        thresholds={
-            each: threshold(confidence, right, each)
-            for each in sorted({*_SHOWN_PRECISIONS, precision})
-        },
-    )
-
-
-def threshold(confidence: np.ndarray, right: np.ndarray, precision: float) -> float | None:
-    """The lowest confidence from which on these captions reach `precision`, if there is one."""
-    order = np.argsort(-confidence)
-    ranked, counts = confidence[order], np.arange(1, len(order) + 1)
-    # As if the next caption were wrong: twenty right ones do not show a precision of 0.99.
-    reached = (right[order].cumsum() / (counts + 1) >= precision) & (counts >= _FEWEST_PUBLISHED)
-    reached[:-1] &= ranked[:-1] > ranked[1:]  # equal confidences are published together
-    if reached[-1]:
-        return min(float(ranked[-1]), precision)
-    return float(ranked[reached][-1]) if reached.any() else None
+    return slope / deviation, intercept - slope * mean / deviation

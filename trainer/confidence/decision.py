@@ -1,53 +1,61 @@
 """The outputs `confidence`, `decision` and `reason` of the exported graph."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import tempfile
+from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
-from trainer.card import Calibration
-from trainer.confidence import reasons, signals
-from trainer.decoding.constraints import IMPOSSIBLE
-from trainer.decoding.search import Captions
-from trainer.interface import CaptionModel, Features
+from trainer.confidence import calibration, reasons
+
+Tensors = dict[str, tf.Tensor]
 
 
-class Fitted(NamedTuple):
-    calibration: Calibration
-    blank: Mapping[str, np.ndarray]  # a blank photo's features, [1, ...] each
-    centres: np.ndarray  # [C, D], of the training photos' vectors at unit length
+class StoredCalibration(tf.saved_model.experimental.TrackableResource):
+    """`calibration.numbers`, as a variable that every loader fills from the model's file."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._folder = tempfile.TemporaryDirectory()
+        path = Path(self._folder.name, Path(calibration.FILE).name)
+        path.write_text(calibration.as_csv(None))
+        self.asset = tf.saved_model.Asset(path)
+        self.numbers = tf.Variable(calibration.numbers(None), trainable=False)
+
+    def may_publish(self) -> tf.Tensor:
+        return self.numbers[2] <= 1  # the threshold
+
+    def _create_resource(self) -> tf.Tensor:
+        return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="calibration")
+
+    @tf.autograph.experimental.do_not_convert
+    def _initialize(self) -> None:
+        read = tf.io.decode_csv(tf.io.read_file(self.asset), calibration.numbers(None))
+        self.numbers.assign(tf.stack(read), read_value=False)
 
 
-def decide(
-    model: CaptionModel, fitted: Fitted, features: Features, empty: tf.Tensor, found: Captions
-) -> dict[str, tf.Tensor]:
-    """The confidence and the number of the reason, [P, K] each. `empty` is [P]."""
-    calibration = fitted.calibration
-    evidence = signals.evidence(model, features, fitted.blank, found.tokens)
-    confidence = tf.sigmoid(calibration.slope * evidence + calibration.intercept)
-    confidence = tf.where((found.log_prob > IMPOSSIBLE / 2) & ~empty[:, None], confidence, 0.0)
-    distance = signals.distance(features["vector"], tf.constant(fitted.centres))
-    is_sure = confidence >= (2.0 if calibration.threshold is None else calibration.threshold)
-    reason = tf.where(is_sure, reasons.NONE, reasons.LOW_CONFIDENCE)
-    reason = tf.where(distance[:, None] > calibration.unfamiliar_above, reasons.UNFAMILIAR, reason)
-    return {"confidence": confidence, "reason": tf.where(empty[:, None], reasons.EMPTY, reason)}
+def decide(numbers: tf.Tensor, evidence: tf.Tensor, distance: tf.Tensor) -> Tensors:
+    """The confidence and the number of the reason, [P, K] each, as `calibration.decided`."""
+    slope, intercept, threshold, furthest, reason = tf.unstack(numbers)
+    confidence, is_unfamiliar = tf.sigmoid(slope * evidence + intercept), distance > furthest
+    reason = tf.where(confidence >= threshold, reasons.NONE, tf.cast(reason, tf.int32))
+    return overruled(
+        {"confidence": tf.where(slope > 0, confidence, reasons.NO_CONFIDENCE), "reason": reason},
+        is_unfamiliar,
+        reasons.UNFAMILIAR,
+    )
 
 
-def undecided(found: Captions, reason: int) -> dict[str, tf.Tensor]:
-    shape = tf.shape(found.log_prob)
-    return {"confidence": tf.fill(shape, reasons.NO_CONFIDENCE), "reason": tf.fill(shape, reason)}
+def overruled(decided: Tensors, where: tf.Tensor, reason: int) -> Tensors:
+    """For a fault that the evidence cannot see. The confidence then says nothing, and is 0."""
+    return decided | {
+        "confidence": tf.where(
+            where, tf.minimum(decided["confidence"], 0.0), decided["confidence"]
+        ),
+        "reason": tf.where(where, reason, decided["reason"]),
+    }
 
 
-def doubted(reason: tf.Tensor, is_cut: tf.Tensor, is_usual: tf.Tensor) -> tf.Tensor:
-    """Reasons [P, K], after what the confidence cannot see. It was fitted on the best caption of
-    the default search, and `is_usual` [P] says whether the first of the K counts as that one."""
-    is_fitted = is_usual[:, None] & (tf.range(tf.shape(reason)[1]) == 0)
-    reason = tf.where((reason == reasons.NONE) & ~is_fitted, reasons.OTHER_DECODING, reason)
-    return tf.where(is_cut & (reason != reasons.EMPTY), reasons.CUT_SHORT, reason)
-
-
-def in_words(reason: tf.Tensor) -> dict[str, tf.Tensor]:
+def in_words(reason: tf.Tensor) -> Tensors:
     return {
         "decision": tf.where(reason == reasons.NONE, "publish", "review"),
         "reason": tf.gather(reasons.REASONS, reason),

@@ -8,15 +8,36 @@ EXPLANATIONS = {
     "low confidence": "The confidence is too low for the precision asked (confidence.precision).",
     "unfamiliar photo": "The photo is unlike those that the model was trained on.",
     "empty photo": "The photo seems to show nothing: it is blank, or noise.",
-    "too few eval photos": "The model had too few eval photos to learn how sure it is.",
-    "uncalibrated": (
-        "This model cannot tell how sure it is: it is untuned, or from release 0.1. "
-        "A new run makes one that can."
+    "too few eval photos": (
+        "The model had too few eval photos to back a promise. `showtell check` says how many it "
+        "needs."
     ),
+    "uncalibrated": "This model cannot tell how sure it is. `showtell run` makes one that can.",
     "cut short": "The caption reached the length limit (max_length), so it may be unfinished.",
     "other decoding": "The confidence holds only for the caption that the default search gives.",
+    "needs an audit": (
+        "Nothing shows yet that this model's captions are right. `showtell review --audit` asks "
+        "about a few, and the next `showtell run` makes the promise that they earn."
+    ),
+    "needs a better model": (
+        "Too many of the model's surest eval captions are wrong. Correct more captions and train "
+        "again, or lower confidence.precision."
+    ),
+    "contradicts its context": "The caption states another value of a column than its row has.",
 }
 REASONS = tuple(EXPLANATIONS)
-NONE, LOW_CONFIDENCE, UNFAMILIAR, EMPTY, TOO_FEW_PHOTOS, UNCALIBRATED, CUT_SHORT, OTHER_DECODING = (
-    range(len(REASONS))
-)
+(
+    NONE,
+    LOW_CONFIDENCE,
+    UNFAMILIAR,
+    EMPTY,
+    TOO_FEW_PHOTOS,
+    UNCALIBRATED,
+    CUT_SHORT,
+    OTHER_DECODING,
+    NEEDS_AUDIT,
+    NEEDS_BETTER_MODEL,
+    CONTRADICTS,
+) = range(len(REASONS))
+# These hold whatever the calibration.
+OWN_FAULTS = tuple(REASONS[each] for each in (EMPTY, CUT_SHORT, CONTRADICTS))

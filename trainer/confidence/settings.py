@@ -8,5 +8,5 @@ from captions.section import Section
 class ConfidenceSettings(Section):
     """Which captions a model marks `publish`."""
 
-    precision: float = Field(default=0.8, gt=0, lt=1)
-    """The share of published captions that must be right. Higher sends more to review."""
+    precision: float = Field(default=0.9, gt=0, lt=1)
+    """The share of published captions that are right, with 90% certainty."""

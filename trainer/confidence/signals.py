@@ -1,5 +1,9 @@
 """What a confidence is computed from, as a graph of stock ops."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
 import tensorflow as tf
 
 from trainer.interface import CaptionModel, Features
@@ -13,6 +17,13 @@ _BLANK_RANGE = 12  # levels of 255, in the thumbnail
 _NOISE_CORRELATION = 0.3  # between neighbouring pixels of it
 
 
+class TrainingPhotos(NamedTuple):
+    blank: Mapping[str, np.ndarray]  # a blank photo's features, [1, ...] each
+    mean: np.ndarray  # [D], of their vectors at unit length
+    axes: np.ndarray  # [D, A], along which those vary most
+    variances: np.ndarray  # [A + 1]: along each axis, and along any other
+
+
 def evidence(
     model: CaptionModel, features: Features, blank: Features, tokens: tf.Tensor
 ) -> tf.Tensor:
@@ -22,7 +33,7 @@ def evidence(
 
     def one_pass(number: tf.Tensor) -> tf.Tensor:
         seen = {name: tf.where(number < captions, features[name], blank[name]) for name in blank}
-        return _mean_probability(model, seen, tokens[:, number % captions])
+        return _mean_probability(model, {**features, **seen}, tokens[:, number % captions])
 
     # One pass at a time, so that the graph holds the model once, and many captions fit in memory.
     passes = tf.map_fn(
@@ -47,11 +58,12 @@ def _mean_probability(model: CaptionModel, features: Features, tokens: tf.Tensor
     return sums / tf.cast(lengths, tf.float32)
 
 
-def distance(vectors: tf.Tensor, centres: tf.Tensor) -> tf.Tensor:
-    """[P]: from each vector [P, D], at unit length, to the nearest of the centres [C, D]."""
-    products = tf.matmul(tf.math.l2_normalize(vectors, 1), centres, transpose_b=True)
-    squares = 1 - 2 * products + tf.reduce_sum(centres**2, 1)
-    return tf.sqrt(tf.maximum(tf.reduce_min(squares, 1), 0))
+def distance(vectors: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:
+    """[P]: the Mahalanobis distance of each vector [P, D] from those of the training photos."""
+    centred = tf.math.l2_normalize(vectors, 1) - known.mean
+    along = tf.matmul(centred, known.axes)
+    rest = tf.reduce_sum((centred - tf.matmul(along, known.axes.T)) ** 2, 1, keepdims=True)
+    return tf.sqrt(tf.reduce_sum(tf.concat([along**2, rest], 1) / known.variances, 1))
 
 
 def is_empty(pixels: tf.Tensor) -> tf.Tensor:

@@ -7,15 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
+from captions.context import Context, as_text, padded
+from trainer.data.context import Variation
 from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record
 from trainer.interface import Tokenizer
 
 # Every entry has one row per photo, P in all:
 #   index [P]; tokens [P, K, T], K captions with their end tokens; weight [P, K], 0 for filler;
-#   and either vector [P, D] with or without grid [P, N, C], or image [P].
+#   either vector [P, D] with or without grid [P, N, C], or image [P];
+#   and, if there are columns, the padded ids of the context [P, X].
 Batch = dict[str, tf.Tensor]
-Source = Callable[[Sequence[str]], dict[str, np.ndarray]]  # photo hashes to the last of these
+Source = Callable[[Sequence[str]], dict[str, np.ndarray]]  # photo hashes to features or images
 
 # Captions are sorted by length within this many batches: little padding, and new company each time.
 _POOL = 16
@@ -37,7 +40,12 @@ def photo_bytes(photos: PhotoShards) -> Source:
 class Corpus:
     """A split's captions as token ids, each with its end token."""
 
-    def __init__(self, records: Sequence[Record], tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, records: Sequence[Record], tokenizer: Tokenizer, columns: Sequence[str] = ()
+    ) -> None:
+        self._texts = [text for record in records for text in record.captions]
+        self._contexts = [record.context(columns) for record in records]
+        self._variation = Variation(self._contexts) if columns else None
         self.hashes = [record.hash for record in records]
         self.captions = [
             [[*tokenizer.ids(text), tokenizer.end] for text in r.captions] for r in records
@@ -51,14 +59,23 @@ class Corpus:
         tokens = np.fromiter(itertools.chain.from_iterable(self.flat), np.int32)
         return np.bincount(tokens, minlength=self._tokenizer.size)
 
+    def example(self, item: int, generator: np.random.Generator) -> tuple[list[int], Context]:
+        """One of `flat` with its context, varied for training."""
+        if self._variation is None:
+            return self.flat[item], {}
+        its_own = self._contexts[self.photo_of[item]]
+        text, context = self._variation(self._texts[item], its_own, generator)
+        return [*self._tokenizer.ids(text), self._tokenizer.end], context
+
     def batch(
         self,
         photos: Sequence[int],
         captions: Sequence[Sequence[list[int]]],
         each: int,
         source: Source,
+        contexts: Sequence[Context] = (),
     ) -> dict[str, np.ndarray]:
-        """These photos, with room for `each` captions of each."""
+        """These photos, with room for `each` captions of each. `contexts` replace their own."""
         longest = max(len(caption) for group in captions for caption in group)
         tokens = np.full((len(photos), each, longest), self._tokenizer.end, np.int32)
         weight = np.zeros((len(photos), each), np.float32)
@@ -67,6 +84,9 @@ class Corpus:
             for place, caption in enumerate(group):
                 tokens[row, place, : len(caption)] = caption
         features = source([self.hashes[photo] for photo in photos])
+        if self._variation:
+            texts = map(as_text, contexts or [self._contexts[photo] for photo in photos])
+            features["context"] = padded(list(map(self._tokenizer.context_ids, texts)))
         return {"index": np.array(photos, np.int32), "tokens": tokens, "weight": weight, **features}
 
 
@@ -112,11 +132,11 @@ class Batches:
         return [batches[index] for index in generator.permutation(len(batches))]
 
     def _batch(self, items: np.ndarray, epoch: int, place: int) -> dict[str, np.ndarray]:
-        corpus = self._corpus
+        corpus, generator = self._corpus, np.random.default_rng([*self._seed, epoch, place + 1])
         if not self._per_photo:
-            captions = [[corpus.flat[item]] for item in items]
-            return corpus.batch(corpus.photo_of[items].tolist(), captions, 1, self._source)
-        generator = np.random.default_rng([*self._seed, epoch, place + 1])
+            ids, contexts = zip(*(corpus.example(item, generator) for item in items), strict=True)
+            photos = corpus.photo_of[items].tolist()
+            return corpus.batch(photos, [[each] for each in ids], 1, self._source, contexts)
         captions = [
             [group[index] for index in generator.permutation(len(group))[: self._per_photo]]
             for group in (corpus.captions[item] for item in items)
@@ -129,6 +149,6 @@ def signature_of(batch: Batch) -> dict[str, tf.TensorSpec]:
     specs = {}
     for name, value in batch.items():
         tensor = tf.convert_to_tensor(value)
-        inner = [tensor.shape[1], None] if name == "tokens" else tensor.shape[1:]
+        inner = [*tensor.shape[1:-1], None] if name in ("tokens", "context") else tensor.shape[1:]
         specs[name] = tf.TensorSpec([None, *inner], tensor.dtype)
     return specs

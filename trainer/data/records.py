@@ -7,6 +7,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from captions.columns import context_of
+
 # A TFRecord is: its length (8 bytes), a checksum (4), the data, a checksum (4).
 _HEADER_SIZE = 12
 _FOOTER_SIZE = 4
@@ -22,6 +24,9 @@ class Record:
     tokens: list[list[str]]  # one list per caption
     labels: dict[str, str] = field(default_factory=dict)
     image: bytes = b""
+
+    def context(self, columns: Sequence[str]) -> dict[str, str]:
+        return context_of(self.labels, columns, self.id)
 
     def serialize(self) -> bytes:
         example = tf.train.Example()

@@ -89,7 +89,7 @@ def sample(
     )
 
 
-def mix_in_own_words(
+def scheduled_sampling(
     model: CaptionModel,
     memory: Nest,
     state: Nest,

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from captions.columns import context_of
+from captions.context import Context
 from captions.errors import InputError
 from trainer.card import ModelCard
 from trainer.confidence.reasons import NO_CONFIDENCE, OTHER_DECODING, REASONS
@@ -38,6 +40,10 @@ class Captioner(ABC):
         if options.diversity:  # two groups may still come to one caption
             found = [[*{c.text: c for c in reversed(each)}.values()][::-1] for each in found]
         return found
+
+    def context_of(self, row: Context, place: str = "a photo") -> dict[str, str]:
+        """The columns that this model reads, as it reads them. One that `row` lacks is empty."""
+        return context_of(row, self.card.context, place)
 
     def require_support(self, options: Options) -> None:
         taken = self._options_taken(options.signature)

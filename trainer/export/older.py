@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from captions.text.tokenizer import tokenize
-from trainer.card import EXTRAS, ModelCard
+from trainer.card import EXTRAS, TOKENIZER, ModelCard
 from trainer.confidence.reasons import CUT_SHORT, EMPTY, REASONS
 from trainer.export.captioner import reviewed
 from trainer.request import OPTIONS, Caption
@@ -17,7 +17,7 @@ class Older:
     def __init__(self, signatures: Mapping[str, Any], card: ModelCard, folder: Path) -> None:
         self._signatures = signatures
         self._tokens: Callable[[str], Any] = lambda text: tokenize(text, card.keep_case)
-        if (path := folder / EXTRAS / "tokenizer.json").exists():
+        if (path := folder / EXTRAS / TOKENIZER).exists():
             from tokenizers import Tokenizer
 
             subwords = Tokenizer.from_file(str(path))

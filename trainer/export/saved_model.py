@@ -11,17 +11,15 @@ import numpy as np
 import tensorflow as tf
 
 from captions import atomic, progress
+from captions.context import values_to_check
 from captions.photos.identity import PhotoIds
 from captions.text import lengths
 from trainer import card, devices, ensemble, manifest
-from trainer.confidence import fitting
-from trainer.confidence.calibration import FEWEST_PHOTOS
-from trainer.confidence.reasons import TOO_FEW_PHOTOS
-from trainer.confidence.settings import ConfidenceSettings
-from trainer.data.records import Record
+from trainer.confidence import training_photos
 from trainer.export import warm_up
+from trainer.export.context import Columns
 from trainer.export.signatures import Signatures
-from trainer.registry import model_class
+from trainer.family import family
 from trainer.settings import SearchSettings, untuned_search
 from trainer.training import migration
 from trainer.training.checkpoints import Result, read_arrays, write_arrays
@@ -30,7 +28,7 @@ from trainer.training.run import phase_folders
 
 # Raise this when the same weights give another graph. The result is then a new model, with a new
 # id, that the gate judges and may push. tests/golden notices if you forget.
-VERSION = 4
+VERSION = 5
 
 
 def export(
@@ -39,15 +37,13 @@ def export(
     folder: Path,
     about: dict[str, Any],
     photo_ids: PhotoIds | None = None,
-    confidence: ConfidenceSettings | None = None,
-    held_out: Sequence[Record] | None = None,
     copies: Collection[str] = (),
     others: Sequence[Job] = (),
 ) -> None:
     """Replace `folder` with the model. `about` goes into its card.
 
-    The confidence is fitted on `held_out`, or else the job's `eval`. `copies` are the hashes of
-    near-duplicates of training photos, which count as trained on. `others` make an ensemble.
+    It is uncalibrated. `copies` are the hashes of near-duplicates of training photos, which count
+    as trained on. `others` make an ensemble.
     """
     devices.configure()
     job, result = _as_ensemble([job, *others]) if others else (job, phase_folders(job)[-1].result())
@@ -64,25 +60,23 @@ def export(
         progress.warn(history.notes[-1])
 
     trained = {*history.inherited_hashes, *copies, *(record.hash for record in job.train)}
-    unseen = [record for record in held_out or job.eval if record.hash not in trained]
-    # In order of hash, as for validation: a fair sample that changes little as the data grows.
-    unseen = sorted(unseen, key=lambda record: record.hash)[: job.settings.validation_photos]
-    bonus_tokens = servable.model.bonus_tokens(sizes)
-    precision = (confidence or ConfidenceSettings()).precision
-    fitted = None
-    if len(unseen) >= FEWEST_PHOTOS:
-        fitted = fitting.fit(job, result, servable, unseen, search, bonus_tokens, precision)
-        devices.release_memory()
-    fitted_to = fitted and [precision, [(record.hash, record.captions) for record in unseen]]
+    bonus_tokens, names = servable.model.bonus_tokens(sizes), job.spec.context
+    examples = [(text, r.context(names)) for r in job.train for text in r.captions] if names else []
+    columns = Columns(names, values_to_check(names, examples))
+    known = training_photos.summarise(job, result, servable)
+    devices.release_memory()
 
     frozen = card.StoredFeatures(key=backbone.feature_key, grid_size=backbone.grid_size)
     weights_id = _weights_id(job, result, frozen, search)
+    # Equal weights may come of other photos, which then tell familiar ones apart in another way.
+    model_id = _digest(weights_id, VERSION, sorted(r.hash for r in job.train), columns.known)
     shared = {f"{card.EXTRAS}/{name}": path for name, path in tokenizer.files().items()}
     shared |= servable.shared
     described = card.ModelCard(
         **about,
         model=backbone.model,
-        model_id=_digest(weights_id, VERSION, fitted_to),
+        model_id=model_id,
+        uncalibrated_id=model_id,
         weights_id=weights_id,
         # Release 0.1 gave these weights the id of a search that always stopped at 20 tokens.
         former_ids=[]
@@ -94,7 +88,8 @@ def export(
         pixels=card.Pixels(side=servable.encoder.side, resampling=servable.encoder.resampling),
         search=search.model_dump(),
         bonus_tokens=bonus_tokens,
-        calibration=fitted.calibration if fitted else None,
+        context=list(columns.names),
+        context_values={name: list(values) for name, values in columns.known.items()},
         warm_started_from=history.warm_started_from,
         ancestors=history.ancestors,
     )
@@ -108,12 +103,14 @@ def export(
         card.TRAINING: {"curve": history.curve, "seconds": history.seconds, "notes": history.notes},
     }
 
-    judging = fitted or TOO_FEW_PHOTOS
-    signatures = Signatures(servable.encoder, servable.model, search, bonus_tokens, judging)
+    parts = servable.encoder, servable.model, search, bonus_tokens, known
+    signatures = Signatures(*parts, columns if columns.names else None)
     # Only the weights are tracked: every Keras layer and function would slow down loading.
     root = tf.Module()
     root.weights = list(servable.tracked)
-    root.from_features = signatures.from_features()
+    stored = signatures.calibration
+    root.calibration = [stored, stored.numbers, stored.asset]
+    root.measured = signatures.measured()
     root.without_strings = signatures.without_strings()
     with atomic.staged(folder) as stage:
         tf.saved_model.save(
@@ -129,7 +126,7 @@ def export(
         write_arrays(stage / job.model.weights_file, result.weights, architecture=architecture)
         for name, source in shared.items():
             atomic.link(source, stage / name)
-        warm_up.write(stage, signatures.offered, described.search)
+        warm_up.write(stage, signatures.offered, described)
         manifest.write(stage)
         atomic.remove(folder)
 
@@ -158,9 +155,9 @@ def _as_ensemble(jobs: Sequence[Job]) -> tuple[Job, Result]:
 
 
 def write_untuned(model: Path, folder: Path) -> None:
-    """A copy of a pretrained model as it was before any training, for `caption_features`."""
+    """A copy of a pretrained model as it was before any training, for `measure`."""
     about = card.read_card(model)
-    weights_file = model_class(about.model).weights_file
+    weights_file = family(about.model).model_class.weights_file
     weights, stored = read_arrays(model / weights_file)
     atomic.copy_folder(model, folder)
     (folder / weights_file).unlink()  # never written in place: it might be a link
@@ -168,7 +165,7 @@ def write_untuned(model: Path, folder: Path) -> None:
     write_arrays(folder / weights_file, zeros, architecture=stored["architecture"])
     search = untuned_search().model_dump()
     name = _digest("untuned", stored["architecture"], search, about.bonus_tokens, VERSION)
-    ids = {"model_id": name, "weights_id": name, "former_ids": []}
+    ids = {"model_id": name, "weights_id": name, "uncalibrated_id": name, "former_ids": []}
     untuned = about.model_copy(update={**ids, "search": search})
     atomic.write_json(folder / card.EXTRAS / card.CARD, untuned.model_dump())
     manifest.write(folder)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from captions import wildcards
+from captions.context import Context
 from captions.errors import InputError, ShowtellError
 from trainer import devices, manifest
 from trainer.card import read_card
@@ -19,6 +20,7 @@ from trainer.request import (
     SERVING_DEFAULT,
     Caption,
     Request,
+    Row,
     defaults,
     input_names,
     signature_inputs,
@@ -56,23 +58,21 @@ class ServedModel(Captioner):
             self._older = older.Older(self._signatures, self.card, Path(model_dir))
             self._knows_other_decoding = False
 
-    def caption_features(
-        self, vectors: np.ndarray, grids: np.ndarray | None, max_length: int | None = None
-    ) -> list[Caption]:
-        """What `caption` gives for the photos that these features are of."""
-        if not len(vectors):
-            return []
-        inputs = defaults(self.card.search | ({"max_length": max_length} if max_length else {}))
-        inputs = {name: inputs[name] for name in (*self.card.search, "n_best")}
-        inputs["vector"] = np.asarray(vectors, np.float32)
-        if grids is not None:
-            inputs["grid"] = np.asarray(grids, np.float32)
-        function = self._signatures.get(older.FEATURES) or self._model.from_features
-        wanted = function.structured_input_signature[1]
-        if "grid" in wanted and grids is None:
-            raise InputError(f"{self._name} needs each photo's grid.")
-        outputs = self._call(function, {name: inputs[name] for name in wanted})
-        return [best for (best,) in self._captions(outputs, inputs["max_length"])]
+    def measure(self, photos: Mapping[str, Any], contexts: Sequence[Context]) -> list[Row]:
+        """Each best caption with its signals, from `image` or from stored `vector` and `grid`."""
+        inputs = defaults(self.card.search) | {"values": self._values(contexts), **photos}
+        if not self._older:
+            function = self._model.measured["from_photos" if "image" in photos else "from_features"]
+        else:
+            function = self._signatures[SERVING_DEFAULT if "image" in photos else older.FEATURES]
+        outputs = self._call(
+            function, {n: inputs[n] for n in function.structured_input_signature[1]}
+        )
+        signals = outputs.keys() & {"evidence", "distance"}
+        return [
+            best.row() | {name: float(outputs[name][photo, 0]) for name in signals}
+            for photo, (best,) in enumerate(self._captions(outputs))
+        ]
 
     def attend(self, photos: Sequence[bytes]) -> list[Attention]:
         if not self.card.has_attention:
@@ -99,10 +99,15 @@ class ServedModel(Captioner):
         options = requests[0].options
         inputs = signature_inputs(options.signature, defaults(self.card.search) | options.given)
         inputs["image"] = [request.photo for request in requests]
+        if self.card.context:
+            inputs["context"] = self._values([request.context for request in requests])
         function = self._signatures[options.signature]
         if self._older:
             function, inputs = self._older.call(options.signature, inputs)
         return self._captions(self._call(function, inputs), options.max_length)
+
+    def _values(self, contexts: Sequence[Context]) -> list[list[str]]:
+        return [list(self.context_of(each).values()) for each in contexts]
 
     def _captions(self, outputs: Any, max_length: int | None = None) -> list[list[Caption]]:
         found, limit = captions_in(outputs), max_length or int(self.card.search["max_length"])
@@ -127,7 +132,7 @@ class ServedModel(Captioner):
             inputs = set(self._signatures[name].structured_input_signature[1])
             outputs = set(self._signatures[name].structured_outputs)
             others = inputs - {*input_names(name).values()}
-            if others != {"image"} or not outputs >= {"caption", "log_prob"}:
+            if others - {"context"} != {"image"} or not outputs >= {"caption", "log_prob"}:
                 raise ShowtellError(
                     f"{self._name} has other signatures: its `{name}` takes "
                     f"{', '.join(sorted(inputs))} and gives {', '.join(sorted(outputs))}."

@@ -6,14 +6,14 @@ from typing import Any, cast
 
 import tensorflow as tf
 
-from trainer.confidence.decision import Fitted, decide, doubted, in_words, undecided
-from trainer.confidence.reasons import UNCALIBRATED
-from trainer.confidence.signals import is_empty
+from trainer.confidence import reasons, signals
+from trainer.confidence.decision import StoredCalibration, decide, in_words, overruled
 from trainer.decoding.constraints import IMPOSSIBLE, Constraints
 from trainer.decoding.sampling import sample
 from trainer.decoding.search import Captions, Options, beam_search
 from trainer.export import photos
 from trainer.export.batching import Tensors, by_group
+from trainer.export.context import Columns
 from trainer.export.shared_steps import SharedSteps
 from trainer.interface import CaptionModel, Encoder
 from trainer.request import OPTIONS, SEARCH, Option, defaults, input_names, signature_inputs
@@ -23,7 +23,7 @@ Specs = dict[str, tf.TensorSpec]
 
 _IMAGE = {"image": tf.TensorSpec([None], tf.string)}
 _IDS = {"ids": tf.TensorSpec([None, None, None], tf.int32)}
-_JUDGED = {"log_prob": tf.TensorSpec([None, None]), "empty": tf.TensorSpec([None], tf.bool)}
+_SIGNALS = ("evidence", "distance")  # what the Calibrator reads, and no signature gives
 _DTYPES = {int: tf.int32, float: tf.float32, str: tf.string}
 _PLAIN = {name: tf.TensorSpec([], _DTYPES[OPTIONS[name].kind]) for name in Options._fields}
 
@@ -37,14 +37,22 @@ class Signatures:
         model: CaptionModel,
         search: SearchSettings,
         bonus_tokens: int | None = None,
-        confidence: Fitted | int = UNCALIBRATED,
+        known: signals.TrainingPhotos | None = None,
+        columns: Columns | None = None,
     ) -> None:
-        """`confidence` is what was fitted, or the reason why nothing was."""
+        """Without `known` it has no confidence."""
         self._encoder, self._defaults = encoder, defaults(search.model_dump())
-        self._bonus_tokens, self._confidence = bonus_tokens, confidence
-        self._features = {"vector": tf.TensorSpec([None, encoder.vector_size])}
+        self._bonus_tokens, self._known, self._columns = bonus_tokens, known, columns
+        self.calibration = StoredCalibration()
+        self._stored = {"vector": tf.TensorSpec([None, encoder.vector_size])}
         if encoder.grid_shape is not None:
-            self._features["grid"] = tf.TensorSpec([None, *encoder.grid_shape])
+            self._stored["grid"] = tf.TensorSpec([None, *encoder.grid_shape])
+        # A context comes as `values`, and the model reads their ids.
+        self._values, self._context = Specs(), Specs()
+        if columns:
+            self._values["values"] = tf.TensorSpec([None, len(columns.names)], tf.string)
+            self._context["context"] = tf.TensorSpec([None, None], tf.int32)
+        self._features = self._stored | self._context
         self._model = cast(CaptionModel, SharedSteps(model, self._features))
         self._pixels = {"pixels": tf.TensorSpec([None, encoder.side, encoder.side, 3])}
         self._traces: dict[str, Callable] = {}
@@ -52,13 +60,21 @@ class Signatures:
         methods += [self._attend] * model.has_attention
         self.offered = {_name(method): self._signature(method) for method in methods}
 
-    def from_features(self) -> Callable:
-        """The plain search on stored features, for the gate. It is no signature."""
+    def measured(self) -> dict[str, Callable]:
+        """The plain search with its signals, for the Calibrator and the gate."""
 
         def from_features(inputs: Tensors) -> Tensors:
+            inputs = self._read(inputs)
             return self._described(self._found(inputs), inputs)
 
-        return self._traced(from_features, self._features | _PLAIN)
+        def from_photos(inputs: Tensors) -> Tensors:
+            inputs = self._encoded(inputs)
+            return self._described(self._found(inputs), inputs)
+
+        return {
+            "from_features": self._traced(from_features, self._stored | self._values | _PLAIN),
+            "from_photos": self._traced(from_photos, _IMAGE | self._values | _PLAIN),
+        }
 
     def without_strings(self) -> dict[str, Callable]:
         """The search from pixels to token ids, and the ids' spellings: what ONNX is made from."""
@@ -66,21 +82,21 @@ class Signatures:
         def search_pixels(inputs: Tensors) -> Tensors:
             inputs = self._seen(inputs["pixels"]) | inputs
             found = self._found(inputs)
-            return {"tokens": found.tokens} | self._decided(found, inputs)
+            return {"tokens": found.tokens} | _without_signals(self._decided(found, inputs))
 
         def spellings(inputs: Tensors) -> Tensors:
             return {"spellings": tf.constant(self._model.tokenizer.spellings())}
 
         return {
-            "search_pixels": self._traced(search_pixels, self._pixels | _PLAIN),
+            "search_pixels": self._traced(search_pixels, self._pixels | self._context | _PLAIN),
             "spellings": self._traced(spellings, {}),
         }
 
-    def _serving_default(self, image: tf.Tensor, options: Tensors) -> Tensors:
-        inputs = self._encoded(image) | self._as_exported()
+    def _serving_default(self, given: Tensors, options: Tensors) -> Tensors:
+        inputs = self._encoded(given) | self._as_exported()
         return _first(self._described(self._found(inputs), inputs))
 
-    def _search(self, image: tf.Tensor, options: Tensors) -> Tensors:
+    def _search(self, given: Tensors, options: Tensors) -> Tensors:
         def find(features: Tensors, options: Tensors) -> Captions:
             # A search of its own: ONNX is made from the plain one, and cannot match text.
             plain = Options(**{name: options.pop(name) for name in _PLAIN})
@@ -88,10 +104,11 @@ class Signatures:
             return beam_search(self._model, features, plain, self._bonus_tokens, rules, **options)
 
         # A photo whose options steer the search is searched by the defaults too, to compare.
-        usual, count = signature_inputs(SEARCH, self._defaults), tf.size(image)
+        usual, count = signature_inputs(SEARCH, self._defaults), tf.size(given["image"])
         steered = [options[name] != usual[name] for name in options if OPTIONS[name].steers]
-        again = tf.where(tf.reduce_any(steered, 0) & isinstance(self._confidence, Fitted))  # [A, 1]
-        inputs = self._encoded(image)
+        may_publish = self.calibration.may_publish()
+        again = tf.where(tf.reduce_any(steered, 0) & may_publish)  # [A, 1]
+        inputs = self._encoded(given)
         tokens, log_prob = by_group(
             find,
             {n: tf.concat([inputs[n], tf.gather_nd(inputs[n], again)], 0) for n in self._features},
@@ -102,20 +119,21 @@ class Signatures:
         inputs["is_usual"] = tf.tensor_scatter_nd_update(tf.fill([count], True), again, is_same)
         return self._described(Captions(tokens[:count], log_prob[:count]), inputs | options)
 
-    def _sample(self, image: tf.Tensor, options: Tensors) -> Tensors:
+    def _sample(self, given: Tensors, options: Tensors) -> Tensors:
         def draw(features: Tensors, options: Tensors) -> Captions:
             seed, count = features.pop("seed"), options.pop("n_best")
             rules = self._constraints(options)
             return sample(self._model, features, count, seed=seed, constraints=rules, **options)
 
-        inputs = self._encoded(image) | {"is_usual": tf.fill(tf.shape(image), False)}
+        image = given["image"]
+        inputs = self._encoded(given) | {"is_usual": tf.fill(tf.shape(image), False)}
         own = tf.cast(tf.strings.to_hash_bucket_fast(image, 2**31), tf.int32)
         features = _only(inputs, self._features) | {"seed": tf.stack([options.pop("seed"), own], 1)}
         found = by_group(draw, features, options, self._model.tokenizer.end)
         return self._described(found, inputs | options)
 
-    def _attend(self, image: tf.Tensor, options: Tensors) -> Tensors:
-        inputs, tokenizer = self._encoded(image) | self._as_exported(), self._model.tokenizer
+    def _attend(self, given: Tensors, options: Tensors) -> Tensors:
+        inputs, tokenizer = self._encoded(given) | self._as_exported(), self._model.tokenizer
         found = self._found(inputs)
         ids = found.tokens[:, 0]  # [P, max_length]
         fed = tf.pad(ids[:, :-1], [[0, 0], [1, 0]], constant_values=tokenizer.start)
@@ -136,19 +154,31 @@ class Signatures:
         names = [name for name in options if OPTIONS[name].is_constraint]
         return Constraints(self._model.tokenizer, **{name: options.pop(name) for name in names})
 
-    def _encoded(self, image: tf.Tensor) -> Tensors:
+    def _encoded(self, given: Tensors) -> Tensors:
         def decode(inputs: Tensors) -> Tensors:
             encoder = self._encoder
             return {"pixels": photos.decode(inputs["image"], encoder.side, encoder.resampling)}
 
-        return self._seen(self._traced(decode, _IMAGE)(image=image)["pixels"])
+        read = self._read(given)
+        with tf.control_dependencies(list(_only(read, self._context).values())):  # it may refuse
+            pixels = self._traced(decode, _IMAGE)(image=given["image"])["pixels"]
+        return read | self._seen(pixels)
+
+    def _read(self, given: Tensors) -> Tensors:
+        """With the ids of its context."""
+        if not (columns := self._columns):
+            return given
+
+        def read(inputs: Tensors) -> Tensors:
+            texts = columns.texts(inputs["values"])
+            return {"context": self._model.tokenizer.context_ids_in_graph(texts)}
+
+        return given | self._traced(read, self._values)(values=given["values"])
 
     def _seen(self, images: tf.Tensor) -> Tensors:
         def encode(inputs: Tensors) -> Tensors:
-            features = zip(
-                self._features, self._encoder.from_pixels(inputs["pixels"]), strict=False
-            )
-            return dict(features, empty=is_empty(inputs["pixels"]))
+            features = zip(self._stored, self._encoder.from_pixels(inputs["pixels"]), strict=False)
+            return dict(features, empty=signals.is_empty(inputs["pixels"]))
 
         return self._traced(encode, self._pixels)(pixels=images)
 
@@ -162,55 +192,75 @@ class Signatures:
 
     def _described(self, found: Captions, inputs: Tensors) -> Tensors:
         def spell(inputs: Tensors) -> Tensors:
-            return {"caption": self._model.tokenizer.text(inputs["ids"])}
+            texts = self._model.tokenizer.text(inputs["ids"])
+            if not self._columns:
+                return {"caption": texts}
+            return {
+                "caption": texts,
+                "wrong": self._columns.are_contradicted(texts, inputs["values"]),
+            }
 
-        decided = self._decided(found, inputs)
-        return self._traced(spell, _IDS)(ids=found.tokens) | decided | in_words(decided["reason"])
+        spelt = self._traced(spell, _IDS | self._values)(
+            ids=found.tokens, **_only(inputs, self._values)
+        )
+        decided = self._decided(found, inputs, spelt.pop("wrong", False))
+        return spelt | decided | in_words(decided["reason"])
 
-    def _decided(self, found: Captions, inputs: Tensors) -> Tensors:
+    def _decided(
+        self, found: Captions, inputs: Tensors, contradicts: tf.Tensor | bool = False
+    ) -> Tensors:
         """`inputs` has the features and `max_length`, and may have `empty` and `is_usual` [P]."""
-        fitted, yes = self._confidence, tf.fill(tf.shape(inputs["vector"])[:1], True)
+        known, yes = self._known, tf.fill(tf.shape(inputs["vector"])[:1], True)
         log_prob = tf.maximum(found.log_prob, IMPOSSIBLE)  # JSON has no infinity
 
-        def judge(inputs: Tensors) -> Tensors:
-            captions = Captions(inputs["ids"], inputs["log_prob"])
-            return decide(self._model, cast(Fitted, fitted), inputs, inputs["empty"], captions)
+        def measure(inputs: Tensors) -> Tensors:
+            tokens = inputs.pop("ids")
+            if known is None:
+                return dict.fromkeys(_SIGNALS, tf.zeros(tf.shape(tokens)[:2]))
+            evidence = signals.evidence(self._model, inputs, known.blank, tokens)
+            distance = signals.distance(inputs["vector"], known)[:, None] + tf.zeros_like(evidence)
+            return {"evidence": evidence, "distance": distance}
 
-        if isinstance(fitted, int):
-            decided = undecided(found, fitted)
-        else:
-            decided = self._traced(judge, self._features | _IDS | _JUDGED)(
-                **_only(inputs, self._features),
-                ids=found.tokens,
-                log_prob=log_prob,
-                empty=inputs.get("empty", ~yes),
-            )
+        features = _only(inputs, self._features)
+        measured = self._traced(measure, self._features | _IDS)(**features, ids=found.tokens)
+        decided = decide(self.calibration.numbers.value(), **measured)
+        # The promise is of the best caption of the default search.
+        is_usual = inputs.get("is_usual", yes)[:, None] & (tf.range(tf.shape(log_prob)[1]) == 0)
+        is_other = (decided["reason"] == reasons.NONE) & ~is_usual
+        decided["reason"] = tf.where(is_other, reasons.OTHER_DECODING, decided["reason"])
         lengths = tf.reduce_sum(tf.cast(found.tokens != self._model.tokenizer.end, tf.int32), 2)
-        is_cut = lengths >= tf.reshape(inputs["max_length"], [-1, 1])
-        reason = doubted(decided["reason"], is_cut, inputs.get("is_usual", yes))
-        return decided | {"log_prob": log_prob, "reason": reason}
+        for where, reason in (
+            (log_prob <= IMPOSSIBLE / 2, reasons.LOW_CONFIDENCE),  # padding
+            (contradicts, reasons.CONTRADICTS),
+            (lengths >= tf.reshape(inputs["max_length"], [-1, 1]), reasons.CUT_SHORT),
+            (inputs.get("empty", ~yes)[:, None], reasons.EMPTY),
+        ):
+            decided = overruled(decided, where, reason)
+        return measured | decided | {"log_prob": log_prob}
 
-    def _signature(self, method: Callable[[tf.Tensor, Tensors], Tensors]) -> Callable:
-        """It takes `image` and its options: each a scalar, or a value for every photo."""
+    def _signature(self, method: Callable[[Tensors, Tensors], Tensors]) -> Callable:
+        """It takes `image`, any `context`, and its options: each a scalar, or one a photo."""
         names, usual = input_names(_name(method)), signature_inputs(_name(method), self._defaults)
+        required = _IMAGE | ({"context": self._values["values"]} if self._values else {})
 
-        def call(image: tf.Tensor, *values: tf.Tensor) -> Tensors:
-            given = zip(names, values, strict=True)
-            return method(
-                image, {n: _checked(OPTIONS[n], names[n], value, image) for n, value in given}
-            )
+        def call(*values: tf.Tensor) -> Tensors:
+            given = dict(zip([*_IMAGE, *self._values], values, strict=False))
+            options = {
+                name: _checked(OPTIONS[name], names[name], value, given["image"])
+                for name, value in zip(names, values[len(given) :], strict=True)
+            }
+            return _without_signals(method(given, options))
 
         # TensorFlow records the defaults in the SignatureDef, if they are those of parameters.
-        declared: dict[str, Any] = {"image": inspect.Parameter.empty}
+        declared: dict[str, Any] = dict.fromkeys(required, inspect.Parameter.empty)
         declared |= {name: tf.constant(value) for name, value in usual.items()}
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         parameters = [inspect.Parameter(name, kind, default=d) for name, d in declared.items()]
         call.__name__ = _name(method)
         call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        specs = [tf.TensorSpec(None, declared[name].dtype, name) for name in usual]
-        return tf.function(
-            call, [tf.TensorSpec([None], tf.string, "image"), *specs], autograph=False
-        )
+        specs = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in required.items()]
+        specs += [tf.TensorSpec(None, declared[name].dtype, name) for name in usual]
+        return tf.function(call, specs, autograph=False)
 
     def _traced(self, function: Callable[[Tensors], Tensors], specs: Specs) -> Callable:
         """A function of a dict of tensors, traced once as one that takes them by name."""
@@ -233,6 +283,10 @@ def _name(method: Callable) -> str:
 
 def _only(inputs: Tensors, specs: Specs) -> Tensors:
     return {name: inputs[name] for name in specs}
+
+
+def _without_signals(outputs: Tensors) -> Tensors:
+    return {name: values for name, values in outputs.items() if name not in _SIGNALS}
 
 
 def _first(outputs: Tensors) -> Tensors:

@@ -32,15 +32,16 @@ def write(model: ServedModel, source: Path, folder: Path, int8: bool) -> None:
     onnx.save(converted, folder / runtime.GRAPH)
 
     (folder / card.EXTRAS).mkdir()
-    for name in _KEPT:
+    for name in (*_KEPT, *[card.TOKENIZER] * bool(model.card.context)):
         shutil.copyfile(source / card.EXTRAS / name, folder / card.EXTRAS / name)
     spellings = functions["spellings"]()["spellings"].numpy()
     texts = [each.decode(errors="surrogateescape") for each in spellings]
     (folder / runtime.SPELLINGS).write_text(json.dumps(texts))
     made = card.Onnx(int8=int8, made_from=model.card.model_id)
+    name = hashlib.sha256(made.model_dump_json().encode()).hexdigest()
     changes = {
         "onnx": made,
-        "model_id": hashlib.sha256(made.model_dump_json().encode()).hexdigest(),
+        **dict.fromkeys(("model_id", "uncalibrated_id"), name),
     }
     about = model.card.model_copy(update=changes | {"features": None, "has_attention": False})
     (folder / card.EXTRAS / card.CARD).write_text(json.dumps(about.model_dump(), indent=1))

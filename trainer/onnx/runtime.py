@@ -9,10 +9,11 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 
+from captions.context import as_text, contradicts, padded
 from captions.errors import ShowtellError
 from trainer import manifest
-from trainer.card import EXTRAS, read_card
-from trainer.confidence.reasons import CUT_SHORT, EMPTY, NONE, REASONS
+from trainer.card import EXTRAS, TOKENIZER, read_card
+from trainer.confidence.reasons import CONTRADICTS, CUT_SHORT, EMPTY, NONE, REASONS
 from trainer.export.captioner import Captioner, captions_in
 from trainer.machine import cores
 from trainer.request import SAMPLE, Caption, Request, defaults
@@ -34,6 +35,11 @@ class OnnxModel(Captioner):
         manifest.require_intact(folder)
         stored = json.loads((folder / SPELLINGS).read_bytes())
         self._spellings = [text.encode(errors="surrogateescape") for text in stored]
+        if self.card.context:
+            from tokenizers import Tokenizer
+
+            self._subwords = Tokenizer.from_file(str(folder / EXTRAS / TOKENIZER))
+            self._subwords.encode_special_tokens = True  # "<image>" in a value is only text
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = cores()  # its own count ignores the process's affinity
@@ -53,6 +59,12 @@ class OnnxModel(Captioner):
     def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]:
         offered = defaults(self.card.search) | requests[0].options.given
         offered["pixels"] = [self._pixels(request.photo) for request in requests]
+        contexts = [self.context_of(request.context) for request in requests]
+        if self.card.context:
+            encoded = (
+                self._subwords.encode(as_text(c), add_special_tokens=False) for c in contexts
+            )
+            offered["context"] = padded([each.ids for each in encoded])
         feed = {
             each.name: np.asarray(offered[each.name], _DTYPES[each.type])
             for each in self._session.get_inputs()
@@ -62,12 +74,21 @@ class OnnxModel(Captioner):
             tokens, log_prob, confidence, reason = self._session.run(wanted, feed)
         except Exception as error:
             raise ShowtellError(f"ONNX Runtime failed to run the model ({error}).") from error
+        texts = np.array([[self._text(ids) for ids in photo] for photo in tokens], object)
+        known = self.card.context_values
+        is_wrong = np.array(
+            [
+                [contradicts(text.decode(), context, known) for text in photo]
+                for photo, context in zip(texts, contexts, strict=True)
+            ]
+        )
+        reason = np.where(is_wrong & (reason != EMPTY), CONTRADICTS, reason)
         is_cut = np.array([[bool(self._spellings[ids[-1]]) for ids in photo] for photo in tokens])
         reason = np.where(is_cut & (reason != EMPTY), CUT_SHORT, reason)  # older exports lack it
         outputs = {
-            "caption": np.array([[self._text(ids) for ids in photo] for photo in tokens], object),
+            "caption": texts,
             "log_prob": log_prob,
-            "confidence": confidence,
+            "confidence": np.where(is_wrong, np.minimum(confidence, 0), confidence),
             "decision": np.where(reason == NONE, b"publish", b"review"),
             "reason": np.array(REASONS, bytes)[reason],
         }

@@ -6,8 +6,6 @@ from trainer.backbone import Backbone
 from trainer.pretrained.sizes import Sizes, read_sizes
 
 CONFIG, TOKENIZER = "config.json", "tokenizer.json"
-REPOSITORY = "HuggingFaceTB/SmolVLM-256M-Instruct"  # SHIM
-REVISION = ""  # SHIM
 
 
 def path_of(backbone: Backbone, name: str) -> Path:

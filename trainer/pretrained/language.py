@@ -55,7 +55,7 @@ class LanguageModel:
     def __call__(
         self, inputs: tf.Tensor, positions: tf.Tensor, attend: Attend, dropout: Dropout
     ) -> tf.Tensor:
-        """Embeddings [P, S, width] at positions [S] -> outputs [P, S, width]."""
+        """Embeddings [P, S, width] at positions [P, S or 1] -> outputs [P, S, width]."""
         sizes, photos, length = self._sizes, tf.shape(inputs)[0], tf.shape(inputs)[1]
         groups, shared, width = sizes.key_heads, sizes.heads // sizes.key_heads, sizes.head_width
         cos, sin = self._rotations(positions)
@@ -108,15 +108,15 @@ class LanguageModel:
         return tf.cast(x * tf.math.rsqrt(mean_square + self._sizes.epsilon), self._dtype)
 
     def _rotations(self, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The rotary factors [S, D] of a head and of the head with its halves swapped.
+        """The rotary factors [P, 1, S, D] of a head and of the head with its halves swapped.
 
         They turn queries and keys alike, so each carries the root of attention's 1 / sqrt(D).
         """
         width = self._sizes.head_width
         rates = self._sizes.rotary_base ** -(np.arange(0, width, 2) / width)
-        angles = tf.cast(positions, tf.float32)[:, None] * rates.astype(np.float32)
+        angles = tf.cast(positions, tf.float32)[:, None, :, None] * rates.astype(np.float32)
         cos, sin = tf.cos(angles) * width**-0.25, tf.sin(angles) * width**-0.25
-        tables = tf.concat([cos, cos], 1), tf.concat([-sin, sin], 1)
+        tables = tf.concat([cos, cos], 3), tf.concat([-sin, sin], 3)
         return tf.cast(tables[0], self._dtype), tf.cast(tables[1], self._dtype)
 
 

@@ -1,6 +1,7 @@
 """SmolVLM as a CaptionModel: a prompt with the photo's tokens in it, and then the caption.
 
-L counts the prompt's tokens. All K captions of a photo lie in one sequence behind it, each seeing
+L counts the prompt's tokens, with the padding of a context, which has no position and which no
+token sees. All K captions of a photo lie in one sequence behind it, each seeing
 only the prompt and itself. So the prompt is computed once a photo, and moving a beam moves only
 its row of a mask, never keys and values.
 """
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import safetensors.numpy
 import tensorflow as tf
 
+from captions.context import NO_TOKEN
 from trainer.backbone import Backbone
 from trainer.dropout import Dropout
 from trainer.encoders.weights import FILE_NAME
@@ -32,6 +34,7 @@ _LONGEST_HEADER = 2**22
 class _Memory(NamedTuple):
     keys: list[tf.Tensor]  # the prompt's, [P, G, L, D] for each layer
     values: list[tf.Tensor]
+    is_real: tf.Tensor  # [P, L]: not padding
     copies: tf.Tensor  # K
 
 
@@ -92,21 +95,23 @@ class SmolVlm(CaptionModel):
     def architecture(cls, spec: ModelSpec) -> dict[str, Any]:
         settings = spec.settings.model_dump(include={"prompt", "rank", "alpha"})
         settings |= {"alpha": float(settings["alpha"]), "targets": sorted({*spec.settings.targets})}
-        return super().architecture(spec) | {f"model.{k}": v for k, v in settings.items()}
+        context = {"data.context": list(spec.context)} if spec.context else {}
+        return super().architecture(spec) | {f"model.{k}": v for k, v in settings.items()} | context
 
     @classmethod
     def recipe(cls, spec: ModelSpec) -> list[Any]:
         return [*super().recipe(spec), spec.settings.dropout]
 
     def sequence(self, features: Features, tokens: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-        prompt = self._prompt(features)
+        prompt, is_real = self._prompt(features)
         photos, each, length = tf.unstack(tf.shape(tokens))
         words = self._language.embed(tf.reshape(tokens, [photos, each * length]))
-        inputs, first = tf.concat([prompt, words], 1), prompt.shape[1]
-        places = tf.range(each * length)
-        positions = tf.concat([tf.range(first), first + places % length], 0)
+        inputs, first = tf.concat([prompt, words], 1), tf.shape(prompt)[1]
+        places, positions = tf.range(each * length), _positions(is_real)
+        positions = tf.concat([positions, positions[:, -1:] + 1 + places % length], 1)
         caption = tf.pad(places // length, [[first, 0]], constant_values=-1)
-        mask = self._mask(_causal(inputs) & ((caption < 0) | (caption == caption[:, None])))
+        is_real = tf.concat([is_real, tf.fill([photos, each * length], True)], 1)
+        mask = self._mask(_causal(is_real) & ((caption < 0) | (caption == caption[:, None])))
 
         def attend(layer: int, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
             return _attend(query, key, value, mask)
@@ -117,21 +122,21 @@ class SmolVlm(CaptionModel):
     def prefill(
         self, features: Features, copies: int | tf.Tensor, dropout: Dropout
     ) -> tuple[_Memory, _State]:
-        prompt, keys, values = self._prompt(features), [], []
-        mask = self._mask(_causal(prompt))
+        (prompt, is_real), keys, values = self._prompt(features), [], []
+        mask = self._mask(_causal(is_real))
 
         def attend(layer: int, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
             keys.append(key)
             values.append(value)
             return _attend(query, key, value, mask)
 
-        self._language(prompt, tf.range(prompt.shape[1]), attend, dropout)
+        self._language(prompt, _positions(is_real), attend, dropout)
         photos, sizes = tf.shape(prompt)[0], self._sizes
         empty = tf.zeros([photos, sizes.key_heads, 0, sizes.head_width], self.precision)
         empty = growing(empty, [None, sizes.key_heads, None, sizes.head_width])
         own = growing(tf.zeros([photos * copies, 0], tf.bool), [None, None])
         state = _State([empty] * sizes.layers, [empty] * sizes.layers, own)
-        return _Memory(keys, values, tf.convert_to_tensor(copies)), state
+        return _Memory(keys, values, is_real, tf.convert_to_tensor(copies)), state
 
     def step(self, tokens: tf.Tensor, memory: _Memory, state: _State) -> tuple[tf.Tensor, _State]:
         photos, _, first, _ = tf.unstack(tf.shape(memory.keys[0]))
@@ -139,6 +144,7 @@ class SmolVlm(CaptionModel):
         newest = tf.range(photos * copies)[:, None] % copies == tf.range(copies)
         after = _State([], [], tf.concat([state.own, newest], 1))
         mask = self._mask(tf.reshape(after.own, [photos, 1, copies, written + copies]))
+        padding = tf.cast(tf.where(memory.is_real, 0.0, _HIDDEN), self.precision)[:, None, None]
 
         def attend(layer: int, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
             after.keys.append(_like(tf.concat([state.keys[layer], key], 2), state.keys[layer]))
@@ -146,7 +152,7 @@ class SmolVlm(CaptionModel):
                 _like(tf.concat([state.values[layer], value], 2), state.keys[layer])
             )
             scores = [
-                tf.matmul(query, memory.keys[layer], transpose_b=True),
+                tf.matmul(query, memory.keys[layer], transpose_b=True) + padding,
                 tf.matmul(query, after.keys[layer], transpose_b=True) + mask,
             ]
             sizes = [first, written + copies]  # tf2onnx gets a -1 here wrong
@@ -156,7 +162,7 @@ class SmolVlm(CaptionModel):
             )
 
         inputs = self._language.embed(tf.reshape(tokens, [photos, copies]))
-        positions = tf.fill([copies], first + written // copies)
+        positions = _positions(memory.is_real)[:, -1:] + 1 + written // copies
         outputs = self._language(inputs, positions, attend, Dropout())
         return tf.reshape(outputs, [-1, self._sizes.width]), after
 
@@ -170,15 +176,20 @@ class SmolVlm(CaptionModel):
         # It is fluent enough to earn an endless bonus with details that it makes up.
         return round(fmean(lengths))
 
-    def _prompt(self, features: Features) -> tf.Tensor:
-        """[P, L, width]"""
-        photo = tf.cast(features["grid"], tf.float32)
+    def _prompt(self, features: Features) -> tuple[tf.Tensor, tf.Tensor]:
+        """[P, L, width], and which of those [P, L] are no padding."""
+        photo, tokenizer = tf.cast(features["grid"], tf.float32), self.tokenizer
         before, after = (
-            tf.tile(self._language.embed(tf.constant([ids])), [tf.shape(photo)[0], 1, 1])
-            for ids in (self.tokenizer.before, self.tokenizer.after)
+            tf.tile(tf.constant([ids]), [tf.shape(photo)[0], 1])
+            for ids in (tokenizer.before, tokenizer.after)
         )
-        length = len(self.tokenizer.before) + photo.shape[1] + len(self.tokenizer.after)
-        return tf.ensure_shape(tf.concat([before, photo, after], 1), [None, length, None])
+        if "context" in features:
+            place = tokenizer.context_place
+            after = tf.concat([after[:, :place], features["context"], after[:, place:]], 1)
+        opening = tf.fill([tf.shape(photo)[0], len(tokenizer.before) + photo.shape[1]], True)
+        embed = self._language.embed
+        prompt = tf.concat([embed(before), photo, embed(tf.maximum(after, 0))], 1)
+        return prompt, tf.concat([opening, after != NO_TOKEN], 1)
 
     def _mask(self, visible: tf.Tensor) -> tf.Tensor:
         """[..., S, keys] -> what to add to the scores [..., Q * S, keys]"""
@@ -190,9 +201,14 @@ def _loaded(backbone: Backbone, precision: str) -> LoadedWeights:
     return LoadedWeights(files.path_of(backbone, FILE_NAME), precision)
 
 
-def _causal(inputs: tf.Tensor) -> tf.Tensor:
-    places = tf.range(tf.shape(inputs)[1])
-    return places <= places[:, None]
+def _positions(is_real: tf.Tensor) -> tf.Tensor:
+    return tf.cumsum(tf.cast(is_real, tf.int32), 1) - 1
+
+
+def _causal(is_real: tf.Tensor) -> tf.Tensor:
+    """[P, S] -> whether each token sees each other, [P, 1, S, S]"""
+    places = tf.range(tf.shape(is_real)[1])
+    return (places <= places[:, None]) & is_real[:, None, None]
 
 
 def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

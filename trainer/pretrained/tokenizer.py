@@ -1,12 +1,15 @@
 """SmolVLM's byte-level subwords, and its prompt."""
 
+import json
 import re
 from pathlib import Path
 
+import tensorflow as tf
 import tokenizers
 
 from captions.errors import InputError
 from trainer.interface import Tokenizer
+from trainer.pretrained import subwords
 
 # A caption is one line. Byte-level vocabularies write the other bytes as the characters from 256.
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
@@ -19,7 +22,10 @@ _MARKERS = ("<|im_start|>", "<fake_token_around_image>", "<global-img>", _END)
 
 
 class SubwordTokenizer(Tokenizer):
-    """The model reads `before`, the photo's tokens, `after`, and then `start`."""
+    """The model reads `before`, the photo's tokens, `after`, and then `start`.
+
+    A context goes into `after` at `context_place`, which is the end of the user's turn.
+    """
 
     def __init__(self, path: Path, size: int, prompt: str) -> None:
         try:
@@ -36,10 +42,11 @@ class SubwordTokenizer(Tokenizer):
         self.before = [opening, *self._encode("User:"), around, whole]
         reply = self._encode("\nAssistant:")
         self.after, self.start = [around, *self._encode(prompt), self.end, *reply[:-1]], reply[-1]
+        self.context_place = self.after.index(self.end)
 
         self.size, self._path, self._bytes = size, path, [b""] * size
         for token, index in self._subwords.get_vocab(with_added_tokens=False).items():
-            self._bytes[index] = bytes(_BYTE_OF[character] for character in token)
+            self._bytes[index] = _spelling(token)
         for index in self._subwords.get_added_tokens_decoder():
             self._bytes[index] = b""
         self.reserved = [
@@ -49,6 +56,16 @@ class SubwordTokenizer(Tokenizer):
     def ids(self, caption: str) -> list[int]:
         return self._encode(f" {caption}")
 
+    def context_ids(self, text: str) -> list[int]:
+        return self._encode(text)
+
+    def context_ids_in_graph(self, texts: tf.Tensor) -> tf.Tensor:
+        model = json.loads(self._subwords.to_str())["model"]
+        ids_of = {_spelling(token): index for token, index in model["vocab"].items()}
+        return subwords.encode(
+            texts, ids_of, [(_spelling(a), _spelling(b)) for a, b in model["merges"]]
+        )
+
     def spellings(self) -> list[bytes]:
         return self._bytes
 
@@ -57,3 +74,7 @@ class SubwordTokenizer(Tokenizer):
 
     def _encode(self, text: str) -> list[int]:
         return self._subwords.encode(text, add_special_tokens=False).ids
+
+
+def _spelling(token: str) -> bytes:
+    return bytes(_BYTE_OF[character] for character in token)

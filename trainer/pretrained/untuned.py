@@ -21,6 +21,7 @@ class UntunedModel(ServedModel):
             model=backbone.model,
             model_id=backbone.weights.digest,
             weights_id=backbone.weights.digest,
+            uncalibrated_id=backbone.weights.digest,
             features=None,
             has_attention=False,
             search=search.model_dump(),

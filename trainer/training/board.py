@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
 from trainer.data.records import Record
+from trainer.family import family
 from trainer.interface import Arrays
-from trainer.registry import MODELS
 from trainer.training.job import Job
 
 _SAMPLE_CAPTIONS = 8
@@ -30,7 +30,7 @@ class Board:
     def settings(self, job: Job) -> None:
         spec = job.spec
         sections = {"encoder": spec.backbone.encoder, "decoder": spec.decoder}
-        if MODELS[spec.backbone.model].pretrained:
+        if "model" in family(spec.backbone.model).sections:
             sections = {"model": spec.settings}
         values = {
             f"{name}.{key}": value if isinstance(value, int | float | str) else json.dumps(value)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from trainer.data.inputs import Batch
-from trainer.decoding.sampling import as_drawn, mix_in_own_words
+from trainer.decoding.sampling import as_drawn, scheduled_sampling
 from trainer.dropout import Dropout
 from trainer.interface import CaptionModel
 from trainer.settings import SelfCriticalPhase
@@ -24,10 +24,10 @@ def caption_loss(
     batch: Batch,
     dropout: Dropout,
     label_smoothing: float = 0.0,
-    own_words: tuple[tf.Tensor, tf.Tensor] | None = None,
+    mixing: tuple[tf.Tensor, tf.Tensor] | None = None,
     sampled_in: SelfCriticalPhase | None = None,
 ) -> Loss:
-    """`own_words` is scheduled sampling's share and seed.
+    """`mixing` is scheduled sampling's share and seed.
 
     Captions that were `sampled_in` a phase get the probabilities that they were drawn with. Under
     others, a bad sample's probability can be pushed down without end, and training diverges.
@@ -42,10 +42,10 @@ def caption_loss(
         counts = counts[:, : sampled_in.max_length]  # an end after that was forced
     real = tf.where(counts)  # [N, 2]
 
-    if own_words is not None:
+    if mixing is not None:
         start = model.prefill(batch, each, dropout.replay())
         memory, state = tf.nest.map_structure(tf.stop_gradient, start)
-        inputs = mix_in_own_words(model, memory, state, inputs, *own_words)
+        inputs = scheduled_sampling(model, memory, state, inputs, *mixing)
     outputs = model.sequence(batch, tf.reshape(inputs, [shape[0], each, shape[2]]), dropout)
 
     logits = model.logits(tf.gather_nd(outputs, real))  # [N, V]

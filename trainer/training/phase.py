@@ -250,6 +250,3 @@ def scheduled_sampling_share(phase: AnyPhase, epoch: int) -> float:
         return 0.0
     epochs = max(0, epoch - phase.scheduled_sampling_from + 1)
     return min(epochs * _SAMPLING_STEP, _SAMPLING_MAX)
-
-
-own_words_share = scheduled_sampling_share  # SHIM

@@ -153,9 +153,10 @@ def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
     with strategy.scope():
         model = job.model.build(job.spec, precision, job.settings.seed)
     features = stored_features(job.features, with_grids=backbone.grid_size is not None)
-    corpus = Corpus(job.train, model.tokenizer)
+    corpus = Corpus(job.train, model.tokenizer, job.spec.context)
     bonus_tokens = model.bonus_tokens((corpus.lengths - 1).tolist())  # without their ends
-    validator = Validator(apart, job.eval, job.settings.validation_photos, search, bonus_tokens)
+    most = job.settings.validation_photos
+    validator = Validator(apart, job.eval, most, search, bonus_tokens, job.spec.context)
     with closing(Board(job.logs if writes else None)) as board:
         board.settings(job)
         yield TrainingContext(job, model, corpus, features, validator, board, began)

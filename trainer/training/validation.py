@@ -39,10 +39,11 @@ class Validator:
         most: int | None,
         search: SearchSettings,
         bonus_tokens: int | None,
+        columns: Sequence[str] = (),
     ) -> None:
         # In order of content hash: a fair sample, which changes little as the data grows.
         self.records = sorted(records, key=lambda record: record.hash)[:most]
-        self._model, self._corpus = model, Corpus(self.records, model.tokenizer)
+        self._model, self._corpus = model, Corpus(self.records, model.tokenizer, columns)
         self._scorer = Scorer([record.captions for record in self.records])
         self._each = min(_CAPTIONS_FOR_LOSS, max(map(len, self._corpus.captions)))
         usual = int(np.percentile(self._corpus.lengths, 95))

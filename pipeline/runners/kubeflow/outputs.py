@@ -1,4 +1,4 @@
-"""What Kubeflow's run page shows: the scores and the verdict as metrics, and the report."""
+"""What Kubeflow's run page shows: the scores and the outcome as metrics, and the report."""
 
 import html
 import json
@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from captions import atomic
-from pipeline.home.result import Result
+from pipeline.results.result import Result
 
 
 def publish(result: Result, report: Path, executor_input: str) -> None:

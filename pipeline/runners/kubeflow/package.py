@@ -14,10 +14,10 @@ from pipeline.config.loading import flatten
 from pipeline.config.settings import HIDDEN, Config
 from pipeline.home.folder import Home
 from pipeline.home.metadata import PASSWORD_VARIABLE
+from pipeline.runners import choice
 from pipeline.runners.kubeflow.tasks import CHECK, EXIT, RESULT
 from pipeline.runners.webhook import URL_VARIABLE
-from trainer.encoders import ENCODERS
-from trainer.registry import SCRATCH
+from trainer.family import DataSize
 
 _SECONDS_BETWEEN_ATTEMPTS = 30
 
@@ -36,7 +36,8 @@ def compile_package(config: Config, given: Config, home: Home, push: bool = True
     _check_paths(config, home)
     from pipeline.runners.launch import Launcher  # TFX takes seconds to import
 
-    settings, steps = config.kubeflow, Launcher(config, home, "compiling", push).steps
+    settings = config.kubeflow
+    steps = Launcher(_likely(config), home, "compiling", push).steps  # the same for every model
     if unknown := [name for name in settings.steps if name not in steps]:
         raise InputError(f"kubeflow.steps.{unknown[0]} is none of the steps: {', '.join(steps)}.")
     options = ["--home", str(home.path), "--settings", _as_argument(given)]
@@ -180,12 +181,14 @@ def _check_paths(config: Config, home: Home) -> None:
     path = config.data.path
     if path and "://" not in path and not any(map(Path(path).is_relative_to, mounts)):
         progress.warn(f"The pods will look for {path}, which is on none of kubeflow.volumes.")
-    name, section = config.model.kind, "model"
-    if name == SCRATCH:
-        name, section = config.encoder.name, "encoder"
-    published = section == "model" or ENCODERS[name].pretrained
-    if published and config.model.weights is None and config.encoder.weights is None:
+    likely = _likely(config)
+    if needed := likely.family.on_the_hub(likely.model, likely.encoder):
         progress.warn(
-            f"The first run will download the {section}'s weights. For pods without internet, put "
-            f"them on a volume with `showtell download {name} DIR`, and set {section}.weights."
+            f"The first run will download the weights of {needed[0]}. For pods without internet, "
+            f"put them on a volume with `showtell download {needed[0]} DIR`, and set {needed[1]}."
         )
+
+
+def _likely(config: Config) -> Config:
+    """For the model that a new home with little data gets. Only the pods see the real ones."""
+    return config.for_model(choice.choose(config, None, DataSize()).model)

@@ -16,7 +16,7 @@ from pipeline.config.settings import Config, WebhookSettings
 from pipeline.home import lock, repair
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
-from pipeline.home.result import Result, of_failure
+from pipeline.results.result import Result, of_failure
 from pipeline.runners import lifecycle, preflight, webhook
 
 CHECK, RESULT, EXIT = "Check", "Result", "Exit"
@@ -111,7 +111,8 @@ class Tasks:
         unfinished = [name for name, step in steps.items() if step.state == "failed"]
         return noted or (
             f"{' and '.join(unfinished) or 'A task'} left no word: its pod was killed, or never "
-            "started. Look at the pod's events, and at kubeflow.pod.memory_gb and timeout_minutes."
+            "started. The usual causes are kubeflow.pod.memory_gb and timeout_minutes, an image "
+            "that cannot be pulled, and a node that was taken away."
         )
 
     def _begin(self) -> Metadata:

@@ -6,8 +6,8 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
-from trainer.backbone import locate
 from trainer.encoders.settings import EncoderSettings
+from trainer.family import family
 from trainer.interface import ModelSpec
 from trainer.settings import ModelSettings
 
@@ -64,7 +64,9 @@ def write_model(folder):
 
 def spec_of(folder, **settings):
     model = ModelSettings(name="smolvlm-256m", weights=folder and str(folder), **settings)
-    return ModelSpec(locate(model, EncoderSettings(), True), model, words=["unused"])
+    return ModelSpec(
+        family(model.name).locate(model, EncoderSettings(), True), model, words=["unused"]
+    )
 
 
 def _weights(size):

@@ -9,9 +9,9 @@ import yaml
 from captions import atomic, progress
 from components.artifacts import layout
 from pipeline.config.settings import HIDDEN, Config
-from pipeline.home import result
 from pipeline.home.folder import Home
 from pipeline.home.metadata import TUNED, Step
+from pipeline.results import result
 
 
 def conclude(

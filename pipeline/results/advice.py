@@ -17,6 +17,7 @@ from trainer.registry import PRETRAINED
 MOST = 2
 _RETRAIN = ("data.", "vocabulary.", "model.", "encoder.", "decoder.", "train.", "ensemble.")
 _CAN_REJECT = (*_RETRAIN, "search.", "gate.")
+_AUDIT_SECONDS = 5  # for a person to judge a caption
 _UNTUNED_SECONDS = 1.2  # for a photo, on two cores
 
 
@@ -50,7 +51,7 @@ class Adviser:
             ]
 
         rejecting, warning = tips(self._result["checks"]), tips(self._result["remarks"])
-        undo = self._undo() if rejecting else None
+        undo = self._undo() if self._result["outcome"] == "rejected" else None
         first = [tip for each in rejecting or warning for tip in each[:1]]
         ranked = [undo, *first, *(tip for each in rejecting + warning for tip in each)]
         return list(dict.fromkeys(filter(None, ranked)))[:MOST]
@@ -86,6 +87,9 @@ class Adviser:
                 asked = ("check", self._data, "--samples", 10, *self._home)
                 line = command.line(*asked, settings=self._reading)
                 return _sentence(tip.why, self._seconds("CaptionExampleGen"), line)
+            case "audit":
+                count, line = self._result["audit"].values()
+                return _sentence(tip.why, _AUDIT_SECONDS * count, line) if count else None
             case "compare":
                 runs = [*([self._maker.id] if self._maker else []), self._result["run_id"]]
                 return _sentence(tip.why, 0, command.line("compare", *runs, *self._home))
@@ -103,11 +107,18 @@ class Adviser:
         line = command.line(*words, settings=self._reading)
         return _sentence(tip.why, seconds, line, two_cores=True)
 
+    def command(self, changes: dict[str, Any]) -> str:
+        """This run's, with these settings changed."""
+        return self._line(self._settings | changes)
+
     def _run(self, why: str, settings: dict[str, Any], must_push: bool = False) -> str:
+        return _sentence(why, self._run_seconds(settings), self._line(settings, must_push))
+
+    def _line(self, settings: dict[str, Any], must_push: bool = False) -> str:
         preset = ("--config", self._preset) if self._preset else ()
         data = ("--data", self._data) if self._config.data.path else ()
         words = ("run", *preset, *data, *self._home, *(() if must_push else self._flags()))
-        return _sentence(why, self._run_seconds(settings), command.line(*words, settings=settings))
+        return command.line(*words, settings=settings)
 
     def _flags(self) -> tuple[str, ...]:
         return () if "Pusher" in self._result["steps"] else ("--no-push",)
@@ -118,7 +129,8 @@ class Adviser:
         if all(key.startswith("gate.") for key in changed):
             return self._seconds("Evaluator")
         training = self._result["training_seconds"]
-        seconds = max(self._seconds("Trainer") - training, 0) + self._seconds("Evaluator")
+        seconds = max(self._seconds("Trainer") - training, 0)
+        seconds += self._seconds("Calibrator") + self._seconds("Evaluator")
         if any(key.startswith(_RETRAIN) for key in changed):
             then = loading.load(self._preset, self._config.data.path, settings)
             then = then.for_model(self._config.model.name)

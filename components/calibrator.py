@@ -1,0 +1,154 @@
+"""Calibrator: caption held-out photos, and give the model the promise that they earn."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfx import types
+from tfx.dsl.components.base import base_beam_component, executor_spec
+from tfx.orchestration.portable.data_types import ExecutionInfo
+from tfx.types import standard_artifacts
+from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+
+from captions import atomic, verdicts
+from captions.audit import Audit, HeldOutCaption, Judgements
+from captions.errors import ShowtellError
+from captions.metrics.facts import is_right
+from components.artifacts import layout
+from components.artifacts.cache_key import KeyDriver, digest
+from components.artifacts.encoded import Encoded
+from components.artifacts.types import Artifacts, EncodedExamples, ModelAudit, folder
+from components.beam import held
+from components.beam.jobs import JobExecutor
+from components.gate import predictions
+from components.gate.held_out import HeldOut
+from trainer import card
+from trainer.confidence import calibration, reliability
+from trainer.confidence.reasons import OWN_FAULTS
+from trainer.confidence.settings import ConfidenceSettings
+from trainer.data.records import Record
+from trainer.request import Request
+
+
+class Executor(JobExecutor):
+    def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
+        encoded, model = (
+            Encoded(folder(inputs, "encoded")),
+            layout.saved_model(folder(inputs, "trained")),
+        )
+        about, splits = card.read_card(model), _held_out(encoded, model)
+        records = [record for each in splits.values() for record in each]
+        requests = [Request(r.hash, context=r.context(about.context)) for r in records]
+        try:
+            found = predictions.predict(
+                self, model, requests, encoded, Path(properties["predictions"])
+            )
+        finally:
+            held.release()
+        rows = {record.hash: row for record, row in zip(records, found, strict=True)}
+        furthest = calibration.unfamiliar_above([rows[r.hash]["distance"] for r in splits["eval"]])
+        facts, judgements = encoded.captions.facts(), _judgements(properties)
+        files = {known_as: file for file, known_as in card.photo_ids(model).noted.items()}
+
+        def audit(records: Sequence[Record]) -> Audit:
+            captions = [
+                HeldOutCaption(
+                    record.id,
+                    record.hash,
+                    files.get(record.hash, record.hash),
+                    record.context(about.context),
+                    (row := rows[record.hash])["caption"],
+                    row["evidence"],
+                    row["distance"] <= furthest and row.get("reason") not in OWN_FAULTS,
+                    is_right(row["caption"], record.captions, record.labels, facts),
+                )
+                for record in records
+            ]
+            return Audit(captions, judgements)
+
+        audits = {name: audit(each) for name, each in splits.items() if each}
+        asked = properties["precision"] or about.settings["confidence"]["precision"]
+        fitted = calibration.fit(audits["eval"], furthest, asked)
+        calibration.write(model, fitted, layout.saved_model(folder(outputs, "model")))
+        measured = {
+            name: reliability.measure(
+                fitted,
+                [calibration.decided(rows[photo], fitted) for photo in each.right],
+                list(each.right.values()),
+            )
+            for name, each in audits.items()
+        }
+        summary = {
+            **fitted.model_dump(include={"precision", "promise", "reason", "photos"}),
+            "threshold": fitted.threshold,
+            "to_judge": len(audits["eval"].to_judge(asked)),
+            "splits": {"test": None} | measured,
+        }
+        target = folder(outputs, "audit")
+        atomic.write_json(target / layout.AUDIT, [c._asdict() for c in audits["eval"].captions])
+        atomic.write_json(target / layout.RELIABILITY, summary)
+
+
+def _held_out(encoded: Encoded, model: Path) -> dict[str, list[Record]]:
+    """Of `eval`, those that did not choose the checkpoint either, if there are enough to divide."""
+    held_out, trained = HeldOut(encoded.captions), card.trained_hashes(model)
+    if not (judging := held_out.judging(held_out.unseen(held_out.eval, trained))):
+        raise ShowtellError("No eval photo is left to judge by: the model was trained on them all.")
+    return {"eval": judging, "test": held_out.unseen(encoded.captions.records("test"), trained)}
+
+
+def _judgements(properties: dict[str, Any]) -> Judgements:
+    return verdicts.judgements(Path(properties["reviews"])) if properties.get("reviews") else {}
+
+
+class Driver(KeyDriver):
+    def observe(self, info: ExecutionInfo) -> dict[str, str]:
+        said = _judgements(info.exec_properties)
+        return {"judged": digest({photo: sorted(each.items()) for photo, each in said.items()})}
+
+
+class Spec(types.ComponentSpec):
+    PARAMETERS = {
+        "precision": ExecutionParameter(type=float),
+        "predictions": ExecutionParameter(type=str),
+        "reviews": ExecutionParameter(type=str, optional=True),
+    }
+    INPUTS = {
+        "encoded": ChannelParameter(type=EncodedExamples),
+        "trained": ChannelParameter(type=standard_artifacts.Model),
+    }
+    OUTPUTS = {
+        "model": ChannelParameter(type=standard_artifacts.Model),
+        "audit": ChannelParameter(type=ModelAudit),
+    }
+
+
+class Calibrator(base_beam_component.BaseBeamComponent):
+    """Outputs the Trainer's `model` with a confidence and, if the evidence allows, a promise.
+
+    `predictions` is the Evaluator's, which then captions no photo again. `reviews` has verdicts.
+    """
+
+    SPEC_CLASS = Spec
+    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
+    DRIVER_CLASS = Driver
+
+    def __init__(
+        self,
+        encoded: types.BaseChannel,
+        model: types.BaseChannel,
+        predictions: Path,
+        confidence: ConfidenceSettings | None = None,
+        reviews: Path | None = None,
+    ) -> None:
+        super().__init__(
+            Spec(
+                encoded=encoded,
+                trained=model,
+                precision=confidence.precision if confidence else 0.0,
+                predictions=str(predictions),
+                reviews=reviews and str(reviews),
+                model=types.Channel(type=standard_artifacts.Model),
+                audit=types.Channel(type=ModelAudit),
+            )
+        )

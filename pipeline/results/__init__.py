@@ -1,0 +1,1 @@
+"""What a finished run says: its result, its promise and its advice."""
