@@ -210,7 +210,7 @@ def main() -> None:
     given = parser.parse_args()
     folder, wanted = given.folder.absolute(), given.only or parts
     folder.mkdir(parents=True, exist_ok=True)
-    photos = evaluation.choose_photos(given.model, DataSettings(path=given.data), "test")
+    photos, _ = evaluation.choose_photos(given.model, DataSettings(path=given.data), "test")
     paths = [photo.path for photo in photos[: given.photos]]
 
     def show(name: str, figures: dict[str, Any]) -> None:

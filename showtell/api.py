@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from captions.errors import InputError, ShowtellError
-from captions.metrics.results import score_results
+from captions.results import score_results
 from components.beam.storage import files_for
 from pipeline.config import loading
 from pipeline.config.settings import Config

@@ -158,9 +158,9 @@ def trained_hashes(model_dir: str | Path) -> set[str]:
 
 def photo_ids(model_dir: str | Path) -> PhotoIds:
     """How those photos were identified, and so split."""
-    trained = frozenset(trained_hashes(model_dir))
+    trained = trained_hashes(model_dir)
     stored = {"by_file": False} if is_of_format_1(model_dir) else _read(model_dir, PHOTO_IDS, dict)
-    return PhotoIds(**{"eval_share": EARLIER_EVAL_SHARE} | stored, trained=trained)
+    return PhotoIds.from_json({"eval_share": EARLIER_EVAL_SHARE, **stored, "trained": trained})
 
 
 def photo_ids_of(models: Iterable[Path]) -> PhotoIds:

@@ -44,4 +44,5 @@ class PhotoIds:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "PhotoIds":
-        return cls(**stored | {"trained": frozenset(stored["trained"])})
+        fields: dict[str, Any] = stored | {"trained": frozenset(stored["trained"])}
+        return cls(**fields)

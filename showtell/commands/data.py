@@ -95,7 +95,7 @@ def score(
     as_json: bool,
 ) -> None:
     """Score any system's captions, given in COCO's results layout."""
-    from captions.metrics.results import score_results
+    from captions.results import score_results
     from pipeline.home import splits
 
     config = options.load_config(source, assignments, references)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from captions.errors import InputError
 from captions.files import LocalFiles
-from captions.metrics.results import score_results
 from captions.photos import embedded
 from captions.photos.normalise import read_file
+from captions.results import score_results
 from captions.settings import DataSettings
 from tests.captions.samples import captions_in, checked, lines, photo, read, reasons, table, write
 from tests.captions.writers import parquet, tar, tfrecords, workbook

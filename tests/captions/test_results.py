@@ -2,7 +2,7 @@ import pytest
 
 from captions.errors import InputError
 from captions.files import LocalFiles
-from captions.metrics.results import score_results
+from captions.results import score_results
 from captions.settings import DataSettings
 from tests.captions.samples import splits_in, table, write
 from tests.needs import program, shared_data

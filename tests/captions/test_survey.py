@@ -103,7 +103,7 @@ def test_unusable_data_is_refused(tmp_path, rows, message):
     ("module", "unwanted"),
     [
         ("settings", {"PIL", "regex"}),
-        ("metrics.results", {"PIL"}),
+        ("results", {"PIL"}),
         ("photos.survey", {"tensorflow"}),
     ],
 )
