@@ -57,6 +57,17 @@ def tiny_smolvlm(tmp_path_factory):
     return write_model(tmp_path_factory.mktemp("tiny-smolvlm"))
 
 
+@pytest.fixture(scope="session")
+def context_model(tiny_smolvlm, tmp_path_factory):
+    """An exported, uncalibrated tiny SmolVLM that reads `brand` and `gender`.
+
+    It writes "Puma Men shoe" and the like, for the values in tests/trainer/pretrained/shop.py.
+    """
+    from tests.trainer.pretrained.shop import write_model
+
+    return write_model(tiny_smolvlm, tmp_path_factory.mktemp("shop"))
+
+
 @pytest.fixture
 def said(monkeypatch, caplog):
     """Gives what has been told to the user so far."""

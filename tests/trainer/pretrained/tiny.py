@@ -32,7 +32,10 @@ def write_model(folder):
             {"id": len(tokens) + n, "content": marker, "special": True, **flags}
             for n, marker in enumerate(MARKERS)
         ],
-        "pre_tokenizer": byte_level,
+        "pre_tokenizer": {
+            "type": "Sequence",
+            "pretokenizers": [{"type": "Digits", "individual_digits": True}, byte_level],
+        },
         "decoder": byte_level,
         "model": {"type": "BPE", "vocab": {t: n for n, t in enumerate(tokens)}, "merges": MERGES},
     }
