@@ -21,7 +21,8 @@ _NOTHING = "#"  # a pattern that no text of words matches
 
 def as_text(context: Context) -> str:
     """As a prompt has it: a line for each column. Each value is on one line already."""
-    return "".join(f"\n{name}: {value}".rstrip(" ") for name, value in context.items())
+    lines = (f"{' '.join(name.split())}: {value}" for name, value in context.items())
+    return "".join("\n" + line.rstrip(" ") for line in lines)
 
 
 def padded(ids: Sequence[Sequence[int]]) -> np.ndarray:

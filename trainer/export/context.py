@@ -5,8 +5,13 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from captions.context import Values, contradicts_by
+from captions.context import Values, as_text, contradicts_by
 from captions.limits import MAX_CONTEXT_BYTES
+from captions.text.tokenizer import GLUE
+
+# As `captions.text.tokenizer.clean`, but for its one spelling of accents, which no stock op gives.
+_INVISIBLE = r"\x1b\[[\p{Nd};]*m|[^\P{Cf}\x{200b}-\x{200d}]|" + GLUE
+_BLANK = r"[\p{Z}\p{Cc}\x{200b}]+"
 
 
 class Columns(NamedTuple):
@@ -16,12 +21,13 @@ class Columns(NamedTuple):
     def texts(self, values: tf.Tensor) -> tf.Tensor:
         """[P]: `captions.context.as_text`, of values as any client may send them."""
         values = tf.strings.unicode_transcode(values, "UTF-8", "UTF-8", "ignore")
-        values = tf.strings.strip(tf.strings.regex_replace(values, r"[\p{Z}\p{Cc}]+", " "))
+        values = tf.strings.regex_replace(values, _INVISIBLE, "")
+        values = tf.strings.strip(tf.strings.regex_replace(values, _BLANK, " "))
         fits = tf.reduce_all(tf.strings.length(values) <= MAX_CONTEXT_BYTES)
         limit = f"A value of context may have {MAX_CONTEXT_BYTES} bytes at most"
         with tf.control_dependencies([tf.Assert(fits, [limit])]):
             values = tf.ensure_shape(values, [None, len(self.names)])
-        lines = tf.constant([f"\n{name}: " for name in self.names]) + values
+        lines = tf.constant([as_text({name: ""}) + " " for name in self.names]) + values
         return tf.strings.reduce_join(tf.strings.regex_replace(lines, " $", ""), 1)
 
     def are_contradicted(self, captions: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
