@@ -8,9 +8,9 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
@@ -40,8 +40,17 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
     model_caption: str | None = None
     confidence: float | None = None
     model_id: str | None = None
+    context: dict[str, str] | None = None
+    """The other columns of the photo's row, if it came from a table."""
+    held_out: bool | None = None
+    """The photo was drawn at random for `eval`, and shown with no draft."""
+    spot_check: str | None = None
+    """The published caption, if it was drawn at random to check the promise."""
     undoes: str | None = None
-    """An undo names its line, so that a damaged line cannot make it undo another."""
+    """An undo names its line, so that a damaged line cannot make it undo another.
+
+    Undoing an undo brings its line back.
+    """
 
     @model_validator(mode="after")
     def _is_whole(self) -> "Line":
@@ -69,6 +78,12 @@ class Verdict:
     model_caption: str | None
     confidence: float | None
     model_id: str | None
+    context: dict[str, str] = field(default_factory=dict)  # every column that its row had
+    held_out: bool = False  # drawn for `eval`, and still a reference
+
+    def fits(self, context: Mapping[str, str]) -> bool:
+        """Whether it holds for the same photo in a row with these values."""
+        return all(self.context.get(name, value) == value for name, value in context.items())
 
     @property
     def is_reference(self) -> bool:
@@ -77,7 +92,7 @@ class Verdict:
 
 
 class Conflict(InputError):
-    """A verdict would replace a correction that its author has not seen."""
+    """A verdict would replace another that its author has not seen."""
 
 
 def standing(folder: Path) -> list[Verdict]:
@@ -95,7 +110,9 @@ class Verdicts:
     def __init__(self, folder: Path) -> None:
         self.folder, self.file = folder, folder / FILE
         self.damaged: list[str] = []  # a sentence for each line that cannot be read
-        self._lines: dict[str, list[Line]] = {}  # by photo, without what was undone
+        self._written: dict[str, list[Line]] = {}  # by photo
+        self._lines: dict[str, list[Line]] = {}  # the same, without undos and what they undid
+        self._latest: dict[str, Line] = {}
         self._ids: set[str] = set()
         self._stamp: tuple[int, ...] | None = None
 
@@ -108,14 +125,30 @@ class Verdicts:
         self._refresh()
         return self._standing(file_hash)
 
-    def latest(self) -> dict[str, Line]:
-        """Each photo's line that stands, or else its skip, in the order they were last judged."""
+    def latest(self) -> Mapping[str, Line]:
+        """Each photo's line that stands, or else its last, in the order they were last judged."""
         self._refresh()
-        return {
-            key: max(reversed(lines), key=lambda line: line.gives_caption)
+        return self._latest
+
+    def lines(self, file_hash: str) -> list[Line]:
+        """A photo's lines that were not undone, oldest first."""
+        self._refresh()
+        return self._lines.get(file_hash, [])
+
+    def has(self, line_id: str) -> bool:
+        self._refresh()
+        return line_id in self._ids
+
+    def spot_checks(self, model_id: str) -> list[bool]:
+        """Whether each of a model's published captions that was drawn at random proved right."""
+        judged = self.judgements()
+        drawn = {
+            key: words(line.spot_check)
             for key, lines in self._lines.items()
-            if lines
+            for line in lines
+            if line.spot_check and line.model_id == model_id and line.verdict != "skip"
         }
+        return [judged[key].get(caption, False) for key, caption in drawn.items()]
 
     def judgements(self) -> dict[str, dict[Words, bool]]:
         """By the photo's hash: whether each wording is right. A draft that was edited was wrong."""
@@ -147,8 +180,7 @@ class Verdicts:
                 return
             if line.gives_caption:
                 before = self._standing(line.file_hash)
-                replaces = before and before.corrected and before.caption != line.caption
-                if before and replaces and before.id != seen:
+                if before and before.caption != line.caption and before.id != seen:
                     raise Conflict(f"{line.name} has been corrected to: {before.caption}")
                 self._keep(line, photo)
             changes = {"time": datetime.now(timezone.utc).isoformat(timespec="seconds")}
@@ -172,6 +204,7 @@ class Verdicts:
             and words(line.caption or "") == words(caption)
             for line in lines
         )
+        draft = next(filter(None, (line.model_caption for line in reversed(lines))), None)
         return Verdict(
             id=last.id,
             file_hash=file_hash,
@@ -179,18 +212,29 @@ class Verdicts:
             name=last.name,
             caption=caption,
             corrected=corrected,
-            model_caption=next(filter(None, (x.model_caption for x in reversed(lines))), None),
+            model_caption=draft,
             confidence=last.confidence,
             model_id=last.model_id,
+            context=next(filter(None, (line.context for line in reversed(lines))), {}),
+            held_out=corrected and not draft and any(line.held_out for line in lines),
         )
 
     def _apply(self, line: Line) -> None:
         self._ids.add(line.id)
-        lines = self._lines[line.file_hash] = self._lines.pop(line.file_hash, [])  # now the last
-        if line.verdict == "undo":
-            lines[:] = [earlier for earlier in lines if earlier.id != line.undoes]
-        else:
-            lines.append(line)
+        key, undone, lines = line.file_hash, set(), list[Line]()
+        self._written.setdefault(key, []).append(line)
+        for each in reversed(self._written[key]):
+            if each.id in undone:
+                continue
+            if each.verdict == "undo":
+                undone.add(each.undoes)
+            else:
+                lines.append(each)
+        self._lines.pop(key, None)  # so that it comes last
+        self._latest.pop(key, None)
+        if lines:
+            self._lines[key] = lines[::-1]
+            self._latest[key] = max(lines, key=lambda each: each.gives_caption)
 
     def _refresh(self) -> None:
         """Read the file again if someone else has changed it."""
@@ -201,7 +245,8 @@ class Verdicts:
         except OSError as error:
             raise InputError(f"{self.file} cannot be read: {error.strerror}.") from None
         known, self.damaged = set(self.damaged), []
-        self._lines, self._ids, self._stamp = {}, set(), stamp
+        self._written, self._lines, self._latest = {}, {}, {}
+        self._ids, self._stamp = set(), stamp
         for number, text in enumerate(_decode(data), 1):
             if not text.strip():
                 continue

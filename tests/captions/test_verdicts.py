@@ -119,3 +119,26 @@ def test_writers_side_by_side_lose_nothing(log):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(write, range(4)))
     assert len(stands(log.folder)) == 40
+
+
+def test_what_is_undone_can_be_redone(log):
+    undo = judge(log, b"a", "undo", undoes=judge(log, b"a", "edit", "a cat"))
+    redo = judge(log, b"a", "undo", undoes=undo)
+    assert stands(log.folder) == [("a.jpg", "a cat", True)]
+    judge(log, b"a", "undo", undoes=redo)
+    assert stands(log.folder) == [] and not log.latest()
+
+
+def test_a_chosen_alternative_is_replaced_only_by_someone_who_saw_it(log):
+    judge(log, b"a", "accept", "a fox", model_caption="a fox")
+    with pytest.raises(Conflict, match="a fox"):
+        judge(log, b"a", "accept", "a dog")
+
+
+def test_a_verdict_keeps_its_row_and_holds_for_rows_that_agree(log):
+    judge(log, b"a", "edit", "a cat", context={"brand": "Puma", "size": "9"})
+    judge(log, b"b", "edit", "a cat")
+    known, plain = verdicts.standing(log.folder)
+    assert (known.context, plain.context) == ({"brand": "Puma", "size": "9"}, {})
+    assert known.fits({"brand": "Puma", "colour": "Red"}) and not known.fits({"brand": "Nike"})
+    assert plain.fits({"brand": "Nike"})
