@@ -47,6 +47,7 @@ SHARED = [
     "jinja2>=3.1",
     "keras>=3.12",
     "keras-tuner>=1.4.7",
+    "lxml>=5",
     "onnx>=1.16",
     "onnxruntime>=1.23",
     "pillow>=11",

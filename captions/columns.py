@@ -37,6 +37,33 @@ def context_of(row: Mapping[str, str], columns: Sequence[str], place: str) -> di
     return context
 
 
+def require_known(given: Mapping[str, object], columns: Sequence[str]) -> None:
+    """Refuses context that a model with these `columns` would not read."""
+    for name, value in given.items():
+        if not columns:
+            raise InputError(
+                f"This model takes no context, so it cannot use {name!r}. "
+                "One that was trained with data.context does."
+            )
+        if name not in columns:
+            raise InputError(f"This model has no column {name!r}. It takes {', '.join(columns)}.")
+        if not isinstance(value, str):
+            raise InputError(f"The context's {name} must be text, not {str(value)[:60]}.")
+
+
+def given_context(
+    given: Mapping[str, str], columns: Sequence[str], how: str, place: str = "the context"
+) -> dict[str, str]:
+    """A caller's values for every column. `how` shows the way to give one, with {} for its name."""
+    require_known(given, columns)
+    if missing := [name for name in columns if name not in given]:
+        raise InputError(
+            f"This model needs the context {', '.join(missing)}. Give {how.format(missing[0])}, "
+            "with an empty value if it is not known."
+        )
+    return context_of(given, columns, place)
+
+
 def checked(photos: Sequence[Photo], settings: DataSettings) -> list[Photo]:
     """Refuses `context` and `facts` that the data cannot give. Their values are put on one line."""
     if not (photos and (settings.context or settings.facts)):

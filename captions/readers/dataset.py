@@ -83,7 +83,7 @@ def _read(source: Source, need_photos: bool) -> DataSet:
         raise choice.refusal()
     items = best.uncaptioned() if need_photos else []
     notes = best.notes + ([] if source.settings.files else best.overlap.notes())
-    sentences = _counted(notes)
+    sentences = counted(notes)
     if unread := choice.left_out(best.parts):
         sentences.append(
             f"{source.path} is read as {best.format}, which leaves out {examples(unread)}."
@@ -104,7 +104,7 @@ def _read(source: Source, need_photos: bool) -> DataSet:
     )
 
 
-def _counted(notes: list[Note]) -> list[str]:
+def counted(notes: list[Note]) -> list[str]:
     places = defaultdict(list)
     for note in notes:
         places[note.what].append(note.place)

@@ -96,6 +96,11 @@ class Reading:
             for draft in drafts
         ]
 
+    def match_of(self, entry: Entry, document: Document) -> Match:
+        """The photo of an entry that was read, now that rival names are settled."""
+        match, photo = self._locate(entry, document)
+        return match if match.problem else self._drafts[photo, match.claim].match
+
     def uncaptioned(self) -> list[str]:
         """Photos that lie among captioned ones; other folders are not part of the data."""
         named = {photo for photo, _ in self._drafts}

@@ -118,7 +118,7 @@ def caption(
             loaded.require_support(search)
             store = Store(file.partial, loaded.card.model_id + settings)
             rows = captioning.caption_sources(loaded, photos, search, store=store)
-        file.finish(writer(format_name, bool(confidence))(rows))
+        file.finish(writer(format_name, bool(confidence))(rows).encode(errors="backslashreplace"))
         shown = [f"Wrote {output}."]
     else:
         with terminal.noise_to():

@@ -34,9 +34,9 @@ class OutputFile:
         except OSError as error:
             raise InputError(f"Cannot write {output}: {error.strerror}.") from None
 
-    def finish(self, text: str) -> None:
+    def finish(self, data: bytes) -> None:
         with atomic.staged(self._path) as stage:
-            stage.write_text(text, encoding="utf-8", errors="backslashreplace")
+            stage.write_bytes(data)
         self.partial.unlink(missing_ok=True)
 
 
@@ -45,11 +45,11 @@ def _require_replaceable(output: Path, inputs: Sequence[str | Path]) -> None:
         raise InputError(f"{output} is not a plain file. Leave out --output to print.")
     read, path = [Path(each) for each in inputs if os.path.exists(each)], output.resolve()
     if path.suffix.lower() in PHOTO_SUFFIXES or any(map(output.samefile, read)):
-        raise InputError(f"--output would replace {output}, which is a photo or another input.")
+        raise InputError(f"The output would replace {output}, which is a photo or another input.")
     with output.open("rb") as file:
         is_ours = _OUR_START.match(file.read(100))
     if not is_ours and any(path.is_relative_to(each.resolve()) for each in read if each.is_dir()):
         raise InputError(
-            f"--output would replace {output}, which lies among this command's inputs and is no "
+            f"The output would replace {output}, which lies among this command's inputs and is no "
             "earlier output of it. Give another name."
         )

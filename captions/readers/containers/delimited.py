@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from captions.errors import InputError
@@ -10,9 +11,9 @@ from captions.files import base_name
 from captions.readers.containers import headerless
 from captions.readers.document import Document, Note, Unmapped
 from captions.readers.mappings.cells import PHOTO_NAME, is_file_name
-from captions.readers.mappings.columns import Columns, find_columns, is_header, plain
+from captions.readers.mappings.columns import Columns, ToCaption, find_columns, is_header, plain
 from captions.readers.mappings.table import Table, sample_of
-from captions.readers.mappings.values import Row
+from captions.readers.mappings.values import Row, Written
 
 HEADER_WITHIN = 50  # lines
 
@@ -33,20 +34,27 @@ def read(document: Document) -> list[Table]:
     if not document.text.strip():
         raise Unmapped(f"{document.path} is empty.")
     headers = list(_headers(document))
-    if not any(is_header(header.names, document.settings) for header in headers) and (
+    to_caption = isinstance(document.settings, ToCaption)
+    if to_caption and (bare := _bare_header(document)):
+        headers = [bare]
+    elif not any(is_header(header.names, document.settings) for header in headers) and (
         table := headerless.flickr(document) or headerless.read(document)
     ):
         return [table]
     header = best_header(headers, document)
     name = "flickr" if base_name(document.path).lower() in _KAGGLE else "table"
     name = "table" if document.settings.format == "table" else name
-    return [table_under(header, _lines(document, header), name, document, document.path + ", line")]
+    lines, at = _lines(document, header), f"{document.path}, line"
+    table = table_under(header, lines, name, document, at)
+    written = _written(document, header, lines) if to_caption else ()
+    return [table._replace(written={f"{at} {row.line}": row for row in written})]
 
 
 def best_header(headers: list[Header], document: Document) -> Header:
     """A title may happen to look like a header, but then a fuller one follows."""
     if not headers:
-        raise Unmapped(f"{document.path} has no header with a photo and a caption column.")
+        caption = "" if isinstance(document.settings, ToCaption) else " and a caption"
+        raise Unmapped(f"{document.path} has no header with a photo{caption} column.")
     fitting = [header for header in headers if is_header(header.names, document.settings)]
     return max(fitting or headers[:4], key=lambda each: len(each.names))
 
@@ -84,6 +92,41 @@ def _headers(document: Document) -> Iterator[Header]:
                     names.pop()
                 if len(names) > 1 and (text is line or not re.search("[,;|]", line)):
                     yield Header(number, delimiter, names)
+
+
+def _bare_header(document: Document) -> Header | None:
+    """Of a table with one column, or with no header: then its columns are known by number."""
+    first, second, *_ = f"{document.text[:100_000]}\n".split("\n", 2)
+    delimiter = max(",\t;|", key=lambda each: (each in first) + (each == "\t" and each in first))
+    cells, below = (next(csv.reader([line], delimiter=delimiter), []) for line in (first, second))
+    if any(is_file_name(cell) and document.is_photo(cell) for cell in cells):
+        return Header(0, delimiter, [str(n) for n in range(1, len(cells) + 1)])
+    if len(cells) == len(below) == 1 and not re.search(r"[;|\t]", second):
+        if is_file_name(first) and is_file_name(second) and " " not in first.strip():
+            return Header(0, delimiter, ["1"])
+        if is_header(cells, document.settings) or document.is_photo(below[0]):
+            return Header(1, delimiter, [cells[0].strip()])
+    return None
+
+
+def _written(document: Document, header: Header, lines: Lines) -> Iterator[Written]:
+    """`_lines` drops spaces to find the cells. Here they are put back."""
+    texts, delimiter = document.text.split("\n"), header.delimiter
+
+    def untrimmed(line: int, cells: list[str]) -> list[str]:
+        rest = (f"{texts[n]}\n" for n in range(line - 1, len(texts)))
+        with suppress(csv.Error):
+            whole = next(csv.reader(rest, delimiter=delimiter, strict=True), [])
+            if [cell.strip() for cell in whole[: len(cells)]] == [cell.strip() for cell in cells]:
+                return whole
+        return cells
+
+    names = untrimmed(header.line, header.names) if header.line else header.names
+    for line, cells in lines:
+        cells = untrimmed(line, cells)
+        if any(cell.strip() for cell in cells[len(names) :]):  # a caption that lacks its quotes
+            cells = [*cells[: len(names) - 1], delimiter.join(cells[len(names) - 1 :])]
+        yield Written(names, cells[: len(names)], delimiter, "", header.line, line)
 
 
 def _lines(document: Document, header: Header) -> Lines:

@@ -12,14 +12,16 @@ from captions.limits import MAX_SHEET_CELLS
 from captions.readers.containers.delimited import HEADER_WITHIN, Header, best_header, table_under
 from captions.readers.containers.packed import check_expansion
 from captions.readers.document import Document, Note, Unmapped
+from captions.readers.mappings.columns import ToCaption, is_header
 from captions.readers.mappings.table import Table
+from captions.readers.mappings.values import Written
 from captions.readers.splits import split_in_path
 
 _CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]+)(\d+)[^<>]*(?<!/)>""")
 
 
 def read(document: Document) -> list[Table]:
-    data = document.read()
+    data, settings = document.read(), document.settings
     try:
         _check_size(data, document)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
@@ -35,16 +37,21 @@ def read(document: Document) -> list[Table]:
         headers = [
             Header(number, ",", [cell.strip() for cell in cells])
             for number, cells in lines[:HEADER_WITHIN]
-            if sum(map(bool, cells)) > 1
+            if sum(map(bool, cells)) > 1 or (len(cells) == 1 and is_header(cells, settings))
         ]
         at = f"{document.path}, sheet {sheet.name}"
         hidden = sheet.visible != SheetVisibleEnum.Visible
         try:
-            if document.settings.rows != sheet.name and (hidden or document.settings.rows):
+            if settings.rows != sheet.name and (hidden or settings.rows):
                 raise Unmapped(f"{document.path} has no sheet to read. See data.rows.")
             header = best_header(headers, document)
             table = table_under(header, lines[header.line :], "xlsx", document, f"{at}, row")
-            tables[sheet.name] = table._replace(split=split_in_path(sheet.name))
+            names = lines[header.line - 1][1]
+            written = {
+                f"{at}, row {n}": Written(names, row, "", sheet.name, header.line, n)
+                for n, row in enumerate(rows if isinstance(settings, ToCaption) else (), 1)
+            }
+            tables[sheet.name] = table._replace(split=split_in_path(sheet.name), written=written)
         except Unmapped as error:
             refusals.append(error)
             document.notes += [Note("Sheets are left out", at)] * bool(rows)

@@ -38,6 +38,10 @@ _CREDIT = re.compile(
 Sample = Sequence[dict[str, Any]]
 
 
+class ToCaption(DataSettings):
+    """For a table whose photos are to be captioned: it needs no captions, and is written back."""
+
+
 class Columns(NamedTuple):
     photos: tuple[str, ...]
     captions: tuple[str, ...]
@@ -61,6 +65,8 @@ def plain(name: str) -> str:
 
 def is_header(names: Sequence[str], settings: DataSettings) -> bool:
     photo = pick(names, settings.photo_column, _PHOTOS)
+    if isinstance(settings, ToCaption):
+        return bool(photo)
     return bool(photo and _numbered(names, settings.caption_column, _CAPTIONS + _ANSWERS))
 
 
@@ -84,7 +90,8 @@ def find_columns(
     photos = (document.path,) if document.photo else _photos(names, values, inside, document)
     others = [name for name in every if name not in (*photos, *inside)]
     captions = _captions([name for name in names if name in others], others, settings)
-    if not settings.caption_column and _are_alike(captions):
+    needs_captions = not isinstance(settings, ToCaption)
+    if needs_captions and not settings.caption_column and _are_alike(captions):
         captions = _by_contents(captions, {n: values[n] for n in others}, len(sample), document)
     split = pick(every, settings.split_column, _SPLITS)
     identity = pick(others if not settings.id_column else every, settings.id_column, _IDS)
@@ -94,7 +101,7 @@ def find_columns(
         name = _by_leaf(others, [n for n in (*_PHOTOS, "key") if "url" not in n and n not in _IDS])
     for role, found, wanted in (
         ("photo", len(photos) == 1 or _are_alike(photos), True),
-        ("caption", _are_alike(captions), True),
+        ("caption", _are_alike(captions), needs_captions),
         ("split", split, settings.split_column),
         ("id", identity, settings.id_column),
     ):

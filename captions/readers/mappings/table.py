@@ -1,17 +1,18 @@
 """Rows with their columns, which every container gives, and the entries that they make."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from captions.files import stem
 from captions.readers.document import Document, Note
 from captions.readers.mappings import cells, nested
-from captions.readers.mappings.columns import Columns, find_columns, pick, plain
+from captions.readers.mappings.columns import Columns, ToCaption, find_columns, pick, plain
 from captions.readers.mappings.values import (
     Embedded,
     Entry,
     Rejected,
     Row,
+    Written,
     as_list,
     labels_of,
     split_of,
@@ -30,6 +31,8 @@ class Table(NamedTuple):
     """For rows that name none."""
     part: str = ""
     """The value of data.rows that reads this table alone, if the file has others like it."""
+    written: Mapping[str, Written] = {}
+    """By place, for `ToCaption`, where `rows` are not as the file has them."""
 
 
 def sample_of(rows: Sequence[Any]) -> Sequence[Any]:
@@ -40,6 +43,8 @@ def table_of(format: str, rows: list[Row], document: Document, usual: bool = Tru
     """For rows that may be nested, and may lack keys or spell them in several ways."""
     spellings: dict[str, str] = {}
     paths: dict[str, None] = {}
+    kept = rows if isinstance(document.settings, ToCaption) else []
+    written = {place: Written(list(row), list(row.values())) for place, row in kept}
     for index, (place, row) in enumerate(rows):
         row = nested.label_studio(row)
         row = {spellings.setdefault(plain(key), key): value for key, value in row.items()}
@@ -48,7 +53,7 @@ def table_of(format: str, rows: list[Row], document: Document, usual: bool = Tru
     names = list(spellings.values())
     sample = [row for _, row in sample_of(rows)]
     columns = find_columns(names, sample, document, [path for path in paths if path not in names])
-    return Table(format, columns._replace(usual=usual and columns.usual), rows)
+    return Table(format, columns._replace(usual=usual and columns.usual), rows, written=written)
 
 
 def entries(table: Table, document: Document) -> Iterator[Entry | Skip]:
@@ -116,4 +121,5 @@ def _photos(row: dict[str, Any], columns: Columns, place: str) -> list[Any]:
 def _product(row: dict[str, Any], columns: Columns) -> str:
     """Shopify's handle, unless the caption is one that each photo has for itself."""
     name = pick(list(row), None, ("handle", "urlhandle", "handleid"))
-    return str(row[name] or "") if name and "alt" not in plain(columns.captions[0]) else ""
+    is_shared = columns.captions and "alt" not in plain(columns.captions[0])
+    return str(row[name] or "") if name and is_shared else ""

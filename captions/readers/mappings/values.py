@@ -33,6 +33,17 @@ class Rejected(NamedTuple):
     reason: str
 
 
+class Written(NamedTuple):
+    """A row as its file has it, with nothing trimmed or mended. Names may repeat, or be empty."""
+
+    names: Sequence[str]
+    cells: Sequence[Any]
+    delimiter: str = ""  # in a text file
+    sheet: str = ""
+    header: int = 0  # its line, or its row in the sheet
+    line: int = 0
+
+
 class Entry(NamedTuple):
     """One mention of a photo. Those of the same photo are merged later."""
 

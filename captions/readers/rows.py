@@ -1,0 +1,95 @@
+"""A table's rows in order, each with its photo, for captioning. They need no captions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from captions import progress
+from captions.files import Files, base_name, stem, suffix
+from captions.readers.choice import Part, tables_in, why_unread
+from captions.readers.dataset import counted
+from captions.readers.document import Document, Note
+from captions.readers.mappings.columns import ToCaption
+from captions.readers.mappings.table import Table, entries
+from captions.readers.mappings.values import Embedded, Entry, Row, Written
+from captions.readers.reading import Reading
+from captions.readers.resolver import Resolver
+from captions.readers.source import Source, container_of
+from captions.records import PHOTO_SUFFIXES, Skip
+from captions.settings import DataSettings
+from captions.text.tokenizer import clean
+
+
+class Located(NamedTuple):
+    id: str
+    path: str  # of its photo, or where that was expected
+    problem: str  # why there is no photo
+    labels: Mapping[str, str]  # every column but the photo's, even if the cell is empty
+    written: Written
+    place: str
+
+
+def is_table(path: str) -> bool:
+    """By its name. True also of a kind that `read_rows` refuses with advice."""
+    return container_of(path) not in (None, "metadata") or bool(why_unread(path))
+
+
+def read_rows(path: str, settings: DataSettings, files: Files) -> list[Located]:
+    """Photos are found as a run finds them. A row that names several stands for the first."""
+    settings = ToCaption(**settings.model_dump(exclude_unset=True))
+    source = Source(path if "/" in path else f"./{path}", settings, files)
+    resolver = Resolver(source, source.photos)
+    document = Document(source.annotations[0], files, settings, resolver.knows, bool(resolver.real))
+    tables = [_for_photos(table) for table in tables_in(document)]
+    notes, rows = document.notes, []
+    document.notes = []  # what is noted from here on is about captions
+    reading = Reading(source, resolver, [Part(document, each, path) for each in tables], [], True)
+    notes += [note for note in reading.notes if note.what.startswith("Names")]
+    text = document.read() if document.base64 else b""
+    for table in tables:
+        for row in table.rows:
+            if isinstance(row, Skip):
+                rows.append(Located("", "", row.reason, {}, Written([], []), row.item))
+                continue
+            place, values = row
+            entry, *others = _entries(table, row, document)
+            if others:
+                notes.append(Note("Of a row's several photos, the first is captioned", place))
+            match = reading.match_of(entry, document) if entry.name else None
+            photo, problem = match[:2] if match else ("", f"it names no photo ({place})")
+            name = stem(photo) if suffix(photo) in PHOTO_SUFFIXES else base_name(photo)
+            written = table.written.get(place) or Written(list(values), list(values.values()))
+            columns = [*values, *(each.strip() for each in written.names)]
+            labels = {clean(each): "" for each in columns if each not in table.columns.used}
+            labels.pop("", None)
+            written = written._replace(cells=_restored(written.cells, document, text))
+            labels |= entry.labels
+            rows.append(Located(entry.id or name, photo, problem, labels, written, place))
+    for note in counted(notes):
+        progress.warn(note)
+    return rows
+
+
+def _for_photos(table: Table) -> Table:
+    used = frozenset(table.columns.photos)
+    columns = table.columns._replace(captions=(), split=None, used=used)
+    return table._replace(columns=columns, rows=list(table.rows))
+
+
+def _entries(table: Table, row: Row, document: Document) -> Iterator[Entry]:
+    found = entries(table._replace(rows=[row]), document)
+    return (entry for entry in found if isinstance(entry, Entry))
+
+
+def _restored(value: Any, document: Document, text: bytes) -> Any:
+    """With base64 where the file has it, and a name in place of a photo's bytes."""
+    if isinstance(value, Embedded):
+        return value.name
+    if isinstance(value, list):
+        return [_restored(each, document, text) for each in value]
+    if isinstance(value, dict):
+        return {key: _restored(each, document, text) for key, each in value.items()}
+    if isinstance(value, str) and value in document.base64:
+        start, size = document.base64[value][0].removesuffix(".base64").split("+")
+        whole = text[int(stem(value).removeprefix("base64-")) : int(start) + int(size)]
+        return whole.decode().replace("\\/", "/").replace("\\n", "\n")
+    return value
