@@ -2,10 +2,12 @@ import re
 
 import pytest
 
+from components.gate.checks import CHECKS
 from pipeline.config import loading
 from tests.needs import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+CHANGELOG = ROOT / "CHANGELOG.md"  # which also names settings that are gone
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -14,7 +16,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, CHANGELOG], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
@@ -36,6 +38,24 @@ def test_the_settings_that_a_page_names_exist(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    folders = ("benchmarks", "captions", "components", "deploy", "pipeline", "showtell", "trainer")
+    files = (f for name in folders for f in (ROOT / name).rglob("*") if f.suffix != ".pyc")
+    texts = (file.read_text(errors="ignore") for file in files if file.is_file())
+    named = {page for text in texts for page in re.findall(r"\bdocs/[\w-]+\.md", text)}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_gates_page_lists_every_check():
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/gate.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(check.id for check in CHECKS)
+
+
+def test_the_packages_version_heads_the_changelog():
+    [version] = re.findall(r'^    version="(.*?)"', (ROOT / "setup.py").read_text(), re.MULTILINE)
+    assert re.findall(r"^## (.*)", CHANGELOG.read_text(), re.MULTILINE)[0] == version
 
 
 def test_the_timers_config_loads():

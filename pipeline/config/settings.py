@@ -27,7 +27,7 @@ from trainer.tuning.settings import TuneSettings, extremes
 BeamOptions = dict[str, bool | int | float | str | list[str]]
 
 AUTO = "auto"
-# From this many training captions on, `auto` is a model from scratch. docs/results.md says why.
+# From this many training captions on, `auto` is a model from scratch. docs/scores.md says why.
 CROSSOVER = 30_000
 HIDDEN = "(hidden)"
 _FOR_ANY_MODEL = ("encoder.batch_size", "encoder.precision", "model.name")

@@ -73,10 +73,8 @@ def test_a_dask_scheduler_that_is_not_there_is_refused():
 
 
 def test_the_manuals_recipes_make_environments_and_stage_nothing(tmp_path):
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/beam.md").read_text(), re.DOTALL)
-    recipes = [
-        each for block in blocks if "Dask" not in block for each in [yaml.safe_load(block)["beam"]]
-    ]
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.DOTALL)
+    recipes = [yaml.safe_load(block)["beam"] for block in blocks if block.startswith("beam:")]
     assert len(recipes) == 3
     for recipe in recipes:
         options = PipelineOptions(beam_options.to_flags(beam_options.complete(recipe)))

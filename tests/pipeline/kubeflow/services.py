@@ -82,7 +82,7 @@ def seaweedfs(folder):
 
 @contextmanager
 def dask(port, folder):
-    """A scheduler and two worker processes, as docs/beam.md starts them."""
+    """A scheduler and two worker processes, as docs/clusters.md starts them."""
     program = str(Path(sys.executable).with_name("dask"))
     quiet = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     workers = [program, "worker", f"tcp://127.0.0.1:{port}", "--nworkers=2", "--nthreads=1"]

@@ -144,7 +144,7 @@ def test_a_pod_with_several_gpus_has_shared_memory(package):
 
 def test_the_manuals_secret_has_every_key_that_a_manifest_reads():
     secret = yaml.safe_load((ROOT / "deploy/kubernetes/secret.yaml").read_text())
-    made = re.findall(r"--from-literal=([\w-]+)=", (ROOT / "docs/kubeflow.md").read_text())
+    made = re.findall(r"--from-literal=([\w-]+)=", (ROOT / "docs/clusters.md").read_text())
     assert set(made) == set(secret["stringData"])
 
 
