@@ -31,7 +31,9 @@ NEVER_TRUSTED = re.compile(
 )
 # Damaged apart from the rest: what a run falls back on, and what other damage would hide from it.
 _LATER_ROUNDS = [
-    re.compile(r"serving-backup/.*|.*\.copy|metadata\.sqlite\.gz|artifacts/(Trainer|Evaluator)/.*"),
+    re.compile(
+        r"serving-backup/.*|.*\.copy|metadata\.sqlite\.gz|artifacts/(Trainer|Calibrator|Evaluator)/.*"
+    ),
     re.compile(r"features/.*/manifest\.json"),
 ]
 _ONE_RUN_KEPT = ["--set=retention.automatic=true", "--set=retention.runs=1"]

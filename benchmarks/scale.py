@@ -27,6 +27,7 @@ import pyarrow.parquet
 from PIL import Image
 
 from pipeline.config import loading
+from pipeline.home import repair
 from pipeline.home.folder import Home
 from showtell import cli
 
@@ -113,8 +114,9 @@ def _launch(data: Path, home_path: Path, only: Sequence[str]) -> dict[str, dict[
 
     home = Home(home_path)
     home.create()
+    repair.records(home)
     settings = {"encoder.name": "tiny", "train.max_steps": 50}
-    launcher = Launcher(loading.load(None, data, settings), home, "scale")
+    launcher = Launcher(loading.load(None, data, settings).for_model("scratch"), home, "scale")
     process, samples, figures = psutil.Process(), [], {}
 
     def watch() -> None:
@@ -123,7 +125,7 @@ def _launch(data: Path, home_path: Path, only: Sequence[str]) -> dict[str, dict[
             time.sleep(0.05)
 
     threading.Thread(target=watch, daemon=True).start()
-    for name in only or launcher.steps:
+    for name in ["ImportHome", *only] if only else launcher.steps:
         samples[:] = [process.memory_info().rss]
         began = time.process_time()
         seconds = launcher.launch(name).seconds

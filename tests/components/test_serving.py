@@ -4,6 +4,7 @@ import pytest
 
 from captions.errors import InputError
 from components.artifacts.serving import Serving, stamp
+from trainer import manifest
 
 
 @pytest.fixture
@@ -14,6 +15,7 @@ def serving(tmp_path):
         model = tmp_path / name
         model.mkdir()
         (model / "saved_model.pb").write_text(name)
+        manifest.write(model)
         serving.publish(model, {"model_id": name})
     return serving
 

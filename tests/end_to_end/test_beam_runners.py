@@ -1,4 +1,4 @@
-"""The three Beam steps give the same answers wherever their jobs run.
+"""The Beam steps give the same answers wherever their jobs run.
 
 Beam's servers listen on every interface, so the runs happen in a network namespace that has only
 loopback, driven by this file as a program.
@@ -26,6 +26,7 @@ from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from components.gate import predictions
 from pipeline.config import loading
+from pipeline.home import repair
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from pipeline.runners import beam_options, lifecycle
@@ -48,7 +49,7 @@ ENGINES = {
         "environment_type": "LOOPBACK",
     },
 }
-STEPS = ("CaptionExampleGen", "ImageEncoder", "Evaluator")
+STEPS = ("CaptionExampleGen", "ImageEncoder", "Calibrator")
 
 
 def fork_the_local_workers():
@@ -122,6 +123,7 @@ def run_everywhere(scenes, reference, folder):
             beam_options.check(options)
             home = Home(folder / engine)
             home.create()
+            repair.records(home)
             # Training is not in question: this leaves the Trainer only the export.
             shutil.copytree(Home(reference).checkpoints, home.checkpoints)
             stored = Metadata(Home(reference)).runs()[0].config
@@ -155,7 +157,9 @@ def folder(scenes, pushed_home, tmp_path_factory):
 
 def outputs(home, run_id):
     steps = Metadata(Home(home)).steps(run_id)
-    return {name: path for step in STEPS for name, path in steps[step].outputs.items()}
+    return {
+        name: path for step in (*STEPS, "Evaluator") for name, path in steps[step].outputs.items()
+    }
 
 
 @pytest.fixture(params=ENGINES)
@@ -228,7 +232,7 @@ def test_a_backfill_on_dask_has_each_photo_once(folder, scenes, pushed_home):
 def test_a_worker_loads_a_model_once(folder, engine):
     # The encoder is needed at two precisions: a quick one, and the served model's.
     assert max(calls(folder, engine, "ImageEncoder", "FrozenEncoder").values()) <= 2
-    assert set(calls(folder, engine, "Evaluator", "ServedModel").values()) == {1}
+    assert set(calls(folder, engine, "Calibrator", "ServedModel").values()) == {1}
 
 
 if __name__ == "__main__":

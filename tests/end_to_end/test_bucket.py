@@ -14,6 +14,7 @@ from captions.errors import ShowtellError
 from captions.synthetic import write_scenes
 from components.beam import buckets as beam_files
 from pipeline.config import loading
+from pipeline.home import repair
 from pipeline.home.folder import Home
 from pipeline.runners.launch import Launcher
 from tests.captions.writers import packed_scenes
@@ -67,8 +68,10 @@ def shard(data, home):
     """CaptionExampleGen's state and records."""
     home = Home(home)
     home.create()
-    step = Launcher(loading.load("synthetic", data), home, uuid.uuid4().hex).launch(
-        "CaptionExampleGen"
+    repair.records(home)
+    config = loading.load("synthetic", data).for_model("scratch")
+    *_, step = map(
+        Launcher(config, home, uuid.uuid4().hex).launch, ["ImportHome", "CaptionExampleGen"]
     )
     shards = step.outputs["examples"].glob("*/*")
     return step.state, {path.parts[-2:]: list(read_records([path])) for path in shards}

@@ -1,4 +1,4 @@
-"""What a change reruns. The tests share one home, and each leaves it serving a good model."""
+"""What a change reruns. Every change leaves the one home serving its first model."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ from pipeline.home.metadata import Metadata
 from tests.runs import SCENES, ran, run, showtell
 from trainer import card
 
-CHEAP = {"BaselineCheck", "Pusher"}  # they look at what is served
+CHEAP = {"ImportHome", "BaselineCheck", "Pusher"}  # they look at the home
 NO_PUSH = ["--no-push"]
 
 BARE_TENSORFLOW = """
@@ -52,7 +52,7 @@ def test_a_good_model_is_pushed(team):
     assert (output(team, team.first, "Evaluator", "blessing") / "BLESSED").exists()
 
 
-def test_bare_tensorflow_gives_the_captions_that_were_scored(team, tmp_path):
+def bare_tensorflow_gives_the_captions_that_were_scored(team, tmp_path):
     saved = output(team, team.first, "Evaluator", "evaluation") / "predictions-eval.json"
     scored = layout.read(saved)
     photos = [next(team.data.rglob(f"{row['image_id']}.jpg")) for row in scored]
@@ -65,35 +65,35 @@ def test_bare_tensorflow_gives_the_captions_that_were_scored(team, tmp_path):
     assert again["cider"] == pytest.approx(team.first["scores"]["eval"]["cider"])
 
 
-def test_the_same_command_again_is_cached_and_pushes_nothing(team):
+def the_same_command_again_is_cached_and_pushes_nothing(team):
     again = run(team.data, team.home)
     assert ran(again) <= CHEAP
     assert (again["outcome"], again["pushed"]) == ("unchanged", None)
     assert again["scores"] == team.first["scores"]
 
 
-def test_beam_settings_rerun_nothing(team):
+def beam_settings_rerun_nothing(team):
     assert ran(run(team.data, team.home, "beam.direct_num_workers=2")) <= CHEAP
 
 
-def test_the_gate_reruns_only_the_verdict(team):
+def the_gate_reruns_only_the_verdict(team):
     strict = run(team.data, team.home, "gate.min_bleu4=101")
     assert ran(strict) - CHEAP == {"Evaluator"}
     assert (strict["blessed"], strict["scores"]) == (False, team.first["scores"])
     assert "below the floor of 101" in strict["reasons"][0]
 
 
-def test_search_exports_again_from_the_finished_checkpoint(team):
+def search_exports_again_from_the_finished_checkpoint(team):
     wider = run(team.data, team.home, "search.beam_size=5", flags=NO_PUSH)
-    assert ran(wider) - CHEAP == {"Trainer", "Evaluator"}
+    assert ran(wider) - CHEAP == {"Trainer", "Calibrator", "Evaluator"}
     assert wider["training_seconds"] == team.first["training_seconds"]
     assert card.read_card(wider["model"]).search["beam_size"] == 5
     assert wider["pushed"] is None
 
 
-def test_a_worse_model_is_rejected_and_the_first_stays(team):
+def a_worse_model_is_rejected_and_the_first_stays(team):
     worse = run(team.data, team.home, "train.epochs=1", "gate.min_bleu4=0")
-    assert ran(worse) - CHEAP == {"Trainer", "Evaluator"}
+    assert ran(worse) - CHEAP == {"Trainer", "Calibrator", "Evaluator"}
     assert (worse["blessed"], worse["pushed"]) == (False, None)
     assert any("is short of" in reason for reason in worse["reasons"])
     assert worse["served_scores"]["bleu4"] == team.first["scores"]["eval"]["bleu4"]
@@ -109,7 +109,7 @@ def test_a_worse_model_is_rejected_and_the_first_stays(team):
         assert worse["run_id"] in showtell(command, "--home", team.home).out
 
 
-def test_only_new_and_replaced_photos_are_encoded(team):
+def only_new_and_replaced_photos_are_encoded(team):
     write_scenes(team.data, SCENES + 20)
     next(team.data.rglob("scene-000000.jpg")).write_bytes(draw_scene(10**6).jpeg)
     grown = run(team.data, team.home, "train.warm_start=true", flags=NO_PUSH)
@@ -119,7 +119,7 @@ def test_only_new_and_replaced_photos_are_encoded(team):
     assert [entry["now"] for entry in grown["drift"] if entry["name"] == "photos"] == [294]
 
 
-def test_edited_captions_and_splits_encode_nothing_and_leak_nothing(team):
+def edited_captions_and_splits_encode_nothing_and_leak_nothing(team):
     metadata = team.data / "metadata.jsonl"
     rows = [json.loads(line) for line in metadata.read_text().splitlines()][:SCENES]
     train = [row for row in rows if row["split"] == "train"]
@@ -135,3 +135,14 @@ def test_edited_captions_and_splits_encode_nothing_and_leak_nothing(team):
     assert "okapi" in words and "zebra" not in words
     assert edited["scores"]["eval"]["images"] == 60
     assert any("1 of 61 eval photos are left out" in reason for reason in edited["reasons"])
+
+
+def test_one_change_after_another(team, tmp_path):
+    bare_tensorflow_gives_the_captions_that_were_scored(team, tmp_path)
+    the_same_command_again_is_cached_and_pushes_nothing(team)
+    beam_settings_rerun_nothing(team)
+    the_gate_reruns_only_the_verdict(team)
+    search_exports_again_from_the_finished_checkpoint(team)
+    a_worse_model_is_rejected_and_the_first_stays(team)
+    only_new_and_replaced_photos_are_encoded(team)
+    edited_captions_and_splits_encode_nothing_and_leak_nothing(team)

@@ -43,7 +43,7 @@ def first(place):
     return run(*place, "train.epochs=30")
 
 
-def test_two_word_captions_are_pushed_without_their_leaked_photos(first):
+def two_word_captions_are_pushed_without_their_leaked_photos(first):
     assert (first["outcome"], first["metric"]) == ("pushed", "bleu2")
     assert first["scores"]["eval"]["bleu4"] < 1 < 60 < first["scores"]["eval"]["bleu2"]
     assert first["scores"]["eval"]["images"] == first["data"]["splits"]["eval"]["images"] - LEAKS
@@ -56,18 +56,19 @@ def test_two_word_captions_are_pushed_without_their_leaked_photos(first):
     )
 
 
-def test_a_new_precision_is_served_without_training_whatever_the_margin(place, first):
+def a_new_precision_is_served_without_training_whatever_the_margin(place, first):
     again = run(*place, "train.epochs=30", "confidence.precision=0.999", "gate.min_gain=5")
-    assert (again["outcome"], ran(again) - {"BaselineCheck"}) == (
+    assert (again["outcome"], ran(again) - {"ImportHome", "BaselineCheck"}) == (
         "pushed",
-        {"Trainer", "Evaluator", "Pusher"},
+        {"Calibrator", "Evaluator", "Pusher"},
     )
-    assert again["training_seconds"] == first["training_seconds"]
     published = [each["confidence"]["splits"]["test"]["published"] for each in (first, again)]
     assert published[0] > 0.5 and published[1] == 0
+    assert first["promise"]["precision"] == 0.9 and again["promise"] is None
+    assert "since confidence.precision was raised" in str(again["reasons"])
 
 
-def test_a_rejection_ends_with_advice_and_compare_agrees_with_it(place, first):
+def a_rejection_ends_with_advice_and_compare_agrees_with_it(place, first):
     write(place[0], 1000)  # the served model meets new eval photos
     settings = ("train.max_steps=3", "vocabulary.max_size=3", "gate.require_yardstick=true")
     printed = showtell(
@@ -86,3 +87,9 @@ def test_a_rejection_ends_with_advice_and_compare_agrees_with_it(place, first):
         for figures in (failed["no worse than now"], failed["other metric holds"]):
             gain = sign * paired[figures["metric"]]["gain"]
             assert gain == pytest.approx(figures["score"] - figures["baseline"])
+
+
+def test_one_run_after_another(place, first):
+    two_word_captions_are_pushed_without_their_leaked_photos(first)
+    a_new_precision_is_served_without_training_whatever_the_margin(place, first)
+    a_rejection_ends_with_advice_and_compare_agrees_with_it(place, first)

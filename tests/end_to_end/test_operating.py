@@ -1,4 +1,4 @@
-"""Looking after a home. The tests tell one story, in order, on a copy of a home."""
+"""Looking after a home. One test takes a copy of a home through each of these in turn."""
 
 import errno
 import shutil
@@ -27,20 +27,20 @@ def listing(folder):
     return sorted(path for path in folder.rglob("*") if path.name != "lock")
 
 
-def test_a_copied_home_reuses_its_own_work_and_never_the_originals(team, first_run):
+def a_copied_home_reuses_its_own_work_and_never_the_originals(team, first_run):
     again = run(team.data, team.home)
     assert (again["outcome"], again["data"]["newly_encoded"]) == ("unchanged", 0)
     assert again["training_seconds"] == first_run["training_seconds"]
     assert Path(again["model"]).is_relative_to(team.home)
 
 
-def test_a_second_run_is_refused_and_names_the_first(team):
+def a_second_run_is_refused_and_names_the_first(team):
     with locked(Home(team.home), "run number-one"):
         outcome = showtell_process(*run_arguments(team.data, team.home))
     assert (outcome.status, "run number-one" in outcome.err) == (2, True)
 
 
-def test_a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, monkeypatch):
+def a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, monkeypatch):
     def fill_the_disk(source, target):
         target.mkdir()
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -55,13 +55,13 @@ def test_a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, monkey
     assert (ran(retry), retry["pushed"]) == ({"Pusher"}, str(team.serving.folder / "2"))
 
 
-def test_status_fails_when_the_home_is_stale(team):
+def status_fails_when_the_home_is_stale(team):
     assert showtell("status", "--home", team.home, "--max-age", "7d").status == 0
     stale = showtell("status", "--home", team.home, "--max-age", "0s", "--json")
     assert (stale.status, len(stale.json["problems"])) == (1, 2)
 
 
-def test_the_model_rolled_back_from_is_not_pushed_again(team, first_run):
+def the_model_rolled_back_from_is_not_pushed_again(team, first_run):
     assert showtell("rollback", "--home", team.home).status == 0
     current = team.serving.current()
     assert (current.number, current.model_id) == (3, first_run["model_id"])
@@ -70,7 +70,7 @@ def test_the_model_rolled_back_from_is_not_pushed_again(team, first_run):
     assert "rolled back" in again["reasons"][0]
 
 
-def test_a_prune_clears_whatever_a_killed_one_left(team, tmp_path, monkeypatch):
+def a_prune_clears_whatever_a_killed_one_left(team, tmp_path, monkeypatch):
     home = shutil.copytree(team.home, tmp_path / "home")
     prune = ["prune", "--home", home, "--set=retention.versions=1", "--set=retention.runs=1"]
     with monkeypatch.context() as killed:  # between renaming each folder and deleting it
@@ -81,7 +81,7 @@ def test_a_prune_clears_whatever_a_killed_one_left(team, tmp_path, monkeypatch):
     assert not list(home.rglob(".staging-*"))
 
 
-def test_prune_spares_what_is_served_and_what_is_outside(team, tmp_path):
+def prune_spares_what_is_served_and_what_is_outside(team, tmp_path):
     (tmp_path / "precious").write_text("mine")
     (team.home / "checkpoints" / "link").symlink_to(tmp_path)
     prune = ["prune", "--home", team.home, "--json", "--set", "retention.versions=1"]
@@ -99,13 +99,13 @@ def test_prune_spares_what_is_served_and_what_is_outside(team, tmp_path):
     assert showtell(*prune).json["removed"] == []
 
 
-def test_the_cache_does_not_offer_what_was_pruned(team):
+def the_cache_does_not_offer_what_was_pruned(team):
     assert "Trainer" not in ran(run(team.data, team.home, *SECOND))
     first_again = run(team.data, team.home)
     assert "Trainer" in ran(first_again) and first_again["outcome"] == "unchanged"
 
 
-def test_a_served_model_with_other_signatures_names_the_way_out(team):
+def a_served_model_with_other_signatures_names_the_way_out(team):
     foreign = team.serving.folder / "4"
     module = tf.Module()
     module.echo = tf.function(lambda text: {"text": text}, [tf.TensorSpec([None], tf.string)])
@@ -122,3 +122,15 @@ def test_a_served_model_with_other_signatures_names_the_way_out(team):
     assert "gate.skip_broken_baseline" in outcome.json["error"]
     mended = run(team.data, team.home, "gate.skip_broken_baseline=true")
     assert mended["pushed"] == str(team.serving.folder / "5")
+
+
+def test_a_home_over_time(team, first_run, tmp_path, monkeypatch):
+    a_copied_home_reuses_its_own_work_and_never_the_originals(team, first_run)
+    a_second_run_is_refused_and_names_the_first(team)
+    a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, monkeypatch)
+    status_fails_when_the_home_is_stale(team)
+    the_model_rolled_back_from_is_not_pushed_again(team, first_run)
+    a_prune_clears_whatever_a_killed_one_left(team, tmp_path, monkeypatch)
+    prune_spares_what_is_served_and_what_is_outside(team, tmp_path)
+    the_cache_does_not_offer_what_was_pruned(team)
+    a_served_model_with_other_signatures_names_the_way_out(team)

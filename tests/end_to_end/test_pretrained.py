@@ -1,4 +1,4 @@
-"""A tiny random model of SmolVLM's architecture, through the whole pipeline. One home, in order."""
+"""A tiny random model of SmolVLM's architecture, through the whole pipeline."""
 
 import json
 import shutil
@@ -18,7 +18,7 @@ from components.gate.evaluation import Evaluation
 from showtell import api
 from tests.runs import ran, showtell
 from trainer import card
-from trainer.export.captioner import Caption
+from trainer.request import Caption
 from trainer.training.learner import Learner
 
 WORDING = {
@@ -106,12 +106,12 @@ def check(result, name):
     return next((each for each in result["checks"] if each["name"] == name), None)
 
 
-def test_a_first_model_below_the_untuned_one_is_rejected(harmed):
+def a_first_model_below_the_untuned_one_is_rejected(harmed):
     assert card.read_card(harmed["model"]).model == "smolvlm-256m"
     assert harmed["outcome"] == "rejected" and not check(harmed, "no worse than untuned")["passed"]
 
 
-def test_it_resumes_is_judged_by_cider_and_is_pushed(team, first):
+def it_resumes_is_judged_by_cider_and_is_pushed(team, first):
     assert first["pushed"] == str(team.home / "serving/1"), first["reasons"]
     assert first["data"]["newly_encoded"] == 0
     assert not any("were cut" in each for each in first["warnings"])
@@ -129,7 +129,7 @@ def test_a_checkpoint_holds_only_adapters_and_their_optimizer(team, first):
     assert {name for name in team.checkpointed if ".lora_" not in name} == {"learner/loss_scale"}
 
 
-def test_captions_keep_their_case_punctuation_and_script(team, first):
+def captions_keep_their_case_punctuation_and_script(team, first):
     model = api.load_model(home=team.home)
     rows = model.caption(team.data)
     assert sum(row["caption"] == team.expected[row["image_id"]] for row in rows) > 0.9 * len(rows)
@@ -141,27 +141,35 @@ def test_captions_keep_their_case_punctuation_and_script(team, first):
     assert "error" in model.caption(b"not a photo")[0]
 
 
-def test_a_copy_of_it_serves_in_bare_tensorflow(team, first, tmp_path):
+def a_copy_of_it_serves_in_bare_tensorflow(team, first, tmp_path):
     copy, photos = shutil.copytree(first["pushed"], tmp_path / "copy"), [*team.data.glob("1?.jpg")]
     command = [sys.executable, "-I", "-c", BARE_TENSORFLOW, copy, *photos]
     signatures, captions = json.loads(subprocess.check_output(command))
-    assert {"serving_default", "search", "search_features", "sample"} <= set(signatures)
+    assert {name for name in signatures if name[0] != "_"} == {
+        "serving_default",
+        "search",
+        "sample",
+    }
     assert captions == [row["caption"] for row in api.load_model(copy).caption(photos)]
 
 
-def test_its_onnx_export_writes_the_same_captions_in_every_script(team, first, tmp_path):
+def its_onnx_export_writes_the_same_captions_in_every_script(team, first, tmp_path):
     exported = showtell("export", tmp_path / "onnx", "--home", team.home, "--json").json
     assert exported["same_captions"] == 1
     rows = api.load_model(tmp_path / "onnx").caption(team.data)
     assert {row["caption"] for row in rows} >= set(WORDING.values())
 
 
-def test_the_same_run_again_does_nothing(team, first):
+def the_same_run_again_does_nothing(team, first):
     again = team.attempt(*LEARNING).json
-    assert again["outcome"] == "unchanged" and ran(again) <= {"BaselineCheck", "Pusher"}
+    assert again["outcome"] == "unchanged" and ran(again) <= {
+        "ImportHome",
+        "BaselineCheck",
+        "Pusher",
+    }
 
 
-def test_a_warm_start_with_later_phases_shares_the_base_weights(team, first):
+def a_warm_start_with_later_phases_shares_the_base_weights(team, first):
     phases = "train.phases=[{kind: self_critical, max_steps: 2, samples: 2, max_length: 40}]"
     settings = ["train.warm_start=true", "train.accumulation_steps=2", "gate.min_gain=-1000"]
     settings += ["train.scheduled_sampling_from=1", "search.max_length=21", phases]
@@ -173,11 +181,21 @@ def test_a_warm_start_with_later_phases_shares_the_base_weights(team, first):
 
     assert showtell("rollback", "--home", team.home).status == 0
     bases = [path.stat() for path in team.home.rglob("model.safetensors")]
-    assert len(bases) == 8 and len({status.st_ino for status in bases}) == 1
-    WAYS["flip"](team.home / "serving/3/assets/model.safetensors")  # and so all eight
+    assert len(bases) == 11 and len({status.st_ino for status in bases}) == 1
+    WAYS["flip"](team.home / "serving/3/assets/model.safetensors")  # and so all of them
     assert showtell("status", "--home", team.home).status == 1
     again = team.attempt(*LEARNING, *settings).json
     assert again["outcome"] == "rejected" and showtell("status", "--home", team.home).status == 0
     prune = ["--set=retention.versions=1", "--set=retention.runs=1", "--json"]
     assert showtell("prune", "--home", team.home, *prune).json["removed"]
     assert api.load_model(home=team.home).caption(team.data / "0.jpg")[0]["caption"]
+
+
+def test_a_home_from_its_first_run_on(team, harmed, first, tmp_path):
+    a_first_model_below_the_untuned_one_is_rejected(harmed)
+    it_resumes_is_judged_by_cider_and_is_pushed(team, first)
+    captions_keep_their_case_punctuation_and_script(team, first)
+    a_copy_of_it_serves_in_bare_tensorflow(team, first, tmp_path)
+    its_onnx_export_writes_the_same_captions_in_every_script(team, first, tmp_path)
+    the_same_run_again_does_nothing(team, first)
+    a_warm_start_with_later_phases_shares_the_base_weights(team, first)

@@ -74,7 +74,11 @@ def test_it_resumes_stops_the_poor_trial_and_pushes_nothing(tuned):
         t["settings"]["train.learning_rate"]: t["scores"][-1]["share"] for t in result["trials"]
     }
     assert reached == {0.00001: 1, 0.0001: 1 / 6, 0.02: 1}
-    assert result["outcome"] == "tuned" and ran(result) <= {"Tuner", "ImportSchemaGen"}
+    assert result["outcome"] == "tuned" and ran(result) <= {
+        "Tuner",
+        "ImportHome",
+        "ImportSchemaGen",
+    }
     assert not tuned.versions
     assert "Trials" in page and ">stopped<" in page and result["config"] in page
 

@@ -46,6 +46,8 @@ def tips(config, home, rejections=(), warnings=(), push=True, runs=()):
     sizes = {"train": 300, "eval": 100, "test": 200}
     result = {
         "run_id": "run-2",
+        "outcome": "rejected" if rejections else "pushed",
+        "audit": {"captions": 30, "command": "showtell review --audit"},
         "checks": failed(rejections),
         "remarks": failed(warnings),
         "data": {"splits": {name: {"images": n, "captions": n} for name, n in sizes.items()}},

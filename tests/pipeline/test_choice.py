@@ -70,7 +70,8 @@ def test_many_captions_and_the_released_presets_mean_scratch(chosen):
 
 
 def serve(home, model, encoder="siglip", **data):
-    about = {"model_id": "a", "weights_id": "a", "settings": {"encoder": {"name": encoder}}}
+    about = dict.fromkeys(["model_id", "weights_id", "uncalibrated_id"], "a")
+    about["settings"] = {"encoder": {"name": encoder}}
     served = card.ModelCard(
         model=model, features=None, has_attention=False, search={}, data=data, **about
     )

@@ -65,7 +65,7 @@ def test_a_newer_home_is_refused_untouched(command, tmp_path):
 
 
 def test_someone_elses_folders_do_not_become_a_home(tmp_path):
-    (tmp_path / "checkpoints").mkdir()
+    (tmp_path / "checkpoints/mine").mkdir(parents=True)
     outcome = showtell("run", "--home", tmp_path)
     assert (outcome.status, "already holds checkpoints" in outcome.err) == (2, True)
 

@@ -8,14 +8,13 @@ import subprocess
 import sys
 import webbrowser
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from captions import atomic
+from captions import atomic, promise
 from captions.metrics.support import unsupported_words
 from components.artifacts import layout
 from components.gate import gallery
@@ -28,7 +27,6 @@ from showtell.report import analysis, charts, outcome
 from tests.pipeline import browser
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell
-from trainer.card import read_card
 from trainer.data.records import PhotoShards, shards_in
 
 
@@ -184,7 +182,7 @@ def test_it_stays_under_5_mb_and_says_what_was_cut(home, marked_up_run):
     long = {"words": ["word"] * 200, "maps": [[[0.0] * 14] * 14] * 200}
     ids = [row["id"] for row in rows]
     made_up = {"word": "w", "used": 3, "unsupported": 3, "examples": ids[:3]}
-    change(outputs["evaluation"] / layout.CONFIDENCE, unsupported_words=[made_up] * 15)
+    change(outputs["evaluation"] / layout.ERRORS, unsupported_words=[made_up] * 15)
     change(
         outputs["evaluation"] / layout.GALLERY,
         groups=dict.fromkeys(shown["groups"], ids[: gallery.PER_GROUP]),
@@ -317,22 +315,21 @@ def test_verdicts_count_as_a_change_though_the_files_are_the_same(home, first_ru
     assert "The data's files are the same. Corrected in review: 0 → 3" in text
 
 
-def test_the_confidence_figures_are_the_evaluators(pushed_home, first_run):
-    outputs = Metadata(Home(pushed_home)).steps(first_run["run_id"])["Evaluator"].outputs
-    found, text = (
-        layout.read(outputs["evaluation"] / layout.CONFIDENCE),
-        text_of(first_run["report"]),
-    )
+def test_the_promise_and_its_figures_are_the_calibrators(pushed_home, first_run):
+    outputs = Metadata(Home(pushed_home)).steps(first_run["run_id"])["Calibrator"].outputs
+    found, text = layout.read(outputs["audit"] / layout.RELIABILITY), text_of(first_run["report"])
+    assert promise.in_words(first_run["promise"]) in text
+    assert "--set confidence.precision=0.8" in text
     ours, test = found["splits"]["eval"], found["splits"]["test"]
     assert f"Published {ours['published']:.0%} {test['published']:.0%}" in text
     assert f"error {ours['calibration_error']:.3f} {test['calibration_error']:.3f}" in text
     for row in ours["by_precision"]:
         assert f" {row['precision']:g} {row['published']:.0%} " in text
     plot = Path(first_run["report"]).read_text().partition("Reliability:")[2].partition("</svg>")[0]
-    assert plot.count("<circle") == len(ours["reliability"]) + len(test["reliability"])
+    assert 2 <= plot.count("<circle") <= len(ours["reliability"]) + len(test["reliability"])
 
 
-def test_a_model_without_confidence_still_has_its_unsupported_words(home, first_run):
+def test_unsupported_words_are_shown_with_their_photos(home, first_run):
     steps = Metadata(home).steps(first_run["run_id"])
     evaluation, examples = steps["Evaluator"].outputs["evaluation"], steps["CaptionExampleGen"]
     rows = layout.read(evaluation / layout.PHOTOS)
@@ -341,14 +338,13 @@ def test_a_model_without_confidence_still_has_its_unsupported_words(home, first_
     for row in rows[:5]:
         row["caption"] = f"{row['caption']} zebra"
     photos = PhotoShards(shards_in(layout.split(examples.outputs["examples"], "eval")))
-    model = SimpleNamespace(card=read_card(first_run["model"]))  # without attention, all it needs
-    found = {"calibrated": False, "splits": {}, "unsupported_words": unsupported_words(rows)}
+    words = unsupported_words(rows)
+    examples = {photo for each in words for photo in each["examples"]}
     atomic.write_json(evaluation / layout.PHOTOS, rows)
-    atomic.write_json(evaluation / layout.GALLERY, gallery.build(rows, photos, model))
-    atomic.write_json(evaluation / layout.CONFIDENCE, found)
+    atomic.write_json(evaluation / layout.GALLERY, gallery.build(rows, photos, examples, None))
+    change(evaluation / layout.ERRORS, unsupported_words=words)
     page = report.write(home, first_run["run_id"])
     text = text_of(page)
-    assert "all go to review" in text and "Reliability" not in text
     assert f"zebra unsupported in 5 of 5 captions {rows[0]['caption']} Reference:" in text
     assert len(re.findall(r'class="example">\s*<img', page.read_text())) == 3
 

@@ -31,7 +31,7 @@ kubeflow:
     node_selector: {pool: gpus}
     tolerations: [{key: gpu, effect: NoSchedule}, {key: team, value: ours}]
 """
-WITH_GPU = {"image-encoder": 1, "trainer": 4, "evaluator": 1}
+WITH_GPU = {"image-encoder": 1, "trainer": 4, "calibrator": 1, "evaluator": 1}
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def config_in(package, folder, **parameters):
 
 
 def test_the_tasks_are_the_local_graph_between_a_check_and_an_exit_handler(package, tmp_path):
-    steps = Launcher(loading.load(), Home(tmp_path), "id").steps
+    steps = Launcher(loading.load().for_model("scratch"), Home(tmp_path), "id").steps
     step_of = {task: package.container(task)["args"][0] for task in package.guarded}
     edges = {step_of[task]: {step_of[one] for one in package.upstream(task)} for task in step_of}
     expected = {name: set(upstream or ["Check"]) for name, upstream in steps.items()}

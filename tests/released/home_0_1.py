@@ -1,6 +1,6 @@
-"""Builds a home with a released showtell, whose code must come first on the path.
+"""Builds a home with release 0.1, whose code must come first on the path.
 
-    python build_home.py        in a folder that holds `photos/` and `my_decoder.py`
+    python home_0_1.py        in a folder that holds `photos/` and `my_decoder.py`
 
 It leaves `home/`, and what that release said of it in `released.json`.
 """

@@ -1,0 +1,45 @@
+"""Builds a home with release 0.2, whose code must come first on the path.
+
+    python home_0_2.py        in a folder that holds `photos/`
+
+It leaves `home/`, and what that release said of it in `released.json`.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+QUICK = {"train.epochs": 6, "train.validate_every": 6, "train.precision": "float32"}
+
+
+def main():
+    import showtell
+    from captions import verdicts
+    from captions.synthetic import draw_scene
+    from pipeline import history
+    from pipeline.home.folder import Home
+
+    home = Home("home")
+    home.create()
+    for number, verdict in enumerate(["accept", "edit", "edit"], 9000):
+        scene = draw_scene(number)
+        line = verdicts.Line(
+            file_hash=hashlib.sha256(scene.jpeg).hexdigest(),
+            name=f"{number}.jpg",
+            verdict=verdict,
+            caption=scene.captions[0],
+            model_caption=scene.captions[0] if verdict == "accept" else "a shape",
+        )
+        verdicts.Verdicts(home.reviews).add(line, scene.jpeg)
+    said = {
+        "run": showtell.run("photos", config="synthetic", settings=QUICK, home="home"),
+        "captions": showtell.load_model(home="home").caption("photos"),
+        "verdicts": [[v.name, v.caption, v.corrected] for v in verdicts.standing(home.reviews)],
+        "history": history.entries(Home("home")),
+        "code": verdicts.__file__,
+    }
+    Path("released.json").write_text(json.dumps(said))
+
+
+if __name__ == "__main__":
+    main()
