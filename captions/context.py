@@ -15,6 +15,7 @@ Replace = Callable[[Any, Any, str], Any]  # texts, a pattern, and what takes its
 NO_TOKEN = -1  # pads a context's ids
 _MOST_VALUES = 1000  # of a column, that a model looks for in its captions
 _MOST_CONTRADICTED = 0.05  # of the training captions, or a column says nothing of a caption's truth
+_USUAL_WORDS = (1, 2, 3)  # of a value
 _GAP = r"[^\p{L}\p{M}\p{N}]"
 _NOTHING = "#"  # a pattern that no text of words matches
 
@@ -51,7 +52,9 @@ def values_to_check(columns: Sequence[str], examples: Sequence[tuple[str, Contex
 def contradicts(caption: str, context: Context, known: Values) -> bool:
     """Whether it states another known value of a column, in place of the row's own."""
     lowered = {name: value.lower() for name, value in context.items()}
-    return contradicts_by(_replace, caption.lower(), lowered, known)
+    text = _spaced(caption.lower())  # a pattern of every known value takes long to compile
+    present = {name: [value for value in each if value in text] for name, each in known.items()}
+    return contradicts_by(_replace, caption.lower(), lowered, present)
 
 
 def contradicts_by(
@@ -61,15 +64,13 @@ def contradicts_by(
     own = {
         name: replace(_spaced(value, replace), "^$", _NOTHING) for name, value in context.items()
     }
-    # Phrases are matched first, so that the brand "Red Tape" is no colour.
-    others = sorted(
-        {value for each in known.values() for value in each}, key=lambda v: (-len(v), v)
-    )
-    pattern = "|".join([_NOTHING, *(value for value in others if "  " in value)])
-    for value in own.values():
-        pattern = pattern + "|" + value
-    pattern = "(" + pattern + "".join(f"|{value}" for value in others if "  " not in value) + ")"
-    marked = rest = replace(_spaced(caption, replace), pattern, r"<\1>")
+    # The longest match wins, so that the brand "Red Tape" is no colour: a pattern's first does.
+    others, pattern = sorted({value for each in known.values() for value in each}), _NOTHING
+    for words in sorted({*_USUAL_WORDS, *map(_word_count, others)}, reverse=True):
+        for value in own.values():
+            pattern = pattern + "|" + replace(value, f"^( [^ ]+ ){{0,{words - 1}}}$", _NOTHING)
+        pattern = pattern + "".join(f"|{value}" for value in others if _word_count(value) == words)
+    marked = rest = replace(_spaced(caption, replace), "(" + pattern + ")", r"<\1>")
     for value in own.values():
         rest = replace(rest, "<" + value + ">", "")
     found = marked != marked
@@ -91,6 +92,10 @@ def template(columns: Sequence[str], examples: Sequence[tuple[str, Context]]) ->
 
 def _replace(text: str, pattern: str, by: str) -> str:
     return regex.sub(pattern, by, text)
+
+
+def _word_count(spaced: str) -> int:
+    return len(spaced.split())
 
 
 def _spaced(text: Any, replace: Replace = _replace) -> Any:

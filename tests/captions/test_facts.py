@@ -1,7 +1,9 @@
 import pytest
 
 from captions import verdicts
+from captions.audit import Audit, HeldOutCaption
 from captions.metrics.facts import Facts, is_right, words
+from captions.metrics.support import unsupported_words
 from captions.photos.identity import content_hash
 
 FACTS = Facts(
@@ -49,17 +51,17 @@ def test_shares_and_confusions():
     "caption, facts, expected",
     [
         ("red tape men navy blue drift shoes.", Facts({}), True),
-        ("Red Tape Men Navy Blue Shoes", Facts({}), None),
+        ("Red Tape Men Navy Blue Shoes", Facts({}), False),
         ("Red Tape Men's Navy Blue Casual Shoes", FACTS, True),
-        ("Red Tape Men Navy Blue Leather Shoes", FACTS, None),
-        ("Red Tape Men Blue Shoes", FACTS, None),
-        ("Red Tape Men Navy Blue Red Shoes", FACTS, None),
-        ("Red Tape Navy Blue Shoes", FACTS, None),
-        ("", FACTS, None),
+        ("Red Tape Men Navy Blue Leather Shoes", FACTS, False),
+        ("Red Tape Men Blue Shoes", FACTS, False),
+        ("Red Tape Men Navy Blue Red Shoes", FACTS, False),
+        ("Red Tape Navy Blue Shoes", FACTS, False),
+        ("", FACTS, False),
     ],
 )
 def test_what_the_rules_call_right(caption, facts, expected):
-    assert is_right(caption, [TITLE], ROW, facts, {}) is expected
+    assert is_right(caption, [TITLE], ROW, facts) is expected
 
 
 def test_a_person_has_the_last_word(tmp_path):
@@ -68,13 +70,23 @@ def test_a_person_has_the_last_word(tmp_path):
     book.add(verdicts.Line(**about, verdict="edit", caption="A boot", model_caption="A cat"), photo)
     book.add(verdicts.Line(**about, verdict="right", caption="A shoe"))
     book.add(verdicts.Line(**about, verdict="wrong", caption=TITLE))
-    (judged,) = verdicts.judgements(tmp_path).values()
-    asked = ["a boot", "a cat", "a shoe!", TITLE, "a dog"]
-    assert [is_right(c, [TITLE], ROW, FACTS, judged) for c in asked] == [
-        True,
-        False,
-        True,
-        False,
-        None,
+    asked = {"a boot": True, "a cat": False, "a shoe!": True, TITLE: False, "a dog": None}
+    captions = [
+        HeldOutCaption(c, c, about["file_hash"], {}, c, 0, True, is_right(c, [TITLE], ROW, FACTS))
+        for c in asked
     ]
+    assert Audit(captions, verdicts.judgements(tmp_path)).right == asked
+    assert Audit(captions, {}).right == dict.fromkeys(asked) | {TITLE: True}
     assert [words(v.caption) for v in verdicts.standing(tmp_path)] == [("a", "boot")]
+
+
+def test_unsupported_words_are_ranked_with_examples():
+    rows = [
+        {"id": "a", "caption": "A dog is running in a blue shirt.", "references": ["dogs run"]},
+        {"id": "b", "caption": "a man in a blue hat", "references": ["a man", "his hat"]},
+        {"id": "c", "caption": "a blue car", "references": ["Blue car"]},
+    ]
+    assert unsupported_words(rows) == [
+        {"word": "blue", "used": 3, "unsupported": 2, "examples": ["a", "b"]},
+        {"word": "shirt", "used": 1, "unsupported": 1, "examples": ["a"]},
+    ]

@@ -41,9 +41,9 @@ def test_objects_are_drawn_where_and_as_they_are_described():
 
 def test_captions_differ_and_are_true():
     for scene in SCENES:
-        assert len(set(scene.captions)) == 5
+        assert len(set(scene.captions)) == 5 and set(scene.captions) <= set(scene.every_caption)
         sides = {str(item): item.side for item in scene.objects}
-        for caption in scene.captions:
+        for caption in scene.every_caption:
             named = re.findall(rf"((?:{'|'.join(COLOURS)}) \w+)(?: \w+ the (left|right))?", caption)
             assert {name for name, _ in named} == set(sides)
             assert all(side in ("", sides[name]) for name, side in named)
@@ -68,7 +68,19 @@ def test_a_folder_grows_into_what_one_call_writes(tmp_path):
     assert rows(tmp_path / "grown") == rows(tmp_path / "whole")
     for index, row in enumerate(rows(tmp_path / "grown")):
         assert (tmp_path / "grown" / row["file_name"]).read_bytes() == SCENES[index].jpeg
-        assert (row["caption"], row["split"]) == (SCENES[index].captions, split_of(index))
+        scene, split = SCENES[index], split_of(index)
+        assert row["caption"] == (scene.captions if split == "train" else scene.every_caption)
+        assert row["split"] == split
+    assert {row["split"] for row in rows(tmp_path / "grown")} > {"train"}
+
+
+def test_a_held_out_scene_that_an_earlier_release_listed_stays_as_it_is(tmp_path):
+    write_scenes(tmp_path, 20)
+    earlier = [row | {"caption": row["caption"][:5]} for row in rows(tmp_path)]
+    assert earlier != rows(tmp_path)
+    (tmp_path / "metadata.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in earlier))
+    write_scenes(tmp_path, 20)
+    assert rows(tmp_path) == earlier
 
 
 def test_splits_can_be_left_to_the_pipeline(tmp_path):

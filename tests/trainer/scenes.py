@@ -13,6 +13,7 @@ from trainer.decoders import needs_grid
 from trainer.encoders.settings import EncoderSettings
 from trainer.family import family
 from trainer.interface import ModelSpec
+from trainer.request import Caption
 from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
 from trainer.training.job import Job
 from trainer.training.run import phase_folders
@@ -76,3 +77,11 @@ def vary(job, folder=None, decoder=None, **settings):
 
 def result(job, phase=-1):
     return phase_folders(job)[phase].result()
+
+
+def from_features(model, job):
+    """An exported model's captions of the stored features of `eval`."""
+    hashes = [record.hash for record in job.eval]
+    stored = {"vector": job.features.vectors(hashes), "grid": job.features.grids(hashes)}
+    rows = model.measure(stored | {"grid": stored["grid"].astype("float32")}, [{}] * len(hashes))
+    return list(map(Caption.from_row, rows))

@@ -1,104 +1,81 @@
-import io
-import random
-
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image, ImageDraw
+from scipy.special import expit
 
-from captions.metrics.support import are_right, unsupported_words
 from captions.synthetic import draw_scene
-from components.gate import reliability
-from tests.trainer.scenes import EVAL
-from tests.trainer.test_export import search
-from trainer.confidence import calibration, signals
+from tests.trainer.calibrations import audit_of
+from tests.trainer.scenes import EVAL, from_features
+from tests.trainer.test_export import saved, search
+from trainer import card
+from trainer.confidence import calibration, reliability, signals
 from trainer.encoders import pixels
-from trainer.export.saved_model import export
 from trainer.export.served import ServedModel
 from trainer.request import Caption
-from trainer.settings import SearchSettings
 
 SCENES = [draw_scene(index) for index in EVAL]
 PHOTOS = [scene.jpeg for scene in SCENES]
 
 
 @pytest.fixture(scope="module")
-def model(exported):
-    return ServedModel(exported)
-
-
-def saved(image, kind="JPEG"):
-    file = io.BytesIO()
-    image.save(file, kind)
-    return file.getvalue()
+def model(served):
+    return served
 
 
 def noise(side, low=0, high=256):
     return Image.fromarray(np.random.RandomState(side).randint(low, high, (side, side, 3), "uint8"))
 
 
-def test_true_captions_are_right_and_a_poor_model_is_not():
-    scenes = [draw_scene(index) for index in range(300)]
-    references, true = [scene.captions[:1] for scene in scenes], [s.captions[0] for s in scenes]
-    assert are_right(true, references).all()
-    assert are_right(random.Random(0).sample(true, 300), references).mean() < 0.1
-    for always in (true[0], "a", "", "nothing of the kind"):
-        assert are_right([always] * 300, references).mean() < 0.1
-
-
-def test_captions_that_many_photos_share_can_be_right():
-    captions = ["red shoe", "blue shoe"] * 20
-    assert are_right(captions, [[each] for each in captions]).all()
-    assert not are_right(captions[::-1], [[each] for each in captions]).any()
-    assert not are_right(["shoe"] * 40, [[each] for each in captions]).any()
-
-
-def test_unsupported_words_are_ranked_with_examples():
-    rows = [
-        {"id": "a", "caption": "A dog is running in a blue shirt.", "references": ["dogs run"]},
-        {"id": "b", "caption": "a man in a blue hat", "references": ["a man", "his hat"]},
-        {"id": "c", "caption": "a blue car", "references": ["Blue car"]},
-    ]
-    assert unsupported_words(rows) == [
-        {"word": "blue", "used": 3, "unsupported": 2, "examples": ["a", "b"]},
-        {"word": "shirt", "used": 1, "unsupported": 1, "examples": ["a"]},
-    ]
+def strange_photos():
+    gradient = Image.merge("RGB", [Image.linear_gradient("L").rotate(n) for n in (0, 90, 180)])
+    return [saved(each, "JPEG") for each in (Image.new("RGB", (64, 64)), noise(64), gradient)]
 
 
 def test_the_fit_recovers_known_chances_and_keeps_its_precision_on_new_photos():
     draw = np.random.RandomState(0)
     evidence = draw.normal(0.3, 0.1, (2, 4000))
-    right = draw.rand(2, 4000) < 1 / (1 + np.exp(-(12 * evidence - 3.6)))
-    fitted = calibration.fit(evidence[0], right[0], np.linspace(0, 1, 4000), 0.8)
-    assert (fitted.slope, fitted.intercept) == pytest.approx((12, -3.6), rel=0.1)
-    assert fitted.unfamiliar_above == pytest.approx(0.98)
+    right = draw.rand(2, 4000) < expit(20 * evidence - 5)
+    fitted = calibration.fit(audit_of(evidence[0], right[0]), 1.0, 0.8)
+    assert (fitted.slope, fitted.intercept) == pytest.approx((20, -5), rel=0.1)
+    assert calibration.unfamiliar_above(np.linspace(0, 1, 4000)) == pytest.approx(0.98, abs=0.002)
 
-    def judged(scale):
-        confidence = scale / (1 + np.exp(-(fitted.slope * evidence[1] + fitted.intercept)))
-        decisions = np.where(confidence >= fitted.threshold, "publish", "review")
-        texts = [f"{n}x" if is_right else "other" for n, is_right in enumerate(right[1])]
-        captions = list(map(Caption, texts, [0] * 4000, confidence, decisions, [None] * 4000))
-        return captions, [[f"{n}x"] for n in range(4000)]
+    def decided(evidence):
+        rows = (Caption("a", 0).row() | {"evidence": each, "distance": 0} for each in evidence)
+        return [calibration.decided(row, fitted) for row in rows]
 
-    measured = reliability.measure(fitted, judged(1), judged(0.5))["splits"]
-    assert measured["eval"]["published_precision"] == pytest.approx(0.8, abs=0.04)
-    assert (
-        measured["eval"]["calibration_error"] < 0.03 < 0.2 < measured["test"]["calibration_error"]
+    own = reliability.measure(fitted, decided(evidence[0]), right[0])
+    assert own["published"] == fitted.promise.published_share
+    assert 1 - own["published_precision"] == pytest.approx(
+        fitted.promise.wrong / fitted.promise.photos
     )
-    shares = [row["published"] for row in measured["eval"]["by_precision"]]
-    assert shares == sorted(shares, reverse=True) and shares[0] > 0.9 > 0.1 > shares[-1]
+    new = reliability.measure(fitted, decided(evidence[1]), right[1])
+    assert new["published_precision"] == pytest.approx(0.81, abs=0.02)
+    halved = [each._replace(confidence=each.confidence / 2) for each in decided(evidence[1])]
+    error = reliability.measure(fitted, halved, right[1])["calibration_error"]
+    assert new["calibration_error"] < 0.03 < 0.2 < error
+    shares = [row["published"] for row in new["by_precision"]]
+    assert shares == sorted(shares, reverse=True) and shares[0] > 0.9 > 0.3 > shares[-1]
 
 
-@pytest.mark.parametrize("right, publishes", [([True] * 40, True), ([False] * 40, False)])
-def test_the_fit_exists_when_all_are_right_or_none(right, publishes):
-    fitted = calibration.fit(np.linspace(0, 1, 40), np.array(right), np.zeros(40), 0.8)
-    assert fitted.slope > 0 and (fitted.threshold is not None) == publishes
-
-
-def test_a_few_lucky_photos_at_the_top_publish_nothing():
-    assert calibration.threshold(np.linspace(0.4, 0.2, 40), np.arange(40) < 7, 0.8) is None
-    assert calibration.threshold(np.arange(40.0)[::-1], np.arange(40) < 20, 0.8) == 16
-    assert calibration.threshold(np.arange(40.0), np.ones(40, bool), 0.99) is None
+@pytest.mark.parametrize(
+    "right, precision, reason, published",
+    [
+        ([True] * 40, 0.8, "low confidence", 40),
+        ([True] * 25 + [False] * 15, 0.8, "low confidence", 25),
+        ([False] * 40, 0.8, "needs a better model", 0),
+        ([True] * 7 + [False] * 33, 0.8, "needs a better model", 0),  # a few lucky ones at the top
+        ([None] * 40, 0.8, "needs an audit", 0),
+        ([True] * 40, 0.99, "too few eval photos", 0),
+    ],
+)
+def test_the_fit_always_exists_and_says_why_it_holds_back(right, precision, reason, published):
+    evidence = np.linspace(1, 0, 40)
+    fitted = calibration.fit(audit_of(evidence, right), 1.0, precision)
+    assert fitted.slope > 0 and (fitted.promise.photos if fitted.promise else 0) == published
+    rows = (Caption("a", 0).row() | {"evidence": each, "distance": 0} for each in evidence)
+    found = [calibration.decided(row, fitted).reason for row in rows]
+    assert found == [None] * published + [reason] * (40 - published)
 
 
 def test_blank_frames_and_noise_are_empty_and_plain_pictures_are_not():
@@ -108,7 +85,7 @@ def test_blank_frames_and_noise_are_empty_and_plain_pictures_are_not():
     empty = [Image.new("RGB", (300, 200), colour) for colour in ("black", "white", "teal")]
     empty += [noise(32), noise(48), noise(64), noise(500), noise(300, 0, 20)]
     photos = [saved(image, kind) for image in empty for kind in ("JPEG", "PNG")]
-    full = [saved(product), saved(stripes), *PHOTOS]
+    full = [saved(product, "JPEG"), saved(stripes, "JPEG"), *PHOTOS]
     for side in (64, 224, 512):
         found = signals.is_empty(pixels.decode(tf.constant(photos + full), side))
         assert found.numpy().tolist() == [True] * len(photos) + [False] * len(full), side
@@ -117,7 +94,7 @@ def test_blank_frames_and_noise_are_empty_and_plain_pictures_are_not():
 def test_every_signature_gives_one_confidence_whatever_the_batch(model, job):
     found = model.caption(PHOTOS)
     expected = pytest.approx([each.confidence for each in found], abs=1e-4)
-    stored = model.caption_features(job.features.vectors([r.hash for r in job.eval]), None)
+    stored = from_features(model, job)
     assert [each.confidence for each in stored] == expected
     assert [model.caption([photo])[0].confidence for photo in PHOTOS] == expected
     several = search(model, PHOTOS, n_best=3)
@@ -136,17 +113,39 @@ def test_every_signature_gives_one_confidence_whatever_the_batch(model, job):
 
 
 def test_empty_and_unfamiliar_photos_go_to_review(model):
-    strange = Image.merge("RGB", [Image.linear_gradient("L").rotate(turn) for turn in (0, 90, 180)])
-    found = model.caption([saved(Image.new("RGB", (64, 64))), saved(noise(64)), saved(strange)])
-    assert [each.reason for each in found] == ["empty photo", "empty photo", "unfamiliar photo"]
-    assert {each.decision for each in found} == {"review"}
-    assert [each.confidence for each in found[:2]] == [0, 0]
+    reasons = ["empty photo", "empty photo", "unfamiliar photo"]
+    assert [c[2:] for c in model.caption(strange_photos())] == [(0, "review", r) for r in reasons]
 
 
-def test_too_few_eval_photos_give_no_confidence(trained, tmp_path):
-    export(trained, SearchSettings(), tmp_path, {}, held_out=trained.eval[:29])
-    (found,) = ServedModel(tmp_path).caption(PHOTOS[:1])
-    assert found[2:] == (None, "review", "too few eval photos")
+def test_the_host_decides_as_the_graph_does(uncalibrated, model):
+    photos = PHOTOS + strange_photos()
+    expected = model.caption(photos)
+    assert len({each.reason for each in expected}) == 4
+    for measuring in (uncalibrated, model):
+        rows = measuring.measure({"image": photos}, [{}] * len(photos))
+        found = [calibration.decided(row, model.card.calibration) for row in rows]
+        assert found == [pytest.approx(each, abs=1e-4) for each in expected]
+
+
+def test_without_a_calibration_there_is_no_confidence(uncalibrated):
+    assert {each[2:] for each in uncalibrated.caption(PHOTOS)} == {(None, "review", "uncalibrated")}
+
+
+def test_a_new_calibration_is_a_new_model_with_the_same_graph(
+    calibrated, model, measured, tmp_path
+):
+    unjudged = audit_of([row["evidence"] for row in measured], [None] * len(measured))
+    calibration.write(calibrated, calibration.fit(unjudged, 1e9, 0.9), tmp_path / "new")
+    new = ServedModel(tmp_path / "new")
+    assert {each[3:] for each in new.caption(PHOTOS)} == {("review", "needs an audit")}
+    assert new.card.promise is None and new.card.model_id != model.card.model_id
+    assert new.card.uncalibrated_id == model.card.uncalibrated_id
+    graphs = {(each / "saved_model.pb").read_bytes() for each in (calibrated, tmp_path / "new")}
+    assert len(graphs) == 1
+    # The earlier one is untouched, on disk and in this process.
+    assert card.read_card(calibrated) == model.card
+    assert (calibrated / calibration.FILE).read_text() == calibration.as_csv(model.card.calibration)
+    assert "publish" in {each.decision for each in model.caption(PHOTOS)}
 
 
 def test_only_the_caption_that_the_fit_was_made_on_is_published(model):
@@ -166,12 +165,10 @@ def test_only_the_caption_that_the_fit_was_made_on_is_published(model):
     assert "other decoding" in reasons
 
 
-def test_a_caption_at_the_length_limit_is_cut_short(model, job):
-    vectors = job.features.vectors([r.hash for r in job.eval])
+def test_a_caption_at_the_length_limit_is_cut_short(model):
     for found in (
         model.caption(PHOTOS, max_length=3),
-        model.caption_features(vectors, None, max_length=3),
         [each for (each,) in search(model, PHOTOS, temperature=0.1, max_length=3)],
     ):
-        assert {(each.decision, each.reason) for each in found} == {("review", "cut short")}
+        assert {each[2:] for each in found} == {(0, "review", "cut short")}
     assert "cut short" not in {each.reason for each in model.caption(PHOTOS)}

@@ -18,8 +18,10 @@ from trainer.export.served import ServedModel
 from trainer.onnx import convert
 from trainer.onnx.runtime import OnnxModel
 from trainer.settings import SearchSettings
+from trainer.training.checkpoints import History
 from trainer.training.learner import Learner
 from trainer.training.run import train, train_until
+from trainer.training.warm_start import warm_start
 
 TRANSFORMER = {"name": "transformer", "heads": 2, "layers": 1, "hidden_size": 40}
 
@@ -66,27 +68,26 @@ def test_an_ensemble_is_one_model_as_a_saved_model_and_in_onnx(together, job, tm
     model, photos = ServedModel(together), job.photos.read(record.hash for record in job.eval)
     found = model.caption(photos)
     scores = Scorer([record.captions for record in job.eval]).score([c.text for c in found])
-    assert scores["bleu4"] > 70 and found[0].confidence is not None
+    assert scores["bleu4"] > 70
+    first, second = model.measure({"image": photos[:2]}, [{}] * 2)
+    assert first["evidence"] != second["evidence"]
     np.testing.assert_allclose(model.attend(photos[:1])[0].maps.sum(axis=(1, 2)), 1, atol=1e-4)
     convert.write(model, together, tmp_path, int8=False)
     converted = OnnxModel(tmp_path).caption(photos)
     assert np.mean([a.text == b.text for a, b in zip(found, converted, strict=True)]) >= 0.96
 
 
-def test_each_member_is_warm_started_from_its_own(together, trained, transformer, tmp_path):
+def test_each_member_is_warm_started_from_its_own(together, trained, transformer):
     def start(job, member):
-        settings = {"warm_start": True, "max_steps": 1, "learning_rate": 1e-6, "phases": []}
-        job = replace(
-            vary(job, tmp_path / str(member), **settings), warm_start=together, member=member
-        )
-        train(job)
-        return result(job).history
+        model, history = job.model.build(job.spec, seed=5), History()
+        warm_start(replace(job, warm_start=together, member=member), model, history)
+        return model.get_weights(), history
 
     for member, job in enumerate([trained, transformer]):
-        history = start(job, member)
+        weights, history = start(job, member)
         assert history.warm_started_from == card.read_card(together).model_id
-        assert history.curve[0]["bleu4"] > 70
-    assert "It has no member 3." in " ".join(start(trained, 2).notes)
+        np.testing.assert_equal(weights, result(job).weights)
+    assert "It has no member 3." in " ".join(start(trained, 2)[1].notes)
 
 
 def test_averaged_checkpoints_are_the_last_ones_even_across_a_pause(job, tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 import io
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.synthetic import draw_scene
 from captions.text.tokenizer import GLUE, detokenize
-from tests.trainer.scenes import EVAL, result, vary, with_spec
+from tests.trainer.scenes import EVAL, from_features, result, vary, with_spec
 from trainer import card, manifest
 from trainer.encoders import pixels
 from trainer.export import photos, saved_model
@@ -31,8 +30,8 @@ PHOTOS = [draw_scene(index).jpeg for index in EVAL]
 
 
 @pytest.fixture(scope="module")
-def model(exported):
-    return ServedModel(exported)
+def model(served):
+    return served
 
 
 @pytest.fixture(scope="module")
@@ -69,10 +68,9 @@ def test_the_served_captions_score_what_validation_said(model, trained):
 
 
 def test_every_signature_gives_the_same_captions(model, watcher, job):
-    hashes = [record.hash for record in job.eval]
     for served in (model, watcher):
         expected = served.caption(PHOTOS)
-        stored = served.caption_features(job.features.vectors(hashes), job.features.grids(hashes))
+        stored = from_features(served, job)
         assert (
             texts(stored)
             == texts(best for (best,) in search(served, PHOTOS, beam_size=3))
@@ -115,6 +113,8 @@ def test_requests_joined_in_a_batch_get_what_each_would_get_alone(model):
                 np.testing.assert_allclose(joined[key][n, :count], its[key][0], atol=1e-4)
             assert set(joined["caption"][n, count:]) <= {b""}
             assert (joined["log_prob"][n, count:] == np.float32(-1e30)).all()
+            assert set(joined["decision"][n, count:]) <= {b"review"}
+        json.dumps([joined["log_prob"].tolist(), joined["confidence"].tolist()], allow_nan=False)
 
 
 @pytest.mark.parametrize("name", ["search", "sample"])
@@ -209,16 +209,16 @@ def test_attention_rests_on_the_object_being_named(watcher):
     assert len(on_it) > 50 and by_chance < 0.25 and share > 0.5
 
 
-def test_it_captions_in_a_process_without_this_project(model, exported, tmp_path):
+def test_it_captions_in_a_process_without_this_project(model, calibrated, tmp_path):
     (tmp_path / "photo.jpg").write_bytes(PHOTOS[0])
     code = f"""
 import sys
 sys.modules.update(trainer=None, captions=None)
 import tensorflow as tf
-model = tf.saved_model.load({str(exported)!r})
+model = tf.saved_model.load({str(calibrated)!r})
 found = model.signatures["serving_default"](image=tf.io.read_file("photo.jpg")[None])
 assert sorted(found) == ["caption", "confidence", "decision", "log_prob", "reason"]
-print(found["caption"].numpy()[0].decode())
+print(found["caption"].numpy()[0].decode(), found["confidence"].numpy()[0])
 """
     done = subprocess.run(
         [sys.executable, "-I", "-c", code],
@@ -227,7 +227,11 @@ print(found["caption"].numpy()[0].decode())
         stdout=subprocess.PIPE,
         text=True,
     )
-    assert [done.stdout.strip()] == texts(model.caption(PHOTOS[:1]))
+    (expected,), (text, confidence) = model.caption(PHOTOS[:1]), done.stdout.rsplit(" ", 1)
+    assert (text, float(confidence)) == (
+        expected.text,
+        pytest.approx(expected.confidence, abs=1e-4),
+    )
 
 
 def test_the_graph_has_stock_float32_ops_and_shares_its_traces(attending):
@@ -243,13 +247,7 @@ def test_the_graph_has_stock_float32_ops_and_shares_its_traces(attending):
     assert ops.count("UpperBound") == 2
 
 
-@pytest.fixture
-def no_graph(monkeypatch):
-    """For tests that read only what lies beside the graph, which takes most of an export's time."""
-    monkeypatch.setattr(tf.saved_model, "save", lambda root, folder, *_: os.mkdir(folder))
-
-
-def test_the_card_and_the_model_id(trained, exported, tmp_path):
+def test_the_card_and_the_model_id(trained, exported, tmp_path, no_graph):
     first = card.read_card(exported)
     assert first.data == {"name": "scenes"} and first.has_attention is False
     assert first.features.model_dump() == {
@@ -263,8 +261,6 @@ def test_the_card_and_the_model_id(trained, exported, tmp_path):
     assert card.read_card(tmp_path).model_id == first.model_id
     export(trained, SearchSettings(max_length=3), tmp_path, {})
     assert card.read_card(tmp_path).model_id != first.model_id
-    found = ServedModel(tmp_path).caption(PHOTOS)
-    assert {(len(each.text.split()), each.reason) for each in found} == {(3, "cut short")}
 
 
 def test_a_new_graph_is_a_new_model_that_a_rollback_still_knows(
@@ -282,7 +278,7 @@ def test_the_length_limit_follows_the_training_captions_unless_it_is_set(
     def limit_with(*lengths, **search):
         long = [replace(trained.train[0], captions=["red " * length]) for length in lengths]
         job = replace(trained, train=[*trained.train, *long])
-        export(job, SearchSettings(**search), tmp_path, {}, held_out=trained.eval[:1])
+        export(job, SearchSettings(**search), tmp_path, {})
         return card.read_card(tmp_path).search["max_length"]
 
     before = card.read_card(exported)
@@ -293,18 +289,21 @@ def test_the_length_limit_follows_the_training_captions_unless_it_is_set(
     assert limit_with(30, max_length=20) == 20
 
 
-def test_the_graph_spells_captions_as_the_tokenizer_does(trained, model, tmp_path):
+def test_the_graph_spells_captions_as_the_tokenizer_does_and_stops_at_its_own_limit(
+    trained, model, tmp_path
+):
     spelling = {"a": f"{GLUE}犬", "the": f"{GLUE}'s", "left": "naïve"}
     job = with_spec(vary(trained, tmp_path), words=[spelling.get(w, w) for w in trained.spec.words])
     shutil.copytree(folders(trained)[0], folders(job)[0])
-    export(job, SearchSettings(), tmp_path / "model", {}, held_out=job.eval[:1])
-    expected = [
-        detokenize(spelling.get(w, w) for w in c.text.split()) for c in model.caption(PHOTOS)
-    ]
-    assert texts(ServedModel(tmp_path / "model").caption(PHOTOS)) == expected
+    export(job, SearchSettings(max_length=6), tmp_path / "model", {})
+    words = [each.text.split() for each in model.caption(PHOTOS, max_length=6)]
+    assert set(map(len, words)) == {6} and spelling.keys() <= {w for each in words for w in each}
+    found = ServedModel(tmp_path / "model").caption(PHOTOS)
+    assert texts(found) == [detokenize(spelling.get(w, w) for w in each) for each in words]
+    assert {each.reason for each in found} == {"cut short"}
 
 
-def test_bad_requests_get_sentences(model, watcher):
+def test_bad_requests_get_sentences(model):
     assert model.caption([]) == []
     for request, said in [
         (lambda: search(model, PHOTOS[:1], beam_size=65), "beam_size must be from 1 to 64"),
@@ -313,7 +312,6 @@ def test_bad_requests_get_sentences(model, watcher):
         (lambda: search(model, PHOTOS[:1], temperature=1, seed=2**31), "seed must be from"),
         (lambda: model.caption([b"not a photo"]), "Unknown image file format"),
         (lambda: model.attend(PHOTOS), "no attention maps"),
-        (lambda: watcher.caption_features(np.zeros((1, 128)), None), "needs each photo's grid"),
     ]:
         with pytest.raises(InputError, match=said):
             request()
@@ -329,8 +327,8 @@ def test_a_folder_that_is_no_model_or_is_damaged_or_newer_gets_a_sentence(export
     manifest.write(copy)
     with pytest.raises(ShowtellError, match="does not load"):
         ServedModel(copy)
-    (copy / card.EXTRAS / card.CARD).write_text('{"format_version": 3}')
-    with pytest.raises(InputError, match="has format 3"):
+    (copy / card.EXTRAS / card.CARD).write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="has format 99"):
         ServedModel(copy)
     (copy / card.EXTRAS / card.CARD).write_text('{"format_version": 1}')
     with pytest.raises(InputError, match="damaged at model_id"):

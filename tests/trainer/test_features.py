@@ -123,7 +123,7 @@ def test_all_of_coco_fits_25_gb_even_if_only_a_fifth_of_each_grid_is_zero(tmp_pa
 def test_pruning_keeps_what_is_wanted_and_says_what_it_frees(tmp_path):
     for start in (0, 10, 20):
         add(tmp_path, slice(start, start + 10))
-    (tmp_path / f"{atomic.STAGING_PREFIX}killed.safetensors").write_bytes(b"half")
+    (tmp_path / f"{atomic.STAGING_PREFIX}0123456789ab.safetensors").write_bytes(b"half")
     store, before = FeatureStore(tmp_path, 2), size_of(tmp_path)
     promised = keep_only(tmp_path, HASHES[:13].__contains__, dry_run=True)
     assert size_of(tmp_path) == before

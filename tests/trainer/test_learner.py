@@ -82,15 +82,9 @@ def test_schedules():
     assert shares(schedule="constant", warmup=0.1) == [0.2, 1, 1, 1]
     assert shares(warmup=0.5) == pytest.approx([1 / 21, 20 / 21, 1, 0.006], abs=1e-3)
     assert rate_share(TrainSettings(warmup=0.5), 0, 1, 1) == 1
-    mixing = TrainSettings(scheduled_sampling_from=3, scheduled_sampling_step=0.1)
-    assert [scheduled_sampling_share(mixing, epoch) for epoch in range(1, 7)] == [
-        0,
-        0,
-        0.1,
-        0.2,
-        0.25,
-        0.25,
-    ]
+    mixing = TrainSettings(scheduled_sampling_from=3)
+    found = [scheduled_sampling_share(mixing, epoch) for epoch in range(1, 9)]
+    assert found == pytest.approx([0, 0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.25])
 
 
 def test_clipping_bounds_the_update_and_the_average_trails_it():

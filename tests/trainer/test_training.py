@@ -12,7 +12,7 @@ from tensorflow.python.summary.summary_iterator import summary_iterator
 from captions.errors import InputError, ShowtellError
 from captions.metrics import CiderReward, Scorer
 from tests.needs import ROOT
-from tests.trainer.scenes import SMALL, result, vary, with_spec
+from tests.trainer.scenes import SMALL, from_features, result, vary, with_spec
 from trainer.card import read_card
 from trainer.data.inputs import Corpus, stored_features
 from trainer.decoders.words import END
@@ -76,7 +76,7 @@ def test_a_run_killed_in_each_phase_ends_like_an_unbroken_one(job, tmp_path, mon
     broken = vary(job, tmp_path / "broken", checkpoint_seconds=0, **settings)
     train(whole)
     train_until_killed(broken, 17, monkeypatch)
-    (folders(broken)[0] / ".staging-half-written").write_text("")
+    (folders(broken)[0] / ".staging-0123456789ab").write_text("")
     train_until_killed(broken, 13 + 2, monkeypatch)
     train(broken)
 
@@ -168,7 +168,7 @@ def test_fine_tuning_changes_the_encoder_lowers_the_loss_and_is_exported(
     served = model.caption(job.photos.read(hashes))
     scores = Scorer([r.captions for r in job.eval]).score([caption.text for caption in served])
     assert scores["cider"] == pytest.approx(history.best)
-    frozen = model.caption_features(job.features.vectors(hashes), None)
+    frozen = from_features(model, job)
     assert served[0].log_prob != pytest.approx(frozen[0].log_prob, abs=1e-3)
 
 

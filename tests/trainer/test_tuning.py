@@ -9,6 +9,7 @@ from captions.errors import InputError
 from pipeline.config.loading import load
 from tests.trainer.scenes import result, vary
 from trainer import devices
+from trainer.family import family
 from trainer.registry import MODELS
 from trainer.training import run
 from trainer.training.job import Diverged
@@ -97,7 +98,7 @@ def test_a_paused_training_ends_as_an_unbroken_one_and_keeps_its_scores(trained,
 
 @pytest.mark.parametrize("name", MODELS)
 def test_each_kind_of_models_own_space_is_one_that_a_user_could_give(name):
-    given = load(None, "photos", {"model.name": name, "tune.space": dict(MODELS[name].space)})
+    given = load(None, "photos", {"model.name": name, "tune.space": dict(family(name).space)})
     assert given.tune.for_model(name) == TuneSettings().for_model(name) != {}
 
 

@@ -42,7 +42,9 @@ def test_rows_follow_their_words_when_the_vocabulary_changes(trained, exported):
     assert f"{len(common)} of {len(common) + 1} words carried over" in history.notes[0]
 
 
-def test_a_warm_run_takes_its_least_steps_and_remembers_its_ancestors(trained, exported, tmp_path):
+def test_a_warm_run_takes_its_least_steps_and_remembers_its_ancestors(
+    trained, exported, tmp_path, no_graph
+):
     job = replace(
         vary(trained, tmp_path, warm_start=True, warm_start_steps=40),
         train=trained.train[160:],

@@ -20,9 +20,7 @@ class Columns(NamedTuple):
 
     def texts(self, values: tf.Tensor) -> tf.Tensor:
         """[P]: `captions.context.as_text`, of values as any client may send them."""
-        values = tf.strings.unicode_transcode(values, "UTF-8", "UTF-8", "ignore")
-        values = tf.strings.regex_replace(values, _INVISIBLE, "")
-        values = tf.strings.strip(tf.strings.regex_replace(values, _BLANK, " "))
+        values = _cleaned(values)
         fits = tf.reduce_all(tf.strings.length(values) <= MAX_CONTEXT_BYTES)
         limit = f"A value of context may have {MAX_CONTEXT_BYTES} bytes at most"
         with tf.control_dependencies([tf.Assert(fits, [limit])]):
@@ -37,5 +35,11 @@ class Columns(NamedTuple):
             own = dict(zip(self.names, tf.unstack(photo[1], len(self.names)), strict=True))
             return contradicts_by(tf.strings.regex_replace, photo[0], own, self.known)
 
-        lowered = tuple(tf.strings.lower(texts, "utf-8") for texts in (captions, values))
+        lowered = tuple(tf.strings.lower(texts, "utf-8") for texts in (captions, _cleaned(values)))
         return tf.map_fn(of_one, lowered, fn_output_signature=tf.TensorSpec([None], tf.bool))
+
+
+def _cleaned(values: tf.Tensor) -> tf.Tensor:
+    values = tf.strings.unicode_transcode(values, "UTF-8", "UTF-8", "ignore")
+    values = tf.strings.regex_replace(values, _INVISIBLE, "")
+    return tf.strings.strip(tf.strings.regex_replace(values, _BLANK, " "))

@@ -160,7 +160,11 @@ class Signatures:
             return {"pixels": photos.decode(inputs["image"], encoder.side, encoder.resampling)}
 
         read = self._read(given)
-        with tf.control_dependencies(list(_only(read, self._context).values())):  # it may refuse
+        checks = list(_only(read, self._context).values())  # reading may refuse
+        if self._columns:
+            is_paired = tf.shape(given["values"])[0] == tf.size(given["image"])
+            checks.append(tf.Assert(is_paired, ["context must have one row for each image"]))
+        with tf.control_dependencies(checks):
             pixels = self._traced(decode, _IMAGE)(image=given["image"])["pixels"]
         return read | self._seen(pixels)
 

@@ -40,6 +40,8 @@ class OnnxModel(Captioner):
 
             self._subwords = Tokenizer.from_file(str(folder / EXTRAS / TOKENIZER))
             self._subwords.encode_special_tokens = True  # "<image>" in a value is only text
+            self._subwords.no_truncation()
+            self._subwords.no_padding()
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = cores()  # its own count ignores the process's affinity

@@ -11,6 +11,7 @@ from PIL import Image
 from tests.needs import shared_data
 from tests.runs import showtell
 from tests.trainer.pretrained.tiny import spec_of
+from tests.trainer.pretrained.values import check_subwords
 from trainer.data.encoding import FrozenEncoder
 from trainer.dropout import Dropout
 from trainer.pretrained.smolvlm import SmolVlm
@@ -48,6 +49,10 @@ def test_the_prompt_the_photo_tokens_and_the_first_words(reference):
         ids, theirs = zip(*photo["next_token_log_probs"].items(), strict=True)
         np.testing.assert_allclose(ours.numpy()[list(map(int, ids))], theirs, atol=0.005)
         assert [*tokenizer.ids(photo["greedy_text"].strip()), tokenizer.end] == photo["greedy_ids"]
+
+
+def test_the_graph_gives_a_context_the_published_subwords(reference):
+    check_subwords(SmolVlm.load_tokenizer(spec_of(None)), 3000)
 
 
 def test_caption_pretrained_needs_no_home_and_writes_the_reference_captions(

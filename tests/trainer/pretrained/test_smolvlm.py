@@ -7,14 +7,18 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+from captions.context import padded
 from captions.errors import InputError
 from captions.text.tokenizer import clean
 from tests.trainer.pretrained.tiny import LAYERS, WIDTH, spec_of
+from tests.trainer.pretrained.values import check_subwords
 from trainer.decoding.sampling import sample
 from trainer.decoding.search import Options, beam_search
 from trainer.dropout import Dropout
 from trainer.pretrained.smolvlm import SmolVlm
 from trainer.training.loss import caption_loss
+
+CONTEXTS = [[7, 8], [9, 10, 11, 12, 13]]  # the first is padded beside the second
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +31,7 @@ def model(tiny_smolvlm):
 
 def features(photos):
     grid = tf.random.stateless_normal([photos, 4, WIDTH], [0, 1])
-    return {"vector": grid[:, 0], "grid": grid}
+    return {"vector": grid[:, 0], "grid": grid, "context": tf.constant(padded(CONTEXTS[:photos]))}
 
 
 def test_cached_steps_equal_the_whole_sequence_also_when_beams_move(model):
@@ -45,6 +49,26 @@ def test_cached_steps_equal_the_whole_sequence_also_when_beams_move(model):
     np.testing.assert_allclose(np.stack(stepped, 1), whole, atol=2e-4)
     alone = model.sequence(features(1), tf.constant(tokens[None, 2:3]), Dropout())
     np.testing.assert_allclose(alone[0], whole[2], atol=2e-4)
+
+
+def test_padding_a_context_changes_neither_the_loss_nor_its_gradient(model):
+    def loss_and_gradient(context):
+        batch = features(1) | {"tokens": tf.constant([[[5, 6, 7]]]), "weight": tf.ones([1, 1])}
+        del batch["context"]
+        with tf.GradientTape() as tape:
+            given = {} if context is None else {"context": tf.constant([context], tf.int32)}
+            loss = caption_loss(model, batch | given, Dropout()).objective
+        parts = [loss, *tape.gradient(loss, [*model.trainable.values()])]
+        return np.concatenate([np.ravel(part) for part in parts])
+
+    plain = loss_and_gradient([7, 8])
+    np.testing.assert_allclose(loss_and_gradient([7, 8, -1, -1, -1]), plain, atol=2e-4)
+    np.testing.assert_allclose(loss_and_gradient([-1]), loss_and_gradient(None), atol=2e-4)
+    assert abs(loss_and_gradient([7, 9])[0] - plain[0]) > 0.01
+
+
+def test_the_graph_gives_a_context_the_subwords_that_training_did(model):
+    check_subwords(model.tokenizer, 500)
 
 
 def test_search_and_sampling_report_the_probability_that_training_scores(model):
