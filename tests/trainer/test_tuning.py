@@ -99,7 +99,7 @@ def test_a_paused_training_ends_as_an_unbroken_one_and_keeps_its_scores(trained,
 @pytest.mark.parametrize("name", MODELS)
 def test_each_kind_of_models_own_space_is_one_that_a_user_could_give(name):
     given = load(None, "photos", {"model.name": name, "tune.space": dict(family(name).space)})
-    assert given.tune.for_model(name) == TuneSettings().for_model(name) != {}
+    assert given.tune.for_model(family(name)) == TuneSettings().for_model(family(name)) != {}
 
 
 @pytest.mark.parametrize(
