@@ -29,6 +29,8 @@ class Audit:
             one.hash: judgements.get(one.file_hash, {}).get(
                 words(one.caption), one.is_borne_out or None
             )
+            if words(one.caption)
+            else False
             for one in captions
         }
         self.ranked = [one for one in self.captions if one.may_publish]

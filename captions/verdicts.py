@@ -26,6 +26,7 @@ from captions.metrics.facts import Words, words
 FOLDER = "reviews"
 FILE = "verdicts.jsonl"
 PHOTOS = "photos"
+SHEET_KEY = "showtell_key"  # the column by which `review --import` knows a row
 _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
@@ -125,8 +126,11 @@ class Verdicts:
         self._refresh()
         return self._standing(file_hash)
 
-    def latest(self) -> Mapping[str, Line]:
-        """Each photo's line that stands, or else its last, in the order they were last judged."""
+    def latest(self) -> dict[str, Line]:
+        """Each photo's line that stands, or else its last, in the order they were last judged.
+
+        It is no copy, since a page asks after every verdict.
+        """
         self._refresh()
         return self._latest
 
@@ -141,26 +145,23 @@ class Verdicts:
 
     def spot_checks(self, model_id: str) -> list[bool]:
         """Whether each of a model's published captions that was drawn at random proved right."""
-        judged = self.judgements()
+        self._refresh()
         drawn = {
-            key: words(line.spot_check)
+            key: line.spot_check
             for key, lines in self._lines.items()
             for line in lines
             if line.spot_check and line.model_id == model_id and line.verdict != "skip"
         }
-        return [judged[key].get(caption, False) for key, caption in drawn.items()]
+        return [bool(self.is_right(key, caption)) for key, caption in drawn.items()]
 
     def judgements(self) -> dict[str, dict[Words, bool]]:
         """By the photo's hash: whether each wording is right. A draft that was edited was wrong."""
         self._refresh()
-        found: dict[str, dict[Words, bool]] = {}
-        for key, lines in self._lines.items():
-            for line in (line for line in lines if line.verdict != "skip"):
-                said = found.setdefault(key, {})
-                if line.verdict == "edit" and line.model_caption:
-                    said[words(line.model_caption)] = False
-                said[words(line.caption or "")] = line.verdict != "wrong"
-        return found
+        return {key: said for key, lines in self._lines.items() if (said := _judged(lines))}
+
+    def is_right(self, file_hash: str, caption: str) -> bool | None:
+        """None if nobody has said."""
+        return _judged(self.lines(file_hash)).get(words(caption))
 
     def create(self) -> None:
         """Raises OSError unless lines can be added."""
@@ -304,6 +305,15 @@ def explain(error: ValidationError) -> str:
     if first["type"] == "json_invalid":
         return "it is cut short, or is not JSON"
     return ": ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
+
+
+def _judged(lines: list[Line]) -> dict[Words, bool]:
+    said = {}
+    for line in (line for line in lines if line.verdict != "skip"):
+        if line.verdict == "edit" and line.model_caption:
+            said[words(line.model_caption)] = False
+        said[words(line.caption or "")] = line.verdict != "wrong"
+    return said
 
 
 def _is_changed(line: Line) -> bool:

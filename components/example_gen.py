@@ -19,7 +19,7 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from captions import atomic, progress, verdicts
 from captions.errors import InputError, ShowtellError
 from captions.files import Files
-from captions.photos import embedded, normalise, placement, survey
+from captions.photos import embedded, normalise, placement, reviewed, survey
 from captions.photos.identity import PhotoIds, content_hash
 from captions.readers import dataset
 from captions.readers.splits import drawn, with_eval_share
@@ -121,11 +121,11 @@ class Executor(JobExecutor):
         keep_case = bool(properties["keep_case"])
         state = layout.read(folder(inputs, "state") / layout.STATE) if inputs.get("state") else {}
         ids = PhotoIds.from_json(state["splits"]) if state else PhotoIds(eval_share=data.eval_share)
-        reviewed = [
+        standing = [
             verdicts.Verdict(**each | {"path": Path(each["path"])})
             for each in state.get("verdicts", [])
         ]
-        found = self._survey(data, keep_case, ids, reviewed)
+        found = self._survey(data, keep_case, ids, standing)
         filled = {name: members for name, members in found.splits.items() if members}
         summary = found.summary()
         del summary["vocabulary"]  # Transform's job, with settings that this step does not read
@@ -180,18 +180,18 @@ class Executor(JobExecutor):
         atomic.write_json(captions / layout.PHOTO_IDS, ids.stored() | {"placed": placed})
 
     def _survey(
-        self, data: DataSettings, keep_case: bool, ids: PhotoIds, reviewed: list[verdicts.Verdict]
+        self, data: DataSettings, keep_case: bool, ids: PhotoIds, standing: list[verdicts.Verdict]
     ) -> survey.Survey:
-        listed = dataset.load(data, files_for(data.path))
+        listed = reviewed.load(data, files_for(data.path), standing)
         data = with_eval_share(data, listed.photos, ids.eval_share)
         photos = sorted(listed.photos, key=lambda photo: embedded.order(photo.path))
         cuts = embedded.batches([photo.path for photo in photos], PHOTOS_PER_INSPECTION)
         batches = [photos[cut] for cut in cuts]
         jobs = [partial(_inspect, batch, str(data.path), ids.by_file) for batch in batches]
         results = self.map_jobs("Checking photos", jobs, list(map(len, batches)))
-        placed = survey.place((one for batch in results for one in batch), ids, data, reviewed)
+        placed = survey.place((one for batch in results for one in batch), ids, data, standing)
         vocabulary = VocabularySettings(keep_case=keep_case)
-        return survey.survey(listed, placed, data, vocabulary, reviewed)
+        return survey.survey(listed, placed, data, vocabulary, standing)
 
 
 def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from captions import checksums
+from captions import checksums, promise, verdicts
 from captions.errors import InputError
 from pipeline.config.loading import flatten
 from pipeline.home import migration
@@ -57,6 +57,11 @@ def parse_age(text: str) -> timedelta:
     return timedelta(**{_UNITS[match[2]]: float(match[1])})
 
 
+def spot_checks(home: Home, model_id: str) -> dict[str, int]:
+    right = verdicts.Verdicts(home.reviews).spot_checks(model_id)
+    return {"checked": len(right), "wrong": right.count(False)}
+
+
 def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
     runs, versions = Metadata(home).runs(), home.serving.versions()
     finished = [run.ended for run in runs if run.finished and run.ended]
@@ -80,10 +85,20 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
     if newest and newest["outcome"] == audits.WAITING:
         with suppress(InputError):  # it was pruned
             waits = audits.Audited.find(home, newest["model_id"]).needed(home)
-    served = home.served_card()
+    served, checks = home.served_card(), None
+    if served and served.promise:
+        checks = spot_checks(home, served.model_id)
+        if promise.is_contradicted(**checks, precision=served.promise["precision"]):
+            problems.append(
+                f"Spot checks contradict the promise of {served.promise['precision']:g}: "
+                f"{checks['wrong']:,} of {checks['checked']:,} published captions, drawn at "
+                "random, were wrong. Publish none unread. Correct more such photos with "
+                "`showtell review`, and run again."
+            )
     return {
         "ok": not problems,
         "promise": served and served.promise,
+        "spot_checks": checks,
         "waiting": waits and waits | {"sentence": audits.waiting(waits)},
         "problems": problems,
         "served": str(versions[-1].path) if versions else None,

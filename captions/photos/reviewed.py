@@ -4,21 +4,86 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from captions.files import stem
+from captions import columns, progress
+from captions.errors import InputError
+from captions.files import Files, stem
 from captions.photos.checked import Checked
-from captions.records import Photo
+from captions.readers import dataset
+from captions.readers.suggestions import Refusal
+from captions.records import DataSet, Photo
+from captions.settings import DataSettings
 from captions.text.tokenizer import clean
-from captions.verdicts import Verdict
+from captions.verdicts import SHEET_KEY, Verdict
+
+FORMAT = "reviews"  # of data that has no captions but the verdicts'
+MORE = (
+    "A run needs captions to train on, and others to be judged by. `showtell review PHOTOS`, "
+    "with no --model, asks for both: the second kind is written into an empty box."
+)
+
+
+def load(
+    settings: DataSettings, files: Files, verdicts: Sequence[Verdict], warn: bool = True
+) -> DataSet:
+    """The data, which needs no captions of its own where verdicts give them."""
+    began_here = any(verdict.held_out for verdict in verdicts)
+    if verdicts and settings.path == str(verdicts[0].path.parent):
+        return _verdicts_alone(settings, verdicts)
+    try:
+        found = dataset.load(settings, files, warn=warn)
+    except Refusal as refusal:
+        is_bare = str(refusal).startswith("No captions in a known") and "{" not in str(
+            settings.path
+        )
+        may_have_some = settings.caption_column or (refusal.suggested_settings and not began_here)
+        if not (verdicts and is_bare) or may_have_some:
+            raise
+        found = _verdicts_alone(settings, verdicts)
+        if warn:
+            progress.say(f"Only the verdicts are learnt from. {refusal}")
+        return found
+    if any(SHEET_KEY in photo.labels for photo in found.photos):
+        raise InputError(
+            f"{settings.path} holds a table of `showtell review --export`, whose captions are a "
+            "model's drafts. Give it to `showtell review --import`, and move it out of the data."
+        )
+    if not began_here:
+        return found
+    if not found.photos and all(map(_is_uncaptioned, found.skipped)):
+        return _verdicts_alone(settings, verdicts)
+    skipped = (replace(s, fault=False) if _is_uncaptioned(s) else s for s in found.skipped)
+    return replace(found, skipped=tuple(skipped))
+
+
+def _is_uncaptioned(skip: dataset.Skip) -> bool:
+    return skip.reason.startswith(("it has no caption", "the caption is empty"))
+
+
+def _verdicts_alone(settings: DataSettings, verdicts: Sequence[Verdict]) -> DataSet:
+    """`survey.place` adds their photos, as it does to any data."""
+    columns.checked(list(map(as_photo, verdicts)), settings)
+    return DataSet(FORMAT, (), ())
+
+
+def require_enough(verdicts: Sequence[Verdict]) -> None:
+    """For a run that has nothing else."""
+    held_out = sum(verdict.held_out for verdict in verdicts)
+    if held_out in (0, len(verdicts)):
+        counts = f"train {len(verdicts) - held_out:,}, eval {held_out:,}"
+        raise InputError(f"The verdicts are too few ({counts}). {MORE}")
+
+
+def as_photo(verdict: Verdict) -> Photo:
+    """Only one that was drawn at random may judge a model: the others were doubtful."""
+    name = f"reviewed/{clean(stem(verdict.name))}-{verdict.file_hash[:8]}"
+    split = "eval" if verdict.held_out else "train"
+    return Photo(name, str(verdict.path), (verdict.caption,), split, verdict.context)
 
 
 def new_photos(verdicts: Sequence[Verdict], known: Iterable[Checked]) -> list[Photo]:
-    """Those that the data lacks. They are for training only, and have no captions yet."""
+    """Those that the data lacks. They have no captions yet."""
     present = {one.file_hash for one in known}
-    return [
-        Photo(f"reviewed/{clean(stem(v.name))}-{v.file_hash[:8]}", str(v.path), (), "train")
-        for v in verdicts
-        if v.file_hash not in present
-    ]
+    return [replace(as_photo(v), captions=()) for v in verdicts if v.file_hash not in present]
 
 
 def with_verdict(one: Checked, verdict: Verdict | None) -> Checked:
@@ -42,7 +107,7 @@ def count(verdicts: Sequence[Verdict], photos: Iterable[Checked]) -> dict[str, i
             fates["unused"] += 1
         else:
             fates[one.review if one.split == "train" else "corrected_references"] += 1
-            fates["new_photos"] += one.photo.path == str(verdict.path)
+            fates["new_photos"] += one.split == "train" and one.photo.path == str(verdict.path)
     names = ("corrected", "accepted", "new_photos", "corrected_references", "unused")
     return {name: fates[name] for name in names}
 

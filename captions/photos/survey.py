@@ -21,7 +21,6 @@ from captions.photos.normalise import (
     normalise,
     read_file,
 )
-from captions.readers.dataset import load
 from captions.readers.source import examples
 from captions.readers.splits import assign, with_eval_share
 from captions.records import SPLITS, DataSet, Photo, Skip
@@ -168,6 +167,8 @@ class Survey:
                 " Near-duplicates share a split, and stay in train once a model has learned from "
                 "one of them; a new --home splits them afresh."
             )
+        if self.format == reviewed.FORMAT and not (self.splits["train"] and self.splits["eval"]):
+            raise InputError(f"The verdicts are too few ({counts}). {reviewed.MORE}")
         for name, remedy in (
             ("train", "A split named in a file's or folder's name holds for all that is in it."),
             ("eval", "Add photos, give some the split `val`, or raise data.eval_share." + why),
@@ -301,7 +302,7 @@ def check(
     ids: PhotoIds | None = None,
     verdicts: Sequence[Verdict] = (),
 ) -> Survey:
-    dataset = load(settings, files)
+    dataset = reviewed.load(settings, files, verdicts)
     ids = ids or PhotoIds()
     settings = with_eval_share(settings, dataset.photos, ids.eval_share)
     results = inspect_all(dataset, settings, files, ids, verdicts)

@@ -3,7 +3,7 @@
 import difflib
 import os
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,10 +47,12 @@ def load(
     source: str | Path | None = None,
     data: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
+    otherwise: Callable[[], str | None] | None = None,
 ) -> Config:
     """`source` is a preset's name or a file; `overrides` maps dotted keys to values.
 
-    With no data at all, the `synthetic` preset lies underneath.
+    `otherwise` gives the data if none is named. With no data at all, the `synthetic` preset lies
+    underneath.
     """
     if data == "":
         raise InputError("The data's path is empty.")
@@ -61,6 +63,8 @@ def load(
     config = _validate(tree, source)
     if config.data.path:
         return config
+    if otherwise and (path := otherwise()):
+        return load(source, path, overrides)
     if source in PRESETS and source != "synthetic":
         raise InputError(f"The preset {source} is for real photos. Name them with --data PATH.")
     if config.model.name not in (AUTO, SCRATCH):

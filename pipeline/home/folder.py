@@ -57,6 +57,11 @@ class Home:
         return self.marker.get("mysql")
 
     @property
+    def reading(self) -> dict[str, Any]:
+        """The `data` settings that its runs remember, and whether that data `has_captions`."""
+        return self.marker.get("reading", {})
+
+    @property
     def format_version(self) -> int:
         return self.marker.get("format_version", FORMAT_VERSION)
 
@@ -90,6 +95,28 @@ class Home:
         with suppress(InputError):
             return read_card(self.served_model())
         return None
+
+    def has_captioned_data(self) -> bool:
+        """Whether its runs read captions from elsewhere than its verdicts."""
+        if self.reading:
+            return self.reading["has_captions"]
+        served = self.served_card()
+        return bool(served and not served.is_synthetic) and not self.holds_out()
+
+    def verdicts_as_data(self) -> str | None:
+        """The `data.path` of a run that is given none, if it should learn from the verdicts."""
+        from captions import verdicts
+
+        if self.has_captioned_data() or not verdicts.standing(self.reviews):
+            return None
+        is_for_scenes = (self.scenes.exists() or self.serving.current()) and not self.holds_out()
+        return None if is_for_scenes else str(self.reviews / verdicts.PHOTOS)
+
+    def holds_out(self) -> bool:
+        """Whether it began with no captions, and so review has drawn photos for `eval`."""
+        from captions import verdicts
+
+        return any(verdict.held_out for verdict in verdicts.standing(self.reviews))
 
     def write_marker(self, **changes: Any) -> None:
         if (marker := self.marker | changes) != self.marker:

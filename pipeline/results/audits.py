@@ -1,6 +1,6 @@
 """The audit of a run's model: what it has earned by now, and what is left to judge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from captions.errors import InputError
 from components.artifacts import layout
 from pipeline.config import command
 from pipeline.home.folder import Home
-from pipeline.home.metadata import Metadata, Step
+from pipeline.home.metadata import Metadata, Run, Step
 
 WAITING = "waiting"  # the outcome of a run whose model passed every check but for the promise
 
@@ -21,6 +21,7 @@ class Audited:
     precision: float
     captions: list[HeldOutCaption]
     examples: Path  # the artifact whose `eval` shards hold their photos
+    run: Run | None = None
 
     @classmethod
     def of_run(cls, model_id: str, steps: dict[str, Step]) -> "Audited":
@@ -33,13 +34,13 @@ class Audited:
     def find(cls, home: Home, model_id: str | None = None) -> "Audited":
         """Of that model, or else of the newest one that was blessed or waits."""
         metadata = Metadata(home)
-        for run in reversed(metadata.runs()):
+        for run in reversed(metadata.runs() if home.runs.exists() else []):
             if not (run.finished and (result := run.result)):
                 continue
             is_newest = result["blessed"] or result["outcome"] == WAITING
             if result["model_id"] == model_id or (model_id is None and is_newest):
                 try:
-                    return cls.of_run(result["model_id"], metadata.steps(run.id))
+                    return replace(cls.of_run(result["model_id"], metadata.steps(run.id)), run=run)
                 except (KeyError, OSError, ValueError):
                     raise InputError(
                         f"The eval captions of the run {run.id} are not kept: it was pruned, or is "

@@ -13,7 +13,7 @@ from pipeline.home.folder import Home
 from pipeline.home.lock import locked
 from pipeline.home.metadata import Metadata
 from pipeline.results.result import Result
-from pipeline.runners import lifecycle, preflight
+from pipeline.runners import lifecycle, preflight, remembered
 from trainer.cluster import members, supervisor
 
 
@@ -47,6 +47,7 @@ def run(
         if not is_new:
             enter_home()
         try:
+            config = remembered.recall(config, home)
             plan = preflight.check(config, home, tune)
             given, config = config, plan.config
             if is_new:
@@ -60,6 +61,8 @@ def run(
             launcher = Launcher(config, home, run_id, push, tune)
             for name in launcher.steps:
                 lifecycle.launch_step(launcher, name)
+                if name == "CaptionExampleGen":
+                    remembered.remember(config.data, home, plan.has_captions)
         except (Exception, KeyboardInterrupt) as error:
             lifecycle.fail(config, home, run_id, lifecycle.explain(error), report)
             raise

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from captions import progress, promise, synthetic
+from captions import progress, promise, synthetic, verdicts
 from captions.errors import InputError, ShowtellError
-from captions.readers import dataset
+from captions.photos import reviewed
 from captions.readers.splits import with_eval_share
 from components.beam.storage import files_for
 from pipeline.config.settings import Config
@@ -28,18 +28,25 @@ class Plan(NamedTuple):
     config: Config  # for the kind of model that was chosen
     backbone: Backbone
     data: DataSize
+    has_captions: bool = True  # beside those of the verdicts
 
 
 def check(config: Config, home: Home, tuning: bool = False) -> Plan:
     """Reads the annotations, chooses the kind of model and finds its weights. Writes nothing."""
+    has_captions = True
     if config.data.path is None:
         _protect_real_model(home)
         data = DataSize(SCENES, captions=SCENES)
     else:
+        standing, files = verdicts.standing(home.reviews), files_for(config.data.path)
         # CaptionExampleGen gives the warnings.
-        photos = dataset.load(config.data, files_for(config.data.path), warn=False).photos
+        photos = reviewed.load(config.data, files, standing, warn=False).photos
         shares = with_eval_share(config.data, photos, splits.read(home).eval_share)
-        data = cost.size_of(photos, shares)
+        if standing and not (has_captions := bool(photos)):
+            reviewed.require_enough(standing)
+        # No photo is opened, so other verdicts may be of photos that are counted already.
+        added = [reviewed.as_photo(each) for each in standing if each.held_out or not photos]
+        data = cost.size_of([*photos, *added], shares)
     if (schema := config.validation.schema_file) and not Path(schema).is_file():
         raise InputError(f"validation.schema_file is {schema}, and there is no such file.")
     if members.find(config.machines) and any(
@@ -70,7 +77,7 @@ def check(config: Config, home: Home, tuning: bool = False) -> Plan:
         raise InputError(f"{shortage} Free some, or use a larger machine.{way_out}")
     if config.data.path and not tuning:
         progress.say(promise.outlook(data.eval, config.confidence.precision))
-    return Plan(config, backbone, data)
+    return Plan(config, backbone, data, has_captions)
 
 
 def begin(config: Config, home: Home) -> None:
@@ -86,7 +93,7 @@ def estimate(plan: Plan, home: Home, tuning: bool = False) -> None:
 
     if not devices.configure() and cuda.has_driver() and not cuda.is_hidden():
         progress.warn(f"TensorFlow sees no GPU, so this runs on the CPU. {cuda.why_no_gpu()}")
-    config, backbone, data = plan
+    config, backbone, data, _ = plan
     if config.data.path is not None:
         stored = len(FeatureStore(home.features / backbone.feature_key, backbone.grid_size))
         trainings = config.tune.trainings if tuning else 1 + len(config.ensemble.members)

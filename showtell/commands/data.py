@@ -20,7 +20,7 @@ _PUBLISHED_ENCODERS = [name for name, spec in ENCODERS.items() if spec.pretraine
 
 
 @click.command()
-@click.argument("path", type=click.Path())
+@click.argument("path", type=click.Path(), required=False)
 @click.option(
     "--samples",
     type=click.IntRange(0),
@@ -32,25 +32,31 @@ _PUBLISHED_ENCODERS = [name for name, spec in ENCODERS.items() if spec.pretraine
 @options.splitting_home
 @options.as_json
 def check(
-    path: str,
+    path: str | None,
     samples: int,
     source: str | None,
     assignments: Sequence[str],
     home: str,
     as_json: bool,
 ) -> None:
-    """Show what is in a data set, and what a run would skip."""
+    """Show what is in a data set, and what a run would skip.
+
+    With no PATH, that is the verdicts of a home that began with no captions.
+    """
     from captions import columns, promise, verdicts
     from captions.photos import survey
     from captions.readers import dataset
     from captions.text.vocabulary import unknown_warning
     from pipeline.home import splits
-    from pipeline.runners import choice
+    from pipeline.runners import choice, remembered
     from showtell.commands import check_report
     from trainer.family import DataSize, family
 
-    config, files, at = options.load_config(source, assignments, path), files_for(path), Home(home)
-    reviewed = verdicts.standing(at.reviews)
+    at = Home(home)
+    config = remembered.recall(options.load_config(source, assignments, path, at), at)
+    if config.data.path is None:
+        raise InputError("Name the data to check: showtell check PATH.")
+    files, reviewed = files_for(config.data.path), verdicts.standing(at.reviews)
     found = survey.check(config.data, config.vocabulary, files, splits.read(at), reviewed)
     summary: dict[str, Any] = found.summary() | {
         "samples": found.samples(samples),

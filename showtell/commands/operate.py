@@ -78,7 +78,7 @@ def compare(run_ids: Sequence[str], home: str, as_json: bool) -> None:
 @options.home
 @options.as_json
 def status(max_age: str | None, home: str, as_json: bool) -> int:
-    """Say what is served, and fail if nothing is, or it is damaged or stale."""
+    """Say what is served, and fail if nothing is, or it is damaged, stale or breaks its promise."""
     from captions.promise import in_words
     from showtell import history as past
 
@@ -90,6 +90,10 @@ def status(max_age: str | None, home: str, as_json: bool) -> int:
         for key in ("served", "last_push", "last_finished_run", "last_outcome"):
             terminal.show(f"{key.replace('_', ' ').capitalize()}: {found[key] or 'none'}")
         terminal.show(in_words(found["promise"]) if found["promise"] else "Promise: none")
+        if found["spot_checks"]:
+            terminal.show(
+                "Spot checks: {wrong:,} wrong of {checked:,}".format(**found["spot_checks"])
+            )
         if found["waiting"]:
             terminal.show(found["waiting"]["sentence"])
         terminal.show(*found["problems"])

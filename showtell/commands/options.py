@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from pipeline.home.folder import DEFAULT
+from pipeline.home.folder import DEFAULT, Home
 from showtell.commands import terminal
 
 if TYPE_CHECKING:
@@ -81,10 +81,13 @@ def config(command: Command) -> Command:
     )(command)
 
 
-def load_config(source: str | None, assignments: Sequence[str], path: str | None) -> "Config":
+def load_config(
+    source: str | None, assignments: Sequence[str], path: str | None, home: Home | None = None
+) -> "Config":
+    """With a `home` that began with no captions, its verdicts are the data if none is named."""
     from pipeline.config.loading import load, parse_overrides
 
-    return load(source, path, parse_overrides(assignments))
+    return load(source, path, parse_overrides(assignments), home.verdicts_as_data if home else None)
 
 
 def carries_on(does: bool = True) -> None:

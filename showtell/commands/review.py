@@ -1,9 +1,9 @@
 """`showtell review`."""
 
-import shlex
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,12 +11,29 @@ from captions import progress
 from captions.errors import InputError
 from pipeline.home.folder import Home
 from showtell.commands import options, terminal
+from trainer.registry import PRETRAINED
+
+if TYPE_CHECKING:
+    from starlette.applications import Starlette
+
+    from showtell.review.worklist import Worklist
+    from showtell.server.web import Listener
+
+PROBLEMS_SHOWN = 20
+_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument("paths", metavar="PHOTO|FOLDER...", nargs=-1, required=True, type=click.Path())
+@click.argument("paths", metavar="[PHOTO|FOLDER|TABLE]...", nargs=-1, type=click.Path())
+@click.option("--audit", is_flag=True, help="Judge a model's held-out captions, to earn a promise.")
+@click.option("--export", type=_FILE, help="Write the queue as a table, and show no page.")
+@click.option("--import", "sheet", type=_FILE, help="Take the verdicts from such a table.")
 @options.model
 @options.home
+@click.option(
+    "--pretrained", is_flag=True, help="Draft with the untuned model, as a home with none does."
+)
+@options.config
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -25,31 +42,182 @@ from showtell.commands import options, terminal
     help="0 picks a free one.",
 )
 @options.as_json
-def review(paths: Sequence[str], model: str | None, home: str, port: int, as_json: bool) -> None:
+def review(
+    paths: Sequence[str],
+    audit: bool,
+    export: Path | None,
+    sheet: Path | None,
+    model: str | None,
+    home: str,
+    pretrained: bool,
+    source: str | None,
+    assignments: Sequence[str],
+    port: int,
+    as_json: bool,
+) -> int:
     """Accept or correct captions on a page at 127.0.0.1, for the next run to train on."""
-    from showtell.inference import captioning
-    from showtell.review import Review
+    from showtell.review import app, sheets
+    from showtell.server.web import Listener
 
-    photos, folder = captioning.find_photos(paths), captioning.find_model(model, home)
+    if bool(paths) + audit + bool(sheet) != 1:
+        raise InputError("Give one of these: photos, folders or tables; --audit; --import FILE.")
+    if sheet and export:
+        raise InputError("Give --import or --export, not both.")
+    if pretrained and (model or not paths):
+        raise InputError("--pretrained drafts photos, and takes no --model, --audit or --import.")
+    if audit and (source or assignments):
+        raise InputError("An audit has its run's settings, so it takes no --config or --set.")
+    if sheet:
+        encoding = options.load_config(source, assignments, str(sheet)).data.encoding
+        return _import(sheet, Home.existing(home), encoding, as_json)
     place = Home(home)
-    for path in () if place.exists else paths:
-        if place.path.resolve().is_relative_to(Path(path).resolve()):
+    if export:
+        sheets.require_free(export, place.reviews)
+    if audit:
+        _audit(place, model, export, port, as_json)
+        return 0
+
+    listener = None if export else Listener(port)
+    worklist = _worklist(paths, model, place, pretrained, source, assignments)
+    if export:
+        options.carries_on()
+        with terminal.noise_to():
+            worklist.captioner.run()
+        if not worklist.captioner.photos:
+            raise InputError(f"No photo can be read. {worklist.captioner.unreadable[0]}")
+        _exported(export, sheets.export_queue(export, worklist), place, as_json)
+    elif listener:
+        about = {"photos": len(worklist.captioner.items), "verdicts": str(worklist.verdicts.file)}
+        captioning = worklist.captioner.running(listener.stop)
+        _serve(listener, app.review_app(worklist), about, as_json, captioning)
+        _say_next(worklist.next_run.describe(worklist.verdicts.latest()))
+    return 0
+
+
+def _worklist(
+    paths: Sequence[str],
+    model: str | None,
+    home: Home,
+    pretrained: bool,
+    source: str | None,
+    assignments: Sequence[str],
+) -> "Worklist":
+    from showtell.inference import captioning, items
+    from showtell.review.captioner import Drafter
+    from showtell.review.worklist import Worklist
+
+    for path in () if home.exists else paths:
+        if home.path.resolve().is_relative_to(Path(path).resolve()):
             raise InputError(f"A new home would be made inside {path}. Give --home another folder.")
-    page = Review(photos, folder, place, port)
+    drafter = None
+    if model or (home.serving.current() and not pretrained):
+        config = options.load_config(source, assignments, paths[0])
+        if not source and (unread := config.model_fields_set - {"data"}):
+            progress.warn(f"The model has its own settings, so {min(unread)}.* is not read.")
+        drafter = Drafter.exported(captioning.find_model(model, home.path))
+    else:
+        config = options.load_config(source, [f"model.name={PRETRAINED}", *assignments], paths[0])
+    found = items.read_items(
+        paths,
+        drafter.card.context if drafter and drafter.card else (),
+        settings=config.data,
+        usual_column=home.reading.get("photo_column"),
+        how="a table that has the column {}",
+    )
+    if not drafter:  # last, since it may have weights to download
+        progress.say("The pretrained model drafts, untuned.")
+        drafter = Drafter.untuned(config.model, config.search)
+    given = [word for each in assignments for word in ("--set", each)]
+    return Worklist(found, drafter, home, [*(("--config", source) if source else ()), *given])
+
+
+def _audit(home: Home, model: str | None, export: Path | None, port: int, as_json: bool) -> None:
+    from showtell.inference import captioning
+    from showtell.review import app, sheets
+    from showtell.review.audit import AuditList
+    from showtell.server.web import Listener
+    from trainer.card import read_card
+
+    audit = AuditList(home, read_card(captioning.find_model(model, home.path)) if model else None)
+    if export:
+        _exported(export, sheets.export_audit(export, audit), home, as_json)
+        progress.say(audit.outcome(audit.now())["sentence"])
+    else:
+        about = {"photos": audit.outcome(audit.now())["to_judge"]}
+        _serve(
+            Listener(port),
+            app.audit_app(audit),
+            about | {"verdicts": str(audit.verdicts.file)},
+            as_json,
+        )
+        _say_next(audit.outcome(audit.now()))
+
+
+def _import(sheet: Path, home: Home, encoding: str | None, as_json: bool) -> int:
+    from showtell.review import sheets
+    from showtell.review.audit import AuditList
+    from showtell.review.next_run import NextRun
+    from showtell.review.worklist import open_verdicts
+
+    verdicts = open_verdicts(home)
+    taken = sheets.take(sheet, verdicts, encoding)
+    if as_json:
+        terminal.show_json(taken)
+    else:
+        terminal.show(
+            "Imported {right:,} right, {wrong:,} wrong and {corrected:,} corrected. Already known: "
+            "{unchanged:,}. With no verdict: {left_alone:,}.".format(**taken)
+        )
+    refused = taken["conflicts"] + taken["problems"]
+    for sentence in refused[:PROBLEMS_SHOWN]:
+        progress.warn(f"Not imported: {sentence}")
+    if len(refused) > PROBLEMS_SHOWN:
+        progress.warn(f"{len(refused):,} rows were not imported. --json lists them all.")
+    if taken["audit"]:
+        with suppress(InputError):  # its run was pruned
+            audit = AuditList(home)
+            _say_next(audit.outcome(audit.now()))
+    else:
+        holds_out = not home.has_captioned_data() and home.holds_out()
+        _say_next(NextRun(home, holds_out).describe(verdicts.latest()))
+    return 1 if taken["problems"] else 0
+
+
+def _exported(file: Path, rows: int, home: Home, as_json: bool) -> None:
+    from showtell.review.next_run import counted, line
+
+    back = line(home, "review", "--import", str(file))
+    if as_json:
+        terminal.show_json({"file": str(file), "rows": rows, "command": back})
+    else:
+        terminal.show(
+            f"Wrote {counted(rows, 'row')} to {file}. Correct a caption, or put right or wrong "
+            f"under verdict. Then: {back}"
+        )
+
+
+def _serve(
+    listener: "Listener",
+    app: "Starlette",
+    about: dict[str, Any],
+    as_json: bool,
+    meanwhile: AbstractContextManager[None] | None = None,
+) -> None:
+    from showtell.review.next_run import counted
+
     with suppress(KeyboardInterrupt):  # the usual way to stop, and no failure
         if as_json:
-            terminal.show_json({"url": page.url, "photos": len(photos), "verdicts": str(page.file)})
+            terminal.show_json({"url": listener.url, **about})
         else:
-            terminal.show(f"Review {len(photos):,} photos at {page.url} until Ctrl-C.")
-            terminal.show(f"Verdicts go to {page.file}")
-        with terminal.noise_to():
-            page.run()
-    if standing := page.standing():
-        corrected = sum(verdict.corrected for verdict in standing)
-        progress.say(
-            f"This home has {corrected:,} corrected and {len(standing) - corrected:,} accepted "
-            f"captions. Your next `showtell run` with --home {shlex.quote(home)} trains on them."
-        )
+            photos = counted(about["photos"], "photo")
+            terminal.show(f"Review {photos} at {listener.url} until Ctrl-C.")
+            terminal.show(f"Verdicts go to {about['verdicts']}")
+        with terminal.noise_to(), meanwhile or nullcontext():
+            listener.run(app)
+
+
+def _say_next(outlook: dict[str, Any]) -> None:
+    progress.say(f"{outlook['sentence']} Then: {outlook['command']}")
 
 
 COMMANDS = [review]

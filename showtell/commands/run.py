@@ -44,9 +44,10 @@ def run(
 ) -> None:
     """Train a model, and serve it if it passes the gate.
 
-    With no data, this draws synthetic scenes and learns those.
+    With no data, it learns from the verdicts of `showtell review`, or else from synthetic scenes.
     """
-    config, place = options.load_config(source, assignments, data), Home(home)
+    place = Home(home)
+    config = options.load_config(source, assignments, data, place)
     if (cluster := members.find(config.machines)) and cluster.place:
         progress.say(f"Waiting for the chief, {cluster.addresses[0]}.")
         supervisor.follow(cluster, place.path)
@@ -80,7 +81,8 @@ def tune(
     """Search for better settings on `eval`, and write them as a config. Nothing is pushed."""
     if trials is not None:
         assignments = [*assignments, f"tune.trials={trials}"]
-    result = _launch(options.load_config(source, assignments, data), Home(home), tune=True)
+    place = Home(home)
+    result = _launch(options.load_config(source, assignments, data, place), place, tune=True)
     if as_json:
         terminal.show_json(result)
         return

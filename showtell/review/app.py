@@ -1,9 +1,10 @@
-"""The review page's routes. They are the page's own, and may change."""
+"""The routes of the review page and the audit's. They are the pages' own, and may change."""
 
 import io
+from collections.abc import Sequence
 
 from PIL import Image
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -15,83 +16,91 @@ from captions import verdicts
 from captions.errors import InputError
 from captions.limits import MAX_CAPTION_CHARACTERS
 from captions.photos.normalise import normalise
-from showtell.review.captioner import Captioner
-from showtell.review.worklist import View, Worklist
+from showtell.inference import tables
+from showtell.review.audit import AuditList
+from showtell.review.worklist import Choice, Wanted, Worklist
 from showtell.server import web
 
-SIDE = 1280  # of a photo on the page, at most
+SIDE, THUMBNAIL_SIDE = 1280, 480  # of a photo on the page, at most
+_FRESH = {"Cache-Control": "no-store", "Cross-Origin-Resource-Policy": "same-origin"}
 
 
-class _Wanted(BaseModel):
-    view: View = "waiting"
-    start: int = 0
-    first: str | None = None
+def review_app(worklist: Worklist) -> Starlette:
+    def alternatives(request: Request) -> Response:
+        photo = worklist.find(request.path_params["file_hash"])
+        return JSONResponse({"alternatives": worklist.captioner.alternatives(photo)})
+
+    def replacements(request: Request) -> Response:
+        phrase, by = (request.query_params.get(name, "") for name in ("phrase", "by"))
+        return JSONResponse(worklist.replacements(_wanted(request), phrase, by), headers=_FRESH)
+
+    def table(request: Request) -> Response:
+        if (ending := f".{request.path_params['ending']}") not in tables.MEDIA_TYPES:
+            raise HTTPException(404, f"A table is one of {', '.join(tables.MEDIA_TYPES)}.")
+        headers = _FRESH | {"Content-Disposition": f'attachment; filename="finished{ending}"'}
+        return Response(worklist.finished(ending), 200, headers, tables.MEDIA_TYPES[ending])
+
+    routes = [
+        Route("/photos/{file_hash}/alternatives", alternatives),
+        Route("/replacements", replacements),
+        Route("/table.{ending}", table),
+    ]
+    return _app(worklist, "review.html", routes)
 
 
-class _Choice(verdicts.Line, frozen=True):
-    seen: str | None = None  # the id of the verdict that the page showed
+def audit_app(audit: AuditList) -> Starlette:
+    return _app(audit, "audit.html")
 
 
-class _Routes:
-    """Starlette runs those that are not `async` in threads."""
+def _app(work: Worklist | AuditList, template: str, more: Sequence[Route] = ()) -> Starlette:
+    """Starlette runs the routes that are not `async` in threads."""
+    several = TypeAdapter(list[Choice])
 
-    def __init__(self, worklist: Worklist, captioner: Captioner) -> None:
-        self._worklist, self._captioner = worklist, captioner
+    def page(request: Request) -> Response:
+        return web.page(template, max_characters=MAX_CAPTION_CHARACTERS)
 
-    def page(self, request: Request) -> Response:
-        return web.page("review.html", max_characters=MAX_CAPTION_CHARACTERS)
+    def state(request: Request) -> Response:
+        return JSONResponse(work.state(_wanted(request)), headers=_FRESH)
 
-    def state(self, request: Request) -> Response:
-        try:
-            wanted = _Wanted.model_validate(dict(request.query_params))
-        except ValidationError as error:
-            raise InputError(verdicts.explain(error)) from None
-        state = self._worklist.state(wanted.view, wanted.start, wanted.first)
-        return JSONResponse(state, headers={"Cache-Control": "no-store"})
-
-    def photo(self, request: Request) -> Response:
-        photo = self._worklist.find(request.path_params["file_hash"])
-        image, jpeg = Image.open(io.BytesIO(normalise(photo.read()))), io.BytesIO()
-        image.thumbnail((SIDE, SIDE))
+    def photo(request: Request) -> Response:
+        image = Image.open(io.BytesIO(normalise(work.read(request.path_params["file_hash"]))))
+        side, jpeg = THUMBNAIL_SIDE if "small" in request.query_params else SIDE, io.BytesIO()
+        image.thumbnail((side, side))
         image.save(jpeg, "JPEG", quality=88)
-        headers = {
-            "Cache-Control": "private, max-age=86400, immutable",
-            "Cross-Origin-Resource-Policy": "same-origin",
-        }
+        headers = _FRESH | {"Cache-Control": "private, max-age=86400, immutable"}
         return Response(jpeg.getvalue(), media_type="image/jpeg", headers=headers)
 
-    def alternatives(self, request: Request) -> Response:
-        photo = self._worklist.find(request.path_params["file_hash"])
-        return JSONResponse({"alternatives": self._captioner.alternatives(photo)})
-
-    async def verdict(self, request: Request) -> Response:
+    async def verdict(request: Request) -> Response:
         # A browser names the site that posts, and asks first before it posts JSON to another.
         ours = f"http://{request.url.netloc}"
         is_json = request.headers.get("content-type", "").partition(";")[0] == "application/json"
         if request.headers.get("origin", ours) != ours or not is_json:
             raise HTTPException(403, "Only the review page may post a verdict.")
+        body = await web.body(request, megabytes=16)
         try:
-            choice = _Choice.model_validate_json(await web.body(request, megabytes=1))
-            line = verdicts.Line(**choice.model_dump(exclude={"seen"}))
-            await run_in_threadpool(self._worklist.record, line, choice.seen)
+            is_list = body.lstrip().startswith(b"[")
+            choices = several.validate_json(body) if is_list else [Choice.model_validate_json(body)]
+            await run_in_threadpool(work.record, choices)
         except ValidationError as error:
-            raise InputError(f"It was refused: {verdicts.explain(error)}.") from None
+            why = verdicts.explain(error).lstrip("0123456789: ")
+            raise InputError(f"It was refused: {why}.") from None
         except verdicts.Conflict as error:
             raise HTTPException(409, str(error)) from None
         except OSError as error:
             raise HTTPException(507, f"It cannot be written: {error.strerror}.") from None
-        return JSONResponse({"id": line.id})
+        return JSONResponse({"ids": [choice.id for choice in choices]})
+
+    routes = [
+        Route("/", page),
+        Route("/state", state),
+        Route("/photos/{file_hash}", photo),
+        Route("/verdicts", verdict, methods=["POST"]),
+    ]
+    return web.make_app([*routes, *more], [web.own_names_only()])
 
 
-def make_app(worklist: Worklist, captioner: Captioner) -> Starlette:
-    handlers = _Routes(worklist, captioner)
-    return web.make_app(
-        [
-            Route("/", handlers.page),
-            Route("/state", handlers.state),
-            Route("/photos/{file_hash}", handlers.photo),
-            Route("/photos/{file_hash}/alternatives", handlers.alternatives),
-            Route("/verdicts", handlers.verdict, methods=["POST"]),
-        ],
-        [web.own_names_only()],
-    )
+def _wanted(request: Request) -> Wanted:
+    try:
+        return Wanted.model_validate(dict(request.query_params))
+    except ValidationError as error:
+        raise InputError(verdicts.explain(error)) from None

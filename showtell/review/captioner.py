@@ -4,61 +4,103 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.files import LocalFiles
+from captions.limits import MAX_CONTEXT_BYTES
+from captions.photos import embedded
 from captions.photos.identity import content_hash
-from captions.photos.normalise import PhotoError, read_file
+from captions.photos.normalise import PhotoError, normalise, read_file
+from captions.text.tokenizer import clean
 from showtell.inference import captioning
-from trainer.card import read_card
+from showtell.inference.items import Item
+from trainer.card import ModelCard, read_card
+from trainer.encoders.settings import EncoderSettings
 from trainer.export.captioner import Captioner as Model
 from trainer.export.store import SUFFIX, Store, is_store
-from trainer.request import Options, Request, Row
+from trainer.family import family
+from trainer.request import AS_EXPORTED, Options, Request, Row
+from trainer.settings import ModelSettings, SearchSettings
 
 ALTERNATIVES = 3
 _WIDER = Options(n_best=ALTERNATIVES + 1)
 MODELS_KEPT = 3
 SECONDS_PER_BATCH = 2  # so that a slow model shows its first photo soon, and stops soon
+NO_DRAFT: Row = {"caption": "", "confidence": None, "decision": "review", "reason": "held out"}
 
 
-@dataclass(frozen=True)
+class Drafter(NamedTuple):
+    """A model, before it is loaded."""
+
+    model_id: str
+    card: ModelCard | None  # the untuned model has none
+    load: Callable[[], Model]
+
+    @classmethod
+    def exported(cls, folder: Path) -> "Drafter":
+        card = read_card(folder)
+        return cls(card.model_id, card, partial(captioning.load, folder))
+
+    @classmethod
+    def untuned(cls, model: ModelSettings, search: SearchSettings) -> "Drafter":
+        weights = family(model.name).locate(model, EncoderSettings(), grid=True).weights
+        name = f"{weights.digest} {model.model_dump_json()} {search.model_dump_json()}"
+        load = partial(captioning.load_pretrained, model, search)
+        return cls(content_hash(name.encode()), None, load)
+
+
+@dataclass(eq=False, slots=True)
 class Photo:
-    path: str  # absolute
+    item: Item
+    name: str  # below the folder that all share
     file_hash: str
-    row: Row  # what `showtell caption` gives
+    row: Row  # what `showtell caption` gives, or NO_DRAFT
     alternatives: list[Row] | None = None  # None until they are asked for
+    text: str = field(init=False)  # for searching
+
+    def __post_init__(self) -> None:
+        parts = self.name, self.item.id, self.row["caption"], *self.item.labels.values()
+        self.text = "\n".join(parts).casefold()
 
     @property
-    def name(self) -> str:
-        return printable(os.path.basename(self.path))
+    def is_held_out(self) -> bool:
+        return self.row is NO_DRAFT
 
-    @cached_property
-    def certainty(self) -> tuple[bool, float]:
+    @property
+    def certainty(self) -> float:
         """Without a confidence, the mean probability of the words still gives a useful order."""
-        sure = self.row["confidence"]
-        if sure is None:
-            sure = math.exp(self.row["log_prob"] / (len(self.row["caption"].split()) + 1))
-        return self.row["decision"] == "publish", sure
+        if (sure := self.row["confidence"]) is not None:
+            return sure
+        return math.exp(self.row["log_prob"] / (len(self.row["caption"].split()) + 1))
 
-    def read(self) -> bytes:
-        try:
-            data = read_file(self.path, LocalFiles())
-        except PhotoError as error:
-            raise InputError(f"{printable(self.path)}: {error}.") from None
-        if content_hash(data) != self.file_hash:
-            raise InputError(f"{printable(self.path)} has changed since it was captioned.")
-        return data
+    @property
+    def context(self) -> dict[str, str]:
+        """Each column that a model could be given, since a later one may be."""
+        values = {name: " ".join(clean(text).split()) for name, text in self.item.labels.items()}
+        return {
+            name: text for name, text in values.items() if len(text.encode()) <= MAX_CONTEXT_BYTES
+        }
 
 
-def open_store(reviews: Path, model: Path) -> Store:
+def read(path: str, file_hash: str) -> bytes:
+    try:
+        data = read_file(path, LocalFiles())
+    except PhotoError as error:
+        raise InputError(f"{printable(path)}: {error}.") from None
+    if content_hash(data) != file_hash:
+        raise InputError(f"{printable(path)} has changed since it was captioned.")
+    return data
+
+
+def open_store(reviews: Path, model_id: str) -> Store:
     """So that a restart need not caption again."""
-    model_id = read_card(model).model_id
     store = Store(reviews / "captions" / f"{model_id}{SUFFIX}", model_id)
     store.path.touch()
     ours = filter(is_store, store.path.parent.glob(f"{'?' * len(model_id)}{SUFFIX}"))
@@ -68,91 +110,130 @@ def open_store(reviews: Path, model: Path) -> Store:
 
 
 class Captioner:
-    """Other threads may read `photos` and `unreadable`, from a copy."""
+    """Other threads may read `photos` and `results`, from a copy."""
 
     def __init__(
-        self, paths: Sequence[str], model: Path, store: Store, on_failure: Callable[[], None]
+        self,
+        items: Sequence[Item],
+        drafter: Drafter,
+        store: Store,
+        is_held_out: Callable[[str], bool],
     ) -> None:
-        self._folder, self._store, self._on_failure = model, store, on_failure
+        self.items, self.model_id = items, drafter.model_id
+        self._load, self._store, self._is_held_out = drafter.load, store, is_held_out
         self._model: Model | None = None
         self._loading, self._stopping = threading.Lock(), threading.Event()
-        self.model_id = read_card(model).model_id
-        self.failure: ShowtellError | None = None
         self.photos: dict[str, Photo] = {}  # by hash, so copies of a file are one photo
-        self.unreadable: dict[str, str] = {}  # by path, why
-
-        files = list(dict.fromkeys(map(os.path.abspath, paths)))
+        self.results: dict[int, tuple[str, Row]] = {}  # by item: its hash, and its row
+        self.unreadable: list[str] = []  # a sentence each
+        folders = {
+            os.path.dirname(os.path.abspath(item.photo)) for item in items if not item.problem
+        }
+        self._folder = os.path.join(os.path.commonpath(folders or ["/"]), "")
         # The store has each file's hash too, or a restart would have to read every photo.
-        hashes = (store.rows.get(captioning.stamp(path), {}).get("hash", "") for path in files)
         self._waiting = [
-            p for p, its in zip(files, hashes, strict=True) if not self._recall(p, its)
+            number
+            for number, item in enumerate(items)
+            if not self._recall(number, store.rows.get(_stamp(item), {}).get("hash"))
         ]
-        self.total, self.done = len(files), len(files) - len(self._waiting)
 
     def run(self) -> None:
         """Caption what the store lacks."""
         size, start = 1, 0
-        try:
-            while start < len(self._waiting) and not self._stopping.is_set():
-                began, batch = time.monotonic(), self._waiting[start : start + size]
-                self._caption(batch)
-                start, self.done = start + len(batch), self.done + len(batch)
-                progress.advance("Captioning", start, len(self._waiting))
-                is_quick = time.monotonic() - began < SECONDS_PER_BATCH
-                size = min(2 * size, captioning.BATCH_PHOTOS) if is_quick else max(size // 2, 1)
-        except Exception as error:
-            self._fail(error)
+        while start < len(self._waiting) and not self._stopping.is_set():
+            began, batch = time.monotonic(), self._waiting[start : start + size]
+            self._caption(batch)
+            start += len(batch)
+            progress.advance("Captioning", start, len(self._waiting))
+            is_quick = time.monotonic() - began < SECONDS_PER_BATCH
+            size = min(2 * size, captioning.BATCH_PHOTOS) if is_quick else max(size // 2, 1)
         if self.unreadable:
-            progress.warn(
-                f"{len(self.unreadable):,} of the files cannot be read. The page says why."
-            )
+            count = f"{len(self.unreadable):,} of the photos"
+            progress.warn(f"{count} cannot be read, such as {self.unreadable[0]}")
 
-    def stop(self) -> None:
-        self._stopping.set()
+    @contextmanager
+    def running(self, on_failure: Callable[[], None]) -> Iterator[None]:
+        """In the background. A failure is raised at the end."""
+        failures: list[str] = []
+
+        def run() -> None:
+            try:
+                self.run()
+            except Exception as error:
+                failures.append(str(error) if isinstance(error, ShowtellError) else repr(error))
+                on_failure()
+
+        thread = threading.Thread(target=run)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            thread.join()
+        if failures:
+            raise ShowtellError(f"Captioning stopped. {failures[0]}")
 
     def alternatives(self, photo: Photo) -> list[Row]:
         """Made only for the photos that someone looks at, since they need a wider search."""
         if photo.alternatives is None:
-            model, request = self._loaded(), Request(photo.file_hash, _WIDER)
-            ready = request.with_photo(captioning.read(model, photo.read()))
-            [row] = captioning.answer(model, [ready])
-            self._keep(request.digest, row)
-            self.photos[photo.file_hash] = photo = self._with_alternatives(photo)
-        return photo.alternatives or []
+            request = Request(photo.file_hash, _WIDER, photo.item.context)
+            if request.digest not in self._store.rows:
+                model, data = self._loaded(), read(photo.item.photo, photo.file_hash)
+                [row] = captioning.answer(model, [request.with_photo(captioning.read(model, data))])
+                self._keep(request.digest, row)
+            found = self._store.rows[request.digest].get("captions", [])
+            others = [each for each in found if each["caption"] != photo.row["caption"]]
+            photo.alternatives = others[:ALTERNATIVES]
+        return photo.alternatives
 
-    def _with_alternatives(self, photo: Photo) -> Photo:
-        if (wider := self._store.rows.get(Request(photo.file_hash, _WIDER).digest)) is None:
-            return photo
-        others = [c for c in wider.get("captions", []) if c["caption"] != photo.row["caption"]]
-        return replace(photo, alternatives=others[:ALTERNATIVES])
+    def _key(self, number: int, file_hash: str) -> str:
+        return Request(file_hash, AS_EXPORTED, self.items[number].context).digest
 
-    def _recall(self, path: str, file_hash: str) -> bool:
-        """Offer the photo for review, if the store has its caption."""
-        if row := self._store.rows.get(Request(file_hash).digest):
-            self.photos.setdefault(file_hash, self._with_alternatives(Photo(path, file_hash, row)))
+    def _recall(self, number: int, file_hash: str | None) -> bool:
+        """Offer the photo for review, if it needs no draft or the store has one."""
+        if not file_hash:
+            return False
+        is_blank, item = self._is_held_out(file_hash), self.items[number]
+        if row := NO_DRAFT if is_blank else self._store.rows.get(self._key(number, file_hash)):
+            name = printable(os.path.abspath(item.photo).removeprefix(self._folder))
+            photo = Photo(item, name, file_hash, row, [] if is_blank else None)
+            self.photos.setdefault(file_hash, photo)
+            self.results[number] = file_hash, row
         return bool(row)
 
-    def _caption(self, paths: list[str]) -> None:
-        new: list[tuple[str, str]] = []  # path and hash
+    def _caption(self, numbers: list[int]) -> None:
+        new: list[tuple[int, str, str]] = []  # with its stamp and hash
         requests = []
-        for path in paths:
-            stamp = captioning.stamp(path)
+        for number in numbers:
+            item = self.items[number]
             try:
-                data = read_file(path, LocalFiles())
+                if item.problem:
+                    raise PhotoError(item.problem)
+                stamp, data = _stamp(item), read_file(item.photo, LocalFiles())
+                if self._is_held_out(file_hash := content_hash(data)):
+                    normalise(data)  # no model will say that it is damaged
             except PhotoError as error:
-                self.unreadable[path] = str(error)
+                self._refuse(number, str(error))
                 continue
-            self._keep(stamp, {"hash": (file_hash := content_hash(data))})
-            if not self._recall(path, file_hash):  # as one that was moved, or a copy
-                new.append((path, file_hash))
-                requests.append(Request(captioning.read(self._loaded(), data)))
-        rows = captioning.answer(self._loaded(), requests) if new else ()
-        for (path, file_hash), row in zip(new, rows, strict=True):
-            if "error" in row:
-                self.unreadable[path] = row["error"]
+            if self._recall(number, file_hash):  # as one that was moved, or a copy
+                self._keep(stamp, {"hash": file_hash})
             else:
-                self._keep(Request(file_hash).digest, row)
-                self._recall(path, file_hash)
+                new.append((number, stamp, file_hash))
+                photo = captioning.read(self._loaded(), data)
+                requests.append(Request(photo, AS_EXPORTED, item.context))
+        rows = captioning.answer(self._loaded(), requests) if new else ()
+        for (number, stamp, file_hash), row in zip(new, rows, strict=True):
+            if "error" in row:
+                self._refuse(number, row["error"])
+            else:
+                self._keep(stamp, {"hash": file_hash})
+                self._keep(self._key(number, file_hash), row)
+                self._recall(number, file_hash)
+
+    def _refuse(self, number: int, why: str) -> None:
+        item = self.items[number]
+        self.unreadable.append(printable(f"{item.photo or item.table}: {why}"))
+        self.results[number] = "", {"error": why}
 
     def _keep(self, key: str, row: Row) -> None:
         with suppress(OSError):  # on a full disk it is still kept in memory
@@ -160,13 +241,17 @@ class Captioner:
 
     def _loaded(self) -> Model:
         with self._loading:
-            self._model = self._model or captioning.load(self._folder)
+            self._model = self._model or self._load()
             return self._model
 
-    def _fail(self, error: Exception) -> None:
-        cause = str(error) if isinstance(error, ShowtellError) else repr(error)
-        self.failure = ShowtellError(f"Captioning stopped. {cause}")
-        self._on_failure()
+
+def _stamp(item: Item) -> str:
+    if item.problem:
+        return ""
+    container = embedded.order(item.photo)[0]
+    return (
+        f"{captioning.stamp(container)} {item.photo}" if container else captioning.stamp(item.photo)
+    )
 
 
 def printable(path: str) -> str:

@@ -1,86 +1,303 @@
 """Which photos the page shows next, and what a person's choice becomes."""
 
-import heapq
+import os
 import threading
-from typing import Any, Literal
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, get_args
+
+import regex
+from pydantic import BaseModel, Field
 
 from captions.errors import InputError
-from captions.verdicts import Line, Verdicts, words
-from showtell.review.captioner import Captioner, Photo, printable
+from captions.limits import MAX_CAPTION_CHARACTERS
+from captions.verdicts import Conflict, Line, Verdicts, words
+from pipeline.home.folder import Home
+from showtell.inference import tables
+from showtell.inference.items import Item
+from showtell.review import order
+from showtell.review.captioner import Captioner, Drafter, Photo, open_store, printable, read
+from showtell.review.next_run import NextRun
+from trainer.request import Row
 
-View = Literal["waiting", "skipped", "reviewed"]
+View = Literal["waiting", "skipped", "reviewed", "wrong", "all"]
 
-SHOWN = 6  # the photo under review, and those that come next
 PROBLEMS_SHOWN = 100
+MOST_AT_ONCE = 500  # verdicts, all of which a preview shows
+_MOST_VALUES = 50  # of a column that is offered as a filter
+_LETTER = r"[\p{Latin}\p{Cyrillic}\p{Greek}\d]"  # of scripts that put spaces between words
+
+
+class Wanted(BaseModel):
+    view: View = "waiting"
+    start: int = 0
+    count: int = Field(6, ge=1, le=100)
+    first: str | None = None  # leads, whatever its view
+    search: str = ""
+    only: str = ""  # such as reason=low confidence
+    column: str = ""
+    value: str = ""
+
+
+class Choice(Line, frozen=True):
+    seen: str | None = None  # the id of the photo's last line, as the page showed it
+    in_turn: bool = False  # the queue brought it up, and no search
+
+
+def open_verdicts(home: Home) -> Verdicts:
+    if not home.exists:
+        home.create()
+    verdicts = Verdicts(home.reviews)
+    try:
+        verdicts.create()
+    except OSError as error:
+        raise InputError(f"Cannot write to {home.reviews}: {error.strerror}.") from None
+    return verdicts
 
 
 class Worklist:
-    def __init__(self, captioner: Captioner, verdicts: Verdicts) -> None:
-        self._captioner, self._verdicts = captioner, verdicts
-        self._lock = threading.Lock()
-        verdicts.latest()  # reports damaged lines before anyone opens the page
+    def __init__(
+        self, items: Sequence[Item], drafter: Drafter, home: Home, options: Sequence[str] = ()
+    ) -> None:
+        self.verdicts, self._lock = open_verdicts(home), threading.Lock()
+        standing = self.verdicts.standing()
+        self._judged = set(standing)
+        self._held_before = sum(verdict.held_out for verdict in standing.values())
+        holds_out = not home.has_captioned_data() and bool(self._held_before or not drafter.card)
+        self.next_run = NextRun(home, holds_out, options)
+        is_held_out = order.held_out(self.verdicts, len(items), holds_out)
+        store = open_store(home.reviews, drafter.model_id)
+        self.captioner = Captioner(items, drafter, store, is_held_out)
+        self._order: list[Photo] = []
+        self._reasons: list[str] = []
+        self.spot_checks: set[str] = set()
+        self._columns = _columns(items)
+        self._arrange()
 
     def find(self, file_hash: str) -> Photo:
-        if photo := self._captioner.photos.get(file_hash):
+        if photo := self.captioner.photos.get(file_hash):
             return photo
         raise InputError("That photo is not among those under review, or is not captioned yet.")
 
-    def state(self, view: View, start: int, first: str | None) -> dict[str, Any]:
-        """Counts, and a few photos of a view. The photo `first` leads, whatever its view."""
-        captioner = self._captioner
-        done = captioner.done  # before the photos, which then hold all that it counts
-        photos, unreadable = captioner.photos.copy(), captioner.unreadable.copy()
+    def read(self, file_hash: str) -> bytes:
+        return read(self.find(file_hash).item.photo, file_hash)
+
+    def undecided(self) -> list[Photo]:
+        """Those that have no person's caption, in the queue's order."""
         with self._lock:
-            latest = self._verdicts.latest()
-            waiting = [photo for key, photo in photos.items() if key not in latest]
-            views: dict[View, list[Photo]] = {"waiting": waiting, "skipped": [], "reviewed": []}
-            for key in reversed(latest):
-                if key in photos:
-                    views["reviewed" if latest[key].gives_caption else "skipped"].append(
-                        photos[key]
-                    )
-            listed = views[view]
-            start = max(0, min(start, len(listed) - 1))
-            if view == "waiting":
-                listed = heapq.nsmallest(start + SHOWN, listed, key=lambda photo: photo.certainty)
-            shown = listed[start : start + SHOWN]
-            if first in photos:
-                shown = [photos[first], *(p for p in shown if p.file_hash != first)][:SHOWN]
+            views = self._views()
+        return views["waiting"] + views["skipped"] + views["wrong"]
+
+    def state(self, wanted: Wanted) -> dict[str, Any]:
+        """Counts, and a few photos of a view."""
+        captioner = self.captioner
+        done = len(captioner.results)  # before the photos, which then hold all that it counts
+        with self._lock:
+            views = self._views()
+            listed = self._matching(views[wanted.view], wanted)
+            first = captioner.photos.get(wanted.first or "")
+            start = max(0, min(wanted.start, len(listed) - 1))
+            # In the other lists a verdict moves its photo, and so the places of the rest.
+            if first and wanted.view != "waiting" and first in listed:
+                start = listed.index(first)
+            shown = listed[start : start + wanted.count]
+            if first:
+                shown = [first, *(photo for photo in shown if photo is not first)][: wanted.count]
             described = [self._described(photo) for photo in shown]
-            problems = list(map(printable, self._verdicts.damaged))
-        problems += [f"{printable(path)}: {why}" for path, why in unreadable.items()]
+            problems = [*map(printable, self.verdicts.damaged), *captioner.unreadable]
+            next_run = self.next_run.describe(self.verdicts.latest())
         return {
-            "files": captioner.total,
+            "files": len(captioner.items),
             "captioned": done,
-            "copies": max(0, done - len(unreadable) - len(photos)),
+            "copies": max(0, done - len(captioner.unreadable) - len(captioner.photos)),
             "counts": {name: len(members) for name, members in views.items()},
-            "publishable": sum(photo.certainty[0] for photo in waiting),
+            "found": len(listed),
+            "publishable": sum(1 for p in views["waiting"] if p.row["decision"] == "publish"),
             "problems": {"count": len(problems), "first": problems[:PROBLEMS_SHOWN]},
+            "reasons": self._reasons,
+            "columns": self._columns,
+            "next_run": next_run,
             "start": start,
             "photos": described,
         }
 
-    def record(self, line: Line, seen: str | None) -> None:
-        data = None
-        if line.gives_caption:
-            photo, caption = self.find(line.file_hash), " ".join((line.caption or "").split())
-            data, changes = photo.read(), {"name": photo.name, "caption": caption}
-            # Typing out one of the model's other captions does not make it a person's.
-            for row in (photo.row, *(photo.alternatives or ())):
-                if line.verdict == "edit" and words(row["caption"]) == words(caption):
-                    changes |= {"model_caption": row["caption"], "confidence": row["confidence"]}
-            line = line.model_copy(update=changes)
+    def replacements(self, wanted: Wanted, phrase: str, by: str) -> dict[str, Any]:
+        """The verdicts that would replace whole words in the captions that a search found."""
+        if not phrase.strip():
+            raise InputError("Give the words to replace.")
+        before, after = (bool(regex.match(_LETTER, phrase[n])) for n in (0, -1))
+        pattern = regex.compile(
+            f"(?<!{_LETTER})" * before + regex.escape(phrase) + f"(?!{_LETTER})" * after
+        )
         with self._lock:
-            self._verdicts.add(line, data, seen)
+            changes, latest = [], self.verdicts.latest()
+            for photo in self._matching(self._views()[wanted.view], wanted):
+                if phrase in (old := _caption(photo, latest)):
+                    new = " ".join(pattern.sub(lambda _: by, old).split())
+                    if new != old and len(new) <= MAX_CAPTION_CHARACTERS:
+                        changes.append((photo, old, new))
+            shown = [
+                self._described(photo) | {"before": old, "after": new}
+                for photo, old, new in changes[:MOST_AT_ONCE]
+                if words(new)
+            ]
+        return {"found": len(changes), "changes": shown}
+
+    def record(self, choices: Sequence[Choice]) -> None:
+        """Whatever would refuse one of them is found before any is written."""
+        with self._lock:
+            choices = [choice for choice in choices if not self.verdicts.has(choice.id)]
+            lines = [self._line(choice) for choice in choices]
+            for line, choice in zip(lines, choices, strict=True):
+                data = self.read(line.file_hash) if line.gives_caption else None
+                self.verdicts.add(line, data, choice.seen)
+
+    def finished(self, ending: str) -> bytes:
+        """The user's rows, with a person's caption where there is one."""
+        with self._lock:
+            standing, judged = self.verdicts.standing(), self.verdicts.judgements()
+
+        def result(number: int, item: Item) -> Row:
+            key, row = self.captioner.results.get(number, ("", {"error": "not captioned yet"}))
+            if (verdict := standing.get(key)) and verdict.fits(item.context):
+                return {"caption": verdict.caption, "decision": "publish", "source": "person"}
+            if key in judged and judged[key].get(words(row["caption"])) is False:
+                return row | {"decision": "review", "reason": "marked wrong"}
+            return row if row.get("caption") else {"error": row.get("error") or row.get("reason")}
+
+        items = self.captioner.items
+        cells = [tables.result_cells(result(number, item)) for number, item in enumerate(items)]
+        return tables.encoded(ending, cells, items)
+
+    def _arrange(self) -> None:
+        """While a large set is captioned, only each time that it has grown by a fiftieth."""
+        is_done = len(self.captioner.results) == len(self.captioner.items)
+        if len(self.captioner.photos) > len(self._order) * (1 if is_done else 1.02):
+            photos, model_id = self.captioner.photos.copy().values(), self.captioner.model_id
+            self._order, self.spot_checks = order.arrange(
+                photos, self._judged, self._held_before, model_id
+            )
+            self._reasons = sorted({photo.row.get("reason") or "" for photo in photos} - {""})
+
+    def _views(self) -> dict[View, list[Photo]]:
+        self._arrange()
+        views: dict[View, list[Photo]] = {name: [] for name in get_args(View)}
+        photos, listed = self.captioner.photos, set()
+        for key, line in reversed(self.verdicts.latest().items()):
+            if (photo := photos.get(key)) and (view := _view(photo, line)):
+                views[view].append(photo)
+                listed.add(photo)
+        views["waiting"] = [photo for photo in self._order if photo not in listed]
+        return views | {"all": self._order}
+
+    def _matching(self, photos: list[Photo], wanted: Wanted) -> list[Photo]:
+        latest = self.verdicts.latest()
+        kind, _, value = wanted.only.partition("=")
+        if kind == "verdict":
+            photos = [p for p in photos if p.file_hash in latest]
+            photos = [p for p in photos if latest[p.file_hash].verdict == value]
+        elif kind:
+            photos = [photo for photo in photos if photo.row.get(kind) == value]
+        if wanted.column:
+            photos = [p for p in photos if p.item.labels.get(wanted.column) == wanted.value]
+        for term in wanted.search.casefold().split():
+            photos = [
+                photo
+                for photo in photos
+                if term in photo.text
+                or (photo.file_hash in latest and term in _caption(photo, latest).casefold())
+            ]
+        return photos
+
+    def _line(self, choice: Choice) -> Line:
+        """The page says what was chosen. All else is taken from what the server knows."""
+        line = Line(
+            **choice.model_dump(include={"id", "file_hash", "name", "verdict", "caption", "undoes"})
+        )
+        if line.verdict == "undo":
+            return line
+        photo, last = self.find(line.file_hash), self.verdicts.latest().get(line.file_hash)
+        if line.verdict != "skip":
+            _require_seen(photo, last, choice)
+        if line.gives_caption:
+            self.read(line.file_hash)
+        caption = line.caption and " ".join(line.caption.split())
+        draft = {"caption": choice.model_caption, "confidence": choice.confidence}
+        # Typing out one of the model's other captions does not make it a person's.
+        for row in (*(photo.alternatives or ()), photo.row):
+            if caption and words(row["caption"]) == words(caption):
+                draft = row
+        draft = draft if draft["caption"] else photo.row
+        is_check = choice.in_turn and photo.file_hash in self.spot_checks
+        changes = about(photo, self.captioner.model_id, draft, is_check) | {"caption": caption}
+        if photo.is_held_out and line.gives_caption:
+            changes["verdict"] = "edit"
+        return line.model_copy(update=changes)
 
     def _described(self, photo: Photo) -> dict[str, Any]:
-        verdict = self._verdicts.of(photo.file_hash)
+        key = photo.file_hash
+        verdict, last = self.verdicts.of(key), self.verdicts.latest().get(key)
         return {
             **photo.row,
-            "file_hash": photo.file_hash,
+            "file_hash": key,
             "name": photo.name,
-            "path": printable(photo.path),
-            "model_id": self._captioner.model_id,
+            "path": printable(photo.item.photo),
+            "labels": {name: value for name, value in photo.item.labels.items() if value},
             "alternatives": photo.alternatives,
+            "held_out": photo.is_held_out,
+            "held_out_in_data": key in self.next_run.held_out_in_data,
+            "spot_check": key in self.spot_checks,
+            "view": last and _view(photo, last),
+            "seen": last and last.id,
+            "lines": [line.id for line in self.verdicts.lines(key) if line.verdict != "right"],
             "verdict": verdict and {k: v for k, v in vars(verdict).items() if k != "path"},
         }
+
+
+def about(photo: Photo, model_id: str, draft: Row, is_spot_check: bool) -> dict[str, Any]:
+    """The fields of a line that do not depend on the verdict."""
+    known = {"name": os.path.basename(photo.name), "context": photo.context or None}
+    if photo.is_held_out:
+        return known | {"held_out": True}
+    return known | {
+        "model_caption": draft["caption"],
+        "confidence": draft["confidence"],
+        "model_id": model_id,
+        "spot_check": photo.row["caption"] if is_spot_check else None,
+    }
+
+
+def _require_seen(photo: Photo, last: Line | None, choice: Choice) -> None:
+    if not last or last.id == choice.seen or _view(photo, last) not in ("reviewed", "wrong"):
+        return
+    if (last.gives_caption, last.caption) != (choice.gives_caption, choice.caption):
+        fate = f"given the caption “{last.caption}”" if last.gives_caption else "marked wrong"
+        raise Conflict(f"{photo.name} was {fate} elsewhere.")
+
+
+def _view(photo: Photo, line: Line) -> View | None:
+    """None if it waits: what was judged may be another model's caption."""
+    if (verdict := line.verdict) in ("accept", "edit"):
+        return "reviewed"
+    if verdict == "wrong":
+        draft, judged = photo.row["caption"], line.caption or ""
+        return "wrong" if draft == judged or words(draft) == words(judged) else None
+    return "skipped" if verdict == "skip" else None
+
+
+def _caption(photo: Photo, latest: Mapping[str, Line]) -> str:
+    line = latest.get(photo.file_hash)
+    return (line.caption or "") if line and line.gives_caption else photo.row["caption"]
+
+
+def _columns(items: Sequence[Item]) -> dict[str, list[str]]:
+    values: dict[str, Counter[str]] = defaultdict(Counter)
+    for item in items:
+        for name, value in item.labels.items():
+            if value and len(values[name]) <= _MOST_VALUES:
+                values[name][value] += 1
+    return {
+        name: sorted(counts)
+        for name, counts in values.items()
+        if 1 < len(counts) <= _MOST_VALUES and max(counts.values()) > 1
+    }

@@ -2,26 +2,22 @@ import json
 import os
 import shutil
 import threading
-from contextlib import contextmanager
+from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from PIL import Image
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.select import Select
 
 from captions import verdicts
 from captions.photos.identity import content_hash
 from captions.synthetic import write_scenes
-from components.artifacts import layout
-from pipeline.config import loading
-from pipeline.home.folder import Home
-from pipeline.home.metadata import Metadata
 from showtell.inference import captioning
-from showtell.review import Review
-from showtell.review.captioner import Photo
-from tests.pipeline import browser
+from tests.pipeline import browser, reviewer
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
+from tests.pipeline.reviewer import Tab, is_captioned, read_sheet, stands, state, write_sheet
 from tests.pipeline.test_serve import call, wait_until
 from tests.runs import showtell
 from trainer.request import Request
@@ -47,30 +43,34 @@ def home(tmp_path):
 
 @pytest.fixture
 def reviewing(pushed_home, model, photos, home, monkeypatch):
-    """Starts a server in this process, and gives its address once every photo is captioned."""
     monkeypatch.setattr(captioning, "load", lambda _: model)
-
-    @contextmanager
-    def start(wait=True):
-        review = Review(captioning.find_photos([photos]), pushed_home / "serving/1", Home(home), 0)
-        thread = threading.Thread(target=review.run)
-        thread.start()
-        try:
-            wait_until(lambda: not wait or is_captioned(review.url))
-            yield review.url
-        finally:
-            review._listener.stop()
-            thread.join()
-
-    return start
+    return partial(reviewer.reviewing, [photos], pushed_home / "serving/1", home)
 
 
-def state(url):
-    return call(f"{url}/state").json()
+@pytest.fixture
+def review(reviewing, pushed_home, home, tmp_path, monkeypatch):
+    """The command, in a folder that holds the photos."""
+    monkeypatch.chdir(tmp_path)
+    return partial(showtell, "review", "--home", home, "--model", pushed_home / "serving", "--json")
 
 
-def is_captioned(url):
-    return (now := state(url))["captioned"] == now["files"]
+@pytest.fixture(scope="module")
+def chromium():
+    with browser.chromium() as page:
+        yield page
+
+
+@pytest.fixture
+def page(chromium):
+    """A new tab, which remembers nothing."""
+    chromium.switch_to.new_window("tab")
+    browser.resize(chromium, 1200, 900)
+    yield chromium
+    for window in chromium.window_handles[1:]:
+        chromium.switch_to.window(window)
+        chromium.execute_script("window.onbeforeunload = null")
+        chromium.close()
+    chromium.switch_to.window(chromium.window_handles[0])
 
 
 def line_for(photo, caption):
@@ -78,117 +78,11 @@ def line_for(photo, caption):
     return about | {"verdict": "edit", "caption": caption, "model_caption": photo["caption"]}
 
 
-def stands(home):
-    return {v.name: (v.caption, v.corrected) for v in verdicts.standing(home / verdicts.FOLDER)}
-
-
-def listing(folder):
-    return {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
-
-
-class Tab:
-    """The review page, used from the keyboard."""
-
-    def __init__(self, page, url):
-        self.page = page
-        page.get(url)
-        self.settle()
-        browser.wait(page, lambda: self.name)
-
-    def settle(self):
-        browser.wait(self.page, lambda: browser.find(self.page, "main[aria-busy=false]"))
-
-    def press(self, *keys):
-        for key in keys:
-            browser.press(self.page, key)
-            self.settle()
-
-    def write(self, caption):
-        self.press("e")
-        browser.find(self.page, "#caption")[0].send_keys(Keys.CONTROL, "a", Keys.NULL, caption)
-        self.press(Keys.ENTER)
-
-    def text(self, selector):
-        return browser.find(self.page, selector)[0].text
-
-    @property
-    def name(self):
-        return self.text("#name")
-
-    @property
-    def caption(self):
-        return browser.find(self.page, "#caption")[0].get_property("value")
-
-
-def shards_after_a_run(data, home):
-    """The training captions by photo. A run's first two steps write them."""
-    from pipeline.runners.launch import Launcher
-    from trainer.data.records import read_records, shards_in
-
-    config, place = loading.load("synthetic", data, {}), Home(home)
-    Metadata(place).begin("run", config.without_secrets())
-    launcher = Launcher(config, place, "run")
-    launcher.launch("ImportHome")
-    examples = launcher.launch("CaptionExampleGen").outputs["examples"]
-    records = read_records(shards_in(layout.split(examples, "train")))
-    return {record.hash: record.captions for record in records}
-
-
-def test_corrections_outlive_a_kill_and_replace_the_captions_in_the_shards(
-    pushed_home, home, tmp_path
-):
-    data, new = tmp_path / "data", tmp_path / "new"
-    write_scenes(data, 40)
-    write_scenes(new, 1, start=1000)
-    rows = [json.loads(line) for line in (data / "metadata.jsonl").read_text().splitlines()]
-    *chosen, untouched = [row for row in rows if row["split"] == "train"][:4]
-    paths = [*(data / row["file_name"] for row in chosen), *new.glob("*.jpg")]
-    before = listing(data)
-    arguments = [*paths, "--model", pushed_home / "serving", "--home", home]
-    written = {}
-
-    def correct(tab):
-        written[tab.name] = f"correction number {len(written)} of the day"
-        tab.write(written[tab.name])
-
-    with browser.chromium() as page:
-        with browser.serving(*arguments, command="review") as (process, first):
-            wait_until(lambda: is_captioned(first["url"]))
-            tab = Tab(page, first["url"])
-            correct(tab)
-            correct(tab)
-            process.kill()
-            process.wait()
-        correct(tab)
-        assert tab.text("#problem").startswith("Not saved. The server has stopped.")
-        assert tab.caption == written[tab.name] and len(stands(home)) == 2
-
-        port = first["url"].rpartition(":")[2]
-        with browser.serving(*arguments, "--port", port, command="review") as (process, _):
-            tab.press(Keys.ENTER)
-            correct(tab)
-            assert tab.text("#empty h2") == "Nothing is left to review"
-            process.terminate()
-            assert process.wait(60) == 0
-
-    hashes = {path.name: content_hash(path.read_bytes()) for path in paths}
-    shutil.rmtree(new)
-    trained = shards_after_a_run(data, home)
-    assert len(written) == 4
-    assert {name: trained[key] for name, key in hashes.items()} == {
-        name: [caption] for name, caption in written.items()
-    }
-    assert (
-        trained[content_hash((data / untouched["file_name"]).read_bytes())] == untouched["caption"]
-    )
-    assert listing(data) == before
-
-
-def test_the_keyboard_undo_a_second_tab_and_another_site(reviewing, photos, home, tmp_path):
+def test_the_keyboard_undo_a_second_tab_and_another_site(reviewing, page, photos, home):
     for number, path in enumerate(sorted(photos.iterdir())):
         path.rename(photos / f"{MARKUP_NAME}{number}.jpg")
-    with reviewing() as url, browser.chromium() as page:
-        one, two, three, *_ = order = state(url)["photos"]
+    with reviewing() as url:
+        one, two, three, four, _ = state(url)["photos"]
         tab = Tab(page, url)
         assert (tab.name, tab.caption) == (one["name"], one["caption"])
         browser.wait(page, lambda: len(browser.find(page, "#choices button")) == 4)
@@ -198,34 +92,43 @@ def test_the_keyboard_undo_a_second_tab_and_another_site(reviewing, photos, home
             one["name"]: (other, False),
             three["name"]: (three["caption"], False),
         }
-        assert browser.texts(page, "nav span") == ["2", "1", "2"]
+        assert browser.texts(page, "nav span") == ["2", "1", "2", "0", "5"]
 
         tab = Tab(page, url)  # a reload
-        assert tab.name == order[3]["name"]
+        assert tab.name == four["name"]
         tab.press("u", "u")
         assert tab.name == two["name"] and list(stands(home)) == [one["name"]]
 
         first_window = page.current_window_handle
         page.switch_to.new_window("tab")
-        Tab(page, url).write(f"{MARKUP} mine")
+        second = Tab(page, url)
+        browser.wait(page, lambda: len(browser.find(page, "#choices button")) == 4)
+        theirs = browser.texts(page, "#choices .words")[2]
+        second.press("3", Keys.ENTER)
         page.switch_to.window(first_window)
-        tab.press(Keys.ENTER)
-        assert "corrected elsewhere" in tab.text("#problem") and tab.caption == f"{MARKUP} mine"
+        tab.write(f"{MARKUP} mine")
+        assert f"“{theirs}” elsewhere" in tab.text("#problem") and tab.caption == f"{MARKUP} mine"
         tab.press(Keys.ENTER)
         assert stands(home)[two["name"]] == (f"{MARKUP} mine", True)
 
-        tab.press("l", "l", Keys.ARROW_RIGHT)
-        assert (tab.name, tab.caption) == (one["name"], other)
-        tab.press("w")
-        assert list(stands(home)) == [two["name"]]
+        tab.press("l", "l")
+        assert tab.name == two["name"]
+        tab.press("w")  # and not back to the other tab's
+        assert list(stands(home)) == [one["name"]]
+        tab.press("u")
+        assert stands(home) == {one["name"]: (other, False), two["name"]: (f"{MARKUP} mine", True)}
         assert len(browser.find(page, "script, iframe")) == 1
 
         browser.wait(page, lambda: browser.find(page, "#photo")[0].get_property("naturalWidth"))
-        browser.resize(page, 390, 700)
-        assert not browser.scrolls_sideways(page)
-        boxes = [element.rect for element in browser.find(page, "#photo, #caption, #accept")]
-        assert max(box["y"] + box["height"] for box in boxes) <= 700
+        for width in (360, 320):
+            browser.resize(page, width, 640)
+            assert not browser.scrolls_sideways(page)
+            boxes = [element.rect for element in browser.find(page, "#photo, #caption, #accept")]
+            assert max(box["y"] + box["height"] for box in boxes) <= 640
+            targets = [each.rect for each in browser.find(page, "button, a") if each.is_displayed()]
+            assert min(min(box["width"], box["height"]) for box in targets) >= 44
 
+        before = stands(home)
         with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as site:
             threading.Thread(target=site.serve_forever).start()
             try:
@@ -238,7 +141,187 @@ def test_the_keyboard_undo_a_second_tab_and_another_site(reviewing, photos, home
                 )
             finally:
                 site.shutdown()
-        assert sent == "opaque" and list(stands(home)) == [two["name"]]
+        assert sent == "opaque" and stands(home) == before
+
+
+def test_no_slip_of_the_hand_loses_work(reviewing, page, home):
+    with reviewing() as url:
+        one, two, three, four, five = state(url)["photos"]
+        tab = Tab(page, url)
+        tab.fill("#caption", "a kite")
+        tab.at_once("Enter", "e", *" and a puppy runs")  # typed while the first is being saved
+        assert (tab.name, tab.caption) == (two["name"], f"{two['caption']} and a puppy runs")
+
+        edit = tab.caption
+        browser.wait(page, lambda: len(browser.find(page, "#choices button")) == 4)
+        tab.click("#choices button:nth-child(2)")
+        assert tab.caption != edit
+        tab.press("5", Keys.ENTER)
+        saved = {one["name"]: ("a kite", True), two["name"]: (edit, True)}
+        assert stands(home) == saved
+
+        for stray in ("a puppy runs", "unusual sunset", "sun"):
+            tab.at_once(*stray, "Enter")
+            assert (tab.name, stands(home)) == (three["name"], saved)
+            tab.click("#name")
+
+        tab.at_once(("г", "KeyU"))
+        assert list(stands(home)) == [one["name"]]
+        tab.at_once(("н", "KeyY"))
+        assert stands(home) == saved
+
+        tab = Tab(page, url)
+        tab.press("x")
+        assert [each["name"] for each in state(url, view="wrong")["photos"]] == [three["name"]]
+        button = browser.find(page, "#accept")[0]
+        ActionChains(page).click(button).pause(0.2).click().perform()
+        tab.settle()
+        assert tab.name == five["name"] and list(stands(home)) == [*saved, four["name"]]
+
+    tab.write("a last one")
+    assert tab.text("#problem").startswith("Not saved. The server has stopped.")
+    with reviewing(port=int(url.rpartition(":")[2])):
+        tab.wait_for("#problem", "The server is back")
+        tab.press("r")
+        assert stands(home)[five["name"]] == ("a last one", True)
+        assert (tab.text("#problem"), tab.text("#empty h2")) == ("", "Nothing is left to review")
+
+
+def test_search_the_grid_replace_and_the_finished_table(reviewing, pushed_home, page, home):
+    rows = [
+        {"sku": f"00{number}", "image": f"{shelf}/scene-{number:06}.jpg", "shelf": shelf}
+        for shelf, numbers in {"top": range(8), "low": range(8, 20)}.items()
+        for number in numbers
+    ]
+    write_scenes(home.parent / "top", 8)
+    write_scenes(home.parent / "low", 12, start=8)
+    table = write_sheet(home.parent / "shop.csv", [*rows, rows[0] | {"image": "gone.jpg"}])
+    with reviewer.reviewing([table], pushed_home / "serving/1", home) as url:
+        drafts = {each["name"]: each["caption"] for each in state(url, count=20)["photos"]}
+        assert sorted(drafts) == sorted(row["image"] for row in rows)
+        tab = Tab(page, url)
+        wanted = browser.find(page, "#upcoming button")[2].get_attribute("title")
+        tab.click("#upcoming button:nth-child(3)")
+        page.refresh()
+        tab.settle()
+        assert tab.name == wanted and f"shelf {wanted[:3]}" in tab.text("#labels")
+
+        tab.fill("#search", "SCENE-000011")
+        tab.wait_for("#progress", "Found 1 photo ")
+        assert tab.name == "low/scene-000011.jpg"
+        tab.fill("#search", "circle")
+        circles = {name: text for name, text in drafts.items() if "circle" in text}
+        tab.wait_for("#progress", f"Found {len(circles)} photos")
+        tab.click("#replace")
+        tab.fill("#phrase", "circle")
+        tab.fill("#by", "=disc")
+        browser.wait(page, lambda: "=disc" in tab.text("#preview"))
+        assert len(browser.find(page, "#preview li")) == len(circles) and not stands(home)
+        tab.click("#confirm")
+        assert stands(home) == {
+            name[4:]: (text.replace("circle", "=disc"), True) for name, text in circles.items()
+        }
+        tab.press("u")
+        assert not stands(home)
+        assert call(f"{url}/replacements?phrase=circ&by=x").json()["found"] == 0
+
+        tab = Tab(page, url)
+        Select(browser.find(page, "#label")[0]).select_by_visible_text("shelf: top")
+        tab.wait_for("#progress", "Found 8 photos")
+        tab.click("#layout")
+        left = browser.find(page, "#grid label")[0].get_attribute("title")
+        tab.click("#grid input")
+        tab.press(Keys.ENTER)
+        accepted = {row["image"] for row in rows[:8]} - {left}
+        assert stands(home) == {name[4:]: (drafts[name], False) for name in accepted}
+        assert len(state(url, view="all", only="verdict=accept", count=20)["photos"]) == 7
+        link = browser.find(page, "#save")[0].get_attribute("href")
+        table.with_name("finished.csv").write_bytes(call(link).content)
+
+    *finished, gone = read_sheet(table.with_name("finished.csv"))
+    assert [(row["sku"], row["caption"], row["source"]) for row in finished] == [
+        (row["sku"], drafts[row["image"]], "person" if row["image"] in accepted else "model")
+        for row in rows
+    ]
+    assert (gone["caption"], gone["decision"]) == ("", "review") and "missing" in gone["reason"]
+    assert {each.context["shelf"] for each in verdicts.standing(home / "reviews")} == {"top"}
+
+
+def test_the_queue_goes_through_a_spreadsheet_and_back(review, reviewing, home, said):
+    assert review("photos", "--export", "q.csv").json["rows"] == 5
+    right, changed, wrong, taken, deleted = rows = read_sheet("q.csv")
+    assert all(Path(row["file"]).is_file() and row["file"].startswith("photos/") for row in rows)
+    right["verdict"], wrong["verdict"] = " RIGHT", "wrong"
+    changed["caption"], taken["caption"] = '\'=un café; "noir"\non two lines', "from the sheet"
+    with reviewing() as url:
+        [photo] = state(url, search=Path(taken["file"]).name)["photos"]
+        assert call(f"{url}/verdicts", json=line_for(photo, "from the page")).ok
+    write_sheet("q.csv", rows[3::-1], "cp1252", ";")
+
+    for counts in ([1, 1, 1, 0], [0, 0, 0, 3]):
+        found = review("--import", "q.csv").json
+        assert [found[name] for name in ("right", "wrong", "corrected", "unchanged")] == counts
+        assert ["from the page" in each for each in found["conflicts"]] == [True]
+        assert len((home / "reviews/verdicts.jsonl").read_text().splitlines()) == 4
+    assert "decided elsewhere" in said()
+    expected = {
+        Path(right["file"]).name: (right["caption"], False),
+        Path(changed["file"]).name: ('=un café; "noir" on two lines', True),
+        Path(taken["file"]).name: ("from the page", True),
+    }
+    assert stands(home) == expected
+
+    changed["caption"] = "second thoughts"
+    bare = {name: changed[name] for name in ("caption", "file")}
+    assert review("--import", write_sheet("bare.csv", [bare])).json["corrected"] == 1
+    assert stands(home) == expected | {Path(changed["file"]).name: ("second thoughts", True)}
+    review("photos", "--export", "left.xlsx")
+    assert review("--import", "left.xlsx").json["left_alone"] == 2
+
+
+def test_a_sheet_that_cannot_be_trusted_changes_nothing(review, model, home, monkeypatch):
+    real = model.answer
+    monkeypatch.setattr(
+        model, "answer", lambda some: [[c._replace(text="синий круг")] for c, *_ in real(some)]
+    )
+    review("photos", "--export", "q.csv")
+    one, two, *_ = rows = read_sheet("q.csv")
+    good = one | {"verdict": "right"}
+    for sheet, encoding, sentence in [
+        ([good, two | {"verdict": "ok"}], "utf-8", "line 3: a verdict is right, wrong or empty"),
+        ([good, two | {"file": one["file"]}], "utf-8", "only some columns sorted"),
+        ([good, one | {"verdict": "wrong"}], "utf-8", "disagrees with"),
+        ([{"file": "other.jpg", "caption": "a kite"}], "utf-8", "not exported from this home"),
+        (rows, "cp1252", "letters of the caption were lost"),
+        (rows, "cp1251", "data.encoding"),
+    ]:
+        outcome = review("--import", write_sheet("bad.csv", sheet, encoding))
+        assert outcome.status == 2 and sentence in outcome.err, outcome.err
+    assert not stands(home)
+    assert review("--import", "bad.csv", "--set", "data.encoding=cp1251").json["left_alone"] == 5
+
+    Path("mine.csv").write_text("file,caption\nother.jpg,a kite\n")
+    assert "no export of this home" in review("photos", "--export", "mine.csv").err
+    assert "a model's drafts" in showtell("check", "q.csv", "--home", home).err
+
+
+def test_a_row_is_the_models_context(context_model, photos, home, tmp_path):
+    names = [path.name for path in sorted(photos.iterdir())]
+    rows = [
+        {"image": names[0], "brand": "Puma", "gender": "Men"},
+        {"image": names[1], "brand": "Red Tape", "gender": "Women"},
+    ]
+    table, sheet = write_sheet(photos / "feed.csv", rows), tmp_path / "q.csv"
+    review = partial(showtell, "review", "--home", home, "--export", sheet)
+    assert "brand" in review(photos, "--model", context_model).err
+    assert review(table, "--model", context_model).status == 0
+    drafts = read_sheet(sheet)
+    assert {row["caption"] for row in drafts} == {"Puma Men shoe", "Red Tape Women shoe"}
+    write_sheet(sheet, [row | {"verdict": "right"} for row in drafts])
+    showtell("review", "--home", home, "--import", sheet)
+    assert {v.name: v.context for v in verdicts.standing(home / "reviews")} == {
+        row.pop("image"): row for row in rows
+    }
 
 
 def test_what_is_refused_leaves_no_verdict(reviewing, photos, home):
@@ -253,7 +336,7 @@ def test_what_is_refused_leaves_no_verdict(reviewing, photos, home):
             (good, {"Host": "photos.invalid"}, 400, "Invalid host"),
             (good | {"caption": " ? "}, {}, 400, "the caption has no words"),
             (good | {"caption": "a " * 3000}, {}, 400, "at most 5000"),
-            (good | {"caption": "a" * 10**6}, {}, 413, "1 MB"),
+            (good | {"caption": "a" * 16 * 10**6}, {}, 413, "16 MB"),
             (good | {"file_hash": "0" * 64}, {}, 400, "not among those under review"),
             (line_for(changed, "a kite"), {}, 400, "has changed since it was captioned"),
         ]:
@@ -313,28 +396,19 @@ def test_verdicts_are_taken_while_captioning_goes_on(reviewing, model, home, mon
 
 
 def test_the_least_certain_come_first(reviewing, model, photos):
-    def certainty(confidence, decision="review", log_prob=-1.0, caption="a b"):
-        row = {"confidence": confidence, "decision": decision, "log_prob": log_prob}
-        return Photo("", "", row | {"caption": caption}).certainty
-
-    assert certainty(0.1) < certainty(0.5) < certainty(0.99) < certainty(0.9, "publish")
-    assert certainty(None, log_prob=-6) < certainty(None, log_prob=-8, caption="a b c d e f g")
+    write_scenes(photos, 40, start=3000)
     Image.new("RGB", (64, 64)).save(photos / "z-black.png")
-    rows = captioning.caption_sources(model, captioning.find_photos([photos]))
-    rows.sort(key=lambda row: Photo("", "", row).certainty)
     with reviewing() as url:
-        shown = state(url)["photos"]
-    assert [photo["path"] for photo in shown] == [row["file"] for row in rows]
-    assert (
-        "empty photo" in [photo.get("reason") for photo in shown]
-        and shown[0]["decision"] == "review"
-    )
+        shown = [photo for photo in state(url, count=100)["photos"] if not photo["spot_check"]]
+        assert state(url, only="reason=empty photo")["photos"][0]["name"] == "z-black.png"
+    order = [(photo["decision"] == "publish", photo["confidence"]) for photo in shown]
+    assert order == sorted(order) and order[0] < order[-1]
 
 
 def test_refusals(pushed_home, photos, home, tmp_path):
     model = ["--model", pushed_home / "serving"]
     for options, sentence in [
-        (["--home", home], "No model has been pushed"),
+        (["--home", home, "--audit"], "Give one of these"),
         (["absent", "--home", home, *model], "There is no file or folder absent"),
         (["--home", photos / "home", *model], "A new home would be made inside"),
     ]:

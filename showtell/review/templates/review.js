@@ -1,57 +1,82 @@
-const VIEWS = ["waiting", "skipped", "reviewed"], MILLISECONDS_BETWEEN_LOOKS = 1500, UNDO_DEPTH = 500;
-const box = byId("caption"), main = document.querySelector("main");
+const STRAY = "That was not typed anywhere. Wait a moment, and press E to edit the caption.";
+const VIEWS = ["waiting", "skipped", "reviewed", "wrong", "all"], SHOWN = 6, MILLISECONDS_TO_SEARCH = 200;
+const ONLY = { "": "Any decision", "decision=review": "Needs review", "decision=publish": "Could be published", "verdict=edit": "Corrected", "verdict=accept": "Accepted" };
+const box = byId("caption");
 
-let view = "waiting", state = null;
+// What is listed, and where in it. The address holds it, so a reload keeps the place.
+let place = { view: "waiting", start: 0, search: "", only: "", column: "", value: "", grid: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
+let state = null, chosen = 0, isSearching = false, loads = 0, looksWaited = 0, changes = [];
 let photo = null;  // changes only when the person moves on, however the order does meanwhile
-let chosen = 0, retry = null, isBusy = false, isSearching = false, loads = 0, looksWaited = 0;
-let attempt = null;  // the last verdict sent without an answer
+let cards = [];  // the same for the grid
 const alternatives = new Map();  // by photo: a list, or why there is none
-let given = JSON.parse(sessionStorage.verdicts ?? "[]");  // this tab's, for undo
+const edits = kept("edits", {});  // by photo, until they are saved
 
-// What the keys 1 to 5 choose. A verdict that stands comes first, so that Enter keeps it.
-function choices() {
-  const others = photo.alternatives ?? alternatives.get(photo.file_hash);
-  const written = [photo, ...(Array.isArray(others) ? others : [])].map(
-    ({ caption, confidence, decision, reason }) => ({ caption, model_caption: caption, confidence, decision, reason, model_id: photo.model_id }),
+const tidy = (text) => text.trim().replace(/\s+/g, " ");
+const isEdited = () => Boolean(photo) && tidy(box.value) !== tidy(choices()[chosen].caption);
+const isFiltered = () => Boolean(place.search || place.only || place.column);
+const othersOf = (each) => each.alternatives ?? alternatives.get(each.file_hash);
+
+// What the number keys choose. A verdict that stands comes first, so that Enter keeps it.
+function choices(each = photo) {
+  const others = othersOf(each), { verdict } = each;
+  const written = [each, ...(Array.isArray(others) ? others : [])].map(
+    ({ caption, confidence, decision, reason }) => ({ caption, model_caption: caption, confidence, decision, reason }),
   );
-  const { verdict } = photo;
-  return verdict ? [verdict, ...written.filter(({ caption }) => caption !== verdict.caption)] : written;
+  return verdict ? [verdict, ...written.filter(({ caption }) => caption && caption !== verdict.caption)] : written;
 }
 
-const typed = () => box.value.trim().replace(/\s+/g, " ");
-const isEdited = () => Boolean(photo) && typed() !== choices()[chosen].caption.trim().replace(/\s+/g, " ");
+function lineFor(each, verdict, caption, { model_caption, confidence } = choices(each)[0]) {
+  const in_turn = place.view === "waiting" && !isFiltered();
+  return { file_hash: each.file_hash, name: each.name, verdict, caption, model_caption, confidence, seen: each.seen, in_turn };
+}
 
 function drawChoices() {
-  const offered = choices(), choice = offered[chosen];
-  byId("choices").replaceChildren(...offered.map((each, number) => {
-    const button = fromTemplate("choice"), [key, words, note] = button.children;
-    key.textContent = number + 1;
-    words.textContent = each.caption;
-    note.textContent = each.id ? (each.corrected ? "corrected" : "accepted") : each.confidence?.toFixed(2) ?? "";
-    button.setAttribute("aria-pressed", number === chosen);
-    button.onclick = () => choose(number);
-    return button;
-  }));
-  if (choice.id) byId("trust").textContent = `This caption was ${choice.corrected ? "written" : "accepted"} by a person.`;
-  else showTrust(byId("trust"), choice);
-  const others = photo.alternatives ?? alternatives.get(photo.file_hash) ?? "Looking for alternatives…";
+  const offered = choices(), choice = offered[chosen], own = edits[photo.file_hash], trust = byId("trust");
+  const rows = offered.map(({ caption, id, corrected, confidence }) => [caption, id ? (corrected ? "corrected" : "accepted") : confidence?.toFixed(2) ?? ""]);
+  if (own && !own.isShown) rows.push([own.text, "your edit"]);
+  byId("choices").replaceChildren(...rows.map(([caption, note], number) => made(
+    "button", { hidden: !caption, ariaPressed: number === chosen, onclick: () => choose(number) },
+    made("kbd", {}, number + 1), made("span", { className: "words", dir: "auto" }, caption), made("span", { className: "soft" }, note),
+  )));
+  if (choice.id) trust.textContent = `This caption was ${choice.corrected ? "written" : "accepted"} by a person.`;
+  else if (photo.held_out) trust.textContent = "This photo is held out to judge each new model, so it has no draft: a model cannot be judged by its own words. Write its caption as you would want it published.";
+  else if (photo.view === "wrong" && !chosen) trust.textContent = "This caption is marked wrong. Correct it, and the next run learns from it.";
+  else showTrust(trust, choice);
+  if (photo.spot_check && !photo.view) trust.append(" A spot check: it was drawn at random, to test the promise.");
+  if (photo.held_out_in_data && !photo.held_out) trust.append(" The data holds this photo out, so no run trains on it.");
+  const others = othersOf(photo) ?? "Looking for alternatives…";
   byId("searching").textContent = Array.isArray(others) ? "" : others;
   drawActions();
 }
 
+const ticked = () => cards.filter((each) => byId(`tick-${each.file_hash}`)?.checked);
+
 function drawActions() {
-  const replaces = photo?.verdict?.corrected && chosen > 0;
-  byId("accept").firstChild.textContent = isEdited() ? "Save correction" : replaces ? "Replace correction" : "Accept";
-  for (const id of ["accept", "edit", "skip"]) byId(id).disabled = !photo;
-  byId("undo").disabled = !given.length;
-  byId("withdraw").hidden = !photo?.verdict;
-  byId("skip").hidden = Boolean(photo?.verdict);
+  const replaces = photo?.verdict && chosen > 0, isJudged = Boolean(photo?.verdict) || photo?.view === "wrong";
+  byId("accept").firstChild.textContent = place.grid ? `Accept ${counted(ticked().length, "caption")}`
+    : photo?.held_out ? "Save" : isEdited() ? "Save correction" : replaces ? "Replace caption" : "Accept";
+  byId("accept").disabled = place.grid ? !ticked().length : !photo;
+  for (const id of ["edit", "skip", "wrong"]) byId(id).disabled = !photo || (id === "wrong" && photo.held_out);
+  byId("edit").hidden = Boolean(place.grid);
+  byId("skip").hidden = byId("wrong").hidden = isJudged || Boolean(place.grid);
+  byId("withdraw").hidden = !isJudged;
 }
 
+function noteEdit(isShown) {
+  const own = edits[photo.file_hash];
+  if (isShown && isEdited()) edits[photo.file_hash] = { text: box.value, isShown };
+  else if (own) own.isShown = false;
+  keep("edits", edits);
+}
+
+// An edit is set aside, and never wiped: it becomes the last choice.
 function choose(number) {
-  if (!photo || number >= choices().length) return;
-  chosen = number;
-  box.value = choices()[number].caption;
+  const own = photo && edits[photo.file_hash];
+  if (!photo || number >= choices().length + Boolean(own)) return;
+  const isOwn = number === choices().length;
+  if (!isOwn) chosen = number;
+  box.value = isOwn ? own.text : choices()[number].caption;
+  noteEdit(isOwn);
   drawChoices();
 }
 
@@ -59,198 +84,266 @@ function drawPhoto(next) {
   photo = next ?? null;
   box.blur();
   byId("work").hidden = !photo;
-  if (!photo) return drawActions();
-  // A new element, since the old one would show the last photo beside this caption until it loads.
-  const image = Object.assign(new Image(), { id: "photo", alt: byId("photo").alt, src: `/photos/${photo.file_hash}` });
-  image.onerror = () => { byId("lost").hidden = !image.isConnected; };
-  byId("lost").hidden = true;
-  byId("photo").replaceWith(image);
-  Object.assign(byId("name"), { textContent: photo.name, title: photo.path });
-  choose(0);
+  if (!photo) return;
+  drawImage(photo);
+  chosen = 0;
+  choose(edits[photo.file_hash]?.isShown ? choices().length : 0);
+  if (photo.held_out && !photo.verdict && !document.activeElement.matches("input, select")) edit();
+}
+
+const thumbnail = ({ file_hash, name }, number) => made(
+  "button", { id: `go-${file_hash}`, title: name, onclick: () => exclusively(() => load({ start: state.start + number, grid: "" }, file_hash)) },
+  made("img", { alt: name, fetchPriority: "low", src: `/photos/${file_hash}?small` }),
+);
+
+function drawGrid(photos) {
+  cards = photos;
+  byId("grid").hidden = !photos.length;
+  byId("grid").replaceChildren(...photos.map((each, number) => {
+    const { caption } = choices(each)[0], isOpen = Boolean(caption) && !each.verdict && each.view !== "wrong" && !edits[each.file_hash]?.isShown;
+    const tick = made("input", { id: `tick-${each.file_hash}`, type: "checkbox", checked: isOpen, disabled: !isOpen, onchange: drawActions });
+    const note = each.verdict ? "reviewed" : each.view === "wrong" ? "marked wrong" : !caption ? "Held out: open it, and write its caption." : isOpen ? "" : "has your edit";
+    return made("figure", { className: "card" }, thumbnail(each, number),
+      made("label", { title: each.name }, tick, made("span", { dir: "auto" }, caption, made("span", { className: "soft" }, ` ${note}`))));
+  }));
+}
+
+function fill(select, options, value) {
+  if (select.length !== options.length) select.replaceChildren(...options.map(([each, text]) => new Option(text, each)));
+  select.value = value;
 }
 
 function drawState() {
-  const { files, captioned, counts, copies, publishable, problems, start } = state, isDone = captioned === files;
+  const { files, captioned, counts, copies, found, publishable, problems, start } = state, isDone = captioned === files, { view } = place;
+  const isShown = Boolean(photo || cards.length), isQueue = view === "waiting" && !isFiltered();
   for (const button of document.querySelectorAll("nav button")) {
     button.setAttribute("aria-current", button.dataset.view === view);
     button.lastChild.textContent = counts[button.dataset.view].toLocaleString("en");
   }
+  fill(byId("only"), [...Object.entries(ONLY), ...state.reasons.map((reason) => [`reason=${reason}`, `Reason: ${reason}`])], place.only);
+  const values = Object.entries(state.columns).flatMap(([column, all]) => all.map((value) => [JSON.stringify([column, value]), `${column}: ${value}`]));
+  fill(byId("label"), [[JSON.stringify(["", ""]), "Any row"], ...values], JSON.stringify([place.column, place.value]));
+  byId("label").hidden = !values.length;
+  byId("layout").ariaPressed = Boolean(place.grid);
   byId("progress").textContent = [
-    view === "waiting" ? "Least certain first." : "Latest first.",
+    isFiltered() ? `Found ${counted(found, "photo")} in this list.` : view === "waiting" || view === "all" ? "Least certain first." : "Latest first.",
     !isDone && `Captioned ${captioned.toLocaleString("en")} of ${counted(files, "file")} so far.`,
-    view === "waiting" && publishable && `${publishable === counts.waiting ? "All" : `The last ${publishable.toLocaleString("en")}`} could be published unread.`,
-    copies && `${counted(copies, "duplicate file")} left out.`,
+    isQueue && publishable && `${publishable === counts.waiting ? "All" : publishable.toLocaleString("en")} could be published unread.`,
+    copies && `Left out: ${counted(copies, "repeat")} of a photo.`,
+    place.grid && isShown && "Untick what is not right. Click a photo to correct it.",
   ].filter(Boolean).join(" ");
 
-  const [title, lead] = view !== "waiting" ? [`No photo is ${view}`, ""]
+  const [title, lead] = isFiltered() ? ["Nothing is found in this list", "The list All has every photo."]
+    : view !== "waiting" && view !== "all" ? [`No photo is ${view}`, ""]
     : !isDone ? ["Captioning…", "A photo appears as soon as the model has loaded and captioned it."]
-    : ["Nothing is left to review", `The next showtell run in this home trains on ${counted(counts.reviewed, "caption")} from here.${counts.skipped ? ` You skipped ${counted(counts.skipped, "photo")}.` : ""}`];
-  byId("empty").hidden = Boolean(photo);
+    : ["Nothing is left to review", [counts.skipped && `You skipped ${counted(counts.skipped, "photo")}.`, state.next_run.needed && "For more verdicts, start review again with more photos."].filter(Boolean).join(" ")];
+  byId("empty").hidden = isShown;
   byId("empty").firstChild.textContent = title;
   byId("empty").lastChild.textContent = lead;
+  drawNextRun(state.next_run);
 
-  byId("more").hidden = !photo;
+  byId("more").hidden = !isShown;
   byId("previous").disabled = start === 0;
-  byId("next").disabled = start >= counts[view] - 1;
-  const shown = new Map([...byId("upcoming").children].map((image) => [image.id, image]));
-  byId("upcoming").replaceChildren(...state.photos.slice(1).map(({ file_hash, name }) =>
-    shown.get(file_hash) ?? Object.assign(new Image(), { id: file_hash, alt: name, fetchPriority: "low", src: `/photos/${file_hash}` })));
+  byId("next").disabled = start + step() >= found;
+  const upcoming = photo ? state.photos.map(thumbnail).slice(1) : [], ids = (all) => [...all].map(({ id }) => id).join();
+  if (ids(upcoming) !== ids(byId("upcoming").children)) byId("upcoming").replaceChildren(...upcoming);
 
   byId("problems").hidden = !problems.count;
   const cut = problems.count > problems.first.length ? `, of which these are the first ${problems.first.length}` : "";
   byId("problems").firstChild.textContent = `${counted(problems.count, "item")} cannot be read${cut}`;
-  byId("problems").lastChild.replaceChildren(...problems.first.map((textContent) => Object.assign(document.createElement("li"), { textContent })));
+  byId("problems").lastChild.replaceChildren(...problems.first.map((sentence) => made("li", {}, sentence)));
+  drawActions();
 }
 
-function complain(sentence, again = null) {
-  retry = again;
-  byId("problem").hidden = !sentence;
-  byId("problem").firstChild.textContent = sentence;
-  byId("retry").hidden = !again;
+// No more than can be seen at once, since one key accepts them all.
+function screenful() {
+  const columns = Math.max(2, Math.floor(main.clientWidth / 220));
+  const rows = Math.max(1, Math.floor((innerHeight - byId("progress").getBoundingClientRect().bottom - scrollY - 110) / 225));
+  byId("grid").style.setProperty("--columns", columns);
+  return columns * Math.min(rows, 6);
 }
 
-const fetchState = (wanted, start, first) => ask(`/state?${new URLSearchParams({ view: wanted, start, ...(first && { first }) })}`);
+const step = () => (place.grid ? cards.length : 1);
+const query = (at, more) => new URLSearchParams({ ...at, count: at.grid ? screenful() : SHOWN, first: "", ...more });
 
-// Move to a place in a list, or to the photo `first`.
-async function load(start, first = null, wanted = view) {
-  loads += 1;
-  const answer = await fetchState(wanted, start, first);
-  if (answer.error) return complain(answer.error, () => load(start, first, wanted));
-  [state, view] = [answer, wanted];
-  drawPhoto(state.photos[0]);
+function draw() {
+  drawPhoto(place.grid ? null : state.photos[0]);
+  drawGrid(place.grid ? state.photos : []);
+  history.replaceState(null, "", `#${new URLSearchParams({ ...place, first: photo?.file_hash ?? "" })}`);
+}
+
+// Move to another place, or to the photo `first`.
+async function load(moves = {}, first = "") {
+  const wanted = { ...place, ...moves }, turn = ++loads, answer = await ask(`/state?${query(wanted, { first })}`);
+  if (turn !== loads) return;
+  if (answer.error) return failed(answer, () => load(moves, first));
+  [state, place] = [answer, { ...wanted, start: answer.start }];
+  draw();
   drawState();
   scrollTo(0, 0);
   search();
 }
 
-// While captioning goes on, the counts and the order change. The photo on the page does not.
+const show = (first) => load({}, place.grid ? "" : first);
+
+// While captioning goes on, the counts and the order change. What is on the page does not.
 async function look() {
-  if (state && !isBusy && !document.hidden && (state.captioned < state.files || !photo)) {
-    const before = loads, answer = await fetchState(view, state.start, photo?.file_hash);
-    if (!answer.error && before === loads && !isBusy) {
-      state = answer;
-      // The very first caption is of any photo. A moment later there are many to choose from.
-      if (!photo && state.photos.length && (state.captioned === state.files || ++looksWaited > 2)) drawPhoto(state.photos[0]);
-      drawState();
-      search();
-    }
-  }
-  setTimeout(look, MILLISECONDS_BETWEEN_LOOKS);
+  const isShown = Boolean(photo || cards.length);
+  if (!state || (isShown && state.captioned === state.files)) return;
+  const before = loads, answer = await ask(`/state?${query(place, { first: photo?.file_hash ?? "" })}`);
+  if (answer.error || before !== loads || isBusy) return;
+  state = answer;
+  // The very first caption is of any photo. A moment later there are many to choose from.
+  if (!isShown && state.photos.length && (state.captioned === state.files || ++looksWaited > 2)) draw();
+  drawState();
+  search();
 }
 
 // One request at a time, for this photo and then the next, so that a verdict never queues behind them.
 async function search() {
-  const wanted = [photo, state.photos[1]].find((each) => each && !each.alternatives && !alternatives.has(each.file_hash));
+  const wanted = photo && [photo, state.photos[1]].find((each) => each && !othersOf(each));
   if (isSearching || !wanted) return;
   isSearching = true;
   const answer = await ask(`/photos/${wanted.file_hash}/alternatives`);
-  alternatives.set(wanted.file_hash, answer.alternatives ?? `No alternatives. ${answer.error}`);
   isSearching = false;
+  if (answer.error && !answer.status) return setTimeout(search, MILLISECONDS.betweenLooks);
+  alternatives.set(wanted.file_hash, answer.alternatives ?? `No alternatives. ${answer.error}`);
   if (photo?.file_hash === wanted.file_hash) drawChoices();
   search();
 }
 
-// A line that is sent again keeps its id, so it is stored once even if only the answer was lost.
-async function post(line) {
-  const text = JSON.stringify(line);
-  if (attempt?.text !== text) attempt = { text, id: crypto.randomUUID() };
-  const body = JSON.stringify({ ...line, id: attempt.id });
-  const answer = await ask("/verdicts", { method: "POST", headers: { "Content-Type": "application/json" }, body });
-  if (!answer.error) attempt = null;
-  return answer;
-}
-
-function remember(lines) {
-  given = lines.slice(-UNDO_DEPTH);
-  sessionStorage.verdicts = JSON.stringify(given);
-}
-
-async function judge(isSkip) {
-  if (!photo) return;
-  if (isSkip && photo.verdict) return move(1);
-  const { file_hash, name } = photo, { model_caption, confidence, model_id } = choices()[chosen];
-  const verdict = isSkip ? "skip" : isEdited() ? "edit" : "accept", caption = isSkip ? null : typed();
-  const answer = await post({ file_hash, name, verdict, caption, model_caption, confidence, model_id, seen: photo.verdict?.id });
-  if (answer.status === 409) {
-    await load(state.start, file_hash);
-    if (verdict === "edit") {
-      box.value = caption;
-      edit();
-    }
-    const way = verdict === "edit" ? "Save again to replace it with yours, or drop your edit." : "Accept it, or choose another caption to replace it.";
-    return complain(`Not saved: this photo was corrected elsewhere, to “${photo?.verdict?.caption}”. ${way}`);
+async function judge(kind) {
+  if (!photo || (kind === "wrong" && photo.held_out)) return;
+  if (kind !== "accept" && !byId("withdraw").hidden) return move(1);
+  const { file_hash, name } = photo, verdict = kind === "accept" && isEdited() ? "edit" : kind;
+  const caption = { accept: tidy(box.value), wrong: photo.caption }[kind];
+  if (kind === "accept" && !caption) {
+    complain("Write a caption, or press Esc and skip this photo.");
+    return edit();
   }
-  if (answer.error) return complain(`Not saved. ${answer.error}`, answer.status === 400 ? null : () => judge(isSkip));
-  remember([...given, { id: answer.id, file_hash, name }]);
-  byId("status").textContent = isSkip ? `Skipped ${name}` : `Saved for ${name}: ${caption}`;
-  // A photo that stays in its list has gone to the front of it.
-  await load(state.start + Number(view === (isSkip ? "skipped" : "reviewed")));
+  const about = kind === "accept" ? `“${caption}” for ${name}` : `${name} is ${kind === "skip" ? "skipped" : "wrong"}`;
+  const answer = await post([lineFor(photo, verdict, caption, choices()[kind === "accept" ? chosen : 0])], about);
+  if (answer.status === 409) {
+    await load({}, file_hash);
+    return complain(`Not saved: ${answer.error} ${verdict === "edit" ? "Save again to replace that with yours, or press Esc." : "Keep that, or choose again."}`);
+  }
+  if (answer.error) return failed(answer, () => judge(kind), "Not saved.");
+  if (verdict === "edit") delete edits[file_hash];
+  noteEdit(false);
+  say(`Saved: ${about}`);
+  // The photo has left the queue. In another list it may have stayed, or moved.
+  await load({}, place.view === "waiting" ? "" : state.photos[1]?.file_hash ?? "");
 }
 
-async function takeBack(line) {
-  if (!line) return;
-  const { id, file_hash, name } = line, answer = await post({ file_hash, name, verdict: "undo", undoes: id });
-  if (answer.error) return complain(`Not undone. ${answer.error}`, () => takeBack(line));
-  remember(given.filter((each) => each.id !== id));
-  byId("status").textContent = `Took back the verdict on ${name}`;
-  await load(state.start, file_hash);
+async function saveAll(lines, about, then) {
+  const answer = await post(lines, about);
+  if (answer.error && answer.status !== 409) return failed(answer, () => saveAll(lines, about, then), "Not saved.");
+  await (answer.error ? load() : then());
+  if (answer.error) complain(`None was saved: ${answer.error}`);
+  else say(`Saved: ${about}`);
 }
 
-const move = (steps) => load(Math.max(0, state.start + steps));
+function acceptGrid() {
+  const lines = ticked().map((each) => lineFor(each, "accept", each.caption));
+  const left = cards.length - (place.view === "all" ? 0 : lines.length);
+  if (lines.length) return saveAll(lines, `${counted(lines.length, "caption")} accepted`, () => load({ start: state.start + left }));
+}
+
+// Every line of the photo, or an earlier caption would come back.
+function withdraw() {
+  if (byId("withdraw").hidden) return;
+  const { file_hash, name, lines } = photo;
+  return saveAll(undoing(lines.map((id) => ({ id, file_hash, name }))), `the verdict on ${name} is withdrawn`, () => load({}, file_hash));
+}
+
+async function preview() {
+  const wanted = () => ({ phrase: byId("phrase").value, by: byId("by").value }), asked = wanted();
+  const answer = asked.phrase.trim() ? await ask(`/replacements?${query(place, asked)}`) : { found: 0, changes: [] };
+  if (JSON.stringify(asked) !== JSON.stringify(wanted())) return;
+  changes = answer.changes ?? [];
+  const rest = answer.found > changes.length ? ` of ${answer.found.toLocaleString("en")}. Repeat it for the rest` : "";
+  byId("found").textContent = answer.error ?? `This changes ${counted(changes.length, "caption")}${rest}.`;
+  byId("preview").replaceChildren(...changes.map((each) => made("li", {},
+    made("img", { alt: each.name, loading: "lazy", src: `/photos/${each.file_hash}?small` }),
+    made("span", { dir: "auto" }, made("del", { className: "soft" }, each.before), made("br"), each.after))));
+  byId("confirm").disabled = !changes.length;
+}
+
+function replace() {
+  byId("replacing").close();
+  const lines = changes.map((each) => ({ ...lineFor(each, "edit", each.after), in_turn: false }));
+  return saveAll(lines, `“${byId("phrase").value}” is replaced in ${counted(lines.length, "caption")}`, () => load());
+}
+
+const move = (steps) => load({ start: Math.max(0, state.start + steps * step()) });
 
 function edit() {
+  if (!photo) return;
   box.focus();
   box.setSelectionRange(box.value.length, box.value.length);
-  drawActions();
 }
 
-// A key that is pressed while the page is moving on would judge a photo that nobody has seen.
-async function exclusively(action) {
-  if (isBusy) return;
-  main.setAttribute("aria-busy", box.readOnly = isBusy = true);
-  complain("");
-  try {
-    await action();
-  } finally {
-    main.setAttribute("aria-busy", box.readOnly = isBusy = false);
-  }
+// What was typed while the page moved on goes into the box, if it was meant for one.
+function typedAhead(keys) {
+  const isOpen = document.activeElement === box && photo?.held_out;
+  if (!photo || !byId("problem").hidden || !(isOpen || keys[0].key === "e")) return false;
+  box.value += keys.slice(isOpen ? 0 : 1).map(({ character }) => character).join("");
+  edit();
+  box.oninput();
+  return true;
 }
 
-const leaving = (action) => () => (!isEdited() || confirm("Drop your edit of this caption?")) && exclusively(action);
+function afterAPause(action) {
+  let timer;
+  return () => { clearTimeout(timer); timer = setTimeout(action, MILLISECONDS_TO_SEARCH); };
+}
+
+function openTools(isOpen) {
+  byId("find").ariaExpanded = isOpen;
+  byId("tools").classList.toggle("open", isOpen);
+}
+
+const alone = (action) => () => exclusively(action);
 const ACTIONS = {
-  accept: () => exclusively(() => judge(false)),
+  ...SHARED_ACTIONS,
+  accept: alone(() => (place.grid ? acceptGrid() : judge("accept"))),
   edit,
-  skip: leaving(() => judge(true)),
-  undo: leaving(() => takeBack(given.at(-1))),
-  withdraw: leaving(() => takeBack(photo?.verdict)),
-  previous: leaving(() => move(-1)),
-  next: leaving(() => move(1)),
-  retry: () => {
-    for (const [key, found] of alternatives) if (!Array.isArray(found)) alternatives.delete(key);
-    if (retry) exclusively(retry);
-  },
+  skip: alone(() => judge("skip")),
+  wrong: alone(() => judge("wrong")),
+  withdraw: alone(withdraw),
+  previous: alone(() => move(-1)),
+  next: alone(() => move(1)),
+  layout: alone(() => load({ grid: place.grid ? "" : "on" })),
+  find: () => openTools(byId("find").ariaExpanded !== "true"),
+  replace: () => { byId("replacing").showModal(); preview(); },
+  confirm: alone(replace),
+  cancel: () => byId("replacing").close(),
 };
 const KEYS = {
-  enter: ACTIONS.accept, e: edit, s: ACTIONS.skip, u: ACTIONS.undo, w: ACTIONS.withdraw, r: ACTIONS.retry,
-  arrowleft: ACTIONS.previous, arrowright: ACTIONS.next,
-  l: leaving(() => load(0, null, VIEWS[(VIEWS.indexOf(view) + 1) % VIEWS.length])),
+  enter: ACTIONS.accept, e: edit, s: ACTIONS.skip, x: ACTIONS.wrong, w: ACTIONS.withdraw, u: ACTIONS.undo, y: ACTIONS.redo,
+  r: ACTIONS.retry, g: ACTIONS.layout, arrowleft: ACTIONS.previous, arrowright: ACTIONS.next,
+  l: alone(() => load({ view: VIEWS[(VIEWS.indexOf(place.view) + 1) % VIEWS.length], start: 0 })),
+  "/": () => { openTools(true); byId("search").select(); },
   escape: () => { box.blur(); choose(chosen); },
-  ...Object.fromEntries([1, 2, 3, 4, 5].map((key) => [key, () => choose(key - 1)])),
+  ...Object.fromEntries([1, 2, 3, 4, 5, 6].map((key) => [key, () => choose(key - 1)])),
 };
 
-for (const [id, action] of Object.entries(ACTIONS)) byId(id).onclick = action;
-for (const button of document.querySelectorAll("nav button")) button.onclick = leaving(() => load(0, null, button.dataset.view));
-box.oninput = drawActions;
-// After a click, Enter must accept, and not press that button again.
-document.onclick = ({ target, detail }) => { if (detail) target.closest("button, summary")?.blur(); };
-document.onkeydown = (event) => {
-  const key = event.key.toLowerCase();
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || !Object.hasOwn(KEYS, key)) return;
-  if (event.target === box ? key !== "enter" && key !== "escape" : key === "enter" && event.target.matches("button, summary")) return;
-  event.preventDefault();
-  if (!isBusy && (!event.repeat || key.startsWith("arrow"))) KEYS[key]();
+for (const button of document.querySelectorAll("nav button")) button.onclick = alone(() => load({ view: button.dataset.view, start: 0 }));
+box.oninput = () => { noteEdit(true); drawChoices(); };
+byId("search").value = place.search;
+byId("search").oninput = afterAPause(() => load({ search: byId("search").value.trim(), start: 0 }));
+byId("search").onkeydown = ({ key, target }) => { if (key === "Enter") target.blur(); };
+byId("only").onchange = ({ target }) => load({ only: target.value, start: 0 });
+byId("label").onchange = ({ target }) => {
+  const [column, value] = JSON.parse(target.value);
+  load({ column, value, start: 0 });
 };
+// After a choice with the mouse, the keys are commands again.
+for (const select of document.querySelectorAll("select")) select.onpointerdown = () => select.addEventListener("change", () => select.blur(), { once: true });
+const previewSoon = afterAPause(preview);
+byId("phrase").oninput = byId("by").oninput = () => { byId("confirm").disabled = true; previewSoon(); };
 window.onbeforeunload = (event) => { if (isEdited()) event.preventDefault(); };
 
-drawActions();
-exclusively(() => load(0)).then(look);
+if (!VIEWS.includes(place.view)) place.view = "waiting";
+openTools(isFiltered());
+begin(ACTIONS, () => load({ start: Number(place.start) || 0 }, place.first ?? ""));

@@ -1,0 +1,109 @@
+"""What the next run will make of the verdicts, and its command."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from captions import verdicts
+from captions.errors import ShowtellError
+from captions.files import LocalFiles
+from captions.promise import photos_needed
+from captions.readers.document import Document
+from captions.settings import DataSettings
+from components.artifacts import layout
+from pipeline.config import command
+from pipeline.config.settings import Config
+from pipeline.home.folder import DEFAULT, Home
+
+if TYPE_CHECKING:
+    from pipeline.home.metadata import Run
+
+# With fewer held-out photos, the gate can seldom show that captions depend on the photo.
+WORTH_A_RUN = {"train": 30, "eval": 12}
+
+
+class NextRun:
+    def __init__(self, home: Home, holds_out: bool, options: Sequence[str] = ()) -> None:
+        """`options` are those of `review` that a first run needs too."""
+        self._holds_out, self._precision = holds_out, 0.9
+        self.command = line(home, "run", *options, *(() if holds_out else ("--data", "PATH")))
+        self.held_out_in_data: set[str] = set()
+        # An install for serving has no metadata, and a pruned run no shards.
+        with suppress(ModuleNotFoundError, ShowtellError, KeyError):
+            if home.runs.exists():
+                self._follow_the_last_run(home)
+
+    def _follow_the_last_run(self, home: Home) -> None:
+        from pipeline.home.metadata import Metadata
+
+        metadata = Metadata(home)
+        for run in [run for run in metadata.runs() if run.finished][-1:]:
+            if self._holds_out and not run.config["data"]["path"]:
+                return  # that was of synthetic scenes
+            self.command = repeating(run, home)
+            self._precision = run.config.get("confidence", {}).get("precision", self._precision)
+            captions = metadata.steps(run.id)["CaptionExampleGen"].outputs["captions"]
+            self.held_out_in_data = {
+                row["hash"] for split in ("eval", "test") for _, row in records(captions, split)
+            }
+
+    def describe(self, latest: Mapping[str, verdicts.Line]) -> dict[str, Any]:
+        captioned = [line for line in latest.values() if line.verdict in ("accept", "edit")]
+        held = sum(1 for line in captioned if line.held_out)
+        unused = sum(
+            1 for line in captioned if line.file_hash in self.held_out_in_data and not line.held_out
+        )
+        train = len(captioned) - held - unused
+        said = f"The next run trains on {counted(train, 'caption')} from review"
+        said += f", and is judged by {held:,} held out." if held or self._holds_out else "."
+        if unused:
+            said += f" It does not train on {unused:,} more, whose photos the data holds out."
+        more = max(WORTH_A_RUN["train"] - train, 0), max(WORTH_A_RUN["eval"] - held, 0)
+        needed = sum(more) * self._holds_out
+        if needed:
+            said = (
+                f"A run is worth it after {counted(needed, 'more verdict')}: {more[0]:,} to train "
+                f"on, and {more[1]:,} in an empty box."
+            )
+        elif self._holds_out and (lacking := photos_needed(self._precision) - held) > 0:
+            said += f" To publish any unread, it needs at least {lacking:,} more held out."
+        counts = {"train": train, "eval": held, "needed": needed}
+        return counts | {"sentence": said, "command": self.command}
+
+
+def repeating(run: "Run", home: Home) -> str:
+    from pipeline.home import migration
+
+    config = migration.config(run.config)
+    for name in ("ensemble", "confidence", "validation", "retention", "beam"):
+        with suppress(KeyError, ValidationError):  # as in a run of an earlier release
+            section = getattr(Config.model_validate({name: run.config[name]}), name)
+            config = config.model_copy(update={name: section})
+    preset, settings = command.shortest(config)
+    words = ["run", *(("--config", preset) if preset else ())]
+    if config.data.path not in (None, str(home.reviews / verdicts.PHOTOS)):
+        words += ["--data", str(config.data.path)]
+    return line(home, *words, settings=settings)
+
+
+def line(home: Home, *words: str, settings: Mapping[str, Any] | None = None) -> str:
+    place = () if home.path == Path(DEFAULT).absolute() else ("--home", home.path)
+    return command.line(*words, *place, settings=settings)
+
+
+def records(artifact: Path, split: str) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each with its shard. TensorFlow would take longer to import than these take to read."""
+    from captions.readers.containers import tfrecord
+
+    files, settings = LocalFiles(), DataSettings(photo_column="hash", caption_column="captions")
+    for shard in sorted(layout.split(artifact, split).glob("*-of-*.tfrecord")):
+        if info := files.stat(str(shard)):
+            for table in tfrecord.read(Document(info, files, settings)):
+                yield from ((shard, row[1]) for row in table.rows if isinstance(row, tuple))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,33 @@
+const STRAY = "Nothing is typed here. Enter says right, and X says wrong.";
+let photo = null;
+
+async function show(first = "") {
+  const state = await ask(`/state?${new URLSearchParams({ first })}`);
+  if (state.error) return failed(state, () => show(first));
+  [photo] = state.photos;
+  byId("work").hidden = byId("progress").hidden = byId("accept").disabled = byId("wrong").disabled = !photo;
+  byId("empty").hidden = Boolean(photo);
+  byId("empty").firstChild.textContent = "The audit is finished";
+  byId("empty").lastChild.textContent = state.promise ? "This command serves the promise, and trains nothing." : "No verdict could now earn a promise.";
+  byId("left").textContent = state.promise ? `Earned so far: publish ${Math.round(100 * state.promise.published_share)}%` : "Nothing earned yet";
+  drawNextRun(state, Boolean(state.promise));
+  if (!photo) return;
+  drawImage(photo);
+  byId("caption").textContent = photo.caption;
+  if (state.photos[1]) new Image().src = `/photos/${state.photos[1].file_hash}`;
+}
+
+async function judge(verdict) {
+  if (!photo) return;
+  const { file_hash, name, caption } = photo, about = `${name} is ${verdict}`;
+  const answer = await post([{ file_hash, name, caption, verdict }], about);
+  if (answer.error && answer.status !== 409) return failed(answer, () => judge(verdict), "Not saved.");
+  await show();
+  if (answer.error) complain(`Not saved. ${answer.error}`);
+  else say(`Saved: ${about}`);
+}
+
+const look = () => {}, typedAhead = () => false;
+const ACTIONS = { ...SHARED_ACTIONS, accept: () => exclusively(() => judge("right")), wrong: () => exclusively(() => judge("wrong")) };
+const KEYS = { enter: ACTIONS.accept, x: ACTIONS.wrong, u: ACTIONS.undo, y: ACTIONS.redo, r: ACTIONS.retry };
+begin(ACTIONS, show);
