@@ -4,6 +4,7 @@ import difflib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 
 from captions.errors import InputError
 from captions.limits import MAX_CONTEXT_BYTES
@@ -37,31 +38,41 @@ def context_of(row: Mapping[str, str], columns: Sequence[str], place: str) -> di
     return context
 
 
-def require_known(given: Mapping[str, object], columns: Sequence[str]) -> None:
-    """Refuses context that a model with these `columns` would not read."""
+def known_context(given: Mapping[str, object], columns: Sequence[str]) -> dict[str, str]:
+    """As text. Refuses what a model with these `columns` would not read."""
     for name, value in given.items():
         if not columns:
             raise InputError(
-                f"This model takes no context, so it cannot use {name!r}. "
+                f"This model takes no context, so it cannot use {name!r:.60}. "
                 "One that was trained with data.context does."
             )
         if name not in columns:
-            raise InputError(f"This model has no column {name!r}. It takes {', '.join(columns)}.")
-        if not isinstance(value, str):
-            raise InputError(f"The context's {name} must be text, not {str(value)[:60]}.")
+            raise InputError(
+                f"This model has no column {name!r:.60}. It takes {', '.join(columns)}."
+            )
+        if isinstance(value, bool) or not isinstance(value, str | Real | None):
+            raise InputError(f"The context's {name} must be text, not {value!r:.60}.")
+    return {name: _text(value) for name, value in given.items()}
+
+
+def _text(value: object) -> str:
+    """pandas has NaN for an empty cell, and 9.0 for 9."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None or value != value else str(value).removesuffix(".0")
 
 
 def given_context(
-    given: Mapping[str, str], columns: Sequence[str], how: str, place: str = "the context"
+    given: Mapping[str, object], columns: Sequence[str], how: str, place: str = "the context"
 ) -> dict[str, str]:
     """A caller's values for every column. `how` shows the way to give one, with {} for its name."""
-    require_known(given, columns)
+    known = known_context(given, columns)
     if missing := [name for name in columns if name not in given]:
         raise InputError(
             f"This model needs the context {', '.join(missing)}. Give {how.format(missing[0])}, "
             "with an empty value if it is not known."
         )
-    return context_of(given, columns, place)
+    return context_of(known, columns, place)
 
 
 def checked(photos: Sequence[Photo], settings: DataSettings) -> list[Photo]:

@@ -13,8 +13,9 @@ from pipeline.config import loading
 from pipeline.config.settings import Config
 from pipeline.home import splits
 from pipeline.home.folder import DEFAULT, Home
-from showtell.inference import captioning, evaluation
-from showtell.inference.sources import Given, as_sources
+from showtell.inference import captioning, evaluation, items
+from showtell.inference.people import People
+from showtell.inference.sources import Contexts, Given, as_items
 from trainer.request import Options
 
 __all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
@@ -41,17 +42,29 @@ def run(
 class Model:
     """An exported model, loaded once. `card` says what made it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, home: Location | None = None) -> None:
+        """With a `home`, `caption` answers with a person's words where that has any."""
+        self.path, self._home, self._people = path, home, People(home)
         self._served = captioning.load(path)
         self.card = self._served.card.model_dump()
 
-    def caption(self, photos: Given | Iterable[Given], **options: Any) -> list[dict[str, Any]]:
-        """`showtell caption`, of files, folders, files' bytes, Pillow images or NumPy arrays.
+    def caption(
+        self,
+        photos: Given | Iterable[Given],
+        *,
+        context: Contexts = None,
+        settings: Settings | None = None,
+        **options: Any,
+    ) -> list[dict[str, Any]]:
+        """`showtell caption`, of files, folders, tables, bytes, Pillow images or NumPy arrays.
 
-        The keywords are the decoding options of docs/using-a-model.md, such as `n_best=3`.
+        `context` maps columns to values for every photo, or is a list with one for each. The other
+        keywords are the decoding options of docs/using-a-model.md, such as `n_best=3`.
         """
-        return captioning.caption_sources(self._served, as_sources(photos), Options(**options))
+        search, data = Options(**options), _config(None, ".", settings).data if settings else None
+        usual = items.photo_column_of(self._home)
+        found = as_items(photos, self._served.card.context, context, data, usual)
+        return items.caption_items(self._served, found, search, self._people)
 
     def evaluate(
         self,
@@ -68,7 +81,7 @@ class Model:
 
 def load_model(model: Location | None = None, *, home: Location = DEFAULT) -> Model:
     """An exported model, the newest in a folder of versions, or else the one that `home` serves."""
-    return Model(captioning.find_model(model, home))
+    return Model(captioning.find_model(model, home), Home(home).path if model is None else None)
 
 
 def score(

@@ -30,6 +30,10 @@ def program(*names):
     return unavailable(f"{names[0]} is not installed")
 
 
+def exiftool():
+    return program("exiftool")
+
+
 def only_loopback():
     """The start of a command line, for programs whose servers listen on every interface."""
     # Beam tells its workers the host's name, which must lead to loopback too.

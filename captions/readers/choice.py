@@ -105,12 +105,12 @@ class Choice:
             return broken[0]
         errors.sort(key=lambda error: -bool(getattr(error, "options", ())))
         source, format = self._source, self._source.settings.format
-        unread = {suffix(path): path for path in source.others if why_unread(path)}
+        unread = {suffix(path): path for path in source.others if _why_unread(path)}
         return Unclear(
             f"No captions in {format or 'a known'} format were found at {source.path}, which "
             f"{'is' if source.file else 'has'} {source.describe()}. "
             + (
-                " ".join(map(str, [*errors[:3], *map(why_unread, unread.values())]))
+                " ".join(map(str, [*errors[:3], *map(_why_unread, unread.values())]))
                 or f"The formats are {', '.join(FORMATS)}."
             ),
             [{"format": None}] * bool(format)
@@ -203,14 +203,14 @@ class Choice:
 
 def tables_in(document: Document) -> list[Table]:
     name = container_of(document.path)
-    if name is None and (reason := why_unread(document.path)):
+    if name is None and (reason := _why_unread(document.path)):
         raise InputError(reason)
     if name in ("delimited", None):
         name = "json_values" if document.is_json() else "delimited"
     return import_module(f"{__package__}.containers.{name}").read(document)
 
 
-def why_unread(path: str) -> str:
+def _why_unread(path: str) -> str:
     """A sentence, if its ending is that of a format that people keep captions in."""
     if suffix(path) in _ARCHIVES:
         return f"{path} is an archive. Unpack it."

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from captions import progress
 from captions.files import Files, base_name, stem, suffix
-from captions.readers.choice import Part, tables_in, why_unread
+from captions.readers.choice import Part, tables_in
 from captions.readers.dataset import counted
 from captions.readers.document import Document, Note
 from captions.readers.mappings.columns import ToCaption
@@ -13,7 +13,7 @@ from captions.readers.mappings.table import Table, entries
 from captions.readers.mappings.values import Embedded, Entry, Row, Written
 from captions.readers.reading import Reading
 from captions.readers.resolver import Resolver
-from captions.readers.source import Source, container_of
+from captions.readers.source import Source
 from captions.records import PHOTO_SUFFIXES, Skip
 from captions.settings import DataSettings
 from captions.text.tokenizer import clean
@@ -26,11 +26,6 @@ class Located(NamedTuple):
     labels: Mapping[str, str]  # every column but the photo's, even if the cell is empty
     written: Written
     place: str
-
-
-def is_table(path: str) -> bool:
-    """By its name. True also of a kind that `read_rows` refuses with advice."""
-    return container_of(path) not in (None, "metadata") or bool(why_unread(path))
 
 
 def read_rows(path: str, settings: DataSettings, files: Files) -> list[Located]:

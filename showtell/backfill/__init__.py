@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from captions import periodic, progress
+from captions.context import Context
 from captions.errors import ShowtellError
+from captions.settings import DataSettings
 from components.beam import held
 from pipeline.config.settings import BeamOptions
+from pipeline.home.folder import Home
 from showtell.backfill import listing, worker
 from showtell.backfill.output import Output
-from showtell.inference import captioning
+from showtell.inference import captioning, items
+from trainer.card import read_card
 
 _SECONDS_BETWEEN_COUNTS = 2
 
@@ -24,23 +28,26 @@ def run(
     beam_options: BeamOptions,
     retry_failed: bool = False,
     quiet: Callable[[], AbstractContextManager] = nullcontext,
+    context: Context | None = None,
+    data: DataSettings | None = None,
 ) -> dict[str, Any]:
-    output, photos = Output(folder), listing.photos_of(source)
-    with quiet():
+    output = Output(folder)
+    chosen = captioning.find_model(model, home) if model or not output.about else None
+    columns, usual = read_card(chosen or output.model).context, items.photo_column_of(home)
+    photos = listing.listed(source, columns, context or {}, data, usual)
+    with photos as missing, quiet():
         import apache_beam as beam
 
         from pipeline.runners import beam_options as beam_pipelines
 
         beam_pipelines.check(beam_options)
-        chosen = captioning.find_model(model, home) if model or not output.about else None
-        with listing.indexed(photos, source) as index, output.locked(chosen), ExitStack() as stack:
+        with output.locked(chosen, None if model else Home(home).path), ExitStack() as stack:
             stack.callback(held.release)
             if retry_failed:
                 output.forget_failures()
             before = output.count()["photos"]
             with progress.working("Finding what is missing"):
-                index.remove(output.assigned())
-                output.assign(index)
+                output.assign(missing(output.assigned()))
             if jobs := output.unfinished():
                 label = f"Captioning, in parts of up to {output.PHOTOS_PER_PART} photos"
 
@@ -54,6 +61,7 @@ def run(
                 ):
                     _ = pipeline | beam.Create(jobs) | beam.Map(worker.caption_part)
                 count()
+            output.follow_verdicts()
             if left := output.unfinished():
                 raise ShowtellError(
                     f"{len(left):,} parts are unfinished. {output.problem(left)} "

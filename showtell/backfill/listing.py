@@ -1,33 +1,84 @@
-"""The photos of a folder, a bucket or a list, indexed on disk so that memory stays flat."""
+"""The photos of a folder, a bucket or a list, indexed on disk so that memory stays flat; or
+the rows of a table."""
 
 import io
 import json
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 
 from captions import progress
+from captions.columns import given_context
+from captions.context import Context
 from captions.errors import InputError, ShowtellError
 from captions.files import HOME_MARKER, Files, base_name, join, parent, suffix
 from captions.readers.source import HIDDEN, not_photos
 from captions.records import PHOTO_SUFFIXES
+from captions.settings import DataSettings
 from components.beam.storage import files_for
+from showtell.backfill.output import key_of
+from showtell.inference import items
+from showtell.inference.captioning import named
+from trainer.request import Row
 
 _LONGEST_LINE = 5000
+_LISTS = (".txt", ".lst", ".list", "")
+Missing = Callable[[Iterable[Row]], Iterator[Row]]  # given the lines that exist, those to add
 
 
-def photos_of(source: str) -> Iterator[str]:
-    """Absolute paths, so that every worker finds them. Nothing is listed until they are read."""
+@contextmanager
+def listed(
+    source: str,
+    columns: Sequence[str],
+    given: Context,
+    settings: DataSettings | None,
+    usual_column: str | None,
+) -> Iterator[Missing]:
+    """With absolute paths, so that every worker finds them."""
     files, source = files_for(source), _absolute(os.path.expanduser(source), ".")
     if files.stat(source) is None:
         if "://" not in source and not os.path.isdir(source):
             raise InputError(f"There is no file or folder {source}.")
-        return _under(source, files)
-    if suffix(source) not in (".txt", ".lst", ".list", ""):
-        raise InputError(f"{source} is neither a folder nor a .txt list, with one photo to a line.")
-    return _listed(source, files)
+        paths = _under(source, files)
+    elif suffix(source) in _LISTS and not _has_columns(source, files):
+        paths = _listed(source, files)
+    elif items.is_table(source):
+        rows = items.read_items([source], columns, given, settings, files, usual_column)
+        yield partial(_missing_rows, rows)
+        return
+    else:
+        raise InputError(f"{source} is no folder, table, or .txt list with one photo to a line.")
+    context = given_context(given, columns, "a table, or --context {}=VALUE")
+
+    def missing(assigned: Iterable[Row]) -> Iterator[Row]:
+        index.remove(row["file"] for row in assigned if row.get("context", {}) == context)
+        return (named(path) | ({"context": context} if context else {}) for path in index)
+
+    with _indexed(paths, source) as index:
+        yield missing
+
+
+def _missing_rows(rows: Sequence[items.Item], assigned: Iterable[Row]) -> Iterator[Row]:
+    lines = {}
+    for number, item in enumerate(rows, 1):
+        line: Row = {"image_id": item.id or f"row {number}"}
+        line["file"] = item.photo and _absolute(item.photo, ".")
+        line |= {k: v for k, v in (("context", item.context), ("error", item.problem)) if v}
+        lines[key_of(line)] = line
+    for line in assigned:
+        lines.pop(key_of(line), None)
+    return iter(lines.values())
+
+
+def _has_columns(source: str, files: Files) -> bool:
+    """Excel saves a table with tabs as .txt."""
+    with files.open(source) as file:
+        start = file.read(_LONGEST_LINE)
+    first = start.decode(json.detect_encoding(start), "replace").partition("\n")[0].strip()
+    return "\t" in first or ("," in first and suffix(first.strip('"')) not in PHOTO_SUFFIXES)
 
 
 class Index:
@@ -57,7 +108,7 @@ class Index:
 
 
 @contextmanager
-def indexed(paths: Iterable[str], source: str) -> Iterator[Index]:
+def _indexed(paths: Iterable[str], source: str) -> Iterator[Index]:
     try:
         with closing(sqlite3.connect("")) as database:  # a temporary file
             index = Index(database)

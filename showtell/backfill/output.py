@@ -17,12 +17,16 @@ import filelock
 
 from captions import atomic, progress
 from captions.errors import InputError, ShowtellError
+from components.beam.storage import files_for
 from showtell.inference import captioning
+from showtell.inference.people import People, Subject
 from trainer import manifest
 from trainer.card import read_card
 from trainer.request import Row
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in 1, a job is a list of paths
+_ASKED = ("image_id", "file", "context")
+_NOT_AN_ANSWER = (*_ASKED, "sha256", "version")
 _PART_BYTES = 100_000  # about
 
 
@@ -37,8 +41,11 @@ class Output:
         self.about = self._read_about()
 
     @contextmanager
-    def locked(self, model: Path | None) -> Iterator[None]:
-        """Hold the folder. A new one copies `model`, out of reach of a push or a prune."""
+    def locked(self, model: Path | None, home: Path | None) -> Iterator[None]:
+        """Hold the folder. A new one copies `model`, out of reach of a push or a prune.
+
+        It follows the verdicts of `home` from then on.
+        """
         if not (self.about or self._jobs.is_dir()) and any(
             p != self._own for p in self.folder.rglob("*")
         ):
@@ -55,15 +62,19 @@ class Output:
                 atomic.tidy(folder)
             self.about = self._read_about()
             self._pin(model)
+            if "home" not in self.about:
+                self.about |= {"format_version": FORMAT_VERSION, "home": home and str(home)}
+                atomic.write_json(self._own / "about.json", self.about)
             yield
 
-    def assigned(self) -> Iterator[str]:
+    def assigned(self) -> Iterator[Row]:
         """Every photo in a job or a part. Jobs first, since workers turn them into parts."""
         for job in self.unfinished():
             yield from self.photos_in(Path(job))
-        yield from (row["file"] for part in self._parts() for row in _rows(part))
+        yield from (row for part in self._parts() for row in _rows(part))
 
-    def assign(self, photos: Iterable[str]) -> None:
+    def assign(self, photos: Iterable[Row]) -> None:
+        """Each is the start of its line: `image_id`, `file`, and any `context` or `error`."""
         jobs = [int(Path(job).stem) for job in self.unfinished()]
         parts = [int(part.stem.removeprefix("part-")) for part in self._parts()]
         numbers, photos = itertools.count(max([0, *jobs, *parts]) + 1), iter(photos)
@@ -74,12 +85,13 @@ class Output:
         return sorted(map(str, self._jobs.glob("[0-9]*.json")))
 
     @staticmethod
-    def photos_in(job: Path) -> list[str]:
+    def photos_in(job: Path) -> list[Row]:
         """None, if a worker has finished it."""
         try:
-            return json.loads(job.read_bytes())
+            listed = json.loads(job.read_bytes())
         except FileNotFoundError:
             return []
+        return [captioning.named(each) if isinstance(each, str) else each for each in listed]
 
     def finish(self, job: Path, rows: Iterable[Row]) -> None:
         _write(self.folder / f"part-{job.stem}.jsonl", rows)
@@ -114,6 +126,16 @@ class Output:
             if not is_pending and any("error" in row for row in rows):
                 _write(part, (row for row in rows if "error" not in row))
 
+    def follow_verdicts(self) -> None:
+        """Bring the finished parts up to date. A home that is gone changes nothing."""
+        if not (self.about["home"] and os.path.isdir(self.about["home"])):
+            return
+        people = People(self.about["home"])
+        for part in self._parts():
+            rows = _rows(part)
+            if (now := [judged(row, people) for row in rows]) != rows:
+                _write(part, now)
+
     def count(self) -> dict[str, int]:
         counts = {"photos": 0, "failed": 0, "review": 0}
         for row in (row for part in self._parts() for row in _rows(part)):
@@ -142,13 +164,7 @@ class Output:
                 atomic.copy_folder(model, stage)
                 manifest.require_intact(stage)
         if model and not self.about:
-            version = captioning.version_of(model)
-            self.about = {
-                "format_version": FORMAT_VERSION,
-                "model_id": model_id,
-                "version": version,
-            }
-            atomic.write_json(self._own / "about.json", self.about)
+            self.about = {"model_id": model_id, "version": captioning.version_of(model)}
 
     def _read_about(self) -> dict[str, Any]:
         path = self._own / "about.json"
@@ -161,6 +177,23 @@ class Output:
         if about["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.folder} was written by a newer showtell. Upgrade showtell.")
         return about
+
+
+def key_of(row: Row) -> str:
+    """One photo with two contexts is two requests."""
+    return json.dumps([row.get(name) for name in _ASKED], sort_keys=True)
+
+
+def judged(row: Row, people: People) -> Row:
+    """A line as the verdicts leave it. If they change it, `model` keeps what the model said."""
+    if "error" in row:
+        return row
+    line = {name: row[name] for name in _NOT_AN_ANSWER if name in row}
+    if "sha256" not in line and people.have_judged:  # from an earlier release
+        line["sha256"] = captioning.file_hash(line["file"], files_for(line["file"]))
+    said = row.get("model") or {k: v for k, v in row.items() if k not in (*line, "source")}
+    now = people.answer(said, Subject(line.get("sha256", ""), line.get("context", {})))
+    return line | now | ({} if now == said | {"source": "model"} else {"model": said})
 
 
 def _rows(part: Path) -> list[Row]:

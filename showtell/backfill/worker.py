@@ -4,13 +4,14 @@ from functools import partial
 from pathlib import Path
 
 from captions.errors import InputError, ShowtellError
-from captions.photos.normalise import PhotoError
+from captions.photos.normalise import PhotoError, read_file
 from components.beam import held
 from components.beam.storage import files_for
-from showtell.backfill.output import Output
+from showtell.backfill.output import Output, judged
 from showtell.inference import captioning
+from showtell.inference.people import People, hash_of
 from trainer.export.captioner import Captioner
-from trainer.request import Request
+from trainer.request import Request, Row
 
 
 def caption_part(name: str) -> None:
@@ -20,23 +21,31 @@ def caption_part(name: str) -> None:
         raise ShowtellError(
             f"A Beam worker cannot see {output.folder}. Mount it there, at that path."
         )
-    if not (paths := output.photos_in(job)):
+    if not (lines := output.photos_in(job)):
         return
-    version = {"version": output.about["version"]}
+    version, people = {"version": output.about["version"]}, People(output.about.get("home"))
     try:
         output.require_room()
         model = held.model(output.about["model_id"], partial(captioning.load, output.model))
-        rows = captioning.answer(model, (Request(_read(model, path)) for path in paths))
-        named = zip(map(captioning.named, paths), rows, strict=True)
-        output.finish(job, [name | row | version for name, row in named])
+        requests = (Request(_read(model, line), context=line.get("context", {})) for line in lines)
+        rows = zip(lines, list(captioning.answer(model, requests)), strict=True)
+        output.finish(job, [judged(line | row | version, people) for line, row in rows])
     # Such as a bucket's outage or a full disk, which is no photo's fault.
     except (ShowtellError, OSError) as error:
         output.note_problem(job, str(error))  # a runner would bury it in a traceback
 
 
-def _read(model: Captioner, path: str) -> captioning.Photo:
+def _read(model: Captioner, line: Row) -> captioning.Photo:
+    """Adds the file's hash to `line`, so that a later verdict finds it."""
+    if "error" in line:
+        return PhotoError(line["error"])
     try:
-        files = files_for(path)
+        files = files_for(line["file"])
     except InputError:
         return PhotoError("it is not a local path, s3:// or gs://")
-    return captioning.read(model, path, files)
+    try:
+        photo = read_file(line["file"], files)
+    except PhotoError as error:
+        return error
+    line["sha256"] = hash_of(photo)
+    return captioning.read(model, photo)

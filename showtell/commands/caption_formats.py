@@ -14,7 +14,7 @@ from trainer.confidence.reasons import EXPLANATIONS
 Rows = list[dict[str, Any]]
 
 _COLUMNS = ("image_id", "file", "caption", "log_prob", "error")
-_CONFIDENCE = ("confidence", "decision", "reason")
+_CONFIDENCE = ("confidence", "decision", "reason", "source")
 
 
 def _coco(rows: Rows) -> str:
@@ -27,26 +27,20 @@ def _json_lines(rows: Rows) -> str:
 
 def _csv(rows: Rows, columns: tuple[str, ...] = _COLUMNS) -> str:
     """One line for each caption, so a photo with several has several."""
+    from showtell.inference.tables import as_text  # slow to import for `--help`
+
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(columns)
     for row in rows:
         for caption in row.get("captions", [row]):
             cells = {"image_id": row["image_id"], "file": row["file"], **caption}
-            writer.writerow(_as_text(cells.get(name)) for name in columns)
+            writer.writerow(as_text(cells.get(name)) for name in columns)
     return text.getvalue()
 
 
-def _as_text(cell: str | float | None) -> str | float:
-    """A spreadsheet would run a cell that starts with one of these as a formula."""
-    is_formula = isinstance(cell, str) and (
-        cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
-    )
-    return f"'{cell}" if is_formula else "" if cell is None else cell
-
-
 FORMATS: dict[str, Callable[[Rows], str]] = {"coco": _coco, "jsonl": _json_lines, "csv": _csv}
-_SUFFIXES = {".json": "coco", ".jsonl": "jsonl", ".csv": "csv"}
+_SUFFIXES = {".json": "coco", ".jsonl": "jsonl", ".csv": "csv", ".xlsx": "xlsx"}
 
 
 def writer(name: str, confidence: bool) -> Callable[[Rows], str]:
@@ -71,6 +65,8 @@ def lines(rows: Rows, confidence: bool) -> list[str]:
 
 
 def _trust(caption: dict[str, Any]) -> str:
+    if caption.get("source") == "person":
+        return "publish: a person's words"
     sure = "" if caption["confidence"] is None else f"{caption['confidence']:.2f}, "
     return sure + caption["decision"] + (f": {caption['reason']}" if "reason" in caption else "")
 

@@ -10,6 +10,7 @@ import click
 from captions.errors import InputError
 from pipeline.home.folder import Home
 from showtell.commands import options, terminal
+from showtell.commands.use import context_option
 
 
 @click.command()
@@ -56,7 +57,8 @@ def serve(
     guard = access.guard(host, os.environ.get(access.TOKEN_VARIABLE), no_token)
     captioning.find_model(model, home)
     folder = Home(home).serving.folder if model is None else Path(model)
-    with Server(name, host, port, guard, queue_mb * 10**6) as server:
+    verdicts = Home(home).path if model is None else None
+    with Server(name, host, port, guard, queue_mb * 10**6, verdicts) as server:
         with terminal.noise_to():
             version = server.load(folder)
         predict = f"{server.url}/v1/models/{name}:predict"
@@ -66,6 +68,8 @@ def serve(
             else:
                 terminal.show(f"Serving version {version} at {server.url} until Ctrl-C.")
                 terminal.show(f"Predict: POST {predict}")
+                if access.needs_token(guard):
+                    terminal.show(access.IN_A_BROWSER)
             with terminal.noise_to():
                 server.follow()
 
@@ -134,6 +138,7 @@ def export(
 @click.argument("output", type=click.Path(file_okay=False, path_type=Path))
 @options.model
 @options.home
+@context_option
 @options.config
 @click.option("--retry-failed", is_flag=True, help="Try the photos that failed before again.")
 @options.as_json
@@ -142,22 +147,37 @@ def backfill(
     output: Path,
     model: str | None,
     home: str,
+    given: Sequence[str],
     source: str | None,
     assignments: Sequence[str],
     retry_failed: bool,
     as_json: bool,
 ) -> int:
-    """Caption the photos of a folder, a bucket or a list with Beam, into sharded JSON Lines.
+    """Caption the photos of a folder, bucket, list or table with Beam, into sharded JSON Lines.
 
     Run again, it captions only what OUTPUT lacks.
     """
     from showtell import backfill as backfilling
+    from showtell.inference import items
 
-    if others := [each for each in assignments if not each.startswith("beam.")]:
-        raise InputError(f"A backfill reads only the beam settings, and not {others[0]}.")
-    beam = options.load_config(source, assignments, None).beam
+    read = ("beam.", "data.") if items.is_table(photos) else "beam."
+    if others := [each for each in assignments if not each.startswith(read)]:
+        raise InputError(
+            f"A backfill reads only the beam settings, and data.* for a table; not {others[0]}."
+        )
+    config, context = options.load_config(source, assignments, photos), items.parse_context(given)
     options.carries_on()
-    result = backfilling.run(photos, output, model, home, beam, retry_failed, terminal.noise_to)
+    result = backfilling.run(
+        photos,
+        output,
+        model,
+        home,
+        config.beam,
+        retry_failed,
+        terminal.noise_to,
+        context,
+        config.data,
+    )
     if as_json:
         terminal.show_json(result)
     else:

@@ -15,6 +15,7 @@ from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, from_image, no
 from captions.readers.source import photos_under
 from components.artifacts.serving import Serving
 from pipeline.home.folder import Home
+from showtell.inference.people import NOBODY, People, hash_of, subjects
 from trainer.card import read_card
 from trainer.encoders.settings import EncoderSettings
 from trainer.export.captioner import Captioner
@@ -113,29 +114,54 @@ def caption_sources(
     store: Store | None = None,
     keep: Callable[[Row], None] | None = None,
     contexts: Sequence[Context] = (),
+    people: People = NOBODY,
 ) -> list[Row]:
     """The JSON of `showtell caption`. Local files that a `store` knows are not captioned again.
 
-    `keep` is given each new row as soon as it exists. `contexts` has one for each source, or none.
+    `keep` is given each row as soon as it exists. `contexts` has one for each source, or none.
     """
     model.require_support(options)
-    given = zip(sources, contexts or [{}] * len(sources), strict=True)
+    contexts, files = contexts or [{}] * len(sources), files or LocalFiles()
+    given = zip(sources, contexts, strict=True)
     requests = [Request(source, options, model.context_of(row)) for source, row in given]
     keys = [each.with_photo(stamp(str(each.photo))).digest for each in requests] if store else []
-    rows = {n: store.rows[key] for n, key in enumerate(keys) if store and key in store.rows}
-    if rows:
-        progress.say(f"{len(rows):,} of {len(sources):,} photos were finished before.")
+    hashes = [file_hash(each, files) for each in sources] if people.have_judged else None
+    about = subjects(hashes or [""] * len(sources), contexts, model.card.context)
+    rows: dict[int, Row] = {}
+
+    def finish(number: int, row: Row) -> None:
+        rows[number] = named(sources[number], number) | row
+        if keep:
+            keep(rows[number])
+
+    # A store has only the model's words, so that it hides no later verdict.
+    stored = {n: store.rows[key] for n, key in enumerate(keys) if store and key in store.rows}
+    if stored:
+        progress.say(f"{len(stored):,} of {len(sources):,} photos were finished before.")
+    for number, subject in enumerate(about):
+        if number in stored:
+            finish(number, people.answer(stored[number], subject))
+        elif not options.n_best and (theirs := people.words_for(subject)):
+            finish(number, theirs)
     left = [number for number in range(len(sources)) if number not in rows]
     progress.advance("Captioning", 0, len(left))
     ready = (requests[n].with_photo(read(model, sources[n], files)) for n in left)
     for done, (number, row) in enumerate(zip(left, answer(model, ready), strict=True), 1):
-        rows[number] = named(sources[number], number) | row
         if store:
             store.add({keys[number]: row})
-        if keep:
-            keep(rows[number])
+        finish(number, people.answer(row, about[number]))
         progress.advance("Captioning", done, len(left))
-    return [named(source, number) | rows[number] for number, source in enumerate(sources)]
+    return [rows[number] for number in range(len(sources))]
+
+
+def file_hash(source: Source, files: Files) -> str:
+    """By which verdicts know a photo. Empty for pixels, or a file that cannot be read."""
+    if isinstance(source, Image.Image):
+        return ""
+    try:
+        return hash_of(read_file(source, files) if isinstance(source, str) else source)
+    except PhotoError:
+        return ""
 
 
 def stamp(path: str) -> str:

@@ -1,19 +1,32 @@
 """From a command's photos, folders and tables to what is to be captioned, in order."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from captions.columns import context_of, given_context, require_columns, require_known
+from PIL import Image
+
+from captions.columns import context_of, given_context, known_context, require_columns
 from captions.context import Context
 from captions.errors import InputError
-from captions.files import Files, LocalFiles, stem
+from captions.files import Files, LocalFiles, stem, suffix
 from captions.readers.document import Unmapped
 from captions.readers.mappings.values import Written
-from captions.readers.rows import Located, is_table, read_rows
+from captions.readers.source import container_of
 from captions.settings import DataSettings
-from showtell.inference.captioning import find_photos
+from pipeline.home.folder import Home
+from showtell.inference.captioning import caption_sources, find_photos
+from showtell.inference.people import NOBODY, People
+from trainer.export.captioner import Captioner
+from trainer.export.store import Store
+from trainer.request import Options, Row
+
+if TYPE_CHECKING:
+    from captions.readers.rows import Located
+
+_UNREAD_TABLES = (".xls", ".ods", ".numbers")  # which the readers refuse with advice
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +46,8 @@ class Item:
     """The row's other columns as clean text, to show and to filter by."""
     table: str = ""
     """The file that has the row."""
+    held: bytes | Image.Image | None = None
+    """A photo that Python gave, and that is no file."""
 
 
 def read_items(
@@ -49,8 +64,7 @@ def read_items(
     `given` is the context of every photo, and fills what a table lacks. `settings` says how tables
     are read, such as data.photo_column. Without that, `usual_column` is taken if a table has it.
     """
-    given, files = given or {}, files or LocalFiles()
-    require_known(given, columns)
+    given, files = known_context(given or {}, columns), files or LocalFiles()
     named, items = list(map(str, paths)), []
     for path in named:
         if not (is_table(path) and files.stat(path)):
@@ -69,6 +83,40 @@ def read_items(
     return items
 
 
+def is_table(path: str) -> bool:
+    """By its name."""
+    return container_of(path) not in (None, "metadata") or suffix(path) in _UNREAD_TABLES
+
+
+def photo_column_of(home: str | Path | None) -> str | None:
+    """The one that its runs were told of."""
+    return None if home is None else Home(home).marker.get("reading", {}).get("photo_column")
+
+
+def caption_items(
+    model: Captioner,
+    items: Sequence[Item],
+    options: Options,
+    people: People = NOBODY,
+    store: Store | None = None,
+    keep: Callable[[Row], None] | None = None,
+) -> list[Row]:
+    """The JSON of `showtell caption`: a row for each item."""
+    usable = [item for item in items if not item.problem]
+    sources = [item.photo if item.held is None else item.held for item in usable]
+    labels = [item.labels for item in usable]
+    rows = iter(caption_sources(model, sources, options, None, store, keep, labels, people))
+    return [
+        (
+            {"image_id": "", "file": item.photo, "error": item.problem}
+            if item.problem
+            else next(rows)
+        )
+        | {"image_id": item.id}
+        for item in items
+    ]
+
+
 def parse_context(assignments: Sequence[str]) -> dict[str, str]:
     """The values of `--context`."""
     context: dict[str, str] = {}
@@ -85,14 +133,18 @@ def _photo(path: str, context: Context, problem: str = "") -> Item:
     return Item(stem(path), path, Written(["file"], [path]), problem, context, context)
 
 
-def _read(path: str, usual: str | None, settings: DataSettings, files: Files) -> list[Located]:
+def _read(path: str, usual: str | None, settings: DataSettings, files: Files) -> list["Located"]:
+    from captions.readers.rows import read_rows  # slow to import, and photos do without
+
     if usual and not settings.photo_column:
         with suppress(Unmapped):
             return read_rows(path, settings.model_copy(update={"photo_column": usual}), files)
     return read_rows(path, settings, files)
 
 
-def _of_table(path: str, rows: list[Located], columns: Sequence[str], given: Context) -> list[Item]:
+def _of_table(
+    path: str, rows: list["Located"], columns: Sequence[str], given: Context
+) -> list[Item]:
     if not rows:
         raise InputError(f"{path} has no rows.")
     present = {name for row in rows for name in row.labels}

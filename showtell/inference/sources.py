@@ -1,27 +1,55 @@
 """What Python callers may pass as photos."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from captions.columns import given_context
 from captions.errors import InputError
-from showtell.inference.captioning import Source, find_photos
+from captions.readers.mappings.values import Written
+from captions.settings import DataSettings
+from showtell.inference.items import Item, read_items
 
 Given = str | Path | bytes | Image.Image | np.ndarray
+Contexts = Mapping[str, Any] | Iterable[Mapping[str, Any]] | None
+_HOW = "context={{{!r}: VALUE}}"
 
 
-def as_sources(photos: Given | Iterable[Given]) -> list[Source]:
+def as_items(
+    photos: Given | Iterable[Given],
+    columns: Sequence[str],
+    context: Contexts,
+    settings: DataSettings | None,
+    usual_column: str | None,
+) -> list[Item]:
+    """`context` is that of every photo, or a list with one for each."""
+    if not (context is None or isinstance(context, Mapping)):
+        items = as_items(photos, (), None, settings, usual_column)
+        rows = list(context) if isinstance(context, Iterable) else []
+        if len(rows) != len(items) or not all(isinstance(row, Mapping) for row in rows):
+            raise InputError(f"context must be a dict, or a list of {len(items):,} dicts.")
+        own = (given_context(row, columns, _HOW, f"photo {n}") for n, row in enumerate(rows))
+        return [replace(i, context=its, labels=its) for i, its in zip(items, own, strict=True)]
     given = [photos] if isinstance(photos, Given) or not isinstance(photos, Iterable) else photos
-    return [source for number, each in enumerate(given) for source in _expand(each, number)]
+    given, items = list(given), []
+    if all(isinstance(photo, str | Path) for photo in given):
+        return read_items(given, columns, context, settings, None, usual_column, _HOW)
+    for number, photo in enumerate(given):
+        if isinstance(photo, str | Path):
+            items += read_items([photo], columns, context, settings, None, usual_column, _HOW)
+            continue
+        its = given_context(context or {}, columns, _HOW)
+        for held in _in_memory(photo, number):
+            items.append(Item(str(len(items)), "", Written([], []), "", its, its, held=held))
+    return items
 
 
-def _expand(photo: Any, number: int) -> Iterator[Source]:
-    if isinstance(photo, str | Path):
-        yield from find_photos([photo])
-    elif isinstance(photo, bytes | Image.Image):
+def _in_memory(photo: Any, number: int) -> Iterator[bytes | Image.Image]:
+    if isinstance(photo, bytes | Image.Image):
         yield photo
     elif isinstance(photo, np.ndarray):
         yield from (_image(each, number) for each in (photo if photo.ndim == 4 else [photo]))

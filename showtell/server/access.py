@@ -6,13 +6,14 @@ import ipaddress
 
 from starlette.datastructures import Headers
 from starlette.middleware import Middleware
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from captions.errors import InputError
 from showtell.server import web
 
 TOKEN_VARIABLE = "SHOWTELL_TOKEN"
+IN_A_BROWSER = "In a browser, give the token as the password, with any user name."
 PROBES = ("/healthz", "/readyz")
 
 
@@ -33,6 +34,10 @@ def guard(host: str, token: str | None, no_token: bool) -> Middleware | None:
     return web.own_names_only(host)
 
 
+def needs_token(guard: Middleware | None) -> bool:
+    return guard is not None and "token" in guard.kwargs
+
+
 class _RequireToken:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token.encode()
@@ -40,12 +45,19 @@ class _RequireToken:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http" and scope["path"] not in PROBES:
-            sent = _token_in(Headers(scope=scope).get("authorization", ""))
-            if not hmac.compare_digest(sent, self._token):
-                refusal = {"error": "Send the server's token as `Authorization: Bearer TOKEN`."}
-                # So that a browser asks for it, as the password.
-                app = JSONResponse(refusal, 401, {"WWW-Authenticate": 'Basic realm="showtell"'})
+            headers = Headers(scope=scope)
+            if not hmac.compare_digest(_token_in(headers.get("authorization", "")), self._token):
+                app = _refusal(is_for_a_person="text/html" in headers.get("accept", ""))
         await app(scope, receive, send)
+
+
+def _refusal(is_for_a_person: bool) -> Response:
+    challenge = {"WWW-Authenticate": 'Basic realm="showtell: the token is the password"'}
+    if is_for_a_person:  # who sees this on closing the browser's own box
+        sentence = f"This server needs its token. {IN_A_BROWSER} Reload to be asked again."
+        return PlainTextResponse(sentence, 401, challenge)
+    sentence = f"Send the server's token as `Authorization: Bearer TOKEN`. {IN_A_BROWSER}"
+    return JSONResponse({"error": sentence}, 401, challenge)
 
 
 def _token_in(header: str) -> bytes:

@@ -1,13 +1,16 @@
 """The routes."""
 
 import asyncio
+import base64
 import difflib
+import io
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
+from PIL import Image
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -18,17 +21,24 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from captions.columns import given_context
 from captions.errors import InputError
 from showtell.inference import captioning
-from showtell.server import forms, protocol, web
+from showtell.server import access, forms, protocol, web
 from showtell.server.batcher import Batcher, Job
 from showtell.server.memory import Memory
 from showtell.server.monitoring import Monitor, Observed
 from showtell.server.watcher import Loaded, Watcher
+from trainer.export.captioner import Captioner
 from trainer.request import OPTIONS, Options, Row
+from trainer.request import Request as Asked
 
 MAX_UPLOAD_BYTES = 50_000_000
+THUMBNAIL, _THUMBNAIL_SIDE = "thumbnail", 480
 _SECONDS_BETWEEN_WAITS = 0.05
+_HOW = "?context.{}=VALUE"
+
+Sent = list[tuple[bytes, dict[str, Any]]]  # each photo with its own context
 
 
 class _Digits(StringConvertor):
@@ -40,10 +50,16 @@ register_url_convertor("digits", _Digits())
 
 class _Routes:
     def __init__(
-        self, watcher: Watcher, batcher: Batcher, memory: Memory, monitor: Monitor, name: str
+        self,
+        watcher: Watcher,
+        batcher: Batcher,
+        memory: Memory,
+        monitor: Monitor,
+        name: str,
+        needs_token: bool,
     ) -> None:
         self._watcher, self._batcher, self._monitor, self._name = watcher, batcher, monitor, name
-        self._memory = memory
+        self._memory, self._needs_token = memory, needs_token
         monitor.version.set_function(lambda: watcher.current.number if watcher.current else 0)
 
     async def healthz(self, request: Request) -> Response:
@@ -62,28 +78,39 @@ class _Routes:
     async def page(self, request: Request) -> Response:
         return web.page(
             "page.html",
-            name=self._name,
-            version=(await self._model(request)).number,
-            address=request.url.netloc,
+            model=_described(await self._model(request)),
+            needs_token=self._needs_token,
             max_bytes=MAX_UPLOAD_BYTES,
         )
 
+    async def model(self, request: Request) -> Response:
+        return JSONResponse(_described(await self._model(request)))
+
     async def caption(self, request: Request) -> Response:
         """The body is one photo, of any kind that training takes, or a form with one."""
+        more: Row = {}
+
+        def read(model: Captioner, sent: bytes) -> captioning.Photo:
+            photo = captioning.read(model, sent)
+            if isinstance(photo, bytes) and THUMBNAIL in request.query_params:
+                more[THUMBNAIL] = _thumbnail(photo)
+            return photo
+
         async with self._admitted(request) as (loaded, body):
-            photos = await _form_files(request, body, 1) or [body]
-            job = Job(loaded.model, photos, captioning.read, _options(request, loaded))
+            sent = await _form(request, body, 1) or [(body, {})]
+            job = Job(loaded.model, _requests(request, loaded, sent, also=THUMBNAIL), read)
             [row] = await self._run(request, job)
         if "error" in row:
             raise InputError(row["error"])
-        return JSONResponse(row | {"version": loaded.number})
+        return JSONResponse(row | more | {"version": loaded.number})
 
     async def captions(self, request: Request) -> Response:
         """Many such photos, in a form or as `predict` takes them. Each fails alone."""
         async with self._admitted(request) as (loaded, body):
-            photos = await _form_files(request, body, protocol.MAX_PHOTOS)
-            photos = photos or (await run_in_threadpool(protocol.parse, body))[0]
-            job = Job(loaded.model, photos, captioning.read, _options(request, loaded))
+            columns = loaded.model.card.context
+            sent = await _form(request, body, protocol.MAX_PHOTOS)
+            sent = sent or (await run_in_threadpool(protocol.parse, body, columns, False))[0]
+            job = Job(loaded.model, _requests(request, loaded, sent), captioning.read)
             rows = await self._run(request, job)
         return JSONResponse({"captions": rows, "version": loaded.number})
 
@@ -91,7 +118,9 @@ class _Routes:
         async with self._admitted(request) as (loaded, body):
             if request.query_params:
                 raise InputError("`predict` takes no query. /caption and /captions take options.")
-            photos, in_rows = await run_in_threadpool(protocol.parse, body)
+            columns = loaded.model.card.context
+            sent, in_rows = await run_in_threadpool(protocol.parse, body, columns, True)
+            photos = _requests(request, loaded, sent)
             job = Job(loaded.model, photos, protocol.checked, stops_at_error=True)
             rows = await self._run(request, job)
         return JSONResponse(protocol.answer(rows, in_rows, loaded.signature))
@@ -136,28 +165,55 @@ class _Routes:
         return await asyncio.wrap_future(self._batcher.submit(job))
 
 
-async def _form_files(request: Request, body: bytes, most: int) -> list[bytes]:
+def _described(loaded: Loaded) -> dict[str, Any]:
+    return {"version": loaded.number, "context": loaded.model.card.context}
+
+
+def _thumbnail(photo: bytes) -> str:
+    """A JPEG in base64, for a page whose browser cannot show the photo itself."""
+    small = io.BytesIO()
+    with Image.open(io.BytesIO(photo)) as image:
+        image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        image.convert("RGB").save(small, "JPEG")
+    return base64.b64encode(small.getvalue()).decode()
+
+
+async def _form(request: Request, body: bytes, most: int) -> Sent:
     if not forms.is_form(request.headers):
         return []
-    return await run_in_threadpool(forms.files_in, request.headers, body, most)
+    files, context = await run_in_threadpool(forms.read, request.headers, body, most)
+    return [(file, context) for file in files]
 
 
-def _options(request: Request, loaded: Loaded) -> Options:
+def _requests(request: Request, loaded: Loaded, sent: Sent, also: str = "") -> list[Asked[bytes]]:
+    """The query has the options, and context for each photo that lacks its own."""
     given: dict[str, Any] = {}
+    shared: dict[str, str] = {}
     for name in request.query_params:
-        if name not in OPTIONS:
-            [nearest] = difflib.get_close_matches(name[:40], OPTIONS, 1, 0)
+        is_context, values = name.startswith(forms.CONTEXT), request.query_params.getlist(name)
+        if also and name == also:
+            continue
+        if name not in OPTIONS and not is_context:
+            known = [*OPTIONS, *(forms.CONTEXT + each for each in loaded.model.card.context)]
+            [nearest] = difflib.get_close_matches(name[:40], known, 1, 0)
             raise InputError(f"{name[:40]!r} is not an option; the nearest is {nearest}.")
-        kind, values = OPTIONS[name].kind, request.query_params.getlist(name)
-        if kind is not str and len(values) > 1:
-            raise InputError(f"{name} is given more than once.")
+        if len(values) > 1 and (is_context or OPTIONS[name].kind is not str):
+            raise InputError(f"{name[:40]} is given more than once.")
+        if is_context:
+            if "\ufffd" in values[0]:
+                raise InputError(f"{name[:40]} is not percent-encoded UTF-8.")
+            shared[name.removeprefix(forms.CONTEXT)] = values[0]
+            continue
         try:
-            given[name] = values if kind is str else kind(values[0])
+            given[name] = values if (kind := OPTIONS[name].kind) is str else kind(values[0])
         except ValueError:
             given[name] = values[0][:40]  # for Options to refuse
-    options = Options(**given)
+    options, columns = Options(**given), loaded.model.card.context
     loaded.model.require_support(options)
-    return options
+    return [
+        Asked(photo, options, given_context(shared | own, columns, _HOW, f"photo {number}"))
+        for number, (photo, own) in enumerate(sent)
+    ]
 
 
 def make_app(
@@ -168,11 +224,12 @@ def make_app(
     name: str,
     guard: Middleware | None,
 ) -> Starlette:
-    handlers = _Routes(watcher, batcher, memory, monitor, name)
+    handlers = _Routes(watcher, batcher, memory, monitor, name, access.needs_token(guard))
     routes = [
         Route("/", handlers.page),
         Route("/caption", handlers.caption, methods=["POST"]),
         Route("/captions", handlers.captions, methods=["POST"]),
+        Route("/model", handlers.model),
         Route("/healthz", handlers.healthz),
         Route("/readyz", handlers.readyz),
         Route("/metrics", handlers.metrics),

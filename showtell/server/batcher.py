@@ -15,9 +15,10 @@ from starlette.exceptions import HTTPException
 
 from showtell.inference import captioning
 from showtell.inference.captioning import BATCH_PHOTOS, Photo
+from showtell.inference.people import People, Subject, hash_of
 from showtell.server.monitoring import Monitor
 from trainer.export.captioner import Captioner
-from trainer.request import AS_EXPORTED, SAMPLE, Options, Request, Row
+from trainer.request import SAMPLE, Options, Request, Row
 
 LONGEST_WAIT = 30  # seconds of work ahead, beyond which a request is refused
 _BATCH_BEAMS = 64  # what requests may ask of one batch: each beam has a cache of its own
@@ -29,13 +30,16 @@ class Job:
     """One request."""
 
     model: Captioner
-    photos: list[bytes]
+    photos: list[Request[bytes]]  # as they were sent, with their contexts
     prepare: Callable[[Captioner, bytes], Photo]
-    options: Options = AS_EXPORTED
     stops_at_error: bool = False
     taken: int = 0
     rows: list[Row] = field(default_factory=list)
     result: "Future[list[Row]]" = field(default_factory=Future)
+
+    @property
+    def options(self) -> Options:
+        return self.photos[0].options
 
     @property
     def batch_photos(self) -> int:
@@ -46,8 +50,8 @@ class Job:
 
 
 class Batcher:
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
+    def __init__(self, monitor: Monitor, people: People) -> None:
+        self._monitor, self._people = monitor, people
         self._jobs: deque[Job] = deque()
         self._changed = threading.Condition()
         self._seconds_each: float | None = None
@@ -97,9 +101,9 @@ class Batcher:
             self._run(batch)
             del batch  # or the last photos, and a replaced model, would stay while all is quiet
 
-    def _take(self) -> list[tuple[Job, bytes]]:
+    def _take(self) -> list[tuple[Job, Request[bytes]]]:
         """A photo from each request in turn, up to one for another version or other options."""
-        batch: list[tuple[Job, bytes]] = []
+        batch: list[tuple[Job, Request[bytes]]] = []
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._closed)
             while self._jobs:
@@ -115,12 +119,13 @@ class Batcher:
                     self._jobs.append(job)
         return batch
 
-    def _run(self, batch: list[tuple[Job, bytes]]) -> None:
+    def _run(self, batch: list[tuple[Job, Request[bytes]]]) -> None:
         began, jobs = time.monotonic(), dict.fromkeys(job for job, _ in batch)
         try:
             # Lazily, so that huge photos are decoded one at a time.
-            ready = (Request(job.prepare(job.model, photo), job.options) for job, photo in batch)
-            rows = list(captioning.answer(batch[0][0].model, ready))
+            ready = (sent.with_photo(job.prepare(job.model, sent.photo)) for job, sent in batch)
+            said = zip(batch, captioning.answer(batch[0][0].model, ready), strict=True)
+            rows = [self._judged(sent, row) for (_, sent), row in said]
         except Exception as error:  # it fails these requests, and the server goes on
             for job in jobs:
                 self._end(job).set_exception(error)
@@ -135,6 +140,10 @@ class Batcher:
             has_failed = job.stops_at_error and any("error" in row for row in job.rows)
             if has_failed or len(job.rows) == len(job.photos):
                 self._end(job).set_result(job.rows)
+
+    def _judged(self, sent: Request[bytes], row: Row) -> Row:
+        file_hash = hash_of(sent.photo) if self._people.have_judged else ""
+        return self._people.answer(row, Subject(file_hash, sent.context))
 
     def _end(self, job: Job) -> "Future[list[Row]]":
         if job.taken < len(job.photos):

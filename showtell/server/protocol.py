@@ -5,6 +5,7 @@ What is accepted here, the real server accepts too. The reverse need not hold.
 
 import base64
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from captions.errors import InputError
@@ -24,23 +25,30 @@ _NONE = {"confidence": -1.0, "reason": ""}  # a tensor cannot hold null
 def signature(card: ModelCard) -> dict[str, Any]:
     """For `metadata`. An ONNX model answers as the SavedModel that it was made from."""
 
-    def column(name: str) -> dict[str, Any]:
+    def column(name: str, *sizes: int) -> dict[str, Any]:
         dtype = "DT_FLOAT" if name in ("log_prob", "confidence") else "DT_STRING"
-        shape = {"dim": [{"size": "-1", "name": ""}], "unknown_rank": False}
+        shape = {"dim": [{"size": str(n), "name": ""} for n in (-1, *sizes)], "unknown_rank": False}
         return {"dtype": dtype, "tensor_shape": shape, "name": name}
 
     outputs = OUTPUTS[:2] if card.format_version == 1 else OUTPUTS
+    context = {"context": column("context", len(card.context))} if card.context else {}
     return {
-        "inputs": {"image": column("image")},
+        "inputs": {"image": column("image")} | context,
         "outputs": {name: column(name) for name in outputs},
         "method_name": "tensorflow/serving/predict",
     }
 
 
-def parse(body: bytes) -> tuple[list[bytes], bool]:
-    """The photos of a predict request, and whether it is in row format."""
+def parse(
+    body: bytes, columns: Sequence[str], strict: bool
+) -> tuple[list[tuple[bytes, dict[str, Any]]], bool]:
+    """The photos of a request with the context of each, and whether it is in row format.
+
+    The real server takes a context only beside `image`, and as a list in the order of `columns`.
+    Unless `strict`, it may also stand beside `b64`, and be an object.
+    """
     # Parsing millions of values would hold every other thread up, and take a gigabyte.
-    if sum(map(body.count, (b"[", b"{", b","))) > 10 * MAX_PHOTOS:
+    if sum(map(body.count, (b"[", b"{", b","))) > 10 * (1 + len(columns)) * MAX_PHOTOS:
         raise InputError(f"JSON Parse error: it has more values than {MAX_PHOTOS:,} photos need.")
     try:
         request = json.loads(body.decode())
@@ -50,13 +58,23 @@ def parse(body: bytes) -> tuple[list[bytes], bool]:
         raise InputError("The request must be an object with either 'instances' or 'inputs'.")
     if request.get("signature_name", "") not in ("", SIGNATURE):
         raise InputError(f"This server answers only the signature {SIGNATURE}.")
+    if "context" in request:
+        raise InputError("'context' belongs in each of 'instances', or in 'inputs'.")
     in_rows = "instances" in request
-    values = request["instances"] if in_rows else _named(request["inputs"])
+    values, contexts = (request["instances"], None) if in_rows else _parts(request["inputs"])
     if not isinstance(values, list) or not 1 <= len(values) <= MAX_PHOTOS:
         raise InputError(f"'image' must be a list of 1 to {MAX_PHOTOS:,} photos.")
-    if in_rows and all(_is_named(value) for value in values):  # all or none, never a mix
-        values = [value["image"] for value in values]
-    return [_photo(value, number) for number, value in enumerate(values)], in_rows
+    if in_rows and (not strict or all(map(_is_named, values))):  # all or none, never a mix
+        values, contexts = map(list, zip(*map(_parts, values), strict=True))
+    contexts = [None] * len(values) if contexts is None else contexts
+    if not isinstance(contexts, list) or len(contexts) != len(values):
+        raise InputError("'context' must be a list with an item for each photo.")
+    if strict and any(isinstance(value, dict) and "context" in value for value in values):
+        raise InputError(_how_to_give(columns))
+    return [
+        (_photo(value, number), _context(context, columns, strict))
+        for number, (value, context) in enumerate(zip(values, contexts, strict=True))
+    ], in_rows
 
 
 def checked(model: Captioner, photo: bytes) -> captioning.Photo:
@@ -92,11 +110,36 @@ def metadata(name: str, version: int, described: dict[str, Any]) -> dict[str, An
 
 
 def _is_named(value: Any) -> bool:
-    return isinstance(value, dict) and list(value) == ["image"]
+    return isinstance(value, dict) and value.keys() - {"context"} == {"image"}
 
 
-def _named(value: Any) -> Any:
-    return value["image"] if _is_named(value) else value
+def _parts(value: Any) -> tuple[Any, Any]:
+    """The photo or photos, and the context."""
+    if not isinstance(value, dict):
+        return value, None
+    rest = {name: each for name, each in value.items() if name != "context"}
+    return value["image"] if _is_named(value) else rest, value.get("context")
+
+
+def _context(given: Any, columns: Sequence[str], strict: bool) -> dict[str, Any]:
+    is_row = isinstance(given, list) and all(isinstance(value, str) for value in given)
+    if is_row and columns and len(given) == len(columns):
+        return dict(zip(columns, given, strict=True))
+    if given is None and not (strict and columns):
+        return {}
+    if strict or not isinstance(given, dict):
+        raise InputError(_how_to_give(columns))
+    return given
+
+
+def _how_to_give(columns: Sequence[str]) -> str:
+    if not columns:
+        return "This model takes no context. One that was trained with data.context does."
+    values = ", ".join(f'"<{name}>"' for name in columns)
+    return (
+        f'Give each photo as {{"image": {{"b64": "..."}}, "context": [{values}]}}, with "" for a '
+        "value that is not known. /captions also takes a context by the columns' names."
+    )
 
 
 def _photo(value: Any, number: int) -> bytes:

@@ -175,6 +175,12 @@ def test_the_output_replaces_no_input(pushed_home, model, photo, tmp_path, monke
         (["--output", "file/captions.csv"], "Cannot write"),
         (["--output", "pipe.csv"], "not a plain file"),
         (["--json", "--format", "csv"], "needs --output"),
+        (["--format", "xlsx"], "needs --output"),
+        (["--context", "brand=Puma"], "takes no context, so it cannot use 'brand'"),
+        (["--context", "Puma"], "takes COLUMN=VALUE"),
+        (["--all"], "for --format sidecar or xmp"),
+        (["--set", "data.photo_column=a"], "how a table is read"),
+        (["--n-best", 2, "--output", "a.xlsx"], "one caption for each row"),
         (["--model", "empty"], "not a showtell model"),
         (["--home", "empty"], "No model has been pushed"),
         (["empty"], "There are no photos"),
@@ -218,7 +224,7 @@ def test_text_and_csv_gain_confidence_only_on_request(pushed_home, model, photo,
     released = '"image_id","file","caption","log_prob","error"'
     assert showtell(*arguments, "--format", "csv").out.splitlines()[0] == released
     asked = showtell(*arguments, "--format", "csv", "--confidence").out
-    assert asked.splitlines()[0] == f'{released},"confidence","decision","reason"'
+    assert asked.splitlines()[0] == f'{released},"confidence","decision","reason","source"'
 
 
 def test_each_alternative_has_its_own_decision_and_a_reason_is_explained():
@@ -230,7 +236,7 @@ def test_each_alternative_has_its_own_decision_and_a_reason_is_explained():
         "x.jpg: b  [0.91, publish]",
         f"[empty photo] {EXPLANATIONS['empty photo']}",
     ]
-    cells = [line[-3:] for line in csv.reader(io.StringIO(writer("csv", confidence=True)(rows)))]
+    cells = [line[-4:-1] for line in csv.reader(io.StringIO(writer("csv", confidence=True)(rows)))]
     assert cells[1:] == [["", "review", "empty photo"], ["0.912", "publish", ""]]
 
 

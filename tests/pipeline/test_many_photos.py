@@ -86,6 +86,7 @@ def test_a_backfill_captions_only_what_is_missing_with_one_model(model, photos, 
     assert {row["image_id"]: row.get("error") for row in rows}["empty"] == "the file is empty"
     by_file = {row["file"]: row for row in rows}
     for row in showtell("caption", photos, "--model", model, "--json").json:
+        by_file[row["file"]].pop("sha256", None)
         assert by_file[row["file"]] == pytest.approx(row | {"version": 2}, abs=1e-4)
 
     shutil.copy(tmp_path / "moved.jpg", photos / "empty.jpg")
@@ -116,13 +117,15 @@ def test_a_list_as_people_save_it(model, photos, tmp_path, encoding):
 def test_backfill_refusals(model, photos, pushed_home, tmp_path):
     output = tmp_path / "out"
     (tmp_path / "table.csv").touch()
+    (tmp_path / "notes.pdf").touch()
     assert showtell("backfill", photos, output, "--model", model).status == 0
     for arguments, sentence in [
         ([photos, output, "--model", pushed_home / "serving"], "by another model"),
         ([photos, photos, "--model", model], "is not empty, and is no backfill"),
         ([tmp_path / "absent", output], "There is no file or folder"),
         ([pushed_home, output], "There are no photos"),
-        ([tmp_path / "table.csv", output], "neither a folder nor a .txt list"),
+        ([tmp_path / "table.csv", output], "table.csv is empty"),
+        ([tmp_path / "notes.pdf", output], "no folder, table, or .txt list"),
         ([photos, output, "--set", "search.beam_size=1"], "only the beam settings"),
         ([photos, output, "--set", "beam.workers=1"], "is not an option"),
     ]:
@@ -177,7 +180,7 @@ def test_resumed_samples_are_those_of_one_go(pushed_home, photos, tmp_path, read
 def test_sidecars_replace_nothing_unless_told(model, photos, reads):
     mine, arguments = (
         photos / "scene-000003.txt",
-        ["caption", photos, "--model", model, "--format", "sidecar"],
+        ["caption", photos, "--model", model, "--format", "sidecar", "--all"],
     )
     mine.write_text("mine")
     (photos / "empty.jpg").touch()
@@ -200,7 +203,15 @@ def test_sidecars_replace_nothing_unless_told(model, photos, reads):
 
 def test_a_sidecar_that_cannot_be_written_stops_no_other(model, photos):
     shutil.copy(photos / "scene-000003.jpg", photos / ("a" * 253 + ".j"))
-    arguments = [photos / ("a" * 253 + ".j"), photos, "--model", model, "--format", "sidecar"]
+    arguments = [
+        photos / ("a" * 253 + ".j"),
+        photos,
+        "--model",
+        model,
+        "--format",
+        "sidecar",
+        "--all",
+    ]
     first, *rest = showtell("caption", *arguments, "--json").json
     assert "File name too long" in first["error"] and not any("error" in row for row in rest)
     assert len([*photos.glob("*.txt")]) == COUNT

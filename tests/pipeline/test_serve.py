@@ -257,7 +257,7 @@ def test_the_page_captions_uploads_and_keeps_markup_as_text(
         switch_to(server, marked_up_run["model"])
         try:
             browser.upload(page, tmp_path / "notes.jpg", named)
-            assert browser.find(page, "#version")[0].text == str(version(server))
+            assert browser.texts(page, "#status") == [f"Serving version {version(server)}"]
         finally:
             switch_to(server, before.path)
         bad, good = (element.text for element in browser.find(page, ".caption"))
@@ -333,10 +333,15 @@ def test_the_page_tells_a_folder_from_a_silent_or_stopped_server(server, photos,
             psutil.Process(server.pid).send_signal(signal.SIGCONT)
         page.refresh()
         wait_for("this is a folder", 1)
-        refuse("*/caption")
+        refuse("*/caption*", "*/readyz")
         browser.find(page, ".retry")[1].click()
         wait_for("The server has stopped", 1)
+        assert browser.texts(page, "#status") == ["The server does not answer"]
         refuse()
+        page.set_network_conditions(offline=True, latency=0, throughput=-1)
+        browser.wait(page, lambda: browser.texts(page, "#status") == ["This device is offline"])
+        page.delete_network_conditions()
+        browser.wait(page, lambda: "Serving" in browser.texts(page, "#status")[0])
         browser.find(page, "#retry")[0].click()
         browser.wait(page, lambda: len(browser.find(page, ".done")) == 2)
         assert "blue circle" in browser.texts(page, ".done")[0]

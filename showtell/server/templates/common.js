@@ -7,7 +7,8 @@ const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count =
 // The server's JSON. A failure has `error`, with the `status` if the server answered at all.
 async function ask(path, options = {}) {
   try {
-    const response = await fetch(path, { ...options, signal: AbortSignal.timeout(SECONDS * 1000) });
+    // From the origin, since `fetch` refuses an address that has a password in it.
+    const response = await fetch(new URL(path, location.origin), { ...options, signal: AbortSignal.timeout(SECONDS * 1000) });
     const answer = await response.json().catch((error) => {
       if (error.name !== "SyntaxError") throw error;
       return { error: `Something else answers at this address, with status ${response.status}.` };
@@ -17,7 +18,8 @@ async function ask(path, options = {}) {
     return {
       error: error.name === "TimeoutError"
         ? `The server did not answer within ${SECONDS} seconds.`
-        : "The server has stopped. Start it again, then retry.",
+        : navigator.onLine ? "The server has stopped. Start it again, then retry."
+        : "This device is offline. Connect it, then retry.",
     };
   }
 }

@@ -1,10 +1,11 @@
-const MAX_BYTES = {{ max_bytes }}, THUMBNAIL_SIDE = 480;
-const COLUMNS = ["file", "caption", "confidence", "decision", "reason", "version", "error"];
+const MAX_BYTES = {{ max_bytes }}, NEEDS_TOKEN = {{ needs_token|tojson }};
+const THUMBNAIL_SIDE = 480, SECONDS_BETWEEN_LOOKS = 5;
+const COLUMNS = ["file", "caption", "confidence", "decision", "reason", "version", "error", "source"];
 
-// A result is {key, name, file, thumbnail, answer}. It keeps its `file` while a retry could help.
+// A result is {key, name, file, context, thumbnail, answer}. It keeps its `file` while a retry could help.
 const cards = new Map();  // by result, in the order of the page turned upside down
 const waiting = [];
-let isSending = false, lastKey = 0;
+let isSending = false, lastKey = 0, model = {{ model|tojson }};
 
 const database = new Promise((resolve, reject) => {
   const opening = indexedDB.open("showtell", 1);
@@ -25,6 +26,49 @@ async function stored(action) {
     byId("storage").hidden = false;
     byId("storage").textContent = `This browser cannot keep the captions over a reload (${error.name}). Save them as CSV.`;
   }
+}
+
+const fields = () => [...byId("context").querySelectorAll("input")];
+const typed = () => Object.fromEntries(fields().map(({ name, value }) => [name, value]));
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+function drawModel() {
+  const before = new Map(Object.entries(typed()));
+  if (JSON.stringify(fields().map(({ name }) => name)) !== JSON.stringify(model.context)) {
+    for (const field of fields()) field.parentElement.remove();
+    for (const name of model.context) {
+      const label = byId("context").appendChild(document.createElement("label"));
+      label.append(name, Object.assign(document.createElement("input"), { name, value: before.get(name) ?? "", dir: "auto" }));
+    }
+  }
+  byId("context").hidden = !model.context.length;
+  byId("command").textContent = [
+    "curl -F image=@photo.jpg",
+    ...model.context.map((name) => `--form-string ${quoted(`context.${name}=`)}`),
+    ...(NEEDS_TOKEN ? ['-H "Authorization: Bearer $SHOWTELL_TOKEN"'] : []),
+    quoted(`${location.origin}/caption`),
+  ].join(" ");
+}
+
+// The probe needs no token, so this never makes the browser ask for one.
+async function look() {
+  const { ready, version, error } = await ask("/readyz");
+  const status = ready ? `Serving version ${version}` : !error ? "The server is starting or stopping" : navigator.onLine ? "The server does not answer" : "This device is offline";
+  if (byId("status").textContent !== status) Object.assign(byId("status"), { textContent: status, className: ready ? "" : "warn" });
+  if (!ready || version === model.version) return;
+  const found = await ask("/model");
+  model = found.error ? { ...model, version } : found;
+  drawModel();
+}
+
+async function copyText(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text).then(() => true, () => false);
+  // Over plain HTTP from another machine, a browser has only the older way.
+  const put = (event) => { event.clipboardData.setData("text/plain", text); event.preventDefault(); };
+  document.addEventListener("copy", put);
+  const isCopied = document.execCommand("copy");
+  document.removeEventListener("copy", put);
+  return isCopied;
 }
 
 async function thumbnailOf(file) {
@@ -49,8 +93,12 @@ function draw(result) {
   part(".trust").hidden = part(".copy").hidden = !isDone;
   part(".retry").hidden = !canRetry(result);
   part(".name").textContent = result.name;
-  part(".version").textContent = isDone ? `, by version ${answer.version}` : "";
+  part(".version").textContent = isDone && answer.source !== "person" ? `, by version ${answer.version}` : "";
+  const known = Object.entries(result.context ?? {}).filter(([, value]) => value);
+  part(".known").textContent = known.map(([name, value]) => `${name}: ${value}`).join(" · ");
+  part(".known").hidden = !known.length;
   if (isDone) showTrust(part(".trust"), answer);
+  if (answer?.source === "person") part(".trust").append("A person approved these words.");
 }
 
 const canRetry = (result) => Boolean(result.answer && result.file);
@@ -66,7 +114,7 @@ function show(result) {
   const card = fromTemplate("result"), copy = card.querySelector(".copy");
   card.querySelector(".retry").onclick = () => send([result]);
   copy.onclick = async () => {
-    copy.textContent = await navigator.clipboard.writeText(result.answer.caption).then(() => "Copied", () => "Not allowed");
+    copy.textContent = await copyText(result.answer.caption) ? "Copied" : "Not allowed";
     setTimeout(() => { copy.textContent = "Copy"; }, 1500);
   };
   cards.set(result, card);
@@ -102,15 +150,23 @@ async function caption(result) {
   if (!body) return settle(result, { error: "the file cannot be read. It may have been moved or changed." });
   result.thumbnail ??= await thumbnailOf(result.file);
   if (cards.has(result)) draw(result);
-  const answer = await ask("/caption", { method: "POST", body });
-  if (answer.version) byId("version").textContent = answer.version;
-  if (!answer.error || answer.status) return settle(result, answer, answer.status >= 500);
-  // The others would each wait for the same silence.
+  const context = { ...typed(), ...result.context };  // the model may have changed since
+  result.context = Object.fromEntries(model.context.map((name) => [name, context[name]]));
+  const query = new URLSearchParams(model.context.map((name) => [`context.${name}`, context[name]]));
+  if (!result.thumbnail) query.set("thumbnail", "");
+  const sentTo = model.version, { thumbnail, ...answer } = await ask(`/caption?${query}`, { method: "POST", body });
+  if (thumbnail) result.thumbnail = new Blob([Uint8Array.from(atob(thumbnail), (each) => each.charCodeAt(0))], { type: "image/jpeg" });
+  if (answer.status === 401) answer.error = "the server needs its token. Retry, and give the token as the password, with any user name.";
+  if (answer.version !== model.version) await Promise.race([look(), new Promise((go) => setTimeout(go, 2000))]);
+  if (!answer.error || (answer.status && answer.status !== 401)) {
+    return settle(result, answer, answer.status >= 500 || (answer.error && model.version !== sentTo));
+  }
+  // The others would each meet the same silence, or the same question.
   await Promise.all([result, ...waiting.splice(0)].map((each) => settle(each, answer, true)));
 }
 
 function add(files, folders = []) {
-  const results = [...folders, ...files].map((each) => ({ name: each.name, file: each instanceof File ? each : null }));
+  const results = [...folders, ...files].map((each) => ({ name: each.name, context: typed(), file: each instanceof File ? each : null }));
   for (const result of results.toReversed()) {
     result.key = lastKey = Math.max(lastKey + 1, Date.now() * 1000);
     show(result);
@@ -138,8 +194,13 @@ function cell(value) {
 }
 
 byId("save").onclick = () => {
-  const rows = [...cards.keys()].reverse().map(({ name, answer }) => ({ file: name, ...(answer ?? { error: "not captioned yet" }) }));
-  const lines = [COLUMNS, ...rows.map((row) => COLUMNS.map((name) => cell(row[name])))];
+  const rows = [...cards.keys()].reverse().map(({ name, answer, context = {} }) => ({
+    file: name,
+    ...(answer ?? { error: "not captioned yet" }),
+    ...Object.fromEntries(Object.entries(context).map(([column, value]) => [`context.${column}`, value])),
+  }));
+  const known = new Set(rows.flatMap(Object.keys).filter((name) => name.startsWith("context.")));
+  const lines = [[...COLUMNS, ...[...known].map(cell)], ...rows.map((row) => [...COLUMNS, ...known].map((name) => cell(row[name])))];
   // Without the byte order mark, Excel misreads UTF-8.
   const file = new Blob(["\ufeff", ...lines.map((line) => `${line.join(",")}\r\n`)], { type: "text/csv" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "captions.csv" }).click();
@@ -164,6 +225,11 @@ document.ondrop = (event) => {
   document.body.className = "";
   addTransfer(event.dataTransfer);
 };
+
+window.ononline = window.onoffline = document.onvisibilitychange = look;
+setInterval(() => document.hidden || look(), SECONDS_BETWEEN_LOOKS * 1000);
+byId("status").textContent = `Serving version ${model.version}`;
+drawModel();
 
 stored((store) => store.getAll()).then((results = []) => {
   for (const result of results) {
