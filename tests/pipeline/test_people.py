@@ -8,7 +8,6 @@ import pytest
 
 from captions.synthetic import draw_scene
 from captions.verdicts import Line, Verdicts
-from components.artifacts.serving import Serving
 from pipeline.home.folder import DEFAULT, Home
 from showtell import api
 from showtell.inference import captioning
@@ -19,7 +18,10 @@ from tests.captions.samples import captions_in, read, table, write
 from tests.pipeline.test_many_photos import rows_in
 from tests.pipeline.test_serve import b64, call
 from tests.runs import showtell
+from trainer.card import read_card
+from trainer.confidence import calibration
 
+PHOTOS = {name: draw_scene(n).jpeg for n, name in enumerate("abc", 1)}
 WORDS = 'Zoë & <b>"Rex"</b>'
 FOREIGN = """<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>
 <x:xmpmeta xmlns:x="adobe:ns:meta/"><!-- mine -->
@@ -36,35 +38,39 @@ DESCRIBED = FOREIGN.format(
 
 
 @pytest.fixture(scope="module")
-def photos(onnx_export):
-    """Three that the model publishes."""
-    scenes = [draw_scene(n).jpeg for n in range(1000, 1030)]
-    rows = api.load_model(onnx_export["path"]).caption(scenes)
-    sure = [scene for scene, row in zip(scenes, rows, strict=True) if row["decision"] == "publish"]
-    return dict(zip("abc", sure[:3], strict=True))
+def model(pushed_home, tmp_path_factory):
+    """That home's, with a threshold that every caption reaches. It is loaded once."""
+    served, folder = pushed_home / "serving/1", tmp_path_factory.mktemp("bold") / "model"
+    fitted = read_card(served).calibration
+    changes = {"thresholds": {fitted.precision: 0.0}, "unfamiliar_above": 1e9}
+    calibration.write(served, fitted.model_copy(update=changes), folder)
+    loaded = captioning.load(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(captioning, "load", lambda _: loaded)
+        yield folder
 
 
 @pytest.fixture(autouse=True)
-def home(onnx_export, photos, tmp_path, monkeypatch):
-    monkeypatch.chdir(write(tmp_path, {f"photos/{n}.jpg": each for n, each in photos.items()}))
+def home(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {f"photos/{n}.jpg": each for n, each in PHOTOS.items()}))
     Home(DEFAULT).create()
-    Serving(Home(DEFAULT).serving.folder).publish(Path(onnx_export["path"]), {})
+    Home(DEFAULT).serving.publish(model, {})
     return Home(DEFAULT)
 
 
 @pytest.fixture
-def judge(home, photos, onnx_export):
-    rows = api.load_model(onnx_export["path"]).caption(photos.values())
-    drafts = {name: row["caption"] for name, row in zip(photos, rows, strict=True)}
+def judge(home, model):
+    rows = api.load_model(model).caption(PHOTOS.values())
+    drafts = {name: row["caption"] for name, row in zip(PHOTOS, rows, strict=True)}
 
     def add(name, verdict, caption=None, **more):
-        draft, key = drafts[name], hash_of(photos[name])
+        draft, key = drafts[name], hash_of(PHOTOS[name])
         said = {"caption": caption or draft, "model_caption": draft, **more}
         verdicts, line = (
             Verdicts(home.reviews),
             Line(file_hash=key, name=name, verdict=verdict, **said),
         )
-        verdicts.add(line, photos[name], seen=(before := verdicts.of(key)) and before.id)
+        verdicts.add(line, PHOTOS[name], seen=(before := verdicts.of(key)) and before.id)
         return line.id
 
     return add
@@ -132,19 +138,19 @@ def test_a_backfill_follows_later_verdicts_and_their_undoing(home, judge, monkey
     assert showtell("backfill", "photos", "out").status == 0 and rows_in(Path("out")) == before
 
 
-def test_a_running_server_sees_new_verdicts(home, judge, photos):
+def test_a_running_server_sees_new_verdicts(home, judge):
     with Server(
         "cap", web.HOST, 0, access.guard(web.HOST, None, False), 10**8, home.path
     ) as server:
         server.load(home.serving.folder)
-        url, body = server.url, {"instances": [b64(photo) for photo in photos.values()]}
+        url, body = server.url, {"instances": [b64(photo) for photo in PHOTOS.values()]}
         assert outcomes(call(f"{url}/captions", json=body).json()["captions"]) == ALONE
         judge("a", "edit", WORDS)
         judge("b", "wrong")
         assert outcomes(call(f"{url}/captions", json=body).json()["captions"]) == JUDGED
         found = call(f"{url}/v1/models/cap:predict", json=body).json()["predictions"]
         assert (found[0]["caption"], found[1]["decision"]) == (WORDS, "review")
-        refused = call(f"{url}/caption?context.brand=Puma", data=photos["a"])
+        refused = call(f"{url}/caption?context.brand=Puma", data=PHOTOS["a"])
         assert refused.status_code == 400 and "takes no context" in refused.text
 
 
