@@ -45,6 +45,7 @@ SHARED = [
     "huggingface-hub>=0.30",
     "imagehash>=4.3",
     "jinja2>=3.1",
+    "joblib>=1.3",
     "keras>=3.12",
     "keras-tuner>=1.4.7",
     "lxml>=5",

@@ -75,7 +75,11 @@ class Model:
         settings: Settings | None = None,
     ) -> dict[str, Any]:
         """`showtell evaluate`."""
-        photos = evaluation.choose_photos(self.path, _config(config, data, settings).data, split)
+        from pipeline.runners import remembered
+
+        home = evaluation.home_of(self.path, self._home or DEFAULT)
+        read = remembered.recall(_config(config, data, settings), home).data
+        photos = evaluation.choose_photos(self.path, read, split, home.path)
         return evaluation.score(self._served, photos, split)
 
 

@@ -14,7 +14,7 @@ from trainer.confidence.reasons import EXPLANATIONS
 Rows = list[dict[str, Any]]
 
 _COLUMNS = ("image_id", "file", "caption", "log_prob", "error")
-_CONFIDENCE = ("confidence", "decision", "reason", "source")
+_CONFIDENCE = ("confidence", "decision", "reason")
 
 
 def _coco(rows: Rows) -> str:

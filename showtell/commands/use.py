@@ -219,13 +219,15 @@ def evaluate(
     as_json: bool,
 ) -> None:
     """Score a model on one split of a data set."""
+    from pipeline.runners import remembered
     from showtell.inference import captioning, evaluation
 
-    settings = options.load_config(source, assignments, data).data
-    if settings.path is None:
+    config = options.load_config(source, assignments, data)
+    if config.data.path is None:
         raise InputError("Name the photos and captions to score on with --data PATH.")
     folder = captioning.find_model(model, home)
     with terminal.noise_to():
+        settings = remembered.recall(config, evaluation.home_of(folder, home)).data
         photos = evaluation.choose_photos(folder, settings, split, home)
         scores = evaluation.score(captioning.load(folder), photos, split)
     options.report_scores(scores, as_json)

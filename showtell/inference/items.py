@@ -12,6 +12,7 @@ from captions.columns import context_of, given_context, known_context, require_c
 from captions.context import Context
 from captions.errors import InputError
 from captions.files import Files, LocalFiles, stem, suffix
+from captions.image_formats import FORMATS
 from captions.readers.document import Unmapped
 from captions.readers.mappings.values import Written
 from captions.readers.source import container_of
@@ -67,7 +68,7 @@ def read_items(
     given, files = known_context(given or {}, columns), files or LocalFiles()
     named, items = list(map(str, paths)), []
     for path in named:
-        if not (is_table(path) and files.stat(path)):
+        if not (is_table(path) and files.stat(path)) or _is_a_photo(path, files):
             photos = find_photos([path])
             context = given_context(given, columns, how)
             items += [_photo(photo, context) for photo in photos]
@@ -90,7 +91,7 @@ def is_table(path: str) -> bool:
 
 def photo_column_of(home: str | Path | None) -> str | None:
     """The one that its runs were told of."""
-    return None if home is None else Home(home).marker.get("reading", {}).get("photo_column")
+    return None if home is None else Home(home).reading.get("photo_column")
 
 
 def caption_items(
@@ -127,6 +128,13 @@ def parse_context(assignments: Sequence[str]) -> dict[str, str]:
         if context.setdefault(name, value) != value:
             raise InputError(f"--context gives {name} twice.")
     return context
+
+
+def _is_a_photo(path: str, files: Files) -> bool:
+    """Whatever its name."""
+    with suppress(OSError, ValueError), files.open(path) as file:
+        return bool(Image.open(file, formats=FORMATS))
+    return False
 
 
 def _photo(path: str, context: Context, problem: str = "") -> Item:

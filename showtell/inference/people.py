@@ -60,11 +60,7 @@ class People:
         if "error" in row:
             return theirs or row
         for each in row.get("captions", [row]):
-            if (
-                verdicts
-                and verdicts.judgements().get(subject.file_hash, {}).get(words(each["caption"]))
-                is False
-            ):
+            if verdicts and verdicts.is_right(subject.file_hash, each["caption"]) is False:
                 each = each | {"decision": "review", "reason": JUDGED_WRONG}
             elif theirs and each["decision"] == "publish":
                 each = each | {"decision": "review", "reason": REASONS[OTHER_DECODING]}

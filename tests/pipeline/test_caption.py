@@ -29,6 +29,11 @@ def photo(scenes):
     return scenes / "scene-000003.jpg"
 
 
+def said_besides_progress(outcome):
+    """That shows only when the machine is busy."""
+    return [line for line in outcome.err.splitlines() if not line.startswith("Captioning: ")]
+
+
 def imports_of(*arguments):
     """The outcome of a new process, and the top-level packages that it imported."""
     outcome = showtell_process(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
@@ -56,7 +61,7 @@ def test_a_new_process_is_quiet_and_imports_no_pipeline(pushed_home, photo, tmp_
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "TF_CPP_MIN_LOG_LEVEL": "0"}
     outcome = showtell_process("caption", photo, "--home", pushed_home, env=environment)
-    assert (outcome.status, outcome.err) == (0, "")
+    assert outcome.status == 0 and not said_besides_progress(outcome)
     assert outcome.out.startswith(f"{photo}: ") and "blue circle" in outcome.out
     imported = set((tmp_path / "modules").read_text().split())
     assert "tensorflow" in imported
@@ -224,7 +229,7 @@ def test_text_and_csv_gain_confidence_only_on_request(pushed_home, model, photo,
     released = '"image_id","file","caption","log_prob","error"'
     assert showtell(*arguments, "--format", "csv").out.splitlines()[0] == released
     asked = showtell(*arguments, "--format", "csv", "--confidence").out
-    assert asked.splitlines()[0] == f'{released},"confidence","decision","reason","source"'
+    assert asked.splitlines()[0] == f'{released},"confidence","decision","reason"'
 
 
 def test_each_alternative_has_its_own_decision_and_a_reason_is_explained():
@@ -236,7 +241,7 @@ def test_each_alternative_has_its_own_decision_and_a_reason_is_explained():
         "x.jpg: b  [0.91, publish]",
         f"[empty photo] {EXPLANATIONS['empty photo']}",
     ]
-    cells = [line[-4:-1] for line in csv.reader(io.StringIO(writer("csv", confidence=True)(rows)))]
+    cells = [line[-3:] for line in csv.reader(io.StringIO(writer("csv", confidence=True)(rows)))]
     assert cells[1:] == [["", "review", "empty photo"], ["0.912", "publish", ""]]
 
 

@@ -11,6 +11,7 @@ from selenium.webdriver import Keys
 
 from captions.errors import InputError
 from captions.synthetic import draw_scene
+from pipeline.home.folder import DEFAULT, Home
 from showtell import api
 from showtell.inference import captioning
 from showtell.server import Server, access, web
@@ -110,6 +111,9 @@ def test_evaluate_gives_the_model_each_rows_columns(model):
     arguments = ["evaluate", "--model", model, "--data", "data/x.csv", *settings]
     Path("data/x.csv").write_text(table(rows))
     assert showtell(*arguments).json["facts"] == {"brand": {"right": 1, "wrong": 0, "missing": 0}}
+    Home(DEFAULT).create()
+    Home(DEFAULT).write_marker(reading={"caption_column": "title"})  # as a run leaves it
+    assert showtell(*arguments[:5], "--json").json["images"] == len(ROWS)
     Path("data/x.csv").write_text(table(rows).replace("gender", "sex"))
     assert "'gender'" in showtell(*arguments).json["error"]
 

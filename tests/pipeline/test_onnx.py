@@ -19,6 +19,7 @@ from captions.synthetic import draw_scene
 from showtell import api
 from tests import needs
 from tests.pipeline import browser
+from tests.pipeline.test_caption import said_besides_progress
 from tests.runs import showtell, showtell_process
 from trainer import manifest
 from trainer.onnx import convert, graphs, runtime
@@ -52,8 +53,9 @@ def test_it_gives_the_saved_models_captions_and_decisions(onnx_export, pushed_ho
             for model in models
         )
         assert ours == [pytest.approx(each, abs=5e-3) for each in theirs]
-    assert ours[0]["reason"] == "cut short"
-    assert ours[-1]["reason"] == "empty photo" and 0 < ours[0]["confidence"] < 1
+    assert (ours[0]["reason"], ours[0]["confidence"]) == ("cut short", 0)
+    assert ours[-1]["reason"] == "empty photo"
+    assert 0 < models[0].caption(photos[0])[0]["confidence"] < 1
     with pytest.raises(InputError, match="cannot sample"):
         models[0].caption(photos, temperature=1.0)
 
@@ -121,7 +123,7 @@ def test_the_onnx_install_captions_and_serves(
         monkeypatch.setenv(name, value)
     photo, output = scenes / "scene-000003.jpg", tmp_path / "out.json"
     done = showtell_process("caption", photo, "--model", onnx_export["path"], "--output", output)
-    assert (done.status, done.err) == (0, "")
+    assert done.status == 0 and not said_besides_progress(done), done.err
     [row] = json.loads(output.read_text())
     assert "blue circle" in row["caption"]
     with browser.serving("--model", onnx_export["path"]) as (_, address), requests.Session() as web:

@@ -42,7 +42,7 @@ def model(pushed_home, tmp_path_factory):
     """That home's, with a threshold that every caption reaches. It is loaded once."""
     served, folder = pushed_home / "serving/1", tmp_path_factory.mktemp("bold") / "model"
     fitted = read_card(served).calibration
-    changes = {"thresholds": {fitted.precision: 0.0}, "unfamiliar_above": 1e9}
+    changes = {"thresholds": {fitted.precision: 1e-6}, "unfamiliar_above": 1e9}
     calibration.write(served, fitted.model_copy(update=changes), folder)
     loaded = captioning.load(folder)
     with pytest.MonkeyPatch.context() as patch:
