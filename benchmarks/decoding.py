@@ -38,7 +38,7 @@ def main() -> None:
     steps = metadata.steps([run for run in metadata.runs() if run.finished][-1].id)
     encoded = Encoded(steps["ImageEncoder"].outputs["encoded"])
     model = captioning.load(layout.saved_model(steps["Trainer"].outputs["model"]))
-    held_out = HeldOut(encoded.captions)
+    held_out = HeldOut(encoded)
     records = held_out.judging(held_out.fair)
     photos = encoded.photos("eval").read(record.hash for record in records)
     scorer, plain = Scorer([record.captions for record in records]), None

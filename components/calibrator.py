@@ -91,7 +91,7 @@ class Executor(JobExecutor):
 
 def _held_out(encoded: Encoded, model: Path) -> dict[str, list[Record]]:
     """Of `eval`, those that did not choose the checkpoint either, if there are enough to divide."""
-    held_out, trained = HeldOut(encoded.captions), card.trained_hashes(model)
+    held_out, trained = HeldOut(encoded), card.trained_hashes(model)
     if not (judging := held_out.judging(held_out.unseen(held_out.eval, trained))):
         raise ShowtellError("No eval photo is left to judge by: the model was trained on them all.")
     return {"eval": judging, "test": held_out.unseen(encoded.captions.records("test"), trained)}

@@ -130,6 +130,7 @@ class Executor(JobExecutor):
         summary = found.summary()
         del summary["vocabulary"]  # Transform's job, with settings that this step does not read
         summary |= {
+            "corrected": [c.hash for c in found.splits["train"] if c.review == "corrected"],
             "fingerprint": (state or properties)["fingerprint"],
             "synthetic": state.get("synthetic", False),
             # Unlike that, the same for a copy of the data.

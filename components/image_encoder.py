@@ -19,10 +19,11 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from captions import atomic, progress
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
-from components.artifacts.encoded import CaptionShards
+from components.artifacts.encoded import CaptionShards, Encoded
 from components.artifacts.types import Artifacts, EncodedExamples, declare_splits, folder, shards
 from components.beam import held
 from components.beam.jobs import JobExecutor
+from components.gate.neighbours import edited_copies
 from trainer import devices
 from trainer.backbone import Backbone
 from trainer.data import inventory
@@ -166,13 +167,16 @@ class Executor(JobExecutor):
             "newly_encoded": sum(sizes),
         }
         atomic.write_json(encoded / layout.SOURCES, sources)
+        made = Encoded(encoded)
+        edited = edited_copies(list(scored), list(trained), made.store, made.photos(*splits).read)
+        atomic.write_json(encoded / layout.EDITED_COPIES, edited)
 
     def _runs_here(self) -> bool:
         return isinstance(self._make_beam_pipeline().runner, FnApiRunner | SwitchingDirectRunner)
 
 
 class Driver(KeyDriver):
-    VERSION = f"1, features {PREPROCESSING_VERSION}"
+    VERSION = f"2, features {PREPROCESSING_VERSION}"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         backbone, store_folder = _locate(info.exec_properties)

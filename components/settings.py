@@ -23,10 +23,10 @@ class ValidationSettings(Section):
 class GateSettings(Section):
     """What a candidate must show on the `eval` split to be pushed."""
 
-    ADAPTIVE = ("metric",)
+    ADAPTIVE = ("metric", "min_gain")
 
     metric: Literal["bleu4", "cider"] = "bleu4"
-    """The score that decides. Unset, CIDEr for a pretrained model on under 1,000 references."""
+    """The score that decides. Unset, it has a floor, and finer evidence compares two models."""
     min_bleu4: float = Field(default=5.0, ge=0)
     """The floor when the metric is `bleu4`, or the lower order that short references call for."""
     min_cider: float = Field(default=10.0, ge=0)
@@ -34,7 +34,7 @@ class GateSettings(Section):
     min_lift: float = Field(default=1.25, ge=0)
     """How many times the score of the same captions, permuted among the photos, it must reach."""
     min_gain: float = 0.0
-    """The margin over the served model. If negative, it counts from the best kept version."""
+    """If set, the score must gain this much. If negative, it counts from the best version."""
     keep_promise: bool = True
     """A candidate that would publish clearly less than the served model waits for an audit."""
     require_yardstick: bool = False
@@ -43,3 +43,8 @@ class GateSettings(Section):
     """Reject a model from scratch that lacks a larger share of the references' words."""
     skip_broken_baseline: bool = False
     """Go on without a served model that no longer loads, instead of failing."""
+
+    @property
+    def goes_by_score(self) -> bool:
+        """Whether the user has said how to compare a candidate with the served model."""
+        return not self.model_fields_set.isdisjoint({"metric", "min_gain"})

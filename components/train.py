@@ -76,6 +76,9 @@ def run_fn(args: FnArgs) -> None:
         },
         "data": {
             "fingerprint": encoded.captions.summary["fingerprint"],
+            "verdicts": sum(
+                encoded.captions.summary["reviews"][n] for n in ("corrected", "accepted")
+            ),
             "synthetic": encoded.captions.summary["synthetic"],
             **drift.profile(encoded.captions, spec.words, spec.keep_case),
         },

@@ -76,7 +76,7 @@ class Jobs:
                 f"{self.encoded.backbone.model}. Give both the same `model`."
             )
         self.family = family(self.model.name)
-        self.held_out = HeldOut(self.encoded.captions)
+        self.held_out = HeldOut(self.encoded)
         self.vocabulary = read_settings(args.transform_graph_path)
         self._words = read_words(args.transform_graph_path)
         self.context: list[str] = self.encoded.captions.summary["context"]

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any
 
@@ -116,12 +116,20 @@ class Scorer:
             rows = np.array(self.per_photo(captions))[:, None]
         else:
             raise ValueError(f"There is no interval for {metric}")
-        generator = np.random.RandomState(seed)  # its stream is the same in every NumPy
-        draws = (generator.randint(size, size=size) for _ in range(_RESAMPLES))
-        sums = (rows[drawn].sum(axis=0).tolist() for drawn in draws)
+        sums = (_draws(size, seed) @ rows).tolist()
         return [
             each[0] / size if metric == "cider" else bleu.bleu(each, _BLEU[metric]) for each in sums
         ]
+
+
+@lru_cache(maxsize=1)
+def _draws(size: int, seed: int) -> Any:
+    """[resamples, photos]: how often each resample holds each photo."""
+    import numpy as np
+
+    generator = np.random.RandomState(seed)  # its stream is the same in every NumPy
+    draws = (generator.randint(size, size=size) for _ in range(_RESAMPLES))
+    return np.array([np.bincount(each, minlength=size).astype(np.uint8) for each in draws])
 
 
 def derangement(size: int, generator: random.Random) -> list[int]:

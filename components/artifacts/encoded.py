@@ -54,7 +54,7 @@ class Encoded:
     """ImageEncoder's `encoded`."""
 
     def __init__(self, folder: Path) -> None:
-        sources = layout.read(folder / layout.SOURCES)
+        self.folder, sources = folder, layout.read(folder / layout.SOURCES)
         self.backbone = Backbone.model_validate(sources["backbone"])
         self.store_folder = Path(sources["store"])
         self.captions = CaptionShards(Path(sources["captions"]))
@@ -64,8 +64,14 @@ class Encoded:
     def store(self) -> FeatureStore:
         return FeatureStore(self.store_folder, self.backbone.grid_size)
 
-    def photo_shards(self, *splits: str) -> list[Path]:
-        return [path for name in splits for path in shards_in(layout.split(self._examples, name))]
+    def shards_of(self, hashes: set[str]) -> list[Path]:
+        """Those that hold any of these photos, learnt from their twins without photos."""
+        return [
+            layout.split(self._examples, split) / shard.name
+            for split in SPLITS
+            for shard in shards_in(layout.split(self.captions.folder, split))
+            if any(record.hash in hashes for record in read_records([shard]))
+        ]
 
     def photos(self, *splits: str) -> PhotoShards:
-        return PhotoShards(self.photo_shards(*splits))
+        return PhotoShards([p for n in splits for p in shards_in(layout.split(self._examples, n))])

@@ -17,6 +17,7 @@ DRIFT = "drift.json"
 # ImageEncoder's `encoded`
 SOURCES = "sources.json"
 HASHES = "hashes.json"
+EDITED_COPIES = "edited_copies.json"
 BASE_WEIGHTS = "weights"  # a folder in the feature store that it points at
 # Trainer's `model_run`
 CHECKPOINTS = "checkpoints.json"

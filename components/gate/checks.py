@@ -8,12 +8,17 @@ from typing import Any
 
 from captions.limits import MAX_CAPTION_TOKENS
 from captions.text.vocabulary import unknown_warning
+from components.gate.against_served import (
+    FactsHold,
+    KeepsThePromise,
+    NoWorseThanNow,
+    OtherMetricHolds,
+)
 from components.gate.evidence import TITLES, Check, Evidence, Figures, Finding, ScoredModel, Tip
 from components.settings import GateSettings
 
 PERMUTATIONS = 99
 FEW_PHOTOS = 200
-_KEPT_SHARE = 0.75  # of what the served model publishes. Less is clearly less.
 
 _PRETRAINED = Tip("Tune the pretrained model, which needs few captions", "pretrained")
 
@@ -119,97 +124,6 @@ class DependsOnThePhoto(Check):
             )
         yield Tip("See whether the captions belong to their photos", "check")
         yield from _better_model(settings)
-
-
-class OtherMetricHolds(Check):
-    """Fails only if the whole interval of the gain lies below what is allowed."""
-
-    id, name, failure = "other_metric", "other metric holds", "The other metric fell"
-
-    def judge(self, evidence: Evidence) -> Iterator[Finding]:
-        if not evidence.baselines:
-            return
-        other = evidence.bleu if evidence.metric == "cider" else "cider"
-        words, figures = evidence.against_the_served(other)
-        # The margin is in the deciding metric's points, which may be much larger than this one's.
-        scale = figures["baseline"] / max(evidence.best_baseline.scores[evidence.metric], 1)
-        allowed = min(evidence.gate.min_gain, 0) * max(scale, 1)
-        passed = figures["interval"][1] >= allowed
-        beyond = f"noise and the {allowed:+.2f} that gate.min_gain allows" if allowed else "noise"
-        yield Finding(passed, f"{words}: {'no' if passed else 'a'} fall beyond {beyond}.", figures)
-
-    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
-        yield Tip("See which settings differ from the served model's", "compare")
-        yield Tip("Look for wrong captions in the newest data", "check")
-
-
-class NoWorseThanNow(OtherMetricHolds):
-    id, name = "no_worse_than_served", "no worse than now"
-
-    def judge(self, evidence: Evidence) -> Iterator[Finding]:
-        if version := evidence.served_as:
-            yield Finding(True, f"This model is already served, as version {version}.")
-        elif (
-            version := evidence.weights_served_as
-        ):  # no margin, or no new confidence is ever served
-            yield Finding(
-                True, f"These are version {version}'s weights and captions, with a new confidence."
-            )
-        elif not evidence.baselines:
-            yield Finding(True, "There is no served model to compare with.")
-        else:
-            words, figures = evidence.against_the_served(evidence.metric)
-            margin = evidence.gate.min_gain
-            passed = figures["score"] >= figures["baseline"] + margin
-            meets = "meets" if passed else "is short of"
-            yield Finding(
-                passed, f"{words}, which {meets} the {margin:+g} required (gate.min_gain).", figures
-            )
-
-    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
-        if figures["within_noise"]:
-            margin = math.floor(10 * (figures["score"] - figures["baseline"])) / 10
-            why = "The gap is within noise. To serve the newer model all the same"
-            yield Tip(why, "serve anyway", {"gate.min_gain": margin})
-        else:
-            yield from super().advise(figures, settings)
-
-    def heading(self, passed: bool, figures: Figures) -> str:
-        if passed:
-            return super().heading(passed, figures)
-        is_worse = figures["score"] < figures["baseline"]
-        return f"{'Worse than' if is_worse else 'Too little gain on'} version {figures['version']}"
-
-
-class KeepsThePromise(Check):
-    """A candidate that fails only this one waits for an audit."""
-
-    id, name, failure = "keeps_the_promise", "keeps the promise", "Would publish less"
-
-    def judge(self, evidence: Evidence) -> Iterator[Finding]:
-        if not (served := evidence.served_promise):
-            return
-        fitted = evidence.calibration
-        share = fitted.promise.published_share if fitted and fitted.promise else 0.0
-        passed, why = share >= _KEPT_SHARE * served["published_share"], ""
-        if not passed:
-            if fitted and fitted.precision > served["precision"]:
-                why = ", since confidence.precision was raised"
-            elif evidence.weights_served_as:
-                why = ", since the evidence no longer backs more"
-            elif not evidence.gate.keep_promise:
-                why = ", which gate.keep_promise allows"
-        sentence = (
-            f"It would publish {share:.0%} of the photos, where the served model publishes "
-            f"{served['published_share']:.0%}{why}."
-        )
-        figures = {"published_share": share, "served_share": served["published_share"]}
-        yield Finding(passed or bool(why), sentence, figures)
-
-    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
-        yield Tip("Judge its captions, and then run again", "audit")
-        why = "To serve it all the same, and review more"
-        yield Tip(why, "serve anyway", {"gate.keep_promise": False})
 
 
 class NoWorseThanUntuned(Check):
@@ -325,6 +239,19 @@ class _Warning(Check):
         return False
 
 
+class TakesInCorrections(_Warning):
+    id, name, is_always_shown = "takes_in_corrections", "takes in corrections", True
+
+    def judge(self, evidence: Evidence) -> Iterator[Finding]:
+        if evidence.corrections:
+            same, tried = evidence.corrections
+            sentence = f"It captions {same:,} of {tried:,} corrected photos as the person did."
+            yield Finding(same > 0, sentence, {"same": same, "photos": tried})
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
+        return _better_model(settings)
+
+
 class RoomToFinish(_Warning):
     id, name = "room_to_finish", "room to finish"
 
@@ -373,8 +300,9 @@ class EnoughPhotos(_Warning):
 # Of the warnings, those that say most about the model come first.
 CHECKS: list[Check] = [
     *(Floor(), BleuFloor(), DependsOnThePhoto(), NoWorseThanNow(), ServesWhatWasScored()),
-    *(OtherMetricHolds(), NoWorseThanUntuned(), NotRolledBack(), KeepsThePromise()),
-    *(KnowsTheWords(), BeatsNearestNeighbour(), RoomToFinish(), UnseenPhotos(), EnoughPhotos()),
+    *(OtherMetricHolds(), FactsHold(), NoWorseThanUntuned(), NotRolledBack(), KeepsThePromise()),
+    *(TakesInCorrections(), KnowsTheWords(), BeatsNearestNeighbour(), RoomToFinish()),
+    *(UnseenPhotos(), EnoughPhotos()),
 ]
 
 

@@ -9,15 +9,16 @@ from typing import Any
 from captions import atomic
 from captions.errors import ShowtellError
 from captions.metrics import Scorer
+from captions.metrics.facts import words
 from captions.metrics.scorer import derangement
 from captions.text.vocabulary import count_words, unknown_rate
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving, Version
 from components.beam.jobs import JobExecutor
-from components.gate import checks, predictions
+from components.gate import checks, likelihood, predictions
 from components.gate.evidence import Evidence, LeftOut, ScoredModel
 from components.gate.held_out import HeldOut
-from components.gate.nearest import filled_template, nearest_captions
+from components.gate.neighbours import filled_template, nearest_captions
 from components.settings import GateSettings
 from trainer import card
 from trainer.confidence.calibration import decided
@@ -27,6 +28,7 @@ from trainer.family import family
 from trainer.request import Caption, Request
 
 SIGNATURE_SAMPLE = 16
+CORRECTIONS_SAMPLE = 50
 
 
 class Evaluation:
@@ -42,7 +44,7 @@ class Evaluation:
         """Gathers the evidence. `stored` is the folder of every model's captions."""
         self._executor, self._serving, self._stored = executor, serving, stored
         self.encoded, self.model, self.card = encoded, model, card.read_card(model)
-        self.held_out, current = HeldOut(encoded.captions), serving.current()
+        self.held_out, current = HeldOut(encoded), serving.current()
         self._current = current
         is_served = (
             current is not None
@@ -52,6 +54,7 @@ class Evaluation:
         versions = [] if is_served else self._baseline_versions(settings)
         left_out = self._choose_photos(versions)
         self.scorer = Scorer([record.captions for record in self.eval])
+        self.facts, shuffled = encoded.captions.facts(), None
 
         cards, kind = [card.read_card(v.path) for v in versions], family(self.card.model)
         self.baselines = {
@@ -70,8 +73,10 @@ class Evaluation:
         number = current.number if current else None
         self.served = next((m for m in self.baselines.values() if m.version == number), None)
         same_captions = self.served is not None and self.served.captions == candidate.captions
+        same_weights = current and same_captions and current.ids & self.card.ids
+        is_compared = versions and not (settings.goes_by_score or same_weights)
+        finer = self._beyond_the_scores(versions[-1].path) if is_compared else {}
         sample = _requests(self.card, self.eval[:SIGNATURE_SAMPLE])
-        self.facts, shuffled = encoded.captions.facts(), None
         if self.card.context:
             nearest = filled_template(self.eval, self.held_out.train, self.card.context)
             order = derangement(len(self.eval), random.Random(0))
@@ -88,12 +93,12 @@ class Evaluation:
             self.scorer,
             candidate,
             list(self.baselines.values()),
+            **finer,
+            corrections=self._corrections(),
             few_references=kind.few_references,
             references=sum(len(record.captions) for record in self.eval),
             served_as=number if is_served else None,
-            weights_served_as=number
-            if current and same_captions and current.ids & self.card.ids
-            else None,
+            weights_served_as=number if same_weights else None,
             was_withdrawn=not is_served and self._was_withdrawn(),
             untuned=untuned,
             nearest=self.nearest,
@@ -143,7 +148,10 @@ class Evaluation:
     def _baseline_versions(self, gate: GateSettings) -> list[Version]:
         """The pushed models to compare with, the served one last."""
         versions = self._serving.versions()
-        if gate.min_gain >= 0:
+        if not gate.goes_by_score and versions:
+            best = versions[-1].release.get("best_version")
+            versions = [v for v in versions if v.number == best or v is versions[-1]]
+        elif gate.min_gain >= 0:
             versions = versions[-1:]
         excluded = self._serving.withdrawn() | {self.card.model_id}
         by_model = {v.model_id or v.number: v for v in versions if v.model_id not in excluded}
@@ -166,14 +174,40 @@ class Evaluation:
             LeftOut("eval", len(self.held_out.eval) - len(fair), len(self.held_out.eval), who),
         ]
 
+    def _beyond_the_scores(self, served: Path) -> dict[str, Any]:
+        theirs, both = card.read_card(served), (self.model, served)
+        cut = max(sum(c.reason == "cut short" for c in self._caption(m, self.eval)) for m in both)
+
+        def measure(model: Path, ids: likelihood.Ids) -> list[list[list[float]]]:
+            requests = _requests(card.read_card(model), self.eval)
+            asked = self._executor, model, requests, self.encoded, self._stored
+            return [row["log_probs"] for row in predictions.predict(*asked, ids)]
+
+        now, then = map(card.trained_hashes, both)
+        verdicts = self.card.data["verdicts"] - theirs.data.get("verdicts", 0)
+        new, lost = max(len(now - then), verdicts), len(then - now)
+        return {
+            "more_data": new if new >= lost else new - lost,
+            "likelihood": likelihood.misleads(self.card, theirs, cut > len(self.eval) // 100)
+            or likelihood.gains(*both, self.eval, self.encoded.backbone, measure),
+        }
+
+    def _corrections(self) -> tuple[int, int] | None:
+        corrected = set(self.encoded.captions.summary["corrected"])
+        tried = [record for record in self.held_out.train if record.hash in corrected]
+        if not (tried := tried[:CORRECTIONS_SAMPLE]):
+            return None
+        pairs = zip(self._caption(self.model, tried), tried, strict=True)
+        return sum(words(c.text) == words(r.captions[-1]) for c, r in pairs), len(tried)
+
     def _was_withdrawn(self) -> bool:
         descends = self._serving.withdrawn_ancestors().intersection(self.card.ancestors)
         return bool(descends or self.card.ids & self._serving.withdrawn())
 
     def _vocabulary(self) -> tuple[int, float]:
-        words = card.vocabulary(self.model)
+        known = card.vocabulary(self.model)
         texts = (text for record in self.eval for text in record.captions)
-        return len(words), unknown_rate(count_words(texts, self.card.keep_case), words)
+        return len(known), unknown_rate(count_words(texts, self.card.keep_case), known)
 
     def _caption(self, model: Path, records: list[Record]) -> list[Caption]:
         about = card.read_card(model)
@@ -185,7 +219,9 @@ class Evaluation:
         self, model: Path, version: int | None = None, records: list[Record] | None = None
     ) -> ScoredModel:
         captions = [caption.text for caption in self._caption(model, records or self.eval)]
-        return ScoredModel(captions, self.scorer.score(captions), version)
+        outcomes = map(self.facts.outcomes, captions, (record.labels for record in self.eval))
+        facts = [[*each.values()].count("right") for each in outcomes] if self.facts.values else []
+        return ScoredModel(captions, self.scorer.score(captions), version, facts)
 
 
 def _requests(about: card.ModelCard, records: Sequence[Record]) -> list[Request[str]]:

@@ -22,6 +22,7 @@ class ScoredModel:
     captions: list[str]
     scores: dict[str, float]
     version: int | None = None  # None for the candidate
+    facts: Sequence[int] = ()  # how many each caption states rightly, if there are any to state
 
 
 class LeftOut(NamedTuple):
@@ -40,14 +41,16 @@ class Evidence:
     candidate: ScoredModel
     # The served model, preceded by the kept versions if the margin is negative.
     baselines: Sequence[ScoredModel] = ()
+    # Over the served model: each photo's gain in likelihood, or why that would mislead.
+    likelihood: Sequence[float] | str = "it was not measured"
+    more_data: int = 0  # photos and corrections that only the candidate learnt; negative if fewer
+    corrections: tuple[int, int] | None = None  # those that it repeats, and those that were tried
     few_references: int = 0  # under this many, CIDEr decides unless the user chose
     served_as: int | None = None  # the version that is this very model
     weights_served_as: int | None = None  # one that has its weights and writes its captions
     was_withdrawn: bool = False
     untuned: ScoredModel | None = None
-    nearest: ScoredModel | None = (
-        None  # the nearest training photos' captions, or else the template's
-    )
+    nearest: ScoredModel | None = None  # the nearest photos' captions, or else the template's
     shuffled_photos: ScoredModel | None = None  # with context: its captions for each row's values
     calibration: Calibration | None = None
     served_promise: Figures | None = None
@@ -72,6 +75,10 @@ class Evidence:
         return "cider" if self.prefers_cider or self.gate.metric == "cider" else self.bleu
 
     @property
+    def other_metric(self) -> str:
+        return self.bleu if self.metric == "cider" else "cider"
+
+    @property
     def best_baseline(self) -> ScoredModel:
         return max(reversed(self.baselines), key=lambda model: model.scores[self.metric])
 
@@ -86,12 +93,11 @@ class Evidence:
         figures = {"metric": metric, "score": score, "baseline": theirs, "interval": [low, high]}
         return words, figures | {"within_noise": low <= 0 <= high}
 
-    def against_the_served(self, metric: str) -> tuple[str, dict[str, Any]]:
-        best = self.best_baseline
-        role = "the served model" if best is self.baselines[-1] else "the best kept model"
-        who = f"{role} (version {best.version}) on the same photos"
-        words, figures = self.against(best, who, metric)
-        return words, figures | {"version": best.version}
+    def against_version(self, other: ScoredModel, metric: str) -> tuple[str, dict[str, Any]]:
+        role = "the served model" if other is self.baselines[-1] else "the best kept model"
+        who = f"{role} (version {other.version}) on the same photos"
+        words, figures = self.against(other, who, metric)
+        return words, figures | {"version": other.version}
 
 
 @dataclass(frozen=True)

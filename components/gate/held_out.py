@@ -4,14 +4,16 @@ from collections.abc import Iterable
 
 from captions.errors import InputError
 from components.artifacts import layout
-from components.artifacts.encoded import CaptionShards
+from components.artifacts.encoded import Encoded
 from trainer.data.records import Record
 
 ENOUGH_TO_DIVIDE = 400  # eval photos
 
 
 class HeldOut:
-    def __init__(self, captions: CaptionShards) -> None:
+    def __init__(self, encoded: Encoded) -> None:
+        captions = encoded.captions
+        self._edited: dict[str, str] = layout.read(encoded.folder / layout.EDITED_COPIES)
         self._copies: list[list[str]] = layout.read(captions.folder / layout.COPIES)
         self._first_copy = {photo: group[0] for group in self._copies for photo in group}
         self.train, self.eval = captions.records("train"), captions.records("eval")
@@ -25,8 +27,11 @@ class HeldOut:
         self.is_divided = len(self.fair) >= ENOUGH_TO_DIVIDE
 
     def with_copies(self, hashes: Iterable[str]) -> set[str]:
-        found = set(hashes)
-        return found.union(*(group for group in self._copies if not found.isdisjoint(group)))
+        def grown(found: set[str]) -> set[str]:
+            return found.union(*(group for group in self._copies if not found.isdisjoint(group)))
+
+        known = grown(set(hashes))
+        return grown(known | {copy for copy, original in self._edited.items() if original in known})
 
     def unseen(self, records: Iterable[Record], trained: Iterable[str]) -> list[Record]:
         """Those that are none of these photos, nor copies of one, in order of id."""

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -26,6 +27,19 @@ from trainer.request import Request, Row
 
 FEATURES_PER_BATCH = 64
 PHOTOS_PER_BATCH = 16
+
+
+class _Asked(NamedTuple):
+    request: Request[str]
+    ids: list[list[int]] | None
+
+    @property
+    def photo(self) -> str:
+        return self.request.photo
+
+    @property
+    def key(self) -> str:
+        return self.request.with_photo(f"{self.photo}{self.ids or ''}").digest
 
 
 def is_usable(version: Version, skip_broken: bool) -> bool:
@@ -60,14 +74,19 @@ def predict(
     requests: Sequence[Request[str]],
     encoded: Encoded,
     folder: Path,
+    ids: Sequence[list[list[int]]] = (),
 ) -> list[Row]:
-    """`ServedModel.measure` for photos named by their hashes. `folder` keeps what was measured."""
+    """`ServedModel.measure` for photos named by their hashes, or `log_probs` of each one's `ids`.
+
+    `folder` keeps what was measured.
+    """
     stored = _store(model, folder)
-    if unknown := {each.digest: each for each in requests if each.digest not in stored.rows}:
+    asked = list(map(_Asked, requests, ids or repeat(None)))
+    if unknown := {each.key: each for each in asked if each.key not in stored.rows}:
         jobs, sizes = _jobs(model, list(unknown.values()), encoded)
-        for rows in executor.map_jobs("Captioning", jobs, sizes):
+        for rows in executor.map_jobs("Reading references" if ids else "Captioning", jobs, sizes):
             stored.add(rows)
-    return [stored.rows[each.digest] for each in requests]
+    return [stored.rows[each.key] for each in asked]
 
 
 def as_served(
@@ -89,7 +108,7 @@ def _store(model: Path, folder: Path) -> Store:
 
 
 def _jobs(
-    model: Path, requests: list[Request[str]], encoded: Encoded
+    model: Path, requests: list[_Asked], encoded: Encoded
 ) -> tuple[list[Callable[[], dict[str, Row]]], list[int]]:
     """From stored features where there are any, else from the shards. With each job's size."""
     about, lacking = card.read_card(model), {each.photo for each in requests}
@@ -100,20 +119,20 @@ def _jobs(
         if store.exists():
             if store != encoded.store_folder:  # which the ImageEncoder has checked
                 inventory.verify(store)
-            lacking = set(FeatureStore(store, features.grid_size).missing(list(lacking), True))
+            lacking = set(FeatureStore(store, features.grid_size).missing(list(lacking), False))
         ready = [each for each in requests if each.photo not in lacking]
         for batch in in_batches(ready, family(about.model).photos_per_job):
             jobs.append(partial(_from_features, model, store, features.grid_size, batch))
             sizes.append(len(batch))
     if rest := [each for each in requests if each.photo in lacking]:
-        shards = encoded.photo_shards("eval", "test")
+        shards = encoded.shards_of({each.photo for each in rest})
         jobs += [partial(_from_photos, model, shard, rest) for shard in shards]
         sizes += [math.ceil(len(rest) / len(shards))] * len(shards)
     return jobs, sizes
 
 
 def _from_features(
-    model: Path, folder: Path, grid_size: int | None, requests: Sequence[Request[str]]
+    model: Path, folder: Path, grid_size: int | None, requests: Sequence[_Asked]
 ) -> dict[str, Row]:
     read = stored_features(FeatureStore(folder, grid_size), with_grids=bool(grid_size))
 
@@ -124,7 +143,7 @@ def _from_features(
     return _measure(model, requests, features, size)
 
 
-def _from_photos(model: Path, shard: Path, requests: Sequence[Request[str]]) -> dict[str, Row]:
+def _from_photos(model: Path, shard: Path, requests: Sequence[_Asked]) -> dict[str, Row]:
     wanted = {each.photo for each in requests}
     photos = {r.hash: r.image for r in read_records([shard]) if r.hash in wanted}
     here = [each for each in requests if each.photo in photos]
@@ -135,15 +154,16 @@ def _from_photos(model: Path, shard: Path, requests: Sequence[Request[str]]) -> 
 
 def _measure(
     model: Path,
-    requests: Sequence[Request[str]],
+    requests: Sequence[_Asked],
     read: Callable[[list[str]], dict[str, Any]],
     batch_size: int,
 ) -> dict[str, Row]:
-    def measure(served: ServedModel, batch: Sequence[Request[str]]) -> list[Row]:
-        return served.measure(
-            read([each.photo for each in batch]), [each.context for each in batch]
-        )
+    def measure(served: ServedModel, batch: Sequence[_Asked]) -> list[Row]:
+        photos, contexts = read([each.photo for each in batch]), [e.request.context for e in batch]
+        if ids := [each.ids for each in batch if each.ids]:
+            return [{"log_probs": each} for each in served.log_probs(photos, contexts, ids)]
+        return served.measure(photos, contexts)
 
     found = load(model).map(measure, in_batches(requests, batch_size)) if requests else []
     rows = (row for batch in found for row in batch)
-    return {each.digest: row for each, row in zip(requests, rows, strict=True)}
+    return {each.key: row for each, row in zip(requests, rows, strict=True)}

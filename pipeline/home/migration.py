@@ -82,6 +82,8 @@ def settings(recorded: dict[str, Any]) -> dict[str, Any]:
 
 def _today(recorded: dict[str, Any]) -> dict[str, Any]:
     now = _with_keys_of(Config().model_dump(mode="json"), {"model": {"name": SCRATCH}, **recorded})
+    if "keep_promise" not in recorded.get("gate", {}):  # 0 was then what unset is now
+        now["gate"]["min_gain"] = now["gate"]["min_gain"] or None
     now["train"]["phases"] = [
         {key: value for key, value in phase.items() if key not in _CONSTANTS_NOW}
         for phase in now["train"]["phases"]

@@ -115,7 +115,7 @@ def _newest_distinct(finished: list[Run], count: int) -> list[Run]:
 
 
 def _old_versions(home: Home, count: int) -> list[Path]:
-    """The best version stays too, or a negative gate.min_gain could let quality slide."""
+    """The best version stays too, or small losses could add up."""
     versions = home.serving.versions()
     bests = [v.release["best_version"] for v in versions if "best_version" in v.release]
     ours = files.made(home.path, "serving")

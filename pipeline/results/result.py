@@ -3,7 +3,7 @@
 from typing import Any
 
 from components.artifacts import layout
-from components.gate.checks import KeepsThePromise
+from components.gate.against_served import KeepsThePromise
 from pipeline.config.settings import Config
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Step

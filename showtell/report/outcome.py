@@ -41,7 +41,7 @@ def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str 
         (low, high), gain = figures["interval"], figures["score"] - figures["baseline"]
         gap = f"The gap of {gain:+.2f} {TITLES[metric]} to {other}"
         if low <= 0 <= high:
-            return f"{gap} is within noise: these photos cannot tell which model is better."
+            return f"{gap} is within noise: that score cannot tell which model is better."
         return f"{gap} is beyond noise: this model is {'better' if low > 0 else 'worse'}."
     if check_of(check).id == Floor.id and not check["passed"] and metric in intervals:
         is_near = figures["floor"] <= intervals[metric]["candidate"][1]

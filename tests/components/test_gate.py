@@ -1,12 +1,16 @@
 import random
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from captions.metrics import Scorer
 from captions.synthetic import draw_scene
-from components.gate import checks
+from components.gate import checks, likelihood
+from components.gate.comparison import Gain, decide
 from components.gate.evidence import Evidence, ScoredModel
 from components.settings import GateSettings
+from trainer.card import FORMAT_VERSION, Calibration, Promise
 from trainer.family import family
 from trainer.registry import PRETRAINED, SCRATCH
 
@@ -76,6 +80,117 @@ def test_the_candidate_must_be_no_worse_than_now(metric, mistakes, min_gain, pas
     assert check.passed is passes
     low, high = check.figures["interval"]
     assert low <= check.figures["score"] - check.figures["baseline"] <= high
+
+
+CLOSE, UP, DOWN = Gain(-0.5, -5, 4), Gain(6, 1, 11), Gain(-6, -11, -1)
+
+
+@pytest.mark.parametrize(
+    "cider, bleu, likely, more_data, expected",
+    [
+        (CLOSE, CLOSE, UP, -5, (True, "likelihood")),
+        (CLOSE, CLOSE, DOWN, 5, (False, "likelihood")),
+        (CLOSE, UP, DOWN, 0, (True, "clear gain")),
+        (UP, DOWN, UP, 5, (False, "clear fall")),
+        (CLOSE, CLOSE, CLOSE, 5, (True, "data")),
+        (CLOSE, CLOSE, Gain(0.5, -4, 5), -5, (False, "data")),
+        (CLOSE, CLOSE, CLOSE, 0, (False, "likelihood")),
+        (CLOSE, CLOSE, None, 5, (True, "data")),
+        (Gain(-4, -9, 1), CLOSE, None, 5, (False, "score")),
+        (Gain(0, 0, 0), Gain(0, 0, 0), Gain(0, 0, 0), 0, (True, "likelihood")),
+    ],
+)
+def test_which_evidence_decides(cider, bleu, likely, more_data, expected):
+    assert decide({"cider": cider, "bleu4": bleu}, likely, more_data)[:2] == expected
+
+
+@pytest.mark.parametrize(
+    "evidence, passes, says",
+    [
+        ({"likelihood": [1, 2] * 30}, True, "references more likely than the served model does"),
+        ({"likelihood": [-1, -2] * 30, "more_data": 9}, False, "references less likely"),
+        ({"likelihood": [-1, 1] * 30, "more_data": 9}, True, "learnt from 9 more photos"),
+        ({"likelihood": "the search changed"}, False, "not used, since the search changed"),
+        ({"likelihood": [1, 2] * 30, "gate": GateSettings(min_gain=0)}, False, "is short of"),
+        ({"likelihood": [1, 2] * 30, "gate": GateSettings(metric="bleu4")}, False, "is short of"),
+    ],
+)
+def test_a_score_within_noise_leaves_it_to_finer_evidence_unless_the_user_chose(
+    evidence, passes, says
+):
+    served = [scored(wrong_for(5), 1)]
+    check = finding(checks.NoWorseThanNow, scored(wrong_for(6)), baselines=served, **evidence)
+    assert check.passed is passes and says in check.sentence
+
+
+def test_small_losses_cannot_add_up():
+    best, served, candidate = scored(RIGHT, 1), scored(wrong_for(11), 2), scored(wrong_for(12))
+    likely = {"likelihood": [1, 2] * 30}
+    assert finding(checks.NoWorseThanNow, candidate, baselines=[served], **likely).passed
+    check = finding(checks.NoWorseThanNow, candidate, baselines=[best, served], **likely)
+    assert (check.passed, check.figures["version"]) == (False, 1)
+
+
+def described(model=SCRATCH, phases=(), smoothing=0.1, **changes):
+    train = {"label_smoothing": smoothing, "phases": list(phases)}
+    usual = {"format_version": FORMAT_VERSION, "keep_case": False, "features": None}
+    search = {"beam_size": 3, "max_length": 20} | changes.pop("search", {})
+    return SimpleNamespace(model=model, settings={"train": train}, search=search, **usual | changes)
+
+
+@pytest.mark.parametrize(
+    "served, is_cut, why",
+    [
+        (described(), True, None),
+        (described(search={"max_length": 24}), False, None),
+        (described(search={"max_length": 5}), True, "search"),
+        (described(search={"beam_size": 1}), False, "search"),
+        (described(PRETRAINED), False, "split text"),
+        (described(keep_case=True), False, "split text"),
+        (described(phases=[{"kind": "self_critical"}]), False, "self-critical"),
+        (described(smoothing=0), False, "smoothing"),
+        (described(format_version=2), False, "earlier release"),
+    ],
+)
+def test_likelihood_is_not_used_where_it_would_mislead(served, is_cut, why):
+    found = likelihood.misleads(described(), served, is_cut)
+    assert why in found if why else found is None
+
+
+@pytest.mark.parametrize("lost, passes", [(0, True), (2, True), (10, False)])
+def test_a_clear_fall_in_facts_rejects(lost, passes):
+    served = replace(scored(RIGHT, 1), facts=[3] * 60)
+    candidate = replace(scored(RIGHT), facts=[2] * lost + [3] * (60 - lost))
+    assert finding(checks.FactsHold, candidate, baselines=[served]).passed is passes
+    assert findings(checks.FactsHold, scored(RIGHT), baselines=[scored(RIGHT, 1)]) == []
+
+
+@pytest.mark.parametrize(
+    "share, precision, gate, passes",
+    [
+        (0.31, 0.9, {}, True),
+        (0.29, 0.9, {}, False),
+        (None, 0.9, {}, False),
+        (None, 0.95, {}, True),
+        (None, 0.9, {"keep_promise": False}, True),
+    ],
+)
+def test_a_candidate_that_would_publish_clearly_less_waits(share, precision, gate, passes):
+    made = share and Promise(precision=precision, published_share=share, photos=30, wrong=0)
+    check = finding(
+        checks.KeepsThePromise,
+        scored(RIGHT),
+        GateSettings(**gate),
+        calibration=Calibration.model_construct(precision=precision, promise=made),
+        served_promise={"precision": 0.9, "published_share": 0.4},
+    )
+    assert check.passed is passes and "served model publishes 40%" in check.sentence
+
+
+@pytest.mark.parametrize("shuffled, passes", [(wrong_for(30), True), (RIGHT, False)])
+def test_context_alone_does_not_pass_for_looking_at_the_photo(shuffled, passes):
+    check = finding(checks.DependsOnThePhoto, scored(RIGHT), shuffled_photos=scored(shuffled))
+    assert check.passed is passes and "shuffled photos" in check.sentence
 
 
 def test_a_negative_margin_counts_from_the_best_kept_version():

@@ -95,7 +95,9 @@ def a_worse_model_is_rejected_and_the_first_stays(team):
     worse = run(team.data, team.home, "train.epochs=1", "gate.min_bleu4=0")
     assert ran(worse) - CHEAP == {"Trainer", "Calibrator", "Evaluator"}
     assert (worse["blessed"], worse["pushed"]) == (False, None)
-    assert any("is short of" in reason for reason in worse["reasons"])
+    assert any("It is clearly worse" in reason for reason in worse["reasons"])
+    (compared,) = [c["figures"] for c in worse["checks"] if c["id"] == "no_worse_than_served"]
+    assert compared["likelihood"] < -5  # standard errors
     assert worse["served_scores"]["bleu4"] == team.first["scores"]["eval"]["bleu4"]
     assert Home(team.home).served_model() == Path(team.first["pushed"])
 

@@ -1,8 +1,10 @@
 """Real photos, real pretrained weights, and captions in other scripts."""
 
 import json
+import random
 import shutil
 
+from benchmarks.edited_copies import EDITS, edited
 from captions.synthetic import draw_scene
 from tests.needs import shared_data
 from tests.runs import run, showtell
@@ -22,10 +24,16 @@ def test_a_slice_of_flickr8k_through_resnet18(tmp_path):
         shutil.copy(flickr / "Flicker8k_Dataset" / name, data / "Flicker8k_Dataset")
     lines = (flickr / "Flickr8k.token.txt").read_text().splitlines(keepends=True)
     (data / "Flickr8k.token.txt").write_text("".join(x for x in lines if x.split("#")[0] in names))
+    train, dev = ((data / f"Flickr_8k.{s}Images.txt").read_text().split() for s in ("train", "dev"))
+    photos, draw = data / "Flicker8k_Dataset", random.Random(0)
+    for original, name, edit in zip(train, dev, EDITS.values(), strict=False):
+        (photos / name).write_bytes(edited((photos / original).read_bytes(), edit, draw))
 
     settings = ["encoder.name=resnet18", "vocabulary.min_count=3", "decoder.dropout=0.3"]
     result = run(data, tmp_path / "home", *settings, "search.word_bonus=0.4", "gate.min_bleu4=7")
     assert result["blessed"], result["reasons"]
+    assert result["scores"]["eval"]["images"] == 100 - len(EDITS)
+    assert (result["promise"], result["confidence"]["reason"]) == (None, "needs an audit")
 
 
 def test_the_paper_preset_runs_on_a_slice_of_coco_for_a_few_steps(tmp_path):

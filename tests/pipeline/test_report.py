@@ -30,6 +30,10 @@ from tests.runs import showtell
 from trainer.data.records import PhotoShards, shards_in
 
 
+def change(path, **values):
+    atomic.write_json(path, layout.read(path) | values)
+
+
 def text_of(path):
     page = Path(path).read_text().partition("<body>")[2]
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
@@ -166,9 +170,6 @@ def test_the_other_outcomes(home, first_run, outcome, headline):
 def test_it_stays_under_5_mb_and_says_what_was_cut(home, marked_up_run):
     run_id, metadata = marked_up_run["run_id"], Metadata(home)
     outputs = {k: v for step in metadata.steps(run_id).values() for k, v in step.outputs.items()}
-
-    def change(path, **values):
-        atomic.write_json(path, layout.read(path) | values)
 
     rows = layout.read(outputs["evaluation"] / layout.PHOTOS)
     for number, row in enumerate(rows):

@@ -1,6 +1,6 @@
 """What a confidence is computed from, as a graph of stock ops."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,9 @@ _BLANK_RANGE = 12  # levels of 255, in the thumbnail
 _NOISE_CORRELATION = 0.3  # between neighbouring pixels of it
 
 
+LogProbs = Callable[[Features, tf.Tensor], tf.Tensor]
+
+
 class TrainingPhotos(NamedTuple):
     blank: Mapping[str, np.ndarray]  # a blank photo's features, [1, ...] each
     mean: np.ndarray  # [D], of their vectors at unit length
@@ -24,38 +27,43 @@ class TrainingPhotos(NamedTuple):
     variances: np.ndarray  # [A + 1]: along each axis, and along any other
 
 
+def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.Tensor:
+    """[P, T] for one padded caption [P, T] of each photo. It is 0 after a caption's end."""
+    is_read = _up_to_the_end(tokens, model.tokenizer.end)
+    longest = tf.maximum(tf.reduce_max(tf.reduce_sum(tf.cast(is_read, tf.int32), 1)), 1)
+    fed = tf.pad(tokens[:, : longest - 1], [[0, 0], [1, 0]], constant_values=model.tokenizer.start)
+    outputs, places = model.read(features, fed), tf.where(is_read)  # [P, longest, H], [tokens, 2]
+    every = tf.nn.log_softmax(model.logits(tf.gather_nd(outputs, places)))
+    chosen = tf.gather(every, tf.gather_nd(tokens, places), batch_dims=1)
+    return tf.tensor_scatter_nd_update(tf.zeros(tf.shape(tokens)), places, chosen)
+
+
+def _up_to_the_end(tokens: tf.Tensor, end: int) -> tf.Tensor:
+    lengths = tf.reduce_sum(tf.cast(tokens != end, tf.int32), -1) + 1
+    return tf.sequence_mask(lengths, tf.shape(tokens)[-1])
+
+
 def evidence(
-    model: CaptionModel, features: Features, blank: Features, tokens: tf.Tensor
+    score: LogProbs, features: Features, blank: Features, tokens: tf.Tensor, end: int
 ) -> tf.Tensor:
     """[P, K] for padded captions [P, K, T]: their tokens' mean probability, less some of that
     which they have for a blank photo. `blank` holds that one photo's features."""
     photos, captions = tf.shape(tokens)[0], tf.shape(tokens)[1]
+    tokens = tf.pad(tokens, [[0, 0], [0, 0], [0, 1]], constant_values=end)
 
     def one_pass(number: tf.Tensor) -> tf.Tensor:
         seen = {name: tf.where(number < captions, features[name], blank[name]) for name in blank}
-        return _mean_probability(model, {**features, **seen}, tokens[:, number % captions])
+        ids = tokens[:, number % captions]
+        counts = tf.cast(_up_to_the_end(ids, end), tf.float32)
+        chances = tf.exp(score({**features, **seen}, ids))
+        return tf.reduce_sum(counts * chances, 1) / tf.reduce_sum(counts, 1)
 
-    # One pass at a time, so that the graph holds the model once, and many captions fit in memory.
+    # One pass at a time, so that many captions fit in memory.
     passes = tf.map_fn(
         one_pass, tf.range(2 * captions), fn_output_signature=tf.float32, parallel_iterations=1
     )
     with_photo, without = tf.unstack(tf.reshape(passes, [2, captions, photos]), 2)
     return tf.transpose(with_photo - _BLANK_WEIGHT * without)
-
-
-def _mean_probability(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.Tensor:
-    """[P] for one padded caption [P, T] of each photo, its end included."""
-    start, end = model.tokenizer.start, model.tokenizer.end
-    lengths = tf.reduce_sum(tf.cast(tokens != end, tf.int32), 1) + 1
-    longest = tf.maximum(tf.reduce_max(lengths), 1)
-    wanted = tf.pad(tokens, [[0, 0], [0, 1]], constant_values=end)[:, :longest]
-    fed = tf.pad(wanted[:, :-1], [[0, 0], [1, 0]], constant_values=start)
-    outputs = model.read(features, fed)  # [P, longest, H]
-    places = tf.where(tf.sequence_mask(lengths, longest))  # [tokens, 2]
-    chances = tf.nn.softmax(model.logits(tf.gather_nd(outputs, places)))
-    chosen = tf.gather(chances, tf.gather_nd(wanted, places), batch_dims=1)
-    sums = tf.math.unsorted_segment_sum(chosen, places[:, 0], tf.shape(tokens)[0])
-    return sums / tf.cast(lengths, tf.float32)
 
 
 def distance(vectors: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:

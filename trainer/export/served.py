@@ -74,6 +74,25 @@ class ServedModel(Captioner):
             for photo, (best,) in enumerate(self._captions(outputs))
         ]
 
+    def log_probs(
+        self, photos: Mapping[str, Any], contexts: Sequence[Context], ids: Sequence[list[list[int]]]
+    ) -> list[list[list[float]]]:
+        """Of each token of each photo's captions. `photos` is as for `measure`."""
+        if "image" in photos:
+            photos = self._call(self._model.measured["features"], photos)
+        function, found = self._model.measured["log_probs"], [list[list[float]]() for _ in ids]
+        inputs = {**photos, "values": self._values(contexts)}
+        for place in range(max(map(len, ids))):
+            captions = [each[place] if place < len(each) else each[0] for each in ids]
+            longest = max(map(len, captions))
+            inputs["ids"] = [each + each[-1:] * (longest - len(each)) for each in captions]
+            given = {name: inputs[name] for name in function.structured_input_signature[1]}
+            for own, row, so_far in zip(
+                ids, self._call(function, given)["log_probs"], found, strict=True
+            ):
+                so_far += [row[: len(each)].tolist() for each in own[place : place + 1]]
+        return found
+
     def attend(self, photos: Sequence[bytes]) -> list[Attention]:
         if not self.card.has_attention:
             raise InputError(

@@ -15,7 +15,7 @@ from trainer.export import photos
 from trainer.export.batching import Tensors, by_group
 from trainer.export.context import Columns
 from trainer.export.shared_steps import SharedSteps
-from trainer.interface import CaptionModel, Encoder
+from trainer.interface import CaptionModel, Encoder, Features
 from trainer.request import OPTIONS, SEARCH, Option, defaults, input_names, signature_inputs
 from trainer.settings import SearchSettings
 
@@ -23,6 +23,7 @@ Specs = dict[str, tf.TensorSpec]
 
 _IMAGE = {"image": tf.TensorSpec([None], tf.string)}
 _IDS = {"ids": tf.TensorSpec([None, None, None], tf.int32)}
+_CAPTION = {"ids": tf.TensorSpec([None, None], tf.int32)}
 _SIGNALS = ("evidence", "distance")  # what the Calibrator reads, and no signature gives
 _DTYPES = {int: tf.int32, float: tf.float32, str: tf.string}
 _PLAIN = {name: tf.TensorSpec([], _DTYPES[OPTIONS[name].kind]) for name in Options._fields}
@@ -61,7 +62,7 @@ class Signatures:
         self.offered = {_name(method): self._signature(method) for method in methods}
 
     def measured(self) -> dict[str, Callable]:
-        """The plain search with its signals, for the Calibrator and the gate."""
+        """For the Calibrator and the gate: the plain search with its signals, and likelihoods."""
 
         def from_features(inputs: Tensors) -> Tensors:
             inputs = self._read(inputs)
@@ -71,7 +72,16 @@ class Signatures:
             inputs = self._encoded(inputs)
             return self._described(self._found(inputs), inputs)
 
+        def features(inputs: Tensors) -> Tensors:
+            return _only(self._seen(self._decoded(inputs["image"])), self._stored)
+
+        def log_probs(inputs: Tensors) -> Tensors:
+            inputs = self._read(inputs)
+            return {"log_probs": self._log_probs(_only(inputs, self._features), inputs["ids"])}
+
         return {
+            "features": self._traced(features, _IMAGE),
+            "log_probs": self._traced(log_probs, self._stored | self._values | _CAPTION),
             "from_features": self._traced(from_features, self._stored | self._values | _PLAIN),
             "from_photos": self._traced(from_photos, _IMAGE | self._values | _PLAIN),
         }
@@ -155,18 +165,28 @@ class Signatures:
         return Constraints(self._model.tokenizer, **{name: options.pop(name) for name in names})
 
     def _encoded(self, given: Tensors) -> Tensors:
-        def decode(inputs: Tensors) -> Tensors:
-            encoder = self._encoder
-            return {"pixels": photos.decode(inputs["image"], encoder.side, encoder.resampling)}
-
         read = self._read(given)
         checks = list(_only(read, self._context).values())  # reading may refuse
         if self._columns:
             is_paired = tf.shape(given["values"])[0] == tf.size(given["image"])
             checks.append(tf.Assert(is_paired, ["context must have one row for each image"]))
         with tf.control_dependencies(checks):
-            pixels = self._traced(decode, _IMAGE)(image=given["image"])["pixels"]
+            pixels = self._decoded(given["image"])
         return read | self._seen(pixels)
+
+    def _decoded(self, image: tf.Tensor) -> tf.Tensor:
+        def decode(inputs: Tensors) -> Tensors:
+            encoder = self._encoder
+            return {"pixels": photos.decode(inputs["image"], encoder.side, encoder.resampling)}
+
+        return self._traced(decode, _IMAGE)(image=image)["pixels"]
+
+    def _log_probs(self, features: Features, ids: tf.Tensor) -> tf.Tensor:
+        def of_tokens(inputs: Tensors) -> Tensors:
+            ids = inputs.pop("ids")
+            return {"log_probs": signals.log_probs(self._model, inputs, ids)}
+
+        return self._traced(of_tokens, self._features | _CAPTION)(**features, ids=ids)["log_probs"]
 
     def _read(self, given: Tensors) -> Tensors:
         """With the ids of its context."""
@@ -221,7 +241,9 @@ class Signatures:
             tokens = inputs.pop("ids")
             if known is None:
                 return dict.fromkeys(_SIGNALS, tf.zeros(tf.shape(tokens)[:2]))
-            evidence = signals.evidence(self._model, inputs, known.blank, tokens)
+            evidence = signals.evidence(
+                self._log_probs, inputs, known.blank, tokens, self._model.tokenizer.end
+            )
             distance = signals.distance(inputs["vector"], known)[:, None] + tf.zeros_like(evidence)
             return {"evidence": evidence, "distance": distance}
 

@@ -1,0 +1,73 @@
+"""What the training photos tell of a held-out one: a caption to beat, and whether it is a copy."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from captions import progress
+from captions.context import template
+from captions.photos import edits
+from components.beam.jobs import in_batches
+from trainer.data.features import FeatureStore
+from trainer.data.records import Record
+
+_PHOTOS_AT_ONCE = 4096
+_CANDIDATES, _LEAST_COSINE = 3, 0.5  # for a photo that another may be a copy of
+
+
+def nearest(
+    photos: Sequence[str], training: Sequence[str], store: FeatureStore, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Places in `training` and cosines, [photos, count] each, nearest first.
+
+    The cosine is between the frozen encoder's vectors, less their mean.
+    """
+    vectors = store.vectors(photos)  # [photos, D]
+    mean = vectors.mean(0)
+    vectors = normalize(vectors - mean)
+    places, cosines = np.zeros((len(photos), 0), int), np.zeros((len(photos), 0), np.float32)
+    for batch in in_batches(range(len(training)), _PHOTOS_AT_ONCE):
+        others = normalize(store.vectors([training[place] for place in batch]) - mean)
+        places = np.hstack(
+            [places, np.broadcast_to(np.array(batch, np.int32), (len(photos), len(batch)))]
+        )
+        cosines = np.hstack([cosines, vectors @ others.T])
+        best = np.argsort(-cosines, 1, kind="stable")[:, :count]
+        places, cosines = (np.take_along_axis(each, best, 1) for each in (places, cosines))
+    return places, cosines
+
+
+def nearest_captions(
+    photos: Sequence[Record], training: Sequence[Record], store: FeatureStore
+) -> list[str]:
+    places, _ = nearest([r.hash for r in photos], [r.hash for r in training], store, 1)
+    return [training[place].captions[0] for place in places[:, 0]]
+
+
+def edited_copies(
+    photos: Sequence[str],
+    training: Sequence[str],
+    store: FeatureStore,
+    read: Callable[[Sequence[str]], list[bytes]],
+) -> dict[str, str]:
+    """Those that are a training photo cropped, mirrored or watermarked, each with that photo."""
+    found = {}
+    places, cosines = nearest(photos, training, store, _CANDIDATES)
+    for done, (photo, near, cosine) in enumerate(zip(photos, places, cosines, strict=True), 1):
+        others = [training[place] for place in near[cosine >= _LEAST_COSINE]]
+        if others and (own := edits.thumbnail(*read([photo]))):
+            for other in others:
+                if (theirs := edits.thumbnail(*read([other]))) and edits.is_edit(own, theirs):
+                    found[photo] = other
+                    break
+        progress.advance("Looking for copies", done, len(photos))
+    return found
+
+
+def filled_template(
+    photos: Sequence[Record], training: Sequence[Record], columns: Sequence[str]
+) -> list[str]:
+    """Each row's values, in the order in which the training captions have them."""
+    order = template(columns, [(c, r.context(columns)) for r in training for c in r.captions])
+    return [" ".join(filter(None, record.context(order).values())) for record in photos]
