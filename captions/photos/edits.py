@@ -81,7 +81,8 @@ def _agreeing(whole: Image.Image, part: Image.Image, cuts: Cuts) -> float:
     a, b = patches(_pixels(whole, _SIDE, cuts)), patches(_pixels(part, _SIDE))
     detail = np.minimum(a.std(1).max(1), b.std(1).max(1))
     apart = np.sqrt(((a - b) ** 2).mean(1)).max(1)
-    agrees = (apart < _NOISE + _SLACK * detail)[detail > _DETAIL]
+    tint = (a - b).mean(1).std(1)  # how far the channels have moved apart
+    agrees = ((apart < _NOISE + _SLACK * detail) & (tint < _NOISE))[detail > _DETAIL]
     return float(agrees.mean()) if len(agrees) >= _LEAST_PATCHES else 0.0
 
 

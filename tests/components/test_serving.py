@@ -15,6 +15,8 @@ def serving(tmp_path):
         model = tmp_path / name
         model.mkdir()
         (model / "saved_model.pb").write_text(name)
+        (model / "assets.extra").mkdir()
+        (model / "assets.extra/model_card.json").write_text("{}")
         manifest.write(model)
         serving.publish(model, {"model_id": name})
     return serving

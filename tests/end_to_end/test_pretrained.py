@@ -173,6 +173,10 @@ def a_warm_start_with_later_phases_shares_the_base_weights(team, first):
     phases = "train.phases=[{kind: self_critical, max_steps: 2, samples: 2, max_length: 40}]"
     settings = ["train.warm_start=true", "train.accumulation_steps=2", "gate.min_gain=-1000"]
     settings += ["train.scheduled_sampling_from=1", "search.max_length=21", phases]
+    waiting = team.attempt(*LEARNING, *settings).json  # its captions are cut, so it promises less
+    assert (waiting["outcome"], waiting["pushed"]) == ("waiting", None)
+    assert "A new model waits" in showtell("status", "--home", team.home).out
+    settings.append("gate.keep_promise=false")
     warm = team.attempt(*LEARNING, *settings).json
     assert card.read_card(warm["pushed"]).warm_started_from == first["model_id"]
     assert check(warm, "no worse than untuned") is None
