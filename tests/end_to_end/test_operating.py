@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import pytest
 import tensorflow as tf
 
+from captions import atomic
 from pipeline.home.folder import Home
 from pipeline.home.lock import locked
 from tests.runs import ran, run, run_arguments, showtell, showtell_process
 from trainer import manifest
 
-LENIENT = "gate.min_gain=-100"
-SECOND = ("search.beam_size=1", LENIENT)
+SECOND = ("search.beam_size=1", "gate.min_gain=-100", "gate.keep_promise=false")
 
 
 @pytest.fixture(scope="module")
@@ -41,12 +41,16 @@ def a_second_run_is_refused_and_names_the_first(team):
 
 
 def a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, monkeypatch):
+    copy = atomic.copy_folder
+
     def fill_the_disk(source, target):
+        if target.parent != team.serving.folder:
+            return copy(source, target)
         target.mkdir()
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("captions.atomic.copy_folder", fill_the_disk)
+        patch.setattr(atomic, "copy_folder", fill_the_disk)
         outcome = showtell(*run_arguments(team.data, team.home, *SECOND))
     assert (outcome.status, "The disk is full" in outcome.json["error"]) == (1, True)
     assert [path.name for path in team.serving.folder.iterdir()] == ["1"]

@@ -16,7 +16,7 @@ def main():
     import showtell
     from captions import verdicts
     from captions.synthetic import draw_scene
-    from pipeline import history
+    from pipeline.home import history
     from pipeline.home.folder import Home
 
     home = Home("home")

@@ -1,4 +1,4 @@
-"""The two promises: a home and the programs of release 0.1 work with today's code."""
+"""A home of release 0.1 works with today's code. Its manual's programs are those of 0.2."""
 
 import json
 import sys
@@ -12,6 +12,7 @@ from tests.released.releases import build, holds, programs, source_of, write_pho
 from tests.runs import showtell
 
 PHOTOS = 440  # so that eval has enough for a promise
+NEVER_WAIT = {"gate.keep_promise": False}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,9 @@ def old(release, tmp_path, monkeypatch):
 
 
 def run(settings, push=True):
-    return api.run("photos", config="synthetic", settings=settings, home="home", push=push)
+    return api.run(
+        "photos", config="synthetic", settings=settings | NEVER_WAIT, home="home", push=push
+    )
 
 
 def training(result):
@@ -44,7 +47,7 @@ def its_models_caption_as_before(old, version):
     assert {(row["confidence"], row["decision"], row["reason"]) for row in rows} == {
         (None, "review", "uncalibrated")
     }
-    assert "earlier release" in showtell("export", "onnx", "--model", model.path).err
+    assert "from release 0.1" in showtell("export", "onnx", "--model", model.path).err
     stored = json.loads((model.path / "assets.extra/model_card.json").read_text())
     del stored["format_version"]
     assert type(model.card) is dict and holds(model.card, stored)
@@ -80,7 +83,7 @@ def the_same_run_only_adds_a_confidence(old):
     assert holds(rows, old.captions["1"]) and all(row["confidence"] is not None for row in rows)
     assert again["data"]["splits"] == before["data"]["splits"]
     changed = showtell("history", "--home", "home", "--json").json[-1]["changed_settings"]
-    assert changed and all(key.startswith(tuple(home_0_1.INTERRUPTED)) for key in changed)
+    assert changed and all(key.startswith((*home_0_1.INTERRUPTED, *NEVER_WAIT)) for key in changed)
 
 
 def the_model_that_was_rolled_back_stays_out(old):
@@ -119,19 +122,3 @@ def test_its_home_opens_and_goes_on(old):
     the_model_that_was_rolled_back_stays_out(old)
     its_interrupted_training_ends_as_it_would_have(old)
     a_warm_start_a_rollback_and_pruning(old)
-
-
-def test_the_programs_of_its_manual_run_unchanged(release, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    *interface, _ = programs(release / "docs/python.md")  # release 0.2's test runs the last
-    for program in interface:
-        # With the upgrade step of CHANGELOG.md.
-        exec(program.replace("from pipeline import api", "import showtell as api"), names)
-    result, choices = names["result"], names["choices"]
-    assert result["outcome"] == "pushed" and Path(result["report"]).is_file()
-    assert names["model"].card["model_id"] == result["model_id"]
-    assert len(names["rows"]) == 400
-    assert (choices["image_id"], choices["file"], len(choices["captions"])) == ("0", None, 3)
-    assert names["same"] == pytest.approx(result["scores"]["test"])
-    assert names["scores"]["cider"] == pytest.approx(names["same"]["cider"])
