@@ -41,12 +41,14 @@ def main() -> None:
     held_out = HeldOut(encoded)
     records = held_out.judging(held_out.fair)
     photos = encoded.photos("eval").read(record.hash for record in records)
+    contexts = [record.context(model.card.context) for record in records]
     scorer, plain = Scorer([record.captions for record in records]), None
     print(f"{len(records)} photos\n\n| option | BLEU-4 | gain | CIDEr | gain | distinct words |")
     print("|---" * 6 + "|")
     for method in METHODS + [{"banned_words": given.ban}] * bool(given.ban):
         name = " ".join(f"`{flag(key)} {value}`" for key, value in method.items()) or "none"
-        rows = captioning.caption_sources(model, photos, Options(n_best=COUNT, **method))
+        options = Options(n_best=COUNT, **method)
+        rows = captioning.caption_sources(model, photos, options, contexts=contexts)
         texts = [[each["caption"] for each in row["captions"]] for row in rows]
         first = [photo[0] for photo in texts]
         plain, cells = plain or first, [name]
