@@ -7,7 +7,5 @@ validation:
   max_photo_drop: 0.2
 train:
   warm_start: true
-gate:
-  min_gain: -0.5
 retention:
   automatic: true
