@@ -14,7 +14,7 @@ from pipeline.home.folder import Home
 from trainer.confidence.reasons import OTHER_DECODING, REASONS
 from trainer.request import Caption, Row
 
-JUDGED_WRONG = "judged wrong by a person"
+JUDGED_WRONG = "marked wrong"
 
 
 class Subject(NamedTuple):

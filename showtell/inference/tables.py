@@ -95,10 +95,11 @@ def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> b
 
 def as_text(cell: Any) -> Any:
     """For a CSV. A spreadsheet would run a cell that starts with one of these as a formula."""
-    is_formula = isinstance(cell, str) and (
-        cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
-    )
-    return f"'{cell}" if is_formula else "" if cell is None else cell
+    if not isinstance(cell, str):
+        return "" if cell is None else cell
+    cell = cell.replace("\0", " ")  # which no CSV can hold
+    is_formula = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
 
 
 def from_text(cell: str) -> str:

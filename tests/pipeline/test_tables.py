@@ -84,6 +84,7 @@ def test_every_row_and_cell_of_any_table_comes_back_as_it_was(tmp_path, name):
         ("list.txt", "photos/2.png\nphotos/1.png\n"),
         ("no header.csv", "photos/2.png,Puma\nphotos/1.png,Nike\n"),
         ("titled.csv", "Spring, 2024\n\nsku,brand,size\n2,Puma,9\n1,Nike,8\n"),
+        ("a value like a header.csv", "sku,kind\n2,Photo\n1,Image\n"),
         ("flickr.token", "2.png#0\ta dog runs\n1.png#0\ta cat sits\n"),
         ("several.csv", 'Images,Name\n"photos/2.png, photos/1.png",A\nphotos/1.png,B\n'),
         ("coco.json", {"images": [{"id": n, "file_name": f"{n}.png"} for n in (2, 1)]}),
@@ -163,4 +164,5 @@ def test_no_input_is_replaced_and_photos_make_a_table_too(tmp_path):
     items = read_items([tmp_path / "photos"])
     header, first, _ = cells_of(".csv", tables.encoded(".csv", finished(items), items))
     assert header[:2] == ["file", "caption"] and first[0] == str(tmp_path / "photos" / "1.png")
+    assert cells_of(".csv", tables.encoded(".csv", [{"a": "\0=b"}])) == [["a"], ["' =b"]]
     assert tables.from_text(first[1]) == "=SUM(1)" and tables.from_text("'tis") == "'tis"

@@ -56,6 +56,8 @@ def best_header(headers: list[Header], document: Document) -> Header:
         caption = "" if isinstance(document.settings, ToCaption) else " and a caption"
         raise Unmapped(f"{document.path} has no header with a photo{caption} column.")
     fitting = [header for header in headers if is_header(header.names, document.settings)]
+    if isinstance(document.settings, ToCaption):  # one word such as "Photo" may be a row's value
+        fitting = [each for each in fitting if not any(map(document.is_photo, each.names))]
     return max(fitting or headers[:4], key=lambda each: len(each.names))
 
 
