@@ -83,7 +83,7 @@ def subjects(
     hashes: Sequence[str], rows: Sequence[Context], columns: Collection[str]
 ) -> list[Subject]:
     """`columns` are the model's. A new price loses no verdict, and a placeholder spreads none."""
-    sharing = defaultdict(list)
+    sharing: dict[str, list[Context]] = defaultdict(list)
     for file_hash, row in zip(hashes, rows, strict=True):
         sharing[file_hash] += [row] * bool(file_hash)
     differing = {

@@ -104,9 +104,9 @@ class Xmp(Sidecars):
 
     def _path(self, photo: str) -> Path:
         """darktable and digiKam keep the photo's ending in the name, and Lightroom does not."""
-        names = (f"{photo}.xmp", f"{photo}.XMP", Path(photo).with_suffix(".XMP"))
+        names = (f"{photo}.xmp", f"{photo}.XMP", f"{os.path.splitext(photo)[0]}.XMP")
         usual = super()._path(photo)
-        return Path(os.path.realpath(next(filter(os.path.exists, names), usual)))
+        return Path(os.path.realpath(next((name for name in names if os.path.exists(name)), usual)))
 
     def _may_write(self, photo: str) -> bool:
         from captions.readers.containers import metadata

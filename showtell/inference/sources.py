@@ -37,7 +37,7 @@ def as_items(
     given = [photos] if isinstance(photos, Given) or not isinstance(photos, Iterable) else photos
     given, items = list(given), []
     if all(isinstance(photo, str | Path) for photo in given):
-        return read_items(given, columns, context, settings, None, usual_column, _HOW)
+        return read_items(map(str, given), columns, context, settings, None, usual_column, _HOW)
     for number, photo in enumerate(given):
         if isinstance(photo, str | Path):
             items += read_items([photo], columns, context, settings, None, usual_column, _HOW)

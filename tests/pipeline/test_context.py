@@ -142,6 +142,7 @@ def test_every_route_gives_each_photo_its_own_context(url):
     query, photo = {f"context.{name}": value for name, value in ROWS[5].items()}, b64(PHOTO)
     assert call(f"{url}/caption", data=PHOTO, params=query).json()["caption"] == TITLES[5]
     assert call(f"{url}/caption", data=query, files={"a": PHOTO}).json()["caption"] == TITLES[5]
+    assert call(f"{url}/caption", data=dict.fromkeys(query, ""), files={"a": PHOTO}).ok
     lists = [list(row.values()) for row in ROWS]
     named = [{"image": photo, "context": row} for row in lists]
     for instances in ([photo | {"context": row} for row in ROWS], named):

@@ -17,6 +17,7 @@ from PIL import Image
 from captions.errors import InputError
 from captions.synthetic import draw_scene
 from showtell import api
+from showtell.inference import tables
 from tests import needs
 from tests.pipeline import browser
 from tests.pipeline.test_caption import said_besides_progress
@@ -121,8 +122,10 @@ def test_the_onnx_install_captions_and_serves(
 ):
     for name, value in only_the_packages_of("onnx.txt", tmp_path).items():
         monkeypatch.setenv(name, value)
-    photo, output = scenes / "scene-000003.jpg", tmp_path / "out.json"
-    done = showtell_process("caption", photo, "--model", onnx_export["path"], "--output", output)
+    photo, output = Path(shutil.copy(scenes / "scene-000003.jpg", tmp_path)), tmp_path / "out.json"
+    table = tmp_path / "new.xlsx"
+    tables.save(table, [{"image": photo.name}])
+    done = showtell_process("caption", table, "--model", onnx_export["path"], "--output", output)
     assert done.status == 0 and not said_besides_progress(done), done.err
     [row] = json.loads(output.read_text())
     assert "blue circle" in row["caption"]

@@ -138,6 +138,22 @@ def test_a_backfill_follows_later_verdicts_and_their_undoing(home, judge, monkey
     assert showtell("backfill", "photos", "out").status == 0 and rows_in(Path("out")) == before
 
 
+def test_a_backfill_of_release_0_2_carries_on_and_gains_verdicts(judge):
+    assert showtell("backfill", "photos", "out").status == 0
+    first, *others = rows_in(Path("out"))
+    about = json.loads(Path("out/.backfill/about.json").read_text())
+    released = {
+        "part-0000001.jsonl": {k: v for k, v in first.items() if k not in ("sha256", "source")},
+        ".backfill/jobs/0000002.json": [row["file"] for row in others],
+        ".backfill/about.json": {"format_version": 1, "model_id": about["model_id"], "version": 1},
+    }
+    write(Path("out"), released)
+    judge("a", "edit", WORDS)
+    judge("b", "wrong")
+    assert showtell("backfill", "photos", "out").status == 0
+    assert outcomes(rows_in(Path("out"))) == JUDGED
+
+
 def test_a_running_server_sees_new_verdicts(home, judge):
     with Server(
         "cap", web.HOST, 0, access.guard(web.HOST, None, False), 10**8, home.path
