@@ -100,7 +100,7 @@ class ModelCard(_Part):
     @property
     def promise(self) -> dict[str, Any] | None:
         made = self.calibration and self.calibration.promise
-        return made.model_dump() if made else None
+        return made.model_dump() if made and not (self.onnx and self.onnx.int8) else None
 
     @property
     def is_synthetic(self) -> bool:

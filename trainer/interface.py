@@ -112,7 +112,6 @@ class Servable(NamedTuple):
     model: "CaptionModel"
     tracked: Sequence[Any]  # what the SavedModel must hold
     shared: Mapping[str, Path] = {}  # frozen files to link into it, by their paths there
-    is_deferred: bool = False  # it cannot run until it is saved, and loading fills its weights
 
 
 class CaptionModel(ABC):

@@ -24,6 +24,7 @@ EXPLANATIONS = {
         "again, or lower confidence.precision."
     ),
     "contradicts its context": "The caption states another value of a column than its row has.",
+    "int8 model": "The promise was earned in float32, and int8 writes other captions.",
 }
 REASONS = tuple(EXPLANATIONS)
 (
@@ -38,6 +39,7 @@ REASONS = tuple(EXPLANATIONS)
     NEEDS_AUDIT,
     NEEDS_BETTER_MODEL,
     CONTRADICTS,
+    INT8,
 ) = range(len(REASONS))
 # These hold whatever the calibration.
 OWN_FAULTS = tuple(REASONS[each] for each in (EMPTY, CUT_SHORT, CONTRADICTS))

@@ -1,6 +1,6 @@
 """What a confidence is computed from, as a graph of stock ops."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +8,7 @@ import tensorflow as tf
 
 from trainer.interface import CaptionModel, Features
 
-# Words that a blank photo would get as well say less about this one. Chosen on Flickr8k's photos
-# outside `test`, where it ordered captions better than the mean log probability does.
-_BLANK_WEIGHT = 0.5
+_PROBE_WEIGHT = 0.5  # chosen on titles that neither trained nor calibrated the model
 
 _SIDE = 32
 _BLANK_RANGE = 12  # levels of 255, in the thumbnail
@@ -21,16 +19,20 @@ LogProbs = Callable[[Features, tf.Tensor], tf.Tensor]
 
 
 class TrainingPhotos(NamedTuple):
-    blank: Mapping[str, np.ndarray]  # a blank photo's features, [1, ...] each
     mean: np.ndarray  # [D], of their vectors at unit length
     axes: np.ndarray  # [D, A], along which those vary most
     variances: np.ndarray  # [A + 1]: along each axis, and along any other
+    # A probe gives the log odds that a token is in a photo's captions or row, from its vector.
+    probe_of: np.ndarray  # [V]
+    probe_weights: np.ndarray  # [D, probes]
+    probe_biases: np.ndarray  # [probes]
 
 
 def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.Tensor:
     """[P, T] for one padded caption [P, T] of each photo. It is 0 after a caption's end."""
-    is_read = _up_to_the_end(tokens, model.tokenizer.end)
-    longest = tf.maximum(tf.reduce_max(tf.reduce_sum(tf.cast(is_read, tf.int32), 1)), 1)
+    lengths = tf.reduce_sum(tf.cast(tokens != model.tokenizer.end, tf.int32), 1) + 1
+    is_read = tf.sequence_mask(lengths, tf.shape(tokens)[1])
+    longest = tf.maximum(tf.reduce_max(lengths), 1)
     fed = tf.pad(tokens[:, : longest - 1], [[0, 0], [1, 0]], constant_values=model.tokenizer.start)
     outputs, places = model.read(features, fed), tf.where(is_read)  # [P, longest, H], [tokens, 2]
     every = tf.nn.log_softmax(model.logits(tf.gather_nd(outputs, places)))
@@ -38,32 +40,31 @@ def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.
     return tf.tensor_scatter_nd_update(tf.zeros(tf.shape(tokens)), places, chosen)
 
 
-def _up_to_the_end(tokens: tf.Tensor, end: int) -> tf.Tensor:
-    lengths = tf.reduce_sum(tf.cast(tokens != end, tf.int32), -1) + 1
-    return tf.sequence_mask(lengths, tf.shape(tokens)[-1])
-
-
 def evidence(
-    score: LogProbs, features: Features, blank: Features, tokens: tf.Tensor, end: int
+    score: LogProbs, features: Features, tokens: tf.Tensor, end: int, known: TrainingPhotos
 ) -> tf.Tensor:
-    """[P, K] for padded captions [P, K, T]: their tokens' mean probability, less some of that
-    which they have for a blank photo. `blank` holds that one photo's features."""
-    photos, captions = tf.shape(tokens)[0], tf.shape(tokens)[1]
+    """[P, K] for padded captions [P, K, T]: their tokens' log probabilities, and their probes'.
+
+    It is a sum, since one wrong word spoils a caption. A token of the context counts for nothing:
+    doubt about where that goes says nothing of what is true.
+    """
     tokens = tf.pad(tokens, [[0, 0], [0, 0], [0, 1]], constant_values=end)
+    centred = tf.math.l2_normalize(features["vector"], 1) - known.mean
+    probes = -tf.nn.softplus(-tf.matmul(centred, known.probe_weights) - known.probe_biases)
 
-    def one_pass(number: tf.Tensor) -> tf.Tensor:
-        seen = {name: tf.where(number < captions, features[name], blank[name]) for name in blank}
-        ids = tokens[:, number % captions]
-        counts = tf.cast(_up_to_the_end(ids, end), tf.float32)
-        chances = tf.exp(score({**features, **seen}, ids))
-        return tf.reduce_sum(counts * chances, 1) / tf.reduce_sum(counts, 1)
+    def of_one(number: tf.Tensor) -> tf.Tensor:
+        ids = tokens[:, number]  # [P, T]
+        probed = tf.gather(probes, tf.gather(known.probe_of, ids), batch_dims=1)
+        each = score(features, ids) + _PROBE_WEIGHT * probed * tf.cast(ids != end, tf.float32)
+        if "context" in features:
+            copies = tf.cast(ids[:, :, None] == features["context"][:, None], tf.float32)
+            each *= 1 - tf.reduce_max(copies, 2)
+        return tf.reduce_sum(each, 1)
 
-    # One pass at a time, so that many captions fit in memory.
-    passes = tf.map_fn(
-        one_pass, tf.range(2 * captions), fn_output_signature=tf.float32, parallel_iterations=1
-    )
-    with_photo, without = tf.unstack(tf.reshape(passes, [2, captions, photos]), 2)
-    return tf.transpose(with_photo - _BLANK_WEIGHT * without)
+    # One caption of each photo at a time, so that many fit in memory.
+    numbers = tf.range(tf.shape(tokens)[1])
+    found = tf.map_fn(of_one, numbers, fn_output_signature=tf.float32, parallel_iterations=1)
+    return tf.transpose(found)
 
 
 def distance(vectors: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:

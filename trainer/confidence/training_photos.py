@@ -1,43 +1,73 @@
-"""What an exported graph keeps of its training photos, to compare a new one with."""
+"""What an exported graph keeps of its training photos, to judge a new one and its caption by."""
 
-import io
+import math
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from trainer import devices
 from trainer.confidence.signals import TrainingPhotos
-from trainer.interface import Encoder, Servable
+from trainer.interface import Servable
 from trainer.training.checkpoints import Result
 from trainer.training.job import Job
 
 _AXES = 64
-_SAMPLE, _SAMPLE_IF_TUNED = 5000, 500  # photos
+_SAMPLE, _SAMPLE_IF_TUNED, _SAMPLE_FOR_PROBES = 5000, 500, 2000  # photos
 _ENCODE_AT_ONCE = 10
+_PROBES, _PROBE_PENALTY, _PROBE_STEPS = 300, 1 / 15, 40
+
+Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def summarise(job: Job, result: Result, servable: Servable) -> TrainingPhotos:
-    encoder = servable.encoder
-    if servable.is_deferred:
-        dtype = devices.precision(job.settings.precision, job.model.fits_float16)
-        encoder = job.model.load_encoder(job.spec.backbone, dtype)
-    grey = io.BytesIO()
-    Image.new("RGB", (64, 64), (128, 128, 128)).save(grey, "PNG")
-    hashes = sorted({record.hash for record in job.train})
+    hashes, tokenizer = sorted({record.hash for record in job.train}), servable.model.tokenizer
     if result.tuned_encoder:  # the stored features are not its own
         starts = range(0, min(len(hashes), _SAMPLE_IF_TUNED), _ENCODE_AT_ONCE)
         batches = (job.photos.read(hashes[n : n + _ENCODE_AT_ONCE]) for n in starts)
-        vectors = np.concatenate([_encode(encoder, batch)["vector"] for batch in batches])
+        vectors = np.concatenate([servable.encoder(tf.constant(batch))[0] for batch in batches])
     else:
         vectors = job.features.vectors(hashes[:_SAMPLE])
-    return TrainingPhotos(_encode(encoder, [grey.getvalue()]), *_gaussian(normalize(vectors)))
+    vectors, tokens = normalize(vectors), defaultdict[str, set[int]](set)
+    probed = hashes[: min(len(vectors), _SAMPLE_FOR_PROBES)]
+    for record in (record for record in job.train if record.hash <= probed[-1]):
+        tokens[record.hash].update(*map(tokenizer.ids, [*record.captions, *record.labels.values()]))
+    centred = (vectors - vectors.mean(0))[: len(probed)]
+    probes = _probes(centred, [tokens[photo] for photo in probed], tokenizer.size)
+    return TrainingPhotos(*_gaussian(vectors), *probes)
 
 
-def _gaussian(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _probes(centred: np.ndarray, tokens: Sequence[set[int]], size: int) -> Parts:
+    """Logistic regression for each common token. The others share the first, and are just rare."""
+    counts = Counter(token for each in tokens for token in sorted(each))
+    common = [token for token, count in counts.most_common(_PROBES) if count > 1]
+    probe_of = np.zeros(size, np.int32)
+    probe_of[common] = range(1, len(common) + 1)
+    weights = np.zeros((centred.shape[1], len(common) + 1), np.float32)
+    biases = np.full(len(common) + 1, -math.log(1 + len(tokens) / 3), np.float32)
+    if len(common) > 1:
+        # No hidden layer: it fits every regression at once, where LogisticRegression fits one.
+        regression = MLPClassifier(
+            (), solver="lbfgs", alpha=_PROBE_PENALTY, max_iter=_PROBE_STEPS, random_state=0
+        )
+        spread = centred.std(0, dtype=float)
+        scale = (spread + 0.01 * spread.mean() + 1e-9) * math.sqrt(len(spread))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            regression.fit(centred / scale, [[t in each for t in common] for each in tokens])
+        weights[:, 1:], biases[1:] = (
+            regression.coefs_[0] / scale[:, None],
+            regression.intercepts_[0],
+        )
+    return probe_of, weights, biases
+
+
+def _gaussian(vectors: np.ndarray) -> Parts:
     """Probabilistic PCA: the mean, the main axes, and the variance along each and the rest."""
     mean, (count, size) = vectors.mean(0), vectors.shape
     kept = max(1, min(_AXES, count // 4, size // 2))
@@ -46,8 +76,3 @@ def _gaussian(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rest = (vectors.var(0).sum() - variances.sum()) / (size - kept)
     parts = mean, axes.T, np.maximum([*variances, rest], 1e-12)
     return tuple(part.astype(np.float32) for part in parts)  # type: ignore[return-value]
-
-
-def _encode(encoder: Encoder, photos: Sequence[bytes]) -> dict[str, np.ndarray]:
-    parts = zip(("vector", "grid"), encoder(tf.constant(photos)), strict=True)
-    return {name: part.numpy() for name, part in parts if part is not None}

@@ -242,7 +242,7 @@ class Signatures:
             if known is None:
                 return dict.fromkeys(_SIGNALS, tf.zeros(tf.shape(tokens)[:2]))
             evidence = signals.evidence(
-                self._log_probs, inputs, known.blank, tokens, self._model.tokenizer.end
+                self._log_probs, inputs, tokens, self._model.tokenizer.end, known
             )
             distance = signals.distance(inputs["vector"], known)[:, None] + tf.zeros_like(evidence)
             return {"evidence": evidence, "distance": distance}

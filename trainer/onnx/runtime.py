@@ -13,7 +13,7 @@ from captions.context import as_text, contradicts, padded
 from captions.errors import ShowtellError
 from trainer import manifest
 from trainer.card import EXTRAS, TOKENIZER, read_card
-from trainer.confidence.reasons import CONTRADICTS, CUT_SHORT, EMPTY, NONE, REASONS
+from trainer.confidence.reasons import CONTRADICTS, CUT_SHORT, EMPTY, INT8, NONE, REASONS
 from trainer.export.captioner import Captioner, captions_in
 from trainer.machine import cores
 from trainer.request import SAMPLE, Caption, Request, defaults
@@ -87,6 +87,8 @@ class OnnxModel(Captioner):
         reason = np.where(is_wrong & (reason != EMPTY), CONTRADICTS, reason)
         is_cut = np.array([[bool(self._spellings[ids[-1]]) for ids in photo] for photo in tokens])
         reason = np.where(is_cut & (reason != EMPTY), CUT_SHORT, reason)  # older exports lack it
+        if self.card.onnx and self.card.onnx.int8:
+            reason = np.where(reason == NONE, INT8, reason)
         outputs = {
             "caption": texts,
             "log_prob": log_prob,

@@ -89,7 +89,7 @@ class SmolVlm(CaptionModel):
         encoder = VisionEncoder(files.sizes_of(spec.backbone), deferred)
         model = cls(spec, deferred, None, "float32")
         tracked = [deferred, *deferred.variables, *deferred.assets]
-        return Servable(encoder, model, tracked, {f"assets/{FILE_NAME}": base}, is_deferred=True)
+        return Servable(encoder, model, tracked, {f"assets/{FILE_NAME}": base})
 
     @classmethod
     def architecture(cls, spec: ModelSpec) -> dict[str, Any]:
