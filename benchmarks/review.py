@@ -54,12 +54,13 @@ def prepare(folder: Path, home: Home, drafter: Drafter, photos: int, judged: flo
 
 
 def timed(name: str, action: Callable[[int], object]) -> list[str]:
-    times = []
+    times, worked = [], time.process_time()
     for number in range(TIMES):
         began = time.perf_counter()
         action(number)
         times.append(1000 * (time.perf_counter() - began))
-    return [name, f"{statistics.median(times):.0f}", f"{max(times):.0f}"]
+    cpu = 1000 * (time.process_time() - worked) / TIMES
+    return [name, *(f"{each:.0f}" for each in (statistics.median(times), max(times), cpu))]
 
 
 def measure(url: str) -> list[list[str]]:
@@ -95,7 +96,9 @@ def main() -> None:
         server = threading.Thread(target=listener.run, args=[app])
         server.start()
         try:
-            terminal.show_table(["", "median ms", "slowest ms"], measure(listener.url))
+            terminal.show_table(
+                ["", "median ms", "slowest ms", "mean CPU ms"], measure(listener.url)
+            )
         finally:
             listener.stop()
             server.join()

@@ -115,6 +115,7 @@ class Verdicts:
         self._lines: dict[str, list[Line]] = {}  # the same, without undos and what they undid
         self._latest: dict[str, Line] = {}
         self._ids: set[str] = set()
+        self._touched: list[str] = []  # each line's photo; a new list whenever the file is read
         self._stamp: tuple[int, ...] | None = None
 
     def standing(self) -> dict[str, Verdict]:
@@ -133,6 +134,18 @@ class Verdicts:
         """
         self._refresh()
         return self._latest
+
+    def follow(self) -> Iterator[list[str]]:
+        """Each time, the photos whose lines may have changed since the time before.
+
+        It is as of the last call of another method, which reads the file.
+        """
+        known, count = self._touched, 0
+        while True:
+            touched = self._touched
+            changed = touched[count:] if touched is known else [*known, *touched]
+            known, count = touched, len(touched)
+            yield changed
 
     def lines(self, file_hash: str) -> list[Line]:
         """A photo's lines that were not undone, oldest first."""
@@ -223,6 +236,7 @@ class Verdicts:
     def _apply(self, line: Line) -> None:
         self._ids.add(line.id)
         key, undone, lines = line.file_hash, set(), list[Line]()
+        self._touched.append(key)
         self._written.setdefault(key, []).append(line)
         for each in reversed(self._written[key]):
             if each.id in undone:
@@ -247,7 +261,7 @@ class Verdicts:
             raise InputError(f"{self.file} cannot be read: {error.strerror}.") from None
         known, self.damaged = set(self.damaged), []
         self._written, self._lines, self._latest = {}, {}, {}
-        self._ids, self._stamp = set(), stamp
+        self._ids, self._touched, self._stamp = set(), [], stamp
         for number, text in enumerate(_decode(data), 1):
             if not text.strip():
                 continue

@@ -90,7 +90,7 @@ def review(
         about = {"photos": len(worklist.captioner.items), "verdicts": str(worklist.verdicts.file)}
         captioning = worklist.captioner.running(listener.stop)
         _serve(listener, app.review_app(worklist), about, as_json, captioning)
-        _say_next(worklist.next_run.describe(worklist.verdicts.latest()))
+        _say_next(worklist.next_run.describe())
     return 0
 
 
@@ -179,7 +179,7 @@ def _import(sheet: Path, home: Home, encoding: str | None, as_json: bool) -> int
             _say_next(audit.outcome(audit.now()))
     else:
         holds_out = not home.has_captioned_data() and home.holds_out()
-        _say_next(NextRun(home, holds_out).describe(verdicts.latest()))
+        _say_next(NextRun(home, verdicts, holds_out).describe())
     return 1 if taken["problems"] else 0
 
 

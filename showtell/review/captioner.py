@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
@@ -64,6 +64,8 @@ class Photo:
     row: Row  # what `showtell caption` gives, or NO_DRAFT
     alternatives: list[Row] | None = None  # None until they are asked for
     text: str = field(init=False)  # for searching
+    judged_text: str = ""  # the same, of its verdict
+    view: Literal["skipped", "reviewed", "wrong"] | None = None  # None while it waits
 
     def __post_init__(self) -> None:
         parts = self.name, self.item.id, self.row["caption"], *self.item.labels.values()

@@ -26,9 +26,13 @@ WORTH_A_RUN = {"train": 30, "eval": 12}
 
 
 class NextRun:
-    def __init__(self, home: Home, holds_out: bool, options: Sequence[str] = ()) -> None:
+    def __init__(
+        self, home: Home, log: verdicts.Verdicts, holds_out: bool, options: Sequence[str] = ()
+    ) -> None:
         """`options` are those of `review` that a first run needs too."""
         self._holds_out, self._precision = holds_out, 0.9
+        self._verdicts, self._changes = log, log.follow()
+        self._photos: dict[str, set[str]] = {"train": set(), "eval": set(), "unused": set()}
         self.command = line(home, "run", *options, *(() if holds_out else ("--data", "PATH")))
         self.held_out_in_data: set[str] = set()
         # An install for serving has no metadata, and a pruned run no shards.
@@ -50,13 +54,15 @@ class NextRun:
                 row["hash"] for split in ("eval", "test") for _, row in records(captions, split)
             }
 
-    def describe(self, latest: Mapping[str, verdicts.Line]) -> dict[str, Any]:
-        captioned = [line for line in latest.values() if line.verdict in ("accept", "edit")]
-        held = sum(1 for line in captioned if line.held_out)
-        unused = sum(
-            1 for line in captioned if line.file_hash in self.held_out_in_data and not line.held_out
-        )
-        train = len(captioned) - held - unused
+    def describe(self) -> dict[str, Any]:
+        latest = self._verdicts.latest()
+        for key in next(self._changes):
+            for photos in self._photos.values():
+                photos.discard(key)
+            if (last := latest.get(key)) and last.gives_caption:
+                use = "unused" if key in self.held_out_in_data else "train"
+                self._photos["eval" if last.held_out else use].add(key)
+        train, held, unused = map(len, self._photos.values())
         said = f"The next run trains on {counted(train, 'caption')} from review"
         said += f", and is judged by {held:,} held out." if held or self._holds_out else "."
         if unused:

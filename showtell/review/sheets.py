@@ -85,7 +85,7 @@ def export_queue(target: Path, worklist: Worklist) -> int:
         file = path
         if embedded.position(path) or printable(path) != path:  # no program could open that name
             file = _copy(verdicts.folder, key, photo.item.id, worklist.read(key))
-        is_check, last = key in worklist.spot_checks, verdicts.latest().get(key)
+        is_check, last = key in worklist.lists.spot_checks, verdicts.latest().get(key)
         line = about(photo, worklist.captioner.model_id, photo.row, is_check) | {"file_hash": key}
         sent.append(Sent(_from_here(file), path, line, last.id if last else None))
         ours = dict(tables.result_cells(photo.row))

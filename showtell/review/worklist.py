@@ -4,7 +4,7 @@ import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, get_args
+from typing import Any
 
 import regex
 from pydantic import BaseModel, Field
@@ -17,10 +17,9 @@ from showtell.inference import tables
 from showtell.inference.items import Item
 from showtell.review import order
 from showtell.review.captioner import Captioner, Drafter, Photo, open_store, printable, read
+from showtell.review.lists import Lists, View
 from showtell.review.next_run import NextRun
 from trainer.request import Row
-
-View = Literal["waiting", "skipped", "reviewed", "wrong", "all"]
 
 PROBLEMS_SHOWN = 100
 MOST_AT_ONCE = 500  # verdicts, all of which a preview shows
@@ -60,19 +59,13 @@ class Worklist:
         self, items: Sequence[Item], drafter: Drafter, home: Home, options: Sequence[str] = ()
     ) -> None:
         self.verdicts, self._lock = open_verdicts(home), threading.Lock()
-        standing = self.verdicts.standing()
-        self._judged = set(standing)
-        self._held_before = sum(verdict.held_out for verdict in standing.values())
-        holds_out = not home.has_captioned_data() and bool(self._held_before or not drafter.card)
-        self.next_run = NextRun(home, holds_out, options)
+        holds_out = not home.has_captioned_data() and (not drafter.card or home.holds_out())
+        self.next_run = NextRun(home, self.verdicts, holds_out, options)
         is_held_out = order.held_out(self.verdicts, len(items), holds_out)
         store = open_store(home.reviews, drafter.model_id)
         self.captioner = Captioner(items, drafter, store, is_held_out)
-        self._order: list[Photo] = []
-        self._reasons: list[str] = []
-        self.spot_checks: set[str] = set()
-        self._columns = _columns(items)
-        self._arrange()
+        self.lists, self._columns = Lists(self.captioner, self.verdicts), _columns(items)
+        self.lists.update()
 
     def find(self, file_hash: str) -> Photo:
         if photo := self.captioner.photos.get(file_hash):
@@ -85,16 +78,15 @@ class Worklist:
     def undecided(self) -> list[Photo]:
         """Those that have no person's caption, in the queue's order."""
         with self._lock:
-            views = self._views()
-        return views["waiting"] + views["skipped"] + views["wrong"]
+            self.lists.update()
+            return self.lists.of("waiting") + self.lists.of("skipped") + self.lists.of("wrong")
 
     def state(self, wanted: Wanted) -> dict[str, Any]:
         """Counts, and a few photos of a view."""
         captioner = self.captioner
         done = len(captioner.results)  # before the photos, which then hold all that it counts
         with self._lock:
-            views = self._views()
-            listed = self._matching(views[wanted.view], wanted)
+            listed = self._matching(wanted)
             first = captioner.photos.get(wanted.first or "")
             start = max(0, min(wanted.start, len(listed) - 1))
             # In the other lists a verdict moves its photo, and so the places of the rest.
@@ -105,16 +97,17 @@ class Worklist:
                 shown = [first, *(photo for photo in shown if photo is not first)][: wanted.count]
             described = [self._described(photo) for photo in shown]
             problems = [*map(printable, self.verdicts.damaged), *captioner.unreadable]
-            next_run = self.next_run.describe(self.verdicts.latest())
+            next_run = self.next_run.describe()
+            counts, publishable = self.lists.counts(), len(self.lists.publishable)
         return {
             "files": len(captioner.items),
             "captioned": done,
             "copies": max(0, done - len(captioner.unreadable) - len(captioner.photos)),
-            "counts": {name: len(members) for name, members in views.items()},
+            "counts": counts,
             "found": len(listed),
-            "publishable": sum(1 for p in views["waiting"] if p.row["decision"] == "publish"),
+            "publishable": publishable,
             "problems": {"count": len(problems), "first": problems[:PROBLEMS_SHOWN]},
-            "reasons": self._reasons,
+            "reasons": self.lists.reasons,
             "columns": self._columns,
             "next_run": next_run,
             "start": start,
@@ -131,7 +124,7 @@ class Worklist:
         )
         with self._lock:
             changes, latest = [], self.verdicts.latest()
-            for photo in self._matching(self._views()[wanted.view], wanted):
+            for photo in self._matching(wanted):
                 if phrase in (old := _caption(photo, latest)):
                     new = " ".join(pattern.sub(lambda _: by, old).split())
                     if new != old and len(new) <= MAX_CAPTION_CHARACTERS:
@@ -146,6 +139,7 @@ class Worklist:
     def record(self, choices: Sequence[Choice]) -> None:
         """Whatever would refuse one of them is found before any is written."""
         with self._lock:
+            self.lists.update()
             choices = [choice for choice in choices if not self.verdicts.has(choice.id)]
             lines = [self._line(choice) for choice in choices]
             for line, choice in zip(lines, choices, strict=True):
@@ -169,29 +163,9 @@ class Worklist:
         cells = [tables.result_cells(result(number, item)) for number, item in enumerate(items)]
         return tables.encoded(ending, cells, items)
 
-    def _arrange(self) -> None:
-        """While a large set is captioned, only each time that it has grown by a fiftieth."""
-        is_done = len(self.captioner.results) == len(self.captioner.items)
-        if len(self.captioner.photos) > len(self._order) * (1 if is_done else 1.02):
-            photos, model_id = self.captioner.photos.copy().values(), self.captioner.model_id
-            self._order, self.spot_checks = order.arrange(
-                photos, self._judged, self._held_before, model_id
-            )
-            self._reasons = sorted({photo.row.get("reason") or "" for photo in photos} - {""})
-
-    def _views(self) -> dict[View, list[Photo]]:
-        self._arrange()
-        views: dict[View, list[Photo]] = {name: [] for name in get_args(View)}
-        photos, listed = self.captioner.photos, set()
-        for key, line in reversed(self.verdicts.latest().items()):
-            if (photo := photos.get(key)) and (view := _view(photo, line)):
-                views[view].append(photo)
-                listed.add(photo)
-        views["waiting"] = [photo for photo in self._order if photo not in listed]
-        return views | {"all": self._order}
-
-    def _matching(self, photos: list[Photo], wanted: Wanted) -> list[Photo]:
-        latest = self.verdicts.latest()
+    def _matching(self, wanted: Wanted) -> list[Photo]:
+        self.lists.update()
+        photos, latest = self.lists.of(wanted.view), self.verdicts.latest()
         kind, _, value = wanted.only.partition("=")
         if kind == "verdict":
             photos = [p for p in photos if p.file_hash in latest]
@@ -201,12 +175,7 @@ class Worklist:
         if wanted.column:
             photos = [p for p in photos if p.item.labels.get(wanted.column) == wanted.value]
         for term in wanted.search.casefold().split():
-            photos = [
-                photo
-                for photo in photos
-                if term in photo.text
-                or (photo.file_hash in latest and term in _caption(photo, latest).casefold())
-            ]
+            photos = [photo for photo in photos if term in photo.text or term in photo.judged_text]
         return photos
 
     def _line(self, choice: Choice) -> Line:
@@ -228,7 +197,7 @@ class Worklist:
             if caption and words(row["caption"]) == words(caption):
                 draft = row
         draft = draft if draft["caption"] else photo.row
-        is_check = choice.in_turn and photo.file_hash in self.spot_checks
+        is_check = choice.in_turn and photo.file_hash in self.lists.spot_checks
         changes = about(photo, self.captioner.model_id, draft, is_check) | {"caption": caption}
         if photo.is_held_out and line.gives_caption:
             changes["verdict"] = "edit"
@@ -246,8 +215,8 @@ class Worklist:
             "alternatives": photo.alternatives,
             "held_out": photo.is_held_out,
             "held_out_in_data": key in self.next_run.held_out_in_data,
-            "spot_check": key in self.spot_checks,
-            "view": last and _view(photo, last),
+            "spot_check": key in self.lists.spot_checks,
+            "view": photo.view,
             "seen": last and last.id,
             "lines": [line.id for line in self.verdicts.lines(key) if line.verdict != "right"],
             "verdict": verdict and {k: v for k, v in vars(verdict).items() if k != "path"},
@@ -268,21 +237,11 @@ def about(photo: Photo, model_id: str, draft: Row, is_spot_check: bool) -> dict[
 
 
 def _require_seen(photo: Photo, last: Line | None, choice: Choice) -> None:
-    if not last or last.id == choice.seen or _view(photo, last) not in ("reviewed", "wrong"):
+    if not last or last.id == choice.seen or photo.view not in ("reviewed", "wrong"):
         return
     if (last.gives_caption, last.caption) != (choice.gives_caption, choice.caption):
         fate = f"given the caption “{last.caption}”" if last.gives_caption else "marked wrong"
         raise Conflict(f"{photo.name} was {fate} elsewhere.")
-
-
-def _view(photo: Photo, line: Line) -> View | None:
-    """None if it waits: what was judged may be another model's caption."""
-    if (verdict := line.verdict) in ("accept", "edit"):
-        return "reviewed"
-    if verdict == "wrong":
-        draft, judged = photo.row["caption"], line.caption or ""
-        return "wrong" if draft == judged or words(draft) == words(judged) else None
-    return "skipped" if verdict == "skip" else None
 
 
 def _caption(photo: Photo, latest: Mapping[str, Line]) -> str:
