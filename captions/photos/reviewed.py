@@ -36,8 +36,12 @@ def load(
             settings.path
         )
         may_have_some = settings.caption_column or (refusal.suggested_settings and not began_here)
-        if not (verdicts and is_bare) or may_have_some:
+        if not is_bare or may_have_some:
             raise
+        if not verdicts:
+            raise Refusal(
+                f"{refusal} If there are none yet, `showtell review` drafts them."
+            ) from None
         found = _verdicts_alone(settings, verdicts)
         if warn:
             progress.say(f"Only the verdicts are learnt from. {refusal}")
