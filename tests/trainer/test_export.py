@@ -242,8 +242,8 @@ def test_the_graph_has_stock_float32_ops_and_shares_its_traces(attending):
     assert b"_XlaMustCompile" not in saved and b"CustomGradient" not in saved
     products = [n for f in functions for n in f.node_def if "MatMul" in n.op or "Conv" in n.op]
     assert {node.attr["T"].type for node in products} == {1}  # DT_FLOAT
-    # The plain search, the constrained one, and a draw and its repetition.
-    assert ops.count("Conv2D") == 3 and ops.count("LogSoftmax") == 2
+    # The plain search, the constrained one, a caption's likelihood, and a draw and its repetition.
+    assert ops.count("Conv2D") == 3 and ops.count("LogSoftmax") == 3
     assert ops.count("UpperBound") == 2
 
 

@@ -84,6 +84,13 @@ def test_the_host_decides_as_the_graph_does(model, answers):
     assert [calibration.decided(row, model.card.calibration) for row in rows] == alike(answers)
 
 
+def test_a_captions_likelihood_is_that_with_its_own_context(model, answers, tiny_smolvlm):
+    tokenizer = SmolVlm.load_tokenizer(spec_of(tiny_smolvlm))
+    ids = [[[*tokenizer.ids(title(row)), tokenizer.end]] for row in ROWS]
+    found = model.log_probs({"image": [PHOTO] * len(ROWS)}, ROWS, ids)
+    assert [sum(each) for (each,) in found] == alike(c.log_prob for c in answers[: len(ROWS)])
+
+
 def test_a_server_is_sent_text_and_answers_as_python_does(folder, answers):
     """TensorFlow Serving runs a SignatureDef's tensors in a session."""
     records = tf.compat.v1.io.tf_record_iterator(str(folder / WARM_UP))
