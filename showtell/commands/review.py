@@ -121,7 +121,7 @@ def _worklist(
         paths,
         drafter.card.context if drafter and drafter.card else (),
         settings=config.data,
-        usual_column=home.reading.get("photo_column"),
+        usual_column=items.photo_column_of(home.path),
         how="a table that has the column {}",
     )
     if not drafter:  # last, since it may have weights to download

@@ -13,10 +13,18 @@ from captions.errors import InputError
 from captions.limits import MAX_CAPTION_CHARACTERS
 from captions.verdicts import Conflict, Line, Verdicts, words
 from pipeline.home.folder import Home
-from showtell.inference import tables
+from showtell.inference import people, tables
 from showtell.inference.items import Item
 from showtell.review import order
-from showtell.review.captioner import Captioner, Drafter, Photo, open_store, printable, read
+from showtell.review.captioner import (
+    NO_DRAFT,
+    Captioner,
+    Drafter,
+    Photo,
+    open_store,
+    printable,
+    read,
+)
 from showtell.review.lists import Lists, View
 from showtell.review.next_run import NextRun
 from trainer.request import Row
@@ -59,6 +67,7 @@ class Worklist:
         self, items: Sequence[Item], drafter: Drafter, home: Home, options: Sequence[str] = ()
     ) -> None:
         self.verdicts, self._lock = open_verdicts(home), threading.Lock()
+        self._home, self._model_columns = home, drafter.card.context if drafter.card else []
         holds_out = not home.has_captioned_data() and (not drafter.card or home.holds_out())
         self.next_run = NextRun(home, self.verdicts, holds_out, options)
         is_held_out = order.held_out(self.verdicts, len(items), holds_out)
@@ -147,21 +156,18 @@ class Worklist:
                 self.verdicts.add(line, data, choice.seen)
 
     def finished(self, ending: str) -> bytes:
-        """The user's rows, with a person's caption where there is one."""
-        with self._lock:
-            standing, judged = self.verdicts.standing(), self.verdicts.judgements()
-
-        def result(number: int, item: Item) -> Row:
-            key, row = self.captioner.results.get(number, ("", {"error": "not captioned yet"}))
-            if (verdict := standing.get(key)) and verdict.fits(item.context):
-                return {"caption": verdict.caption, "decision": "publish", "source": "person"}
-            if key in judged and judged[key].get(words(row["caption"])) is False:
-                return row | {"decision": "review", "reason": "marked wrong"}
-            return row if row.get("caption") else {"error": row.get("error") or row.get("reason")}
-
-        items = self.captioner.items
-        cells = [tables.result_cells(result(number, item)) for number, item in enumerate(items)]
-        return tables.encoded(ending, cells, items)
+        """The user's rows, as `showtell caption` would now write them."""
+        items, theirs = self.captioner.items, people.People(self._home.path)
+        waiting = "", {"error": "not captioned yet"}
+        results = [self.captioner.results.get(number, waiting) for number in range(len(items))]
+        subjects = people.subjects(
+            [key for key, _ in results], [item.labels for item in items], self._model_columns
+        )
+        rows = (
+            theirs.answer({"error": row["reason"]} if row is NO_DRAFT else row, subject)
+            for (_, row), subject in zip(results, subjects, strict=True)
+        )
+        return tables.encoded(ending, list(map(tables.result_cells, rows)), items)
 
     def _matching(self, wanted: Wanted) -> list[Photo]:
         self.lists.update()

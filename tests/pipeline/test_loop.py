@@ -98,6 +98,10 @@ def test_the_whole_loop(tiny_smolvlm, tmp_path, monkeypatch):
     people = {name: row["caption"] for name, row in finished.items() if row["source"] == "person"}
     first_round = [name for name in finished if int(Path(name).stem.partition("-")[2]) < 80]
     assert len(finished) == 88
+    answers = showtell("caption", "photos", "--json").json
+    assert people == {
+        Path(r["file"]).name: r["caption"] for r in answers if r["source"] == "person"
+    }
     assert people == {name: title(name) for name in first_round} | accepted | {
         corrected: "A chipped tile"
     }
