@@ -44,7 +44,8 @@ def load(
             ) from None
         found = _verdicts_alone(settings, verdicts)
         if warn:
-            progress.say(f"Only the verdicts are learnt from. {refusal}")
+            why = str(refusal).partition(" The formats are")[0]
+            progress.say(f"Only the verdicts are learnt from. {why}")
         return found
     if any(SHEET_KEY in photo.labels for photo in found.photos):
         raise InputError(

@@ -147,6 +147,8 @@ def _promise(result: dict[str, Any]) -> str:
         said = promise.in_words(made)
     else:
         said = f"No promise at a precision of {measured['precision']:g}: all captions go to review."
+    if result["outcome"] == "rejected":  # an audit would be of another model
+        return said
     if needed["captions"]:
         aim = "publish more" if made else "earn one"
         return f"{said} To {aim}, judge {needed['captions']:,} or more: `{needed['command']}`"
