@@ -37,7 +37,8 @@ class Driver(KeyDriver):
         data = DataSettings.model_validate_json(info.exec_properties["data"])
         fingerprint = dataset.fingerprint(data, files_for(data.path))
         reviewed = sorted(
-            (v.file_hash, v.caption, v.corrected, v.is_reference, v.path.exists())
+            (v.file_hash, v.caption, v.corrected, v.is_reference, v.path.exists(), v.held_out)
+            + tuple(sorted(v.context.items()))
             for v in verdicts.standing(Path(info.exec_properties["reviews"]))
         )
         return {"fingerprint": digest(fingerprint, reviewed) if reviewed else fingerprint}

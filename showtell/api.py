@@ -36,7 +36,9 @@ def run(
     from pipeline.runners import local  # ML Metadata, which captioning and scoring do without
     from showtell import report
 
-    return local.run(_config(config, data, settings), Home(home), report.write, push)
+    place = Home(home)
+    loaded = loading.load(config, data, _plain(settings), place.verdicts_as_data)
+    return local.run(loaded, place, report.write, push)
 
 
 class Model:
@@ -108,5 +110,8 @@ def score(
 
 
 def _config(source: Location | None, data: Location | None, settings: Settings | None) -> Config:
-    plain = {k: str(v) if isinstance(v, Path) else v for k, v in (settings or {}).items()}
-    return loading.load(source, data, plain)
+    return loading.load(source, data, _plain(settings))
+
+
+def _plain(settings: Settings | None) -> Settings:
+    return {k: str(v) if isinstance(v, Path) else v for k, v in (settings or {}).items()}

@@ -66,8 +66,8 @@ class Audited:
 def waiting(needed: dict[str, Any]) -> str:
     if not needed["captions"]:
         return (
-            "A new model waits, and no more verdicts can raise what it publishes. Run again after "
-            "an audit, or with gate.keep_promise=false to serve it as it is."
+            "A new model waits, since it would publish less than the served one, and nothing is "
+            "left to judge. Run again if you have audited it. gate.keep_promise=false serves it."
         )
     return (
         f"A new model waits, since it would publish less than the served one. Its eval captions to "

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from captions import metrics, progress, verdicts
 from captions.errors import InputError, ShowtellError
 from captions.metrics.facts import Facts
-from captions.photos import embedded, survey
+from captions.photos import embedded, reviewed, survey
 from captions.photos.identity import PhotoIds
 from captions.readers import dataset
 from captions.readers.splits import with_eval_share
@@ -41,11 +41,12 @@ def choose_photos(
     if split not in SPLITS:
         raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
     place = home_of(model, home)
-    reviewed = [v for v in verdicts.standing(place.reviews) if v.is_reference or split == "train"]
+    standing = verdicts.standing(place.reviews)
+    usable = [v for v in standing if v.is_reference or split == "train"]
     data = data.model_copy(update={"context": card.read_card(model).context})
-    listed = dataset.load(data, files_for(data.path))
+    listed = reviewed.load(data, files_for(data.path), standing)
     ids = card.photo_ids(model).updated(splits.read(place))
-    members = _members(listed, data, split, ids, reviewed)
+    members = _members(listed, data, split, ids, usable)
     seen = set() if split == "train" else card.trained_hashes(model)
     groups = {member.group for member in members if member.hash in seen} - {""}
     unseen = [one.photo for one in members if one.hash not in seen and one.group not in groups]
@@ -86,13 +87,13 @@ def texts(model: Captioner, photos: list[dataset.Photo]) -> list[str]:
 
 
 def _members(
-    listed: DataSet, data: DataSettings, split: str, ids: PhotoIds, reviewed: list[verdicts.Verdict]
+    listed: DataSet, data: DataSettings, split: str, ids: PhotoIds, usable: list[verdicts.Verdict]
 ) -> list[survey.Checked]:
     """Opens only the photos that can be in the split."""
     files = files_for(data.path)
     data = with_eval_share(data, listed.photos, ids.eval_share)
     possible = tuple(p for p in listed.photos if split in ((p.split,) if p.split else p.choices))
-    results = survey.inspect_all(replace(listed, photos=possible), data, files, ids, reviewed)
+    results = survey.inspect_all(replace(listed, photos=possible), data, files, ids, usable)
     if skipped := [*listed.skipped, *(each for each in results if isinstance(each, Skip))]:
         progress.warn(
             f"Skipped {len(skipped):,} items, such as {skipped[-1].item}: {skipped[-1].reason}. "

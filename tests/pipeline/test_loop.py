@@ -98,6 +98,12 @@ def test_the_whole_loop(tiny_smolvlm, tmp_path, monkeypatch):
     people = {name: row["caption"] for name, row in finished.items() if row["source"] == "person"}
     first_round = [name for name in finished if int(Path(name).stem.partition("-")[2]) < 80]
     assert len(finished) == 88
+    scores = showtell(
+        "evaluate", "--model", result["pushed"], "--data", "photos", "--split=eval", "--json"
+    )
+    assert scores.json["cider"] == pytest.approx(result["scores"]["eval"]["cider"], rel=0.2)
+    (taken_in,) = [c["figures"] for c in result["remarks"] if c["id"] == "takes_in_corrections"]
+    assert taken_in["same"] > taken_in["photos"] / 2 > 0
     answers = showtell("caption", "photos", "--json").json
     assert people == {
         Path(r["file"]).name: r["caption"] for r in answers if r["source"] == "person"
