@@ -42,10 +42,12 @@ class Executor(stock.Executor):
                 return None
             kept = ("model_id", "weights_id", "uncalibrated_id", "scores", "best_version", "cache")
             release = {key: blessing[key] for key in kept}
+            release |= {"run_id": run_id, "tried_with": tf.__version__}
+            # A new calibration changes five numbers of a model that has been tried out already.
+            same = ("uncalibrated_id", "tried_with")
+            is_tried = current and all(current.release.get(key) == release[key] for key in same)
             model = Path(self.GetModelPath(inputs))
-            return serving.publish(
-                model, release | {"run_id": run_id, "tried_with": tf.__version__}, try_out
-            )
+            return serving.publish(model, release, None if is_tried else try_out)
         if current and current.model_id == blessing["model_id"]:
             # Either an earlier run pushed it, or this one did and is being retried.
             return current if current.release.get("run_id") == run_id else None
