@@ -55,8 +55,9 @@ KINDS_DAMAGED = 12  # on a day of damage
 NEW_SCENES = range(10**6, 10**6 + 100)  # that no run ever sees
 FINISHING = "finishing"  # the report and pruning, after the last step
 STEPS = [
-    *("CaptionExampleGen", "ImportSchemaGen", "BaselineCheck", "StatisticsGen"),
-    *("ExampleValidator", "Transform", "ImageEncoder", "Trainer", "Evaluator", "Pusher", FINISHING),
+    *("ImportHome", "CaptionExampleGen", "ImportSchemaGen", "BaselineCheck", "StatisticsGen"),
+    *("ExampleValidator", "Transform", "ImageEncoder", "Trainer", "Calibrator", "Evaluator"),
+    *("Pusher", FINISHING),
 ]
 
 

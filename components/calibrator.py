@@ -82,7 +82,7 @@ class Executor(JobExecutor):
             **fitted.model_dump(include={"precision", "promise", "reason", "photos"}),
             "threshold": fitted.threshold,
             "to_judge": len(audits["eval"].to_judge(asked)),
-            "splits": {"test": None} | measured,
+            "splits": dict.fromkeys(splits) | measured,
         }
         target = folder(outputs, "audit")
         atomic.write_json(target / layout.AUDIT, [c._asdict() for c in audits["eval"].captions])

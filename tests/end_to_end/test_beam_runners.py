@@ -24,7 +24,6 @@ from tfx.orchestration.portable import python_executor_operator
 from components import image_encoder
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
-from components.gate import predictions
 from pipeline.config import loading
 from pipeline.home import repair
 from pipeline.home.folder import Home
@@ -36,6 +35,7 @@ from showtell.backfill.output import Output
 from tests import needs, runs
 from tests.pipeline.kubeflow import services
 from trainer.data.records import read_records
+from trainer.family import Family
 
 JOB_PORT, DASK_PORT = 8099, 8786
 ENGINES = {
@@ -110,7 +110,7 @@ def do_the_other_steps_once():
 def run_everywhere(scenes, reference, folder):
     """With each engine in a new home, a run up to the verdict."""
     # Small jobs, so that there are some for every worker.
-    image_encoder.PHOTOS_PER_JOB, predictions.PHOTOS_PER_JOB = 40, 8
+    image_encoder.PHOTOS_PER_JOB, Family.photos_per_job = 40, 8
     server = [sys.executable, "-m", "apache_beam.runners.portability.local_job_service_main"]
     os.environ["SPY_FOLDER"] = str(folder)
     fork_the_local_workers()

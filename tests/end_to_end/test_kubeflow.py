@@ -125,7 +125,9 @@ def second(used, first):
 
 @pytest.fixture(scope="module")
 def killed(used, second):
-    run = used.new_run("train.seed=1", "gate.min_gain=-100").up_to("trainer")
+    run = used.new_run("train.seed=1", "gate.min_gain=-100", "gate.keep_promise=false").up_to(
+        "trainer"
+    )
     metadata = Metadata(Home(used.home))
     with run.start("trainer") as pod:
         while "Trainer" not in metadata.steps(run.id):

@@ -193,7 +193,8 @@ def test_it_stays_under_5_mb_and_says_what_was_cut(home, marked_up_run):
     )
     skipped = [{"item": "'" * 1000, "reason": "it is missing"}] * 12_000
     change(outputs["captions"] / layout.SUMMARY, skipped=skipped)
-    training = layout.saved_model(outputs["model"]) / "assets.extra/training.json"
+    model = metadata.steps(run_id)["Trainer"].outputs["model"]
+    training = layout.saved_model(model) / "assets.extra/training.json"
     point = layout.read(training)["curve"][0]
     rewarded = point | {"step": 20_000, "phase_number": 2, "reward": 0.5, "eval_loss": float("nan")}
     change(training, curve=[point | {"step": step} for step in range(19_999)] + [rewarded])
