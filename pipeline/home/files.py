@@ -1,8 +1,9 @@
 """The files that showtell makes in a home. It deletes no other, and none through a link.
 
 Precious files cannot be made again: verdicts, splits, pushed models and the history. They are
-written atomically, and repair.py and database.py restore them from a second copy. All others are
-caches, which whoever reads them drops and makes again when they fail their checksums.
+written atomically. Verdicts are only appended to, and repair.py and database.py restore the rest
+from a second copy. All others are caches, which whoever reads them drops and makes again when they
+fail their checksums.
 """
 
 import re
