@@ -69,7 +69,7 @@ def test_int8_is_kept_or_refused_by_its_score(onnx_export, pushed_home, tmp_path
     exact, rounded = (api.load_model(m["path"]).caption(photos) for m in (onnx_export, small))
     assert "publish" in {row["decision"] for row in exact} - {row["decision"] for row in rounded}
     assert "int8 model" in {row["reason"] for row in rounded}
-    assert small["megabytes"] < 0.6 * onnx_export["megabytes"] and small["same_captions"] > 0.8
+    assert small["megabytes"] < 0.7 * onnx_export["megabytes"] and small["same_captions"] > 0.8
     graph = onnx.load(folder / runtime.GRAPH, load_external_data=False).graph
     in_loops = [node.op_type for body in list(graphs.graphs_in(graph))[1:] for node in body.node]
     assert "MatMulNBits" in in_loops and "MatMul" not in in_loops

@@ -148,7 +148,10 @@ def test_a_new_calibration_is_a_new_model_with_the_same_graph(
     assert "publish" in {each.decision for each in model.caption(PHOTOS)}
 
 
-def test_only_the_caption_that_the_fit_was_made_on_is_published(model):
+def test_only_the_caption_that_the_fit_was_made_on_is_published(exported, tmp_path):
+    lenient = calibration.fit(audit_of(range(-60, 0), [True] * 60), 1e9, 0.7)
+    calibration.write(exported, lenient, tmp_path / "model")
+    model = ServedModel(tmp_path / "model")
     usual = model.caption(PHOTOS)
     sure = [photo for photo, caption in zip(PHOTOS, usual, strict=True) if caption.reason is None]
     assert {best.reason for (best,) in search(model, sure, banned_words="zebra")} == {None}
