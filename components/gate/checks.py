@@ -25,9 +25,8 @@ _PRETRAINED = Tip("Tune the pretrained model, which needs few captions", "pretra
 
 def _better_model(settings: Figures) -> Iterator[Tip]:
     yield _PRETRAINED
-    yield Tip(
-        "Train for longer", settings={"train.epochs": math.ceil(2 * settings["train.epochs"])}
-    )
+    limit = "train.max_steps" if settings["train.max_steps"] else "train.epochs"
+    yield Tip("Train for longer", settings={limit: math.ceil(2 * settings[limit])})
 
 
 class Floor(Check):

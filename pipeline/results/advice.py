@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from captions.errors import InputError
 from components.gate.checks import check_of
 from components.gate.evidence import Tip
 from pipeline.config import command, loading
@@ -111,8 +112,11 @@ class Adviser:
         """This run's, with these settings changed."""
         return self._line(self._settings | changes)
 
-    def _run(self, why: str, settings: dict[str, Any], must_push: bool = False) -> str:
-        return _sentence(why, self._run_seconds(settings), self._line(settings, must_push))
+    def _run(self, why: str, settings: dict[str, Any], must_push: bool = False) -> str | None:
+        try:
+            return _sentence(why, self._run_seconds(settings), self._line(settings, must_push))
+        except InputError:  # a run would refuse those settings
+            return None
 
     def _line(self, settings: dict[str, Any], must_push: bool = False) -> str:
         preset = ("--config", self._preset) if self._preset else ()

@@ -204,7 +204,7 @@ def test_it_stays_under_5_mb_and_says_what_was_cut(home, marked_up_run):
     text = text_of(path)
     for said in ("11,900 more items", "22 more labels", "18 more values", "170 more words"):
         assert f"Not shown: {said}" in text
-    assert "and 4 more" in text and "one point in 100" in text and "Self-critical reward" in text
+    assert "and 5 more" in text and "one point in 100" in text and "Self-critical reward" in text
 
 
 def test_history_is_cut_to_the_newest_runs(home):
