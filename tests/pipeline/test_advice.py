@@ -132,7 +132,7 @@ def test_with_a_served_model_it_goes_back_to_that_ones_settings(tmp_path):
 
 
 def test_training_for_longer_raises_the_limit_that_holds_and_never_past_what_is_allowed(tmp_path):
-    (longer,) = advise(resolved("paper", DATA), tmp_path, ["floor"])
+    longer, _ = advise(resolved("paper", DATA), tmp_path, ["floor"])
     assert config_of(longer).train.max_steps == 2 * resolved("paper", DATA).train.max_steps
     most = resolved("flickr8k", DATA, {"train.epochs": 100_000})
     assert "longer" not in str(tips(most, tmp_path, ["floor"]))
