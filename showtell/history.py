@@ -19,6 +19,11 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 def changed_settings(before: Run, after: Run) -> dict[str, list[Any]]:
     old, new = flatten(migration.settings(before.config)), flatten(migration.settings(after.config))
+    # Between two runs of an earlier release, a setting that has since gone may have changed.
+    then, now = flatten(before.config), flatten(after.config)
+    for key in now.keys() - new.keys():
+        if key in then or ".phases." in key:
+            old[key], new[key] = then.get(key), now[key]
     return {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
 
 

@@ -149,8 +149,8 @@ class Evaluation:
         """The pushed models to compare with, the served one last."""
         versions = self._serving.versions()
         if not gate.goes_by_score and versions:
-            best = versions[-1].release.get("best_version")
-            versions = [v for v in versions if v.number == best or v is versions[-1]]
+            bests = [v.release["best_version"] for v in versions if "best_version" in v.release]
+            versions = [v for v in versions if v.number in bests[-1:] or v is versions[-1]]
         elif gate.min_gain >= 0:
             versions = versions[-1:]
         excluded = self._serving.withdrawn() | {self.card.model_id}

@@ -117,7 +117,7 @@ def _newest_distinct(finished: list[Run], count: int) -> list[Run]:
 def _old_versions(home: Home, count: int) -> list[Path]:
     """The best version stays too, or small losses could add up."""
     versions = home.serving.versions()
-    bests = [v.release["best_version"] for v in versions if "best_version" in v.release]
+    bests = [v.release["best_version"] for v in versions[-count:] if "best_version" in v.release]
     ours = files.made(home.path, "serving")
     old = (v for v in versions[:-count] if v.release and v.number not in bests[-1:])
     return [version.path for version in old if version.path in ours]

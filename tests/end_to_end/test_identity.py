@@ -73,8 +73,8 @@ def test_another_pillow_changes_no_photos_identity_or_split(webp, tmp_path, monk
     splits = showtell("check", webp, "--home", home.path, "--json").json["splits"]
     assert splits["eval"]["images"] == sum(split == "eval" for _, split in before.values())
 
-    convert = normalise._convert
-    monkeypatch.setattr(normalise, "_convert", lambda *given: convert(*given) + b"other bytes")
+    encode = normalise._encoded
+    monkeypatch.setattr(normalise, "_encoded", lambda *given: encode(*given) + b"other bytes")
     assert identities(1) == before
 
 

@@ -19,8 +19,8 @@ def main():
     from pipeline.home import history
     from pipeline.home.folder import Home
 
-    home = Home("home")
-    home.create()
+    Home("home").create()
+    reviews = Path("home/reviews")
     for number, verdict in enumerate(["accept", "edit", "edit"], 9000):
         scene = draw_scene(number)
         line = verdicts.Line(
@@ -30,11 +30,11 @@ def main():
             caption=scene.captions[0],
             model_caption=scene.captions[0] if verdict == "accept" else "a shape",
         )
-        verdicts.Verdicts(home.reviews).add(line, scene.jpeg)
+        verdicts.Verdicts(reviews).add(line, scene.jpeg)
     said = {
         "run": showtell.run("photos", config="synthetic", settings=QUICK, home="home"),
         "captions": showtell.load_model(home="home").caption("photos"),
-        "verdicts": [[v.name, v.caption, v.corrected] for v in verdicts.standing(home.reviews)],
+        "verdicts": [[v.name, v.caption, v.corrected] for v in verdicts.standing(reviews)],
         "history": history.entries(Home("home")),
         "code": verdicts.__file__,
     }
