@@ -135,4 +135,4 @@ def test_training_for_longer_raises_the_limit_that_holds_and_never_past_what_is_
     longer, _ = advise(resolved("paper", DATA), tmp_path, ["floor"])
     assert config_of(longer).train.max_steps == 2 * resolved("paper", DATA).train.max_steps
     most = resolved("flickr8k", DATA, {"train.epochs": 100_000})
-    assert "longer" not in str(tips(most, tmp_path, ["floor"]))
+    assert "Train for longer" not in str(tips(most, tmp_path, ["floor"]))

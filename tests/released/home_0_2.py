@@ -10,6 +10,7 @@ import json
 from pathlib import Path
 
 QUICK = {"train.epochs": 6, "train.validate_every": 6, "train.precision": "float32"}
+QUICK["confidence.precision"] = 0.5  # so that it publishes some
 
 
 def main():
