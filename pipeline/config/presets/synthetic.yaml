@@ -1,7 +1,7 @@
 # showtell run
 #
 # For the synthetic scenes that are drawn when no data is given. It takes a minute or two on two
-# cores. Expect BLEU-4 97, which says nothing about real photos.
+# cores. Expect BLEU-4 100, which says nothing about real photos.
 vocabulary:
   min_count: 1
 encoder:
