@@ -82,8 +82,10 @@ def settings(recorded: dict[str, Any]) -> dict[str, Any]:
 
 def _today(recorded: dict[str, Any]) -> dict[str, Any]:
     now = _with_keys_of(Config().model_dump(mode="json"), {"model": {"name": SCRATCH}, **recorded})
-    if "keep_promise" not in recorded.get("gate", {}):  # 0 was then what unset is now
+    if "keep_promise" not in recorded.get("gate", {}):  # before 0.3, these were the defaults
         now["gate"]["min_gain"] = now["gate"]["min_gain"] or None
+        if now["kubeflow"]["gpu"]["steps"] == ["ImageEncoder", "Trainer", "Evaluator"]:
+            now["kubeflow"]["gpu"]["steps"] = list(Config().kubeflow.gpu.steps)
     now["train"]["phases"] = [
         {key: value for key, value in phase.items() if key not in _CONSTANTS_NOW}
         for phase in now["train"]["phases"]
