@@ -1,6 +1,6 @@
 """How often the gate errs, over simulated years of daily retraining on a fixed `eval` split.
 
-python -m benchmarks.gate_year [--years 100] [--spread 96] [--likelihood-spread 20]
+python -m benchmarks.gate_year [--years 100] [--spread 28] [--likelihood-spread 9]
 
 Scores are drawn, so that each model's true CIDEr is known. The decision is the gate's own, and each
 day's model has learnt from more. `benchmarks.gate_pairs` measures the two spreads.
@@ -76,8 +76,8 @@ def row(gain: float, photos: int, by_margin: bool, years: int, *spreads: float) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--years", type=int, default=100)
-    parser.add_argument("--spread", type=float, default=96, help="of a photo's CIDEr gain")
-    parser.add_argument("--likelihood-spread", type=float, default=20, help="in the same units")
+    parser.add_argument("--spread", type=float, default=28, help="of a photo's CIDEr gain")
+    parser.add_argument("--likelihood-spread", type=float, default=9, help="in the same units")
     given = parser.parse_args()
     terminal.show_table(
         [
