@@ -1,7 +1,7 @@
 """The `serving/N/` folders. They alone say what is served: the highest N."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -59,6 +59,12 @@ def stamp(model: Path) -> str:
     files = [p for p in sorted(model.rglob("*")) if p.is_file() and p not in releases]
     listing = [(str(p.relative_to(model)), p.stat().st_size, p.stat().st_mtime_ns) for p in files]
     return hashlib.sha256(repr(listing).encode()).hexdigest()[:20]
+
+
+def best_version(versions: Sequence[Version]) -> int | None:
+    """The earlier one that scored best when the gate last judged one of these, if any did."""
+    noted = (v.release["best_version"] for v in reversed(versions) if "best_version" in v.release)
+    return next(noted, None)
 
 
 class Serving:

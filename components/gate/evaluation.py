@@ -13,7 +13,7 @@ from captions.metrics.facts import words
 from captions.metrics.scorer import derangement
 from captions.text.vocabulary import count_words, unknown_rate
 from components.artifacts.encoded import Encoded
-from components.artifacts.serving import Serving, Version
+from components.artifacts.serving import Serving, Version, best_version
 from components.beam.jobs import JobExecutor
 from components.gate import checks, likelihood, predictions
 from components.gate.evidence import Evidence, LeftOut, ScoredModel
@@ -22,6 +22,7 @@ from components.gate.neighbours import filled_template, nearest_captions
 from components.settings import GateSettings
 from trainer import card
 from trainer.confidence.calibration import decided
+from trainer.confidence.reasons import CUT_SHORT, REASONS
 from trainer.data.records import Record
 from trainer.export.saved_model import write_untuned
 from trainer.family import family
@@ -87,7 +88,6 @@ class Evaluation:
         else:
             nearest = nearest_captions(self.eval, self.held_out.train, encoded.store)
         self.nearest = ScoredModel(nearest, self.scorer.score(nearest))
-        cut = sum(caption.reason == "cut short" for caption in self.found["eval"])
         self.evidence = Evidence(
             settings,
             self.scorer,
@@ -107,7 +107,7 @@ class Evaluation:
             calibration=self.card.calibration,
             served_promise=None if is_served or not self.served else cards[-1].promise,
             vocabulary=self._vocabulary() if kind.has_fixed_words else None,
-            cut=(cut, self.card.search["max_length"]),
+            cut=(_cut_short(self.found["eval"]), self.card.search["max_length"]),
             left_out=left_out,
         )
 
@@ -149,8 +149,8 @@ class Evaluation:
         """The pushed models to compare with, the served one last."""
         versions = self._serving.versions()
         if not gate.goes_by_score and versions:
-            bests = [v.release["best_version"] for v in versions if "best_version" in v.release]
-            versions = [v for v in versions if v.number in bests[-1:] or v is versions[-1]]
+            best = best_version(versions)
+            versions = [v for v in versions if v.number == best or v is versions[-1]]
         elif gate.min_gain >= 0:
             versions = versions[-1:]
         excluded = self._serving.withdrawn() | {self.card.model_id}
@@ -176,7 +176,7 @@ class Evaluation:
 
     def _beyond_the_scores(self, served: Path) -> dict[str, Any]:
         theirs, both = card.read_card(served), (self.model, served)
-        cut = max(sum(c.reason == "cut short" for c in self._caption(m, self.eval)) for m in both)
+        cut = max(_cut_short(self._caption(model, self.eval)) for model in both)
 
         def measure(model: Path, ids: likelihood.Ids) -> list[list[list[float]]]:
             requests = _requests(card.read_card(model), self.eval)
@@ -222,6 +222,10 @@ class Evaluation:
         outcomes = map(self.facts.outcomes, captions, (record.labels for record in self.eval))
         facts = [[*each.values()].count("right") for each in outcomes] if self.facts.values else []
         return ScoredModel(captions, self.scorer.score(captions), version, facts)
+
+
+def _cut_short(captions: Sequence[Caption]) -> int:
+    return sum(caption.reason == REASONS[CUT_SHORT] for caption in captions)
 
 
 def _requests(about: card.ModelCard, records: Sequence[Record]) -> list[Request[str]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from captions import atomic, progress
 from captions.errors import InputError
 from components.artifacts import layout
+from components.artifacts.serving import best_version
 from pipeline.config.settings import RetentionSettings
 from pipeline.home import files
 from pipeline.home.folder import Home
@@ -117,9 +118,8 @@ def _newest_distinct(finished: list[Run], count: int) -> list[Run]:
 def _old_versions(home: Home, count: int) -> list[Path]:
     """The best version stays too, or small losses could add up."""
     versions = home.serving.versions()
-    bests = [v.release["best_version"] for v in versions[-count:] if "best_version" in v.release]
-    ours = files.made(home.path, "serving")
-    old = (v for v in versions[:-count] if v.release and v.number not in bests[-1:])
+    best, ours = best_version(versions[-count:]), files.made(home.path, "serving")
+    old = (v for v in versions[:-count] if v.release and v.number != best)
     return [version.path for version in old if version.path in ours]
 
 

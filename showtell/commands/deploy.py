@@ -23,13 +23,7 @@ from showtell.commands.use import context_option
     show_default=True,
     help="Beyond loopback, set SHOWTELL_TOKEN or give --no-token.",
 )
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=8501,
-    show_default=True,
-    help="0 picks a free one.",
-)
+@options.port(8501)
 @click.option("--name", default="showtell", show_default=True, help="The model's name in routes.")
 @click.option("--no-token", is_flag=True, help="Something in front checks who may call.")
 @click.option(

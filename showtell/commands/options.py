@@ -47,6 +47,13 @@ model = click.option(
 )
 
 
+def port(default: int) -> Callable:
+    within = click.IntRange(0, 65535)
+    return click.option(
+        "--port", type=within, default=default, show_default=True, help="0 picks a free one."
+    )
+
+
 def _complete_key(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     from pipeline.config.loading import known_keys
 

@@ -34,13 +34,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     "--pretrained", is_flag=True, help="Draft with the untuned model, as a home with none does."
 )
 @options.config
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=8502,
-    show_default=True,
-    help="0 picks a free one.",
-)
+@options.port(8502)
 @options.as_json
 def review(
     paths: Sequence[str],
