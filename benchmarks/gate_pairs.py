@@ -63,13 +63,12 @@ class Pair:
         self.likelihood: dict[tuple[str, str], float] = {}
         if not likelihood.misleads(cards[0], cards[1], cut > len(self.photos) // 100):
             singles = [replace(r, captions=[text]) for r in self.photos for text in r.captions]
-            gains = likelihood.gains(
-                models[0],
-                models[1],
-                singles,
-                encoded.backbone,
-                lambda model, ids: [row["log_probs"] for row in measure(model, singles, ids)],
-            )
+            read = []
+            for model in models:
+                references = likelihood.References.for_model(model, singles, encoded.backbone)
+                rows = measure(model, singles, references.ids)
+                read.append((references, [row["log_probs"] for row in rows]))
+            gains = likelihood.gains(*read)
             self.likelihood = {
                 (r.id, r.captions[0]): g for r, g in zip(singles, gains, strict=True)
             }

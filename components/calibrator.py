@@ -43,8 +43,9 @@ class Executor(JobExecutor):
             found = predictions.predict(
                 self, model, requests, encoded, Path(properties["predictions"])
             )
-        finally:
-            held.release()
+        except BaseException:
+            held.release()  # otherwise the Evaluator goes on with the model, and releases it
+            raise
         rows = {record.hash: row for record, row in zip(records, found, strict=True)}
         furthest = calibration.unfamiliar_above([rows[r.hash]["distance"] for r in splits["eval"]])
         facts, judgements = encoded.captions.facts(), _judgements(properties)

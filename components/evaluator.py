@@ -48,7 +48,7 @@ class Executor(JobExecutor):
 
 
 class Driver(KeyDriver):
-    VERSION = "4"
+    VERSION = "5"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         inputs = sorted(artifacts[0].uri for artifacts in info.input_dict.values())

@@ -21,7 +21,7 @@ from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
 from components.artifacts.types import Artifacts, EncodedExamples, as_examples, folder
 from components.gate import drift
-from trainer import devices
+from trainer import machine
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.data.records import Record
 from trainer.decoders.members import EnsembleSettings
@@ -61,7 +61,7 @@ def run_fn(args: FnArgs) -> None:
                 f"Member {member.member + 1} of {len(members)}: {member.spec.decoder.name}."
             )
         run.train(member)
-        devices.release_memory()
+        machine.release_memory()
     spec, search = job.spec, SearchSettings.model_validate(config["search"])
     confidence = ConfidenceSettings.model_validate(config["confidence"])
     about: dict[str, Any] = {
@@ -104,7 +104,7 @@ class Executor(stock.GenericExecutor):
         try:
             super().Do({**inputs, "examples": [examples]}, outputs, properties)
         finally:
-            devices.release_memory()
+            machine.release_memory()
 
 
 class Driver(KeyDriver):

@@ -85,6 +85,7 @@ class ModelCard(_Part):
     keeps_lossless: bool = True  # whether it was trained on lossless WebP as PNG, and not as JPEG
     search: dict[str, int | float]
     bonus_tokens: int | None = None
+    loop_tokens: int | None = None
     calibration: Calibration | None = None
     onnx: Onnx | None = None  # if this is no SavedModel, but what `showtell export` writes
     warm_started_from: str | None = None

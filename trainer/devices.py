@@ -1,6 +1,5 @@
 """What TensorFlow computes on, and in what precision."""
 
-import gc
 import os
 import queue
 import subprocess
@@ -109,11 +108,6 @@ class Copies(Generic[Model]):
 
 def _on(name: str | None) -> AbstractContextManager:
     return tf.device(name) if name else nullcontext()
-
-
-def release_memory() -> None:
-    """Free a finished step's models, which are full of cycles, before the next step's are made."""
-    gc.collect()
 
 
 def describe() -> str:

@@ -44,6 +44,10 @@ class Dropout:
         seed = self._next_seed()
         return lambda turn: Dropout(fold(seed, turn))
 
+    def seed(self) -> tf.Tensor | None:
+        """For a Dropout inside a function that takes only tensors."""
+        return None if self._seed is None else self._next_seed()
+
     def _next_seed(self) -> tf.Tensor:
         self._calls += 1
         return fold(self._seed, self._calls)

@@ -33,6 +33,11 @@ class Gflop(NamedTuple):
     fixed: float  # a run's imports, small steps, tracing and export, as float32 products
 
 
+class Cost(NamedTuple):
+    minutes: float  # on the two cores of docs/performance.md
+    bytes: float  # in the home, beside the photos' shards
+
+
 class Family(ABC):
     graph: ClassVar[str]  # "module:name" of its CaptionModel
     sections: ClassVar[tuple[str, ...]] = ()  # of the config, that describe its network
@@ -92,9 +97,15 @@ class Family(ABC):
         """Bytes that a run needs, and those of them that smaller batches would save."""
         return 0, 0
 
-    def two_core_minutes(self, data: DataSize) -> float | None:
-        """Of a first run with its defaults, if that is known without its weights."""
-        return None
+    @abstractmethod
+    def first_run(
+        self,
+        data: DataSize,
+        encoder: EncoderSettings,
+        decoder: DecoderSettings,
+        train: TrainSettings,
+    ) -> Cost:
+        """As far as that is known without its weights."""
 
 
 def family(name: str) -> Family:

@@ -1,5 +1,7 @@
 """What this machine has, found without TensorFlow."""
 
+import ctypes
+import gc
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -24,12 +26,27 @@ def has_fast_bfloat16() -> bool:
         return False
 
 
-def free_memory() -> int:
-    """Bytes that this process could come to hold, within its container's limit."""
+def memory() -> int:
+    """Bytes, within its container's limit."""
     import psutil
 
-    free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
+    total = psutil.virtual_memory().total
     for limit in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):  # no such file, or "max"
-            free = min(free, int(Path(limit).read_text()))
-    return free
+            total = min(total, int(Path(limit).read_text()))
+    return total
+
+
+def free_memory() -> int:
+    """Bytes that this process could come to hold."""
+    import psutil
+
+    return min(memory(), psutil.virtual_memory().available + psutil.Process().memory_info().rss)
+
+
+def release_memory() -> None:
+    """Free a finished step's models, which are full of cycles, before the next step's are made."""
+    gc.collect()
+    # glibc keeps what one thread frees for that thread, so each model would add to the last.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -33,7 +33,7 @@ class ModelSettings(Section):
     NAMES: ClassVar[tuple[str, ...]] = ()  # that are allowed beside those of MODELS
 
     name: str = SCRATCH
-    """`scratch` (an encoder and a decoder) or `smolvlm-256m` (pretrained)."""
+    """`scratch` (an encoder and a decoder), or the pretrained `smolvlm-256m` or `smolvlm-500m`."""
     weights: str | None = Field(default=None, min_length=1)
     """A folder with this model or another of its family; unset, it comes from the hub, once."""
     prompt: str = Field(

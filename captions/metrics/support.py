@@ -14,6 +14,20 @@ _WORDS, _EXAMPLES = 15, 3
 
 def unsupported_words(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """The words that `caption` most often has where `references` lack them, with photos' `id`s."""
+    used, unsupported = _counted(rows)
+    ranked = sorted(unsupported.items(), key=lambda item: (-len(item[1]), item[0]))
+    return [
+        {"word": word, "used": used[word], "unsupported": len(ids), "examples": ids[:_EXAMPLES]}
+        for word, ids in ranked[:_WORDS]
+    ]
+
+
+def unsupported_share(rows: Sequence[dict[str, Any]]) -> float:
+    used, unsupported = _counted(rows)
+    return sum(map(len, unsupported.values())) / max(used.total(), 1)
+
+
+def _counted(rows: Sequence[dict[str, Any]]) -> tuple[Counter[str], dict[str, list[Any]]]:
     used: Counter[str] = Counter()
     unsupported = defaultdict(list)
     for row in rows:
@@ -22,11 +36,7 @@ def unsupported_words(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
             used[word] += 1
             if _stem(word) not in said:
                 unsupported[word].append(row["id"])
-    ranked = sorted(unsupported.items(), key=lambda item: (-len(item[1]), item[0]))
-    return [
-        {"word": word, "used": used[word], "unsupported": len(ids), "examples": ids[:_EXAMPLES]}
-        for word, ids in ranked[:_WORDS]
-    ]
+    return used, unsupported
 
 
 def _stem(word: str) -> str:

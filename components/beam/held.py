@@ -3,10 +3,11 @@
 Beam's own ways to share one rest on `DoFn.setup`, which Dask calls never, or for every job.
 """
 
-import gc
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
+
+from trainer import machine
 
 T = TypeVar("T")
 
@@ -25,4 +26,4 @@ def model(key: Hashable, load: Callable[[], T]) -> T:
 def release() -> None:
     if _held:
         _held.clear()
-        gc.collect()  # a model is full of cycles
+        machine.release_memory()

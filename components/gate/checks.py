@@ -14,6 +14,7 @@ from components.gate.against_served import (
     NoWorseThanNow,
     OtherMetricHolds,
 )
+from components.gate.comparison import Gain
 from components.gate.evidence import TITLES, Check, Evidence, Figures, Finding, ScoredModel, Tip
 from components.settings import GateSettings
 
@@ -97,6 +98,13 @@ class DependsOnThePhoto(Check):
         """Permuted captions would lose their rows too, and so prove nothing of the photo."""
         words, figures = evidence.against(shuffled, "the same rows with shuffled photos", "cider")
         adds, is_waived = figures["interval"][0] > 0, evidence.gate.min_lift <= 1
+        if evidence.photo_likelihood:  # a few photos can show in this what they cannot in a score
+            finer = Gain.of(evidence.photo_likelihood)
+            adds = finer.low > 0 and figures["score"] > figures["baseline"]
+            words += (
+                f", and of {finer.mean:+.2f} in a reference's log probability "
+                f"({finer.low:+.2f} to {finer.high:+.2f})"
+            )
         found = "That is what the photo adds" if adds else "The photo adds nothing clear"
         waived = ", which gate.min_lift allows" * (is_waived and not adds)
         gain = {"score": figures["score"], "shuffled_photos": figures["baseline"]}

@@ -55,9 +55,18 @@ class Evaluation:
         versions = [] if is_served else self._baseline_versions(settings)
         left_out = self._choose_photos(versions)
         self.scorer = Scorer([record.captions for record in self.eval])
-        self.facts, shuffled = encoded.captions.facts(), None
+        self.facts, kind = encoded.captions.facts(), family(self.card.model)
+        cards = [card.read_card(v.path) for v in versions]
 
-        cards, kind = [card.read_card(v.path) for v in versions], family(self.card.model)
+        # All that needs the candidate goes first, while it is loaded.
+        found = self._caption(model, self.eval + self.test)
+        self.found = {"eval": found[: len(self.eval)], "test": found[len(self.eval) :]}
+        candidate, sample = self._scored(model), _requests(self.card, self.eval[:SIGNATURE_SAMPLE])
+        from_photos = predictions.as_served(model, sample, encoded, stored)
+        corrections, shuffled = self._corrections(), self._with_shuffled_photos(candidate)
+        if cards and not (settings.goes_by_score or cards[-1].ids & self.card.ids):
+            self._likelihood(model, self.eval)
+
         self.baselines = {
             about.model_id: self._scored(version.path, version.number)
             for version, about in zip(versions, cards, strict=True)
@@ -67,24 +76,14 @@ class Evaluation:
             write_untuned(model, folder := executor.scratch_folder() / "untuned")
             untuned = self._scored(folder)
             atomic.remove(folder)
-        # The candidate goes last, and with its test photos, so that it is loaded once.
-        found = self._caption(model, self.eval + self.test)
-        self.found = {"eval": found[: len(self.eval)], "test": found[len(self.eval) :]}
-        candidate = self._scored(model)
         number = current.number if current else None
         self.served = next((m for m in self.baselines.values() if m.version == number), None)
         same_captions = self.served is not None and self.served.captions == candidate.captions
         same_weights = current and same_captions and current.ids & self.card.ids
         is_compared = versions and not (settings.goes_by_score or same_weights)
         finer = self._beyond_the_scores(versions[-1].path) if is_compared else {}
-        sample = _requests(self.card, self.eval[:SIGNATURE_SAMPLE])
         if self.card.context:
             nearest = filled_template(self.eval, self.held_out.train, self.card.context)
-            order = derangement(len(self.eval), random.Random(0))
-            photos = (self.eval[other].hash for other in order)
-            shuffled = self._scored(
-                model, records=[replace(r, hash=next(photos)) for r in self.eval]
-            )
         else:
             nearest = nearest_captions(self.eval, self.held_out.train, encoded.store)
         self.nearest = ScoredModel(nearest, self.scorer.score(nearest))
@@ -94,7 +93,7 @@ class Evaluation:
             candidate,
             list(self.baselines.values()),
             **finer,
-            corrections=self._corrections(),
+            corrections=corrections,
             few_references=kind.few_references,
             references=sum(len(record.captions) for record in self.eval),
             served_as=number if is_served else None,
@@ -102,8 +101,8 @@ class Evaluation:
             was_withdrawn=not is_served and self._was_withdrawn(),
             untuned=untuned,
             nearest=self.nearest,
-            from_photos=predictions.as_served(model, sample, encoded, stored),
-            shuffled_photos=shuffled,
+            from_photos=from_photos,
+            **shuffled,
             calibration=self.card.calibration,
             served_promise=None if is_served or not self.served else cards[-1].promise,
             vocabulary=self._vocabulary() if kind.has_fixed_words else None,
@@ -177,20 +176,33 @@ class Evaluation:
     def _beyond_the_scores(self, served: Path) -> dict[str, Any]:
         theirs, both = card.read_card(served), (self.model, served)
         cut = max(_cut_short(self._caption(model, self.eval)) for model in both)
-
-        def measure(model: Path, ids: likelihood.Ids) -> list[list[list[float]]]:
-            requests = _requests(card.read_card(model), self.eval)
-            asked = self._executor, model, requests, self.encoded, self._stored
-            return [row["log_probs"] for row in predictions.predict(*asked, ids)]
-
         now, then = map(card.trained_hashes, both)
         verdicts = self.card.data["verdicts"] - theirs.data.get("verdicts", 0)
         new, lost = max(len(now - then), verdicts), len(then - now)
         return {
             "more_data": new if new >= lost else new - lost,
             "likelihood": likelihood.misleads(self.card, theirs, cut > len(self.eval) // 100)
-            or likelihood.gains(*both, self.eval, self.encoded.backbone, measure),
+            or likelihood.gains(*(self._likelihood(model, self.eval) for model in both)),
         }
+
+    def _with_shuffled_photos(self, candidate: ScoredModel) -> dict[str, Any]:
+        if not self.card.context:
+            return {}
+        photos = (self.eval[n].hash for n in derangement(len(self.eval), random.Random(0)))
+        records = [replace(record, hash=next(photos)) for record in self.eval]
+        shuffled, gains = self._scored(self.model, records=records), None
+        if self.scorer.paired_interval(candidate.captions, shuffled.captions, "cider")[0] <= 0:
+            own, others = (self._likelihood(self.model, each) for each in (self.eval, records))
+            gains = likelihood.gains(own, others)
+        return {"shuffled_photos": shuffled, "photo_likelihood": gains}
+
+    def _likelihood(
+        self, model: Path, records: list[Record]
+    ) -> tuple[likelihood.References, likelihood.LogProbs]:
+        references = likelihood.References.for_model(model, records, self.encoded.backbone)
+        requests = _requests(card.read_card(model), records)
+        asked = self._executor, model, requests, self.encoded, self._stored, references.ids
+        return references, [row["log_probs"] for row in predictions.predict(*asked)]
 
     def _corrections(self) -> tuple[int, int] | None:
         corrected = set(self.encoded.captions.summary["corrected"])

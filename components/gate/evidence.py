@@ -52,6 +52,8 @@ class Evidence:
     untuned: ScoredModel | None = None
     nearest: ScoredModel | None = None  # the nearest photos' captions, or else the template's
     shuffled_photos: ScoredModel | None = None  # with context: its captions for each row's values
+    # Each reference's gain in likelihood from its own photo, where those captions leave doubt.
+    photo_likelihood: Sequence[float] | None = None
     calibration: Calibration | None = None
     served_promise: Figures | None = None
     from_photos: list[str] | None = None  # the serving signature's, for the first photos

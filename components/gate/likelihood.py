@@ -1,7 +1,8 @@
 """How likely two models find the held-out references: evidence with less noise than a score."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from trainer.settings import ModelSettings
 _REFERENCES = 5  # of a photo
 
 Ids = list[list[list[int]]]  # by photo, reference and token, the end included
-Measure = Callable[[Path, Ids], list[list[list[float]]]]  # each one's log probability
+LogProbs = list[list[list[float]]]  # of each of those
 
 
 def misleads(ours: card.ModelCard, theirs: card.ModelCard, is_cut: bool) -> str | None:
@@ -38,26 +39,31 @@ def misleads(ours: card.ModelCard, theirs: card.ModelCard, is_cut: bool) -> str 
     return None
 
 
-def gains(
-    ours: Path, theirs: Path, records: Sequence[Record], backbone: Backbone, measure: Measure
-) -> list[float]:
-    """For each photo: the mean gain in the log probability of a reference.
+class References(NamedTuple):
+    ids: Ids
+    is_known: list[list[bool]]  # by photo and token
 
-    Two vocabularies differ a little, so only tokens that both know count.
-    """
-    known, log_probs = [], []
-    for model in (theirs, ours):  # the candidate last, which stays loaded
+    @classmethod
+    def for_model(cls, model: Path, records: Sequence[Record], backbone: Backbone) -> "References":
         tokenizer = _tokenizer(model, backbone)
         ids = [
             [[*tokenizer.ids(text), tokenizer.end] for text in record.captions[:_REFERENCES]]
             for record in records
         ]
         reserved = set(tokenizer.reserved) - {tokenizer.end}
-        known.append([[t not in reserved for each in photo for t in each] for photo in ids])
-        log_probs.append([np.concatenate(photo) for photo in measure(model, ids)])
+        return cls(ids, [[t not in reserved for each in photo for t in each] for photo in ids])
+
+
+def gains(ours: tuple[References, LogProbs], theirs: tuple[References, LogProbs]) -> list[float]:
+    """For each photo: the mean gain in the log probability of a reference.
+
+    Two vocabularies differ a little, so only tokens that both know count.
+    """
+    photos = zip(ours[1], theirs[1], ours[0].is_known, theirs[0].is_known, strict=True)
     return [
-        float((after - before)[np.logical_and(*counts)].sum()) / len(record.captions[:_REFERENCES])
-        for record, before, after, *counts in zip(records, *log_probs, *known, strict=True)
+        float((np.concatenate(after) - np.concatenate(before))[np.logical_and(*counts)].sum())
+        / len(after)
+        for after, before, *counts in photos
     ]
 
 

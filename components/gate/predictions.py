@@ -12,10 +12,10 @@ import tensorflow as tf
 from captions import checksums, progress
 from captions.errors import ShowtellError
 from components.artifacts.encoded import Encoded
-from components.artifacts.serving import Serving, Version, stamp
+from components.artifacts.serving import Serving, Version
 from components.beam import held
 from components.beam.jobs import JobExecutor, in_batches
-from trainer import card, devices
+from trainer import card, devices, machine
 from trainer.data import inventory
 from trainer.data.features import FeatureStore
 from trainer.data.inputs import stored_features
@@ -60,12 +60,14 @@ def is_usable(version: Version, skip_broken: bool) -> bool:
         progress.warn(f"Going on without {version.path}, which no longer loads: {error}")
         return False
     finally:
-        devices.release_memory()
+        machine.release_memory()
     return True
 
 
 def load(model: Path) -> devices.Copies[ServedModel]:
-    return held.model((model, stamp(model)), lambda: devices.Copies(partial(ServedModel, model)))
+    """Nothing here depends on a calibration, so the Calibrator's copy serves the gate too."""
+    name = card.read_card(model).uncalibrated_id
+    return held.model(name, lambda: devices.Copies(partial(ServedModel, model)))
 
 
 def predict(

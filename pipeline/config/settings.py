@@ -14,7 +14,7 @@ from trainer import decoders
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.decoders.members import EnsembleSettings
 from trainer.encoders.settings import EncoderSettings
-from trainer.family import Family, family
+from trainer.family import Cost, DataSize, Family, family
 from trainer.registry import SCRATCH
 from trainer.settings import (
     DecoderSettings,
@@ -40,7 +40,7 @@ class ModelChoice(ModelSettings):
     NAMES = (AUTO,)
 
     name: str = AUTO
-    """`scratch` (an encoder and a decoder), `smolvlm-256m` (pretrained), or `auto`."""
+    """`scratch` (encoder and decoder), `smolvlm-256m` or `smolvlm-500m` (pretrained), or `auto`."""
 
 
 class RetentionSettings(Section):
@@ -99,6 +99,9 @@ class Config(Section):
     def family(self) -> Family:
         """Once `for_model` has settled it."""
         return family(self.model.name)
+
+    def first_run(self, data: DataSize) -> Cost:
+        return self.family.first_run(data, self.encoder, self.decoder, self.train)
 
     def needs_grid(self, tuning: bool = False) -> bool:
         """Whether any decoder that will be trained reads one. Imports the user's own decoders."""

@@ -12,7 +12,7 @@ from pipeline.config.settings import CROSSOVER, Config
 from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Run
-from trainer.family import DataSize, family
+from trainer.family import DataSize
 from trainer.registry import PRETRAINED
 
 MOST = 2
@@ -104,7 +104,7 @@ class Adviser:
         if not is_free or self._size.captions >= CROSSOVER:
             return None
         words = ("run", "--config", "pretrained", "--data", self._data, *self._home, *self._flags())
-        seconds = 60 * (family(PRETRAINED).two_core_minutes(self._size) or 0)
+        seconds = 60 * Config().for_model(PRETRAINED).first_run(self._size).minutes
         line = command.line(*words, settings=self._reading)
         return _sentence(tip.why, seconds, line, two_cores=True)
 

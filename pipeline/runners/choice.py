@@ -1,13 +1,17 @@
-"""Which kind of model a run trains. Nothing after this sees `model.name=auto`."""
+"""Which model a run trains. Nothing after this sees `model.name=auto`."""
 
 from typing import NamedTuple
 
 from captions import progress
 from captions.errors import InputError
 from pipeline.config.settings import AUTO, CROSSOVER, Config
+from pipeline.config.sizing import for_size
 from pipeline.home.folder import Home
+from trainer import machine
 from trainer.family import DataSize, family
-from trainer.registry import MODELS, PRETRAINED, SCRATCH
+from trainer.registry import LARGER, MODELS, PRETRAINED, SCRATCH
+
+MEMORY_FOR_LARGER = 12e9  # bytes, so that a laptop has room for its other programs too
 
 
 class Choice(NamedTuple):
@@ -15,21 +19,36 @@ class Choice(NamedTuple):
     reason: str = ""  # empty if the user named it
 
 
-def choose(config: Config, home: Home | None, data: DataSize) -> Choice:
-    """By what is asked, what is served and the data; never by what happens to be at hand."""
+def pretrained(config: Config, memory: float | None = None) -> Choice:
+    """The size that suits this machine's memory, whatever is free just now."""
+    if config.model.name != AUTO:
+        return Choice(config.model.name)
+    if config.model.weights:
+        return Choice(PRETRAINED)
+    if (memory := memory or machine.memory()) >= MEMORY_FOR_LARGER:
+        return Choice(LARGER)
+    needed = f"{MEMORY_FOR_LARGER / 1e9:.0f} GB"
+    return Choice(PRETRAINED, f", and {memory / 1e9:.1f} GB of memory is under {LARGER}'s {needed}")
+
+
+def choose(
+    config: Config, home: Home | None, data: DataSize, memory: float | None = None
+) -> Choice:
+    """By what is asked, what is served and the data; never by which weights are at hand."""
     if config.model.name != AUTO:
         return Choice(config.model.name)
     if given := config.given_for(family(SCRATCH).sections, exclude_unset=True):
         return Choice(SCRATCH, f"{given[0]} is set")
+    name, why_no_larger = pretrained(config, memory)
     served = home.served_card() if home else None
     if config.data.context and not (served and served.model != SCRATCH):
-        return Choice(PRETRAINED, "data.context is set")
+        return Choice(name, f"data.context is set{why_no_larger}")
     if served and served.model in MODELS and not served.is_synthetic:
         return Choice(served.model, "this home serves one of that kind")
     size = f"the data has about {data.captions:,} training captions"
     if data.captions >= CROSSOVER:
         return Choice(SCRATCH, f"{size}, which is {CROSSOVER:,} or more")
-    return Choice(PRETRAINED, f"{size}, which is under {CROSSOVER:,}")
+    return Choice(name, f"{size}, which is under {CROSSOVER:,}{why_no_larger}")
 
 
 def resolve(config: Config, home: Home, data: DataSize) -> Config:
@@ -38,7 +57,7 @@ def resolve(config: Config, home: Home, data: DataSize) -> Config:
     other = "--config pretrained" if name == SCRATCH else f"--set model.name={SCRATCH}"
     why = f"The model is {name}, because {reason}. `{other}` chooses the other kind."
     try:
-        config = config.for_model(name)
+        config = for_size(config, name, data, home.served_card())
     except InputError as error:
         raise InputError(f"{error} {why}") from None
     if reason and config.data.path:

@@ -16,12 +16,14 @@ from trainer.backbone import Backbone
 from trainer.cluster import members
 from trainer.data.features import FeatureStore
 from trainer.family import DataSize
-from trainer.registry import SCRATCH
+from trainer.registry import LARGER, PRETRAINED, SCRATCH
 
 SCENES = 1500
-_FROM_SCRATCH = (
-    f" `--set model.name={SCRATCH}` trains a smaller model, which is much weaker on few captions."
-)
+_WAYS_OUT = {
+    LARGER: f" `--set model.name={PRETRAINED}` tunes a smaller model, which is a little weaker.",
+    PRETRAINED: f" `--set model.name={SCRATCH}` trains a smaller model, which is much weaker on "
+    "few captions.",
+}
 
 
 class Plan(NamedTuple):
@@ -53,7 +55,7 @@ def check(config: Config, home: Home, tuning: bool = False) -> Plan:
         getattr(phase, "train_batch_norm", False) for phase in config.train.phases
     ):
         raise InputError("A phase with train_batch_norm cannot train across machines.")
-    grid = config.needs_grid(tuning)
+    config.needs_grid(tuning)  # a decoder of the user's that cannot be imported is refused here
     if config.beam:
         from pipeline.runners import beam_options
 
@@ -65,10 +67,10 @@ def check(config: Config, home: Home, tuning: bool = False) -> Plan:
         raise InputError(
             "tune.space.model is only for a pretrained model. Add --config pretrained."
         )
-    # Neither shortage chooses another model: on few captions that one would be ten times worse.
-    way_out = "" if config.model.name == SCRATCH else _FROM_SCRATCH
+    # Neither shortage chooses a weaker model: it may be gone tomorrow, and the model would stay.
+    way_out = _WAYS_OUT.get(config.model.name, "")
     try:
-        backbone = config.family.locate(config.model, config.encoder, grid)
+        backbone = config.family.locate(config.model, config.encoder, config.needs_grid(tuning))
     except InputError:
         raise
     except ShowtellError as error:

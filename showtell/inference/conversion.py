@@ -11,7 +11,7 @@ from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.settings import DataSettings
 from showtell.inference import captioning, evaluation
-from trainer import manifest
+from trainer import machine, manifest
 from trainer.card import CARD, EXTRAS, read_card
 
 LEAST_SAME = 0.96  # of the captions, in float32. Rounding tips a few near-ties in the search.
@@ -42,7 +42,6 @@ def export(
     photos.sort(key=lambda photo: hashlib.sha256(repr(photo.captions).encode()).digest())
     photos = photos[:most_photos]
 
-    from trainer import devices
     from trainer.export.served import ServedModel
     from trainer.onnx import convert
 
@@ -52,7 +51,7 @@ def export(
             convert.write(original, model, stage, int8)
         expected = evaluation.texts(original, photos)
         del original
-        devices.release_memory()
+        machine.release_memory()
         found = evaluation.texts(captioning.load(stage), photos)
         scorer = Scorer([photo.captions for photo in photos])
         cider, before = (scorer.score(texts)["cider"] for texts in (found, expected))

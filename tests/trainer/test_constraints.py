@@ -11,7 +11,7 @@ from tests.trainer.tables import WORDS, A, B, C, chain, random_table, spelt
 from trainer.decoders.words import END, START, WordTokenizer
 from trainer.decoding.constraints import Constraints
 from trainer.decoding.sampling import sample
-from trainer.decoding.search import Options, beam_search
+from trainer.decoding.search import Limits, Options, beam_search
 
 STOP = {END: 1}
 THREE_WAYS = {START: {A: 0.5, B: 0.3, C: 0.2}, A: STOP, B: STOP, C: STOP}
@@ -22,7 +22,9 @@ def search(model, beams=3, longest=6, count=1, diversity=0.0, photos=None, **con
         Options(beams, longest, 0.0, 0.0, count),
         Constraints(model.tokenizer, **constraints),
     )
-    return beam_search(model, model.features(photos), options, None, rules, tf.constant(diversity))
+    return beam_search(
+        model, model.features(photos), options, Limits(), rules, tf.constant(diversity)
+    )
 
 
 def shares(model, top_k=0, top_p=1.0, temperature=1.0, **constraints):

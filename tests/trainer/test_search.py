@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.trainer.tables import SIZE, WORDS, A, B, C, Table, chain, random_table, spelt
-from trainer.decoders.words import END, START, UNKNOWN
+from captions.text import lengths
+from tests.trainer.tables import SIZE, WORDS, A, B, C, Table, chain, random_table, spelt, windows
+from trainer.decoders.words import END, START, UNKNOWN, WordTokenizer
 from trainer.decoding.sampling import sample, scheduled_sampling
-from trainer.decoding.search import Options, beam_search, top_k
+from trainer.decoding.search import Limits, Options, beam_search, top_k
 
 
 @pytest.mark.parametrize("penalty, bonus", [(0.0, 0.0), (1.0, 0.0), (0.0, 1.5), (0.7, -0.5)])
@@ -37,8 +38,35 @@ def test_a_second_beam_finds_what_greed_misses():
 @pytest.mark.parametrize("bonus_tokens, length", [(None, 9), (3, 3), (1, 1)])
 def test_a_bounded_bonus_does_not_pay_for_running_on(bonus_tokens, length):
     model = chain({START: {A: 1}, A: {A: 0.5, END: 0.5}})  # a token costs 0.69, and earns 1
-    found = beam_search(model, model.features(), Options(3, 9, 0.0, 1.0), bonus_tokens)
+    found = beam_search(model, model.features(), Options(3, 9, 0.0, 1.0), Limits(bonus_tokens))
     assert spelt(found.tokens) == [[(A,) * length]]
+
+
+def test_a_caption_repeats_no_longer_a_run_than_the_training_captions_do():
+    model, options = chain({START: {A: 1}, A: {B: 1}, B: {A: 0.9, END: 0.1}}), Options(1, 9, 0, 0)
+
+    def found(*training):
+        limits = Limits(loop=lengths.loop(training))
+        return spelt(beam_search(model, model.features(), options, limits).tokens)[0][0]
+
+    assert found([A, B, C]) == (A, B, A, B)
+    assert found([A, B, C], [A, B, C, A] * 2) == (A, B) * 3
+    assert found(*[[A, B, C]] * 1000, [A, B, C, A] * 2) == (A, B, A, B)  # one slip
+    model.tokenizer = WordTokenizer("10c")
+    assert len(found([A, B, C])) == 9  # a number is no loop
+
+
+def test_a_captions_terms_are_its_tokens_log_probabilities():
+    model = random_table(3)
+    for found in (
+        beam_search(model, model.features(), Options(3, 4, 0.0, 0.5, 2)),
+        beam_search(model, model.features(), Options(4, 4, 0.0, 0.5, 2), diversity=1.0),
+        sample(model, model.features(), 2, 4, 1.0, tf.constant([1, 2])),
+    ):
+        for photo, captions in enumerate(spelt(found.tokens)):
+            for caption, terms in zip(captions, found.terms[photo].numpy(), strict=True):
+                each = [model.log_probs[photo][w] for w in windows([START, START, *caption, END])]
+                assert terms == pytest.approx(each + [0] * (5 - len(each)), abs=1e-4)
 
 
 def test_a_photos_captions_do_not_depend_on_its_batch():

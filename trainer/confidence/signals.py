@@ -1,11 +1,11 @@
 """What a confidence is computed from, as a graph of stock ops."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from trainer.decoding.search import Captions
 from trainer.interface import CaptionModel, Features
 
 _PROBE_WEIGHT = 0.5  # chosen on titles that neither trained nor calibrated the model
@@ -13,9 +13,6 @@ _PROBE_WEIGHT = 0.5  # chosen on titles that neither trained nor calibrated the 
 _SIDE = 32
 _BLANK_RANGE = 12  # levels of 255, in the thumbnail
 _NOISE_CORRELATION = 0.3  # between neighbouring pixels of it
-
-
-LogProbs = Callable[[Features, tf.Tensor], tf.Tensor]
 
 
 class TrainingPhotos(NamedTuple):
@@ -40,31 +37,22 @@ def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.
     return tf.tensor_scatter_nd_update(tf.zeros(tf.shape(tokens)), places, chosen)
 
 
-def evidence(
-    score: LogProbs, features: Features, tokens: tf.Tensor, end: int, known: TrainingPhotos
-) -> tf.Tensor:
-    """[P, K] for padded captions [P, K, T]: their tokens' log probabilities, and their probes'.
+def evidence(found: Captions, features: Features, end: int, known: TrainingPhotos) -> tf.Tensor:
+    """[P, K]: each caption's tokens' log probabilities, and their probes'.
 
     It is a sum, since one wrong word spoils a caption. A token of the context counts for nothing:
     doubt about where that goes says nothing of what is true.
     """
-    tokens = tf.pad(tokens, [[0, 0], [0, 0], [0, 1]], constant_values=end)
+    ids = tf.pad(found.tokens, [[0, 0], [0, 0], [0, 1]], constant_values=end)  # [P, K, T]
     centred = tf.math.l2_normalize(features["vector"], 1) - known.mean
     probes = -tf.nn.softplus(-tf.matmul(centred, known.probe_weights) - known.probe_biases)
-
-    def of_one(number: tf.Tensor) -> tf.Tensor:
-        ids = tokens[:, number]  # [P, T]
-        probed = tf.gather(probes, tf.gather(known.probe_of, ids), batch_dims=1)
-        each = score(features, ids) + _PROBE_WEIGHT * probed * tf.cast(ids != end, tf.float32)
-        if "context" in features:
-            copies = tf.cast(ids[:, :, None] == features["context"][:, None], tf.float32)
-            each *= 1 - tf.reduce_max(copies, 2)
-        return tf.reduce_sum(each, 1)
-
-    # One caption of each photo at a time, so that many fit in memory.
-    numbers = tf.range(tf.shape(tokens)[1])
-    found = tf.map_fn(of_one, numbers, fn_output_signature=tf.float32, parallel_iterations=1)
-    return tf.transpose(found)
+    first = tf.range(tf.shape(ids)[0])[:, None, None] * len(known.probe_biases)
+    probed = tf.gather(tf.reshape(probes, [-1]), first + tf.gather(known.probe_of, ids))
+    each = found.terms + _PROBE_WEIGHT * probed * tf.cast(ids != end, tf.float32)
+    if "context" in features:
+        copies = tf.cast(ids[..., None] == features["context"][:, None, None], tf.float32)
+        each *= 1 - tf.reduce_max(copies, 3)
+    return tf.reduce_sum(each, 2)
 
 
 def distance(vectors: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:

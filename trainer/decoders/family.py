@@ -5,10 +5,13 @@ from trainer import decoders
 from trainer.backbone import Backbone
 from trainer.encoders import ENCODERS, weights
 from trainer.encoders.settings import EncoderSettings
-from trainer.family import DataSize, Family, Gflop
-from trainer.settings import DecoderSettings, ModelSettings
+from trainer.family import Cost, DataSize, Family, Gflop
+from trainer.registry import DECODERS
+from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
 
-_USUAL_WORDS = 4000
+_USUAL_WORDS, _MODEL_BYTES = 4000, 800e6
+# On two cores: GFLOP/s of encoding, and seconds to learn a caption or a photo's samples once.
+_REDUCED_RATE, _EXACT_RATE, _CAPTION_SECONDS, _SAMPLES_SECONDS = 305, 160, 0.002, 0.03
 
 
 class Scratch(Family):
@@ -58,3 +61,24 @@ class Scratch(Family):
         lstm_and_logits = width * (4 * (width + decoder.embedding_size) + _USUAL_WORDS)
         forward = (data.words + 1) * 2e-9 * lstm_and_logits
         return Gflop(3 * forward, beam_size * forward, 13_000)
+
+    def first_run(
+        self,
+        data: DataSize,
+        encoder: EncoderSettings,
+        decoder: DecoderSettings,
+        train: TrainSettings,
+    ) -> Cost:
+        spec, held_out = ENCODERS[encoder.name], data.eval + data.test
+        seconds = 120 + spec.gflop * (data.train / _REDUCED_RATE + held_out / _EXACT_RATE)
+        each = {
+            "self_critical": data.train * _SAMPLES_SECONDS,
+            "fine_tune": data.train * 3 * spec.gflop / _EXACT_RATE,
+        }
+        for phase in (train, *train.phases):
+            kind = getattr(phase, "kind", "")
+            seconds += phase.epochs * each.get(kind, data.captions * _CAPTION_SECONDS)
+        has_grid = decoder.name not in DECODERS or DECODERS[decoder.name].needs_grid
+        grid = has_grid * min(encoder.grid_size, spec.grid_side) ** 2 * spec.grid_channels
+        stored = (4 * spec.vector_size + 2 * grid) * (data.train + held_out)
+        return Cost(seconds / 60, _MODEL_BYTES + stored)

@@ -35,11 +35,8 @@ class Constraints:
 
     def without_repeats(self, scores: tf.Tensor, tokens: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
         """Scores [R, V] for the token after the first `length` of tokens [R, T]."""
-        places, back = tf.range(length), tf.range(1, tf.maximum(self._ngram, 1))
-        before = tf.gather(tokens, tf.maximum(places[:, None] - back, 0), axis=1)  # [R, t, n - 1]
-        latest = tf.gather(tokens, tf.maximum(length - back, 0), axis=1)[:, None]
-        repeats = tf.reduce_all(before == latest, 2) & (places >= self._ngram - 1)
-        return _ruled_out(scores, tokens[:, :length], repeats & (self._ngram > 0))
+        repeats = _repeats(tokens, length, self._ngram) & (self._ngram > 0)
+        return _ruled_out(scores, tokens[:, :length], repeats)
 
     def without_banned(
         self,
@@ -78,6 +75,23 @@ class Constraints:
             shape_invariants=(tf.TensorShape([]), scores.shape, loose, loose),
         )
         return scores, chosen
+
+
+def without_loops(
+    tokenizer: Tokenizer, scores: tf.Tensor, tokens: tf.Tensor, length: tf.Tensor, run: int
+) -> tf.Tensor:
+    """`without_repeats`, except that a digit may end a repeat: 1000000 is no loop."""
+    is_digit = tf.constant([each.strip().isdigit() for each in tokenizer.spellings()])
+    repeats = _repeats(tokens, length, run) & ~tf.gather(is_digit, tokens[:, :length])
+    return _ruled_out(scores, tokens[:, :length], repeats)
+
+
+def _repeats(tokens: tf.Tensor, length: tf.Tensor, run: int | tf.Tensor) -> tf.Tensor:
+    """[R, length]: whether each token, if it came next, would end a run that was written before."""
+    places, back = tf.range(length), tf.range(1, tf.maximum(run, 1))
+    before = tf.gather(tokens, tf.maximum(places[:, None] - back, 0), axis=1)  # [R, t, run - 1]
+    latest = tf.gather(tokens, tf.maximum(length - back, 0), axis=1)[:, None]
+    return tf.reduce_all(before == latest, 2) & (places >= run - 1)
 
 
 def _ruled_out(scores: tf.Tensor, tokens: tf.Tensor, which: tf.Tensor) -> tf.Tensor:

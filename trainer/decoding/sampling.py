@@ -58,7 +58,7 @@ def sample(
         scores, drawn = constraints.without_banned(scores, written, length, choose)
         return tf.where(tf.reduce_max(scores, 1) > IMPOSSIBLE / 2, drawn[:, 0], end)
 
-    def extend(length, last, state, tokens, log_prob):  # type: ignore[no-untyped-def]
+    def extend(length, last, state, tokens, terms):  # type: ignore[no-untyped-def]
         outputs, state = model.step(last, memory, state)
         going = tf.cast(tf.where(is_open(length, last)), tf.int32)  # only these need logits
         logits = model.logits(tf.gather_nd(outputs, going))
@@ -68,24 +68,29 @@ def sample(
         cost = -tf.math.log(tf.maximum(probability, _LEAST_PROBABILITY))
         last = tf.tensor_scatter_nd_update(tf.fill([rows], end), going, drawn)
         tokens = tf.where(tf.range(max_length) == length, last[:, None], tokens)
-        return length + 1, last, state, tokens, log_prob - tf.scatter_nd(going, cost, [rows])
+        cost = tf.scatter_nd(going, cost, [rows])[:, None]
+        terms = tf.where(tf.range(max_length + 1) == length, -cost, terms)
+        return length + 1, last, state, tokens, terms
 
     start = (
         tf.constant(0),
         tf.fill([rows], tokenizer.start),
         first_state,
         tf.fill([rows, max_length], end),
-        tf.zeros([rows]),
+        tf.zeros([rows, max_length + 1]),
     )
-    *_, tokens, log_prob = tf.while_loop(
+    *_, tokens, terms = tf.while_loop(
         lambda length, last, *_: tf.reduce_any(is_open(length, last)), extend, start
     )
+    log_prob = tf.reduce_sum(terms, 1)
     if constraints is not None:
         is_whole = tf.reduce_sum(tf.cast(tokens != end, tf.int32), 1) >= shortest
         tokens = tf.where(is_whole[:, None], tokens, end)
         log_prob = tf.where(is_whole, log_prob, float("-inf"))
     return Captions(
-        tf.reshape(tokens, [photos, count, max_length]), tf.reshape(log_prob, [photos, count])
+        tf.reshape(tokens, [photos, count, max_length]),
+        tf.reshape(log_prob, [photos, count]),
+        tf.reshape(terms, [photos, count, max_length + 1]),
     )
 
 

@@ -1,10 +1,12 @@
 """Batched beam search, as a graph of stock ops."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from trainer.decoding.constraints import IMPOSSIBLE, Constraints
+from captions.text import lengths
+from trainer.decoding.constraints import IMPOSSIBLE, Constraints, without_loops
 from trainer.dropout import Dropout
 from trainer.interface import CaptionModel, Features
 
@@ -22,9 +24,21 @@ class Options(NamedTuple):
     n_best: tf.Tensor = 1
 
 
+class Limits(NamedTuple):
+    """In tokens, from a model's training captions. None is no limit."""
+
+    bonus: int | None = None  # only so many earn `word_bonus`
+    loop: int | None = None  # no run this long comes twice
+
+    @classmethod
+    def of(cls, model: CaptionModel, captions: Sequence[Sequence[int]]) -> "Limits":
+        return cls(model.bonus_tokens([len(each) for each in captions]), lengths.loop(captions))
+
+
 class Captions(NamedTuple):
     tokens: tf.Tensor  # [B, count, max_length], padded with the end token
     log_prob: tf.Tensor  # [B, count], the end included
+    terms: tf.Tensor  # [B, count, max_length + 1] of that sum: each token's, the end's, then 0
 
 
 def top_k(values: tf.Tensor, k: int | tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -48,7 +62,7 @@ def beam_search(
     model: CaptionModel,
     features: Features,
     options: Options,
-    bonus_tokens: int | None = None,
+    limits: Limits = Limits(),  # noqa: B008
     constraints: Constraints | None = None,
     diversity: tf.Tensor | None = None,
 ) -> Captions:
@@ -56,7 +70,7 @@ def beam_search(
 
     A caption of n tokens scores (log_prob + word_bonus * n) / n ** length_penalty. Where a photo
     has fewer captions than were asked for, the rest are empty, with a log_prob of -inf. Only the
-    first `bonus_tokens` earn the bonus (Huang et al., 2017), so that running on never pays.
+    first `limits.bonus` earn the bonus (Huang et al., 2017), so that running on never pays.
 
     A `diversity` above 0 divides the beams into `n_best` groups, which give one caption each.
     """
@@ -74,7 +88,7 @@ def beam_search(
 
     def score(log_prob: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
         words = tf.cast(tf.maximum(words, 1), tf.float32)
-        rewarded = words if bonus_tokens is None else tf.minimum(words, bonus_tokens)
+        rewarded = words if limits.bonus is None else tf.minimum(words, limits.bonus)
         return (log_prob + options.word_bonus * rewarded) / words**options.length_penalty
 
     def worth_going_on(length, last, state, alive: Captions, done: Captions, scores):  # type: ignore[no-untyped-def]
@@ -91,6 +105,8 @@ def beam_search(
         # The best K continuations of a photo are among the best K of each of its beams.
         each, allowed = tf.minimum(all_beams, tokenizer.size), next_log_prob + only_text
         written = tf.reshape(alive.tokens, [-1, max_length])
+        if limits.loop is not None:
+            allowed = without_loops(tokenizer, allowed, written, length, limits.loop)
         if constraints is not None:
             allowed = constraints.without_repeats(allowed, written, length)
             allowed = tf.cond(
@@ -111,9 +127,14 @@ def beam_search(
             ranked, choice = tf.math.top_k(total - penalty, beams)
             log_prob = tf.gather(total, choice, batch_dims=1)
         parent = first_rows + choice // each  # [B, K], a row of the state
-        word = tf.gather(tf.reshape(word, [-1]), first_rows * each + choice)
-        tokens = tf.gather(written, parent)
-        tokens = tf.where(tf.range(max_length) == length, word[:, :, None], tokens)
+        word, term = (
+            tf.gather(tf.reshape(values, [-1]), first_rows * each + choice)
+            for values in (word, word_log_prob)
+        )
+        is_next = tf.range(max_length + 1) == length
+        tokens = tf.where(is_next[:-1], word[:, :, None], tf.gather(written, parent))
+        terms = tf.gather(tf.reshape(alive.terms, [-1, max_length + 1]), parent)
+        going = Captions(tokens, log_prob, tf.where(is_next, term[:, :, None], terms))
 
         # A beam may end where ending would itself have made the beam, and must at the limit.
         end = tf.reshape(tf.maximum(next_log_prob[:, tokenizer.end], _LEAST_END), [photos, beams])
@@ -124,22 +145,25 @@ def beam_search(
             may_end &= length >= constraints.min_length
         scores = tf.concat([scores, tf.where(may_end, score(ended, length), float("-inf"))], 1)
         scores, best = tf.math.top_k(scores, count)
-        done = Captions(
-            tf.gather(tf.concat([done.tokens, alive.tokens], 1), best, batch_dims=1),
-            tf.gather(tf.concat([done.log_prob, ended], 1), best, batch_dims=1),
-        )
+        new = alive.tokens, ended, tf.where(is_next, end[:, :, None], alive.terms)
+        done = _chosen([tf.concat(both, 1) for both in zip(done, new, strict=True)], best)
         state = model.reorder(state, tf.reshape(parent, [-1]))
-        return length + 1, tf.reshape(word, [-1]), state, Captions(tokens, log_prob), done, scores
+        return length + 1, tf.reshape(word, [-1]), state, going, done, scores
 
     # All beams start alike, so only the first is let in.
     only_first = tf.tile(tf.one_hot([0], beams, 0.0, IMPOSSIBLE), [photos, 1])
     nothing = tf.fill([photos, count], float("-inf"))
+
+    def empty(log_prob: tf.Tensor, each: tf.Tensor) -> Captions:
+        tokens = tf.fill([photos, each, max_length], tokenizer.end)
+        return Captions(tokens, log_prob, tf.zeros([photos, each, max_length + 1]))
+
     start = (
         tf.constant(0),
         tf.fill([photos * beams], tokenizer.start),
         first_state,
-        Captions(tf.fill([photos, beams, max_length], tokenizer.end), only_first),
-        Captions(tf.fill([photos, count, max_length], tokenizer.end), nothing),
+        empty(only_first, beams),
+        empty(nothing, count),
         nothing,
     )
 
@@ -154,10 +178,12 @@ def beam_search(
     if diversity is None:
         return done
     shape = [tf.shape(features["vector"])[0], options.n_best]
-    scores, order = tf.math.top_k(tf.reshape(scores, shape), options.n_best)
-    tokens = tf.gather(tf.reshape(done.tokens, [*shape, max_length]), order, batch_dims=1)
-    log_prob = tf.gather(tf.reshape(done.log_prob, shape), order, batch_dims=1)
-    return Captions(tokens, log_prob)
+    order = tf.math.top_k(tf.reshape(scores, shape), options.n_best).indices
+    return _chosen([tf.reshape(p, tf.concat([shape, tf.shape(p)[2:]], 0)) for p in done], order)
+
+
+def _chosen(parts: Sequence[tf.Tensor], places: tf.Tensor) -> Captions:
+    return Captions(*(tf.gather(part, places, batch_dims=1) for part in parts))
 
 
 def _diversity_penalty(

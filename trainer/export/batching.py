@@ -18,8 +18,9 @@ def by_group(
     groups = tf.raw_ops.UniqueV2(x=kinds, axis=[0]).idx  # [P]
     photos = tf.size(groups)
     count, length = (tf.maximum(tf.reduce_max(options[n]), 1) for n in ("n_best", "max_length"))
+    padding = Captions(end, IMPOSSIBLE, 0.0)
 
-    def add_group(group: tf.Tensor, tokens: tf.Tensor, log_prob: tf.Tensor) -> tuple:
+    def add_group(group: tf.Tensor, *so_far: tf.Tensor) -> tuple:
         rows = tf.where(groups == group)  # [its photos, 1]
         found = decode(
             {name: tf.gather_nd(values, rows) for name, values in features.items()},
@@ -27,15 +28,15 @@ def by_group(
         )
         shape = tf.shape(found.tokens)
         room = [[0, 0], [0, count - shape[1]], [0, length - shape[2]]]
-        return (
-            group + 1,
-            tf.tensor_scatter_nd_update(tokens, rows, tf.pad(found.tokens, room, "CONSTANT", end)),
+        return group + 1, *(
             tf.tensor_scatter_nd_update(
-                log_prob, rows, tf.pad(found.log_prob, room[:2], "CONSTANT", IMPOSSIBLE)
-            ),
+                whole, rows, tf.pad(part, room[: whole.shape.rank], "CONSTANT", value)
+            )
+            for whole, part, value in zip(so_far, found, padding, strict=True)
         )
 
-    start = tf.constant(0), tf.fill([photos, count, length], end), tf.zeros([photos, count])
+    shapes = [photos, count, length], [photos, count], [photos, count, length + 1]
+    start = tf.constant(0), *map(tf.fill, shapes, padding)
     last = tf.reduce_max(groups)
     _, *found = tf.while_loop(
         lambda group, *_: group <= last, add_group, start, parallel_iterations=1

@@ -14,8 +14,9 @@ from captions import atomic, progress
 from captions.context import values_to_check
 from captions.photos.identity import PhotoIds
 from captions.text import lengths
-from trainer import card, devices, ensemble, manifest
+from trainer import card, devices, ensemble, machine, manifest
 from trainer.confidence import training_photos
+from trainer.decoding.search import Limits
 from trainer.export import warm_up
 from trainer.export.context import Columns
 from trainer.export.signatures import Signatures
@@ -28,7 +29,7 @@ from trainer.training.run import phase_folders
 
 # Raise this when the same weights give another graph. The result is then a new model, with a new
 # id, that the gate judges and may push. tests/golden notices if you forget.
-VERSION = 5
+VERSION = 6
 
 
 def export(
@@ -50,7 +51,8 @@ def export(
     history, backbone = result.history, job.spec.backbone
     servable = job.model.servable(job.spec, result.weights, result.tuned_encoder)
     tokenizer = servable.model.tokenizer
-    sizes = [len(tokenizer.ids(text)) for record in job.train for text in record.captions]
+    ids = [tokenizer.ids(text) for record in job.train for text in record.captions]
+    sizes = [len(each) for each in ids]
     asked, search = search, search.with_room_for(lengths.needed(sizes))
     if too_long := sum(size > search.max_length for size in sizes):
         history.notes.append(
@@ -60,11 +62,11 @@ def export(
         progress.warn(history.notes[-1])
 
     trained = {*history.inherited_hashes, *copies, *(record.hash for record in job.train)}
-    bonus_tokens, names = servable.model.bonus_tokens(sizes), job.spec.context
+    limits, names = Limits.of(servable.model, ids), job.spec.context
     examples = [(text, r.context(names)) for r in job.train for text in r.captions] if names else []
     columns = Columns(names, values_to_check(names, examples))
     known = training_photos.summarise(job, result, servable)
-    devices.release_memory()
+    machine.release_memory()
 
     frozen = card.StoredFeatures(key=backbone.feature_key, grid_size=backbone.grid_size)
     weights_id = _weights_id(job, result, frozen, search)
@@ -87,7 +89,8 @@ def export(
         keeps_lossless=(photo_ids or PhotoIds()).by_file,
         pixels=card.Pixels(side=servable.encoder.side, resampling=servable.encoder.resampling),
         search=search.model_dump(),
-        bonus_tokens=bonus_tokens,
+        bonus_tokens=limits.bonus,
+        loop_tokens=limits.loop,
         context=list(columns.names),
         context_values={name: list(values) for name, values in columns.known.items()},
         warm_started_from=history.warm_started_from,
@@ -103,7 +106,7 @@ def export(
         card.TRAINING: {"curve": history.curve, "seconds": history.seconds, "notes": history.notes},
     }
 
-    parts = servable.encoder, servable.model, search, bonus_tokens, known
+    parts = servable.encoder, servable.model, search, limits, known
     signatures = Signatures(*parts, columns if columns.names else None)
     # Only the weights are tracked: every Keras layer and function would slow down loading.
     root = tf.Module()
@@ -163,8 +166,8 @@ def write_untuned(model: Path, folder: Path) -> None:
     (folder / weights_file).unlink()  # never written in place: it might be a link
     zeros = {name: np.zeros_like(array) for name, array in weights.items()}
     write_arrays(folder / weights_file, zeros, architecture=stored["architecture"])
-    search = untuned_search().model_dump()
-    name = _digest("untuned", stored["architecture"], search, about.bonus_tokens, VERSION)
+    search, limits = untuned_search().model_dump(), (about.bonus_tokens, about.loop_tokens)
+    name = _digest("untuned", stored["architecture"], search, limits, VERSION)
     ids = {"model_id": name, "weights_id": name, "uncalibrated_id": name, "former_ids": []}
     untuned = about.model_copy(update={**ids, "search": search})
     atomic.write_json(folder / card.EXTRAS / card.CARD, untuned.model_dump())

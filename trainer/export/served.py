@@ -10,7 +10,7 @@ import tensorflow as tf
 from captions import wildcards
 from captions.context import Context
 from captions.errors import InputError, ShowtellError
-from trainer import devices, manifest
+from trainer import devices, machine, manifest
 from trainer.card import read_card
 from trainer.export import older
 from trainer.export.captioner import Captioner, captions_in
@@ -52,6 +52,7 @@ class ServedModel(Captioner):
             raise ShowtellError(
                 f"{self._name} does not load ({type(error).__name__}: {cause})."
             ) from error
+        machine.release_memory()  # what the weights were read through
         self._signatures: Mapping[str, Any] = self._model.signatures
         self._require_signatures()
         if older.FEATURES in self._signatures:

@@ -10,12 +10,12 @@ from trainer.confidence import reasons, signals
 from trainer.confidence.decision import StoredCalibration, decide, in_words, overruled
 from trainer.decoding.constraints import IMPOSSIBLE, Constraints
 from trainer.decoding.sampling import sample
-from trainer.decoding.search import Captions, Options, beam_search
+from trainer.decoding.search import Captions, Limits, Options, beam_search
 from trainer.export import photos
 from trainer.export.batching import Tensors, by_group
 from trainer.export.context import Columns
 from trainer.export.shared_steps import SharedSteps
-from trainer.interface import CaptionModel, Encoder, Features
+from trainer.interface import CaptionModel, Encoder
 from trainer.request import OPTIONS, SEARCH, Option, defaults, input_names, signature_inputs
 from trainer.settings import SearchSettings
 
@@ -23,6 +23,11 @@ Specs = dict[str, tf.TensorSpec]
 
 _IMAGE = {"image": tf.TensorSpec([None], tf.string)}
 _IDS = {"ids": tf.TensorSpec([None, None, None], tf.int32)}
+_FOUND = {
+    "tokens": _IDS["ids"],
+    "log_prob": tf.TensorSpec([None, None]),
+    "terms": tf.TensorSpec([None, None, None]),
+}
 _CAPTION = {"ids": tf.TensorSpec([None, None], tf.int32)}
 _SIGNALS = ("evidence", "distance")  # what the Calibrator reads, and no signature gives
 _DTYPES = {int: tf.int32, float: tf.float32, str: tf.string}
@@ -37,13 +42,13 @@ class Signatures:
         encoder: Encoder,
         model: CaptionModel,
         search: SearchSettings,
-        bonus_tokens: int | None = None,
+        limits: Limits = Limits(),  # noqa: B008
         known: signals.TrainingPhotos | None = None,
         columns: Columns | None = None,
     ) -> None:
         """Without `known` it has no confidence."""
         self._encoder, self._defaults = encoder, defaults(search.model_dump())
-        self._bonus_tokens, self._known, self._columns = bonus_tokens, known, columns
+        self._limits, self._known, self._columns = limits, known, columns
         self.calibration = StoredCalibration()
         self._stored = {"vector": tf.TensorSpec([None, encoder.vector_size])}
         if encoder.grid_shape is not None:
@@ -77,7 +82,7 @@ class Signatures:
 
         def log_probs(inputs: Tensors) -> Tensors:
             inputs = self._read(inputs)
-            return {"log_probs": self._log_probs(_only(inputs, self._features), inputs["ids"])}
+            return {"log_probs": signals.log_probs(self._model, inputs, inputs.pop("ids"))}
 
         return {
             "features": self._traced(features, _IMAGE),
@@ -111,7 +116,7 @@ class Signatures:
             # A search of its own: ONNX is made from the plain one, and cannot match text.
             plain = Options(**{name: options.pop(name) for name in _PLAIN})
             rules = self._constraints(options)
-            return beam_search(self._model, features, plain, self._bonus_tokens, rules, **options)
+            return beam_search(self._model, features, plain, self._limits, rules, **options)
 
         # A photo whose options steer the search is searched by the defaults too, to compare.
         usual, count = signature_inputs(SEARCH, self._defaults), tf.size(given["image"])
@@ -119,15 +124,15 @@ class Signatures:
         may_publish = self.calibration.may_publish()
         again = tf.where(tf.reduce_any(steered, 0) & may_publish)  # [A, 1]
         inputs = self._encoded(given)
-        tokens, log_prob = by_group(
+        both = by_group(
             find,
             {n: tf.concat([inputs[n], tf.gather_nd(inputs[n], again)], 0) for n in self._features},
             {n: tf.concat([options[n], tf.fill([tf.size(again)], usual[n])], 0) for n in options},
             self._model.tokenizer.end,
         )
-        is_same = tf.reduce_all(tf.gather_nd(tokens, again)[:, 0] == tokens[count:, 0], 1)
+        is_same = tf.reduce_all(tf.gather_nd(both.tokens, again)[:, 0] == both.tokens[count:, 0], 1)
         inputs["is_usual"] = tf.tensor_scatter_nd_update(tf.fill([count], True), again, is_same)
-        return self._described(Captions(tokens[:count], log_prob[:count]), inputs | options)
+        return self._described(Captions(*(part[:count] for part in both)), inputs | options)
 
     def _sample(self, given: Tensors, options: Tensors) -> Tensors:
         def draw(features: Tensors, options: Tensors) -> Captions:
@@ -181,13 +186,6 @@ class Signatures:
 
         return self._traced(decode, _IMAGE)(image=image)["pixels"]
 
-    def _log_probs(self, features: Features, ids: tf.Tensor) -> tf.Tensor:
-        def of_tokens(inputs: Tensors) -> Tensors:
-            ids = inputs.pop("ids")
-            return {"log_probs": signals.log_probs(self._model, inputs, ids)}
-
-        return self._traced(of_tokens, self._features | _CAPTION)(**features, ids=ids)["log_probs"]
-
     def _read(self, given: Tensors) -> Tensors:
         """With the ids of its context."""
         if not (columns := self._columns):
@@ -209,7 +207,7 @@ class Signatures:
     def _found(self, inputs: Tensors) -> Captions:
         def find(inputs: Tensors) -> Tensors:
             options = Options(**{name: inputs.pop(name) for name in _PLAIN})
-            return beam_search(self._model, inputs, options, self._bonus_tokens)._asdict()
+            return beam_search(self._model, inputs, options, self._limits)._asdict()
 
         specs = self._features | _PLAIN
         return Captions(**self._traced(find, specs)(**_only(inputs, specs)))
@@ -238,17 +236,15 @@ class Signatures:
         log_prob = tf.maximum(found.log_prob, IMPOSSIBLE)  # JSON has no infinity
 
         def measure(inputs: Tensors) -> Tensors:
-            tokens = inputs.pop("ids")
             if known is None:
-                return dict.fromkeys(_SIGNALS, tf.zeros(tf.shape(tokens)[:2]))
-            evidence = signals.evidence(
-                self._log_probs, inputs, tokens, self._model.tokenizer.end, known
-            )
+                return dict.fromkeys(_SIGNALS, tf.zeros_like(inputs["log_prob"]))
+            captions = Captions(**_only(inputs, _FOUND))
+            evidence = signals.evidence(captions, inputs, self._model.tokenizer.end, known)
             distance = signals.distance(inputs["vector"], known)[:, None] + tf.zeros_like(evidence)
             return {"evidence": evidence, "distance": distance}
 
         features = _only(inputs, self._features)
-        measured = self._traced(measure, self._features | _IDS)(**features, ids=found.tokens)
+        measured = self._traced(measure, self._features | _FOUND)(**features, **found._asdict())
         decided = decide(self.calibration.numbers.value(), **measured)
         # The promise is of the best caption of the default search.
         is_usual = inputs.get("is_usual", yes)[:, None] & (tf.range(tf.shape(log_prob)[1]) == 0)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from captions.errors import ShowtellError
 from captions.synthetic import draw_scene
-from trainer import devices
+from trainer import machine
 from trainer.export.served import ServedModel
 from trainer.request import Request
 
@@ -14,6 +14,6 @@ def try_out(model: Path) -> None:
     try:
         [found] = ServedModel(model).answer([Request(draw_scene(0).jpeg)])
     finally:
-        devices.release_memory()
+        machine.release_memory()
     if not found:
         raise ShowtellError(f"The model in {model} loads, but finds no caption for a test photo.")

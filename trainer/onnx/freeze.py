@@ -37,6 +37,7 @@ def _value(tensor: tf.Tensor) -> np.ndarray:
 
 
 def _function_without_resources(function: Any) -> None:
+    _drop(function.attr, "_noinline")  # tf2onnx converts no calls
     reads = {
         f"{n.name}:value:0": f"{n.name}:output:0"
         for n in function.node_def
@@ -80,6 +81,7 @@ def _without_resources(nodes: Iterable[Any]) -> None:
                 if dtype == _RESOURCE:
                     _forget(shape)
         _drop(attr, "_handle_dtypes", "_handle_shapes", "_read_only_resource_inputs", "_class")
+        _drop(attr, "_noinline")
         _drop(attr, "_lower_using_switch_merge")  # or loops are taken apart too early
         for value in attr.values():
             if value.type == _RESOURCE:

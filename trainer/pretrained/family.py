@@ -10,7 +10,7 @@ from trainer.backbone import Backbone
 from trainer.encoders import hub
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import FILE_NAME, PREPROCESSING_VERSION, Weights
-from trainer.family import DataSize, Family, Gflop
+from trainer.family import Cost, DataSize, Family, Gflop
 from trainer.pretrained.files import CONFIG, TOKENIZER, sizes_of
 from trainer.pretrained.sizes import read_sizes
 from trainer.settings import (
@@ -24,6 +24,7 @@ from trainer.settings import (
 _FILES = (CONFIG, TOKENIZER, FILE_NAME)
 _PROMPT_TEXT = 18  # tokens, beside the photo's own
 _SUBWORDS_PER_WORD = 1.25
+_FIXED_SECONDS, _ENCODING_SECONDS, _GRID_BYTES = 120, 0.55, 125_000  # the last two for a photo
 
 _ADAPTERS = {"weight_decay": 0.01, "average_decay": 0.0, "clip_norm": 1.0}
 _LIKELIHOOD = {**_ADAPTERS, "batch_size": 8, "label_smoothing": 0.0}
@@ -61,11 +62,11 @@ class SmolVlmFamily(Family):
         repository: str,
         revision: str,
         sha256: Sequence[str],
-        # On two cores, for a training photo, a training caption and a held-out photo.
-        seconds: tuple[float, float, float] = (0.5, 0.6, 1.5),
+        megabytes: int,
+        seconds: tuple[float, float],  # on two cores, to learn a caption once and to write one
     ) -> None:
         super().__init__(name)
-        self.repository, self._seconds = repository, seconds
+        self.repository, self._megabytes, self._seconds = repository, megabytes, seconds
         self._files = [
             hub.File(name, "model.weights", repository, file, digest, revision)
             for file, digest in zip(_FILES, sha256, strict=True)
@@ -115,13 +116,13 @@ class SmolVlmFamily(Family):
         sizes = sizes_of(backbone)
         prompt, tokens = sizes.grid_side**2 + _PROMPT_TEXT, _SUBWORDS_PER_WORD * data.words + 1
         write = sizes.language.generation_gflop(prompt, 1.5 * tokens, beam_size)
-        return Gflop(sizes.language.training_gflop(prompt, tokens), write, 48_000)
+        return Gflop(sizes.language.training_gflop(prompt, tokens), write, 25_000)
 
     def memory(
         self, backbone: Backbone, train: TrainSettings, data: DataSize
     ) -> tuple[float, float]:
         sizes = sizes_of(backbone)
-        language, prompt = sizes.language, sizes.grid_side**2 + _PROMPT_TEXT
+        language = sizes.language
         weights = 4 * (language.layer_weights + 2 * language.width * language.vocabulary)
 
         def activations(phase: Phase) -> float:
@@ -130,11 +131,19 @@ class SmolVlmFamily(Family):
                 written = phase.samples * phase.max_length
             kept = language.layers * (8 * language.width + 5 * language.hidden)  # for each token
             rows = math.ceil(min(phase.batch_size, data.captions) / phase.accumulation_steps)
-            return 4 * rows * ((prompt + written) * kept + 3 * written * language.vocabulary)
+            return 4 * rows * written * (kept + 3 * language.vocabulary)
 
         largest = max(map(activations, [train, *train.phases]))
-        return 2.5e9 + 3 * weights + largest, largest
+        return 2.3e9 + 2 * weights + largest, largest
 
-    def two_core_minutes(self, data: DataSize) -> float:
-        counts = data.train, data.captions, data.eval + data.test
-        return 4 + sum(n * each for n, each in zip(counts, self._seconds, strict=True)) / 60
+    def first_run(
+        self,
+        data: DataSize,
+        encoder: EncoderSettings,
+        decoder: DecoderSettings,
+        train: TrainSettings,
+    ) -> Cost:
+        (learn, write), held_out = self._seconds, data.eval + data.test
+        seconds = _FIXED_SECONDS + _ENCODING_SECONDS * (data.train + 1.7 * held_out)
+        seconds += learn * train.epochs * data.captions + write * (held_out + 2 * data.eval)
+        return Cost(seconds / 60, 1e6 * self._megabytes + _GRID_BYTES * (data.train + held_out))

@@ -1,10 +1,10 @@
-"""The language model, a Llama. The caller decides what each token attends to.
+"""The language model, a Llama. The caller's masks say what each token attends to.
 
 Tokens travel as one float32 matrix [P * S, width], S to a photo. G counts the key-value heads,
 Q the query heads that share each, and D is a head's width.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,29 +13,36 @@ import tensorflow as tf
 from trainer.dropout import Dropout
 from trainer.encoders.layers import Shapes
 from trainer.pretrained.adapters import Adapters
+from trainer.pretrained.shared import shared
 from trainer.pretrained.sizes import LanguageSizes
-from trainer.pretrained.weights import FrozenWeights, Weight
+from trainer.pretrained.weights import FrozenWeights, Weight, stacked
 
-# A layer's number, queries [P, G, Q * S, D], keys and values [P, G, S, D] -> [P, G, Q * S, D]
-Attend = Callable[[int, tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
+Cache = list[tuple[tf.Tensor, tf.Tensor]]  # each layer's keys and values, [P, G, tokens, D]
+Factors = dict[str, tuple[tf.Tensor, tf.Tensor]]  # the adapters' A and B, by group
 
+_HIDDEN = -1e9  # added to the score of what a token must not see
 _PREFIX = "model.text_model"
 # Projections that read the same input are one product. Each group's module, and the norm before it:
 _GROUPS = {
-    ("q_proj", "k_proj", "v_proj"): ("self_attn", "input_layernorm"),
-    ("o_proj",): ("self_attn", None),
-    ("gate_proj", "up_proj"): ("mlp", "post_attention_layernorm"),
-    ("down_proj",): ("mlp", None),
+    "qkv": (("q_proj", "k_proj", "v_proj"), "self_attn", "input_layernorm"),
+    "out": (("o_proj",), "self_attn", None),
+    "gate_up": (("gate_proj", "up_proj"), "mlp", "post_attention_layernorm"),
+    "down": (("down_proj",), "mlp", None),
 }
-_QKV, _OUT, _GATE_UP, _DOWN = _GROUPS
 
 
-class _Projection(NamedTuple):
-    kernel: Weight  # [inputs, outputs], with the norm's scale folded in
-    norm_scale: Weight | None = None  # [inputs, 1], to fold into the adapter too
+class Prompt(NamedTuple):
+    cache: Cache
+    is_real: tf.Tensor  # [P, L]: not padding
+    factors: Factors  # for the tokens that follow it
 
 
 class LanguageModel:
+    """The prompt is read as it was published: adapters act only on the tokens after it.
+
+    So no gradient passes through the prompt, which is most of the tokens.
+    """
+
     def __init__(
         self, sizes: LanguageSizes, weights: FrozenWeights, adapters: Adapters | None, dtype: str
     ) -> None:
@@ -43,65 +50,137 @@ class LanguageModel:
         table = (sizes.vocabulary, sizes.width)
         (self._embeddings,) = weights.declare({f"{_PREFIX}.embed_tokens.weight": table}, _as_it_is)
         shapes: Shapes = {"lm_head.weight": table, f"{_PREFIX}.norm.weight": (sizes.width,)}
-        self._head, _ = weights.declare(shapes, _joined_after_norm)
-        self._layers = [
-            {names: self._declare(weights, layer, names) for names in _GROUPS}
-            for layer in range(sizes.layers)
-        ]
+        (self._head,) = weights.declare(shapes, _joined_after_norm)
+        paths = [f"{_PREFIX}.layers.{layer}" for layer in range(sizes.layers)]
+        self._kernels = [{g: self._declare(weights, path, g) for g in _GROUPS} for path in paths]
+        self._norm_scales = {
+            group: weights.declare({f"{p}.{norm}.weight": (sizes.width,) for p in paths}, stacked)
+            for group, (_, _, norm) in _GROUPS.items()
+            if norm and adapters
+        }
+        self._layer = shared(self._one_layer)
 
     def embed(self, tokens: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.gather(self._embeddings(), tokens), tf.float32)
 
-    def __call__(
-        self, inputs: tf.Tensor, positions: tf.Tensor, attend: Attend, dropout: Dropout
-    ) -> tf.Tensor:
-        """Embeddings [P, S, width] at positions [P, S or 1] -> outputs [P, S, width]."""
-        sizes, photos, length = self._sizes, tf.shape(inputs)[0], tf.shape(inputs)[1]
-        groups, shared, width = sizes.key_heads, sizes.heads // sizes.key_heads, sizes.head_width
-        cos, sin = self._rotations(positions)
-        x = tf.reshape(inputs, [-1, sizes.width])
-        for layer in range(sizes.layers):
-            heads = self._project(layer, _QKV, self._normalized(x), dropout)
-            heads = tf.reshape(heads, [photos, length, sizes.heads + 2 * groups, width])
-            turned, value = tf.split(tf.transpose(heads, [0, 2, 1, 3]), [-1, groups], axis=1)
-            low, high = tf.split(turned, 2, axis=3)
-            turned = turned * cos + tf.concat([high, low], 3) * sin
-            query, key = tf.split(turned, [sizes.heads, groups], axis=1)
-            query = tf.reshape(query, [photos, groups, shared * length, width])
-            mixed = tf.reshape(
-                attend(layer, query, key, value), [photos, sizes.heads, length, width]
-            )
-            mixed = tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, sizes.heads * width])
-            x += tf.cast(self._project(layer, _OUT, mixed, dropout), tf.float32)
+    def read(self, inputs: tf.Tensor, is_real: tf.Tensor) -> Prompt:
+        """A prompt's embeddings [P, L, width]. Its padding has no position, and is not seen."""
+        places, positions = tf.range(tf.shape(is_real)[1]), tf.cumsum(tf.cast(is_real, tf.int32), 1)
+        visible = (places <= places[:, None]) & is_real[:, None]
+        _, cache = self._layers(inputs, positions - 1, visible, None, None, Dropout())
+        return Prompt(cache, is_real, self._factors())
 
-            gate, up = tf.split(self._project(layer, _GATE_UP, self._normalized(x), dropout), 2, 1)
-            x += tf.cast(
-                self._project(layer, _DOWN, gate * tf.sigmoid(gate) * up, dropout), tf.float32
-            )
-        return tf.reshape(x, [photos, length, sizes.width])
+    def follow(
+        self,
+        prompt: Prompt,
+        tokens: tf.Tensor,
+        places: tf.Tensor,
+        visible: tf.Tensor,
+        dropout: Dropout,
+        earlier: Cache | None = None,
+    ) -> tuple[tf.Tensor, Cache]:
+        """Tokens [P, S], at `places` after the prompt -> outputs [P, S, width].
+
+        Each sees the prompt, and what is `visible` [P or 1, S, E + S] of the `earlier` E and these.
+        """
+        positions = tf.reduce_sum(tf.cast(prompt.is_real, tf.int32), 1, keepdims=True) + places
+        return self._layers(self.embed(tokens), positions, visible, prompt, earlier, dropout)
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.matmul(self._normalized(outputs), self._head()), tf.float32)
 
-    def _declare(self, weights: FrozenWeights, layer: int, names: Sequence[str]) -> _Projection:
-        module, norm = _GROUPS[tuple(names)]
-        path, sizes = f"{_PREFIX}.layers.{layer}", self._sizes.projections
+    def _declare(self, weights: FrozenWeights, path: str, group: str) -> Weight:
+        (names, module, norm), sizes = _GROUPS[group], self._sizes.projections
         shapes: Shapes = {f"{path}.{module}.{name}.weight": sizes[name][::-1] for name in names}
         if norm is None:
-            return _Projection(*weights.declare(shapes, lambda kernel: [tf.transpose(kernel)]))
+            return weights.declare(shapes, lambda kernel: [tf.transpose(kernel)])[0]
         shapes[f"{path}.{norm}.weight"] = (self._sizes.width,)
-        return _Projection(*weights.declare(shapes, _joined_after_norm))
+        return weights.declare(shapes, _joined_after_norm)[0]
 
-    def _project(
-        self, layer: int, names: tuple[str, ...], x: tf.Tensor, dropout: Dropout
-    ) -> tf.Tensor:
-        kernel, norm_scale = self._layers[layer][names]
-        product = tf.matmul(x, kernel())
-        if self._adapters is None or (factors := self._adapters.factors(layer, names)) is None:
-            return product
-        a, b = (tf.cast(factor, self._dtype) for factor in factors)
-        a = a if norm_scale is None else a * norm_scale()
-        return product + tf.matmul(tf.matmul(dropout(x, self._adapters.dropout), a), b)
+    def _factors(self) -> Factors:
+        found = {}
+        for group, (names, _, _) in _GROUPS.items():
+            if self._adapters and (factors := self._adapters.factors(names)):
+                a, b = (tf.cast(factor, self._dtype) for factor in factors)
+                for scale in self._norm_scales.get(group, ()):  # as the kernel has it folded in
+                    a *= scale()[:, :, None]
+                found[group] = a, b
+        return found
+
+    def _layers(
+        self,
+        inputs: tf.Tensor,
+        positions: tf.Tensor,
+        visible: tf.Tensor,
+        prompt: Prompt | None,
+        earlier: Cache | None,
+        dropout: Dropout,
+    ) -> tuple[tf.Tensor, Cache]:
+        sizes, rotations, cache = self._sizes, self._rotations(positions), []
+        mask = tf.concat([self._mask(visible)] * (sizes.heads // sizes.key_heads), 2)
+        padding = prompt and self._mask(prompt.is_real[:, None])
+        factors = prompt.factors if prompt else {}
+        factors = {g: [*zip(*map(tf.unstack, pair), strict=True)] for g, pair in factors.items()}
+        x = tf.reshape(inputs, [-1, sizes.width])
+        for layer, kernels in enumerate(self._kernels):
+            x, *own = self._layer(
+                x,
+                {group: kernel() for group, kernel in kernels.items()},
+                {group: each[layer] for group, each in factors.items()},
+                rotations,
+                mask,
+                prompt and (*prompt.cache[layer], padding),
+                earlier and earlier[layer],
+                dropout.seed() if self._adapters and self._adapters.dropout else None,
+            )
+            cache.append(tuple(own))
+        return tf.reshape(x, [tf.shape(inputs)[0], tf.shape(inputs)[1], sizes.width]), cache
+
+    def _one_layer(
+        self,
+        x: tf.Tensor,
+        kernels: dict[str, tf.Tensor],
+        factors: Factors,
+        rotations: Sequence[tf.Tensor],
+        mask: tf.Tensor,
+        prompt: Sequence[tf.Tensor] | None,
+        earlier: Sequence[tf.Tensor] | None,
+        seed: tf.Tensor | None,
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        # A function would compute the gradient of every input, needed or not.
+        kernels, (cos, sin), mask = tf.nest.map_structure(
+            tf.stop_gradient, (kernels, rotations, mask)
+        )
+        sizes, photos, dropout = self._sizes, tf.shape(cos)[0], Dropout(seed)
+        groups, width, length = sizes.key_heads, sizes.head_width, tf.shape(cos)[2]
+
+        def project(group: str, x: tf.Tensor) -> tf.Tensor:
+            product = tf.matmul(x, kernels[group])
+            if not (self._adapters and group in factors):
+                return product
+            a, b = factors[group]
+            return product + tf.matmul(tf.matmul(dropout(x, self._adapters.dropout), a), b)
+
+        heads = project("qkv", self._normalized(x))
+        heads = tf.reshape(heads, [photos, length, sizes.heads + 2 * groups, width])
+        turned, value = tf.split(tf.transpose(heads, [0, 2, 1, 3]), [-1, groups], axis=1)
+        low, high = tf.split(turned, 2, axis=3)
+        turned = turned * cos + tf.concat([high, low], 3) * sin
+        query, key = tf.split(turned, [sizes.heads, groups], axis=1)
+        query = tf.reshape(query, [photos, groups, sizes.heads // groups * length, width])
+        if earlier:
+            key, value = tf.concat([earlier[0], key], 2), tf.concat([earlier[1], value], 2)
+        key, value = (tf.ensure_shape(each, [None, groups, None, width]) for each in (key, value))
+        mixed = _attend(query, key, value, mask, prompt)
+        mixed = tf.transpose(tf.reshape(mixed, [photos, sizes.heads, length, width]), [0, 2, 1, 3])
+        x += tf.cast(project("out", tf.reshape(mixed, [-1, sizes.heads * width])), tf.float32)
+
+        gate, up = tf.split(project("gate_up", self._normalized(x)), 2, 1)
+        return x + tf.cast(project("down", gate * tf.sigmoid(gate) * up), tf.float32), key, value
+
+    def _mask(self, visible: tf.Tensor) -> tf.Tensor:
+        """[P, S, keys] -> what to add to the scores, [P, 1, S, keys]"""
+        return tf.cast(tf.where(visible, 0.0, _HIDDEN), self._dtype)[:, None]
 
     def _normalized(self, x: tf.Tensor) -> tf.Tensor:
         mean_square = tf.reduce_mean(tf.square(x), 1, keepdims=True)
@@ -120,10 +199,28 @@ class LanguageModel:
         return tf.cast(tables[0], self._dtype), tf.cast(tables[1], self._dtype)
 
 
+def _attend(
+    query: tf.Tensor,
+    key: tf.Tensor,
+    value: tf.Tensor,
+    mask: tf.Tensor,
+    prompt: Sequence[tf.Tensor] | None,
+) -> tf.Tensor:
+    """Queries [P, G, Q * S, D] -> the same shape. The prompt's keys and values are not copied."""
+    scores = tf.matmul(query, key, transpose_b=True) + mask
+    if not prompt:
+        return tf.matmul(tf.nn.softmax(scores), value)
+    its_key, its_value, padding = map(tf.stop_gradient, prompt)
+    scores = tf.concat([tf.matmul(query, its_key, transpose_b=True) + padding, scores], 3)
+    sizes = [tf.shape(its_key)[2], tf.shape(key)[2]]  # tf2onnx gets a -1 here wrong
+    on_prompt, on_own = tf.split(tf.nn.softmax(scores), sizes, 3)
+    return tf.matmul(on_prompt, its_value) + tf.matmul(on_own, value)
+
+
 def _as_it_is(weight: tf.Tensor) -> list[tf.Tensor]:
     return [tf.convert_to_tensor(weight)]
 
 
 def _joined_after_norm(*weights: tf.Tensor) -> list[tf.Tensor]:
     *kernels, scale = weights
-    return [tf.transpose(tf.concat(kernels, 0) * scale), tf.reshape(scale, [-1, 1])]
+    return [tf.transpose(tf.concat(kernels, 0) * scale)]

@@ -40,8 +40,8 @@ class LanguageSizes:
         return self.layers * sum(inputs * outputs for inputs, outputs in self.projections.values())
 
     def training_gflop(self, prompt: int, tokens: float) -> float:
-        """For one caption: forwards, and backwards to the inputs. Frozen weights need no more."""
-        return 2 * self._forward_gflop(prompt + tokens, tokens)
+        """For one caption: forwards, and its own tokens backwards to their inputs."""
+        return self._forward_gflop(prompt + 2 * tokens, 2 * tokens)
 
     def generation_gflop(self, prompt: int, tokens: float, beams: int) -> float:
         return self._forward_gflop(prompt + beams * tokens, beams * tokens)

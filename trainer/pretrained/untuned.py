@@ -3,11 +3,14 @@
 from trainer import devices
 from trainer.backbone import Backbone
 from trainer.card import ModelCard
+from trainer.decoding.search import Limits
 from trainer.export.served import ServedModel
 from trainer.export.signatures import Signatures
 from trainer.interface import ModelSpec
 from trainer.pretrained.smolvlm import SmolVlm
 from trainer.settings import ModelSettings, SearchSettings, untuned_search
+
+_LOOP = 8  # tokens, with no training captions to go by
 
 
 class UntunedModel(ServedModel):
@@ -16,7 +19,8 @@ class UntunedModel(ServedModel):
         search = untuned_search(search)
         self._name = f"The pretrained model {backbone.name}"
         model = SmolVlm.untuned(ModelSpec(backbone, settings))
-        self._signatures = Signatures(SmolVlm.load_encoder(backbone), model, search).offered
+        encoder = SmolVlm.load_encoder(backbone)
+        self._signatures = Signatures(encoder, model, search, Limits(loop=_LOOP)).offered
         self.card = ModelCard(
             model=backbone.model,
             model_id=backbone.weights.digest,

@@ -5,23 +5,27 @@ with. It gets back functions that give those tensors inside any graph.
 """
 
 import json
+import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import tensorflow as tf
 from safetensors import SafetensorError, safe_open
 
 from captions.errors import InputError
 from trainer.encoders.layers import Prepare, Shapes
+from trainer.pretrained.shared import shared
 
 Weight = Callable[[], tf.Tensor]
-Read = Callable[[str], tf.Tensor]  # a float32 weight by name
 Header = Mapping[str, Mapping[str, Any]]  # of a safetensors file
 
 _DTYPES = {"BF16": tf.bfloat16, "F16": tf.float16, "F32": tf.float32}
+_LAYER = re.compile(r"layers\.\d+")
 
 
 class FrozenWeights(Protocol):
@@ -34,8 +38,14 @@ class LoadedWeights:
     def __init__(self, path: Path, dtype: str) -> None:
         self.variables: list[tf.Variable] = []
         self._path, self._dtype = path, dtype
+        self._loaded: dict[tuple[str, ...], list[Weight]] = {}
 
     def declare(self, shapes: Shapes, prepare: Prepare) -> list[Weight]:
+        if tuple(shapes) not in self._loaded:
+            self._loaded[tuple(shapes)] = self._load(shapes, prepare)
+        return self._loaded[tuple(shapes)]
+
+    def _load(self, shapes: Shapes, prepare: Prepare) -> list[Weight]:
         try:
             with safe_open(self._path, "np") as file:
                 arrays = [file.get_tensor(name).astype("float32") for name in shapes]
@@ -55,15 +65,11 @@ class DeferredWeights(tf.saved_model.experimental.TrackableResource):
     """Float32 variables that are saved empty, and that every loader fills from two assets.
 
     One is the publisher's file, unchanged, so that all versions of a model can share it. The other
-    holds the adapters, which `merge` adds to the weights that they belong to.
+    holds the adapters.
     """
 
-    def __init__(
-        self,
-        files: Mapping[str, Header],
-        merge: Callable[[str, tf.Tensor, Read], tf.Tensor],
-    ) -> None:
-        """`files` gives the header of the base file and then of the adapters', by name."""
+    def __init__(self, files: Mapping[str, Header]) -> None:
+        """`files` gives each one's header, by its name."""
         super().__init__()
         self.variables: list[tf.Variable] = []
         # Saving copies each asset. These are empty, and export puts the real ones in their place.
@@ -72,7 +78,7 @@ class DeferredWeights(tf.saved_model.experimental.TrackableResource):
         for path in paths:
             path.touch()
         self.assets = [tf.saved_model.Asset(path) for path in paths]
-        self._headers, self._merge = list(files.values()), merge
+        self._headers = list(files.values())
         self._declared: list[tuple[list[str], Prepare, list[tf.Variable]]] = []
 
     def declare(self, shapes: Shapes, prepare: Prepare) -> list[Weight]:
@@ -89,11 +95,22 @@ class DeferredWeights(tf.saved_model.experimental.TrackableResource):
 
     @tf.autograph.experimental.do_not_convert
     def _initialize(self) -> None:
-        base, adapters = map(_reader, self.assets, self._headers)
+        files = [tf.io.read_file(asset) for asset in self.assets]
+        loaders: dict[str, Callable] = {}
+        last: list[tf.Operation] = []
         for names, prepare, variables in self._declared:
-            values = prepare(*(self._merge(name, base(name), adapters) for name in names))
-            for variable, value in zip(variables, values, strict=True):
-                variable.assign(value, read_value=False)
+            (file,) = (n for n, header in enumerate(self._headers) if names[0] in header)
+            entries = [self._headers[file][name] for name in names]
+            kinds = [(entry["dtype"], entry["shape"]) for entry in entries]
+            key = _LAYER.sub("", f"{names}{kinds}")
+            load = loaders.setdefault(key, shared(partial(_prepared, kinds, prepare)))
+            with tf.control_dependencies(last):  # one at a time, to need less memory
+                values = load(files[file], np.array([e["data_offsets"] for e in entries], "int64"))
+            last = [v.assign(x, read_value=False) for v, x in zip(variables, values, strict=True)]
+
+
+def stacked(*weights: tf.Tensor) -> list[tf.Tensor]:
+    return [tf.stack(weights)]
 
 
 def header_of(start: bytes) -> Header:
@@ -101,17 +118,18 @@ def header_of(start: bytes) -> Header:
     return json.loads(start[8 : 8 + int.from_bytes(start[:8], "little")])
 
 
-def _reader(asset: tf.saved_model.Asset, header: Header) -> Read:
-    data = tf.io.read_file(asset)
-    start = 8 + tf.io.decode_raw(tf.strings.substr(data, 0, 8), tf.int64)[0]
-
-    def read(name: str) -> tf.Tensor:
-        first, last = header[name]["data_offsets"]
-        raw = tf.strings.substr(data, start + first, tf.constant(last - first, tf.int64))
-        values = tf.io.decode_raw(raw, _DTYPES[header[name]["dtype"]])
-        return tf.reshape(tf.cast(values, tf.float32), header[name]["shape"])
-
-    return read
+def _prepared(
+    kinds: Sequence[tuple[str, list[int]]], prepare: Prepare, file: tf.Tensor, spans: tf.Tensor
+) -> Sequence[tf.Tensor]:
+    """Of the weights with these types and shapes, at `spans` [N, 2] of a safetensors file."""
+    start = 8 + tf.io.decode_raw(tf.strings.substr(file, 0, 8), tf.int64)[0]
+    parts = tf.strings.substr(file, start + spans[:, 0], spans[:, 1] - spans[:, 0])
+    weights: list[tf.Tensor] = []
+    for (dtype, shape), alike in groupby(kinds):
+        count = len(list(alike))
+        values = tf.io.decode_raw(parts[len(weights) : len(weights) + count], _DTYPES[dtype])
+        weights += tf.unstack(tf.reshape(tf.cast(values, tf.float32), [count, *shape]))
+    return prepare(*weights)
 
 
 def _with_shape(variable: tf.Variable, shape: tf.TensorShape) -> tf.Tensor:

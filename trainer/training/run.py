@@ -16,6 +16,7 @@ from captions.errors import InputError
 from trainer import devices
 from trainer.cluster import supervisor
 from trainer.data.inputs import Corpus, stored_features
+from trainer.decoding.search import Limits
 from trainer.family import family
 from trainer.settings import AnyPhase, Phase, SearchSettings, TrainSettings
 from trainer.training import migration
@@ -154,9 +155,9 @@ def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
         model = job.model.build(job.spec, precision, job.settings.seed)
     features = stored_features(job.features, with_grids=backbone.grid_size is not None)
     corpus = Corpus(job.train, model.tokenizer, job.spec.context)
-    bonus_tokens = model.bonus_tokens((corpus.lengths - 1).tolist())  # without their ends
+    limits = Limits.of(model, [caption[:-1] for caption in corpus.flat])  # without their ends
     most = job.settings.validation_photos
-    validator = Validator(apart, job.eval, most, search, bonus_tokens, job.spec.context)
+    validator = Validator(apart, job.eval, most, search, limits, job.spec.context)
     with closing(Board(job.logs if writes else None)) as board:
         board.settings(job)
         yield TrainingContext(job, model, corpus, features, validator, board, began)

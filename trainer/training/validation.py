@@ -10,7 +10,7 @@ from captions import progress
 from captions.metrics import Scorer
 from trainer.data.inputs import Batch, Corpus, Source, signature_of
 from trainer.data.records import Record
-from trainer.decoding.search import Options, beam_search
+from trainer.decoding.search import Limits, Options, beam_search
 from trainer.dropout import Dropout
 from trainer.interface import Arrays, CaptionModel
 from trainer.settings import SearchSettings
@@ -38,7 +38,7 @@ class Validator:
         records: Sequence[Record],
         most: int | None,
         search: SearchSettings,
-        bonus_tokens: int | None,
+        limits: Limits,
         columns: Sequence[str] = (),
     ) -> None:
         # In order of content hash: a fair sample, which changes little as the data grows.
@@ -48,7 +48,7 @@ class Validator:
         self._each = min(_CAPTIONS_FOR_LOSS, max(map(len, self._corpus.captions)))
         usual = int(np.percentile(self._corpus.lengths, 95))
         self._options = Options(**search.with_room_for(usual).model_dump())
-        self._bonus_tokens = bonus_tokens
+        self._limits = limits
         self._traced: tf.types.experimental.ConcreteFunction | None = None
 
     def __call__(self, weights: Arrays, features: Source) -> tuple[Scores, list[str]]:
@@ -72,6 +72,6 @@ class Validator:
         return Scores(loss / tokens, scores["bleu4"], scores["cider"]), captions
 
     def _loss_and_captions(self, batch: Batch) -> tuple:
-        found = beam_search(self._model, batch, self._options, self._bonus_tokens)
+        found = beam_search(self._model, batch, self._options, self._limits)
         texts = self._model.tokenizer.text(found.tokens[:, 0])
         return caption_loss(self._model, batch, Dropout()), texts

@@ -9,7 +9,7 @@ from keras_tuner.engine.trial import Trial
 from keras_tuner.errors import FailedTrialError, FatalError
 
 from captions import progress
-from trainer import devices
+from trainer import machine
 from trainer.training import run
 from trainer.training.job import Diverged, Job
 from trainer.tuning.halving import NUMBER, OBJECTIVE, SHARE, SuccessiveHalving
@@ -57,7 +57,7 @@ class TrialRunner(BaseTuner):
             raise FatalError from error
         finally:
             row["seconds"] += time.monotonic() - began
-            devices.release_memory()
+            machine.release_memory()
         score = -objective if job.settings.validation_metric == "loss" else objective
         row["scores"].append({"share": share, "score": score})
         return {OBJECTIVE: objective}

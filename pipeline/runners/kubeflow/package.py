@@ -191,4 +191,5 @@ def _check_paths(config: Config, home: Home) -> None:
 
 def _likely(config: Config) -> Config:
     """For the model that a new home with little data gets. Only the pods see the real ones."""
-    return config.for_model(choice.choose(config, None, DataSize()).model)
+    memory = 1e9 * config.kubeflow.pod.memory_gb
+    return config.for_model(choice.choose(config, None, DataSize(), memory).model)
