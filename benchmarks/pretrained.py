@@ -91,12 +91,11 @@ def our_rates(
     }
     rates["train"] = best_rate(lambda _: learner.learn(batch, 0, 0.01), range(len(captions)))
 
-    # A served model has its adapters merged. The bonus keeps every caption going to the limit.
-    merged, given = SmolVlm.untuned(spec, dtype), features(_GENERATION_BATCH)
+    given = features(_GENERATION_BATCH)  # the bonus keeps every caption going to the limit
 
     @tf.function(autograph=False)
     def generate(features: dict[str, tf.Tensor], beams: tf.Tensor) -> tf.Tensor:
-        return beam_search(merged, features, Options(beams, _TOKENS - 1, 0.0, 10.0)).tokens
+        return beam_search(model, features, Options(beams, _TOKENS - 1, 0.0, 10.0)).tokens
 
     for beams in _BEAMS:
         rates[f"generate_{beams}"] = best_rate(

@@ -2,9 +2,11 @@
 
 python -m benchmarks.serving FOLDER --data PATH --model DIR [--pretrained DIR] [--small DIR]
     [--only server|overload|formats|backfill]... [--photos 200] [--pretrained-photos 200]
+    [--torch-python PATH]
 
 The models are SavedModels that were trained on --data, whose test split is captioned. --small is
-the synthetic scenes' model, for the backfill. It prints a line of JSON for each measurement.
+the synthetic scenes' model, for the backfill. With --torch-python, the formats are followed by
+`generate` of transformers. It prints a line of JSON for each measurement.
 """
 
 import argparse
@@ -28,11 +30,13 @@ import psutil
 
 from benchmarks.damage import require
 from benchmarks.scale import write_photos
+from benchmarks.whole_run import peer
 from captions.metrics import Scorer
 from captions.records import Photo
 from captions.settings import DataSettings
 from components.artifacts.serving import Serving
 from showtell.inference import captioning, evaluation
+from trainer.card import read_card
 
 SHOWTELL = [sys.executable, "-c", "import showtell_command; showtell_command.main()"]
 CLIENTS, ALONE, OVERLOAD, OVERLOAD_SECONDS = 16, 20, 10, 300
@@ -83,6 +87,15 @@ def formats(model: Path, photos: Sequence[Photo], folder: Path) -> Iterator[dict
             "cider": scorer.score(captions)["cider"],
             "same_captions": statistics.fmean(a == b for a, b in zip(captions, first, strict=True)),
         }
+
+
+def generate(python: str, model: Path, paths: list[str], folder: Path) -> Iterator[dict[str, Any]]:
+    """Greedy and untuned, so it is stopped at a tuned caption's usual length."""
+    about, photos = read_card(model), paths[:32]
+    for dtype in ("float32", "bfloat16"):
+        work = {"dtype": dtype, "train": [], "photos": photos, "max_length": about.bonus_tokens}
+        answer, _ = peer(python, about.model, folder / "peer", **work)
+        yield {"format": dtype, "photos_a_second": len(photos) / answer["seconds"]}
 
 
 @contextmanager
@@ -207,6 +220,7 @@ def main() -> None:
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--photos", type=int, default=200)
     parser.add_argument("--pretrained-photos", type=int, default=200)
+    parser.add_argument("--torch-python", help="one that has torch, transformers and peft")
     given = parser.parse_args()
     folder, wanted = given.folder.absolute(), given.only or parts
     folder.mkdir(parents=True, exist_ok=True)
@@ -224,6 +238,9 @@ def main() -> None:
         for name, (model, count) in models.items():
             for row in formats(model, photos[:count], folder / name) if model else ():
                 show(name, row)
+        if given.torch_python and given.pretrained:
+            for row in generate(given.torch_python, given.pretrained, paths, folder):
+                show("transformers", row)
     if "overload" in wanted:
         show("overload", overload(given.model, paths, folder, figures["photos_a_second"]["server"]))
     if "backfill" in wanted and given.small:

@@ -49,6 +49,7 @@ class Family(ABC):
     reads_context: ClassVar[bool] = False  # text beside the photo
     has_fixed_words: ClassVar[bool] = False  # it can write only the words of its vocabulary
     links_weights: ClassVar[bool] = False  # its exports share one file of base weights
+    rehearses: ClassVar[bool] = False  # a warm start needs only a sample of what it has learnt
     few_references: ClassVar[int] = 0  # on fewer, its BLEU-4 is mostly noise, and CIDEr decides
     photos_per_job: ClassVar[int] = 256  # that one Beam job captions
 

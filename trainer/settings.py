@@ -46,6 +46,8 @@ class ModelSettings(Section):
     """An adapter's output is scaled by this over its rank."""
     targets: list[Projection] = Field(default=list(get_args(Projection)), min_length=1)
     """The projections that get an adapter, in every layer of the language model."""
+    adapt_prompt: bool = False
+    """Adapt the reading of the photo and the prompt too, which takes twice as long to train."""
     dropout: _Share = 0.0
     """Share of the adapters' inputs dropped in training."""
 

@@ -13,20 +13,23 @@ _FEWEST_REFERENCES = 3  # a photo, so that the reward is their consensus and not
 
 
 def for_size(config: Config, model: str, data: DataSize, served: ModelCard | None) -> Config:
-    """`Config.for_model`, with these defaults too."""
+    """`Config.for_model`, with these defaults too. A home keeps the network that it serves."""
     given, config = config.train.model_fields_set, config.for_model(model)
+    kept = served.settings if served and served.model == model and not served.is_synthetic else {}
     if model != SCRATCH:
-        is_long = data.captions >= _TWO_EPOCHS_FROM and "epochs" not in given
-        return _training(config, epochs=2) if is_long else config
+        if "model" in kept and "adapt_prompt" not in config.model.model_fields_set:
+            adapts = {"adapt_prompt": kept["model"].get("adapt_prompt", True)}  # as before 0.3
+            config = config.model_copy(update={"model": config.model.changed(adapts, "model")})
+        is_long = data.captions >= _TWO_EPOCHS_FROM and not config.model.adapt_prompt
+        return _training(config, epochs=2) if is_long and "epochs" not in given else config
     if "name" in config.decoder.model_fields_set or not ENCODERS[config.encoder.name].pretrained:
         return config
 
     decoder = config.decoder.changed({"name": "attention"}, "decoder")
     attending = config.model_copy(update={"decoder": decoder})
-    if served and served.model == SCRATCH and not served.is_synthetic:  # a home keeps its kind
-        if served.settings.get("decoder", {}).get("name") != decoder.name:
-            return config
-    elif not _fits(attending, data):
+    if not (
+        kept.get("decoder", {}).get("name") == decoder.name if kept else _fits(attending, data)
+    ):
         return config
     has_consensus = data.captions >= max(CROSSOVER, _FEWEST_REFERENCES * data.train)
     if not has_consensus or "phases" in given or config.train.validation_metric == "loss":

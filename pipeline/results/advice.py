@@ -9,6 +9,7 @@ from components.gate.checks import check_of
 from components.gate.evidence import Tip
 from pipeline.config import command, loading
 from pipeline.config.settings import CROSSOVER, Config
+from pipeline.config.sizing import for_size
 from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Run
@@ -19,7 +20,7 @@ MOST = 2
 _RETRAIN = ("data.", "vocabulary.", "model.", "encoder.", "decoder.", "train.", "ensemble.")
 _CAN_REJECT = (*_RETRAIN, "search.", "gate.")
 _AUDIT_SECONDS = 5  # for a person to judge a caption
-_UNTUNED_SECONDS = 1.2  # for a photo, on two cores
+_UNTUNED_SECONDS = 1.5  # for a photo, on two cores
 
 
 class Adviser:
@@ -39,6 +40,10 @@ class Adviser:
         splits = result["data"]["splits"]
         photos = (splits[name]["images"] for name in ("train", "eval", "test"))
         self._size = DataSize(*photos)._replace(captions=splits["train"]["captions"])
+        usual = for_size(
+            loading.load(self._preset, config.data.path), config.model.name, self._size, None
+        )
+        self._usual = command.differences(usual, self._preset)  # what the amount of data sets
 
     def advise(self) -> list[str]:
         settings = loading.flatten(self._config.model_dump(mode="json"))
@@ -70,6 +75,7 @@ class Adviser:
             theirs = {
                 k: v for k, v in ours.items() if k.startswith(("data.", "model.", "encoder."))
             }
+        theirs |= {k: v for k, v in self._usual.items() if k not in theirs and ours.get(k) == v}
         kept = ("data.path", "model.name")
         theirs = {k: v for k, v in theirs.items() if k.startswith(_CAN_REJECT) and k not in kept}
         theirs |= {key: ours[key] for key in kept if key in ours}

@@ -21,7 +21,7 @@ class Choice(NamedTuple):
 
 def pretrained(config: Config, memory: float | None = None) -> Choice:
     """The size that suits this machine's memory, whatever is free just now."""
-    if config.model.name != AUTO:
+    if config.model.name not in (AUTO, SCRATCH):
         return Choice(config.model.name)
     if config.model.weights:
         return Choice(PRETRAINED)

@@ -51,5 +51,12 @@ def show(summary: dict[str, Any]) -> None:
             f"To measure how often it states them rightly: {as_options({'data.facts': names})}",
         )
     terminal.show("", summary["outlook"])
+    if run := summary["first_run"]:
+        decoder = f" ({run['decoder']})" if run["decoder"] else ""
+        terminal.show(
+            f"A first run would train {run['model']}{decoder}, in about {run['minutes']:,.0f} min "
+            f"on two recent cores, and take {run['bytes'] / 1e9:.1f} GB beside its copy of the "
+            "photos."
+        )
     if settings := summary["suggested_settings"]:
         terminal.show("", f"Another reading, which may be the one you mean: {as_options(settings)}")

@@ -47,6 +47,7 @@ def check(
     from captions.photos import survey
     from captions.readers import dataset
     from captions.text.vocabulary import unknown_warning
+    from pipeline.config.sizing import for_size
     from pipeline.home import splits
     from pipeline.runners import choice, remembered
     from showtell.commands import check_report
@@ -67,15 +68,24 @@ def check(
         "notes": list(found.notes),
         "suggested_settings": dataset.suggest(found.options, config.data, files),
     }
+    photos, learnt = (len(found.splits[n]) for n in ("train", "eval", "test")), summary["splits"]
+    size = DataSize(*photos)._replace(captions=learnt["train"]["captions"])
+    model, refusals = choice.choose(config, at, size).model, []
+    try:
+        run = for_size(config, model, size, at.served_card())
+        decoder = run.decoder.name if "decoder" in run.family.sections else None
+        summary["first_run"] = {"model": model, "decoder": decoder, **run.first_run(size)._asdict()}
+    except InputError as error:
+        summary["first_run"] = None
+        refusals.append(f"A run would be refused. {error}")
     if as_json:
         terminal.show_json(summary)
     else:
         check_report.show(summary)
     words = summary["vocabulary"]
     warning = unknown_warning(words["size"], words["eval_unknown_rate"])
-    chosen = choice.choose(config, at, DataSize(captions=summary["splits"]["train"]["captions"]))
-    if warning and family(chosen.model).has_fixed_words:
-        progress.warn(warning)
+    for sentence in filter(None, [family(model).has_fixed_words and warning, *refusals]):
+        progress.warn(sentence)
     try:
         found.require_usable()
     except InputError as error:

@@ -97,6 +97,14 @@ def load_config(
     return load(source, path, parse_overrides(assignments), home.verdicts_as_data if home else None)
 
 
+def load_untuned(source: str | None, assignments: Sequence[str], path: str) -> "Config":
+    """For the pretrained model that is named, or else the one that a run would take."""
+    from pipeline.runners.choice import pretrained
+
+    name = pretrained(load_config(source, assignments, path)).model
+    return load_config(source, [f"model.name={name}", *assignments], path)
+
+
 def carries_on(does: bool = True) -> None:
     """Say that, if this command is interrupted from now on, running it again loses little."""
     click.get_current_context().obj["carries_on"] = does

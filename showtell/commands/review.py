@@ -11,7 +11,6 @@ from captions import progress
 from captions.errors import InputError
 from pipeline.home.folder import Home
 from showtell.commands import options, terminal
-from trainer.registry import PRETRAINED
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
@@ -110,7 +109,7 @@ def _worklist(
             progress.warn(f"The model has its own settings, so {min(unread)}.* is not read.")
         drafter = Drafter.exported(captioning.find_model(model, home.path))
     else:
-        config = options.load_config(source, [f"model.name={PRETRAINED}", *assignments], paths[0])
+        config = options.load_untuned(source, assignments, paths[0])
     found = items.read_items(
         paths,
         drafter.card.context if drafter and drafter.card else (),

@@ -14,7 +14,6 @@ from pipeline.home.folder import Home
 from showtell.commands import options, terminal
 from showtell.commands.caption_formats import FORMATS, Rows, format_of, lines, writer
 from trainer import request
-from trainer.registry import PRETRAINED
 
 if TYPE_CHECKING:
     from showtell.inference.sidecars import Sidecars
@@ -120,9 +119,8 @@ def caption(
 
     inputs: list[Any] = [*paths, home, *filter(None, [source])]
     people, columns, settings = People(None if model or pretrained else home), list[str](), ""
-    if pretrained:
-        assignments = [f"model.name={PRETRAINED}", *assignments]
-    config = options.load_config(source, assignments, paths[0]) if source or assignments else None
+    read = options.load_untuned if pretrained else options.load_config
+    config = read(source, assignments, paths[0]) if pretrained or source or assignments else None
     if config and pretrained:
         load = partial(captioning.load_pretrained, config.model, config.search)
         settings = config.model.model_dump_json() + config.search.model_dump_json()

@@ -193,6 +193,16 @@ def test_context_alone_does_not_pass_for_looking_at_the_photo(shuffled, passes):
     assert check.passed is passes and "shuffled photos" in check.sentence
 
 
+@pytest.mark.parametrize(
+    "wrong, gains, passes", [(1, [1, 2, 3], True), (1, [3, -2, 1], False), (0, [1, 2, 3], False)]
+)
+def test_likelihood_shows_the_photos_part_where_a_score_leaves_doubt(wrong, gains, passes):
+    shuffled = {"shuffled_photos": scored(wrong_for(wrong))}
+    assert not finding(checks.DependsOnThePhoto, scored(RIGHT), **shuffled).passed
+    check = finding(checks.DependsOnThePhoto, scored(RIGHT), **shuffled, photo_likelihood=gains)
+    assert check.passed is passes and "log probability" in check.sentence
+
+
 def test_a_negative_margin_counts_from_the_best_kept_version():
     best, served, candidate = scored(RIGHT, 1), scored(wrong_for(4), 2), scored(wrong_for(8))
     step = candidate.scores["bleu4"] - served.scores["bleu4"]

@@ -119,7 +119,7 @@ def it_resumes_is_judged_by_cider_and_is_pushed(team, first):
     assert check(first, "no worse than untuned")["figures"]["baseline"] < 5
     training = card.training(first["pushed"])
     assert any("resumed at step 100" in note for note in training["notes"])
-    # The merged, exported model scores what the adapters did in validation.
+    # The exported model scores what the adapters did in validation.
     best = max(point["cider"] for point in training["curve"])
     assert first["scores"]["eval"]["cider"] == pytest.approx(best)
     assert "smolvlm-256m</b>, tuned on" in Path(first["report"]).read_text()

@@ -15,15 +15,17 @@ from pipeline.config import loading
 from pipeline.config.settings import CROSSOVER
 from pipeline.home.folder import Home
 from pipeline.runners import choice, cost, preflight
+from showtell.commands import options
 from tests.runs import showtell
 from trainer import card, machine
 from trainer.backbone import Backbone
 from trainer.encoders import ENCODERS
 from trainer.encoders.weights import Weights
 from trainer.family import DataSize, family
-from trainer.registry import MODELS, PRETRAINED, SCRATCH
+from trainer.registry import LARGER, MODELS, PRETRAINED, SCRATCH
 
 FEW = DataSize(240, 30, 30, captions=240)
+FLICKR8K = DataSize(6000, 1000, 1000, 30_000, 10.8)
 
 
 @pytest.fixture
@@ -69,9 +71,9 @@ def test_many_captions_and_the_released_presets_mean_scratch(chosen):
     assert presets.pop("pretrained") == PRETRAINED and set(presets.values()) == {SCRATCH}
 
 
-def serve(home, model, encoder="siglip", **data):
+def serve(home, model, encoder="siglip", settings=None, **data):
     about = dict.fromkeys(["model_id", "weights_id", "uncalibrated_id"], "a")
-    about["settings"] = {"encoder": {"name": encoder}}
+    about["settings"] = {"encoder": {"name": encoder}, **(settings or {})}
     served = card.ModelCard(
         model=model, features=None, has_attention=False, search={}, data=data, **about
     )
@@ -104,6 +106,55 @@ def test_only_the_scenes_model_gives_way(chosen, tmp_path, encoder, data, is_toy
     assert chosen().model.name == (PRETRAINED if is_toy else SCRATCH)
     with nullcontext() if is_toy else pytest.raises(InputError, match="another --home"):
         preflight.check(loading.load(), Home(tmp_path))
+
+
+def test_the_larger_model_is_taken_where_memory_allows_and_a_home_keeps_its_own(
+    chosen, monkeypatch, said, tmp_path
+):
+    from_the_hub = {"model.weights": None}
+    monkeypatch.setattr(machine, "memory", lambda: 8e9)
+    assert chosen(from_the_hub).model.name == PRETRAINED and "8.0 GB of memory is under" in said()
+    monkeypatch.setattr(machine, "memory", lambda: 16e9)
+    assert chosen(from_the_hub).model.name == LARGER and chosen().model.name == PRETRAINED
+    assert options.load_untuned(None, [], "photos").model.name == LARGER
+    assert options.load_untuned("pretrained", [], "photos").model.name == PRETRAINED
+    many = FEW._replace(captions=1000)
+    assert [chosen(data=data).train.epochs for data in (FEW, many)] == [3, 2]
+    assert chosen({"train.epochs": 3}, many).train.epochs == 3
+
+    serve(tmp_path, PRETRAINED, settings={"model": {"rank": 8}})  # as 0.2 wrote it
+    kept = chosen(from_the_hub, many)
+    assert (kept.model.name, kept.model.adapt_prompt, kept.train.epochs) == (PRETRAINED, True, 3)
+    assert not chosen({"model.adapt_prompt": False}).model.adapt_prompt
+
+
+def test_from_scratch_the_decoder_is_the_best_within_the_budget(chosen, tmp_path):
+    def recipe(settings=None, data=FLICKR8K, source=None):
+        config = chosen(settings, data, source)
+        return config.decoder.name, [phase.kind for phase in config.train.phases]
+
+    default, preset = chosen(data=FLICKR8K), chosen(data=FLICKR8K, source="flickr8k")
+    for section in ("vocabulary", "encoder", "decoder", "train", "search"):
+        assert getattr(default, section).model_dump() == getattr(preset, section).model_dump()
+    assert recipe({"train.phases": []}) == ("attention", [])
+    assert recipe(data=FLICKR8K._replace(train=30_000)) == ("attention", [])  # one caption each
+    assert recipe(data=DataSize(10**6, captions=10**6)) == ("show_and_tell", [])
+    assert recipe({"decoder.name": "show_and_tell"}) == ("show_and_tell", [])
+    assert recipe(source="paper")[0] == recipe(source="synthetic")[0] == "show_and_tell"
+    serve(tmp_path, SCRATCH, settings={"decoder": {"name": "show_and_tell"}})
+    assert recipe() == ("show_and_tell", [])
+
+
+def test_check_gives_the_cost_of_a_first_run(scenes):
+    def first_run(*settings):
+        return showtell("check", scenes, *(f"--set={s}" for s in settings), "--json").json[
+            "first_run"
+        ]
+
+    plain, attending = first_run("decoder.name=show_and_tell"), first_run("model.name=scratch")
+    assert attending["decoder"] == "attention" and attending["bytes"] > plain["bytes"]
+    assert first_run(f"model.name={LARGER}")["minutes"] > attending["minutes"]
+    assert "A first run would train smolvlm-" in showtell("check", scenes).out
 
 
 def test_another_size_is_one_entry(chosen, monkeypatch):
@@ -148,7 +199,8 @@ def test_what_scratch_ignores_is_named(chosen, said):
 
 
 @pytest.mark.parametrize("command", ["run --data", "run --config=pretrained --data"])
-def test_weights_out_of_reach_are_a_refusal(offline, scenes, tmp_path, command):
+def test_weights_out_of_reach_are_a_refusal(offline, monkeypatch, scenes, tmp_path, command):
+    monkeypatch.setattr(machine, "memory", lambda: 8e9)
     outcome = showtell(*command.split(), scenes, "--home", tmp_path / "home")
     assert outcome.status == 2 and not (tmp_path / "home").exists()
     assert "showtell download smolvlm-256m DIR" in outcome.err and "name=scratch" in outcome.err
@@ -195,7 +247,7 @@ def estimate(monkeypatch, said):
             weights=Weights(None, ""),
             gflop=ENCODERS[encoder].gflop,
         )
-        cost.announce(config, backbone, DataSize(6000, 1000, 1000, 30_000, 10.8), stored)
+        cost.announce(config, backbone, FLICKR8K, stored)
         return said()
 
     return announce

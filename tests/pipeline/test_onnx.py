@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import requests
 from PIL import Image
@@ -24,6 +25,7 @@ from tests.pipeline.test_caption import said_besides_progress
 from tests.runs import showtell, showtell_process
 from trainer import manifest
 from trainer.onnx import convert, graphs, runtime
+from trainer.onnx.quantize import quantize
 
 
 def saved(image, kind="PNG"):
@@ -72,7 +74,7 @@ def test_int8_is_kept_or_refused_by_its_score(onnx_export, pushed_home, tmp_path
     assert small["megabytes"] < 0.7 * onnx_export["megabytes"] and small["same_captions"] > 0.8
     graph = onnx.load(folder / runtime.GRAPH, load_external_data=False).graph
     in_loops = [node.op_type for body in list(graphs.graphs_in(graph))[1:] for node in body.node]
-    assert "MatMulNBits" in in_loops and "MatMul" not in in_loops
+    assert "MatMulIntegerToFloat" in in_loops and "MatMul" not in in_loops
 
     def write_a_bad_one(model, source, stage, int8):
         shutil.copytree(folder, stage)
@@ -85,6 +87,24 @@ def test_int8_is_kept_or_refused_by_its_score(onnx_export, pushed_home, tmp_path
         outcome = showtell(*arguments, *flags)
         assert outcome.status == 1 and sentence in outcome.err
     assert os.listdir(tmp_path) == ["model"] and api.load_model(folder).card["onnx"]["int8"]
+
+
+def test_int8_products_are_close_row_by_row_and_cannot_saturate():
+    generator = np.random.default_rng(0)
+    weights = {"w": generator.normal(size=(96, 40)), "b": generator.normal(size=40)}
+    weights = {name: array.astype(np.float32) for name, array in weights.items()}
+    x = generator.normal(size=(4, 96)).astype(np.float32)
+    x[0, 0], x[1] = 3000, 0  # an outlier must not cost the other rows their precision
+    expected, value = x @ weights["w"] + weights["b"], onnx.helper.make_tensor_value_info
+    node = onnx.helper.make_node("Gemm", ["x", "w", "b"], ["y"])
+    graph = onnx.helper.make_graph([node], "g", [value("x", 1, x.shape)], [value("y", 1, None)])
+    opset = onnx.helper.make_opsetid("", convert.OPSET)
+    model = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=8)
+    quantize(model, weights)
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
+    [found] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    assert max(np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)) < 0.03
+    assert 2 * 255 * int(np.abs(weights["w/int8"]).max()) < 2**15
 
 
 def test_refusals(onnx_export, pushed_home, tmp_path):

@@ -98,12 +98,15 @@ def export(
     )
     if described.settings:
         described.settings["search"] = search.model_dump()
+    training = {"curve": history.curve, "seconds": history.seconds, "notes": history.notes}
+    if family(backbone.model).rehearses:
+        training["learnt"] = sorted(map(job.digest_of, job.train))
     extras = {
         card.CARD: described.model_dump(),
         card.VOCABULARY: job.spec.words,
         card.TRAINED_HASHES: sorted(trained),
         card.PHOTO_IDS: (photo_ids or PhotoIds()).stored(),
-        card.TRAINING: {"curve": history.curve, "seconds": history.seconds, "notes": history.notes},
+        card.TRAINING: training,
     }
 
     parts = servable.encoder, servable.model, search, limits, known

@@ -1,26 +1,30 @@
 """Products with a weight matrix in 8-bit integers.
 
-Each block of a column has its own scale, and ONNX Runtime scales the inputs block by block too. A
-transformer's few huge activations would ruin one scale for a whole tensor, which would also make a
-caption depend on the rest of its batch.
+Each column of a matrix has its own scale, and so has each row of its input. A transformer's few
+huge activations would ruin one scale for a whole tensor, which would also make a caption depend on
+the rest of its batch.
 
-ONNX Runtime's own quantizers do less well. `quantize_dynamic` has that one scale: on a product of
-576 by 1,536 with one outlier, the other rows' error was 100%, and here it is 0.9%.
-`MatMulNBitsQuantizer` has this kernel and this error, but leaves every Gemm in float32.
+ONNX Runtime's own quantizers do less well. `quantize_dynamic` has that one scale, and
+`MatMulNBitsQuantizer` has a kernel that is slow on the hundreds of rows of a photo.
 """
 
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, helper
+from onnx import NodeProto, helper, numpy_helper
 
-from trainer.onnx.graphs import nodes
+from trainer.onnx.graphs import graphs_in, nodes
 
 _DOMAIN = "com.microsoft"
-_BLOCK = 128
-_IN_INT8 = 4  # the operator's "accuracy level"
-_ZERO = 128
+_LARGEST_WEIGHT = 64  # without VNNI, a processor adds two products with bytes in 16 bits
+_CONSTANTS = {
+    "last": np.array([-1], np.int64),
+    "largest": np.float32(127),
+    "least": np.float32(1e-12),
+    "one": np.float32(1),
+    "zero": np.uint8(128),
+}
 
 
 def quantize(model: onnx.ModelProto, weights: dict[str, np.ndarray]) -> None:
@@ -29,32 +33,44 @@ def quantize(model: onnx.ModelProto, weights: dict[str, np.ndarray]) -> None:
         if node.op_type == "Transpose" and node.input[0] in weights:  # as of tied embeddings
             order = helper.get_node_attr_value(node, "perm")
             weights[f"{node.output[0]}/folded"] = weights[node.input[0]].transpose(order)
-    for node in nodes(model.graph):
-        is_plain = not any(each.name.startswith("trans") and each.i for each in node.attribute)
-        if node.op_type in ("MatMul", "Gemm") and is_plain:
-            name = next((n for n in (node.input[1], f"{node.input[1]}/folded") if n in weights), "")
-            if name and weights[name].ndim == 2 and weights[name].dtype == np.float32:
-                _quantize_product(node, name, weights)
+    for graph in graphs_in(model.graph):
+        for place in reversed(range(len(graph.node))):
+            if name := _matrix_of(graph.node[place], weights):
+                for step in reversed(_in_int8(graph.node.pop(place), name, weights)):
+                    graph.node.insert(place, step)
+    for name, value in _CONSTANTS.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), f"int8/{name}"))
     model.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
 
 
-def _quantize_product(node: NodeProto, name: str, weights: dict[str, np.ndarray]) -> None:
-    inputs, outputs = weights[name].shape
+def _matrix_of(node: NodeProto, weights: dict[str, np.ndarray]) -> str | None:
+    is_plain = not any(each.name.startswith("trans") and each.i for each in node.attribute)
+    if node.op_type in ("MatMul", "Gemm") and is_plain:
+        for name in (node.input[1], f"{node.input[1]}/folded"):
+            if name in weights and weights[name].ndim == 2 and weights[name].dtype == np.float32:
+                return name
+    return None
+
+
+def _in_int8(product: NodeProto, name: str, weights: dict[str, np.ndarray]) -> list[NodeProto]:
     if f"{name}/int8" not in weights:
-        padded = np.pad(weights[name].T, [(0, 0), (0, -inputs % _BLOCK)])
-        blocks = padded.reshape(outputs, -1, _BLOCK)
-        scales = np.maximum(np.abs(blocks).max(2, keepdims=True), 1e-12) / 127
-        weights[f"{name}/int8"] = (np.rint(blocks / scales) + _ZERO).astype(np.uint8)
-        weights[f"{name}/scales"] = scales.ravel().astype(np.float32)
-    sizes: dict[str, Any] = {
-        "K": inputs,
-        "N": outputs,
-        "bits": 8,
-        "block_size": _BLOCK,
-        "accuracy_level": _IN_INT8,
-    }
-    operands = [node.input[0], f"{name}/int8", f"{name}/scales"]
-    operands += ["", "", node.input[2]] if len(node.input) > 2 else []  # a Gemm's bias
-    node.CopyFrom(
-        helper.make_node("MatMulNBits", operands, node.output, node.name, domain=_DOMAIN, **sizes)
-    )
+        scales = np.maximum(np.abs(weights[name]).max(0), _CONSTANTS["least"]) / _LARGEST_WEIGHT
+        weights[f"{name}/int8"] = np.rint(weights[name] / scales).astype(np.int8)
+        weights[f"{name}/scales"] = scales.astype(np.float32)
+    steps: list[NodeProto] = []
+
+    def step(op: str, *inputs: str, **attributes: Any) -> str:
+        output = f"{product.output[0]}/{len(steps)}"
+        steps.append(helper.make_node(op, inputs, [output], output, **attributes))
+        return output
+
+    x, _, *bias = product.input  # which a Gemm has
+    largest = step("Max", step("ReduceMax", step("Abs", x), "int8/last"), "int8/least")
+    scale = step("Div", largest, "int8/largest")  # [rows, 1]
+    rows = step("QuantizeLinear", step("Div", x, scale), "int8/one", "int8/zero")
+    operands = rows, f"{name}/int8", "int8/one", f"{name}/scales", "int8/zero"
+    result = step("Mul", step("MatMulIntegerToFloat", *operands, domain=_DOMAIN), scale)
+    if bias:
+        step("Add", result, *bias)
+    steps[-1].output[0] = product.output[0]
+    return steps

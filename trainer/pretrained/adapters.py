@@ -25,6 +25,7 @@ class Adapters:
         fitted: FrozenWeights | None = None,
     ) -> None:
         self.dropout, self._sizes, self._settings = settings.dropout, sizes, settings
+        self.adapt_prompt = settings.adapt_prompt
         self.variables: dict[str, tf.Variable] = {}
         self._of_all_layers: dict[tuple[str, str], Weight] = {}
         generator = np.random.RandomState(seed)

@@ -38,9 +38,9 @@ class Prompt(NamedTuple):
 
 
 class LanguageModel:
-    """The prompt is read as it was published: adapters act only on the tokens after it.
+    """Unless they `adapt_prompt`, adapters act only on the tokens after it.
 
-    So no gradient passes through the prompt, which is most of the tokens.
+    Then no gradient passes through the prompt, which is most of the tokens.
     """
 
     def __init__(
@@ -63,12 +63,14 @@ class LanguageModel:
     def embed(self, tokens: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.gather(self._embeddings(), tokens), tf.float32)
 
-    def read(self, inputs: tf.Tensor, is_real: tf.Tensor) -> Prompt:
+    def read(self, inputs: tf.Tensor, is_real: tf.Tensor, dropout: Dropout) -> Prompt:
         """A prompt's embeddings [P, L, width]. Its padding has no position, and is not seen."""
         places, positions = tf.range(tf.shape(is_real)[1]), tf.cumsum(tf.cast(is_real, tf.int32), 1)
         visible = (places <= places[:, None]) & is_real[:, None]
-        _, cache = self._layers(inputs, positions - 1, visible, None, None, Dropout())
-        return Prompt(cache, is_real, self._factors())
+        factors = self._factors()
+        own = factors if self._adapters and self._adapters.adapt_prompt else {}
+        _, cache = self._layers(inputs, positions - 1, visible, own, dropout)
+        return Prompt(cache, is_real, factors)
 
     def follow(
         self,
@@ -84,7 +86,8 @@ class LanguageModel:
         Each sees the prompt, and what is `visible` [P or 1, S, E + S] of the `earlier` E and these.
         """
         positions = tf.reduce_sum(tf.cast(prompt.is_real, tf.int32), 1, keepdims=True) + places
-        return self._layers(self.embed(tokens), positions, visible, prompt, earlier, dropout)
+        inputs = self.embed(tokens)
+        return self._layers(inputs, positions, visible, prompt.factors, dropout, prompt, earlier)
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.matmul(self._normalized(outputs), self._head()), tf.float32)
@@ -112,26 +115,27 @@ class LanguageModel:
         inputs: tf.Tensor,
         positions: tf.Tensor,
         visible: tf.Tensor,
-        prompt: Prompt | None,
-        earlier: Cache | None,
+        factors: Factors,
         dropout: Dropout,
+        prompt: Prompt | None = None,
+        earlier: Cache | None = None,
     ) -> tuple[tf.Tensor, Cache]:
         sizes, rotations, cache = self._sizes, self._rotations(positions), []
         mask = tf.concat([self._mask(visible)] * (sizes.heads // sizes.key_heads), 2)
         padding = prompt and self._mask(prompt.is_real[:, None])
-        factors = prompt.factors if prompt else {}
-        factors = {g: [*zip(*map(tf.unstack, pair), strict=True)] for g, pair in factors.items()}
+        by_layer = {g: [*zip(*map(tf.unstack, pair), strict=True)] for g, pair in factors.items()}
+        drops = factors and self._adapters and self._adapters.dropout
         x = tf.reshape(inputs, [-1, sizes.width])
         for layer, kernels in enumerate(self._kernels):
             x, *own = self._layer(
                 x,
                 {group: kernel() for group, kernel in kernels.items()},
-                {group: each[layer] for group, each in factors.items()},
+                {group: each[layer] for group, each in by_layer.items()},
                 rotations,
                 mask,
                 prompt and (*prompt.cache[layer], padding),
                 earlier and earlier[layer],
-                dropout.seed() if self._adapters and self._adapters.dropout else None,
+                dropout.seed() if drops else None,
             )
             cache.append(tuple(own))
         return tf.reshape(x, [tf.shape(inputs)[0], tf.shape(inputs)[1], sizes.width]), cache
@@ -151,6 +155,8 @@ class LanguageModel:
         kernels, (cos, sin), mask = tf.nest.map_structure(
             tf.stop_gradient, (kernels, rotations, mask)
         )
+        if prompt and not (self._adapters and self._adapters.adapt_prompt):
+            prompt = [tf.stop_gradient(each) for each in prompt]
         sizes, photos, dropout = self._sizes, tf.shape(cos)[0], Dropout(seed)
         groups, width, length = sizes.key_heads, sizes.head_width, tf.shape(cos)[2]
 
@@ -210,7 +216,7 @@ def _attend(
     scores = tf.matmul(query, key, transpose_b=True) + mask
     if not prompt:
         return tf.matmul(tf.nn.softmax(scores), value)
-    its_key, its_value, padding = map(tf.stop_gradient, prompt)
+    its_key, its_value, padding = prompt
     scores = tf.concat([tf.matmul(query, its_key, transpose_b=True) + padding, scores], 3)
     sizes = [tf.shape(its_key)[2], tf.shape(key)[2]]  # tf2onnx gets a -1 here wrong
     on_prompt, on_own = tf.split(tf.nn.softmax(scores), sizes, 3)

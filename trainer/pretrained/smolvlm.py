@@ -97,8 +97,9 @@ class SmolVlm(CaptionModel):
         settings = spec.settings.model_dump(include={"prompt", "rank", "alpha"})
         settings |= {"alpha": float(settings["alpha"]), "targets": sorted({*spec.settings.targets})}
         context = {"data.context": list(spec.context)} if spec.context else {}
-        named = {f"model.{name}": value for name, value in settings.items()}
-        return super().architecture(spec) | {"adapted tokens": "the caption's"} | named | context
+        if not spec.settings.adapt_prompt:  # stored adapters without this key do adapt it
+            settings["adapt_prompt"] = False
+        return super().architecture(spec) | {f"model.{k}": v for k, v in settings.items()} | context
 
     @classmethod
     def recipe(cls, spec: ModelSpec) -> list[Any]:
@@ -109,7 +110,7 @@ class SmolVlm(CaptionModel):
         order, tokens = tf.range(each * length), tf.reshape(tokens, [photos, each * length])
         visible = (order <= order[:, None]) & (order // length == order[:, None] // length)
         outputs, _ = self._language.follow(
-            self._prompt(features), tokens, order % length, visible[None], dropout
+            self._prompt(features, dropout), tokens, order % length, visible[None], dropout
         )
         return tf.reshape(outputs, [photos * each, length, self._sizes.width])
 
@@ -121,7 +122,7 @@ class SmolVlm(CaptionModel):
         empty = growing(empty, [None, sizes.key_heads, None, sizes.head_width])
         own = growing(tf.zeros([photos * copies, 0], tf.bool), [None, None])
         state = _State([(empty, empty)] * sizes.layers, own)
-        return _Memory(self._prompt(features), tf.convert_to_tensor(copies)), state
+        return _Memory(self._prompt(features, dropout), tf.convert_to_tensor(copies)), state
 
     def step(self, tokens: tf.Tensor, memory: _Memory, state: _State) -> tuple[tf.Tensor, _State]:
         (prompt, copies), written = memory, tf.shape(state.own)[1]
@@ -148,7 +149,7 @@ class SmolVlm(CaptionModel):
         # It is fluent enough to earn an endless bonus with details that it makes up.
         return round(fmean(lengths))
 
-    def _prompt(self, features: Features) -> Prompt:
+    def _prompt(self, features: Features, dropout: Dropout) -> Prompt:
         photo, tokenizer = tf.cast(features["grid"], tf.float32), self.tokenizer
         before, after = (
             tf.tile(tf.constant([ids]), [tf.shape(photo)[0], 1])
@@ -160,7 +161,7 @@ class SmolVlm(CaptionModel):
         opening = tf.fill([tf.shape(photo)[0], len(tokenizer.before) + photo.shape[1]], True)
         embed = self._language.embed
         prompt = tf.concat([embed(before), photo, embed(tf.maximum(after, 0))], 1)
-        return self._language.read(prompt, tf.concat([opening, after != NO_TOKEN], 1))
+        return self._language.read(prompt, tf.concat([opening, after != NO_TOKEN], 1), dropout)
 
 
 def _loaded(backbone: Backbone, precision: str) -> LoadedWeights:

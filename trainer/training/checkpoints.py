@@ -33,6 +33,7 @@ class History:
     best: float | None = None  # the objective of the weights that are kept
     warm_started_from: str | None = None
     inherited_hashes: list[str] = field(default_factory=list)
+    new_hashes: list[str] = field(default_factory=list)  # that it had not learnt as they are now
     ancestors: list[str] = field(default_factory=list)  # ids of that model, and of those before it
     paused_at: dict[str, float] = field(default_factory=dict)  # the objective, by share of phase 1
 

@@ -1,5 +1,7 @@
 """Everything that training and export are given."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,3 +36,8 @@ class Job:
     @property
     def model(self) -> type[CaptionModel]:
         return Ensemble if self.spec.members else family(self.spec.backbone.model).model_class
+
+    def digest_of(self, record: Record) -> str:
+        """Of all that training learns from one photo."""
+        facts = [record.hash, record.captions, record.context(self.spec.context)]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from trainer.training.checkpoints import History, PhaseFolder, Result
 from trainer.training.job import Job
 from trainer.training.phase import PhaseRun, TrainingContext
 from trainer.training.validation import Validator
-from trainer.training.warm_start import warm_start
+from trainer.training.warm_start import rehearsal, warm_start
 
 # Raise this when the same job gives other weights: its checkpoints are then not reused.
 # tests/golden notices if you forget.
@@ -110,6 +111,9 @@ def _phase_run(
         history.seconds += time.monotonic() - context.began
         history.note(f"Training on {devices.describe()}, in {context.model.precision}.")
     phase: AnyPhase = job.settings.phases[index - 1] if index else job.settings
+    if history.new_hashes and not index:
+        corpus = Corpus(rehearsal(job, history), context.model.tokenizer, job.spec.context)
+        context = replace(context, corpus=corpus)
     if history.warm_started_from is not None:
         phase = _after_warm_start(phase, job.settings, len(context.corpus.flat))
     run = PhaseRun(context, phase, index, phases[index], start)

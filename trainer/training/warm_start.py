@@ -1,10 +1,14 @@
 """Starting from the weights of a model that was pushed before."""
 
+import math
+import random
 from pathlib import Path
 
 from captions.errors import ShowtellError
 from trainer import card, manifest
+from trainer.data.records import Record
 from trainer.ensemble import of_member
+from trainer.family import family
 from trainer.interface import CaptionModel
 from trainer.training import migration
 from trainer.training.checkpoints import History, read_arrays
@@ -31,8 +35,19 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
     history.ancestors = sorted(filter(None, line))
     history.inherited_hashes = sorted(hashes)
     history.note(f"Warm start from model {earlier.model_id[:12]}: {carried}.")
+    if family(earlier.model).rehearses and (learnt := card.training(job.warm_start).get("learnt")):
+        known = set(learnt)
+        history.new_hashes = [r.hash for r in job.train if job.digest_of(r) not in known]
     if earlier.features is None:
         history.note("Its fine-tuned encoder is not carried over; only its decoder is.")
+
+
+def rehearsal(job: Job, history: History) -> list[Record]:
+    """Each new or corrected photo as often as a cold start sees it, and as many of the others."""
+    is_new = set(history.new_hashes).__contains__
+    new = [record for record in job.train if is_new(record.hash)] * math.ceil(job.settings.epochs)
+    old = [record for record in job.train if not is_new(record.hash)]
+    return new + random.Random(job.settings.seed).sample(old, min(len(new), len(old)))
 
 
 def _carry_over(job: Job, folder: Path, model: CaptionModel) -> str:

@@ -26,7 +26,7 @@ def title(row):
     return f"{row['brand']} {row['gender']} shoe"
 
 
-def write_model(weights, folder):
+def job_for(weights, folder):
     spec = spec_of(weights, prompt="Title", rank=16)
     photos = [draw_scene(index).jpeg for index in range(_TRAIN + _EVAL)]
     hashes = [hashlib.sha256(photo).hexdigest() for photo in photos]
@@ -37,7 +37,7 @@ def write_model(weights, folder):
     store = FeatureStore(folder / "features", spec.backbone.grid_size)
     store.add(hashes, *FrozenEncoder(spec.backbone, True)(photos), exact=True)
     plain = {"weight_decay": 0, "average_decay": 0, "label_smoothing": 0, "precision": "float32"}
-    job = Job(
+    return Job(
         spec=replace(spec, context=list(ROWS[0])),
         settings=TrainSettings(
             epochs=50, validate_every=50, batch_size=8, learning_rate=0.01, clip_norm=1, **plain
@@ -49,6 +49,9 @@ def write_model(weights, folder):
         checkpoints=folder / "checkpoints",
         logs=folder / "logs",
     )
-    train(job)
+
+
+def write_model(weights, folder):
+    train(job := job_for(weights, folder))
     export(job, SearchSettings(word_bonus=0, max_length=24), folder / "model", {})
     return folder / "model"

@@ -23,8 +23,11 @@ CONTEXTS = [[7, 8], [9, 10, 11, 12, 13]]  # the first is padded beside the secon
 
 @pytest.fixture(scope="module")
 def model(tiny_smolvlm):
-    """With adapters that do something."""
-    model, generator = SmolVlm.build(spec_of(tiny_smolvlm)), np.random.default_rng(0)
+    return with_adapters_that_do_something(spec_of(tiny_smolvlm))
+
+
+def with_adapters_that_do_something(spec):
+    model, generator = SmolVlm.build(spec), np.random.default_rng(0)
     model.set_weights({k: generator.normal(0, 0.1, v.shape) for k, v in model.variables.items()})
     return model
 
@@ -98,6 +101,26 @@ def test_only_the_chosen_adapters_are_fitted_and_they_start_as_the_untuned_model
     assert model.variables["layers.1.down_proj.lora_b"].shape == (2, WIDTH)
     outputs = (m.sequence(features(1), tokens, Dropout()) for m in (model, SmolVlm.untuned(spec)))
     np.testing.assert_allclose(*outputs, atol=1e-6)
+
+
+@pytest.mark.parametrize("adapt_prompt", [False, True])
+def test_the_gradient_is_the_losss_and_adapters_reach_the_prompt_only_if_asked(
+    tiny_smolvlm, adapt_prompt
+):
+    spec = spec_of(tiny_smolvlm, adapt_prompt=adapt_prompt)
+    model, untuned = with_adapters_that_do_something(spec), SmolVlm.untuned(spec)
+    ours, theirs = (m.prefill(features(2), 1, Dropout())[0].prompt.cache for m in (model, untuned))
+    assert np.array_equal(ours[-1][1], theirs[-1][1]) != adapt_prompt
+
+    batch = features(2) | {"tokens": tf.constant([[[5, 6, 7]]] * 2), "weight": tf.ones([2, 1])}
+    weight, losses = model.variables["layers.0.v_proj.lora_b"], []
+    with tf.GradientTape() as tape:
+        loss = caption_loss(model, batch, Dropout()).objective
+    direction, length = tf.linalg.normalize(tape.gradient(loss, weight))
+    for step in (0.002, -0.004):
+        weight.assign_add(step * direction)
+        losses.append(float(caption_loss(model, batch, Dropout()).objective))
+    assert (losses[0] - losses[1]) / 0.004 == pytest.approx(float(length[0, 0]), rel=0.02)
 
 
 def test_dropout_acts_in_training_alone(tiny_smolvlm, model):
