@@ -63,7 +63,7 @@ class DecoderSettings(Section):
     """The network that turns a photo's features into words."""
 
     name: str = "show_and_tell"
-    """`show_and_tell`, `attention`, `transformer`, or your own class as `module:Class`."""
+    """`show_and_tell`, `attention`, `transformer` or `module:Class`. Unset, a run chooses."""
     embedding_size: _Size = 512
     """Width of the word embeddings."""
     hidden_size: _Size = 512

@@ -1,5 +1,6 @@
 """How long a model's captions and their repeats may be, given those it learns from, in tokens."""
 
+import re
 from collections.abc import Sequence
 
 from captions.limits import MAX_CAPTION_TOKENS
@@ -23,13 +24,11 @@ def needed(lengths: Sequence[int]) -> int:
 
 
 def loop(captions: Sequence[Sequence[int]]) -> int:
-    """The shortest run that next to none of them has twice. A model that repeats one is looping."""
-    run, allowed = _SHORTEST_LOOP, _REPEATING_SHARE * len(captions)
-    while len(captions := [each for each in captions if _has_twice(each, run)]) > allowed:
-        run += 1
-    return run
+    """Longer than the runs that they have twice in a row. A model that repeats one is looping."""
+    longest = sorted(map(_longest_doubled, captions), reverse=True) or [0]
+    return max(_SHORTEST_LOOP, 1 + longest[int(_REPEATING_SHARE * len(captions))])
 
 
-def _has_twice(tokens: Sequence[int], run: int) -> bool:
-    starts = range(len(tokens) - run + 1)
-    return len({tuple(tokens[start : start + run]) for start in starts}) < len(starts)
+def _longest_doubled(tokens: Sequence[int]) -> int:
+    text = "".join(map(chr, tokens[:MAX_CAPTION_TOKENS]))
+    return max(map(len, re.findall(r"(?s)(?=(.+)\1)", text)), default=0)

@@ -7,11 +7,13 @@ from captions.errors import InputError
 from pipeline.config.settings import AUTO, CROSSOVER, Config
 from pipeline.config.sizing import for_size
 from pipeline.home.folder import Home
-from trainer import machine
+from trainer import cuda, machine
 from trainer.family import DataSize, family
 from trainer.registry import LARGER, MODELS, PRETRAINED, SCRATCH
 
-MEMORY_FOR_LARGER = 12e9  # bytes, so that a laptop has room for its other programs too
+# For the larger model: bytes that leave a laptop room for other programs, and cores on which it
+# takes no longer than the smaller does on two.
+_MEMORY, _CORES = 12e9, 4
 
 
 class Choice(NamedTuple):
@@ -20,15 +22,16 @@ class Choice(NamedTuple):
 
 
 def pretrained(config: Config, memory: float | None = None) -> Choice:
-    """The size that suits this machine's memory, whatever is free just now."""
+    """The size that suits this machine, whatever is free just now."""
     if config.model.name not in (AUTO, SCRATCH):
         return Choice(config.model.name)
     if config.model.weights:
         return Choice(PRETRAINED)
-    if (memory := memory or machine.memory()) >= MEMORY_FOR_LARGER:
+    is_quick = machine.cores() >= _CORES or (cuda.has_driver() and not cuda.is_hidden())
+    if is_quick and (memory or machine.memory()) >= _MEMORY:
         return Choice(LARGER)
-    needed = f"{MEMORY_FOR_LARGER / 1e9:.0f} GB"
-    return Choice(PRETRAINED, f", and {memory / 1e9:.1f} GB of memory is under {LARGER}'s {needed}")
+    needs = f"{_MEMORY / 1e9:.0f} GB of memory, and {_CORES} cores or a GPU"
+    return Choice(PRETRAINED, f" (the better {LARGER} is chosen with {needs})")
 
 
 def choose(

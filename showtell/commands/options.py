@@ -83,8 +83,8 @@ def config(command: Command) -> Command:
         "source",
         metavar="PRESET|FILE",
         shell_complete=_complete_source,
-        help="A YAML file or a preset: pretrained, flickr8k, flickr8k-best, coco, paper, "
-        "synthetic.",
+        help="A YAML file or a preset: pretrained, pretrained-best, flickr8k, flickr8k-best, "
+        "coco, paper, synthetic.",
     )(command)
 
 

@@ -17,7 +17,7 @@ from pipeline.home.folder import Home
 from pipeline.runners import choice, cost, preflight
 from showtell.commands import options
 from tests.runs import showtell
-from trainer import card, machine
+from trainer import card, cuda, machine
 from trainer.backbone import Backbone
 from trainer.encoders import ENCODERS
 from trainer.encoders.weights import Weights
@@ -68,6 +68,7 @@ def test_in_a_new_home(chosen, said, settings, model, reason):
 def test_many_captions_and_the_released_presets_mean_scratch(chosen):
     assert chosen(data=FEW._replace(captions=CROSSOVER)).model.name == SCRATCH
     presets = {name: chosen(source=name).model.name for name in loading.PRESETS}
+    assert presets.pop("pretrained-best") == LARGER
     assert presets.pop("pretrained") == PRETRAINED and set(presets.values()) == {SCRATCH}
 
 
@@ -108,13 +109,18 @@ def test_only_the_scenes_model_gives_way(chosen, tmp_path, encoder, data, is_toy
         preflight.check(loading.load(), Home(tmp_path))
 
 
-def test_the_larger_model_is_taken_where_memory_allows_and_a_home_keeps_its_own(
+def test_the_larger_model_is_taken_where_the_machine_allows_and_a_home_keeps_its_own(
     chosen, monkeypatch, said, tmp_path
 ):
     from_the_hub = {"model.weights": None}
     monkeypatch.setattr(machine, "memory", lambda: 8e9)
-    assert chosen(from_the_hub).model.name == PRETRAINED and "8.0 GB of memory is under" in said()
+    monkeypatch.setattr(machine, "cores", lambda: 8)
+    assert chosen(from_the_hub).model.name == PRETRAINED and "12 GB of memory" in said()
     monkeypatch.setattr(machine, "memory", lambda: 16e9)
+    with monkeypatch.context() as slow:
+        slow.setattr(machine, "cores", lambda: 2)
+        slow.setattr(cuda, "has_driver", lambda: False)
+        assert chosen(from_the_hub).model.name == PRETRAINED
     assert chosen(from_the_hub).model.name == LARGER and chosen().model.name == PRETRAINED
     assert options.load_untuned(None, [], "photos").model.name == LARGER
     assert options.load_untuned("pretrained", [], "photos").model.name == PRETRAINED

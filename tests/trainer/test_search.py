@@ -9,6 +9,7 @@ import tensorflow as tf
 from captions.text import lengths
 from tests.trainer.tables import SIZE, WORDS, A, B, C, Table, chain, random_table, spelt, windows
 from trainer.decoders.words import END, START, UNKNOWN, WordTokenizer
+from trainer.decoding.constraints import without_loops
 from trainer.decoding.sampling import sample, scheduled_sampling
 from trainer.decoding.search import Limits, Options, beam_search, top_k
 
@@ -42,18 +43,24 @@ def test_a_bounded_bonus_does_not_pay_for_running_on(bonus_tokens, length):
     assert spelt(found.tokens) == [[(A,) * length]]
 
 
-def test_a_caption_repeats_no_longer_a_run_than_the_training_captions_do():
-    model, options = chain({START: {A: 1}, A: {B: 1}, B: {A: 0.9, END: 0.1}}), Options(1, 9, 0, 0)
+def test_a_caption_doubles_no_longer_a_run_than_the_training_captions_do():
+    model = chain({START: {A: 1}, A: {B: 1}, B: {C: 0.9, END: 0.1}, C: {A: 1}})
 
     def found(*training):
-        limits = Limits(loop=lengths.loop(training))
+        options, limits = Options(1, 14, 0, 0), Limits(loop=lengths.loop(training))
         return spelt(beam_search(model, model.features(), options, limits).tokens)[0][0]
 
-    assert found([A, B, C]) == (A, B, A, B)
-    assert found([A, B, C], [A, B, C, A] * 2) == (A, B) * 3
-    assert found(*[[A, B, C]] * 1000, [A, B, C, A] * 2) == (A, B, A, B)  # one slip
-    model.tokenizer = WordTokenizer("10c")
-    assert len(found([A, B, C])) == 9  # a number is no loop
+    assert found([A, B, C]) == (A, B, C, A, B)
+    assert found([A, B, C], [C, *[A, B, C] * 2]) == (A, B, C) * 3 + (A, B)
+    assert found(*[[A, B, C]] * 1000, [A, B, C] * 2) == (A, B, C, A, B)  # one slip
+    model.tokenizer = WordTokenizer("100")
+    assert len(found([A, B, C])) == 14  # a number is no loop
+
+
+def test_a_phrase_may_come_again_after_other_words():
+    written = tf.constant([[A, B, C, B, A, B], [B, A, B, C, A, B]])
+    scores = without_loops(Table.tokenizer, tf.zeros([2, SIZE]), written, tf.constant(6), 3)
+    assert np.argwhere(scores < 0).tolist() == [[1, C]]
 
 
 def test_a_captions_terms_are_its_tokens_log_probabilities():

@@ -35,7 +35,7 @@ class Constraints:
 
     def without_repeats(self, scores: tf.Tensor, tokens: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
         """Scores [R, V] for the token after the first `length` of tokens [R, T]."""
-        repeats = _repeats(tokens, length, self._ngram) & (self._ngram > 0)
+        repeats = _repeats(tokens, length, tf.fill([length], self._ngram)) & (self._ngram > 0)
         return _ruled_out(scores, tokens[:, :length], repeats)
 
     def without_banned(
@@ -80,18 +80,26 @@ class Constraints:
 def without_loops(
     tokenizer: Tokenizer, scores: tf.Tensor, tokens: tf.Tensor, length: tf.Tensor, run: int
 ) -> tf.Tensor:
-    """`without_repeats`, except that a digit may end a repeat: 1000000 is no loop."""
+    """Scores [R, V] by which no run this long, or longer, comes twice in a row.
+
+    A phrase may come again later, as for two men in red. A digit may always come: 1000000.
+    """
     is_digit = tf.constant([each.strip().isdigit() for each in tokenizer.spellings()])
-    repeats = _repeats(tokens, length, run) & ~tf.gather(is_digit, tokens[:, :length])
-    return _ruled_out(scores, tokens[:, :length], repeats)
+    distances, written = length - tf.range(length), tokens[:, :length]
+    loops = _repeats(tokens, length, distances) & (distances >= run)
+    return _ruled_out(scores, written, loops & ~tf.gather(is_digit, written))
 
 
-def _repeats(tokens: tf.Tensor, length: tf.Tensor, run: int | tf.Tensor) -> tf.Tensor:
-    """[R, length]: whether each token, if it came next, would end a run that was written before."""
-    places, back = tf.range(length), tf.range(1, tf.maximum(run, 1))
-    before = tf.gather(tokens, tf.maximum(places[:, None] - back, 0), axis=1)  # [R, t, run - 1]
-    latest = tf.gather(tokens, tf.maximum(length - back, 0), axis=1)[:, None]
-    return tf.reduce_all(before == latest, 2) & (places >= run - 1)
+def _repeats(tokens: tf.Tensor, length: tf.Tensor, runs: tf.Tensor) -> tf.Tensor:
+    """[R, length]: whether each token, if it came next, would repeat the run that it ends.
+
+    `runs` [length] says how long each of those is.
+    """
+    places, back = tf.range(length), tf.range(1, tf.maximum(length, 1))
+    before = tf.gather(tokens, tf.maximum(places[:, None] - back, 0), axis=1)  # [R, t, t - 1]
+    latest = tf.gather(tokens, length - back, axis=1)[:, None]
+    differ = tf.cast((before != latest) & (back < runs[:, None]), tf.float32)
+    return (tf.reduce_sum(differ, 2) == 0) & (places >= runs - 1)
 
 
 def _ruled_out(scores: tf.Tensor, tokens: tf.Tensor, which: tf.Tensor) -> tf.Tensor:

@@ -28,7 +28,7 @@ class Limits(NamedTuple):
     """In tokens, from a model's training captions. None is no limit."""
 
     bonus: int | None = None  # only so many earn `word_bonus`
-    loop: int | None = None  # no run this long comes twice
+    loop: int | None = None  # no run this long comes twice in a row
 
     @classmethod
     def of(cls, model: CaptionModel, captions: Sequence[Sequence[int]]) -> "Limits":

@@ -10,7 +10,7 @@ from trainer.interface import ModelSpec
 from trainer.pretrained.smolvlm import SmolVlm
 from trainer.settings import ModelSettings, SearchSettings, untuned_search
 
-_LOOP = 8  # tokens, with no training captions to go by
+_LOOP = 4  # tokens, with no training captions to go by
 
 
 class UntunedModel(ServedModel):

@@ -1,5 +1,6 @@
 # showtell run --config pretrained --data PATH
 #
-# Tunes SmolVLM-256M, whatever the amount of data. docs/pretrained.md has its cost.
+# Tunes SmolVLM-256M, the quicker size, whatever the amount of data and memory.
+# docs/pretrained.md has its cost.
 model:
   name: smolvlm-256m
