@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
 import tensorflow as tf
@@ -27,22 +28,27 @@ class Adapters:
         self.dropout, self._sizes, self._settings = settings.dropout, sizes, settings
         self.adapt_prompt = settings.adapt_prompt
         self.variables: dict[str, tf.Variable] = {}
-        self._of_all_layers: dict[tuple[str, str], Weight] = {}
+        shapes = {
+            (name, part): shape
+            for name, (inputs, outputs) in sizes.projections.items()
+            for part, shape in (("a", (inputs, settings.rank)), ("b", (settings.rank, outputs)))
+            if name in settings.targets
+        }
         generator = np.random.RandomState(seed)
-        for name in (name for name in sizes.projections if name in settings.targets):
-            inputs, outputs = sizes.projections[name]
-            for part, shape in (("a", (inputs, settings.rank)), ("b", (settings.rank, outputs))):
-                names = [f"layers.{layer}.{name}.lora_{part}" for layer in range(sizes.layers)]
-                if fitted:
-                    (weight,) = fitted.declare(dict.fromkeys(names, shape), stacked)
-                else:
-                    # B starts at zero, so training starts from the pretrained model.
-                    bound = (part == "a") / np.sqrt(inputs)
-                    values = generator.uniform(-bound, bound, (len(names), *shape))
-                    made = [tf.Variable(value) for value in values.astype(np.float32)]
-                    self.variables |= zip(names, made, strict=True)
-                    weight = partial(tf.stack, made)
-                self._of_all_layers[name, part] = weight
+        for layer, (name, part) in () if fitted else product(range(sizes.layers), shapes):
+            value = np.zeros(shape := shapes[name, part])  # B starts at zero, as if untuned
+            if part == "a":
+                value = generator.uniform(-1, 1, shape) / np.sqrt(shape[0])
+            self.variables[_name(layer, name, part)] = tf.Variable(value.astype(np.float32))
+
+        self._of_all_layers: dict[tuple[str, str], Weight] = {}
+        for key, shape in shapes.items():
+            names = [_name(layer, *key) for layer in range(sizes.layers)]
+            self._of_all_layers[key] = (
+                fitted.declare(dict.fromkeys(names, shape), stacked)[0]
+                if fitted
+                else partial(tf.stack, [self.variables[name] for name in names])
+            )
 
     def factors(self, names: Sequence[str]) -> tuple[tf.Tensor, tf.Tensor] | None:
         """A and the scaled B, [layers, …], of projections that share an input and are joined."""
@@ -58,3 +64,7 @@ class Adapters:
             return None
         scale = self._settings.alpha / self._settings.rank
         return tf.concat(lefts, 2), tf.concat(rights, 1) * scale
+
+
+def _name(layer: int, projection: str, part: str) -> str:
+    return f"layers.{layer}.{projection}.lora_{part}"
