@@ -61,9 +61,9 @@ def gains(ours: tuple[References, LogProbs], theirs: tuple[References, LogProbs]
     """
     photos = zip(ours[1], theirs[1], ours[0].is_known, theirs[0].is_known, strict=True)
     return [
-        float((np.concatenate(after) - np.concatenate(before))[np.logical_and(*counts)].sum())
+        float((np.concatenate(after) - np.concatenate(before))[np.all(is_known, 0)].sum())
         / len(after)
-        for after, before, *counts in photos
+        for after, before, *is_known in photos
     ]
 
 

@@ -84,7 +84,7 @@ def check(
         check_report.show(summary)
     words = summary["vocabulary"]
     warning = unknown_warning(words["size"], words["eval_unknown_rate"])
-    for sentence in filter(None, [family(model).has_fixed_words and warning, *refusals]):
+    for sentence in filter(None, [warning if family(model).has_fixed_words else None, *refusals]):
         progress.warn(sentence)
     try:
         found.require_usable()

@@ -139,7 +139,7 @@ class Xmp(Sidecars):
         return metadata.in_sidecar(_document(str(path)), strict=True) if is_there else {}
 
 
-KINDS = {"sidecar": Texts, "xmp": Xmp}
+KINDS: dict[str, type[Sidecars]] = {"sidecar": Texts, "xmp": Xmp}
 
 
 def _document(path: str) -> Document:

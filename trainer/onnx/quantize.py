@@ -54,7 +54,7 @@ def _matrix_of(node: NodeProto, weights: dict[str, np.ndarray]) -> str | None:
 
 def _in_int8(product: NodeProto, name: str, weights: dict[str, np.ndarray]) -> list[NodeProto]:
     if f"{name}/int8" not in weights:
-        scales = np.maximum(np.abs(weights[name]).max(0), _CONSTANTS["least"]) / _LARGEST_WEIGHT
+        scales = np.maximum(np.abs(weights[name]).max(0), 1e-12) / _LARGEST_WEIGHT
         weights[f"{name}/int8"] = np.rint(weights[name] / scales).astype(np.int8)
         weights[f"{name}/scales"] = scales.astype(np.float32)
     steps: list[NodeProto] = []
