@@ -51,16 +51,16 @@ def test_a_caption_doubles_no_longer_a_run_than_the_training_captions_do():
         return spelt(beam_search(model, model.features(), options, limits).tokens)[0][0]
 
     assert found([A, B, C]) == (A, B, C, A, B)
-    assert found([A, B, C], [C, *[A, B, C] * 2]) == (A, B, C) * 3 + (A, B)
+    assert found([A, B, C], [C, *[A, B, C, C] * 2]) == (A, B, C) * 2 + (A, B)
     assert found(*[[A, B, C]] * 1000, [A, B, C] * 2) == (A, B, C, A, B)  # one slip
     model.tokenizer = WordTokenizer("100")
     assert len(found([A, B, C])) == 14  # a number is no loop
 
 
 def test_a_phrase_may_come_again_after_other_words():
-    written = tf.constant([[A, B, C, B, A, B], [B, A, B, C, A, B]])
-    scores = without_loops(Table.tokenizer, tf.zeros([2, SIZE]), written, tf.constant(6), 3)
-    assert np.argwhere(scores < 0).tolist() == [[1, C]]
+    written = tf.constant([[A, B, C, B, A, B], [B, A, B, C, A, B], [C, A, B, A, B, A]])
+    scores = without_loops(Table.tokenizer, tf.zeros([3, SIZE]), written, tf.constant(6), 3)
+    assert np.argwhere(scores < 0).tolist() == [[1, C], [2, B]]
 
 
 def test_a_captions_terms_are_its_tokens_log_probabilities():

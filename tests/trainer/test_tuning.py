@@ -8,7 +8,7 @@ import pytest
 from captions.errors import InputError
 from pipeline.config.loading import load
 from tests.trainer.scenes import result, vary
-from trainer import devices
+from trainer import machine
 from trainer.family import family
 from trainer.registry import MODELS
 from trainer.training import run
@@ -29,7 +29,7 @@ def search(tmp_path, monkeypatch):
         return SimpleNamespace(number=number, settings=SimpleNamespace(validation_metric="cider"))
 
     def go(objective, space=SPACE):
-        monkeypatch.setattr(devices, "release_memory", lambda: None)
+        monkeypatch.setattr(machine, "release_memory", lambda: None)
         monkeypatch.setattr(run, "train_until", lambda job, share: objective(job.number, share))
         oracle = SuccessiveHalving(space, dict.fromkeys(space, 0.5), 12, 0)
         tuner = TrialRunner(oracle, make_job, str(tmp_path))

@@ -82,11 +82,12 @@ def without_loops(
 ) -> tf.Tensor:
     """Scores [R, V] by which no run this long, or longer, comes twice in a row.
 
-    A phrase may come again later, as for two men in red. A digit may always come: 1000000.
+    The repeats of a shorter one end after `run` tokens. A phrase may come again later, as for two
+    men in red, and a digit may always come: 1000000.
     """
     is_digit = tf.constant([each.strip().isdigit() for each in tokenizer.spellings()])
     distances, written = length - tf.range(length), tokens[:, :length]
-    loops = _repeats(tokens, length, distances) & (distances >= run)
+    loops = _repeats(tokens, length, tf.where(distances >= run, distances, run + 1))
     return _ruled_out(scores, written, loops & ~tf.gather(is_digit, written))
 
 
