@@ -98,7 +98,6 @@ class Family(ABC):
         """Bytes that a run needs, and those of them that smaller batches would save."""
         return 0, 0
 
-    @abstractmethod
     def first_run(
         self,
         data: DataSize,
@@ -107,6 +106,7 @@ class Family(ABC):
         train: TrainSettings,
     ) -> Cost:
         """As far as that is known without its weights."""
+        return Cost(0, 0)
 
 
 def family(name: str) -> Family:

@@ -16,13 +16,14 @@ def for_size(config: Config, model: str, data: DataSize, served: ModelCard | Non
     """`Config.for_model`, with these defaults too. A home keeps the network that it serves."""
     given, config = config.train.model_fields_set, config.for_model(model)
     kept = served.settings if served and served.model == model and not served.is_synthetic else {}
-    if model != SCRATCH:
+    if "model" in config.family.sections:
         if "model" in kept and "adapt_prompt" not in config.model.model_fields_set:
             adapts = {"adapt_prompt": kept["model"].get("adapt_prompt", True)}  # as before 0.3
             config = config.model_copy(update={"model": config.model.changed(adapts, "model")})
         is_long = data.captions >= _TWO_EPOCHS_FROM and not config.model.adapt_prompt
         return _training(config, epochs=2) if is_long and "epochs" not in given else config
-    if "name" in config.decoder.model_fields_set or not ENCODERS[config.encoder.name].pretrained:
+    is_open = model == SCRATCH and "name" not in config.decoder.model_fields_set
+    if not (is_open and ENCODERS[config.encoder.name].pretrained):
         return config
 
     decoder = config.decoder.changed({"name": "attention"}, "decoder")
