@@ -31,7 +31,7 @@ MODELS = {
             "repository": "HuggingFaceTB/SmolVLM-256M-Instruct",
             "revision": "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
             "megabytes": 513,
-            "seconds": (0.15, 0.4),
+            "seconds": (0.1, 0.25),
             "sha256": (  # of config.json, tokenizer.json and model.safetensors
                 "b70fb4bfde88df9eeebc9d8ff523733b8bf70d6c9b06c610325960e06ae9db52",
                 "5ece781dc8d2b2f3e2f289ca0ae50b17cfc27dd27bfe7971bb8241e0b964331a",
@@ -45,7 +45,7 @@ MODELS = {
             "repository": "HuggingFaceTB/SmolVLM-500M-Instruct",
             "revision": "753c1752602b5e739af7a7fa6947a635051897a3",
             "megabytes": 1015,
-            "seconds": (0.3, 0.9),
+            "seconds": (0.25, 0.55),
             "sha256": (
                 "daacbbca6af3c34e50466c72aed2df4553a08084f6a0551d4ae420a241cb66c6",
                 "5ece781dc8d2b2f3e2f289ca0ae50b17cfc27dd27bfe7971bb8241e0b964331a",

@@ -134,7 +134,7 @@ class SmolVlmFamily(Family):
             return 4 * rows * written * (kept + 3 * language.vocabulary)
 
         largest = max(map(activations, [train, *train.phases]))
-        return 2.3e9 + 2 * weights + largest, largest
+        return 2.4e9 + 2.7 * weights + largest, largest
 
     def first_run(
         self,
