@@ -112,6 +112,8 @@ class Jobs:
             withdrawn=_withdrawn(config),
             name="-".join(filter(None, [config.get("run_id"), part])),
         )
+        if train.warm_start == "auto":
+            job = run.warm_or_cold(job)
         # Inside the last phase's folder, so that a training's curves stay whole if it is resumed.
         job = replace(job, logs=run.folders(job)[-1] / "tensorboard")
         if job.name and config["tensorboard"]:

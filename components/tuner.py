@@ -33,12 +33,14 @@ def tuner_fn(args: FnArgs) -> TunerFnResult:
     settings = TuneSettings.model_validate(config["tune"])
     space = settings.for_model(jobs.family)
     as_given = {key: config[key.partition(".")[0]][key.partition(".")[2]] for key in space}
+    # Trials are compared, so all must start alike.
+    cold = {"warm_start": False} if jobs.train.warm_start == "auto" else {}
 
     def make_job(number: int, values: dict[str, Any]) -> Job:
         return jobs.make(
             jobs.model.changed(in_section(values, "model"), "model"),
             jobs.decoder.changed(in_section(values, "decoder"), "decoder"),
-            jobs.train.changed(in_section(values, "train"), "train"),
+            jobs.train.changed(cold | in_section(values, "train"), "train"),
             f"trial-{number:0{len(str(settings.trials))}}",
         )
 

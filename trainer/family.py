@@ -26,6 +26,12 @@ class DataSize(NamedTuple):
     words: float = 10.0  # in a caption, on average
     longest: int = 10
 
+    @classmethod
+    def of(cls, splits: Mapping[str, Mapping[str, int]]) -> "DataSize":
+        """From a data set's summary."""
+        train, held_out, test = (splits[name]["images"] for name in ("train", "eval", "test"))
+        return cls(train, held_out, test, splits["train"]["captions"])
+
 
 class Gflop(NamedTuple):
     learn: float  # one caption, once

@@ -233,8 +233,8 @@ class TrainSettings(LikelihoodPhase):
     """Validate on at most this many `eval` photos; null is all of them."""
     checkpoint_seconds: float = Field(default=60, ge=0)
     """Seconds between the checkpoints that a restarted run resumes from."""
-    warm_start: bool = False
-    """Start from the served model's weights, when there is a compatible one."""
+    warm_start: bool | Literal["auto"] = False
+    """Start from the served model's weights, if they fit. `auto` does after a small addition."""
     warm_start_epochs: _Epochs = 1
     """Epochs of the first phase after a warm start. Later phases shrink in proportion."""
     warm_start_steps: int = Field(default=100, ge=0, le=10**9)

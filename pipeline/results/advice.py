@@ -37,9 +37,7 @@ class Adviser:
         served, self._runs = home.serving.current(), [run for run in runs if run.finished]
         maker = served.release.get("run_id") if served else None
         self._maker = next((run for run in self._runs if run.id == maker), None)
-        splits = result["data"]["splits"]
-        photos = (splits[name]["images"] for name in ("train", "eval", "test"))
-        self._size = DataSize(*photos)._replace(captions=splits["train"]["captions"])
+        self._size = DataSize.of(result["data"]["splits"])
         usual = for_size(
             loading.load(self._preset, config.data.path), config.model.name, self._size, None
         )

@@ -68,8 +68,7 @@ def check(
         "notes": list(found.notes),
         "suggested_settings": dataset.suggest(found.options, config.data, files),
     }
-    photos, learnt = (len(found.splits[n]) for n in ("train", "eval", "test")), summary["splits"]
-    size = DataSize(*photos)._replace(captions=learnt["train"]["captions"])
+    size = DataSize.of(summary["splits"])
     model, refusals = choice.choose(config, at, size).model, []
     try:
         run = for_size(config, model, size, at.served_card())

@@ -101,6 +101,8 @@ def export(
     training = {"curve": history.curve, "seconds": history.seconds, "notes": history.notes}
     if family(backbone.model).rehearses:
         training["learnt"] = sorted(map(job.digest_of, job.train))
+        is_warm = history.warm_started_from is not None
+        training["learnt_cold"] = history.learnt_cold if is_warm else len(job.train)
     extras = {
         card.CARD: described.model_dump(),
         card.VOCABULARY: job.spec.words,

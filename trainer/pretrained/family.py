@@ -42,6 +42,7 @@ class SmolVlmFamily(Family):
             "warmup": 0.1,
             "validate_every": 3,
             "validation_photos": 200,
+            "warm_start": "auto",
             "warm_start_steps": 30,
         },
         "cross_entropy": _LIKELIHOOD,

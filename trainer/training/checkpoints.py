@@ -34,6 +34,7 @@ class History:
     warm_started_from: str | None = None
     inherited_hashes: list[str] = field(default_factory=list)
     new_hashes: list[str] = field(default_factory=list)  # that it had not learnt as they are now
+    learnt_cold: int = 0  # photos, by the ancestor that started cold
     ancestors: list[str] = field(default_factory=list)  # ids of that model, and of those before it
     paused_at: dict[str, float] = field(default_factory=dict)  # the objective, by share of phase 1
 

@@ -26,7 +26,7 @@ from trainer.training.checkpoints import History, PhaseFolder, Result
 from trainer.training.job import Job
 from trainer.training.phase import PhaseRun, TrainingContext
 from trainer.training.validation import Validator
-from trainer.training.warm_start import rehearsal, warm_start
+from trainer.training.warm_start import is_a_small_addition, rehearsal, warm_start
 
 # Raise this when the same job gives other weights: its checkpoints are then not reused.
 # tests/golden notices if you forget.
@@ -51,6 +51,18 @@ def train(job: Job) -> None:
     with _context(job, writes=True) as context:
         for index in range(first, len(phases)):
             _phase_run(context, phases, index, index == first).run()
+
+
+def warm_or_cold(job: Job) -> Job:
+    """What `warm_start: auto` means now. Work that was begun for these photos is carried on."""
+    cold, warm = (
+        replace(job, settings=job.settings.model_copy(update={"warm_start": each}))
+        for each in (False, True)
+    )
+    for each in (cold, warm):
+        if _usable_folders(each)[0].latest():
+            return each
+    return warm if is_a_small_addition(warm) else cold
 
 
 def train_until(job: Job, share: float) -> float:

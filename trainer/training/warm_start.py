@@ -14,6 +14,28 @@ from trainer.training import migration
 from trainer.training.checkpoints import History, read_arrays
 from trainer.training.job import Job
 
+_MOST_ADDED = 1 / 3  # since the last cold start, as a share of what that one learnt
+
+
+def is_a_small_addition(job: Job) -> bool:
+    """Whether the served model has had this very training, on all but a few of these photos.
+
+    Whatever was removed or corrected must be unlearnt, which only a cold start is sure to do.
+    """
+    if job.warm_start is None:
+        return False
+    try:
+        theirs, before = card.read_card(job.warm_start).settings, card.training(job.warm_start)
+    except ShowtellError:
+        return False
+    then, now = set(before.get("learnt", ())), set(map(job.digest_of, job.train))
+    return (
+        then < now
+        and len(now) <= (1 + _MOST_ADDED) * before.get("learnt_cold", 0)
+        and theirs["model"] == job.spec.settings.model_dump(exclude={"weights"})
+        and theirs["train"] | {"warm_start": True} == job.settings.model_dump()
+    )
+
 
 def warm_start(job: Job, model: CaptionModel, history: History) -> None:
     """Give `model` the earlier model's weights, or note why it starts cold."""
@@ -35,8 +57,9 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
     history.ancestors = sorted(filter(None, line))
     history.inherited_hashes = sorted(hashes)
     history.note(f"Warm start from model {earlier.model_id[:12]}: {carried}.")
-    if family(earlier.model).rehearses and (learnt := card.training(job.warm_start).get("learnt")):
-        known = set(learnt)
+    before = card.training(job.warm_start) if family(earlier.model).rehearses else {}
+    if known := set(before.get("learnt", ())):
+        history.learnt_cold = before.get("learnt_cold", 0)
         history.new_hashes = [r.hash for r in job.train if job.digest_of(r) not in known]
     if earlier.features is None:
         history.note("Its fine-tuned encoder is not carried over; only its decoder is.")
