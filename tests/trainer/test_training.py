@@ -1,3 +1,4 @@
+import gc
 import logging
 from dataclasses import replace
 
@@ -67,6 +68,16 @@ def test_tensorboard_gets_losses_rate_norm_histograms_and_captions(trained):
 def test_a_finished_training_reads_no_data(trained):
     train(replace(trained, features=None, train=[]))
     assert result(trained).weights
+
+
+def test_training_leaves_no_graph_behind_to_hold_its_weights(job, tmp_path):
+    def graphs():
+        gc.collect()
+        return {each for each in gc.get_objects() if issubclass(type(each), tf.Graph)}
+
+    before = graphs()
+    train(vary(job, tmp_path, max_steps=1))
+    assert "_on_all_replicas" not in [getattr(each, "name", "") for each in graphs() - before]
 
 
 def test_a_run_killed_in_each_phase_ends_like_an_unbroken_one(job, tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from trainer.data.inputs import Corpus, stored_features
 from trainer.decoding.search import Limits
 from trainer.family import family
 from trainer.settings import AnyPhase, Phase, SearchSettings, TrainSettings
-from trainer.training import migration
+from trainer.training import gradients, migration
 from trainer.training.board import Board
 from trainer.training.checkpoints import History, PhaseFolder, Result
 from trainer.training.job import Job
@@ -174,7 +174,7 @@ def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
     limits = Limits.of(model, [caption[:-1] for caption in corpus.flat])  # without their ends
     most = job.settings.validation_photos
     validator = Validator(apart, job.eval, most, search, limits, job.spec.context)
-    with closing(Board(job.logs if writes else None)) as board:
+    with gradients.released(), closing(Board(job.logs if writes else None)) as board:
         board.settings(job)
         yield TrainingContext(job, model, corpus, features, validator, board, began)
 
