@@ -64,7 +64,8 @@ class Evaluation:
         candidate, sample = self._scored(model), _requests(self.card, self.eval[:SIGNATURE_SAMPLE])
         from_photos = predictions.as_served(model, sample, encoded, stored)
         corrections, shuffled = self._corrections(), self._with_shuffled_photos(candidate)
-        if cards and not (settings.goes_by_score or cards[-1].ids & self.card.ids):
+        # A first model's too, so that the run that compares with it need not load it.
+        if not (settings.goes_by_score or is_served or (cards and cards[-1].ids & self.card.ids)):
             self._likelihood(model, self.eval)
 
         self.baselines = {
