@@ -55,14 +55,12 @@ def train(job: Job) -> None:
 
 def warm_or_cold(job: Job) -> Job:
     """What `warm_start: auto` means now. Work that was begun for these photos is carried on."""
-    cold, warm = (
-        replace(job, settings=job.settings.model_copy(update={"warm_start": each}))
-        for each in (False, True)
-    )
-    for each in (cold, warm):
+    # A warm one stays `auto`, and so has other folders than one that `true` forced.
+    cold = replace(job, settings=job.settings.model_copy(update={"warm_start": False}))
+    for each in (cold, job):
         if _usable_folders(each)[0].latest():
             return each
-    return warm if is_a_small_addition(warm) else cold
+    return job if is_a_small_addition(job) else cold
 
 
 def train_until(job: Job, share: float) -> float:

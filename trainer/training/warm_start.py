@@ -33,7 +33,7 @@ def is_a_small_addition(job: Job) -> bool:
         then < now
         and len(now) <= (1 + _MOST_ADDED) * before.get("learnt_cold", 0)
         and theirs["model"] == job.spec.settings.model_dump(exclude={"weights"})
-        and theirs["train"] | {"warm_start": True} == job.settings.model_dump()
+        and theirs["train"] | {"warm_start": "auto"} == job.settings.model_dump()
     )
 
 

@@ -34,7 +34,8 @@ def test_auto_is_warm_only_until_a_third_is_added_or_anything_else_changes(tiny_
     def job(records, **changes):
         key = digest([base.digest_of(each) for each in records])
         made = replace(base, train=records, warm_start=served, checkpoints=tmp_path / key)
-        return warm_or_cold(replace(made, settings=quick.changed(changes, "train")))
+        made = replace(made, settings=quick.changed(changes, "train"))
+        return made if "warm_start" in changes else warm_or_cold(made)
 
     def is_warm(records, **changes):
         return job(records, **changes).settings.warm_start
@@ -49,6 +50,7 @@ def test_auto_is_warm_only_until_a_third_is_added_or_anything_else_changes(tiny_
     assert not is_warm(photos[:30])
     served = first = serve(photos[:30])
     assert is_warm(photos[:31]) and is_warm(photos[:40]) and not is_warm(photos[:41])
+    train(job(photos[1:35], warm_start=True))  # which `auto` must not take for its own
     assert not is_warm(photos[1:35])
     assert not is_warm([replace(photos[0], captions=["Puma Men sandal"]), *photos[1:35]])
     assert not is_warm(photos[:35], learning_rate=0.001)
