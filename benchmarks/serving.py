@@ -93,7 +93,7 @@ def formats(model: Path, photos: Sequence[Photo], folder: Path) -> Iterator[dict
 def generate(python: str, model: Path, paths: list[str], folder: Path) -> Iterator[dict[str, Any]]:
     """Greedy and untuned, so it is stopped at a tuned caption's usual length."""
     about, photos = read_card(model), paths[:32]
-    for dtype in ["float32", *["bfloat16"] * machine.has_fast_bfloat16()]:
+    for dtype in ["float32", "bfloat16"] if machine.has_fast_bfloat16() else ["float32"]:
         work = {"dtype": dtype, "train": [], "photos": photos, "max_length": about.bonus_tokens}
         answer, _ = peer(python, about.model, folder / "peer", **work)
         yield {"format": dtype, "photos_a_second": len(photos) / answer["seconds"]}
