@@ -135,9 +135,12 @@ def test_onnx_answers_alike_and_both_refuse_a_long_value(folder, model, answers,
     convert.write(model, folder, tmp_path, int8=False)
     converted = OnnxModel(tmp_path)
     assert [best for (best,) in converted.answer(REQUESTS)] == alike(answers)
-    short = [Request(PHOTO, Options(max_length=6), UNSEEN[0])]
+    # Greedy, since a wider search may prefer a guess that ends before the limit.
+    short = [Request(PHOTO, Options(beam_size=1, max_length=6), UNSEEN[0])]
+    limited = [Request(PHOTO, Options(max_length=n), row) for n in (3, 6, 9) for row in CONTEXTS]
     for each in (model, converted):
         assert each.answer(short)[0][0][2:] == (0, "review", "cut short")
+        assert {best.decision for (best,) in each.answer(limited)} == {"review"}
         with pytest.raises(InputError, match="brand of a photo is longer than the limit"):
             each.answer([Request(PHOTO, context={"brand": "é" * 101})])
 
