@@ -3,6 +3,8 @@
 A team's project often has a `pipeline` or a `trainer` too, which may come first on Python's path.
 """
 
+import ctypes
+import os
 import runpy
 import sys
 from importlib.machinery import PathFinder
@@ -12,6 +14,19 @@ from pathlib import Path
 # Each may import those before it.
 PACKAGES = ("captions", "trainer", "components", "pipeline", "showtell")
 ROOT = Path(__file__).resolve().parent
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # of glibc's mallopt
+
+
+def _allocate_with_glibc() -> None:
+    """oneDNN's own allocator never gives memory back, so each step would add to the last's.
+
+    glibc's is as fast if it too keeps what is freed, until `machine.release_memory`.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_ARENA_MAX, max(1, (os.cpu_count() or 1) // 2))
 
 
 def _import_our_packages() -> None:
@@ -25,6 +40,7 @@ def _import_our_packages() -> None:
 
 
 def main() -> None:
+    _allocate_with_glibc()
     _import_our_packages()
     from showtell import cli
 
@@ -33,5 +49,6 @@ def main() -> None:
 
 if __name__ == "__main__":  # as `python -m MODULE`
     sys.path[:] = [*sys.path[1:], sys.path[0]]  # this file's folder must not hide the library
+    _allocate_with_glibc()
     _import_our_packages()
     runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)

@@ -1,5 +1,6 @@
 import builtins
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import tensorflow as tf
 
 from captions.errors import ShowtellError
 from tests.needs import ROOT
-from trainer import cuda, devices, machine
+from trainer import PYTHON_M, cuda, devices, machine
 
 
 def test_without_a_gpu_the_cores_are_counted(monkeypatch):
@@ -36,6 +37,27 @@ def test_float32_is_not_tf32_and_memory_grows():
     code = "import os, sys, trainer; print(os.environ[sys.argv[1]], 'tensorflow' in sys.modules)"
     command = [sys.executable, "-c", code, "TF_FORCE_GPU_ALLOW_GROWTH"]
     assert subprocess.check_output(command, env={}, cwd=ROOT) == b"true False\n"
+
+
+FREED = """
+import psutil
+from trainer import machine
+import tensorflow as tf
+
+with tf.device("CPU"):
+    tensor = tf.ones([100_000_000])
+del tensor
+kept = psutil.Process().memory_info().rss
+machine.release_memory()
+print(kept - psutil.Process().memory_info().rss)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_freed_tensors_memory_is_kept_for_reuse_until_it_is_released(tmp_path):
+    (tmp_path / "freed.py").write_text(FREED)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert int(subprocess.check_output([*PYTHON_M, "freed"], env=environment)) > 350e6
 
 
 def test_cusolver_is_loaded_from_where_pip_puts_it(tmp_path, monkeypatch):
