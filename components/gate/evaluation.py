@@ -65,7 +65,8 @@ class Evaluation:
         from_photos = predictions.as_served(model, sample, encoded, stored)
         corrections, shuffled = self._corrections(), self._with_shuffled_photos(candidate)
         # A first model's too, so that the run that compares with it need not load it.
-        if not (settings.goes_by_score or is_served or (cards and cards[-1].ids & self.card.ids)):
+        is_unused = settings.goes_by_score or likelihood.misleads(self.card, self.card, False)
+        if not (is_unused or is_served or (cards and cards[-1].ids & self.card.ids)):
             self._likelihood(model, self.eval)
 
         self.baselines = {

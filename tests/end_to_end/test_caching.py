@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from captions.synthetic import draw_scene, write_scenes
 from components.artifacts import layout
+from components.gate import predictions
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from tests.runs import SCENES, ran, run, showtell
@@ -92,7 +94,12 @@ def search_exports_again_from_the_finished_checkpoint(team):
 
 
 def a_worse_model_is_rejected_and_the_first_stays(team):
-    worse = run(team.data, team.home, "train.epochs=1", "gate.min_bleu4=0")
+    with mock.patch.object(predictions, "ServedModel", wraps=predictions.ServedModel) as load:
+        worse = run(team.data, team.home, "train.epochs=1", "gate.min_bleu4=0")
+    # The served model's captions and likelihoods were stored by its own run.
+    assert [card.read_card(each.args[0]).weights_id for each in load.call_args_list] == [
+        card.read_card(worse["model"]).weights_id
+    ]
     assert ran(worse) - CHEAP == {"Trainer", "Calibrator", "Evaluator"}
     assert (worse["blessed"], worse["pushed"]) == (False, None)
     assert any("It is clearly worse" in reason for reason in worse["reasons"])
