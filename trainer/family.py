@@ -94,12 +94,17 @@ class Family(ABC):
         raise NotImplementedError
 
     def gflop(
-        self, backbone: Backbone, decoder: DecoderSettings, beam_size: int, data: DataSize
+        self,
+        backbone: Backbone,
+        model: ModelSettings,
+        decoder: DecoderSettings,
+        beam_size: int,
+        data: DataSize,
     ) -> Gflop:
         return Gflop(0, 0, 0)
 
     def memory(
-        self, backbone: Backbone, train: TrainSettings, data: DataSize
+        self, backbone: Backbone, model: ModelSettings, train: TrainSettings, data: DataSize
     ) -> tuple[float, float]:
         """Bytes that a run needs, and those of them that smaller batches would save."""
         return 0, 0
@@ -107,6 +112,7 @@ class Family(ABC):
     def first_run(
         self,
         data: DataSize,
+        model: ModelSettings,
         encoder: EncoderSettings,
         decoder: DecoderSettings,
         train: TrainSettings,

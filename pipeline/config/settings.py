@@ -101,7 +101,7 @@ class Config(Section):
         return family(self.model.name)
 
     def first_run(self, data: DataSize) -> Cost:
-        return self.family.first_run(data, self.encoder, self.decoder, self.train)
+        return self.family.first_run(data, self.model, self.encoder, self.decoder, self.train)
 
     def needs_grid(self, tuning: bool = False) -> bool:
         """Whether any decoder that will be trained reads one. Imports the user's own decoders."""

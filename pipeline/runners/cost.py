@@ -41,7 +41,7 @@ def size_of(photos: Sequence[Photo], data: DataSettings) -> DataSize:
 def memory_shortage(config: Config, backbone: Backbone, data: DataSize) -> str | None:
     """Why this machine cannot hold the run, if it cannot."""
     (needed, largest), free = (
-        config.family.memory(backbone, config.train, data),
+        config.family.memory(backbone, config.model, config.train, data),
         machine.free_memory(),
     )
     if needed <= free:
@@ -95,7 +95,7 @@ def _model_gflop(config: Config, backbone: Backbone, data: DataSize) -> tuple[fl
     """Of training, of its validations, of the Evaluator, and of the rest."""
     train, phases = config.train, [config.train, *config.train.phases]
     learn, write, fixed = config.family.gflop(
-        backbone, config.decoder, config.search.beam_size, data
+        backbone, config.model, config.decoder, config.search.beam_size, data
     )
     judged = data.eval * (1 + config.family.has_untuned + bool(config.data.context)) + data.test
     epochs = [

@@ -163,6 +163,16 @@ def test_check_gives_the_cost_of_a_first_run(scenes):
     assert "A first run would train smolvlm-" in showtell("check", scenes).out
 
 
+def test_adapting_the_prompt_is_known_to_take_more_time_and_memory(chosen, monkeypatch):
+    plain, adapting = chosen(), chosen({"model.adapt_prompt": True})
+    backbone = plain.family.locate(plain.model, plain.encoder, True)
+    assert adapting.first_run(FEW).minutes > plain.first_run(FEW).minutes
+    enough, _ = plain.family.memory(backbone, plain.model, plain.train, FEW)
+    monkeypatch.setattr(machine, "free_memory", lambda: enough)
+    assert cost.memory_shortage(plain, backbone, FEW) is None
+    assert "Raise train.accumulation_steps" in cost.memory_shortage(adapting, backbone, FEW)
+
+
 def test_another_size_is_one_entry(chosen, monkeypatch):
     monkeypatch.setitem(MODELS, "smolvlm-tiny", MODELS[PRETRAINED])
     config = chosen({"model.name": "smolvlm-tiny"})

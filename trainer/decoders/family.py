@@ -55,7 +55,12 @@ class Scratch(Family):
         return (encoder.name, "encoder.weights") if is_needed else None
 
     def gflop(
-        self, backbone: Backbone, decoder: DecoderSettings, beam_size: int, data: DataSize
+        self,
+        backbone: Backbone,
+        model: ModelSettings,
+        decoder: DecoderSettings,
+        beam_size: int,
+        data: DataSize,
     ) -> Gflop:
         width = decoder.hidden_size
         lstm_and_logits = width * (4 * (width + decoder.embedding_size) + _USUAL_WORDS)
@@ -65,6 +70,7 @@ class Scratch(Family):
     def first_run(
         self,
         data: DataSize,
+        model: ModelSettings,
         encoder: EncoderSettings,
         decoder: DecoderSettings,
         train: TrainSettings,

@@ -112,19 +112,27 @@ class SmolVlmFamily(Family):
             hub.download(file, folder)
 
     def gflop(
-        self, backbone: Backbone, decoder: DecoderSettings, beam_size: int, data: DataSize
+        self,
+        backbone: Backbone,
+        model: ModelSettings,
+        decoder: DecoderSettings,
+        beam_size: int,
+        data: DataSize,
     ) -> Gflop:
         sizes = sizes_of(backbone)
         prompt, tokens = sizes.grid_side**2 + _PROMPT_TEXT, _SUBWORDS_PER_WORD * data.words + 1
         write = sizes.language.generation_gflop(prompt, 1.5 * tokens, beam_size)
-        return Gflop(sizes.language.training_gflop(prompt, tokens), write, 25_000)
+        both_ways = prompt * (1 + model.adapt_prompt)
+        return Gflop(sizes.language.training_gflop(both_ways, tokens), write, 25_000)
 
     def memory(
-        self, backbone: Backbone, train: TrainSettings, data: DataSize
+        self, backbone: Backbone, model: ModelSettings, train: TrainSettings, data: DataSize
     ) -> tuple[float, float]:
         sizes = sizes_of(backbone)
         language = sizes.language
         weights = 4 * (language.layer_weights + 2 * language.width * language.vocabulary)
+        # Twice, as measured: the layer's function keeps more than its gradient needs.
+        prompt = 2 * (sizes.grid_side**2 + _PROMPT_TEXT) * model.adapt_prompt
 
         def activations(phase: Phase) -> float:
             written = _SUBWORDS_PER_WORD * data.longest
@@ -132,7 +140,7 @@ class SmolVlmFamily(Family):
                 written = phase.samples * phase.max_length
             kept = language.layers * (8 * language.width + 5 * language.hidden)  # for each token
             rows = math.ceil(min(phase.batch_size, data.captions) / phase.accumulation_steps)
-            return 4 * rows * written * (kept + 3 * language.vocabulary)
+            return 4 * rows * (written * (kept + 3 * language.vocabulary) + prompt * kept)
 
         largest = max(map(activations, [train, *train.phases]))
         return 2.4e9 + 2.7 * weights + largest, largest
@@ -140,11 +148,13 @@ class SmolVlmFamily(Family):
     def first_run(
         self,
         data: DataSize,
+        model: ModelSettings,
         encoder: EncoderSettings,
         decoder: DecoderSettings,
         train: TrainSettings,
     ) -> Cost:
         (learn, write), held_out = self._seconds, data.eval + data.test
+        learn *= 1 + model.adapt_prompt
         seconds = _FIXED_SECONDS + _ENCODING_SECONDS * (data.train + 1.7 * held_out)
         seconds += learn * train.epochs * data.captions + write * (held_out + 2 * data.eval)
         return Cost(seconds / 60, 1e6 * self._megabytes + _GRID_BYTES * (data.train + held_out))
