@@ -20,7 +20,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # of glibc's mallopt
 def _allocate_with_glibc() -> None:
     """oneDNN's own allocator never gives memory back, so each step would add to the last's.
 
-    glibc's is as fast if it too keeps what is freed, until `machine.release_memory`.
+    glibc's is about as fast if it too keeps what is freed, until `machine.release_memory`.
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
