@@ -131,8 +131,7 @@ class SmolVlmFamily(Family):
         sizes = sizes_of(backbone)
         language = sizes.language
         weights = 4 * (language.layer_weights + 2 * language.width * language.vocabulary)
-        # Twice, as measured: the layer's function keeps more than its gradient needs.
-        prompt = 2 * (sizes.grid_side**2 + _PROMPT_TEXT) * model.adapt_prompt
+        prompt = (sizes.grid_side**2 + _PROMPT_TEXT) * model.adapt_prompt
 
         def activations(phase: Phase) -> float:
             written = _SUBWORDS_PER_WORD * data.longest
