@@ -92,12 +92,6 @@ def to_judge(scores: Sequence[float], right: Judged, precision: float) -> list[i
     return []
 
 
-def is_contradicted(checked: int, wrong: int, precision: float) -> bool:
-    """Whether so many errors in a random sample of published captions are beyond chance."""
-    # Stricter than RISK, since this is asked again after every verdict.
-    return wrong > 0 and 1 - bdtr(wrong - 1, checked, 1 - precision) <= RISK / 10
-
-
 def _sets(scores: Sequence[float], precision: float) -> Iterator[list[int]]:
     """Each is the smallest that allows one more error. Equal scores are published together."""
     total, sizes = len(scores), list[int]()

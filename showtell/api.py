@@ -14,7 +14,7 @@ from pipeline.config.settings import Config
 from pipeline.home import splits
 from pipeline.home.folder import DEFAULT, Home
 from showtell.inference import captioning, evaluation, items
-from showtell.inference.people import People
+from showtell.inference.people import People, people_for
 from showtell.inference.sources import Contexts, Given, as_items
 from trainer.request import Options
 
@@ -44,9 +44,11 @@ def run(
 class Model:
     """An exported model, loaded once. `card` says what made it."""
 
-    def __init__(self, path: Path, home: Location | None = None) -> None:
+    def __init__(
+        self, path: Path, home: Location | None = None, people: People | None = None
+    ) -> None:
         """With a `home`, `caption` answers with a person's words where that has any."""
-        self.path, self._home, self._people = path, home, People(home)
+        self.path, self._home, self._people = path, home, people or People(home)
         self._served = captioning.load(path)
         self.card = self._served.card.model_dump()
 
@@ -87,7 +89,7 @@ class Model:
 
 def load_model(model: Location | None = None, *, home: Location = DEFAULT) -> Model:
     """An exported model, the newest in a folder of versions, or else the one that `home` serves."""
-    return Model(captioning.find_model(model, home), Home(home).path if model is None else None)
+    return Model(captioning.find_model(model, home), Home(home).path, people_for(model, home))
 
 
 def score(

@@ -5,13 +5,14 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from captions import checksums, promise, verdicts
+from captions import checksums, spot_checks
 from captions.errors import InputError
 from pipeline.config.loading import flatten
 from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.home.lock import is_running
 from pipeline.home.metadata import Metadata, Run
+from pipeline.home.promises import Promises
 from pipeline.results import audits
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -62,11 +63,6 @@ def parse_age(text: str) -> timedelta:
     return timedelta(**{_UNITS[match[2]]: float(match[1])})
 
 
-def spot_checks(home: Home, model_id: str) -> dict[str, int]:
-    right = verdicts.Verdicts(home.reviews).spot_checks(model_id)
-    return {"checked": len(right), "wrong": right.count(False)}
-
-
 def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
     runs, versions = Metadata(home).runs(), home.serving.versions()
     finished = [run.ended for run in runs if run.finished and run.ended]
@@ -90,19 +86,22 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
     if newest and newest["outcome"] == audits.WAITING:
         with suppress(InputError):  # it was pruned
             waits = audits.Audited.find(home, newest["model_id"]).needed(home)
-    served, checks = home.served_card(), None
-    if served and served.promise:
-        checks = spot_checks(home, served.model_id)
-        if promise.is_contradicted(**checks, precision=served.promise["precision"]):
+    served, promises = home.served_card(), Promises(home.path)
+    made, checks = served and served.promise, None
+    if served and made:
+        right = promises.spot_checks(served)
+        needed = spot_checks.checks_needed(made["precision"])
+        checks = {"checked": len(right), "wrong": right.count(False), "needed": needed}
+        if promises.withdrawal(served):
             problems.append(
-                f"Spot checks contradict the promise of {served.promise['precision']:g}: "
-                f"{checks['wrong']:,} of {checks['checked']:,} published captions, drawn at "
-                "random, were wrong. Publish none unread. Correct more such photos with "
-                "`showtell review`, and run again."
+                f"The promise of {made['precision']:g} is withdrawn, because {checks['wrong']:,} "
+                f"of {checks['checked']:,} spot checks were wrong. Every caption now goes to "
+                "review. Correct more captions with `showtell review`, and run again."
             )
+            made = None
     return {
         "ok": not problems,
-        "promise": served and served.promise,
+        "promise": made,
         "spot_checks": checks,
         "waiting": waits and waits | {"sentence": audits.waiting(waits)},
         "problems": problems,

@@ -1,5 +1,6 @@
 """What an exported model says about itself, in assets.extra/. Reading it needs no TensorFlow."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from contextlib import suppress
@@ -97,6 +98,16 @@ class ModelCard(_Part):
     def ids(self) -> set[str]:
         """Every id by which a rollback may have barred this model."""
         return {self.model_id, self.weights_id, *self.former_ids}
+
+    @property
+    def source_id(self) -> str:
+        """The id of the SavedModel that this model is, or that it was exported from."""
+        return self.onnx.made_from if self.onnx else self.model_id
+
+    def export_id(self, int8: bool) -> str:
+        """The id of an ONNX export of that SavedModel."""
+        made = Onnx(int8=int8, made_from=self.source_id)
+        return hashlib.sha256(made.model_dump_json().encode()).hexdigest()
 
     @property
     def promise(self) -> dict[str, Any] | None:

@@ -79,6 +79,11 @@ class Serving:
     def current(self) -> Version | None:
         return next(reversed(self.versions()), None)
 
+    def model_ids_of(self, weights_id: str) -> list[str]:
+        """The ids under which these weights were served, oldest first."""
+        releases = (version.release for version in self.versions())
+        return [each["model_id"] for each in releases if each.get("weights_id") == weights_id]
+
     def withdrawn(self) -> set[str]:
         """The ids of models that were rolled back from. Each release hands the list on."""
         releases = (version.release for version in reversed(self.versions()))

@@ -46,13 +46,13 @@ def serve(
 ) -> None:
     """Serve a page to try the model, TensorFlow Serving's REST routes, probes and metrics."""
     from showtell.inference import captioning
+    from showtell.inference.people import people_for
     from showtell.server import Server, access
 
     guard = access.guard(host, os.environ.get(access.TOKEN_VARIABLE), no_token)
     captioning.find_model(model, home)
     folder = Home(home).serving.folder if model is None else Path(model)
-    verdicts = Home(home).path if model is None else None
-    with Server(name, host, port, guard, queue_mb * 10**6, verdicts) as server:
+    with Server(name, host, port, guard, queue_mb * 10**6, people_for(model, home)) as server:
         with terminal.noise_to():
             version = server.load(folder)
         predict = f"{server.url}/v1/models/{name}:predict"

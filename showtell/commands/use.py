@@ -89,7 +89,7 @@ def caption(
 ) -> int:
     """Caption photos, those under folders, or the rows of a table."""
     from showtell.inference import captioning, items, output_file, tables
-    from showtell.inference.people import People
+    from showtell.inference.people import People, people_for
     from trainer.card import read_card
     from trainer.export.store import Store
 
@@ -118,7 +118,8 @@ def caption(
     asked, format_name = format_name, format_name or (format_of(output) if output else None)
 
     inputs: list[Any] = [*paths, home, *filter(None, [source])]
-    people, columns, settings = People(None if model or pretrained else home), list[str](), ""
+    people = People(home, use_verdicts=False) if pretrained else people_for(model, home)
+    columns, settings = list[str](), ""
     read = options.load_untuned if pretrained else options.load_config
     config = read(source, assignments, paths[0]) if pretrained or source or assignments else None
     if config and pretrained:

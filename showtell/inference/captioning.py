@@ -140,7 +140,7 @@ def caption_sources(
         progress.say(f"{len(stored):,} of {len(sources):,} photos were finished before.")
     for number, subject in enumerate(about):
         if number in stored:
-            finish(number, people.answer(stored[number], subject))
+            finish(number, people.answer(stored[number], subject, model.card))
         elif not options.n_best and (theirs := people.words_for(subject)):
             finish(number, theirs)
     left = [number for number in range(len(sources)) if number not in rows]
@@ -149,7 +149,7 @@ def caption_sources(
     for done, (number, row) in enumerate(zip(left, answer(model, ready), strict=True), 1):
         if store:
             store.add({keys[number]: row})
-        finish(number, people.answer(row, about[number]))
+        finish(number, people.answer(row, about[number], model.card))
         progress.advance("Captioning", done, len(left))
     return [rows[number] for number in range(len(sources))]
 

@@ -1,4 +1,4 @@
-"""Putting what people decided in a home before what its model says."""
+"""Applies a home's verdicts to a model's captions, and withholds a promise that was withdrawn."""
 
 import hashlib
 from collections import defaultdict
@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from captions.context import Context
 from captions.limits import MAX_CONTEXT_BYTES
-from captions.metrics.facts import words
-from captions.verdicts import Verdicts
+from captions.metrics.facts import states, words
+from captions.verdicts import Line, Verdicts
 from pipeline.home.folder import Home
+from pipeline.home.promises import Promises
+from trainer.card import ModelCard
 from trainer.confidence.reasons import OTHER_DECODING, REASONS
 from trainer.request import Caption, Row
 
@@ -18,26 +20,39 @@ JUDGED_WRONG = "marked wrong"
 
 
 class Subject(NamedTuple):
-    """What a verdict must be about."""
+    """A photo in one row, to which a verdict may apply."""
 
     file_hash: str
     context: Context
-    """A verdict whose row had another value of one of these is not about it."""
-    telling: Context = {}
-    """What tells its row from others with the same photo. A verdict's row must have had these."""
+    """The row's values in the columns that the model reads."""
+    differing: Context = {}
+    """The row's values in the columns where other rows with the same photo differ from it."""
 
-    def fits(self, row: Context) -> bool:
-        return not row or (
-            all(_value(row.get(n, value)) == _value(value) for n, value in self.context.items())
-            and all(_value(row.get(n, "")) == _value(value) for n, value in self.telling.items())
+    def fits(self, line: Line) -> bool:
+        """Whether the caption of a verdict on this photo holds for this row.
+
+        It holds for every row that the model cannot tell from the reviewed one, such as another
+        size. The exception is a caption that states a value which this row does not have.
+        """
+        reviewed = line.context or {}
+
+        def differs(name: str, value: str) -> bool:
+            return _value(reviewed.get(name, value)) != _value(value)
+
+        return not any(differs(*each) for each in self.context.items()) and not any(
+            differs(name, value) and states(line.caption or "", reviewed[name])
+            for name, value in self.differing.items()
         )
 
 
 class People:
-    """Without a home there is nobody. Each call sees the verdicts as they are then."""
+    """Each call sees the verdicts as they are then. Without a home, captions pass unchanged."""
 
-    def __init__(self, home: str | Path | None = None) -> None:
-        self._verdicts = None if home is None else Verdicts(Home(home).reviews)
+    def __init__(self, home: str | Path | None = None, use_verdicts: bool = True) -> None:
+        """Without `use_verdicts` the answer is the model's own, but its promise is checked."""
+        verdicts = None if home is None else Verdicts(Home(home).reviews)
+        self._verdicts = verdicts if use_verdicts else None
+        self._promises = None if home is None else Promises(home, verdicts)
 
     @property
     def have_judged(self) -> bool:
@@ -49,21 +64,26 @@ class People:
         for line in reversed(self._verdicts.lines(subject.file_hash) if self._verdicts else []):
             if line.verdict == "wrong":
                 wrong.add(words(line.caption or ""))
-            elif line.gives_caption and line.caption and subject.fits(line.context or {}):
+            elif line.gives_caption and line.caption and subject.fits(line):
                 row = Caption(line.caption, 0.0, None, "publish", None).row() | {"source": "person"}
                 return None if words(line.caption) in wrong else row
         return None
 
-    def answer(self, row: Row, subject: Subject) -> Row:
-        """The model's `row`, with its `source`, as the verdicts leave it."""
+    def withdrawal(self, card: ModelCard | None) -> str | None:
+        """The reason to review every caption of this model, if it may no longer publish."""
+        return self._promises.withdrawal(card) if self._promises and card else None
+
+    def answer(self, row: Row, subject: Subject, card: ModelCard | None = None) -> Row:
+        """The `row` that the model with this `card` wrote, with its `source` and final decision."""
         theirs, verdicts, found = self.words_for(subject), self._verdicts, []
         if "error" in row:
             return theirs or row
+        objection = REASONS[OTHER_DECODING] if theirs else self.withdrawal(card)
         for each in row.get("captions", [row]):
             if verdicts and verdicts.is_right(subject.file_hash, each["caption"]) is False:
                 each = each | {"decision": "review", "reason": JUDGED_WRONG}
-            elif theirs and each["decision"] == "publish":
-                each = each | {"decision": "review", "reason": REASONS[OTHER_DECODING]}
+            elif objection and each["decision"] == "publish":
+                each = each | {"decision": "review", "reason": objection}
             found.append(each | {"source": "model"})
         if theirs:
             others = (each for each in found if each["caption"] != theirs["caption"])
@@ -74,6 +94,18 @@ class People:
 NOBODY = People()
 
 
+def people_for(model: str | Path | None, home: str | Path) -> People:
+    """For a command's `--model` and `--home`. A model that is named answers in its own words."""
+    if model is None:
+        return People(home)
+    return People(home_of(Path(model), home).path, use_verdicts=False)
+
+
+def home_of(model: Path, home: str | Path) -> Home:
+    """The home that holds the model, or else `home`."""
+    return next((each for each in map(Home, model.absolute().parents) if each.exists), Home(home))
+
+
 def hash_of(photo: bytes) -> str:
     """Of the file as the user has it."""
     return hashlib.sha256(photo).hexdigest()
@@ -82,7 +114,7 @@ def hash_of(photo: bytes) -> str:
 def subjects(
     hashes: Sequence[str], rows: Sequence[Context], columns: Collection[str]
 ) -> list[Subject]:
-    """`columns` are the model's. A new price loses no verdict, and a placeholder spreads none."""
+    """A subject for each row. `columns` are those that the model reads."""
     sharing: dict[str, list[Context]] = defaultdict(list)
     for file_hash, row in zip(hashes, rows, strict=True):
         sharing[file_hash] += [row] * bool(file_hash)

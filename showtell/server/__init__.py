@@ -8,7 +8,7 @@ from pathlib import Path
 from starlette.middleware import Middleware
 
 from captions.errors import InputError, ShowtellError
-from showtell.inference.people import People
+from showtell.inference.people import NOBODY, People
 from showtell.server.app import make_app
 from showtell.server.batcher import Batcher
 from showtell.server.memory import Memory
@@ -27,16 +27,15 @@ class Server:
         port: int,
         guard: Middleware | None,
         queue_bytes: int,
-        home: Path | None = None,
+        people: People = NOBODY,
     ) -> None:
-        """With a `home`, a person's words are the answer where that has any."""
         if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
             raise InputError(f"--name takes letters, digits and _ . - only, not {name!r}.")
         self._listener = Listener(port, host)
         self.url = self._listener.url
         self._watcher, self._log = Watcher(), RequestLog()
         monitor = Monitor(self._log)
-        self._batcher = Batcher(monitor, People(home))
+        self._batcher = Batcher(monitor, people)
         memory = Memory(queue_bytes, self._batcher.busy)
         monitor.queue_bytes.set_function(lambda: memory.used)
         app = make_app(self._watcher, self._batcher, memory, monitor, name, guard)

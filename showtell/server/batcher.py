@@ -125,7 +125,7 @@ class Batcher:
             # Lazily, so that huge photos are decoded one at a time.
             ready = (sent.with_photo(job.prepare(job.model, sent.photo)) for job, sent in batch)
             said = zip(batch, captioning.answer(batch[0][0].model, ready), strict=True)
-            rows = [self._judged(sent, row) for (_, sent), row in said]
+            rows = [self._judged(job, sent, row) for (job, sent), row in said]
         except Exception as error:  # it fails these requests, and the server goes on
             for job in jobs:
                 self._end(job).set_exception(error)
@@ -141,9 +141,9 @@ class Batcher:
             if has_failed or len(job.rows) == len(job.photos):
                 self._end(job).set_result(job.rows)
 
-    def _judged(self, sent: Request[bytes], row: Row) -> Row:
+    def _judged(self, job: Job, sent: Request[bytes], row: Row) -> Row:
         file_hash = hash_of(sent.photo) if self._people.have_judged else ""
-        return self._people.answer(row, Subject(file_hash, sent.context))
+        return self._people.answer(row, Subject(file_hash, sent.context), job.model.card)
 
     def _end(self, job: Job) -> "Future[list[Row]]":
         if job.taken < len(job.photos):

@@ -43,10 +43,6 @@ def test_an_audit_asks_no_more_than_the_threshold_needs(wrong_from, asked, photo
     assert (made and made.threshold) == (everything and everything.threshold)
 
 
-def test_spot_checks_contradict_a_promise_only_beyond_chance():
-    assert [promise.is_contradicted(10, wrong, 0.9) for wrong in (0, 2, 5)] == [False, False, True]
-
-
 def test_few_teams_get_a_false_promise_where_every_promise_is_false():
     broken, published, most = simulate(150, slope=0, right=0.88, precision=0.9, teams=300)
     assert most == 0 and 0 < broken <= promise.RISK

@@ -11,7 +11,7 @@ from captions.verdicts import Line, Verdicts
 from pipeline.home.folder import DEFAULT, Home
 from showtell import api
 from showtell.inference import captioning
-from showtell.inference.people import JUDGED_WRONG, hash_of
+from showtell.inference.people import JUDGED_WRONG, People, hash_of
 from showtell.server import Server, access, web
 from tests import needs
 from tests.captions.samples import captions_in, read, table, write
@@ -112,16 +112,15 @@ def test_caption_and_python_answer_with_verdicts_unless_a_model_is_named(home, j
     assert outcomes(loaded.caption("photos")) == [JUDGED[2], JUDGED[0], JUDGED[1]]
 
 
-def test_a_verdict_stays_with_its_row(judge):
-    rows = [["image", "brand", "price"], ["a.jpg", "Puma", "9"], ["a.jpg", "Nike", "9"]]
-    rows += [["a.jpg", "", "9"], ["b.jpg", "Puma", "9"]]
+def test_a_correction_reaches_the_rows_of_its_photo_unless_it_states_another_rows_value(judge):
+    rows = [["image", "brand", "size"], ["a.jpg", "Puma", "S"], ["a.jpg", "Puma", "M"]]
+    rows += [["a.jpg", "Nike", "S"], ["b.jpg", "Puma", "S"], ["b.jpg", "Nike", "M"]]
     Path("x.csv").write_text(table(rows))
-    judge("a", "edit", "no brand", context={"price": "5"})
-    judge("a", "edit", "a Puma", context={"brand": "Puma", "price": "5"})
-    judge("b", "edit", WORDS, context={"brand": "Puma", "price": "5"})
+    judge("a", "edit", "a Puma", context={"brand": "Puma", "size": "S"})
+    judge("b", "edit", WORDS, context={"brand": "Puma", "size": "S"})
     found = showtell("caption", "x.csv", "--json").json
-    assert [found[n]["caption"] for n in (0, 2, 3)] == ["a Puma", "no brand", WORDS]
-    assert outcomes(found)[1] == JUDGED[1]
+    assert [found[n]["caption"] for n in (0, 1, 3, 4)] == ["a Puma", "a Puma", WORDS, WORDS]
+    assert outcomes(found)[2] == JUDGED[1]
 
 
 def test_a_backfill_follows_later_verdicts_and_their_undoing(home, judge, monkeypatch):
@@ -156,7 +155,7 @@ def test_a_backfill_of_release_0_2_carries_on_and_gains_verdicts(judge):
 
 def test_a_running_server_sees_new_verdicts(home, judge):
     with Server(
-        "cap", web.HOST, 0, access.guard(web.HOST, None, False), 10**8, home.path
+        "cap", web.HOST, 0, access.guard(web.HOST, None, False), 10**8, People(home.path)
     ) as server:
         server.load(home.serving.folder)
         url, body = server.url, {"instances": [b64(photo) for photo in PHOTOS.values()]}

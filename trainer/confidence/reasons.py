@@ -25,6 +25,16 @@ EXPLANATIONS = {
     ),
     "contradicts its context": "The caption states another value of a column than its row has.",
     "int8 model": "The promise was earned in float32, and int8 writes other captions.",
+    "promise withdrawn": (
+        "Spot checks showed that too many published captions are wrong. Correct more captions with "
+        "`showtell review`, and train a new model with `showtell run`."
+    ),
+    "model rolled back": (
+        "`showtell rollback` withdrew this model. Use the served model, or a new export of it."
+    ),
+    "missing context": (
+        "A context column is empty in this row, so the model may have invented its value."
+    ),
 }
 REASONS = tuple(EXPLANATIONS)
 (
@@ -40,6 +50,9 @@ REASONS = tuple(EXPLANATIONS)
     NEEDS_BETTER_MODEL,
     CONTRADICTS,
     INT8,
+    WITHDRAWN,
+    ROLLED_BACK,
+    MISSING_CONTEXT,
 ) = range(len(REASONS))
 # These hold whatever the calibration.
 OWN_FAULTS = tuple(REASONS[each] for each in (EMPTY, CUT_SHORT, CONTRADICTS))

@@ -1,6 +1,5 @@
 """From a SavedModel's search to ONNX, with tf2onnx."""
 
-import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -37,11 +36,9 @@ def write(model: ServedModel, source: Path, folder: Path, int8: bool) -> None:
     spellings = functions["spellings"]()["spellings"].numpy()
     texts = [each.decode(errors="surrogateescape") for each in spellings]
     (folder / runtime.SPELLINGS).write_text(json.dumps(texts))
-    made = card.Onnx(int8=int8, made_from=model.card.model_id)
-    name = hashlib.sha256(made.model_dump_json().encode()).hexdigest()
     changes = {
-        "onnx": made,
-        **dict.fromkeys(("model_id", "uncalibrated_id"), name),
+        "onnx": card.Onnx(int8=int8, made_from=model.card.model_id),
+        **dict.fromkeys(("model_id", "uncalibrated_id"), model.card.export_id(int8)),
     }
     about = model.card.model_copy(update=changes | {"features": None, "has_attention": False})
     (folder / card.EXTRAS / card.CARD).write_text(json.dumps(about.model_dump(), indent=1))
