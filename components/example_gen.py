@@ -171,6 +171,8 @@ class Executor(JobExecutor):
         atomic.write_json(captions / layout.WORD_COUNTS, found.word_counts)
         copies = [sorted({one.hash for one in same}) for same in found.copies()]
         atomic.write_json(captions / layout.COPIES, copies)
+        groups = [sorted({one.hash for one in same}) for same in found.products()]
+        atomic.write_json(captions / layout.GROUPS, groups)
         photos = [one for members in filled.values() for one in members]
         atomic.write_json(captions / layout.RECOLOURED, [p.hash for p in photos if p.recoloured])
         if not ids.by_file:

@@ -128,6 +128,14 @@ class Survey:
                 groups[checked.group or checked.hash].append(checked)
         return [same for same in groups.values() if len(same) > 1]
 
+    def products(self) -> list[list[Checked]]:
+        """Each set of two or more different photos of one product or scene."""
+        groups = defaultdict(list)
+        for one in (one for photos in self.splits.values() for one in photos):
+            if not one.photo.split and (key := one.photo.labels.get(self.settings.group_by or "")):
+                groups[key].append(one)
+        return [same for same in groups.values() if len({one.hash for one in same}) > 1]
+
     def duplicates(self) -> list[dict[str, Any]]:
         return [
             {
