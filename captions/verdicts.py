@@ -3,23 +3,22 @@
 docs/review.md describes the file.
 """
 
-import codecs
 import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
-import filelock
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from captions import atomic, progress
 from captions.errors import InputError
+from captions.journal import Journal
 from captions.limits import MAX_CAPTION_CHARACTERS
 from captions.metrics.facts import Words, words
 
@@ -27,7 +26,7 @@ FOLDER = "reviews"
 FILE = "verdicts.jsonl"
 PHOTOS = "photos"
 SHEET_KEY = "showtell_key"  # the column by which `review --import` knows a row
-_UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+ANY_ROW: Mapping[str, str] = {}
 
 
 class Line(BaseModel, frozen=True, protected_namespaces=()):
@@ -47,6 +46,8 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
     """The photo was drawn at random for `eval`, and shown with no draft."""
     spot_check: str | None = None
     """The published caption, if it was drawn at random to check the promise."""
+    sheet: str | None = None
+    """The file that it was imported from."""
     undoes: str | None = None
     """An undo names its line, so that a damaged line cannot make it undo another.
 
@@ -64,6 +65,14 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
     @property
     def gives_caption(self) -> bool:
         return self.verdict in ("accept", "edit")
+
+    def fits(self, context: Mapping[str, str]) -> bool:
+        """Whether it is about its photo in a row with these values of the model's columns."""
+        own = self.context or {}
+        return all(own.get(name, value) == value for name, value in context.items())
+
+
+Applies = Callable[[Line], bool]
 
 
 @dataclass(frozen=True)
@@ -106,26 +115,34 @@ def judgements(folder: Path) -> dict[str, dict[Words, bool]]:
 
 
 class Verdicts:
-    """A folder's verdicts. Any number of processes may read it and add to it."""
+    """A folder's verdicts. Any number of processes may read it and add to it.
+
+    Several rows of a table may share a photo. `applies` selects the lines that are about one row.
+    So does a `context`, which holds that row's values of the columns that a model reads.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.file = folder, folder / FILE
+        # It is outside the folder, so that it outlives the deletion of the whole folder.
+        self.backup = folder.parent / f"{folder.name}-backup"
+        self._journal = Journal(self.file, self.backup / FILE, _identity)
         self.damaged: list[str] = []  # a sentence for each line that cannot be read
         self._written: dict[str, list[Line]] = {}  # by photo
         self._lines: dict[str, list[Line]] = {}  # the same, without undos and what they undid
         self._latest: dict[str, Line] = {}
         self._ids: set[str] = set()
         self._touched: list[str] = []  # each line's photo; a new list whenever the file is read
-        self._stamp: tuple[int, ...] | None = None
+        self._drawn: list[Line] = []  # spot checks, in the order in which they were judged
+        self._stamp: object = None
 
     def standing(self) -> dict[str, Verdict]:
-        """By the photo's hash."""
+        """By the photo's hash. Of rows that share a photo, the one that was judged last."""
         self._refresh()
         return {key: verdict for key in self._lines if (verdict := self._standing(key))}
 
-    def of(self, file_hash: str) -> Verdict | None:
+    def of(self, file_hash: str, applies: Applies | None = None) -> Verdict | None:
         self._refresh()
-        return self._standing(file_hash)
+        return self._standing(file_hash, applies)
 
     def latest(self) -> dict[str, Line]:
         """Each photo's line that stands, or else its last, in the order they were last judged.
@@ -147,53 +164,60 @@ class Verdicts:
             known, count = touched, len(touched)
             yield changed
 
-    def lines(self, file_hash: str) -> list[Line]:
+    def lines(self, file_hash: str, context: Mapping[str, str] = ANY_ROW) -> list[Line]:
         """A photo's lines that were not undone, oldest first."""
         self._refresh()
-        return self._lines.get(file_hash, [])
+        return self._fitting(file_hash, context)
 
     def has(self, line_id: str) -> bool:
         self._refresh()
         return line_id in self._ids
 
     def spot_checks(self, model_id: str) -> list[bool]:
-        """Whether each of a model's published captions that was drawn at random proved right."""
+        """Whether each of a model's random spot checks was right, in the order of judging."""
         self._refresh()
-        drawn = {
-            key: line.spot_check
-            for key, lines in self._lines.items()
-            for line in lines
-            if line.spot_check and line.model_id == model_id and line.verdict != "skip"
-        }
-        return [bool(self.is_right(key, caption)) for key, caption in drawn.items()]
+        right: dict[str, bool] = {}
+        for line in self._drawn:
+            if line.model_id == model_id and line in self._lines.get(line.file_hash, ()):
+                said = _judged(self._fitting(line.file_hash, line.context or {}))
+                right.setdefault(line.file_hash, bool(said.get(words(line.spot_check or ""))))
+        return list(right.values())
 
     def judgements(self) -> dict[str, dict[Words, bool]]:
         """By the photo's hash: whether each wording is right. A draft that was edited was wrong."""
         self._refresh()
         return {key: said for key, lines in self._lines.items() if (said := _judged(lines))}
 
-    def is_right(self, file_hash: str, caption: str) -> bool | None:
+    def is_right(
+        self, file_hash: str, caption: str, context: Mapping[str, str] = ANY_ROW
+    ) -> bool | None:
         """None if nobody has said."""
-        return _judged(self.lines(file_hash)).get(words(caption))
+        return _judged(self.lines(file_hash, context)).get(words(caption))
 
     def create(self) -> None:
-        """Raises OSError unless lines can be added."""
-        with self._locked():
-            self._create()
-            self.file.open("ab").close()
+        """Make the file and its backup. Raises OSError unless lines can be added."""
+        with self._journal.locked():
+            self._refresh(has_lock=True)
+            self._journal.create()
 
-    def add(self, line: Line, photo: bytes | None = None, seen: str | None = None) -> None:
+    def add(
+        self,
+        line: Line,
+        photo: bytes | None = None,
+        seen: str | None = None,
+        applies: Applies | None = None,
+    ) -> None:
         """Returns once the line is on disk. Adding an id again does nothing, so retries are safe.
 
         An accept or an edit comes with its `photo`, and with the id of the verdict that stood
         when the person judged, if they had `seen` one.
         """
-        with self._locked():
-            self._refresh()
+        with self._journal.locked():
+            self._refresh(has_lock=True)
             if line.id in self._ids:
                 return
             if line.gives_caption:
-                before = self._standing(line.file_hash)
+                before = self._standing(line.file_hash, applies)
                 if before and before.caption != line.caption and before.id != seen:
                     raise Conflict(f"{line.name} has been corrected to: {before.caption}")
                 self._keep(line, photo)
@@ -201,12 +225,15 @@ class Verdicts:
             if line.verdict == "edit" and not _is_changed(line):
                 changes["verdict"] = "accept"
             line = line.model_copy(update=changes)
-            self._append(line)
+            self._journal.append(json.dumps(line.model_dump(exclude_none=True), ensure_ascii=False))
             self._apply(line)
-            self._stamp = self._stat()
+            self._stamp = self._journal.stamp()
 
-    def _standing(self, file_hash: str) -> Verdict | None:
-        lines = [line for line in self._lines.get(file_hash, ()) if line.gives_caption]
+    def _fitting(self, file_hash: str, context: Mapping[str, str]) -> list[Line]:
+        return [line for line in self._lines.get(file_hash, ()) if line.fits(context)]
+
+    def _standing(self, file_hash: str, applies: Applies | None = None) -> Verdict | None:
+        lines = [x for x in filter(applies, self._lines.get(file_hash, ())) if x.gives_caption]
         if not lines:
             return None
         last = lines[-1]
@@ -237,6 +264,8 @@ class Verdicts:
         self._ids.add(line.id)
         key, undone, lines = line.file_hash, set(), list[Line]()
         self._touched.append(key)
+        if line.spot_check and line.verdict != "skip":
+            self._drawn.append(line)
         self._written.setdefault(key, []).append(line)
         for each in reversed(self._written[key]):
             if each.id in undone:
@@ -251,18 +280,15 @@ class Verdicts:
             self._lines[key] = lines[::-1]
             self._latest[key] = max(lines, key=lambda each: each.gives_caption)
 
-    def _refresh(self) -> None:
+    def _refresh(self, has_lock: bool = False) -> None:
         """Read the file again if someone else has changed it."""
-        try:
-            if (stamp := self._stat()) == self._stamp:
-                return
-            data = self.file.read_bytes() if stamp else b""
-        except OSError as error:
-            raise InputError(f"{self.file} cannot be read: {error.strerror}.") from None
+        if (stamp := self._journal.stamp()) == self._stamp:
+            return
+        texts = self._journal.read(has_lock)
         known, self.damaged = set(self.damaged), []
         self._written, self._lines, self._latest = {}, {}, {}
-        self._ids, self._touched, self._stamp = set(), [], stamp
-        for number, text in enumerate(_decode(data), 1):
+        self._ids, self._touched, self._drawn, self._stamp = set(), [], [], stamp
+        for number, text in enumerate(texts, 1):
             if not text.strip():
                 continue
             try:
@@ -272,45 +298,27 @@ class Verdicts:
                 self.damaged.append(problem)
                 if problem not in known:
                     progress.warn(problem)
+        with suppress(OSError):  # the home may be read-only
+            self._restore_photos()
 
-    def _stat(self) -> tuple[int, ...] | None:
-        try:
-            found = self.file.stat()
-        except FileNotFoundError:
-            return None
-        return found.st_ino, found.st_size, found.st_mtime_ns
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self.folder / "lock"):
-            yield
+    def _restore_photos(self) -> None:
+        ours, spare = (
+            self._written.keys() & (os.listdir(path) if path.is_dir() else ())
+            for path in (self.folder / PHOTOS, self.backup / PHOTOS)
+        )
+        for name in ours - spare:
+            _link(name, self.folder, self.backup)
+        for name in spare - ours:
+            _link(name, self.backup, self.folder)
+        if lost := len(spare - ours):
+            progress.warn(f"{self.folder / PHOTOS} lost {lost:,} photos, which are restored.")
 
     def _keep(self, line: Line, photo: bytes | None) -> None:
         if photo is None or hashlib.sha256(photo).hexdigest() != line.file_hash:
             raise InputError(f"{line.name} has changed since it was captioned.")
         with atomic.staged(self.folder / PHOTOS / line.file_hash) as stage:
             stage.write_bytes(photo)
-
-    def _create(self) -> None:
-        if not self.file.exists():
-            with atomic.staged(self.file) as stage:  # which puts its name on disk too
-                stage.touch()
-
-    def _append(self, line: Line) -> None:
-        text = json.dumps(line.model_dump(exclude_none=True), ensure_ascii=False) + "\n"
-        self._create()
-        with self.file.open("a+b") as file:
-            size = file.tell()
-            file.seek(0)
-            encoding = _UTF_16.get(file.read(2), "utf-8")  # as an editor may have left it
-            newline = "\n".encode(encoding)
-            file.seek(max(size - len(newline), 0))
-            if size and file.read() != newline:  # a torn line must not take this one with it
-                file.write(b"\0" * (size % len(newline)) + newline)
-            file.write(text.encode(encoding))
-            file.flush()
-            os.fsync(file.fileno())
+        _link(line.file_hash, self.folder, self.backup)
 
 
 def explain(error: ValidationError) -> str:
@@ -334,12 +342,15 @@ def _is_changed(line: Line) -> bool:
     return words(line.caption or "") != words(line.model_caption or "")
 
 
-def _decode(data: bytes) -> Iterator[str]:
-    """Line by line, since what was added to a file saved as Windows-1252 is in UTF-8."""
-    if data[:2] in _UTF_16:
-        data = data.decode("utf-16", errors="replace").encode()
-    for line in data.removeprefix(codecs.BOM_UTF8).splitlines():
-        try:
-            yield line.decode()
-        except UnicodeDecodeError:
-            yield line.decode("cp1252", errors="replace")
+def _identity(text: str) -> tuple[str, str] | None:
+    try:
+        line = Line.model_validate_json(text)
+    except ValidationError:
+        return None
+    # A line that was written by hand may have no id, or the id of the line that it was copied from.
+    return line.id if "id" in line.model_fields_set else text.strip(), line.file_hash
+
+
+def _link(file_hash: str, source: Path, target: Path) -> None:
+    with atomic.staged(target / PHOTOS / file_hash) as stage:
+        atomic.link(source / PHOTOS / file_hash, stage)

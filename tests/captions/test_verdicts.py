@@ -1,9 +1,11 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from captions import verdicts
+from captions import journal, verdicts
 from captions.errors import InputError
 from captions.photos.identity import content_hash
 from captions.verdicts import Conflict, Line, Verdicts
@@ -85,9 +87,8 @@ def test_a_file_that_an_editor_saved_or_a_kill_tore_goes_on(log, encoding, torn)
     data = log.file.read_text("utf-8").strip().replace("\n", "\r\n").encode(encoding)
     log.file.write_bytes(data[: len(data) - torn])
     judge(log, b"c", "edit", "猫\u2028です")
-    whole = [] if torn else ["a cat"]
-    assert [row[1] for row in stands(log.folder)] == ["un café", *whole, "猫\u2028です"]
-    assert len(log.damaged) == bool(torn)
+    assert [row[1] for row in stands(log.folder)] == ["un café", "a cat", "猫\u2028です"]
+    assert not log.damaged and log.file.read_bytes() == (log.backup / verdicts.FILE).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,7 @@ def test_a_damaged_line_is_reported_and_loses_no_other(log, monkeypatch, old, ne
     judge(log, b"a", "undo", undoes=judge(log, b"a", "edit", "a fox", seen=first))
     lines = log.file.read_text().splitlines()
     log.file.write_text("\n".join([lines[0], lines[1].replace(old, new), lines[2]]))
+    shutil.rmtree(log.backup)
     warnings = []
     monkeypatch.setattr(verdicts.progress, "warn", warnings.append)
     assert stands(log.folder) == [("a.jpg", "a cat", True)]
@@ -142,3 +144,95 @@ def test_a_verdict_keeps_its_row_and_holds_for_rows_that_agree(log):
     assert (known.context, plain.context) == ({"brand": "Puma", "size": "9"}, {})
     assert known.fits({"brand": "Puma", "colour": "Red"}) and not known.fits({"brand": "Nike"})
     assert plain.fits({"brand": "Nike"})
+
+
+def test_rows_that_share_a_photo_each_have_their_own_verdict(log):
+    puma, nike, key = {"brand": "Puma"}, {"brand": "Nike"}, content_hash(b"a")
+    for row, verdict, caption in [(puma, "accept", "Puma shoe"), (nike, "edit", "Nike shoe")]:
+        said = {"verdict": verdict, "caption": caption, "model_caption": "Puma shoe"}
+        line = Line(file_hash=key, name="a.jpg", context=row | {"size": "9"}, **said)
+        log.add(line, b"a", applies=partial(Line.fits, context=row))
+    assert log.of(key, partial(Line.fits, context=puma)).caption == "Puma shoe"
+    assert [log.is_right(key, "Puma shoe", row) for row in (puma, nike)] == [True, False]
+    assert log.lines(key, {"brand": "Fila"}) == []
+
+
+def test_spot_checks_keep_the_order_in_which_they_were_judged(log):
+    drawn = {"spot_check": "a dog", "model_id": "m"}
+    judge(log, b"a", "wrong", "a dog", **drawn)
+    judge(log, b"b", "accept", "a dog", **drawn)
+    judge(log, b"c", "undo", undoes=judge(log, b"c", "wrong", "a dog", **drawn))
+    judge(log, b"a", "edit", "a cat")
+    assert (log.spot_checks("m"), log.spot_checks("another")) == ([False, True], [])
+
+
+@pytest.fixture
+def three(log):
+    """The second line replaces the first, so their order matters."""
+    judge(log, b"a", "edit", "a fox", seen=judge(log, b"a", "edit", "a cat"))
+    judge(log, b"b", "edit", "a hen")
+    return [("a.jpg", "a fox", True), ("b.jpg", "a hen", True)]
+
+
+def keep_lines(*numbers):
+    def damage(file):
+        lines = file.read_text().splitlines(keepends=True)
+        file.write_text("".join(lines[number] for number in numbers))
+
+    return damage
+
+
+DAMAGE = {
+    "emptied": keep_lines(),
+    "first line only": keep_lines(0),
+    "first line deleted": keep_lines(1, 2),
+    "cut inside a line": lambda file: file.write_bytes(file.read_bytes()[:-30]),
+    "zeroed": lambda file: file.write_bytes(bytes(file.stat().st_size)),
+    "deleted": lambda file: file.unlink(),
+    "folder deleted": lambda file: shutil.rmtree(file.parent),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_either_copy_restores_the_other(log, three, damage, said):
+    whole, backup = log.file.read_bytes(), log.backup / verdicts.FILE
+    for file in (backup, log.file):
+        DAMAGE[damage](file)
+        assert stands(log.folder) == three
+        assert log.file.read_bytes() == backup.read_bytes() == whole
+    assert [v.path.read_bytes() for v in verdicts.standing(log.folder)] == [b"a", b"b"]
+    assert f"{log.file} has lost" in said()
+
+
+def test_two_damaged_copies_make_a_whole_one_before_a_line_is_added(log, three):
+    keep_lines(0, 1)(log.file)
+    keep_lines(1, 2)(log.backup / verdicts.FILE)
+    judge(log, b"c", "edit", "a cow")
+    assert stands(log.folder) == [*three, ("c.jpg", "a cow", True)]
+
+
+def test_a_read_only_home_gives_every_verdict(log, three, monkeypatch):
+    def refuse(*_):
+        raise OSError(30, "Read-only file system")
+
+    keep_lines(0)(log.file)
+    monkeypatch.setattr(journal.filelock, "FileLock", refuse)  # root may write anywhere
+    assert stands(log.folder) == three and len(log.file.read_text().splitlines()) == 1
+
+
+def test_lines_that_were_edited_or_added_by_hand_reach_the_backup(log, three):
+    added = {"file_hash": content_hash(b"c"), "name": "c.jpg", "verdict": "edit", "caption": "mine"}
+    log.file.write_text(log.file.read_text().replace("a hen", "a duck") + json.dumps(added))
+    expected = [three[0], ("b.jpg", "a duck", True), ("c.jpg", "mine", True)]
+    assert stands(log.folder) == expected
+    log.file.write_text(log.file.read_text().replace('"a duck"', '"a goose'))
+    assert stands(log.folder) == expected
+    assert "a goose" in (log.folder / journal.UNREADABLE).read_text()
+
+
+def test_a_home_of_an_earlier_release_gets_its_backup(log, three, said):
+    shutil.rmtree(log.backup)
+    Verdicts(log.folder).create()
+    assert not said()
+    shutil.rmtree(log.folder)
+    assert stands(log.folder) == three and len(list((log.folder / "photos").iterdir())) == 2
