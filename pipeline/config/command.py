@@ -15,7 +15,7 @@ from trainer.registry import SCRATCH
 def differences(config: Config, preset: str | None) -> dict[str, Any]:
     """The values of `--set` that make `config` of the preset. Secrets are left out."""
     base = loading.load(preset, config.data.path)
-    ours, theirs = _settings(config), _settings(base.for_model(config.model.name))
+    ours, theirs = settings_of(config), settings_of(base.for_model(config.model.name))
     if base.model.name != config.model.name:
         theirs.pop("model.name")
     return {
@@ -44,7 +44,8 @@ def line(*words: object, settings: Mapping[str, Any] | None = None) -> str:
     return shlex.join(["showtell", *map(str, words), *assignments])
 
 
-def _settings(config: Config) -> dict[str, Any]:
+def settings_of(config: Config) -> dict[str, Any]:
+    """By the keys that `--set` takes."""
     sections = config.without_secrets()
     machines = {"machines": sections.pop("machines")}
     return {f"{name}.{k}": v for name, keys in sections.items() for k, v in keys.items()} | machines

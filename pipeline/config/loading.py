@@ -72,6 +72,24 @@ def load(
     return _validate(_merge(_read_source("synthetic"), tree), source)
 
 
+def origins(
+    config: Config, source: str | None, data: str | None, overrides: Mapping[str, Any]
+) -> dict[str, str]:
+    """By dotted key, which argument of `load` gave each setting that is set in its `config`."""
+    layers = {"--data": {"data.path": data} if data else {}, "--set": dict(overrides)}
+    if source:
+        layers[f"preset {source}" if source in PRESETS else f"file {source}"] = _read_source(source)
+    layers |= {"preset synthetic": _read_source("synthetic")}
+
+    def origin(key: str) -> str:
+        for name, layer in layers.items():
+            if any(f"{key}.".startswith(f"{given}.") for given in flatten(layer)):
+                return name
+        return "the home's verdicts"  # which are the data if none is named
+
+    return {key: origin(key) for key in flatten(config.model_dump(exclude_unset=True))}
+
+
 def parse_overrides(assignments: Iterable[str]) -> Tree:
     """`KEY=VALUE` strings, each value read as YAML."""
     overrides = {}
@@ -179,11 +197,13 @@ def _anchor_paths(tree: Tree, folder: Path) -> None:
 
 def _validate(tree: Tree, source: str | Path | None) -> Config:
     try:
-        return Config.model_validate(tree)
+        config = Config.model_validate(tree)
     except pydantic.ValidationError as error:
         problems = dict.fromkeys(_explain(problem) for problem in error.errors())
         where = f"The config {source}, with its overrides" if source else "The config"
         raise InputError(f"{where}: {' '.join(problems)}") from None
+    config._clears_eval_share = ("data.eval_share", None) in flatten(tree).items()
+    return config
 
 
 def _explain(problem: Any) -> str:

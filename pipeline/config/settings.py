@@ -83,6 +83,8 @@ class Config(Section):
     machines: list[Annotated[str, Field(pattern=r"^\S+:\d{1,5}$")]] = Field(default_factory=list)
     """HOST:PORT of each machine that trains, the chief first. Empty, TF_CONFIG decides."""
     kubeflow: KubeflowSettings = Field(default_factory=KubeflowSettings)
+    # `data` takes a null share for unset, but it must still clear the one that a home remembers.
+    _clears_eval_share: bool = False
 
     @model_validator(mode="after")
     def _suits_the_model(self) -> "Config":
@@ -139,6 +141,22 @@ class Config(Section):
             update={**changed, "model": self.model.model_copy(update={"name": name})}
         )
 
+    def as_set(self) -> dict[str, Any]:
+        """Only the settings that are set, without secrets. Loading them gives this config again."""
+        settings = self.model_dump(mode="json", exclude_unset=True)
+        if self._clears_eval_share:
+            settings["data"]["eval_share"] = None
+        return _without_hidden(settings, self.without_secrets())
+
+    def job(self, earlier: dict[str, Any]) -> dict[str, Any]:
+        """By dotted key, what a home remembers beside `data`, given what it remembered before."""
+        confidence = self.confidence.model_dump(mode="json", exclude_defaults=True)
+        job = {f"confidence.{name}": value for name, value in confidence.items()}
+        if "model" not in self.family.sections:
+            return job | {key: value for key, value in earlier.items() if key == "model.prompt"}
+        is_usual = self.model.prompt == ModelChoice().prompt
+        return job if is_usual else job | {"model.prompt": self.model.prompt}
+
     def without_secrets(self) -> dict[str, Any]:
         """The settings as history and reports may show them."""
         settings = self.model_dump(mode="json")
@@ -149,3 +167,11 @@ class Config(Section):
                 if any(word in name.lower() for word in _SECRET_WORDS):
                     options[name] = HIDDEN
         return settings
+
+
+def _without_hidden(tree: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_hidden(value, shown[key]) if isinstance(value, dict) else value
+        for key, value in tree.items()
+        if shown[key] != HIDDEN
+    }

@@ -32,7 +32,14 @@ _DELETABLE = {
 }
 _OTHERS = (
     *("synthetic-scenes", "tensorboard", "tuned", "skipped.json", "splits.json", "cluster.json"),
-    *("metadata.sqlite", "metadata.sqlite.gz", "lease", "lock-holder"),
+    *(
+        "metadata.sqlite",
+        "metadata.sqlite.gz",
+        "lease",
+        "lock-holder",
+        "authorship",
+        "exports.json",
+    ),
 )
 
 

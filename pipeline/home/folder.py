@@ -15,7 +15,7 @@ from pipeline.home import files
 if TYPE_CHECKING:
     from trainer.card import ModelCard
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DEFAULT = "showtell-home"
 
 
@@ -75,7 +75,7 @@ class Home:
                     f"{self.path} is not a showtell home and already holds {', '.join(taken)}. "
                     "Give --home a new folder."
                 )
-            self.write_marker(format_version=FORMAT_VERSION, mysql=mysql)
+            self.write_marker(format_version=FORMAT_VERSION, mysql=mysql, remembered={})
         elif mysql:
             self.write_marker(mysql=mysql)
 
@@ -117,6 +117,10 @@ class Home:
         from captions import verdicts
 
         return any(verdict.held_out for verdict in verdicts.standing(self.reviews))
+
+    def reload(self) -> None:
+        """Call this after taking the lock, since another command may have written the marker."""
+        self.marker = self._read_marker()
 
     def write_marker(self, **changes: Any) -> None:
         if (marker := self.marker | changes) != self.marker:

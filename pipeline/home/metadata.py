@@ -42,6 +42,7 @@ class Run:
     result: dict[str, Any] | None  # what `showtell run --json` printed; None until it ends
     ended: datetime | None
     error: str | None  # the cause that a failed step left
+    resolved: dict[str, Any] | None = None  # what `resolve` gave, once the run has passed its check
 
     @property
     def finished(self) -> bool:
@@ -118,8 +119,8 @@ class Metadata:
                 context.custom_properties["config"].string_value = json.dumps(config)
                 store.put_contexts([context])
 
-    def note_config(self, run_id: str, config: dict[str, Any]) -> None:
-        self._note(run_id, config=config)
+    def note_config(self, run_id: str, config: dict[str, Any], resolved: dict[str, Any]) -> None:
+        self._note(run_id, config=config, resolved=resolved)
 
     def note_error(self, run_id: str, cause: str) -> None:
         self._note(run_id, error=cause)
@@ -196,4 +197,5 @@ def _to_run(context: proto.Context) -> Run:
         result=notes.get("result"),
         ended=datetime.fromisoformat(notes["ended"]) if "ended" in notes else None,
         error=notes.get("error"),
+        resolved=notes.get("resolved"),
     )

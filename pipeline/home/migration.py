@@ -1,4 +1,4 @@
-"""Homes of formats 1 and 2. The first command that writes to one brings it to today's format.
+"""Homes of formats 1 to 3. The first command that writes to one brings it to today's format.
 
 Commands that only read get the same in memory, since the home may be read-only.
 """
@@ -6,40 +6,84 @@ Commands that only read get the same in memory, since the home may be read-only.
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from captions import checksums, progress
+from captions.errors import ShowtellError
 from captions.photos.identity import PhotoIds
 from captions.records import SPLITS
 from captions.section import Section
 from captions.settings import DataSettings
+from captions.verdicts import Verdicts
 from components.artifacts import layout
 from components.artifacts.serving import stamp
 from components.settings import GateSettings
 from pipeline.config.settings import Config
 from pipeline.home.folder import FORMAT_VERSION, Home
-from pipeline.home.metadata import Step
+from pipeline.home.lock import locked
 from trainer import card
 from trainer.registry import SCRATCH
 from trainer.settings import SearchSettings, TrainSettings
 
+if TYPE_CHECKING:
+    from pipeline.home.metadata import Step
+
+SPLITS_FORMAT = 3  # the first that has today's `splits.json`
 _SECTIONS = ("data", "vocabulary", "model", "encoder", "decoder", "train", "search", "gate")
 _CONSTANTS_NOW = ("scheduled_sampling_step", "scheduled_sampling_max")  # of a phase
 
 
+def upgrade(home: Home) -> None:
+    """For a command that does not hold the home, before it adds verdicts."""
+    if home.format_version < FORMAT_VERSION:
+        with locked(home, "the upgrade of its format"):
+            migrate(home)
+
+
 def migrate(home: Home) -> None:
     """The caller holds the home. The marker goes last, so a kill means only doing it again."""
+    home.reload()
     if home.format_version == FORMAT_VERSION:
         return
+    if home.format_version < SPLITS_FORMAT:
+        _add_checksums(home)
+        checksums.write_pair(home.splits_file, photo_ids(home).to_json())
+    if (verdicts := Verdicts(home.reviews)).file.exists():
+        verdicts.create()  # which makes their second copy
+    # If the history cannot be read now, `remembered` reads it when it can.
+    job = _job_of_last_run(home)
+    home.write_marker(format_version=FORMAT_VERSION, **({} if job is None else {"remembered": job}))
+    progress.say(f"{home.path} now has format {FORMAT_VERSION}, which earlier releases refuse.")
+
+
+def remembered(home: Home) -> dict[str, Any]:
+    """The home's `Config.job`. Before format 4, only its history had those settings."""
+    if "remembered" in home.marker:
+        return home.marker["remembered"]
+    return _job_of_last_run(home) or {}
+
+
+def _job_of_last_run(home: Home) -> dict[str, Any] | None:
+    """None if the history cannot be read, as without MySQL's password or ML Metadata."""
+    job: dict[str, Any] = {}
+    try:
+        from pipeline.home.metadata import Metadata
+
+        runs = Metadata(home).runs() if home.exists and home.runs.exists() else []
+    except (ModuleNotFoundError, ShowtellError):
+        return None
+    for now in (_today(run.config) for run in runs if run.finished):
+        job = Config.model_validate({k: now[k] for k in ("model", "confidence")}).job(job)
+    return job
+
+
+def _add_checksums(home: Home) -> None:
     for version in home.serving.versions():
         # Format 1 noted only sizes and times. Any copy that still has those gives the checksums.
         if "files" not in version.release and (noted := version.release.get("stamp")):
             copies = (model for model in [version.path, *_models(home)] if stamp(model) == noted)
             if intact := next(copies, None):
                 version.note_files_of(intact)
-    checksums.write_pair(home.splits_file, photo_ids(home).to_json())
-    home.write_marker(format_version=FORMAT_VERSION)
-    progress.say(f"{home.path} now has format {FORMAT_VERSION}, which earlier releases refuse.")
 
 
 def photo_ids(home: Home) -> PhotoIds:
@@ -99,7 +143,7 @@ def _with_keys_of(default: Any, given: Any) -> Any:
     return {key: _with_keys_of(value, given.get(key, value)) for key, value in default.items()}
 
 
-def errors_and_reliability(steps: dict[str, Step]) -> tuple[dict[str, Any], dict[str, Any]]:
+def errors_and_reliability(steps: dict[str, "Step"]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Of a run. In format 2 both were one file of the Evaluator's, and format 1 had neither."""
     path = steps["Evaluator"].outputs["evaluation"] / layout.ERRORS
     errors = layout.read(path) if path.exists() else {}

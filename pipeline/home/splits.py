@@ -8,13 +8,13 @@ from captions import checksums, progress
 from captions.photos.identity import PhotoIds
 from components.artifacts import layout
 from pipeline.home import migration
-from pipeline.home.folder import FORMAT_VERSION, Home
+from pipeline.home.folder import Home
 from trainer import card
 
 
 def read(home: Home) -> PhotoIds:
     """Without the file, what the pushed models know."""
-    if home.format_version < FORMAT_VERSION:
+    if home.format_version < migration.SPLITS_FORMAT:
         return migration.photo_ids(home)
     try:
         return PhotoIds.from_json(checksums.read_pair(home.splits_file))

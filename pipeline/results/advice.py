@@ -9,10 +9,11 @@ from components.gate.checks import check_of
 from components.gate.evidence import Tip
 from pipeline.config import command, loading
 from pipeline.config.settings import CROSSOVER, Config
-from pipeline.config.sizing import for_size
 from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Run
+from pipeline.resolve import pinned
+from pipeline.resolve.model import for_size
 from trainer.family import DataSize
 from trainer.registry import PRETRAINED
 
@@ -29,6 +30,7 @@ class Adviser:
     ) -> None:
         """`result` is this run's, and `runs` the home's."""
         self._config, self._result, self._home = config, result, ("--home", home.path)
+        self._place = home
         self._data = config.data.path or home.scenes
         self._preset, self._settings = command.shortest(config)
         self._reading = {
@@ -38,10 +40,6 @@ class Adviser:
         maker = served.release.get("run_id") if served else None
         self._maker = next((run for run in self._runs if run.id == maker), None)
         self._size = DataSize.of(result["data"]["splits"])
-        usual = for_size(
-            loading.load(self._preset, config.data.path), config.model.name, self._size, None
-        )
-        self._usual = command.differences(usual, self._preset)  # what the amount of data sets
 
     def advise(self) -> list[str]:
         settings = loading.flatten(self._config.model_dump(mode="json"))
@@ -73,7 +71,9 @@ class Adviser:
             theirs = {
                 k: v for k, v in ours.items() if k.startswith(("data.", "model.", "encoder."))
             }
-        theirs |= {k: v for k, v in self._usual.items() if k not in theirs and ours.get(k) == v}
+            theirs = self._with_usual(theirs)
+        usual = self._with_usual({})
+        theirs |= {k: v for k, v in usual.items() if k not in theirs and ours.get(k) == v}
         kept = ("data.path", "model.name")
         theirs = {k: v for k, v in theirs.items() if k.startswith(_CAN_REJECT) and k not in kept}
         theirs |= {key: ours[key] for key in kept if key in ours}
@@ -81,6 +81,12 @@ class Adviser:
             return None
         settings = {k: v for k, v in self._settings.items() if k not in ours} | theirs
         return self._run(f"Undo what differs from {since} ({', '.join(changed)})", settings)
+
+    def _with_usual(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """With the defaults that follow the amount of data."""
+        asked = loading.load(self._preset, self._config.data.path, settings)
+        sized = for_size(asked, self._config.model.name, self._size, None)
+        return command.differences(sized, self._preset)
 
     def _written(self, tip: Tip) -> str | None:
         """None if it does not suit this run."""
@@ -126,6 +132,7 @@ class Adviser:
         preset = ("--config", self._preset) if self._preset else ()
         data = ("--data", self._data) if self._config.data.path else ()
         words = ("run", *preset, *data, *self._home, *(() if must_push else self._flags()))
+        settings = pinned(settings, self._preset, self._config, self._place, self._size)
         return command.line(*words, settings=settings)
 
     def _flags(self) -> tuple[str, ...]:

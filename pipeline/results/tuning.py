@@ -8,6 +8,7 @@ import yaml
 
 from captions import atomic, progress
 from components.artifacts import layout
+from pipeline.config.loading import flatten
 from pipeline.config.settings import HIDDEN, Config
 from pipeline.home.folder import Home
 from pipeline.home.metadata import TUNED, Step
@@ -38,24 +39,12 @@ def conclude(
 
 
 def _write_config(given: Config, values: dict[str, Any], path: Path, run_id: str) -> None:
-    tree = given.model_dump(mode="json", exclude_unset=True, exclude={"tune"})
+    tree = {name: section for name, section in given.as_set().items() if name != "tune"}
     for key, value in values.items():
         section, _, name = key.partition(".")
         tree.setdefault(section, {})[name] = value
-    if secrets := _drop_hidden(tree, given.without_secrets()):
+    if secrets := [k for k, value in flatten(given.without_secrets()).items() if value == HIDDEN]:
         progress.warn(f"{path} leaves out what is secret: {', '.join(secrets)}.")
     with atomic.staged(path) as stage:
         text = yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
         stage.write_text(f"# The best trial of `showtell tune` in {run_id}.\n{text}", "utf-8")
-
-
-def _drop_hidden(tree: dict[str, Any], shown: dict[str, Any], prefix: str = "") -> list[str]:
-    """Returns the keys that it dropped."""
-    dropped = []
-    for key, value in list(tree.items()):
-        if shown.get(key) == HIDDEN:
-            del tree[key]
-            dropped.append(prefix + key)
-        elif isinstance(value, dict) and key in shown:
-            dropped += _drop_hidden(value, shown[key], f"{prefix}{key}.")
-    return dropped

@@ -1,13 +1,8 @@
 """What a run will take in time and memory, from the data's size and this machine's speed."""
 
 import math
-from collections.abc import Sequence
-from statistics import fmean
 
 from captions import progress
-from captions.records import Photo
-from captions.settings import DataSettings
-from captions.text.tokenizer import tokenize
 from pipeline.config.settings import Config
 from trainer import machine
 from trainer.backbone import Backbone
@@ -17,25 +12,6 @@ from trainer.family import DataSize
 # Beside its matrix products, each kind of work spends this share of what they would take in
 # float32 on everything else. Fitted on the machine of docs/performance.md.
 _OTHER_WORK = {"encode": 0.15, "train": 0.75, "generate": 0.6}
-
-
-def size_of(photos: Sequence[Photo], data: DataSettings) -> DataSize:
-    """No photo is opened, so where the hash decides the split, these are its expected shares."""
-    counts, captions = dict.fromkeys(("train", "eval", "test"), 0.0), 0.0
-    for photo in photos:
-        if photo.split or "train" not in photo.choices:
-            names = [photo.split] if photo.split else photo.choices
-            shares = dict.fromkeys(names, 1 / len(names))
-        else:
-            shares = {"eval": data.eval_share, "test": data.test_share * ("test" in photo.choices)}
-            shares["train"] = 1 - sum(shares.values())
-        for name, share in shares.items():
-            counts[name] += share
-        captions += shares.get("train", 0) * len(photo.captions)
-    sample = photos[:: len(photos) // 2000 + 1]
-    lengths = [len(tokenize(caption)) for photo in sample for caption in photo.captions] or [1]
-    train, held_out, test = map(round, counts.values())
-    return DataSize(train, held_out, test, round(captions), fmean(lengths), max(lengths))
 
 
 def memory_shortage(config: Config, backbone: Backbone, data: DataSize) -> str | None:

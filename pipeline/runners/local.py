@@ -11,9 +11,9 @@ from pipeline.config.settings import Config
 from pipeline.home import database, repair
 from pipeline.home.folder import Home
 from pipeline.home.lock import locked
-from pipeline.home.metadata import Metadata
+from pipeline.resolve import remembered
 from pipeline.results.result import Result
-from pipeline.runners import lifecycle, preflight, remembered
+from pipeline.runners import lifecycle, preflight
 from trainer.cluster import members, supervisor
 
 
@@ -47,14 +47,11 @@ def run(
         if not is_new:
             enter_home()
         try:
-            config = remembered.recall(config, home)
             plan = preflight.check(config, home, tune)
-            given, config = config, plan.config
+            config = plan.resolved.config
             if is_new:
                 enter_home()
-            Metadata(home).begin(run_id, config.without_secrets())
-            repair.models(home, plan.backbone)
-            preflight.begin(config, home)
+            preflight.begin(plan, home, run_id)
             preflight.estimate(plan, home, tune)
             from pipeline.runners.launch import Launcher  # TFX takes seconds to import
 
@@ -62,10 +59,10 @@ def run(
             for name in launcher.steps:
                 lifecycle.launch_step(launcher, name)
                 if name == "CaptionExampleGen":
-                    remembered.remember(config.data, home, plan.has_captions)
+                    remembered.remember(config, home, plan.resolved.has_captions)
         except (Exception, KeyboardInterrupt) as error:
             lifecycle.fail(config, home, run_id, lifecycle.explain(error), report)
             raise
         if tune:
-            return lifecycle.finish_tuning(given, config, home, run_id, report)
+            return lifecycle.finish_tuning(plan.resolved.given, config, home, run_id, report)
         return lifecycle.finish(config, home, run_id, report)

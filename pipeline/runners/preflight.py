@@ -1,24 +1,24 @@
 """Refuse a run that cannot work, and say what one will cost, before the expensive imports."""
 
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
 from captions import progress, promise, synthetic, verdicts
 from captions.errors import InputError, ShowtellError
 from captions.photos import reviewed
-from captions.readers.splits import with_eval_share
-from components.beam.storage import files_for
 from pipeline.config.settings import Config
-from pipeline.home import splits
+from pipeline.home import repair
 from pipeline.home.folder import Home
-from pipeline.runners import choice, cost
+from pipeline.home.metadata import Metadata
+from pipeline.resolve import Resolved, resolve
+from pipeline.resolve.size import SCENES
+from pipeline.runners import cost
 from trainer.backbone import Backbone
 from trainer.cluster import members
 from trainer.data.features import FeatureStore
-from trainer.family import DataSize
 from trainer.registry import LARGER, PRETRAINED, SCRATCH
 
-SCENES = 1500
 _WAYS_OUT = {
     LARGER: f" `--set model.name={PRETRAINED}` tunes a smaller model, which is a little weaker.",
     PRETRAINED: f" `--set model.name={SCRATCH}` trains a smaller model, which is much weaker on "
@@ -27,28 +27,17 @@ _WAYS_OUT = {
 
 
 class Plan(NamedTuple):
-    config: Config  # for the kind of model that was chosen
+    resolved: Resolved
     backbone: Backbone
-    data: DataSize
-    has_captions: bool = True  # beside those of the verdicts
 
 
-def check(config: Config, home: Home, tuning: bool = False) -> Plan:
-    """Reads the annotations, chooses the kind of model and finds its weights. Writes nothing."""
-    has_captions = True
-    if config.data.path is None:
-        _protect_real_model(home)
-        data = DataSize(SCENES, captions=SCENES)
-    else:
-        standing, files = verdicts.standing(home.reviews), files_for(config.data.path)
-        # CaptionExampleGen gives the warnings.
-        photos = reviewed.load(config.data, files, standing, warn=False).photos
-        shares = with_eval_share(config.data, photos, splits.read(home).eval_share)
-        if standing and not (has_captions := bool(photos)):
-            reviewed.require_enough(standing)
-        # No photo is opened, so other verdicts may be of photos that are counted already.
-        added = [reviewed.as_photo(each) for each in standing if each.held_out or not photos]
-        data = cost.size_of([*photos, *added], shares)
+def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
+    """Resolves the config and finds the model's weights. Writes nothing to the home."""
+    require_data(asked, home)
+    resolved = resolve(asked, home)
+    config, data = resolved.config, resolved.size
+    if not resolved.has_captions:
+        reviewed.require_enough(verdicts.standing(home.reviews))
     if (schema := config.validation.schema_file) and not Path(schema).is_file():
         raise InputError(f"validation.schema_file is {schema}, and there is no such file.")
     if members.find(config.machines) and any(
@@ -60,7 +49,6 @@ def check(config: Config, home: Home, tuning: bool = False) -> Plan:
         from pipeline.runners import beam_options
 
         beam_options.check(config.beam)
-    config = choice.resolve(config, home, data)
     if tuning and members.find(config.machines):
         raise InputError("`showtell tune` runs on one machine. Leave out `machines` and TF_CONFIG.")
     if tuning and "model" in config.tune.space and "model" not in config.family.sections:
@@ -79,11 +67,16 @@ def check(config: Config, home: Home, tuning: bool = False) -> Plan:
         raise InputError(f"{shortage} Free some, or use a larger machine.{way_out}")
     if config.data.path and not tuning:
         progress.say(promise.outlook(data.eval, config.confidence.precision))
-    return Plan(config, backbone, data, has_captions)
+    return Plan(resolved, backbone)
 
 
-def begin(config: Config, home: Home) -> None:
-    """Draw the scenes of a run that has no data."""
+def begin(plan: Plan, home: Home, run_id: str) -> None:
+    """Store the final config with the run, repair the models, and draw any synthetic scenes."""
+    config, metadata = plan.resolved.config, Metadata(home)
+    stored = {"settings": config.as_set(), "has_captions": plan.resolved.has_captions}
+    metadata.begin(run_id, config.without_secrets())
+    metadata.note_config(run_id, config.without_secrets(), stored)
+    repair.models(home, plan.backbone)
     if config.data.path is None:
         progress.say(f"No data was given, so this run learns from {SCENES:,} synthetic scenes.")
         synthetic.write_scenes(home.scenes, SCENES)
@@ -95,18 +88,20 @@ def estimate(plan: Plan, home: Home, tuning: bool = False) -> None:
 
     if not devices.configure() and cuda.has_driver() and not cuda.is_hidden():
         progress.warn(f"TensorFlow sees no GPU, so this runs on the CPU. {cuda.why_no_gpu()}")
-    config, backbone, data, _ = plan
+    config, backbone, data = plan.resolved.config, plan.backbone, plan.resolved.size
     if config.data.path is not None:
         stored = len(FeatureStore(home.features / backbone.feature_key, backbone.grid_size))
         trainings = config.tune.trainings if tuning else 1 + len(config.ensemble.members)
         cost.announce(config, backbone, data, stored, trainings)
 
 
-def _protect_real_model(home: Home) -> None:
+def require_data(config: Config, home: Home) -> None:
     """On synthetic scenes a toy would beat any real model, and be served in its place."""
     served = home.served_card()
-    if home.serving.current() and not (served and served.is_synthetic):
+    is_real = home.serving.current() and not (served and served.is_synthetic)
+    if config.data.path is None and is_real:
+        path = shlex.quote(home.reading.get("path", "PATH"))
         raise InputError(
             f"No data was given, and {home.path} serves a model that was not trained on the "
-            "synthetic scenes. Give --data PATH, or another --home for the scenes."
+            f"synthetic scenes. Give --data {path}, or another --home for the scenes."
         )

@@ -99,7 +99,7 @@ def load_config(
 
 def load_untuned(source: str | None, assignments: Sequence[str], path: str) -> "Config":
     """For the pretrained model that is named, or else the one that a run would take."""
-    from pipeline.runners.choice import pretrained
+    from pipeline.resolve.model import pretrained
 
     name = pretrained(load_config(source, assignments, path)).model
     return load_config(source, [f"model.name={name}", *assignments], path)

@@ -1,5 +1,6 @@
-"""`showtell run`, `tune` and `init`."""
+"""`showtell run`, `tune`, `config` and `init`."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -105,6 +106,42 @@ def tune(
     terminal.show("", *result["reasons"], *result["advice"], f"Report: {result['report']}")
 
 
+@click.command("config")
+@options.data
+@options.config
+@options.home
+@click.option("--no-push", is_flag=True, expose_value=False, help="As `run` takes it. No effect.")
+@options.as_json
+def show_config(
+    data: str | None, source: str | None, assignments: Sequence[str], home: str, as_json: bool
+) -> None:
+    """Show the settings that `run` would use with these options, and where each comes from."""
+    from pipeline.config import loading
+    from pipeline.resolve import resolve
+    from pipeline.runners import preflight
+
+    place = Home(home)
+    asked = options.load_config(source, assignments, data, place)
+    resolved = resolve(asked, place)
+    origins = loading.origins(asked, source, data, loading.parse_overrides(assignments))
+    origins |= resolved.origins
+    settings = {
+        key: {"value": value, "origin": origins.get(key, "default")}
+        for key, value in loading.flatten(resolved.config.without_secrets()).items()
+    }
+    if as_json:
+        terminal.show_json(settings)
+    else:
+        width = max(map(len, settings))
+        for key, each in settings.items():
+            value = json.dumps(each["value"], ensure_ascii=False)
+            terminal.show(f"{key:{width}}  {value:16}  {each['origin']}")
+    try:
+        preflight.require_data(asked, place)
+    except InputError as error:
+        progress.warn(f"A run would be refused. {error}")
+
+
 def _launch(config: "Config", home: Home, push: bool = False, tune: bool = False) -> dict[str, Any]:
     from pipeline.runners import local
     from showtell import report
@@ -175,4 +212,4 @@ def init(file: Path, data: str | None, as_json: bool) -> None:
         terminal.show(f"Wrote {file}. Use it with: showtell run --config {file}")
 
 
-COMMANDS = [run, tune, init]
+COMMANDS = [run, tune, show_config, init]

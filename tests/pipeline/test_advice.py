@@ -6,10 +6,11 @@ import pytest
 from captions import checksums
 from components.gate.checks import CHECKS
 from pipeline.config import command, loading
-from pipeline.home.folder import Home
+from pipeline.home.folder import FORMAT_VERSION, Home
 from pipeline.home.metadata import Run
+from pipeline.resolve import remembered
+from pipeline.resolve.model import choose, for_size
 from pipeline.results.advice import Adviser
-from pipeline.runners import choice
 from trainer.family import DataSize
 
 DATA = "/data/it's $mine"
@@ -20,12 +21,13 @@ FIGURES = {
     "setting": "min_bleu4",
     "max_length": 20,
 }
+SIZE = DataSize(300, 100, 200, captions=300)
 SECONDS = {"CaptionExampleGen": 9, "ImageEncoder": 300, "Trainer": 660, "Evaluator": 30}
 
 
 def resolved(preset, data, settings=None):
     config = loading.load(preset, data, settings)
-    return config.for_model(choice.choose(config, Home("/nowhere"), DataSize()).model)
+    return for_size(config, choose(config, None, SIZE).model, SIZE, None)
 
 
 def config_of(words):
@@ -74,7 +76,7 @@ def test_a_config_gives_a_command_that_gives_it_again(preset, settings):
     config = resolved(preset, DATA, settings)
     found, rest = command.shortest(config)
     words = shlex.split(command.line("--config", found, "--data", DATA, settings=rest))
-    assert found == preset and len(rest) <= len(settings) + 1
+    assert found == preset and len(rest) <= len(settings) + 2  # the model and the decoder
     assert config_of(words if found else words[3:]).model_dump() == config.model_dump()
 
 
@@ -136,3 +138,18 @@ def test_training_for_longer_raises_the_limit_that_holds_and_never_past_what_is_
     assert config_of(longer).train.max_steps == 2 * resolved("paper", DATA).train.max_steps
     most = resolved("flickr8k", DATA, {"train.epochs": 100_000})
     assert "Train for longer" not in str(tips(most, tmp_path, ["floor"]))
+
+
+def test_undoing_a_setting_that_the_home_remembers_names_its_default(tmp_path):
+    checksums.write_pair(tmp_path / "serving/1/assets.extra/release.json", {"run_id": "run-1"})
+    before = resolved("pretrained", DATA)
+    made = {"outcome": "pushed", "steps": {}}
+    runs = [Run("run-1", None, before.without_secrets(), made, None, None)]
+    changes = {"data.context": ["brand"], "model.prompt": "Hi", "confidence.precision": 0.8}
+    now, home = resolved("pretrained", DATA, changes), Home(tmp_path)
+    home.write_marker(format_version=FORMAT_VERSION, remembered={})
+    remembered.remember(now, home, True)
+    undo = config_of(advise(now, tmp_path, ["floor"], runs=runs)[0])
+    assert remembered.offered(undo, home, undo.model.name) == {}
+    assert (undo.data.context, undo.model.prompt) == ([], before.model.prompt)
+    assert undo.confidence.precision == 0.8

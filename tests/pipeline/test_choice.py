@@ -14,7 +14,8 @@ from captions.synthetic import draw_scene
 from pipeline.config import loading
 from pipeline.config.settings import CROSSOVER
 from pipeline.home.folder import Home
-from pipeline.runners import choice, cost, preflight
+from pipeline.resolve import resolve, size
+from pipeline.runners import cost, preflight
 from showtell.commands import options
 from tests.runs import showtell
 from trainer import card, cuda, machine
@@ -29,12 +30,14 @@ FLICKR8K = DataSize(6000, 1000, 1000, 30_000, 10.8)
 
 
 @pytest.fixture
-def chosen(tiny_smolvlm, tmp_path):
+def chosen(tiny_smolvlm, tmp_path, monkeypatch):
     def choose(settings=None, data=FEW, source=None):
         config = loading.load(
             source, "photos", {"model.weights": str(tiny_smolvlm), **(settings or {})}
         )
-        return choice.resolve(config, Home(tmp_path), data)
+        with monkeypatch.context() as patch:
+            patch.setattr(size, "measure", lambda *_: (data, True))
+            return resolve(config, Home(tmp_path)).config
 
     return choose
 
@@ -244,7 +247,7 @@ def test_check_warns_of_unknown_words_only_for_a_model_from_scratch(tmp_path, ca
 def test_the_size_of_data_whose_split_the_hash_decides():
     photos = [Photo(str(n), "", ("a b", "a b c d")) for n in range(100)]
     photos += [Photo("given", "", ("a b c",), "eval")]
-    assert cost.size_of(photos, DataSettings()) == (80, 11, 10, 160, 3.0, 4)
+    assert size.size_of(photos, DataSettings()) == (80, 11, 10, 160, 3.0, 4)
 
 
 @pytest.fixture

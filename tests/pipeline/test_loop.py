@@ -1,6 +1,5 @@
 """From a folder with no captions to a finished table, and what a home remembers on the way."""
 
-import json
 import shlex
 from pathlib import Path
 
@@ -13,10 +12,9 @@ from captions import verdicts
 from captions.files import LocalFiles
 from captions.photos import survey
 from captions.photos.identity import content_hash
-from captions.synthetic import COLOURS, draw_scene, write_scenes
+from captions.synthetic import COLOURS, draw_scene
 from pipeline.config import loading
 from pipeline.home.folder import Home
-from pipeline.runners import remembered
 from showtell.review.next_run import NextRun
 from tests.pipeline import browser
 from tests.pipeline.reviewer import (
@@ -142,52 +140,3 @@ def test_the_page_counts_only_what_the_next_run_trains_on(pushed_home, tmp_path)
         judge(tmp_path, index, model_caption="a draft")
     said = NextRun(Home(pushed_home), verdicts.Verdicts(tmp_path / "reviews"), False).describe()
     assert said["train"] == 3 and "does not train on 2 more" in said["sentence"]
-
-
-@pytest.fixture
-def shop(tmp_path):
-    """A home that has read a table with unusual columns."""
-    write_scenes(tmp_path / "scenes", 6)
-    (tmp_path / "scenes/metadata.jsonl").unlink()
-
-    def table(name, **columns):
-        rows = [
-            {"image": f"scenes/scene-{n:06}.jpg"} | {k: f"{v} {n}" for k, v in columns.items()}
-            for n in range(6)
-        ]
-        return write_sheet(tmp_path / name, rows)
-
-    home, first = Home(tmp_path / "home"), table("may.csv", title="a red shoe", brand="Puma")
-    home.create()
-    given = {
-        "caption_column": "title",
-        "context": ["brand"],
-        "facts": ["brand"],
-        "join_lines": True,
-    }
-    config = loading.load(None, first, {f"data.{name}": value for name, value in given.items()})
-    remembered.remember(config.data, home, True)
-
-    def recalled(data=first, **settings):
-        config = remembered.recall(loading.load(None, data, settings), Home(home.path))
-        return config.data.model_dump(exclude_defaults=True, exclude={"path"})
-
-    return table, recalled, given
-
-
-def test_a_home_reads_its_data_as_before_and_says_so(shop, tmp_path, said):
-    _, recalled, given = shop
-    assert recalled() == given
-    assert "Reused from this home's earlier runs" in said() and "caption_column=title" in said()
-    found = showtell("check", tmp_path / "may.csv", "--home", tmp_path / "home", "--json").json
-    assert found["samples"][0]["captions"][0].startswith("a red shoe")
-    assert "context" not in recalled(**{"data.context": []})
-    assert "context" not in recalled(**{"model.name": "scratch"})
-
-
-def test_remembered_columns_break_no_other_data(shop, said):
-    table, recalled, _ = shop
-    assert recalled(table("june.csv", title="a blue boot")) == {"caption_column": "title"}
-    assert "Not reused" in said() and json.dumps(["brand"]) in said()
-    labels = {"context": ["brand"], "facts": ["brand"]}
-    assert recalled(table("july.csv", caption="a blue boot", brand="Nike")) == labels

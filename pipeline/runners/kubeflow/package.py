@@ -14,7 +14,7 @@ from pipeline.config.loading import flatten
 from pipeline.config.settings import HIDDEN, Config
 from pipeline.home.folder import Home
 from pipeline.home.metadata import PASSWORD_VARIABLE
-from pipeline.runners import choice
+from pipeline.resolve.model import choose
 from pipeline.runners.kubeflow.tasks import CHECK, EXIT, RESULT
 from pipeline.runners.webhook import URL_VARIABLE
 from trainer.family import DataSize
@@ -111,7 +111,8 @@ def _give_time_for_retries(spec: Any, steps: list[str], settings: KubeflowSettin
 
 
 def _as_argument(config: Config) -> str:
-    settings = config.model_dump(mode="json", exclude_unset=True, exclude={"data": {"path"}})
+    settings = config.as_set()
+    del settings["data"]["path"]  # a parameter of the run
     # Argo and Kubernetes would expand {{...}} and $(...), which can only stand inside strings.
     return json.dumps(settings).replace("{{", r"\u007b\u007b").replace("$", r"\u0024")
 
@@ -192,4 +193,4 @@ def _check_paths(config: Config, home: Home) -> None:
 def _likely(config: Config) -> Config:
     """For the model that a new home with little data gets. Only the pods see the real ones."""
     memory = 1e9 * config.kubeflow.pod.memory_gb
-    return config.for_model(choice.choose(config, None, DataSize(), memory).model)
+    return config.for_model(choose(config, None, DataSize(), memory).model)

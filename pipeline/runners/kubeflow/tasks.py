@@ -16,6 +16,7 @@ from pipeline.config.settings import Config, WebhookSettings
 from pipeline.home import lock, repair
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
+from pipeline.resolve import remembered
 from pipeline.results.result import Result, of_failure
 from pipeline.runners import lifecycle, preflight, webhook
 
@@ -26,7 +27,7 @@ CHECK, RESULT, EXIT = "Check", "Result", "Exit"
 class Tasks:
     """The tasks of one run. Each is called in a process of its own, and may be called again."""
 
-    config: Config
+    config: Config  # as the package gives it. The steps use `resolved()`
     home: Home
     run_id: str
     push: bool
@@ -43,11 +44,7 @@ class Tasks:
     def check(self) -> None:
         with self._task(CHECK):
             repair.records(self.home)
-            plan = preflight.check(self.config, self.home)
-            config = plan.config
-            repair.models(self.home, plan.backbone)
-            Metadata(self.home).note_config(self.run_id, config.without_secrets())
-            preflight.begin(config, self.home)
+            preflight.begin(preflight.check(self.config, self.home), self.home, self.run_id)
             progress.say("The volumes, the database, the data and the weights are in order.")
 
     def step(self, name: str) -> None:
@@ -58,8 +55,10 @@ class Tasks:
                 from trainer import devices
 
                 devices.require_gpu()
-            launcher = Launcher(self._resolved(), self.home, self.run_id, self.push)
-            lifecycle.launch_step(launcher, name)
+            config, has_captions = self.resolved()
+            lifecycle.launch_step(Launcher(config, self.home, self.run_id, self.push), name)
+            if name == "CaptionExampleGen":
+                remembered.remember(config, self.home, has_captions)
 
     def result(self) -> Result:
         with self._task(RESULT):
@@ -81,9 +80,11 @@ class Tasks:
         """Says that the run finished and the webhook was told, whatever becomes of the database."""
         return self.home.runs / self.run_id / "announced"
 
-    def _resolved(self) -> Config:
-        """The check chose the kind of model, once for all of the run's pods."""
-        return self.config.for_model(Metadata(self.home).run(self.run_id).config["model"]["name"])
+    def resolved(self) -> tuple[Config, bool]:
+        """The final config that the check stored, and whether the data has its own captions."""
+        if (stored := Metadata(self.home).run(self.run_id).resolved) is None:
+            raise ShowtellError(f"The task {CHECK} has not stored this run's config. Start again.")
+        return Config.model_validate(stored["settings"]), stored["has_captions"]
 
     def _finish(self) -> Result:
         if self._announced.exists() and (result := Metadata(self.home).run(self.run_id).result):
@@ -92,7 +93,7 @@ class Tasks:
         unsent = self._announced.with_name("announcing")
         unsent.parent.mkdir(parents=True, exist_ok=True)
         unsent.touch()
-        result = lifecycle.finish(self._resolved(), self.home, self.run_id, self.report)
+        result = lifecycle.finish(self.resolved()[0], self.home, self.run_id, self.report)
         unsent.rename(self._announced)
         return result
 
@@ -149,8 +150,10 @@ def prepare(
 ) -> Tasks:
     """From a task's arguments. The image may be of another version than the package."""
     try:
-        config = load(None, data.strip() or None, json.loads(settings))  # none: synthetic scenes
-        return Tasks(config, Home(home), run_id, push, report)
+        place = Home(home)
+        otherwise = place.verdicts_as_data if task == CHECK else None
+        config = load(None, data.strip() or None, json.loads(settings), otherwise)
+        return Tasks(config, place, run_id, push, report)
     except InputError as error:
         if task == EXIT:
             webhook.notify(WebhookSettings(), of_failure(run_id, str(error), {}))

@@ -1,0 +1,80 @@
+"""A run's final config. Local runs, Kubeflow, `check`, `tune` and `config` all get it here.
+
+A setting that the user gave always wins. The others come, in this order, from what the home
+remembers, from the amount of data, from the kind of model, and from the config classes.
+"""
+
+from typing import Any, NamedTuple
+
+from captions import progress
+from captions.errors import InputError
+from pipeline.config import command, loading
+from pipeline.config.settings import Config
+from pipeline.home.folder import Home
+from pipeline.resolve import model, remembered, size
+from trainer.family import DataSize
+
+
+class Resolved(NamedTuple):
+    config: Config  # the final one, in which `model.name` is never `auto`
+    given: Config  # only the user's settings and the remembered ones
+    origins: dict[str, str]  # by dotted key, for each setting that `resolve` filled in
+    size: DataSize
+    has_captions: bool  # beside those of the verdicts
+
+
+class UnsuitableModel(InputError):
+    """The chosen model cannot do what the config asks. The data can be read, with `given`."""
+
+    def __init__(self, message: str, given: Config) -> None:
+        super().__init__(message)
+        self.given = given
+
+
+def resolve(asked: Config, home: Home) -> Resolved:
+    """From what `loading.load` gives. It reads the annotations, and opens no photo or weights."""
+    reading, served = remembered.with_reading(asked, home), home.served_card()
+    data, has_captions = size.measure(reading.data, home)
+    choice = model.choose(reading, served, data)
+    given = remembered.with_job(reading, home, choice.model)
+    try:
+        config = model.for_size(given, choice.model, data, served)
+    except InputError as error:
+        raise UnsuitableModel(f"{error} {choice.explain()}", given) from None
+    if choice.reason and config.data.path:
+        progress.say(choice.explain())
+    if "model" not in config.family.sections and (
+        unread := config.given_for(["model"], exclude_defaults=True)
+    ):
+        progress.warn(f"Only a pretrained model reads {', '.join(unread)}.")
+
+    origins, earlier = dict[str, str](), loading.flatten(asked.as_set())
+    for origin, stage in (
+        ("remembered by the home", given),
+        (f"default for {choice.model}", given.for_model(choice.model)),
+        ("the served model and the data's size" if served else "the data's size", config),
+    ):
+        now = loading.flatten(stage.as_set())
+        origins |= {
+            key: origin for key, value in now.items() if (key, value) not in earlier.items()
+        }
+        earlier = now
+    if choice.reason:
+        origins["model.name"] = f"chosen because {choice.reason}"
+    return Resolved(config, given, origins, data, has_captions)
+
+
+def pinned(
+    settings: dict[str, Any], preset: str | None, run: Config, home: Home, data: DataSize
+) -> dict[str, Any]:
+    """The values of `--set` for a suggested command that varies `run` in this home.
+
+    `settings` leaves out what has its default value, as `command.differences` does. This adds each
+    default that `resolve` would otherwise replace, such as a precision of 0.9 in a home that
+    remembers 0.8.
+    """
+    asked, name = loading.load(preset, run.data.path, settings), run.model.name
+    meant = command.settings_of(asked.for_model(name))
+    sized = command.settings_of(model.for_size(asked, name, data, home.served_card()))
+    replaced = sized | remembered.offered(asked, home, name)
+    return {key: value for key, value in meant.items() if replaced[key] != value} | settings

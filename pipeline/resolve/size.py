@@ -1,0 +1,49 @@
+"""How much data a run has, from its annotations alone."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from captions import verdicts
+from captions.photos import reviewed
+from captions.readers.splits import with_eval_share
+from captions.records import Photo
+from captions.settings import DataSettings
+from captions.text.tokenizer import tokenize
+from components.beam.storage import files_for
+from pipeline.home import splits
+from pipeline.home.folder import Home
+from trainer.family import DataSize
+
+SCENES = 1500  # drawn for a run that has no data
+
+
+def measure(data: DataSettings, home: Home) -> tuple[DataSize, bool]:
+    """The size, and whether the data has any captions beside those of the verdicts."""
+    if data.path is None:
+        return DataSize(SCENES, captions=SCENES), True
+    standing = verdicts.standing(home.reviews)
+    # CaptionExampleGen gives the warnings.
+    photos = reviewed.load(data, files_for(data.path), standing, warn=False).photos
+    shares = with_eval_share(data, photos, splits.read(home).eval_share)
+    # No photo is opened, so other verdicts may be of photos that are counted already.
+    added = [reviewed.as_photo(each) for each in standing if each.held_out or not photos]
+    return size_of([*photos, *added], shares), bool(photos) or not standing
+
+
+def size_of(photos: Sequence[Photo], data: DataSettings) -> DataSize:
+    """No photo is opened, so where the hash decides the split, these are its expected shares."""
+    counts, captions = dict.fromkeys(("train", "eval", "test"), 0.0), 0.0
+    for photo in photos:
+        if photo.split or "train" not in photo.choices:
+            names = [photo.split] if photo.split else photo.choices
+            shares = dict.fromkeys(names, 1 / len(names))
+        else:
+            shares = {"eval": data.eval_share, "test": data.test_share * ("test" in photo.choices)}
+            shares["train"] = 1 - sum(shares.values())
+        for name, share in shares.items():
+            counts[name] += share
+        captions += shares.get("train", 0) * len(photo.captions)
+    sample = photos[:: len(photos) // 2000 + 1]
+    lengths = [len(tokenize(caption)) for photo in sample for caption in photo.captions] or [1]
+    train, held_out, test = map(round, counts.values())
+    return DataSize(train, held_out, test, round(captions), fmean(lengths), max(lengths))
