@@ -41,16 +41,16 @@ _OTHERS = (
         "exports.json",
     ),
 )
+_VERDICTS = ("reviews", "reviews-backup")
 
 
 def clashes(folder: Path) -> list[str]:
     """Why a folder cannot become a home. Copied models and verdicts are welcome."""
-    names = [name for name in (*_DELETABLE, *_OTHERS, "reviews") if _holds_any(folder / name)]
+    names = [name for name in (*_DELETABLE, *_OTHERS, *_VERDICTS) if _holds_any(folder / name)]
     if all((path / "assets.extra").is_dir() for path in _children(folder / "serving")):
         names = [name for name in names if name != "serving" or (folder / name).is_file()]
-    if (folder / "reviews/verdicts.jsonl").exists():
-        names.remove("reviews")
-    return names
+    copied = [name for name in _VERDICTS if (folder / name / "verdicts.jsonl").exists()]
+    return [name for name in names if name not in copied]
 
 
 def made(home: Path, folder: str) -> list[Path]:
