@@ -3,12 +3,15 @@
 import warnings
 
 import pillow_heif
-from PIL import Image, features
+from PIL import Image, PngImagePlugin, features
 
 # Named, because Pillow would hand some other formats to outside programs.
 FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF"]
 if "avif" in features.get_supported_modules():
     FORMATS.append("AVIF")
+
+# Pillow refuses a PNG whose colour profile is larger than this, which is 1 MB by default.
+PngImagePlugin.MAX_TEXT_CHUNK = 16 * 2**20
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides

@@ -4,7 +4,7 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -23,6 +23,13 @@ _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not a data byte, restart or padding
 _END_OF_IMAGE, _START_OF_SCAN = 0xD9, 0xDA
 _BETWEEN_SCANS = (_START_OF_SCAN, 0xC4, 0xDD)  # also Huffman tables and restart intervals
+# Coded data with each restart marker, which a decoder reads only if the picture is unfinished.
+_FILLER = b"".join(bytes([*range(254, 0, -1), 0xFF, marker]) for marker in range(0xD0, 0xD8))
+_NOT_PHOTOS = {  # how each kind of file starts
+    "an SVG drawing": rb"(\xef\xbb\xbf)?\s*(?!<!?(?i:doctype )?(?i:html))(?=<).*<svg",
+    "a PDF document": rb"%PDF-",
+    "a text file": rb"\xff\xfe|\xfe\xff|(?!\xff|\x89PNG|GIF8|RIFF)[^\0-\x08\x0e-\x1f]+\Z",
+}
 _MOST_PARTS = 100_000  # of a file, that are looked through for damaged metadata
 _TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 
@@ -50,6 +57,7 @@ def normalise(data: bytes, keep_lossless: bool = True) -> bytes:
 
     Without `keep_lossless`, lossless WebP and AVIF become JPEG too, as in homes of format 1.
     """
+    data = _with_end_marker(data)
     try:
         return _prepared(data, keep_lossless, _pixels)
     except PhotoError:
@@ -103,10 +111,17 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         raise
     except Image.DecompressionBombError:
         raise PhotoError(_TOO_MANY_PIXELS) from None
-    except UnidentifiedImageError:
-        raise PhotoError(f"it is damaged, or in none of the formats {', '.join(FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
-        raise PhotoError(f"it is truncated or damaged: {error}") from None
+        raise PhotoError(_why_unreadable(data, error)) from None
+
+
+def _why_unreadable(data: bytes, error: Exception) -> str:
+    for kind, start in _NOT_PHOTOS.items():
+        if re.match(start, data[:1024], re.DOTALL):
+            return f"it is not a photo, but {kind}"
+    if isinstance(error, UnidentifiedImageError):
+        return f"it is damaged, or in none of the formats {', '.join(FORMATS)}"
+    return f"it is truncated or damaged: {error}"
 
 
 def _prepared(
@@ -146,17 +161,51 @@ def _ends_well(jpeg: bytes, progressive: bool) -> bool:
     libjpeg-turbo cannot answer this: lenient, it accepts those, and strict, it also refuses
     files that TensorFlow reads, which would then be converted and lose their identity.
     """
-    position, allowed = 2, None
-    while marker := _JPEG_MARKER.search(jpeg, position):
-        code, start = marker[0][1], marker.end()
+    allowed = None
+    for code, _ in _segments(jpeg):
         if code == _END_OF_IMAGE:
             return True
         if allowed is not None and code not in allowed:
             return False
         if code == _START_OF_SCAN:
             allowed = _BETWEEN_SCANS if progressive else ()
-        position = start + int.from_bytes(jpeg[start : start + 2], "big")
     return False
+
+
+def _segments(jpeg: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each marker's code, and the header that follows it."""
+    position = 2
+    while marker := _JPEG_MARKER.search(jpeg, position):
+        start = marker.end()
+        position = start + int.from_bytes(jpeg[start : start + 2], "big")
+        yield marker[0][1], jpeg[start + 2 : position]
+
+
+def _with_end_marker(data: bytes) -> bytes:
+    """Complete a JPEG that lacks nothing but its end marker. Return any other file as it is.
+
+    Given the marker, libjpeg also accepts a file that has lost picture data. So every scan must be
+    there, and bytes that are added to the last scan must change no pixel.
+    """
+    end, finished = bytes([0xFF, _END_OF_IMAGE]), 0
+    if not data.startswith(b"\xff\xd8") or data.endswith(end):
+        return data
+    for code, header in _segments(data):
+        if code == _END_OF_IMAGE:
+            return data
+        # A scan's header has its number of channels, and ends with its first and last coefficient
+        # and the number of low bits that it leaves for later scans.
+        if code == _START_OF_SCAN and len(header) >= 6 and header[-1] % 16 == 0:
+            finished += header[0] * (header[-2] - header[-3] + 1)
+    body = data.removesuffix(b"\xff")
+    with (
+        suppress(PhotoError),
+        _opened(body + end) as image,
+        _opened(body + _FILLER + end) as filled,
+    ):
+        if finished == 64 * len(image.getbands()) and image.tobytes() == filled.tobytes():
+            return body + end
+    return data
 
 
 def _is_lossless(image: Image.Image, data: bytes) -> bool:

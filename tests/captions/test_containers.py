@@ -190,7 +190,7 @@ def test_what_a_container_lacks_is_named(tmp_path):
         item[-1] if item[-1] == "c" else item[-5]: why
         for item, why in reasons(checked(tmp_path)).items()
     }
-    assert said.pop("d").startswith("it is damaged")
+    assert said.pop("d").startswith("it is not a photo")
     assert said == {"b": "the caption is empty", "c": "it names no photo"}
 
 

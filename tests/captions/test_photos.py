@@ -1,6 +1,9 @@
 import io
+import random
+import re
 import struct
 import zlib
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -132,6 +135,40 @@ def test_a_colour_profile_is_applied_and_the_photo_keeps_its_identity(mode, kind
     assert looks_different_now(data)
 
 
+def padded(profile, megabytes):
+    body = profile[4:] + random.Random(0).randbytes(megabytes * 2**20)
+    return struct.pack(">I", len(body) + 4) + body
+
+
+def test_a_colour_profile_over_1_mb_is_applied():
+    data = saved(flat("RGB", ORANGE), "PNG", icc_profile=padded(SWAPPED, 2))
+    assert np.abs(pixels_of(normalise(data)) - ORANGE[::-1]).max() <= 3
+
+
+JPEGS = {
+    "baseline": PLAIN["jpeg"],
+    "progressive": PLAIN["progressive"],
+    "grey": PLAIN["grey jpeg"],
+    "restarts": saved(noise(), "JPEG", restart_marker_blocks=2),
+    "flat": saved(flat("RGB", ORANGE).resize((64, 64)), "JPEG", optimize=True),
+    "cmyk": saved(noise("CMYK"), "JPEG", progressive=True),
+    "turned": turned("JPEG"),
+}
+
+
+@pytest.mark.parametrize("name", JPEGS)
+def test_a_jpeg_may_lack_its_end_marker_but_no_picture_data(name):
+    whole = JPEGS[name]
+    clean = normalise(whole)
+    assert normalise(whole[:-2]) == normalise(whole[:-1]) == clean
+    markers = [found.start() for found in re.finditer(rb"\xff[^\0]", whole[:-2])]
+    near = {end + shift for end in [*markers, len(whole) - 8] for shift in range(-2, 6)}
+    for end in sorted(near | set(range(1, len(whole) - 2, 37))):
+        with suppress(PhotoError):  # the last byte or two may hold nothing that shows
+            result = normalise(whole[: max(end, 0)])
+            assert end >= len(whole) - 4 and (pixels_of(result) == pixels_of(clean)).all(), end
+
+
 def test_inks_are_shown_as_their_profile_says():
     pixels = pixels_of(
         normalise(saved(flat("CMYK", (128, 0, 0, 0)), "TIFF", icc_profile=inks_profile()))
@@ -178,7 +215,7 @@ def test_damaged_metadata_is_not_a_damaged_photo():
     png, jpeg = PLAIN["png"], PLAIN["jpeg"]
     for part in (
         chunk(b"tEXt", b"a\0b", 1),
-        chunk(b"zTXt", b"a\0\0" + zlib.compress(bytes(10**7))),
+        chunk(b"zTXt", b"a\0\0" + zlib.compress(bytes(2 * 10**7))),
     ):
         assert normalise(png[:33] + part + png[33:]) == png
     cut_short = jpeg[:2] + b"\xff\xe2\0\x0eICC_PROFILE\0" + jpeg[2:]
@@ -225,6 +262,8 @@ def test_tensorflow_reads_every_result_as_pillow_does():
     # Pillow reads these without complaint, but TensorFlow would not.
     jpeg = PLAIN["jpeg"]
     frayed = [jpeg[:-20] + b"\xff\xe5" + jpeg[-18:], jpeg[:-2] + bytes(20), PLAIN["png"][:-2]]
+    frayed += [data[:-2] for data in JPEGS.values()]
+    frayed += [saved(noise(), "PNG", icc_profile=padded(SRGB, size)) for size in (2, 12)]
     converted = [data for data, _ in CONVERTED.values()]
     for data in [*PLAIN.values(), *converted, *frayed, turned("JPEG")]:
         result = normalise(data)
@@ -239,7 +278,13 @@ def test_tensorflow_reads_every_result_as_pillow_does():
     ("data", "reason"),
     [
         (b"", "empty"),
-        (b"<html>Not found</html>", "none of the formats"),
+        (b"<html>Not found <svg></svg></html>", "not a photo, but a text file"),
+        ("BMW, café\r\n".encode() * 200, "not a photo, but a text file"),  # starts as a BMP does
+        ("a shoe".encode("utf-16"), "not a photo, but a text file"),
+        (b'<?xml version="1.0"?>\n<svg width="1"/>', "not a photo, but an SVG drawing"),
+        (b"%PDF-1.7\n\0\1", "not a photo, but a PDF"),
+        (bytes(100) + PLAIN["jpeg"][100:], "damaged, or in none of the formats"),
+        (PLAIN["jpeg"][:3], "damaged"),
         *((PLAIN[name][:-200], "truncated") for name in ("jpeg", "progressive", "png")),
         (PLAIN["png"][:-16] + bytes(4) + PLAIN["png"][-12:], "damaged"),  # only its checksum
         (png_claiming(14_000, 12_500), "limit of 170,000,000 pixels"),

@@ -50,7 +50,7 @@ def test_data_settings_apply_and_skips_are_told(evaluate, scenes, first_run, tmp
     (data / "scene-000006.jpg").write_bytes(b"no photo")
     scores = evaluate("--data", data, "--set", "data.caption_column=words").json
     assert scores["images"] == first_run["scores"]["test"]["images"] - 1
-    assert "scene-000006.jpg: it is damaged" in capfd.readouterr().err
+    assert "scene-000006.jpg: it is not a photo" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -261,7 +261,7 @@ def test_the_page_captions_uploads_and_keeps_markup_as_text(
         finally:
             switch_to(server, before.path)
         bad, good = (element.text for element in browser.find(page, ".caption"))
-        assert "it is damaged" in bad and good.startswith(MARKUP)
+        assert "it is not a photo" in bad and good.startswith(MARKUP)
         assert browser.find(page, ".name")[1].text == named.name
         assert len(browser.find(page, "script, iframe")) == 1
 
@@ -293,7 +293,7 @@ def test_the_page_captions_uploads_and_keeps_markup_as_text(
             plain, failed, marked = csv.DictReader(file)
         assert (marked["file"], marked["caption"]) == (f"'{named.name}", f"'{good}")
         assert (plain["version"], marked["version"]) == (str(last), str(last - 1))
-        assert "it is damaged" in failed["error"] and failed["caption"] == ""
+        assert "it is not a photo" in failed["error"] and failed["caption"] == ""
         answer = call(f"{server.url}/caption", data=photos[0].read_bytes()).json()
         assert (float(plain["confidence"]), plain["decision"]) == (
             answer["confidence"],
