@@ -119,8 +119,8 @@ class Adviser:
         return _sentence(tip.why, seconds, line, two_cores=True)
 
     def command(self, changes: dict[str, Any]) -> str:
-        """This run's, with these settings changed."""
-        return self._line(self._settings | changes)
+        """The command that serves this run's model with these settings changed."""
+        return self._line(self._settings | changes, must_push=True)
 
     def _run(self, why: str, settings: dict[str, Any], must_push: bool = False) -> str | None:
         try:

@@ -179,13 +179,13 @@ def _summarise(result: dict[str, Any], home: Home) -> None:
 def _promise(result: dict[str, Any]) -> str:
     from captions import promise
 
+    if result["outcome"] == "rejected":
+        return "This model was rejected, so it promises nothing."
     made, needed, measured = result["promise"], result["audit"], result["confidence"]
     if made:
         said = promise.in_words(made)
     else:
         said = f"No promise at a precision of {measured['precision']:g}: all captions go to review."
-    if result["outcome"] == "rejected":  # an audit would be of another model
-        return said
     if needed["captions"]:
         aim = "publish more" if made else "earn one"
         return f"{said} To {aim}, judge {needed['captions']:,} or more: `{needed['command']}`"

@@ -1,5 +1,9 @@
 """A run's report: one HTML file that opens offline. Building it needs no TensorFlow."""
 
+import re
+import shlex
+from contextlib import suppress
+from html import escape, unescape
 from pathlib import Path
 
 from captions import atomic, progress
@@ -28,9 +32,9 @@ def write(home: Home, run_id: str) -> Path:
     except (FileNotFoundError, ValueError, InputError):
         if path.exists():
             progress.say(
-                f"The artifacts of {run_id} were pruned or damaged, so its report stays as it is."
+                f"The artifacts of {run_id} were pruned or damaged, so its report is not rebuilt."
             )
-            return path
+            return _save(path, path.read_text(encoding="utf-8", errors="replace"), home)
         details = None
     runs, intervals = metadata.runs(), details["intervals"] if details else {}
     html = pages.render(
@@ -42,6 +46,22 @@ def write(home: Home, run_id: str) -> Path:
         settings=content.settings(run),
         history=content.history(runs, run),
     )
-    with atomic.staged(path) as stage:
-        stage.write_text(html, encoding="utf-8", errors="backslashreplace")
+    return _save(path, html, home)
+
+
+def _save(path: Path, page: str, home: Home) -> Path:
+    """A run's commands name the home where it ran, which may have been moved or copied since."""
+
+    def moved(command: re.Match[str]) -> str:
+        with suppress(ValueError, IndexError):  # it names no home
+            words = shlex.split(unescape(command[0]))
+            if (old := words[words.index("--home") + 1]) != str(home.path) and old.startswith("/"):
+                inside = re.compile(rf"^{re.escape(old)}(?=/|$)")
+                return escape(shlex.join(inside.sub(lambda _: str(home.path), w) for w in words))
+        return command[0]
+
+    data = re.sub(r"(?<=<code>)showtell [^<]*", moved, page).encode(errors="backslashreplace")
+    if not path.exists() or path.read_bytes() != data:
+        with atomic.staged(path) as stage:
+            stage.write_bytes(data)
     return path

@@ -89,6 +89,14 @@ def variety(rows: list[Row]) -> dict[str, Any]:
     }
 
 
+def confidence_format(rows: list[Row], threshold: float | None) -> str:
+    """Four decimals, or as many more as show every lower confidence as below the threshold."""
+    limit = threshold or 0
+    lower = [each for row in rows if (each := row.get("confidence")) and each < limit]
+    nearest = max(lower, default=-1)
+    return f".{next((n for n in range(4, 17) if round(nearest, n) < round(limit, n)), 17)}f"
+
+
 def judged_step(curve: list[Row], metric: str) -> int | None:
     """Whose weights training kept: the best, and of equals the last in the first phase."""
     key, sign = ("eval_loss", -1) if metric == "loss" else (metric, 1)

@@ -54,6 +54,7 @@ def details(run: Run, steps: dict[str, Step]) -> dict[str, Any]:
         "curves": _curves(training["curve"], judged),
         "judged": judged,
         "confidence": confidence and _confidence(confidence),
+        "confidence_format": analysis.confidence_format(rows, confidence.get("threshold")),
         **{
             name: [
                 entry | {"examples": [by_id[p] | {"jpeg": small.get(p)} for p in entry["examples"]]}

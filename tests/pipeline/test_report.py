@@ -3,6 +3,7 @@ import html
 import io
 import random
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -58,7 +59,7 @@ def test_a_first_run_has_nothing_to_compare_with(first_run):
     assert f"{first_run['scores']['test']['cider']:.2f}" in text
 
 
-def test_a_rejected_run_in_a_browser(marked_up_run):
+def test_a_rejected_run_in_a_browser(marked_up_run, first_run):
     with browser.chromium() as page:
         page.get(Path(marked_up_run["report"]).as_uri())
 
@@ -88,8 +89,10 @@ def test_a_rejected_run_in_a_browser(marked_up_run):
         assert {"Worst", "Better than version 1", "Best", "Random"} <= set(texts("#photos h3"))
         for link in browser.find(page, "a[href]"):
             assert browser.find(page, link.get_dom_attribute("href"))
-        gains = texts("#look a[href^='#worst-']")
-        assert len(gains) == gallery.PER_GROUP and texts("[id^='worst-'] .gain") == gains
+        worst = texts("#look a[href^='#worst-']")
+        assert len(worst) == gallery.PER_GROUP and texts("[id^='worst-'] .cider") == worst
+        assert worst == sorted(worst, key=float)
+        assert "promises nothing" in texts("#promise")[0] and not texts("#promise code")
         assert len(browser.find(page, "#attention .card")) == gallery.WITH_ATTENTION
         assert "By shapes" in texts("#slices h3")
         assert [line.split()[0] for line in texts("#time tr")[1:]] == list(marked_up_run["steps"])
@@ -108,6 +111,11 @@ def test_a_rejected_run_in_a_browser(marked_up_run):
             browser.resize(page, width)
             assert not browser.scrolls_sideways(page)
 
+        page.get(Path(first_run["report"]).as_uri())
+        browser.find(page, "#precisions summary")[0].click()
+        assert browser.find(page, "#precisions code")[0].size["width"] > 300
+        assert not browser.scrolls_sideways(page)
+
 
 def test_rebuilding_gives_the_same_file_without_tensorflow(home, marked_up_run):
     path = home.report(marked_up_run["run_id"])
@@ -118,7 +126,41 @@ def test_rebuilding_gives_the_same_file_without_tensorflow(home, marked_up_run):
     )
     command = [sys.executable, "-c", code, "report", "--home", home.path]
     assert subprocess.check_output(command, text=True) == f"{path}\nset()\n"
-    assert path.read_bytes() == Path(marked_up_run["report"]).read_bytes()
+    original = Path(marked_up_run["report"])
+    assert path.read_text() == original.read_text().replace(
+        str(original.parents[2]), str(home.path)
+    )
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_the_commands_of_a_copied_home_act_on_the_copy(home, first_run, tmp_path, is_pruned):
+    run_id, original = first_run["run_id"], Path(first_run["report"]).parents[2]
+    advice = [f"Look: `showtell check {original}/synthetic-scenes --home {original}`"]
+    Metadata(home).end(run_id, first_run | {"advice": advice})
+    report.write(home, run_id)
+    copy = Home(home.path.rename(tmp_path / "Ann's <copy> & more"))
+    if is_pruned:
+        shutil.rmtree(Metadata(copy).steps(run_id)["Evaluator"].outputs["evaluation"])
+    found = re.findall(
+        "<code>(showtell .*?--home.*?)</code>", report.write(copy, run_id).read_text()
+    )
+    check, *others = (shlex.split(html.unescape(line)) for line in found)
+    assert check == ["showtell", "check", str(copy.scenes), "--home", str(copy.path)]
+    assert {words[words.index("--home") + 1] for words in others} == {str(copy.path)}
+
+
+@pytest.mark.parametrize(
+    ("threshold", "refused", "shown"),
+    [
+        (0.9943, 0.9912, ("0.9943", "0.9912")),
+        (0.999999, 0.999991, ("1.00000", "0.99999")),
+        (0.99434, 0.99431, ("0.99434", "0.99431")),
+    ],
+)
+def test_a_refused_caption_is_shown_below_the_threshold(threshold, refused, shown):
+    rows = [{"confidence": each} for each in (None, 0.2, refused, threshold, 1.0)]
+    spec = analysis.confidence_format(rows, threshold)
+    assert (format(threshold, spec), format(refused, spec)) == shown
 
 
 @pytest.mark.parametrize(
@@ -137,7 +179,7 @@ def test_a_browser_opens_only_for_a_person(
 
 def test_a_pruned_run_keeps_its_report_or_gets_a_short_one(home, first_run):
     path = home.report(first_run["run_id"])
-    full = path.read_bytes()
+    full = report.write(home, first_run["run_id"]).read_bytes()
     evaluator = Metadata(home).steps(first_run["run_id"])["Evaluator"]
     (evaluator.outputs["evaluation"] / layout.PHOTOS).write_text("[{")
     assert report.write(home, first_run["run_id"]).read_bytes() == full

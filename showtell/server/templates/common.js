@@ -28,6 +28,6 @@ function showTrust(element, { confidence, decision, reason }) {
   const label = document.createElement("b"), isSure = decision === "publish";
   label.className = isSure ? "good" : "warn";
   label.textContent = isSure ? "Publish" : "Review";
-  const sure = confidence === null ? "" : ` Confidence ${confidence.toFixed(2)}.`;
+  const sure = confidence === null ? "" : ` Confidence ${confidence.toFixed(4)}.`;
   element.replaceChildren(label, `.${sure} ${REASONS[reason] ?? reason ?? ""}`);
 }
