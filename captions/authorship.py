@@ -1,4 +1,4 @@
-"""A home's record of the captions that its models wrote, so that they never pass for a person's.
+"""A home's record of who wrote which caption, so that a model's never passes for a person's.
 
 The record holds digests, and no text. It is a folder of up to 256 files, chosen by the start of
 the photo's hash, so a call reads only a small part of a large record. Files are only appended to,
@@ -9,51 +9,70 @@ import hashlib
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from captions.files import HOME_MARKER
 from captions.metrics.facts import words
+from captions.records import MODEL, PERSON
 
 FOLDER = "authorship"
-PERSON, MODEL = "person", "model"
+PHOTO_DIGITS = 16
+IN_THE_DATA = 0  # the time of a caption that a run took for a person's: before any model's
 
-# The digests of a photo and a caption, the author, and the time. A torn line matches nothing.
-_LINE = re.compile(rf"([0-9a-f]{{16}}) ([0-9a-f]{{12}}) ({PERSON}|{MODEL}) (\d+)\n")
+# A line that was torn by a crash matches nothing.
+_LINE = re.compile(rf"(\w{{{PHOTO_DIGITS}}}) (\w{{12}}) ({PERSON}|{MODEL}) (\d+)\n")
+
+
+class Line(NamedTuple):
+    photo: str  # the start of its file's hash
+    text: str  # the caption's digest
+    author: str
+    time: float
 
 
 def record(
-    home: str | Path | None, captions: Iterable[tuple[str, str]], author: str = MODEL
+    home: str | Path | None,
+    captions: Iterable[tuple[str, str]],
+    author: str = MODEL,
+    when: int | None = None,
 ) -> None:
     """Note who wrote each (file hash, caption). Call it before the caption is shown or saved.
 
     The first author of a photo's caption stays its author. Nothing happens if `home` is no home,
     or cannot be written to.
     """
-    by_file = defaultdict(set)
-    for file_hash, caption in captions:
-        if file_hash and caption:
-            by_file[file_hash[:2]].add((file_hash[:16], _digest(caption)))
+    when = int(time.time()) if when is None else when
     with suppress(OSError):
-        if not (home and by_file and Path(home, HOME_MARKER).exists()):
+        if not (home and Path(home, HOME_MARKER).exists()):
             return
-        Path(home, FOLDER).mkdir(exist_ok=True)
+        by_file = defaultdict(set)
+        for file_hash, caption in captions:
+            if file_hash and caption:
+                by_file[file_hash[:2]].add((file_hash[:PHOTO_DIGITS], digest(caption)))
         for name, pairs in by_file.items():
             path = Path(home, FOLDER, name)
-            known = {line[:2] for line in _read(path)}
-            if new := pairs - known:
-                ending = f"{author} {int(time.time())}\n"
+            known = {
+                line[:2] for line in _read(path) if line.author == author and line.time <= when
+            }
+            if new := "".join(f"{photo} {text} {author} {when}\n" for photo, text in pairs - known):
+                path.parent.mkdir(exist_ok=True)
                 with path.open("ab", buffering=0) as file:
-                    file.write("".join(f"{photo} {text} {ending}" for photo, text in new).encode())
+                    file.write(new.encode())
 
 
-def _digest(caption: str) -> str:
+def lines(home: Path) -> Iterator[Line]:
+    for path in (home / FOLDER).glob("[0-9a-f][0-9a-f]"):
+        yield from _read(path)
+
+
+def digest(caption: str) -> str:
     """Case and punctuation do not count: a spreadsheet or a shop may change them."""
     return hashlib.sha256(" ".join(words(caption)).encode()).hexdigest()[:12]
 
 
-def _read(path: Path) -> list[tuple[str, str, str, str]]:
-    with suppress(FileNotFoundError):
-        return _LINE.findall(path.read_text("latin-1"))
-    return []
+def _read(path: Path) -> list[Line]:
+    found = _LINE.findall(path.read_text("latin-1")) if path.exists() else []
+    return [Line(photo, text, author, int(when)) for photo, text, author, when in found]

@@ -5,6 +5,10 @@ from typing import Any
 
 SPLITS = ("train", "eval", "test")
 
+# Who wrote a caption. A draft is a model's caption that a person accepted or edited: it is trained
+# on, but is never a reference. A model's own caption is neither.
+PERSON, DRAFT, MODEL = "person", "draft", "model"
+
 PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp"),
     *(".tif", ".tiff", ".avif", ".heic", ".heif", ".hif"),
@@ -22,6 +26,17 @@ class Photo:
     labels: dict[str, str] = field(default_factory=dict)
     choices: tuple[str, ...] = SPLITS
     """The splits that the stable hash chooses among."""
+    product: str = ""
+    """The same for all photos that the data shows to be of one product."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """DRAFT or MODEL, for each caption that is not a person's own."""
+    saved: float = field(default=0, compare=False)
+    """When the files that hold its captions were last changed."""
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        """The captions that a model may be evaluated against."""
+        return tuple(caption for caption in self.captions if caption not in self.sources)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,3 +62,5 @@ class DataSet:
     """Settings that may give a likelier reading. They have not been tried."""
     remarks: tuple[str, ...] = field(default=(), compare=False)
     """What else lies in the folder. It changes nothing."""
+    by_model: tuple[Photo, ...] = ()
+    """Photos that are left out, because a model wrote all their captions."""

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from captions import progress
@@ -12,8 +13,9 @@ from captions.files import Files, base_name
 from captions.limits import MAX_CAPTION_CHARACTERS
 from captions.metrics.ptb import scoring_tokens
 from captions.metrics.scorer import Scorer
+from captions.photos import authors
 from captions.photos.identity import PhotoIds
-from captions.readers.dataset import load
+from captions.readers.dataset import load, require_captions
 from captions.readers.document import Document
 from captions.readers.mappings.columns import plain
 from captions.readers.mappings.values import objects_of, text_of
@@ -37,24 +39,32 @@ def score_results(
     split: str | None = None,
     meteor: bool = False,
     ids: PhotoIds | None = None,
+    home: Path | None = None,
 ) -> dict[str, Any]:
     """Score the photos that the results cover, or those of them that are in `split`."""
     if split is not None and split not in SPLIT_NAMES:
         raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
     scorer_of_meteor = _meteor() if meteor else None
     results, failed = _read(str(results_path), settings, files)
-    dataset = load(settings, files, need_photos=False)
+    dataset = load(settings, files, need_photos=False, revise=authors.known_to(home, files))
+    require_captions(dataset, settings.path)
     if dataset.skipped:
         first = dataset.skipped[0]
         progress.warn(
             f"Skipped {len(dataset.skipped):,} of the references' entries, "
             f"such as {first.item}: {first.reason}."
         )
-    pairs = _match(results, dataset.photos, f"{results_path}", f"{settings.path}")
+    matched = _match(results, dataset.photos + dataset.by_model, results_path, f"{settings.path}")
+    if not (pairs := [pair for pair in matched if pair[0].references]):
+        raise InputError(f"No person wrote a reference in {settings.path} for any of the results.")
+    if left_out := len(matched) - len(pairs):
+        progress.warn(
+            f"Left out {left_out:,} results, for whose photos no person wrote a reference."
+        )
     if split is not None:
         split = SPLIT_NAMES[split]
-        pairs = _within(split, pairs, dataset, settings, files, ids or PhotoIds())
-    references = [photo.captions for photo, _ in pairs]
+        pairs = _within(split, pairs, dataset, settings, files, ids or PhotoIds(), home)
+    references = [photo.references for photo, _ in pairs]
     captions = [caption for _, caption in pairs]
     scores = Scorer(references).report(captions, split or _splits_of([p for p, _ in pairs]))
     if scorer_of_meteor:
@@ -146,6 +156,7 @@ def _within(
     settings: DataSettings,
     files: Files,
     ids: PhotoIds,
+    home: Path | None,
 ) -> list[tuple[Photo, str]]:
     members = {photo.id for photo in dataset.photos if photo.split == split}
     if any(photo.split is None and split in photo.choices for photo in dataset.photos):
@@ -153,7 +164,7 @@ def _within(
             inspect_all,  # loads Pillow, which nothing else here needs
         )
 
-        listed = load(settings, files)
+        listed = load(settings, files, warn=False, revise=authors.known_to(home, files))
         settings = with_eval_share(settings, listed.photos, ids.eval_share)
         checked = inspect_all(listed, settings, files, ids)
         usable = [each for each in checked if not isinstance(each, Skip)]

@@ -16,13 +16,14 @@ from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from captions import atomic, progress, verdicts
+from captions import atomic, authorship, progress, verdicts
 from captions.errors import InputError, ShowtellError
 from captions.files import Files
 from captions.photos import embedded, normalise, placement, reviewed, survey
 from captions.photos.identity import PhotoIds, content_hash
 from captions.readers import dataset
 from captions.readers.splits import drawn, with_eval_share
+from captions.records import PERSON
 from captions.settings import DataSettings, VocabularySettings
 from captions.text.tokenizer import tokenize
 from components.artifacts import layout
@@ -125,7 +126,8 @@ class Executor(JobExecutor):
             verdicts.Verdict(**each | {"path": Path(each["path"])})
             for each in state.get("verdicts", [])
         ]
-        found = self._survey(data, keep_case, ids, standing)
+        home = Path(state["home"]) if state else None
+        found = self._survey(data, keep_case, ids, standing, home)
         filled = {name: members for name, members in found.splits.items() if members}
         summary = found.summary()
         del summary["vocabulary"]  # Transform's job, with settings that this step does not read
@@ -175,17 +177,24 @@ class Executor(JobExecutor):
         atomic.write_json(captions / layout.GROUPS, groups)
         photos = [one for members in filled.values() for one in members]
         atomic.write_json(captions / layout.RECOLOURED, [p.hash for p in photos if p.recoloured])
+        theirs = ((p.file_hash, caption) for p in photos for caption in p.photo.references)
+        authorship.record(home, theirs, PERSON, authorship.IN_THE_DATA)
         if not ids.by_file:
             ids = ids.updated(PhotoIds(noted={p.file_hash: p.hash for p in photos if p.converted}))
-        if drawn(found.photos):
+        if drawn(found.photos, data):
             ids = ids.updated(PhotoIds(eval_share=found.settings.eval_share))
         placed = placement.to_remember(photos, ids, found.settings)
         atomic.write_json(captions / layout.PHOTO_IDS, ids.stored() | {"placed": placed})
 
     def _survey(
-        self, data: DataSettings, keep_case: bool, ids: PhotoIds, standing: list[verdicts.Verdict]
+        self,
+        data: DataSettings,
+        keep_case: bool,
+        ids: PhotoIds,
+        standing: list[verdicts.Verdict],
+        home: Path | None,
     ) -> survey.Survey:
-        listed = reviewed.load(data, files_for(data.path), standing)
+        listed = reviewed.load(data, files_for(data.path), standing, home=home)
         data = with_eval_share(data, listed.photos, ids.eval_share)
         photos = sorted(listed.photos, key=lambda photo: embedded.order(photo.path))
         cuts = embedded.batches([photo.path for photo in photos], PHOTOS_PER_INSPECTION)
@@ -207,7 +216,7 @@ def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path)
 
 
 class Driver(KeyDriver):
-    VERSION = "4"
+    VERSION = "5"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         if info.input_dict.get("state"):

@@ -25,6 +25,7 @@ class Executor(base_executor.BaseExecutor):
         state = {
             "fingerprint": properties["fingerprint"],
             "synthetic": bool(properties["synthetic"]),
+            "home": str(Path(properties["reviews"]).parent),
             "splits": checksums.read_pair(Path(properties["splits"])),
             "verdicts": [asdict(each) | {"path": str(each.path)} for each in standing],
         }
@@ -32,6 +33,8 @@ class Executor(base_executor.BaseExecutor):
 
 
 class Driver(KeyDriver):
+    VERSION = "2"
+
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         """Not the splits: every run adds to them, and the same photos are split the same again."""
         data = DataSettings.model_validate_json(info.exec_properties["data"])

@@ -1,4 +1,7 @@
-"""Keeping near-duplicates in one split, so that no model is scored on a photo that it has seen."""
+"""Keeping near-duplicates, and the photos of one product, in one split.
+
+Otherwise a model would be scored on what it has already seen.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,6 +14,9 @@ from captions.readers.splits import assign
 from captions.records import SPLITS
 from captions.settings import DataSettings
 
+# A picture that more products share, such as a size chart, is of none of them.
+_MOST_PRODUCTS = 3
+
 
 def keep_together(
     photos: Sequence[Checked], ids: PhotoIds, settings: DataSettings
@@ -18,19 +24,37 @@ def keep_together(
     """The same photos, with each group's members moved to one split where the data lets them."""
     found = copies.groups({one.hash: one.fingerprint for one in photos if one.fingerprint})
     group_of = {member: min(group) for group in found for member in group}
-    members = defaultdict(list)
+    photos = [replace(one, group=group_of.get(one.hash, ""), fingerprint=b"") for one in photos]
+    placed = []
+    for members in _linked(photos):
+        target = _split_for(members, ids, settings)
+        is_trained = any(one.hash in ids.trained for one in members)
+        for one in members:
+            stays = one.photo.split if is_trained else _is_fixed(one, settings)
+            moves = target in one.photo.choices and not stays
+            placed.append(replace(one, split=target) if moves else one)
+    return placed
+
+
+def _linked(photos: Sequence[Checked]) -> list[list[Checked]]:
+    """The photos in sets that are joined by being copies, or by showing one product."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
+    products = defaultdict(set)
+    for one in (one for one in photos if one.photo.product):
+        products[one.group or one.hash].add(one.photo.product)
+    shared = {picture for picture, its in products.items() if len(its) > _MOST_PRODUCTS}
+    joined = DisjointSet(one.group or one.hash for one in photos)
+    firsts: dict[str, str] = {}
+    for picture in products.keys() - shared:
+        for product in products[picture]:
+            joined.merge(picture, firsts.setdefault(product, picture))
+    sets = defaultdict(list)
     for one in photos:
-        members[group_of.get(one.hash)].append(one)
-    targets = {name: _split_for(group, ids, settings) for name, group in members.items() if name}
-
-    def placed(one: Checked) -> Checked:
-        group = group_of.get(one.hash, "")
-        # A photo that followed its copies into `train` stays there after they have gone.
-        target = targets[group] if group else "train" * (ids.placed.get(one.hash) == "train")
-        moves = target in one.photo.choices and not _is_fixed(one, settings)
-        return replace(one, split=target if moves else one.split, group=group, fingerprint=b"")
-
-    return list(map(placed, photos))
+        if (picture := one.group or one.hash) in shared:
+            one = replace(one, photo=replace(one.photo, product=""))
+        sets[joined[picture]].append(one)
+    return list(sets.values())
 
 
 def to_remember(photos: Iterable[Checked], ids: PhotoIds, settings: DataSettings) -> dict[str, str]:
@@ -55,5 +79,8 @@ def _split_for(group: Sequence[Checked], ids: PhotoIds, settings: DataSettings) 
     claims = {one.split if _is_fixed(one, settings) else ids.placed.get(one.hash) for one in group}
     if any(one.hash in ids.trained for one in group):
         claims.add("train")
-    drawn = min(group, key=lambda one: one.hash).split
+    if len({one.hash for one in group}) == 1 and group[0].photo.references:
+        claims &= {"train"}  # a photo that followed others into `train` stays after they have gone
+    has_references = any(one.photo.references for one in group)  # drafts alone cannot evaluate
+    drawn = min(group, key=lambda one: one.hash).split if has_references else "train"
     return next((split for split in SPLITS if split in claims), drawn)

@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from captions import columns, progress
 from captions.errors import InputError
 from captions.files import Files, stem
+from captions.photos import authors
 from captions.photos.checked import Checked
 from captions.readers import dataset
+from captions.readers.mappings.products import product_of
 from captions.readers.suggestions import Refusal
-from captions.records import DataSet, Photo
+from captions.records import DRAFT, DataSet, Photo
 from captions.settings import DataSettings
 from captions.text.tokenizer import clean
 from captions.verdicts import SHEET_KEY, Verdict
@@ -23,14 +26,21 @@ MORE = (
 
 
 def load(
-    settings: DataSettings, files: Files, verdicts: Sequence[Verdict], warn: bool = True
+    settings: DataSettings,
+    files: Files,
+    verdicts: Sequence[Verdict],
+    warn: bool = True,
+    home: Path | None = None,
 ) -> DataSet:
-    """The data, which needs no captions of its own where verdicts give them."""
+    """The data, which needs no captions of its own where verdicts give them.
+
+    The `home` can tell which captions its models wrote, even if they carry no mark.
+    """
     began_here = any(verdict.held_out for verdict in verdicts)
     if verdicts and settings.path == str(verdicts[0].path.parent):
         return _verdicts_alone(settings, verdicts)
     try:
-        found = dataset.load(settings, files, warn=warn)
+        found = dataset.load(settings, files, warn=warn, revise=authors.known_to(home, files))
     except Refusal as refusal:
         is_bare = str(refusal).startswith("No captions in a known") and "{" not in str(
             settings.path
@@ -47,11 +57,14 @@ def load(
             why = str(refusal).partition(" The formats are")[0]
             progress.say(f"Only the verdicts are learnt from. {why}")
         return found
-    if any(SHEET_KEY in photo.labels for photo in found.photos):
+    if any(SHEET_KEY in photo.labels for photo in (*found.photos, *found.by_model)):
         raise InputError(
             f"{settings.path} holds a table of `showtell review --export`, whose captions are a "
             "model's drafts. Give it to `showtell review --import`, and move it out of the data."
         )
+    if verdicts and found.by_model and not found.photos:
+        return _verdicts_alone(settings, verdicts)
+    dataset.require_captions(found, settings.path)
     if not began_here:
         return found
     if not found.photos and all(map(_is_uncaptioned, found.skipped)):
@@ -82,7 +95,8 @@ def as_photo(verdict: Verdict) -> Photo:
     """Only one that was drawn at random may judge a model: the others were doubtful."""
     name = f"reviewed/{clean(stem(verdict.name))}-{verdict.file_hash[:8]}"
     split = "eval" if verdict.held_out else "train"
-    return Photo(name, str(verdict.path), (verdict.caption,), split, verdict.context)
+    photo = Photo(name, str(verdict.path), (verdict.caption,), split, verdict.context)
+    return replace(photo, product=product_of(verdict.context))
 
 
 def new_photos(verdicts: Sequence[Verdict], known: Iterable[Checked]) -> list[Photo]:
@@ -99,7 +113,11 @@ def with_verdict(one: Checked, verdict: Verdict | None) -> Checked:
     replaces = verdict.corrected and one.split == "train"
     kept = () if replaces else tuple(c for c in one.photo.captions if c != caption)
     review = "corrected" if verdict.corrected else "accepted"
-    return replace(one, photo=replace(one.photo, captions=(*kept, caption)), review=review)
+    sources = {text: source for text, source in one.photo.sources.items() if text in kept}
+    if not (verdict.is_reference or caption in one.photo.references):
+        sources[caption] = DRAFT
+    photo = replace(one.photo, captions=(*kept, caption), sources=sources)
+    return replace(one, photo=photo, review=review)
 
 
 def count(verdicts: Sequence[Verdict], photos: Iterable[Checked]) -> dict[str, int]:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -22,7 +23,7 @@ from captions.photos.normalise import (
     read_file,
 )
 from captions.readers.source import examples
-from captions.readers.splits import assign, with_eval_share
+from captions.readers.splits import assign, group_of, with_eval_share
 from captions.records import SPLITS, DataSet, Photo, Skip
 from captions.settings import DataSettings, VocabularySettings
 from captions.text.lengths import outsize_above
@@ -33,6 +34,7 @@ from captions.verdicts import Verdict
 _THREADS = 4
 _BATCH = 256
 _CHANGED = "it is no longer the photo that was reviewed"
+_ONLY_DRAFTS = "it is held out, and a caption that began as a model's draft is never a reference"
 
 
 @dataclass(frozen=True)
@@ -132,9 +134,16 @@ class Survey:
         """Each set of two or more different photos of one product or scene."""
         groups = defaultdict(list)
         for one in (one for photos in self.splits.values() for one in photos):
-            if not one.photo.split and (key := one.photo.labels.get(self.settings.group_by or "")):
+            if key := group_of(one.photo, self.settings):
                 groups[key].append(one)
         return [same for same in groups.values() if len({one.hash for one in same}) > 1]
+
+    def groups(self) -> dict[str, int]:
+        """In each split, the number of products, and of other photos that are not copies."""
+        return {
+            name: len({group_of(c.photo, self.settings) or c.group or c.hash for c in photos})
+            for name, photos in self.splits.items()
+        }
 
     def duplicates(self) -> list[dict[str, Any]]:
         return [
@@ -170,11 +179,13 @@ class Survey:
             raise InputError(f"The annotations at {self.settings.path} name no photos.")
         counts = ", ".join(f"{name} {len(split):,}" for name, split in self.splits.items())
         why = ""
-        if any(checked.group for checked in photos):
+        if any(checked.group for checked in photos) or self.products():
             why = (
-                " Near-duplicates share a split, and stay in train once a model has learned from "
-                "one of them; a new --home splits them afresh."
+                " Near-duplicates share a split, as do the photos of one product. They stay in "
+                "train once a model has learned from one of them; a new --home splits them afresh."
             )
+        if any(checked.photo.sources for checked in photos):
+            why += " Captions that began as a model's draft are only for training."
         if self.format == reviewed.FORMAT and not (self.splits["train"] and self.splits["eval"]):
             raise InputError(f"The verdicts are too few ({counts}). {reviewed.MORE}")
         for name, remedy in (
@@ -226,9 +237,21 @@ def place(
     by_file = {verdict.file_hash: verdict for verdict in verdicts}
     usable = [reviewed.with_verdict(one, by_file.get(one.file_hash)) for one in usable]
     return [
-        *(one if one.photo.captions else _lost(one.photo, _CHANGED) for one in usable),
+        *(
+            _for_its_split(one) if one.photo.captions else _lost(one.photo, _CHANGED)
+            for one in usable
+        ),
         *(result for result in results if isinstance(result, Skip)),
     ]
+
+
+def _for_its_split(one: Checked) -> Checked | Skip:
+    """A held-out photo keeps only the captions that people wrote."""
+    if one.split == "train" or not one.photo.sources:
+        return one
+    if not one.photo.references:
+        return Skip(one.photo.id, _ONLY_DRAFTS, fault=False)
+    return replace(one, photo=replace(one.photo, captions=one.photo.references, sources={}))
 
 
 def _lost(photo: Photo, reason: str) -> Skip:
@@ -298,6 +321,17 @@ def survey(
             f"Copies of one photo are in different splits: {examples(leaks)}. "
             "A held-out copy of a training photo is left out of the scores."
         )
+    divided = [same for same in found.products() if len({one.split for one in same}) > 1]
+    if divided:
+        names = (
+            " and ".join({one.split: f"{one.photo.id} ({one.split})" for one in same}.values())
+            for same in divided
+        )
+        progress.warn(
+            f"Photos of one product are in different splits, for {len(divided):,} products: "
+            f"{examples(names, 3)}. A held-out photo is left out of the scores if its product is "
+            "in train. Give each product one split."
+        )
     if verdicts:
         progress.say(reviewed.describe(found.reviews))
     return found
@@ -309,8 +343,9 @@ def check(
     files: Files,
     ids: PhotoIds | None = None,
     verdicts: Sequence[Verdict] = (),
+    home: Path | None = None,
 ) -> Survey:
-    dataset = reviewed.load(settings, files, verdicts)
+    dataset = reviewed.load(settings, files, verdicts, home=home)
     ids = ids or PhotoIds()
     settings = with_eval_share(settings, dataset.photos, ids.eval_share)
     results = inspect_all(dataset, settings, files, ids, verdicts)

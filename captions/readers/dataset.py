@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from captions import columns, progress
 from captions.errors import InputError
@@ -13,18 +14,33 @@ from captions.readers.document import Note, Option, Unclear
 from captions.readers.reading import Reading
 from captions.readers.resolver import Resolver
 from captions.readers.source import Source, examples, not_photos, sources
-from captions.records import DataSet, Photo, Skip
+from captions.records import DRAFT, MODEL, DataSet, Photo, Skip
 from captions.settings import DataSettings
 
 __all__ = ["DataSet", "Photo", "Skip", "fingerprint", "load", "suggest"]
 
+Revise = Callable[[Sequence[Photo]], list[Photo]]
+"""Gives the same photos, with what else is known of their captions' sources."""
+
+BY_MODEL = "a model wrote the caption"
+_SOURCE_NOTES = {
+    MODEL: "Captions that a model wrote are left out: they are neither trained on nor references",
+    DRAFT: "Captions that began as a model's draft are trained on, but are never references",
+}
+_LARGEST_PRODUCT = 50  # photos. A value that more share is a placeholder or a category.
+
 
 def load(
-    settings: DataSettings, files: Files, *, need_photos: bool = True, warn: bool = True
+    settings: DataSettings,
+    files: Files,
+    *,
+    need_photos: bool = True,
+    warn: bool = True,
+    revise: Revise | None = None,
 ) -> DataSet:
     """Read the annotations. Without `need_photos`, captions count even if their photo is absent."""
     try:
-        found = _load(settings, files, need_photos)
+        found = _load(settings, files, need_photos, revise)
     except Unclear as error:
         tried = suggestions.tried(error.options, settings, lambda s: _load(s, files, need_photos))
         raise suggestions.Refusal(str(error), tried) from None
@@ -49,29 +65,65 @@ def fingerprint(settings: DataSettings, files: Files) -> str:
     return digest.hexdigest()
 
 
-def _load(settings: DataSettings, files: Files, need_photos: bool) -> DataSet:
-    parts = [_read(source, need_photos) for source in sources(settings, files)]
+def require_captions(found: DataSet, path: str | None) -> None:
+    if found.by_model and not found.photos:
+        raise InputError(
+            f"A model wrote the captions of all {len(found.by_model):,} photos in {path}, and a "
+            "model's captions are never trained on or used as references. Give captions that "
+            "people wrote, or accept and correct these with `showtell review`."
+        )
+
+
+def _load(
+    settings: DataSettings, files: Files, need_photos: bool, revise: Revise | None = None
+) -> DataSet:
+    parts = [_read(source, need_photos, bool(revise)) for source in sources(settings, files)]
     photos = sorted((photo for part in parts for photo in part.photos), key=lambda each: each.id)
+    sizes = Counter(photo.product for photo in photos if photo.product)
+    photos = [replace(p, product="") if sizes[p.product] > _LARGEST_PRODUCT else p for p in photos]
     if settings.group_by and photos and not any(settings.group_by in p.labels for p in photos):
         names = sorted({"folder", *(name for photo in photos for name in photo.labels)})
         raise InputError(
             f"data.group_by is {settings.group_by!r}, but {settings.path} has no such column. "
             f"It can be {examples(names, 12)}."
         )
-    return DataSet(
+    found = DataSet(
         "+".join(dict.fromkeys(part.format for part in parts)),
-        tuple(columns.checked(photos, settings)),
+        tuple(columns.checked(revise(photos) if revise else photos, settings)),
         *(
             tuple(each for part in parts for each in getattr(part, name))
             for name in ("skipped", "drops", "notes", "options", "remarks")
         ),
     )
+    return _without_models(found) if any(photo.sources for photo in found.photos) else found
 
 
-def _read(source: Source, need_photos: bool) -> DataSet:
+def _without_models(found: DataSet) -> DataSet:
+    """Leave out the captions that a model wrote, and say so."""
+    photos, by_model, skipped, notes = [], [], [], []
+    for photo in found.photos:
+        drafts = {text: source for text, source in photo.sources.items() if source != MODEL}
+        kept = tuple(text for text in photo.captions if photo.sources.get(text) != MODEL)
+        skipped += [Skip(photo.id, BY_MODEL, not kept, False)] * (len(photo.captions) - len(kept))
+        notes += [Note(_SOURCE_NOTES[source], photo.id) for source in photo.sources.values()]
+        if kept:
+            photos.append(replace(photo, captions=kept, sources=drafts))
+        else:
+            by_model.append(photo)
+    return replace(
+        found,
+        photos=tuple(photos),
+        by_model=tuple(by_model),
+        skipped=(*found.skipped, *skipped),
+        notes=(*found.notes, *counted(notes)),
+    )
+
+
+def _read(source: Source, need_photos: bool, opens_photos: bool) -> DataSet:
     """The first candidate that finds its photos, or else the one that finds most."""
     # Scoring against one file need not list the folder that it happens to lie in.
-    resolver = Resolver(source, source.photos if need_photos or not source.file else [])
+    is_listed = need_photos or opens_photos or not source.file
+    resolver = Resolver(source, source.photos if is_listed else [])
     choice, best = Choice(source, resolver), None
     for parts in choice.candidates():
         reading = Reading(source, resolver, parts, choice.lists(parts), need_photos)

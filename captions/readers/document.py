@@ -64,6 +64,7 @@ class Document:
         has_photos: bool = True,
     ) -> None:
         self.path, self.size, self.files, self.settings = info.path, info.size, files, settings
+        self.mtime = info.mtime
         self._is_photo, self._has_photos = is_photo, has_photos
         self.base64: dict[str, tuple[str, bytes]] = {}
         """The place and digest of each photo in it, by the name that stands for it in `text`."""

@@ -14,7 +14,7 @@ from captions.readers.mappings import cells
 from captions.readers.mappings.columns import plain
 from captions.readers.mappings.mending import mended
 from captions.readers.mappings.table import entries
-from captions.readers.mappings.values import MISSING, Entry, Rejected
+from captions.readers.mappings.values import MISSING, Caption, Entry, Marked, Rejected
 from captions.readers.overlap import Overlap
 from captions.readers.resolver import MISSING_PHOTO, Match, Resolver, name_key
 from captions.readers.source import COMPANION, COMPANIONS_LEFT_OUT, Source
@@ -35,6 +35,14 @@ class _Draft:
     captions: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
     faults: list[Skip] = field(default_factory=list)
+    marked: dict[str, str] = field(default_factory=dict)  # showtell's captions, with their sources
+    saved: float = 0
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """A caption that is also there without a mark is taken as unmarked."""
+        unmarked = set(map(plain, self.captions)) if self.marked else set()
+        return {text: source for text, source in self.marked.items() if plain(text) not in unmarked}
 
 
 class Reading:
@@ -88,10 +96,13 @@ class Reading:
             Photo(
                 id=self._item(draft.id if uses[draft.id] == 1 else "", draft.match.path),
                 path=draft.match.path,
-                captions=tuple(draft.captions),
+                captions=(*draft.captions, *draft.sources),
                 split=None if draft.split in divided else draft.split,
                 labels=self._grouped(draft.labels, draft.match.path),
                 choices=divided.get(draft.split, SPLITS),
+                product=draft.entry.product,
+                sources=draft.sources,
+                saved=draft.saved,
             )
             for draft in drafts
         ]
@@ -142,8 +153,11 @@ class Reading:
             if fault:
                 is_fault = not isinstance(written, Rejected)
                 draft.faults.append(Skip(entry.name, f"{fault} ({entry.place})", False, is_fault))
+            elif isinstance(written, Marked):
+                draft.marked.setdefault(text, written.source)
             elif not known or (plain(text) or text) not in known:
                 new.append(text)
+                draft.saved = max(draft.saved, document.mtime)
         if not entry.embedded:
             self.overlap.add(photo, origin, new, draft.origin, draft.captions)
         draft.captions += new
@@ -198,7 +212,7 @@ class Reading:
         usable = []
         for draft in self._drafts.values():
             problem, is_fault = draft.match.problem, True
-            if not problem and not draft.captions:
+            if not problem and not (draft.captions or draft.marked):
                 problem = draft.faults[0].reason if draft.faults else "it has no caption"
                 is_fault = not draft.faults or any(skip.fault for skip in draft.faults)
             if not problem and lists_are_whole and not draft.split:
@@ -225,10 +239,12 @@ class Reading:
                     )
         return listed
 
-    def _caption(self, text: str | Rejected, place: str) -> tuple[str, str]:
+    def _caption(self, text: Caption, place: str) -> tuple[str, str]:
         """The caption on one line, and what is wrong with it, if anything."""
         if isinstance(text, Rejected):
             return "", text.reason
+        if isinstance(text, Marked):
+            text = text.text
         if len(text) <= cells.LONGEST:
             text, changes = mended(text)
             self.notes += [Note(change, place) for change in changes]

@@ -16,13 +16,15 @@ from typing import NamedTuple
 from captions.files import FileInfo, base_name, join, parent, stem, suffix
 from captions.readers import aliases
 from captions.readers.source import Source, examples
-from captions.readers.splits import split_in_path
+from captions.readers.splits import SPLIT_NAMES, split_in_path
 from captions.records import PHOTO_SUFFIXES
 
 _OUTSIDE = "the path leads outside the data's folders; data.photo_folder can name another"
 MISSING_PHOTO = "the photo is missing"
 _ADDRESS = "no local photo has the name that ends the address, and nothing is fetched"
 _CROWD = 32  # namesakes that a name is compared with, which keeps the time linear
+# Words in a folder's name that do not say which photos it holds.
+_GENERIC = re.compile(r"(image|img|photo|picture|pic|file|upload|download|jpe?g|png)s?|media|data")
 
 Folders = tuple[str, ...]
 Marker = str | Folders  # a folder that photos are under, or the end of their folders
@@ -90,6 +92,10 @@ class Resolver:
         name, host = aliases.local_part(written)
         if name.startswith("../"):
             return Match(problem=_OUTSIDE)
+        ending = suffix(name)
+        is_other = ending not in PHOTO_SUFFIXES and ending[1:2].isalpha()
+        if is_other and base_name(name).lower() in self._source.other_names:
+            return Match(problem=f"it is not a photo: showtell does not read {ending} files")
         foreign = bool(host or re.match(r"(\w:)?/", name))
         missing = Match(problem=_ADDRESS if host else _OUTSIDE if foreign else MISSING_PHOTO)
         folders = tuple(filter(None, _fold(name).split("/")[:-1]))
@@ -118,8 +124,12 @@ class Resolver:
         if host or not _ends_with(_fold(os.path.abspath(inside)).split("/"), folders):
             if folders and folders[-1:] != first.folders[-1:] and folders[-1] in self._last:
                 return missing  # its own folder is there, and lacks it
+            is_elsewhere = ending in PHOTO_SUFFIXES and _contradict(folders, first.folders)
+            if is_elsewhere and not foreign:
+                other = self._source.relative(first.path)
+                return Match(problem=f"{MISSING_PHOTO}; {other} is in another folder")
             claim += "/".join((host, *folders))
-            guess = guess or not (foreign or _ends_with(folders, first.folders))
+            guess = guess or is_elsewhere or not (foreign or _ends_with(folders, first.folders))
         if scope and not inside.startswith(join(scope, "")):
             claim += own
         if first.split and first.split != (row_split or split or first.split):
@@ -173,6 +183,19 @@ def _likeliest(
     if wanted := row_split or split:
         found = [file for file in found if file.split in (wanted, None)] or found
     return [file for file in found if file.path.endswith(f"/{name}")] or found
+
+
+def _contradict(written: Folders, found: Folders) -> bool:
+    """`summer` is not `winter`, but `train` may have been renamed to `train_images`."""
+    ours, theirs = (
+        {
+            SPLIT_NAMES.get(word, word)
+            for word in re.findall(r"[^\W\d_]+|\d+", " ".join(folders))
+            if not _GENERIC.fullmatch(word)
+        }
+        for folders in (written, found)
+    )
+    return not (ours <= theirs or theirs <= ours or _ends_with(written, found))
 
 
 def _ancestors(folder: str) -> Iterator[str]:

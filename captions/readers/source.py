@@ -58,17 +58,16 @@ class Source:
 
     @cached_property
     def photos(self) -> list[FileInfo]:
-        found = [
-            info
-            for folder in self.photo_folders
-            for info in (
-                self._listing if folder == self.folder else visible_files(folder, self.files)
-            )
-            if suffix(info.path) in PHOTO_SUFFIXES
-        ]
+        found = [info for info in self._in_photo_folders if suffix(info.path) in PHOTO_SUFFIXES]
         if self.settings.photo_folder and not found:
             raise InputError(f"There are no photos in data.photo_folder, {self.photo_folders[0]}.")
         return found
+
+    @cached_property
+    def other_names(self) -> set[str]:
+        """The names, in lower case, of the files among the photos that are no photos."""
+        paths = (info.path for info in self._in_photo_folders)
+        return {base_name(path).lower() for path in paths if suffix(path) not in PHOTO_SUFFIXES}
 
     @cached_property
     def annotations(self) -> list[FileInfo]:
@@ -129,6 +128,16 @@ class Source:
             if path.startswith(prefix := join(folder, "")):
                 return path[len(prefix) :]
         return path
+
+    @cached_property
+    def _in_photo_folders(self) -> list[FileInfo]:
+        return [
+            info
+            for folder in self.photo_folders
+            for info in (
+                self._listing if folder == self.folder else visible_files(folder, self.files)
+            )
+        ]
 
     @cached_property
     def _listing(self) -> list[FileInfo]:

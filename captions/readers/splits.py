@@ -8,8 +8,9 @@ from captions.files import base_name
 from captions.records import Photo
 from captions.settings import DataSettings
 
-_FIRST_EVAL = 52  # photos: a precision of 0.9 with two errors
-_AMPLE_EVAL = 150  # from here on, the share falls as the data grows
+# In groups. Two thirds of a small eval split calibrate, and 52 show 0.9 with two errors.
+_FIRST_EVAL = 78
+_AMPLE_EVAL = 225  # from here on, the share falls as the data grows
 _MOST_HELD_OUT = 0.3
 
 SPLIT_NAMES = {
@@ -52,9 +53,16 @@ def split_in_path(path: str) -> str | None:
     return None
 
 
-def drawn(photos: Sequence[Photo]) -> int:
-    """How many photos `eval_share` applies to."""
-    return sum(not photo.split and "train" in photo.choices for photo in photos)
+def group_of(photo: Photo, settings: DataSettings) -> str:
+    """The product or scene that a photo shows, or "" if the data does not say."""
+    value = "" if photo.split else photo.labels.get(settings.group_by or "")
+    return f"{settings.group_by} {value}" if value else photo.product
+
+
+def drawn(photos: Sequence[Photo], settings: DataSettings) -> int:
+    """How many groups `eval_share` applies to. A photo that is in no group counts as one."""
+    free = (p for p in photos if not p.split and "train" in p.choices and p.references)
+    return len({group_of(photo, settings) or number for number, photo in enumerate(free)})
 
 
 def with_eval_share(
@@ -64,7 +72,7 @@ def with_eval_share(
 
     It never rises above an `earlier` run's, or trained photos would move into `eval`.
     """
-    if "eval_share" in settings.model_fields_set or not (count := drawn(photos)):
+    if "eval_share" in settings.model_fields_set or not (count := drawn(photos, settings)):
         return settings
     share = min(earlier, _AMPLE_EVAL / count) if earlier else _FIRST_EVAL / count
     most = min(_MOST_HELD_OUT, (1 - settings.test_share) / 2)

@@ -15,6 +15,13 @@ def show(summary: dict[str, Any]) -> None:
         ["split", "photos", "captions"],
         [[name, f"{n['images']:,}", f"{n['captions']:,}"] for name, n in summary["splits"].items()],
     )
+    if summary["products"]:
+        counts = ", ".join(f"{count:,} in {name}" for name, count in summary["groups"].items())
+        terminal.show(
+            "",
+            f"{summary['products']:,} products or scenes have several photos. Each counts as one "
+            f"photo in calibration, which leaves {counts}.",
+        )
     for sample in summary["samples"]:
         terminal.show("", f"{sample['id']} ({sample['split']}): {sample['file']}")
         for caption, tokens in zip(sample["captions"], sample["tokens"], strict=True):

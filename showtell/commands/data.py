@@ -58,13 +58,15 @@ def check(
     if config.data.path is None:
         raise InputError("Name the data to check: showtell check PATH.")
     files, reviewed = files_for(config.data.path), verdicts.standing(at.reviews)
-    found = survey.check(config.data, config.vocabulary, files, splits.read(at), reviewed)
+    found = survey.check(config.data, config.vocabulary, files, splits.read(at), reviewed, at.path)
     summary: dict[str, Any] = found.summary() | {
         "samples": found.samples(samples),
         "repeated_captions": found.repeated_captions(),
         "columns_in_captions": columns.in_captions(found.photos),
         "context_to_try": [] if config.data.context else columns.worth_trying(found.photos),
-        "outlook": promise.outlook(len(found.splits["eval"]), config.confidence.precision),
+        "groups": found.groups(),
+        "products": len(found.products()),
+        "outlook": promise.outlook(found.groups()["eval"], config.confidence.precision),
         "notes": list(found.notes),
         "suggested_settings": dataset.suggest(found.options, config.data, files),
     }
@@ -114,9 +116,8 @@ def score(
     from pipeline.home import splits
 
     config = options.load_config(source, assignments, references)
-    scores = score_results(
-        results, config.data, files_for(references), split, meteor, splits.read(Home(home))
-    )
+    at, files = Home(home), files_for(references)
+    scores = score_results(results, config.data, files, split, meteor, splits.read(at), at.path)
     options.report_scores(scores, as_json)
 
 

@@ -10,20 +10,16 @@ from captions.metrics.facts import Facts
 from captions.photos import embedded, reviewed, survey
 from captions.photos.identity import PhotoIds
 from captions.readers import dataset
-from captions.readers.splits import with_eval_share
+from captions.readers.splits import group_of, with_eval_share
 from captions.records import SPLITS, DataSet, Skip
 from captions.settings import DataSettings
 from components.beam.storage import files_for
 from pipeline.home import splits
-from pipeline.home.folder import DEFAULT, Home
+from pipeline.home.folder import DEFAULT
 from showtell.inference import captioning
+from showtell.inference.people import home_of
 from trainer import card
 from trainer.export.captioner import Captioner
-
-
-def home_of(model: Path, home: str | Path) -> Home:
-    """The one that holds the model, or else `home`."""
-    return next((each for each in map(Home, model.absolute().parents) if each.exists), Home(home))
 
 
 class Chosen(NamedTuple):
@@ -44,18 +40,27 @@ def choose_photos(
     standing = verdicts.standing(place.reviews)
     usable = [v for v in standing if v.is_reference or split == "train"]
     data = data.model_copy(update={"context": card.read_card(model).context})
-    listed = reviewed.load(data, files_for(data.path), standing)
+    listed = reviewed.load(data, files_for(data.path), standing, home=place.path)
     ids = card.photo_ids(model).updated(splits.read(place))
-    members = _members(listed, data, split, ids, usable)
+    opened = _opened(listed, data, split, ids, usable)
+    if not (members := [one for one in opened if one.split == split]):
+        raise InputError(
+            f"{data.path} has no usable photo in the {split} split. "
+            "`showtell check` shows its splits, and --split chooses another."
+        )
     seen = set() if split == "train" else card.trained_hashes(model)
-    groups = {member.group for member in members if member.hash in seen} - {""}
-    unseen = [one.photo for one in members if one.hash not in seen and one.group not in groups]
+
+    def names(one: survey.Checked) -> set[str]:
+        return {one.hash, one.group, group_of(one.photo, data)} - {""}
+
+    trained = {name for one in opened if one.hash in seen for name in names(one)}
+    unseen = [one.photo for one in members if trained.isdisjoint(names(one))]
     if not unseen:
         raise InputError(f"{model} was trained on every {split} photo of {data.path}.")
     if left_out := len(members) - len(unseen):
         progress.warn(
             f"{left_out:,} of {len(members):,} {split} photos are left out of the scores, "
-            "because the model was trained on them."
+            "because the model was trained on them, or on other photos of their products."
         )
     return Chosen(unseen, Facts.of(data.facts, [photo.labels for photo in listed.photos]))
 
@@ -86,23 +91,19 @@ def texts(model: Captioner, photos: list[dataset.Photo]) -> list[str]:
     return [by_path[photo.path] for photo in photos]
 
 
-def _members(
+def _opened(
     listed: DataSet, data: DataSettings, split: str, ids: PhotoIds, usable: list[verdicts.Verdict]
 ) -> list[survey.Checked]:
-    """Opens only the photos that can be in the split."""
+    """Opens only the photos that can be in the split, and others of the same products."""
     files = files_for(data.path)
     data = with_eval_share(data, listed.photos, ids.eval_share)
-    possible = tuple(p for p in listed.photos if split in ((p.split,) if p.split else p.choices))
+    ids_in = {p.id for p in listed.photos if split in ((p.split,) if p.split else p.choices)}
+    products = {p.product for p in listed.photos if p.id in ids_in} - {""}
+    possible = tuple(p for p in listed.photos if p.id in ids_in or p.product in products)
     results = survey.inspect_all(replace(listed, photos=possible), data, files, ids, usable)
     if skipped := [*listed.skipped, *(each for each in results if isinstance(each, Skip))]:
         progress.warn(
             f"Skipped {len(skipped):,} items, such as {skipped[-1].item}: {skipped[-1].reason}. "
             "`showtell check` lists them all."
         )
-    members = [each for each in results if not isinstance(each, Skip) and each.split == split]
-    if not members:
-        raise InputError(
-            f"{data.path} has no usable photo in the {split} split. "
-            "`showtell check` shows its splits, and --split chooses another."
-        )
-    return members
+    return [each for each in results if not isinstance(each, Skip)]

@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from captions.readers.document import Document, Note, Unmapped
-from captions.readers.mappings import cells
+from captions.readers.mappings import cells, marks
 from captions.readers.mappings.values import Embedded, as_list
 from captions.readers.source import examples
 from captions.settings import DataSettings
@@ -18,7 +18,7 @@ _PHOTOS = (
     "sourcefile",  # ExifTool's, whose FileName lacks the folder
     *("filename", "imagepath", "imgpath", "photopath", "imagefile", "imagefilename", "imagename"),
     *("imgname", "photoname", "photofile", "image", "img", "photo", "picture", "filepath", "file"),
-    *("path", "images", "photos", "imageurl", "url", *_IDS),
+    *("path", "images", "photos", "imageurl", "url", "sourceurl", *_IDS),
 )
 _KEYS = ("key", "imagekey", "id", "name", "sku", "uid", "uuid")  # if they lead to photos
 _CAPTIONS = (
@@ -53,6 +53,8 @@ class Columns(NamedTuple):
     """False if they were found by their values, or by less telling names."""
     name: str | None = None
     """What a photo that lies inside the container is called."""
+    marks: Mapping[str, str] = {}
+    """The caption columns that showtell added, each with the column that names its source."""
 
 
 PAIR = Columns(("photo",), ("caption",), None, None, frozenset({"photo", "caption"}))
@@ -89,10 +91,15 @@ def find_columns(
     inside = [n for n in every if any(isinstance(v, Embedded) for v in values[n])]
     photos = (document.path,) if document.photo else _photos(names, values, inside, document)
     others = [name for name in every if name not in (*photos, *inside)]
-    captions = _captions([name for name in names if name in others], others, settings)
-    needs_captions = not isinstance(settings, ToCaption)
-    if needs_captions and not settings.caption_column and _are_alike(captions):
-        captions = _by_contents(captions, {n: values[n] for n in others}, len(sample), document)
+    needs_captions, ours = not isinstance(settings, ToCaption), marks.our_columns(values)
+    if ours and needs_captions and not settings.caption_column:
+        # --n-best and backfill nest further captions of the model's.
+        own = [n for n in others if n not in ours and not _is_within(n, "captions", "model")]
+        captions = _own_captions(names, {n: values[n] for n in own if values[n]}, ours, document)
+    else:
+        captions = _captions([name for name in names if name in others], others, settings)
+        if needs_captions and not settings.caption_column and _are_alike(captions):
+            captions = _by_contents(captions, {n: values[n] for n in others}, len(sample), document)
     split = pick(every, settings.split_column, _SPLITS)
     identity = pick(others if not settings.id_column else every, settings.id_column, _IDS)
     name = None
@@ -120,9 +127,8 @@ def find_columns(
     used |= {name for name in names if plain(name) in _COUNTERS}
     labels = {name for name in every if plain(name) == plain(settings.group_by or "")}
     usual = bool(inside) or (is_header(names, settings) and not document.photo)
-    return Columns(
-        photos, captions, split, identity, frozenset(filter(None, used - labels)), usual, name
-    )
+    not_labels = frozenset(filter(None, used - labels))
+    return Columns(photos, captions, split, identity, not_labels, usual, name, ours)
 
 
 def _photos(
@@ -141,22 +147,44 @@ def _photos(
         return tuple(usual[:1] or inside)
     usual = [name for n in _PHOTOS if (name := pick(names, None, [n]))]
     usual += [name for n in _PHOTOS for name in every if _leaf(name) == n and name not in usual]
-    if fitting := next((name for name in usual if _fit(values[name], document)), None):
-        return (fitting,)
+    named = [name for name in usual if _leaf(name) not in _IDS]
     files = [n for n in every if any(map(cells.is_file_name, values[n]))]
-    keys = [name for n in _KEYS for name in every if _leaf(name) == n]
+    fit = [n for n in {*usual, *files} if _fit(values[n], document)]
+    partial = [n for n in files if n not in fit and _found(values[n], document)]
+    ids = [name for name in usual if name not in named and name in fit]
+    keys = [name for n in _KEYS for name in every if _leaf(name) == n and (usual or not files)]
+    # An id may name the downloaded copy of an address. It never stands in for a missing file.
+    if partial or any(n in files and "://" not in str(values[n][0]) for n in named):
+        ids, keys = [], []
     return tuple(
-        [name for name in files if _fit(values[name], document)]
-        or [name for name in keys if _fit(values[name], document) and not files][:1]
-        or [name for name in keys if _fit(values[name], document) and usual][:1]
+        [name for name in named if name in fit][:1]
+        or [name for name in named if name in partial][:1]
+        or ids[:1]
+        or [name for name in files if name in fit]
+        or [name for name in keys if _fit(values[name], document)][:1]
+        or partial
         or [name for name in usual if values[name]][:1]
         or usual[:1]
     )
 
 
+def _own_captions(
+    names: Sequence[str], own: Mapping[str, list[Any]], ours: Mapping[str, str], document: Document
+) -> tuple[str, ...]:
+    """In a table that showtell has captioned, a person's own column comes before showtell's."""
+    found = _captions([name for name in names if name in own], list(own), document.settings)
+    found = found or tuple(name for name in own if "alttext" in plain(name))
+    if found:
+        what = f"{found[0]!r} is read, as showtell wrote {next(iter(ours))!r}"
+        document.notes.append(Note(f"{what}; data.caption_column can choose", document.path))
+    return found or tuple(ours)[:1]
+
+
 def _captions(names: list[str], every: list[str], settings: DataSettings) -> tuple[str, ...]:
     """The usual column or else a nested one, with the captions that lie inside it."""
     chosen = settings.caption_column
+    if not chosen and "alt_text" in names and "description.rendered" in every:
+        return ("alt_text",)  # WordPress, whose description is the HTML of an attachment's page
     ranked = (*_CAPTIONS[:-1], *_ANSWERS, "prompt")  # beside an answer, a prompt is the question
     found = _numbered(every if chosen else names, chosen, ranked[:-1])
     if not found and not chosen:
@@ -225,8 +253,12 @@ def _are_alike(names: Sequence[str]) -> bool:
 
 
 def _fit(values: list[Any], document: Document) -> bool:
+    return 2 * _found(values, document) >= len(values) > 0
+
+
+def _found(values: list[Any], document: Document) -> int:
     names = (name for value in values for name in cells.photo_names(str(value)))
-    return 2 * sum(map(document.is_photo, names)) >= len(values) > 0
+    return sum(map(document.is_photo, names))
 
 
 def _is_within(name: str, *outer: str) -> bool:

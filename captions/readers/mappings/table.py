@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 from captions.files import stem
 from captions.readers.document import Document, Note
-from captions.readers.mappings import cells, nested
+from captions.readers.mappings import cells, marks, nested, products
 from captions.readers.mappings.columns import Columns, ToCaption, find_columns, pick, plain
 from captions.readers.mappings.values import (
+    Caption,
     Embedded,
     Entry,
+    Marked,
     Rejected,
     Row,
     Written,
@@ -18,7 +20,7 @@ from captions.readers.mappings.values import (
     split_of,
     text_of,
 )
-from captions.records import Skip
+from captions.records import PERSON, Skip
 
 SAMPLE = 40  # rows whose values help to tell the columns
 
@@ -57,17 +59,18 @@ def table_of(format: str, rows: list[Row], document: Document, usual: bool = Tru
 
 
 def entries(table: Table, document: Document) -> Iterator[Entry | Skip]:
-    columns = table.columns
-    products: dict[str, list[str | Rejected]] = {}
-    for each in table.rows:
-        if isinstance(each, Skip):
-            yield each
-            continue
-        place, row = each
+    columns, listed = table.columns, list(table.rows)
+    yield from (each for each in listed if isinstance(each, Skip))
+    rows = [each for each in listed if not isinstance(each, Skip)]
+    of_product = [products.product_of(row) for _, row in rows]
+    every_label = [labels_of(row, columns.used) for _, row in rows]
+    products.carried_down(every_label, of_product)
+    firsts: dict[str, list[Caption]] = {}
+    for (place, row), product, labels in zip(rows, of_product, every_label, strict=True):
         captions = _captions(row, columns, place)
         photos: list[Any] = [document.photo] if document.photo else _photos(row, columns, place)
-        if handle := _product(row, columns):  # a shop writes its text once, in the first row
-            first = products.setdefault(handle, captions)
+        if product and _shares_captions(row, columns):
+            first = firsts.setdefault(product, captions)
             if first is not captions and not any(captions):
                 if not photos:
                     continue  # a size or colour that has no photo of its own
@@ -75,17 +78,19 @@ def entries(table: Table, document: Document) -> Iterator[Entry | Skip]:
                 document.notes.append(Note("Further photos take their product's caption", place))
         paired = len(photos) == len(captions) > 1 and len(columns.captions) == len(columns.photos)
         if len(photos) > 1:
+            product = product or place
             how = "take its captions in order" if paired else "share its captions"
             document.notes.append(Note(f"The photos of a row with several {how}", place))
         split = split_of(row.get(columns.split), place) if columns.split else None
         identity = text_of(row.get(columns.id), place) if columns.id else ""
-        labels = labels_of(row, columns.used)
         for number, photo in enumerate(photos or [""]):
             texts = captions[number : number + 1] if paired else captions
             if photo in document.base64:
                 photo = Embedded(*document.base64[photo])
                 document.notes.append(Note("Photos are read from their base64", place))
-            entry = Entry(photo, texts, place, split or table.split, identity, labels)
+            entry = Entry(
+                photo, texts, place, split or table.split, identity, labels, None, product
+            )
             if isinstance(photo, Embedded):
                 name = photo.name or text_of(as_list(row.get(columns.name or ""))[0], place)
                 name = name or identity or f"{stem(document.path)}-{place.rpartition(' ')[2]}"
@@ -94,16 +99,20 @@ def entries(table: Table, document: Document) -> Iterator[Entry | Skip]:
             yield entry
 
 
-def _captions(row: dict[str, Any], columns: Columns, place: str) -> list[str | Rejected]:
+def _captions(row: dict[str, Any], columns: Columns, place: str) -> list[Caption]:
     if rejected := nested.rejection(row):
         return [rejected]
-    texts: list[str | Rejected] = []
+    texts: list[Caption] = []
     for name in columns.captions:
+        source = marks.source_of(row, columns.marks[name]) if name in columns.marks else PERSON
         for value in as_list(row.get(name)):
             if isinstance(value, str):  # in misread UTF-8, other spaces may be half of a letter
-                texts += cells.items(value.lstrip().rstrip(" \t\r\n"))
+                items = cells.items(value.lstrip().rstrip(" \t\r\n"))
+                texts += items if source == PERSON else [Marked(item, source) for item in items]
             else:
-                texts.append(value if isinstance(value, Rejected) else text_of(value, place))
+                texts.append(
+                    value if isinstance(value, Rejected | Marked) else text_of(value, place)
+                )
     # A photo need not fill every one of caption_1, caption_2...
     return [text for text in texts if text or len(columns.captions) == 1]
 
@@ -118,8 +127,8 @@ def _photos(row: dict[str, Any], columns: Columns, place: str) -> list[Any]:
     return photos
 
 
-def _product(row: dict[str, Any], columns: Columns) -> str:
-    """Shopify's handle, unless the caption is one that each photo has for itself."""
-    name = pick(list(row), None, ("handle", "urlhandle", "handleid"))
-    is_shared = columns.captions and "alt" not in plain(columns.captions[0])
-    return str(row[name] or "") if name and is_shared else ""
+def _shares_captions(row: dict[str, Any], columns: Columns) -> bool:
+    """Shopify writes a product's text once, in its first row. An alt text is of one photo."""
+    name = columns.captions[0] if columns.captions else ""
+    is_shared = name and "alt" not in plain(name) and name not in columns.marks
+    return bool(is_shared and pick(list(row), None, products.HANDLES))

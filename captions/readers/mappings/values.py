@@ -33,6 +33,16 @@ class Rejected(NamedTuple):
     reason: str
 
 
+class Marked(NamedTuple):
+    """A caption that showtell wrote. Its source is DRAFT or MODEL."""
+
+    text: str
+    source: str
+
+
+Caption = str | Rejected | Marked
+
+
 class Written(NamedTuple):
     """A row as its file has it, with nothing trimmed or mended. Names may repeat, or be empty."""
 
@@ -48,12 +58,13 @@ class Entry(NamedTuple):
     """One mention of a photo. Those of the same photo are merged later."""
 
     name: str
-    captions: Sequence[str | Rejected]
+    captions: Sequence[Caption]
     place: str
     split: str | None = None
     id: str = ""
     labels: Mapping[str, str] = {}
     embedded: Embedded | None = None
+    product: str = ""
 
 
 def text_of(value: Any, place: str) -> str:

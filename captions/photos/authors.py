@@ -1,0 +1,146 @@
+"""Who wrote the captions of a data set, as far as a home's record and verdicts can tell."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from captions import authorship, verdicts
+from captions.authorship import Line, digest
+from captions.errors import InputError
+from captions.files import FileInfo, Files, LocalFiles
+from captions.photos import embedded
+from captions.photos.identity import content_hash
+from captions.readers.dataset import Revise
+from captions.readers.document import Document
+from captions.readers.mappings.values import as_list
+from captions.records import DRAFT, MODEL, PERSON, Photo, Skip
+from captions.settings import DataSettings
+
+_SLACK = 2  # seconds by which a file system may round a file's time
+_THREADS = 4
+
+Times = dict[str, dict[str, float]]  # by a caption's digest: when each author first wrote it
+
+
+def known_to(home: Path | None, files: Files) -> Revise | None:
+    """For `dataset.load`. None if no model of the home is known to have written anything."""
+    if home is None:
+        return None
+    reviewed = list(_reviewed(home))
+    if not reviewed and not any(line.author == MODEL for line in authorship.lines(home)):
+        return None
+    return partial(_revised, home, files, reviewed)
+
+
+def _revised(
+    home: Path, files: Files, reviewed: list[Line], photos: Sequence[Photo]
+) -> list[Photo]:
+    hashes = _hashes(_doubtful(photos, home, reviewed), files)
+    times: dict[str, Times] = {key: defaultdict(dict) for key in hashes.values()}
+    for lines in (authorship.lines(home), reviewed, _earlier_data(home) if times else ()):
+        for line in (line for line in lines if line.photo in times):
+            authors = times[line.photo][line.text]
+            authors[line.author] = min(line.time, authors.get(line.author, math.inf))
+    known = [times.get(hashes.get(photo.path, ""), {}) for photo in photos]
+    found = [
+        replace(photo, sources=_sources(photo, its)) if its else photo
+        for photo, its in zip(photos, known, strict=True)
+    ]
+    # If a model's captions have replaced people's, only those that it got right would remain as
+    # references. It would look perfect, so they are only trained on.
+    replaced, untouched, repeated = 0, 0, []
+    for index, (photo, its) in enumerate(zip(found, known, strict=True)):
+        if not photo.references:
+            replaced += not photos[index].sources and any(PERSON in each for each in its.values())
+        elif its and all(MODEL in its.get(digest(text), ()) for text in photo.references):
+            repeated.append(index)
+        else:
+            untouched += 1
+    for index in repeated if replaced > untouched else ():
+        photo = found[index]
+        found[index] = replace(
+            photo, sources=photo.sources | dict.fromkeys(photo.references, DRAFT)
+        )
+    return found
+
+
+def _sources(photo: Photo, times: Times) -> dict[str, str]:
+    sources = {}
+    for caption in photo.captions:
+        marked, authors = photo.sources.get(caption), times.get(digest(caption), {})
+        first = min(authors.get(PERSON, math.inf), photo.saved + _SLACK)
+        ours = [name for name in (DRAFT, MODEL) if authors.get(name, math.inf) < first]
+        if marked == MODEL:
+            # If the home wrote only other words for this photo, a person has rewritten them since.
+            is_rewritten = MODEL not in authors and any(MODEL in each for each in times.values())
+            sources[caption] = DRAFT if is_rewritten else MODEL
+        elif marked and (ours or PERSON not in authors):
+            sources[caption] = marked
+        elif ours:
+            sources[caption] = ours[0]
+    return sources
+
+
+def _doubtful(photos: Sequence[Photo], home: Path, reviewed: list[Line]) -> list[str]:
+    """The photos to open: those with a mark, or with words that the home wrote for some photo."""
+    since = {digest(caption): math.inf for photo in photos for caption in photo.captions}
+    for lines in (authorship.lines(home), reviewed):
+        for line in (line for line in lines if line.author != PERSON and line.text in since):
+            since[line.text] = min(since[line.text], line.time)
+    return [
+        photo.path
+        for photo in photos
+        if photo.sources or any(since[digest(c)] < photo.saved + _SLACK for c in photo.captions)
+    ]
+
+
+def _hashes(paths: list[str], files: Files) -> dict[str, str]:
+    from captions.photos.normalise import PhotoError, read_file  # loads Pillow
+
+    def hashed(path: str) -> str:
+        with suppress(PhotoError):  # the survey reports it
+            return content_hash(read_file(path, files))[: authorship.PHOTO_DIGITS]
+        return ""
+
+    paths = sorted(paths, key=embedded.order)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return dict(zip(paths, pool.map(hashed, paths), strict=True))
+
+
+def _reviewed(home: Path) -> Iterator[Line]:
+    """What the verdicts say: each draft, and the words that a person gave."""
+    given = verdicts.Verdicts(home / verdicts.FOLDER)
+    for file_hash in list(given.latest()):
+        photo, author = file_hash[: authorship.PHOTO_DIGITS], PERSON
+        for line in given.lines(file_hash):
+            time = 1.0
+            with suppress(ValueError):
+                time = datetime.fromisoformat(line.time).timestamp()
+            if line.model_caption:
+                author = DRAFT
+                yield Line(photo, digest(line.model_caption), MODEL, time)
+            if line.gives_caption and line.caption:
+                yield Line(photo, digest(line.caption), author, time)
+
+
+def _earlier_data(home: Path) -> Iterator[Line]:
+    """Earlier releases recorded nothing. Until a run does, their shards show what the data had."""
+    from captions.readers.containers import tfrecord
+
+    if any(line.time == authorship.IN_THE_DATA for line in authorship.lines(home)):
+        return
+    settings = DataSettings(photo_column="hash", caption_column="captions")
+    for shard in home.glob("artifacts/CaptionExampleGen/captions/*/Split-*/*.tfrecord"):
+        with suppress(InputError, OSError):  # a damaged or pruned cache
+            info = FileInfo(str(shard), shard.stat().st_size, 0)
+            for table in tfrecord.read(Document(info, LocalFiles(), settings)):
+                for _, row in (each for each in table.rows if not isinstance(each, Skip)):
+                    photo = row["hash"][: authorship.PHOTO_DIGITS]
+                    for caption in as_list(row["captions"]):
+                        yield Line(photo, digest(caption), PERSON, authorship.IN_THE_DATA)

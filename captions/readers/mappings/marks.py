@@ -1,0 +1,43 @@
+"""The columns that showtell writes beside a caption, which say who wrote it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from captions.records import DRAFT, MODEL, PERSON
+
+# In showtell's output, `person` may be a draft that a person accepted or edited.
+_SOURCES = {"model": MODEL, "person": DRAFT}
+
+
+def our_columns(values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
+    """Each caption column that showtell added, with its source column, or "" if it has none.
+
+    `values` is a sample of each column's cells that are not empty.
+    """
+
+    def named(name: str) -> list[str]:
+        """Newest first: showtell puts a prefix before a name that the table already has."""
+        found = (each for each in values if re.fullmatch(f"(showtell_)*{name}", each.lower()))
+        return sorted(found, key=len, reverse=True)
+
+    def held(column: str) -> set[str]:
+        return {str(value).strip().lower() for value in values[column]}
+
+    is_output = "log_prob" in values or any(
+        held(column) and held(column) <= {"publish", "review"} for column in named("decision")
+    )
+    if is_output:
+        sources = [column for column in named("source") if held(column) & _SOURCES.keys()]
+    else:  # `source` is a common name, so its values must leave no doubt
+        sources = [c for c in named("source") if {"model"} <= held(c) <= _SOURCES.keys()]
+    if not sources and is_output and ("log_prob" in values or named("confidence")):
+        sources = [""]  # earlier releases wrote no source
+    return dict(zip(named("caption"), sources, strict=False))
+
+
+def source_of(row: Mapping[str, Any], column: str) -> str:
+    """A row that showtell could not caption has an empty source, so a person filled it in."""
+    if column:
+        return _SOURCES.get(str(row.get(column)).strip().lower(), PERSON)
+    return DRAFT if str(row.get("log_prob")) in ("0", "0.0") else MODEL
