@@ -25,6 +25,7 @@ class DataSize(NamedTuple):
     captions: int = 0  # for training
     words: float = 10.0  # in a caption, on average
     longest: int = 10
+    eval_groups: int = 0  # with the photos of one product counted once
 
     @classmethod
     def of(cls, splits: Mapping[str, Mapping[str, int]]) -> "DataSize":

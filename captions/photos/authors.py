@@ -80,7 +80,7 @@ def _sources(photo: Photo, times: Times) -> dict[str, str]:
             # If the home wrote only other words for this photo, a person has rewritten them since.
             is_rewritten = MODEL not in authors and any(MODEL in each for each in times.values())
             sources[caption] = DRAFT if is_rewritten else MODEL
-        elif marked and (ours or PERSON not in authors):
+        elif marked and (DRAFT in authors or PERSON not in authors):
             sources[caption] = marked
         elif ours:
             sources[caption] = ours[0]

@@ -105,10 +105,16 @@ def new_photos(verdicts: Sequence[Verdict], known: Iterable[Checked]) -> list[Ph
     return [replace(as_photo(v), captions=()) for v in verdicts if v.file_hash not in present]
 
 
-def with_verdict(one: Checked, verdict: Verdict | None) -> Checked:
+def with_verdict(one: Checked, verdict: Verdict | None, context: Sequence[str] = ()) -> Checked:
     """In `train` a correction replaces the captions. What began as a draft is never a reference."""
     if verdict is None or not (verdict.is_reference or one.split == "train"):
         return one
+    theirs, ours = (
+        columns.context_of(row, context, one.photo.id)
+        for row in (verdict.context, one.photo.labels)
+    )
+    if any(theirs[name] not in ("", ours[name]) for name in context):
+        return one  # it is about another row with this photo, and may name that row's brand
     caption = " ".join(clean(verdict.caption).split())
     replaces = verdict.corrected and one.split == "train"
     kept = () if replaces else tuple(c for c in one.photo.captions if c != caption)
@@ -145,6 +151,7 @@ def describe(counts: dict[str, int]) -> str:
     if counts["unused"]:
         sentence += (
             " {unused:,} verdicts are unused: words that began as a model's draft are never a "
-            "held-out photo's reference, and a photo that cannot be read is skipped."
+            "held-out photo's reference, a verdict holds only for the context that was reviewed, "
+            "and a photo that cannot be read is skipped."
         )
     return sentence.format(**counts)

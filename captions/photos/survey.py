@@ -235,7 +235,9 @@ def place(
         results.append(_lost(photo, found.reason) if isinstance(found, Skip) else found)
     usable = placement.keep_together([r for r in results if isinstance(r, Checked)], ids, settings)
     by_file = {verdict.file_hash: verdict for verdict in verdicts}
-    usable = [reviewed.with_verdict(one, by_file.get(one.file_hash)) for one in usable]
+    usable = [
+        reviewed.with_verdict(one, by_file.get(one.file_hash), settings.context) for one in usable
+    ]
     return [
         *(
             _for_its_split(one) if one.photo.captions else _lost(one.photo, _CHANGED)

@@ -59,10 +59,16 @@ def group_of(photo: Photo, settings: DataSettings) -> str:
     return f"{settings.group_by} {value}" if value else photo.product
 
 
+def one_of_each_group(photos: Sequence[Photo], settings: DataSettings) -> list[Photo]:
+    """Of the photos that could evaluate a model. One that is in no group stands for itself."""
+    usable = (photo for photo in photos if photo.references)
+    return list({group_of(p, settings) or number: p for number, p in enumerate(usable)}.values())
+
+
 def drawn(photos: Sequence[Photo], settings: DataSettings) -> int:
-    """How many groups `eval_share` applies to. A photo that is in no group counts as one."""
-    free = (p for p in photos if not p.split and "train" in p.choices and p.references)
-    return len({group_of(photo, settings) or number for number, photo in enumerate(free)})
+    """How many groups `eval_share` applies to."""
+    free = [photo for photo in photos if not photo.split and "train" in photo.choices]
+    return len(one_of_each_group(free, settings))
 
 
 def with_eval_share(

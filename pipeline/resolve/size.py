@@ -5,7 +5,7 @@ from statistics import fmean
 
 from captions import verdicts
 from captions.photos import reviewed
-from captions.readers.splits import with_eval_share
+from captions.readers.splits import one_of_each_group, with_eval_share
 from captions.records import Photo
 from captions.settings import DataSettings
 from captions.text.tokenizer import tokenize
@@ -23,11 +23,13 @@ def measure(data: DataSettings, home: Home) -> tuple[DataSize, bool]:
         return DataSize(SCENES, captions=SCENES), True
     standing = verdicts.standing(home.reviews)
     # CaptionExampleGen gives the warnings.
-    photos = reviewed.load(data, files_for(data.path), standing, warn=False).photos
+    photos = reviewed.load(data, files_for(data.path), standing, warn=False, home=home.path).photos
     shares = with_eval_share(data, photos, splits.read(home).eval_share)
     # No photo is opened, so other verdicts may be of photos that are counted already.
     added = [reviewed.as_photo(each) for each in standing if each.held_out or not photos]
-    return size_of([*photos, *added], shares), bool(photos) or not standing
+    groups = size_of(one_of_each_group([*photos, *added], data), shares).eval
+    size = size_of([*photos, *added], shares)._replace(eval_groups=groups)
+    return size, bool(photos) or not standing
 
 
 def size_of(photos: Sequence[Photo], data: DataSettings) -> DataSize:

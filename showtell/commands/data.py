@@ -47,16 +47,19 @@ def check(
     from captions.photos import survey
     from captions.readers import dataset
     from captions.text.vocabulary import unknown_warning
-    from pipeline.config.sizing import for_size
     from pipeline.home import splits
-    from pipeline.runners import choice, remembered
+    from pipeline.resolve import UnsuitableModel, resolve
     from showtell.commands import check_report
-    from trainer.family import DataSize, family
+    from trainer.family import DataSize
 
     at = Home(home)
-    config = remembered.recall(options.load_config(source, assignments, path, at), at)
+    config, refusal = options.load_config(source, assignments, path, at), None
     if config.data.path is None:
         raise InputError("Name the data to check: showtell check PATH.")
+    try:
+        config = resolve(config, at).config
+    except UnsuitableModel as error:
+        config, refusal = error.given, f"A run would be refused. {error}"
     files, reviewed = files_for(config.data.path), verdicts.standing(at.reviews)
     found = survey.check(config.data, config.vocabulary, files, splits.read(at), reviewed, at.path)
     summary: dict[str, Any] = found.summary() | {
@@ -69,24 +72,25 @@ def check(
         "outlook": promise.outlook(found.groups()["eval"], config.confidence.precision),
         "notes": list(found.notes),
         "suggested_settings": dataset.suggest(found.options, config.data, files),
+        "first_run": None,
     }
-    size = DataSize.of(summary["splits"])
-    model, refusals = choice.choose(config, at, size).model, []
-    try:
-        run = for_size(config, model, size, at.served_card())
-        decoder = run.decoder.name if "decoder" in run.family.sections else None
-        summary["first_run"] = {"model": model, "decoder": decoder, **run.first_run(size)._asdict()}
-    except InputError as error:
-        summary["first_run"] = None
-        refusals.append(f"A run would be refused. {error}")
+    if not refusal:
+        summary["first_run"] = {
+            "model": config.model.name,
+            "decoder": config.decoder.name if "decoder" in config.family.sections else None,
+            **config.first_run(DataSize.of(summary["splits"]))._asdict(),
+        }
     if as_json:
         terminal.show_json(summary)
     else:
         check_report.show(summary)
     words = summary["vocabulary"]
-    warning = unknown_warning(words["size"], words["eval_unknown_rate"])
-    for sentence in filter(None, [warning if family(model).has_fixed_words else None, *refusals]):
-        progress.warn(sentence)
+    if refusal:
+        progress.warn(refusal)
+    elif config.family.has_fixed_words and (
+        warning := unknown_warning(words["size"], words["eval_unknown_rate"])
+    ):
+        progress.warn(warning)
     try:
         found.require_usable()
     except InputError as error:

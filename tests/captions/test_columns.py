@@ -57,8 +57,8 @@ def test_a_new_home_holds_out_enough_of_a_small_set_for_a_promise(shop):
 
 def test_the_share_of_eval_never_rises_in_a_home():
     ids, shares = PhotoIds(), []
-    for count in (260, 100, 600, 1000, 100, 3000):
-        photos = [Photo("", "", ())] * count
+    for count in (390, 100, 900, 1500, 100, 3000):
+        photos = [Photo("", "", ("a",))] * count
         shares.append(with_eval_share(DataSettings(), photos, ids.eval_share).eval_share)
         ids = ids.updated(PhotoIds(eval_share=shares[-1]))
     assert shares == [0.2, 0.2, 0.2, 0.15, 0.15, 0.1]

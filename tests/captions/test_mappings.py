@@ -296,3 +296,31 @@ def test_check_shows_samples_and_suggests_settings(tmp_path):
     refused = showtell("check", tmp_path, "--json")
     assert refused.status == 2
     assert refused.json["suggested_settings"] == {"data.caption_column": "en.caption"}
+
+
+def test_wordpress_media_is_read_by_its_alt_text(tmp_path):
+    def item(name, alt_text):
+        url = f"https://example.com/wp-content/uploads/2024/05/{name}"
+        small = {"file": f"{name}-150x150.jpg", "source_url": f"{url}-150x150.jpg"}
+        return {
+            "id": 7,
+            "guid": {"rendered": f"{url}.jpg"},
+            "link": f"https://example.com/{name}/",
+            "title": {"rendered": name},
+            "description": {
+                "rendered": f'<p class="attachment"><img src="{url}.jpg"> Shop now</p>'
+            },
+            "caption": {"rendered": ""},
+            "alt_text": alt_text,
+            "media_details": {
+                "file": f"2024/05/{name}.jpg",
+                "sizes": {"thumbnail": small},
+                "image_meta": {"caption": "", "credit": ""},
+            },
+            "source_url": f"{url}.jpg",
+        }
+
+    write(tmp_path, PHOTOS | {"media.json": [item(*each) for each in DATA.items()]})
+    assert {each.id: each.captions for each in read(tmp_path).photos} == {
+        name: (text,) for name, text in DATA.items()
+    }

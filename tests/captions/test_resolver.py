@@ -47,6 +47,14 @@ def test_a_name_finds_its_photo(tmp_path, name, photo):
         (["2.jpg", "old/1.jpg"], ["old/1.jpg"], ["old/2.jpg"]),
         (["2.jpg"], ["2.jpg"], ["old/2.jpg"]),
         (["dogs/1.jpg", "dogs/2.jpg"], ["dogs/2.jpg"], ["cats/1.jpg"]),
+        (["winter/1.jpg"], [], ["summer/1.jpg"]),
+        (["winter/raw/1.jpg"], [], ["summer/raw/1.jpg"]),
+        (["day10/1.jpg"], [], ["day1/1.jpg"]),
+        (
+            ["2024/06/1.jpg", "2024/06/2.jpg"],
+            ["http://a.example/2024/06/2.jpg"],
+            ["http://a.example/2024/05/1.jpg"],
+        ),
         (["1.jpg"], [], ["http://a.example/x/1.jpg", "http://a.example/y/1.jpg"]),
         (["1.jpg"], [], ["http://a.example/1.jpg", "http://b.example/1.jpg"]),
         (["007.jpg"], ["007"], ["7"]),
@@ -107,3 +115,25 @@ def test_photos_that_share_a_name_are_not_each_compared_with_all(tmp_path, monke
     found = found_for(tmp_path, [f"{n}/1.jpg" for n in range(200)], [*map(name.format, range(200))])
     assert len(found) == (200 if "set" in name else 0)
     assert len(looks) < 200 * 20
+
+
+@pytest.mark.parametrize("key", ["sku", "id", "image_id"])
+@pytest.mark.parametrize("column", ["image", "Image Src"])
+def test_an_id_never_stands_in_for_a_missing_file(tmp_path, key, column):
+    rows = [(key, column, "text"), (1, "3.jpg", "one"), (2, "8.jpg", "two"), (3, "9.jpg", "three")]
+    write(tmp_path, dict.fromkeys(["1.jpg", "2.jpg", "3.jpg"]) | {"x.csv": table(rows)})
+    found = read(tmp_path)
+    assert [(each.path, each.captions) for each in found.photos] == [
+        (f"{tmp_path}/3.jpg", ("one",))
+    ]
+    assert sum("the photo is missing" in skip.reason for skip in found.skipped) == 2
+
+
+@pytest.mark.parametrize("name", ["logo1.svg", "https://example.com/up/logo1.svg?v=2"])
+def test_a_file_that_is_no_photo_says_so(tmp_path, name):
+    assert found_for(tmp_path, ["logo1.svg", "logo1.jpg"], [name]) == {}
+    assert (
+        read(tmp_path)
+        .skipped[0]
+        .reason.startswith("it is not a photo: showtell does not read .svg")
+    )
