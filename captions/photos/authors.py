@@ -1,13 +1,15 @@
 """Who wrote the captions of a data set, as far as a home's record and verdicts can tell."""
 
 import math
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from captions import authorship, verdicts
@@ -41,41 +43,58 @@ def known_to(home: Path | None, files: Files) -> Revise | None:
 def _revised(
     home: Path, files: Files, reviewed: list[Line], photos: Sequence[Photo]
 ) -> list[Photo]:
-    hashes = _hashes(_doubtful(photos, home, reviewed), files)
-    times: dict[str, Times] = {key: defaultdict(dict) for key in hashes.values()}
-    for lines in (authorship.lines(home), reviewed, _earlier_data(home) if times else ()):
-        for line in (line for line in lines if line.photo in times):
-            authors = times[line.photo][line.text]
-            authors[line.author] = min(line.time, authors.get(line.author, math.inf))
-    known = [times.get(hashes.get(photo.path, ""), {}) for photo in photos]
-    found = [
-        replace(photo, sources=_sources(photo, its)) if its else photo
-        for photo, its in zip(photos, known, strict=True)
+    sizes = Counter(photo.product for photo in photos if photo.product)
+    digests = [{text: _digests(text, sizes[p.product]) for text in p.captions} for p in photos]
+    since = {each: math.inf for its in digests for texts in its.values() for each in texts}
+    for line in chain(authorship.lines(home), reviewed):
+        if line.author != PERSON and line.text in since:
+            since[line.text] = min(since[line.text], line.time)
+    # Only photos with a mark, or with words that the home wrote for some photo, are opened.
+    doubtful = [
+        photo
+        for photo, its in zip(photos, digests, strict=True)
+        if photo.sources or any(since[d] < photo.saved + _SLACK for d in chain(*its.values()))
     ]
-    # If a model's captions have replaced people's, only those that it got right would remain as
-    # references. It would look perfect, so they are only trained on.
-    replaced, untouched, repeated = 0, 0, []
-    for index, (photo, its) in enumerate(zip(found, known, strict=True)):
-        if not photo.references:
-            replaced += not photos[index].sources and any(PERSON in each for each in its.values())
-        elif its and all(MODEL in its.get(digest(text), ()) for text in photo.references):
-            repeated.append(index)
-        else:
-            untouched += 1
-    for index in repeated if replaced > untouched else ():
-        photo = found[index]
-        found[index] = replace(
-            photo, sources=photo.sources | dict.fromkeys(photo.references, DRAFT)
-        )
-    return found
+    times = _times(doubtful, home, files, reviewed)
+    known = [times.get(photo.product or photo.path, {}) for photo in photos]
+    found = [
+        replace(photo, sources=_sources(photo, texts, its)) if its else photo
+        for photo, texts, its in zip(photos, digests, known, strict=True)
+    ]
+    return _unless_overwritten(found, known)
 
 
-def _sources(photo: Photo, times: Times) -> dict[str, str]:
+def _digests(caption: str, photos: int) -> list[str]:
+    """`caption --into` joins the captions of a gallery's `photos` in one cell."""
+    parts = re.split(r"(?<!\\)[,;|]", caption) if photos > 1 else []
+    return [digest(each) for each in (caption, *(parts if len(parts) == photos else ()))]
+
+
+def _times(
+    photos: Sequence[Photo], home: Path, files: Files, reviewed: list[Line]
+) -> dict[str, Times]:
+    """By product, since its photos may share the caption of one of them, or else by path."""
+    hashes, names = _hashes([photo.path for photo in photos], files), defaultdict(set)
+    for photo in photos:
+        names[hashes[photo.path]].add(photo.product or photo.path)
+    times: dict[str, Times] = defaultdict(lambda: defaultdict(dict))
+    for line in chain(authorship.lines(home), reviewed, _earlier_data(home)) if photos else ():
+        for name in names.get(line.photo, ()):
+            authors = times[name][line.text]
+            authors[line.author] = min(line.time, authors.get(line.author, math.inf))
+    return times
+
+
+def _sources(photo: Photo, digests: dict[str, list[str]], times: Times) -> dict[str, str]:
     sources = {}
-    for caption in photo.captions:
-        marked, authors = photo.sources.get(caption), times.get(digest(caption), {})
+    for caption, (whole, *parts) in digests.items():
+        marked, authors = photo.sources.get(caption), times.get(whole, {})
         first = min(authors.get(PERSON, math.inf), photo.saved + _SLACK)
-        ours = [name for name in (DRAFT, MODEL) if authors.get(name, math.inf) < first]
+        ours = [
+            author
+            for author in (DRAFT, MODEL)
+            if any(times.get(each, {}).get(author, math.inf) < first for each in (whole, *parts))
+        ]
         if marked == MODEL:
             # If the home wrote only other words for this photo, a person has rewritten them since.
             is_rewritten = MODEL not in authors and any(MODEL in each for each in times.values())
@@ -87,17 +106,24 @@ def _sources(photo: Photo, times: Times) -> dict[str, str]:
     return sources
 
 
-def _doubtful(photos: Sequence[Photo], home: Path, reviewed: list[Line]) -> list[str]:
-    """The photos to open: those with a mark, or with words that the home wrote for some photo."""
-    since = {digest(caption): math.inf for photo in photos for caption in photo.captions}
-    for lines in (authorship.lines(home), reviewed):
-        for line in (line for line in lines if line.author != PERSON and line.text in since):
-            since[line.text] = min(since[line.text], line.time)
-    return [
-        photo.path
-        for photo in photos
-        if photo.sources or any(since[digest(c)] < photo.saved + _SLACK for c in photo.captions)
-    ]
+def _unless_overwritten(photos: list[Photo], known: list[Times]) -> list[Photo]:
+    """Where a model's captions have replaced most of people's, trust none that the model wrote.
+
+    Only those that it got right would remain as references, and it would look perfect.
+    """
+    replaced, untouched, repeated = 0, 0, []
+    for index, (photo, times) in enumerate(zip(photos, known, strict=True)):
+        if not photo.references:
+            theirs = {text for text, authors in times.items() if PERSON in authors}
+            replaced += bool(theirs.difference(map(digest, photo.captions)))
+        elif times and all(MODEL in times.get(digest(text), ()) for text in photo.references):
+            repeated.append(index)
+        else:
+            untouched += 1
+    for index in repeated if replaced > untouched else ():
+        drafts = dict.fromkeys(photos[index].references, DRAFT)
+        photos[index] = replace(photos[index], sources=photos[index].sources | drafts)
+    return photos
 
 
 def _hashes(paths: list[str], files: Files) -> dict[str, str]:

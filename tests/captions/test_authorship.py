@@ -75,7 +75,7 @@ def data(folder, captions):
 )
 def test_every_format_says_who_wrote_a_caption(tmp_path, said, name, content):
     assert sources(write(tmp_path, PHOTOS | {name: content})) == {"a blue jug": DRAFT}
-    assert "Captions that a model wrote are left out" in said.text and "Found 1: a." in said.text
+    assert "Captions that a model wrote are left out" in said() and "Found 1: a." in said()
 
 
 @pytest.mark.parametrize("values", [("model", "flat lay"), ("person", "person"), ("AP", "")])
@@ -181,7 +181,7 @@ def test_score_leaves_out_photos_that_no_person_captioned(tmp_path, home, said):
     settings = DataSettings(path=str(tmp_path / "x.csv"))
     scores = score_results(str(tmp_path / "r.json"), settings, LocalFiles(), home=home)
     assert (scores["images"], round(scores["bleu1"])) == (1, 0)
-    assert "Left out 1 results" in said.text
+    assert "Left out 1 results" in said()
 
 
 def test_a_models_caption_is_listed_but_is_no_fault_of_the_data(tmp_path):
@@ -211,3 +211,16 @@ def test_processes_record_at_the_same_time(home):
     with ProcessPoolExecutor(2) as pool:
         list(pool.map(authorship.record, [home] * 20, batches))
     assert len({line.text for line in authorship.lines(home)}) == 1000
+
+
+def test_a_gallerys_photos_each_have_their_own_source(tmp_path):
+    further = {f"photo_2_{name}": cell for name, cell in tables.result_cells(RESULTS[1]).items()}
+    rows = [ROWS[0] | {"file": "a.jpg, b.jpg"} | further]
+    assert sources(write(tmp_path, PHOTOS | {"x.json": rows})) == {"a blue jug": DRAFT}
+
+
+@pytest.mark.parametrize("cell", ["a red mug", "a red mug, a mug\\, from behind"])
+def test_a_models_text_does_not_reach_a_products_other_photos(tmp_path, home, cell):
+    wrote(home, {"a.jpg": "a red mug", "b.jpg": "a mug, from behind"})
+    rows = [("images", "text"), ("a.jpg, b.jpg", cell), ("c.jpg", "my cup")]
+    assert sources(write(tmp_path, PHOTOS | {"x.csv": table(rows)}), home) == {"my cup": PERSON}

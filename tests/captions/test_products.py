@@ -103,7 +103,7 @@ def test_given_splits_stay_and_a_divided_product_is_named(tmp_path, said):
 
     shop(tmp_path, ("image", "text", "sku", "brand", "split"), 4, rows)
     assert len(checked(tmp_path, group_by="brand").products()) == 4
-    assert "for 1 products: 0-1 (train) and 0-2 (eval)" in said.text
+    assert "for 1 products: 0-1 (train) and 0-2 (eval)" in said()
     assert splits_in(tmp_path)["0-2"] == "eval"
 
 

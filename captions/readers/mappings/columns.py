@@ -93,8 +93,7 @@ def find_columns(
     others = [name for name in every if name not in (*photos, *inside)]
     needs_captions, ours = not isinstance(settings, ToCaption), marks.our_columns(values)
     if ours and needs_captions and not settings.caption_column:
-        # --n-best and backfill nest further captions of the model's.
-        own = [n for n in others if n not in ours and not _is_within(n, "captions", "model")]
+        own = [n for n in others if n not in ours and not marks.FURTHER.fullmatch(n)]
         captions = _own_captions(names, {n: values[n] for n in own if values[n]}, ours, document)
     else:
         captions = _captions([name for name in names if name in others], others, settings)

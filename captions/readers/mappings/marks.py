@@ -4,10 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from captions.readers.mappings.values import Marked
 from captions.records import DRAFT, MODEL, PERSON
 
 # In showtell's output, `person` may be a draft that a person accepted or edited.
 _SOURCES = {"model": MODEL, "person": DRAFT}
+# Further captions of the model's: of a gallery's other photos, from --n-best, and in a backfill.
+FURTHER = re.compile(r"(showtell_)*photo_\d+_caption|(captions|model)(\..*)?")
 
 
 def our_columns(values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
@@ -24,16 +27,14 @@ def our_columns(values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
     def held(column: str) -> set[str]:
         return {str(value).strip().lower() for value in values[column]}
 
-    is_output = "log_prob" in values or any(
-        held(column) and held(column) <= {"publish", "review"} for column in named("decision")
-    )
-    if is_output:
+    decisions = [c for c in named("decision") if held(c) and held(c) <= {"publish", "review"}]
+    if decisions or "log_prob" in values:
         sources = [column for column in named("source") if held(column) & _SOURCES.keys()]
+        if not sources and ("log_prob" in values or named("confidence")):
+            sources = [""]  # earlier releases wrote no source
     else:  # `source` is a common name, so its values must leave no doubt
         sources = [c for c in named("source") if {"model"} <= held(c) <= _SOURCES.keys()]
-    if not sources and is_output and ("log_prob" in values or named("confidence")):
-        sources = [""]  # earlier releases wrote no source
-    return dict(zip(named("caption"), sources, strict=False))
+    return dict(zip(named("caption"), sources[: len(decisions) or None], strict=False))
 
 
 def source_of(row: Mapping[str, Any], column: str) -> str:
@@ -41,3 +42,10 @@ def source_of(row: Mapping[str, Any], column: str) -> str:
     if column:
         return _SOURCES.get(str(row.get(column)).strip().lower(), PERSON)
     return DRAFT if str(row.get("log_prob")) in ("0", "0.0") else MODEL
+
+
+def of_further_photo(row: Mapping[str, Any], number: int) -> str | Marked:
+    """In a gallery's row, each photo after the first has columns such as `photo_2_caption`."""
+    text = str(row.get(f"photo_{number}_caption") or "")
+    source = source_of(row, f"photo_{number}_source")
+    return text if source == PERSON else Marked(text, source)

@@ -79,12 +79,15 @@ def entries(table: Table, document: Document) -> Iterator[Entry | Skip]:
         paired = len(photos) == len(captions) > 1 and len(columns.captions) == len(columns.photos)
         if len(photos) > 1:
             product = product or place
-            how = "take its captions in order" if paired else "share its captions"
+            has_own = paired or columns.marks.keys() & columns.captions
+            how = "take its captions in order" if has_own else "share its captions"
             document.notes.append(Note(f"The photos of a row with several {how}", place))
         split = split_of(row.get(columns.split), place) if columns.split else None
         identity = text_of(row.get(columns.id), place) if columns.id else ""
         for number, photo in enumerate(photos or [""]):
             texts = captions[number : number + 1] if paired else captions
+            if number and columns.marks.keys() & columns.captions:
+                texts = [marks.of_further_photo(row, number + 1)]
             if photo in document.base64:
                 photo = Embedded(*document.base64[photo])
                 document.notes.append(Note("Photos are read from their base64", place))
