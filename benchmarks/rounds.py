@@ -51,7 +51,8 @@ def review(folder: Path, rows: Rows, facts: Facts) -> str:
         row = dict(truth[Path(each["file"]).name])
         title = row.pop("title")
         is_accepted = is_right(each["caption"], [title], row, facts)
-        each.update({"verdict": "right"} if is_accepted else {"caption": title})
+        corrected = {"caption": title, "verdict": "corrected"}
+        each.update({"verdict": "right"} if is_accepted else corrected)
     write(folder / "queue.csv", queue, list(queue[0]))
     showtell(folder, "review", "--import", "queue.csv")
     return f"{sum(each['verdict'] == 'right' for each in queue)} of {drafts}"

@@ -13,6 +13,7 @@ from captions import atomic, progress
 from captions.errors import InputError
 
 UNREADABLE = "unreadable-lines.txt"
+_HAS_BACKUP = ".has-backup"  # beside the file, so that a backup that was deleted whole is missed
 _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
@@ -33,6 +34,10 @@ class Journal:
         with filelock.FileLock(self.file.with_name("lock")):
             yield
 
+    def has_backup(self) -> bool:
+        """Whether it ever had one. Until then, reading writes nothing."""
+        return self.backup.parent.exists() or self.file.with_name(_HAS_BACKUP).exists()
+
     def stamp(self) -> list[tuple[int, ...] | None]:
         """Changes whenever either file does."""
         return [_stamp(self.file), _stamp(self.backup)]
@@ -40,7 +45,7 @@ class Journal:
     def read(self, has_lock: bool = False) -> list[str]:
         """Every line that either file has. Both files are repaired, if they can be written."""
         data, spare = _read(self.file), _read(self.backup)
-        if data == spare:
+        if data == spare or not (has_lock or self.has_backup()):
             return list(_decode(data))
         if not has_lock:  # a writer may be between the two files
             with suppress(OSError), self.locked():
@@ -57,7 +62,7 @@ class Journal:
             texts, data = merged, "".join(f"{text}\n" for text in merged).encode()
         if has_lock:
             with suppress(OSError):  # on a full disk, the next reader tries again
-                had_backup = self.backup.parent.exists()
+                had_backup = self.has_backup()
                 self._set_aside({text for key, text in lines + saved if key is None} - {*texts})
                 for path in (self.file, self.backup) if lost else (self.backup,):
                     with atomic.staged(path) as stage:
@@ -68,7 +73,7 @@ class Journal:
 
     def create(self) -> None:
         """Raises OSError unless lines can be added. The caller holds the lock."""
-        for path in (self.file, self.backup):
+        for path in (self.file, self.backup, self.file.with_name(_HAS_BACKUP)):
             if not path.exists():
                 with atomic.staged(path) as stage:  # which puts its name on disk too
                     stage.touch()

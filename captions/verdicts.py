@@ -197,6 +197,7 @@ class Verdicts:
     def create(self) -> None:
         """Make the file and its backup. Raises OSError unless lines can be added."""
         with self._journal.locked():
+            self._stamp = None  # an earlier read may have left the backup unmade
             self._refresh(has_lock=True)
             self._journal.create()
 
@@ -213,6 +214,8 @@ class Verdicts:
         when the person judged, if they had `seen` one.
         """
         with self._journal.locked():
+            if not self._journal.has_backup():
+                self._stamp = None  # so that the backup starts with the earlier lines
             self._refresh(has_lock=True)
             if line.id in self._ids:
                 return
@@ -299,7 +302,8 @@ class Verdicts:
                 if problem not in known:
                     progress.warn(problem)
         with suppress(OSError):  # the home may be read-only
-            self._restore_photos()
+            if has_lock or self._journal.has_backup():
+                self._restore_photos()
 
     def _restore_photos(self) -> None:
         ours, spare = (

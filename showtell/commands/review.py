@@ -62,7 +62,7 @@ def review(
         raise InputError("An audit has its run's settings, so it takes no --config or --set.")
     if sheet:
         encoding = options.load_config(source, assignments, str(sheet)).data.encoding
-        return _import(sheet, Home.existing(home), encoding, as_json)
+        return _import(sheet, Home.existing(home), model, encoding, as_json)
     place = Home(home)
     if export:
         sheets.require_free(export, place.reviews)
@@ -79,10 +79,12 @@ def review(
         if not worklist.captioner.photos:
             raise InputError(f"No photo can be read. {worklist.captioner.unreadable[0]}")
         _exported(export, sheets.export_queue(export, worklist), place, as_json)
+        _say_spot_checks(worklist.spot_checks.describe())
     elif listener:
         about = {"photos": len(worklist.captioner.items), "verdicts": str(worklist.verdicts.file)}
         captioning = worklist.captioner.running(listener.stop)
         _serve(listener, app.review_app(worklist), about, as_json, captioning)
+        _say_spot_checks(worklist.spot_checks.describe())
         _say_next(worklist.next_run.describe())
     return 0
 
@@ -146,21 +148,29 @@ def _audit(home: Home, model: str | None, export: Path | None, port: int, as_jso
         _say_next(audit.outcome(audit.now()))
 
 
-def _import(sheet: Path, home: Home, encoding: str | None, as_json: bool) -> int:
-    from showtell.review import sheets
+def _import(sheet: Path, home: Home, model: str | None, encoding: str | None, as_json: bool) -> int:
+    from showtell.inference import captioning
+    from showtell.review import importing
     from showtell.review.audit import AuditList
-    from showtell.review.next_run import NextRun
+    from showtell.review.next_run import NextRun, SpotChecks
     from showtell.review.worklist import open_verdicts
+    from trainer.card import read_card
 
+    card = read_card(captioning.find_model(model, home.path)) if model else home.served_card()
     verdicts = open_verdicts(home)
-    taken = sheets.take(sheet, verdicts, encoding)
+    taken = importing.take(sheet, verdicts, encoding)
+    checks = SpotChecks(home, verdicts, card).describe()
     if as_json:
-        terminal.show_json(taken)
+        terminal.show_json(taken | {"promise_withdrawn": checks["withdrawn"]})
     else:
         terminal.show(
             "Imported {right:,} right, {wrong:,} wrong and {corrected:,} corrected. Already known: "
             "{unchanged:,}. With no verdict: {left_alone:,}.".format(**taken)
         )
+    if replaced := taken["replaced"]:
+        progress.say(f"{replaced:,} of them replace verdicts from an earlier import of this sheet.")
+    if columns := ", ".join(name or "a column with no name" for name in taken["unread_columns"]):
+        progress.warn(f"Only caption and verdict are imported, not what was written in {columns}.")
     refused = taken["conflicts"] + taken["problems"]
     for sentence in refused[:PROBLEMS_SHOWN]:
         progress.warn(f"Not imported: {sentence}")
@@ -171,6 +181,9 @@ def _import(sheet: Path, home: Home, encoding: str | None, as_json: bool) -> int
             audit = AuditList(home)
             _say_next(audit.outcome(audit.now()))
     else:
+        if unjudged := taken["unjudged_spot_checks"]:
+            progress.say(f"The sheet's spot checks will count once {unjudged:,} more are judged.")
+        _say_spot_checks(checks)
         holds_out = not home.has_captioned_data() and home.holds_out()
         _say_next(NextRun(home, verdicts, holds_out).describe())
     return 1 if taken["problems"] else 0
@@ -207,6 +220,11 @@ def _serve(
             terminal.show(f"Verdicts go to {about['verdicts']}")
         with terminal.noise_to(), meanwhile or nullcontext():
             listener.run(app)
+
+
+def _say_spot_checks(checks: dict[str, Any]) -> None:
+    if checks["sentence"]:
+        (progress.warn if checks["withdrawn"] else progress.say)(checks["sentence"])
 
 
 def _say_next(outlook: dict[str, Any]) -> None:

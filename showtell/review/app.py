@@ -27,8 +27,7 @@ _FRESH = {"Cache-Control": "no-store", "Cross-Origin-Resource-Policy": "same-ori
 
 def review_app(worklist: Worklist) -> Starlette:
     def alternatives(request: Request) -> Response:
-        photo = worklist.find(request.path_params["file_hash"])
-        return JSONResponse({"alternatives": worklist.captioner.alternatives(photo)})
+        return JSONResponse({"alternatives": worklist.alternatives(request.path_params["key"])})
 
     def replacements(request: Request) -> Response:
         phrase, by = (request.query_params.get(name, "") for name in ("phrase", "by"))
@@ -41,7 +40,7 @@ def review_app(worklist: Worklist) -> Starlette:
         return Response(worklist.finished(ending), 200, headers, tables.MEDIA_TYPES[ending])
 
     routes = [
-        Route("/photos/{file_hash}/alternatives", alternatives),
+        Route("/photos/{key}/alternatives", alternatives),
         Route("/replacements", replacements),
         Route("/table.{ending}", table),
     ]

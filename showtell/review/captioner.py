@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from captions import progress
+from captions import authorship, progress
 from captions.errors import InputError, ShowtellError
 from captions.files import LocalFiles
 from captions.limits import MAX_CONTEXT_BYTES
@@ -19,8 +19,10 @@ from captions.photos import embedded
 from captions.photos.identity import content_hash
 from captions.photos.normalise import PhotoError, normalise, read_file
 from captions.text.tokenizer import clean
+from captions.verdicts import Line, words
 from showtell.inference import captioning
 from showtell.inference.items import Item
+from showtell.inference.people import Subject
 from trainer.card import ModelCard, read_card
 from trainer.encoders.settings import EncoderSettings
 from trainer.export.captioner import Captioner as Model
@@ -58,6 +60,9 @@ class Drafter(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Photo:
+    """One file or row. Several may have the same `file_hash`."""
+
+    key: str
     item: Item
     name: str  # below the folder that all share
     file_hash: str
@@ -66,10 +71,18 @@ class Photo:
     text: str = field(init=False)  # for searching
     judged_text: str = ""  # the same, of its verdict
     view: Literal["skipped", "reviewed", "wrong"] | None = None  # None while it waits
+    last: Line | None = None  # the line that gives its caption, or else its last
+    subject: Subject = field(init=False)
+    # The rows that it is listed for, itself first. Empty if it is listed under another.
+    stands_for: list["Photo"] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
+        self.subject = Subject(self.file_hash, self.item.context)
         parts = self.name, self.item.id, self.row["caption"], *self.item.labels.values()
         self.text = "\n".join(parts).casefold()
+
+    def applies(self, line: Line) -> bool:
+        return applies(self.subject, line)
 
     @property
     def is_held_out(self) -> bool:
@@ -86,9 +99,13 @@ class Photo:
     def context(self) -> dict[str, str]:
         """Each column that a model could be given, since a later one may be."""
         values = {name: " ".join(clean(text).split()) for name, text in self.item.labels.items()}
-        return {
-            name: text for name, text in values.items() if len(text.encode()) <= MAX_CONTEXT_BYTES
-        }
+        short = {n: text for n, text in values.items() if len(text.encode()) <= MAX_CONTEXT_BYTES}
+        return short | dict(self.item.context)  # which has the empty cells too
+
+
+def applies(subject: Subject, line: Line) -> bool:
+    """Whether a line about a photo is about this row."""
+    return subject.fits(line) if line.gives_caption else line.fits(subject.context)
 
 
 def read(path: str, file_hash: str) -> bytes:
@@ -99,6 +116,19 @@ def read(path: str, file_hash: str) -> bytes:
     if content_hash(data) != file_hash:
         raise InputError(f"{printable(path)} has changed since it was captioned.")
     return data
+
+
+def record_drafts(home: Path, drafts: Sequence[tuple[Photo, Row]]) -> None:
+    """Call it before they are shown, so that no later run takes them for a person's captions."""
+    theirs = [
+        (photo.file_hash, cell)
+        for photo, row in drafts
+        for cell in photo.item.labels.values()
+        if words(cell) == words(row["caption"])
+        and authorship.MODEL not in photo.item.labels.values()
+    ]
+    authorship.record(home, theirs, authorship.PERSON)
+    authorship.record(home, [(photo.file_hash, row["caption"]) for photo, row in drafts])
 
 
 def open_store(reviews: Path, model_id: str) -> Store:
@@ -125,7 +155,8 @@ class Captioner:
         self._load, self._store, self._is_held_out = drafter.load, store, is_held_out
         self._model: Model | None = None
         self._loading, self._stopping = threading.Lock(), threading.Event()
-        self.photos: dict[str, Photo] = {}  # by hash, so copies of a file are one photo
+        self.photos: dict[str, Photo] = {}  # by key, in the order of captioning
+        self.files: dict[str, Photo] = {}  # by hash: the first row that has the photo
         self.results: dict[int, tuple[str, Row]] = {}  # by item: its hash, and its row
         self.unreadable: list[str] = []  # a sentence each
         folders = {
@@ -198,8 +229,10 @@ class Captioner:
         is_blank, item = self._is_held_out(file_hash), self.items[number]
         if row := NO_DRAFT if is_blank else self._store.rows.get(self._key(number, file_hash)):
             name = printable(os.path.abspath(item.photo).removeprefix(self._folder))
-            photo = Photo(item, name, file_hash, row, [] if is_blank else None)
-            self.photos.setdefault(file_hash, photo)
+            # The key outlasts a restart, so that an open page cannot judge another row.
+            key = f"{file_hash}-{content_hash(ascii((name, item.id, item.labels)).encode())[:12]}"
+            photo = Photo(key, item, name, file_hash, row, [] if is_blank else None)
+            self.files.setdefault(file_hash, self.photos.setdefault(key, photo))
             self.results[number] = file_hash, row
         return bool(row)
 
@@ -234,7 +267,8 @@ class Captioner:
 
     def _refuse(self, number: int, why: str) -> None:
         item = self.items[number]
-        self.unreadable.append(printable(f"{item.photo or item.table}: {why}"))
+        if item.photo:  # a row that names no photo, such as a size, has nothing to review
+            self.unreadable.append(printable(f"{item.photo}: {why}"))
         self.results[number] = "", {"error": why}
 
     def _keep(self, key: str, row: Row) -> None:

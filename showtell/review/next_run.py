@@ -1,4 +1,4 @@
-"""What the next run will make of the verdicts, and its command."""
+"""What the verdicts mean for the model's promise and for the next run, and that run's command."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,10 +13,16 @@ from captions.files import LocalFiles
 from captions.promise import photos_needed
 from captions.readers.document import Document
 from captions.settings import DataSettings
+from captions.spot_checks import checks_needed, clearly_false
 from components.artifacts import layout
 from pipeline.config import command
 from pipeline.config.settings import Config
+from pipeline.home import migration
 from pipeline.home.folder import DEFAULT, Home
+from pipeline.home.promises import Promises
+from trainer.card import ModelCard
+from trainer.confidence.reasons import EXPLANATIONS
+from trainer.family import DataSize
 
 if TYPE_CHECKING:
     from pipeline.home.metadata import Run
@@ -30,7 +36,8 @@ class NextRun:
         self, home: Home, log: verdicts.Verdicts, holds_out: bool, options: Sequence[str] = ()
     ) -> None:
         """`options` are those of `review` that a first run needs too."""
-        self._holds_out, self._precision = holds_out, 0.9
+        self._holds_out = holds_out
+        self._precision = migration.remembered(home).get("confidence.precision", 0.9)
         self._verdicts, self._changes = log, log.follow()
         self._photos: dict[str, set[str]] = {"train": set(), "eval": set(), "unused": set()}
         self.command = line(home, "run", *options, *(() if holds_out else ("--data", "PATH")))
@@ -48,7 +55,6 @@ class NextRun:
             if self._holds_out and not run.config["data"]["path"]:
                 return  # that was of synthetic scenes
             self.command = repeating(run, home)
-            self._precision = run.config.get("confidence", {}).get("precision", self._precision)
             captions = metadata.steps(run.id)["CaptionExampleGen"].outputs["captions"]
             self.held_out_in_data = {
                 row["hash"] for split in ("eval", "test") for _, row in records(captions, split)
@@ -80,8 +86,34 @@ class NextRun:
         return counts | {"sentence": said, "command": self.command}
 
 
-def repeating(run: "Run", home: Home) -> str:
-    from pipeline.home import migration
+class SpotChecks:
+    """What a model's spot checks say of its promise, and how many more it needs."""
+
+    def __init__(self, home: Home, log: verdicts.Verdicts, card: ModelCard | None) -> None:
+        self._card, self._promises = card, Promises(home.path, log)
+
+    def withdrawal(self) -> str | None:
+        return self._card and self._promises.withdrawal(self._card)
+
+    def describe(self) -> dict[str, Any]:
+        card, reason = self._card, self.withdrawal()
+        if not (card and card.promise):
+            return {"needed": 0, "withdrawn": bool(reason), "sentence": ""}
+        precision, right = card.promise["precision"], self._promises.spot_checks(card)
+        needed = 0 if reason else max(checks_needed(precision) - len(right), 0)
+        said = f"Spot checks so far: {right.count(False):,} wrong of {len(right):,}."
+        if reason:
+            said += f" The promise of {precision:g} is withdrawn. {EXPLANATIONS[reason]}"
+        elif needed:
+            said += (
+                f" The promise of {precision:g} needs {needed:,} more, to catch a true precision "
+                f"as low as {clearly_false(precision):.2g}."
+            )
+        return {"needed": needed, "withdrawn": bool(reason), "sentence": said}
+
+
+def repeating(run: "Run", home: Home, changes: Mapping[str, Any] | None = None) -> str:
+    from pipeline.resolve import pinned
 
     config = migration.config(run.config)
     for name in ("ensemble", "confidence", "validation", "retention", "beam"):
@@ -89,6 +121,8 @@ def repeating(run: "Run", home: Home) -> str:
             section = getattr(Config.model_validate({name: run.config[name]}), name)
             config = config.model_copy(update={name: section})
     preset, settings = command.shortest(config)
+    size = DataSize.of((run.result or {})["data"]["splits"])
+    settings = pinned(settings, preset, config, home, size) | dict(changes or {})
     words = ["run", *(("--config", preset) if preset else ())]
     if config.data.path not in (None, str(home.reviews / verdicts.PHOTOS)):
         words += ["--data", str(config.data.path)]

@@ -4,15 +4,16 @@ Only those samples may judge a model. A photo that comes up for being doubtful i
 """
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 
 from captions.promise import photos_needed
 from captions.verdicts import Verdicts
 from showtell.review.captioner import Photo
 
-SPOT_CHECKS = 20  # each time that a review starts
-_SPOT_CHECK_EVERY = 10
+FEW_SPOT_CHECKS = 10  # what a review draws once the promise has had the checks that it needs
+_SPOT_CHECK_EVERY = 5
 _AMPLE_HELD_OUT = photos_needed(0.9, wrong=2)
 _MOST_HELD_OUT, _LEAST_HELD_OUT = 0.3, 0.1  # shares, as `data.eval_share` has them
 
@@ -28,12 +29,25 @@ def held_out(verdicts: Verdicts, photos: int, draws_more: bool) -> Callable[[str
 
 
 def arrange(
-    photos: Iterable[Photo], judged: Collection[str], held_before: int, model_id: str
-) -> tuple[list[Photo], set[str]]:
-    """All in order, and the spot checks. `judged` are those that were when the review began."""
+    photos: Iterable[Sequence[Photo]],
+    judged: Collection[Photo],
+    held_before: int,
+    model_id: str,
+    checks_to_draw: int,
+) -> tuple[list[Photo], set[Photo]]:
+    """All rows in order, and the spot checks. Each of `photos` holds the rows that share a file.
+
+    `judged` are the rows that had a verdict when the review began.
+    """
     blank, doubtful, sure, done = (list[Photo]() for _ in range(4))
-    for photo in photos:
-        if photo.file_hash in judged:
+    following: dict[Photo, list[Photo]] = defaultdict(list)  # rows with the same draft
+    for rows in photos:
+        first: dict[tuple[object, ...], Photo] = {}
+        for photo in rows:
+            kind = (*photo.item.context.values(), photo in judged)
+            following[first.setdefault(kind, photo)].append(photo)
+    for photo in following:
+        if photo in judged:
             done.append(photo)
         elif photo.is_held_out:
             blank.append(photo)
@@ -41,18 +55,19 @@ def arrange(
             (sure if photo.row["decision"] == "publish" else doubtful).append(photo)
     # Files' hashes are random, and so are their ends. Each model gets another sample.
     salt = int(hashlib.sha256(model_id.encode()).hexdigest()[:12], 16)
-    checks = sorted(sure, key=lambda photo: int(photo.file_hash[-12:], 16) ^ salt)[:SPOT_CHECKS]
-    drawn = {photo.file_hash for photo in checks}
+    one_each = {photo.file_hash: photo for photo in reversed(sure)}  # so that they are independent
+    drawn = sorted(one_each, key=lambda file_hash: int(file_hash[-12:], 16) ^ salt)
+    checks = dict.fromkeys(one_each[file_hash] for file_hash in drawn[:checks_to_draw])
 
     by_certainty = attrgetter("certainty")
     queue = sorted(doubtful, key=by_certainty)
     for number, photo in enumerate(checks, 1):
         queue.insert(number * _SPOT_CHECK_EVERY - 1, photo)
-    queue += sorted((photo for photo in sure if photo.file_hash not in drawn), key=by_certainty)
+    queue += sorted((photo for photo in sure if photo not in checks), key=by_certainty)
 
     mixed, taken = [], 0
     for number, photo in enumerate(sorted(blank, key=attrgetter("file_hash")), held_before):
         between = 2 if number < _AMPLE_HELD_OUT else 9
         mixed += [*queue[taken : taken + between], photo]
         taken += between
-    return mixed + queue[taken:] + done, drawn
+    return [row for photo in mixed + queue[taken:] + done for row in following[photo]], set(checks)

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import regex
@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from captions.errors import InputError
 from captions.limits import MAX_CAPTION_CHARACTERS
 from captions.verdicts import Conflict, Line, Verdicts, words
+from pipeline.home import migration
 from pipeline.home.folder import Home
 from showtell.inference import people, tables
 from showtell.inference.items import Item
@@ -24,9 +25,10 @@ from showtell.review.captioner import (
     open_store,
     printable,
     read,
+    record_drafts,
 )
 from showtell.review.lists import Lists, View
-from showtell.review.next_run import NextRun
+from showtell.review.next_run import NextRun, SpotChecks
 from trainer.request import Row
 
 PROBLEMS_SHOWN = 100
@@ -47,6 +49,7 @@ class Wanted(BaseModel):
 
 
 class Choice(Line, frozen=True):
+    key: str = ""  # of the row, if several share the photo
     seen: str | None = None  # the id of the photo's last line, as the page showed it
     in_turn: bool = False  # the queue brought it up, and no search
 
@@ -54,6 +57,7 @@ class Choice(Line, frozen=True):
 def open_verdicts(home: Home) -> Verdicts:
     if not home.exists:
         home.create()
+    migration.upgrade(home)
     verdicts = Verdicts(home.reviews)
     try:
         verdicts.create()
@@ -67,19 +71,37 @@ class Worklist:
         self, items: Sequence[Item], drafter: Drafter, home: Home, options: Sequence[str] = ()
     ) -> None:
         self.verdicts, self._lock = open_verdicts(home), threading.Lock()
-        self._home, self._model_columns = home, drafter.card.context if drafter.card else []
+        self._home, self._card = home, drafter.card
         holds_out = not home.has_captioned_data() and (not drafter.card or home.holds_out())
         self.next_run = NextRun(home, self.verdicts, holds_out, options)
         is_held_out = order.held_out(self.verdicts, len(items), holds_out)
         store = open_store(home.reviews, drafter.model_id)
         self.captioner = Captioner(items, drafter, store, is_held_out)
-        self.lists, self._columns = Lists(self.captioner, self.verdicts), _columns(items)
+        self.spot_checks = SpotChecks(home, self.verdicts, drafter.card)
+        checks = self.spot_checks.describe()
+        to_draw = 0 if checks["withdrawn"] else max(checks["needed"], order.FEW_SPOT_CHECKS)
+        self.lists, self._columns = Lists(self.captioner, self.verdicts, to_draw), _columns(items)
         self.lists.update()
 
-    def find(self, file_hash: str) -> Photo:
-        if photo := self.captioner.photos.get(file_hash):
+    def find(self, key: str) -> Photo:
+        """By a row's key, or a file's hash."""
+        if photo := self.captioner.photos.get(key) or self.captioner.files.get(key):
             return photo
         raise InputError("That photo is not among those under review, or is not captioned yet.")
+
+    def decided(self, photo: Photo, row: Row) -> Row:
+        """A draft with the decision that `showtell caption` would now give it."""
+        if row["decision"] != "publish":
+            return row
+        said = self.verdicts.is_right(photo.file_hash, row["caption"], photo.subject.context)
+        reason = people.JUDGED_WRONG if said is False else self.spot_checks.withdrawal()
+        return row | {"decision": "review", "reason": reason} if reason else row
+
+    def alternatives(self, key: str) -> list[Row]:
+        rows = self.captioner.alternatives(photo := self.find(key))
+        record_drafts(self._home.path, [(photo, row) for row in rows])
+        with self._lock:
+            return [self.decided(photo, row) for row in rows]
 
     def read(self, file_hash: str) -> bytes:
         return read(self.find(file_hash).item.photo, file_hash)
@@ -88,7 +110,9 @@ class Worklist:
         """Those that have no person's caption, in the queue's order."""
         with self._lock:
             self.lists.update()
-            return self.lists.of("waiting") + self.lists.of("skipped") + self.lists.of("wrong")
+            photos = self.lists.of("waiting") + self.lists.of("skipped") + self.lists.of("wrong")
+        record_drafts(self._home.path, [(photo, photo.row) for photo in photos])
+        return photos
 
     def state(self, wanted: Wanted) -> dict[str, Any]:
         """Counts, and a few photos of a view."""
@@ -104,17 +128,18 @@ class Worklist:
             shown = listed[start : start + wanted.count]
             if first:
                 shown = [first, *(photo for photo in shown if photo is not first)][: wanted.count]
-            described = [self._described(photo) for photo in shown]
+            described = self._described(shown)
             problems = [*map(printable, self.verdicts.damaged), *captioner.unreadable]
-            next_run = self.next_run.describe()
+            next_run, checks = self.next_run.describe(), self.spot_checks.describe()
             counts, publishable = self.lists.counts(), len(self.lists.publishable)
         return {
             "files": len(captioner.items),
             "captioned": done,
-            "copies": max(0, done - len(captioner.unreadable) - len(captioner.photos)),
+            "copies": self.lists.repeats(),
             "counts": counts,
             "found": len(listed),
-            "publishable": publishable,
+            "publishable": 0 if checks["withdrawn"] else publishable,
+            "spot_checks": checks,
             "problems": {"count": len(problems), "first": problems[:PROBLEMS_SHOWN]},
             "reasons": self.lists.reasons,
             "columns": self._columns,
@@ -129,19 +154,21 @@ class Worklist:
             raise InputError("Give the words to replace.")
         before, after = (bool(regex.match(_LETTER, phrase[n])) for n in (0, -1))
         pattern = regex.compile(
-            f"(?<!{_LETTER})" * before + regex.escape(phrase) + f"(?!{_LETTER})" * after
+            (f"(?<!{_LETTER})" if before else "")
+            + regex.escape(phrase)
+            + (f"(?!{_LETTER})" if after else "")
         )
         with self._lock:
-            changes, latest = [], self.verdicts.latest()
+            changes = []
             for photo in self._matching(wanted):
-                if phrase in (old := _caption(photo, latest)):
+                if phrase in (old := _caption(photo)):
                     new = " ".join(pattern.sub(lambda _: by, old).split())
-                    if new != old and len(new) <= MAX_CAPTION_CHARACTERS:
+                    if new != old and words(new) and len(new) <= MAX_CAPTION_CHARACTERS:
                         changes.append((photo, old, new))
+            described = self._described([photo for photo, _, _ in changes[:MOST_AT_ONCE]])
             shown = [
-                self._described(photo) | {"before": old, "after": new}
-                for photo, old, new in changes[:MOST_AT_ONCE]
-                if words(new)
+                each | {"before": old, "after": new}
+                for each, (_, old, new) in zip(described, changes, strict=False)
             ]
         return {"found": len(changes), "changes": shown}
 
@@ -153,36 +180,46 @@ class Worklist:
             lines = [self._line(choice) for choice in choices]
             for line, choice in zip(lines, choices, strict=True):
                 data = self.read(line.file_hash) if line.gives_caption else None
-                self.verdicts.add(line, data, choice.seen)
+                applies = self.find(choice.key or line.file_hash).applies if data else None
+                self.verdicts.add(line, data, choice.seen, applies)
 
     def finished(self, ending: str) -> bytes:
         """The user's rows, as `showtell caption` would now write them."""
         items, theirs = self.captioner.items, people.People(self._home.path)
         waiting = "", {"error": "not captioned yet"}
         results = [self.captioner.results.get(number, waiting) for number in range(len(items))]
+        columns = self._card.context if self._card else []
+        record_drafts(self._home.path, [(p, p.row) for p in self.captioner.photos.copy().values()])
         subjects = people.subjects(
-            [key for key, _ in results], [item.labels for item in items], self._model_columns
+            [key for key, _ in results], [item.labels for item in items], columns
         )
         rows = (
-            theirs.answer({"error": row["reason"]} if row is NO_DRAFT else row, subject)
+            theirs.answer({"error": row["reason"]} if row is NO_DRAFT else row, subject, self._card)
             for (_, row), subject in zip(results, subjects, strict=True)
         )
         return tables.encoded(ending, list(map(tables.result_cells, rows)), items)
 
     def _matching(self, wanted: Wanted) -> list[Photo]:
+        """Of rows that are listed as one, the first that matches."""
         self.lists.update()
-        photos, latest = self.lists.of(wanted.view), self.verdicts.latest()
+        tests: list[Callable[[Photo], object]] = []
         kind, _, value = wanted.only.partition("=")
         if kind == "verdict":
-            photos = [p for p in photos if p.file_hash in latest]
-            photos = [p for p in photos if latest[p.file_hash].verdict == value]
+            tests.append(lambda photo: photo.last and photo.last.verdict == value)
         elif kind:
-            photos = [photo for photo in photos if photo.row.get(kind) == value]
+            tests.append(lambda photo: self.decided(photo, photo.row).get(kind) == value)
         if wanted.column:
-            photos = [p for p in photos if p.item.labels.get(wanted.column) == wanted.value]
-        for term in wanted.search.casefold().split():
-            photos = [photo for photo in photos if term in photo.text or term in photo.judged_text]
-        return photos
+            tests.append(lambda photo: photo.item.labels.get(wanted.column) == wanted.value)
+        tests += map(_has_word, wanted.search.casefold().split())
+        listed = self.lists.of(wanted.view)
+        if not tests:
+            return listed
+        rows = [row for photo in listed for row in photo.stands_for]
+        for test in tests:
+            rows = list(filter(test, rows))
+        found = set(rows)
+        firsts = (next((row for row in p.stands_for if row in found), None) for p in listed)
+        return list(filter(None, firsts))
 
     def _line(self, choice: Choice) -> Line:
         """The page says what was chosen. All else is taken from what the server knows."""
@@ -191,9 +228,10 @@ class Worklist:
         )
         if line.verdict == "undo":
             return line
-        photo, last = self.find(line.file_hash), self.verdicts.latest().get(line.file_hash)
+        if (photo := self.find(choice.key or line.file_hash)).file_hash != line.file_hash:
+            raise InputError("That row has another photo.")
         if line.verdict != "skip":
-            _require_seen(photo, last, choice)
+            _require_seen(photo, photo.last, choice)
         if line.gives_caption:
             self.read(line.file_hash)
         caption = line.caption and " ".join(line.caption.split())
@@ -203,28 +241,34 @@ class Worklist:
             if caption and words(row["caption"]) == words(caption):
                 draft = row
         draft = draft if draft["caption"] else photo.row
-        is_check = choice.in_turn and photo.file_hash in self.lists.spot_checks
+        is_check = choice.in_turn and photo in self.lists.spot_checks
         changes = about(photo, self.captioner.model_id, draft, is_check) | {"caption": caption}
         if photo.is_held_out and line.gives_caption:
             changes["verdict"] = "edit"
         return line.model_copy(update=changes)
 
-    def _described(self, photo: Photo) -> dict[str, Any]:
-        key = photo.file_hash
-        verdict, last = self.verdicts.of(key), self.verdicts.latest().get(key)
+    def _described(self, photos: Sequence[Photo]) -> list[dict[str, Any]]:
+        record_drafts(self._home.path, [(photo, photo.row) for photo in photos])
+        return list(map(self._description, photos))
+
+    def _description(self, photo: Photo) -> dict[str, Any]:
+        verdict = self.verdicts.of(photo.file_hash, photo.applies)
+        lines = filter(photo.applies, self.verdicts.lines(photo.file_hash))
+        others = photo.alternatives
         return {
-            **photo.row,
-            "file_hash": key,
+            **self.decided(photo, photo.row),
+            "key": photo.key,
+            "file_hash": photo.file_hash,
             "name": photo.name,
             "path": printable(photo.item.photo),
             "labels": {name: value for name, value in photo.item.labels.items() if value},
-            "alternatives": photo.alternatives,
+            "alternatives": others and [self.decided(photo, row) for row in others],
             "held_out": photo.is_held_out,
-            "held_out_in_data": key in self.next_run.held_out_in_data,
-            "spot_check": key in self.lists.spot_checks,
+            "held_out_in_data": photo.file_hash in self.next_run.held_out_in_data,
+            "spot_check": photo in self.lists.spot_checks,
             "view": photo.view,
-            "seen": last and last.id,
-            "lines": [line.id for line in self.verdicts.lines(key) if line.verdict != "right"],
+            "seen": photo.last and photo.last.id,
+            "lines": [line.id for line in lines if line.verdict != "right"],
             "verdict": verdict and {k: v for k, v in vars(verdict).items() if k != "path"},
         }
 
@@ -250,8 +294,19 @@ def _require_seen(photo: Photo, last: Line | None, choice: Choice) -> None:
         raise Conflict(f"{photo.name} was {fate} elsewhere.")
 
 
-def _caption(photo: Photo, latest: Mapping[str, Line]) -> str:
-    line = latest.get(photo.file_hash)
+def _has_word(term: str) -> Callable[[Photo], object]:
+    """A term must start a word, so that "men" does not find "women". A number may be anywhere."""
+    is_word = term[0].isalpha() and regex.match(_LETTER, term)
+    pattern = regex.compile(
+        (rf"(?<![{_LETTER}--\d])" if is_word else "") + regex.escape(term), regex.V1
+    )
+    return lambda photo: any(
+        term in text and pattern.search(text) for text in (photo.text, photo.judged_text)
+    )
+
+
+def _caption(photo: Photo) -> str:
+    line = photo.last
     return (line.caption or "") if line and line.gives_caption else photo.row["caption"]
 
 

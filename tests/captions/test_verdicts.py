@@ -106,6 +106,7 @@ def test_a_damaged_line_is_reported_and_loses_no_other(log, monkeypatch, old, ne
     lines = log.file.read_text().splitlines()
     log.file.write_text("\n".join([lines[0], lines[1].replace(old, new), lines[2]]))
     shutil.rmtree(log.backup)
+    (log.folder / ".has-backup").unlink()
     warnings = []
     monkeypatch.setattr(verdicts.progress, "warn", warnings.append)
     assert stands(log.folder) == [("a.jpg", "a cat", True)]
@@ -232,7 +233,10 @@ def test_lines_that_were_edited_or_added_by_hand_reach_the_backup(log, three):
 
 def test_a_home_of_an_earlier_release_gets_its_backup(log, three, said):
     shutil.rmtree(log.backup)
-    Verdicts(log.folder).create()
+    (log.folder / ".has-backup").unlink()
+    opened = Verdicts(log.folder)
+    assert len(opened.standing()) == 2 and not log.backup.exists()
+    opened.create()
     assert not said()
     shutil.rmtree(log.folder)
     assert stands(log.folder) == three and len(list((log.folder / "photos").iterdir())) == 2

@@ -1,20 +1,24 @@
 """A script that stands in for a reviewer, at the page or in a spreadsheet."""
 
 import csv
+import itertools
 import threading
 from contextlib import contextmanager, nullcontext
 
 from selenium.webdriver import Keys
 
 from captions import verdicts
+from captions.photos.identity import content_hash
+from captions.synthetic import draw_scene
 from pipeline.home.folder import Home
 from showtell.inference.items import read_items
 from showtell.review.app import review_app
-from showtell.review.captioner import Drafter
+from showtell.review.captioner import Drafter, open_store
 from showtell.review.worklist import Worklist
 from showtell.server.web import Listener
 from tests.pipeline import browser
 from tests.pipeline.test_serve import call, wait_until
+from trainer.request import Caption, Options, Request
 
 
 @contextmanager
@@ -39,6 +43,29 @@ def reviewing(paths, model, home, wait=True, port=0):
     with listening(review_app(worklist), worklist.captioner.running, port) as url:
         wait_until(lambda: not wait or is_captioned(url))
         yield url
+
+
+def drafted(folder, drafts, rows=None):
+    """A worklist whose cache already has these drafts, in this order, so that no model is loaded.
+
+    The photos are `0.jpg` and so on. `rows` are those of a table that names them under `image`.
+    """
+    home, cached = Home(folder / "home"), {}
+    home.create()
+    (photos := folder / "photos").mkdir(exist_ok=True)
+    scenes = (draw_scene(index).jpeg for index in itertools.count())
+    not_held_out = (scene for scene in scenes if content_hash(scene) > "5")
+    for number, (draft, scene) in enumerate(zip(drafts, not_held_out, strict=False)):
+        (photos / f"{number}.jpg").write_bytes(scene)
+        row = Caption(draft, -1.0, number / 100, "review", "low confidence").row()
+        other = row | {"caption": f"perhaps {draft}"}
+        cached[Request(content_hash(scene)).digest] = row
+        cached[Request(content_hash(scene), Options(n_best=4)).digest] = {"captions": [row, other]}
+    open_store(home.reviews, "0" * 64).add(cached)
+    items = read_items([write_sheet(photos / "feed.csv", rows) if rows else photos])
+    worklist = Worklist(items, Drafter("0" * 64, None, lambda: None), home)
+    worklist.captioner.run()
+    return worklist
 
 
 def state(url, **wanted):

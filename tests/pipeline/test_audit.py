@@ -10,12 +10,12 @@ from selenium.webdriver import Keys
 
 from captions import promise, verdicts
 from captions.metrics.facts import words
+from captions.spot_checks import checks_needed
 from captions.synthetic import draw_scene, write_scenes
 from pipeline.home.folder import Home
 from showtell.inference import captioning
 from showtell.review.app import audit_app
 from showtell.review.audit import AuditList
-from showtell.review.order import SPOT_CHECKS
 from tests.pipeline import browser
 from tests.pipeline.reviewer import Tab, listening, read_sheet, reviewing, state, write_sheet
 from tests.pipeline.test_serve import call
@@ -117,7 +117,7 @@ def test_an_audit_stops_once_no_answer_could_earn_a_promise(home):
 
 
 def test_spot_checks_that_contradict_the_promise_fail_the_status(
-    promised, model, new_scenes, tmp_path, monkeypatch
+    promised, model, new_scenes, tmp_path, monkeypatch, said
 ):
     home = shutil.copytree(Path(promised["pushed"]).parents[1], tmp_path / "home")
     monkeypatch.setattr(captioning, "load", lambda _: model)
@@ -136,7 +136,7 @@ def test_spot_checks_that_contradict_the_promise_fail_the_status(
         ]
         drawn = [photo for photo in queue if photo["spot_check"]]
         others = [photo for photo in queue if not photo["spot_check"]]
-        assert [photo["decision"] for photo in drawn] == ["publish"] * SPOT_CHECKS
+        assert [photo["decision"] for photo in drawn] == ["publish"] * checks_needed(PRECISION)
         assert (
             drawn != sorted(drawn, key=lambda photo: photo["confidence"]) and drawn[0] in queue[:10]
         )
@@ -147,6 +147,7 @@ def test_spot_checks_that_contradict_the_promise_fail_the_status(
         assert status() == (0, {"checked": 0, "wrong": 0})
         mark(url, drawn[1], in_turn=True)
         assert status() == (0, {"checked": 1, "wrong": 1})
+        assert state(url)["spot_checks"]["needed"] == checks_needed(PRECISION) - 1
 
     review, sheet = ["review", "--home", home], tmp_path / "q.csv"
     showtell(*review, new_scenes, "--export", sheet)
@@ -154,10 +155,19 @@ def test_spot_checks_that_contradict_the_promise_fail_the_status(
     errors = [row | {"verdict": "wrong"} for row in rows[:6]]
     showtell(*review, "--import", write_sheet(sheet, errors))  # nor is a list of errors alone
     assert status()[0] == 0
-    judged = [*errors, *(row | {"caption": "something else"} for row in rows[6:])]
-    showtell(*review, "--import", write_sheet(sheet, judged))
-    assert status()[0] == 1
-    assert "Spot checks contradict the promise" in showtell("status", "--home", home).out
+    assert len(rows) == checks_needed(PRECISION) - 1
+    judged = [*errors, *(row | {"caption": f"not {row['file']}"} for row in rows[6:])]
+    taken = showtell(*review, "--import", write_sheet(sheet, judged), "--json").json
+    assert taken["promise_withdrawn"] and "The promise of 0.7 is withdrawn" in said()
+    assert status() == (1, {"checked": len(rows) + 1, "wrong": len(rows) + 1})
+
+    showtell(*review, new_scenes, "--export", sheet)
+    assert {row["decision"] for row in read_sheet(sheet)} == {"review"}
+    with reviewing([new_scenes], Home(home).served_model(), home) as url:
+        sure = state(url, only="decision=publish")
+        assert (sure["found"], sure["publishable"]) == (0, 0)
+        finished = call(f"{url}/table.json").json()
+    assert {row["source"] for row in finished if row["decision"] == "publish"} == {"person"}
 
 
 def test_an_audit_by_table(home, tmp_path, said):

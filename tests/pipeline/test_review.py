@@ -272,8 +272,8 @@ def test_the_queue_goes_through_a_spreadsheet_and_back(review, reviewing, home, 
     assert stands(home) == expected
 
     changed["caption"] = "second thoughts"
-    bare = {name: changed[name] for name in ("caption", "file")}
-    assert review("--import", write_sheet("bare.csv", [bare])).json["corrected"] == 1
+    bare = [{name: row[name] for name in ("caption", "verdict", "file")} for row in rows[:3]]
+    assert review("--import", write_sheet("q.csv", bare)).json["replaced"] == 1
     assert stands(home) == expected | {Path(changed["file"]).name: ("second thoughts", True)}
     review("photos", "--export", "left.xlsx")
     assert review("--import", "left.xlsx").json["left_alone"] == 2
@@ -288,7 +288,7 @@ def test_a_sheet_that_cannot_be_trusted_changes_nothing(review, model, home, mon
     one, two, *_ = rows = read_sheet("q.csv")
     good = one | {"verdict": "right"}
     for sheet, encoding, sentence in [
-        ([good, two | {"verdict": "ok"}], "utf-8", "line 3: a verdict is right, wrong or empty"),
+        ([good, two | {"verdict": "ok"}], "utf-8", "line 3: a verdict is right, wrong, corr"),
         ([good, two | {"file": one["file"]}], "utf-8", "only some columns sorted"),
         ([good, one | {"verdict": "wrong"}], "utf-8", "disagrees with"),
         ([{"file": "other.jpg", "caption": "a kite"}], "utf-8", "not exported from this home"),
@@ -322,6 +322,31 @@ def test_a_row_is_the_models_context(context_model, photos, home, tmp_path):
     assert {v.name: v.context for v in verdicts.standing(home / "reviews")} == {
         row.pop("image"): row for row in rows
     }
+
+
+def test_rows_that_share_a_photo_are_reviewed_once_for_each_context(context_model, photos, home):
+    name = min(photos.iterdir()).name
+    rows = [
+        {"image": name, "brand": brand, "gender": "Men", "size": size}
+        for brand in ("Puma", "Red Tape")
+        for size in "89"
+    ]
+    table, sheet = write_sheet(photos / "feed.csv", rows), home.with_name("q.csv")
+    export = ["review", table, "--home", home, "--model", context_model, "--export", sheet]
+    showtell(*export)
+    puma, tape = sorted(read_sheet(sheet), key=lambda row: row["brand"])
+    write_sheet(sheet, [puma | {"caption": "A boot"}, tape])
+    assert showtell("review", "--home", home, "--import", sheet).status == 0
+    assert showtell(*export).status == 0
+    [left] = read_sheet(sheet)
+    assert left["caption"] == "Red Tape Men shoe"
+    showtell(
+        "review", "--home", home, "--import", write_sheet(sheet, [left | {"verdict": "right"}])
+    )
+    with reviewer.reviewing([table], context_model, home) as url:
+        assert [state(url)["counts"][view] for view in ("waiting", "reviewed", "all")] == [0, 2, 2]
+        finished = call(f"{url}/table.json").json()
+    assert [row["caption"] for row in finished] == ["A boot"] * 2 + ["Red Tape Men shoe"] * 2
 
 
 def test_what_is_refused_leaves_no_verdict(reviewing, photos, home):
@@ -358,7 +383,7 @@ def test_a_restart_captions_only_what_is_new(reviewing, model, scenes, photos, h
     (photos / "torn.jpg").write_bytes(b"torn")
     with reviewing() as url:
         before = state(url)
-    assert len(asked) == 5 and "torn.jpg: it is damaged" in before["problems"]["first"][0]
+    assert len(asked) == 5 and "torn.jpg: it is not a photo" in before["problems"]["first"][0]
     asked.clear()
     with reviewing() as url:
         assert state(url) == before and not asked

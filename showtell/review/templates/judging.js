@@ -47,13 +47,13 @@ async function post(lines, about, stack = "undo") {
   if (attempt?.text !== text) attempt = { text, lines: lines.map((line) => ({ ...line, id: crypto.randomUUID() })) };
   const answer = await ask("/verdicts", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(attempt.lines) });
   if (answer.error) return answer;
-  past[stack] = [...past[stack], { about, lines: attempt.lines.map(({ id, file_hash, name }) => ({ id, file_hash, name })) }].slice(-UNDO_DEPTH);
+  past[stack] = [...past[stack], { about, lines: attempt.lines.map(({ id, key, file_hash, name }) => ({ id, key, file_hash, name })) }].slice(-UNDO_DEPTH);
   attempt = null;
   keep("past", past);
   return answer;
 }
 
-const undoing = (lines) => lines.map(({ id, file_hash, name }) => ({ file_hash, name, verdict: "undo", undoes: id }));
+const undoing = (lines) => lines.map(({ id, key, file_hash, name }) => ({ key, file_hash, name, verdict: "undo", undoes: id }));
 
 async function turnBack(from) {
   const last = past[from].at(-1), isUndo = from === "undo";
@@ -63,7 +63,7 @@ async function turnBack(from) {
   past[from].pop();
   keep("past", past);
   say(`${isUndo ? "Undone" : "Redone"}: ${last.about}`);
-  await show(last.lines[0].file_hash);
+  await show(last.lines[0].key ?? last.lines[0].file_hash);
 }
 
 // A new element, since the old one would show the last photo beside this caption until it loads.

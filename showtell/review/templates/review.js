@@ -14,7 +14,7 @@ const edits = kept("edits", {});  // by photo, until they are saved
 const tidy = (text) => text.trim().replace(/\s+/g, " ");
 const isEdited = () => Boolean(photo) && tidy(box.value) !== tidy(choices()[chosen].caption);
 const isFiltered = () => Boolean(place.search || place.only || place.column);
-const othersOf = (each) => each.alternatives ?? alternatives.get(each.file_hash);
+const othersOf = (each) => each.alternatives ?? alternatives.get(each.key);
 
 // What the number keys choose. A verdict that stands comes first, so that Enter keeps it.
 function choices(each = photo) {
@@ -27,11 +27,11 @@ function choices(each = photo) {
 
 function lineFor(each, verdict, caption, { model_caption, confidence } = choices(each)[0]) {
   const in_turn = place.view === "waiting" && !isFiltered();
-  return { file_hash: each.file_hash, name: each.name, verdict, caption, model_caption, confidence, seen: each.seen, in_turn };
+  return { key: each.key, file_hash: each.file_hash, name: each.name, verdict, caption, model_caption, confidence, seen: each.seen, in_turn };
 }
 
 function drawChoices() {
-  const offered = choices(), choice = offered[chosen], own = edits[photo.file_hash], trust = byId("trust");
+  const offered = choices(), choice = offered[chosen], own = edits[photo.key], trust = byId("trust");
   const rows = offered.map(({ caption, id, corrected, confidence }) => [caption, id ? (corrected ? "corrected" : "accepted") : confidence?.toFixed(2) ?? ""]);
   if (own && !own.isShown) rows.push([own.text, "your edit"]);
   byId("choices").replaceChildren(...rows.map(([caption, note], number) => made(
@@ -49,7 +49,7 @@ function drawChoices() {
   drawActions();
 }
 
-const ticked = () => cards.filter((each) => byId(`tick-${each.file_hash}`)?.checked);
+const ticked = () => cards.filter((each) => byId(`tick-${each.key}`)?.checked);
 
 function drawActions() {
   const replaces = photo?.verdict && chosen > 0, isJudged = Boolean(photo?.verdict) || photo?.view === "wrong";
@@ -63,15 +63,15 @@ function drawActions() {
 }
 
 function noteEdit(isShown) {
-  const own = edits[photo.file_hash];
-  if (isShown && isEdited()) edits[photo.file_hash] = { text: box.value, isShown };
+  const own = edits[photo.key];
+  if (isShown && isEdited()) edits[photo.key] = { text: box.value, isShown };
   else if (own) own.isShown = false;
   keep("edits", edits);
 }
 
 // An edit is set aside, and never wiped: it becomes the last choice.
 function choose(number) {
-  const own = photo && edits[photo.file_hash];
+  const own = photo && edits[photo.key];
   if (!photo || number >= choices().length + Boolean(own)) return;
   const isOwn = number === choices().length;
   if (!isOwn) chosen = number;
@@ -87,12 +87,12 @@ function drawPhoto(next) {
   if (!photo) return;
   drawImage(photo);
   chosen = 0;
-  choose(edits[photo.file_hash]?.isShown ? choices().length : 0);
+  choose(edits[photo.key]?.isShown ? choices().length : 0);
   if (photo.held_out && !photo.verdict && !document.activeElement.matches("input, select")) edit();
 }
 
-const thumbnail = ({ file_hash, name }, number) => made(
-  "button", { id: `go-${file_hash}`, title: name, onclick: () => exclusively(() => load({ start: state.start + number, grid: "" }, file_hash)) },
+const thumbnail = ({ key, file_hash, name }, number) => made(
+  "button", { id: `go-${key}`, title: name, onclick: () => exclusively(() => load({ start: state.start + number, grid: "" }, key)) },
   made("img", { alt: name, fetchPriority: "low", src: `/photos/${file_hash}?small` }),
 );
 
@@ -100,8 +100,8 @@ function drawGrid(photos) {
   cards = photos;
   byId("grid").hidden = !photos.length;
   byId("grid").replaceChildren(...photos.map((each, number) => {
-    const { caption } = choices(each)[0], isOpen = Boolean(caption) && !each.verdict && each.view !== "wrong" && !edits[each.file_hash]?.isShown;
-    const tick = made("input", { id: `tick-${each.file_hash}`, type: "checkbox", checked: isOpen, disabled: !isOpen, onchange: drawActions });
+    const { caption } = choices(each)[0], isOpen = Boolean(caption) && !each.verdict && each.view !== "wrong" && !edits[each.key]?.isShown;
+    const tick = made("input", { id: `tick-${each.key}`, type: "checkbox", checked: isOpen, disabled: !isOpen, onchange: drawActions });
     const note = each.verdict ? "reviewed" : each.view === "wrong" ? "marked wrong" : !caption ? "Held out: open it, and write its caption." : isOpen ? "" : "has your edit";
     return made("figure", { className: "card" }, thumbnail(each, number),
       made("label", { title: each.name }, tick, made("span", { dir: "auto" }, caption, made("span", { className: "soft" }, ` ${note}`))));
@@ -129,7 +129,8 @@ function drawState() {
     isFiltered() ? `Found ${counted(found, "photo")} in this list.` : view === "waiting" || view === "all" ? "Least certain first." : "Latest first.",
     !isDone && `Captioned ${captioned.toLocaleString("en")} of ${counted(files, "file")} so far.`,
     isQueue && publishable && `${publishable === counts.waiting ? "All" : publishable.toLocaleString("en")} could be published unread.`,
-    copies && `Left out: ${counted(copies, "repeat")} of a photo.`,
+    copies && `${counted(copies, "repeat")} of a photo will get that photo's caption.`,
+    isQueue && state.spot_checks.sentence,
     place.grid && isShown && "Untick what is not right. Click a photo to correct it.",
   ].filter(Boolean).join(" ");
 
@@ -169,7 +170,7 @@ const query = (at, more) => new URLSearchParams({ ...at, count: at.grid ? screen
 function draw() {
   drawPhoto(place.grid ? null : state.photos[0]);
   drawGrid(place.grid ? state.photos : []);
-  history.replaceState(null, "", `#${new URLSearchParams({ ...place, first: photo?.file_hash ?? "" })}`);
+  history.replaceState(null, "", `#${new URLSearchParams({ ...place, first: photo?.key ?? "" })}`);
 }
 
 // Move to another place, or to the photo `first`.
@@ -190,7 +191,7 @@ const show = (first) => load({}, place.grid ? "" : first);
 async function look() {
   const isShown = Boolean(photo || cards.length);
   if (!state || (isShown && state.captioned === state.files)) return;
-  const before = loads, answer = await ask(`/state?${query(place, { first: photo?.file_hash ?? "" })}`);
+  const before = loads, answer = await ask(`/state?${query(place, { first: photo?.key ?? "" })}`);
   if (answer.error || before !== loads || isBusy) return;
   state = answer;
   // The very first caption is of any photo. A moment later there are many to choose from.
@@ -204,18 +205,18 @@ async function search() {
   const wanted = photo && [photo, state.photos[1]].find((each) => each && !othersOf(each));
   if (isSearching || !wanted) return;
   isSearching = true;
-  const answer = await ask(`/photos/${wanted.file_hash}/alternatives`);
+  const answer = await ask(`/photos/${wanted.key}/alternatives`);
   isSearching = false;
   if (answer.error && !answer.status) return setTimeout(search, MILLISECONDS.betweenLooks);
-  alternatives.set(wanted.file_hash, answer.alternatives ?? `No alternatives. ${answer.error}`);
-  if (photo?.file_hash === wanted.file_hash) drawChoices();
+  alternatives.set(wanted.key, answer.alternatives ?? `No alternatives. ${answer.error}`);
+  if (photo?.key === wanted.key) drawChoices();
   search();
 }
 
 async function judge(kind) {
   if (!photo || (kind === "wrong" && photo.held_out)) return;
   if (kind !== "accept" && !byId("withdraw").hidden) return move(1);
-  const { file_hash, name } = photo, verdict = kind === "accept" && isEdited() ? "edit" : kind;
+  const { key, name } = photo, verdict = kind === "accept" && isEdited() ? "edit" : kind;
   const caption = { accept: tidy(box.value), wrong: photo.caption }[kind];
   if (kind === "accept" && !caption) {
     complain("Write a caption, or press Esc and skip this photo.");
@@ -224,15 +225,15 @@ async function judge(kind) {
   const about = kind === "accept" ? `“${caption}” for ${name}` : `${name} is ${kind === "skip" ? "skipped" : "wrong"}`;
   const answer = await post([lineFor(photo, verdict, caption, choices()[kind === "accept" ? chosen : 0])], about);
   if (answer.status === 409) {
-    await load({}, file_hash);
+    await load({}, key);
     return complain(`Not saved: ${answer.error} ${verdict === "edit" ? "Save again to replace that with yours, or press Esc." : "Keep that, or choose again."}`);
   }
   if (answer.error) return failed(answer, () => judge(kind), "Not saved.");
-  if (verdict === "edit") delete edits[file_hash];
+  if (verdict === "edit") delete edits[key];
   noteEdit(false);
   say(`Saved: ${about}`);
   // The photo has left the queue. In another list it may have stayed, or moved.
-  await load({}, place.view === "waiting" ? "" : state.photos[1]?.file_hash ?? "");
+  await load({}, place.view === "waiting" ? "" : state.photos[1]?.key ?? "");
 }
 
 async function saveAll(lines, about, then) {
@@ -252,8 +253,8 @@ function acceptGrid() {
 // Every line of the photo, or an earlier caption would come back.
 function withdraw() {
   if (byId("withdraw").hidden) return;
-  const { file_hash, name, lines } = photo;
-  return saveAll(undoing(lines.map((id) => ({ id, file_hash, name }))), `the verdict on ${name} is withdrawn`, () => load({}, file_hash));
+  const { key, file_hash, name, lines } = photo;
+  return saveAll(undoing(lines.map((id) => ({ id, key, file_hash, name }))), `the verdict on ${name} is withdrawn`, () => load({}, key));
 }
 
 async function preview() {

@@ -1,0 +1,295 @@
+"""`--import`: compares a sheet with what was exported, and records its verdicts."""
+
+import os
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from captions import progress
+from captions.errors import InputError
+from captions.files import LocalFiles
+from captions.photos.identity import content_hash
+from captions.readers.choice import tables_in
+from captions.readers.document import Document
+from captions.readers.mappings.columns import pick
+from captions.records import Skip
+from captions.settings import DataSettings
+from captions.verdicts import SHEET_KEY, Conflict, Line, Verdicts, explain, words
+from showtell.inference import tables
+from showtell.review import accidents, sheets
+from showtell.review.captioner import printable, read
+from showtell.review.sheets import OURS, Sent
+
+_VERDICTS = ("right", "wrong", "corrected")  # the last confirms a caption that looks accidental
+_CONFIRM = "If you meant it, put corrected under verdict"
+_CHECK = "check-"  # starts the id of a line that only records a spot check
+
+
+@dataclass
+class Returned:
+    place: str
+    key: str
+    sent: Sent
+    caption: str
+    verdict: str  # one of _VERDICTS, or empty
+    notes: dict[str, str]  # what was written in other columns
+    refusal: str | None = None
+
+    @property
+    def is_changed(self) -> bool:
+        return self.caption != self.sent.draft
+
+
+def take(source: Path, verdicts: Verdicts, encoding: str | None = None) -> dict[str, Any]:
+    """The JSON of `--import`. A sheet that cannot be understood changes nothing."""
+    sent, sheet = sheets.exported(verdicts), printable(os.path.abspath(source))
+    rows, problems = _returned(source, sent, encoding)
+    _screen(source, rows)
+    problems += [f"{row.place}: {row.refusal}." for row in rows if row.refusal]
+    usable = [row for row in rows if not row.refusal]
+    if problems and not usable:
+        raise InputError(f"No row can be imported. {problems[0]}")
+    counts = dict.fromkeys((*_VERDICTS, "replaced", "unchanged", "left_alone"), 0)
+    conflicts, may_replace = list[str](), not _is_another_copy(usable, verdicts, sheet)
+    for done, row in enumerate(usable, 1):
+        progress.advance("Importing", done, len(usable))
+        try:
+            if not (lines := _lines(row, sheet)):
+                counts["left_alone"] += 1
+            elif _holds(lines[-1], row.sent, verdicts):
+                counts["unchanged"] += 1
+            else:
+                counts["replaced"] += _add(lines, row, verdicts, may_replace)
+                is_new = words(row.caption) != words(row.sent.draft) or row.verdict == "corrected"
+                counts["corrected" if is_new else row.verdict] += 1
+        except ValidationError as error:
+            problems.append(f"{row.place}: {explain(error)}.")
+        except InputError as error:
+            (conflicts if isinstance(error, Conflict) else problems).append(f"{row.place}: {error}")
+    names = {row.key.partition("-")[0] for row in rows}
+    unjudged = sum(_record_spot_checks(name, sent, verdicts) for name in sorted(names))
+    noted = list(dict.fromkeys(column for row in rows for column in row.notes))
+    if not (problems or conflicts or noted):
+        sheets.keep_imported(source, verdicts)
+    return counts | {
+        "conflicts": conflicts,
+        "problems": problems,
+        "unread_columns": noted,
+        "unjudged_spot_checks": unjudged,
+        "audit": any(not row.sent.path for row in rows),
+    }
+
+
+def _cells(source: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row's place and cells. Our own columns get their usual names."""
+    files = LocalFiles()
+    if not (info := files.stat(str(source))):
+        raise InputError(f"There is no file {source}.")
+    settings = DataSettings(photo_column="file", caption_column="caption", encoding=encoding)
+    for table in tables_in(Document(info, files, settings)):
+        if not pick(table.columns.photos, "file"):
+            raise InputError(f"{source} has lost its header, with {', '.join(OURS)}.")
+        for row in table.rows:
+            if isinstance(row, Skip):
+                raise InputError(f"{row.item}: {row.reason}.")
+            place, values = row
+            ours = {pick(list(values), name): name for name in (*OURS, SHEET_KEY)}
+            yield place, {ours.get(n, n): str(v or "").strip() for n, v in values.items()}
+
+
+def _returned(
+    source: Path, sent: Mapping[str, Sent], encoding: str | None
+) -> tuple[list[Returned], list[str]]:
+    """The rows that are known, and a sentence for each other."""
+    keys: dict[str, list[str]] = {}  # by file, the newest last
+    for key, each in sent.items():
+        keys.setdefault(each.file, []).append(key)
+    rows: dict[str, Returned] = {}
+    problems, has_verdicts = [], False
+    for place, raw in _cells(source, encoding):
+        cells = {name: " ".join(tables.from_text(text).split()) for name, text in raw.items()}
+        file, has_verdicts = tables.from_text(raw.get("file", "")), has_verdicts or "verdict" in raw
+        _, caption, verdict, key = (cells.pop(name, "") for name in (*OURS, SHEET_KEY))
+        if (verdict := verdict.casefold()) not in (*_VERDICTS, ""):
+            allowed = ", ".join(_VERDICTS)
+            raise InputError(f"{place}: a verdict is {allowed} or empty, not {verdict!r}.")
+        key = key.lower() or _key_by_file(place, keys.get(file, []), caption, sent)
+        if key not in sent:
+            problems.append(f"{place}: {file or 'this row'} was not exported from this home.")
+            continue
+        named = sent[key] if file == sent[key].file else sent[keys.get(file, [key])[-1]]
+        if named.file_hash != sent[key].file_hash:
+            raise InputError(
+                f"{place}: {file} is beside the {SHEET_KEY} of {sent[key].file}. Were only some "
+                "columns sorted?"
+            )
+        notes = {name: text for name, text in cells.items() if _is_note(text, sent[key])}
+        row = Returned(place, key, sent[key], caption, verdict, notes)
+        if ((first := rows.setdefault(key, row)).caption, first.verdict) != (caption, verdict):
+            raise InputError(f"{place} is of {file} too, and disagrees with {first.place}.")
+    if not has_verdicts and (noted := [name for row in rows.values() for name in row.notes]):
+        raise InputError(
+            f"{source} has text under {noted[0]!r}, and nothing under verdict. If that column "
+            "holds the verdicts, name it verdict. Otherwise delete it."
+        )
+    return list(rows.values()), problems
+
+
+def _key_by_file(place: str, keys: list[str], caption: str, sent: Mapping[str, Sent]) -> str:
+    """For a row that has lost its key. An earlier export's draft must not pass for a correction."""
+    keys = [key for key in keys if sent[key].draft == caption] or keys
+    if len(keys) > 1 and keys[-1].partition("-")[0] == keys[-2].partition("-")[0]:
+        raise InputError(f"{place}: several rows have this file, so it needs its {SHEET_KEY}.")
+    return keys[-1] if keys else ""
+
+
+def _is_note(text: str, sent: Sent) -> bool:
+    if sent.cells is None:  # an earlier release did not record them
+        return text.casefold() in _VERDICTS
+    return any(map(str.isalpha, text)) and words(text) not in map(words, sent.cells)
+
+
+def _screen(source: Path, rows: list[Returned]) -> None:
+    """Give each row that cannot be taken at its word a `refusal`."""
+    drafts = [row.sent.draft for row in rows]
+    captions = [row.sent.draft if row.verdict == "corrected" else row.caption for row in rows]
+    if accidents.is_shuffled(captions, drafts):
+        raise InputError(
+            f"{rows[accidents.moved(captions, drafts)[0]].place} has another row's draft, as most "
+            f"changed rows of {source} do. Was the caption column sorted or moved alone? If you "
+            "meant these captions, put corrected under verdict."
+        )
+    copies = dict.fromkeys(accidents.moved(captions, drafts), "this is another row's draft")
+    copies |= dict.fromkeys(accidents.filled(captions, drafts), "it was filled from a neighbour")
+    for number, row in enumerate(rows):
+        row.refusal = _refusal(row, copies.get(number))
+
+
+def _refusal(row: Returned, copied: str | None) -> str | None:
+    draft = row.sent.draft
+    for column, text in row.notes.items():
+        if text.casefold() in _VERDICTS and not row.verdict and not row.is_changed:
+            return f"{text} is under {column!r}. Put it under verdict"
+    if not row.is_changed:
+        if row.verdict and not draft:
+            return "this photo is held out and has no draft to judge. Write its caption"
+        return (
+            "it says corrected, but the caption is the draft"
+            if row.verdict == "corrected"
+            else None
+        )
+    is_same = words(row.caption) == words(draft)
+    damage = accidents.damage(row.caption, draft)
+    if row.verdict == "corrected":
+        return damage
+    doubt = damage or accidents.no_caption(
+        row.caption, draft, [row.sent.file, *(row.sent.cells or ())]
+    )
+    if row.verdict == "wrong" and draft and (is_same or not words(row.caption) or doubt):
+        row.caption = draft  # the verdict holds, and there is no correction
+        return None
+    if damage:
+        return damage
+    if is_same:
+        advice = "Put right or wrong under verdict"
+        return None if row.verdict else f"only capitals or punctuation changed. {advice}"
+    return f"{doubt or copied}. {_CONFIRM}" if doubt or copied else None
+
+
+def _lines(row: Returned, sheet: str) -> list[Line]:
+    sent, is_audit = row.sent, not row.sent.path
+
+    def line(verdict: str, caption: str) -> Line:
+        name = f"{row.key}-{content_hash(f'{verdict} {caption}'.encode())[:12]}"
+        said = {"id": name, "verdict": verdict, "caption": caption, "sheet": sheet}
+        return Line.model_validate(sent.line | said | {"spot_check": None})
+
+    if not row.is_changed:
+        kind = "accept" if row.verdict == "right" and not is_audit else row.verdict
+        return [line(kind, sent.draft)] if row.verdict else []
+    if not is_audit:
+        return [line("edit", row.caption)]
+    # An audit gives no photo a caption, or the model would have to be trained again.
+    rejected = [] if words(row.caption) == words(sent.draft) else [line("wrong", sent.draft)]
+    return [*rejected, line("right", row.caption)]
+
+
+def _holds(line: Line, sent: Sent, verdicts: Verdicts) -> bool:
+    if line.gives_caption:
+        now = verdicts.of(line.file_hash, sent.applies)
+        return bool(now and now.caption == line.caption)
+    said = verdicts.is_right(line.file_hash, line.caption or "", sent.context)
+    return said == (line.verdict == "right")
+
+
+def _imported(row: Returned, verdicts: Verdicts) -> list[Line]:
+    """What any copy of this row has said so far."""
+    return [x for x in verdicts.lines(row.sent.file_hash) if x.id.startswith(f"{row.key}-")]
+
+
+def _is_another_copy(rows: list[Returned], verdicts: Verdicts, sheet: str) -> bool:
+    """Whether the sheet lacks most of the work that was imported from a file of the same name."""
+    has_work = Counter(
+        bool(row.verdict or row.is_changed)
+        for row in rows
+        if any(line.sheet == sheet for line in _imported(row, verdicts))
+    )
+    return has_work[False] >= has_work[True] and has_work[False] > 0
+
+
+def _add(lines: list[Line], row: Returned, verdicts: Verdicts, may_replace: bool) -> bool:
+    """Returns whether they replace what an earlier import of the same sheet said."""
+    sent, own = row.sent, _imported(row, verdicts)
+    earlier = list(filter(sent.applies, verdicts.lines(sent.file_hash)))
+    start = max((n + 1 for n, line in enumerate(earlier) if line.id == sent.seen), default=0)
+    others = [
+        line
+        for line in earlier[start:]
+        if line not in own and line.verdict != "skip" and not line.id.startswith(_CHECK)
+    ]
+    if not sent.path:  # in an audit, only what was said of these words matters
+        draft = words(sent.draft)
+        others = [
+            x for x in others if draft in map(words, (x.caption or "", x.model_caption or ""))
+        ]
+    if others:
+        fate = f"{others[-1].verdict}: {others[-1].caption}"
+        raise Conflict(f"{sent.file} was decided elsewhere meanwhile ({fate}).")
+    if own and not (may_replace and own[-1].sheet in (None, lines[0].sheet)):
+        raise Conflict(
+            f"{sent.file} has an earlier verdict ({own[-1].verdict}: {own[-1].caption}) from "
+            f"another copy of this sheet, {own[-1].sheet}. To replace it, save the whole "
+            "corrected sheet under that name and import it, or use the review page."
+        )
+    if verdicts.has(lines[-1].id) and not own:
+        raise Conflict(f"The verdict on {sent.file} was imported before, and then withdrawn.")
+    photo = read(sent.path, sent.file_hash) if lines[-1].gives_caption else None
+    for line in own:
+        about = {"file_hash": line.file_hash, "name": line.name, "undoes": line.id}
+        verdicts.add(Line.model_validate(about | {"verdict": "undo"}))
+    for line in lines:
+        again = {"id": f"{line.id}-{uuid.uuid4().hex[:8]}"} if verdicts.has(line.id) else {}
+        verdicts.add(line.model_copy(update=again), photo, applies=sent.applies)
+    return bool(own)
+
+
+def _record_spot_checks(name: str, sent: Mapping[str, Sent], verdicts: Verdicts) -> int:
+    """Returns how many of an export's spot checks have no verdict. Until none, they do not count.
+
+    A list of errors alone is no sample. Nor is a sorted one, so they keep the export's order.
+    """
+    drawn = {k: row for k, row in sent.items() if k.startswith(name) and row.line.get("spot_check")}
+    right = {
+        k: verdicts.is_right(row.file_hash, row.draft, row.context) for k, row in drawn.items()
+    }
+    if unjudged := list(right.values()).count(None):
+        return unjudged
+    for key, row in drawn.items():
+        said = {"verdict": "right" if right[key] else "wrong", "caption": row.draft}
+        verdicts.add(Line.model_validate(row.line | said | {"id": _CHECK + key}))
+    return 0
