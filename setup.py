@@ -108,7 +108,7 @@ setup(
     python_requires=">=3.10,<3.13",
     packages=find_packages(include=[*PACKAGES, *(f"{name}.*" for name in PACKAGES)]),
     py_modules=["showtell_command"],
-    package_data={"": ["*.pbtxt", "presets/*.yaml", "templates/*"]},
+    package_data={"": ["*.config", "*.pbtxt", "presets/*.yaml", "templates/*"]},
     install_requires=[
         *(f"{pin}; python_version < '3.11'" for pin in OLDER),
         *(f"{pin}; python_version >= '3.11'" for pin in CURRENT),

@@ -162,15 +162,15 @@ class Choice:
         for done, info in enumerate(source.photos, 1):
             progress.advance("Reading photos' metadata", done, len(source.photos))
             name = source.relative(info.path).lower()
-            names = (f"{each}.xmp" for each in (name, os.path.splitext(name)[0]))
-            sidecar = next((sidecars[each] for each in names if each in sidecars), None)
-            if sidecar and sidecar.photo:  # a.xmp is of both a.heic and a.jpg
-                sidecar = copy(sidecar)
+            beside = [sidecars[each] for each in metadata.sidecar_names(name) if each in sidecars]
+            # a.xmp belongs to both a.heic and a.jpg.
+            beside = [copy(each) if each.photo else each for each in beside]
             photo = Document(info, source.files, source.settings)
-            if table := metadata.read(photo, sidecar):
-                document = sidecar or photo
-                document.photo = info.path
-                parts.append(Part(document, table, "*"))
+            if table := metadata.read(photo, beside):
+                for document in beside or [photo]:
+                    document.photo = info.path
+                    parts.append(Part(document, table, "*"))
+                    table = table._replace(rows=[])  # the one table stands for both sidecars
         return parts
 
     def _is_one_photos(self, document: Document) -> bool:

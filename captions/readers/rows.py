@@ -1,16 +1,18 @@
 """A table's rows in order, each with its photo, for captioning. They need no captions."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from captions import progress
 from captions.files import Files, base_name, stem, suffix
 from captions.readers.choice import Part, tables_in
 from captions.readers.dataset import counted
-from captions.readers.document import Document, Note
+from captions.readers.document import Document
 from captions.readers.mappings.columns import ToCaption
 from captions.readers.mappings.table import Table, entries
-from captions.readers.mappings.values import Embedded, Entry, Row, Written
+from captions.readers.mappings.values import Embedded, Entry, Written
 from captions.readers.reading import Reading
 from captions.readers.resolver import Resolver
 from captions.readers.source import Source
@@ -26,10 +28,12 @@ class Located(NamedTuple):
     labels: Mapping[str, str]  # every column but the photo's, even if the cell is empty
     written: Written
     place: str
+    position: int = 0  # among the photos of its row
+    separator: str = ""  # between the photos' names, if one cell lists several
 
 
 def read_rows(path: str, settings: DataSettings, files: Files) -> list[Located]:
-    """Photos are found as a run finds them. A row that names several stands for the first."""
+    """Photos are found as a run finds them. A row is given once for each photo that it names."""
     settings = ToCaption(**settings.model_dump(exclude_unset=True))
     source = Source(path if "/" in path else f"./{path}", settings, files)
     resolver = Resolver(source, source.photos)
@@ -41,24 +45,28 @@ def read_rows(path: str, settings: DataSettings, files: Files) -> list[Located]:
     notes += [note for note in reading.notes if note.what.startswith("Names")]
     text = document.read() if document.base64 else b""
     for table in tables:
+        by_place = defaultdict(list)  # read together, as later rows take their product's columns
+        for entry in entries(table, document):
+            if isinstance(entry, Entry):
+                by_place[entry.place].append(entry)
         for row in table.rows:
             if isinstance(row, Skip):
                 rows.append(Located("", "", row.reason, {}, Written([], []), row.item))
                 continue
             place, values = row
-            entry, *others = _entries(table, row, document)
-            if others:
-                notes.append(Note("Of a row's several photos, the first is captioned", place))
-            match = reading.match_of(entry, document) if entry.name else None
-            photo, problem = match[:2] if match else ("", f"it names no photo ({place})")
-            name = stem(photo) if suffix(photo) in PHOTO_SUFFIXES else base_name(photo)
             written = table.written.get(place) or Written(list(values), list(values.values()))
             columns = [*values, *(each.strip() for each in written.names)]
             labels = {clean(each): "" for each in columns if each not in table.columns.used}
             labels.pop("", None)
             written = written._replace(cells=_restored(written.cells, document, text))
-            labels |= entry.labels
-            rows.append(Located(entry.id or name, photo, problem, labels, written, place))
+            separator = _separator(values.get(table.columns.photos[0]), by_place[place])
+            for position, entry in enumerate(by_place[place]):
+                match = reading.match_of(entry, document) if entry.name else None
+                photo, problem = match[:2] if match else ("", f"it names no photo ({place})")
+                name = stem(photo) if suffix(photo) in PHOTO_SUFFIXES else base_name(photo)
+                name = name if position else entry.id or name
+                its = labels | dict(entry.labels)
+                rows.append(Located(name, photo, problem, its, written, place, position, separator))
     for note in counted(notes):
         progress.warn(note)
     return rows
@@ -70,9 +78,11 @@ def _for_photos(table: Table) -> Table:
     return table._replace(columns=columns, rows=list(table.rows))
 
 
-def _entries(table: Table, row: Row, document: Document) -> Iterator[Entry]:
-    found = entries(table._replace(rows=[row]), document)
-    return (entry for entry in found if isinstance(entry, Entry))
+def _separator(cell: Any, photos: list[Entry]) -> str:
+    if len(photos) < 2 or not isinstance(cell, str):
+        return ""
+    found = re.match(r"\s*[,;|\n] ?", cell.partition(photos[0].name)[2])
+    return found[0] if found else ""
 
 
 def _restored(value: Any, document: Document, text: bytes) -> Any:

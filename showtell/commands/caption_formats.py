@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,12 @@ from trainer.confidence.reasons import EXPLANATIONS
 
 Rows = list[dict[str, Any]]
 
-_COLUMNS = ("image_id", "file", "caption", "log_prob", "error")
-_CONFIDENCE = ("confidence", "decision", "reason")
+SIDECARS = ("sidecar", "xmp")
+# `source` is how the readers know that the captions are a model's.
+_COLUMNS = (
+    *("image_id", "file", "caption", "log_prob", "error"),
+    *("confidence", "decision", "reason", "source"),
+)
 
 
 def _coco(rows: Rows) -> str:
@@ -25,29 +29,22 @@ def _json_lines(rows: Rows) -> str:
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
-def _csv(rows: Rows, columns: tuple[str, ...] = _COLUMNS) -> str:
+def _csv(rows: Rows) -> str:
     """One line for each caption, so a photo with several has several."""
     from showtell.inference.tables import as_text  # slow to import for `--help`
 
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(_COLUMNS)
     for row in rows:
         for caption in row.get("captions", [row]):
             cells = {"image_id": row["image_id"], "file": row["file"], **caption}
-            writer.writerow(as_text(cells.get(name)) for name in columns)
+            writer.writerow(as_text(cells.get(name)) for name in _COLUMNS)
     return text.getvalue()
 
 
 FORMATS: dict[str, Callable[[Rows], str]] = {"coco": _coco, "jsonl": _json_lines, "csv": _csv}
 _SUFFIXES = {".json": "coco", ".jsonl": "jsonl", ".csv": "csv", ".xlsx": "xlsx"}
-
-
-def writer(name: str, confidence: bool) -> Callable[[Rows], str]:
-    """A CSV gains columns only on request, since a script may count them. JSON always has them."""
-    if name == "csv" and confidence:
-        return partial(_csv, columns=_COLUMNS + _CONFIDENCE)
-    return FORMATS[name]
 
 
 def lines(rows: Rows, confidence: bool) -> list[str]:
@@ -71,7 +68,43 @@ def _trust(caption: dict[str, Any]) -> str:
     return sure + caption["decision"] + (f": {caption['reason']}" if "reason" in caption else "")
 
 
-def format_of(output: Path) -> str:
-    if output.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"{output} ends in none of {', '.join(_SUFFIXES)}, so give --format.")
-    return _SUFFIXES[output.suffix.lower()]
+@dataclass(frozen=True)
+class Destination:
+    """The options of `caption` that say where captions go. Those that conflict are refused."""
+
+    output: Path | None
+    asked: str | None  # the value of --format
+    into: str | None
+    embed: bool
+    overwrite: bool
+    everything: bool
+    as_json: bool
+
+    def __post_init__(self) -> None:
+        is_beside = self.asked in SIDECARS
+        if (self.overwrite or self.everything) and not is_beside:
+            raise InputError("--overwrite and --all are for --format sidecar or xmp.")
+        if self.embed and self.asked != "xmp":
+            raise InputError("--embed is for --format xmp.")
+        if self.output and is_beside:
+            raise InputError(
+                f"--format {self.asked} writes beside each photo, so it takes no --output."
+            )
+        if self.into is not None and (not self.output or self.asked == "coco"):
+            raise InputError("--into writes a copy of a table. Name the copy with --output.")
+        if self.asked == "xlsx" and not self.output:
+            raise InputError("--format xlsx needs --output.")
+        if self.as_json and not (self.output or is_beside) and self.asked not in (None, "coco"):
+            raise InputError(
+                f"--json takes standard output, so --format {self.asked} needs --output."
+            )
+
+    def format_name(self) -> str | None:
+        """None for lines of text."""
+        if self.asked or not self.output:
+            return self.asked
+        if self.output.suffix.lower() not in _SUFFIXES:
+            raise InputError(
+                f"{self.output} ends in none of {', '.join(_SUFFIXES)}, so give --format."
+            )
+        return _SUFFIXES[self.output.suffix.lower()]

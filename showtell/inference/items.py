@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,7 +33,7 @@ _UNREAD_TABLES = (".xls", ".ods", ".numbers")  # which the readers refuse with a
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A photo that was named, or one row of a table."""
+    """A photo that was named, or one photo of a table's row."""
 
     id: str
     photo: str
@@ -49,6 +50,10 @@ class Item:
     """The file that has the row."""
     held: bytes | Image.Image | None = None
     """A photo that Python gave, and that is no file."""
+    position: int = 0
+    """Its place among the photos of its row. A row's items follow each other."""
+    separator: str = ""
+    """What stands between the photos' names, if one cell lists several."""
 
 
 def read_items(
@@ -87,6 +92,12 @@ def read_items(
 def is_table(path: str) -> bool:
     """By its name."""
     return container_of(path) not in (None, "metadata") or suffix(path) in _UNREAD_TABLES
+
+
+def by_row(items: Sequence[Item]) -> list[range]:
+    """The indices of each row's items."""
+    starts = [n for n, item in enumerate(items) if not (n and item.position)]
+    return [range(*pair) for pair in pairwise([*starts, len(items)])]
 
 
 def photo_column_of(home: str | Path | None) -> str | None:
@@ -161,5 +172,6 @@ def _of_table(
     for row in rows:
         labels = {**given, **{name: value for name, value in row.labels.items() if value}}
         context = context_of(labels, columns, row.place)
-        items.append(Item(row.id, row.path, row.written, row.problem, context, labels, path))
+        item = Item(row.id, row.path, row.written, row.problem, context, labels, path)
+        items.append(replace(item, position=row.position, separator=row.separator))
     return items

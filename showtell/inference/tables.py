@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,8 +12,7 @@ from typing import Any
 
 from captions.errors import InputError
 from captions.readers.mappings.values import Written
-from showtell.inference.items import Item
-from showtell.inference.output_file import OutputFile
+from showtell.inference.items import Item, by_row
 from trainer.request import Row
 
 MEDIA_TYPES = {
@@ -22,6 +22,7 @@ MEDIA_TYPES = {
     ".jsonl": "application/jsonl",
 }
 PREFIX = "showtell_"
+_SIGNED = re.compile(r"[-+][^(!|]*")
 
 Cells = Mapping[str, Any]  # by column: text, a number, or None
 Column = tuple[str, int]  # a name, and how often it came before
@@ -30,20 +31,14 @@ Column = tuple[str, int]  # a name, and how often it came before
 def result_cells(result: Row) -> Cells:
     """The columns that a caption, or the `error` in its place, adds to a row."""
     confidence = result.get("confidence")
+    has_photo = result.get("file") != ""  # the row of a size or a colour often names none
     return {
         "caption": result.get("caption", ""),
         "confidence": None if confidence is None else round(confidence, 4),
-        "decision": result.get("decision", "review"),
+        "decision": result.get("decision", "review" if has_photo else ""),
         "reason": result.get("error") or result.get("reason") or "",
         "source": "" if "error" in result else result.get("source", "model"),
     }
-
-
-def save(
-    path: Path, ours: Sequence[Cells], items: Sequence[Item] = (), inputs: Sequence[str | Path] = ()
-) -> None:
-    """`encoded`, by the file's ending. It never replaces an item's photo or table, or `inputs`."""
-    OutputFile(path, [*inputs, *files_of(items)]).finish(encoded(ending_of(path), ours, items))
 
 
 def ending_of(path: Path) -> str:
@@ -57,13 +52,26 @@ def files_of(items: Sequence[Item]) -> list[str]:
 
 
 def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> bytes:
-    """A row for each of `ours`, which all have the same columns, after its item's own cells."""
+    """A table of `ours`, which all have the same columns, each after its item's own cells."""
+    if items:
+        ours, items = _one_for_each_row(ours, items)
     rows = [item.row for item in items] or [Written([], [])] * len(ours)
-    theirs = [dict(zip(_columns(row.names), row.cells, strict=False)) for row in rows]
-    columns = [*{c: None for names in _headers(rows) for c in _columns(names)}]
-    taken = {name.strip().lower() for name, _ in columns}
+    taken = {name.strip().lower() for names in _headers(rows) for name in names}
     names = [_unused(name, taken) for name in (ours[0] if ours else ())]
     added = [list(cells.values()) for cells in ours]
+    if ending == ".xlsx" and (book := workbook_of(items)):
+        from showtell.inference.workbooks import editing
+
+        return editing.extended(book, names, rows, added)
+    return written(ending, as_shown(items) if ending == ".csv" and items else rows, names, added)
+
+
+def written(
+    ending: str, rows: Sequence[Written], names: Sequence[str], added: Sequence[Sequence[Any]]
+) -> bytes:
+    """A new table of `rows`, with the columns `names` after theirs."""
+    theirs = [dict(zip(_columns(row.names), row.cells, strict=False)) for row in rows]
+    columns = [*{c: None for each in _headers(rows) for c in _columns(each)}]
     if ending in (".json", ".jsonl"):
         keys = {column: _key(column, columns) for column in columns}
         objects = [
@@ -74,12 +82,10 @@ def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> b
         return _utf_8(_json(objects, ending))
     header = [*(name for name, _ in columns), *names]
     if ending == ".xlsx":
-        from showtell.inference import workbooks
+        from showtell.inference.workbooks import package
 
-        if len({item.table for item in items}) == 1 and rows[0].sheet:
-            return workbooks.extended(items[0].table, names, rows, added)
         cells = [[_value(own.get(column), flat=True) for column in columns] for own in theirs]
-        return workbooks.new([header, *(a + b for a, b in zip(cells, added, strict=True))])
+        return package.new([header, *([*a, *b] for a, b in zip(cells, added, strict=True))])
     # Where Excel saves with semicolons, it opens only those.
     delimiter = ";" if {row.delimiter for row in rows} == {";"} else ","
     text = io.StringIO()
@@ -91,6 +97,33 @@ def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> b
         more = [f"{cell:.4f}" if isinstance(cell, float) else as_text(cell) for cell in more]
         writer.writerow([*(values if row.delimiter else map(as_text, values)), *more])
     return _utf_8("\ufeff" + text.getvalue())  # without the mark, Excel misreads accents
+
+
+def workbook_of(items: Sequence[Item]) -> str | None:
+    """The workbook that all of these items come from, if there is one."""
+    is_one = len({item.table for item in items}) == 1
+    return items[0].table if is_one and items[0].row.sheet else None
+
+
+def as_shown(items: Sequence[Item]) -> list[Written]:
+    """The items' rows for a CSV, with a workbook's numbers and dates as its sheets show them."""
+    from showtell.inference.workbooks.formats import Formats, Shown
+
+    formats = {book: Formats(book) for book in {item.table for item in items if item.row.sheet}}
+
+    def safe(cell: Any) -> Any:  # a negative number is no formula
+        return cell if isinstance(cell, Shown) and _SIGNED.fullmatch(cell) else as_text(cell)
+
+    return [
+        item.row._replace(
+            names=list(map(as_text, item.row.names)),
+            cells=list(map(safe, formats[item.table].shown(item.row))),
+            delimiter=",",
+        )
+        if item.row.sheet
+        else item.row
+        for item in items
+    ]
 
 
 def as_text(cell: Any) -> Any:
@@ -105,6 +138,23 @@ def as_text(cell: Any) -> Any:
 def from_text(cell: str) -> str:
     """What `as_text` was given."""
     return cell[1:] if as_text(cell[1:]) == cell else cell
+
+
+def _one_for_each_row(
+    ours: Sequence[Cells], items: Sequence[Item]
+) -> tuple[list[Cells], list[Item]]:
+    """The further photos of a gallery get columns of their own, such as `photo_2_caption`."""
+    rows, empty = by_row(items), dict.fromkeys(ours[0], "")
+    most = max(map(len, rows))
+    merged: list[Cells] = [
+        {
+            f"photo_{n + 1}_{name}" if n else name: cell
+            for n in range(most)
+            for name, cell in (ours[row[n]] if n < len(row) else empty).items()
+        }
+        for row in rows
+    ]
+    return merged, [items[row[0]] for row in rows]
 
 
 def _headers(rows: Sequence[Written]) -> list[tuple[str, ...]]:

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from captions.errors import InputError
-from showtell.commands.caption_formats import FORMATS, lines, writer
+from showtell.commands.caption_formats import FORMATS, lines
 from showtell.inference import captioning
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import showtell, showtell_process
@@ -219,7 +219,7 @@ def test_markup_stays_text_in_every_format(marked_up_run, photo, tmp_path):
     assert json.loads(showtell(*arguments, "--format", "jsonl").out) == row
 
 
-def test_text_and_csv_gain_confidence_only_on_request(pushed_home, model, photo, monkeypatch):
+def test_text_has_confidence_on_request_and_csv_always(pushed_home, model, photo, monkeypatch):
     monkeypatch.setattr(captioning, "load", lambda _: model)
     arguments = ["caption", photo, "--home", pushed_home]
     [row], [said] = showtell(*arguments, "--json").json, model.caption([photo.read_bytes()])
@@ -227,9 +227,9 @@ def test_text_and_csv_gain_confidence_only_on_request(pushed_home, model, photo,
     assert showtell(*arguments).out == f"{photo}: {said.text}\n"
     assert said.decision in showtell(*arguments, "--confidence").out
     released = '"image_id","file","caption","log_prob","error"'
-    assert showtell(*arguments, "--format", "csv").out.splitlines()[0] == released
-    asked = showtell(*arguments, "--format", "csv", "--confidence").out
-    assert asked.splitlines()[0] == f'{released},"confidence","decision","reason"'
+    header, line = showtell(*arguments, "--format", "csv").out.splitlines()
+    assert header == f'{released},"confidence","decision","reason","source"'
+    assert line.endswith(',"model"')
 
 
 def test_each_alternative_has_its_own_decision_and_a_reason_is_explained():
@@ -241,7 +241,7 @@ def test_each_alternative_has_its_own_decision_and_a_reason_is_explained():
         "x.jpg: b  [0.91, publish]",
         f"[empty photo] {EXPLANATIONS['empty photo']}",
     ]
-    cells = [line[-3:] for line in csv.reader(io.StringIO(writer("csv", confidence=True)(rows)))]
+    cells = [line[5:8] for line in csv.reader(io.StringIO(FORMATS["csv"](rows)))]
     assert cells[1:] == [["", "review", "empty photo"], ["0.912", "publish", ""]]
 
 
@@ -252,7 +252,9 @@ def test_csv_has_a_line_per_caption_and_no_formula(text):
         {"image_id": "a", "file": "a.jpg", **captions[0], "captions": captions},
         {"image_id": text, "file": text, "error": text},
     ]
-    assert list(csv.reader(io.StringIO(FORMATS["csv"](rows), newline=""))) == [
+    found = list(csv.reader(io.StringIO(FORMATS["csv"](rows), newline="")))
+    assert found[0][5:] == ["confidence", "decision", "reason", "source"]
+    assert [line[:5] for line in found] == [
         ["image_id", "file", "caption", "log_prob", "error"],
         ["a", "a.jpg", f"'{text}", "-1.0", ""],
         ["a", "a.jpg", 'a, "b"\n;=c', "-2.0", ""],

@@ -148,7 +148,7 @@ def test_the_onnx_install_captions_and_serves(
         monkeypatch.setenv(name, value)
     photo, output = Path(shutil.copy(scenes / "scene-000003.jpg", tmp_path)), tmp_path / "out.json"
     table = tmp_path / "new.xlsx"
-    tables.save(table, [{"image": photo.name}])
+    table.write_bytes(tables.encoded(table.suffix, [{"image": photo.name}]))
     done = showtell_process("caption", table, "--model", onnx_export["path"], "--output", output)
     assert done.status == 0 and not said_besides_progress(done), done.err
     [row] = json.loads(output.read_text())

@@ -1,7 +1,6 @@
-"""A person's words before the model's, and sidecars."""
+"""A person's words before the model's, wherever captions go."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,8 +12,7 @@ from showtell import api
 from showtell.inference import captioning
 from showtell.inference.people import JUDGED_WRONG, People, hash_of
 from showtell.server import Server, access, web
-from tests import needs
-from tests.captions.samples import captions_in, read, table, write
+from tests.captions.samples import table, write
 from tests.pipeline.test_many_photos import rows_in
 from tests.pipeline.test_serve import b64, call
 from tests.runs import showtell
@@ -23,18 +21,6 @@ from trainer.confidence import calibration
 
 PHOTOS = {name: draw_scene(n).jpeg for n, name in enumerate("abc", 1)}
 WORDS = 'Zoë & <b>"Rex"</b>'
-FOREIGN = """<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>
-<x:xmpmeta xmlns:x="adobe:ns:meta/"><!-- mine -->
-<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
-<rdf:Description rdf:about="" xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmp:Rating="4"
- xmlns:dc="http://purl.org/dc/elements/1.1/">
-<dc:subject><rdf:Bag><rdf:li>café</rdf:li></rdf:Bag></dc:subject>{}
-</rdf:Description></rdf:RDF></x:xmpmeta>
-<?xpacket end="w"?>"""
-DESCRIBED = FOREIGN.format(
-    '<dc:description><rdf:Alt><rdf:li xml:lang="x-default">my own words</rdf:li>'
-    '<rdf:li xml:lang="de">meine Worte</rdf:li></rdf:Alt></dc:description>'
-)
 
 
 @pytest.fixture(scope="module")
@@ -169,64 +155,34 @@ def test_a_running_server_sees_new_verdicts(home, judge):
         assert refused.status_code == 400 and "takes no context" in refused.text
 
 
-@pytest.mark.parametrize(("kind", "ending"), [("sidecar", "txt"), ("xmp", "xmp")])
-def test_sidecars_hold_what_is_published_unless_all_is_asked_for(judge, kind, ending):
+@pytest.mark.parametrize(("kind", "ending"), [("sidecar", ".txt"), ("xmp", ".jpg.xmp")])
+def test_sidecars_follow_the_verdicts_and_the_summary_says_so(judge, said, caplog, kind, ending):
+    arguments = ["caption", "photos", "--format", kind]
+    assert showtell(*arguments).out.startswith("Wrote 3 ")
     judge("a", "edit", WORDS)
     judge("b", "wrong")
-    for flags, expected in (([], ["a", "c"]), (["--all"], ["a", "b", "c"])):
-        assert showtell("caption", "photos", "--format", kind, *flags).status == 0
-        assert sorted(path.stem for path in Path("photos").glob(f"*.{ending}")) == expected
-
-
-def exiftool(path):
-    command = [needs.exiftool(), "-json", "-validate", "-warning", "-XMP:all", str(path)]
-    [tags] = json.loads(subprocess.check_output(command))
-    assert tags["Validate"] == "OK", tags
-    return tags
-
-
-def test_exiftool_reads_the_caption_and_all_that_the_sidecar_held(home, judge):
-    write(Path("photos"), {"b.jpg.xmp": FOREIGN.format(""), "c.xmp": DESCRIBED})
-    before, arguments = exiftool("photos/b.jpg.xmp"), ["caption", "photos", "--format", "xmp"]
-    assert showtell(*arguments).out == "Wrote 2 .xmp files.\n"
-    assert Path("photos/c.xmp").read_text() == DESCRIBED and not Path("photos/b.xmp").exists()
-    assert before.items() < exiftool("photos/b.jpg.xmp").items()
-    assert "<!-- mine -->" in Path("photos/b.jpg.xmp").read_text()
-
-    judge("a", "edit", WORDS)
-    judge("b", "wrong")
-    for more in (
-        [],
-        ["--model", home.serving.folder],
-    ):  # the model alone replaces no person's words
-        assert showtell(*arguments, *more, "photos/a.jpg").status == 0
-        tags = exiftool("photos/a.xmp")
-        assert tags["Description"] == tags["AltTextAccessibility"] == WORDS
-    assert showtell(*arguments, "--overwrite").status == 0
-    assert exiftool("photos/b.jpg.xmp") == before
-    tags = exiftool("photos/c.xmp")
-    assert tags["Description"] == tags["AltTextAccessibility"] != "my own words"
-    assert (tags["Description-de"], tags["Rating"]) == ("meine Worte", 4)
-
-
-def test_what_showtell_wrote_is_not_read_back_as_a_persons_caption():
-    assert showtell("caption", "photos", "--format", "xmp").status == 0
-    run = [needs.exiftool(), "-quiet", "-overwrite_original"]
-    subprocess.run([*run, "-Description=my own words", "photos/b.xmp"], check=True)
-    copy = ["-tagsFromFile", "photos/c.xmp", "-XMP", "-Caption-Abstract<Description"]
-    subprocess.run([*run, *copy, "photos/c.jpg"], check=True)  # as a photo tool's export does
-    Path("photos/c.xmp").unlink()
-    assert captions_in("photos") == {"b": ["my own words"]}
-    assert [skip.item for skip in read("photos").skipped if "showtell wrote" in skip.reason] == [
-        *("a.jpg", "c.jpg")
+    outcome = showtell(*arguments)
+    assert outcome.out.startswith("Wrote 1 ") and "Zoë" in Path(f"photos/a{ending}").read_text()
+    assert caplog.messages[-4:] == [
+        "Captions to publish: 2 (1 from verdicts). Captions to review: 1 (marked wrong: 1).",
+        "Already up to date: 1 photo.",
+        "An earlier caption is no longer `publish`, and was taken out: 1 photo.",
+        "Next, review them: showtell review photos",
     ]
-    assert showtell("caption", "photos", "--format", "xmp", "--all").out == "Wrote 2 .xmp files.\n"
-    assert exiftool("photos/b.xmp")["Description"] == "my own words"
 
 
-def test_a_sidecar_that_is_no_xmp_is_refused_and_kept():
-    for text in ("<torn", "<other/>"):
-        Path("photos/b.xmp").write_text(text)
-        outcome = showtell("caption", "photos", "--format", "xmp", "--overwrite")
-        assert outcome.status == 2 and "b.xmp is not valid XMP" in outcome.err
-        assert [path.read_text() for path in Path("photos").glob("*.xmp")] == [text]
+def test_into_fills_only_what_may_be_published(judge, said, caplog):
+    judge("a", "edit", "A mug")
+    judge("b", "wrong")
+    rows = [["Handle", "Image Src", "Image Alt Text"], *(["mug", f"{n}.jpg", ""] for n in "ab")]
+    rows += [["mug", "", ""], ["mug", "c.jpg", "Mine"]]
+    write(Path(), {"shop.tsv": table(rows, "\t")})
+    before = Path("shop.tsv").read_bytes()
+    outcome = showtell("caption", "shop.tsv", "--into", "image alt text", "--output", "out.tsv")
+    assert outcome.out == "Wrote out.tsv. New captions in the column Image Alt Text: 1.\n"
+    assert Path("out.tsv").read_bytes() == before.replace(b"a.jpg\t", b"a.jpg\tA mug")
+    assert "Rows that name no photo, and need no review: 1." in said()
+    assert "WARNING" not in caplog.text and "Captions to review: 1 (" in caplog.text
+    for flags, sentence in [(["--into", "x"], "--output"), (["--embed"], "--format xmp")]:
+        refused = showtell("caption", "shop.tsv", *flags)
+        assert refused.status == 2 and sentence in refused.err

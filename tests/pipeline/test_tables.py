@@ -14,7 +14,9 @@ from captions.files import LocalFiles
 from captions.photos.normalise import read_file
 from captions.settings import DataSettings
 from showtell.inference import tables
+from showtell.inference.into import Into
 from showtell.inference.items import read_items
+from showtell.inference.output_file import OutputFile
 from tests.captions.samples import lines, photo, table, write
 from tests.captions.writers import parquet, tar, tfrecords, workbook
 
@@ -52,7 +54,8 @@ def cells_of(ending, data):
 
 
 def finished(items):
-    return [tables.result_cells({"error": i.problem} if i.problem else RESULT) for i in items]
+    rows = ({"file": i.photo, "error": i.problem} if i.problem else RESULT for i in items)
+    return list(map(tables.result_cells, rows))
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -74,6 +77,7 @@ def test_every_row_and_cell_of_any_table_comes_back_as_it_was(tmp_path, name):
         assert found[1][5] == ("'=SUM(1)" if ending == ".csv" else "=SUM(1)")
         assert float(found[1][6]) == 0.5 and found[1][7:] == ["publish", "", "model"]
         assert found[2][7] == "review" and found[2][8].startswith("the photo is missing")
+        assert found[3][7] == "" and found[3][8].startswith("it names no photo")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +90,6 @@ def test_every_row_and_cell_of_any_table_comes_back_as_it_was(tmp_path, name):
         ("titled.csv", "Spring, 2024\n\nsku,brand,size\n2,Puma,9\n1,Nike,8\n"),
         ("a value like a header.csv", "sku,kind\n2,Photo\n1,Image\n"),
         ("flickr.token", "2.png#0\ta dog runs\n1.png#0\ta cat sits\n"),
-        ("several.csv", 'Images,Name\n"photos/2.png, photos/1.png",A\nphotos/1.png,B\n'),
         ("coco.json", {"images": [{"id": n, "file_name": f"{n}.png"} for n in (2, 1)]}),
         ("one column.xlsx", workbook({"A": [["image"], ["2.png"], ["1.png"]]})),
         ("inside.parquet", parquet([{"image": photo(n), "brand": "x"} for n in (2, 1)])),
@@ -119,7 +122,7 @@ def test_a_workbook_keeps_its_formulas_and_its_other_sheets(tmp_path):
         for name in before.namelist():
             after.writestr(name, before.read(name).replace(b"<v>41</v>", b"<f>40+1</f><v>41</v>"))
     items = read_items([write(tmp_path, PHOTOS) / "x.xlsx"])
-    tables.save(tmp_path / "out.xlsx", finished(items), items)
+    (tmp_path / "out.xlsx").write_bytes(tables.encoded(".xlsx", finished(items), items))
     found = CalamineWorkbook.from_path(str(tmp_path / "out.xlsx"))
     assert found.get_sheet_by_name("Notes").to_python() == [["a", "b"]]
     assert [row[:3] for row in found.get_sheet_by_name("New").to_python()] == [
@@ -159,10 +162,107 @@ def test_no_input_is_replaced_and_photos_make_a_table_too(tmp_path):
     items, before = read_items([tmp_path / "x.csv"]), (tmp_path / "x.csv").read_bytes()
     for name in ("x.csv", "link.csv"):
         with pytest.raises(InputError, match="would replace"):
-            tables.save(tmp_path / name, finished(items), items)
+            OutputFile(tmp_path / name, tables.files_of(items))
     assert (tmp_path / "x.csv").read_bytes() == before
     items = read_items([tmp_path / "photos"])
     header, first, _ = cells_of(".csv", tables.encoded(".csv", finished(items), items))
     assert header[:2] == ["file", "caption"] and first[0] == str(tmp_path / "photos" / "1.png")
     assert cells_of(".csv", tables.encoded(".csv", [{"a": "\0=b"}])) == [["a"], ["' =b"]]
     assert tables.from_text(first[1]) == "=SUM(1)" and tables.from_text("'tis") == "'tis"
+
+
+def test_every_photo_of_a_gallery_is_captioned_and_its_row_stays_one_row(tmp_path):
+    text = 'Images,Name\n"photos/2.png, photos/1.png",A\nphotos/1.png,B\n'
+    items = read_items([write(tmp_path, PHOTOS | {"x.csv": text}) / "x.csv"], ["Name"])
+    assert [(item.id, item.context["Name"]) for item in items] == [
+        ("2", "A"),
+        ("1", "A"),
+        ("1", "B"),
+    ]
+    ours = [tables.result_cells(RESULT | {"caption": f"photo {item.id}"}) for item in items]
+    rows = json.loads(tables.encoded(".json", ours, items))
+    assert [(row["caption"], row["photo_2_caption"], row["photo_2_source"]) for row in rows] == [
+        *(("photo 2", "photo 1", "model"), ("photo 1", "", ""))
+    ]
+
+
+def filled(tmp_path, content, column="alt", name="x.csv", ending=None, caption="a dog"):
+    """Photo 1 gets a caption to publish, and photo 2 one that needs review."""
+    items = read_items([write(tmp_path, PHOTOS | {"3.png": photo(3), name: content}) / name])
+    into = Into(items, column, DataSettings())
+    rows = [
+        {"error": item.problem}
+        if item.problem
+        else {"caption": caption, "decision": "review" if item.id == "2" else "publish"}
+        for item in into.wanted
+    ]
+    return into.encoded(ending or name[name.index(".") :], rows)
+
+
+# The caption is expected in place of each ^.
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,alt,sku\n1.png,^,007\n2.png,,=1+1\n,,-5\n3.png,Mine, x \n",
+        "\ufeffimage;alt\r\n1.png;^\r\n\r\n2.png;\r\n3.png;^",
+        "image\talt\r1.png\t^\r",
+        'Spring export\n\n"alt","image"\n"^","1.png"\n',
+        'body,image,alt\n"<p>a, ""b""\r\nc\u2028</p>",1.png,^\n12" tall,3.png,^\n',
+        'image,alt\n"1.png, 2.png, 3.png",Mine for all\n',
+        "image,alt\n1.png|2.png|3.png,^||^\n1.png|3.png,Mine|^\n",
+    ],
+)
+def test_into_changes_nothing_but_the_empty_cells(tmp_path, text):
+    assert filled(tmp_path, text.replace("^", "").encode()) == text.replace("^", "a dog").encode()
+
+
+@pytest.mark.parametrize(
+    ("before", "column", "after"),
+    [
+        ("image,n,alt\n1.png\n", "alt", 'image,n,alt\n1.png,,"a ""b"", c"\n'),
+        (
+            'Images,Alt\n"1.png, 3.png",\n',
+            "Alt",
+            'Images,Alt\n"1.png, 3.png","a ""b""\\, c, a ""b""\\, c"\n',
+        ),
+        ('Images,Name\n"1.png, 3.png",\n', "Name", 'Images,Name\n"1.png, 3.png","a ""b"", c"\n'),
+        (
+            "Handle,Title,Image Src\nmug,,1.png\nmug,,3.png\n",
+            "Title",
+            'Handle,Title,Image Src\nmug,"a ""b"", c",1.png\nmug,,3.png\n',
+        ),
+    ],
+    ids=["a short row", "a gallery's list", "a product's column", "a product's later row"],
+)
+def test_into_writes_cells_as_shops_read_them(tmp_path, before, column, after):
+    assert filled(tmp_path, before, column, caption='a "b", c').decode() == after
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_into_gives_utf_8(tmp_path, encoding):
+    found = filled(tmp_path, "image;brand;alt\n1.png;Café;\n".encode(encoding), caption="犬")
+    assert found.decode() == "\ufeffimage;brand;alt\n1.png;Café;犬\n"
+
+
+@pytest.mark.parametrize("ending", [".csv", ".xlsx", ".json"])
+@pytest.mark.parametrize("name", ["x.csv", "x.xlsx", "x.json"])
+def test_into_reads_and_writes_any_table(tmp_path, name, ending):
+    rows = [{"image": f"{n}.png", "alt": "Mine" * (n == 3), "sku": "007"} for n in (1, 2, 3)]
+    found = filled(tmp_path, tables.encoded(name[1:], rows), name=name, ending=ending)
+    assert cells_of(ending, found) == [
+        ["image", "alt", "sku"],
+        *(["1.png", "a dog", "007"], ["2.png", "", "007"], ["3.png", "Mine", "007"]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "sentence"),
+    [
+        ("image,Alt Text\n1.png,\n", "no column 'alt'. It has 'image', 'Alt Text'"),
+        ("image,text,alt,alt\n1.png,,,\n", "2 columns named 'alt'"),
+        ('image,a,b,c,alt\n1.png,"a,b","c,\n', "line 2, has unpaired quotes"),
+    ],
+)
+def test_into_refuses_what_is_ambiguous(tmp_path, text, sentence):
+    with pytest.raises(InputError, match=sentence):
+        filled(tmp_path, text)

@@ -1,10 +1,10 @@
 """The caption that a photo tool keeps in a photo's XMP, IPTC or EXIF, or in an XMP sidecar."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from defusedxml import ElementTree
@@ -20,85 +20,128 @@ from captions.readers.mappings.values import Rejected
 
 RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
-_XMP = {
+XMP_FIELDS = {
     "description": "{http://purl.org/dc/elements/1.1/}description",
+    "tiff": "{http://ns.adobe.com/tiff/1.0/}ImageDescription",
     "alt_text": "{http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/}AltTextAccessibility",
     "title": "{http://purl.org/dc/elements/1.1/}title",
+    # showtell's mark: the caption that it wrote, and whether a model or a verdict gave it.
+    "ours": "{urn:showtell:xmp:1/}Caption",
+    "source": "{urn:showtell:xmp:1/}Source",
 }
-# What `caption --format xmp` wrote, and whether that was a model's or a person's.
-FIELDS = _XMP | {"ours": "{urn:showtell:xmp:1/}Caption", "source": "{urn:showtell:xmp:1/}Source"}
+DUPLICATES = ("tiff", "iptc", "exif", "png")  # older fields that hold the description too
+_COLUMNS = {
+    "description": ("description", *DUPLICATES),
+    "alt_text": ("alt_text",),
+    "title": ("title",),
+}
 _OURS = Rejected("showtell wrote its description, which is no person's own caption")
 _IPTC_CAPTION = (2, 120)
-# What cameras write there by themselves.
+_MOST_ALT_TEXT = 250  # characters, by IPTC's standard
+# What cameras write by themselves. The short words are phones' shooting modes. They are listed,
+# because a person's caption can be a single word too.
 _BY_CAMERA = re.compile(
-    r"<?(\w+ )?(digital (still )?camera|dsc)>?|dcim[/\\].*|default|exif_jpeg\w*|\S+\.jpe?g", re.I
+    r"(?i:<?(\w+ )?(digital (still )?camera|dsc)>?|dcim[/\\].*|default|exif_jpeg\w*|\S+\.jpe?g"
+    r"|<?samsung( camera pictures| csc| digimax [^>]*)?>?|<(digimax|kenox|vluu) [^>]*>"
+    r"|my beautiful picture|created with gimp|lead technologies inc\. v[\d.]+)"
+    r"|_cuva|smart|smacap_\w+|r?hdr(pl)?|sdr|dav|mde|cof|nor|oznor\w*|ozedf|edf|rbt\w*|rpt"
+    r"|bt[fhr]\w?|bs[ht]|fbt\w*|ptr|ptfbty|qrf"
 )
 
+Fields = Mapping[str, str]  # the texts of one file, by the names above
 
-def read(photo: Document, sidecar: Document | None) -> Table | None:
-    """None if it has no caption. A sidecar is newer than the photo, so it comes first."""
-    document, wanted = sidecar or photo, photo.settings.caption_column
-    if wanted and not (wanted := pick(list(_XMP), wanted)):
-        raise InputError(f"In photos' metadata, data.caption_column is one of {', '.join(_XMP)}.")
-    names = [wanted] if wanted else ["description", "alt_text"]
-    fields = by_others(in_sidecar(sidecar) if sidecar else {}, photo, names)
-    if "ours" in fields and not fields.keys() & names:
-        return Table("metadata", PAIR, [(document.path, {"caption": _OURS})])
-    texts = list(dict.fromkeys(fields[name] for name in names if name in fields))
+
+class Described(NamedTuple):
+    """What a photo's metadata says, in all the files that hold it."""
+
+    files: Sequence[Fields]
+    """The sidecars and then the photo. A sidecar is newer than the photo, so it comes first."""
+
+    def is_ours(self, text: str) -> bool:
+        marks = (each["ours"] for each in self.files if "ours" in each)
+        return any(text in (mark, as_alt_text(mark)) for mark in marks)
+
+    def by_people(self, columns: Sequence[str] = ("description", "alt_text")) -> list[str]:
+        """A person's text for each of these columns that has one, from the first file with any."""
+        for fields in self.files:
+            texts = (self._by_a_person(fields, column) for column in columns)
+            if found := list(dict.fromkeys(filter(None, texts))):
+                return found
+        return []
+
+    @property
+    def is_emptied(self) -> bool:
+        """Whether a person deleted the description that showtell wrote."""
+        return any("ours" in each and "description" not in each for each in self.files)
+
+    def _by_a_person(self, fields: Fields, column: str) -> str:
+        texts = (fields[name] for name in _COLUMNS[column] if name in fields)
+        return next((t for t in texts if not (self.is_ours(t) or _BY_CAMERA.fullmatch(t))), "")
+
+
+def read(photo: Document, sidecars: Sequence[Document]) -> Table | None:
+    """None if the photo has no caption."""
+    document, wanted = [*sidecars, photo][0], photo.settings.caption_column
+    if wanted and not (wanted := pick(list(_COLUMNS), wanted)):
+        raise InputError(
+            f"In photos' metadata, data.caption_column is one of {', '.join(_COLUMNS)}."
+        )
+    columns, files = (
+        [wanted] if wanted else ["description", "alt_text"],
+        list(map(beside, sidecars)),
+    )
+    if not Described(files).by_people(columns):  # only then must the photo be opened
+        files.append(inside(photo))
+    texts: Sequence[str | Rejected] = Described(files).by_people(columns)
     if len(texts) > 1:
         what = "Of a description and an alt text, the first is read; data.caption_column can choose"
         document.notes.append(Note(what, document.path, {"caption_column": "alt_text"}))
+    texts = texts or [_OURS for each in files if "ours" in each]
     return Table("metadata", PAIR, [(document.path, {"caption": texts[0]})]) if texts else None
 
 
-def in_sidecar(sidecar: Document, strict: bool = False) -> dict[str, str]:
+def sidecar_names(photo: str) -> tuple[str, str]:
+    """darktable and digiKam keep the photo's ending in the name, and Lightroom does not."""
+    return f"{photo}.xmp", f"{os.path.splitext(photo)[0]}.xmp"
+
+
+def as_alt_text(caption: str) -> str:
+    """The caption, cut after a whole word if it is too long."""
+    if len(caption) <= _MOST_ALT_TEXT:
+        return caption
+    return caption[:_MOST_ALT_TEXT].rsplit(" ", 1)[0][: _MOST_ALT_TEXT - 1] + "…"
+
+
+def beside(sidecar: Document, strict: bool = False) -> dict[str, str]:
     try:
-        return _xmp(sidecar.read(), strict)
+        return in_xmp(sidecar.read(), strict) if sidecar.size else {}
     except (ParseError, ValueError, LookupError) as error:
         raise InputError(f"{sidecar.path} is not valid XMP: {error}.") from None
 
 
-def by_others(
-    beside: dict[str, str], photo: Document, names: Sequence[str] = ("description", "alt_text")
-) -> dict[str, str]:
-    """The sidecar's fields or else the photo's, less those that still say what showtell wrote."""
-    ours = {name: text for name, text in beside.items() if name == "ours"}
-    for read_fields in (lambda: beside, lambda: ours | _inside(photo)):
-        found = read_fields()
-        written = (found.get("ours"), ours.get("ours"))
-        fields = {
-            name: text for name, text in found.items() if name == "ours" or text not in written
-        }
-        if fields.keys() & names:
-            break
-    return fields
-
-
-def _inside(photo: Document) -> dict[str, str]:
-    """Damage to one of the three standards leaves the others to be read."""
+def inside(photo: Document) -> dict[str, str]:
+    """Damage to one of the standards leaves the others to be read."""
     xmp: dict[str, str] = {}
-    older: list[Any] = []
-    with _unless_damaged(), photo.files.open(photo.path) as file:
+    older: dict[str, Any] = {}
+    with unless_damaged(), photo.files.open(photo.path) as file:
         image = Image.open(file, formats=FORMATS)
-        with _unless_damaged():
-            older.append((IptcImagePlugin.getiptcinfo(image) or {})[_IPTC_CAPTION])
+        with unless_damaged():
+            older["iptc"] = (IptcImagePlugin.getiptcinfo(image) or {})[_IPTC_CAPTION]
         if image.width * image.height <= MAX_PIXELS:  # a PNG is decoded to reach its end
-            with _unless_damaged():  # Pillow takes its bytes for Latin-1
-                older.append(image.getexif()[ExifTags.Base.ImageDescription].encode("latin-1"))
-        with _unless_damaged():
-            older.append(image.info["Description"].encode())  # PNG's own
-        xmp = _xmp(image.info["xmp"].rstrip(b"\0"))
-    written = (each.partition(b"\0")[0].strip() for each in older if isinstance(each, bytes))
-    texts = (photo.decode(each, photo.path) for each in written)
-    for text in filter(None, chain([xmp.pop("description", "")], texts)):
-        if not _BY_CAMERA.fullmatch(text):
-            return xmp | {"description": text}
+            with unless_damaged():  # Pillow takes its bytes for Latin-1
+                older["exif"] = image.getexif()[ExifTags.Base.ImageDescription].encode("latin-1")
+        with unless_damaged():
+            older["png"] = image.info["Description"].encode()
+        xmp = in_xmp(image.info["xmp"].rstrip(b"\0"))
+    for name, data in older.items():
+        if isinstance(data, bytes) and (data := data.partition(b"\0")[0].strip()):
+            xmp[name] = photo.decode(data, photo.path)
     return xmp
 
 
 @contextmanager
-def _unless_damaged() -> Iterator[None]:
-    """Its photo is then listed as having no caption."""
+def unless_damaged() -> Iterator[None]:
+    """Metadata that cannot be parsed counts as absent."""
     try:
         yield
     except (MemoryError, ShowtellError):  # such as a bucket's outage
@@ -107,13 +150,13 @@ def _unless_damaged() -> Iterator[None]:
         return
 
 
-def _xmp(packet: bytes, strict: bool = False) -> dict[str, str]:
+def in_xmp(packet: bytes, strict: bool = False) -> dict[str, str]:
     fields = {}
     root = ElementTree.fromstring(packet)
     if strict and next(root.iter(f"{RDF}RDF"), None) is None:
         raise ValueError("it has no rdf:RDF")
     for about in (each for rdf in root.iter(f"{RDF}RDF") for each in rdf):
-        for name, tag in FIELDS.items():
+        for name, tag in XMP_FIELDS.items():
             languages = about.findall(f"{tag}/*/{RDF}li")
             languages.sort(key=lambda each: each.get(LANGUAGE) != "x-default")
             texts = [*(each.text for each in languages), about.findtext(tag), about.get(tag)]

@@ -1,27 +1,72 @@
-"""A text file for each photo."""
+"""A text file for each photo, and the marks by which showtell knows the ones that it wrote."""
 
+import hashlib
+import json
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
 
+from captions.files import FileInfo, Files, base_name, join, parent
 from captions.readers.document import Document, Note
 from captions.readers.mappings.columns import PAIR
 from captions.readers.mappings.mending import THOUGHTS_REMOVED, without_thoughts
 from captions.readers.mappings.table import Table
-from captions.readers.mappings.values import Row
+from captions.readers.mappings.values import Rejected, Row
 
 SUFFIXES = (".txt", ".caption")
+MARKS = ".showtell-marks.jsonl"  # in each folder, with a line for each `Mark`
+_OURS = Rejected("showtell wrote its text, which is no person's own caption")
 
 # Paragraphs, or a sentence that was wrapped to fit a page.
 _ONE_TEXT = re.compile(r"\S[^\S\n]*\n\s*\n\s*\S|\A[A-Z][^\n]{50,}[a-z,]\n[a-z]")
+
+
+class Mark(NamedTuple):
+    """A text file as showtell wrote it. The mark is kept elsewhere, so the text stays plain."""
+
+    name: str
+    digests: list[str]  # of its lines
+    source: str  # "model", or "person" if a verdict gave the first line
 
 
 def read(document: Document, name: str) -> Table:
     """`name` leads to its photo, if none lies beside it."""
 
     def rows() -> Iterator[Row]:  # read only if these are the files that are chosen
-        yield document.path, {"photo": name, "caption": captions(document.text, document)}
+        marks = marks_in(parent(document.path), document.files).get(base_name(document.path), [])
+        ours = {digest for mark in marks for digest in mark.digests}
+        texts = [
+            _OURS if ours and ours.issuperset(digests(text.split("\n"))) else text
+            for text in captions(document.text, document)
+        ]
+        yield document.path, {"photo": name, "caption": texts}
 
     return Table("sidecar", PAIR, rows())
+
+
+def digests(lines: Iterable[str]) -> list[str]:
+    """Spacing and blank lines do not count, since an editor may change them as it saves."""
+    texts = filter(None, (" ".join(line.split()) for line in lines))
+    return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
+
+
+def marks_in(folder: str, files: Files) -> dict[str, list[Mark]]:
+    """By file name, oldest first."""
+    info = files.stat(join(folder, MARKS))
+    return _marks(info, files.read) if info else {}
+
+
+@lru_cache(maxsize=8)
+def _marks(info: FileInfo, read_file: Callable[[str], bytes]) -> dict[str, list[Mark]]:
+    marks = defaultdict(list)
+    for line in read_file(info.path).split(b"\n"):
+        with suppress(ValueError, TypeError):  # a line that a kill left unfinished
+            mark = Mark(**json.loads(line))
+            marks[mark.name].append(mark)
+    return dict(marks)
 
 
 def captions(text: str, document: Document) -> list[str]:

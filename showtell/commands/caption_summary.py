@@ -1,0 +1,64 @@
+"""What `showtell caption` says at its end. It goes to standard error, away from the captions."""
+
+import os
+from collections import Counter
+
+from captions import progress
+from pipeline.config import command
+from pipeline.home.folder import DEFAULT
+from showtell.commands.caption_job import Choice, Result
+from trainer.confidence.reasons import NEEDS_AUDIT, REASONS
+
+FAILURES_SHOWN = 10
+_PATHS_SHOWN = 5
+_WRITERS_NOTES = {
+    "unchanged": "Already up to date: {}.",
+    "theirs": "Left alone, because a person wrote or deleted the caption: {}. "
+    "--overwrite would replace those captions.",
+    "filled before": "Left alone, because the cell is not empty: {}.",
+    "held": "Given no caption: {}. --all would also write captions that need review.",
+    "withdrawn": "An earlier caption is no longer `publish`, and was taken out: {}.",
+    "outdated inside": "An outdated caption is still inside {}. Add --embed to update it.",
+}
+
+
+def tell(result: Result, choice: Choice, are_listed: bool) -> None:
+    """`are_listed` says whether the output itself names the photos that failed."""
+    photos = [row for row in result.rows if row["file"]]
+    failed = [row for row in photos if "error" in row]
+    for row in failed[:FAILURES_SHOWN] if are_listed else failed:
+        progress.warn(f"{row['file']}: {row['error']}")
+    if failed:
+        progress.warn(f"{len(failed):,} of {len(photos):,} photos could not be captioned.")
+    if count := len(result.rows) - len(photos):
+        progress.say(f"Rows that name no photo, and need no review: {count:,}.")
+    captioned = [row for row in photos if "error" not in row]
+    reasons = Counter(row["reason"] for row in captioned if row["decision"] != "publish")
+    if captioned:
+        people = sum(row.get("source") == "person" for row in captioned)
+        by_people = f" ({people:,} from verdicts)" if people else ""
+        why = "; ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common())
+        progress.say(
+            f"Captions to publish: {len(captioned) - reasons.total():,}{by_people}. "
+            f"Captions to review: {reasons.total():,}{f' ({why})' if why else ''}."
+        )
+    for name, sentence in _WRITERS_NOTES.items():
+        if count := result.counts.get(name, 0):
+            progress.say(sentence.format("1 photo" if count == 1 else f"{count:,} photos"))
+    if reasons:
+        progress.say(_next_step(choice, reasons))
+
+
+def _next_step(choice: Choice, reasons: Counter[str]) -> str:
+    home = () if choice.home == DEFAULT else ("--home", choice.home)
+    model = ("--model", choice.model) if choice.model else ()
+    if reasons.most_common(1)[0][0] == REASONS[NEEDS_AUDIT]:
+        line = command.line("review", "--audit", *home, *model)
+        return f"Next, audit the model so that it may publish: {line}"
+    paths = list(choice.paths)
+    if len(paths) > _PATHS_SHOWN:  # such as all that `photos/*.jpg` matched
+        paths = sorted({os.path.dirname(p) or "." if os.path.isfile(p) else p for p in paths})
+    words = [*paths, *home, *model, *(["--pretrained"] if choice.pretrained else [])]
+    words += ["--config", choice.source] if choice.source else []
+    words += [word for each in choice.assignments for word in ("--set", each)]
+    return f"Next, review them: {command.line('review', *words)}"

@@ -1,0 +1,1 @@
+"""`caption --format sidecar` and `xmp`: captions beside photos, or inside them."""

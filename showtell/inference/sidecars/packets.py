@@ -1,0 +1,132 @@
+"""Making and editing the XML of an XMP sidecar."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lxml import etree
+from PIL import ExifTags, Image, IptcImagePlugin
+
+from captions.image_formats import FORMATS
+from captions.readers.containers.metadata import LANGUAGE, RDF, XMP_FIELDS, unless_damaged
+
+_DC, _XMP = "{http://purl.org/dc/elements/1.1/}", "{http://ns.adobe.com/xap/1.0/}"
+_PHOTOSHOP = "{http://ns.adobe.com/photoshop/1.0/}"
+_PREFIXES = {
+    _DC: "dc",
+    _XMP: "xmp",
+    _PHOTOSHOP: "photoshop",
+    "{http://ns.adobe.com/tiff/1.0/}": "tiff",
+    "{http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/}": "Iptc4xmpCore",
+    "{urn:showtell:xmp:1/}": "showtell",
+}
+_EMPTY = (
+    f'<x:xmpmeta xmlns:x="adobe:ns:meta/">\n <rdf:RDF xmlns:rdf="{RDF[1:-1]}">\n </rdf:RDF>\n'
+    "</x:xmpmeta>"
+).encode()
+# An XMP field, its kind of list, and the IPTC dataset and EXIF tag that stand for it.
+_OLDER = (
+    (f"{_DC}title", "Alt", 5, None),
+    (f"{_DC}subject", "Bag", 25, ExifTags.Base.XPKeywords),
+    (f"{_DC}creator", "Seq", 80, ExifTags.Base.Artist),
+    (f"{_DC}rights", "Alt", 116, ExifTags.Base.Copyright),
+    (f"{_XMP}Rating", "", None, ExifTags.Base.Rating),
+    (f"{_PHOTOSHOP}Headline", "", 105, None),
+    (f"{_PHOTOSHOP}Credit", "", 110, None),
+)
+# Edits that an exported photo's pixels already have, and which a sidecar would apply again.
+_NOT_COPIED = ("darktable.sf.net", "ns.adobe.com/camera-raw-settings", "ns.adobe.com/xmp/note")
+
+
+def of_photo(photo: str) -> bytes:
+    """A sidecar with the photo's own metadata, since darktable ignores that once there is one."""
+    root, iptc, exif = _parsed(_EMPTY), dict[Any, Any](), dict[Any, Any]()
+    with unless_damaged(), Image.open(photo, formats=FORMATS) as image:
+        with unless_damaged():
+            iptc.update(IptcImagePlugin.getiptcinfo(image) or {})
+        with unless_damaged():
+            exif = dict(image.getexif())
+        own = next(_parsed(image.info["xmp"].rstrip(b"\0")).iter(f"{RDF}RDF"))
+        root.replace(root[0], own)
+    rdf = root[0]
+    names = {name for about in rdf.iterfind("*") for name in (*about.attrib, *_tags(about))}
+    for name in (name for name in names if any(each in name for each in _NOT_COPIED)):
+        _remove(rdf, name)
+    for name, kind, dataset, tag in _OLDER:
+        if name not in names and (texts := _texts(iptc.get((2, dataset)) or exif.get(tag), kind)):
+            _add(rdf, name, kind, texts)
+    return etree.tostring(root, encoding="utf-8")
+
+
+def is_bare(sidecar: Path) -> bool:
+    """Whether the file holds only what showtell writes, so that no other program keeps it."""
+    root = _parsed(sidecar.read_bytes() or _EMPTY)
+    abouts = root.findall(f".//{RDF}RDF/*")
+    names = {name for about in abouts for name in (*about.attrib, *_tags(about))}
+    return not root.attrib and names <= {*XMP_FIELDS.values(), f"{RDF}about"}
+
+
+def changed(packet: bytes, changes: Mapping[str, str]) -> bytes:
+    """An empty text deletes its field. The field's other languages and all else stay."""
+    root = _parsed(packet)
+    rdf = next(root.iter(f"{RDF}RDF"))
+    for name, text in changes.items():
+        tag, kind = XMP_FIELDS[name], "" if name in ("ours", "source") else "Alt"
+        items = rdf.findall(f"*/{tag}/*/{RDF}li")
+        old = [each.text for each in items if each.get(LANGUAGE, "x-default") == "x-default"]
+        _remove(rdf, tag)
+        # Some programs repeat the default text under its language.
+        translations = [each for each in items if each.text not in old]
+        if text or translations:
+            _add(rdf, tag, kind, [text] if text else []).extend(translations)
+    return etree.tostring(root.getroottree(), encoding="utf-8") + b"\n"
+
+
+def _texts(value: Any, kind: str) -> list[str]:
+    """An IPTC or EXIF value as Pillow gives it."""
+    texts = []
+    for each in value if isinstance(value, list) else [] if value is None else [value]:
+        data = each if isinstance(each, bytes) else str(each).encode("latin-1", "replace")
+        if kind == "Bag" and data.endswith(b"\0\0"):  # Windows' keywords
+            texts += data.decode("utf-16-le", "replace").split(";")
+            continue
+        try:
+            texts.append(data.decode())
+        except UnicodeDecodeError:
+            texts.append(data.decode("cp1252", "replace"))
+    printable = ("".join(c if c >= " " else " " for c in text).strip() for text in texts)
+    return list(filter(None, printable))[: None if kind in ("Bag", "Seq") else 1]
+
+
+def _tags(about: Any) -> list[str]:
+    return [each.tag for each in about.iterfind("*")]
+
+
+def _remove(rdf: Any, tag: str) -> None:
+    """A field may be written as an attribute or as an element."""
+    for about in rdf.iterfind("*"):
+        about.attrib.pop(tag, None)
+        for field in about.findall(tag):
+            about.remove(field)
+
+
+def _add(rdf: Any, tag: str, kind: str, texts: list[str]) -> Any:
+    """Gives the element that holds the texts."""
+    about = rdf.find(f"{RDF}Description")
+    if about is None:
+        about = etree.SubElement(rdf, f"{RDF}Description", {f"{RDF}about": ""})
+    namespace = etree.QName(tag).namespace
+    field = etree.SubElement(about, tag, nsmap={_PREFIXES[f"{{{namespace}}}"]: namespace})
+    field.tail = "\n  "
+    if not kind:
+        field.text = texts[0]
+        return field
+    items = etree.SubElement(field, RDF + kind)
+    for text in texts:
+        language = {LANGUAGE: "x-default"} if kind == "Alt" else {}
+        etree.SubElement(items, f"{RDF}li", language).text = text
+    return items
+
+
+def _parsed(packet: bytes) -> Any:
+    return etree.fromstring(packet, etree.XMLParser(resolve_entities=False))

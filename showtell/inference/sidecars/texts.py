@@ -1,0 +1,78 @@
+"""`--format sidecar`: a .txt beside each photo, with a caption on each line."""
+
+import json
+import os
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from captions.files import LocalFiles
+from captions.readers.containers.texts import MARKS, SUFFIXES, Mark, digests, marks_in
+from showtell.inference.people import JUDGED_WRONG
+from showtell.inference.sidecars.writer import Writer, existing, outcome, replace
+from trainer.export.store import Store
+from trainer.request import Row
+
+_ANSWERS = ".showtell-answers"
+
+
+class Texts(Writer):
+    FILES = ".txt files"
+
+    def store(self, model_id: str) -> Store | None:
+        """Without it, checking our earlier files would mean captioning every photo again."""
+        photos = [item.photo for item in self.wanted if not item.problem]
+        return Store(_path(photos[0]).with_name(_ANSWERS), model_id) if photos else None
+
+    def _paths(self, photo: str) -> list[Path]:
+        return [_path(photo)] if self._mark(_path(photo)) or self._is_free(photo) else []
+
+    def _update(self, row: Row, captions: list[Row]) -> str:
+        path = _path(row["file"])
+        mark, before = self._mark(path), _digests(path)
+        if not (mark or self._is_free(row["file"])):
+            return "theirs"
+        if not captions:
+            # Release 0.3 left no mark, so its files are known only by their words.
+            is_wrong = row.get("reason") == JUDGED_WRONG and before == digests([row["caption"]])
+            if mark or is_wrong:
+                path.unlink()
+            return outcome(False, bool(mark) or is_wrong)
+        lines = [" ".join(each["caption"].split()) for each in captions]
+        new = Mark(path.name, digests(lines), captions[0]["source"])
+        if new != mark:  # first, so that a kill never leaves a text without its mark
+            with path.with_name(MARKS).open("a") as file:
+                file.write("\n" + json.dumps(new._asdict()))
+            self._marks[path.parent].setdefault(path.name, []).append(new)
+        if new.digests != before:
+            replace(path, "".join(f"{line}\n" for line in lines).encode())
+        return outcome(True, new.digests != before)
+
+    def _is_free(self, photo: str) -> bool:
+        """Whether the photo has no text under any name that the readers know."""
+        names = (start + end for start in (os.path.splitext(photo)[0], photo) for end in SUFFIXES)
+        return self._overwrite or not (os.path.islink(_path(photo)) or any(map(existing, names)))
+
+    def _mark(self, path: Path) -> Mark | None:
+        """The file's mark, if the file is still as showtell wrote it and may be changed."""
+        if path.parent not in self._marks:
+            self._marks[path.parent] = marks_in(str(path.parent), LocalFiles())
+        marks = self._marks[path.parent].get(path.name, [])
+        now = _digests(path) if marks else None
+        mark = next((each for each in reversed(marks) if each.digests == now), None)
+        is_protected = mark and mark.source == "person" and not self._has_verdicts
+        return None if is_protected and not self._overwrite else mark
+
+    @cached_property
+    def _marks(self) -> dict[Path, dict[str, list[Mark]]]:
+        return {}
+
+
+def _path(photo: str) -> Path:
+    return Path(os.path.abspath(photo)).with_suffix(".txt")
+
+
+def _digests(path: Path) -> list[str] | None:
+    with suppress(OSError, UnicodeError):
+        return digests(path.read_text("utf-8-sig").split("\n"))
+    return None
