@@ -16,6 +16,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from captions.metrics import Scorer
+from captions.promise import calibrating
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from components.gate import likelihood, predictions
@@ -82,23 +83,28 @@ class Pair:
         """Each rule, with each of the two models that it lets replace the other."""
         chosen = generator.sample(range(len(self.photos)), size)
         references = [generator.choice(self.photos[n].captions) for n in chosen]
-        scorer = Scorer([[text] for text in references])
-        first, second = ([captions[n] for n in chosen] for captions in self.captions)
-        ours, theirs = scorer.score(first), scorer.score(second)
-        scores = {
-            m: Gain(ours[m] - theirs[m], *scorer.paired_interval(first, second, m))
-            for m in self.metrics
-        }
-        keys = zip((self.photos[n].id for n in chosen), references, strict=True)
+        scores, count = self._scores(chosen, references), size - calibrating(size)
+        close = self._scores(chosen[:count], references[:count])[self.metrics[0]]
+        keys = zip((self.photos[n].id for n in chosen[:count]), references, strict=False)
         likely = Gain.of([self.likelihood[key] for key in keys]) if self.likelihood else None
         truth, more = sum(self.true_gains) - sum(self.true_gains[n] for n in chosen), self.more_data
         for which in ("better", "worse")[:: 1 if truth > 0 else -1]:
-            if decide(scores, likely, more).is_better:
+            if decide(scores, close, likely, more).is_better:
                 yield f"default {which}"
-            if scores[self.metrics[0]].mean >= 0 and scores[self.metrics[1]].high >= 0:
+            main, other = (scores[metric] for metric in self.metrics)
+            if (main.low > 0 or (main.high >= 0 and close.mean >= 0)) and other.high >= 0:
                 yield f"min_gain=0 {which}"
             scores = {metric: _reversed(gain) for metric, gain in scores.items()}
-            likely, more = likely and _reversed(likely), -more
+            close, likely, more = _reversed(close), likely and _reversed(likely), -more
+
+    def _scores(self, chosen: Sequence[int], references: Sequence[str]) -> dict[str, Gain]:
+        scorer = Scorer([[text] for text in references])
+        first, second = ([captions[n] for n in chosen] for captions in self.captions)
+        ours, theirs = scorer.score(first), scorer.score(second)
+        return {
+            m: Gain(ours[m] - theirs[m], *scorer.paired_interval(first, second, m))
+            for m in self.metrics
+        }
 
     def noise(self) -> list[str]:
         """The true gain, and how one photo's varies: in CIDEr, and in likelihood scaled to it."""

@@ -23,7 +23,8 @@ CLEARLY = 1.0  # a model is worse or better when its true CIDEr differs by this 
 class Model(NamedTuple):
     true: float
     cider: float
-    likelihood: float  # in CIDEr's points
+    choosing_cider: float  # on the third of the photos that choose
+    likelihood: float  # on that third, in CIDEr's points
 
 
 def _gain(ours: float, theirs: float, error: float) -> Gain:
@@ -34,25 +35,30 @@ def year(gain: float, errors: tuple[float, ...], by_margin: bool, seed: int) -> 
     """`errors` are of a difference in CIDEr and in likelihood. A model keeps its luck for good."""
     draw, tally = random.Random(seed), Counter[str]()
 
+    cider_error, (close_error, likelihood_error) = errors[0], (e * math.sqrt(3) for e in errors)
+
     def train(day: int) -> Model:
         true = draw.gauss(50 + gain * day / DAYS, TRUE_SPREAD)
-        return Model(true, *(draw.gauss(true, error / math.sqrt(2)) for error in errors))
+        thirds = [draw.gauss(true, close_error / math.sqrt(2)) for _ in range(3)]
+        likelihood = draw.gauss(true, likelihood_error / math.sqrt(2))
+        return Model(true, sum(thirds) / 3, thirds[0], likelihood)
 
     first = best = served = train(0)
     for day in range(1, DAYS):
         new = train(day)
-        cider = _gain(new.cider, served.cider, errors[0])
-        likelihood = _gain(new.likelihood, served.likelihood, errors[1])
+        cider = _gain(new.cider, served.cider, cider_error)
+        close = _gain(new.choosing_cider, served.choosing_cider, close_error)
+        likelihood = _gain(new.likelihood, served.likelihood, likelihood_error)
         if by_margin:
-            pushed = cider.mean >= 0
+            pushed = cider.low > 0 or (cider.high >= 0 and close.mean >= 0)
         else:
-            holds = _gain(new.cider, best.cider, errors[0]).high >= 0
-            pushed = holds and decide({"cider": cider}, likelihood, 1).is_better
+            holds = _gain(new.cider, best.cider, cider_error).high >= 0
+            pushed = holds and decide({"cider": cider}, close, likelihood, 1).is_better
         if abs(new.true - served.true) >= CLEARLY:
             kind = "better" if new.true > served.true else "worse"
             tally.update({kind: 1, f"{kind} pushed": pushed})
         if pushed:
-            served, best = new, max(new, best, key=lambda model: model.cider)
+            served, best = new, max(new, best, key=lambda model: model.choosing_cider)
             tally["pushes"] += 1
     tally["change"] = round(100 * (served.true - first.true))
     return tally
@@ -81,7 +87,7 @@ def main() -> None:
     given = parser.parse_args()
     terminal.show_table(
         [
-            *("true gain a year", "photos that judge", "rule", "pushes a year"),
+            *("true gain a year", "eval photos", "rule", "pushes a year"),
             *("worse pushed", "better refused", "true change in a year"),
         ],
         [

@@ -2,20 +2,27 @@
 
 python -m benchmarks.promise [--teams 1000] [--precision 0.9]
 
-A caption's score is normal, and its chance of being right is a logistic function of the score.
-The threshold is the product's own.
+The first table is of one run. A caption's score is normal, and its chance of being right is a
+logistic function of the score. The second table is of a year of daily retraining on one `eval`
+split, with models that all fall just short of the promise. The threshold and the gate's decisions
+are the product's own.
 """
 
 import argparse
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, ndtri
 
 from captions import promise
+from captions.audit import KEPT_SHARE
+from components.gate.comparison import Gain, decide, holds_its_place
 from showtell.commands import terminal
+from trainer.card import Calibration, Promise
 
-PHOTOS = (30, 60, 150, 500, 2000)
+PHOTOS = (33, 78, 150, 500, 2000)  # in eval
+DAYS, SHORT_BY = 365, 0.02
 SLOPES = {"none": 0.0, "weak": 0.6, "fair": 1.2, "strong": 2.5}  # AUROC about 0.5, 0.65, 0.77, 0.9
 RIGHT = (0.65, 0.85)  # of all captions
 _SCORES = ndtri(np.linspace(1, 0, 10_002)[1:-1])  # of a team's whole future, falling
@@ -29,6 +36,7 @@ def simulate(
     chances = expit(slope * _SCORES + shift)
     true = np.cumsum(chances) / np.arange(1, len(chances) + 1)  # the precision down to each score
     generator, broken, published = np.random.default_rng(0), 0, 0.0
+    photos = promise.calibrating(photos)
     for _ in range(teams):
         drawn = generator.integers(len(_SCORES), size=photos)
         are_right = (generator.random(photos) < chances[drawn]).tolist()
@@ -37,6 +45,64 @@ def simulate(
             broken += true[count - 1] < precision
             published += count / len(_SCORES)
     return broken / teams, published / teams, float((true >= precision).mean())
+
+
+class Day(NamedTuple):
+    """How the models of a year differ."""
+
+    shared: float  # the share of the variance in which photos they get right that is the photos'
+    more_data: int  # that each has learnt from than the one before
+
+
+YEARS = {
+    "independent errors, more data each day": Day(0.0, 1),
+    "independent errors, the same data": Day(0.0, 0),
+    "similar errors, more data each day": Day(0.6, 1),
+    "similar errors, the same data": Day(0.6, 0),
+}
+
+
+def year(photos: int, day: Day, precision: float, seed: int) -> float:
+    """The share of days on which a promise is served. Every promise is false.
+
+    The gate's score and likelihood are simply whether each caption is right. That is the worst
+    case: a model that is lucky with the gate is then lucky with the promise too.
+    """
+    generator, choosing = np.random.default_rng(seed), photos - promise.calibrating(photos)
+    hardness = np.sqrt(day.shared) * generator.normal(size=photos)
+    hardness = hardness + np.sqrt(1 - day.shared) * generator.normal(size=(DAYS, photos))
+    right = (hardness < ndtri(precision - SHORT_BY)).astype(float)
+    order, close_scores = range(photos - choosing), right[:, :choosing].sum(1)
+
+    def calibrated(model: int) -> Calibration:
+        found = promise.certify(order, right[model, choosing:].tolist(), precision)
+        made = found and Promise(
+            precision=precision,
+            published_share=found.photos / len(order),
+            photos=found.photos,
+            wrong=found.wrong,
+        )
+        return Calibration.model_construct(promise=made)
+
+    def gain(ours: int, theirs: int, count: int = photos) -> Gain:
+        gains = right[ours, :count] - right[theirs, :count]
+        half = 1.96 * gains.std(ddof=1) / np.sqrt(count)
+        return Gain(gains.mean(), gains.mean() - half, gains.mean() + half)
+
+    served = best = 0
+    theirs = calibrated(served)
+    days = int(theirs.promise is not None)
+    for model in range(1, DAYS):
+        close = gain(model, served, choosing)
+        wins = decide({"score": gain(model, served)}, close, close, day.more_data).is_better
+        if wins and gain(model, best).high >= 0:
+            ours = calibrated(model)
+            shares = [c.promise.published_share if c.promise else 0 for c in (ours, theirs)]
+            if shares[0] >= KEPT_SHARE * shares[1] or not holds_its_place(theirs, 1):
+                served, theirs = model, ours
+                best = model if close_scores[model] >= close_scores[best] else best
+        days += theirs.promise is not None
+    return days / DAYS
 
 
 def main() -> None:
@@ -51,6 +117,12 @@ def main() -> None:
             rows.append([f"{right:.0%}", name, f"{found[0][2]:.0%}", *cells])
     terminal.show("By the number of eval photos: the share published / teams with a false promise")
     terminal.show_table(["right", "evidence", "most possible", *map(str, PHOTOS)], rows)
+    sizes, rows = PHOTOS[:4], []
+    for name, day in YEARS.items():
+        days = [[year(n, day, given.precision, t) for t in range(given.teams)] for n in sizes]
+        rows.append([name, *(f"{np.mean(each):.1%}" for each in days)])
+    terminal.show("By the number of eval photos: the days of a year with a false promise")
+    terminal.show_table(["models", *map(str, sizes)], rows)
 
 
 if __name__ == "__main__":

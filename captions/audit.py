@@ -7,6 +7,8 @@ from typing import NamedTuple
 from captions import promise
 from captions.metrics.facts import Words, words
 
+KEPT_SHARE = 0.75  # publishing less than this share of another promise's photos is clearly less
+
 Judgements = Mapping[str, Mapping[Words, bool]]  # as `Verdicts.judgements` gives them
 
 
@@ -48,6 +50,11 @@ class Audit:
         share = found.photos / len(self.captions)
         counts = {"photos": found.photos, "wrong": found.wrong}
         return {"precision": precision, "published_share": share, **counts}
+
+    def needs_verdicts(self, precision: float) -> bool:
+        """Whether the rules alone would earn clearly less than they do with people's verdicts."""
+        ours, by_rules = (each.earned(precision) for each in (self, Audit(self.captions, {})))
+        return bool(ours and (by_rules["photos"] if by_rules else 0) < KEPT_SHARE * ours["photos"])
 
     def to_judge(self, precision: float, share: float = 0.0) -> list[HeldOutCaption]:
         """Those on which the next lower threshold depends, or one that publishes `share`.

@@ -26,8 +26,24 @@ class Promise(NamedTuple):
     wrong: int  # of those
 
 
-def is_certified(photos: int, wrong: int, precision: float) -> bool:
-    return wrong < photos and bdtr(wrong, photos, 1 - precision) <= RISK
+def is_certified(photos: int, wrong: int, precision: float, risk: float = RISK) -> bool:
+    return wrong < photos and bdtr(wrong, photos, 1 - precision) <= risk
+
+
+def is_beyond_luck(photos: int, wrong: int, precision: float) -> bool:
+    """Whether a promise would still hold if it were the best of a thousand models' results."""
+    return is_certified(photos, wrong, precision, RISK / 1000)
+
+
+def calibrating(eval_photos: int) -> int:
+    """How many of them calibrate. The other third chooses between checkpoints and models."""
+    return eval_photos - eval_photos // 3
+
+
+def eval_needed(precision: float, wrong: int = 0) -> int:
+    """The smallest `eval` split in which `photos_needed` photos calibrate."""
+    needed = photos_needed(precision, wrong)
+    return needed + (needed - 1) // 2
 
 
 @cache
@@ -46,13 +62,14 @@ def best_precision(photos: int) -> float:
 
 def outlook(photos: int, precision: float) -> str:
     """What an `eval` of this size could back, to say before any work."""
-    best, needed = math.floor(100 * best_precision(photos)) / 100, photos_needed(precision)
+    best = math.floor(100 * best_precision(calibrating(photos))) / 100
+    needed = eval_needed(precision)
     sentence = f"About {photos:,} eval photos could show a precision of {best:.2f} at most."
     asked = f"{precision:g} (confidence.precision)"
     if photos < needed:
         return (
             f"{sentence} {asked} needs {needed - photos:,} more in eval if none is wrong, and "
-            f"{photos_needed(precision, 2) - photos:,} more if two are. Until then, every caption "
+            f"{eval_needed(precision, 2) - photos:,} more if two are. Until then, every caption "
             "goes to review."
         )
     return f"{sentence} That is enough for {asked}, if the most confident captions are right."

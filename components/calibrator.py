@@ -1,6 +1,6 @@
 """Calibrator: caption held-out photos, and give the model the promise that they earn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,13 @@ from captions.metrics.facts import is_right
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver, digest
 from components.artifacts.encoded import Encoded
+from components.artifacts.serving import Serving
 from components.artifacts.types import Artifacts, EncodedExamples, ModelAudit, folder
 from components.beam import held
 from components.beam.jobs import JobExecutor
 from components.gate import predictions
 from components.gate.held_out import HeldOut
+from components.gate.refutation import SpotChecks
 from trainer import card
 from trainer.confidence import calibration, reliability
 from trainer.confidence.reasons import OWN_FAULTS
@@ -47,34 +49,39 @@ class Executor(JobExecutor):
             held.release()  # otherwise the Evaluator goes on with the model, and releases it
             raise
         rows = {record.hash: row for record, row in zip(records, found, strict=True)}
+        contexts = {each.photo: each.context for each in requests}
         furthest = calibration.unfamiliar_above([rows[r.hash]["distance"] for r in splits["eval"]])
+        asked = properties["precision"] or about.settings["confidence"]["precision"]
+        may_be_empty = calibration.may_be_empty([contexts[r.hash] for r in splits["eval"]], asked)
         facts, judgements = encoded.captions.facts(), _judgements(properties)
         files = {known_as: file for file, known_as in card.photo_ids(model).noted.items()}
 
-        def audit(records: Sequence[Record]) -> Audit:
-            captions = [
-                HeldOutCaption(
-                    record.id,
-                    record.hash,
-                    files.get(record.hash, record.hash),
-                    record.context(about.context),
-                    (row := rows[record.hash])["caption"],
-                    row["evidence"],
-                    row["distance"] <= furthest and row.get("reason") not in OWN_FAULTS,
-                    is_right(row["caption"], record.captions, record.labels, facts),
-                )
-                for record in records
-            ]
-            return Audit(captions, judgements)
+        def held_out_caption(record: Record) -> HeldOutCaption:
+            row, context = rows[record.hash], dict(contexts[record.hash])
+            return HeldOutCaption(
+                record.id,
+                record.hash,
+                files.get(record.hash, record.hash),
+                context,
+                row["caption"],
+                row["evidence"],
+                may_publish=row["distance"] <= furthest
+                and row.get("reason") not in OWN_FAULTS
+                and not card.lacks_context(context, may_be_empty),
+                is_borne_out=is_right(row["caption"], record.captions, record.labels, facts),
+            )
 
-        audits = {name: audit(each) for name, each in splits.items() if each}
-        asked = properties["precision"] or about.settings["confidence"]["precision"]
-        fitted = calibration.fit(audits["eval"], furthest, asked)
+        audits = {
+            name: Audit(list(map(held_out_caption, each)), judgements)
+            for name, each in splits.items()
+            if each
+        }
+        fitted = calibration.fit(audits["eval"], furthest, asked, _refutation(about, properties))
         calibration.write(model, fitted, layout.saved_model(folder(outputs, "model")))
         measured = {
             name: reliability.measure(
                 fitted,
-                [calibration.decided(rows[photo], fitted) for photo in each.right],
+                [calibration.decided(rows[photo], fitted, contexts[photo]) for photo in each.right],
                 list(each.right.values()),
             )
             for name, each in audits.items()
@@ -82,7 +89,7 @@ class Executor(JobExecutor):
         summary = {
             **fitted.model_dump(include={"precision", "promise", "reason", "photos"}),
             "threshold": fitted.threshold,
-            "to_judge": len(audits["eval"].to_judge(asked)),
+            "to_judge": fitted.to_judge,
             "splits": dict.fromkeys(splits) | measured,
         }
         target = folder(outputs, "audit")
@@ -91,18 +98,31 @@ class Executor(JobExecutor):
 
 
 def _held_out(encoded: Encoded, model: Path) -> dict[str, list[Record]]:
-    """Of `eval`, those that did not choose the checkpoint either, if there are enough to divide."""
+    """The `eval` photos that calibrate, and the `test` photos that the report shows."""
     held_out, trained = HeldOut(encoded), card.trained_hashes(model)
-    if not (judging := held_out.judging(held_out.unseen(held_out.eval, trained))):
+    if not (unseen := held_out.unseen(held_out.eval, trained)):
         raise ShowtellError("No eval photo is left to judge by: the model was trained on them all.")
-    return {"eval": judging, "test": held_out.unseen(encoded.captions.records("test"), trained)}
+    return {
+        # If every photo chooses, one stands in for the fit. One photo can back no promise.
+        "eval": held_out.calibrating(unseen) or unseen[:1],
+        "test": held_out.unseen(encoded.captions.records("test"), trained),
+    }
 
 
 def _judgements(properties: dict[str, Any]) -> Judgements:
     return verdicts.judgements(Path(properties["reviews"])) if properties.get("reviews") else {}
 
 
+def _refutation(about: card.ModelCard, properties: dict[str, Any]) -> Callable[[float], bool]:
+    if not (properties.get("reviews") and properties.get("serving")):
+        return lambda precision: False
+    said = verdicts.Verdicts(Path(properties["reviews"]))
+    return SpotChecks(about, Serving(Path(properties["serving"])), said).refute
+
+
 class Driver(KeyDriver):
+    VERSION = "2"
+
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
         said = _judgements(info.exec_properties)
         return {"judged": digest({photo: sorted(each.items()) for photo, each in said.items()})}
@@ -113,6 +133,7 @@ class Spec(types.ComponentSpec):
         "precision": ExecutionParameter(type=float),
         "predictions": ExecutionParameter(type=str),
         "reviews": ExecutionParameter(type=str, optional=True),
+        "serving": ExecutionParameter(type=str, optional=True),
     }
     INPUTS = {
         "encoded": ChannelParameter(type=EncodedExamples),
@@ -128,6 +149,7 @@ class Calibrator(base_beam_component.BaseBeamComponent):
     """Outputs the Trainer's `model` with a confidence and, if the evidence allows, a promise.
 
     `predictions` is the Evaluator's, which then captions no photo again. `reviews` has verdicts.
+    With `serving` too, weights whose promise was refuted by spot checks earn none.
     """
 
     SPEC_CLASS = Spec
@@ -141,6 +163,7 @@ class Calibrator(base_beam_component.BaseBeamComponent):
         predictions: Path,
         confidence: ConfidenceSettings | None = None,
         reviews: Path | None = None,
+        serving: Path | None = None,
     ) -> None:
         super().__init__(
             Spec(
@@ -149,6 +172,7 @@ class Calibrator(base_beam_component.BaseBeamComponent):
                 precision=confidence.precision if confidence else 0.0,
                 predictions=str(predictions),
                 reviews=reviews and str(reviews),
+                serving=serving and str(serving),
                 model=types.Channel(type=standard_artifacts.Model),
                 audit=types.Channel(type=ModelAudit),
             )

@@ -1,5 +1,6 @@
 """Evaluator: caption held-out photos with the exported model, score them, and judge."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions import atomic
+from captions.errors import InputError
+from captions.verdicts import Verdicts
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver, digest
 from components.artifacts.encoded import Encoded
@@ -19,7 +22,9 @@ from components.beam import held
 from components.beam.jobs import JobExecutor
 from components.gate import details
 from components.gate.evaluation import Evaluation
+from components.gate.refutation import SpotChecks
 from components.settings import GateSettings
+from trainer.card import read_card
 
 
 class Executor(JobExecutor):
@@ -32,6 +37,7 @@ class Executor(JobExecutor):
                 GateSettings.model_validate_json(properties["gate"]),
                 Serving(Path(properties["serving"])),
                 Path(properties["predictions"]),
+                served_is_refuted=bool(properties["refuted"]),
             )
             scores, judged = evaluation.scores(), evaluation.blessing()
             details.save(evaluation, folder(outputs, "evaluation"))
@@ -40,7 +46,7 @@ class Executor(JobExecutor):
         atomic.write_json(folder(outputs, "evaluation") / layout.SCORES, scores)
 
         blessing = folder(outputs, "blessing")
-        cache = {"question": properties["question"], "served": properties["served"]}
+        cache = {name: properties[name] for name in ("question", "served", "refuted")}
         atomic.write_json(blessing / layout.BLESSING, judged | {"scores": scores, "cache": cache})
         # The standard form, which any TFX Pusher understands.
         (blessing / ("BLESSED" if judged["blessed"] else "NOT_BLESSED")).touch()
@@ -48,12 +54,12 @@ class Executor(JobExecutor):
 
 
 class Driver(KeyDriver):
-    VERSION = "5"
+    VERSION = "6"
 
     def observe(self, info: ExecutionInfo) -> dict[str, str]:
+        serving = Serving(Path(info.exec_properties["serving"]))
         inputs = sorted(artifacts[0].uri for artifacts in info.input_dict.values())
         question = digest(inputs, info.exec_properties["gate"], self.VERSION)
-        serving = Serving(Path(info.exec_properties["serving"]))
         # If the answer to this very question made the last push, it still stands: ask it as it
         # was asked then, so that the cache answers and the model is not compared with itself.
         if current := serving.current():
@@ -61,7 +67,18 @@ class Driver(KeyDriver):
             intact = release.get("stamp") == stamp(current.path)
             if intact and release.get("cache", {}).get("question") == question:
                 return release["cache"]
-        return {"question": question, "served": serving.state()}
+        refuted = "yes" if _is_refuted(serving, info.exec_properties.get("reviews")) else ""
+        return {"question": question, "served": serving.state(), "refuted": refuted}
+
+
+def _is_refuted(serving: Serving, reviews: str | None) -> bool:
+    """Whether spot checks have refuted the served model's promise."""
+    with suppress(InputError):  # the executor reports a model that cannot be read
+        current = serving.current()
+        if reviews and current and (card := read_card(current.path)).promise:
+            checks = SpotChecks(card, serving, Verdicts(Path(reviews)))
+            return checks.refute(card.promise["precision"])
+    return False
 
 
 class Spec(types.ComponentSpec):
@@ -69,6 +86,7 @@ class Spec(types.ComponentSpec):
         "gate": ExecutionParameter(type=str),
         "serving": ExecutionParameter(type=str),
         "predictions": ExecutionParameter(type=str),
+        "reviews": ExecutionParameter(type=str, optional=True),
     }
     INPUTS = {
         "encoded": ChannelParameter(type=EncodedExamples),
@@ -81,7 +99,10 @@ class Spec(types.ComponentSpec):
 
 
 class Evaluator(base_beam_component.BaseBeamComponent):
-    """Judges `model` against the one served from `serving`. Captions are kept in `predictions`."""
+    """Judges `model` against the one served from `serving`. Captions are kept in `predictions`.
+
+    With `reviews`, a served promise that spot checks refuted holds no candidate back.
+    """
 
     SPEC_CLASS = Spec
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
@@ -94,6 +115,7 @@ class Evaluator(base_beam_component.BaseBeamComponent):
         settings: GateSettings,
         serving: Path,
         predictions: Path,
+        reviews: Path | None = None,
     ) -> None:
         super().__init__(
             Spec(
@@ -102,6 +124,7 @@ class Evaluator(base_beam_component.BaseBeamComponent):
                 gate=settings.model_dump_json(exclude_unset=True),
                 serving=str(serving),
                 predictions=str(predictions),
+                reviews=reviews and str(reviews),
                 evaluation=types.Channel(type=standard_artifacts.ModelEvaluation),
                 blessing=types.Channel(type=standard_artifacts.ModelBlessing),
             )

@@ -103,7 +103,7 @@ class Jobs:
             ),
             settings=train,
             train=self.held_out.train,
-            eval=self.held_out.choosing,
+            eval=self.held_out.choosing(self.held_out.fair),
             features=self.encoded.store,
             photos=self.encoded.photos("train", "eval"),
             checkpoints=checkpoints,

@@ -62,11 +62,12 @@ def build(config: Config, home: Home, push: bool = True, tune: bool = False) -> 
         ensemble=config.ensemble,
         tensorboard=home.tensorboard,
     )
+    trained = trainer.outputs["model"]
     calibrator = Calibrator(
-        encoded, trainer.outputs["model"], home.predictions, config.confidence, home.reviews
+        encoded, trained, home.predictions, config.confidence, home.reviews, serving
     )
     model = calibrator.outputs["model"]
-    evaluator = Evaluator(encoded, model, config.gate, serving, home.predictions)
+    evaluator = Evaluator(encoded, model, config.gate, serving, home.predictions, home.reviews)
 
     steps += [trainer, calibrator, evaluator]
     if push:

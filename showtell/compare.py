@@ -88,16 +88,15 @@ def _judged(metadata: Metadata, run: Run) -> _Judged | None:
     return _Judged(model_id, rows, models)
 
 
-def _shared(ours: _Judged, theirs: _Judged) -> list[tuple[list[str], str, str]]:
-    """References and both captions. If a gate compared these models, they are what it compared."""
+def _shared(ours: _Judged, theirs: _Judged) -> list[tuple[dict[str, Any], str, str]]:
+    """Each photo's row and both captions. If a gate compared these models, they are the gate's."""
     for gate in (ours, theirs):
         if {ours.model_id, theirs.model_id} <= gate.captions.keys():
-            references = (row["references"] for row in gate.photos)
             both = gate.captions[ours.model_id], gate.captions[theirs.model_id]
-            return list(zip(references, *both, strict=True))
+            return list(zip(gate.photos, *both, strict=True))
     other = {row["hash"]: row["caption"] for row in theirs.photos}
     rows = (row for row in ours.photos if row["hash"] in other)
-    return [(row["references"], row["caption"], other[row["hash"]]) for row in rows]
+    return [(row, row["caption"], other[row["hash"]]) for row in rows]
 
 
 def _paired(ours: _Judged | None, theirs: _Judged | None) -> dict[str, Any] | None:
@@ -105,8 +104,10 @@ def _paired(ours: _Judged | None, theirs: _Judged | None) -> dict[str, Any] | No
     shared = _shared(ours, theirs) if ours and theirs else []
     if not shared:
         return None
-    references, a, b = zip(*shared, strict=True)
-    scorer = Scorer(references)
+    rows, a, b = zip(*shared, strict=True)
+    scorer = Scorer(
+        [row["references"] for row in rows], [row.get("group", row["hash"]) for row in rows]
+    )
     scores_a, scores_b = scorer.score(a), scorer.score(b)
     gains = {
         metric: {

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,10 @@ class Onnx(_Part):
     int8: bool
     made_from: str  # the SavedModel's id
 
+    @property
+    def model_id(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
 
 class Promise(_Part):
     precision: float
@@ -63,6 +67,10 @@ class Calibration(_Part):
     thresholds: dict[float, float | None]  # by precision
     promise: Promise | None = None
     reason: str = "low confidence"  # for reviewing a caption that reaches no threshold
+    # For each context column, in order: whether enough calibrating rows had it empty.
+    may_be_empty: dict[str, bool] = {}
+    needs_verdicts: bool = False  # the promise would be clearly smaller without people's verdicts
+    to_judge: int = 0  # captions whose audit could lower the threshold
 
     @property
     def threshold(self) -> float | None:
@@ -104,11 +112,6 @@ class ModelCard(_Part):
         """The id of the SavedModel that this model is, or that it was exported from."""
         return self.onnx.made_from if self.onnx else self.model_id
 
-    def export_id(self, int8: bool) -> str:
-        """The id of an ONNX export of that SavedModel."""
-        made = Onnx(int8=int8, made_from=self.source_id)
-        return hashlib.sha256(made.model_dump_json().encode()).hexdigest()
-
     @property
     def promise(self) -> dict[str, Any] | None:
         made = self.calibration and self.calibration.promise
@@ -122,6 +125,11 @@ class ModelCard(_Part):
     @property
     def keep_case(self) -> bool:
         return self.settings.get("vocabulary", {}).get("keep_case", False)
+
+
+def lacks_context(context: Mapping[str, str], may_be_empty: Mapping[str, bool]) -> bool:
+    """Whether a row has an empty column, and the promise was not tested on such rows."""
+    return not all(value or may_be_empty.get(name) for name, value in context.items())
 
 
 def read_card(model_dir: str | Path) -> ModelCard:

@@ -27,7 +27,9 @@ _LONG_ENOUGH = 0.25  # the share of references that must have n words for BLEU-n
 class Scorer:
     """`references[i]` holds the raw captions of photo i; methods take one caption per photo."""
 
-    def __init__(self, references: Sequence[Sequence[str]]) -> None:
+    def __init__(self, references: Sequence[Sequence[str]], groups: Sequence[str] = ()) -> None:
+        """`groups` names each photo's product or scene. Intervals resample whole groups."""
+        self.groups = groups
         if not references or not all(references):
             raise InputError("Scoring needs at least one photo, and a reference for every photo.")
         self._references = [[scoring_tokens(text) for text in texts] for texts in references]
@@ -83,7 +85,7 @@ class Scorer:
         return [bleu.bleu(each, _BLEU[metric]) for each in sums]
 
     def interval(self, captions: Sequence[str], metric: str, seed: int = 0) -> tuple[float, float]:
-        """The 95% bootstrap interval of "bleuN" or "cider", over photos."""
+        """The 95% bootstrap interval of "bleuN" or "cider"."""
         return _middle(self._resampled(captions, metric, seed))
 
     def paired_interval(
@@ -109,22 +111,25 @@ class Scorer:
         """The score on each resample. One seed draws the same photos for any captions."""
         import numpy as np  # plain scoring starts faster without it
 
-        size = len(captions)
         if metric in _BLEU:
             rows = np.array(self._counts(map(bleu.Caption, self._tokens(captions))), float)
         elif metric == "cider":
-            rows = np.array(self.per_photo(captions))[:, None]
+            rows = np.array([(score, 1) for score in self.per_photo(captions)])
         else:
             raise ValueError(f"There is no interval for {metric}")
-        sums = (_draws(size, seed) @ rows).tolist()
+        # Numbered in order of first appearance, so that single photos are drawn as with no groups.
+        numbers: dict[object, int] = {}
+        places = [numbers.setdefault(g, len(numbers)) for g in self.groups or range(len(rows))]
+        sums = (_draws(len(numbers), seed)[:, places] @ rows).tolist()
         return [
-            each[0] / size if metric == "cider" else bleu.bleu(each, _BLEU[metric]) for each in sums
+            each[0] / each[1] if metric == "cider" else bleu.bleu(each, _BLEU[metric])
+            for each in sums
         ]
 
 
 @lru_cache(maxsize=1)
 def _draws(size: int, seed: int) -> Any:
-    """[resamples, photos]: how often each resample holds each photo."""
+    """[resamples, groups]: how often each resample holds each group."""
     import numpy as np
 
     generator = np.random.RandomState(seed)  # its stream is the same in every NumPy

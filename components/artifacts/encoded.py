@@ -23,15 +23,19 @@ class CaptionShards:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return layout.read(self.folder / layout.SUMMARY)
+        return self.read(layout.SUMMARY)
+
+    def read(self, name: str) -> Any:
+        """One of its JSON files."""
+        return layout.read(self.folder / name)
 
     def photo_ids(self) -> PhotoIds:
         """With only the places that this data changed, and no photo as trained."""
-        return PhotoIds(**layout.read(self.folder / layout.PHOTO_IDS))
+        return PhotoIds(**self.read(layout.PHOTO_IDS))
 
     def recoloured(self) -> set[str]:
         """The photos of which releases before 0.3 prepared other pixels."""
-        return set(layout.read(self.folder / layout.RECOLOURED))
+        return set(self.read(layout.RECOLOURED))
 
     def records(self, split: str) -> list[Record]:
         """A split's photos, without their bytes, in the shards' shuffled order."""
@@ -46,7 +50,7 @@ class CaptionShards:
     def word_counts(self, keep_case: bool) -> Mapping[str, int]:
         """Of the training captions."""
         if keep_case == self.summary["keep_case"]:
-            return layout.read(self.folder / layout.WORD_COUNTS)
+            return self.read(layout.WORD_COUNTS)
         return count_words((c for r in self.records("train") for c in r.captions), keep_case)
 
 

@@ -79,10 +79,21 @@ class Serving:
     def current(self) -> Version | None:
         return next(reversed(self.versions()), None)
 
-    def model_ids_of(self, weights_id: str) -> list[str]:
-        """The ids under which these weights were served, oldest first."""
-        releases = (version.release for version in self.versions())
-        return [each["model_id"] for each in releases if each.get("weights_id") == weights_id]
+    def promises_of(self, weights_id: str | None) -> dict[str, float]:
+        """The precision promised by each model id that served these weights, oldest first.
+
+        Each release hands the list on, so pruning a version does not lose its spot checks.
+        """
+        from trainer.card import read_card  # slow to import for `--help`
+
+        found: dict[str, float] = {}
+        for version in self.versions():
+            if weights_id and (release := version.release).get("weights_id") == weights_id:
+                found |= release.get("earlier_promises", {})
+                with suppress(InputError):
+                    if promise := (card := read_card(version.path)).promise:
+                        found[card.model_id] = promise["precision"]
+        return found
 
     def withdrawn(self) -> set[str]:
         """The ids of models that were rolled back from. Each release hands the list on."""
@@ -122,6 +133,7 @@ class Serving:
                 try_out(stage)
             details = {
                 "withdrawn": sorted(self.withdrawn()),
+                "earlier_promises": self.promises_of(release.get("weights_id")),
                 **release,
                 "time": datetime.now(timezone.utc).isoformat(timespec="seconds"),
                 "stamp": stamp(stage),

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from components.gate.comparison import Gain, decide
+from captions.audit import KEPT_SHARE
+from components.gate.comparison import Gain, decide, holds_its_place
 from components.gate.evidence import TITLES, Check, Evidence, Figures, Finding, Tip
 from components.settings import GateSettings
-
-_KEPT_SHARE = 0.75  # of what the served model publishes. Less is clearly less.
 
 
 class OtherMetricHolds(Check):
@@ -49,7 +48,9 @@ class NoWorseThanNow(OtherMetricHolds):
 
     def _by_the_margin(self, evidence: Evidence) -> Finding:
         words, figures = evidence.against_version(evidence.best_baseline, evidence.metric)
-        margin = evidence.gate.min_gain
+        margin, (low, high) = evidence.gate.min_gain, figures["interval"]
+        if low <= margin <= high:
+            words, figures = evidence.against_version(evidence.best_baseline, evidence.metric, True)
         passed = figures["score"] >= figures["baseline"] + margin
         meets = "meets" if passed else "is short of"
         sentence = f"{words}, which {meets} the {margin:+g} required (gate.min_gain)."
@@ -63,12 +64,12 @@ class NoWorseThanNow(OtherMetricHolds):
                 sentence = f"It is clearly worse than an earlier model: {words}."
                 return Finding(False, sentence, figures | {"decided_by": "clear fall"})
         found = {metric: evidence.against_version(served, metric) for metric in metrics}
-        scores = {
-            m: Gain(f["score"] - f["baseline"], *f["interval"]) for m, (_, f) in found.items()
-        }
-        likelihood = None if isinstance(evidence.likelihood, str) else Gain.of(evidence.likelihood)
-        passed, by, metric = decide(scores, likelihood, evidence.more_data)
-        (words, figures), title = found[metric], TITLES[metric]
+        scores = {metric: _gain(figures) for metric, (_, figures) in found.items()}
+        close, likelihood = evidence.against_version(served, evidence.metric, is_close=True), None
+        if not isinstance(evidence.likelihood, str):
+            likelihood = Gain.of(evidence.likelihood, evidence.close_calls.scorer.groups)
+        passed, by, metric = decide(scores, _gain(close[1]), likelihood, evidence.more_data)
+        (words, figures), title = close if by == "score" else found[metric], TITLES[metric]
         unused = f"The references' likelihood is not used, since {evidence.likelihood}."
         if by == "likelihood" and likelihood:
             sentence = (
@@ -107,6 +108,10 @@ class NoWorseThanNow(OtherMetricHolds):
         return f"{'Worse than' if is_worse else 'Too little gain on'} version {figures['version']}"
 
 
+def _gain(figures: Figures) -> Gain:
+    return Gain(figures["score"] - figures["baseline"], *figures["interval"])
+
+
 class FactsHold(OtherMetricHolds):
     id, name, failure = "facts_hold", "facts hold", "States fewer facts rightly"
 
@@ -117,7 +122,8 @@ class FactsHold(OtherMetricHolds):
         if not (evidence.baselines and (ours := evidence.candidate.facts)):
             return
         served = evidence.baselines[-1]
-        gain = Gain.of([a - b for a, b in zip(ours, served.facts, strict=True)])
+        gains = [a - b for a, b in zip(ours, served.facts, strict=True)]
+        gain = Gain.of(gains, evidence.scorer.groups)
         sentence = (
             f"It states {sum(ours):,} facts rightly, and the served model {sum(served.facts):,}: "
             f"{'no' if gain.high >= 0 else 'a'} fall beyond noise."
@@ -131,23 +137,25 @@ class KeepsThePromise(Check):
     id, name, failure = "keeps_the_promise", "keeps the promise", "Would publish less"
 
     def judge(self, evidence: Evidence) -> Iterator[Finding]:
-        if not (served := evidence.served_promise):
+        theirs, fitted = evidence.served_calibration, evidence.calibration
+        if not (theirs and (served := theirs.promise)):
             return
-        fitted = evidence.calibration
         share = fitted.promise.published_share if fitted and fitted.promise else 0.0
-        passed, why = share >= _KEPT_SHARE * served["published_share"], ""
+        passed, why = share >= KEPT_SHARE * served.published_share, ""
         if not passed:
-            if fitted and fitted.precision > served["precision"]:
+            if fitted and fitted.precision > served.precision:
                 why = ", since confidence.precision was raised"
             elif evidence.weights_served_as:
                 why = ", since the evidence no longer backs more"
             elif not evidence.gate.keep_promise:
                 why = ", which gate.keep_promise allows"
+            elif not holds_its_place(theirs, fitted.to_judge if fitted else 0):
+                why = ". That does not hold it back, because the served promise may be luck"
         sentence = (
             f"It would publish {share:.0%} of the photos, where the served model publishes "
-            f"{served['published_share']:.0%}{why}."
+            f"{served.published_share:.0%}{why}."
         )
-        figures = {"published_share": share, "served_share": served["published_share"]}
+        figures = {"published_share": share, "served_share": served.published_share}
         yield Finding(passed or bool(why), sentence, figures)
 
     def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:

@@ -99,7 +99,7 @@ class DependsOnThePhoto(Check):
         words, figures = evidence.against(shuffled, "the same rows with shuffled photos", "cider")
         adds, is_waived = figures["interval"][0] > 0, evidence.gate.min_lift <= 1
         if evidence.photo_likelihood:  # a few photos can show in this what they cannot in a score
-            finer = Gain.of(evidence.photo_likelihood)
+            finer = Gain.of(evidence.photo_likelihood, evidence.scorer.groups)
             adds = finer.low > 0 and figures["score"] > figures["baseline"]
             words += (
                 f", and of {finer.mean:+.2f} in a reference's log probability "
@@ -284,7 +284,7 @@ class UnseenPhotos(_Warning):
         for split, left_out, photos, trained in evidence.left_out:
             sentence = (
                 f"{left_out} of {photos} {split} photos are left out of the scores, "
-                f"because {trained} was trained on them or on near-duplicates."
+                f"because {trained} was trained on them, on copies, or on the same products."
             )
             yield Finding(not left_out, sentence, {"split": split, "left_out": left_out})
 

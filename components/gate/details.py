@@ -42,8 +42,8 @@ def save(evaluation: Evaluation, target: Path) -> None:
 
 def _rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [
-        {"id": r.id, "hash": r.hash, "references": r.captions, "labels": r.labels}
-        for r in evaluation.eval
+        {"id": r.id, "hash": r.hash, "group": group, "references": r.captions, "labels": r.labels}
+        for r, group in zip(evaluation.eval, evaluation.scorer.groups, strict=True)
     ]
     for prefix, model in (("", evaluation.evidence.candidate), ("served_", evaluation.served)):
         if model:

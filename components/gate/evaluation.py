@@ -41,6 +41,7 @@ class Evaluation:
         settings: GateSettings,
         serving: Serving,
         stored: Path,
+        served_is_refuted: bool = False,
     ) -> None:
         """Gathers the evidence. `stored` is the folder of every model's captions."""
         self._executor, self._serving, self._stored = executor, serving, stored
@@ -54,12 +55,13 @@ class Evaluation:
         )
         versions = [] if is_served else self._baseline_versions(settings)
         left_out = self._choose_photos(versions)
-        self.scorer = Scorer([record.captions for record in self.eval])
+        self.scorer = self._scorer(self.eval)
         self.facts, kind = encoded.captions.facts(), family(self.card.model)
         cards = [card.read_card(v.path) for v in versions]
 
         # All that needs the candidate goes first, while it is loaded.
         found = self._caption(model, self.eval + self.test)
+        self._caption(model, self._choosing)
         self.found = {"eval": found[: len(self.eval)], "test": found[len(self.eval) :]}
         candidate, sample = self._scored(model), _requests(self.card, self.eval[:SIGNATURE_SAMPLE])
         from_photos = predictions.as_served(model, sample, encoded, stored)
@@ -67,12 +69,13 @@ class Evaluation:
         # A first model's too, so that the run that compares with it need not load it.
         is_unused = settings.goes_by_score or likelihood.misleads(self.card, self.card, False)
         if not (is_unused or is_served or (cards and cards[-1].ids & self.card.ids)):
-            self._likelihood(model, self.eval)
+            self._likelihood(model, self._choosing)
 
-        self.baselines = {
-            about.model_id: self._scored(version.path, version.number)
-            for version, about in zip(versions, cards, strict=True)
-        }
+        self.baselines = {}
+        for version, about in zip(versions, cards, strict=True):
+            self.baselines[about.model_id] = self._scored(version.path, version.number)
+            self._caption(version.path, self._choosing)
+        choosing = self._on_choosing_photos(settings, versions)
         untuned = None
         if kind.has_untuned and not is_served and kind.name not in {c.model for c in cards}:
             write_untuned(model, folder := executor.scratch_folder() / "untuned")
@@ -89,11 +92,13 @@ class Evaluation:
         else:
             nearest = nearest_captions(self.eval, self.held_out.train, encoded.store)
         self.nearest = ScoredModel(nearest, self.scorer.score(nearest))
+        has_promise = self.served and not (is_served or served_is_refuted)
         self.evidence = Evidence(
             settings,
             self.scorer,
             candidate,
             list(self.baselines.values()),
+            choosing,
             **finer,
             corrections=corrections,
             few_references=kind.few_references,
@@ -106,7 +111,7 @@ class Evaluation:
             from_photos=from_photos,
             **shuffled,
             calibration=self.card.calibration,
-            served_promise=None if is_served or not self.served else cards[-1].promise,
+            served_calibration=cards[-1].calibration if has_promise else None,
             vocabulary=self._vocabulary() if kind.has_fixed_words else None,
             cut=(_cut_short(self.found["eval"]), self.card.search["max_length"]),
             left_out=left_out,
@@ -133,17 +138,16 @@ class Evaluation:
         evidence, judged = self.evidence, checks.judge(self.evidence)
         if self.held_out.is_divided:
             judged["notes"].append(
-                f"{len(self.eval):,} eval photos judged the model, and "
-                f"{len(self.held_out.choosing):,} others were kept for choosing its checkpoint."
+                f"{len(self.eval):,} eval photos were scored. {len(self._choosing):,} others "
+                "chose the checkpoint, and choose between models that score alike."
             )
-        models = [evidence.candidate, *evidence.baselines]
         return judged | {
             "model_id": self.card.model_id,
             "weights_id": self.card.weights_id,
             "uncalibrated_id": self.card.uncalibrated_id,
             "already_served": evidence.served_as is not None,
             "judged_at_version": self._current and self._current.number,
-            "best_version": max(models, key=lambda one: one.scores[evidence.metric]).version,
+            "best_version": evidence.best_version,
         }
 
     def _baseline_versions(self, gate: GateSettings) -> list[Version]:
@@ -166,6 +170,7 @@ class Evaluation:
         fair = self.held_out.unseen(self.held_out.eval, seen)
         who = "the candidate or a model it is compared with"
         self.eval = self.held_out.judging(fair)
+        self._choosing = self.held_out.choosing(fair) or self.eval[:1]
         if not self.eval:
             raise ShowtellError(
                 f"No eval photo is left to judge by: {who} was trained on them, or on copies."
@@ -174,6 +179,19 @@ class Evaluation:
             LeftOut("test", len(every_test) - len(self.test), len(every_test), "the candidate"),
             LeftOut("eval", len(self.held_out.eval) - len(fair), len(self.held_out.eval), who),
         ]
+
+    def _scorer(self, records: list[Record]) -> Scorer:
+        return Scorer([record.captions for record in records], self.held_out.groups(records))
+
+    def _on_choosing_photos(self, gate: GateSettings, baselines: Sequence[Version]) -> Evidence:
+        scorer = self._scorer(self._choosing)
+
+        def scored(model: Path, version: int | None = None) -> ScoredModel:
+            captions = [caption.text for caption in self._caption(model, self._choosing)]
+            return ScoredModel(captions, scorer.score(captions), version)
+
+        others = [scored(version.path, version.number) for version in baselines]
+        return Evidence(gate, scorer, scored(self.model), others)
 
     def _beyond_the_scores(self, served: Path) -> dict[str, Any]:
         theirs, both = card.read_card(served), (self.model, served)
@@ -184,7 +202,7 @@ class Evaluation:
         return {
             "more_data": new if new >= lost else new - lost,
             "likelihood": likelihood.misleads(self.card, theirs, cut > len(self.eval) // 100)
-            or likelihood.gains(*(self._likelihood(model, self.eval) for model in both)),
+            or likelihood.gains(*(self._likelihood(model, self._choosing) for model in both)),
         }
 
     def _with_shuffled_photos(self, candidate: ScoredModel) -> dict[str, Any]:
@@ -227,7 +245,8 @@ class Evaluation:
         about = card.read_card(model)
         requests = _requests(about, records)
         rows = predictions.predict(self._executor, model, requests, self.encoded, self._stored)
-        return [decided(row, about.calibration) for row in rows]
+        pairs = zip(rows, requests, strict=True)
+        return [decided(row, about.calibration, request.context) for row, request in pairs]
 
     def _scored(
         self, model: Path, version: int | None = None, records: list[Record] | None = None

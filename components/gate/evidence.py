@@ -41,7 +41,9 @@ class Evidence:
     candidate: ScoredModel
     # The served model, preceded by the kept versions if the margin is negative.
     baselines: Sequence[ScoredModel] = ()
-    # Over the served model: each photo's gain in likelihood, or why that would mislead.
+    # The same models on the photos that choose, which settle whatever is within noise.
+    choosing: "Evidence | None" = None
+    # Over the served model: each choosing photo's gain in likelihood, or why that would mislead.
     likelihood: Sequence[float] | str = "it was not measured"
     more_data: int = 0  # photos and corrections that only the candidate learnt; negative if fewer
     corrections: tuple[int, int] | None = None  # those that it repeats, and those that were tried
@@ -55,7 +57,7 @@ class Evidence:
     # Each reference's gain in likelihood from its own photo, where those captions leave doubt.
     photo_likelihood: Sequence[float] | None = None
     calibration: Calibration | None = None
-    served_promise: Figures | None = None
+    served_calibration: Calibration | None = None  # unless spot checks have refuted it
     from_photos: list[str] | None = None  # the serving signature's, for the first photos
     vocabulary: tuple[int, float] | None = None  # its words, and the references' share outside them
     cut: tuple[int, float] | None = None  # the captions that hit the length limit, and that limit
@@ -82,7 +84,19 @@ class Evidence:
 
     @property
     def best_baseline(self) -> ScoredModel:
-        return max(reversed(self.baselines), key=lambda model: model.scores[self.metric])
+        """The one that scores best on the photos that choose."""
+        best = max(reversed(self.close_calls.baselines), key=lambda one: one.scores[self.metric])
+        return next(model for model in reversed(self.baselines) if model.version == best.version)
+
+    @property
+    def close_calls(self) -> "Evidence":
+        return self.choosing or self
+
+    @property
+    def best_version(self) -> int | None:
+        """None if it is the candidate."""
+        models = [self.close_calls.candidate, *self.close_calls.baselines]
+        return max(models, key=lambda model: model.scores[self.metric]).version
 
     def against(self, other: ScoredModel, who: str, metric: str) -> tuple[str, dict[str, Any]]:
         """The candidate's gain, in words and in figures."""
@@ -95,10 +109,18 @@ class Evidence:
         figures = {"metric": metric, "score": score, "baseline": theirs, "interval": [low, high]}
         return words, figures | {"within_noise": low <= 0 <= high}
 
-    def against_version(self, other: ScoredModel, metric: str) -> tuple[str, dict[str, Any]]:
+    def against_version(
+        self, other: ScoredModel, metric: str, is_close: bool = False
+    ) -> tuple[str, dict[str, Any]]:
+        """If the call `is_close`, the gain on the photos that choose."""
         role = "the served model" if other is self.baselines[-1] else "the best kept model"
-        who = f"{role} (version {other.version}) on the same photos"
-        words, figures = self.against(other, who, metric)
+        evidence, photos = self, "the same photos"
+        if is_close and self.choosing:
+            evidence = self.choosing
+            other = next(m for m in reversed(evidence.baselines) if m.version == other.version)
+            photos = f"the {len(other.captions):,} eval photos that choose between models"
+        who = f"{role} (version {other.version}) on {photos}"
+        words, figures = evidence.against(other, who, metric)
         return words, figures | {"version": other.version}
 
 

@@ -1,13 +1,18 @@
 """Whether a model may still publish, given the spot checks and the rollbacks in a home."""
 
 import threading
+from contextlib import suppress
 from pathlib import Path
 
-from captions import spot_checks
+from captions import checksums, progress
+from captions.errors import InputError
 from captions.verdicts import Verdicts
+from components.gate.refutation import SpotChecks
 from pipeline.home.folder import Home
-from trainer.card import ModelCard
+from trainer.card import ModelCard, read_card
 from trainer.confidence import reasons
+
+EXPORTS = "exports.json"
 
 
 class Promises:
@@ -21,10 +26,9 @@ class Promises:
         self._withdrawals: dict[str, str | None] = {}  # by model id
 
     def spot_checks(self, card: ModelCard) -> list[bool]:
-        """The results for these weights. A new calibration or an export does not discard them."""
-        ids = self._home.serving.model_ids_of(card.weights_id)
-        ids = [*ids, card.source_id, card.export_id(int8=False)]
-        return [right for each in dict.fromkeys(ids) for right in self._verdicts.spot_checks(each)]
+        """Whether each spot check of this model's promise was right, oldest first."""
+        checks = SpotChecks(card, self._home.serving, self._verdicts)
+        return checks.results(card.calibration.precision) if card.calibration else []
 
     def withdrawal(self, card: ModelCard) -> str | None:
         """The reason to review every caption of this model, if it may no longer publish."""
@@ -41,7 +45,34 @@ class Promises:
     def _find_withdrawal(self, card: ModelCard) -> str | None:
         if self._home.serving.withdrawn() & {card.source_id, *card.ids}:
             return reasons.REASONS[reasons.ROLLED_BACK]
-        promise = card.promise
-        if promise and spot_checks.is_refuted(self.spot_checks(card), promise["precision"]):
+        checks = SpotChecks(card, self._home.serving, self._verdicts)
+        if card.calibration and checks.refute(card.calibration.precision):
             return reasons.REASONS[reasons.WITHDRAWN]
         return None
+
+    def note_export(self, folder: Path) -> None:
+        """Remember an ONNX export, to name it if its model is withdrawn."""
+        if self._home.exists:
+            folders = sorted({*self._exports(), str(folder.resolve())})
+            try:
+                checksums.write_pair(self._home.path / EXPORTS, {"folders": folders})
+            except OSError as error:
+                progress.warn(f"{self._home.path} cannot record this export: {error.strerror}.")
+
+    def export_warnings(self) -> list[str]:
+        """A sentence for each ONNX export that would still publish where it has no home."""
+        warnings = []
+        for folder in self._exports():
+            with suppress(InputError):  # the export has been deleted
+                if (card := read_card(folder)).promise and (reason := self.withdrawal(card)):
+                    warnings.append(
+                        f"The ONNX export {folder} must no longer publish ({reason}), but it does "
+                        "wherever it runs without this home. Delete it and its copies, or export "
+                        "the served model in its place."
+                    )
+        return warnings
+
+    def _exports(self) -> list[str]:
+        with suppress(OSError, ValueError):
+            return checksums.read_pair(self._home.path / EXPORTS)["folders"]
+        return []

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.promise import simulate
+from benchmarks.promise import YEARS, simulate, year
 from captions import promise
 
 FALLING = [-float(n) for n in range(150)]
@@ -9,6 +9,10 @@ FALLING = [-float(n) for n in range(150)]
 def test_the_photos_that_a_precision_needs():
     needed = [[promise.photos_needed(p, wrong) for wrong in (0, 1, 2, 5)] for p in (0.8, 0.9, 0.95)]
     assert needed == [[11, 18, 25, 45], [22, 38, 52, 91], [45, 77, 105, 184]]
+    for wrong, eval_photos in ((0, 32), (2, 77)):
+        assert promise.eval_needed(0.9, wrong) == eval_photos
+        needed = promise.photos_needed(0.9, wrong)
+        assert promise.calibrating(eval_photos - 1) < needed == promise.calibrating(eval_photos)
     assert promise.best_precision(21) < 0.9 < promise.best_precision(22)
 
 
@@ -46,3 +50,8 @@ def test_an_audit_asks_no_more_than_the_threshold_needs(wrong_from, asked, photo
 def test_few_teams_get_a_false_promise_where_every_promise_is_false():
     broken, published, most = simulate(150, slope=0, right=0.88, precision=0.9, teams=300)
     assert most == 0 and 0 < broken <= promise.RISK
+
+
+def test_a_year_of_retraining_seldom_serves_a_false_promise():
+    day = YEARS["independent errors, more data each day"]
+    assert 0 < sum(year(78, day, 0.9, team) for team in range(30)) / 30 <= promise.RISK

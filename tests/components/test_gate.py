@@ -101,7 +101,7 @@ CLOSE, UP, DOWN = Gain(-0.5, -5, 4), Gain(6, 1, 11), Gain(-6, -11, -1)
     ],
 )
 def test_which_evidence_decides(cider, bleu, likely, more_data, expected):
-    assert decide({"cider": cider, "bleu4": bleu}, likely, more_data)[:2] == expected
+    assert decide({"cider": cider, "bleu4": bleu}, cider, likely, more_data)[:2] == expected
 
 
 @pytest.mark.parametrize(
@@ -165,26 +165,61 @@ def test_a_clear_fall_in_facts_rejects(lost, passes):
     assert findings(checks.FactsHold, scored(RIGHT), baselines=[scored(RIGHT, 1)]) == []
 
 
+def calibrated(share, precision=0.9, photos=30, **fields):
+    made = share and Promise(precision=precision, published_share=share, photos=photos, wrong=0)
+    return Calibration.model_construct(precision=precision, promise=made, **fields)
+
+
+AUDITED = calibrated(0.4, needs_verdicts=True)
+
+
 @pytest.mark.parametrize(
-    "share, precision, gate, passes",
+    "candidate, served, gate, passes",
     [
-        (0.31, 0.9, {}, True),
-        (0.29, 0.9, {}, False),
-        (None, 0.9, {}, False),
-        (None, 0.95, {}, True),
-        (None, 0.9, {"keep_promise": False}, True),
+        (calibrated(0.31, to_judge=5), AUDITED, {}, True),
+        (calibrated(0.29, to_judge=5), AUDITED, {}, False),
+        (calibrated(None, to_judge=5), AUDITED, {}, False),
+        (calibrated(None, 0.95, to_judge=5), AUDITED, {}, True),
+        (calibrated(None, to_judge=5), AUDITED, {"keep_promise": False}, True),
+        # A promise that may be luck keeps out no model that has had the same chance.
+        (calibrated(None), AUDITED, {}, True),
+        (calibrated(None, to_judge=5), calibrated(0.4), {}, True),
+        (calibrated(None), calibrated(0.4, photos=90), {}, False),
     ],
 )
-def test_a_candidate_that_would_publish_clearly_less_waits(share, precision, gate, passes):
-    made = share and Promise(precision=precision, published_share=share, photos=30, wrong=0)
-    check = finding(
-        checks.KeepsThePromise,
-        scored(RIGHT),
-        GateSettings(**gate),
-        calibration=Calibration.model_construct(precision=precision, promise=made),
-        served_promise={"precision": 0.9, "published_share": 0.4},
-    )
+def test_when_a_candidate_that_would_publish_clearly_less_waits(candidate, served, gate, passes):
+    evidence = {"calibration": candidate, "served_calibration": served}
+    check = finding(checks.KeepsThePromise, scored(RIGHT), GateSettings(**gate), **evidence)
     assert check.passed is passes and "served model publishes 40%" in check.sentence
+
+
+@pytest.mark.parametrize("gate", [GateSettings(), GateSettings(min_gain=0)])
+@pytest.mark.parametrize(
+    "mistakes, choosing_mistakes, passes",
+    [(16, 4, True), (14, 6, False), (45, 4, False), (0, 6, True)],
+)
+def test_the_photos_that_choose_settle_all_but_a_clear_difference(
+    gate, mistakes, choosing_mistakes, passes
+):
+    choosing = Evidence(
+        gate, SCORER, scored(wrong_for(choosing_mistakes)), [scored(wrong_for(5), 1)]
+    )
+    evidence = {"baselines": [scored(wrong_for(15), 1)], "choosing": choosing}
+    check = finding(checks.NoWorseThanNow, scored(wrong_for(mistakes)), gate, **evidence)
+    assert check.passed is passes
+
+
+@METRICS
+def test_more_views_of_the_same_products_narrow_no_interval(metric):
+    def width(views, groups):
+        scorer = Scorer(REFERENCES * views, groups)
+        low, high = scorer.paired_interval(RIGHT * views, wrong_for(10) * views, metric)
+        return high - low
+
+    products = [str(n) for n in range(60)] * 5
+    assert width(5, products) == pytest.approx(width(1, ()), rel=0.02)
+    assert width(5, ()) < 0.6 * width(5, products)
+    assert Gain.of([0, 1, 5] * 5, "abc" * 5) == Gain.of([0, 1, 5])
 
 
 @pytest.mark.parametrize("shuffled, passes", [(wrong_for(30), True), (RIGHT, False)])

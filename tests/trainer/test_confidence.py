@@ -5,6 +5,7 @@ from PIL import Image, ImageDraw
 from scipy.special import expit
 
 from captions.synthetic import draw_scene
+from tests import needs
 from tests.trainer.calibrations import audit_of
 from tests.trainer.scenes import EVAL, from_features
 from tests.trainer.test_export import saved, search
@@ -115,6 +116,22 @@ def test_every_signature_gives_one_confidence_whatever_the_batch(model, job):
 def test_empty_and_unfamiliar_photos_go_to_review(model):
     reasons = ["empty photo", "empty photo", "unfamiliar photo"]
     assert [c[2:] for c in model.caption(strange_photos())] == [(0, "review", r) for r in reasons]
+
+
+def test_real_photos_are_unfamiliar_to_a_model_of_scenes(model):
+    """The tiny encoder sees only bright colours, so most of these have a vector near zero."""
+    photos = sorted(needs.shared_data("flickr8k").glob("*Dataset/*.jpg"))[::16]
+    found = model.caption([photo.read_bytes() for photo in photos])
+    assert {each[2:] for each in found} == {(0, "review", "unfamiliar photo")}
+
+
+def test_a_vector_of_zeros_is_unfamiliar(model, job):
+    vectors = job.features.vectors([job.eval[0].hash]).astype("float32")
+    stored = {"vector": np.concatenate([vectors, 0 * vectors])}
+    if model.card.features.grid_size:
+        stored["grid"] = job.features.grids([job.eval[0].hash] * 2).astype("float32")
+    real, zeros = (row["distance"] for row in model.measure(stored, [{}] * 2))
+    assert zeros > 2 * max(real, model.card.calibration.unfamiliar_above)
 
 
 def test_the_host_decides_as_the_graph_does(uncalibrated, model):

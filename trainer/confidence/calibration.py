@@ -5,7 +5,7 @@ A model reads its calibration from a small file as it loads, so a new one needs 
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 from captions import atomic, promise
 from captions.audit import Audit
+from captions.context import Context
 from trainer import card, manifest
 from trainer.card import Calibration, Promise
 from trainer.confidence import reasons
@@ -33,20 +34,35 @@ def unfamiliar_above(distances: Sequence[float]) -> float:
     return float(np.quantile(distances, _FAMILIAR_SHARE, method="higher")) * (1 + _ROUNDING)
 
 
-def fit(audit: Audit, unfamiliar_above: float, precision: float) -> Calibration:
+def may_be_empty(contexts: Sequence[Context], precision: float) -> dict[str, bool]:
+    """For each column: whether these rows lack it often enough to back a promise by themselves."""
+    needed = promise.photos_needed(precision)
+    return {name: sum(not each[name] for each in contexts) >= needed for name in contexts[0]}
+
+
+def fit(
+    audit: Audit,
+    unfamiliar_above: float,
+    precision: float,
+    is_refuted: Callable[[float], bool] = lambda precision: False,
+) -> Calibration:
+    """`is_refuted` says whether spot checks of the same weights rule a precision out."""
     slope, intercept = _platt(
         np.array([one.evidence for one in audit.captions]),
         np.array([bool(audit.right[one.hash]) for one in audit.captions]),
     )
 
     def threshold(precision: float) -> float | None:
-        if not (earned := audit.earned(precision)):
+        if is_refuted(precision) or not (earned := audit.earned(precision)):
             return None
         last, *below = (one.evidence for one in audit.ranked[int(earned["photos"]) - 1 :])
         least = (last + below[0]) / 2 if below else last - _ROUNDING
         return float(expit(slope * least + intercept))
 
-    if earned := audit.earned(precision):
+    earned = None
+    if is_refuted(precision):
+        reason = reasons.WITHDRAWN
+    elif earned := audit.earned(precision):
         reason = reasons.LOW_CONFIDENCE
     elif len(audit.captions) < promise.photos_needed(precision):
         reason = reasons.TOO_FEW_PHOTOS
@@ -61,15 +77,23 @@ def fit(audit: Audit, unfamiliar_above: float, precision: float) -> Calibration:
         thresholds={each: threshold(each) for each in sorted({*_SHOWN_PRECISIONS, precision})},
         promise=Promise.model_validate(earned) if earned else None,
         reason=reasons.REASONS[reason],
+        may_be_empty=may_be_empty([one.context for one in audit.captions], precision),
+        needs_verdicts=audit.needs_verdicts(precision),
+        to_judge=len(audit.to_judge(precision)),
     )
 
 
 def numbers(fitted: Calibration | None) -> list[float]:
-    """What `FILE` holds: the slope, intercept, threshold, unfamiliar distance and reason."""
+    """What `FILE` holds: the slope, intercept, threshold, unfamiliar distance and reason.
+
+    The last number has a bit for each context column that must not be empty.
+    """
     if fitted is None:
-        return [0.0, 0.0, _NEVER, 1e30, float(reasons.UNCALIBRATED)]
+        return [0.0, 0.0, _NEVER, 1e30, float(reasons.UNCALIBRATED), 0.0]
     threshold, reason = fitted.threshold or _NEVER, reasons.REASONS.index(fitted.reason)
-    return [fitted.slope, fitted.intercept, threshold, fitted.unfamiliar_above, float(reason)]
+    required = sum(2**n for n, allowed in enumerate(fitted.may_be_empty.values()) if not allowed)
+    fit = [fitted.slope, fitted.intercept, threshold, fitted.unfamiliar_above]
+    return [*fit, float(reason), float(required)]
 
 
 def as_csv(fitted: Calibration | None) -> str:
@@ -92,14 +116,16 @@ def write(model: Path, fitted: Calibration, folder: Path) -> None:
         manifest.write(stage)
 
 
-def decided(row: Row, fitted: Calibration | None) -> Caption:
+def decided(row: Row, fitted: Calibration | None, context: Context | None = None) -> Caption:
     """What a model with this calibration answers, from `ServedModel.measure` under any other."""
     caption = Caption.from_row(row)
     if fitted is None or "evidence" not in row:
         return caption
-    slope, intercept, threshold, furthest, _ = numbers(fitted)
+    slope, intercept, threshold, furthest, *_ = numbers(fitted)
     confidence, reason = float(expit(slope * row["evidence"] + intercept)), None
-    if row["distance"] > furthest:
+    if card.lacks_context(context or {}, fitted.may_be_empty):
+        confidence, reason = 0.0, reasons.REASONS[reasons.MISSING_CONTEXT]
+    elif row["distance"] > furthest:
         confidence, reason = 0.0, reasons.REASONS[reasons.UNFAMILIAR]
     elif confidence < threshold:
         reason = fitted.reason

@@ -24,6 +24,12 @@ class StoredCalibration(tf.saved_model.experimental.TrackableResource):
     def may_publish(self) -> tf.Tensor:
         return self.numbers[2] <= 1  # the threshold
 
+    def lacks_context(self, is_empty: tf.Tensor) -> tf.Tensor:
+        """[P]: `card.lacks_context`, from whether each value [P, columns] is empty."""
+        required = tf.cast(self.numbers[5], tf.int32)  # a bit for each column
+        bits = tf.bitwise.right_shift(required, tf.range(tf.shape(is_empty)[1])) % 2
+        return tf.reduce_any(is_empty & (bits == 1), 1)
+
     def _create_resource(self) -> tf.Tensor:
         return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="calibration")
 
@@ -35,7 +41,7 @@ class StoredCalibration(tf.saved_model.experimental.TrackableResource):
 
 def decide(numbers: tf.Tensor, evidence: tf.Tensor, distance: tf.Tensor) -> Tensors:
     """The confidence and the number of the reason, [P, K] each, as `calibration.decided`."""
-    slope, intercept, threshold, furthest, reason = tf.unstack(numbers)
+    slope, intercept, threshold, furthest, reason, _ = tf.unstack(numbers)
     confidence, is_unfamiliar = tf.sigmoid(slope * evidence + intercept), distance > furthest
     reason = tf.where(confidence >= threshold, reasons.NONE, tf.cast(reason, tf.int32))
     return overruled(

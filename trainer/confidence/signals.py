@@ -10,7 +10,8 @@ from trainer.interface import CaptionModel, Features
 
 _PROBE_WEIGHT = 0.5  # chosen on titles that neither trained nor calibrated the model
 
-_SIDE = 32
+THUMBNAIL_SIDE = 32
+FAR = 1e20  # the distance of a photo that `looks_unfamiliar`
 _BLANK_RANGE = 12  # levels of 255, in the thumbnail
 _NOISE_CORRELATION = 0.3  # between neighbouring pixels of it
 
@@ -19,6 +20,8 @@ class TrainingPhotos(NamedTuple):
     mean: np.ndarray  # [D], of their vectors at unit length
     axes: np.ndarray  # [D, A], along which those vary most
     variances: np.ndarray  # [A + 1]: along each axis, and along any other
+    log_length: np.ndarray  # [2]: the mean and the deviation of the vectors' log lengths
+    look_range: np.ndarray  # [2, 5]: the least and the most of each `look` that is familiar
     # A probe gives the log odds that a token is in a photo's captions or row, from its vector.
     probe_of: np.ndarray  # [V]
     probe_weights: np.ndarray  # [D, probes]
@@ -60,16 +63,46 @@ def distance(vectors: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:
     centred = tf.math.l2_normalize(vectors, 1) - known.mean
     along = tf.matmul(centred, known.axes)
     rest = tf.reduce_sum((centred - tf.matmul(along, known.axes.T)) ** 2, 1, keepdims=True)
-    return tf.sqrt(tf.reduce_sum(tf.concat([along**2, rest], 1) / known.variances, 1))
+    squares = tf.reduce_sum(tf.concat([along**2, rest], 1) / known.variances, 1)
+    # Without its length, a vector of zeros would seem typical: it lies near the mean.
+    mean, deviation = known.log_length
+    return tf.sqrt(squares + ((log_length(vectors) - mean) / deviation) ** 2)
+
+
+def log_length(vectors: tf.Tensor) -> tf.Tensor:
+    return tf.math.log(tf.reduce_sum(vectors**2, 1) + 1e-30) / 2
+
+
+def look(small: tf.Tensor) -> tf.Tensor:
+    """[P, 5]: each thumbnail's mean colour, contrast and roughness.
+
+    An encoder ignores much of a photo, so its vector alone cannot tell every unfamiliar one.
+    """
+    colour = tf.reduce_mean(small, [1, 2])
+    variance = tf.reduce_mean((small - colour[:, None, None]) ** 2, [1, 2, 3])
+    inner = small[:, 1:, 1:]
+    steps = tf.abs(inner - small[:, :-1, 1:]) + tf.abs(inner - small[:, 1:, :-1])
+    roughness = tf.reduce_mean(tf.math.log(1 + steps), [1, 2, 3])
+    return tf.concat([colour, tf.stack([tf.sqrt(variance), roughness], 1)], 1)
+
+
+def looks_unfamiliar(pixels: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:
+    """[P], for the photos [P, S, S, 3]."""
+    found, (least, most) = look(_thumbnails(pixels)), known.look_range
+    return tf.reduce_max(tf.maximum(least - found, found - most), 1) > 0
+
+
+def _thumbnails(pixels: tf.Tensor) -> tf.Tensor:
+    side = min(THUMBNAIL_SIDE, pixels.shape[1])
+    cell = pixels.shape[1] // side
+    rows = tf.reshape(pixels[:, : side * cell, : side * cell], [-1, cell, side * cell * 3])
+    cells = tf.reshape(tf.reduce_mean(rows, 1), [-1, cell, 3])
+    return tf.reshape(tf.reduce_mean(cells, 1), [-1, side, side, 3])
 
 
 def is_empty(pixels: tf.Tensor) -> tf.Tensor:
     """[P]: whether each of the photos [P, S, S, 3] is all one colour, or noise."""
-    side = min(_SIDE, pixels.shape[1])
-    cell = pixels.shape[1] // side
-    rows = tf.reshape(pixels[:, : side * cell, : side * cell], [-1, cell, side * cell * 3])
-    cells = tf.reshape(tf.reduce_mean(rows, 1), [-1, cell, 3])
-    small = tf.reshape(tf.reduce_mean(cells, 1), [-1, side, side, 3])
+    small = _thumbnails(pixels)
     spread = tf.reduce_max(tf.reduce_max(small, [1, 2]) - tf.reduce_min(small, [1, 2]), 1)
     centred, axes = small - tf.reduce_mean(small, [1, 2], keepdims=True), [1, 2, 3]
     # The higher of the two directions, so that stripes are not noise.

@@ -1,8 +1,9 @@
 """The tf.Example that stands for one photo, and reading it back from TFRecord shards."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import tensorflow as tf
@@ -94,6 +95,13 @@ class PhotoShards:
                 for offset, data in _scan(shard)
             }
         return [self._read_one(*self._places[digest]) for digest in hashes]
+
+    def sample(self, hashes: Container[str], count: int) -> Iterator[bytes]:
+        """Up to `count` of these photos, from the starts of the shards, which are shuffled."""
+        shards = self._shards[:: len(self._shards) // count + 1]
+        turns = zip_longest(*(read_records([shard]) for shard in shards))
+        records = (record for turn in turns for record in turn if record)
+        return islice((record.image for record in records if record.hash in hashes), count)
 
     @staticmethod
     def _read_one(shard: Path, offset: int, size: int) -> bytes:

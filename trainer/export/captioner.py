@@ -10,8 +10,14 @@ import numpy as np
 from captions.columns import context_of
 from captions.context import Context
 from captions.errors import InputError
-from trainer.card import ModelCard
-from trainer.confidence.reasons import NO_CONFIDENCE, OTHER_DECODING, REASONS
+from trainer.card import ModelCard, lacks_context
+from trainer.confidence.reasons import (
+    MISSING_CONTEXT,
+    NO_CONFIDENCE,
+    OTHER_DECODING,
+    OWN_FAULTS,
+    REASONS,
+)
 from trainer.request import AS_EXPORTED, OPTIONS, SAMPLE, Caption, Options, Request
 
 OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")  # 0.1 has the first two
@@ -37,6 +43,7 @@ class Captioner(ABC):
         found = self._find(requests)
         if not self._knows_other_decoding:
             found = self._with_other_decoding(requests, found)
+        found = list(map(self._with_missing_context, requests, found))
         if options.diversity:  # two groups may still come to one caption
             found = [[*{c.text: c for c in reversed(each)}.values()][::-1] for each in found]
         return found
@@ -67,6 +74,20 @@ class Captioner(ABC):
 
     @abstractmethod
     def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]: ...
+
+    def _with_missing_context(
+        self, request: Request[bytes], captions: list[Caption]
+    ) -> list[Caption]:
+        """What today's SavedModel does by itself. An ONNX graph sees no text, so it cannot."""
+        fitted = self.card.calibration
+        if not (fitted and lacks_context(self.context_of(request.context), fitted.may_be_empty)):
+            return captions
+        return [
+            each
+            if each.reason in OWN_FAULTS
+            else reviewed(each._replace(confidence=0.0), MISSING_CONTEXT)
+            for each in captions
+        ]
 
     def _with_other_decoding(
         self, requests: Sequence[Request[bytes]], found: list[list[Caption]]

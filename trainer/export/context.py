@@ -28,6 +28,10 @@ class Columns(NamedTuple):
         lines = tf.constant([as_text({name: ""}) + " " for name in self.names]) + values
         return tf.strings.reduce_join(tf.strings.regex_replace(lines, " $", ""), 1)
 
+    def are_empty(self, values: tf.Tensor) -> tf.Tensor:
+        """[P, columns]"""
+        return _cleaned(values) == ""
+
     def are_contradicted(self, captions: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         """[P, K], for captions [P, K]."""
 

@@ -29,7 +29,7 @@ from trainer.training.run import phase_folders
 
 # Raise this when the same weights give another graph. The result is then a new model, with a new
 # id, that the gate judges and may push. tests/golden notices if you forget.
-VERSION = 6
+VERSION = 7
 
 
 def export(

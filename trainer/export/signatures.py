@@ -200,7 +200,10 @@ class Signatures:
     def _seen(self, images: tf.Tensor) -> Tensors:
         def encode(inputs: Tensors) -> Tensors:
             features = zip(self._stored, self._encoder.from_pixels(inputs["pixels"]), strict=False)
-            return dict(features, empty=signals.is_empty(inputs["pixels"]))
+            seen = dict(features, empty=signals.is_empty(inputs["pixels"]))
+            if self._known:
+                seen["unfamiliar"] = signals.looks_unfamiliar(inputs["pixels"], self._known)
+            return seen
 
         return self._traced(encode, self._pixels)(pixels=images)
 
@@ -231,7 +234,10 @@ class Signatures:
     def _decided(
         self, found: Captions, inputs: Tensors, contradicts: tf.Tensor | bool = False
     ) -> Tensors:
-        """`inputs` has the features and `max_length`, and may have `empty` and `is_usual` [P]."""
+        """`inputs` has the features and `max_length`.
+
+        It may have the context's `values`, and `empty`, `unfamiliar` and `is_usual` [P].
+        """
         known, yes = self._known, tf.fill(tf.shape(inputs["vector"])[:1], True)
         log_prob = tf.maximum(found.log_prob, IMPOSSIBLE)  # JSON has no infinity
 
@@ -245,13 +251,20 @@ class Signatures:
 
         features = _only(inputs, self._features)
         measured = self._traced(measure, self._features | _FOUND)(**features, **found._asdict())
+        is_far = inputs.get("unfamiliar", ~yes)[:, None]
+        measured["distance"] = tf.where(is_far, signals.FAR, measured["distance"])
         decided = decide(self.calibration.numbers.value(), **measured)
+        lacks_context = ~yes
+        if self._columns and "values" in inputs:
+            is_empty = self._columns.are_empty(inputs["values"])
+            lacks_context = self.calibration.lacks_context(is_empty)
         # The promise is of the best caption of the default search.
         is_usual = inputs.get("is_usual", yes)[:, None] & (tf.range(tf.shape(log_prob)[1]) == 0)
         is_other = (decided["reason"] == reasons.NONE) & ~is_usual
         decided["reason"] = tf.where(is_other, reasons.OTHER_DECODING, decided["reason"])
         lengths = tf.reduce_sum(tf.cast(found.tokens != self._model.tokenizer.end, tf.int32), 2)
         for where, reason in (
+            (lacks_context[:, None], reasons.MISSING_CONTEXT),
             (log_prob <= IMPOSSIBLE / 2, reasons.LOW_CONFIDENCE),  # padding
             (contradicts, reasons.CONTRADICTS),
             (lengths >= tf.reshape(inputs["max_length"], [-1, 1]), reasons.CUT_SHORT),

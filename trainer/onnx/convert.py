@@ -36,9 +36,10 @@ def write(model: ServedModel, source: Path, folder: Path, int8: bool) -> None:
     spellings = functions["spellings"]()["spellings"].numpy()
     texts = [each.decode(errors="surrogateescape") for each in spellings]
     (folder / runtime.SPELLINGS).write_text(json.dumps(texts))
+    made = card.Onnx(int8=int8, made_from=model.card.model_id)
     changes = {
-        "onnx": card.Onnx(int8=int8, made_from=model.card.model_id),
-        **dict.fromkeys(("model_id", "uncalibrated_id"), model.card.export_id(int8)),
+        "onnx": made,
+        **dict.fromkeys(("model_id", "uncalibrated_id"), made.model_id),
     }
     about = model.card.model_copy(update=changes | {"features": None, "has_attention": False})
     (folder / card.EXTRAS / card.CARD).write_text(json.dumps(about.model_dump(), indent=1))

@@ -25,7 +25,7 @@ class Job:
     train: list[Record]  # without image bytes
     eval: list[Record]
     features: FeatureStore
-    photos: PhotoShards  # train and eval; only fine-tuning reads them
+    photos: PhotoShards  # train and eval
     checkpoints: Path  # keyed by the inputs; each phase keys a subfolder by its settings
     logs: Path  # for TensorBoard
     warm_start: Path | None = None  # a pushed model, read only if settings.warm_start
