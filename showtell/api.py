@@ -79,10 +79,10 @@ class Model:
         settings: Settings | None = None,
     ) -> dict[str, Any]:
         """`showtell evaluate`."""
-        from pipeline.runners import remembered
+        from pipeline.resolve import remembered
 
         home = evaluation.home_of(self.path, self._home or DEFAULT)
-        read = remembered.recall(_config(config, data, settings), home).data
+        read = remembered.with_reading(_config(config, data, settings), home).data
         photos = evaluation.choose_photos(self.path, read, split, home.path)
         return evaluation.score(self._served, photos, split)
 

@@ -88,17 +88,19 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
             waits = audits.Audited.find(home, newest["model_id"]).needed(home)
     served, promises = home.served_card(), Promises(home.path)
     made, checks = served and served.promise, None
-    if served and made:
-        right = promises.spot_checks(served)
-        needed = spot_checks.checks_needed(made["precision"])
+    is_withdrawn = served and promises.withdrawal(served)
+    if served and served.calibration and (made or is_withdrawn):
+        right, precision = promises.spot_checks(served), served.calibration.precision
+        needed = spot_checks.checks_needed(precision)
         checks = {"checked": len(right), "wrong": right.count(False), "needed": needed}
-        if promises.withdrawal(served):
-            problems.append(
-                f"The promise of {made['precision']:g} is withdrawn, because {checks['wrong']:,} "
-                f"of {checks['checked']:,} spot checks were wrong. Every caption now goes to "
-                "review. Correct more captions with `showtell review`, and run again."
-            )
+        if is_withdrawn:
             made = None
+            problems.append(
+                f"The promise of {precision:g} is withdrawn, because too many spot checks were "
+                "wrong. Every caption now goes to review. Correct more captions with `showtell "
+                "review`, and train a new model with `showtell run`."
+            )
+    problems += promises.export_warnings()
     return {
         "ok": not problems,
         "promise": made,

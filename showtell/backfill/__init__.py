@@ -15,7 +15,9 @@ from pipeline.home.folder import Home
 from showtell.backfill import listing, worker
 from showtell.backfill.output import Output
 from showtell.inference import captioning, items
+from showtell.inference.people import home_of
 from trainer.card import read_card
+from trainer.request import Row
 
 _SECONDS_BETWEEN_COUNTS = 2
 
@@ -35,19 +37,19 @@ def run(
     chosen = captioning.find_model(model, home) if model or not output.about else None
     columns, usual = read_card(chosen or output.model).context, items.photo_column_of(home)
     photos = listing.listed(source, columns, context or {}, data, usual)
-    with photos as missing, quiet():
+    with photos as (missing, stamp_of), quiet():
         import apache_beam as beam
 
         from pipeline.runners import beam_options as beam_pipelines
 
         beam_pipelines.check(beam_options)
-        with output.locked(chosen, None if model else Home(home).path), ExitStack() as stack:
+        place = home_of(chosen, home) if chosen else Home(home)
+        with output.locked(chosen, place.path, use_verdicts=not model), ExitStack() as stack:
             stack.callback(held.release)
-            if retry_failed:
-                output.forget_failures()
-            before = output.count()["photos"]
             with progress.working("Finding what is missing"):
-                output.assign(missing(output.assigned()))
+                output.forget_outdated(stamp_of, failures=retry_failed)
+                before = output.count()["photos"]
+                output.assign(_stamped(line, stamp_of) for line in missing(output.assigned()))
             if jobs := output.unfinished():
                 label = f"Captioning, in parts of up to {output.PHOTOS_PER_PART} photos"
 
@@ -70,3 +72,7 @@ def run(
             counts = output.count()
     about = {name: output.about[name] for name in ("model_id", "version")}
     return {"output": str(output.folder), **about, **counts, "new": counts["photos"] - before}
+
+
+def _stamped(line: Row, stamp_of: Callable[[str], str]) -> Row:
+    return line | {"stamp": stamp_of(line["file"])}

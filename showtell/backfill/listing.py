@@ -7,14 +7,15 @@ import os
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from captions import progress
 from captions.columns import given_context
 from captions.context import Context
 from captions.errors import InputError, ShowtellError
-from captions.files import HOME_MARKER, Files, base_name, join, parent, suffix
+from captions.files import HOME_MARKER, FileInfo, Files, base_name, join, parent, suffix
+from captions.photos import embedded
 from captions.readers.source import HIDDEN, not_photos
 from captions.records import PHOTO_SUFFIXES
 from captions.settings import DataSettings
@@ -27,6 +28,7 @@ from trainer.request import Row
 _LONGEST_LINE = 5000
 _LISTS = (".txt", ".lst", ".list", "")
 Missing = Callable[[Iterable[Row]], Iterator[Row]]  # given the lines that exist, those to add
+StampOf = Callable[[str], str]  # a file's size and time, or nothing if there is no such file
 
 
 @contextmanager
@@ -36,7 +38,7 @@ def listed(
     given: Context,
     settings: DataSettings | None,
     usual_column: str | None,
-) -> Iterator[Missing]:
+) -> Iterator[tuple[Missing, StampOf]]:
     """With absolute paths, so that every worker finds them."""
     files, source = files_for(source), _absolute(os.path.expanduser(source), ".")
     if files.stat(source) is None:
@@ -44,10 +46,10 @@ def listed(
             raise InputError(f"There is no file or folder {source}.")
         paths = _under(source, files)
     elif suffix(source) in _LISTS and not _has_columns(source, files):
-        paths = _listed(source, files)
+        paths = ((path, "") for path in _listed(source, files))
     elif items.is_table(source):
         rows = items.read_items([source], columns, given, settings, files, usual_column)
-        yield partial(_missing_rows, rows)
+        yield partial(_missing_rows, rows), _stamp_of
         return
     else:
         raise InputError(f"{source} is no folder, table, or .txt list with one photo to a line.")
@@ -58,7 +60,7 @@ def listed(
         return (named(path) | ({"context": context} if context else {}) for path in index)
 
     with _indexed(paths, source) as index:
-        yield missing
+        yield missing, index.stamp_of
 
 
 def _missing_rows(rows: Sequence[items.Item], assigned: Iterable[Row]) -> Iterator[Row]:
@@ -73,6 +75,18 @@ def _missing_rows(rows: Sequence[items.Item], assigned: Iterable[Row]) -> Iterat
     return iter(lines.values())
 
 
+def _stamp_of(path: str) -> str:
+    container = embedded.order(path)[0] or path
+    with suppress(InputError):  # it is neither a local path nor in a bucket
+        if container and (info := files_for(container).stat(container)):
+            return _stamp(info)
+    return ""
+
+
+def _stamp(info: FileInfo) -> str:
+    return f"{info.size} {info.mtime}"
+
+
 def _has_columns(source: str, files: Files) -> bool:
     """Excel saves a table with tabs as .txt."""
     with files.open(source) as file:
@@ -82,17 +96,25 @@ def _has_columns(source: str, files: Files) -> bool:
 
 
 class Index:
-    """A set of paths, which it gives in order."""
+    """A set of paths, which it gives in order, with the stamps that a listing gave."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        database.execute("CREATE TABLE photos (path BLOB PRIMARY KEY) WITHOUT ROWID")
+        database.execute("CREATE TABLE photos (path BLOB PRIMARY KEY, stamp TEXT) WITHOUT ROWID")
 
-    def add(self, paths: Iterable[str]) -> None:
-        self._database.executemany("INSERT OR IGNORE INTO photos VALUES (?)", _rows(paths))
+    def add(self, stamped: Iterable[tuple[str, str]]) -> None:
+        rows = ((os.fsencode(path), stamp) for path, stamp in stamped)
+        self._database.executemany("INSERT OR IGNORE INTO photos VALUES (?, ?)", rows)
+
+    def stamp_of(self, path: str) -> str:
+        """From the listing if it has one, which spares a bucket a request for each photo."""
+        query = "SELECT stamp FROM photos WHERE path = ? AND stamp != ''"
+        listed = self._database.execute(query, (os.fsencode(path),)).fetchone()
+        return listed[0] if listed else _stamp_of(path)
 
     def remove(self, paths: Iterable[str]) -> None:
-        self._database.executemany("DELETE FROM photos WHERE path = ?", _rows(paths))
+        rows = ((os.fsencode(path),) for path in paths)
+        self._database.executemany("DELETE FROM photos WHERE path = ?", rows)
 
     def remove_under(self, folder: str) -> None:
         start = os.fsencode(join(folder, ""))
@@ -108,7 +130,7 @@ class Index:
 
 
 @contextmanager
-def _indexed(paths: Iterable[str], source: str) -> Iterator[Index]:
+def _indexed(paths: Iterable[tuple[str, str]], source: str) -> Iterator[Index]:
     try:
         with closing(sqlite3.connect("")) as database:  # a temporary file
             index = Index(database)
@@ -123,13 +145,14 @@ def _indexed(paths: Iterable[str], source: str) -> Iterator[Index]:
         raise ShowtellError(f"The photos cannot be listed in a temporary file: {error}.") from None
 
 
-def _under(folder: str, files: Files) -> Iterator[str]:
+def _under(folder: str, files: Files) -> Iterator[tuple[str, str]]:
     start, others = len(join(folder, "")), Counter[str]()
-    for path, *_ in files.list(folder):
+    for info in files.list(folder):
+        path = info.path
         if HIDDEN.search(path[start:]):
             continue
         if suffix(path) in PHOTO_SUFFIXES or base_name(path) == HOME_MARKER:
-            yield path
+            yield path, _stamp(info)
         else:
             others[suffix(path)] += 1
     if others:
@@ -152,7 +175,3 @@ def _absolute(path: str, folder: str) -> str:
     if "://" in path:
         return path
     return join(folder, path) if "://" in folder else os.path.abspath(os.path.join(folder, path))
-
-
-def _rows(paths: Iterable[str]) -> Iterator[tuple[bytes]]:
-    return ((os.fsencode(path),) for path in paths)

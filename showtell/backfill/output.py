@@ -8,7 +8,7 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,12 +21,13 @@ from components.beam.storage import files_for
 from showtell.inference import captioning
 from showtell.inference.people import People, Subject
 from trainer import manifest
-from trainer.card import read_card
+from trainer.card import ModelCard, read_card
+from trainer.confidence.reasons import EXPLANATIONS
 from trainer.request import Row
 
 FORMAT_VERSION = 2  # in 1, a job is a list of paths
 _ASKED = ("image_id", "file", "context")
-_NOT_AN_ANSWER = (*_ASKED, "sha256", "version")
+_NOT_AN_ANSWER = (*_ASKED, "sha256", "stamp", "version")
 _PART_BYTES = 100_000  # about
 
 
@@ -41,10 +42,11 @@ class Output:
         self.about = self._read_about()
 
     @contextmanager
-    def locked(self, model: Path | None, home: Path | None) -> Iterator[None]:
+    def locked(self, model: Path | None, home: Path, use_verdicts: bool) -> Iterator[None]:
         """Hold the folder. A new one copies `model`, out of reach of a push or a prune.
 
-        It follows the verdicts of `home` from then on.
+        From then on `home` says whether that model may publish and, with `use_verdicts`, which
+        captions people have replaced.
         """
         if not (self.about or self._jobs.is_dir()) and any(
             p != self._own for p in self.folder.rglob("*")
@@ -62,10 +64,15 @@ class Output:
                 atomic.tidy(folder)
             self.about = self._read_about()
             self._pin(model)
-            if "home" not in self.about:
-                self.about |= {"format_version": FORMAT_VERSION, "home": home and str(home)}
+            if "model_home" not in self.about:
+                homes = {"home": str(home) if use_verdicts else None, "model_home": str(home)}
+                self.about = homes | self.about | {"format_version": FORMAT_VERSION}
                 atomic.write_json(self._own / "about.json", self.about)
             yield
+
+    def people(self) -> People:
+        home = self.about["home"]
+        return People(home or self.about.get("model_home"), use_verdicts=bool(home))
 
     def assigned(self) -> Iterator[Row]:
         """Every photo in a job or a part. Jobs first, since workers turn them into parts."""
@@ -74,7 +81,7 @@ class Output:
         yield from (row for part in self._parts() for row in _rows(part))
 
     def assign(self, photos: Iterable[Row]) -> None:
-        """Each is the start of its line: `image_id`, `file`, and any `context` or `error`."""
+        """Each starts its line, with `image_id`, `file`, `stamp`, and any `context` or `error`."""
         jobs = [int(Path(job).stem) for job in self.unfinished()]
         parts = [int(part.stem.removeprefix("part-")) for part in self._parts()]
         numbers, photos = itertools.count(max([0, *jobs, *parts]) + 1), iter(photos)
@@ -119,22 +126,39 @@ class Output:
         unknown = "The runner ended without them."
         return next((json.loads(note.read_bytes()) for note in notes if note.exists()), unknown)
 
-    def forget_failures(self) -> None:
+    def forget_outdated(self, stamp_of: Callable[[str], str], failures: bool) -> None:
+        """Drop the lines of photos that were replaced, and with `failures` those with an error.
+
+        `stamp_of` gives a file's size and time, so that only files that were touched are read.
+        """
+
+        def current(row: Row) -> Row | None:
+            if failures and "error" in row:
+                return None
+            if not (stamp := stamp_of(row["file"])) or stamp == row.get("stamp"):
+                return row
+            if "sha256" not in row:  # it could not be read, or release 0.2 captioned it
+                return None if "stamp" in row else row | {"stamp": stamp}
+            file_hash = captioning.file_hash(row["file"], files_for(row["file"]))
+            return row | {"stamp": stamp} if file_hash == row["sha256"] else None
+
         for part in self._parts():
-            rows = _rows(part)
             is_pending = (self._jobs / f"{part.stem.removeprefix('part-')}.json").exists()
-            if not is_pending and any("error" in row for row in rows):
-                _write(part, (row for row in rows if "error" not in row))
+            rows = [] if is_pending else _rows(part)
+            if (now := list(filter(None, map(current, rows)))) != rows:
+                _write(part, now)
 
     def follow_verdicts(self) -> None:
         """Bring the finished parts up to date. A home that is gone changes nothing."""
-        if not (self.about["home"] and os.path.isdir(self.about["home"])):
+        if not (people := self.people()).has_home:
             return
-        people = People(self.about["home"])
+        card = read_card(self.model)
         for part in self._parts():
             rows = _rows(part)
-            if (now := [judged(row, people) for row in rows]) != rows:
+            if (now := [judged(row, people, card) for row in rows]) != rows:
                 _write(part, now)
+        if reason := people.withdrawal(card):
+            progress.warn(f"This backfill's model may no longer publish. {EXPLANATIONS[reason]}")
 
     def count(self) -> dict[str, int]:
         counts = {"photos": 0, "failed": 0, "review": 0}
@@ -184,15 +208,15 @@ def key_of(row: Row) -> str:
     return json.dumps([row.get(name) for name in _ASKED], sort_keys=True)
 
 
-def judged(row: Row, people: People) -> Row:
+def judged(row: Row, people: People, card: ModelCard) -> Row:
     """A line as the verdicts leave it. If they change it, `model` keeps what the model said."""
     if "error" in row:
         return row
     line = {name: row[name] for name in _NOT_AN_ANSWER if name in row}
-    if "sha256" not in line and people.have_judged:  # from an earlier release
+    if "sha256" not in line and people.has_home:  # from an earlier release
         line["sha256"] = captioning.file_hash(line["file"], files_for(line["file"]))
     said = row.get("model") or {k: v for k, v in row.items() if k not in (*line, "source")}
-    now = people.answer(said, Subject(line.get("sha256", ""), line.get("context", {})))
+    now = people.answer(said, Subject(line.get("sha256", ""), line.get("context", {})), card)
     return line | now | ({} if now == said | {"source": "model"} else {"model": said})
 
 

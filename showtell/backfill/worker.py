@@ -9,7 +9,7 @@ from components.beam import held
 from components.beam.storage import files_for
 from showtell.backfill.output import Output, judged
 from showtell.inference import captioning
-from showtell.inference.people import People, hash_of
+from showtell.inference.people import hash_of
 from trainer.export.captioner import Captioner
 from trainer.request import Request, Row
 
@@ -23,13 +23,16 @@ def caption_part(name: str) -> None:
         )
     if not (lines := output.photos_in(job)):
         return
-    version, people = {"version": output.about["version"]}, People(output.about.get("home"))
+    version, people = {"version": output.about["version"]}, output.people()
     try:
         output.require_room()
         model = held.model(output.about["model_id"], partial(captioning.load, output.model))
         requests = (Request(_read(model, line), context=line.get("context", {})) for line in lines)
-        rows = zip(lines, list(captioning.answer(model, requests)), strict=True)
-        output.finish(job, [judged(line | row | version, people) for line, row in rows])
+        answers = zip(lines, list(captioning.answer(model, requests)), strict=True)
+        rows = [line | row | version for line, row in answers]
+        for row in rows:
+            people.record(row.get("sha256", ""), row)
+        output.finish(job, [judged(row, people, model.card) for row in rows])
     # Such as a bucket's outage or a full disk, which is no photo's fault.
     except (ShowtellError, OSError) as error:
         output.note_problem(job, str(error))  # a runner would bury it in a traceback

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from captions import progress
 from captions.errors import InputError
 from pipeline.home.folder import Home
 from showtell.commands import options, terminal
@@ -107,7 +108,9 @@ def export(
     as_json: bool,
 ) -> None:
     """Write a model that runs without TensorFlow, and check it on its own eval photos."""
+    from pipeline.home.promises import Promises
     from showtell.inference import captioning, conversion
+    from showtell.inference.people import home_of
 
     found = captioning.find_model(model, home)
     settings = conversion.data_of(found, home)
@@ -117,6 +120,10 @@ def export(
         settings = settings.model_copy(update={"path": data})
     with terminal.noise_to():
         result = conversion.export(found, folder, settings, photos, int8, max_cider_drop)
+    promises = Promises(home_of(found, home).path)
+    promises.note_export(folder)
+    for warning in promises.export_warnings():
+        progress.warn(warning)
     if as_json:
         terminal.show_json(result)
         return
@@ -149,7 +156,7 @@ def backfill(
 ) -> int:
     """Caption the photos of a folder, bucket, list or table with Beam, into sharded JSON Lines.
 
-    Run again, it captions only what OUTPUT lacks.
+    Run again, it captions only the photos that are new or were replaced.
     """
     from showtell import backfill as backfilling
     from showtell.inference import items

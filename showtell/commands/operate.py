@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from captions import progress
 from pipeline.home.folder import Home
 from showtell.commands import options, terminal
 
@@ -80,6 +81,7 @@ def compare(run_ids: Sequence[str], home: str, as_json: bool) -> None:
 def status(max_age: str | None, home: str, as_json: bool) -> int:
     """Say what is served, and fail if nothing is, or it is damaged, stale or breaks its promise."""
     from captions.promise import in_words
+    from captions.spot_checks import clearly_false
     from showtell import history as past
 
     limit = None if max_age is None else past.parse_age(max_age)
@@ -90,10 +92,14 @@ def status(max_age: str | None, home: str, as_json: bool) -> int:
         for key in ("served", "last_push", "last_finished_run", "last_outcome"):
             terminal.show(f"{key.replace('_', ' ').capitalize()}: {found[key] or 'none'}")
         terminal.show(in_words(found["promise"]) if found["promise"] else "Promise: none")
-        if found["spot_checks"]:
-            terminal.show(
-                "Spot checks: {wrong:,} wrong of {checked:,}".format(**found["spot_checks"])
-            )
+        if checks := found["spot_checks"]:
+            terminal.show("Spot checks: {wrong:,} wrong of {checked:,}".format(**checks))
+            if found["promise"] and checks["checked"] < checks["needed"]:
+                terminal.show(
+                    f"About {checks['needed']:,} spot checks are needed to catch a true precision "
+                    f"of {clearly_false(found['promise']['precision']):.2f}. `showtell review "
+                    "PHOTOS` asks for them."
+                )
         if found["waiting"]:
             terminal.show(found["waiting"]["sentence"])
         terminal.show(*found["problems"])
@@ -108,6 +114,7 @@ def rollback(version: int | None, home: str, as_json: bool) -> None:
     """Serve an earlier model again: VERSION, or the one before the current."""
     from pipeline.home import repair
     from pipeline.home.lock import locked
+    from pipeline.home.promises import Promises
 
     place = Home.existing(home)
     with locked(place, "rollback"):
@@ -119,6 +126,8 @@ def rollback(version: int | None, home: str, as_json: bool) -> None:
 
             served = place.serving.roll_back(target, try_out)
         repair.back_up_served(place)
+    for warning in Promises(place.path).export_warnings():
+        progress.warn(warning)
     if as_json:
         terminal.show_json({"served": str(served.path), "copy_of": target.number})
     else:

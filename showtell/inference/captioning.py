@@ -125,7 +125,7 @@ def caption_sources(
     given = zip(sources, contexts, strict=True)
     requests = [Request(source, options, model.context_of(row)) for source, row in given]
     keys = [each.with_photo(stamp(str(each.photo))).digest for each in requests] if store else []
-    hashes = [file_hash(each, files) for each in sources] if people.have_judged else None
+    hashes = [file_hash(each, files) for each in sources] if people.has_home else None
     about = subjects(hashes or [""] * len(sources), contexts, model.card.context)
     rows: dict[int, Row] = {}
 
@@ -147,6 +147,7 @@ def caption_sources(
     progress.advance("Captioning", 0, len(left))
     ready = (requests[n].with_photo(read(model, sources[n], files)) for n in left)
     for done, (number, row) in enumerate(zip(left, answer(model, ready), strict=True), 1):
+        people.record(about[number].file_hash, row, contexts[number])
         if store:
             store.add({keys[number]: row})
         finish(number, people.answer(row, about[number], model.card))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from captions import authorship
 from captions.context import Context
 from captions.limits import MAX_CONTEXT_BYTES
 from captions.metrics.facts import states, words
@@ -51,23 +52,38 @@ class People:
     def __init__(self, home: str | Path | None = None, use_verdicts: bool = True) -> None:
         """Without `use_verdicts` the answer is the model's own, but its promise is checked."""
         verdicts = None if home is None else Verdicts(Home(home).reviews)
+        self._home = None if home is None else Home(home).path
         self._verdicts = verdicts if use_verdicts else None
         self._promises = None if home is None else Promises(home, verdicts)
 
     @property
-    def have_judged(self) -> bool:
-        return bool(self._verdicts and self._verdicts.latest())
+    def has_home(self) -> bool:
+        """Without one, nothing is looked up or recorded, and so no photo needs its hash."""
+        return self._home is not None and self._home.is_dir()
 
     def words_for(self, subject: Subject) -> Row | None:
         """The newest caption that was accepted or edited, and not called wrong since."""
         wrong = set()
-        for line in reversed(self._verdicts.lines(subject.file_hash) if self._verdicts else []):
+        lines = self._verdicts.lines(subject.file_hash, subject.context) if self._verdicts else []
+        for line in reversed(lines):
             if line.verdict == "wrong":
                 wrong.add(words(line.caption or ""))
             elif line.gives_caption and line.caption and subject.fits(line):
                 row = Caption(line.caption, 0.0, None, "publish", None).row() | {"source": "person"}
                 return None if words(line.caption) in wrong else row
         return None
+
+    def record(self, file_hash: str, row: Row, cells: Context | None = None) -> None:
+        """Note that a model wrote this row's captions, so that they never pass for a person's.
+
+        `cells` are those of the user's own row. A caption that is among them was a person's first.
+        """
+        written = [each["caption"] for each in row.get("captions", [row]) if "caption" in each]
+        ours = cells and authorship.MODEL in (cells.get("source"), cells.get("showtell_source"))
+        known = set(map(words, cells.values())) if cells and not ours else set()
+        theirs = [(file_hash, caption) for caption in written if words(caption) in known]
+        authorship.record(self._home, theirs, authorship.PERSON)
+        authorship.record(self._home, [(file_hash, caption) for caption in written])
 
     def withdrawal(self, card: ModelCard | None) -> str | None:
         """The reason to review every caption of this model, if it may no longer publish."""
@@ -80,7 +96,10 @@ class People:
             return theirs or row
         objection = REASONS[OTHER_DECODING] if theirs else self.withdrawal(card)
         for each in row.get("captions", [row]):
-            if verdicts and verdicts.is_right(subject.file_hash, each["caption"]) is False:
+            said = verdicts and verdicts.is_right(
+                subject.file_hash, each["caption"], subject.context
+            )
+            if said is False:
                 each = each | {"decision": "review", "reason": JUDGED_WRONG}
             elif objection and each["decision"] == "publish":
                 each = each | {"decision": "review", "reason": objection}

@@ -142,7 +142,8 @@ class Batcher:
                 self._end(job).set_result(job.rows)
 
     def _judged(self, job: Job, sent: Request[bytes], row: Row) -> Row:
-        file_hash = hash_of(sent.photo) if self._people.have_judged else ""
+        file_hash = hash_of(sent.photo) if self._people.has_home else ""
+        self._people.record(file_hash, row)
         return self._people.answer(row, Subject(file_hash, sent.context), job.model.card)
 
     def _end(self, job: Job) -> "Future[list[Row]]":
