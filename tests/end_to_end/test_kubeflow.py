@@ -154,6 +154,10 @@ def test_the_first_model_is_pushed(used, first):
     assert not (used.home / "metadata.sqlite").exists()
 
 
+def test_the_home_remembers_its_data(used, first, scenes):
+    assert Home(used.home).reading["path"] == str(scenes)
+
+
 def test_the_run_page_has_the_scores_the_verdict_and_the_report(used, first):
     run, result = first.run, used.announced(first.run)
     json_format.Parse((run.outputs / "output.json").read_text(), pipeline_spec_pb2.ExecutorOutput())
