@@ -66,7 +66,7 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
     if shortage := cost.memory_shortage(config, backbone, data):
         raise InputError(f"{shortage} Free some, or use a larger machine.{way_out}")
     if config.data.path and not tuning:
-        progress.say(promise.outlook(data.eval, config.confidence.precision))
+        progress.say(promise.outlook(data.eval_groups, config.confidence.precision))
     return Plan(resolved, backbone)
 
 

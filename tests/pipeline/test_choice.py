@@ -247,7 +247,7 @@ def test_check_warns_of_unknown_words_only_for_a_model_from_scratch(tmp_path, ca
 def test_the_size_of_data_whose_split_the_hash_decides():
     photos = [Photo(str(n), "", ("a b", "a b c d")) for n in range(100)]
     photos += [Photo("given", "", ("a b c",), "eval")]
-    assert size.size_of(photos, DataSettings()) == (80, 11, 10, 160, 3.0, 4)
+    assert size.size_of(photos, DataSettings()) == DataSize(80, 11, 10, 160, 3.0, 4)
 
 
 @pytest.fixture

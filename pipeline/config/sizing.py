@@ -1,5 +1,0 @@
-"""Until `check` calls `resolve`."""
-
-from pipeline.resolve.model import for_size
-
-__all__ = ["for_size"]

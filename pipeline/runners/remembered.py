@@ -1,5 +1,0 @@
-"""Until its callers use `with_reading`."""
-
-from pipeline.resolve.remembered import with_reading as recall
-
-__all__ = ["recall"]
