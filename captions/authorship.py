@@ -9,8 +9,9 @@ import hashlib
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from captions.records import MODEL, PERSON
 FOLDER = "authorship"
 PHOTO_DIGITS = 16
 IN_THE_DATA = 0  # the time of a caption that a run took for a person's: before any model's
+_FEW = 30
 
 # A line that was torn by a crash matches nothing.
 _LINE = re.compile(rf"(\w{{{PHOTO_DIGITS}}}) (\w{{12}}) ({PERSON}|{MODEL}) (\d+)\n")
@@ -54,9 +56,8 @@ def record(
                 by_file[file_hash[:2]].add((file_hash[:PHOTO_DIGITS], digest(caption)))
         for name, pairs in by_file.items():
             path = Path(home, FOLDER, name)
-            known = {
-                line[:2] for line in _read(path) if line.author == author and line.time <= when
-            }
+            earlier = _read(path, {photo for photo, _ in pairs})
+            known = {line[:2] for line in earlier if line.author == author and line.time <= when}
             if new := "".join(f"{photo} {text} {author} {when}\n" for photo, text in pairs - known):
                 path.parent.mkdir(exist_ok=True)
                 with path.open("ab", buffering=0) as file:
@@ -73,6 +74,9 @@ def digest(caption: str) -> str:
     return hashlib.sha256(" ".join(words(caption)).encode()).hexdigest()[:12]
 
 
-def _read(path: Path) -> list[Line]:
-    found = _LINE.findall(path.read_text("latin-1")) if path.exists() else []
-    return [Line(photo, text, author, int(when)) for photo, text, author, when in found]
+def _read(path: Path, photos: Collection[str] = ()) -> list[Line]:
+    """All its lines, or at least those of `photos`. For a few, a search is far quicker."""
+    content = path.read_text("latin-1") if path.exists() else ""
+    if 0 < len(photos) < _FEW:
+        content = "".join(chain(*(re.findall(f"{re.escape(p)}.*\n", content) for p in photos)))
+    return [Line(p, text, author, int(when)) for p, text, author, when in _LINE.findall(content)]

@@ -109,11 +109,7 @@ def with_verdict(one: Checked, verdict: Verdict | None, context: Sequence[str] =
     """In `train` a correction replaces the captions. What began as a draft is never a reference."""
     if verdict is None or not (verdict.is_reference or one.split == "train"):
         return one
-    theirs, ours = (
-        columns.context_of(row, context, one.photo.id)
-        for row in (verdict.context, one.photo.labels)
-    )
-    if any(theirs[name] not in ("", ours[name]) for name in context):
+    if not verdict.fits(columns.context_of(one.photo.labels, context, one.photo.id)):
         return one  # it is about another row with this photo, and may name that row's brand
     caption = " ".join(clean(verdict.caption).split())
     replaces = verdict.corrected and one.split == "train"

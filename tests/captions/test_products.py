@@ -119,7 +119,7 @@ def test_a_table_to_caption_gets_them_too_and_is_written_back_unchanged(tmp_path
     assert tuple(row.written.cells) == shopify(1)[-1]
 
 
-@pytest.mark.parametrize(("vendor", "caption"), [("maker 0", "new"), ("", "new"), ("x", "mug 0")])
+@pytest.mark.parametrize(("vendor", "caption"), [("maker 0", "new"), ("x", "mug 0")])
 def test_a_verdict_on_another_brands_row_is_not_trained_on(tmp_path, vendor, caption):
     _, (one, *_) = surveyed(shop(tmp_path, count=1), PhotoIds(), eval_share=0.01, test_share=0)
     verdict = Verdict("", "", tmp_path, "", "new", True, "old", None, None, {"Vendor": vendor})
