@@ -32,14 +32,8 @@ _DELETABLE = {
 }
 _OTHERS = (
     *("synthetic-scenes", "tensorboard", "tuned", "skipped.json", "splits.json", "cluster.json"),
-    *(
-        "metadata.sqlite",
-        "metadata.sqlite.gz",
-        "lease",
-        "lock-holder",
-        "authorship",
-        "exports.json",
-    ),
+    *("metadata.sqlite", "metadata.sqlite.gz", "lease", "lock-holder"),
+    *("authorship", "exports.json"),
 )
 _VERDICTS = ("reviews", "reviews-backup")
 
