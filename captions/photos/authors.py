@@ -120,7 +120,10 @@ def _unless_overwritten(photos: list[Photo], known: list[Times]) -> list[Photo]:
             repeated.append(index)
         else:
             untouched += 1
-    for index in repeated if replaced > untouched else ():
+    # With no earlier run to tell, the sign is that nothing is left but what the model wrote too.
+    has_run = any(a.get(PERSON) == authorship.IN_THE_DATA for its in known for a in its.values())
+    is_all_ours = not (has_run or untouched) and len(repeated) < len(photos)
+    for index in repeated if replaced > untouched or is_all_ours else ():
         drafts = dict.fromkeys(photos[index].references, DRAFT)
         photos[index] = replace(photos[index], sources=photos[index].sources | drafts)
     return photos

@@ -142,8 +142,12 @@ def test_an_earlier_releases_data_stays_a_persons(tmp_path, home):
     assert sources(data(tmp_path, captions), home) == {"a red mug": PERSON}
 
 
-def test_where_a_model_replaced_peoples_captions_its_right_ones_are_no_references(tmp_path, home):
-    wrote(home, {"a.jpg": "a red mug", "b.jpg": "a jug"}, author=PERSON, when=0)
+@pytest.mark.parametrize(
+    ("theirs", "when"), [({"a.jpg": "a red mug", "b.jpg": "a jug"}, 0), ({"a.jpg": "a red mug"}, 9)]
+)
+def test_a_models_right_captions_alone_are_no_references(tmp_path, home, theirs, when):
+    """A run has read both titles, or else the right one was in another column of its row."""
+    wrote(home, theirs, author=PERSON, when=when)
     wrote(home, captions := {"a.jpg": "a red mug", "b.jpg": "a wrong guess"})
     assert sources(data(tmp_path, captions), home) == {"a red mug": DRAFT}
 

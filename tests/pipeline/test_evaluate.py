@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+from captions import synthetic
+from captions.readers.dataset import BY_MODEL
 from tests.captions.writers import packed_scenes
 from tests.runs import showtell
 
@@ -69,3 +71,33 @@ def test_nothing_to_score_is_refused(evaluate, scenes, tmp_path, splits, sentenc
 def test_data_must_be_named(evaluate):
     outcome = evaluate()
     assert outcome.status == 2 and "--data" in outcome.err
+
+
+def test_a_photo_of_a_trained_product_is_left_out(evaluate, scenes, first_run, tmp_path, capfd):
+    waiting = {"train", "test"}
+
+    def first_two_share_a_sku(row):
+        is_first = row["split"] in waiting
+        waiting.discard(row["split"])
+        return row | {"sku": "mug" if is_first else ""}
+
+    scores = evaluate("--data", relisted(scenes, tmp_path, first_two_share_a_sku)).json
+    assert scores["images"] == first_run["scores"]["test"]["images"] - 1
+    assert "other photos of their products" in capfd.readouterr().err
+
+
+def test_references_stay_after_the_model_repeats_them(scenes, first_run, pushed_home, tmp_path):
+    home = shutil.copytree(pushed_home, tmp_path / "home", symlinks=True)
+    shutil.rmtree(home / "artifacts")  # so that only the record can tell
+    new = shutil.copytree(scenes, tmp_path / "new")
+    for n in range(3):
+        (new / f"unseen-{n}.jpg").write_bytes(synthetic.draw_scene(n, 99).jpeg)
+    photos = sorted(new.glob("*.jpg"))
+    written = showtell("caption", *photos[:20], *photos[-3:], "--home", home, "--json").json
+    rows = [{"file_name": row["file"], "caption": row["caption"]} for row in written[-3:]]
+    listing = "".join(json.dumps(row) + "\n" for row in rows)
+    (new / "metadata.jsonl").write_text((scenes / "metadata.jsonl").read_text() + listing)
+
+    found = showtell("check", new, "--home", home, "--json").json
+    assert found["splits"] == first_run["data"]["splits"]
+    assert sum(skip["reason"] == BY_MODEL for skip in found["skipped"]) == 3
