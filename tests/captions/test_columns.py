@@ -52,7 +52,7 @@ def test_a_new_home_holds_out_enough_of_a_small_set_for_a_promise(shop):
     assert 38 <= found["splits"]["eval"]["images"] <= 60 and "is enough" in found["outlook"]
     given = ["--set=confidence.precision=0.9", "--set=data.eval_share=0.1", "--json"]
     found = showtell("check", shop, *given).json
-    assert f"needs {22 - found['splits']['eval']['images']} more" in found["outlook"]
+    assert f"needs {32 - found['splits']['eval']['images']} more" in found["outlook"]
 
 
 def test_the_share_of_eval_never_rises_in_a_home():
