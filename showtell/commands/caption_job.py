@@ -79,9 +79,7 @@ class Job:
         writer = kind(self._items, to.overwrite, to.everything, self._has_verdicts)
         options.carries_on(kind is texts.Texts)
         rows = self._caption(writer.wanted, writer.store, writer.write)
-        return Result(
-            rows, [f"Wrote {writer.counts['written']:,} {kind.FILES}."], False, writer.counts
-        )
+        return Result(rows, [kind.WROTE.format(writer.counts["written"])], False, writer.counts)
 
     def write_table(self, to: Destination, confidence: bool) -> Result:
         """To the output file, or else as lines for standard output."""

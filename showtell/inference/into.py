@@ -10,6 +10,7 @@ from captions.errors import InputError
 from captions.files import FileInfo, LocalFiles, suffix
 from captions.readers.document import Document
 from captions.readers.mappings.columns import pick, plain
+from captions.readers.mappings.products import HANDLES
 from captions.readers.mappings.values import Written
 from captions.readers.source import examples
 from captions.settings import DataSettings
@@ -33,7 +34,7 @@ class Into:
         for indices in self._rows:
             first = items[indices[0]]
             cells = dict(zip(first.row.names, first.row.cells, strict=False))
-            handle = str(cells.get(pick(list(cells), None, ("handle", "urlhandle")) or "", ""))
+            handle = str(cells.get(pick(list(cells), None, HANDLES) or "", ""))
             # Shopify takes a title on a product's later row for the start of another product.
             if first.row.names and (is_of_photo or not (handle and handle in products)):
                 slots = self._slots(indices) if is_of_photo else self._slots(indices[:1])

@@ -12,13 +12,14 @@ from PIL import Image
 
 from captions.errors import InputError
 from captions.readers.containers.texts import MARKS
+from captions.records import DRAFT, PERSON
 from captions.synthetic import draw_scene
 from showtell.inference.items import read_items
 from showtell.inference.people import JUDGED_WRONG
 from showtell.inference.sidecars.texts import Texts
 from showtell.inference.sidecars.xmp import Embedded, Xmp
 from tests import needs
-from tests.captions.samples import captions_in, write
+from tests.captions.samples import read, write
 from tests.captions.test_exports import tagged, xmp
 
 WORDS = 'Zoë & <b>"Rex"</b> $5 犬'
@@ -74,11 +75,12 @@ def files():
     return {path.name: (path.read_bytes(), path.stat().st_ino) for path in Path().iterdir()}
 
 
-def people_wrote():
-    """What the readers take for a person's captions of a.jpg."""
+def read_back(source=PERSON):
+    """The captions of a.jpg that the readers give with this source."""
     is_text = any(Path().glob("*.txt"))
     other = {"z.jpg": None, "z.txt": "mine"} if is_text else {"z.jpg": tagged(exif="mine")}
-    return captions_in(write(Path.cwd(), other)).get("a", [])
+    photos = [each for each in read(write(Path.cwd(), other)).photos if each.id == "a"]
+    return [c for each in photos for c in each.captions if each.sources.get(c, PERSON) == source]
 
 
 @pytest.mark.parametrize("kind", [Texts, Xmp, Embedded])
@@ -86,10 +88,11 @@ def test_a_caption_is_kept_up_to_date_and_is_never_read_as_a_persons(kind):
     if kind is Embedded:
         needs.exiftool()
     assert caption(kind, **UNSURE) == "held" and list(files()) == ["a.jpg"]
-    assert caption(kind, every=True, **UNSURE) == "written" and not people_wrote()
+    assert caption(kind, every=True, **UNSURE) == "written" and not read_back()
     before = files()
     assert caption(kind) == "unchanged" and files() == before
-    assert caption(kind, "a cat", source="person") == "written" and not people_wrote()
+    assert caption(kind, "a cat", source="person") == "written" and not read_back()
+    assert read_back(DRAFT) == ["a cat"]  # it is trained on, but is no reference
     assert caption(kind, home=False) == "theirs"  # a model alone replaces no verdict's words
     assert caption(kind, "a cat", every=True, **WRONG) == "withdrawn"
     assert caption(kind) == "written" and caption(kind, **UNSURE) == "withdrawn"
@@ -102,7 +105,7 @@ def test_a_text_is_plain_and_its_mark_survives_a_copy_a_resave_and_a_kill(tmp_pa
     assert Path("a.txt").read_text() == f"{WORDS}\n"
     monkeypatch.chdir(shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name}-copy")))
     Path("a.txt").write_bytes(f"\ufeff{WORDS} \r\n\r\n".encode())
-    assert not people_wrote() and caption(Texts) == "written"
+    assert not read_back() and caption(Texts) == "written"
 
 
 @pytest.mark.parametrize(
@@ -113,7 +116,7 @@ def test_a_text_that_a_person_changed_is_theirs(text, theirs):
     caption(Texts)
     Path("a.txt").write_text(text)
     assert caption(Texts, "a cat") == caption(Texts, **WRONG) == "theirs"
-    assert Path("a.txt").read_text() == text and people_wrote() == theirs
+    assert Path("a.txt").read_text() == text and read_back() == theirs
 
 
 @pytest.mark.parametrize("name", ["a.jpg.txt", "a.caption", "a.TXT"])
@@ -162,7 +165,7 @@ def test_another_programs_sidecar_is_used_and_keeps_its_contents(name):
 
 def test_a_sidecar_of_release_0_3_is_updated_and_darktable_gets_one_too():
     Path("a.xmp").write_text(OF_RELEASE_0_3)
-    assert not people_wrote() and caption(Xmp) == "written"
+    assert not read_back() and caption(Xmp) == "written"
     assert [tags(n)["XMP-dc:Description"] for n in ("a.xmp", "a.jpg.xmp")] == ["a dog"] * 2
     assert caption(Xmp, **WRONG) == "withdrawn"
     assert not any(b"a dog" in data for data, _ in files().values())
@@ -185,7 +188,7 @@ def test_readers_and_writers_agree_on_what_a_person_wrote(place, text):
     write(Path(), PLACES[place](text))
     is_persons = text in ("sunset", "A Samsung camera")
     assert caption(Xmp) == ("theirs" if is_persons else "written")
-    assert people_wrote() == ([text] if is_persons else [])
+    assert read_back() == ([text] if is_persons else [])
 
 
 @pytest.mark.parametrize(("kind", "name"), [(Xmp, "a.jpg.xmp"), (Embedded, "a.jpg")])
@@ -194,7 +197,7 @@ def test_a_description_that_a_person_edited_or_emptied_stays_so(kind, name, text
     edit("-ImageDescription=hdr", "a.jpg")
     caption(kind)
     edit(f"-XMP-dc:Description={text}", name)
-    assert people_wrote() == ([text] if text else [])
+    assert read_back() == ([text] if text else [])
     for more in ({}, WRONG, {}):
         caption(kind, **more)
         found = {value for tag, value in tags(name).items() if "Description" in tag}
@@ -208,7 +211,7 @@ def test_a_long_caption_gives_alt_text_of_250_characters_that_is_still_ours():
     found = tags("a.jpg.xmp")
     alt = found["XMP-iptcCore:AltTextAccessibility"]
     assert found["XMP-dc:Description"] == text and 240 < len(alt) <= 250
-    assert text.startswith(alt.removesuffix("…") + " ") and not people_wrote()
+    assert text.startswith(alt.removesuffix("…") + " ") and not read_back()
 
 
 def test_a_copy_that_a_photo_tool_exported_is_ours_and_changes_only_with_embed():
@@ -216,7 +219,7 @@ def test_a_copy_that_a_photo_tool_exported_is_ours_and_changes_only_with_embed()
     edit("-tagsFromFile", "a.jpg.xmp", "-XMP", "-Caption-Abstract<Description", "a.jpg")
     Path("a.jpg.xmp").unlink()
     before = Path("a.jpg").read_bytes()
-    assert not people_wrote() and caption(Xmp, **WRONG) == "outdated inside, held"
+    assert not read_back() and caption(Xmp, **WRONG) == "outdated inside, held"
     assert Path("a.jpg").read_bytes() == before
     assert caption(Embedded, **WRONG) == "withdrawn" and b"a dog" not in Path("a.jpg").read_bytes()
 

@@ -16,7 +16,8 @@ from captions.limits import MAX_PIXELS
 from captions.readers.document import Document, Note
 from captions.readers.mappings.columns import PAIR, pick
 from captions.readers.mappings.table import Table
-from captions.readers.mappings.values import Rejected
+from captions.readers.mappings.values import Marked
+from captions.records import DRAFT, MODEL, PERSON
 
 RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
@@ -35,7 +36,6 @@ _COLUMNS = {
     "alt_text": ("alt_text",),
     "title": ("title",),
 }
-_OURS = Rejected("showtell wrote its description, which is no person's own caption")
 _IPTC_CAPTION = (2, 120)
 _MOST_ALT_TEXT = 250  # characters, by IPTC's standard
 # What cameras write by themselves. The short words are phones' shooting modes. They are listed,
@@ -92,11 +92,13 @@ def read(photo: Document, sidecars: Sequence[Document]) -> Table | None:
     )
     if not Described(files).by_people(columns):  # only then must the photo be opened
         files.append(inside(photo))
-    texts: Sequence[str | Rejected] = Described(files).by_people(columns)
+    texts: Sequence[str | Marked] = Described(files).by_people(columns)
     if len(texts) > 1:
         what = "Of a description and an alt text, the first is read; data.caption_column can choose"
         document.notes.append(Note(what, document.path, {"caption_column": "alt_text"}))
-    texts = texts or [_OURS for each in files if "ours" in each]
+    if not texts and wanted != "title" and not Described(files).is_emptied:
+        marks = (each for each in files if "ours" in each)
+        texts = [Marked(m["ours"], DRAFT if m.get("source") == PERSON else MODEL) for m in marks]
     return Table("metadata", PAIR, [(document.path, {"caption": texts[0]})]) if texts else None
 
 

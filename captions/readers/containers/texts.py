@@ -14,11 +14,11 @@ from captions.readers.document import Document, Note
 from captions.readers.mappings.columns import PAIR
 from captions.readers.mappings.mending import THOUGHTS_REMOVED, without_thoughts
 from captions.readers.mappings.table import Table
-from captions.readers.mappings.values import Rejected, Row
+from captions.readers.mappings.values import Marked, Row
+from captions.records import DRAFT, MODEL, PERSON
 
 SUFFIXES = (".txt", ".caption")
 MARKS = ".showtell-marks.jsonl"  # in each folder, with a line for each `Mark`
-_OURS = Rejected("showtell wrote its text, which is no person's own caption")
 
 # Paragraphs, or a sentence that was wrapped to fit a page.
 _ONE_TEXT = re.compile(r"\S[^\S\n]*\n\s*\n\s*\S|\A[A-Z][^\n]{50,}[a-z,]\n[a-z]")
@@ -37,14 +37,19 @@ def read(document: Document, name: str) -> Table:
 
     def rows() -> Iterator[Row]:  # read only if these are the files that are chosen
         marks = marks_in(parent(document.path), document.files).get(base_name(document.path), [])
-        ours = {digest for mark in marks for digest in mark.digests}
-        texts = [
-            _OURS if ours and ours.issuperset(digests(text.split("\n"))) else text
-            for text in captions(document.text, document)
-        ]
+        texts = [_with_source(text, marks) for text in captions(document.text, document)]
         yield document.path, {"photo": name, "caption": texts}
 
     return Table("sidecar", PAIR, rows())
+
+
+def _with_source(text: str, marks: list[Mark]) -> str | Marked:
+    lines = digests(text.split("\n")) if marks else []
+    for mark in reversed(marks):
+        if lines and set(lines) <= set(mark.digests):
+            is_verdict = mark.source == PERSON and lines == mark.digests[:1]
+            return Marked(text, DRAFT if is_verdict else MODEL)
+    return text
 
 
 def digests(lines: Iterable[str]) -> list[str]:

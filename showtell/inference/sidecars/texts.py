@@ -17,7 +17,7 @@ _ANSWERS = ".showtell-answers"
 
 
 class Texts(Writer):
-    FILES = ".txt files"
+    WROTE = "Wrote {:,} .txt files."
 
     def store(self, model_id: str) -> Store | None:
         """Without it, checking our earlier files would mean captioning every photo again."""

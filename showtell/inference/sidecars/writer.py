@@ -22,7 +22,7 @@ from trainer.request import Row
 class Writer(ABC):
     """What showtell wrote is marked, so it is kept up to date, and nothing else is replaced."""
 
-    FILES: str  # what is written, as in "Wrote 3 .txt files."
+    WROTE: str  # the sentence for standard output, with a place for the count
 
     def __init__(
         self, items: Sequence[Item], overwrite: bool, everything: bool, has_verdicts: bool

@@ -21,7 +21,7 @@ class _Photo(NamedTuple):
 
 
 class Xmp(Writer):
-    FILES = ".xmp files"
+    WROTE = "Wrote {:,} .xmp files."
 
     def _paths(self, photo: str) -> list[Path]:
         found = self._read(photo)
@@ -67,7 +67,7 @@ class Xmp(Writer):
 
 
 class Embedded(Xmp):
-    FILES = "captions into photos"
+    WROTE = "Wrote into {:,} of the photos."
 
     def _targets(self, photo: str, found: _Photo) -> list[Path]:
         """A sidecar that exists is updated too, since programs prefer it to the photo."""
