@@ -1,10 +1,10 @@
 """What `showtell caption` says at its end. It goes to standard error, away from the captions."""
 
 import os
+import shlex
 from collections import Counter
 
 from captions import progress
-from pipeline.config import command
 from pipeline.home.folder import DEFAULT
 from showtell.commands.caption_job import Choice, Result
 from trainer.confidence.reasons import NEEDS_AUDIT, REASONS
@@ -53,7 +53,7 @@ def _next_step(choice: Choice, reasons: Counter[str]) -> str:
     home = () if choice.home == DEFAULT else ("--home", choice.home)
     model = ("--model", choice.model) if choice.model else ()
     if reasons.most_common(1)[0][0] == REASONS[NEEDS_AUDIT]:
-        line = command.line("review", "--audit", *home, *model)
+        line = shlex.join(["showtell", "review", "--audit", *home, *model])
         return f"Next, audit the model so that it may publish: {line}"
     paths = list(choice.paths)
     if len(paths) > _PATHS_SHOWN:  # such as all that `photos/*.jpg` matched
@@ -61,4 +61,4 @@ def _next_step(choice: Choice, reasons: Counter[str]) -> str:
     words = [*paths, *home, *model, *(["--pretrained"] if choice.pretrained else [])]
     words += ["--config", choice.source] if choice.source else []
     words += [word for each in choice.assignments for word in ("--set", each)]
-    return f"Next, review them: {command.line('review', *words)}"
+    return f"Next, review them: {shlex.join(['showtell', 'review', *words])}"

@@ -30,8 +30,9 @@ def photo(scenes):
 
 
 def said_besides_progress(outcome):
-    """That shows only when the machine is busy."""
-    return [line for line in outcome.err.splitlines() if not line.startswith("Captioning: ")]
+    """Without the summary, and the progress that shows only when the machine is busy."""
+    usual = ("Captioning: ", "Captions to publish: ", "Next, ")
+    return [line for line in outcome.err.splitlines() if not line.startswith(usual)]
 
 
 def imports_of(*arguments):
