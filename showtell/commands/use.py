@@ -98,8 +98,9 @@ def caption(
     else:
         terminal.show(*result.lines)
     caption_summary.tell(result, choice, are_listed=as_json or result.lists_failures)
-    is_all_failed = all("error" in row for row in result.rows)
-    return int(is_all_failed and any(row["file"] for row in result.rows))
+    # When every photo has its caption already, the rows that name no photo are no failure.
+    tried = [row for row in result.rows if row["file"] or not any(result.counts.values())]
+    return 1 if tried and all("error" in row for row in tried) else 0
 
 
 @click.command()

@@ -119,8 +119,8 @@ class Sheet:
         if (old := cells.get(column)) is not None:
             style = style or old.get("s")
             row.replace(old, cell)
-        elif (later := min((each for each in cells if each > column), default=0)) > 0:
-            cells[later].addprevious(cell)
+        elif column < max(cells, default=0):
+            cells[min(each for each in cells if each > column)].addprevious(cell)
         cells[column] = cell
         row.attrib.pop("spans", None)
         if style:
