@@ -96,7 +96,10 @@ def its_interrupted_training_ends_as_it_would_have(old):
     resumed = run(home_0_1.INTERRUPTED, push=False)
     ours, theirs = training(resumed), training(old.runs["resumed"])
     assert any(f"resumed at step {home_0_1.STOP_AT_STEP} " in note for note in ours["notes"])
-    assert holds(ours["curve"], theirs["curve"]) and len(ours["curve"]) == 3
+    # That release validated on all of eval, so after the interruption only training is comparable.
+    *before, last = theirs["curve"]
+    expected = [*before, {key: last[key] for key in ("step", "epoch", "train_loss")}]
+    assert holds(ours["curve"], expected) and len(ours["curve"]) == 3
 
 
 def a_warm_start_a_rollback_and_pruning(old):
