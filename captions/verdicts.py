@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
+from itertools import dropwhile
 from pathlib import Path
 from typing import Literal
 
@@ -224,6 +225,8 @@ class Verdicts:
                 if before and before.caption != line.caption and before.id != seen:
                     raise Conflict(f"{line.name} has been corrected to: {before.caption}")
                 self._keep(line, photo)
+            elif line.verdict == "undo" and self._is_overtaken(line, applies):
+                raise Conflict(f"{line.name} has had another verdict since.")
             changes = {"time": datetime.now(timezone.utc).isoformat(timespec="seconds")}
             if line.verdict == "edit" and not _is_changed(line):
                 changes["verdict"] = "accept"
@@ -231,6 +234,13 @@ class Verdicts:
             self._journal.append(json.dumps(line.model_dump(exclude_none=True), ensure_ascii=False))
             self._apply(line)
             self._stamp = self._journal.stamp()
+
+    def _is_overtaken(self, redo: Line, applies: Applies | None) -> bool:
+        """Whether a later verdict would hide the line that this one brings back."""
+        written = self._written.get(redo.file_hash, [])
+        later = dropwhile(lambda line: (line.id, line.verdict) != (redo.undoes, "undo"), written)
+        current = self._lines.get(redo.file_hash, ())
+        return any(line in current and line.verdict != "skip" for line in filter(applies, later))
 
     def _fitting(self, file_hash: str, context: Mapping[str, str]) -> list[Line]:
         return [line for line in self._lines.get(file_hash, ()) if line.fits(context)]

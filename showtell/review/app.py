@@ -79,7 +79,7 @@ def _app(work: Worklist | AuditList, template: str, more: Sequence[Route] = ()) 
         try:
             is_list = body.lstrip().startswith(b"[")
             choices = several.validate_json(body) if is_list else [Choice.model_validate_json(body)]
-            await run_in_threadpool(work.record, choices)
+            saved = await run_in_threadpool(work.record, choices)
         except ValidationError as error:
             why = verdicts.explain(error).lstrip("0123456789: ")
             raise InputError(f"It was refused: {why}.") from None
@@ -87,7 +87,7 @@ def _app(work: Worklist | AuditList, template: str, more: Sequence[Route] = ()) 
             raise HTTPException(409, str(error)) from None
         except OSError as error:
             raise HTTPException(507, f"It cannot be written: {error.strerror}.") from None
-        return JSONResponse({"ids": [choice.id for choice in choices]})
+        return JSONResponse(saved)
 
     routes = [
         Route("/", page),

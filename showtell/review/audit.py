@@ -1,6 +1,9 @@
 """`showtell review --audit`: which held-out caption to ask about next. It loads no model."""
 
+import json
+import math
 import threading
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +11,7 @@ from captions import promise
 from captions.audit import Audit, HeldOutCaption
 from captions.errors import InputError
 from captions.files import LocalFiles
+from captions.metrics.facts import words
 from captions.photos.normalise import PhotoError, read_file
 from captions.verdicts import Conflict, Line
 from pipeline.home.folder import Home
@@ -17,18 +21,23 @@ from showtell.review.worklist import Choice, Wanted, open_verdicts
 from trainer.card import ModelCard
 from trainer.confidence import reasons
 
+_LOWEST_PERCENT = 50  # below it, a precision is not worth offering
+
 
 class AuditList:
     def __init__(self, home: Home, card: ModelCard | None = None) -> None:
         model_id = (card.onnx.made_from if card.onnx else card.model_id) if card else None
         self.audited = Audited.find(home, model_id)
         self.verdicts, self._lock = open_verdicts(home), threading.Lock()
-        self.command = next_run.repeating(self.audited.run, home) if self.audited.run else ""
+        self._home, run = home, self.audited.run
+        self.command = next_run.repeating(run, home) if run else ""
+        self._facts = run.config["data"].get("facts", []) if run else []
         self._captions = {one.file_hash: one for one in self.audited.captions}
-        self._photos = {
-            row["hash"]: f"{shard}::{row['image'].where}/photo"
-            for shard, row in next_run.records(self.audited.examples, "eval")
-        }
+        self._photos: dict[str, str] = {}
+        self._labels: dict[str, dict[str, str]] = {}
+        for shard, row in next_run.records(self.audited.examples, "eval"):
+            self._photos[row["hash"]] = f"{shard}::{row['image'].where}/photo"
+            self._labels[row["hash"]] = json.loads(row.get("labels") or "{}")
         if any(one.hash not in self._photos for one in self.audited.captions):
             raise InputError(f"That model's eval photos are not kept. Repeat `{self.command}`.")
 
@@ -42,20 +51,55 @@ class AuditList:
         except PhotoError as error:
             raise InputError(f"{self._find(file_hash).id}: {error}.") from None
 
+    def labels(self, one: HeldOutCaption) -> dict[str, str]:
+        """What the model read, and the facts that its caption must get right."""
+        return one.context | {name: self._labels[one.hash].get(name, "") for name in self._facts}
+
     def outcome(self, audit: Audit) -> dict[str, Any]:
-        precision = self.audited.precision
+        precision, command, lower = self.audited.precision, self.command, None
         earned, left = audit.earned(precision), len(audit.to_judge(precision))
         said = promise.in_words(earned) if earned else f"No promise of {precision:g} is earned."
+        errors, margin = self._errors_left(audit) if left else None, ""
         if left:
             aim = "publish more" if earned else "earn one"
-            said += f" To {aim}, judge up to {next_run.counted(left, 'more caption')}."
+            margin = (
+                f"Up to {errors:,} of the next {left:,} may be wrong."
+                if errors
+                else "One more wrong caption ends the audit."
+            )
+            said += f" To {aim}, judge up to {next_run.counted(left, 'more caption')}. {margin}"
         elif earned:
             said += " No more verdicts could raise that."
         elif len(audit.captions) < promise.photos_needed(precision):
             said += f" {promise.outlook(len(audit.captions), precision)}"
         else:
             said += f" {reasons.EXPLANATIONS[reasons.REASONS[reasons.NEEDS_BETTER_MODEL]]}"
-        return {"promise": earned, "to_judge": left, "sentence": said, "command": self.command}
+        if not (earned or left) and self.audited.run and (lower := _highest(audit, precision)):
+            changes = {"confidence.precision": lower["precision"]}
+            command = next_run.repeating(self.audited.run, self._home, changes)
+            said += (
+                f" The highest precision that these verdicts earn is {lower['precision']:g}, which "
+                f"would publish {lower['published_share']:.0%} of such photos."
+            )
+        figures = {"promise": earned, "lower": lower, "to_judge": left, "errors_left": errors}
+        return figures | {"sentence": said, "margin": margin, "command": command}
+
+    def _errors_left(self, audit: Audit) -> int:
+        """How many of the captions that are asked about next may be wrong without ending it."""
+        precision = self.audited.precision
+        asked, before = audit.to_judge(precision), audit.earned(precision)
+        known = {
+            one.file_hash: {words(one.caption): right}
+            for one in audit.captions
+            if (right := audit.right[one.hash]) is not None
+        }
+
+        def fails(wrong: int) -> bool:
+            said = {one.file_hash: {words(one.caption): n >= wrong} for n, one in enumerate(asked)}
+            after = self.audited.audit(known | said).earned(precision)
+            return not after or bool(before and after["photos"] <= before["photos"])
+
+        return max(bisect_left(range(len(asked) + 1), True, key=fails) - 1, 0)
 
     def state(self, wanted: Wanted) -> dict[str, Any]:
         """Neither the confidence nor the references, which would sway the verdict."""
@@ -67,7 +111,7 @@ class AuditList:
                 "file_hash": one.file_hash,
                 "name": one.id,
                 "caption": one.caption,
-                "labels": one.context,
+                "labels": self.labels(one),
             }
             for one in asked[:2]
         ]
@@ -78,7 +122,7 @@ class AuditList:
         known = {"name": one.id, "model_caption": one.caption, "model_id": self.audited.model_id}
         return known | {"file_hash": one.file_hash, "context": one.context or None}
 
-    def record(self, choices: Sequence[Choice]) -> None:
+    def record(self, choices: Sequence[Choice]) -> dict[str, list[str]]:
         for choice in choices:
             one = self._find(choice.file_hash)
             if choice.verdict not in ("right", "wrong", "undo"):
@@ -91,8 +135,15 @@ class AuditList:
                 if choice.verdict != "undo" and said == (choice.verdict == "wrong"):
                     raise Conflict(f"{one.id} was judged {'right' if said else 'wrong'} elsewhere.")
                 self.verdicts.add(Line(**self.about(one), **given))
+        return {"ids": [choice.id for choice in choices], "refused": []}
 
     def _find(self, file_hash: str) -> HeldOutCaption:
         if file_hash not in self._captions:
             raise InputError("That photo is not among those of this audit.")
         return self._captions[file_hash]
+
+
+def _highest(audit: Audit, asked: float) -> dict[str, float] | None:
+    """The promise with the highest precision below `asked` that the verdicts earn."""
+    percents = range(math.ceil(round(100 * asked, 6)) - 1, _LOWEST_PERCENT - 1, -1)
+    return next(filter(None, (audit.earned(percent / 100) for percent in percents)), None)

@@ -156,7 +156,7 @@ class Captioner:
         self._model: Model | None = None
         self._loading, self._stopping = threading.Lock(), threading.Event()
         self.photos: dict[str, Photo] = {}  # by key, in the order of captioning
-        self.files: dict[str, Photo] = {}  # by hash: the first row that has the photo
+        self._first_rows: dict[str, Photo] = {}  # by hash
         self.results: dict[int, tuple[str, Row]] = {}  # by item: its hash, and its row
         self.unreadable: list[str] = []  # a sentence each
         folders = {
@@ -169,6 +169,10 @@ class Captioner:
             for number, item in enumerate(items)
             if not self._recall(number, store.rows.get(_stamp(item), {}).get("hash"))
         ]
+
+    def find(self, key: str) -> Photo | None:
+        """By a row's key, or a file's hash."""
+        return self.photos.get(key) or self._first_rows.get(key)
 
     def run(self) -> None:
         """Caption what the store lacks."""
@@ -232,7 +236,7 @@ class Captioner:
             # The key outlasts a restart, so that an open page cannot judge another row.
             key = f"{file_hash}-{content_hash(ascii((name, item.id, item.labels)).encode())[:12]}"
             photo = Photo(key, item, name, file_hash, row, [] if is_blank else None)
-            self.files.setdefault(file_hash, self.photos.setdefault(key, photo))
+            self._first_rows.setdefault(file_hash, self.photos.setdefault(key, photo))
             self.results[number] = file_hash, row
         return bool(row)
 

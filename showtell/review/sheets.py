@@ -113,7 +113,10 @@ def export_queue(target: Path, worklist: Worklist) -> int:
 def export_audit(target: Path, audit: AuditList) -> int:
     """Those that matter most come first."""
     folder, latest = audit.verdicts.folder, audit.verdicts.latest()
-    undecided = sorted(audit.now().undecided, key=lambda one: not one.may_publish)
+    now = audit.now()
+    needed = {one.hash: "if the rows above pass" for one in now.ranked}
+    needed |= {one.hash: "yes" for one in now.to_judge(audit.audited.precision)}
+    undecided = sorted(now.undecided, key=lambda one: not one.may_publish)
     sent = [
         Sent(
             _from_here(_copy(folder, one.file_hash, one.id, audit.read(one.file_hash))),
@@ -123,7 +126,8 @@ def export_audit(target: Path, audit: AuditList) -> int:
         )
         for one in undecided
     ]
-    return _export(target, audit.verdicts, sent, [({}, one.context) for one in undecided])
+    cells = [({"needed": needed.get(one.hash, "no")}, audit.labels(one)) for one in undecided]
+    return _export(target, audit.verdicts, sent, cells)
 
 
 def _export(

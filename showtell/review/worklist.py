@@ -84,8 +84,7 @@ class Worklist:
         self.lists.update()
 
     def find(self, key: str) -> Photo:
-        """By a row's key, or a file's hash."""
-        if photo := self.captioner.photos.get(key) or self.captioner.files.get(key):
+        if photo := self.captioner.find(key):
             return photo
         raise InputError("That photo is not among those under review, or is not captioned yet.")
 
@@ -172,16 +171,29 @@ class Worklist:
             ]
         return {"found": len(changes), "changes": shown}
 
-    def record(self, choices: Sequence[Choice]) -> None:
-        """Whatever would refuse one of them is found before any is written."""
+    def record(self, choices: Sequence[Choice]) -> dict[str, list[str]]:
+        """The `ids` that are now stored, and why each photo that cannot be read was `refused`.
+
+        Whatever else would refuse one of them is found before any is written.
+        """
         with self._lock:
             self.lists.update()
-            choices = [choice for choice in choices if not self.verdicts.has(choice.id)]
-            lines = [self._line(choice) for choice in choices]
-            for line, choice in zip(lines, choices, strict=True):
-                data = self.read(line.file_hash) if line.gives_caption else None
-                applies = self.find(choice.key or line.file_hash).applies if data else None
-                self.verdicts.add(line, data, choice.seen, applies)
+            new = [choice for choice in choices if not self.verdicts.has(choice.id)]
+            refused = []
+            for line, choice in [(self._line(choice), choice) for choice in new]:
+                photo = self.captioner.find(choice.key or line.file_hash)
+                if photo and self._stands(line, photo):
+                    continue  # or a correction would become an accepted caption
+                try:
+                    data = self.read(line.file_hash) if line.gives_caption else None
+                except InputError as error:
+                    refused.append(str(error))
+                else:
+                    self.verdicts.add(line, data, choice.seen, photo.applies if photo else None)
+            ids = [choice.id for choice in choices if self.verdicts.has(choice.id)]
+        if refused and not ids:
+            raise InputError(refused[0])
+        return {"ids": ids, "refused": refused}
 
     def finished(self, ending: str) -> bytes:
         """The user's rows, as `showtell caption` would now write them."""
@@ -205,7 +217,7 @@ class Worklist:
         tests: list[Callable[[Photo], object]] = []
         kind, _, value = wanted.only.partition("=")
         if kind == "verdict":
-            tests.append(lambda photo: photo.last and photo.last.verdict == value)
+            tests.append(lambda photo: photo.last and self._verdict_on(photo) == value)
         elif kind:
             tests.append(lambda photo: self.decided(photo, photo.row).get(kind) == value)
         if wanted.column:
@@ -221,6 +233,21 @@ class Worklist:
         firsts = (next((row for row in p.stands_for if row in found), None) for p in listed)
         return list(filter(None, firsts))
 
+    def _verdict_on(self, photo: Photo) -> str | None:
+        """A person's words stay an edit, even if they were accepted later."""
+        if verdict := self.verdicts.of(photo.file_hash, photo.applies):
+            return "edit" if verdict.corrected else "accept"
+        return photo.last and photo.last.verdict
+
+    def _stands(self, line: Line, photo: Photo) -> bool:
+        last, caption = photo.last, line.caption or ""
+        return bool(
+            line.gives_caption
+            and last
+            and (last.gives_caption, last.caption) == (True, caption)
+            and self.verdicts.is_right(photo.file_hash, caption, photo.subject.context)
+        )
+
     def _line(self, choice: Choice) -> Line:
         """The page says what was chosen. All else is taken from what the server knows."""
         line = Line(
@@ -232,8 +259,6 @@ class Worklist:
             raise InputError("That row has another photo.")
         if line.verdict != "skip":
             _require_seen(photo, photo.last, choice)
-        if line.gives_caption:
-            self.read(line.file_hash)
         caption = line.caption and " ".join(line.caption.split())
         draft = {"caption": choice.model_caption, "confidence": choice.confidence}
         # Typing out one of the model's other captions does not make it a person's.
@@ -262,6 +287,7 @@ class Worklist:
             "name": photo.name,
             "path": printable(photo.item.photo),
             "labels": {name: value for name, value in photo.item.labels.items() if value},
+            "context": photo.item.context,
             "alternatives": others and [self.decided(photo, row) for row in others],
             "held_out": photo.is_held_out,
             "held_out_in_data": photo.file_hash in self.next_run.held_out_in_data,

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from tests.pipeline import browser
 from tests.pipeline.markup import MARKUP, MARKUP_NAME
 from tests.runs import run
 
@@ -23,3 +24,22 @@ def marked_up_run(scenes, pushed_home, tmp_path_factory):
     settings = ["decoder.name=attention", "vocabulary.keep_case=true", "search.max_length=40"]
     home = shutil.copytree(pushed_home, folder / "home")
     return run(data, home, *settings, "train.epochs=3", "gate.min_bleu4=101")
+
+
+@pytest.fixture(scope="module")
+def shared_browser():
+    with browser.chromium() as page:
+        yield page
+
+
+@pytest.fixture
+def page(shared_browser):
+    """A new tab, which remembers nothing."""
+    shared_browser.switch_to.new_window("tab")
+    browser.resize(shared_browser, 1200, 900)
+    yield shared_browser
+    for window in shared_browser.window_handles[1:]:
+        shared_browser.switch_to.window(window)
+        shared_browser.execute_script("window.onbeforeunload = null")
+        shared_browser.close()
+    shared_browser.switch_to.window(shared_browser.window_handles[0])

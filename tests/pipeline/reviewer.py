@@ -5,7 +5,7 @@ import itertools
 import threading
 from contextlib import contextmanager, nullcontext
 
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
 
 from captions import verdicts
 from captions.photos.identity import content_hash
@@ -110,12 +110,20 @@ class Tab:
             browser.press(self.page, key)
             self.settle()
 
+    def type(self, text, seconds):
+        """With so many seconds between keys, and without waiting for the page."""
+        actions = ActionChains(self.page, duration=0)
+        for key in text:
+            actions.send_keys(key).pause(seconds)
+        actions.perform()
+        self.settle()
+
     def at_once(self, *keys):
-        """In one turn of the page's script, so faster than any answer. Each is a key, or a pair."""
+        """In one turn of the page's script, so faster than any answer."""
         self.page.execute_script(
-            "for (const [key, code] of arguments[0]) document.activeElement.dispatchEvent("
-            "new KeyboardEvent('keydown', {key, code, bubbles: true}))",
-            [key if isinstance(key, tuple) else (key, "") for key in keys],
+            "for (const key of arguments[0]) document.activeElement.dispatchEvent("
+            "new KeyboardEvent('keydown', {key, bubbles: true}))",
+            keys,
         )
         self.settle()
 

@@ -13,6 +13,7 @@ from captions.metrics.facts import words
 from captions.spot_checks import checks_needed
 from captions.synthetic import draw_scene, write_scenes
 from pipeline.home.folder import Home
+from pipeline.results.audits import Audited
 from showtell.inference import captioning
 from showtell.review.app import audit_app
 from showtell.review.audit import AuditList
@@ -86,18 +87,20 @@ def test_the_next_run_pushes_a_true_promise_without_training(promised, model, ne
     assert published.count(True) / len(published) >= PRECISION
 
 
-def test_the_page_earns_as_much_with_fewer_verdicts(home, promised):
-    with listening(audit_app(AuditList(Home(home)))) as url, browser.chromium() as page:
+def test_the_page_earns_as_much_with_fewer_verdicts(home, promised, page):
+    with listening(audit_app(AuditList(Home(home)))) as url:
         assert set(state(url)["photos"][0]) == {"file_hash", "name", "caption", "labels"}
         tab = Tab(page, url)
         browser.wait(page, lambda: browser.find(page, "#photo")[0].get_property("naturalWidth"))
         first = tab.name
-        tab.press("x", "u")
+        tab.type(f"a red square{Keys.ENTER}", 0.05)  # a correction, typed out of habit
+        assert "Nothing is typed here" in tab.text("#problem") and tab.name == first
+        tab.press(Keys.F2, Keys.F8)
         assert tab.name == first and not verdicts.judgements(home / "reviews")
         browser.resize(page, 320, 640)
         assert not browser.scrolls_sideways(page)
         while name := tab.name:
-            tab.press(Keys.ENTER if is_true(name, tab.text("#caption")) else "x")
+            tab.press(Keys.ENTER if is_true(name, tab.text("#caption")) else Keys.F2)
         assert tab.text("#empty h2") == "The audit is finished"
         assert tab.text("#command").startswith("showtell run")
         assert state(url)["promise"]["photos"] == promised["promise"]["photos"]
@@ -114,6 +117,31 @@ def test_an_audit_stops_once_no_answer_could_earn_a_promise(home):
             assert call(f"{url}/verdicts", json=line).ok
         assert state(url)["photos"] == [] and "Too many" in state(url)["sentence"]
         assert call(f"{url}/verdicts", json=line | {"verdict": "right"}).status_code == 409
+
+
+def test_an_audit_warns_before_it_fails_and_offers_the_precision_that_it_earned(home, page):
+    audit = AuditList(Home(home))
+    with listening(audit_app(audit)) as url:
+        left, errors = (state(url)[name] for name in ("to_judge", "errors_left"))
+        tab = Tab(page, url)
+        assert errors and tab.text("#margin") == f"Up to {errors} of the next {left} may be wrong."
+        tab.press(*[Keys.ENTER] * (left - errors - 1), *[Keys.F2] * errors)
+        assert tab.text("#margin") == "One more wrong caption ends the audit."
+        tab.press(Keys.F2)
+        lower = state(url)["lower"]["precision"]
+        assert f"a precision of {lower}, which is less" in tab.text("#empty .lead")
+        assert f"confidence.precision={lower}" in shlex.split(tab.text("#command"))
+    assert audit.now().earned(lower) and not audit.now().earned(round(lower + 0.01, 2))
+
+
+def test_an_audits_sheet_has_the_facts_and_says_which_rows_are_needed(home, monkeypatch):
+    audited = Audited.find(Home(home))
+    audited.run.config["data"]["facts"] = ["shapes"]  # which only the sheet is to read
+    monkeypatch.setattr(Audited, "find", lambda *_: audited)
+    showtell("review", "--audit", "--export", "a.csv", "--home", home)
+    rows, needed = read_sheet("a.csv"), len(audited.audit({}).to_judge(PRECISION))
+    assert {row["shapes"] for row in rows} == {"one", "two"}
+    assert [row["needed"] == "yes" for row in rows] == [n < needed for n in range(len(rows))]
 
 
 def test_spot_checks_that_contradict_the_promise_fail_the_status(

@@ -87,7 +87,7 @@ def test_the_whole_loop(tiny_smolvlm, tmp_path, monkeypatch):
             corrected = tab.name
             tab.write("A chipped tile")
             while not tab.caption:  # held out
-                tab.press(Keys.ESCAPE, "s")
+                tab.press(Keys.F4)
             accepted = {tab.name: tab.caption}
             tab.press(Keys.ENTER)
             Path("finished.csv").write_bytes(call(f"{url}/table.csv").content)

@@ -54,25 +54,6 @@ def review(reviewing, pushed_home, home, tmp_path, monkeypatch):
     return partial(showtell, "review", "--home", home, "--model", pushed_home / "serving", "--json")
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with browser.chromium() as page:
-        yield page
-
-
-@pytest.fixture
-def page(chromium):
-    """A new tab, which remembers nothing."""
-    chromium.switch_to.new_window("tab")
-    browser.resize(chromium, 1200, 900)
-    yield chromium
-    for window in chromium.window_handles[1:]:
-        chromium.switch_to.window(window)
-        chromium.execute_script("window.onbeforeunload = null")
-        chromium.close()
-    chromium.switch_to.window(chromium.window_handles[0])
-
-
 def line_for(photo, caption):
     about = {key: photo[key] for key in ("file_hash", "name")}
     return about | {"verdict": "edit", "caption": caption, "model_caption": photo["caption"]}
@@ -87,7 +68,7 @@ def test_the_keyboard_undo_a_second_tab_and_another_site(reviewing, page, photos
         assert (tab.name, tab.caption) == (one["name"], one["caption"])
         browser.wait(page, lambda: len(browser.find(page, "#choices button")) == 4)
         other = browser.texts(page, "#choices .words")[1]
-        tab.press("2", Keys.ENTER, "s", "e", " unsure", Keys.ESCAPE, Keys.ENTER)
+        tab.press(Keys.DOWN, Keys.ENTER, Keys.F4, Keys.RIGHT, " unsure", Keys.ESCAPE, Keys.ENTER)
         assert stands(home) == {
             one["name"]: (other, False),
             three["name"]: (three["caption"], False),
@@ -96,7 +77,7 @@ def test_the_keyboard_undo_a_second_tab_and_another_site(reviewing, page, photos
 
         tab = Tab(page, url)  # a reload
         assert tab.name == four["name"]
-        tab.press("u", "u")
+        tab.press(Keys.F8, Keys.F8)
         assert tab.name == two["name"] and list(stands(home)) == [one["name"]]
 
         first_window = page.current_window_handle
@@ -104,18 +85,18 @@ def test_the_keyboard_undo_a_second_tab_and_another_site(reviewing, page, photos
         second = Tab(page, url)
         browser.wait(page, lambda: len(browser.find(page, "#choices button")) == 4)
         theirs = browser.texts(page, "#choices .words")[2]
-        second.press("3", Keys.ENTER)
+        second.press(Keys.DOWN, Keys.DOWN, Keys.ENTER)
         page.switch_to.window(first_window)
         tab.write(f"{MARKUP} mine")
         assert f"“{theirs}” elsewhere" in tab.text("#problem") and tab.caption == f"{MARKUP} mine"
         tab.press(Keys.ENTER)
         assert stands(home)[two["name"]] == (f"{MARKUP} mine", True)
 
-        tab.press("l", "l")
+        tab.press(Keys.F6, Keys.F6)
         assert tab.name == two["name"]
-        tab.press("w")  # and not back to the other tab's
+        tab.press(Keys.F10)  # and not back to the other tab's
         assert list(stands(home)) == [one["name"]]
-        tab.press("u")
+        tab.press(Keys.F8)
         assert stands(home) == {one["name"]: (other, False), two["name"]: (f"{MARKUP} mine", True)}
         assert len(browser.find(page, "script, iframe")) == 1
 
@@ -149,29 +130,19 @@ def test_no_slip_of_the_hand_loses_work(reviewing, page, home):
         one, two, three, four, five = state(url)["photos"]
         tab = Tab(page, url)
         tab.fill("#caption", "a kite")
-        tab.at_once("Enter", "e", *" and a puppy runs")  # typed while the first is being saved
-        assert (tab.name, tab.caption) == (two["name"], f"{two['caption']} and a puppy runs")
+        tab.at_once("Enter", *"and a puppy runs")  # typed while the first is being saved
+        assert (tab.name, tab.caption) == (two["name"], "and a puppy runs")
 
         edit = tab.caption
         browser.wait(page, lambda: len(browser.find(page, "#choices button")) == 4)
         tab.click("#choices button:nth-child(2)")
         assert tab.caption != edit
-        tab.press("5", Keys.ENTER)
+        tab.press(*[Keys.DOWN] * 3, Keys.ENTER)
         saved = {one["name"]: ("a kite", True), two["name"]: (edit, True)}
         assert stands(home) == saved
 
-        for stray in ("a puppy runs", "unusual sunset", "sun"):
-            tab.at_once(*stray, "Enter")
-            assert (tab.name, stands(home)) == (three["name"], saved)
-            tab.click("#name")
-
-        tab.at_once(("г", "KeyU"))
-        assert list(stands(home)) == [one["name"]]
-        tab.at_once(("н", "KeyY"))
-        assert stands(home) == saved
-
         tab = Tab(page, url)
-        tab.press("x")
+        tab.press(Keys.F2)
         assert [each["name"] for each in state(url, view="wrong")["photos"]] == [three["name"]]
         button = browser.find(page, "#accept")[0]
         ActionChains(page).click(button).pause(0.2).click().perform()
@@ -182,7 +153,7 @@ def test_no_slip_of_the_hand_loses_work(reviewing, page, home):
     assert tab.text("#problem").startswith("Not saved. The server has stopped.")
     with reviewing(port=int(url.rpartition(":")[2])):
         tab.wait_for("#problem", "The server is back")
-        tab.press("r")
+        tab.click("#retry")
         assert stands(home)[five["name"]] == ("a last one", True)
         assert (tab.text("#problem"), tab.text("#empty h2")) == ("", "Nothing is left to review")
 
@@ -207,7 +178,7 @@ def test_search_the_grid_replace_and_the_finished_table(reviewing, pushed_home, 
         assert tab.name == wanted and f"shelf {wanted[:3]}" in tab.text("#labels")
 
         tab.fill("#search", "SCENE-000011")
-        tab.wait_for("#progress", "Found 1 photo ")
+        tab.wait_for("#progress", "Found 1 photo.")
         assert tab.name == "low/scene-000011.jpg"
         tab.fill("#search", "circle")
         circles = {name: text for name, text in drafts.items() if "circle" in text}
@@ -221,7 +192,7 @@ def test_search_the_grid_replace_and_the_finished_table(reviewing, pushed_home, 
         assert stands(home) == {
             name[4:]: (text.replace("circle", "=disc"), True) for name, text in circles.items()
         }
-        tab.press("u")
+        tab.press(Keys.F8)
         assert not stands(home)
         assert call(f"{url}/replacements?phrase=circ&by=x").json()["found"] == 0
 

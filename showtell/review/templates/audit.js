@@ -1,4 +1,4 @@
-const STRAY = "Nothing is typed here. Enter says right, and X says wrong.";
+const STRAY = "Nothing is typed here. Press F2 if the caption is wrong, or Esc and then Enter if it is right.";
 let photo = null;
 
 async function show(first = "") {
@@ -8,12 +8,15 @@ async function show(first = "") {
   byId("work").hidden = byId("progress").hidden = byId("accept").disabled = byId("wrong").disabled = !photo;
   byId("empty").hidden = Boolean(photo);
   byId("empty").firstChild.textContent = "The audit is finished";
-  byId("empty").lastChild.textContent = state.promise ? "This command serves the promise, and trains nothing." : "No verdict could now earn a promise.";
+  byId("empty").lastChild.textContent = state.promise ? "The command below serves the promise, and trains nothing."
+    : state.lower ? `It earned a precision of ${state.lower.precision}, which is less than was asked. The command below serves that.`
+    : "No verdict could now earn a promise.";
   byId("left").textContent = state.promise ? `Earned so far: publish ${Math.round(100 * state.promise.published_share)}%` : "Nothing earned yet";
-  drawNextRun(state, Boolean(state.promise));
+  drawNextRun(state, Boolean(state.promise || state.lower));
   if (!photo) return;
   drawImage(photo);
   byId("caption").textContent = photo.caption;
+  Object.assign(byId("margin"), { textContent: state.margin, className: state.errors_left ? "soft" : "warn" });
   if (state.photos[1]) new Image().src = `/photos/${state.photos[1].file_hash}`;
 }
 
@@ -27,7 +30,7 @@ async function judge(verdict) {
   else say(`Saved: ${about}`);
 }
 
-const look = () => {}, typedAhead = () => false;
+const look = () => {}, startTyping = () => false;
 const ACTIONS = { ...SHARED_ACTIONS, accept: () => exclusively(() => judge("right")), wrong: () => exclusively(() => judge("wrong")) };
-const KEYS = { enter: ACTIONS.accept, x: ACTIONS.wrong, u: ACTIONS.undo, y: ACTIONS.redo, r: ACTIONS.retry };
+const KEYS = { Enter: ACTIONS.accept, F2: ACTIONS.wrong, F8: ACTIONS.undo, F9: ACTIONS.redo };
 begin(ACTIONS, show);

@@ -1,6 +1,6 @@
 // Shared by the review page and the audit's: verdicts, undo, errors and the keyboard.
-// Each page defines KEYS, STRAY, `show(fileHash)`, `look()` and `typedAhead(keys)`.
-const UNDO_DEPTH = 500, MILLISECONDS = { betweenLooks: 1500, toTellAWord: 250, ofSilence: 1000 };
+// Each page defines KEYS, STRAY, `show(key)`, `look()` and `startTyping(text)`.
+const UNDO_DEPTH = 500, MILLISECONDS_BETWEEN_LOOKS = 1500;
 const main = document.querySelector("main");
 const made = (tag, properties = {}, ...children) => {
   const element = Object.assign(document.createElement(tag), properties);
@@ -21,7 +21,6 @@ function complain(sentence, again = null) {
   byId("problem").hidden = !sentence;
   byId("problem").firstChild.textContent = sentence;
   byId("retry").hidden = !again;
-  if (again) document.activeElement.blur();  // or R would be typed
 }
 
 // `undone` says what did not happen, if anything is to be sent again.
@@ -38,16 +37,20 @@ async function watch() {
     if (undone) byId("problem").firstChild.textContent = `${undone} The server is back, so retry.`;
     else await exclusively(again);
   } else if (!isBusy && !document.hidden) await look();
-  setTimeout(watch, MILLISECONDS.betweenLooks);
+  setTimeout(watch, MILLISECONDS_BETWEEN_LOOKS);
 }
 
 // Lines that are sent again keep their ids, so each is stored once even if only the answer was lost.
-async function post(lines, about, stack = "undo") {
+async function post(lines, about, stack = null) {
   const text = JSON.stringify(lines);
   if (attempt?.text !== text) attempt = { text, lines: lines.map((line) => ({ ...line, id: crypto.randomUUID() })) };
   const answer = await ask("/verdicts", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(attempt.lines) });
   if (answer.error) return answer;
-  past[stack] = [...past[stack], { about, lines: attempt.lines.map(({ id, key, file_hash, name }) => ({ id, key, file_hash, name })) }].slice(-UNDO_DEPTH);
+  const saved = attempt.lines.filter(({ id }) => answer.ids.includes(id)).map(({ id, key, file_hash, name }) => ({ id, key, file_hash, name }));
+  if (saved.length) {
+    if (!stack) past.redo = [];  // a new verdict ends what can be redone
+    past[stack ??= "undo"] = [...past[stack], { about, lines: saved }].slice(-UNDO_DEPTH);
+  }
   attempt = null;
   keep("past", past);
   return answer;
@@ -59,10 +62,12 @@ async function turnBack(from) {
   const last = past[from].at(-1), isUndo = from === "undo";
   if (!last) return;
   const answer = await post(undoing(last.lines), last.about, isUndo ? "redo" : "undo");
-  if (answer.error) return failed(answer, () => turnBack(from), isUndo ? "Not undone." : "Not redone.");
+  const undone = isUndo ? "Not undone." : "Not redone.";
+  if (answer.error && answer.status !== 409) return failed(answer, () => turnBack(from), undone);
   past[from].pop();
   keep("past", past);
-  say(`${isUndo ? "Undone" : "Redone"}: ${last.about}`);
+  if (answer.error) complain(`${undone} ${answer.error}`);
+  else say(`${isUndo ? "Undone" : "Redone"}: ${last.about}`);
   await show(last.lines[0].key ?? last.lines[0].file_hash);
 }
 
@@ -73,16 +78,19 @@ function drawImage({ file_hash, name, labels, path }) {
   byId("lost").hidden = true;
   byId("photo").replaceWith(image);
   Object.assign(byId("name"), { textContent: name, title: path ?? "" });
-  byId("labels").replaceChildren(...Object.entries(labels).map(([column, value]) =>
-    made("li", { dir: "auto", title: value }, made("span", { className: "soft" }, `${column} `), value)));
+  byId("labels").replaceChildren(...labelItems(labels));
 }
+
+const labelItems = (labels) => Object.entries(labels).filter(([, value]) => value).map(([column, value]) =>
+  made("li", { dir: "auto", title: value }, made("span", { className: "soft" }, `${column} `), value));
 
 function drawNextRun({ sentence, command }, showsCommand = true) {
   byId("outlook").textContent = sentence;
   Object.assign(byId("command"), { textContent: command, hidden: !showsCommand });
 }
 
-let ahead = [], pending = null, strayUntil = 0;
+let ahead = "";  // what was typed while the page was moving on
+let isStray = false;  // words were typed that reached no caption, so the Enter after them must not accept
 
 function setBusy(is) {
   main.setAttribute("aria-busy", isBusy = is);
@@ -94,63 +102,40 @@ async function exclusively(action) {
   if (isBusy) return;
   setBusy(true);
   complain("");
-  isOffline = false;
+  isOffline = isStray = false;
   try {
     await action();
   } finally {
-    const keys = ahead.splice(0);
-    if (keys.length && !typedAhead(keys) && keys.length > 1) stray();
+    const text = ahead.replace(/^\s+|\n+$/g, "");
+    ahead = "";
+    if (text && (text.includes("\n") || !byId("problem").hidden || !startTyping(text))) stray();
     setBusy(false);
   }
 }
 
-// Words typed outside the box must not run as commands, nor the Enter that ends them.
 function stray() {
-  strayUntil = performance.now() + MILLISECONDS.ofSilence;
-  say(STRAY);
+  isStray = true;
+  if (byId("problem").hidden) complain(STRAY);
 }
 
-// On a Cyrillic or Greek layout, a command is the key in the same place.
-function keyOf({ key, code }) {
-  const isForeign = /^\p{L}$/u.test(key) && !/[a-z]/i.test(key), place = /^(Key|Digit)(.)$/.exec(code);
-  return (place && (isForeign || place[1] === "Digit") ? place[2] : key).toLowerCase();
-}
-
-// A letter is a command only if no other follows at once.
-function soon(key) {
-  const times = pending ? pending.times + 1 : 1;
-  clearTimeout(pending?.timer);
-  setBusy(true);
-  const timer = setTimeout(async () => {
-    pending = null;
-    setBusy(false);
-    for (let left = "uy".includes(key) ? times : 1; left > 0; left--) await KEYS[key]();
-  }, MILLISECONDS.toTellAWord);
-  pending = { key, times, timer };
-}
-
+// No key that types is ever a command. A command returns false to leave its key to the browser.
 document.onkeydown = (event) => {
-  const key = keyOf(event), isCharacter = [...event.key].length === 1, { target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || target.closest("input, select, dialog")) return;
-  const isInBox = target.matches("textarea") && !isBusy, isCommand = Object.hasOwn(KEYS, key) && (key !== "r" || retry);
-  if (isInBox ? key !== "enter" && key !== "escape" : !isBusy && target.matches("button, summary, a") && (key === "enter" || key === " ")) return;
-  if (!isCharacter && !isCommand && !(isBusy && key === "backspace")) return;
-  const isStray = performance.now() < strayUntil && !isInBox && key !== "escape";
-  if (key === " " && !isBusy && !isStray) return;  // it scrolls
-  event.preventDefault();
-  if (event.repeat && !key.startsWith("arrow")) return;
-  if (pending && key === pending.key) soon(key);
-  else if (pending && isCharacter) {
-    clearTimeout(pending.timer);
-    pending = null;
-    setBusy(false);
+  const { key, target } = event, isCharacter = [...key].length === 1;
+  const isShortcut = event.metaKey || event.ctrlKey !== event.altKey;  // AltGr, which types, reports both
+  if (isShortcut || event.isComposing || target.closest("input:not([type=checkbox]), select, dialog")) return;
+  const presses = { Enter: "button, summary, a", " ": "button, summary, input" }[key];
+  if (presses && !isBusy && !isStray && target.matches(presses)) return;
+  if (isBusy && (isCharacter || key === "Enter" || key === "Backspace")) {
+    ahead = key === "Backspace" ? ahead.slice(0, -1) : ahead + (isCharacter ? key : "\n");
+  } else if (isCharacter || ["Backspace", "Delete", "Dead", "Process"].includes(key)) {
+    if (startTyping("") || (key === " " && !isStray)) return;  // with no caption to edit, a space scrolls
     stray();
-  } else if (isBusy) {
-    if (isCharacter) ahead.push({ key, character: event.key });
-    else if (key === "backspace") ahead.pop();
-  } else if (isStray || !isCommand) stray();
-  else if (/^[a-df-z]$/.test(key)) soon(key);
-  else KEYS[key]();
+  } else if (isStray && (key === "Enter" || key === "Escape")) {
+    isStray = key === "Enter";
+    complain(isStray ? STRAY : "", retry);
+  } else if (!Object.hasOwn(KEYS, key)) return;
+  else if ((!event.repeat || /^(Arrow|Page)/.test(key)) && KEYS[key]() === false) return;
+  event.preventDefault();
 };
 
 const SHARED_ACTIONS = {
@@ -163,6 +148,6 @@ function begin(actions, first) {
   // The second click of a double click would land on the next photo.
   for (const [id, action] of Object.entries(actions)) byId(id).onclick = ({ detail }) => { if (detail < 2 || ["previous", "next"].includes(id)) action(); };
   // After a click, Enter must accept, and not press that button again.
-  document.onclick = ({ target, detail }) => { strayUntil = 0; if (detail) target.closest("button, summary, a, [type=checkbox]")?.blur(); };
+  document.onclick = ({ target, detail }) => { if (detail) target.closest("button, summary, a, [type=checkbox]")?.blur(); };
   exclusively(first).then(watch);
 }

@@ -1,22 +1,23 @@
-const STRAY = "That was not typed anywhere. Wait a moment, and press E to edit the caption.";
+const STRAY = "What you typed did not reach a caption, so Enter accepts nothing. Press Esc to go on.";
 const VIEWS = ["waiting", "skipped", "reviewed", "wrong", "all"], SHOWN = 6, MILLISECONDS_TO_SEARCH = 200;
 const ONLY = { "": "Any decision", "decision=review": "Needs review", "decision=publish": "Could be published", "verdict=edit": "Corrected", "verdict=accept": "Accepted" };
 const box = byId("caption");
 
 // What is listed, and where in it. The address holds it, so a reload keeps the place.
-let place = { view: "waiting", start: 0, search: "", only: "", column: "", value: "", grid: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
+let place = { view: "waiting", start: 0, search: "", only: "", column: "", value: "", grid: "", before: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
 let state = null, chosen = 0, isSearching = false, loads = 0, looksWaited = 0, changes = [];
 let photo = null;  // changes only when the person moves on, however the order does meanwhile
 let cards = [];  // the same for the grid
 const alternatives = new Map();  // by photo: a list, or why there is none
 const edits = kept("edits", {});  // by photo, until they are saved
+const unticked = kept("unticked", {});  // by photo: whether its caption was rejected in the grid
 
 const tidy = (text) => text.trim().replace(/\s+/g, " ");
 const isEdited = () => Boolean(photo) && tidy(box.value) !== tidy(choices()[chosen].caption);
 const isFiltered = () => Boolean(place.search || place.only || place.column);
 const othersOf = (each) => each.alternatives ?? alternatives.get(each.key);
 
-// What the number keys choose. A verdict that stands comes first, so that Enter keeps it.
+// What the arrow keys choose. A verdict that stands comes first, so that Enter keeps it.
 function choices(each = photo) {
   const others = othersOf(each), { verdict } = each;
   const written = [each, ...(Array.isArray(others) ? others : [])].map(
@@ -32,11 +33,11 @@ function lineFor(each, verdict, caption, { model_caption, confidence } = choices
 
 function drawChoices() {
   const offered = choices(), choice = offered[chosen], own = edits[photo.key], trust = byId("trust");
-  const rows = offered.map(({ caption, id, corrected, confidence }) => [caption, id ? (corrected ? "corrected" : "accepted") : confidence?.toFixed(2) ?? ""]);
+  const rows = offered.map(({ caption, id, corrected, confidence }) => [caption, id ? (corrected ? "corrected" : "accepted") : confidence?.toFixed(4) ?? ""]);
   if (own && !own.isShown) rows.push([own.text, "your edit"]);
   byId("choices").replaceChildren(...rows.map(([caption, note], number) => made(
     "button", { hidden: !caption, ariaPressed: number === chosen, onclick: () => choose(number) },
-    made("kbd", {}, number + 1), made("span", { className: "words", dir: "auto" }, caption), made("span", { className: "soft" }, note),
+    made("span", { className: "words", dir: "auto" }, caption), made("span", { className: "soft" }, note),
   )));
   if (choice.id) trust.textContent = `This caption was ${choice.corrected ? "written" : "accepted"} by a person.`;
   else if (photo.held_out) trust.textContent = "This photo is held out to judge each new model, so it has no draft: a model cannot be judged by its own words. Write its caption as you would want it published.";
@@ -78,17 +79,40 @@ function choose(number) {
   box.value = isOwn ? own.text : choices()[number].caption;
   noteEdit(isOwn);
   drawChoices();
+  // On a phone the keyboard would cover the photo.
+  if ((photo.held_out || !matchMedia("(pointer: coarse)").matches) && !document.activeElement.matches("input, select")) focusBox();
+}
+
+// Typing replaces a caption that is untouched, and continues an edit.
+function focusBox(isAtEnd = isEdited()) {
+  box.focus({ preventScroll: true });
+  box.setSelectionRange(isAtEnd ? box.value.length : 0, box.value.length);
+}
+
+// Returns whether there is a caption to type in. `text` was typed while the page was moving on.
+function startTyping(text) {
+  if (!photo) return false;
+  if (document.activeElement !== box) focusBox();
+  if (text) {
+    box.setRangeText(text, box.selectionStart, box.selectionEnd, "end");
+    box.oninput();
+  }
+  return true;
+}
+
+// Once the caret is in the text, the arrows move it.
+function chooseNext(steps) {
+  if (!photo || isEdited() || (document.activeElement === box && box.selectionEnd - box.selectionStart < box.value.length)) return false;
+  if (!isBusy) choose(Math.max(0, chosen + steps));
 }
 
 function drawPhoto(next) {
   photo = next ?? null;
-  box.blur();
   byId("work").hidden = !photo;
   if (!photo) return;
   drawImage(photo);
   chosen = 0;
   choose(edits[photo.key]?.isShown ? choices().length : 0);
-  if (photo.held_out && !photo.verdict && !document.activeElement.matches("input, select")) edit();
 }
 
 const thumbnail = ({ key, file_hash, name }, number) => made(
@@ -101,10 +125,22 @@ function drawGrid(photos) {
   byId("grid").hidden = !photos.length;
   byId("grid").replaceChildren(...photos.map((each, number) => {
     const { caption } = choices(each)[0], isOpen = Boolean(caption) && !each.verdict && each.view !== "wrong" && !edits[each.key]?.isShown;
-    const tick = made("input", { id: `tick-${each.key}`, type: "checkbox", checked: isOpen, disabled: !isOpen, onchange: drawActions });
-    const note = each.verdict ? "reviewed" : each.view === "wrong" ? "marked wrong" : !caption ? "Held out: open it, and write its caption." : isOpen ? "" : "has your edit";
-    return made("figure", { className: "card" }, thumbnail(each, number),
-      made("label", { title: each.name }, tick, made("span", { dir: "auto" }, caption, made("span", { className: "soft" }, ` ${note}`))));
+    const tick = made("input", { id: `tick-${each.key}`, type: "checkbox", checked: isOpen && !unticked[each.key], disabled: !isOpen });
+    tick.onchange = () => {
+      unticked[each.key] = !tick.checked;
+      keep("unticked", unticked);
+      drawActions();
+    };
+    const why = each.verdict ? "reviewed" : each.view === "wrong" ? "marked wrong" : !caption ? "Held out: open it, and write its caption." : isOpen ? "" : "has your edit";
+    const note = made("span", { className: "soft" }, why), opener = thumbnail(each, number);
+    opener.firstChild.onerror = () => {
+      Object.assign(tick, { checked: false, disabled: true });
+      Object.assign(note, { className: "bad", textContent: "The photo cannot be shown." });
+      drawActions();
+    };
+    return made("figure", { className: "card" }, opener,
+      made("label", { title: each.name }, tick, made("span", { dir: "auto" }, caption, " ", note)),
+      made("ul", {}, made("li", { className: "soft", title: each.path }, each.name), ...labelItems({ ...each.context, ...each.labels })));
   }));
 }
 
@@ -126,7 +162,7 @@ function drawState() {
   byId("label").hidden = !values.length;
   byId("layout").ariaPressed = Boolean(place.grid);
   byId("progress").textContent = [
-    isFiltered() ? `Found ${counted(found, "photo")} in this list.` : view === "waiting" || view === "all" ? "Least certain first." : "Latest first.",
+    isFiltered() ? `Found ${counted(found, "photo")}${view === "all" ? "" : " in this list"}.` : view === "waiting" || view === "all" ? "Least certain first." : "Latest first.",
     !isDone && `Captioned ${captioned.toLocaleString("en")} of ${counted(files, "file")} so far.`,
     isQueue && publishable && `${publishable === counts.waiting ? "All" : publishable.toLocaleString("en")} could be published unread.`,
     copies && `${counted(copies, "repeat")} of a photo will get that photo's caption.`,
@@ -134,7 +170,7 @@ function drawState() {
     place.grid && isShown && "Untick what is not right. Click a photo to correct it.",
   ].filter(Boolean).join(" ");
 
-  const [title, lead] = isFiltered() ? ["Nothing is found in this list", "The list All has every photo."]
+  const [title, lead] = isFiltered() ? ["Nothing is found", view === "all" ? "" : "The list All has every photo."]
     : view !== "waiting" && view !== "all" ? [`No photo is ${view}`, ""]
     : !isDone ? ["Captioning…", "A photo appears as soon as the model has loaded and captioned it."]
     : ["Nothing is left to review", [counts.skipped && `You skipped ${counted(counts.skipped, "photo")}.`, state.next_run.needed && "For more verdicts, start review again with more photos."].filter(Boolean).join(" ")];
@@ -159,7 +195,7 @@ function drawState() {
 // No more than can be seen at once, since one key accepts them all.
 function screenful() {
   const columns = Math.max(2, Math.floor(main.clientWidth / 220));
-  const rows = Math.max(1, Math.floor((innerHeight - byId("progress").getBoundingClientRect().bottom - scrollY - 110) / 225));
+  const rows = Math.max(1, Math.floor((innerHeight - byId("progress").getBoundingClientRect().bottom - scrollY - 110) / 270));
   byId("grid").style.setProperty("--columns", columns);
   return columns * Math.min(rows, 6);
 }
@@ -207,7 +243,7 @@ async function search() {
   isSearching = true;
   const answer = await ask(`/photos/${wanted.key}/alternatives`);
   isSearching = false;
-  if (answer.error && !answer.status) return setTimeout(search, MILLISECONDS.betweenLooks);
+  if (answer.error && !answer.status) return setTimeout(search, MILLISECONDS_BETWEEN_LOOKS);
   alternatives.set(wanted.key, answer.alternatives ?? `No alternatives. ${answer.error}`);
   if (photo?.key === wanted.key) drawChoices();
   search();
@@ -218,8 +254,8 @@ async function judge(kind) {
   if (kind !== "accept" && !byId("withdraw").hidden) return move(1);
   const { key, name } = photo, verdict = kind === "accept" && isEdited() ? "edit" : kind;
   const caption = { accept: tidy(box.value), wrong: photo.caption }[kind];
-  if (kind === "accept" && !caption) {
-    complain("Write a caption, or press Esc and skip this photo.");
+  if (kind === "accept" && /^[ -~]?$/.test(caption)) {
+    complain("Write a caption of more than one letter, or skip this photo with F4.");
     return edit();
   }
   const about = kind === "accept" ? `“${caption}” for ${name}` : `${name} is ${kind === "skip" ? "skipped" : "wrong"}`;
@@ -231,7 +267,7 @@ async function judge(kind) {
   if (answer.error) return failed(answer, () => judge(kind), "Not saved.");
   if (verdict === "edit") delete edits[key];
   noteEdit(false);
-  say(`Saved: ${about}`);
+  say(`${answer.ids.length ? "Saved" : "Unchanged"}: ${about}`);
   // The photo has left the queue. In another list it may have stayed, or moved.
   await load({}, place.view === "waiting" ? "" : state.photos[1]?.key ?? "");
 }
@@ -239,15 +275,16 @@ async function judge(kind) {
 async function saveAll(lines, about, then) {
   const answer = await post(lines, about);
   if (answer.error && answer.status !== 409) return failed(answer, () => saveAll(lines, about, then), "Not saved.");
-  await (answer.error ? load() : then());
+  await (answer.error ? load() : then(answer.ids.length));
   if (answer.error) complain(`None was saved: ${answer.error}`);
-  else say(`Saved: ${about}`);
+  else if (!answer.refused.length) say(`Saved: ${about}`);
+  else complain(`Saved ${answer.ids.length} of ${lines.length}. ${answer.refused.join(" ")}`);
 }
 
 function acceptGrid() {
   const lines = ticked().map((each) => lineFor(each, "accept", each.caption));
-  const left = cards.length - (place.view === "all" ? 0 : lines.length);
-  if (lines.length) return saveAll(lines, `${counted(lines.length, "caption")} accepted`, () => load({ start: state.start + left }));
+  const moveOn = (saved) => load({ start: state.start + cards.length - (place.view === "all" ? 0 : saved) });
+  if (lines.length) return saveAll(lines, `${counted(lines.length, "caption")} accepted`, moveOn);
 }
 
 // Every line of the photo, or an earlier caption would come back.
@@ -278,20 +315,13 @@ function replace() {
 
 const move = (steps) => load({ start: Math.max(0, state.start + steps * step()) });
 
-function edit() {
-  if (!photo) return;
-  box.focus();
-  box.setSelectionRange(box.value.length, box.value.length);
-}
+const edit = () => photo && focusBox(true);
 
-// What was typed while the page moved on goes into the box, if it was meant for one.
-function typedAhead(keys) {
-  const isOpen = document.activeElement === box && photo?.held_out;
-  if (!photo || !byId("problem").hidden || !(isOpen || keys[0].key === "e")) return false;
-  box.value += keys.slice(isOpen ? 0 : 1).map(({ character }) => character).join("");
-  edit();
-  box.oninput();
-  return true;
+// A search looks in every list. Emptying it returns to the list where it began.
+const isSearchStale = () => byId("search").value.trim() !== place.search;
+function applySearch() {
+  const search = byId("search").value.trim(), before = place.search ? place.before : place.view;
+  if (isSearchStale()) return load({ search, start: 0, before, view: search ? "all" : before || place.view });
 }
 
 function afterAPause(action) {
@@ -304,7 +334,8 @@ function openTools(isOpen) {
   byId("tools").classList.toggle("open", isOpen);
 }
 
-const alone = (action) => () => exclusively(action);
+// Until the results of a search are shown, no key may act on the photo from before it.
+const alone = (action) => () => exclusively(isSearchStale() ? applySearch : action);
 const ACTIONS = {
   ...SHARED_ACTIONS,
   accept: alone(() => (place.grid ? acceptGrid() : judge("accept"))),
@@ -321,25 +352,27 @@ const ACTIONS = {
   cancel: () => byId("replacing").close(),
 };
 const KEYS = {
-  enter: ACTIONS.accept, e: edit, s: ACTIONS.skip, x: ACTIONS.wrong, w: ACTIONS.withdraw, u: ACTIONS.undo, y: ACTIONS.redo,
-  r: ACTIONS.retry, g: ACTIONS.layout, arrowleft: ACTIONS.previous, arrowright: ACTIONS.next,
-  l: alone(() => load({ view: VIEWS[(VIEWS.indexOf(place.view) + 1) % VIEWS.length], start: 0 })),
-  "/": () => { openTools(true); byId("search").select(); },
-  escape: () => { box.blur(); choose(chosen); },
-  ...Object.fromEntries([1, 2, 3, 4, 5, 6].map((key) => [key, () => choose(key - 1)])),
+  Enter: ACTIONS.accept, F2: ACTIONS.wrong, F4: ACTIONS.skip, F7: ACTIONS.layout, F8: ACTIONS.undo, F9: ACTIONS.redo, F10: ACTIONS.withdraw,
+  F3: () => { openTools(true); byId("search").select(); },
+  F6: alone(() => load({ view: VIEWS[(VIEWS.indexOf(place.view) + 1) % VIEWS.length], start: 0 })),
+  PageUp: ACTIONS.previous, PageDown: ACTIONS.next, ArrowUp: () => chooseNext(-1), ArrowDown: () => chooseNext(1),
+  ArrowRight: () => Boolean(photo) && document.activeElement !== box && edit(),
+  Escape: () => choose(chosen),
 };
 
 for (const button of document.querySelectorAll("nav button")) button.onclick = alone(() => load({ view: button.dataset.view, start: 0 }));
+box.onbeforeinput = () => !isBusy;  // such as a paste, which would go to the photo that is leaving
 box.oninput = () => { noteEdit(true); drawChoices(); };
 byId("search").value = place.search;
-byId("search").oninput = afterAPause(() => load({ search: byId("search").value.trim(), start: 0 }));
+byId("search").oninput = afterAPause(applySearch);
+byId("search").onblur = () => isSearchStale() && exclusively(applySearch);
 byId("search").onkeydown = ({ key, target }) => { if (key === "Enter") target.blur(); };
-byId("only").onchange = ({ target }) => load({ only: target.value, start: 0 });
+byId("only").onchange = ({ target }) => exclusively(() => load({ only: target.value, start: 0 }));
 byId("label").onchange = ({ target }) => {
   const [column, value] = JSON.parse(target.value);
-  load({ column, value, start: 0 });
+  exclusively(() => load({ column, value, start: 0 }));
 };
-// After a choice with the mouse, the keys are commands again.
+// After a choice with the mouse, the keys go to the caption again.
 for (const select of document.querySelectorAll("select")) select.onpointerdown = () => select.addEventListener("change", () => select.blur(), { once: true });
 const previewSoon = afterAPause(preview);
 byId("phrase").oninput = byId("by").oninput = () => { byId("confirm").disabled = true; previewSoon(); };
