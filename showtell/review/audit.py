@@ -70,8 +70,11 @@ class AuditList:
             said += f" To {aim}, judge up to {next_run.counted(left, 'more caption')}. {margin}"
         elif earned:
             said += " No more verdicts could raise that."
-        elif len(audit.captions) < promise.photos_needed(precision):
-            said += f" {promise.outlook(len(audit.captions), precision)}"
+        elif len(audit.captions) < (needed := promise.photos_needed(precision)):
+            said += (
+                f" It needs {needed:,} eval photos that calibrate, and this model has "
+                f"{len(audit.captions):,}. Add captioned photos."
+            )
         else:
             said += f" {reasons.EXPLANATIONS[reasons.REASONS[reasons.NEEDS_BETTER_MODEL]]}"
         if not (earned or left) and self.audited.run and (lower := _highest(audit, precision)):

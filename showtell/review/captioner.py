@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from captions import authorship, progress
+from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.files import LocalFiles
 from captions.limits import MAX_CONTEXT_BYTES
@@ -19,7 +19,7 @@ from captions.photos import embedded
 from captions.photos.identity import content_hash
 from captions.photos.normalise import PhotoError, normalise, read_file
 from captions.text.tokenizer import clean
-from captions.verdicts import Line, words
+from captions.verdicts import Line
 from showtell.inference import captioning
 from showtell.inference.items import Item
 from showtell.inference.people import Subject
@@ -116,19 +116,6 @@ def read(path: str, file_hash: str) -> bytes:
     if content_hash(data) != file_hash:
         raise InputError(f"{printable(path)} has changed since it was captioned.")
     return data
-
-
-def record_drafts(home: Path, drafts: Sequence[tuple[Photo, Row]]) -> None:
-    """Call it before they are shown, so that no later run takes them for a person's captions."""
-    theirs = [
-        (photo.file_hash, cell)
-        for photo, row in drafts
-        for cell in photo.item.labels.values()
-        if words(cell) == words(row["caption"])
-        and authorship.MODEL not in photo.item.labels.values()
-    ]
-    authorship.record(home, theirs, authorship.PERSON)
-    authorship.record(home, [(photo.file_hash, row["caption"]) for photo, row in drafts])
 
 
 def open_store(reviews: Path, model_id: str) -> Store:

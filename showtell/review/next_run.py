@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from captions import verdicts
 from captions.errors import ShowtellError
 from captions.files import LocalFiles
-from captions.promise import photos_needed
+from captions.promise import eval_needed
 from captions.readers.document import Document
 from captions.settings import DataSettings
 from captions.spot_checks import checks_needed, clearly_false
@@ -80,7 +80,7 @@ class NextRun:
                 f"A run is worth it after {counted(needed, 'more verdict')}: {more[0]:,} to train "
                 f"on, and {more[1]:,} in an empty box."
             )
-        elif self._holds_out and (lacking := photos_needed(self._precision) - held) > 0:
+        elif self._holds_out and (lacking := eval_needed(self._precision) - held) > 0:
             said += f" To publish any unread, it needs at least {lacking:,} more held out."
         counts = {"train": train, "eval": held, "needed": needed}
         return counts | {"sentence": said, "command": self.command}

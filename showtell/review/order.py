@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 
-from captions.promise import photos_needed
+from captions.promise import eval_needed
 from captions.verdicts import Verdicts
 from showtell.review.captioner import Photo
 
 FEW_SPOT_CHECKS = 10  # what a review draws once the promise has had the checks that it needs
 _SPOT_CHECK_EVERY = 5
-_AMPLE_HELD_OUT = photos_needed(0.9, wrong=2)
+_AMPLE_HELD_OUT = eval_needed(0.9, wrong=2)
 _MOST_HELD_OUT, _LEAST_HELD_OUT = 0.3, 0.1  # shares, as `data.eval_share` has them
 
 

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import regex
@@ -25,7 +25,6 @@ from showtell.review.captioner import (
     open_store,
     printable,
     read,
-    record_drafts,
 )
 from showtell.review.lists import Lists, View
 from showtell.review.next_run import NextRun, SpotChecks
@@ -71,7 +70,8 @@ class Worklist:
         self, items: Sequence[Item], drafter: Drafter, home: Home, options: Sequence[str] = ()
     ) -> None:
         self.verdicts, self._lock = open_verdicts(home), threading.Lock()
-        self._home, self._card = home, drafter.card
+        self._people, self._card = people.People(home.path), drafter.card
+        self._recorded: set[Photo] = set()
         holds_out = not home.has_captioned_data() and (not drafter.card or home.holds_out())
         self.next_run = NextRun(home, self.verdicts, holds_out, options)
         is_held_out = order.held_out(self.verdicts, len(items), holds_out)
@@ -98,7 +98,7 @@ class Worklist:
 
     def alternatives(self, key: str) -> list[Row]:
         rows = self.captioner.alternatives(photo := self.find(key))
-        record_drafts(self._home.path, [(photo, row) for row in rows])
+        self._people.record(photo.file_hash, {"captions": rows}, photo.item.labels)
         with self._lock:
             return [self.decided(photo, row) for row in rows]
 
@@ -110,7 +110,7 @@ class Worklist:
         with self._lock:
             self.lists.update()
             photos = self.lists.of("waiting") + self.lists.of("skipped") + self.lists.of("wrong")
-        record_drafts(self._home.path, [(photo, photo.row) for photo in photos])
+        self._record_drafts(photos)
         return photos
 
     def state(self, wanted: Wanted) -> dict[str, Any]:
@@ -197,11 +197,11 @@ class Worklist:
 
     def finished(self, ending: str) -> bytes:
         """The user's rows, as `showtell caption` would now write them."""
-        items, theirs = self.captioner.items, people.People(self._home.path)
+        items, theirs = self.captioner.items, self._people
         waiting = "", {"error": "not captioned yet"}
         results = [self.captioner.results.get(number, waiting) for number in range(len(items))]
         columns = self._card.context if self._card else []
-        record_drafts(self._home.path, [(p, p.row) for p in self.captioner.photos.copy().values()])
+        self._record_drafts(self.captioner.photos.copy().values())
         subjects = people.subjects(
             [key for key, _ in results], [item.labels for item in items], columns
         )
@@ -272,8 +272,14 @@ class Worklist:
             changes["verdict"] = "edit"
         return line.model_copy(update=changes)
 
+    def _record_drafts(self, photos: Iterable[Photo]) -> None:
+        """Before they are shown, so that no later run takes them for a person's captions."""
+        for photo in set(photos) - self._recorded:
+            self._people.record(photo.file_hash, photo.row, photo.item.labels)
+            self._recorded.add(photo)
+
     def _described(self, photos: Sequence[Photo]) -> list[dict[str, Any]]:
-        record_drafts(self._home.path, [(photo, photo.row) for photo in photos])
+        self._record_drafts(photos)
         return list(map(self._description, photos))
 
     def _description(self, photo: Photo) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from tests.pipeline.test_serve import call
 from tests.runs import ran, run, showtell
 
 PRECISION, TRAIN, EVAL = 0.7, 400, 80
+AUDITED = promise.calibrating(EVAL)
 
 
 def is_true(name, caption):
@@ -104,7 +105,7 @@ def test_the_page_earns_as_much_with_fewer_verdicts(home, promised, page):
         assert tab.text("#empty h2") == "The audit is finished"
         assert tab.text("#command").startswith("showtell run")
         assert state(url)["promise"]["photos"] == promised["promise"]["photos"]
-    assert len(verdicts.judgements(home / "reviews")) < EVAL  # the rest could change nothing
+    assert len(verdicts.judgements(home / "reviews")) < AUDITED  # the rest could change nothing
 
 
 def test_an_audit_stops_once_no_answer_could_earn_a_promise(home):
@@ -152,7 +153,7 @@ def test_spot_checks_that_contradict_the_promise_fail_the_status(
 
     def status():
         outcome = showtell("status", "--home", home, "--json")
-        return outcome.status, outcome.json["spot_checks"]
+        return outcome.status, {n: outcome.json["spot_checks"][n] for n in ("checked", "wrong")}
 
     def mark(url, photo, in_turn):
         line = {name: photo[name] for name in ("file_hash", "name", "caption")}
@@ -201,7 +202,7 @@ def test_spot_checks_that_contradict_the_promise_fail_the_status(
 def test_an_audit_by_table(home, tmp_path, said):
     assert showtell("review", "--audit", "--export", "a.csv", "--home", home).status == 0
     rows = read_sheet("a.csv")
-    assert len(rows) == EVAL and not {"confidence", "decision"} & set(rows[0])
+    assert len(rows) == AUDITED and not {"confidence", "decision"} & set(rows[0])
     for row in rows:
         scene = draw_scene(int(Path(row["file"]).stem[-6:]))
         assert Path(row["file"]).read_bytes() == scene.jpeg
@@ -225,7 +226,8 @@ def test_an_audit_by_table(home, tmp_path, said):
 
     before = (home / "reviews/verdicts.jsonl").read_bytes()
     assert (
-        showtell("review", "--import", "a.csv", "--home", home, "--json").json["unchanged"] == EVAL
+        showtell("review", "--import", "a.csv", "--home", home, "--json").json["unchanged"]
+        == AUDITED
     )
     assert (home / "reviews/verdicts.jsonl").read_bytes() == before
     assert showtell("review", "--audit", "--export", "a.csv", "--home", home).status == 0

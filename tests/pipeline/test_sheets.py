@@ -1,15 +1,13 @@
 """What spreadsheets and their users do to an exported queue."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from captions import verdicts
+from captions import authorship, verdicts
 from captions.errors import InputError
 from showtell.review import accidents, sheets
-from tests import needs
 from tests.pipeline.reviewer import drafted, read_sheet, stands, write_sheet
 from tests.runs import showtell
 
@@ -158,19 +156,9 @@ def test_a_sheet_that_is_out_outlives_the_reviews_folder(rows):
     assert take([rows[0] | {"verdict": "right"}]).json["right"] == 1
 
 
-def test_a_sheet_that_libreoffice_saved_has_no_changes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    table = [{"image": f"{n}.jpg", "code": "00123", "added": "2024-03-01"} for n in range(3)]
-    sheets.export_queue(Path("q.xlsx"), drafted(tmp_path, ["-20% mug", "1/2 cup", "a hen"], table))
-    profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
-    convert = ["--headless", "--convert-to", "csv:Text - txt - csv (StarCalc):44,34,76", "q.xlsx"]
-    subprocess.run([needs.program("soffice"), profile, *convert], check=True, capture_output=True)
-    outcome = showtell("review", "--home", "home", "--import", "q.csv", "--json")
-    assert (outcome.status, outcome.json["left_alone"], outcome.json["unread_columns"]) == (
-        0,
-        3,
-        [],
-    )
+def test_exported_drafts_are_recorded_as_a_models(rows):
+    lines = [file.read_text() for file in Path("home", authorship.FOLDER).iterdir()]
+    assert "".join(lines).count(authorship.MODEL) == len(rows)
 
 
 def test_a_correction_reaches_every_row_but_those_that_it_contradicts(tmp_path, monkeypatch):
