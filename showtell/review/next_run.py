@@ -93,7 +93,7 @@ class SpotChecks:
         self._card, self._promises = card, Promises(home.path, log)
 
     def withdrawal(self) -> str | None:
-        return self._card and self._promises.withdrawal(self._card)
+        return self._promises.withdrawal(self._card) if self._card else None
 
     def describe(self) -> dict[str, Any]:
         card, reason = self._card, self.withdrawal()

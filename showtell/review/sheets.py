@@ -79,7 +79,7 @@ def exported(verdicts: Verdicts) -> dict[str, Sent]:
     """Every row that was exported, by key, the newest last."""
     folders = (verdicts.backup / FOLDER, verdicts.folder / FOLDER)
     paths = [path for folder in folders for path in folder.glob("k*.json")]
-    sent, names = {}, set()
+    sent, names = dict[str, Sent](), set()
     for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
         if path.name not in names:
             try:

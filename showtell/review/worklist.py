@@ -237,7 +237,7 @@ class Worklist:
         """A person's words stay an edit, even if they were accepted later."""
         if verdict := self.verdicts.of(photo.file_hash, photo.applies):
             return "edit" if verdict.corrected else "accept"
-        return photo.last and photo.last.verdict
+        return photo.last.verdict if photo.last else None
 
     def _stands(self, line: Line, photo: Photo) -> bool:
         last, caption = photo.last, line.caption or ""
