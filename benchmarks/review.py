@@ -38,7 +38,7 @@ SEARCHES = ("red circle", "photo-0123", "a", "nothing like it")
 def prepare(folder: Path, home: Home, drafter: Drafter, photos: int, judged: float) -> None:
     scenes = [draw_scene(index).jpeg for index in range(SCENES)]
     drafts = list(captioning.answer(drafter.load(), map(Request, scenes)))
-    file, rows, lines = open_verdicts(home).file, {}, []
+    log, rows, lines = open_verdicts(home), {}, []
     for number, scene, row in zip(range(photos), cycle(scenes), cycle(drafts), strict=False):
         path = folder / f"photo-{number:06}.jpg"
         path.write_bytes(data := scene + str(number).encode())  # so that no two are one file
@@ -49,7 +49,8 @@ def prepare(folder: Path, home: Home, drafter: Drafter, photos: int, judged: flo
                 file_hash=key, name=path.name, verdict="accept", caption=row["caption"]
             )
             lines.append(json.dumps(line.model_dump(exclude_none=True)) + "\n")
-    file.write_text("".join(lines))
+    for file in (log.file, log.backup / verdicts.FILE):
+        file.write_text("".join(lines))
     open_store(home.reviews, drafter.model_id).add(rows)
 
 

@@ -67,6 +67,7 @@ class Journal:
                 for path in (self.file, self.backup) if lost else (self.backup,):
                     with atomic.staged(path) as stage:
                         stage.write_bytes(data)
+                self.create()
                 if unsaved > 0 and had_backup:
                     progress.warn(f"{self.backup} lacked {unsaved:,} lines, and was written again.")
         return texts

@@ -325,7 +325,7 @@ class Verdicts:
         for name in spare - ours:
             _link(name, self.backup, self.folder)
         if lost := len(spare - ours):
-            progress.warn(f"{self.folder / PHOTOS} lost {lost:,} photos, which are restored.")
+            progress.warn(f"Photos that {self.folder / PHOTOS} had lost are restored: {lost:,}.")
 
     def _keep(self, line: Line, photo: bytes | None) -> None:
         if photo is None or hashlib.sha256(photo).hexdigest() != line.file_hash:

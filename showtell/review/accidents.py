@@ -27,7 +27,7 @@ _LONG_RUN = 3
 def damage(caption: str, draft: str) -> str | None:
     """What no person would have written, whatever the row's verdict says."""
     if not caption:
-        return "the caption was emptied"
+        return "the caption was emptied, or is an error value"  # a workbook's is read as empty
     if _ERROR.fullmatch(caption):
         return f"{caption} is a spreadsheet's error value or formula"
     if _lost_letters(caption, draft):

@@ -1,6 +1,7 @@
 """Which photos the page shows next, and what a person's choice becomes."""
 
 import os
+import re
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -34,6 +35,7 @@ PROBLEMS_SHOWN = 100
 MOST_AT_ONCE = 500  # verdicts, all of which a preview shows
 _MOST_VALUES = 50  # of a column that is offered as a filter
 _LETTER = r"[\p{Latin}\p{Cyrillic}\p{Greek}\d]"  # of scripts that put spaces between words
+_WORD_LETTER = "[a-z\u00df-\u024f\u0370-\u052f\u1e00-\u1fff]"  # the same in lower case, for `re`
 
 
 class Wanted(BaseModel):
@@ -229,9 +231,10 @@ class Worklist:
         rows = [row for photo in listed for row in photo.stands_for]
         for test in tests:
             rows = list(filter(test, rows))
-        found = set(rows)
-        firsts = (next((row for row in p.stands_for if row in found), None) for p in listed)
-        return list(filter(None, firsts))
+        found, repeats = set(rows), set[Photo]()
+        for photo in listed if self.lists.repeats() else ():
+            repeats.update([row for row in photo.stands_for if row in found][1:])
+        return [row for row in rows if row not in repeats]
 
     def _verdict_on(self, photo: Photo) -> str | None:
         """A person's words stay an edit, even if they were accepted later."""
@@ -328,13 +331,10 @@ def _require_seen(photo: Photo, last: Line | None, choice: Choice) -> None:
 
 def _has_word(term: str) -> Callable[[Photo], object]:
     """A term must start a word, so that "men" does not find "women". A number may be anywhere."""
-    is_word = term[0].isalpha() and regex.match(_LETTER, term)
-    pattern = regex.compile(
-        (rf"(?<![{_LETTER}--\d])" if is_word else "") + regex.escape(term), regex.V1
-    )
-    return lambda photo: any(
-        term in text and pattern.search(text) for text in (photo.text, photo.judged_text)
-    )
+    literal = re.escape(term)  # first, since `re` scans quickly for a pattern's literal start
+    is_word = re.match(_WORD_LETTER, term)
+    search = re.compile(f"{literal}(?<!{_WORD_LETTER}{literal})" if is_word else literal).search
+    return lambda photo: search(photo.text) or search(photo.judged_text)
 
 
 def _caption(photo: Photo) -> str:
