@@ -108,7 +108,9 @@ def score(
             rows, results = [dict(row) for row in results], Path(folder, "results.json")
             results.write_text(json.dumps(rows, default=str), encoding="utf-8")
         ids = splits.read(Home(home))
-        return score_results(str(results), data, files_for(data.path), split, ids=ids)
+        return score_results(
+            str(results), data, files_for(data.path), split, ids=ids, home=Home(home).path
+        )
 
 
 def _config(source: Location | None, data: Location | None, settings: Settings | None) -> Config:

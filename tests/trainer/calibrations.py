@@ -7,10 +7,12 @@ from captions.metrics.facts import words
 from trainer.confidence import calibration
 
 
-def audit_of(evidence, right):
+def audit_of(evidence, right, contexts=None):
     """`right` is True, False, or None for a caption that nobody has judged."""
     captions = [
-        HeldOutCaption(*[str(n)] * 3, {}, "a", float(each), True, False)
+        HeldOutCaption(
+            *[str(n)] * 3, contexts[n] if contexts else {}, "a", float(each), True, False
+        )
         for n, each in enumerate(evidence)
     ]
     judged = {
