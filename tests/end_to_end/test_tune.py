@@ -85,9 +85,9 @@ def test_it_resumes_stops_the_poor_trial_and_pushes_nothing(tuned):
     assert "Trials" in page and ">stopped<" in page and result["config"] in page
 
 
-def test_it_never_reads_test(tuned):
+def test_it_reads_neither_test_nor_the_photos_that_calibrate(tuned):
     read, held_out, test = tuned.read, tuned.hashes["eval"], tuned.hashes["test"]
-    assert test and read.isdisjoint(test) and held_out <= read
+    assert test and read.isdisjoint(test) and len(held_out & read) == len(held_out) // 3
 
 
 def test_tensorboard_names_each_trial_and_has_its_settings(tuned):

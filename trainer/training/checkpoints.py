@@ -31,6 +31,7 @@ class History:
     seconds: float = 0.0
     steps: int = 0
     best: float | None = None  # the objective of the weights that are kept
+    best_on: str = ""  # a digest of the photos that gave that objective
     warm_started_from: str | None = None
     inherited_hashes: list[str] = field(default_factory=list)
     new_hashes: list[str] = field(default_factory=list)  # that it had not learnt as they are now

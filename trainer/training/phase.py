@@ -167,6 +167,8 @@ class PhaseRun:
         weights, self._recent = _mean(recent), recent if self._phase.average_checkpoints else []
         scores, captions = self._scored(weights)
         objective = scores.objective(context.job.settings.validation_metric)
+        if history.best_on != context.validator.digest:  # scores on other photos do not compare
+            history.best, history.best_on = None, context.validator.digest
         position.stale = (
             0 if history.best is None or objective > history.best else position.stale + 1
         )

@@ -1,5 +1,6 @@
 """Scoring weights on the `eval` photos during training."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,6 +44,7 @@ class Validator:
     ) -> None:
         # In order of content hash: a fair sample, which changes little as the data grows.
         self.records = sorted(records, key=lambda record: record.hash)[:most]
+        self.digest = hashlib.sha256("".join(r.hash for r in self.records).encode()).hexdigest()
         self._model, self._corpus = model, Corpus(self.records, model.tokenizer, columns)
         self._scorer = Scorer([record.captions for record in self.records])
         self._each = min(_CAPTIONS_FOR_LOSS, max(map(len, self._corpus.captions)))
