@@ -3,7 +3,6 @@
 docs/review.md describes the file.
 """
 
-import hashlib
 import json
 import os
 import uuid
@@ -328,8 +327,8 @@ class Verdicts:
             progress.warn(f"Photos that {self.folder / PHOTOS} had lost are restored: {lost:,}.")
 
     def _keep(self, line: Line, photo: bytes | None) -> None:
-        if photo is None or hashlib.sha256(photo).hexdigest() != line.file_hash:
-            raise InputError(f"{line.name} has changed since it was captioned.")
+        if photo is None:
+            raise InputError(f"A caption for {line.name} cannot be kept without its photo.")
         with atomic.staged(self.folder / PHOTOS / line.file_hash) as stage:
             stage.write_bytes(photo)
         _link(line.file_hash, self.folder, self.backup)

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -21,6 +22,7 @@ from captions.errors import InputError, ShowtellError
 from captions.files import Files
 from captions.photos import embedded, normalise, placement, reviewed, survey
 from captions.photos.identity import PhotoIds, content_hash
+from captions.photos.pictures import Pictures
 from captions.readers import dataset
 from captions.readers.splits import drawn, with_eval_share
 from captions.records import PERSON
@@ -57,7 +59,7 @@ def _read_again(checked: survey.Checked, files: Files, keep_lossless: bool) -> b
     path = checked.photo.path
     with suppress(normalise.PhotoError):
         image = normalise.read_file(path, files)
-        if content_hash(image) == checked.file_hash:
+        if content_hash(image) == checked.read_as:
             return normalise.normalise(image, keep_lossless) if checked.converted else image
     raise ShowtellError(f"{path} changed while the data was being read. Run again.")
 
@@ -127,7 +129,8 @@ class Executor(JobExecutor):
             for each in state.get("verdicts", [])
         ]
         home = Path(state["home"]) if state else None
-        found = self._survey(data, keep_case, ids, standing, home)
+        ids = replace(ids, home=home)
+        found = self._survey(data, keep_case, ids, standing)
         filled = {name: members for name, members in found.splits.items() if members}
         summary = found.summary()
         del summary["vocabulary"]  # Transform's job, with settings that this step does not read
@@ -178,6 +181,7 @@ class Executor(JobExecutor):
         photos = [one for members in filled.values() for one in members]
         atomic.write_json(captions / layout.RECOLOURED, [p.hash for p in photos if p.recoloured])
         theirs = ((p.file_hash, caption) for p in photos for caption in p.photo.references)
+        Pictures(home).record(sorted((one.picture, one.file_hash) for one in photos))
         authorship.record(home, theirs, PERSON, authorship.IN_THE_DATA)
         if not ids.by_file:
             ids = ids.updated(PhotoIds(noted={p.file_hash: p.hash for p in photos if p.converted}))
@@ -192,9 +196,8 @@ class Executor(JobExecutor):
         keep_case: bool,
         ids: PhotoIds,
         standing: list[verdicts.Verdict],
-        home: Path | None,
     ) -> survey.Survey:
-        listed = reviewed.load(data, files_for(data.path), standing, home=home)
+        listed = reviewed.load(data, files_for(data.path), standing, home=ids.home)
         data = with_eval_share(data, listed.photos, ids.eval_share)
         photos = sorted(listed.photos, key=lambda photo: embedded.order(photo.path))
         cuts = embedded.batches([photo.path for photo in photos], PHOTOS_PER_INSPECTION)

@@ -17,7 +17,6 @@ from captions.authorship import Line, digest
 from captions.errors import InputError
 from captions.files import FileInfo, Files, LocalFiles
 from captions.photos import embedded
-from captions.photos.identity import content_hash
 from captions.readers.dataset import Revise
 from captions.readers.document import Document
 from captions.readers.mappings.values import as_list
@@ -74,7 +73,7 @@ def _times(
     photos: Sequence[Photo], home: Path, files: Files, reviewed: list[Line]
 ) -> dict[str, Times]:
     """By product, since its photos may share the caption of one of them, or else by path."""
-    hashes, names = _hashes([photo.path for photo in photos], files), defaultdict(set)
+    hashes, names = _hashes([photo.path for photo in photos], home, files), defaultdict(set)
     for photo in photos:
         names[hashes[photo.path]].add(photo.product or photo.path)
     times: dict[str, Times] = defaultdict(lambda: defaultdict(dict))
@@ -129,12 +128,15 @@ def _unless_overwritten(photos: list[Photo], known: list[Times]) -> list[Photo]:
     return photos
 
 
-def _hashes(paths: list[str], files: Files) -> dict[str, str]:
+def _hashes(paths: list[str], home: Path, files: Files) -> dict[str, str]:
     from captions.photos.normalise import PhotoError, read_file  # loads Pillow
+    from captions.photos.pictures import Pictures
+
+    pictures = Pictures(home, may_write=False)
 
     def hashed(path: str) -> str:
         with suppress(PhotoError):  # the survey reports it
-            return content_hash(read_file(path, files))[: authorship.PHOTO_DIGITS]
+            return pictures.identify(read_file(path, files))[: authorship.PHOTO_DIGITS]
         return ""
 
     paths = sorted(paths, key=embedded.order)

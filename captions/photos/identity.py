@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 
@@ -23,6 +24,7 @@ class PhotoIds:
     trained: frozenset[str] = frozenset()  # a model has learned from these
     placed: dict[str, str] = field(default_factory=dict)  # splits that earlier runs gave
     eval_share: float | None = None  # the least that a run has drawn with
+    home: Path | None = field(default=None, compare=False)  # whose `Pictures` apply; not stored
 
     def of(self, file_hash: str, converted_hash: str) -> str:
         return file_hash if self.by_file else self.noted.get(file_hash, converted_hash)
@@ -35,9 +37,8 @@ class PhotoIds:
         """With what `later` knows. A photo that it places at "" has no place any more."""
         placed = {photo: split for photo, split in (self.placed | later.placed).items() if split}
         share = min(filter(None, [self.eval_share, later.eval_share]), default=None)
-        return PhotoIds(
-            self.by_file, self.noted | later.noted, self.trained | later.trained, placed, share
-        )
+        noted, trained = self.noted | later.noted, self.trained | later.trained
+        return PhotoIds(self.by_file, noted, trained, placed, share, self.home or later.home)
 
     def to_json(self) -> dict[str, Any]:
         return self.stored() | {"trained": sorted(self.trained), "placed": self.placed}

@@ -1,5 +1,6 @@
 """The one function that turns any photo into bytes that TensorFlow reads as Pillow does."""
 
+import hashlib
 import io
 import re
 import zlib
@@ -72,6 +73,19 @@ def identity_bytes_of_format_1(data: bytes) -> bytes:
         return _prepared(data, False, _pixels_of_format_1)
     except PhotoError:
         return normalise(data, keep_lossless=False)
+
+
+def picture_digest(data: bytes) -> str:
+    """Equal for two files that differ only in metadata that does not change how they look."""
+    parts = [data]
+    with suppress(PhotoError), _opened(data) as image:
+        if image.format in ("JPEG", "MPO", "PNG"):  # these need no decoding
+            look = appearance.turn(image), image.info.get("icc_profile")
+            parts = [_without_metadata(data, keep_look=False), repr(look).encode()]
+        else:
+            pixels = _pixels(image).convert("RGB")
+            parts = [pixels.tobytes(), repr(pixels.size).encode()]
+    return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
 def looks_different_now(data: bytes) -> bool:
@@ -218,8 +232,13 @@ def _is_lossless(image: Image.Image, data: bytes) -> bool:
     return name == b"VP8L"
 
 
-def _without_metadata(data: bytes) -> bytes:
-    """A PNG or JPEG without the parts whose damage stops Pillow, though viewers pass over them."""
+def _without_metadata(data: bytes, keep_look: bool = True) -> bytes:
+    """A PNG or JPEG without the parts whose damage stops Pillow, though viewers pass over them.
+
+    `keep_look` keeps the parts that hold its orientation and colour profile.
+    """
+    chunks = (b"tRNS", b"eXIf", b"iCCP") if keep_look else (b"tRNS",)
+    segments = (0xE1, 0xEE) if keep_look else (0xEE,)  # EXIF; how colours are coded
     is_png = data.startswith(b"\x89PNG")
     position = 8 if is_png else 2
     kept = [data[:position]]
@@ -228,10 +247,10 @@ def _without_metadata(data: bytes) -> bytes:
         if is_png and len(head) == 8:  # a chunk: length, name, data, checksum
             part = data[position : position + 12 + int.from_bytes(head[:4], "big")]
             is_sound = zlib.crc32(part[4:-4]) == int.from_bytes(part[-4:], "big")
-            keep = head[4:].isupper() or (is_sound and head[4:] in (b"tRNS", b"eXIf", b"iCCP"))
+            keep = head[4:].isupper() or (is_sound and head[4:] in chunks)
         elif data.startswith(b"\xff\xd8") and re.match(rb"\xff[^\xda\xff]", head):  # a segment
             part = data[position : position + 2 + int.from_bytes(head[2:4], "big")]
-            keep = head[1] < 0xE0 or head[1] in (0xE1, 0xEE)  # EXIF; how colours are coded
+            keep = head[1] < 0xE0 or head[1] in segments
         else:
             break
         kept += [part] * keep

@@ -20,8 +20,10 @@ from captions.photos.normalise import (
     identity_bytes_of_format_1,
     looks_different_now,
     normalise,
+    picture_digest,
     read_file,
 )
+from captions.photos.pictures import Pictures
 from captions.readers.source import examples
 from captions.readers.splits import assign, group_of, with_eval_share
 from captions.records import SPLITS, DataSet, Photo, Skip
@@ -199,7 +201,7 @@ class Survey:
 
 
 def inspect(photo: Photo, files: Files, by_file: bool = True) -> Checked | Skip:
-    """Until `identify` completes it, the result has no split, and `hash` is what 0.1 knew it by."""
+    """Until `place` completes it, the result has no split, and `hash` is what 0.1 knew it by."""
     try:
         original = read_file(photo.path, files)
         data = normalise(original, keep_lossless=by_file)
@@ -211,14 +213,9 @@ def inspect(photo: Photo, files: Files, by_file: bool = True) -> Checked | Skip:
     return Checked(
         *(photo, digest, len(data), "", file_hash, converted, copies.fingerprint(data)),
         recoloured=converted and looks_different_now(original),
+        read_as=file_hash,
+        picture=picture_digest(original),
     )
-
-
-def identify(result: Checked | Skip, ids: PhotoIds, settings: DataSettings) -> Checked | Skip:
-    if isinstance(result, Skip):
-        return result
-    identity = ids.of(result.file_hash, result.hash)
-    return replace(result, hash=identity, split=assign(result.photo, identity, settings))
 
 
 def place(
@@ -228,10 +225,21 @@ def place(
     verdicts: Sequence[Verdict] = (),
 ) -> list[Checked | Skip]:
     """Complete what `inspect` gave, and add what was reviewed. A split may depend on all photos."""
-    results = [identify(result, ids, settings) for result in inspected]
+    pictures = Pictures(ids.home)
+    known = {*ids.trained, *ids.placed, *ids.noted, *(verdict.file_hash for verdict in verdicts)}
+
+    def identify(result: Checked | Skip) -> Checked | Skip:
+        if isinstance(result, Skip):
+            return result
+        file_hash = pictures.find(result.picture, result.file_hash, known)
+        identity = ids.of(file_hash, result.hash if result.converted else file_hash)
+        split = assign(result.photo, identity, settings)
+        return replace(result, hash=identity, file_hash=file_hash, split=split)
+
+    results = list(map(identify, inspected))
     new = reviewed.new_photos(verdicts, (one for one in results if isinstance(one, Checked)))
     for photo in new:
-        found = identify(inspect(photo, LocalFiles(), ids.by_file), ids, settings)
+        found = identify(inspect(photo, LocalFiles(), ids.by_file))
         results.append(_lost(photo, found.reason) if isinstance(found, Skip) else found)
     usable = placement.keep_together([r for r in results if isinstance(r, Checked)], ids, settings)
     by_file = {verdict.file_hash: verdict for verdict in verdicts}

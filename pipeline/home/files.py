@@ -33,7 +33,7 @@ _DELETABLE = {
 _OTHERS = (
     *("synthetic-scenes", "tensorboard", "tuned", "skipped.json", "splits.json", "cluster.json"),
     *("metadata.sqlite", "metadata.sqlite.gz", "lease", "lock-holder"),
-    *("authorship", "exports.json"),
+    *("authorship", "pictures", "exports.json"),
 )
 _VERDICTS = ("reviews", "reviews-backup")
 

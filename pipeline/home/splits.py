@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from captions import checksums, progress
@@ -13,6 +14,10 @@ from trainer import card
 
 
 def read(home: Home) -> PhotoIds:
+    return replace(_stored(home), home=home.path if home.exists else None)
+
+
+def _stored(home: Home) -> PhotoIds:
     """Without the file, what the pushed models know."""
     if home.format_version < migration.SPLITS_FORMAT:
         return migration.photo_ids(home)

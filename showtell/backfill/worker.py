@@ -4,12 +4,13 @@ from functools import partial
 from pathlib import Path
 
 from captions.errors import InputError, ShowtellError
+from captions.photos.identity import content_hash
 from captions.photos.normalise import PhotoError, read_file
 from components.beam import held
 from components.beam.storage import files_for
-from showtell.backfill.output import Output, judged
+from showtell.backfill.output import Output, judged, known_as
 from showtell.inference import captioning
-from showtell.inference.people import hash_of
+from showtell.inference.people import People
 from trainer.export.captioner import Captioner
 from trainer.request import Request, Row
 
@@ -27,18 +28,20 @@ def caption_part(name: str) -> None:
     try:
         output.require_room()
         model = held.model(output.about["model_id"], partial(captioning.load, output.model))
-        requests = (Request(_read(model, line), context=line.get("context", {})) for line in lines)
+        requests = (
+            Request(_read(model, line, people), context=line.get("context", {})) for line in lines
+        )
         answers = zip(lines, list(captioning.answer(model, requests)), strict=True)
         rows = [line | row | version for line, row in answers]
         for row in rows:
-            people.record(row.get("sha256", ""), row)
+            people.record(known_as(row), row)
         output.finish(job, [judged(row, people, model.card) for row in rows])
     # Such as a bucket's outage or a full disk, which is no photo's fault.
     except (ShowtellError, OSError) as error:
         output.note_problem(job, str(error))  # a runner would bury it in a traceback
 
 
-def _read(model: Captioner, line: Row) -> captioning.Photo:
+def _read(model: Captioner, line: Row, people: People) -> captioning.Photo:
     """Adds the file's hash to `line`, so that a later verdict finds it."""
     if "error" in line:
         return PhotoError(line["error"])
@@ -50,5 +53,7 @@ def _read(model: Captioner, line: Row) -> captioning.Photo:
         photo = read_file(line["file"], files)
     except PhotoError as error:
         return error
-    line["sha256"] = hash_of(photo)
+    line["sha256"] = content_hash(photo)
+    if (first_hash := people.identify(photo)) != line["sha256"]:  # its metadata has changed
+        line["known_as"] = first_hash
     return captioning.read(model, photo)

@@ -15,7 +15,7 @@ from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, from_image, no
 from captions.readers.source import photos_under
 from components.artifacts.serving import Serving
 from pipeline.home.folder import Home
-from showtell.inference.people import NOBODY, People, hash_of, subjects
+from showtell.inference.people import NOBODY, People, subjects
 from trainer.card import read_card
 from trainer.encoders.settings import EncoderSettings
 from trainer.export.captioner import Captioner
@@ -125,7 +125,7 @@ def caption_sources(
     given = zip(sources, contexts, strict=True)
     requests = [Request(source, options, model.context_of(row)) for source, row in given]
     keys = [each.with_photo(stamp(str(each.photo))).digest for each in requests] if store else []
-    hashes = [file_hash(each, files) for each in sources] if people.has_home else None
+    hashes = [file_hash(each, files, people) for each in sources] if people.has_home else None
     about = subjects(hashes or [""] * len(sources), contexts, model.card.context)
     rows: dict[int, Row] = {}
 
@@ -155,12 +155,12 @@ def caption_sources(
     return [rows[number] for number in range(len(sources))]
 
 
-def file_hash(source: Source, files: Files) -> str:
+def file_hash(source: Source, files: Files, people: People = NOBODY) -> str:
     """By which verdicts know a photo. Empty for pixels, or a file that cannot be read."""
     if isinstance(source, Image.Image):
         return ""
     try:
-        return hash_of(read_file(source, files) if isinstance(source, str) else source)
+        return people.identify(read_file(source, files) if isinstance(source, str) else source)
     except PhotoError:
         return ""
 

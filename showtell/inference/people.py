@@ -1,6 +1,5 @@
 """Applies a home's verdicts to a model's captions, and withholds a promise that was withdrawn."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from captions import authorship
 from captions.context import Context
 from captions.limits import MAX_CONTEXT_BYTES
 from captions.metrics.facts import states, words
+from captions.photos.pictures import Pictures
 from captions.verdicts import Line, Verdicts
 from pipeline.home.folder import Home
 from pipeline.home.promises import Promises
@@ -53,6 +53,7 @@ class People:
         """Without `use_verdicts` the answer is the model's own, but its promise is checked."""
         verdicts = None if home is None else Verdicts(Home(home).reviews)
         self._home = None if home is None else Home(home).path
+        self._pictures, self._judged = Pictures(self._home), verdicts
         self._verdicts = verdicts if use_verdicts else None
         self._promises = None if home is None else Promises(home, verdicts)
 
@@ -60,6 +61,10 @@ class People:
     def has_home(self) -> bool:
         """Without one, nothing is looked up or recorded, and so no photo needs its hash."""
         return self._home is not None and self._home.is_dir()
+
+    def identify(self, photo: bytes) -> str:
+        """The hash by which the home's verdicts know this file."""
+        return self._pictures.identify(photo, self._judged.latest() if self._judged else ())
 
     def words_for(self, subject: Subject) -> Row | None:
         """The newest caption that was accepted or edited, and not called wrong since."""
@@ -123,11 +128,6 @@ def people_for(model: str | Path | None, home: str | Path) -> People:
 def home_of(model: Path, home: str | Path) -> Home:
     """The home that holds the model, or else `home`."""
     return next((each for each in map(Home, model.absolute().parents) if each.exists), Home(home))
-
-
-def hash_of(photo: bytes) -> str:
-    """Of the file as the user has it."""
-    return hashlib.sha256(photo).hexdigest()
 
 
 def subjects(

@@ -18,8 +18,9 @@ from captions.limits import MAX_CONTEXT_BYTES
 from captions.photos import embedded
 from captions.photos.identity import content_hash
 from captions.photos.normalise import PhotoError, normalise, read_file
+from captions.photos.pictures import Pictures
 from captions.text.tokenizer import clean
-from captions.verdicts import Line
+from captions.verdicts import Line, Verdicts
 from showtell.inference import captioning
 from showtell.inference.items import Item
 from showtell.inference.people import Subject
@@ -108,12 +109,12 @@ def applies(subject: Subject, line: Line) -> bool:
     return subject.fits(line) if line.gives_caption else line.fits(subject.context)
 
 
-def read(path: str, file_hash: str) -> bytes:
+def read(path: str, file_hash: str, pictures: Pictures) -> bytes:
     try:
         data = read_file(path, LocalFiles())
     except PhotoError as error:
         raise InputError(f"{printable(path)}: {error}.") from None
-    if content_hash(data) != file_hash:
+    if pictures.identify(data, known=[file_hash]) != file_hash:
         raise InputError(f"{printable(path)} has changed since it was captioned.")
     return data
 
@@ -137,7 +138,9 @@ class Captioner:
         drafter: Drafter,
         store: Store,
         is_held_out: Callable[[str], bool],
+        verdicts: Verdicts,
     ) -> None:
+        self.pictures, self._judged = Pictures(verdicts.folder.parent), set(verdicts.latest())
         self.items, self.model_id = items, drafter.model_id
         self._load, self._store, self._is_held_out = drafter.load, store, is_held_out
         self._model: Model | None = None
@@ -202,7 +205,7 @@ class Captioner:
         if photo.alternatives is None:
             request = Request(photo.file_hash, _WIDER, photo.item.context)
             if request.digest not in self._store.rows:
-                model, data = self._loaded(), read(photo.item.photo, photo.file_hash)
+                model, data = self._loaded(), read(photo.item.photo, photo.file_hash, self.pictures)
                 [row] = captioning.answer(model, [request.with_photo(captioning.read(model, data))])
                 self._keep(request.digest, row)
             found = self._store.rows[request.digest].get("captions", [])
@@ -236,7 +239,7 @@ class Captioner:
                 if item.problem:
                     raise PhotoError(item.problem)
                 stamp, data = _stamp(item), read_file(item.photo, LocalFiles())
-                if self._is_held_out(file_hash := content_hash(data)):
+                if self._is_held_out(file_hash := self.pictures.identify(data, self._judged)):
                     normalise(data)  # no model will say that it is damaged
             except PhotoError as error:
                 self._refuse(number, str(error))

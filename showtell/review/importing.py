@@ -14,6 +14,7 @@ from captions import progress
 from captions.errors import InputError
 from captions.files import LocalFiles
 from captions.photos.identity import content_hash
+from captions.photos.pictures import Pictures
 from captions.readers.choice import tables_in
 from captions.readers.document import Document
 from captions.readers.mappings.columns import pick
@@ -268,7 +269,8 @@ def _add(lines: list[Line], row: Returned, verdicts: Verdicts, may_replace: bool
         )
     if verdicts.has(lines[-1].id) and not own:
         raise Conflict(f"The verdict on {sent.file} was imported before, and then withdrawn.")
-    photo = read(sent.path, sent.file_hash) if lines[-1].gives_caption else None
+    pictures = Pictures(verdicts.folder.parent)
+    photo = read(sent.path, sent.file_hash, pictures) if lines[-1].gives_caption else None
     for line in own:
         about = {"file_hash": line.file_hash, "name": line.name, "undoes": line.id}
         verdicts.add(Line.model_validate(about | {"verdict": "undo"}))

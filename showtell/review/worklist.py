@@ -78,7 +78,7 @@ class Worklist:
         self.next_run = NextRun(home, self.verdicts, holds_out, options)
         is_held_out = order.held_out(self.verdicts, len(items), holds_out)
         store = open_store(home.reviews, drafter.model_id)
-        self.captioner = Captioner(items, drafter, store, is_held_out)
+        self.captioner = Captioner(items, drafter, store, is_held_out, self.verdicts)
         self.spot_checks = SpotChecks(home, self.verdicts, drafter.card)
         checks = self.spot_checks.describe()
         to_draw = 0 if checks["withdrawn"] else max(checks["needed"], order.FEW_SPOT_CHECKS)
@@ -105,7 +105,7 @@ class Worklist:
             return [self.decided(photo, row) for row in rows]
 
     def read(self, file_hash: str) -> bytes:
-        return read(self.find(file_hash).item.photo, file_hash)
+        return read(self.find(file_hash).item.photo, file_hash, self.captioner.pictures)
 
     def undecided(self) -> list[Photo]:
         """Those that have no person's caption, in the queue's order."""

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 
 from showtell.inference import captioning
 from showtell.inference.captioning import BATCH_PHOTOS, Photo
-from showtell.inference.people import People, Subject, hash_of
+from showtell.inference.people import People, Subject
 from showtell.server.monitoring import Monitor
 from trainer.export.captioner import Captioner
 from trainer.request import SAMPLE, Options, Request, Row
@@ -142,7 +142,7 @@ class Batcher:
                 self._end(job).set_result(job.rows)
 
     def _judged(self, job: Job, sent: Request[bytes], row: Row) -> Row:
-        file_hash = hash_of(sent.photo) if self._people.has_home else ""
+        file_hash = self._people.identify(sent.photo) if self._people.has_home else ""
         self._people.record(file_hash, row)
         return self._people.answer(row, Subject(file_hash, sent.context), job.model.card)
 

@@ -72,10 +72,10 @@ def test_a_correction_is_replaced_only_by_someone_who_saw_it(log):
     assert stands(log.folder) == [("a.jpg", "a dog", False)]
 
 
-def test_a_photo_that_changed_is_refused(log):
+def test_a_caption_without_its_photo_is_refused(log):
     line = Line(file_hash=content_hash(b"a"), name="a.jpg", verdict="edit", caption="a cat")
-    with pytest.raises(InputError, match="a.jpg has changed"):
-        log.add(line, b"another")
+    with pytest.raises(InputError, match="without its photo"):
+        log.add(line)
     assert stands(log.folder) == []
 
 

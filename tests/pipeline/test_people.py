@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from captions.photos.identity import content_hash
 from captions.synthetic import draw_scene
 from captions.verdicts import Line, Verdicts
 from pipeline.home.folder import DEFAULT, Home
 from showtell import api
 from showtell.inference import captioning
-from showtell.inference.people import JUDGED_WRONG, People, hash_of
+from showtell.inference.people import JUDGED_WRONG, People
 from showtell.server import Server, access, web
 from tests.captions.samples import table, write
 from tests.pipeline.test_many_photos import rows_in
@@ -50,7 +51,7 @@ def judge(home, model):
     drafts = {name: row["caption"] for name, row in zip(PHOTOS, rows, strict=True)}
 
     def add(name, verdict, caption=None, **more):
-        draft, key = drafts[name], hash_of(PHOTOS[name])
+        draft, key = drafts[name], content_hash(PHOTOS[name])
         said = {"caption": caption or draft, "model_caption": draft, **more}
         verdicts, line = (
             Verdicts(home.reviews),

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from captions.photos.identity import content_hash
 from captions.synthetic import draw_scene
 from captions.verdicts import Line, Verdicts
 from pipeline.home.folder import DEFAULT, Home
 from pipeline.home.promises import Promises
 from showtell import api
 from showtell.inference import captioning
-from showtell.inference.people import People, hash_of
+from showtell.inference.people import People
 from showtell.server import Server, access, web
 from tests.captions.samples import write
 from tests.pipeline.test_many_photos import rows_in
@@ -47,7 +48,7 @@ def spot_check(home, results, model_id=None):
     verdicts, lines = Verdicts(home.reviews), []
     for is_right in results:
         line = Line(
-            file_hash=hash_of(os.urandom(8)),
+            file_hash=content_hash(os.urandom(8)),
             name="new.jpg",
             verdict="right" if is_right else "wrong",
             caption="a shape",
