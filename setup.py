@@ -100,7 +100,7 @@ DEV = [
 
 setup(
     name="showtell",
-    version="0.3.0",  # raised with each release, and the newest heading of CHANGELOG.md
+    version="0.4.0",  # raised with each release, and the newest heading of CHANGELOG.md
     description="A TFX pipeline from photos and captions to a served captioning model",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
