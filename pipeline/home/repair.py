@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from captions import atomic, checksums, progress
+from captions import atomic, authorship, checksums, progress
 from captions.files import HOME_MARKER
+from captions.ledger import Ledger
+from captions.photos import pictures
 from components.artifacts import layout
 from components.artifacts.serving import Version
 from pipeline.home import files, migration, splits
@@ -27,6 +29,8 @@ def records(home: Home) -> None:
     for version in home.serving.versions():
         checksums.mend_pair(version.release_file)
     splits.mend(home)
+    for name in (authorship.FOLDER, pictures.FOLDER):
+        Ledger(home.path, name).repair()
     _scene_list(home)
 
 

@@ -10,6 +10,7 @@ from captions.context import Context
 from captions.limits import MAX_CONTEXT_BYTES
 from captions.metrics.facts import states, words
 from captions.photos.pictures import Pictures
+from captions.records import MODEL, PERSON
 from captions.verdicts import Line, Verdicts
 from pipeline.home.folder import Home
 from pipeline.home.promises import Promises
@@ -84,10 +85,10 @@ class People:
         `cells` are those of the user's own row. A caption that is among them was a person's first.
         """
         written = [each["caption"] for each in row.get("captions", [row]) if "caption" in each]
-        ours = cells and authorship.MODEL in (cells.get("source"), cells.get("showtell_source"))
+        ours = cells and MODEL in (cells.get("source"), cells.get("showtell_source"))
         known = set(map(words, cells.values())) if cells and not ours else set()
         theirs = [(file_hash, caption) for caption in written if words(caption) in known]
-        authorship.record(self._home, theirs, authorship.PERSON)
+        authorship.record(self._home, theirs, PERSON)
         authorship.record(self._home, [(file_hash, caption) for caption in written])
 
     def withdrawal(self, card: ModelCard | None) -> str | None:

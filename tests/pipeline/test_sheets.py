@@ -157,8 +157,7 @@ def test_a_sheet_that_is_out_outlives_the_reviews_folder(rows):
 
 
 def test_exported_drafts_are_recorded_as_a_models(rows):
-    lines = [file.read_text() for file in Path("home", authorship.FOLDER).iterdir()]
-    assert "".join(lines).count(authorship.MODEL) == len(rows)
+    assert [line.author for line in authorship.lines(Path("home"))] == ["model"] * len(rows)
 
 
 def test_a_correction_reaches_every_row_but_those_that_it_contradicts(tmp_path, monkeypatch):
