@@ -1,6 +1,6 @@
 """Whether the promise holds, over simulated teams whose true precision is known.
 
-python -m benchmarks.promise [--teams 1000] [--precision 0.9]
+python -m benchmarks.promise [--teams 1000] [--years 500] [--precision 0.9]
 
 The first table is of one run. A caption's score is normal, and its chance of being right is a
 logistic function of the score. The second table is of a year of daily retraining on one `eval`
@@ -9,6 +9,7 @@ are the product's own.
 """
 
 import argparse
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -86,8 +87,9 @@ def year(photos: int, day: Day, precision: float, seed: int) -> float:
 
     def gain(ours: int, theirs: int, count: int = photos) -> Gain:
         gains = right[ours, :count] - right[theirs, :count]
-        half = 1.96 * gains.std(ddof=1) / np.sqrt(count)
-        return Gain(gains.mean(), gains.mean() - half, gains.mean() + half)
+        mean = float(gains.sum()) / count
+        half = 1.96 * math.sqrt((float(gains @ gains) / count - mean**2) / (count - 1))
+        return Gain(mean, mean - half, mean + half)
 
     served = best = 0
     theirs = calibrated(served)
@@ -108,6 +110,7 @@ def year(photos: int, day: Day, precision: float, seed: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--teams", type=int, default=1000)
+    parser.add_argument("--years", type=int, default=500)
     parser.add_argument("--precision", type=float, default=0.9)
     given, rows = parser.parse_args(), []
     for right in RIGHT:
@@ -119,7 +122,7 @@ def main() -> None:
     terminal.show_table(["right", "evidence", "most possible", *map(str, PHOTOS)], rows)
     sizes, rows = PHOTOS[:4], []
     for name, day in YEARS.items():
-        days = [[year(n, day, given.precision, t) for t in range(given.teams)] for n in sizes]
+        days = [[year(n, day, given.precision, t) for t in range(given.years)] for n in sizes]
         rows.append([name, *(f"{np.mean(each):.1%}" for each in days)])
     terminal.show("By the number of eval photos: the days of a year with a false promise")
     terminal.show_table(["models", *map(str, sizes)], rows)

@@ -284,7 +284,7 @@ class UnseenPhotos(_Warning):
         for split, left_out, photos, trained in evidence.left_out:
             sentence = (
                 f"{left_out} of {photos} {split} photos are left out of the scores, "
-                f"because {trained} was trained on them, on copies, or on the same products."
+                f"because {trained} was trained on them, their near-duplicates or their products."
             )
             yield Finding(not left_out, sentence, {"split": split, "left_out": left_out})
 

@@ -28,6 +28,8 @@ WORDING = {
     "yellow": "Жёлтый дом у реки!",
 }
 LEARNING = ["train.epochs=12", "train.learning_rate=0.01", "train.validate_every=6"]
+# At this precision, its 43 calibrating photos give a promise that holds a weaker model back.
+LEARNING += ["confidence.precision=0.75"]
 
 # As TensorFlow Serving does it: a session, the restore op, then the init op.
 BARE_TENSORFLOW = """

@@ -86,12 +86,15 @@ def test_a_backfill_captions_only_what_is_missing_with_one_model(model, photos, 
     assert {row["image_id"]: row.get("error") for row in rows}["empty"] == "the file is empty"
     by_file = {row["file"]: row for row in rows}
     for row in showtell("caption", photos, "--model", model, "--json").json:
-        by_file[row["file"]].pop("sha256", None)
+        for key in ("sha256", "stamp"):
+            by_file[row["file"]].pop(key, None)
         assert by_file[row["file"]] == pytest.approx(row | {"version": 2}, abs=1e-4)
 
-    shutil.copy(tmp_path / "moved.jpg", photos / "empty.jpg")
     assert showtell(*arguments).json["new"] == 0
-    assert showtell(*arguments, "--retry-failed").json["new"] == 1
+    retried = showtell(*arguments, "--retry-failed").json
+    assert retried["new"] == retried["failed"] > 0
+    shutil.copy(tmp_path / "moved.jpg", photos / "empty.jpg")
+    assert showtell(*arguments).json["new"] == 1
     assert (
         "blue circle"
         in next(row for row in rows_in(output) if row["image_id"] == "empty")["caption"]

@@ -70,7 +70,7 @@ def test_one_photo_gets_the_title_of_each_row(model, answers):
     ]
     unseen, empty, untidy, *_ = answers[len(ROWS) :]
     assert unseen[2:] == (0, "review", "contradicts its context")
-    assert empty.text.endswith("Women shoe") and empty.reason == "low confidence"  # it guesses
+    assert empty.text.endswith("Women shoe") and empty.reason == "missing context"  # it guesses
     assert [untidy] == alike([answers[ROWS.index({"brand": "Red Tape", "gender": "Men"})]])
 
 
