@@ -169,6 +169,11 @@ class Verdicts:
         self._refresh()
         return self._fitting(file_hash, context)
 
+    def knows(self, file_hash: str) -> bool:
+        """Whether any line is about this photo, even one that was undone."""
+        self._refresh()
+        return file_hash in self._written
+
     def has(self, line_id: str) -> bool:
         self._refresh()
         return line_id in self._ids

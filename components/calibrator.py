@@ -1,6 +1,5 @@
 """Calibrator: caption held-out photos, and give the model the promise that they earn."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ from components.beam import held
 from components.beam.jobs import JobExecutor
 from components.gate import predictions
 from components.gate.held_out import HeldOut
-from components.gate.refutation import SpotChecks
+from components.gate.refutation import SpotChecks, is_in_doubt
 from trainer import card
 from trainer.confidence import calibration, reliability
 from trainer.confidence.reasons import OWN_FAULTS
@@ -76,7 +75,7 @@ class Executor(JobExecutor):
             for name, each in splits.items()
             if each
         }
-        fitted = calibration.fit(audits["eval"], furthest, asked, _refutation(about, properties))
+        fitted = _fit(audits["eval"], furthest, asked, about, properties)
         calibration.write(model, fitted, layout.saved_model(folder(outputs, "model")))
         measured = {
             name: reliability.measure(
@@ -113,11 +112,24 @@ def _judgements(properties: dict[str, Any]) -> Judgements:
     return verdicts.judgements(Path(properties["reviews"])) if properties.get("reviews") else {}
 
 
-def _refutation(about: card.ModelCard, properties: dict[str, Any]) -> Callable[[float], bool]:
+def _fit(
+    audit: Audit,
+    furthest: float,
+    precision: float,
+    about: card.ModelCard,
+    properties: dict[str, Any],
+) -> card.Calibration:
+    """With what spot checks say of these weights, and of the models before them."""
     if not (properties.get("reviews") and properties.get("serving")):
-        return lambda precision: False
-    said = verdicts.Verdicts(Path(properties["reviews"]))
-    return SpotChecks(about, Serving(Path(properties["serving"])), said).refute
+        return calibration.fit(audit, furthest, precision)
+    serving, said = (
+        Serving(Path(properties["serving"])),
+        verdicts.Verdicts(Path(properties["reviews"])),
+    )
+    own = SpotChecks(about, serving, said)
+    is_settled = own.refute(precision) or own.bear_out(precision)
+    on_trial = not is_settled and is_in_doubt(serving, said, precision)
+    return calibration.fit(audit, furthest, precision, own.refute, on_trial)
 
 
 class Driver(KeyDriver):
@@ -149,7 +161,8 @@ class Calibrator(base_beam_component.BaseBeamComponent):
     """Outputs the Trainer's `model` with a confidence and, if the evidence allows, a promise.
 
     `predictions` is the Evaluator's, which then captions no photo again. `reviews` has verdicts.
-    With `serving` too, weights whose promise was refuted by spot checks earn none.
+    With `serving` too, weights whose promise was refuted by spot checks earn none, and the next
+    model must pass spot checks before it publishes.
     """
 
     SPEC_CLASS = Spec

@@ -14,6 +14,7 @@ from pipeline.home.lock import is_running
 from pipeline.home.metadata import Metadata, Run
 from pipeline.home.promises import Promises
 from pipeline.results import audits
+from trainer.confidence.reasons import EXPLANATIONS
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -89,7 +90,7 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
     served, promises = home.served_card(), Promises(home.path)
     made, checks = served and served.promise, None
     is_withdrawn = served and promises.withdrawal(served)
-    if served and served.calibration and (made or is_withdrawn):
+    if served and served.calibration and (served.tested_precision or is_withdrawn):
         right, precision = promises.spot_checks(served), served.calibration.precision
         needed = spot_checks.checks_needed(precision)
         checks = {"checked": len(right), "wrong": right.count(False), "needed": needed}
@@ -100,6 +101,8 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
                 "wrong. Every caption now goes to review. Correct more captions with `showtell "
                 "review`, and train a new model with `showtell run`."
             )
+        elif not made:
+            problems.append(f"Nothing is published. {EXPLANATIONS[served.calibration.reason]}")
     problems += promises.export_warnings()
     return {
         "ok": not problems,

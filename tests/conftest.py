@@ -82,7 +82,8 @@ def first_run(scenes, tmp_path_factory):
     """The JSON of a real run that pushed version 1 to `pushed_home`."""
     from tests.runs import run
 
-    return run(scenes, tmp_path_factory.mktemp("home"))
+    # With 40 calibrating photos, only this precision is earned on any processor and seed.
+    return run(scenes, tmp_path_factory.mktemp("home"), "confidence.precision=0.7")
 
 
 @pytest.fixture(scope="session")

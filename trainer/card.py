@@ -71,6 +71,7 @@ class Calibration(_Part):
     may_be_empty: dict[str, bool] = {}
     needs_verdicts: bool = False  # the promise would be clearly smaller without people's verdicts
     to_judge: int = 0  # captions whose audit could lower the threshold
+    on_trial: bool = False  # an earlier promise was withdrawn, and spot checks must come first
 
     @property
     def threshold(self) -> float | None:
@@ -116,6 +117,13 @@ class ModelCard(_Part):
     def promise(self) -> dict[str, Any] | None:
         made = self.calibration and self.calibration.promise
         return made.model_dump() if made and not (self.onnx and self.onnx.int8) else None
+
+    @property
+    def tested_precision(self) -> float | None:
+        """What its spot checks test: its promise, or the one that it would have after them."""
+        fitted = self.calibration
+        is_tested = self.promise or (fitted and fitted.on_trial and fitted.threshold)
+        return fitted.precision if fitted and is_tested else None
 
     @property
     def is_synthetic(self) -> bool:

@@ -22,7 +22,7 @@ class Pictures:
     """Without a home, a photo is known by the hash of its file."""
 
     def __init__(self, home: Path | None, may_write: bool = True) -> None:
-        self._ledger, self._may_write = home and Ledger(home, FOLDER), may_write
+        self._ledger, self._may_write = Ledger(home, FOLDER) if home else None, may_write
 
     def identify(self, photo: bytes, known: Container[str] = ()) -> str:
         """The hash by which the home knows this photo. A new photo is recorded."""

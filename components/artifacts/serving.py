@@ -91,8 +91,8 @@ class Serving:
             if weights_id and (release := version.release).get("weights_id") == weights_id:
                 found |= release.get("earlier_promises", {})
                 with suppress(InputError):
-                    if promise := (card := read_card(version.path)).promise:
-                        found[card.model_id] = promise["precision"]
+                    if precision := (card := read_card(version.path)).tested_precision:
+                        found[card.model_id] = precision
         return found
 
     def withdrawn(self) -> set[str]:

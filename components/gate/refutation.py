@@ -1,16 +1,19 @@
 """The spot checks of a model's weights. A new calibration or an export does not discard them."""
 
+from contextlib import suppress
+
 from captions import spot_checks
+from captions.errors import InputError
 from captions.verdicts import Verdicts
 from components.artifacts.serving import Serving
-from trainer.card import ModelCard, Onnx
+from trainer.card import ModelCard, Onnx, read_card
 
 
 class SpotChecks:
     def __init__(self, card: ModelCard, serving: Serving, verdicts: Verdicts) -> None:
         promises = serving.promises_of(card.weights_id)
-        if card.promise:
-            promises[card.source_id] = card.promise["precision"]
+        if card.tested_precision:
+            promises[card.source_id] = card.tested_precision
         self._by_promise = [
             (precision, verdicts.spot_checks(model_id))
             for saved_model, precision in promises.items()
@@ -28,3 +31,23 @@ class SpotChecks:
         """Whether they refute this precision, or a lower one that was promised."""
         tested = {min(made, precision) for made, _ in self._by_promise}
         return any(spot_checks.is_refuted(self.results(each), each) for each in tested)
+
+    def bear_out(self, precision: float) -> bool:
+        """Whether there are enough of them, and they do not refute this precision."""
+        is_enough = len(self.results(precision)) >= spot_checks.checks_needed(precision)
+        return is_enough and not self.refute(precision)
+
+
+def is_in_doubt(serving: Serving, verdicts: Verdicts, precision: float) -> bool:
+    """Whether the served model, or one before it, was refuted and no model has passed since.
+
+    Its `eval` photos then backed a false promise, so they cannot back the next one by themselves.
+    """
+    with suppress(InputError):  # the gate reports a model that cannot be read
+        if (current := serving.current()) and (
+            fitted := (card := read_card(current.path)).calibration
+        ):
+            checks = SpotChecks(card, serving, verdicts)
+            is_untried = fitted.on_trial and not checks.bear_out(fitted.precision)
+            return is_untried or checks.refute(precision)
+    return False

@@ -23,6 +23,7 @@ from components.beam.storage import files_for
 from showtell.backfill.output import key_of
 from showtell.inference import items
 from showtell.inference.captioning import named
+from showtell.inference.people import Subject
 from trainer.request import Row
 
 _LONGEST_LINE = 5000
@@ -64,11 +65,16 @@ def listed(
 
 
 def _missing_rows(rows: Sequence[items.Item], assigned: Iterable[Row]) -> Iterator[Row]:
-    lines = {}
+    lines: dict[str, Row] = {}
     for number, item in enumerate(rows, 1):
         line: Row = {"image_id": item.id or f"row {number}"}
         line["file"] = item.photo and _absolute(item.photo, ".")
         line |= {k: v for k, v in (("context", item.context), ("error", item.problem)) if v}
+        # Rows that share a line keep only the values that they agree on, so that a correction
+        # which states one row's value is not given to the others.
+        row = Subject.of("", item.labels, ()).row
+        first = lines.get(key_of(line), {}).get("row", row)
+        line["row"] = {name: text if first.get(name) == text else "" for name, text in row.items()}
         lines[key_of(line)] = line
     for line in assigned:
         lines.pop(key_of(line), None)

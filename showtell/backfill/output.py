@@ -27,7 +27,7 @@ from trainer.request import Row
 
 FORMAT_VERSION = 2  # in 1, a job is a list of paths
 _ASKED = ("image_id", "file", "context")
-_NOT_AN_ANSWER = (*_ASKED, "sha256", "known_as", "stamp", "version")
+_NOT_AN_ANSWER = (*_ASKED, "sha256", "known_as", "stamp", "row", "version")
 _PART_BYTES = 100_000  # about
 
 
@@ -221,7 +221,9 @@ def judged(row: Row, people: People, card: ModelCard) -> Row:
     if "sha256" not in line and people.has_home:  # from an earlier release
         line["sha256"] = captioning.file_hash(line["file"], files_for(line["file"]))
     said = row.get("model") or {k: v for k, v in row.items() if k not in (*line, "source")}
-    now = people.answer(said, Subject(known_as(line), line.get("context", {})), card)
+    now = people.answer(
+        said, Subject(known_as(line), line.get("context", {}), line.get("row", {})), card
+    )
     return line | now | ({} if now == said | {"source": "model"} else {"model": said})
 
 

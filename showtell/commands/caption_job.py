@@ -5,14 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from captions import progress
 from captions.errors import InputError
-from captions.files import suffix
+from captions.files import LocalFiles, suffix
+from captions.readers.source import examples
 from captions.settings import DataSettings
 from showtell.commands import options, terminal
 from showtell.commands.caption_formats import FORMATS, Destination, Rows, lines
 from showtell.inference import captioning, items, tables
 from showtell.inference.output_file import OutputFile
-from showtell.inference.people import People, people_for
+from showtell.inference.people import People, Subject, people_for
 from trainer.card import read_card
 from trainer.export.store import Store
 from trainer.request import Options, Row
@@ -54,7 +56,7 @@ class Job:
                 "--config and --set are for --pretrained, or say how a table is read (data.*). "
                 "An exported model has its own settings."
             )
-        self._search, self._has_verdicts = search, not (model or pretrained)
+        self._search = search
         self._inputs: list[Any] = [*paths, home, *filter(None, [source])]
         self._people = People(home, use_verdicts=False) if pretrained else people_for(model, home)
         columns, self._settings = list[str](), ""
@@ -76,7 +78,12 @@ class Job:
         from showtell.inference.sidecars import texts, xmp
 
         kind = texts.Texts if to.asked == "sidecar" else xmp.Embedded if to.embed else xmp.Xmp
-        writer = kind(self._items, to.overwrite, to.everything, self._has_verdicts)
+        writer = kind(
+            self._items,
+            to.overwrite,
+            to.everything,
+            lambda photo: self._people.has_judged(self._hash(photo)),
+        )
         options.carries_on(kind is texts.Texts)
         rows = self._caption(writer.wanted, writer.store, writer.write)
         return Result(rows, [kind.WROTE.format(writer.counts["written"])], False, writer.counts)
@@ -121,9 +128,26 @@ class Job:
         encoded = partial(into.encoded, ending)
         encoded([{"caption": "a", "decision": "publish"}] * len(into.wanted))  # refuses before work
         rows = self._save(output, into.wanted, encoded)
+        self._warn_of_wrong_cells(into.filled)
         filled = sum(row.get("decision") == "publish" for row in rows)
         line = f"Wrote {output}. New captions in the column {into.column}: {filled:,}."
         return Result(rows, [line], False, {"filled before": len(self._items) - len(rows)})
+
+    def _hash(self, photo: str) -> str:
+        return captioning.file_hash(photo, LocalFiles(), self._people)
+
+    def _warn_of_wrong_cells(self, filled: Sequence[tuple[items.Item, str]]) -> None:
+        """A cell that is not empty is never changed, so the user must be told."""
+        wrong = [
+            f"{item.id} ({text})"
+            for item, text in (filled if self._people.has_home else ())
+            if self._people.called_wrong(Subject(self._hash(item.photo), item.context), text)
+        ]
+        if wrong:
+            progress.warn(
+                f"{len(wrong):,} filled cells hold a caption that a reviewer marked wrong or "
+                f"corrected: {examples(wrong, 10)}. Empty those cells, and run this again."
+            )
 
     def _save(
         self, output: Path, wanted: Sequence[items.Item], encoded: Callable[[Rows], bytes]

@@ -158,7 +158,7 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None, as
 
     card = read_card(captioning.find_model(model, home.path)) if model else home.served_card()
     verdicts = open_verdicts(home)
-    taken = importing.take(sheet, verdicts, encoding)
+    taken = importing.take(sheet, verdicts, encoding, card.tested_precision if card else None)
     checks = SpotChecks(home, verdicts, card).describe()
     if as_json:
         terminal.show_json(taken | {"promise_withdrawn": checks["withdrawn"]})

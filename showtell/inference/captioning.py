@@ -15,7 +15,7 @@ from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, from_image, no
 from captions.readers.source import photos_under
 from components.artifacts.serving import Serving
 from pipeline.home.folder import Home
-from showtell.inference.people import NOBODY, People, subjects
+from showtell.inference.people import NOBODY, People, Subject
 from trainer.card import read_card
 from trainer.encoders.settings import EncoderSettings
 from trainer.export.captioner import Captioner
@@ -125,8 +125,10 @@ def caption_sources(
     given = zip(sources, contexts, strict=True)
     requests = [Request(source, options, model.context_of(row)) for source, row in given]
     keys = [each.with_photo(stamp(str(each.photo))).digest for each in requests] if store else []
-    hashes = [file_hash(each, files, people) for each in sources] if people.has_home else None
-    about = subjects(hashes or [""] * len(sources), contexts, model.card.context)
+    hashes = (file_hash(each, files, people) if people.has_home else "" for each in sources)
+    about = [
+        Subject.of(h, row, model.card.context) for h, row in zip(hashes, contexts, strict=True)
+    ]
     rows: dict[int, Row] = {}
 
     def finish(number: int, row: Row) -> None:

@@ -30,6 +30,7 @@ class Into:
         self._rows = by_row(items)
         self.column = self._find(column)
         self._indices: list[int] = []  # of the items to caption
+        self.filled: list[tuple[Item, str]] = []  # the others, with their cell's text
         is_of_photo, products = bool(_OF_A_PHOTO.search(self.column)), set[str]()
         for indices in self._rows:
             first = items[indices[0]]
@@ -38,7 +39,9 @@ class Into:
             # Shopify takes a title on a product's later row for the start of another product.
             if first.row.names and (is_of_photo or not (handle and handle in products)):
                 slots = self._slots(indices) if is_of_photo else self._slots(indices[:1])
-                self._indices += [n for n, text in zip(indices, slots, strict=False) if not text]
+                texts = dict(zip(indices, slots, strict=False))
+                self._indices += [n for n, text in texts.items() if not text]
+                self.filled += [(items[n], text) for n, text in texts.items() if text]
             products.add(handle)
         self._is_of_photo = is_of_photo
         self.wanted = [items[n] for n in self._indices]

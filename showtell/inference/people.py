@@ -1,7 +1,6 @@
 """Applies a home's verdicts to a model's captions, and withholds a promise that was withdrawn."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,8 +26,14 @@ class Subject(NamedTuple):
     file_hash: str
     context: Context
     """The row's values in the columns that the model reads."""
-    differing: Context = {}
-    """The row's values in the columns where other rows with the same photo differ from it."""
+    row: Context = {}
+    """Its values in all columns."""
+
+    @classmethod
+    def of(cls, file_hash: str, row: Context, columns: Collection[str]) -> "Subject":
+        """`columns` are those that the model reads."""
+        context = {name: row.get(name, "") for name in columns}
+        return cls(file_hash, context, {name: _value(text) for name, text in row.items()})
 
     def fits(self, line: Line) -> bool:
         """Whether the caption of a verdict on this photo holds for this row.
@@ -38,13 +43,13 @@ class Subject(NamedTuple):
         """
         reviewed = line.context or {}
 
-        def differs(name: str, value: str) -> bool:
-            return _value(reviewed.get(name, value)) != _value(value)
-
-        return not any(differs(*each) for each in self.context.items()) and not any(
-            differs(name, value) and states(line.caption or "", reviewed[name])
-            for name, value in self.differing.items()
-        )
+        if any(
+            _value(reviewed.get(n, value)) != _value(value) for n, value in self.context.items()
+        ):
+            return False
+        changed = {n: text for n, text in reviewed.items() if self.row.get(n, text) != text}
+        lacking = (text for name, text in changed.items() if not states(self.row[name], text))
+        return not any(states(line.caption or "", text) for text in lacking)
 
 
 class People:
@@ -66,6 +71,16 @@ class People:
     def identify(self, photo: bytes) -> str:
         """The hash by which the home's verdicts know this file."""
         return self._pictures.identify(photo, self._judged.latest() if self._judged else ())
+
+    def has_judged(self, file_hash: str) -> bool:
+        """Whether this home has ever had a verdict on the photo, and its verdicts are used."""
+        return bool(self._verdicts and self._verdicts.knows(file_hash))
+
+    def called_wrong(self, subject: Subject, caption: str) -> bool:
+        verdicts = self._verdicts
+        return bool(
+            verdicts and verdicts.is_right(subject.file_hash, caption, subject.context) is False
+        )
 
     def words_for(self, subject: Subject) -> Row | None:
         """The newest caption that was accepted or edited, and not called wrong since."""
@@ -97,15 +112,12 @@ class People:
 
     def answer(self, row: Row, subject: Subject, card: ModelCard | None = None) -> Row:
         """The `row` that the model with this `card` wrote, with its `source` and final decision."""
-        theirs, verdicts, found = self.words_for(subject), self._verdicts, []
+        theirs, found = self.words_for(subject), []
         if "error" in row:
             return theirs or row
         objection = REASONS[OTHER_DECODING] if theirs else self.withdrawal(card)
         for each in row.get("captions", [row]):
-            said = verdicts and verdicts.is_right(
-                subject.file_hash, each["caption"], subject.context
-            )
-            if said is False:
+            if self.called_wrong(subject, each["caption"]):
                 each = each | {"decision": "review", "reason": JUDGED_WRONG}
             elif objection and each["decision"] == "publish":
                 each = each | {"decision": "review", "reason": objection}
@@ -129,23 +141,6 @@ def people_for(model: str | Path | None, home: str | Path) -> People:
 def home_of(model: Path, home: str | Path) -> Home:
     """The home that holds the model, or else `home`."""
     return next((each for each in map(Home, model.absolute().parents) if each.exists), Home(home))
-
-
-def subjects(
-    hashes: Sequence[str], rows: Sequence[Context], columns: Collection[str]
-) -> list[Subject]:
-    """A subject for each row. `columns` are those that the model reads."""
-    sharing: dict[str, list[Context]] = defaultdict(list)
-    for file_hash, row in zip(hashes, rows, strict=True):
-        sharing[file_hash] += [row] * bool(file_hash)
-    differing = {
-        file_hash: [n for n in set().union(*its) if len({row.get(n) for row in its}) > 1]
-        for file_hash, its in sharing.items()
-    }
-    return [
-        Subject(key, *({n: row.get(n, "") for n in names} for names in (columns, differing[key])))
-        for key, row in zip(hashes, rows, strict=True)
-    ]
 
 
 def _value(text: str) -> str:

@@ -78,7 +78,9 @@ class Photo:
     stands_for: list["Photo"] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
-        self.subject = Subject(self.file_hash, self.item.context)
+        self.subject = Subject.of(
+            self.file_hash, {**self.item.labels, **self.item.context}, self.item.context
+        )
         parts = self.name, self.item.id, self.row["caption"], *self.item.labels.values()
         self.text = "\n".join(parts).casefold()
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from captions import progress
+from captions import progress, spot_checks
 from captions.errors import InputError
 from captions.files import LocalFiles
 from captions.photos.identity import content_hash
@@ -46,8 +46,13 @@ class Returned:
         return self.caption != self.sent.draft
 
 
-def take(source: Path, verdicts: Verdicts, encoding: str | None = None) -> dict[str, Any]:
-    """The JSON of `--import`. A sheet that cannot be understood changes nothing."""
+def take(
+    source: Path, verdicts: Verdicts, encoding: str | None = None, precision: float | None = None
+) -> dict[str, Any]:
+    """The JSON of `--import`. A sheet that cannot be understood changes nothing.
+
+    `precision` is the one that its spot checks test.
+    """
     sent, sheet = sheets.exported(verdicts), printable(os.path.abspath(source))
     rows, problems = _returned(source, sent, encoding)
     _screen(source, rows)
@@ -73,7 +78,7 @@ def take(source: Path, verdicts: Verdicts, encoding: str | None = None) -> dict[
         except InputError as error:
             (conflicts if isinstance(error, Conflict) else problems).append(f"{row.place}: {error}")
     names = {row.key.partition("-")[0] for row in rows}
-    unjudged = sum(_record_spot_checks(name, sent, verdicts) for name in sorted(names))
+    unjudged = sum(_record_spot_checks(name, sent, verdicts, precision) for name in sorted(names))
     noted = list(dict.fromkeys(column for row in rows for column in row.notes))
     if not (problems or conflicts or noted):
         sheets.keep_imported(source, verdicts)
@@ -280,18 +285,23 @@ def _add(lines: list[Line], row: Returned, verdicts: Verdicts, may_replace: bool
     return bool(own)
 
 
-def _record_spot_checks(name: str, sent: Mapping[str, Sent], verdicts: Verdicts) -> int:
-    """Returns how many of an export's spot checks have no verdict. Until none, they do not count.
+def _record_spot_checks(
+    name: str, sent: Mapping[str, Sent], verdicts: Verdicts, precision: float | None
+) -> int:
+    """Returns how many of an export's spot checks need a verdict before they count.
 
-    A list of errors alone is no sample. Nor is a sorted one, so they keep the export's order.
+    A list of errors alone is no sample, unless it refutes the promise even if all the rest are
+    right. Nor is a sorted list, so the checks keep the export's order.
     """
     drawn = {k: row for k, row in sent.items() if k.startswith(name) and row.line.get("spot_check")}
     right = {
         k: verdicts.is_right(row.file_hash, row.draft, row.context) for k, row in drawn.items()
     }
-    if unjudged := list(right.values()).count(None):
+    at_best = [each is not False for each in right.values()]
+    is_refuted = precision and spot_checks.is_refuted(at_best, precision)
+    if (unjudged := list(right.values()).count(None)) and not is_refuted:
         return unjudged
-    for key, row in drawn.items():
+    for key, row in (each for each in drawn.items() if right[each[0]] is not None):
         said = {"verdict": "right" if right[key] else "wrong", "caption": row.draft}
         verdicts.add(Line.model_validate(row.line | said | {"id": _CHECK + key}))
     return 0

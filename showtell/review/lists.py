@@ -5,7 +5,6 @@ from typing import Literal, get_args
 
 from captions.metrics.facts import states
 from captions.verdicts import Line, Verdicts, words
-from showtell.inference import people
 from showtell.review import order
 from showtell.review.captioner import Captioner, Photo
 
@@ -51,10 +50,8 @@ class Lists:
         new = list(captioner.photos.copy().values())[len(self._queue) :] if is_stale else []
         for photo in new:
             self._sharing.setdefault(photo.file_hash, []).append(photo)
-        for file_hash in (grown := {photo.file_hash for photo in new}):
-            _tell_apart(self._sharing[file_hash])
         if new:
-            changed = [*grown, *changed, *latest]
+            changed = [*{photo.file_hash for photo in new}, *changed, *latest]
         for rows in filter(None, map(self._sharing.get, changed)):
             is_stale |= self._place(rows)
         if new:
@@ -79,7 +76,7 @@ class Lists:
         stated = {
             name
             for line in lines
-            for name in rows[0].subject.differing
+            for name in rows[0].subject.row
             if line.gives_caption and states(line.caption or "", (line.context or {}).get(name, ""))
         }
         first: dict[Hashable, Photo] = {}
@@ -102,14 +99,6 @@ class Lists:
             elif photo.stands_for:
                 is_stale |= photo not in members["waiting"]
         return is_stale
-
-
-def _tell_apart(rows: Sequence[Photo]) -> None:
-    if len(rows) > 1:
-        hashes, labels = [each.file_hash for each in rows], [each.item.labels for each in rows]
-        subjects = people.subjects(hashes, labels, rows[0].item.context)
-        for photo, subject in zip(rows, subjects, strict=True):
-            photo.subject = subject
 
 
 def view_of(photo: Photo, line: Line | None) -> Literal["skipped", "reviewed", "wrong"] | None:

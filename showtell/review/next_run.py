@@ -97,13 +97,16 @@ class SpotChecks:
 
     def describe(self) -> dict[str, Any]:
         card, reason = self._card, self.withdrawal()
-        if not (card and card.promise):
+        if not (card and (precision := card.tested_precision)):
             return {"needed": 0, "withdrawn": bool(reason), "sentence": ""}
-        precision, right = card.promise["precision"], self._promises.spot_checks(card)
+        right = self._promises.spot_checks(card)
         needed = 0 if reason else max(checks_needed(precision) - len(right), 0)
         said = f"Spot checks so far: {right.count(False):,} wrong of {len(right):,}."
         if reason:
             said += f" The promise of {precision:g} is withdrawn. {EXPLANATIONS[reason]}"
+        elif not card.promise:
+            said += f" Judge {needed:,} more, and then run" if needed else " Run"
+            said += f" again to earn the promise of {precision:g}."
         elif needed:
             said += (
                 f" The promise of {precision:g} needs {needed:,} more, to catch a true precision "

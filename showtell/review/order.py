@@ -11,6 +11,7 @@ from operator import attrgetter
 from captions.promise import eval_needed
 from captions.verdicts import Verdicts
 from showtell.review.captioner import Photo
+from trainer.confidence.reasons import NEEDS_SPOT_CHECKS, REASONS
 
 FEW_SPOT_CHECKS = 10  # what a review draws once the promise has had the checks that it needs
 _SPOT_CHECK_EVERY = 5
@@ -52,7 +53,8 @@ def arrange(
         elif photo.is_held_out:
             blank.append(photo)
         else:
-            (sure if photo.row["decision"] == "publish" else doubtful).append(photo)
+            is_sure = photo.row.get("reason") in (None, REASONS[NEEDS_SPOT_CHECKS])
+            (sure if is_sure else doubtful).append(photo)
     # Files' hashes are random, and so are their ends. Each model gets another sample.
     salt = int(hashlib.sha256(model_id.encode()).hexdigest()[:12], 16)
     one_each = {photo.file_hash: photo for photo in reversed(sure)}  # so that they are independent

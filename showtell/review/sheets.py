@@ -40,7 +40,7 @@ class Sent(NamedTuple):
     line: dict[str, Any]  # the fields of its verdict's line that are known already
     seen: str | None  # the id of the photo's last line
     context: Context = {}  # this and the next are those of its `Subject`
-    differing: Context = {}
+    row: Context = {}
     cells: list[str] | None = None  # the text of its other columns
 
     @property
@@ -52,7 +52,7 @@ class Sent(NamedTuple):
         return " ".join((self.line.get("model_caption") or "").split())
 
     def applies(self, line: Line) -> bool:
-        return applies(Subject(self.file_hash, self.context, self.differing), line)
+        return applies(Subject(self.file_hash, self.context, self.row), line)
 
 
 def require_free(target: Path, reviews: Path) -> None:
@@ -102,7 +102,7 @@ def export_queue(target: Path, worklist: Worklist) -> int:
         is_check = photo in worklist.lists.spot_checks
         line = about(photo, worklist.captioner.model_id, photo.row, is_check) | {"file_hash": key}
         seen, subject = photo.last.id if photo.last else None, photo.subject
-        sent.append(Sent(_from_here(file), path, line, seen, subject.context, subject.differing))
+        sent.append(Sent(_from_here(file), path, line, seen, subject.context, subject.row))
         ours = dict(tables.result_cells(worklist.decided(photo, photo.row)))
         reason = "spot check" if is_check else ours["reason"]
         shown = {"decision": ours["decision"], "reason": _NOTES.get(reason, reason)}

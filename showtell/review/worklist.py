@@ -202,11 +202,11 @@ class Worklist:
         items, theirs = self.captioner.items, self._people
         waiting = "", {"error": "not captioned yet"}
         results = [self.captioner.results.get(number, waiting) for number in range(len(items))]
-        columns = self._card.context if self._card else []
         self._record_drafts(self.captioner.photos.copy().values())
-        subjects = people.subjects(
-            [key for key, _ in results], [item.labels for item in items], columns
-        )
+        subjects = [
+            people.Subject.of(file_hash, item.labels, item.context)
+            for (file_hash, _), item in zip(results, items, strict=True)
+        ]
         rows = (
             theirs.answer({"error": row["reason"]} if row is NO_DRAFT else row, subject, self._card)
             for (_, row), subject in zip(results, subjects, strict=True)

@@ -108,6 +108,34 @@ def test_a_correction_reaches_the_rows_of_its_photo_unless_it_states_another_row
     found = showtell("caption", "x.csv", "--json").json
     assert [found[n]["caption"] for n in (0, 1, 3, 4)] == ["a Puma", "a Puma", WORDS, WORDS]
     assert outcomes(found)[2] == JUDGED[1]
+    for name, kept in (("both", rows[1:4]), ("alone", rows[3:4])):
+        Path(f"{name}.csv").write_text(table([rows[0], *kept]))
+        assert outcomes(showtell("caption", f"{name}.csv", "--json").json)[-1] == JUDGED[1]
+        assert showtell("backfill", f"{name}.csv", name).status == 0
+        assert outcomes(rows_in(Path(name))) == [JUDGED[1]]
+
+
+@pytest.mark.parametrize("kind, file", [("sidecar", "a.txt"), ("xmp", "a.jpg.xmp")])
+def test_only_the_home_that_has_a_verdict_replaces_its_words(home, model, judge, kind, file):
+    edit, arguments = judge("a", "edit", "my own words"), ["caption", "photos", "--format", kind]
+    Home("other").create()
+    Home("other").serving.publish(model, {})
+    for place in (DEFAULT, "other"):
+        assert showtell(*arguments, "--home", place).status == 0
+        assert "my own words" in Path("photos", file).read_text()
+    judge("a", "undo", undoes=edit)
+    assert showtell(*arguments).status == 0
+    assert "my own words" not in Path("photos", file).read_text()
+
+
+def test_into_names_the_filled_cells_that_were_marked_wrong(judge, said):
+    rows = [["Handle", "Image Src", "Variant Image", "Image Alt Text"]]
+    Path("x.csv").write_text(table(rows + [[n, f"{n}.jpg", "c.jpg", ""] for n in "ab"]))
+    into = ["--into", "Image Alt Text", "--output"]
+    assert showtell("caption", "x.csv", *into, "first.csv").status == 0
+    judge("b", "wrong")
+    assert showtell("caption", "first.csv", *into, "second.csv").status == 0
+    assert "1 filled cells hold a caption that a reviewer marked wrong or corrected: b (" in said()
 
 
 def test_a_backfill_follows_later_verdicts_and_their_undoing(home, judge, monkeypatch):

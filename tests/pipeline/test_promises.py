@@ -16,6 +16,7 @@ from showtell.inference import captioning
 from showtell.inference.people import People
 from showtell.server import Server, access, web
 from tests.captions.samples import write
+from tests.pipeline.reviewer import read_sheet, write_sheet
 from tests.pipeline.test_many_photos import rows_in
 from tests.pipeline.test_serve import b64, call
 from tests.runs import ran, run, showtell
@@ -99,9 +100,9 @@ def test_a_refuted_promise_publishes_nothing_until_the_verdicts_are_undone(home,
 
         spot_check(home, [True, False, True])
         status = showtell("status")
-        assert status.status == 0 and "About 46 spot checks are needed" in status.out
+        assert status.status == 0 and "About 27 spot checks are needed" in status.out
         assert all(published())
-        wrong = spot_check(home, [False] * 4)
+        wrong = spot_check(home, [False] * 10)
         for rows in answers():
             assert None not in reasons(rows) and "promise withdrawn" in reasons(rows)
         status = showtell("status", "--json")
@@ -113,7 +114,7 @@ def test_a_refuted_promise_publishes_nothing_until_the_verdicts_are_undone(home,
 
 
 def test_the_next_run_takes_a_refuted_promise_out_of_the_saved_model(home, scenes):
-    spot_check(home, [False] * 5)
+    spot_check(home, [False] * 10)
     result = run(scenes, home.path)
     assert (result["outcome"], result["promise"]) == ("pushed", None)
     bare = captioning.load(Path(result["pushed"])).caption(list(PHOTOS.values()))
@@ -121,12 +122,34 @@ def test_the_next_run_takes_a_refuted_promise_out_of_the_saved_model(home, scene
     assert "promise withdrawn" in {each.reason for each in bare}
     shutil.rmtree(home.serving.folder / "1")  # as pruning does
     assert showtell("status").status == 1
-    again = run(scenes, home.path, "confidence.precision=0.8")
+    again = run(scenes, home.path, "confidence.precision=0.6")
     assert again["promise"] is None and "Calibrator" in ran(again)
 
 
+def test_after_a_withdrawal_a_new_model_publishes_only_once_spot_checks_pass(home, scenes):
+    write(Path("new"), {f"{n}.jpg": draw_scene(7000 + n).jpeg for n in range(90)})
+
+    def judge_sheet(name, verdict, count):
+        assert showtell("review", "new", "--export", name).status == 0
+        rows = [row for row in read_sheet(name) if row["reason"].startswith("spot check")]
+        judged = [row | {"verdict": verdict} for row in rows[:count]]
+        return showtell("review", "--import", write_sheet(name, judged), "--json").json
+
+    assert judge_sheet("first.csv", "wrong", 15)["promise_withdrawn"]  # 12 were left blank
+    other = ["train.seed=1", "gate.min_gain=-50"]
+    assert run(scenes, home.path, *other)["outcome"] == "pushed"
+    found = reasons(api.load_model().caption("new"))
+    assert None not in found and "needs spot checks" in found
+    assert "Nothing is published" in showtell("status").out
+    assert not judge_sheet("second.csv", "right", 27)["promise_withdrawn"]
+    result = run(scenes, home.path, *other)
+    assert (result["outcome"], result["promise"]["precision"]) == ("pushed", 0.7)
+    assert None in reasons(api.load_model().caption("photos"))
+    assert showtell("status", "--json").json["promise"] == result["promise"]
+
+
 def test_spot_checks_follow_the_weights_to_another_precision(home):
-    first = home.served_card()
+    first = recalibrated(home, 0.9)
     spot_check(home, [True, True, True, False] * 15)
     assert Promises(home.path).withdrawal(first) == "promise withdrawn"
     assert Promises(home.path).withdrawal(recalibrated(home, 0.95)) == "promise withdrawn"
@@ -134,7 +157,7 @@ def test_spot_checks_follow_the_weights_to_another_precision(home):
 
 
 def test_errors_that_a_lower_promise_allowed_do_not_refute_a_higher_one(home):
-    first = home.served_card()
+    first = recalibrated(home, 0.9)
     recalibrated(home, 0.7)
     spot_check(home, [True, True, True, False] * 15)
     assert Promises(home.path).withdrawal(first) is None

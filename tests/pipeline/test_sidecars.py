@@ -54,7 +54,7 @@ def folder(tmp_path, monkeypatch):
 
 def caption(kind, text="a dog", photo="a.jpg", overwrite=False, every=False, home=True, **more):
     """What became of the photo: a key of the writer's counts, or its error."""
-    writer = kind(read_items([photo]), overwrite, every, home)
+    writer = kind(read_items([photo]), overwrite, every, lambda photo: home)
     row = {"file": photo, "caption": text, "decision": "publish", "source": "model"} | more
     if writer.wanted:
         writer.write(row)
@@ -272,5 +272,5 @@ def test_a_photo_that_cannot_hold_a_caption_is_left_as_it_was(name):
 def test_only_embedding_needs_exiftool(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(InputError, match="--embed needs ExifTool"):
-        Embedded(read_items(["a.jpg"]), False, False, True)
+        Embedded(read_items(["a.jpg"]), False, False, bool)
     assert caption(Xmp) == "written"

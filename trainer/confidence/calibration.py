@@ -45,8 +45,12 @@ def fit(
     unfamiliar_above: float,
     precision: float,
     is_refuted: Callable[[float], bool] = lambda precision: False,
+    on_trial: bool = False,
 ) -> Calibration:
-    """`is_refuted` says whether spot checks of the same weights rule a precision out."""
+    """`is_refuted` says whether spot checks of the same weights rule a precision out.
+
+    A model `on_trial` gets thresholds, but no promise.
+    """
     slope, intercept = _platt(
         np.array([one.evidence for one in audit.captions]),
         np.array([bool(audit.right[one.hash]) for one in audit.captions]),
@@ -63,7 +67,7 @@ def fit(
     if is_refuted(precision):
         reason = reasons.WITHDRAWN
     elif earned := audit.earned(precision):
-        reason = reasons.LOW_CONFIDENCE
+        reason = reasons.NEEDS_SPOT_CHECKS if on_trial else reasons.LOW_CONFIDENCE
     elif len(audit.captions) < promise.photos_needed(precision):
         reason = reasons.TOO_FEW_PHOTOS
     else:
@@ -75,10 +79,11 @@ def fit(
         unfamiliar_above=unfamiliar_above,
         precision=precision,
         thresholds={each: threshold(each) for each in sorted({*_SHOWN_PRECISIONS, precision})},
-        promise=Promise.model_validate(earned) if earned else None,
+        promise=Promise.model_validate(earned) if earned and not on_trial else None,
         reason=reasons.REASONS[reason],
         may_be_empty=may_be_empty([one.context for one in audit.captions], precision),
         needs_verdicts=audit.needs_verdicts(precision),
+        on_trial=on_trial,
         to_judge=len(audit.to_judge(precision)),
     )
 
@@ -127,6 +132,9 @@ def decided(row: Row, fitted: Calibration | None, context: Context | None = None
         confidence, reason = 0.0, reasons.REASONS[reasons.MISSING_CONTEXT]
     elif row["distance"] > furthest:
         confidence, reason = 0.0, reasons.REASONS[reasons.UNFAMILIAR]
+    elif fitted.reason == reasons.REASONS[reasons.NEEDS_SPOT_CHECKS]:
+        is_sure = confidence >= threshold
+        reason = fitted.reason if is_sure else reasons.REASONS[reasons.LOW_CONFIDENCE]
     elif confidence < threshold:
         reason = fitted.reason
     if caption.reason in reasons.OWN_FAULTS:

@@ -43,7 +43,13 @@ def decide(numbers: tf.Tensor, evidence: tf.Tensor, distance: tf.Tensor) -> Tens
     """The confidence and the number of the reason, [P, K] each, as `calibration.decided`."""
     slope, intercept, threshold, furthest, reason, _ = tf.unstack(numbers)
     confidence, is_unfamiliar = tf.sigmoid(slope * evidence + intercept), distance > furthest
-    reason = tf.where(confidence >= threshold, reasons.NONE, tf.cast(reason, tf.int32))
+    reason = tf.cast(reason, tf.int32)
+    on_trial = reason == reasons.NEEDS_SPOT_CHECKS  # which marks what would be published
+    sure, unsure = (
+        tf.where(on_trial, reason, reasons.NONE),
+        tf.where(on_trial, reasons.LOW_CONFIDENCE, reason),
+    )
+    reason = tf.where(confidence >= threshold, sure, unsure)
     return overruled(
         {"confidence": tf.where(slope > 0, confidence, reasons.NO_CONFIDENCE), "reason": reason},
         is_unfamiliar,

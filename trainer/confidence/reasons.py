@@ -35,6 +35,10 @@ EXPLANATIONS = {
     "missing context": (
         "A context column is empty in this row, so the model may have invented its value."
     ),
+    "needs spot checks": (
+        "An earlier model's promise was withdrawn, so eval alone cannot back a new one. `showtell "
+        "review PHOTOS` asks for spot checks, and the next `showtell run` makes the promise."
+    ),
 }
 REASONS = tuple(EXPLANATIONS)
 (
@@ -53,6 +57,7 @@ REASONS = tuple(EXPLANATIONS)
     WITHDRAWN,
     ROLLED_BACK,
     MISSING_CONTEXT,
+    NEEDS_SPOT_CHECKS,
 ) = range(len(REASONS))
 # These hold whatever the calibration.
 OWN_FAULTS = tuple(REASONS[each] for each in (EMPTY, CUT_SHORT, CONTRADICTS))

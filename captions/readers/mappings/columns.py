@@ -18,6 +18,7 @@ _PHOTOS = (
     "sourcefile",  # ExifTool's, whose FileName lacks the folder
     *("filename", "imagepath", "imgpath", "photopath", "imagefile", "imagefilename", "imagename"),
     *("imgname", "photoname", "photofile", "image", "img", "photo", "picture", "filepath", "file"),
+    *("imagesrc", "productimageurl"),  # Shopify's, beside which a variant may name its own photo
     *("path", "images", "photos", "imageurl", "url", "sourceurl", *_IDS),
 )
 _KEYS = ("key", "imagekey", "id", "name", "sku", "uid", "uuid")  # if they lead to photos

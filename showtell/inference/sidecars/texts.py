@@ -25,11 +25,11 @@ class Texts(Writer):
         return Store(_path(photos[0]).with_name(_ANSWERS), model_id) if photos else None
 
     def _paths(self, photo: str) -> list[Path]:
-        return [_path(photo)] if self._mark(_path(photo)) or self._is_free(photo) else []
+        return [_path(photo)] if self._mark(photo) or self._is_free(photo) else []
 
     def _update(self, row: Row, captions: list[Row]) -> str:
         path = _path(row["file"])
-        mark, before = self._mark(path), _digests(path)
+        mark, before = self._mark(row["file"]), _digests(path)
         if not (mark or self._is_free(row["file"])):
             return "theirs"
         if not captions:
@@ -53,14 +53,14 @@ class Texts(Writer):
         names = (start + end for start in (os.path.splitext(photo)[0], photo) for end in SUFFIXES)
         return self._overwrite or not (os.path.islink(_path(photo)) or any(map(existing, names)))
 
-    def _mark(self, path: Path) -> Mark | None:
+    def _mark(self, photo: str) -> Mark | None:
         """The file's mark, if the file is still as showtell wrote it and may be changed."""
-        if path.parent not in self._marks:
+        if (path := _path(photo)).parent not in self._marks:
             self._marks[path.parent] = marks_in(str(path.parent), LocalFiles())
         marks = self._marks[path.parent].get(path.name, [])
         now = _digests(path) if marks else None
         mark = next((each for each in reversed(marks) if each.digests == now), None)
-        is_protected = mark and mark.source == "person" and not self._has_verdicts
+        is_protected = mark and mark.source == "person" and not self._has_verdict(photo)
         return None if is_protected and not self._overwrite else mark
 
     @cached_property

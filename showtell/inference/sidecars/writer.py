@@ -4,7 +4,7 @@ import errno
 import os
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from captions import atomic
@@ -25,10 +25,17 @@ class Writer(ABC):
     WROTE: str  # the sentence for standard output, with a place for the count
 
     def __init__(
-        self, items: Sequence[Item], overwrite: bool, everything: bool, has_verdicts: bool
+        self,
+        items: Sequence[Item],
+        overwrite: bool,
+        everything: bool,
+        has_verdict: Callable[[str], bool],
     ) -> None:
-        """Refuses, before any photo is captioned, whatever could not be written."""
-        self._overwrite, self._everything, self._has_verdicts = overwrite, everything, has_verdicts
+        """Refuses, before any photo is captioned, whatever could not be written.
+
+        A reviewer's words are replaced only if the home `has_verdict` on the photo at that path.
+        """
+        self._overwrite, self._everything, self._has_verdict = overwrite, everything, has_verdict
         self.counts = Counter[str]()
         """Photos by outcome: written, unchanged, held (for review), withdrawn, theirs."""
         for item in (item for item in items if embedded.position(item.photo)):

@@ -25,11 +25,11 @@ class Xmp(Writer):
 
     def _paths(self, photo: str) -> list[Path]:
         found = self._read(photo)
-        return self._targets(photo, found) if self._may_change(found) else []
+        return self._targets(photo, found) if self._may_change(photo, found) else []
 
     def _update(self, row: Row, captions: list[Row]) -> str:
         photo, found = row["file"], self._read(row["file"])
-        if not self._may_change(found):
+        if not self._may_change(photo, found):
             return "theirs"
         caption, source = (captions[0]["caption"], captions[0]["source"]) if captions else ("", "")
         if found.described.is_emptied and not self._overwrite:
@@ -50,9 +50,9 @@ class Xmp(Writer):
         is_free = self._overwrite or not (described.by_people() or described.is_emptied)
         return _Photo(sidecars, inside, described, is_free)
 
-    def _may_change(self, found: _Photo) -> bool:
+    def _may_change(self, photo: str, found: _Photo) -> bool:
         sources = {each.get("source") for each in found.described.files if "ours" in each}
-        if "person" in sources and not self._has_verdicts:
+        if "person" in sources and not self._has_verdict(photo):
             return self._overwrite  # a model alone replaces no words from a verdict
         return found.is_free or bool(sources)
 
