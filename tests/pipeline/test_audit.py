@@ -181,11 +181,11 @@ def test_spot_checks_that_contradict_the_promise_fail_the_status(
     review, sheet = ["review", "--home", home], tmp_path / "q.csv"
     showtell(*review, new_scenes, "--export", sheet)
     rows = [row for row in read_sheet(sheet) if row["reason"].startswith("spot check")]
-    errors = [row | {"verdict": "wrong"} for row in rows[:6]]
-    showtell(*review, "--import", write_sheet(sheet, errors))  # nor is a list of errors alone
-    assert status()[0] == 0
+    errors = [row | {"verdict": "wrong"} for row in rows[:2]]
+    showtell(*review, "--import", write_sheet(sheet, errors))  # nor is a short list of errors
+    assert status() == (0, {"checked": 1, "wrong": 1})
     assert len(rows) == checks_needed(PRECISION) - 1
-    judged = [*errors, *(row | {"caption": f"not {row['file']}"} for row in rows[6:])]
+    judged = [*errors, *(row | {"caption": f"not {row['file']}"} for row in rows[2:])]
     taken = showtell(*review, "--import", write_sheet(sheet, judged), "--json").json
     assert taken["promise_withdrawn"] and "The promise of 0.7 is withdrawn" in said()
     assert status() == (1, {"checked": len(rows) + 1, "wrong": len(rows) + 1})
