@@ -40,12 +40,13 @@ class Pictures:
         return file_hash if is_itself else earlier[0]
 
     def record(self, identities: Iterable[tuple[str, str]]) -> None:
-        """Each is a picture's digest and the hash by which it is known."""
+        """Store pairs of a picture's digest and the hash by which the home knows that picture."""
         if self._ledger is None or not self._may_write:
             return
-        reviewed = [(p, each) for p, hashes in self._reviewed.items() for each in hashes]
-        pairs = [*([] if self._ledger.folder.exists() else reviewed), *identities]
-        self._ledger.add(f"{p} {each}" for p, each in pairs if each not in self._recorded(p))
+        if not self._ledger.folder.exists():
+            reviewed = [(p, each) for p, hashes in self._reviewed.items() for each in hashes]
+            identities = [*reviewed, *identities]
+        self._ledger.add(f"{p} {each}" for p, each in identities if each not in self._recorded(p))
 
     def _recorded(self, picture: str) -> list[str]:
         return [line.split()[1] for line in self._ledger.find(picture)] if self._ledger else []

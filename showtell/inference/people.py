@@ -57,8 +57,9 @@ class People:
 
     def __init__(self, home: str | Path | None = None, use_verdicts: bool = True) -> None:
         """Without `use_verdicts` the answer is the model's own, but its promise is checked."""
-        verdicts = None if home is None else Verdicts(Home(home).reviews)
-        self._home = None if home is None else Home(home).path
+        place = None if home is None else Home(home)
+        verdicts = Verdicts(place.reviews) if place else None
+        self._home = place.path if place else None
         self._pictures, self._judged = Pictures(self._home), verdicts
         self._verdicts = verdicts if use_verdicts else None
         self._promises = None if home is None else Promises(home, verdicts)
