@@ -52,7 +52,7 @@ class Audit:
         return {"precision": precision, "published_share": share, **counts}
 
     def needs_verdicts(self, precision: float) -> bool:
-        """Whether the rules alone would earn clearly less than they do with people's verdicts."""
+        """Whether the promise would publish clearly fewer captions without people's verdicts."""
         ours, by_rules = (each.earned(precision) for each in (self, Audit(self.captions, {})))
         return bool(ours and (by_rules["photos"] if by_rules else 0) < KEPT_SHARE * ours["photos"])
 

@@ -43,7 +43,7 @@ class Executor(stock.Executor):
             kept = ("model_id", "weights_id", "uncalibrated_id", "scores", "best_version", "cache")
             release = {key: blessing[key] for key in kept}
             release |= {"run_id": run_id, "tried_with": tf.__version__}
-            # A new calibration changes five numbers of a model that has been tried out already.
+            # A new calibration changes only a few numbers of a model that was already tried out.
             same = ("uncalibrated_id", "tried_with")
             is_tried = current and all(current.release.get(key) == release[key] for key in same)
             model = Path(self.GetModelPath(inputs))

@@ -24,7 +24,7 @@ class Gain(NamedTuple):
 
     @classmethod
     def of(cls, gains: Sequence[float], groups: Sequence[str] = ()) -> "Gain":
-        """From each photo's gain. The photos of one group count once, with their mean."""
+        """Average the photos' gains. The photos of one group are first averaged into one gain."""
         by_group = defaultdict(list)
         for group, gain in zip(groups or range(len(gains)), gains, strict=True):
             by_group[group].append(gain)

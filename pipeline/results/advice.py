@@ -83,7 +83,7 @@ class Adviser:
         return self._run(f"Undo what differs from {since} ({', '.join(changed)})", settings)
 
     def _with_usual(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """With the defaults that follow the amount of data."""
+        """Add to `settings` the defaults that a run would choose for this amount of data."""
         asked = loading.load(self._preset, self._config.data.path, settings)
         sized = for_size(asked, self._config.model.name, self._size, None)
         return command.differences(sized, self._preset)

@@ -36,8 +36,9 @@ def arrange(
     model_id: str,
     checks_to_draw: int,
 ) -> tuple[list[Photo], set[Photo]]:
-    """All rows in order, and the spot checks. Each of `photos` holds the rows that share a file.
+    """Return every row in the order of review, and the rows that were drawn as spot checks.
 
+    Each item of `photos` lists the rows that share one file.
     `judged` are the rows that had a verdict when the review began.
     """
     blank, doubtful, sure, done = (list[Photo]() for _ in range(4))

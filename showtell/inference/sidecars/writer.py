@@ -82,7 +82,7 @@ class Writer(ABC):
             row["error"] = f"its caption cannot be written: {error.strerror}"
 
     def store(self, model_id: str) -> Store | None:
-        """Where the model's answers are kept for the next call, if anywhere."""
+        """A cache of the model's captions for the next `showtell caption`, or None for no cache."""
         return None
 
     @abstractmethod
