@@ -17,9 +17,8 @@ test: env
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # What needs no pipeline run, no server and no published weights.
-FAST := tests/captions tests/components tests/test_docs.py \
-	$(addprefix tests/pipeline/test_,$(addsuffix .py,cli config choice terminal)) \
-	$(addprefix tests/trainer/test_,$(addsuffix .py,search inputs features))
+FAST := tests/captions tests/components tests/test_docs.py tests/pipeline/config \
+	tests/showtell/test_cli.py tests/trainer/data tests/trainer/decoding
 test-fast: env
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(FAST) $(ARGS)
 

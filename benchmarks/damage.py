@@ -18,12 +18,13 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from captions import progress, verdicts
+from captions import progress
+from captions.evidence import verdicts
 from captions.synthetic import draw_scene
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from showtell import cli
-from trainer.export.served import ServedModel
+from trainer.captioners.served import ServedModel
 
 # What a run's result does not depend on. Any other kind must be noticed, or the check fails.
 NEVER_TRUSTED = re.compile(

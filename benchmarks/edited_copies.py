@@ -22,7 +22,7 @@ from showtell.commands import terminal
 from trainer.data.encoding import FrozenEncoder
 from trainer.data.features import FeatureStore
 from trainer.encoders.settings import EncoderSettings
-from trainer.family import family
+from trainer.model.family import family
 from trainer.registry import SCRATCH
 from trainer.settings import ModelSettings
 

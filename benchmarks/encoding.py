@@ -7,11 +7,11 @@ from pathlib import Path
 
 from benchmarks.rates import Row, matmul_limit, row
 from benchmarks.torch_baseline import best_rate
-from trainer import machine
 from trainer.data.encoding import FrozenEncoder
 from trainer.encoders import ENCODERS
 from trainer.encoders.settings import EncoderSettings
-from trainer.family import family
+from trainer.hardware import machine
+from trainer.model.family import family
 from trainer.settings import ModelSettings
 
 _SECONDS_PER_PASS = 2  # at the limit

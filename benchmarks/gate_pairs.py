@@ -15,8 +15,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from captions.evidence.promise import calibrating
 from captions.metrics import Scorer
-from captions.promise import calibrating
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from components.gate import likelihood, predictions
@@ -25,10 +25,10 @@ from components.gate.held_out import HeldOut
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from showtell.commands import terminal
-from trainer import card
 from trainer.data.records import Record
-from trainer.family import family
+from trainer.model.family import family
 from trainer.request import Request, Row
+from trainer.stored import card
 
 SIZES = (50, 150)
 

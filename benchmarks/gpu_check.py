@@ -40,8 +40,8 @@ def _apart(on_gpu: bool, function: Callable, *arguments: Any) -> Any:
 
 
 def _devices(required: bool) -> dict[str, Any]:
-    from trainer import devices
     from trainer.decoders.lstm import has_cudnn
+    from trainer.hardware import devices
 
     if required:
         devices.require_gpu()
@@ -70,15 +70,16 @@ def _measure(settings: Settings, model: str, repeats: int, samples: Any = None) 
     import tensorflow as tf
 
     from pipeline.config import loading
-    from trainer import card, devices
+    from trainer.captioners.served import ServedModel
     from trainer.data.encoding import FrozenEncoder
     from trainer.data.inputs import signature_of
     from trainer.decoding.sampling import sample
-    from trainer.dropout import Dropout
-    from trainer.export.served import ServedModel
-    from trainer.family import family
-    from trainer.interface import ModelSpec
+    from trainer.hardware import devices
+    from trainer.model.dropout import Dropout
+    from trainer.model.family import family
+    from trainer.model.interface import ModelSpec
     from trainer.settings import FineTunePhase, SelfCriticalPhase, TrainSettings
+    from trainer.stored import card
     from trainer.training.learner import Learner
     from trainer.training.loss import caption_loss
 

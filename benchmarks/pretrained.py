@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from benchmarks.rates import Row, matmul_limit, row
 from benchmarks.torch_baseline import best_rate
-from trainer import devices, machine
 from trainer.data.encoding import FrozenEncoder
 from trainer.decoding.search import Options, beam_search
 from trainer.encoders.settings import EncoderSettings
-from trainer.family import family
-from trainer.interface import ModelSpec
+from trainer.hardware import devices, machine
+from trainer.model.family import family
+from trainer.model.interface import ModelSpec
 from trainer.pretrained import files
 from trainer.pretrained.smolvlm import SmolVlm
 from trainer.registry import MODELS, PRETRAINED

@@ -16,11 +16,11 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, ndtri
 
-from captions import promise
-from captions.audit import KEPT_SHARE
+from captions.evidence import promise
+from captions.evidence.audit import KEPT_SHARE
 from components.gate.comparison import Gain, decide, holds_its_place
 from showtell.commands import terminal
-from trainer.card import Calibration, Promise
+from trainer.stored.card import Calibration, Promise
 
 PHOTOS = (33, 78, 150, 500, 2000)  # in eval
 DAYS, SHORT_BY = 365, 0.02

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.torch_baseline import best_seconds
-from trainer import devices
+from trainer.hardware import devices
 
 Row = dict[str, Any]
 _SIZES = (1024, 2048, 3072)  # of the square matrices that show the limit

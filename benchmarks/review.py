@@ -18,7 +18,7 @@ from pathlib import Path
 
 import requests
 
-from captions import verdicts
+from captions.evidence import verdicts
 from captions.photos.identity import content_hash
 from captions.synthetic import draw_scene
 from pipeline.home.folder import Home

@@ -8,7 +8,7 @@ from trainer.decoders.adapter import DecoderModel
 from trainer.decoders.base import Spec
 from trainer.decoders.words import END, SPECIAL, START
 from trainer.decoding.search import Options, beam_search
-from trainer.dropout import Dropout
+from trainer.model.dropout import Dropout
 
 _BEAMS, _BATCH = 3, 128
 # The model is untrained, so every caption is made to end here: 11 words and END, like Flickr8k's.

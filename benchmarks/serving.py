@@ -36,8 +36,8 @@ from captions.records import Photo
 from captions.settings import DataSettings
 from components.artifacts.serving import Serving
 from showtell.inference import captioning, evaluation
-from trainer import machine
-from trainer.card import read_card
+from trainer.hardware import machine
+from trainer.stored.card import read_card
 
 SHOWTELL = [sys.executable, "-c", "import showtell_command; showtell_command.main()"]
 CLIENTS, ALONE, OVERLOAD, OVERLOAD_SECONDS = 16, 20, 10, 300
@@ -65,7 +65,7 @@ def _direct(folder: Path, paths: list[str], alone: int) -> dict[str, Any]:
 
 
 def _convert(model: Path, folder: Path, int8: bool) -> None:
-    from trainer.export.served import ServedModel
+    from trainer.captioners.served import ServedModel
     from trainer.onnx import convert
 
     convert.write(ServedModel(model), model, folder, int8)

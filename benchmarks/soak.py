@@ -26,16 +26,16 @@ from PIL import Image
 
 from benchmarks import damage
 from benchmarks.damage import require
-from captions import atomic, checksums
-from captions.files import LocalFiles
 from captions.metrics import Scorer
 from captions.photos import survey
 from captions.settings import DataSettings, VocabularySettings
+from captions.storage import atomic, checksums
+from captions.storage.files import LocalFiles
 from captions.synthetic import draw_scene, split_of, write_scenes
 from pipeline.home.folder import Home
 from showtell import cli
-from trainer.card import read_card
-from trainer.export.served import ServedModel
+from trainer.captioners.served import ServedModel
+from trainer.stored.card import read_card
 
 WINDOW, SCENES_PER_DROP = 8, 60
 MIN_BLEU4, MIN_GAIN, VERSIONS = 60, -1.0, 3

@@ -19,7 +19,7 @@ from benchmarks.rates import Row, row
 from benchmarks.torch_baseline import best_seconds
 from captions.synthetic import draw_scene, write_scenes
 from showtell.commands import terminal
-from trainer import devices
+from trainer.hardware import devices
 
 RESULTS = Path(__file__).with_name("results.json")
 SHOWTELL = Path(sys.executable).with_name("showtell")

@@ -10,13 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.rates import Row, matmul_limit, rate, row, with_the_better_compiler
-from trainer import devices
 from trainer.data.features import FeatureStore
 from trainer.data.inputs import Batches, Corpus, stored_features
 from trainer.data.records import Record
 from trainer.decoders.adapter import DecoderModel
 from trainer.decoders.base import Spec
 from trainer.decoders.words import END, SPECIAL, START, WordTokenizer
+from trainer.hardware import devices
 from trainer.settings import DecoderSettings, TrainSettings
 from trainer.training.learner import Learner
 

@@ -20,8 +20,9 @@ from benchmarks.speed import SHOWTELL, install_torch
 from captions.metrics import Scorer
 from captions.metrics.support import unsupported_share
 from showtell.commands import terminal
-from trainer import card, machine
+from trainer.hardware import machine
 from trainer.registry import MODELS
+from trainer.stored import card
 
 HEADS = ["run", "minutes", "peak GB", "BLEU-4", "CIDEr", "unsupported words", "distinct captions"]
 

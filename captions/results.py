@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from captions import progress
 from captions.errors import InputError
-from captions.files import Files, base_name
 from captions.limits import MAX_CAPTION_CHARACTERS
 from captions.metrics.ptb import scoring_tokens
 from captions.metrics.scorer import Scorer
@@ -24,6 +23,7 @@ from captions.readers.source import examples
 from captions.readers.splits import SPLIT_NAMES, with_eval_share
 from captions.records import SPLITS, DataSet, Photo, Skip
 from captions.settings import DataSettings
+from captions.storage.files import Files, base_name
 
 
 class _Result(NamedTuple):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from captions import atomic
+from captions.storage import atomic
 
 SIZE = 64
 COLOURS = {

@@ -9,8 +9,9 @@ from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from captions import atomic, progress
+from captions import progress
 from captions.errors import InputError
+from captions.storage import atomic
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
 from components.artifacts.encoded import CaptionShards
@@ -19,7 +20,7 @@ from components.artifacts.types import Artifacts, DataDrift, folder, shards
 from components.gate import drift
 from components.gate.predictions import is_usable
 from components.settings import ValidationSettings
-from trainer import card
+from trainer.stored import card
 
 
 class Executor(base_executor.BaseExecutor):

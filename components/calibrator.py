@@ -9,10 +9,11 @@ from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from captions import atomic, verdicts
-from captions.audit import Audit, HeldOutCaption, Judgements
 from captions.errors import ShowtellError
+from captions.evidence import verdicts
+from captions.evidence.audit import Audit, HeldOutCaption, Judgements
 from captions.metrics.facts import is_right
+from captions.storage import atomic
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver, digest
 from components.artifacts.encoded import Encoded
@@ -23,12 +24,12 @@ from components.beam.jobs import JobExecutor
 from components.gate import predictions
 from components.gate.held_out import HeldOut
 from components.gate.refutation import SpotChecks, is_in_doubt
-from trainer import card
 from trainer.confidence import calibration, reliability
 from trainer.confidence.reasons import OWN_FAULTS
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.data.records import Record
 from trainer.request import Request
+from trainer.stored import card
 
 
 class Executor(JobExecutor):

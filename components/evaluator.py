@@ -10,9 +10,9 @@ from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from captions import atomic
 from captions.errors import InputError
-from captions.verdicts import Verdicts
+from captions.evidence.verdicts import Verdicts
+from captions.storage import atomic
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver, digest
 from components.artifacts.encoded import Encoded
@@ -24,7 +24,7 @@ from components.gate import details
 from components.gate.evaluation import Evaluation
 from components.gate.refutation import SpotChecks
 from components.settings import GateSettings
-from trainer.card import read_card
+from trainer.stored.card import read_card
 
 
 class Executor(JobExecutor):

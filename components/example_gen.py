@@ -17,9 +17,9 @@ from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from captions import atomic, authorship, progress, verdicts
+from captions import progress
 from captions.errors import InputError, ShowtellError
-from captions.files import Files
+from captions.evidence import authorship, verdicts
 from captions.photos import embedded, normalise, placement, reviewed, survey
 from captions.photos.identity import PhotoIds, content_hash
 from captions.photos.pictures import Pictures
@@ -27,6 +27,8 @@ from captions.readers import dataset
 from captions.readers.splits import drawn, with_eval_share
 from captions.records import PERSON
 from captions.settings import DataSettings, VocabularySettings
+from captions.storage import atomic
+from captions.storage.files import Files
 from captions.text.tokenizer import tokenize
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver, digest

@@ -16,7 +16,8 @@ from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import artifact_utils, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from captions import atomic, progress
+from captions import progress
+from captions.storage import atomic
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
 from components.artifacts.encoded import CaptionShards, Encoded
@@ -24,15 +25,15 @@ from components.artifacts.types import Artifacts, EncodedExamples, declare_split
 from components.beam import held
 from components.beam.jobs import JobExecutor
 from components.gate.neighbours import edited_copies
-from trainer import devices
-from trainer.backbone import Backbone
 from trainer.data import inventory
 from trainer.data.encoding import FrozenEncoder
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records, shards_in
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import PREPROCESSING_VERSION
-from trainer.family import family
+from trainer.hardware import devices
+from trainer.model.backbone import Backbone
+from trainer.model.family import family
 from trainer.settings import ModelSettings
 
 # One job is one chunk of the feature store, and the most that a kill can lose.

@@ -10,9 +10,10 @@ from tfx.dsl.components.base import base_component, base_executor, executor_spec
 from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from captions import atomic, checksums, verdicts
+from captions.evidence import verdicts
 from captions.readers import dataset
 from captions.settings import DataSettings
+from captions.storage import atomic, checksums
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver, digest
 from components.artifacts.types import Artifacts, HomeState, folder

@@ -12,8 +12,8 @@ from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.proto import pusher_pb2
 from tfx.utils import proto_utils
 
-from captions import atomic
 from captions.errors import ShowtellError
+from captions.storage import atomic
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
 from components.artifacts.serving import Serving, Version

@@ -14,20 +14,21 @@ from tfx.proto import trainer_pb2
 from tfx.types import standard_artifacts, standard_component_specs
 from tfx.types.component_spec import ChannelParameter
 
-from captions import atomic, progress
+from captions import progress
+from captions.storage import atomic
 from captions.text.vocabulary import count_words, unknown_rate, unknown_warning
 from components import training_job
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver
 from components.artifacts.types import Artifacts, EncodedExamples, as_examples, folder
 from components.gate import drift
-from trainer import machine
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.data.records import Record
 from trainer.decoders.members import EnsembleSettings
 from trainer.export import saved_model
-from trainer.family import family
-from trainer.interface import ModelSpec
+from trainer.hardware import machine
+from trainer.model.family import family
+from trainer.model.interface import ModelSpec
 from trainer.settings import (
     DecoderSettings,
     ModelSettings,

@@ -20,8 +20,8 @@ from components.gate.held_out import HeldOut
 from components.transform import read_settings, read_words
 from trainer import decoders
 from trainer.data.records import Record
-from trainer.family import family
-from trainer.interface import ModelSpec
+from trainer.model.family import family
+from trainer.model.interface import ModelSpec
 from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
 from trainer.training import migration, run
 from trainer.training.job import Job

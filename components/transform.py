@@ -11,9 +11,9 @@ from tfx.components.transform import executor as stock
 from tfx.dsl.components.base import executor_spec
 from tfx.proto import transform_pb2
 
-from captions import atomic
 from captions.errors import InputError
 from captions.settings import VocabularySettings
+from captions.storage import atomic
 from captions.text.tokenizer import tokenize
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver

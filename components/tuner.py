@@ -15,7 +15,7 @@ from tfx.proto import trainer_pb2
 from tfx.types import standard_artifacts, standard_component_specs
 from tfx.types.component_spec import ChannelParameter
 
-from captions import atomic
+from captions.storage import atomic
 from components import training_job
 from components.artifacts import layout
 from components.artifacts.cache_key import KeyDriver

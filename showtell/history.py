@@ -5,8 +5,9 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from captions import checksums, spot_checks
 from captions.errors import InputError
+from captions.evidence import spot_checks
+from captions.storage import checksums
 from pipeline.config.loading import flatten
 from pipeline.home import migration
 from pipeline.home.folder import Home

@@ -12,16 +12,16 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from captions import authorship, verdicts
-from captions.authorship import Line, digest
 from captions.errors import InputError
-from captions.files import FileInfo, Files, LocalFiles
+from captions.evidence import authorship, verdicts
+from captions.evidence.authorship import Line, digest
 from captions.photos import embedded
 from captions.readers.dataset import Revise
 from captions.readers.document import Document
 from captions.readers.mappings.values import as_list
 from captions.records import DRAFT, MODEL, PERSON, Photo, Skip
 from captions.settings import DataSettings
+from captions.storage.files import FileInfo, Files, LocalFiles
 
 _SLACK = 2  # seconds by which a file system may round a file's time
 _THREADS = 4

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any
 from weakref import WeakKeyDictionary
 
-from captions.files import Files
 from captions.limits import MAX_PHOTO_BYTES
 from captions.readers.containers.packed import is_gzip, unzipped
 from captions.readers.document import from_base64
+from captions.storage.files import Files
 
 _PATH = re.compile(r"(.*?)::(\d+)\+(\d+)([^/]*)/.*", re.DOTALL)
 _KEPT_BYTES = 32_000_000  # that were read last, for threads that ask a little out of order

@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from captions.errors import InputError
-from captions.files import Files
 from captions.image_formats import FORMATS
 from captions.limits import MAX_PHOTO_BYTES, MAX_PIXELS
 from captions.photos import appearance, embedded
 from captions.records import PHOTO_SUFFIXES
+from captions.storage.files import Files
 
 __all__ = ["PHOTO_SUFFIXES", "PhotoError", "from_image", "normalise", "read_file"]
 

@@ -10,10 +10,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from captions import verdicts
-from captions.ledger import Ledger
+from captions.evidence import verdicts
 from captions.photos.identity import content_hash
 from captions.photos.normalise import picture_digest
+from captions.storage.ledger import Ledger
 
 FOLDER = "pictures"
 

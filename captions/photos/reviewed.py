@@ -5,18 +5,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from captions import columns, progress
+from captions import progress
 from captions.errors import InputError
-from captions.files import Files, stem
+from captions.evidence.verdicts import SHEET_KEY, Verdict
 from captions.photos import authors
 from captions.photos.checked import Checked
-from captions.readers import dataset
+from captions.readers import columns, dataset
 from captions.readers.mappings.products import product_of
 from captions.readers.suggestions import Refusal
 from captions.records import DRAFT, DataSet, Photo
 from captions.settings import DataSettings
+from captions.storage.files import Files, stem
 from captions.text.tokenizer import clean
-from captions.verdicts import SHEET_KEY, Verdict
 
 FORMAT = "reviews"  # of data that has no captions but the verdicts'
 MORE = (

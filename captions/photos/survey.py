@@ -11,7 +11,7 @@ from typing import Any
 
 from captions import progress
 from captions.errors import InputError
-from captions.files import Files, LocalFiles
+from captions.evidence.verdicts import Verdict
 from captions.photos import copies, embedded, placement, reviewed
 from captions.photos.checked import Checked
 from captions.photos.identity import PhotoIds, content_hash
@@ -28,10 +28,10 @@ from captions.readers.source import examples
 from captions.readers.splits import assign, group_of, with_eval_share
 from captions.records import SPLITS, DataSet, Photo, Skip
 from captions.settings import DataSettings, VocabularySettings
+from captions.storage.files import Files, LocalFiles
 from captions.text.lengths import outsize_above
 from captions.text.tokenizer import tokenize
 from captions.text.vocabulary import kept_words, unknown_rate
-from captions.verdicts import Verdict
 
 _THREADS = 4
 _BATCH = 256

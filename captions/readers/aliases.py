@@ -7,8 +7,8 @@ from collections.abc import Collection
 from functools import cached_property
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from captions.files import suffix
 from captions.records import PHOTO_SUFFIXES
+from captions.storage.files import suffix
 
 _UPLOAD = re.compile(r"^[0-9a-f]{8}-")  # what Label Studio puts before an uploaded file's name
 _SEPARATOR = re.compile(r"[-_. #]")

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from captions import progress
 from captions.errors import InputError
-from captions.files import base_name, join, parent, stem, suffix
 from captions.readers.containers import texts
 from captions.readers.document import Document, Unclear, Unmapped
 from captions.readers.mappings.table import Table
@@ -19,6 +18,7 @@ from captions.readers.source import Source, container_of
 from captions.readers.splits import SPLIT_LISTS, list_splits, split_in_path
 from captions.records import PHOTO_SUFFIXES
 from captions.settings import FORMATS
+from captions.storage.files import base_name, join, parent, stem, suffix
 
 _ARCHIVES = (".zip", ".gz", ".7z", ".rar")
 _UNREAD = {

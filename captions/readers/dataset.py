@@ -5,10 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from captions import columns, progress
+from captions import progress
 from captions.errors import InputError
-from captions.files import Files, suffix
-from captions.readers import suggestions
+from captions.readers import columns, suggestions
 from captions.readers.choice import Choice
 from captions.readers.document import Note, Option, Unclear
 from captions.readers.reading import Reading
@@ -16,6 +15,7 @@ from captions.readers.resolver import Resolver
 from captions.readers.source import Source, examples, not_photos, sources
 from captions.records import DRAFT, MODEL, DataSet, Photo, Skip
 from captions.settings import DataSettings
+from captions.storage.files import Files, suffix
 
 __all__ = ["DataSet", "Photo", "Skip", "fingerprint", "load", "suggest"]
 

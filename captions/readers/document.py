@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from charset_normalizer import from_bytes
 
 from captions.errors import InputError
-from captions.files import FileInfo, Files, suffix
 from captions.limits import MAX_ANNOTATION_BYTES, MAX_JSON_DEPTH
 from captions.settings import DataSettings
+from captions.storage.files import FileInfo, Files, suffix
 
 Option = dict[str, Any]
 """Values for the `data` settings, under which the data may read better."""

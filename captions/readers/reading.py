@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from captions.errors import InputError
-from captions.files import base_name, parent, stem, suffix
 from captions.limits import MAX_CAPTION_CHARACTERS
 from captions.readers.choice import Part
 from captions.readers.document import Document, Note
@@ -20,6 +19,7 @@ from captions.readers.resolver import MISSING_PHOTO, Match, Resolver, name_key
 from captions.readers.source import COMPANION, COMPANIONS_LEFT_OUT, Source
 from captions.readers.splits import split_in_path
 from captions.records import PHOTO_SUFFIXES, SPLITS, Photo, Skip
+from captions.storage.files import base_name, parent, stem, suffix
 from captions.text.tokenizer import clean, tokenize
 
 

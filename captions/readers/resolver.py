@@ -13,11 +13,11 @@ from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from captions.files import FileInfo, base_name, join, parent, stem, suffix
 from captions.readers import aliases
 from captions.readers.source import Source, examples
 from captions.readers.splits import SPLIT_NAMES, split_in_path
 from captions.records import PHOTO_SUFFIXES
+from captions.storage.files import FileInfo, base_name, join, parent, stem, suffix
 
 _OUTSIDE = "the path leads outside the data's folders; data.photo_folder can name another"
 MISSING_PHOTO = "the photo is missing"

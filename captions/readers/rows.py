@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from captions import progress
-from captions.files import Files, base_name, stem, suffix
 from captions.readers.choice import Part, tables_in
 from captions.readers.dataset import counted
 from captions.readers.document import Document
@@ -18,6 +17,7 @@ from captions.readers.resolver import Resolver
 from captions.readers.source import Source
 from captions.records import PHOTO_SUFFIXES, Skip
 from captions.settings import DataSettings
+from captions.storage.files import Files, base_name, stem, suffix
 from captions.text.tokenizer import clean
 
 

@@ -9,10 +9,10 @@ from functools import cached_property
 
 from captions import progress
 from captions.errors import InputError
-from captions.files import HOME_MARKER, FileInfo, Files, base_name, join, parent, suffix
 from captions.readers.splits import SPLIT_LISTS
 from captions.records import PHOTO_SUFFIXES
 from captions.settings import DataSettings
+from captions.storage.files import HOME_MARKER, FileInfo, Files, base_name, join, parent, suffix
 
 # Each module in containers/, with how the names of its files end.
 _CONTAINERS = {

@@ -4,9 +4,9 @@ import hashlib
 import re
 from collections.abc import Sequence
 
-from captions.files import base_name
 from captions.records import Photo
 from captions.settings import DataSettings
+from captions.storage.files import base_name
 
 # In groups. Two thirds of a small eval split calibrate, and 52 show 0.9 with two errors.
 _FIRST_EVAL = 78

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from captions.errors import InputError
-from captions.files import base_name, join, parent
 from captions.readers.aliases import local_part
 from captions.readers.document import Option, Unclear
 from captions.readers.source import Source
 from captions.records import DataSet
 from captions.settings import DataSettings
+from captions.storage.files import base_name, join, parent
 
 _MOST_TRIES = 6  # each reads all the annotations
 _PHOTO_FOLDERS = ("images", "Images", "photos", "imgs", "img", "pictures", "media")

@@ -10,9 +10,9 @@ from captions.photos.identity import PhotoIds
 from captions.records import SPLITS
 from captions.text.vocabulary import count_words
 from components.artifacts import layout
-from trainer.backbone import Backbone
 from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record, read_records, shards_in
+from trainer.model.backbone import Backbone
 
 
 class CaptionShards:

@@ -8,9 +8,9 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from captions import atomic, checksums
 from captions.errors import InputError
-from trainer import manifest
+from captions.storage import atomic, checksums
+from trainer.stored import manifest
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Serving:
 
         Each release hands the list on, so pruning a version does not lose its spot checks.
         """
-        from trainer.card import read_card  # slow to import for `--help`
+        from trainer.stored.card import read_card  # slow to import for `--help`
 
         found: dict[str, float] = {}
         for version in self.versions():
@@ -102,7 +102,7 @@ class Serving:
 
     def withdrawn_ancestors(self) -> frozenset[str]:
         """Those that no new model may descend from: all but the served model's own ancestors."""
-        from trainer.card import read_card  # slow to import for `--help`
+        from trainer.stored.card import read_card  # slow to import for `--help`
 
         withdrawn = self.withdrawn()
         if current := self.current():

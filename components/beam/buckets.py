@@ -17,7 +17,7 @@ from apache_beam.io.aws.clients.s3.messages import GetRequest
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from captions.errors import InputError, ShowtellError
-from captions.files import FileInfo, join
+from captions.storage.files import FileInfo, join
 
 # An instance's own role is asked for only when the user sets this to false.
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from trainer import machine
+from trainer.hardware import machine
 
 T = TypeVar("T")
 

@@ -15,8 +15,9 @@ from typing import TypeVar
 import apache_beam as beam
 from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
 
-from captions import atomic, periodic, progress
+from captions import periodic, progress
 from captions.errors import ShowtellError
+from captions.storage import atomic
 
 T = TypeVar("T")
 

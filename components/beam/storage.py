@@ -1,7 +1,7 @@
 """Which file interface reaches a path. Beam is imported only for buckets."""
 
 from captions.errors import InputError
-from captions.files import Files, LocalFiles
+from captions.storage.files import Files, LocalFiles
 
 
 def files_for(path: str | None) -> Files:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from captions.audit import KEPT_SHARE
+from captions.evidence.audit import KEPT_SHARE
 from components.gate.comparison import Gain, decide, holds_its_place
 from components.gate.evidence import TITLES, Check, Evidence, Figures, Finding, Tip
 from components.settings import GateSettings

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Literal, NamedTuple
 
-from captions.promise import is_beyond_luck
-from trainer.card import Calibration
+from captions.evidence.promise import is_beyond_luck
+from trainer.stored.card import Calibration
 
 _NORMAL_95 = 1.96
 _TELLS_APART = 1.0  # standard errors. Under that, the model that learnt from more is preferred.

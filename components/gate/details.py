@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from captions import atomic
 from captions.metrics.support import unsupported_words
+from captions.storage import atomic
 from captions.text.tokenizer import detokenize, tokenize
 from components.artifacts import layout
 from components.gate import gallery, predictions

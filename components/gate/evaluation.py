@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from captions import atomic
 from captions.errors import ShowtellError
 from captions.metrics import Scorer
 from captions.metrics.facts import words
 from captions.metrics.scorer import derangement
+from captions.storage import atomic
 from captions.text.vocabulary import count_words, unknown_rate
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving, Version, best_version
@@ -20,13 +20,13 @@ from components.gate.evidence import Evidence, LeftOut, ScoredModel
 from components.gate.held_out import HeldOut
 from components.gate.neighbours import filled_template, nearest_captions
 from components.settings import GateSettings
-from trainer import card
 from trainer.confidence.calibration import decided
 from trainer.confidence.reasons import CUT_SHORT, REASONS
 from trainer.data.records import Record
 from trainer.export.saved_model import write_untuned
-from trainer.family import family
+from trainer.model.family import family
 from trainer.request import Caption, Request
+from trainer.stored import card
 
 SIGNATURE_SAMPLE = 16
 CORRECTIONS_SAMPLE = 50

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from captions.metrics import Scorer
 from components.settings import GateSettings
-from trainer.card import Calibration
+from trainer.stored.card import Calibration
 
 NAMES = {"bleu4": "BLEU-4", "cider": "CIDEr"}  # the metrics that a user can choose
 TITLES = {f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3)} | NAMES

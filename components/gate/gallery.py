@@ -7,8 +7,8 @@ from typing import Any
 
 from PIL import Image
 
+from trainer.captioners.served import ServedModel
 from trainer.data.records import PhotoShards
-from trainer.export.served import ServedModel
 
 PER_GROUP = 8
 WITH_ATTENTION = 4

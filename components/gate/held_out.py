@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from scipy.cluster.hierarchy import DisjointSet
 
 from captions.errors import InputError
-from captions.promise import calibrating
+from captions.evidence.promise import calibrating
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from trainer.data.records import Record

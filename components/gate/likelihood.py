@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainer import card
-from trainer.backbone import Backbone
 from trainer.data.records import Record
-from trainer.family import family
-from trainer.interface import ModelSpec, Tokenizer
+from trainer.model.backbone import Backbone
+from trainer.model.family import family
+from trainer.model.interface import ModelSpec, Tokenizer
 from trainer.settings import ModelSettings
+from trainer.stored import card
 
 _REFERENCES = 5  # of a photo
 

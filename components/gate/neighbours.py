@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from captions import progress
-from captions.context import template
 from captions.photos import edits
+from captions.text.context import template
 from components.beam.jobs import in_batches
 from trainer.data.features import FeatureStore
 from trainer.data.records import Record

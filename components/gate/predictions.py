@@ -9,21 +9,23 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from captions import checksums, progress
+from captions import progress
 from captions.errors import ShowtellError
+from captions.storage import checksums
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving, Version
 from components.beam import held
 from components.beam.jobs import JobExecutor, in_batches
-from trainer import card, devices, machine
+from trainer.captioners.served import ServedModel
+from trainer.captioners.store import SUFFIX, Store
 from trainer.data import inventory
 from trainer.data.features import FeatureStore
 from trainer.data.inputs import stored_features
 from trainer.data.records import read_records
-from trainer.export.served import ServedModel
-from trainer.export.store import SUFFIX, Store
-from trainer.family import family
+from trainer.hardware import devices, machine
+from trainer.model.family import family
 from trainer.request import Request, Row
+from trainer.stored import card
 
 FEATURES_PER_BATCH = 64
 PHOTOS_PER_BATCH = 16

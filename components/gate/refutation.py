@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from captions import spot_checks
 from captions.errors import InputError
-from captions.verdicts import Verdicts
+from captions.evidence import spot_checks
+from captions.evidence.verdicts import Verdicts
 from components.artifacts.serving import Serving
-from trainer.card import ModelCard, Onnx, read_card
+from trainer.stored.card import ModelCard, Onnx, read_card
 
 
 class SpotChecks:

@@ -14,7 +14,7 @@ from trainer import decoders
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.decoders.members import EnsembleSettings
 from trainer.encoders.settings import EncoderSettings
-from trainer.family import Cost, DataSize, Family, family
+from trainer.model.family import Cost, DataSize, Family, family
 from trainer.registry import SCRATCH
 from trainer.settings import (
     DecoderSettings,

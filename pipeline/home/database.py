@@ -5,8 +5,9 @@ import sqlite3
 import zlib
 from contextlib import closing, suppress
 
-from captions import atomic, progress
+from captions import progress
 from captions.errors import InputError, ShowtellError
+from captions.storage import atomic
 from pipeline.home.folder import Home
 from pipeline.home.metadata import WAY_BACK, Metadata
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from captions import atomic
+from captions.storage import atomic
 
 _MODEL = r"(saved_model\.pb|fingerprint\.pb|(variables|assets|assets\.extra)/.+)"
 _STEP = (

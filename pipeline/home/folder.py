@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from captions import checksums
 from captions.errors import InputError
-from captions.files import HOME_MARKER
+from captions.storage import checksums
+from captions.storage.files import HOME_MARKER
 from components.artifacts import layout
 from components.artifacts.serving import Serving
 from pipeline.home import files
 
 if TYPE_CHECKING:
-    from trainer.card import ModelCard
+    from trainer.stored.card import ModelCard
 
 FORMAT_VERSION = 4
 DEFAULT = "showtell-home"
@@ -90,7 +90,7 @@ class Home:
 
     def served_card(self) -> "ModelCard | None":
         """None if nothing is served, or it cannot be read."""
-        from trainer.card import read_card  # slow to import for `--help`
+        from trainer.stored.card import read_card  # slow to import for `--help`
 
         with suppress(InputError):
             return read_card(self.served_model())
@@ -105,7 +105,7 @@ class Home:
 
     def verdicts_as_data(self) -> str | None:
         """The `data.path` of a run that is given none, if it should learn from the verdicts."""
-        from captions import verdicts
+        from captions.evidence import verdicts
 
         if self.has_captioned_data() or not verdicts.standing(self.reviews):
             return None
@@ -114,7 +114,7 @@ class Home:
 
     def holds_out(self) -> bool:
         """Whether it began with no captions, and so review has drawn photos for `eval`."""
-        from captions import verdicts
+        from captions.evidence import verdicts
 
         return any(verdict.held_out for verdict in verdicts.standing(self.reviews))
 

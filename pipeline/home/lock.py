@@ -16,8 +16,9 @@ from datetime import datetime, timezone
 
 import filelock
 
-from captions import atomic, periodic, progress
+from captions import periodic, progress
 from captions.errors import InputError
+from captions.storage import atomic
 from components.artifacts import layout
 from pipeline.home.folder import Home
 

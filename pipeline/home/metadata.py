@@ -13,8 +13,8 @@ import ml_metadata as mlmd
 from google.protobuf.message import DecodeError
 from ml_metadata import errors, proto
 
-from captions import checksums
 from captions.errors import InputError, ShowtellError
+from captions.storage import checksums
 from pipeline.home.folder import Home
 
 PASSWORD_VARIABLE = "SHOWTELL_MYSQL_PASSWORD"

@@ -8,22 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from captions import checksums, progress
+from captions import progress
 from captions.errors import ShowtellError
+from captions.evidence.verdicts import Verdicts
 from captions.photos.identity import PhotoIds
 from captions.records import SPLITS
 from captions.section import Section
 from captions.settings import DataSettings
-from captions.verdicts import Verdicts
+from captions.storage import checksums
 from components.artifacts import layout
 from components.artifacts.serving import stamp
 from components.settings import GateSettings
 from pipeline.config.settings import Config
 from pipeline.home.folder import FORMAT_VERSION, Home
 from pipeline.home.lock import locked
-from trainer import card
 from trainer.registry import SCRATCH
 from trainer.settings import SearchSettings, TrainSettings
+from trainer.stored import card
 
 if TYPE_CHECKING:
     from pipeline.home.metadata import Step

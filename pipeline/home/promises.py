@@ -4,13 +4,14 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from captions import checksums, progress
+from captions import progress
 from captions.errors import InputError
-from captions.verdicts import Verdicts
+from captions.evidence.verdicts import Verdicts
+from captions.storage import checksums
 from components.gate.refutation import SpotChecks
 from pipeline.home.folder import Home
-from trainer.card import ModelCard, read_card
 from trainer.confidence import reasons
+from trainer.stored.card import ModelCard, read_card
 
 EXPORTS = "exports.json"
 

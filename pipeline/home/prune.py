@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from captions import atomic, progress
+from captions import progress
 from captions.errors import InputError
+from captions.storage import atomic
 from components.artifacts import layout
 from components.artifacts.serving import best_version
 from pipeline.config.settings import RetentionSettings

@@ -7,17 +7,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from captions import atomic, authorship, checksums, progress
-from captions.files import HOME_MARKER
-from captions.ledger import Ledger
+from captions import progress
+from captions.evidence import authorship
 from captions.photos import pictures
+from captions.storage import atomic, checksums
+from captions.storage.files import HOME_MARKER
+from captions.storage.ledger import Ledger
 from components.artifacts import layout
 from components.artifacts.serving import Version
 from pipeline.home import files, migration, splits
 from pipeline.home.folder import Home
-from trainer import manifest
-from trainer.backbone import Backbone
-from trainer.family import family
+from trainer.model.backbone import Backbone
+from trainer.model.family import family
+from trainer.stored import manifest
 
 _EARLIER_VERSIONS = 2  # read in each run, chosen at random: a home may hold hundreds
 

@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from captions import checksums, progress
+from captions import progress
 from captions.photos.identity import PhotoIds
+from captions.storage import checksums
 from components.artifacts import layout
 from pipeline.home import migration
 from pipeline.home.folder import Home
-from trainer import card
+from trainer.stored import card
 
 
 def read(home: Home) -> PhotoIds:

@@ -12,7 +12,7 @@ from pipeline.config import command, loading
 from pipeline.config.settings import Config
 from pipeline.home.folder import Home
 from pipeline.resolve import model, remembered, size
-from trainer.family import DataSize
+from trainer.model.family import DataSize
 
 
 class Resolved(NamedTuple):

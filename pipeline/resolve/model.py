@@ -6,11 +6,11 @@ docs/scores.md has what each of those defaults earns.
 from typing import Any, NamedTuple
 
 from pipeline.config.settings import AUTO, CROSSOVER, Config
-from trainer import cuda, machine
-from trainer.card import ModelCard
 from trainer.encoders import ENCODERS
-from trainer.family import Cost, DataSize, family
+from trainer.hardware import cuda, machine
+from trainer.model.family import Cost, DataSize, family
 from trainer.registry import LARGER, MODELS, PRETRAINED, SCRATCH
+from trainer.stored.card import ModelCard
 
 BUDGET = Cost(minutes=12 * 60, bytes=20e9)  # of a first run
 _TWO_EPOCHS_FROM = 700  # captions

@@ -3,8 +3,9 @@
 from itertools import combinations
 from typing import Any
 
-from captions import progress, verdicts
+from captions import progress
 from captions.errors import InputError
+from captions.evidence import verdicts
 from captions.photos import reviewed
 from captions.readers.suggestions import as_options
 from captions.settings import DataSettings
@@ -14,7 +15,7 @@ from pipeline.config.settings import Config
 from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.resolve import model
-from trainer.family import DataSize, family
+from trainer.model.family import DataSize, family
 from trainer.registry import SCRATCH
 
 _COLUMNS = ("photo_column", "caption_column", "split_column", "id_column")

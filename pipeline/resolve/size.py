@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from captions import verdicts
+from captions.evidence import verdicts
 from captions.photos import reviewed
 from captions.readers.splits import one_of_each_group, with_eval_share
 from captions.records import Photo
@@ -12,7 +12,7 @@ from captions.text.tokenizer import tokenize
 from components.beam.storage import files_for
 from pipeline.home import splits
 from pipeline.home.folder import Home
-from trainer.family import DataSize
+from trainer.model.family import DataSize
 
 SCENES = 1500  # drawn for a run that has no data
 

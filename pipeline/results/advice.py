@@ -14,7 +14,7 @@ from pipeline.home.folder import Home
 from pipeline.home.metadata import Run
 from pipeline.resolve import pinned
 from pipeline.resolve.model import for_size
-from trainer.family import DataSize
+from trainer.model.family import DataSize
 from trainer.registry import PRETRAINED
 
 MOST = 2

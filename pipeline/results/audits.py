@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from captions import verdicts
-from captions.audit import Audit, HeldOutCaption, Judgements
 from captions.errors import InputError
+from captions.evidence import verdicts
+from captions.evidence.audit import Audit, HeldOutCaption, Judgements
 from components.artifacts import layout
 from pipeline.config import command
 from pipeline.home.folder import Home

@@ -9,7 +9,7 @@ from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Step
 from pipeline.results import audits
 from pipeline.results.advice import Adviser
-from trainer import card
+from trainer.stored import card
 
 Result = dict[str, Any]
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 
-from captions import atomic, progress
+from captions import progress
+from captions.storage import atomic
 from components.artifacts import layout
 from pipeline.config.loading import flatten
 from pipeline.config.settings import HIDDEN, Config

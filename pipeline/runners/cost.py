@@ -4,10 +4,10 @@ import math
 
 from captions import progress
 from pipeline.config.settings import Config
-from trainer import machine
-from trainer.backbone import Backbone
 from trainer.encoders import ENCODERS
-from trainer.family import DataSize
+from trainer.hardware import machine
+from trainer.model.backbone import Backbone
+from trainer.model.family import DataSize
 
 # Beside its matrix products, each kind of work spends this share of what they would take in
 # float32 on everything else. Fitted on the machine of docs/performance.md.
@@ -90,7 +90,7 @@ def _model_gflop(config: Config, backbone: Backbone, data: DataSize) -> tuple[fl
 
 def _rates(config: Config, backbone: Backbone) -> dict[str, float] | None:
     """GFLOP/s of matrix products in each work's precision. None on a GPU, where they say little."""
-    from trainer import devices  # the run is about to import TensorFlow anyway
+    from trainer.hardware import devices
 
     if devices.configure():
         return None

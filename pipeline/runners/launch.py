@@ -21,8 +21,9 @@ from tfx.orchestration.portable import (
 from tfx.orchestration.portable.beam_executor_operator import BeamExecutorOperator
 from tfx.proto.orchestration import executable_spec_pb2
 
-from captions import atomic, checksums, progress, wildcards
+from captions import progress
 from captions.errors import InputError, ShowtellError
+from captions.storage import atomic, checksums, wildcards
 from pipeline import graph
 from pipeline.config.settings import BeamOptions, Config
 from pipeline.home import splits

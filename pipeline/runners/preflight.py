@@ -4,8 +4,9 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from captions import progress, promise, synthetic, verdicts
+from captions import progress, synthetic
 from captions.errors import InputError, ShowtellError
+from captions.evidence import promise, verdicts
 from captions.photos import reviewed
 from pipeline.config.settings import Config
 from pipeline.home import repair
@@ -14,9 +15,9 @@ from pipeline.home.metadata import Metadata
 from pipeline.resolve import Resolved, resolve
 from pipeline.resolve.size import SCENES
 from pipeline.runners import cost
-from trainer.backbone import Backbone
 from trainer.cluster import members
 from trainer.data.features import FeatureStore
+from trainer.model.backbone import Backbone
 from trainer.registry import LARGER, PRETRAINED, SCRATCH
 
 _WAYS_OUT = {
@@ -84,7 +85,7 @@ def begin(plan: Plan, home: Home, run_id: str) -> None:
 
 def estimate(plan: Plan, home: Home, tuning: bool = False) -> None:
     """Say how long the run should take on this machine. This one imports TensorFlow."""
-    from trainer import cuda, devices
+    from trainer.hardware import cuda, devices
 
     if not devices.configure() and cuda.has_driver() and not cuda.is_hidden():
         progress.warn(f"TensorFlow sees no GPU, so this runs on the CPU. {cuda.why_no_gpu()}")

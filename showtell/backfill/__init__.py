@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from captions import periodic, progress
-from captions.context import Context
 from captions.errors import ShowtellError
 from captions.settings import DataSettings
+from captions.text.context import Context
 from components.beam import held
 from pipeline.config.settings import BeamOptions
 from pipeline.home.folder import Home
@@ -16,8 +16,8 @@ from showtell.backfill import listing, worker
 from showtell.backfill.output import Output
 from showtell.inference import captioning, items
 from showtell.inference.people import home_of
-from trainer.card import read_card
 from trainer.request import Row
+from trainer.stored.card import read_card
 
 _SECONDS_BETWEEN_COUNTS = 2
 

@@ -11,14 +11,14 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from captions import progress
-from captions.columns import given_context
-from captions.context import Context
 from captions.errors import InputError, ShowtellError
-from captions.files import HOME_MARKER, FileInfo, Files, base_name, join, parent, suffix
 from captions.photos import embedded
+from captions.readers.columns import given_context
 from captions.readers.source import HIDDEN, not_photos
 from captions.records import PHOTO_SUFFIXES
 from captions.settings import DataSettings
+from captions.storage.files import HOME_MARKER, FileInfo, Files, base_name, join, parent, suffix
+from captions.text.context import Context
 from components.beam.storage import files_for
 from showtell.backfill.output import key_of
 from showtell.inference import items

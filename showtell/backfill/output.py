@@ -15,15 +15,16 @@ from typing import Any
 
 import filelock
 
-from captions import atomic, progress
+from captions import progress
 from captions.errors import InputError, ShowtellError
+from captions.storage import atomic
 from components.beam.storage import files_for
 from showtell.inference import captioning
 from showtell.inference.people import People, Subject
-from trainer import manifest
-from trainer.card import ModelCard, read_card
 from trainer.confidence.reasons import EXPLANATIONS
 from trainer.request import Row
+from trainer.stored import manifest
+from trainer.stored.card import ModelCard, read_card
 
 FORMAT_VERSION = 2  # in 1, a job is a list of paths
 _ASKED = ("image_id", "file", "context")

@@ -11,7 +11,7 @@ from components.beam.storage import files_for
 from showtell.backfill.output import Output, judged, known_as
 from showtell.inference import captioning
 from showtell.inference.people import People
-from trainer.export.captioner import Captioner
+from trainer.captioners.captioner import Captioner
 from trainer.request import Request, Row
 
 

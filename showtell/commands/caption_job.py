@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 from captions import progress
 from captions.errors import InputError
-from captions.files import LocalFiles, suffix
 from captions.readers.source import examples
 from captions.settings import DataSettings
+from captions.storage.files import LocalFiles, suffix
 from showtell.commands import options, terminal
 from showtell.commands.caption_formats import FORMATS, Destination, Rows, lines
 from showtell.inference import captioning, items, tables
 from showtell.inference.output_file import OutputFile
 from showtell.inference.people import People, Subject, people_for
-from trainer.card import read_card
-from trainer.export.store import Store
+from trainer.captioners.store import Store
 from trainer.request import Options, Row
+from trainer.stored.card import read_card
 
 _ENDINGS = {"csv": ".csv", "xlsx": ".xlsx", "jsonl": ".jsonl", "coco": ".json"}
 

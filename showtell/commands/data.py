@@ -43,14 +43,14 @@ def check(
 
     With no PATH, that is the verdicts of a home that began with no captions.
     """
-    from captions import columns, promise, verdicts
+    from captions.evidence import promise, verdicts
     from captions.photos import survey
-    from captions.readers import dataset
+    from captions.readers import columns, dataset
     from captions.text.vocabulary import unknown_warning
     from pipeline.home import splits
     from pipeline.resolve import UnsuitableModel, resolve
     from showtell.commands import check_report
-    from trainer.family import DataSize
+    from trainer.model.family import DataSize
 
     at = Home(home)
     config, refusal = options.load_config(source, assignments, path, at), None
@@ -132,13 +132,13 @@ def score(
 def download(name: str, folder: Path, as_json: bool) -> None:
     """Fetch a public data set, or the weights of the pretrained model or of an encoder."""
     if name in DATA_SETS:
-        from captions.download import download as download_data
+        from captions.readers.download import download as download_data
 
         options.carries_on()
         download_data(name, folder)
         use = f"--data {folder}"
     elif name in MODELS:
-        from trainer.family import family
+        from trainer.model.family import family
 
         family(name).download(folder)
         use = f"--set model.name={name} --set model.weights={folder}"

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from captions import atomic, progress
+from captions import progress
 from captions.errors import InputError
+from captions.storage import atomic
 from pipeline.home.folder import Home
 from showtell.commands import options, terminal
 

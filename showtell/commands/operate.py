@@ -80,8 +80,8 @@ def compare(run_ids: Sequence[str], home: str, as_json: bool) -> None:
 @options.as_json
 def status(max_age: str | None, home: str, as_json: bool) -> int:
     """Say what is served, and fail if nothing is, or it is damaged, stale or breaks its promise."""
-    from captions.promise import in_words
-    from captions.spot_checks import clearly_false
+    from captions.evidence.promise import in_words
+    from captions.evidence.spot_checks import clearly_false
     from showtell import history as past
 
     limit = None if max_age is None else past.parse_age(max_age)

@@ -131,7 +131,7 @@ def _audit(home: Home, model: str | None, export: Path | None, port: int, as_jso
     from showtell.review import app, sheets
     from showtell.review.audit import AuditList
     from showtell.server.web import Listener
-    from trainer.card import read_card
+    from trainer.stored.card import read_card
 
     audit = AuditList(home, read_card(captioning.find_model(model, home.path)) if model else None)
     if export:
@@ -154,7 +154,7 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None, as
     from showtell.review.audit import AuditList
     from showtell.review.next_run import NextRun, SpotChecks
     from showtell.review.worklist import open_verdicts
-    from trainer.card import read_card
+    from trainer.stored.card import read_card
 
     card = read_card(captioning.find_model(model, home.path)) if model else home.served_card()
     verdicts = open_verdicts(home)

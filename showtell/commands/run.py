@@ -177,7 +177,7 @@ def _summarise(result: dict[str, Any], home: Home) -> None:
 
 
 def _promise(result: dict[str, Any]) -> str:
-    from captions import promise
+    from captions.evidence import promise
 
     if result["outcome"] == "rejected":
         return "This model was rejected, so it promises nothing."

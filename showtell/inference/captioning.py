@@ -8,21 +8,21 @@ from pathlib import Path
 from PIL import Image
 
 from captions import progress
-from captions.context import Context
 from captions.errors import InputError
-from captions.files import Files, LocalFiles, stem
 from captions.photos.normalise import PHOTO_SUFFIXES, PhotoError, from_image, normalise, read_file
 from captions.readers.source import photos_under
+from captions.storage.files import Files, LocalFiles, stem
+from captions.text.context import Context
 from components.artifacts.serving import Serving
 from pipeline.home.folder import Home
 from showtell.inference.people import NOBODY, People, Subject
-from trainer.card import read_card
+from trainer.captioners.captioner import Captioner
+from trainer.captioners.store import Store
 from trainer.encoders.settings import EncoderSettings
-from trainer.export.captioner import Captioner
-from trainer.export.store import Store
-from trainer.family import family
+from trainer.model.family import family
 from trainer.request import AS_EXPORTED, Options, Request, Row
 from trainer.settings import ModelSettings, SearchSettings
+from trainer.stored.card import read_card
 
 # A batch is closed by whichever of these it reaches first.
 BATCH_PHOTOS = 16
@@ -56,7 +56,7 @@ def load(model: Path) -> Captioner:
             from trainer.onnx.runtime import OnnxModel
 
             return OnnxModel(model)
-        from trainer.export.served import ServedModel
+        from trainer.captioners.served import ServedModel
 
         return ServedModel(model)
     except ModuleNotFoundError as error:

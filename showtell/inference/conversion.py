@@ -6,13 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from captions import atomic, checksums, progress
+from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.settings import DataSettings
+from captions.storage import atomic, checksums
 from showtell.inference import captioning, evaluation
-from trainer import machine, manifest
-from trainer.card import CARD, EXTRAS, read_card
+from trainer.hardware import machine
+from trainer.stored import manifest
+from trainer.stored.card import CARD, EXTRAS, read_card
 
 LEAST_SAME = 0.96  # of the captions, in float32. Rounding tips a few near-ties in the search.
 
@@ -42,7 +44,7 @@ def export(
     photos.sort(key=lambda photo: hashlib.sha256(repr(photo.captions).encode()).digest())
     photos = photos[:most_photos]
 
-    from trainer.export.served import ServedModel
+    from trainer.captioners.served import ServedModel
     from trainer.onnx import convert
 
     with atomic.staged(folder.resolve()) as stage:

@@ -4,8 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from captions import metrics, progress, verdicts
+from captions import metrics, progress
 from captions.errors import InputError, ShowtellError
+from captions.evidence import verdicts
 from captions.metrics.facts import Facts
 from captions.photos import embedded, reviewed, survey
 from captions.photos.identity import PhotoIds
@@ -18,8 +19,8 @@ from pipeline.home import splits
 from pipeline.home.folder import DEFAULT
 from showtell.inference import captioning
 from showtell.inference.people import home_of
-from trainer import card
-from trainer.export.captioner import Captioner
+from trainer.captioners.captioner import Captioner
+from trainer.stored import card
 
 
 class Chosen(NamedTuple):

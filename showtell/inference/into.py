@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from captions.errors import InputError
-from captions.files import FileInfo, LocalFiles, suffix
 from captions.readers.document import Document
 from captions.readers.mappings.columns import pick, plain
 from captions.readers.mappings.products import HANDLES
 from captions.readers.mappings.values import Written
 from captions.readers.source import examples
 from captions.settings import DataSettings
+from captions.storage.files import FileInfo, LocalFiles, suffix
 from showtell.inference import tables
 from showtell.inference.items import Item, by_row
 from trainer.request import Row

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from captions.columns import context_of, given_context, known_context, require_columns
-from captions.context import Context
 from captions.errors import InputError
-from captions.files import Files, LocalFiles, stem, suffix
 from captions.image_formats import FORMATS
+from captions.readers.columns import context_of, given_context, known_context, require_columns
 from captions.readers.document import Unmapped
 from captions.readers.mappings.values import Written
 from captions.readers.source import container_of
 from captions.settings import DataSettings
+from captions.storage.files import Files, LocalFiles, stem, suffix
+from captions.text.context import Context
 from pipeline.home.folder import Home
 from showtell.inference.captioning import caption_sources, find_photos
 from showtell.inference.people import NOBODY, People
-from trainer.export.captioner import Captioner
-from trainer.export.store import Store
+from trainer.captioners.captioner import Captioner
+from trainer.captioners.store import Store
 from trainer.request import Options, Row
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from captions import atomic
 from captions.errors import InputError
 from captions.records import PHOTO_SUFFIXES
-from trainer.export.store import is_store
+from captions.storage import atomic
+from trainer.captioners.store import is_store
 
 _OUR_START = re.compile(rb'[\[{\s]*("image_id"|$)')  # of each format, or of an empty file
 

@@ -4,18 +4,18 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from captions import authorship
-from captions.context import Context
+from captions.evidence import authorship
+from captions.evidence.verdicts import Line, Verdicts
 from captions.limits import MAX_CONTEXT_BYTES
 from captions.metrics.facts import states, words
 from captions.photos.pictures import Pictures
 from captions.records import MODEL, PERSON
-from captions.verdicts import Line, Verdicts
+from captions.text.context import Context
 from pipeline.home.folder import Home
 from pipeline.home.promises import Promises
-from trainer.card import ModelCard
 from trainer.confidence.reasons import OTHER_DECODING, REASONS
 from trainer.request import Caption, Row
+from trainer.stored.card import ModelCard
 
 JUDGED_WRONG = "marked wrong"
 

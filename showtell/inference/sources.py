@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from captions.columns import given_context
 from captions.errors import InputError
+from captions.readers.columns import given_context
 from captions.readers.mappings.values import Written
 from captions.settings import DataSettings
 from showtell.inference.items import Item, read_items

@@ -6,8 +6,9 @@ from contextlib import suppress
 from html import escape, unescape
 from pathlib import Path
 
-from captions import atomic, progress
+from captions import progress
 from captions.errors import InputError
+from captions.storage import atomic
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from showtell import pages

@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image
 
-from captions import promise
+from captions.evidence import promise
 from captions.photos import reviewed
 from components.artifacts import layout
 from components.gate.evidence import NAMES
@@ -15,8 +15,8 @@ from pipeline.home import migration
 from pipeline.home.metadata import Run, Step
 from showtell.report import analysis, charts
 from showtell.report.analysis import Cut, Row, cut
-from trainer import card
 from trainer.confidence.reasons import EXPLANATIONS
+from trainer.stored import card
 
 MAX_SKIPPED = 100
 MAX_RUNS = 60

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
-from captions.verdicts import words
+from captions.evidence.verdicts import words
 
 # Such as #NAME?, #N/A and their translations, LibreOffice's Err:509, and a formula's own text.
 _ERROR = re.compile(r"#[^a-z\s]*|Err:\d+|=[A-Z]+[\d(].*")

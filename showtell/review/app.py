@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from captions import verdicts
 from captions.errors import InputError
+from captions.evidence import verdicts
 from captions.limits import MAX_CAPTION_CHARACTERS
 from captions.photos.normalise import normalise
 from showtell.inference import tables

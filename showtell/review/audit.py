@@ -7,19 +7,19 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
-from captions import promise
-from captions.audit import Audit, HeldOutCaption
 from captions.errors import InputError
-from captions.files import LocalFiles
+from captions.evidence import promise
+from captions.evidence.audit import Audit, HeldOutCaption
+from captions.evidence.verdicts import Conflict, Line
 from captions.metrics.facts import words
 from captions.photos.normalise import PhotoError, read_file
-from captions.verdicts import Conflict, Line
+from captions.storage.files import LocalFiles
 from pipeline.home.folder import Home
 from pipeline.results.audits import Audited
 from showtell.review import next_run
 from showtell.review.worklist import Choice, Wanted, open_verdicts
-from trainer.card import ModelCard
 from trainer.confidence import reasons
+from trainer.stored.card import ModelCard
 
 _LOWEST_PERCENT = 50  # below it, a precision is not worth offering
 

@@ -13,24 +13,24 @@ from typing import Literal, NamedTuple
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
-from captions.files import LocalFiles
+from captions.evidence.verdicts import Line, Verdicts
 from captions.limits import MAX_CONTEXT_BYTES
 from captions.photos import embedded
 from captions.photos.identity import content_hash
 from captions.photos.normalise import PhotoError, normalise, read_file
 from captions.photos.pictures import Pictures
+from captions.storage.files import LocalFiles
 from captions.text.tokenizer import clean
-from captions.verdicts import Line, Verdicts
 from showtell.inference import captioning
 from showtell.inference.items import Item
 from showtell.inference.people import Subject
-from trainer.card import ModelCard, read_card
+from trainer.captioners.captioner import Captioner as Model
+from trainer.captioners.store import SUFFIX, Store, is_store
 from trainer.encoders.settings import EncoderSettings
-from trainer.export.captioner import Captioner as Model
-from trainer.export.store import SUFFIX, Store, is_store
-from trainer.family import family
+from trainer.model.family import family
 from trainer.request import AS_EXPORTED, Options, Request, Row
 from trainer.settings import ModelSettings, SearchSettings
+from trainer.stored.card import ModelCard, read_card
 
 ALTERNATIVES = 3
 _WIDER = Options(n_best=ALTERNATIVES + 1)

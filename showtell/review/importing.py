@@ -10,9 +10,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from captions import progress, spot_checks
+from captions import progress
 from captions.errors import InputError
-from captions.files import LocalFiles
+from captions.evidence import spot_checks
+from captions.evidence.verdicts import SHEET_KEY, Conflict, Line, Verdicts, explain, words
 from captions.photos.identity import content_hash
 from captions.photos.pictures import Pictures
 from captions.readers.choice import tables_in
@@ -20,7 +21,7 @@ from captions.readers.document import Document
 from captions.readers.mappings.columns import pick
 from captions.records import Skip
 from captions.settings import DataSettings
-from captions.verdicts import SHEET_KEY, Conflict, Line, Verdicts, explain, words
+from captions.storage.files import LocalFiles
 from showtell.inference import tables
 from showtell.review import accidents, sheets
 from showtell.review.captioner import printable, read

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Literal, get_args
 
+from captions.evidence.verdicts import Line, Verdicts, words
 from captions.metrics.facts import states
-from captions.verdicts import Line, Verdicts, words
 from showtell.review import order
 from showtell.review.captioner import Captioner, Photo
 

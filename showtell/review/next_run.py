@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from captions import verdicts
 from captions.errors import ShowtellError
-from captions.files import LocalFiles
-from captions.promise import eval_needed
+from captions.evidence import verdicts
+from captions.evidence.promise import eval_needed
+from captions.evidence.spot_checks import checks_needed, clearly_false
 from captions.readers.document import Document
 from captions.settings import DataSettings
-from captions.spot_checks import checks_needed, clearly_false
+from captions.storage.files import LocalFiles
 from components.artifacts import layout
 from pipeline.config import command
 from pipeline.config.settings import Config
 from pipeline.home import migration
 from pipeline.home.folder import DEFAULT, Home
 from pipeline.home.promises import Promises
-from trainer.card import ModelCard
 from trainer.confidence.reasons import EXPLANATIONS
-from trainer.family import DataSize
+from trainer.model.family import DataSize
+from trainer.stored.card import ModelCard
 
 if TYPE_CHECKING:
     from pipeline.home.metadata import Run

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 
-from captions.promise import eval_needed
-from captions.verdicts import Verdicts
+from captions.evidence.promise import eval_needed
+from captions.evidence.verdicts import Verdicts
 from showtell.review.captioner import Photo
 from trainer.confidence.reasons import NEEDS_SPOT_CHECKS, REASONS
 

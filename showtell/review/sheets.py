@@ -10,13 +10,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from captions import atomic, progress
-from captions.context import Context
+from captions import progress
 from captions.errors import InputError
+from captions.evidence.verdicts import SHEET_KEY, Line, Verdicts
 from captions.photos import embedded
 from captions.photos.identity import content_hash
 from captions.readers.mappings.columns import plain
-from captions.verdicts import SHEET_KEY, Line, Verdicts
+from captions.storage import atomic
+from captions.text.context import Context
 from showtell.inference import tables
 from showtell.inference.people import Subject
 from showtell.review.audit import AuditList

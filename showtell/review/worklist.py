@@ -11,8 +11,8 @@ import regex
 from pydantic import BaseModel, Field
 
 from captions.errors import InputError
+from captions.evidence.verdicts import Conflict, Line, Verdicts, words
 from captions.limits import MAX_CAPTION_CHARACTERS
-from captions.verdicts import Conflict, Line, Verdicts, words
 from pipeline.home import migration
 from pipeline.home.folder import Home
 from showtell.inference import people, tables

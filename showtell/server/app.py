@@ -21,15 +21,15 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from captions.columns import given_context
 from captions.errors import InputError
+from captions.readers.columns import given_context
 from showtell.inference import captioning
 from showtell.server import access, forms, protocol, web
 from showtell.server.batcher import Batcher, Job
 from showtell.server.memory import Memory
 from showtell.server.monitoring import Monitor, Observed
 from showtell.server.watcher import Loaded, Watcher
-from trainer.export.captioner import Captioner
+from trainer.captioners.captioner import Captioner
 from trainer.request import OPTIONS, Options, Row
 from trainer.request import Request as Asked
 

@@ -17,7 +17,7 @@ from showtell.inference import captioning
 from showtell.inference.captioning import BATCH_PHOTOS, Photo
 from showtell.inference.people import People, Subject
 from showtell.server.monitoring import Monitor
-from trainer.export.captioner import Captioner
+from trainer.captioners.captioner import Captioner
 from trainer.request import SAMPLE, Options, Request, Row
 
 LONGEST_WAIT = 30  # seconds of work ahead, beyond which a request is refused

@@ -11,9 +11,9 @@ from typing import Any
 from captions.errors import InputError
 from captions.photos.normalise import PhotoError
 from showtell.inference import captioning
-from trainer.card import ModelCard
-from trainer.export.captioner import OUTPUTS, Captioner
+from trainer.captioners.captioner import OUTPUTS, Captioner
 from trainer.request import Row
+from trainer.stored.card import ModelCard
 
 SIGNATURE = "serving_default"
 MAX_PHOTOS = 1000

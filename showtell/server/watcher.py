@@ -12,7 +12,7 @@ from captions import progress
 from components.artifacts.serving import Serving, stamp
 from showtell.inference import captioning
 from showtell.server import protocol
-from trainer.export.captioner import Captioner
+from trainer.captioners.captioner import Captioner
 
 SECONDS_BETWEEN_LOOKS = 1
 

@@ -7,10 +7,10 @@ import json
 
 from PIL import Image
 
-from captions.files import LocalFiles
 from captions.photos.survey import check
 from captions.readers.dataset import load
 from captions.settings import DataSettings, VocabularySettings
+from captions.storage.files import LocalFiles
 
 
 def photo(seed):

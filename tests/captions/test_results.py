@@ -1,9 +1,9 @@
 import pytest
 
 from captions.errors import InputError
-from captions.files import LocalFiles
 from captions.results import score_results
 from captions.settings import DataSettings
+from captions.storage.files import LocalFiles
 from tests.captions.samples import splits_in, table, write
 from tests.needs import program, shared_data
 

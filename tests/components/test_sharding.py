@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captions.errors import ShowtellError
-from captions.files import LocalFiles
 from captions.photos.survey import Checked, inspect
 from captions.readers.dataset import Photo
+from captions.storage.files import LocalFiles
 from captions.synthetic import draw_scene
 from components import example_gen, image_encoder
 from trainer.data.records import PhotoShards, Record, read_records, write_shard

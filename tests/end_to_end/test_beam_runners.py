@@ -33,9 +33,9 @@ from pipeline.runners.launch import Launcher
 from showtell import backfill
 from showtell.backfill.output import Output
 from tests import needs, runs
-from tests.pipeline.kubeflow import services
+from tests.pipeline.runners.kubeflow import services
 from trainer.data.records import read_records
-from trainer.family import Family
+from trainer.model.family import Family
 
 JOB_PORT, DASK_PORT = 8099, 8786
 ENGINES = {

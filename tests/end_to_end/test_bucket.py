@@ -18,7 +18,7 @@ from pipeline.home import repair
 from pipeline.home.folder import Home
 from pipeline.runners.launch import Launcher
 from tests.captions.writers import packed_scenes
-from tests.pipeline.kubeflow import services
+from tests.pipeline.runners.kubeflow import services
 from tests.runs import showtell
 from trainer.data.records import read_records
 

@@ -16,7 +16,7 @@ from components.gate import predictions
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from tests.runs import SCENES, ran, run, showtell
-from trainer import card
+from trainer.stored import card
 
 CHEAP = {"ImportHome", "BaselineCheck", "Pusher"}  # they look at the home
 NO_PUSH = ["--no-push"]

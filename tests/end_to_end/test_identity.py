@@ -11,9 +11,9 @@ from tfx.orchestration.local.local_dag_runner import LocalDagRunner
 from tfx.orchestration.metadata import sqlite_metadata_connection_config
 from tfx.orchestration.pipeline import Pipeline
 
-from captions.files import HOME_MARKER
 from captions.photos import normalise
 from captions.settings import DataSettings, VocabularySettings
+from captions.storage.files import HOME_MARKER
 from captions.synthetic import draw_scene
 from components.artifacts.encoded import CaptionShards
 from components.baseline import BaselineCheck
@@ -31,11 +31,12 @@ from pipeline.runners.beam_options import LOCAL_RUNNER
 from pipeline.runners.launch import Launcher
 from tests.runs import run, showtell
 from tests.trainer.encoders.synthetic_weights import write_synthetic_weights
-from trainer import card, devices
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records
 from trainer.encoders.settings import EncoderSettings
+from trainer.hardware import devices
 from trainer.settings import DecoderSettings, SearchSettings, TrainSettings
+from trainer.stored import card
 
 
 @pytest.fixture

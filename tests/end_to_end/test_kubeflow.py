@@ -18,9 +18,9 @@ from components import image_encoder
 from pipeline.home.folder import Home
 from pipeline.home.metadata import PASSWORD_VARIABLE, Metadata
 from tests import runs
-from tests.pipeline.kubeflow import services
-from tests.pipeline.kubeflow.cluster import Run, compile_package
-from tests.pipeline.kubeflow.services import MYSQL_PASSWORD
+from tests.pipeline.runners.kubeflow import services
+from tests.pipeline.runners.kubeflow.cluster import Run, compile_package
+from tests.pipeline.runners.kubeflow.services import MYSQL_PASSWORD
 
 
 @pytest.fixture(scope="module")

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 import tensorflow as tf
 
-from captions import atomic
+from captions.storage import atomic
 from pipeline.home.folder import Home
 from pipeline.home.lock import locked
 from tests.runs import ran, run, run_arguments, showtell, showtell_process
-from trainer import manifest
+from trainer.stored import manifest
 
 SECOND = ("search.beam_size=1", "gate.min_gain=-100", "gate.keep_promise=false")
 

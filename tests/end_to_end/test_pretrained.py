@@ -17,8 +17,8 @@ from captions.synthetic import COLOURS
 from components.gate.evaluation import Evaluation
 from showtell import api
 from tests.runs import ran, showtell
-from trainer import card
 from trainer.request import Caption
+from trainer.stored import card
 from trainer.training.learner import Learner
 
 WORDING = {

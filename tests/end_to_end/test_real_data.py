@@ -9,7 +9,7 @@ from captions.synthetic import draw_scene
 from tests.needs import shared_data
 from tests.runs import run, showtell
 from tests.trainer.encoders.synthetic_weights import write_synthetic_weights
-from trainer import card
+from trainer.stored import card
 
 
 def test_a_slice_of_flickr8k_through_resnet18(tmp_path):

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from captions.synthetic import draw_scene
 from tests.runs import SHOWTELL, showtell
-from trainer.backbone import Backbone
 from trainer.encoders import pixels
 from trainer.encoders.weights import Weights
-from trainer.family import Family
-from trainer.interface import CaptionModel, Tokenizer, repeat_rows
+from trainer.model.backbone import Backbone
+from trainer.model.family import Family
+from trainer.model.interface import CaptionModel, Tokenizer, repeat_rows
 from trainer.registry import MODELS, ModelEntry
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz !"

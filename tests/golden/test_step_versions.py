@@ -27,9 +27,9 @@ from components.artifacts.encoded import Encoded
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from showtell import api
-from trainer import card
 from trainer.data.records import read_records
 from trainer.export import saved_model
+from trainer.stored import card
 from trainer.training import run
 
 OUTPUTS = Path(__file__).with_name("outputs")

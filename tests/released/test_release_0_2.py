@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from captions import verdicts
+from captions.evidence import verdicts
 from showtell import api
 from tests.needs import ROOT
 from tests.released import home_0_2

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from captions import verdicts
+from captions.evidence import verdicts
 from pipeline.home.folder import FORMAT_VERSION, Home
 from showtell import api
 from tests.released import home_0_3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from captions.audit import Audit, HeldOutCaption
+from captions.evidence.audit import Audit, HeldOutCaption
 from captions.metrics.facts import words
 from trainer.confidence import calibration
 

@@ -5,9 +5,9 @@ import tensorflow as tf
 
 from tests.trainer.calibrations import for_the_surer_half
 from tests.trainer.scenes import scenes_job, vary
+from trainer.captioners.served import ServedModel
 from trainer.confidence import calibration
 from trainer.export.saved_model import export
-from trainer.export.served import ServedModel
 from trainer.export.signatures import Signatures
 from trainer.settings import SearchSettings
 from trainer.training.run import train

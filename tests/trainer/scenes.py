@@ -11,8 +11,8 @@ from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record, write_shard
 from trainer.decoders import needs_grid
 from trainer.encoders.settings import EncoderSettings
-from trainer.family import family
-from trainer.interface import ModelSpec
+from trainer.model.family import family
+from trainer.model.interface import ModelSpec
 from trainer.request import Caption
 from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
 from trainer.training.job import Job

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainer.decoders.words import END, START, WordTokenizer
-from trainer.interface import CaptionModel, repeat_rows
+from trainer.model.interface import CaptionModel, repeat_rows
 
 A, B, C = WORDS = 3, 4, 5
 SIZE = 6

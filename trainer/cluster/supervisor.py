@@ -18,8 +18,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from captions import atomic, periodic, progress
+from captions import periodic, progress
 from captions.errors import InputError, ShowtellError
+from captions.storage import atomic
 from trainer import PYTHON_M
 from trainer.cluster.members import Members
 

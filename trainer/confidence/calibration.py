@@ -12,13 +12,14 @@ import numpy as np
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from captions import atomic, promise
-from captions.audit import Audit
-from captions.context import Context
-from trainer import card, manifest
-from trainer.card import Calibration, Promise
+from captions.evidence import promise
+from captions.evidence.audit import Audit
+from captions.storage import atomic
+from captions.text.context import Context
 from trainer.confidence import reasons
 from trainer.request import Caption, Row
+from trainer.stored import card, manifest
+from trainer.stored.card import Calibration, Promise
 
 FILE = "assets/calibration.csv"
 _NEVER = 2.0  # a threshold that no confidence reaches

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from trainer.card import Calibration
 from trainer.request import Caption
+from trainer.stored.card import Calibration
 
 _BINS = 5  # of equal size: `eval` may hold 50 photos
 

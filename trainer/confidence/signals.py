@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainer.decoding.search import Captions
-from trainer.interface import CaptionModel, Features
+from trainer.model.interface import CaptionModel, Features
 
 _PROBE_WEIGHT = 0.5  # chosen on titles that neither trained nor calibrated the model
 

@@ -16,7 +16,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from trainer.confidence import signals
 from trainer.confidence.signals import TrainingPhotos
-from trainer.interface import Servable
+from trainer.model.interface import Servable
 from trainer.training.checkpoints import Result
 from trainer.training.job import Job
 

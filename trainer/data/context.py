@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import regex
 
-from captions.context import Context
+from captions.text.context import Context
 
 _EMPTIED, _INVENTED = 0.05, 0.25  # of the cells
 _OPEN_FROM = 10  # a column with so many values is likely to get new ones

@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from captions.errors import ShowtellError
-from trainer import devices
-from trainer.backbone import Backbone
-from trainer.family import family
-from trainer.interface import Encoder
+from trainer.hardware import devices
+from trainer.model.backbone import Backbone
+from trainer.model.family import family
+from trainer.model.interface import Encoder
 
 _GPU_BATCH = 64
 # One batch's decoding and copying overlap with the other's arithmetic.

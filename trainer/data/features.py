@@ -15,8 +15,9 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from captions import atomic, progress
+from captions import progress
 from captions.errors import ShowtellError
+from captions.storage import atomic
 
 _CHUNKS = "chunk-*.safetensors"
 _HASH_SIZE = 32

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from captions.context import Context, as_text, padded
+from captions.text.context import Context, as_text, padded
 from trainer.data.context import Variation
 from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record
-from trainer.interface import Tokenizer
+from trainer.model.interface import Tokenizer
 
 # Every entry has one row per photo, P in all:
 #   index [P]; tokens [P, K, T], K captions with their end tokens; weight [P, K], 0 for filler;

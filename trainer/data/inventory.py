@@ -5,7 +5,8 @@ from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
-from captions import atomic, checksums, progress
+from captions import progress
+from captions.storage import atomic, checksums
 from trainer.data import features
 
 _FILE = "manifest.json"

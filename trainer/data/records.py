@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from captions.columns import context_of
+from captions.readers.columns import context_of
 
 # A TFRecord is: its length (8 bytes), a checksum (4), the data, a checksum (4).
 _HEADER_SIZE = 12

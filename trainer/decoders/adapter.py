@@ -11,15 +11,15 @@ import numpy as np
 import tensorflow as tf
 
 from captions.errors import InputError, ShowtellError
-from trainer.backbone import Backbone
 from trainer.decoders import decoder_class, source_file
 from trainer.decoders.base import Spec
 from trainer.decoders.layers import Standardize
 from trainer.decoders.words import SPECIAL, START, WordTokenizer
-from trainer.dropout import Dropout
 from trainer.encoders import ENCODERS
 from trainer.encoders.photo_encoder import PhotoEncoder, Tuning
-from trainer.interface import (
+from trainer.model.backbone import Backbone
+from trainer.model.dropout import Dropout
+from trainer.model.interface import (
     Arrays,
     CaptionModel,
     Features,

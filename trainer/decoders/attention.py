@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from trainer.decoders.base import Decoder, Spec, Step
 from trainer.decoders.layers import by_photo
-from trainer.dropout import Dropout
-from trainer.interface import Nest
+from trainer.model.dropout import Dropout
+from trainer.model.interface import Nest
 
 
 class _Memory(NamedTuple):

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from trainer.decoders.layers import Linear, Words
 from trainer.decoders.lstm import Lstm
-from trainer.dropout import Dropout
-from trainer.interface import Nest, repeat_rows
+from trainer.model.dropout import Dropout
+from trainer.model.interface import Nest, repeat_rows
 from trainer.settings import DecoderSettings
 
 

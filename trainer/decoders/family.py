@@ -2,10 +2,10 @@
 
 from captions.errors import InputError
 from trainer import decoders
-from trainer.backbone import Backbone
 from trainer.encoders import ENCODERS, weights
 from trainer.encoders.settings import EncoderSettings
-from trainer.family import Cost, DataSize, Family, Gflop
+from trainer.model.backbone import Backbone
+from trainer.model.family import Cost, DataSize, Family, Gflop
 from trainer.registry import DECODERS
 from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
 

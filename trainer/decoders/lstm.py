@@ -12,9 +12,9 @@ import keras
 import tensorflow as tf
 
 from captions import progress
-from trainer import devices
 from trainer.decoders import cudnn
 from trainer.decoders.layers import multiply
+from trainer.hardware import devices
 
 
 class LstmState(NamedTuple):

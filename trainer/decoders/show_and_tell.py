@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from trainer.decoders.base import Decoder, Spec, Step
-from trainer.dropout import Dropout
-from trainer.interface import Nest
+from trainer.model.dropout import Dropout
+from trainer.model.interface import Nest
 
 
 class ShowAndTell(Decoder):

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from trainer.decoders.base import Decoder, Spec, Step
 from trainer.decoders.layers import Linear, Words, by_photo
-from trainer.dropout import Dropout
-from trainer.interface import Nest, growing
+from trainer.model.dropout import Dropout
+from trainer.model.interface import Nest, growing
 
 _HIDDEN = -1e9
 _WIDENING = 2  # of the feed-forward layer

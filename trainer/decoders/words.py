@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from captions.text.tokenizer import GLUE, tokenize
-from trainer.interface import Tokenizer
+from trainer.model.interface import Tokenizer
 
 END, START, UNKNOWN = SPECIAL = range(3)
 

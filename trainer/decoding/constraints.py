@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from trainer.interface import Tokenizer
+from trainer.model.interface import Tokenizer
 
 IMPOSSIBLE = -1e30  # in place of -inf, which would turn sums and products into NaN
 

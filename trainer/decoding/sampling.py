@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from trainer.decoding.constraints import IMPOSSIBLE, Constraints
 from trainer.decoding.search import Captions
-from trainer.dropout import Dropout, fold
-from trainer.interface import CaptionModel, Features, Nest, Tokenizer
+from trainer.model.dropout import Dropout, fold
+from trainer.model.interface import CaptionModel, Features, Nest, Tokenizer
 
 _LEAST_PROBABILITY = 1e-37  # a forced end can have none
 

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from captions.text import lengths
 from trainer.decoding.constraints import IMPOSSIBLE, Constraints, without_loops
-from trainer.dropout import Dropout
-from trainer.interface import CaptionModel, Features
+from trainer.model.dropout import Dropout
+from trainer.model.interface import CaptionModel, Features
 
 _LEAST_END = -1e4  # so that a model that never ends its sentence can still be made to
 _BLOCK = 64  # tokens

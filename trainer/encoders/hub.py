@@ -4,9 +4,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from captions import atomic, progress
-from captions.checksums import sha256_of
+from captions import progress
 from captions.errors import InputError, ShowtellError
+from captions.storage import atomic
+from captions.storage.checksums import sha256_of
 
 
 @dataclass(frozen=True)

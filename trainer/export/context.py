@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from captions.context import Values, as_text, contradicts_by
 from captions.limits import MAX_CONTEXT_BYTES
+from captions.text.context import Values, as_text, contradicts_by
 from captions.text.tokenizer import GLUE
 
 # As `captions.text.tokenizer.clean`, but for its one spelling of accents, which no stock op gives.
@@ -19,7 +19,7 @@ class Columns(NamedTuple):
     known: Values
 
     def texts(self, values: tf.Tensor) -> tf.Tensor:
-        """[P]: `captions.context.as_text`, of values as any client may send them."""
+        """[P]: `captions.text.context.as_text`, of values as any client may send them."""
         values = _cleaned(values)
         fits = tf.reduce_all(tf.strings.length(values) <= MAX_CONTEXT_BYTES)
         limit = f"A value of context may have {MAX_CONTEXT_BYTES} bytes at most"

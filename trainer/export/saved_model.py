@@ -10,18 +10,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from captions import atomic, progress
-from captions.context import values_to_check
+from captions import progress
 from captions.photos.identity import PhotoIds
+from captions.storage import atomic
 from captions.text import lengths
-from trainer import card, devices, ensemble, machine, manifest
+from captions.text.context import values_to_check
 from trainer.confidence import training_photos
 from trainer.decoding.search import Limits
 from trainer.export import warm_up
 from trainer.export.context import Columns
 from trainer.export.signatures import Signatures
-from trainer.family import family
+from trainer.hardware import devices, machine
+from trainer.model import ensemble
+from trainer.model.family import family
 from trainer.settings import SearchSettings, untuned_search
+from trainer.stored import card, manifest
 from trainer.training import migration
 from trainer.training.checkpoints import Result, read_arrays, write_arrays
 from trainer.training.job import Job

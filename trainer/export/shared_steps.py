@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from trainer.dropout import Dropout
-from trainer.interface import CaptionModel, Features, Nest
+from trainer.model.dropout import Dropout
+from trainer.model.interface import CaptionModel, Features, Nest
 
 
 class SharedSteps:

@@ -15,7 +15,7 @@ from trainer.export import photos
 from trainer.export.batching import Tensors, by_group
 from trainer.export.context import Columns
 from trainer.export.shared_steps import SharedSteps
-from trainer.interface import CaptionModel, Encoder
+from trainer.model.interface import CaptionModel, Encoder
 from trainer.request import OPTIONS, SEARCH, Option, defaults, input_names, signature_inputs
 from trainer.settings import SearchSettings
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from captions.errors import ShowtellError
 from captions.synthetic import draw_scene
-from trainer import machine
-from trainer.export.served import ServedModel
+from trainer.captioners.served import ServedModel
+from trainer.hardware import machine
 from trainer.request import Request
 
 

@@ -7,8 +7,8 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from captions.synthetic import draw_scene
-from trainer.card import EXTRAS, ModelCard
 from trainer.request import defaults, signature_inputs
+from trainer.stored.card import EXTRAS, ModelCard
 
 WARM_UP = f"{EXTRAS}/tf_serving_warmup_requests"
 

@@ -10,11 +10,11 @@ import onnx
 import tf2onnx
 
 from captions.errors import ShowtellError
-from trainer import card, manifest
-from trainer.export.served import ServedModel
+from trainer.captioners.served import ServedModel
 from trainer.onnx import graphs, runtime
 from trainer.onnx.freeze import freeze
 from trainer.onnx.quantize import quantize
+from trainer.stored import card, manifest
 
 OPSET = 18
 _KEPT = (card.VOCABULARY, card.TRAINED_HASHES, card.PHOTO_IDS)

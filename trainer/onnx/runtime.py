@@ -9,14 +9,14 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 
-from captions.context import as_text, contradicts, padded
 from captions.errors import ShowtellError
-from trainer import manifest
-from trainer.card import EXTRAS, TOKENIZER, read_card
+from captions.text.context import as_text, contradicts, padded
+from trainer.captioners.captioner import Captioner, captions_in
 from trainer.confidence.reasons import CONTRADICTS, CUT_SHORT, EMPTY, INT8, NONE, REASONS
-from trainer.export.captioner import Captioner, captions_in
-from trainer.machine import cores
+from trainer.hardware.machine import cores
 from trainer.request import SAMPLE, Caption, Request, defaults
+from trainer.stored import manifest
+from trainer.stored.card import EXTRAS, TOKENIZER, read_card
 
 GRAPH, WEIGHTS, SPELLINGS = "model.onnx", "model.onnx.data", f"{EXTRAS}/spellings.json"
 

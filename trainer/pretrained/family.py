@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from captions.errors import InputError
-from trainer.backbone import Backbone
 from trainer.encoders import hub
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import FILE_NAME, PREPROCESSING_VERSION, Weights
-from trainer.family import Cost, DataSize, Family, Gflop
+from trainer.model.backbone import Backbone
+from trainer.model.family import Cost, DataSize, Family, Gflop
 from trainer.pretrained.files import CONFIG, TOKENIZER, sizes_of
 from trainer.pretrained.sizes import read_sizes
 from trainer.settings import (

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trainer.backbone import Backbone
+from trainer.model.backbone import Backbone
 from trainer.pretrained.sizes import Sizes, read_sizes
 
 CONFIG, TOKENIZER = "config.json", "tokenizer.json"

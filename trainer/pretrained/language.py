@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from trainer.dropout import Dropout
 from trainer.encoders.layers import Shapes
+from trainer.model.dropout import Dropout
 from trainer.pretrained.adapters import Adapters
 from trainer.pretrained.shared import shared
 from trainer.pretrained.sizes import LanguageSizes

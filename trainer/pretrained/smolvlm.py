@@ -15,11 +15,11 @@ from weakref import WeakValueDictionary
 import safetensors.numpy
 import tensorflow as tf
 
-from captions.context import NO_TOKEN
-from trainer.backbone import Backbone
-from trainer.dropout import Dropout
+from captions.text.context import NO_TOKEN
 from trainer.encoders.weights import FILE_NAME
-from trainer.interface import Arrays, CaptionModel, Features, ModelSpec, Servable, growing
+from trainer.model.backbone import Backbone
+from trainer.model.dropout import Dropout
+from trainer.model.interface import Arrays, CaptionModel, Features, ModelSpec, Servable, growing
 from trainer.pretrained import files
 from trainer.pretrained.adapters import Adapters
 from trainer.pretrained.language import Cache, LanguageModel, Prompt

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from captions.context import NO_TOKEN
+from captions.text.context import NO_TOKEN
 
 # GPT-2's pieces, with each digit apart. No merge crosses the end of one.
 _PIECE = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^ \n\p{L}\p{N}]+|[ \n]"

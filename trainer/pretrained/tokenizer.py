@@ -8,7 +8,7 @@ import tensorflow as tf
 import tokenizers
 
 from captions.errors import InputError
-from trainer.interface import Tokenizer
+from trainer.model.interface import Tokenizer
 from trainer.pretrained import subwords
 
 # A caption is one line. Byte-level vocabularies write the other bytes as the characters from 256.

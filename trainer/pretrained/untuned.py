@@ -1,14 +1,14 @@
 """The pretrained captioner as it was published, with the signatures of an exported model."""
 
-from trainer import devices
-from trainer.backbone import Backbone
-from trainer.card import ModelCard
+from trainer.captioners.served import ServedModel
 from trainer.decoding.search import Limits
-from trainer.export.served import ServedModel
 from trainer.export.signatures import Signatures
-from trainer.interface import ModelSpec
+from trainer.hardware import devices
+from trainer.model.backbone import Backbone
+from trainer.model.interface import ModelSpec
 from trainer.pretrained.smolvlm import SmolVlm
 from trainer.settings import ModelSettings, SearchSettings, untuned_search
+from trainer.stored.card import ModelCard
 
 _LOOP = 4  # tokens, with no training captions to go by
 

@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
 from trainer.data.records import Record
-from trainer.family import family
-from trainer.interface import Arrays
+from trainer.model.family import family
+from trainer.model.interface import Arrays
 from trainer.training.job import Job
 
 _SAMPLE_CAPTIONS = 8

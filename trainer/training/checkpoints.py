@@ -12,9 +12,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from captions import atomic, progress
+from captions import progress
 from captions.errors import InputError, ShowtellError
-from trainer.interface import Arrays
+from captions.storage import atomic
+from trainer.model.interface import Arrays
 from trainer.training import migration
 
 FORMAT_VERSION = 2

@@ -8,9 +8,9 @@ from pathlib import Path
 from captions.errors import ShowtellError
 from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record
-from trainer.ensemble import Ensemble
-from trainer.family import family
-from trainer.interface import CaptionModel, ModelSpec
+from trainer.model.ensemble import Ensemble
+from trainer.model.family import family
+from trainer.model.interface import CaptionModel, ModelSpec
 from trainer.settings import TrainSettings
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from trainer import devices
 from trainer.data.inputs import Batch, signature_of
-from trainer.dropout import Dropout, fold
-from trainer.interface import Arrays, CaptionModel, TunableEncoder
+from trainer.hardware import devices
+from trainer.model.dropout import Dropout, fold
+from trainer.model.interface import Arrays, CaptionModel, TunableEncoder
 from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
 from trainer.training.job import Diverged
 from trainer.training.loss import Loss, caption_loss

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from trainer.data.inputs import Batch
 from trainer.decoding.sampling import as_drawn, scheduled_sampling
-from trainer.dropout import Dropout
-from trainer.interface import CaptionModel
+from trainer.model.dropout import Dropout
+from trainer.model.interface import CaptionModel
 from trainer.settings import SelfCriticalPhase
 
 

@@ -11,8 +11,8 @@ from typing import Any, TextIO
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
-from trainer import devices
 from trainer.cluster import members
+from trainer.hardware import devices
 from trainer.training import run
 
 

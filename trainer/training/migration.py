@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.interface import Arrays
+from trainer.model.interface import Arrays
 from trainer.settings import DecoderSettings
 
 _CORE = ["core.kernel", "core.recurrent", "core.bias"]

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from captions import progress
-from trainer import devices
 from trainer.data.inputs import Batch, Batches, Corpus, Source, photo_bytes
-from trainer.interface import Arrays, CaptionModel, TunableEncoder
+from trainer.hardware import devices
+from trainer.model.interface import Arrays, CaptionModel, TunableEncoder
 from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
 from trainer.training import migration
 from trainer.training.board import Board

@@ -14,11 +14,11 @@ import numpy as np
 
 from captions import progress
 from captions.errors import InputError
-from trainer import devices
 from trainer.cluster import supervisor
 from trainer.data.inputs import Corpus, stored_features
 from trainer.decoding.search import Limits
-from trainer.family import family
+from trainer.hardware import devices
+from trainer.model.family import family
 from trainer.settings import AnyPhase, Phase, SearchSettings, TrainSettings
 from trainer.training import gradients, migration
 from trainer.training.board import Board

@@ -12,8 +12,8 @@ import tensorflow as tf
 from captions.metrics import CiderReward
 from trainer.data.inputs import Batch, Corpus, signature_of
 from trainer.decoding.sampling import sample
-from trainer.dropout import fold
-from trainer.interface import CaptionModel
+from trainer.model.dropout import fold
+from trainer.model.interface import CaptionModel
 from trainer.settings import SelfCriticalPhase
 
 

@@ -12,8 +12,8 @@ from captions.metrics import Scorer
 from trainer.data.inputs import Batch, Corpus, Source, signature_of
 from trainer.data.records import Record
 from trainer.decoding.search import Limits, Options, beam_search
-from trainer.dropout import Dropout
-from trainer.interface import Arrays, CaptionModel
+from trainer.model.dropout import Dropout
+from trainer.model.interface import Arrays, CaptionModel
 from trainer.settings import SearchSettings
 from trainer.training.loss import caption_loss
 

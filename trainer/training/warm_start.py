@@ -5,11 +5,11 @@ import random
 from pathlib import Path
 
 from captions.errors import ShowtellError
-from trainer import card, manifest
 from trainer.data.records import Record
-from trainer.ensemble import of_member
-from trainer.family import family
-from trainer.interface import CaptionModel
+from trainer.model.ensemble import of_member
+from trainer.model.family import family
+from trainer.model.interface import CaptionModel
+from trainer.stored import card, manifest
 from trainer.training import migration
 from trainer.training.checkpoints import History, read_arrays
 from trainer.training.job import Job

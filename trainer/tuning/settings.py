@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, field_validator, model_validator
 
 from captions.section import Section
-from trainer.family import Family
+from trainer.model.family import Family
 from trainer.settings import LikelihoodPhase
 
 SHARES = (1 / 6, 1 / 2, 1.0)  # of the first phase, by the end of each round; 1 is every phase

@@ -9,7 +9,7 @@ from keras_tuner.engine.trial import Trial
 from keras_tuner.errors import FailedTrialError, FatalError
 
 from captions import progress
-from trainer import machine
+from trainer.hardware import machine
 from trainer.training import run
 from trainer.training.job import Diverged, Job
 from trainer.tuning.halving import NUMBER, OBJECTIVE, SHARE, SuccessiveHalving

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from captions.errors import InputError
-from captions.files import base_name
 from captions.readers.containers import headerless
 from captions.readers.document import Document, Note, Unmapped
 from captions.readers.mappings.cells import PHOTO_NAME, is_file_name
 from captions.readers.mappings.columns import Columns, ToCaption, find_columns, is_header, plain
 from captions.readers.mappings.table import Table, sample_of
 from captions.readers.mappings.values import Row, Written
+from captions.storage.files import base_name
 
 HEADER_WITHIN = 50  # lines
 

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from typing import IO, cast
 
 from captions.errors import InputError
-from captions.files import suffix
 from captions.limits import MAX_EXPANSION, SMALL_EXPANSION
 from captions.readers.document import Document
 from captions.readers.mappings.values import Embedded
+from captions.storage.files import suffix
 
 _PHOTO_KEY = re.compile(r"(^|[./])(bytes|encoded|data|image|img|photo|jpe?g|png|webp)$", re.I)
 

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from captions.errors import InputError
-from captions.files import suffix
 from captions.limits import MAX_ROW_BYTES
 from captions.readers.containers import texts
 from captions.readers.containers.packed import check_expansion, opened
@@ -16,6 +15,7 @@ from captions.readers.mappings.values import Embedded, Row
 from captions.readers.source import COMPANION, COMPANIONS_LEFT_OUT, HIDDEN
 from captions.readers.splits import split_in_path
 from captions.records import PHOTO_SUFFIXES
+from captions.storage.files import suffix
 
 _MOST_DOTS = 20
 _TEXTS = ("caption", "txt", "text")  # the first that a photo has is its caption

@@ -9,13 +9,13 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from captions.files import FileInfo, Files, base_name, join, parent
 from captions.readers.document import Document, Note
 from captions.readers.mappings.columns import PAIR
 from captions.readers.mappings.mending import THOUGHTS_REMOVED, without_thoughts
 from captions.readers.mappings.table import Table
 from captions.readers.mappings.values import Marked, Row
 from captions.records import DRAFT, MODEL, PERSON
+from captions.storage.files import FileInfo, Files, base_name, join, parent
 
 SUFFIXES = (".txt", ".caption")
 MARKS = ".showtell-marks.jsonl"  # in each folder, with a line for each `Mark`

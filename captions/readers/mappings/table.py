@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from captions.files import stem
 from captions.readers.document import Document, Note
 from captions.readers.mappings import cells, marks, nested, products
 from captions.readers.mappings.columns import Columns, ToCaption, find_columns, pick, plain
@@ -21,6 +20,7 @@ from captions.readers.mappings.values import (
     text_of,
 )
 from captions.records import PERSON, Skip
+from captions.storage.files import stem
 
 SAMPLE = 40  # rows whose values help to tell the columns
 

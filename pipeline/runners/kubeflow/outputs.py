@@ -5,7 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
-from captions import atomic
+from captions.storage import atomic
 from pipeline.results.result import Result
 
 

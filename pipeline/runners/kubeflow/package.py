@@ -17,7 +17,7 @@ from pipeline.home.metadata import PASSWORD_VARIABLE
 from pipeline.resolve.model import choose
 from pipeline.runners.kubeflow.tasks import CHECK, EXIT, RESULT
 from pipeline.runners.webhook import URL_VARIABLE
-from trainer.family import DataSize
+from trainer.model.family import DataSize
 
 _SECONDS_BETWEEN_ATTEMPTS = 30
 

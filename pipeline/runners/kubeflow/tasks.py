@@ -52,7 +52,7 @@ class Tasks:
             from pipeline.runners.launch import Launcher  # TFX takes seconds to import
 
             if self.config.kubeflow.has_gpu(name):
-                from trainer import devices
+                from trainer.hardware import devices
 
                 devices.require_gpu()
             config, has_captions = self.resolved()

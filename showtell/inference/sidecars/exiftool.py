@@ -8,10 +8,10 @@ from pathlib import Path
 
 from PIL import Image, IptcImagePlugin
 
-from captions import atomic
 from captions.errors import InputError
 from captions.image_formats import FORMATS
 from captions.readers.containers import metadata
+from captions.storage import atomic
 from showtell.inference.sidecars.writer import document
 
 _CONFIG = Path(__file__).with_name("exiftool.config")  # defines the fields of showtell's mark

@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from captions.files import LocalFiles
 from captions.readers.containers.texts import MARKS, SUFFIXES, Mark, digests, marks_in
+from captions.storage.files import LocalFiles
 from showtell.inference.people import JUDGED_WRONG
 from showtell.inference.sidecars.writer import Writer, existing, outcome, replace
-from trainer.export.store import Store
+from trainer.captioners.store import Store
 from trainer.request import Row
 
 _ANSWERS = ".showtell-answers"

@@ -7,15 +7,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from captions import atomic
 from captions.errors import InputError
-from captions.files import FileInfo, LocalFiles
 from captions.photos import embedded
 from captions.readers.document import Document
 from captions.settings import DataSettings
+from captions.storage import atomic
+from captions.storage.files import FileInfo, LocalFiles
 from showtell.inference.items import Item
 from showtell.inference.people import JUDGED_WRONG
-from trainer.export.store import Store
+from trainer.captioners.store import Store
 from trainer.request import Row
 
 

@@ -14,7 +14,7 @@ WATCHED = {
     "components.example_gen": "write_shard",
     "trainer.data.features": "FeatureStore.add",
     "trainer.data.encoding": "FrozenEncoder.__init__",
-    "trainer.export.served": "ServedModel.__init__",
+    "trainer.captioners.served": "ServedModel.__init__",
 }
 
 

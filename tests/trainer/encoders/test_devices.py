@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from captions.errors import ShowtellError
 from tests.needs import ROOT
-from trainer import PYTHON_M, cuda, devices, machine
+from trainer import PYTHON_M
+from trainer.hardware import cuda, devices, machine
 
 
 def test_without_a_gpu_the_cores_are_counted(monkeypatch):

@@ -11,16 +11,16 @@ from captions.errors import InputError
 from captions.limits import MAX_CONTEXT_BYTES
 from captions.synthetic import draw_scene
 from pipeline.config.loading import load
-from tests.captions.test_context import CASES, KNOWN
+from tests.captions.text.test_context import CASES, KNOWN
 from tests.trainer.calibrations import audit_of
 from tests.trainer.pretrained.shop import ROWS, title
 from tests.trainer.pretrained.tiny import spec_of
+from trainer.captioners.served import ServedModel
 from trainer.confidence import calibration
 from trainer.data.context import Variation
 from trainer.data.inputs import Batches, Corpus
 from trainer.data.records import Record
 from trainer.export.context import Columns
-from trainer.export.served import ServedModel
 from trainer.export.warm_up import WARM_UP
 from trainer.onnx import convert
 from trainer.onnx.runtime import OnnxModel

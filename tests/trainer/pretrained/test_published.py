@@ -13,7 +13,7 @@ from tests.runs import showtell
 from tests.trainer.pretrained.tiny import spec_of
 from tests.trainer.pretrained.values import check_subwords
 from trainer.data.encoding import FrozenEncoder
-from trainer.dropout import Dropout
+from trainer.model.dropout import Dropout
 from trainer.pretrained.smolvlm import SmolVlm
 
 

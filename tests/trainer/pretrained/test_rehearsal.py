@@ -3,9 +3,9 @@ from dataclasses import replace
 
 from components.artifacts.cache_key import digest
 from tests.trainer.pretrained.shop import job_for
-from trainer import card
 from trainer.export.saved_model import export
 from trainer.settings import SearchSettings
+from trainer.stored import card
 from trainer.training.run import phase_folders, train, warm_or_cold
 from trainer.training.warm_start import rehearsal
 

@@ -7,14 +7,14 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captions.context import padded
 from captions.errors import InputError
+from captions.text.context import padded
 from captions.text.tokenizer import clean
 from tests.trainer.pretrained.tiny import LAYERS, WIDTH, spec_of
 from tests.trainer.pretrained.values import check_subwords
 from trainer.decoding.sampling import sample
 from trainer.decoding.search import Options, beam_search
-from trainer.dropout import Dropout
+from trainer.model.dropout import Dropout
 from trainer.pretrained.smolvlm import SmolVlm
 from trainer.training.loss import caption_loss
 

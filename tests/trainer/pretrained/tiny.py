@@ -7,8 +7,8 @@ from safetensors.numpy import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 from trainer.encoders.settings import EncoderSettings
-from trainer.family import family
-from trainer.interface import ModelSpec
+from trainer.model.family import family
+from trainer.model.interface import ModelSpec
 from trainer.settings import ModelSettings
 
 WIDTH, HIDDEN, KEYS, VISION, LAYERS, POOLING = 48, 64, 16, 24, 2, 2

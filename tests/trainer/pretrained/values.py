@@ -5,8 +5,8 @@ import unicodedata
 
 import tensorflow as tf
 
-from captions.columns import context_of
-from captions.context import as_text, padded
+from captions.readers.columns import context_of
+from captions.text.context import as_text, padded
 from trainer.export.context import Columns
 
 _PARTS = [

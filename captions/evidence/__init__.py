@@ -1,0 +1,1 @@
+"""What is known about whether captions are right: verdicts, authorship and the promise."""

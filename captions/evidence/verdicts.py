@@ -1,0 +1,375 @@
+"""What people decided on the review page: a file that only grows, and copies of the photos.
+
+docs/review.md describes the file.
+"""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from itertools import dropwhile
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from captions import progress
+from captions.errors import InputError
+from captions.limits import MAX_CAPTION_CHARACTERS
+from captions.metrics.facts import Words, words
+from captions.storage import atomic
+from captions.storage.journal import Journal
+
+FOLDER = "reviews"
+FILE = "verdicts.jsonl"
+PHOTOS = "photos"
+SHEET_KEY = "showtell_key"  # the column by which `review --import` knows a row
+ANY_ROW: Mapping[str, str] = {}
+
+
+class Line(BaseModel, frozen=True, protected_namespaces=()):
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    time: str = ""
+    file_hash: str = Field(pattern=r"^[0-9a-f]{64}$")
+    name: str
+    verdict: Literal["accept", "edit", "right", "wrong", "skip", "undo"]
+    """`right` and `wrong` judge `caption` and give the photo none, so they change no training."""
+    caption: str | None = Field(None, max_length=MAX_CAPTION_CHARACTERS)
+    model_caption: str | None = None
+    confidence: float | None = None
+    model_id: str | None = None
+    context: dict[str, str] | None = None
+    """The other columns of the photo's row, if it came from a table."""
+    held_out: bool | None = None
+    """The photo was drawn at random for `eval`, and shown with no draft."""
+    spot_check: str | None = None
+    """The published caption, if it was drawn at random to check the promise."""
+    sheet: str | None = None
+    """The file that it was imported from."""
+    undoes: str | None = None
+    """An undo names its line, so that a damaged line cannot make it undo another.
+
+    Undoing an undo brings its line back.
+    """
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Line":
+        if self.verdict not in ("skip", "undo") and not words(self.caption or ""):
+            raise ValueError("the caption has no words")
+        if self.verdict == "undo" and not self.undoes:
+            raise ValueError("an undo needs `undoes`")
+        return self
+
+    @property
+    def gives_caption(self) -> bool:
+        return self.verdict in ("accept", "edit")
+
+    def fits(self, context: Mapping[str, str]) -> bool:
+        """Whether it is about its photo in a row with these values of the model's columns."""
+        own = self.context or {}
+        return all(own.get(name, value) == value for name, value in context.items())
+
+
+Applies = Callable[[Line], bool]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The caption that stands for a photo."""
+
+    id: str  # of its line
+    file_hash: str
+    path: Path  # of the copy
+    name: str
+    caption: str
+    corrected: bool  # a person wrote the words; otherwise a model did
+    model_caption: str | None
+    confidence: float | None
+    model_id: str | None
+    context: dict[str, str] = field(default_factory=dict)  # every column that its row had
+    held_out: bool = False  # drawn for `eval`, and still a reference
+
+    def fits(self, context: Mapping[str, str]) -> bool:
+        """Whether it holds for the same photo in a row with these values."""
+        return all(self.context.get(name, value) == value for name, value in context.items())
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether a person wrote it with no draft to start from. Only then may it judge a model."""
+        return self.corrected and not self.model_caption
+
+
+class Conflict(InputError):
+    """A verdict would replace another that its author has not seen."""
+
+
+def standing(folder: Path) -> list[Verdict]:
+    """Each photo's latest accept or edit that was not undone. Warns of lines that are damaged."""
+    return list(Verdicts(folder).standing().values())
+
+
+def judgements(folder: Path) -> dict[str, dict[Words, bool]]:
+    return Verdicts(folder).judgements()
+
+
+class Verdicts:
+    """A folder's verdicts. Any number of processes may read it and add to it.
+
+    Several rows of a table may share a photo. `applies` selects the lines that are about one row.
+    So does a `context`, which holds that row's values of the columns that a model reads.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.file = folder, folder / FILE
+        # It is outside the folder, so that it outlives the deletion of the whole folder.
+        self.backup = folder.parent / f"{folder.name}-backup"
+        self._journal = Journal(self.file, self.backup / FILE, _identity)
+        self.damaged: list[str] = []  # a sentence for each line that cannot be read
+        self._written: dict[str, list[Line]] = {}  # by photo
+        self._lines: dict[str, list[Line]] = {}  # the same, without undos and what they undid
+        self._latest: dict[str, Line] = {}
+        self._ids: set[str] = set()
+        self._touched: list[str] = []  # each line's photo; a new list whenever the file is read
+        self._drawn: list[Line] = []  # spot checks, in the order in which they were judged
+        self._stamp: object = None
+
+    def standing(self) -> dict[str, Verdict]:
+        """By the photo's hash. Of rows that share a photo, the one that was judged last."""
+        self._refresh()
+        return {key: verdict for key in self._lines if (verdict := self._standing(key))}
+
+    def of(self, file_hash: str, applies: Applies | None = None) -> Verdict | None:
+        self._refresh()
+        return self._standing(file_hash, applies)
+
+    def latest(self) -> dict[str, Line]:
+        """Each photo's line that stands, or else its last, in the order they were last judged.
+
+        It is no copy, since a page asks after every verdict.
+        """
+        self._refresh()
+        return self._latest
+
+    def follow(self) -> Iterator[list[str]]:
+        """Each time, the photos whose lines may have changed since the time before.
+
+        It is as of the last call of another method, which reads the file.
+        """
+        known, count = self._touched, 0
+        while True:
+            touched = self._touched
+            changed = touched[count:] if touched is known else [*known, *touched]
+            known, count = touched, len(touched)
+            yield changed
+
+    def lines(self, file_hash: str, context: Mapping[str, str] = ANY_ROW) -> list[Line]:
+        """A photo's lines that were not undone, oldest first."""
+        self._refresh()
+        return self._fitting(file_hash, context)
+
+    def knows(self, file_hash: str) -> bool:
+        """Whether any line is about this photo, even one that was undone."""
+        self._refresh()
+        return file_hash in self._written
+
+    def has(self, line_id: str) -> bool:
+        self._refresh()
+        return line_id in self._ids
+
+    def spot_checks(self, model_id: str) -> list[bool]:
+        """Whether each of a model's random spot checks was right, in the order of judging."""
+        self._refresh()
+        right: dict[str, bool] = {}
+        for line in self._drawn:
+            if line.model_id == model_id and line in self._lines.get(line.file_hash, ()):
+                said = _judged(self._fitting(line.file_hash, line.context or {}))
+                right.setdefault(line.file_hash, bool(said.get(words(line.spot_check or ""))))
+        return list(right.values())
+
+    def judgements(self) -> dict[str, dict[Words, bool]]:
+        """By the photo's hash: whether each wording is right. A draft that was edited was wrong."""
+        self._refresh()
+        return {key: said for key, lines in self._lines.items() if (said := _judged(lines))}
+
+    def is_right(
+        self, file_hash: str, caption: str, context: Mapping[str, str] = ANY_ROW
+    ) -> bool | None:
+        """None if nobody has said."""
+        return _judged(self.lines(file_hash, context)).get(words(caption))
+
+    def create(self) -> None:
+        """Make the file and its backup. Raises OSError unless lines can be added."""
+        with self._journal.locked():
+            self._stamp = None  # an earlier read may have left the backup unmade
+            self._refresh(has_lock=True)
+            self._journal.create()
+
+    def add(
+        self,
+        line: Line,
+        photo: bytes | None = None,
+        seen: str | None = None,
+        applies: Applies | None = None,
+    ) -> None:
+        """Returns once the line is on disk. Adding an id again does nothing, so retries are safe.
+
+        An accept or an edit comes with its `photo`, and with the id of the verdict that stood
+        when the person judged, if they had `seen` one.
+        """
+        with self._journal.locked():
+            if not self._journal.has_backup():
+                self._stamp = None  # so that the backup starts with the earlier lines
+            self._refresh(has_lock=True)
+            if line.id in self._ids:
+                return
+            if line.gives_caption:
+                before = self._standing(line.file_hash, applies)
+                if before and before.caption != line.caption and before.id != seen:
+                    raise Conflict(f"{line.name} has been corrected to: {before.caption}")
+                self._keep(line, photo)
+            elif line.verdict == "undo" and self._is_overtaken(line, applies):
+                raise Conflict(f"{line.name} has had another verdict since.")
+            changes = {"time": datetime.now(timezone.utc).isoformat(timespec="seconds")}
+            if line.verdict == "edit" and not _is_changed(line):
+                changes["verdict"] = "accept"
+            line = line.model_copy(update=changes)
+            self._journal.append(json.dumps(line.model_dump(exclude_none=True), ensure_ascii=False))
+            self._apply(line)
+            self._stamp = self._journal.stamp()
+
+    def _is_overtaken(self, redo: Line, applies: Applies | None) -> bool:
+        """Whether a later verdict would hide the line that this one brings back."""
+        written = self._written.get(redo.file_hash, [])
+        later = dropwhile(lambda line: (line.id, line.verdict) != (redo.undoes, "undo"), written)
+        current = self._lines.get(redo.file_hash, ())
+        return any(line in current and line.verdict != "skip" for line in filter(applies, later))
+
+    def _fitting(self, file_hash: str, context: Mapping[str, str]) -> list[Line]:
+        return [line for line in self._lines.get(file_hash, ()) if line.fits(context)]
+
+    def _standing(self, file_hash: str, applies: Applies | None = None) -> Verdict | None:
+        lines = [x for x in filter(applies, self._lines.get(file_hash, ())) if x.gives_caption]
+        if not lines:
+            return None
+        last = lines[-1]
+        caption = last.caption or ""
+        # A model that has learnt a correction writes it, and the words are still a person's.
+        corrected = any(
+            line.verdict == "edit"
+            and _is_changed(line)
+            and words(line.caption or "") == words(caption)
+            for line in lines
+        )
+        draft = next(filter(None, (line.model_caption for line in reversed(lines))), None)
+        return Verdict(
+            id=last.id,
+            file_hash=file_hash,
+            path=self.folder / PHOTOS / file_hash,
+            name=last.name,
+            caption=caption,
+            corrected=corrected,
+            model_caption=draft,
+            confidence=last.confidence,
+            model_id=last.model_id,
+            context=next(filter(None, (line.context for line in reversed(lines))), {}),
+            held_out=corrected and not draft and any(line.held_out for line in lines),
+        )
+
+    def _apply(self, line: Line) -> None:
+        self._ids.add(line.id)
+        key, undone, lines = line.file_hash, set(), list[Line]()
+        self._touched.append(key)
+        if line.spot_check and line.verdict != "skip":
+            self._drawn.append(line)
+        self._written.setdefault(key, []).append(line)
+        for each in reversed(self._written[key]):
+            if each.id in undone:
+                continue
+            if each.verdict == "undo":
+                undone.add(each.undoes)
+            else:
+                lines.append(each)
+        self._lines.pop(key, None)  # so that it comes last
+        self._latest.pop(key, None)
+        if lines:
+            self._lines[key] = lines[::-1]
+            self._latest[key] = max(lines, key=lambda each: each.gives_caption)
+
+    def _refresh(self, has_lock: bool = False) -> None:
+        """Read the file again if someone else has changed it."""
+        if (stamp := self._journal.stamp()) == self._stamp:
+            return
+        texts = self._journal.read(has_lock)
+        known, self.damaged = set(self.damaged), []
+        self._written, self._lines, self._latest = {}, {}, {}
+        self._ids, self._touched, self._drawn, self._stamp = set(), [], [], stamp
+        for number, text in enumerate(texts, 1):
+            if not text.strip():
+                continue
+            try:
+                self._apply(Line.model_validate_json(text))
+            except ValidationError as error:
+                problem = f"{self.file}, line {number}, is left out: {explain(error)}."
+                self.damaged.append(problem)
+                if problem not in known:
+                    progress.warn(problem)
+        with suppress(OSError):  # the home may be read-only
+            if has_lock or self._journal.has_backup():
+                self._restore_photos()
+
+    def _restore_photos(self) -> None:
+        ours, spare = (
+            self._written.keys() & (os.listdir(path) if path.is_dir() else ())
+            for path in (self.folder / PHOTOS, self.backup / PHOTOS)
+        )
+        for name in ours - spare:
+            _link(name, self.folder, self.backup)
+        for name in spare - ours:
+            _link(name, self.backup, self.folder)
+        if lost := len(spare - ours):
+            progress.warn(f"Photos that {self.folder / PHOTOS} had lost are restored: {lost:,}.")
+
+    def _keep(self, line: Line, photo: bytes | None) -> None:
+        if photo is None:
+            raise InputError(f"A caption for {line.name} cannot be kept without its photo.")
+        with atomic.staged(self.folder / PHOTOS / line.file_hash) as stage:
+            stage.write_bytes(photo)
+        _link(line.file_hash, self.folder, self.backup)
+
+
+def explain(error: ValidationError) -> str:
+    """Why something is not a line."""
+    first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return "it is cut short, or is not JSON"
+    return ": ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
+
+
+def _judged(lines: list[Line]) -> dict[Words, bool]:
+    said = {}
+    for line in (line for line in lines if line.verdict != "skip"):
+        if line.verdict == "edit" and line.model_caption:
+            said[words(line.model_caption)] = False
+        said[words(line.caption or "")] = line.verdict != "wrong"
+    return said
+
+
+def _is_changed(line: Line) -> bool:
+    return words(line.caption or "") != words(line.model_caption or "")
+
+
+def _identity(text: str) -> tuple[str, str] | None:
+    try:
+        line = Line.model_validate_json(text)
+    except ValidationError:
+        return None
+    # A line that was written by hand may have no id, or the id of the line that it was copied from.
+    return line.id if "id" in line.model_fields_set else text.strip(), line.file_hash
+
+
+def _link(file_hash: str, source: Path, target: Path) -> None:
+    with atomic.staged(target / PHOTOS / file_hash) as stage:
+        atomic.link(source / PHOTOS / file_hash, stage)

@@ -1,0 +1,1 @@
+"""Reading and writing files safely: atomic writes, checksums and append-only files."""

@@ -1,0 +1,1 @@
+"""Loading a model of any kind, and captioning photos with it."""

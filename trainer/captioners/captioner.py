@@ -1,0 +1,137 @@
+"""What a loaded model offers, whether TensorFlow or ONNX Runtime runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from captions.errors import InputError
+from captions.readers.columns import context_of
+from captions.text.context import Context
+from trainer.confidence.reasons import (
+    MISSING_CONTEXT,
+    NO_CONFIDENCE,
+    OTHER_DECODING,
+    OWN_FAULTS,
+    REASONS,
+)
+from trainer.request import AS_EXPORTED, OPTIONS, SAMPLE, Caption, Options, Request
+from trainer.stored.card import ModelCard, lacks_context
+
+OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")  # 0.1 has the first two
+_LEAST_LOG_PROB = -1e29  # padding has less
+
+
+class Captioner(ABC):
+    """Each method takes one batch of JPEG or PNG photos."""
+
+    card: ModelCard
+    _knows_other_decoding = False  # whether its graph gives that reason
+
+    def caption(self, photos: Sequence[bytes], max_length: int | None = None) -> list[Caption]:
+        options = Options(max_length=max_length)
+        return [best for (best,) in self.answer([Request(photo, options) for photo in photos])]
+
+    def answer(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]:
+        """The captions for each, best first. All have the same options."""
+        if not requests:
+            return []
+        options = requests[0].options
+        self.require_support(options)
+        found = self._find(requests)
+        if not self._knows_other_decoding:
+            found = self._with_other_decoding(requests, found)
+        found = list(map(self._with_missing_context, requests, found))
+        if options.diversity:  # two groups may still come to one caption
+            found = [[*{c.text: c for c in reversed(each)}.values()][::-1] for each in found]
+        return found
+
+    def context_of(self, row: Context, place: str = "a photo") -> dict[str, str]:
+        """The columns that this model reads, as it reads them. One that `row` lacks is empty."""
+        return context_of(row, self.card.context, place)
+
+    def require_support(self, options: Options) -> None:
+        taken = self._options_taken(options.signature)
+        if options.signature == SAMPLE and not taken:
+            raise InputError(
+                "An ONNX model searches, and cannot sample. Leave out the temperature."
+            )
+        if others := [name for name in options.changed(self.card.search) if name not in taken]:
+            way = (
+                "Use the SavedModel that it was made from."
+                if self.card.onnx
+                else "It is from an earlier release: `showtell run` exports it again."
+            )
+            raise InputError(f"This model does not take {', '.join(others)}. {way}")
+        longest = options.max_length or self.card.search["max_length"]
+        if options.min_length and options.min_length > longest:
+            raise InputError(f"min_length is {options.min_length}, and max_length only {longest}.")
+
+    @abstractmethod
+    def _options_taken(self, signature: str) -> Collection[str]: ...
+
+    @abstractmethod
+    def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]: ...
+
+    def _with_missing_context(
+        self, request: Request[bytes], captions: list[Caption]
+    ) -> list[Caption]:
+        """What today's SavedModel does by itself. An ONNX graph sees no text, so it cannot."""
+        fitted = self.card.calibration
+        if not (fitted and lacks_context(self.context_of(request.context), fitted.may_be_empty)):
+            return captions
+        return [
+            each
+            if each.reason in OWN_FAULTS
+            else reviewed(each._replace(confidence=0.0), MISSING_CONTEXT)
+            for each in captions
+        ]
+
+    def _with_other_decoding(
+        self, requests: Sequence[Request[bytes]], found: list[list[Caption]]
+    ) -> list[list[Caption]]:
+        """What `Signatures` does inside today's SavedModel."""
+        options = requests[0].options
+        steers = any(OPTIONS[name].steers for name in options.changed(self.card.search))
+
+        def is_usual(request: Request[bytes], best: Caption) -> bool:
+            if options.signature == SAMPLE:
+                return False
+            if not steers:
+                return True
+            [[usual]] = self._find([replace(request, options=AS_EXPORTED)])
+            return usual.text == best.text
+
+        return [
+            [
+                reviewed(caption, OTHER_DECODING)
+                if caption.decision == "publish" and (rank or not is_usual(request, caption))
+                else caption
+                for rank, caption in enumerate(captions)
+            ]
+            for request, captions in zip(requests, found, strict=True)
+        ]
+
+
+def reviewed(caption: Caption, reason: int) -> Caption:
+    return caption._replace(decision="review", reason=REASONS[reason])
+
+
+def captions_in(outputs: Mapping[str, np.ndarray]) -> list[list[Caption]]:
+    """Each photo's, from a signature's outputs [P] or [P, K], without the padding."""
+    photos = len(outputs["caption"])
+    columns = [outputs[name].reshape(photos, -1).tolist() for name in OUTPUTS if name in outputs]
+    return [
+        [_caption(*row) for row in zip(*photo, strict=True) if row[1] > _LEAST_LOG_PROB]
+        for photo in zip(*columns, strict=True)
+    ]
+
+
+def _caption(text: bytes, log_prob: float, *judged: Any) -> Caption:
+    if not judged:
+        return Caption(text.decode(), log_prob)
+    confidence, decision, reason = judged
+    known = None if confidence == NO_CONFIDENCE else confidence
+    return Caption(text.decode(), log_prob, known, decision.decode(), reason.decode() or None)

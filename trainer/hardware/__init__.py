@@ -1,0 +1,1 @@
+"""The processors and memory of this machine, and how TensorFlow uses them."""

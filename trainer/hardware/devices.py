@@ -1,0 +1,173 @@
+"""What TensorFlow computes on, and in what precision."""
+
+import os
+import queue
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+import tensorflow as tf
+
+from captions.errors import ShowtellError
+from trainer import PYTHON_M
+from trainer.hardware import cuda
+from trainer.hardware.machine import cores, has_fast_bfloat16
+
+Model = TypeVar("Model")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_FIRST_WITH_BFLOAT16, _FIRST_WITH_FAST_FLOAT16 = (8, 0), (7, 0)  # CUDA compute capabilities
+_USE_THE_CPU = "To run on the CPU, set CUDA_VISIBLE_DEVICES=-1."
+
+_across_machines: list[tf.distribute.Strategy] = []
+
+cuda.preload()  # before anything asks TensorFlow for its devices
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(cores()))  # its own count ignores a CPU quota
+
+
+def configure() -> list[tf.config.PhysicalDevice]:
+    """The visible GPUs, set so that float32 is float32. Raises if one was given and is unusable."""
+    # From Ampere on, products would otherwise keep 10 bits, and features would not be exact.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    gpus = tf.config.get_visible_devices("GPU")
+    if not gpus and cuda.was_given_a_gpu():
+        raise ShowtellError(
+            f"This container was given a GPU, and TensorFlow sees none. {cuda.why_no_gpu()} "
+            f"{_USE_THE_CPU}"
+        )
+    for details in map(_details, gpus):
+        capability = details.get("compute_capability")
+        if capability and not _is_built_for(*capability) and not _computes():
+            raise ShowtellError(
+                f"TensorFlow {tf.__version__} has no kernels for the {details.get('device_name')} "
+                f"(compute capability {capability[0]}.{capability[1]}). Use another GPU, or a "
+                f"TensorFlow that was built for this one. {_USE_THE_CPU}"
+            )
+    return gpus
+
+
+def require_gpu() -> None:
+    if not configure():
+        raise ShowtellError(f"A GPU was asked for, and TensorFlow sees none. {cuda.why_no_gpu()}")
+
+
+def _is_built_for(major: int, minor: int) -> bool:
+    """Kernels for sm_80 also run on 8.6, and not on 9.0."""
+    targets = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
+    built = (divmod(int("".join(filter(str.isdigit, target))), 10) for target in targets)
+    return any((major, 0) <= each <= (major, minor) for each in built)
+
+
+@cache
+def _computes() -> bool:
+    """The driver can compile kernels for some newer GPUs. Failing may abort, so a child tries."""
+    return subprocess.run([*PYTHON_M, __name__], capture_output=True, check=False).returncode == 0
+
+
+def names() -> list[str]:
+    """Every GPU or, without one, the CPU's logical devices."""
+    configure()
+    logical = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return [device.name for device in logical]
+
+
+class Copies(Generic[Model]):
+    """A model on each device. Each takes `in_flight` items at a time, from any thread."""
+
+    def __init__(self, load: Callable[[], Model], in_flight: int = 1) -> None:
+        self._copies: dict[str | None, Model] = {}
+        for name in found if len(found := names()) > 1 else [None]:
+            with _on(name):
+                self._copies[name] = load()
+        self.first = next(iter(self._copies.values()))
+        self._threads = len(self._copies) * in_flight
+        self._free: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        for name in list(self._copies) * in_flight:
+            self._free.put(name)
+
+    def __len__(self) -> int:
+        return len(self._copies)
+
+    def map(self, work: Callable[[Model, Item], Result], items: Iterable[Item]) -> list[Result]:
+        def on_a_free_one(item: Item) -> Result:
+            name = self._free.get()
+            try:
+                with _on(name):
+                    return work(self._copies[name], item)
+            finally:
+                self._free.put(name)
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            return list(pool.map(on_a_free_one, items))
+
+
+def _on(name: str | None) -> AbstractContextManager:
+    return tf.device(name) if name else nullcontext()
+
+
+def describe() -> str:
+    """For a sentence: "the CPU (2 cores)" or "2 GPUs (Tesla T4)"."""
+    gpus = configure()
+    if not gpus:
+        return f"the CPU ({_count(cores(), 'core')})"
+    names = Counter(_details(gpu).get("device_name", "unnamed") for gpu in gpus)
+    return f"{_count(len(gpus), 'GPU')} ({', '.join(names)})"
+
+
+@cache  # a second MirroredStrategy in one process can crash it
+def strategy() -> tf.distribute.Strategy:
+    """Mirrored over `names`, or over the machines that this process has joined."""
+    if _across_machines:
+        return _across_machines[0]
+    if len(found := names()) == 1:
+        return tf.distribute.get_strategy()
+    return tf.distribute.MirroredStrategy(found)
+
+
+def join_machines() -> None:
+    """Those of TF_CONFIG. Call this before TensorFlow does anything else; it waits for them all."""
+    configure()
+    _across_machines.append(tf.distribute.MultiWorkerMirroredStrategy())
+
+
+def precision(wanted: str, allow_float16: bool = True) -> str:
+    """What `train.precision` means here."""
+    if wanted != "auto":
+        return wanted
+    gpus = configure()
+    if not gpus:
+        return "bfloat16" if has_fast_bfloat16() else "float32"
+    oldest = min(_details(gpu).get("compute_capability", (0, 0)) for gpu in gpus)
+    if oldest >= _FIRST_WITH_BFLOAT16:
+        return "bfloat16"
+    return "float16" if allow_float16 and oldest >= _FIRST_WITH_FAST_FLOAT16 else "float32"
+
+
+def matmul_rate(dtype: str, size: int = 1024) -> float:
+    """The best FLOP/s of a few square matrix products."""
+    matrix, seconds = tf.cast(tf.random.stateless_uniform([size, size], [0, 0]), dtype), []
+    for _ in range(8):
+        start = time.perf_counter()
+        tf.matmul(matrix, matrix)[0, 0].numpy()
+        seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds)
+
+
+def _details(gpu: tf.config.PhysicalDevice) -> dict[str, Any]:
+    return tf.config.experimental.get_device_details(gpu)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+if __name__ == "__main__":  # for `_computes`
+    for device in tf.config.list_logical_devices("GPU"):
+        with tf.device(device.name):
+            tf.tanh(tf.cast(tf.random.normal([8]), tf.float16)).numpy()

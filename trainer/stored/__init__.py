@@ -1,0 +1,1 @@
+"""The files that describe an exported model. Reading them needs no TensorFlow."""

@@ -1,0 +1,224 @@
+"""What an exported model says about itself, in assets.extra/. Reading it needs no TensorFlow."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from captions.errors import InputError
+from captions.photos.identity import PhotoIds
+from trainer.registry import SCRATCH
+
+FORMAT_VERSION = 3
+
+EXTRAS = "assets.extra"
+CARD = "model_card.json"
+VOCABULARY = "vocabulary.json"
+TRAINED_HASHES = "trained_hashes.json"
+TRAINING = "training.json"
+TOKENIZER = "tokenizer.json"
+PHOTO_IDS = "photo_ids.json"
+EARLIER_EVAL_SHARE = 0.1  # the default before 0.3
+_SCENES = 1050  # the training photos of a run without data, in releases whose cards did not say
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True, protected_namespaces=())
+
+
+class StoredFeatures(_Part):
+    key: str
+    grid_size: int | None
+
+
+class Pixels(_Part):
+    side: int
+    resampling: str
+
+
+class Onnx(_Part):
+    int8: bool
+    made_from: str  # the SavedModel's id
+
+    @property
+    def model_id(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+class Promise(_Part):
+    precision: float
+    published_share: float  # of the held-out photos
+    photos: int  # of those, whose captions it publishes
+    wrong: int
+
+
+class Calibration(_Part):
+    """docs/confidence.md explains each field."""
+
+    photos: int
+    slope: float
+    intercept: float
+    unfamiliar_above: float
+    precision: float
+    thresholds: dict[float, float | None]  # by precision
+    promise: Promise | None = None
+    reason: str = "low confidence"  # for reviewing a caption that reaches no threshold
+    # For each context column, in order: whether enough calibrating rows had it empty.
+    may_be_empty: dict[str, bool] = {}
+    needs_verdicts: bool = False  # the promise would be clearly smaller without people's verdicts
+    to_judge: int = 0  # captions whose audit could lower the threshold
+    on_trial: bool = False  # an earlier promise was withdrawn, and spot checks must come first
+
+    @property
+    def threshold(self) -> float | None:
+        return self.thresholds[self.precision]
+
+
+class ModelCard(_Part):
+    """docs/serving-signatures.md explains each field."""
+
+    format_version: int = FORMAT_VERSION
+    model: str
+    model_id: str
+    weights_id: str
+    uncalibrated_id: str  # equal for models that differ only in their calibration
+    former_ids: list[str] = []
+    features: StoredFeatures | None
+    has_attention: bool
+    context: list[str] = []
+    context_values: dict[str, list[str]] = {}  # for `captions.text.context.contradicts`
+    pixels: Pixels | None = None
+    keeps_lossless: bool = True  # whether it was trained on lossless WebP as PNG, and not as JPEG
+    search: dict[str, int | float]
+    bonus_tokens: int | None = None
+    loop_tokens: int | None = None
+    calibration: Calibration | None = None
+    onnx: Onnx | None = None  # if this is no SavedModel, but what `showtell export` writes
+    warm_started_from: str | None = None
+    ancestors: list[str] = []  # the ids of every model that it descends from by warm starts
+    settings: dict[str, Any] = {}
+    data: dict[str, Any] = {}
+
+    @property
+    def ids(self) -> set[str]:
+        """Every id by which a rollback may have barred this model."""
+        return {self.model_id, self.weights_id, *self.former_ids}
+
+    @property
+    def source_id(self) -> str:
+        """The id of the SavedModel that this model is, or that it was exported from."""
+        return self.onnx.made_from if self.onnx else self.model_id
+
+    @property
+    def promise(self) -> dict[str, Any] | None:
+        made = self.calibration and self.calibration.promise
+        return made.model_dump() if made and not (self.onnx and self.onnx.int8) else None
+
+    @property
+    def tested_precision(self) -> float | None:
+        """What its spot checks test: its promise, or the one that it would have after them."""
+        fitted = self.calibration
+        is_tested = self.promise or (fitted and fitted.on_trial and fitted.threshold)
+        return fitted.precision if fitted and is_tested else None
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether it learnt the scenes that a run without data draws."""
+        return self.data.get("synthetic", False)
+
+    @property
+    def keep_case(self) -> bool:
+        return self.settings.get("vocabulary", {}).get("keep_case", False)
+
+
+def lacks_context(context: Mapping[str, str], may_be_empty: Mapping[str, bool]) -> bool:
+    """Whether a row has an empty column, and the promise was not tested on such rows."""
+    return not all(value or may_be_empty.get(name) for name, value in context.items())
+
+
+def read_card(model_dir: str | Path) -> ModelCard:
+    stored = _read(model_dir, CARD, dict)
+    version = stored.get("format_version")
+    if not isinstance(version, int):
+        raise InputError(f"{model_dir} is not a showtell model: {CARD} has no format_version.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"The model in {model_dir} has format {version}, and this showtell reads up to "
+            f"{FORMAT_VERSION}. Upgrade showtell."
+        )
+    try:
+        return ModelCard.model_validate(_migrated(stored))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        path = Path(model_dir) / EXTRAS / CARD
+        raise InputError(f"{path} is damaged at {place}: {fault['msg'].lower()}.") from None
+
+
+def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """An earlier release's card as today's. A model is never rewritten: it has checksums."""
+    if stored["format_version"] == 1:  # there was one kind of model, and its id ignored the graph
+        added = {"model": SCRATCH, "weights_id": stored.get("model_id"), "keeps_lossless": False}
+        stored = added | stored
+    if stored["format_version"] < 3:  # the calibration was part of the graph
+        stored = {"uncalibrated_id": stored.get("model_id")} | stored
+    with suppress(KeyError, TypeError):
+        is_tiny = stored["settings"]["encoder"]["name"] == "tiny"
+        stored["data"].setdefault("synthetic", is_tiny and stored["data"]["photos"] == _SCENES)
+    return stored
+
+
+def is_of_format_1(model_dir: str | Path) -> bool:
+    try:
+        return read_card(model_dir).format_version == 1
+    except InputError:
+        return False
+
+
+def trained_hashes(model_dir: str | Path) -> set[str]:
+    """The photos that this model, or any model that it was warm-started from, was trained on."""
+    return set(_read(model_dir, TRAINED_HASHES, list))
+
+
+def photo_ids(model_dir: str | Path) -> PhotoIds:
+    """How those photos were identified, and so split."""
+    trained = trained_hashes(model_dir)
+    stored = {"by_file": False} if is_of_format_1(model_dir) else _read(model_dir, PHOTO_IDS, dict)
+    return PhotoIds.from_json({"eval_share": EARLIER_EVAL_SHARE, **stored, "trained": trained})
+
+
+def photo_ids_of(models: Iterable[Path]) -> PhotoIds:
+    """What these models, oldest first, know of their photos. Damaged ones are passed over."""
+    known = PhotoIds()
+    for model in models:
+        with suppress(InputError):
+            known = photo_ids(model).updated(known)
+    return known
+
+
+def vocabulary(model_dir: str | Path) -> list[str]:
+    """The words of its training captions that Transform kept, most frequent first."""
+    return _read(model_dir, VOCABULARY, list)
+
+
+def training(model_dir: str | Path) -> dict[str, Any]:
+    return _read(model_dir, TRAINING, dict)
+
+
+def _read(model_dir: str | Path, name: str, kind: type) -> Any:
+    path = Path(model_dir) / EXTRAS / name
+    try:
+        value = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"{model_dir} is not a showtell model: it has no {EXTRAS}/{name}."
+        ) from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}.") from error
+    if not isinstance(value, kind):
+        raise InputError(f"{path} is damaged: it does not hold a JSON {kind.__name__}.")
+    return value
