@@ -64,7 +64,7 @@ SHARED = [
     "requests>=2.31",
     "rich>=13",
     "safetensors>=0.4",
-    "starlette>=0.40",
+    "starlette>=0.46",
     "tenacity>=8",
     "tensorboard",
     "tf2onnx>=1.16",

@@ -1,12 +1,12 @@
 """HTML from templates, for the report and the two servers' pages. Every value is escaped."""
 
-import functools
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 MAX_TEXT = 300
+_FOLDERS = ("templates", "report/templates", "server/templates", "review/templates")
 
 
 def _clip(value: object, most: int = MAX_TEXT) -> str:
@@ -14,21 +14,15 @@ def _clip(value: object, most: int = MAX_TEXT) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
 
 
-@functools.cache
-def _environment() -> jinja2.Environment:
-    folders = [
-        Path(__file__).parent / package / "templates" for package in ("report", "server", "review")
-    ]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folders),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(clip=_clip, spec=format)
-    return environment
+_environment = jinja2.Environment(
+    loader=jinja2.FileSystemLoader([Path(__file__).parent / folder for folder in _FOLDERS]),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_environment.filters.update(clip=_clip, spec=format)
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
+    return _environment.get_template(template).render(values)

@@ -1,12 +1,9 @@
 """The photos that a report shows, saved small so that it can be rebuilt without the shards."""
 
-import base64
-import io
 import random
 from typing import Any
 
-from PIL import Image
-
+from captions.photos import thumbnails
 from trainer.captioners.served import ServedModel
 from trainer.data.records import PhotoShards
 
@@ -29,14 +26,6 @@ def choose(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
     }
 
 
-def thumbnail(photo: bytes, side: int = SIDE) -> str:
-    image = Image.open(io.BytesIO(photo)).convert("RGB")
-    image.thumbnail((side, side))
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=80)
-    return base64.b64encode(buffer.getvalue()).decode()
-
-
 def build(
     rows: list[dict[str, Any]], photos: PhotoShards, wanted: set[str], model: ServedModel | None
 ) -> dict[str, Any]:
@@ -51,10 +40,10 @@ def build(
             maps = seen.maps.astype(float).round(4).tolist()  # [words, side, side]
             attention[name] = {"words": seen.words, "maps": maps}
     examples = {row["id"]: row["hash"] for row in rows if row["id"] in wanted}
-    small = [thumbnail(photo, EXAMPLE_SIDE) for photo in photos.read(examples.values())]
+    small = [thumbnails.in_base64(photo, EXAMPLE_SIDE) for photo in photos.read(examples.values())]
     return {
         "groups": {name: [row["id"] for row in group] for name, group in groups.items()},
-        "thumbnails": {name: thumbnail(image) for name, image in images.items()},
+        "thumbnails": {name: thumbnails.in_base64(image, SIDE) for name, image in images.items()},
         "examples": dict(zip(examples, small, strict=True)),
         "attention": attention,
     }

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from captions.evidence import promise
-from captions.photos import reviewed
+from captions.photos import reviewed, thumbnails
 from components.artifacts import layout
 from components.gate.evidence import NAMES
 from pipeline.config.loading import flatten
@@ -170,10 +170,7 @@ def _curves(curve: list[dict[str, Any]], judged: int | None) -> list[charts.Char
 
 
 def _smaller(jpeg: str) -> str:
-    image, small = Image.open(io.BytesIO(base64.b64decode(jpeg))), io.BytesIO()
-    image.thumbnail((_LINK_SIDE, _LINK_SIDE))
-    image.save(small, "JPEG")
-    return base64.b64encode(small.getvalue()).decode()
+    return thumbnails.in_base64(base64.b64decode(jpeg), _LINK_SIDE)
 
 
 def _attended(words: list[str], maps: list[list[list[float]]]) -> Cut:

@@ -1,9 +1,7 @@
 """The routes of the review page and the audit's. They are the pages' own, and may change."""
 
-import io
 from collections.abc import Sequence
 
-from PIL import Image
 from pydantic import TypeAdapter, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -15,6 +13,7 @@ from starlette.routing import Route
 from captions.errors import InputError
 from captions.evidence import verdicts
 from captions.limits import MAX_CAPTION_CHARACTERS
+from captions.photos import thumbnails
 from captions.photos.normalise import normalise
 from showtell.inference import tables
 from showtell.review.audit import AuditList
@@ -62,12 +61,10 @@ def _app(work: Worklist | AuditList, template: str, more: Sequence[Route] = ()) 
         return JSONResponse(work.state(_wanted(request)), headers=_FRESH)
 
     def photo(request: Request) -> Response:
-        image = Image.open(io.BytesIO(normalise(work.read(request.path_params["file_hash"]))))
-        side, jpeg = THUMBNAIL_SIDE if "small" in request.query_params else SIDE, io.BytesIO()
-        image.thumbnail((side, side))
-        image.save(jpeg, "JPEG", quality=88)
+        side = THUMBNAIL_SIDE if "small" in request.query_params else SIDE
+        jpeg = thumbnails.jpeg(normalise(work.read(request.path_params["file_hash"])), side, 88)
         headers = _FRESH | {"Cache-Control": "private, max-age=86400, immutable"}
-        return Response(jpeg.getvalue(), media_type="image/jpeg", headers=headers)
+        return Response(jpeg, media_type="image/jpeg", headers=headers)
 
     async def verdict(request: Request) -> Response:
         # A browser names the site that posts, and asks first before it posts JSON to another.
@@ -95,7 +92,7 @@ def _app(work: Worklist | AuditList, template: str, more: Sequence[Route] = ()) 
         Route("/photos/{file_hash}", photo),
         Route("/verdicts", verdict, methods=["POST"]),
     ]
-    return web.make_app([*routes, *more], [web.own_names_only()])
+    return web.make_app([*routes, *more], web.own_names_only())
 
 
 def _wanted(request: Request) -> Wanted:

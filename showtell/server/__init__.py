@@ -9,10 +9,10 @@ from starlette.middleware import Middleware
 
 from captions.errors import InputError, ShowtellError
 from showtell.inference.people import NOBODY, People
-from showtell.server.app import make_app
+from showtell.server.app import Routes
 from showtell.server.batcher import Batcher
 from showtell.server.memory import Memory
-from showtell.server.monitoring import Monitor, RequestLog
+from showtell.server.monitoring import Monitor
 from showtell.server.watcher import SECONDS_BETWEEN_LOOKS, Watcher
 from showtell.server.web import Listener
 
@@ -33,12 +33,12 @@ class Server:
             raise InputError(f"--name takes letters, digits and _ . - only, not {name!r}.")
         self._listener = Listener(port, host)
         self.url = self._listener.url
-        self._watcher, self._log = Watcher(), RequestLog()
-        monitor = Monitor(self._log)
-        self._batcher = Batcher(monitor, people)
+        self._monitor, watcher = Monitor(), Watcher()
+        self._watcher, self._batcher = watcher, Batcher(self._monitor, people)
         memory = Memory(queue_bytes, self._batcher.busy)
-        monitor.queue_bytes.set_function(lambda: memory.used)
-        app = make_app(self._watcher, self._batcher, memory, monitor, name, guard)
+        self._monitor.queue_bytes.set_function(lambda: memory.used)
+        self._monitor.version.set_function(lambda: watcher.current.number if watcher.current else 0)
+        app = Routes(watcher, self._batcher, memory, self._monitor, name, guard).app()
         # No limit on finishing: uploads time out, and the queue is bounded.
         self._thread = threading.Thread(target=self._listener.run, args=(app, None), daemon=True)
 
@@ -62,4 +62,4 @@ class Server:
         self._listener.stop()
         self._thread.join()
         self._batcher.close()
-        self._log.close()
+        self._monitor.close()

@@ -44,7 +44,7 @@ class _RequireToken:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] == "http" and scope["path"] not in PROBES:
+        if scope["path"] not in PROBES:
             headers = Headers(scope=scope)
             if not hmac.compare_digest(_token_in(headers.get("authorization", "")), self._token):
                 app = _refusal(is_for_a_person="text/html" in headers.get("accept", ""))

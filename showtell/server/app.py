@@ -1,33 +1,35 @@
 """The routes."""
 
 import asyncio
-import base64
 import difflib
 import io
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from PIL import Image
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
-from starlette.convertors import StringConvertor, register_url_convertor
+from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from captions.errors import InputError
+from captions.limits import MAX_CONTEXT_COLUMNS
+from captions.photos import thumbnails
 from captions.readers.columns import given_context
 from showtell.inference import captioning
-from showtell.server import access, forms, protocol, web
+from showtell.server import access, protocol, web
 from showtell.server.batcher import Batcher, Job
 from showtell.server.memory import Memory
-from showtell.server.monitoring import Monitor, Observed
+from showtell.server.monitoring import Monitor
 from showtell.server.watcher import Loaded, Watcher
 from trainer.captioners.captioner import Captioner
 from trainer.request import OPTIONS, Options, Row
@@ -36,50 +38,57 @@ from trainer.request import Request as Asked
 MAX_UPLOAD_BYTES = 50_000_000
 THUMBNAIL, _THUMBNAIL_SIDE = "thumbnail", 480
 _SECONDS_BETWEEN_WAITS = 0.05
+_CONTEXT = "context."  # starts the name of a form's field, or of a key in the query
 _HOW = "?context.{}=VALUE"
 
 Sent = list[tuple[bytes, dict[str, Any]]]  # each photo with its own context
 
 
-class _Digits(StringConvertor):
-    regex = "[0-9]+"  # left as text: Python refuses to make a number of thousands of them
+@dataclass
+class Routes:
+    watcher: Watcher
+    batcher: Batcher
+    memory: Memory
+    monitor: Monitor
+    name: str  # of the model, in TensorFlow Serving's routes
+    guard: Middleware | None
 
-
-register_url_convertor("digits", _Digits())
-
-
-class _Routes:
-    def __init__(
-        self,
-        watcher: Watcher,
-        batcher: Batcher,
-        memory: Memory,
-        monitor: Monitor,
-        name: str,
-        needs_token: bool,
-    ) -> None:
-        self._watcher, self._batcher, self._monitor, self._name = watcher, batcher, monitor, name
-        self._memory, self._needs_token = memory, needs_token
-        monitor.version.set_function(lambda: watcher.current.number if watcher.current else 0)
+    def app(self) -> Starlette:
+        routes = [
+            Route("/", self.page),
+            Route("/caption", self.caption, methods=["POST"]),
+            Route("/captions", self.captions, methods=["POST"]),
+            Route("/model", self.model),
+            Route("/healthz", self.healthz),
+            Route("/readyz", self.readyz),
+            Route("/metrics", self.metrics),
+        ]
+        for model in ("/v1/models/{name}", "/v1/models/{name}/versions/{version}"):
+            routes += [
+                Route(f"{model}:predict", self.predict, methods=["POST"]),
+                Route(f"{model}/metadata", self.metadata),
+                Route(model, self.status),
+            ]
+        return web.make_app(routes, Middleware(self.monitor.observed), self.guard)
 
     async def healthz(self, request: Request) -> Response:
-        is_alive = self._batcher.is_alive
+        is_alive = self.batcher.is_alive
         return JSONResponse({"alive": is_alive}, 200 if is_alive else 503)
 
     async def readyz(self, request: Request) -> Response:
-        loaded = self._watcher.current
-        if loaded is None or self._watcher.is_stopped:
+        loaded = self.watcher.current
+        if loaded is None or self.watcher.is_stopped:
             return JSONResponse({"ready": False}, 503)
         return JSONResponse({"ready": True, "version": loaded.number})
 
     async def metrics(self, request: Request) -> Response:
-        return Response(generate_latest(self._monitor.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(self.monitor.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def page(self, request: Request) -> Response:
         return web.page(
             "page.html",
             model=_described(await self._model(request)),
-            needs_token=self._needs_token,
+            needs_token=access.needs_token(self.guard),
             max_bytes=MAX_UPLOAD_BYTES,
         )
 
@@ -93,7 +102,7 @@ class _Routes:
         def read(model: Captioner, sent: bytes) -> captioning.Photo:
             photo = captioning.read(model, sent)
             if isinstance(photo, bytes) and THUMBNAIL in request.query_params:
-                more[THUMBNAIL] = _thumbnail(photo)
+                more[THUMBNAIL] = thumbnails.in_base64(photo, _THUMBNAIL_SIDE)
             return photo
 
         async with self._admitted(request) as (loaded, body):
@@ -130,30 +139,27 @@ class _Routes:
 
     async def metadata(self, request: Request) -> Response:
         loaded = await self._model(request)
-        return JSONResponse(protocol.metadata(self._name, loaded.number, loaded.signature))
+        return JSONResponse(protocol.metadata(self.name, loaded.number, loaded.signature))
 
     async def _model(self, request: Request) -> Loaded:
         """The one that is asked for. A request that comes before the first is loaded waits."""
-        while (loaded := self._watcher.current) is None:
-            if self._watcher.is_stopped:
+        while (loaded := self.watcher.current) is None:
+            if self.watcher.is_stopped:
                 raise HTTPException(503, "The server stopped before it had a model.")
             await asyncio.sleep(_SECONDS_BETWEEN_WAITS)
-        name, version = (
-            request.path_params.get("name", self._name),
-            request.path_params.get("version"),
-        )
-        if name != self._name or (
-            version and version.lstrip("0") != str(loaded.number).lstrip("0")
-        ):
+        name = request.path_params.get("name", self.name)
+        # It stays text, because Python refuses to make a number of thousands of digits.
+        version = request.path_params.get("version")
+        if name != self.name or (version and version.lstrip("0") != str(loaded.number).lstrip("0")):
             wanted = f"Latest({name})" if version is None else f"Specific({name}, {version[:20]})"
             raise HTTPException(404, f"Servable not found for request: {wanted}")
         return loaded
 
     @asynccontextmanager
     async def _admitted(self, request: Request) -> AsyncIterator[tuple[Loaded, bytes]]:
-        self._batcher.require_short_wait()  # before an upload that would be in vain
-        with self._memory.claim() as claim:
-            loaded, grow = await self._model(request), partial(self._memory.grow, claim)
+        self.batcher.require_short_wait()  # before an upload that would be in vain
+        with self.memory.claim() as claim:
+            loaded, grow = await self._model(request), partial(self.memory.grow, claim)
             claim.uploading_since = time.monotonic()
             body = await web.body(request, MAX_UPLOAD_BYTES // 10**6, grow)
             claim.uploading_since = None
@@ -162,27 +168,44 @@ class _Routes:
 
     async def _run(self, request: Request, job: Job) -> list[Row]:
         request.scope["logged"] = {"photos": len(job.photos)}
-        return await asyncio.wrap_future(self._batcher.submit(job))
+        return await asyncio.wrap_future(self.batcher.submit(job))
 
 
 def _described(loaded: Loaded) -> dict[str, Any]:
     return {"version": loaded.number, "context": loaded.model.card.context}
 
 
-def _thumbnail(photo: bytes) -> str:
-    """A JPEG in base64, for a page whose browser cannot show the photo itself."""
-    small = io.BytesIO()
-    with Image.open(io.BytesIO(photo)) as image:
-        image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-        image.convert("RGB").save(small, "JPEG")
-    return base64.b64encode(small.getvalue()).decode()
-
-
 async def _form(request: Request, body: bytes, most: int) -> Sent:
-    if not forms.is_form(request.headers):
+    """The files of a form, under any field names. Empty if the request is not a form."""
+    kind = request.headers.get("content-type", "")
+    if not kind.lower().startswith("multipart/form-data"):
         return []
-    files, context = await run_in_threadpool(forms.read, request.headers, body, most)
-    return [(file, context) for file in files]
+    # Latin-1 keeps each byte. Starlette would guess at text that is not UTF-8, and we refuse it.
+    headers = Headers({"content-type": f"{kind}; charset=latin-1"})
+    # It is parsed a piece at a time, so that other requests are answered in between.
+    pieces: Any = iterate_in_threadpool(iter(partial(io.BytesIO(body).read, 2**18), b""))
+    parser = MultiPartParser(headers, pieces, max_files=most, max_fields=MAX_CONTEXT_COLUMNS)
+    parser.spool_max_size = len(body)  # the server writes no photo to disk
+    photos, context = [], dict[str, str]()
+    try:
+        for name, value in (await parser.parse()).multi_items():
+            column = name.encode("latin-1").decode(errors="replace").removeprefix(_CONTEXT)
+            if not isinstance(value, str):
+                photos.append(await value.read())
+            elif not name.startswith(_CONTEXT):
+                raise InputError(
+                    f"The form's {column[:40]!r} is no file. Send a photo as -F image=@FILE, "
+                    "context as -F context.COLUMN=VALUE, and options in the query."
+                )
+            elif column in context:
+                raise InputError(f"The form gives {_CONTEXT}{column[:40]} more than once.")
+            else:
+                context[column] = value.encode("latin-1").decode()
+    except (MultiPartException, ValueError) as error:
+        raise InputError(f"The form cannot be read: {error}") from None
+    if not photos:
+        raise InputError("The form holds no file. Send a photo as -F image=@FILE.")
+    return [(photo, context) for photo in photos]
 
 
 def _requests(request: Request, loaded: Loaded, sent: Sent, also: str = "") -> list[Asked[bytes]]:
@@ -190,11 +213,11 @@ def _requests(request: Request, loaded: Loaded, sent: Sent, also: str = "") -> l
     given: dict[str, Any] = {}
     shared: dict[str, str] = {}
     for name in request.query_params:
-        is_context, values = name.startswith(forms.CONTEXT), request.query_params.getlist(name)
+        is_context, values = name.startswith(_CONTEXT), request.query_params.getlist(name)
         if also and name == also:
             continue
         if name not in OPTIONS and not is_context:
-            known = [*OPTIONS, *(forms.CONTEXT + each for each in loaded.model.card.context)]
+            known = [*OPTIONS, *(_CONTEXT + each for each in loaded.model.card.context)]
             [nearest] = difflib.get_close_matches(name[:40], known, 1, 0)
             raise InputError(f"{name[:40]!r} is not an option; the nearest is {nearest}.")
         if len(values) > 1 and (is_context or OPTIONS[name].kind is not str):
@@ -202,7 +225,7 @@ def _requests(request: Request, loaded: Loaded, sent: Sent, also: str = "") -> l
         if is_context:
             if "\ufffd" in values[0]:
                 raise InputError(f"{name[:40]} is not percent-encoded UTF-8.")
-            shared[name.removeprefix(forms.CONTEXT)] = values[0]
+            shared[name.removeprefix(_CONTEXT)] = values[0]
             continue
         try:
             given[name] = values if (kind := OPTIONS[name].kind) is str else kind(values[0])
@@ -214,30 +237,3 @@ def _requests(request: Request, loaded: Loaded, sent: Sent, also: str = "") -> l
         Asked(photo, options, given_context(shared | own, columns, _HOW, f"photo {number}"))
         for number, (photo, own) in enumerate(sent)
     ]
-
-
-def make_app(
-    watcher: Watcher,
-    batcher: Batcher,
-    memory: Memory,
-    monitor: Monitor,
-    name: str,
-    guard: Middleware | None,
-) -> Starlette:
-    handlers = _Routes(watcher, batcher, memory, monitor, name, access.needs_token(guard))
-    routes = [
-        Route("/", handlers.page),
-        Route("/caption", handlers.caption, methods=["POST"]),
-        Route("/captions", handlers.captions, methods=["POST"]),
-        Route("/model", handlers.model),
-        Route("/healthz", handlers.healthz),
-        Route("/readyz", handlers.readyz),
-        Route("/metrics", handlers.metrics),
-    ]
-    for model in ("/v1/models/{name}", "/v1/models/{name}/versions/{version:digits}"):
-        routes += [
-            Route(f"{model}:predict", handlers.predict, methods=["POST"]),
-            Route(f"{model}/metadata", handlers.metadata),
-            Route(model, handlers.status),
-        ]
-    return web.make_app(routes, [Middleware(Observed, monitor=monitor), *filter(None, [guard])])

@@ -17,32 +17,12 @@ _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80)
 _LINES_WAITING = 10_000
 
 
-class RequestLog:
-    """Standard error as it is now. A reader that stalls costs lines, and never a request."""
-
-    def __init__(self) -> None:
-        self._lines: queue.Queue[bytes] = queue.Queue(_LINES_WAITING)
-        self._thread = threading.Thread(target=self._write, args=(os.dup(2),), daemon=True)
-        self._thread.start()
-
-    def add(self, entry: dict[str, Any]) -> None:
-        """Raises queue.Full."""
-        self._lines.put_nowait(json.dumps(entry).encode() + b"\n")
-
-    def close(self) -> None:
-        with suppress(queue.Full):
-            self._lines.put_nowait(b"")
-        self._thread.join(1)
-
-    def _write(self, descriptor: int) -> None:
-        with open(descriptor, "wb", buffering=0) as stream, suppress(OSError):
-            while line := self._lines.get():
-                stream.write(line)
-
-
 class Monitor:
-    def __init__(self, log: RequestLog) -> None:
-        self._log = log
+    def __init__(self) -> None:
+        # A thread writes the log, so a reader that stalls costs lines, and never a request.
+        self._lines: queue.Queue[bytes] = queue.Queue(_LINES_WAITING)
+        self._writer = threading.Thread(target=self._write, args=(os.dup(2),), daemon=True)
+        self._writer.start()
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         ours: dict[str, Any] = {"namespace": "showtell", "registry": self.registry}
@@ -68,7 +48,30 @@ class Monitor:
         for row in rows:
             self._photos.labels(row.get("decision", "error")).inc()
 
-    def request(self, scope: Scope, status: int, seconds: float) -> None:
+    def observed(self, app: ASGIApp) -> ASGIApp:
+        """Middleware that reports each request, with what its handler put in `scope["logged"]`."""
+
+        async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+            began, status = time.monotonic(), 500
+
+            async def note_status(message: Message) -> None:
+                nonlocal status
+                status = message.get("status", status)
+                await send(message)
+
+            try:
+                await app(scope, receive, note_status)
+            finally:
+                self._report(scope, status, time.monotonic() - began)
+
+        return answer
+
+    def close(self) -> None:
+        with suppress(queue.Full):
+            self._lines.put_nowait(b"")
+        self._writer.join(1)
+
+    def _report(self, scope: Scope, status: int, seconds: float) -> None:
         # The handler's name, not the path, in which a caller can write anything.
         route = getattr(scope.get("endpoint"), "__name__", "other")
         self._requests.labels(route, status).inc()
@@ -82,27 +85,11 @@ class Monitor:
             "seconds": round(seconds, 4),
         }
         try:
-            self._log.add(entry | scope.get("logged", {}))
+            self._lines.put_nowait(json.dumps(entry | scope.get("logged", {})).encode() + b"\n")
         except queue.Full:
             self._lost.inc()
 
-
-class Observed:
-    """Middleware that reports each request, with what its handler put in `scope["logged"]`."""
-
-    def __init__(self, app: ASGIApp, monitor: Monitor) -> None:
-        self._app, self._monitor = app, monitor
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, status = time.monotonic(), 500
-
-        async def note_status(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            await self._app(scope, receive, note_status)
-        finally:
-            if scope["type"] == "http":
-                self._monitor.request(scope, status, time.monotonic() - began)
+    def _write(self, descriptor: int) -> None:
+        with open(descriptor, "wb", buffering=0) as stream, suppress(OSError):
+            while line := self._lines.get():
+                stream.write(line)

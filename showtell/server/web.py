@@ -56,6 +56,7 @@ class Listener:
         config = uvicorn.Config(
             app,
             ws="none",
+            lifespan="off",  # with this and no WebSockets, middleware sees only HTTP requests
             log_config=None,
             access_log=False,
             timeout_graceful_shutdown=seconds_to_finish,
@@ -81,9 +82,11 @@ def own_names_only(host: str = HOST) -> Middleware:
     return Middleware(TrustedHostMiddleware, allowed_hosts=[_in_url(host), HOST, "localhost"])
 
 
-def make_app(routes: Sequence[Route], middleware: Sequence[Middleware]) -> Starlette:
+def make_app(routes: Sequence[Route], *middleware: Middleware | None) -> Starlette:
     errors = dict.fromkeys((HTTPException, InputError, ClientDisconnect, Exception), _error)
-    app = Starlette(routes=routes, middleware=middleware, exception_handlers=errors)
+    app = Starlette(
+        routes=routes, middleware=[*filter(None, middleware)], exception_handlers=errors
+    )
     app.router.redirect_slashes = False  # as on TensorFlow Serving
     return app
 

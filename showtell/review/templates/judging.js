@@ -2,11 +2,6 @@
 // Each page defines KEYS, STRAY, `show(key)`, `look()` and `startTyping(text)`.
 const UNDO_DEPTH = 500, MILLISECONDS_BETWEEN_LOOKS = 1500;
 const main = document.querySelector("main");
-const made = (tag, properties = {}, ...children) => {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-};
 const kept = (name, otherwise) => JSON.parse(sessionStorage[name] ?? "null") ?? otherwise;
 const keep = (name, value) => { try { sessionStorage[name] = JSON.stringify(value); } catch { /* full: it lasts until a reload */ } };
 const say = (sentence) => { byId("status").textContent = sentence; };

@@ -36,10 +36,7 @@ function drawModel() {
   const before = new Map(Object.entries(typed()));
   if (JSON.stringify(fields().map(({ name }) => name)) !== JSON.stringify(model.context)) {
     for (const field of fields()) field.parentElement.remove();
-    for (const name of model.context) {
-      const label = byId("context").appendChild(document.createElement("label"));
-      label.append(name, Object.assign(document.createElement("input"), { name, value: before.get(name) ?? "", dir: "auto" }));
-    }
+    for (const name of model.context) byId("context").append(made("label", {}, name, made("input", { name, value: before.get(name) ?? "", dir: "auto" })));
   }
   byId("context").hidden = !model.context.length;
   byId("command").textContent = [
@@ -111,7 +108,7 @@ function drawTools() {
 }
 
 function show(result) {
-  const card = fromTemplate("result"), copy = card.querySelector(".copy");
+  const card = byId("result").content.firstElementChild.cloneNode(true), copy = card.querySelector(".copy");
   card.querySelector(".retry").onclick = () => send([result]);
   copy.onclick = async () => {
     copy.textContent = await copyText(result.answer.caption) ? "Copied" : "Not allowed";
@@ -203,7 +200,7 @@ byId("save").onclick = () => {
   const lines = [[...COLUMNS, ...[...known].map(cell)], ...rows.map((row) => [...COLUMNS, ...known].map((name) => cell(row[name])))];
   // Without the byte order mark, Excel misreads UTF-8.
   const file = new Blob(["\ufeff", ...lines.map((line) => `${line.join(",")}\r\n`)], { type: "text/csv" });
-  Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "captions.csv" }).click();
+  made("a", { href: URL.createObjectURL(file), download: "captions.csv" }).click();
 };
 byId("retry").onclick = () => send([...cards.keys()].reverse().filter(canRetry));
 byId("clear").onclick = async () => {

@@ -17,6 +17,7 @@ from PIL import Image
 
 from captions.evidence import promise
 from captions.metrics.support import unsupported_words
+from captions.photos import thumbnails
 from captions.storage import atomic
 from components.artifacts import layout
 from components.gate import gallery
@@ -230,8 +231,8 @@ def test_it_stays_under_5_mb_and_says_what_was_cut(home, marked_up_run):
     change(
         outputs["evaluation"] / layout.GALLERY,
         groups=dict.fromkeys(shown["groups"], ids[: gallery.PER_GROUP]),
-        thumbnails=dict.fromkeys(ids, gallery.thumbnail(noise.getvalue())),
-        examples=dict.fromkeys(ids, gallery.thumbnail(noise.getvalue(), gallery.EXAMPLE_SIDE)),
+        thumbnails=dict.fromkeys(ids, thumbnails.in_base64(noise.getvalue(), side)),
+        examples=dict.fromkeys(ids, thumbnails.in_base64(noise.getvalue(), gallery.EXAMPLE_SIDE)),
         attention=dict.fromkeys(shown["attention"], long),
     )
     skipped = [{"item": "'" * 1000, "reason": "it is missing"}] * 12_000

@@ -237,8 +237,12 @@ def test_a_form_is_read_and_nothing_in_it_is_ignored(serve):
         url, both = f"{server.url}/caption", [("image", PHOTO), ("image", OTHER)]
         assert call(url, data={}, files={"image": PHOTO}).json() == call(url, data=PHOTO).json()
         assert len(call(f"{url}s", data={}, files=both).json()["captions"]) == 2
+        assert call(url, data={}, files={"image": PHOTO + bytes(3 * 10**6)}).ok
         for request, sentence in [
-            ({"data": {}, "files": both}, "at most 1"),
+            ({"data": {}, "files": both}, "Maximum number of files is 1"),
+            ({"data": {"context.a": b"caf\xe9"}, "files": both[:1]}, "can't decode byte 0xe9"),
+            ({"data": {"context.é": ["1", "2"]}, "files": both[:1]}, "context.é more than once"),
+            ({"data": {}, "files": {"context.a": (None, "1")}}, "holds no file"),
             ({"data": {"n_best": 2}, "files": both[:1]}, "'n_best' is no file"),
             ({"data": b"x", "headers": {"Content-Type": "multipart/form-data"}}, "cannot be read"),
         ]:

@@ -1,7 +1,11 @@
 // Shared by the server's page and the review page.
 const REASONS = {{ reasons|tojson }}, SECONDS = {{ seconds }};
 const byId = (id) => document.getElementById(id);
-const fromTemplate = (id) => byId(id).content.firstElementChild.cloneNode(true);
+const made = (tag, properties = {}, ...children) => {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+};
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 // The server's JSON. A failure has `error`, with the `status` if the server answered at all.
@@ -24,10 +28,9 @@ async function ask(path, options = {}) {
   }
 }
 
+// What both pages say about a caption, from the fields that the server gives it.
 function showTrust(element, { confidence, decision, reason }) {
-  const label = document.createElement("b"), isSure = decision === "publish";
-  label.className = isSure ? "good" : "warn";
-  label.textContent = isSure ? "Publish" : "Review";
+  const label = decision === "publish" ? made("b", { className: "good" }, "Publish") : made("b", { className: "warn" }, "Review");
   const sure = confidence === null ? "" : ` Confidence ${confidence.toFixed(4)}.`;
   element.replaceChildren(label, `.${sure} ${REASONS[reason] ?? reason ?? ""}`);
 }

@@ -1,0 +1,20 @@
+"""Small copies of photos, for the pages and the report."""
+
+import base64
+import io
+
+from PIL import Image
+
+
+def jpeg(photo: bytes, side: int, quality: int = 80) -> bytes:
+    """A JPEG whose longer side is at most `side`. `photo` must have been normalised."""
+    image, small = Image.open(io.BytesIO(photo)), io.BytesIO()
+    image.draft(None, (2 * side, 2 * side))  # a large JPEG is decoded at a fraction of its size
+    rgb = image.convert("RGB")
+    rgb.thumbnail((side, side))
+    rgb.save(small, "JPEG", quality=quality)
+    return small.getvalue()
+
+
+def in_base64(photo: bytes, side: int) -> str:
+    return base64.b64encode(jpeg(photo, side)).decode()
