@@ -34,7 +34,8 @@ class Option(NamedTuple):
 
     @property
     def bounds(self) -> str:
-        return f"{self.low:,.10g} to {self.high:,.10g}" + " bytes" * (self.kind is str)
+        unit = " bytes" if self.kind is str else ""
+        return f"{self.low:,.10g} to {self.high:,.10g}{unit}"
 
 
 def _option(*facts: Any, **more: Any) -> Any:
@@ -150,7 +151,7 @@ def _checked(name: str, value: Any) -> Any:
         return _texts(name, value) or None
     kind: Any = Integral if option.kind is int else Real
     if not (isinstance(value, kind) and option.low <= value <= option.high):
-        whole = " and whole" * (kind is Integral)
+        whole = " and whole" if kind is Integral else ""
         raise InputError(f"{name} must be from {option.bounds}{whole}, not {value!r}.")
     return option.kind(value)
 

@@ -86,11 +86,11 @@ def predict(
     """
     stored = _store(model, folder)
     asked = list(map(_Asked, requests, ids or repeat(None)))
-    if unknown := {each.key: each for each in asked if each.key not in stored.rows}:
+    if unknown := {each.key: each for each in asked if each.key not in stored}:
         jobs, sizes = _jobs(model, list(unknown.values()), encoded)
         for rows in executor.map_jobs("Reading references" if ids else "Captioning", jobs, sizes):
             stored.add(rows)
-    return [stored.rows[each.key] for each in asked]
+    return [stored[each.key] for each in asked]
 
 
 def as_served(
@@ -99,11 +99,11 @@ def as_served(
     """The captions that the serving signature gives for the photos themselves."""
     stored = _store(model, folder)
     keys = [each.with_photo(f"served {each.photo}").digest for each in requests]
-    if not stored.rows.keys() >= set(keys):
+    if any(key not in stored for key in keys):
         photos = encoded.photos("eval").read(each.photo for each in requests)
         found = load(model).first.answer(list(map(Request.with_photo, requests, photos)))
         stored.add({key: best.row() for key, (best,) in zip(keys, found, strict=True)})
-    return [stored.rows[key]["caption"] for key in keys]
+    return [stored[key]["caption"] for key in keys]
 
 
 def _store(model: Path, folder: Path) -> Store:

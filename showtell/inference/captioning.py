@@ -137,7 +137,7 @@ def caption_sources(
             keep(rows[number])
 
     # A store has only the model's words, so that it hides no later verdict.
-    stored = {n: store.rows[key] for n, key in enumerate(keys) if store and key in store.rows}
+    stored = {n: store[key] for n, key in enumerate(keys) if store and key in store}
     if stored:
         progress.say(f"{len(stored):,} of {len(sources):,} photos were finished before.")
     for number, subject in enumerate(about):

@@ -123,9 +123,9 @@ def read(path: str, file_hash: str, pictures: Pictures) -> bytes:
 
 def open_store(reviews: Path, model_id: str) -> Store:
     """So that a restart need not caption again."""
-    store = Store(reviews / "captions" / f"{model_id}{SUFFIX}", model_id)
-    store.path.touch()
-    ours = filter(is_store, store.path.parent.glob(f"{'?' * len(model_id)}{SUFFIX}"))
+    store = Store(file := reviews / "captions" / f"{model_id}{SUFFIX}", model_id)
+    file.touch()
+    ours = filter(is_store, file.parent.glob(f"{'?' * len(model_id)}{SUFFIX}"))
     for path in sorted(ours, key=lambda path: -path.stat().st_mtime)[MODELS_KEPT:]:
         path.unlink(missing_ok=True)
     return store
@@ -159,7 +159,9 @@ class Captioner:
         self._waiting = [
             number
             for number, item in enumerate(items)
-            if not self._recall(number, store.rows.get(_stamp(item), {}).get("hash"))
+            if not self._recall(
+                number, store[_stamp(item)]["hash"] if _stamp(item) in store else None
+            )
         ]
 
     def find(self, key: str) -> Photo | None:
@@ -206,11 +208,11 @@ class Captioner:
         """Made only for the photos that someone looks at, since they need a wider search."""
         if photo.alternatives is None:
             request = Request(photo.file_hash, _WIDER, photo.item.context)
-            if request.digest not in self._store.rows:
+            if request.digest not in self._store:
                 model, data = self._loaded(), read(photo.item.photo, photo.file_hash, self.pictures)
                 [row] = captioning.answer(model, [request.with_photo(captioning.read(model, data))])
                 self._keep(request.digest, row)
-            found = self._store.rows[request.digest].get("captions", [])
+            found = self._store[request.digest].get("captions", [])
             others = [each for each in found if each["caption"] != photo.row["caption"]]
             photo.alternatives = others[:ALTERNATIVES]
         return photo.alternatives
@@ -223,7 +225,8 @@ class Captioner:
         if not file_hash:
             return False
         is_blank, item = self._is_held_out(file_hash), self.items[number]
-        if row := NO_DRAFT if is_blank else self._store.rows.get(self._key(number, file_hash)):
+        digest = self._key(number, file_hash)
+        if row := NO_DRAFT if is_blank else self._store.get(digest):
             name = printable(os.path.abspath(item.photo).removeprefix(self._folder))
             # The key outlasts a restart, so that an open page cannot judge another row.
             key = f"{file_hash}-{content_hash(ascii((name, item.id, item.labels)).encode())[:12]}"
@@ -281,9 +284,7 @@ def _stamp(item: Item) -> str:
     if item.problem:
         return ""
     container = embedded.order(item.photo)[0]
-    return (
-        f"{captioning.stamp(container)} {item.photo}" if container else captioning.stamp(item.photo)
-    )
+    return Request(f"{captioning.stamp(container or item.photo)} {item.photo}").digest
 
 
 def printable(path: str) -> str:

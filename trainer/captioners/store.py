@@ -1,16 +1,18 @@
-"""One model's results by request digest, appended as they come, so that stopped work carries on."""
+"""Remembered captions: one model's results, by the digest of their request.
+
+Results are appended as they come, so work that was stopped carries on where it left off.
+"""
 
 import json
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 from captions import progress
-from captions.storage import atomic
+from captions.storage import lines
 from trainer.request import Row
 
 SUFFIX = ".captions"
-_MARK = b"showtell captions of "
+_TITLE = "showtell captions of "
 
 
 def is_store(path: Path) -> bool:
@@ -18,33 +20,43 @@ def is_store(path: Path) -> bool:
     if path.is_symlink() or not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(_MARK)) == _MARK
+        return file.read(len(_TITLE)) == _TITLE.encode()
 
 
 class Store:
-    """A first line that names the model, then lines of a checksum and JSON.
+    """A cache. A damaged line, or another model's file, is dropped.
 
-    It is a cache: a damaged line, or another model's file, is dropped.
+    Without a `path`, or once the file cannot be written, results are kept only in memory.
     """
 
-    def __init__(self, path: Path, model_id: str) -> None:
-        self.path, title = path, _MARK + model_id.encode()
-        first, *lines = path.read_bytes().split(b"\n") if path.exists() else [b""]
-        whole = [line for line in lines if first == title and line == _checked(line[9:])]
-        if len(whole) < len(lines):
-            progress.say(f"{path} is damaged, or another model's: some photos are captioned again.")
-        if first != title or len(whole) < len(lines):
-            with atomic.staged(path) as stage:
-                stage.write_bytes(b"\n".join([title, *whole]))
-        self.rows: dict[str, Row] = dict(json.loads(line[9:]) for line in whole)
+    def __init__(self, path: Path | None = None, model_id: str = "") -> None:
+        self._path = path
+        self._texts: dict[str, str] = {}  # parsed on demand, since a command may need just one
+        try:
+            if path:
+                found = lines.open_cache(path, _TITLE + model_id)
+                self._texts.update(line.split(" ", 1) for line in found)
+        except OSError as error:
+            self._stop_writing(error)
+
+    def __contains__(self, digest: str) -> bool:
+        return digest in self._texts
+
+    def __getitem__(self, digest: str) -> Row:
+        return json.loads(self._texts[digest])
+
+    def get(self, digest: str) -> Row | None:
+        return json.loads(self._texts.get(digest, "null"))
 
     def add(self, rows: Mapping[str, Row]) -> None:
-        self.rows.update(rows)
-        # The newline comes first, so that a torn line takes no other with it.
-        lines = (b"\n" + _checked(json.dumps(item).encode()) for item in rows.items())
-        with self.path.open("ab") as file:
-            file.write(b"".join(lines))
+        texts = {digest: json.dumps(row) for digest, row in rows.items()}
+        self._texts.update(texts)
+        try:
+            if self._path and texts:
+                lines.append(self._path, map(" ".join, texts.items()))
+        except OSError as error:
+            self._stop_writing(error)
 
-
-def _checked(text: bytes) -> bytes:
-    return b"%08x %s" % (zlib.crc32(text), text)
+    def _stop_writing(self, error: OSError) -> None:
+        progress.say(f"New captions are not remembered in {self._path}: {error.strerror}.")
+        self._path = None

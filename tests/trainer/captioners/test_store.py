@@ -20,8 +20,16 @@ def test_a_store_keeps_whole_lines_of_its_own_model(tmp_path):
     Store(path, "model").add(rows | {"torn": {"caption": "c"}})
     path.write_bytes(path.read_bytes()[:-3])
     Store(path, "model").add({"later": {}})
-    assert Store(path, "model").rows == rows | {"later": {}}
+    store = Store(path, "model")
+    assert {key: store[key] for key in rows} == rows and "later" in store and "torn" not in store
     assert list(map(Caption.from_row, rows.values())) == captions
-    assert Store(path, "another").rows == {} and is_store(path)
+    assert "later" not in Store(path, "another") and is_store(path)
     path.write_text("mine")
     assert not is_store(path)
+
+
+def test_a_store_that_cannot_be_written_keeps_its_rows_in_memory(tmp_path, said):
+    (tmp_path / "file").touch()
+    store = Store(tmp_path / "file/store", "model")
+    store.add({"a": {"caption": "b"}})
+    assert store["a"] == {"caption": "b"} and said().count("not remembered") == 1
