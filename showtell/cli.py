@@ -1,6 +1,7 @@
-"""The `showtell` command. Each command imports what it needs when it runs, to start quickly."""
+"""The `showtell` command: its errors, its exit status and its signals."""
 
 import gc
+import importlib
 import io
 import os
 import signal
@@ -11,19 +12,12 @@ from collections.abc import Sequence
 import click
 
 from captions.errors import InputError, ShowtellError
-from showtell.commands import data, deploy, kubeflow, operate, review, run, terminal, use
+from showtell.commands import showtell, terminal
 
 INTERRUPTED = 130
 
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="showtell")
-def showtell() -> None:
-    """From photos and captions to a served captioning model."""
-
-
-for module in (run, use, review, deploy, data, operate, kubeflow):
-    for command in module.COMMANDS:
+for module in ("data", "deploy", "kubeflow", "operate", "review", "run", "use"):
+    for command in getattr(importlib.import_module(f"showtell.commands.{module}"), "COMMANDS", ()):
         showtell.add_command(command)
 
 
@@ -38,7 +32,8 @@ def invoke(arguments: Sequence[str]) -> int:
             status, sentence = error.exit_code, error.format_message()
         except click.Abort:
             status, sentence = INTERRUPTED, "Interrupted."
-            sentence += " The same command carries on from here." * state["carries_on"]
+            if state["carries_on"]:
+                sentence += " The same command carries on from here."
             print(sentence, file=sys.stderr)
         except ModuleNotFoundError as error:  # as in an install that is only for serving
             status, sentence = 1, f"This command needs {error.name}, which is not installed."

@@ -1,6 +1,6 @@
 """`showtell check`, `score` and `download`. None of them imports TensorFlow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +10,22 @@ from captions import progress
 from captions.errors import InputError
 from components.beam.storage import files_for
 from pipeline.home.folder import Home
-from showtell.commands import options, terminal
+from showtell.commands import options, showtell, terminal
 from trainer.encoders import ENCODERS
 from trainer.registry import MODELS, SCRATCH
 
+LINES_SHOWN = 10  # of each list that `check` prints
 DATA_SETS = ["flickr8k", "coco"]
 _PUBLISHED_MODELS = [name for name in MODELS if name != SCRATCH]
 _PUBLISHED_ENCODERS = [name for name, spec in ENCODERS.items() if spec.pretrained]
 
 
-@click.command()
+@showtell.command()
 @click.argument("path", type=click.Path(), required=False)
-@click.option(
-    "--samples",
-    type=click.IntRange(0),
-    default=3,
-    show_default=True,
-    help="Show this many photos with their captions.",
-)
-@options.config
-@options.splitting_home
-@options.as_json
-def check(
-    path: str | None,
-    samples: int,
-    source: str | None,
-    assignments: Sequence[str],
-    home: str,
-    as_json: bool,
-) -> None:
+@options.number("--samples", 3, "Show this many photos with their captions.", least=0)
+@options.settings
+@options.home
+def check(path: str | None, samples: int, settings: options.Settings, home: str) -> None:
     """Show what is in a data set, and what a run would skip.
 
     With no PATH, that is the verdicts of a home that began with no captions.
@@ -49,11 +36,10 @@ def check(
     from captions.text.vocabulary import unknown_warning
     from pipeline.home import splits
     from pipeline.resolve import UnsuitableModel, resolve
-    from showtell.commands import check_report
     from trainer.model.family import DataSize
 
     at = Home(home)
-    config, refusal = options.load_config(source, assignments, path, at), None
+    config, refusal = settings.load(path, at), None
     if config.data.path is None:
         raise InputError("Name the data to check: showtell check PATH.")
     try:
@@ -80,10 +66,7 @@ def check(
             "decoder": config.decoder.name if "decoder" in config.family.sections else None,
             **config.first_run(DataSize.of(summary["splits"]))._asdict(),
         }
-    if as_json:
-        terminal.show_json(summary)
-    else:
-        check_report.show(summary)
+    terminal.answer(summary, *_check_lines(summary))
     words = summary["vocabulary"]
     if refusal:
         progress.warn(refusal)
@@ -97,39 +80,93 @@ def check(
         progress.warn(f"A run would refuse this data. {error}")
 
 
-@click.command()
+def _check_lines(summary: dict[str, Any]) -> Iterator[str]:
+    from captions.readers.suggestions import as_options
+
+    yield f"Format: {summary['format']}\n"
+    yield from terminal.table(
+        ["split", "photos", "captions"],
+        [[name, f"{n['images']:,}", f"{n['captions']:,}"] for name, n in summary["splits"].items()],
+    )
+    if summary["products"]:
+        counts = ", ".join(f"{count:,} in {name}" for name, count in summary["groups"].items())
+        yield (
+            f"\n{summary['products']:,} products or scenes have several photos. Each counts as one "
+            f"photo in calibration, which leaves {counts}."
+        )
+    for sample in summary["samples"]:
+        yield "\n{id} ({split}): {file}".format(**sample)
+        yield from map("  {} [{:,} tokens]".format, sample["captions"], sample["tokens"])
+    repeated, length = summary["repeated_captions"], summary["caption_length"]
+    commonest = f", most often {repeated['commonest'][:80]!r}" if repeated["commonest"] else ""
+    yield (
+        "\nVocabulary: {size:,} words; unknown are {unknown_rate:.1%} of the training tokens and "
+        "{eval_unknown_rate:.1%} of eval's".format(**summary["vocabulary"])
+    )
+    yield "Caption length: {min} to {max} tokens, mean {mean:.1f}".format(**length)
+    yield f"Repeated captions: {repeated['share']:.1%}{commonest}"
+    lists = {
+        "Sets of identical photos and near-duplicates": [
+            " = ".join(map("{} ({})".format, same["ids"], same["splits"]))
+            for same in summary["duplicates"]
+        ],
+        "Outsize captions": [
+            "{item}: {tokens:,} tokens".format(**each) for each in summary["outsize_captions"]
+        ],
+        "Skipped": ["{item}: {reason}".format(**each) for each in summary["skipped"]],
+    }
+    for title, items in lists.items():
+        yield f"{title}: {len(items):,}"
+        yield from (f"  {item}" for item in items[:LINES_SHOWN])
+        if len(items) > LINES_SHOWN:
+            yield f"  and {len(items) - LINES_SHOWN:,} more; --json lists them all"
+    if shares := [f"{name} {n:.0%}" for name, n in summary["columns_in_captions"].items() if n]:
+        yield f"Columns whose values appear in the captions: {', '.join(shares)}"
+    if names := summary["context_to_try"]:
+        as_context = as_options({"data.context": names})
+        yield f"\nGive the model those of them that you know when a new photo arrives: {as_context}"
+        yield f"To measure how often it states them rightly: {as_options({'data.facts': names})}"
+    yield f"\n{summary['outlook']}"
+    if run := summary["first_run"]:
+        decoder = f" ({run['decoder']})" if run["decoder"] else ""
+        yield (
+            f"A first run would train {run['model']}{decoder}, in about {run['minutes']:,.0f} min "
+            f"on two recent cores, and take {run['bytes'] / 1e9:.1f} GB beside its copy of the "
+            "photos."
+        )
+    if suggested := summary["suggested_settings"]:
+        yield f"\nAnother reading, which may be the one you mean: {as_options(suggested)}"
+
+
+@showtell.command()
 @click.argument("results", type=click.Path(dir_okay=False))
 @click.option("--references", required=True, type=click.Path(), help="Data in any format.")
-@click.option("--split", type=click.Choice(["train", "eval", "test"]), help="Use only this split.")
+@click.option("--split", type=options.SPLIT, help="Use only this split.")
 @click.option("--meteor", is_flag=True, help="Add METEOR; needs Java and showtell[meteor].")
-@options.config
-@options.splitting_home
-@options.as_json
+@options.settings
+@options.home
 def score(
     results: str,
     references: str,
     split: str | None,
     meteor: bool,
-    source: str | None,
-    assignments: Sequence[str],
+    settings: options.Settings,
     home: str,
-    as_json: bool,
 ) -> None:
     """Score any system's captions, given in COCO's results layout."""
     from captions.results import score_results
     from pipeline.home import splits
 
-    config = options.load_config(source, assignments, references)
+    config = settings.load(references)
     at, files = Home(home), files_for(references)
     scores = score_results(results, config.data, files, split, meteor, splits.read(at), at.path)
-    options.report_scores(scores, as_json)
+    terminal.answer_with_scores(scores)
 
 
-@click.command()
+@showtell.command()
 @click.argument("name", type=click.Choice([*DATA_SETS, *_PUBLISHED_MODELS, *_PUBLISHED_ENCODERS]))
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@options.as_json
-def download(name: str, folder: Path, as_json: bool) -> None:
+@click.argument("folder", metavar="DIR", type=options.FOLDER)
+def download(name: str, folder: Path) -> None:
     """Fetch a public data set, or the weights of the pretrained model or of an encoder."""
     if name in DATA_SETS:
         from captions.readers.download import download as download_data
@@ -147,10 +184,4 @@ def download(name: str, folder: Path, as_json: bool) -> None:
 
         weights.download(name, folder)
         use = f"--set encoder.name={name} --set encoder.weights={folder}"
-    if as_json:
-        terminal.show_json({"name": name, "folder": str(folder)})
-    else:
-        terminal.show(f"Use it with: showtell run {use}")
-
-
-COMMANDS = [check, score, download]
+    terminal.answer({"name": name, "folder": str(folder)}, f"Use it with: showtell run {use}")

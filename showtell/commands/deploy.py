@@ -10,40 +10,24 @@ import click
 from captions import progress
 from captions.errors import InputError
 from pipeline.home.folder import Home
-from showtell.commands import options, terminal
-from showtell.commands.use import context_option
+from showtell.commands import options, showtell, terminal
 
 
-@click.command()
+@showtell.command()
 @options.model
 @options.home
 @click.option(
     "--host",
     metavar="ADDRESS",
     default="127.0.0.1",
-    show_default=True,
     help="Beyond loopback, set SHOWTELL_TOKEN or give --no-token.",
 )
 @options.port(8501)
-@click.option("--name", default="showtell", show_default=True, help="The model's name in routes.")
+@click.option("--name", default="showtell", help="The model's name in routes.")
 @click.option("--no-token", is_flag=True, help="Something in front checks who may call.")
-@click.option(
-    "--queue-mb",
-    type=click.IntRange(1),
-    default=200,
-    show_default=True,
-    help="Beyond this much waiting, the answer is 503.",
-)
-@options.as_json
+@options.number("--queue-mb", 200, "Beyond this much waiting, the answer is 503.", least=1)
 def serve(
-    model: str | None,
-    home: str,
-    host: str,
-    port: int,
-    name: str,
-    no_token: bool,
-    queue_mb: int,
-    as_json: bool,
+    model: str | None, home: str, host: str, port: int, name: str, no_token: bool, queue_mb: int
 ) -> None:
     """Serve a page to try the model, TensorFlow Serving's REST routes, probes and metrics."""
     from showtell.inference import captioning
@@ -58,54 +42,37 @@ def serve(
             version = server.load(folder)
         predict = f"{server.url}/v1/models/{name}:predict"
         with suppress(KeyboardInterrupt):  # the usual way to stop, and no failure
-            if as_json:
-                terminal.show_json({"url": server.url, "predict": predict, "version": version})
-            else:
-                terminal.show(f"Serving version {version} at {server.url} until Ctrl-C.")
-                terminal.show(f"Predict: POST {predict}")
-                if access.needs_token(guard):
-                    terminal.show(access.IN_A_BROWSER)
+            terminal.answer(
+                {"url": server.url, "predict": predict, "version": version},
+                f"Serving version {version} at {server.url} until Ctrl-C.",
+                f"Predict: POST {predict}",
+                *([access.IN_A_BROWSER] if access.needs_token(guard) else []),
+            )
             with terminal.noise_to():
                 server.follow()
 
 
-@click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option(
-    "--format", "format_name", type=click.Choice(["onnx"]), default="onnx", show_default=True
-)
+@showtell.command()
+@click.argument("folder", metavar="DIR", type=options.FOLDER)
+@click.option("--format", type=click.Choice(["onnx"]), default="onnx", expose_value=False)
 @click.option("--int8", is_flag=True, help="Store and multiply the weights as 8-bit integers.")
 @click.option(
     "--max-cider-drop",
-    type=float,
     default=2.0,
-    show_default=True,
     help="With --int8, refuse a model whose CIDEr on eval falls by more.",
 )
-@click.option(
-    "--photos",
-    type=click.IntRange(2),
-    default=200,
-    show_default=True,
-    help="Check on at most this many eval photos.",
-)
+@options.number("--photos", 200, "Check on at most this many eval photos.", least=2)
 @options.model
-@options.home
-@options.data
-@options.config
-@options.as_json
+@options.data_config_and_home
 def export(
     folder: Path,
-    format_name: str,
     int8: bool,
     max_cider_drop: float,
     photos: int,
     model: str | None,
     home: str,
     data: str | None,
-    source: str | None,
-    assignments: Sequence[str],
-    as_json: bool,
+    settings: options.Settings,
 ) -> None:
     """Write a model that runs without TensorFlow, and check it on its own eval photos."""
     from pipeline.home.promises import Promises
@@ -113,46 +80,41 @@ def export(
     from showtell.inference.people import home_of
 
     found = captioning.find_model(model, home)
-    settings = conversion.data_of(found, home)
-    if source or assignments:
-        settings = options.load_config(source, assignments, data or settings.path).data
+    reading = conversion.data_of(found, home)
+    if settings.words():
+        reading = settings.load(data or reading.path).data
     elif data:
-        settings = settings.model_copy(update={"path": data})
+        reading = reading.model_copy(update={"path": data})
     with terminal.noise_to():
-        result = conversion.export(found, folder, settings, photos, int8, max_cider_drop)
+        result = conversion.export(found, folder, reading, photos, int8, max_cider_drop)
     promises = Promises(home_of(found, home).path)
     promises.note_export(folder)
     for warning in promises.export_warnings():
         progress.warn(warning)
-    if as_json:
-        terminal.show_json(result)
-        return
-    terminal.show(
+    terminal.answer(
+        result,
         f"Wrote {folder} ({result['megabytes']:,.0f} MB). On {result['photos']:,} eval photos it "
         f"repeats {result['same_captions']:.1%} of the SavedModel's captions, and scores CIDEr "
-        f"{result['cider']:.1f} against {result['saved_model_cider']:.1f}."
+        f"{result['cider']:.1f} against {result['saved_model_cider']:.1f}.",
     )
 
 
-@click.command()
+@showtell.command()
 @click.argument("photos", metavar="SOURCE")
-@click.argument("output", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("output", type=options.FOLDER)
 @options.model
 @options.home
-@context_option
-@options.config
+@options.context
+@options.settings
 @click.option("--retry-failed", is_flag=True, help="Try the photos that failed before again.")
-@options.as_json
 def backfill(
     photos: str,
     output: Path,
     model: str | None,
     home: str,
     given: Sequence[str],
-    source: str | None,
-    assignments: Sequence[str],
+    settings: options.Settings,
     retry_failed: bool,
-    as_json: bool,
 ) -> int:
     """Caption the photos of a folder, bucket, list or table with Beam, into sharded JSON Lines.
 
@@ -162,11 +124,11 @@ def backfill(
     from showtell.inference import items
 
     read = ("beam.", "data.") if items.is_table(photos) else "beam."
-    if others := [each for each in assignments if not each.startswith(read)]:
+    if others := [each for each in settings.assignments if not each.startswith(read)]:
         raise InputError(
             f"A backfill reads only the beam settings, and data.* for a table; not {others[0]}."
         )
-    config, context = options.load_config(source, assignments, photos), items.parse_context(given)
+    config, context = settings.load(photos), items.parse_context(given)
     options.carries_on()
     result = backfilling.run(
         photos,
@@ -179,14 +141,9 @@ def backfill(
         context,
         config.data,
     )
-    if as_json:
-        terminal.show_json(result)
-    else:
-        terminal.show(
-            f"{output} has {result['photos']:,} photos, {result['new']:,} of them new, by version "
-            f"{result['version']}. {result['failed']:,} failed, each with its `error`."
-        )
+    terminal.answer(
+        result,
+        f"{output} has {result['photos']:,} photos, {result['new']:,} of them new, by version "
+        f"{result['version']}. {result['failed']:,} failed, each with its `error`.",
+    )
     return 0 if result["failed"] < result["photos"] else 1
-
-
-COMMANDS = [serve, export, backfill]

@@ -1,41 +1,29 @@
-"""Options and output that several commands share."""
+"""The options that several commands share."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+import functools
+import glob
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from pipeline.home.folder import DEFAULT, Home
-from showtell.commands import terminal
 
 if TYPE_CHECKING:
     from pipeline.config.settings import Config
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Command = Callable[..., Any]
 
-SCORE_NAMES = {
-    "bleu1": "BLEU-1",
-    "bleu2": "BLEU-2",
-    "bleu3": "BLEU-3",
-    "bleu4": "BLEU-4",
-    "rouge_l": "ROUGE-L",
-    "cider": "CIDEr",
-    "meteor": "METEOR",
-}
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+SPLIT = click.Choice(["train", "eval", "test"])
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 home = click.option(
     "--home",
     type=click.Path(file_okay=False),
     default=DEFAULT,
-    show_default=True,
-    help="The folder that holds everything of this pipeline.",
-)
-splitting_home = click.option(
-    "--home",
-    type=click.Path(file_okay=False),
-    default=DEFAULT,
-    help="Split the photos as this home does.",
+    help="The folder that holds everything of this pipeline, including how photos are split.",
 )
 data = click.option(
     "--data", type=click.Path(), help="Photos and captions: a folder, a file, s3:// or gs://."
@@ -45,13 +33,58 @@ model = click.option(
     type=click.Path(file_okay=False),
     help="An exported model. Unset, the one that the home serves.",
 )
+context = click.option(
+    "--context",
+    "given",
+    multiple=True,
+    metavar="COLUMN=VALUE",
+    help="What is known of every photo, for a model that reads that column. May be repeated.",
+)
+no_push = click.option("--no-push", is_flag=True, help="Keep the model, and serve nothing.")
+
+
+def number(flag: str, default: int, about: str, least: int, most: int | None = None) -> Callable:
+    return click.option(flag, type=click.IntRange(least, most), default=default, help=about)
 
 
 def port(default: int) -> Callable:
-    within = click.IntRange(0, 65535)
-    return click.option(
-        "--port", type=within, default=default, show_default=True, help="0 picks a free one."
-    )
+    return number("--port", default, "0 picks a free one.", least=0, most=65535)
+
+
+def together(*options: Callable) -> Callable:
+    """One decorator that adds these options, in this order."""
+    return lambda command: functools.reduce(lambda done, add: add(done), options[::-1], command)
+
+
+class Settings(NamedTuple):
+    """What `--config` and `--set` were given."""
+
+    source: str | None = None
+    assignments: tuple[str, ...] = ()
+
+    def words(self) -> list[str]:
+        """These options again, for a command that showtell suggests. Empty if none was given."""
+        preset = ["--config", self.source] if self.source else []
+        return preset + [word for each in self.assignments for word in ("--set", each)]
+
+    def plus(self, section: str, **values: object) -> "Settings":
+        """With the values of options that stand for a setting, such as `--trials`."""
+        more = [f"{section}.{name}={value}" for name, value in values.items() if value is not None]
+        return Settings(self.source, (*self.assignments, *more))
+
+    def load(self, path: str | None, home: Home | None = None) -> "Config":
+        """With a `home` that began with no captions, its verdicts are the data if none is named."""
+        from pipeline.config.loading import load, parse_overrides
+
+        otherwise = home.verdicts_as_data if home else None
+        return load(self.source, path, parse_overrides(self.assignments), otherwise)
+
+    def load_untuned(self, path: str) -> "Config":
+        """For the pretrained model that is named, or else the one that a run would take."""
+        from pipeline.resolve.model import pretrained
+
+        name = pretrained(self.load(path)).model
+        return Settings(self.source, (f"model.name={name}", *self.assignments)).load(path)
 
 
 def _complete_key(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -61,48 +94,38 @@ def _complete_key(context: click.Context, parameter: click.Parameter, typed: str
 
 
 def _complete_source(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    import glob
-
     from pipeline.config.loading import PRESETS
 
     return [name for name in PRESETS if name.startswith(typed)] + glob.glob(f"{typed}*")
 
 
-def config(command: Command) -> Command:
-    """Adds `source` and `assignments`, for `load_config`."""
-    command = click.option(
-        "--set",
-        "assignments",
-        multiple=True,
-        metavar="KEY=VALUE",
-        shell_complete=_complete_key,
-        help="Change one setting, such as train.epochs=4. May be repeated.",
-    )(command)
-    return click.option(
+def settings(command: Command) -> Command:
+    """Adds `--config` and `--set`, which the command receives as one `Settings`."""
+
+    @click.option(
         "--config",
         "source",
         metavar="PRESET|FILE",
         shell_complete=_complete_source,
         help="A YAML file or a preset: pretrained, pretrained-best, flickr8k, flickr8k-best, "
         "coco, paper, synthetic.",
-    )(command)
+    )
+    @click.option(
+        "--set",
+        "assignments",
+        multiple=True,
+        metavar="KEY=VALUE",
+        shell_complete=_complete_key,
+        help="Change one setting, such as train.epochs=4. May be repeated.",
+    )
+    @functools.wraps(command)
+    def with_settings(source: str | None, assignments: tuple[str, ...], **others: Any) -> Any:
+        return command(settings=Settings(source, assignments), **others)
+
+    return with_settings
 
 
-def load_config(
-    source: str | None, assignments: Sequence[str], path: str | None, home: Home | None = None
-) -> "Config":
-    """With a `home` that began with no captions, its verdicts are the data if none is named."""
-    from pipeline.config.loading import load, parse_overrides
-
-    return load(source, path, parse_overrides(assignments), home.verdicts_as_data if home else None)
-
-
-def load_untuned(source: str | None, assignments: Sequence[str], path: str) -> "Config":
-    """For the pretrained model that is named, or else the one that a run would take."""
-    from pipeline.resolve.model import pretrained
-
-    name = pretrained(load_config(source, assignments, path)).model
-    return load_config(source, [f"model.name={name}", *assignments], path)
+data_config_and_home = together(data, settings, home)
 
 
 def carries_on(does: bool = True) -> None:
@@ -110,30 +133,29 @@ def carries_on(does: bool = True) -> None:
     click.get_current_context().obj["carries_on"] = does
 
 
-def show_scores(rows: dict[str, dict[str, Any]]) -> None:
-    names = [name for name in SCORE_NAMES if all(name in scores for scores in rows.values())]
-    terminal.show_table(
-        ["split", "photos", *(SCORE_NAMES[name] for name in names)],
-        [
-            [label, f"{scores['images']:,}", *(f"{scores[name]:.2f}" for name in names)]
-            for label, scores in rows.items()
-        ],
-    )
-    if facts := [
-        [label, column, *(f"{share:.1%}" for share in shares.values())]
-        for label, scores in rows.items()
-        for column, shares in scores.get("facts", {}).items()
-    ]:
-        terminal.show("")
-        terminal.show_table(["split", "fact", "right", "wrong", "missing"], facts)
+# Only for use.py and review.py, until they take `settings` and `terminal.answer`.
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+
+
+def config(command: Command) -> Command:
+    @settings
+    @functools.wraps(command)
+    def apart(settings: Settings, **others: Any) -> Any:
+        return command(**settings._asdict(), **others)
+
+    return apart
+
+
+def load_config(source: str | None, assignments: Any, path: str | None) -> "Config":
+    return Settings(source, assignments).load(path)
+
+
+def load_untuned(source: str | None, assignments: Any, path: str) -> "Config":
+    return Settings(source, assignments).load_untuned(path)
 
 
 def report_scores(scores: dict[str, Any], json_wanted: bool) -> None:
-    if json_wanted:
-        terminal.show_json(scores)
-    else:
-        show_scores({scores["split"]: scores})
-        for each in scores.get("confusions", []):
-            said = "{column}: {stated} in place of {true}, for {photos:,} such as".format(**each)
-            terminal.show(f"{said} {', '.join(each['examples'])}")
-        terminal.show(f"Computed as: {scores['signature']}")
+    from showtell.commands import terminal
+
+    click.get_current_context().meta[terminal.JSON] = json_wanted
+    terminal.answer_with_scores(scores)

@@ -2,19 +2,27 @@
 
 import json
 import logging
+import math
 import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
 
 from captions import periodic, progress
 
+if TYPE_CHECKING:
+    from rich.progress import Progress, Task
+
+JSON = "showtell.json"  # the key in click's context that says whether `--json` was given
 SECONDS_BETWEEN_LINES = 20  # of progress, when nobody has a terminal to redraw
 _SECONDS_BETWEEN_TICKS = 0.5
+_SCORE_NAMES = {f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3, 4)}
+_SCORE_NAMES |= {"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR"}
 
 # The C0 and C1 controls but tab and newline: a caption or file name must not steer the terminal.
 _CONTROLS = {code: "\ufffd" for code in (*range(32), *range(127, 160)) if code not in (9, 10)}
@@ -33,45 +41,62 @@ def show_json(value: Any) -> None:
     print(json.dumps(value, indent=1), flush=True)
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A table that is aligned on a screen, and is Markdown when pasted."""
+def wants_json() -> bool:
+    return click.get_current_context().meta[JSON]
+
+
+def answer(value: Any, *lines: object) -> None:
+    """A command's result: `value` with `--json`, and otherwise these lines."""
+    if wants_json():
+        show_json(value)
+    else:
+        show(*lines)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """The lines of a table that is aligned on a screen, and is Markdown when pasted."""
     cells = [[" ".join(str(c).split()).replace("|", r"\|") for c in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    show(*(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells))
+    return [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells]
 
 
-@dataclass
-class _Bar:
-    label: str
-    began: float
-    first: int  # done when it began, as in a resumed phase
-    done: int
-    total: int | None  # None for work that has no count
-    moved: float = 0.0  # when `done` last rose
-
-    def describe(self, now: float) -> str:
-        count = "working" if self.total is None else f"{self.done:,} of {self.total:,}"
-        if self.total is None or self.done == self.first:
-            return f"{count}, {_duration(now - self.began)} so far"
-        each = (self.moved - self.began) / (self.done - self.first)
-        left = each * (self.total - self.done) - min(now - self.moved, each)
-        return f"{count}, about {_duration(left)} left"
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    show(*table(header, rows))
 
 
-def _duration(seconds: float) -> str:
-    return f"{max(1, round(seconds))} s" if seconds < 100 else f"{round(seconds / 60):,} min"
+def score_tables(by_split: dict[str, dict[str, Any]]) -> Iterator[str]:
+    names = [name for name in _SCORE_NAMES if all(name in each for each in by_split.values())]
+    rows = [
+        [split, f"{scores['images']:,}", *(f"{scores[name]:.2f}" for name in names)]
+        for split, scores in by_split.items()
+    ]
+    yield from table(["split", "photos", *(_SCORE_NAMES[name] for name in names)], rows)
+    if facts := [
+        [split, column, *(f"{share:.1%}" for share in shares.values())]
+        for split, scores in by_split.items()
+        for column, shares in scores.get("facts", {}).items()
+    ]:
+        yield from ["", *table(["split", "fact", "right", "wrong", "missing"], facts)]
+
+
+def answer_with_scores(scores: dict[str, Any]) -> None:
+    confusions = [
+        "{column}: {stated} in place of {true}, for {photos:,} such as ".format(**each)
+        + ", ".join(each["examples"])
+        for each in scores.get("confusions", [])
+    ]
+    tables = score_tables({scores["split"]: scores})
+    answer(scores, *tables, *confusions, f"Computed as: {scores['signature']}")
 
 
 class _Display(logging.Handler):
-    """Draws the `showtell` logger's sentences and progress bars."""
+    """Shows the `showtell` logger's sentences, and hands its counts to rich's progress bars."""
 
     def __init__(self, stream: TextIO) -> None:
         super().__init__()
         self._stream = stream
-        self._bars: dict[str, _Bar] = {}
-        self._drawn: Any = None
-        self._tasks: dict[str, Any] = {}
+        self._bars: Progress | None = None  # only while one is open, so that output can follow
         self._last_line = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -83,67 +108,76 @@ class _Display(logging.Handler):
                 self._print(prefix + record.getMessage())
 
     def tick(self) -> None:
-        """Called by a timer, so that a long step never looks like a hang."""
+        """Called by a timer, so that a long step never looks like a hang in a log or a pipe."""
         assert self.lock is not None
         with self.lock, suppress(OSError):
-            now = time.monotonic()
-            if self._stream.isatty():
-                self._draw()
-            elif self._bars and now - self._last_line > SECONDS_BETWEEN_LINES:
-                bar = next(reversed(self._bars.values()))
-                self._print(f"{bar.label}: {bar.describe(now)}")
+            is_due = time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES
+            if self._bars and is_due and not self._stream.isatty():
+                self._print(_in_words(self._bars.tasks[-1]))
 
     def _move(self, label: str, done: int, total: int | None) -> None:
-        now, is_new = time.monotonic(), label not in self._bars
-        bar = self._bars.setdefault(label, _Bar(label, now, done, done, total))
-        if done > bar.done:
-            bar.done, bar.moved = done, now
-        ended = total is not None and done >= total
-        while ended and label in self._bars:  # and any that an error left open inside it
-            self._bars.popitem()
-        if self._stream.isatty() and (is_new or ended):
-            self._draw()
+        tasks = self._bars.tasks if self._bars else []
+        task = next((each for each in tasks if each.description == label), None)
+        has_ended = total is not None and done >= total
+        if task is None and not has_ended:
+            self._bars = self._bars or _start_bars(self._stream)
+            # rich measures the speed between advances, so the start must be one.
+            self._bars.advance(self._bars.add_task(label, total=total, completed=done - 1))
+        elif task and self._bars and has_ended:
+            for ended in tasks[tasks.index(task) :]:  # and any that an error left open inside it
+                self._bars.remove_task(ended.id)
+            if not self._bars.tasks:
+                self.close()
+        elif task and self._bars:
+            self._bars.update(task.id, completed=max(done, task.completed))
 
     def _print(self, line: str) -> None:
         self._last_line = time.monotonic()
-        if self._drawn:
-            self._drawn.console.out(plain(line), highlight=False)
+        if self._bars and self._stream.isatty():
+            self._bars.console.out(plain(line), highlight=False)
         else:
             print(plain(line), file=self._stream, flush=True)
 
-    def _draw(self) -> None:
-        if not self._bars:
-            self.close()
-            return
-        from rich import console, markup
-        from rich.progress import BarColumn, Progress
-
-        if self._drawn is None:
-            self._drawn = Progress(
-                "{task.description}",
-                BarColumn(),
-                "{task.fields[state]}",
-                console=console.Console(file=self._stream),
-                transient=True,
-                refresh_per_second=2,
-                redirect_stdout=False,
-                redirect_stderr=False,
-            )
-            self._drawn.start()
-        for label in self._tasks.keys() - self._bars.keys():
-            self._drawn.remove_task(self._tasks.pop(label))
-        for label, bar in self._bars.items():
-            shown = {"completed": bar.done, "state": bar.describe(time.monotonic())}
-            if label not in self._tasks:
-                self._tasks[label] = self._drawn.add_task(
-                    markup.escape(label), total=bar.total, **shown
-                )
-            self._drawn.update(self._tasks[label], **shown)
-
     def close(self) -> None:
-        if self._drawn:
-            self._drawn.stop()
-        self._drawn, self._tasks = None, {}
+        if self._bars:
+            self._bars.stop()
+        self._bars = None
+
+
+def _start_bars(stream: TextIO) -> "Progress":
+    """Unless `stream` is a terminal, they draw nothing and only keep the counts and the times."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, ProgressColumn
+
+    class InWords(ProgressColumn):
+        def render(self, task: "Task") -> str:
+            return _in_words(task)
+
+    bars = Progress(
+        BarColumn(),
+        InWords(),
+        console=Console(file=stream, markup=False),
+        disable=not stream.isatty(),
+        transient=True,
+        refresh_per_second=2,
+        speed_estimate_period=math.inf,  # a count may move only once in minutes
+        redirect_stdout=False,
+        redirect_stderr=False,
+        get_time=time.monotonic,
+    )
+    bars.start()
+    return bars
+
+
+def _in_words(task: "Task") -> str:
+    count = "working" if task.total is None else f"{task.completed:,} of {task.total:,}"
+    if task.time_remaining is None:
+        return f"{task.description}: {count}, {_duration(task.elapsed or 0)} so far"
+    return f"{task.description}: {count}, about {_duration(task.time_remaining)} left"
+
+
+def _duration(seconds: float) -> str:
+    return f"{max(1, round(seconds))} s" if seconds < 100 else f"{round(seconds / 60):,} min"
 
 
 @contextmanager

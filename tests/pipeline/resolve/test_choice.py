@@ -126,8 +126,8 @@ def test_the_larger_model_is_taken_where_the_machine_allows_and_a_home_keeps_its
         slow.setattr(cuda, "has_driver", lambda: False)
         assert chosen(from_the_hub).model.name == PRETRAINED
     assert chosen(from_the_hub).model.name == LARGER and chosen().model.name == PRETRAINED
-    assert options.load_untuned(None, [], "photos").model.name == LARGER
-    assert options.load_untuned("pretrained", [], "photos").model.name == PRETRAINED
+    assert options.Settings().load_untuned("photos").model.name == LARGER
+    assert options.Settings("pretrained").load_untuned("photos").model.name == PRETRAINED
     many = FEW._replace(captions=1000)
     assert [chosen(data=data).train.epochs for data in (FEW, many)] == [3, 2]
     assert chosen({"train.epochs": 3}, many).train.epochs == 3
