@@ -25,9 +25,10 @@ from pipeline.home.folder import Home
 from showtell.commands import terminal
 from showtell.inference import captioning
 from showtell.inference.items import read_items
-from showtell.review.app import review_app
+from showtell.review.app import app_for
 from showtell.review.captioner import Drafter, open_store
-from showtell.review.worklist import Worklist, open_verdicts
+from showtell.review.judging import open_verdicts
+from showtell.review.worklist import Worklist
 from showtell.server.web import Listener
 from trainer.request import Request
 
@@ -92,7 +93,7 @@ def main() -> None:
         home, drafter = Home(Path(temporary, "home")), Drafter.exported(given.model)
         prepare(folder, home, drafter, given.photos, given.judged)
         began, listener = time.perf_counter(), Listener(0)
-        app = review_app(Worklist(read_items([folder]), drafter, home))
+        app = app_for(Worklist(read_items([folder]), drafter, home))
         terminal.show(f"A restart takes {time.perf_counter() - began:.1f} s.")
         server = threading.Thread(target=listener.run, args=[app])
         server.start()

@@ -1,9 +1,9 @@
 """`showtell review`."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,10 +13,10 @@ from pipeline.home.folder import Home
 from showtell.commands import options, terminal
 
 if TYPE_CHECKING:
-    from starlette.applications import Starlette
-
+    from showtell.review.judging import Judging
     from showtell.review.worklist import Worklist
     from showtell.server.web import Listener
+    from trainer.stored.card import ModelCard
 
 PROBLEMS_SHOWN = 20
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -49,7 +49,8 @@ def review(
     as_json: bool,
 ) -> int:
     """Accept or correct captions on a page at 127.0.0.1, for the next run to train on."""
-    from showtell.review import app, sheets
+    from showtell.review import sheets
+    from showtell.review.audit import AuditList
     from showtell.server.web import Listener
 
     if bool(paths) + audit + bool(sheet) != 1:
@@ -66,27 +67,22 @@ def review(
     place = Home(home)
     if export:
         sheets.require_free(export, place.reviews)
-    if audit:
-        _audit(place, model, export, port, as_json)
-        return 0
-
-    listener = None if export else Listener(port)
-    worklist = _worklist(paths, model, place, pretrained, source, assignments)
+    audited = AuditList(place, _named_card(model, place)) if audit else None
+    listener = None if export else Listener(port)  # before a review makes a home
+    work = audited or _worklist(paths, model, place, pretrained, source, assignments)
     if export:
-        options.carries_on()
-        with terminal.noise_to():
-            worklist.captioner.run()
-        if not worklist.captioner.photos:
-            raise InputError(f"No photo can be read. {worklist.captioner.unreadable[0]}")
-        _exported(export, sheets.export_queue(export, worklist), place, as_json)
-        _say_spot_checks(worklist.spot_checks.describe())
+        _export(work, export, place, as_json)
     elif listener:
-        about = {"photos": len(worklist.captioner.items), "verdicts": str(worklist.verdicts.file)}
-        captioning = worklist.captioner.running(listener.stop)
-        _serve(listener, app.review_app(worklist), about, as_json, captioning)
-        _say_spot_checks(worklist.spot_checks.describe())
-        _say_next(worklist.next_run.describe())
+        _serve(work, listener, as_json)
+    work.say_outcome(with_next_run=not export)
     return 0
+
+
+def _named_card(model: str | None, home: Home) -> "ModelCard | None":
+    from showtell.inference import captioning
+    from trainer.stored.card import read_card
+
+    return read_card(captioning.find_model(model, home.path)) if model else None
 
 
 def _worklist(
@@ -126,42 +122,17 @@ def _worklist(
     return Worklist(found, drafter, home, [*(("--config", source) if source else ()), *given])
 
 
-def _audit(home: Home, model: str | None, export: Path | None, port: int, as_json: bool) -> None:
-    from showtell.inference import captioning
-    from showtell.review import app, sheets
-    from showtell.review.audit import AuditList
-    from showtell.server.web import Listener
-    from trainer.stored.card import read_card
-
-    audit = AuditList(home, read_card(captioning.find_model(model, home.path)) if model else None)
-    if export:
-        _exported(export, sheets.export_audit(export, audit), home, as_json)
-        progress.say(audit.outcome(audit.now())["sentence"])
-    else:
-        about = {"photos": audit.outcome(audit.now())["to_judge"]}
-        _serve(
-            Listener(port),
-            app.audit_app(audit),
-            about | {"verdicts": str(audit.verdicts.file)},
-            as_json,
-        )
-        _say_next(audit.outcome(audit.now()))
-
-
 def _import(sheet: Path, home: Home, model: str | None, encoding: str | None, as_json: bool) -> int:
-    from showtell.inference import captioning
     from showtell.review import importing
     from showtell.review.audit import AuditList
-    from showtell.review.next_run import NextRun, SpotChecks
-    from showtell.review.worklist import open_verdicts
-    from trainer.stored.card import read_card
+    from showtell.review.judging import open_verdicts
+    from showtell.review.next_run import Outlook
 
-    card = read_card(captioning.find_model(model, home.path)) if model else home.served_card()
-    verdicts = open_verdicts(home)
+    card, verdicts = _named_card(model, home) or home.served_card(), open_verdicts(home)
     taken = importing.take(sheet, verdicts, encoding, card.tested_precision if card else None)
-    checks = SpotChecks(home, verdicts, card).describe()
+    outlook = Outlook(home, verdicts, card, not home.has_captioned_data() and home.holds_out())
     if as_json:
-        terminal.show_json(taken | {"promise_withdrawn": checks["withdrawn"]})
+        terminal.show_json(taken | {"promise_withdrawn": bool(outlook.withdrawal())})
     else:
         terminal.show(
             "Imported {right:,} right, {wrong:,} wrong and {corrected:,} corrected. Already known: "
@@ -178,21 +149,25 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None, as
         progress.warn(f"{len(refused):,} rows were not imported. --json lists them all.")
     if taken["audit"]:
         with suppress(InputError):  # its run was pruned
-            audit = AuditList(home)
-            _say_next(audit.outcome(audit.now()))
+            AuditList(home).say_outcome(with_next_run=True)
     else:
         if unjudged := taken["unjudged_spot_checks"]:
             progress.say(f"The sheet's spot checks will count once {unjudged:,} more are judged.")
-        _say_spot_checks(checks)
-        holds_out = not home.has_captioned_data() and home.holds_out()
-        _say_next(NextRun(home, verdicts, holds_out).describe())
+        outlook.say(with_next_run=True)
     return 1 if taken["problems"] else 0
 
 
-def _exported(file: Path, rows: int, home: Home, as_json: bool) -> None:
+def _export(work: "Judging", file: Path, home: Home, as_json: bool) -> None:
+    from showtell.review import sheets
     from showtell.review.next_run import counted, line
 
-    back = line(home, "review", "--import", str(file))
+    if captioner := work.captioner:
+        options.carries_on()
+        with terminal.noise_to():
+            captioner.run()
+        if not captioner.photos:
+            raise InputError(f"No photo can be read. {captioner.unreadable[0]}")
+    rows, back = sheets.export(file, work), line(home, "review", "--import", str(file))
     if as_json:
         terminal.show_json({"file": str(file), "rows": rows, "command": back})
     else:
@@ -202,33 +177,20 @@ def _exported(file: Path, rows: int, home: Home, as_json: bool) -> None:
         )
 
 
-def _serve(
-    listener: "Listener",
-    app: "Starlette",
-    about: dict[str, Any],
-    as_json: bool,
-    meanwhile: AbstractContextManager[None] | None = None,
-) -> None:
+def _serve(work: "Judging", listener: "Listener", as_json: bool) -> None:
+    from showtell.review.app import app_for
     from showtell.review.next_run import counted
 
+    photos, file = work.count(), str(work.verdicts.file)
+    captioning = work.captioner.running(listener.stop) if work.captioner else nullcontext()
     with suppress(KeyboardInterrupt):  # the usual way to stop, and no failure
         if as_json:
-            terminal.show_json({"url": listener.url, **about})
+            terminal.show_json({"url": listener.url, "photos": photos, "verdicts": file})
         else:
-            photos = counted(about["photos"], "photo")
-            terminal.show(f"Review {photos} at {listener.url} until Ctrl-C.")
-            terminal.show(f"Verdicts go to {about['verdicts']}")
-        with terminal.noise_to(), meanwhile or nullcontext():
-            listener.run(app)
-
-
-def _say_spot_checks(checks: dict[str, Any]) -> None:
-    if checks["sentence"]:
-        (progress.warn if checks["withdrawn"] else progress.say)(checks["sentence"])
-
-
-def _say_next(outlook: dict[str, Any]) -> None:
-    progress.say(f"{outlook['sentence']} Then: {outlook['command']}")
+            terminal.show(f"Review {counted(photos, 'photo')} at {listener.url} until Ctrl-C.")
+            terminal.show(f"Verdicts go to {file}")
+        with terminal.noise_to(), captioning:
+            listener.run(app_for(work))
 
 
 COMMANDS = [review]

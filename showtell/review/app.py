@@ -1,7 +1,5 @@
 """The routes of the review page and the audit's. They are the pages' own, and may change."""
 
-from collections.abc import Sequence
-
 from pydantic import TypeAdapter, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -16,46 +14,20 @@ from captions.limits import MAX_CAPTION_CHARACTERS
 from captions.photos import thumbnails
 from captions.photos.normalise import normalise
 from showtell.inference import tables
-from showtell.review.audit import AuditList
-from showtell.review.worklist import Choice, Wanted, Worklist
+from showtell.review.judging import Judging, Posted, Wanted
+from showtell.review.worklist import Worklist
 from showtell.server import web
 
 SIDE, THUMBNAIL_SIDE = 1280, 480  # of a photo on the page, at most
 _FRESH = {"Cache-Control": "no-store", "Cross-Origin-Resource-Policy": "same-origin"}
 
 
-def review_app(worklist: Worklist) -> Starlette:
-    def alternatives(request: Request) -> Response:
-        return JSONResponse({"alternatives": worklist.alternatives(request.path_params["key"])})
-
-    def replacements(request: Request) -> Response:
-        phrase, by = (request.query_params.get(name, "") for name in ("phrase", "by"))
-        return JSONResponse(worklist.replacements(_wanted(request), phrase, by), headers=_FRESH)
-
-    def table(request: Request) -> Response:
-        if (ending := f".{request.path_params['ending']}") not in tables.MEDIA_TYPES:
-            raise HTTPException(404, f"A table is one of {', '.join(tables.MEDIA_TYPES)}.")
-        headers = _FRESH | {"Content-Disposition": f'attachment; filename="finished{ending}"'}
-        return Response(worklist.finished(ending), 200, headers, tables.MEDIA_TYPES[ending])
-
-    routes = [
-        Route("/photos/{key}/alternatives", alternatives),
-        Route("/replacements", replacements),
-        Route("/table.{ending}", table),
-    ]
-    return _app(worklist, "review.html", routes)
-
-
-def audit_app(audit: AuditList) -> Starlette:
-    return _app(audit, "audit.html")
-
-
-def _app(work: Worklist | AuditList, template: str, more: Sequence[Route] = ()) -> Starlette:
+def app_for(work: Judging) -> Starlette:
     """Starlette runs the routes that are not `async` in threads."""
-    several = TypeAdapter(list[Choice])
+    several = TypeAdapter(list[Posted])
 
     def page(request: Request) -> Response:
-        return web.page(template, max_characters=MAX_CAPTION_CHARACTERS)
+        return web.page(work.template, max_characters=MAX_CAPTION_CHARACTERS)
 
     def state(request: Request) -> Response:
         return JSONResponse(work.state(_wanted(request)), headers=_FRESH)
@@ -75,8 +47,8 @@ def _app(work: Worklist | AuditList, template: str, more: Sequence[Route] = ()) 
         body = await web.body(request, megabytes=16)
         try:
             is_list = body.lstrip().startswith(b"[")
-            choices = several.validate_json(body) if is_list else [Choice.model_validate_json(body)]
-            saved = await run_in_threadpool(work.record, choices)
+            posted = several.validate_json(body) if is_list else [Posted.model_validate_json(body)]
+            saved = await run_in_threadpool(work.record, posted)
         except ValidationError as error:
             why = verdicts.explain(error).lstrip("0123456789: ")
             raise InputError(f"It was refused: {why}.") from None
@@ -92,7 +64,29 @@ def _app(work: Worklist | AuditList, template: str, more: Sequence[Route] = ()) 
         Route("/photos/{file_hash}", photo),
         Route("/verdicts", verdict, methods=["POST"]),
     ]
-    return web.make_app([*routes, *more], web.own_names_only())
+    more = _queue_routes(work) if isinstance(work, Worklist) else []
+    return web.make_app(routes + more, web.own_names_only())
+
+
+def _queue_routes(worklist: Worklist) -> list[Route]:
+    def alternatives(request: Request) -> Response:
+        return JSONResponse({"alternatives": worklist.alternatives(request.path_params["key"])})
+
+    def replacements(request: Request) -> Response:
+        phrase, by = (request.query_params.get(name, "") for name in ("phrase", "by"))
+        return JSONResponse(worklist.replacements(_wanted(request), phrase, by), headers=_FRESH)
+
+    def table(request: Request) -> Response:
+        if (ending := f".{request.path_params['ending']}") not in tables.MEDIA_TYPES:
+            raise HTTPException(404, f"A table is one of {', '.join(tables.MEDIA_TYPES)}.")
+        headers = _FRESH | {"Content-Disposition": f'attachment; filename="finished{ending}"'}
+        return Response(worklist.finished(ending), 200, headers, tables.MEDIA_TYPES[ending])
+
+    return [
+        Route("/photos/{key}/alternatives", alternatives),
+        Route("/replacements", replacements),
+        Route("/table.{ending}", table),
+    ]
 
 
 def _wanted(request: Request) -> Wanted:

@@ -2,11 +2,11 @@
 
 import json
 import math
-import threading
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from captions import progress
 from captions.errors import InputError
 from captions.evidence import promise
 from captions.evidence.audit import Audit, HeldOutCaption
@@ -14,21 +14,25 @@ from captions.evidence.verdicts import Conflict, Line
 from captions.metrics.facts import words
 from captions.photos.normalise import PhotoError, read_file
 from captions.storage.files import LocalFiles
+from captions.text.context import Context
 from pipeline.home.folder import Home
 from pipeline.results.audits import Audited
+from showtell.inference.tables import Cells
 from showtell.review import next_run
-from showtell.review.worklist import Choice, Wanted, open_verdicts
+from showtell.review.judging import Judging, Posted, Sent, Wanted
 from trainer.confidence import reasons
 from trainer.stored.card import ModelCard
 
 _LOWEST_PERCENT = 50  # below it, a precision is not worth offering
 
 
-class AuditList:
+class AuditList(Judging):
+    template = "audit.html"
+
     def __init__(self, home: Home, card: ModelCard | None = None) -> None:
         model_id = (card.onnx.made_from if card.onnx else card.model_id) if card else None
         self.audited = Audited.find(home, model_id)
-        self.verdicts, self._lock = open_verdicts(home), threading.Lock()
+        super().__init__(home)
         self._home, run = home, self.audited.run
         self.command = next_run.repeating(run, home) if run else ""
         self._facts = run.config["data"].get("facts", []) if run else []
@@ -45,15 +49,14 @@ class AuditList:
         with self._lock:
             return self.audited.audit(self.verdicts.judgements())
 
+    def count(self) -> int:
+        return len(self.now().to_judge(self.audited.precision))
+
     def read(self, file_hash: str) -> bytes:
         try:
             return read_file(self._photos[self._find(file_hash).hash], LocalFiles())
         except PhotoError as error:
             raise InputError(f"{self._find(file_hash).id}: {error}.") from None
-
-    def labels(self, one: HeldOutCaption) -> dict[str, str]:
-        """What the model read, and the facts that its caption must get right."""
-        return one.context | {name: self._labels[one.hash].get(name, "") for name in self._facts}
 
     def outcome(self, audit: Audit) -> dict[str, Any]:
         precision, command, lower = self.audited.precision, self.command, None
@@ -114,31 +117,49 @@ class AuditList:
                 "file_hash": one.file_hash,
                 "name": one.id,
                 "caption": one.caption,
-                "labels": self.labels(one),
+                "labels": self._shown_labels(one),
             }
             for one in asked[:2]
         ]
         return self.outcome(audit) | {"photos": photos}
 
-    def about(self, one: HeldOutCaption) -> dict[str, Any]:
-        """The fields of its line, but for the verdict."""
+    def sheet_rows(self) -> Iterator[tuple[Sent, Cells, Context]]:
+        """Those that matter most come first."""
+        audit, latest = self.now(), self.verdicts.latest()
+        needed = {one.hash: "if the rows above pass" for one in audit.ranked}
+        needed |= {one.hash: "yes" for one in audit.to_judge(self.audited.precision)}
+        for one in sorted(audit.undecided, key=lambda one: not one.may_publish):
+            seen = latest[one.file_hash].id if one.file_hash in latest else None
+            ours = {"needed": needed.get(one.hash, "no")}
+            yield Sent(one.id, "", self._about(one), seen), ours, self._shown_labels(one)
+
+    def say_outcome(self, with_next_run: bool) -> None:
+        outcome = self.outcome(self.now())
+        progress.say(
+            outcome["sentence"] + (f" Then: {outcome['command']}" if with_next_run else "")
+        )
+
+    def _lines(self, posted: Sequence[Posted]) -> Iterator[tuple[Posted, Line, None]]:
+        for each in posted:
+            one = self._find(each.file_hash)
+            if each.verdict not in ("right", "wrong", "undo"):
+                raise InputError("An audit takes only right and wrong.")
+            if each.verdict != "undo" and each.caption != one.caption:
+                raise Conflict("The audit is now of another model.")
+            said = self.verdicts.is_right(one.file_hash, one.caption)
+            if each.verdict != "undo" and said == (each.verdict == "wrong"):
+                raise Conflict(f"{one.id} was judged {'right' if said else 'wrong'} elsewhere.")
+            given = each.model_dump(include={"id", "verdict", "caption", "undoes"})
+            yield each, Line(**self._about(one), **given), None
+
+    def _about(self, one: HeldOutCaption) -> dict[str, Any]:
+        """The fields of a line that do not depend on the verdict."""
         known = {"name": one.id, "model_caption": one.caption, "model_id": self.audited.model_id}
         return known | {"file_hash": one.file_hash, "context": one.context or None}
 
-    def record(self, choices: Sequence[Choice]) -> dict[str, list[str]]:
-        for choice in choices:
-            one = self._find(choice.file_hash)
-            if choice.verdict not in ("right", "wrong", "undo"):
-                raise InputError("An audit takes only right and wrong.")
-            if choice.verdict != "undo" and choice.caption != one.caption:
-                raise Conflict("The audit is now of another model.")
-            given = choice.model_dump(include={"id", "verdict", "caption", "undoes"})
-            with self._lock:
-                said = self.verdicts.is_right(one.file_hash, one.caption)
-                if choice.verdict != "undo" and said == (choice.verdict == "wrong"):
-                    raise Conflict(f"{one.id} was judged {'right' if said else 'wrong'} elsewhere.")
-                self.verdicts.add(Line(**self.about(one), **given))
-        return {"ids": [choice.id for choice in choices], "refused": []}
+    def _shown_labels(self, one: HeldOutCaption) -> dict[str, str]:
+        """What the model read, and the facts that its caption must get right."""
+        return one.context | {name: self._labels[one.hash].get(name, "") for name in self._facts}
 
     def _find(self, file_hash: str) -> HeldOutCaption:
         if file_hash not in self._captions:

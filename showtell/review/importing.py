@@ -25,7 +25,8 @@ from captions.storage.files import LocalFiles
 from showtell.inference import tables
 from showtell.review import accidents, sheets
 from showtell.review.captioner import printable, read
-from showtell.review.sheets import OURS, Sent
+from showtell.review.judging import Sent
+from showtell.review.sheets import OURS
 
 _VERDICTS = ("right", "wrong", "corrected")  # the last confirms a caption that looks accidental
 _CONFIRM = "If you meant it, put corrected under verdict"
@@ -185,11 +186,8 @@ def _refusal(row: Returned, copied: str | None) -> str | None:
     if not row.is_changed:
         if row.verdict and not draft:
             return "this photo is held out and has no draft to judge. Write its caption"
-        return (
-            "it says corrected, but the caption is the draft"
-            if row.verdict == "corrected"
-            else None
-        )
+        is_empty_claim = row.verdict == "corrected"
+        return "it says corrected, but the caption is the draft" if is_empty_claim else None
     is_same = words(row.caption) == words(draft)
     damage = accidents.damage(row.caption, draft)
     if row.verdict == "corrected":

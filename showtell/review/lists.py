@@ -1,14 +1,36 @@
-"""The page's lists. A verdict moves one photo, so it costs little however many there are."""
+"""The page's lists. A verdict moves one photo, so it costs little however many there are.
 
-from collections.abc import Hashable, Sequence
+The queue has the doubtful captions first, mixed with two samples that are drawn at random. Only
+those samples may judge a model, because a photo that comes up for being doubtful is no fair test.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 from typing import Literal, get_args
 
+from captions.evidence.promise import eval_needed
 from captions.evidence.verdicts import Line, Verdicts, words
 from captions.metrics.facts import states
-from showtell.review import order
 from showtell.review.captioner import Captioner, Photo
+from showtell.review.judging import View
+from trainer.confidence.reasons import NEEDS_SPOT_CHECKS, REASONS
 
-View = Literal["waiting", "skipped", "reviewed", "wrong", "all"]
+FEW_SPOT_CHECKS = 10  # what a review draws once the promise has had the checks that it needs
+_SPOT_CHECK_EVERY = 5
+_AMPLE_HELD_OUT = eval_needed(0.9, wrong=2)
+_MOST_HELD_OUT, _LEAST_HELD_OUT = 0.3, 0.1  # shares, as `data.eval_share` has them
+
+
+def held_out(verdicts: Verdicts, photos: int, draws_more: bool) -> Callable[[str], bool]:
+    """Whether the photo with this hash is shown with no draft."""
+    standing = verdicts.standing()
+    known = {key: False for key, line in verdicts.latest().items() if line.verdict != "skip"}
+    known |= {key: verdict.held_out for key, verdict in standing.items()}
+    share = _AMPLE_HELD_OUT / max(photos, len(standing), 1)
+    share = min(max(share, _LEAST_HELD_OUT), _MOST_HELD_OUT) if draws_more else 0
+    return lambda file_hash: known.get(file_hash, int(file_hash[:12], 16) < share * 16**12)
 
 
 class Lists:
@@ -56,18 +78,50 @@ class Lists:
             is_stale |= self._place(rows)
         if new:
             self._judged |= {photo for photo in new if photo.view in ("reviewed", "wrong")}
-            self._queue, self.spot_checks = order.arrange(
-                self._sharing.values(),
-                self._judged,
-                self._held_before,
-                captioner.model_id,
-                self._to_draw,
-            )
+            self._arrange()
             self.reasons = sorted({photo.row.get("reason") or "" for photo in self._queue} - {""})
         if is_stale:
             members["all"] = {photo: None for photo in self._queue if photo.stands_for}
             waiting = members["waiting"] = {p: None for p in members["all"] if not p.view}
             self.publishable = {photo for photo in waiting if photo.row["decision"] == "publish"}
+
+    def _arrange(self) -> None:
+        """Put every row in the order of review, and draw the spot checks."""
+        blank, doubtful, sure, done = (list[Photo]() for _ in range(4))
+        same_draft: dict[Hashable, list[Photo]] = defaultdict(list)
+        for file_hash, rows in self._sharing.items():
+            for row in rows:
+                kind = file_hash, row in self._judged, *row.item.context.values()
+                same_draft[kind].append(row)
+        following = {rows[0]: rows for rows in same_draft.values()}
+        for photo in following:
+            if photo in self._judged:
+                done.append(photo)
+            elif photo.is_held_out:
+                blank.append(photo)
+            else:
+                is_sure = photo.row.get("reason") in (None, REASONS[NEEDS_SPOT_CHECKS])
+                (sure if is_sure else doubtful).append(photo)
+        # Files' hashes are random, and so are their ends. Each model gets another sample.
+        salt = int(hashlib.sha256(self._captioner.model_id.encode()).hexdigest()[:12], 16)
+        one_each = {photo.file_hash: photo for photo in reversed(sure)}  # to be independent
+        drawn = sorted(one_each, key=lambda file_hash: int(file_hash[-12:], 16) ^ salt)
+        checks = [one_each[file_hash] for file_hash in drawn[: self._to_draw]]
+        self.spot_checks = set(checks)
+
+        by_certainty = attrgetter("certainty")
+        queue = sorted(doubtful, key=by_certainty)
+        for number, photo in enumerate(checks, 1):
+            queue.insert(number * _SPOT_CHECK_EVERY - 1, photo)
+        queue += sorted((p for p in sure if p not in self.spot_checks), key=by_certainty)
+
+        mixed, taken = [], 0
+        blank.sort(key=attrgetter("file_hash"))
+        for number, photo in enumerate(blank, self._held_before):
+            between = 2 if number < _AMPLE_HELD_OUT else 9
+            mixed += [*queue[taken : taken + between], photo]
+            taken += between
+        self._queue = [row for photo in mixed + queue[taken:] + done for row in following[photo]]
 
     def _place(self, rows: Sequence[Photo]) -> bool:
         """Put the rows of one photo in their lists. Returns whether the queue must be rebuilt."""
@@ -86,7 +140,7 @@ class Lists:
             last = max(own, key=lambda line: line.gives_caption, default=None)
             if photo.view:
                 members[photo.view].pop(photo, None)
-            photo.last, photo.view, photo.stands_for = last, view_of(photo, last), []
+            photo.last, photo.view, photo.stands_for = last, _view_of(photo, last), []
             photo.judged_text = (last.caption or "").casefold() if last else ""
             values = map(photo.item.labels.get, stated)
             kind = (*photo.item.context.values(), last and last.id, *values)
@@ -101,7 +155,7 @@ class Lists:
         return is_stale
 
 
-def view_of(photo: Photo, line: Line | None) -> Literal["skipped", "reviewed", "wrong"] | None:
+def _view_of(photo: Photo, line: Line | None) -> Literal["skipped", "reviewed", "wrong"] | None:
     """None if it waits: what was judged may be another model's caption."""
     if not line or line.verdict == "right":
         return None

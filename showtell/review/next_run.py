@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from captions import progress
 from captions.errors import ShowtellError
 from captions.evidence import verdicts
 from captions.evidence.promise import eval_needed
@@ -31,12 +32,17 @@ if TYPE_CHECKING:
 WORTH_A_RUN = {"train": 30, "eval": 12}
 
 
-class NextRun:
+class Outlook:
     def __init__(
-        self, home: Home, log: verdicts.Verdicts, holds_out: bool, options: Sequence[str] = ()
+        self,
+        home: Home,
+        log: verdicts.Verdicts,
+        card: ModelCard | None,
+        holds_out: bool,
+        options: Sequence[str] = (),
     ) -> None:
         """`options` are those of `review` that a first run needs too."""
-        self._holds_out = holds_out
+        self._card, self._promises, self._holds_out = card, Promises(home.path, log), holds_out
         self._precision = migration.remembered(home).get("confidence.precision", 0.9)
         self._verdicts, self._changes = log, log.follow()
         self._photos: dict[str, set[str]] = {"train": set(), "eval": set(), "unused": set()}
@@ -60,7 +66,7 @@ class NextRun:
                 row["hash"] for split in ("eval", "test") for _, row in records(captions, split)
             }
 
-    def describe(self) -> dict[str, Any]:
+    def next_run(self) -> dict[str, Any]:
         latest = self._verdicts.latest()
         for key in next(self._changes):
             for photos in self._photos.values():
@@ -74,7 +80,7 @@ class NextRun:
         if unused:
             said += f" It does not train on {unused:,} more, whose photos the data holds out."
         more = max(WORTH_A_RUN["train"] - train, 0), max(WORTH_A_RUN["eval"] - held, 0)
-        needed = sum(more) * self._holds_out
+        needed = sum(more) if self._holds_out else 0
         if needed:
             said = (
                 f"A run is worth it after {counted(needed, 'more verdict')}: {more[0]:,} to train "
@@ -85,17 +91,11 @@ class NextRun:
         counts = {"train": train, "eval": held, "needed": needed}
         return counts | {"sentence": said, "command": self.command}
 
-
-class SpotChecks:
-    """What a model's spot checks say of its promise, and how many more it needs."""
-
-    def __init__(self, home: Home, log: verdicts.Verdicts, card: ModelCard | None) -> None:
-        self._card, self._promises = card, Promises(home.path, log)
-
     def withdrawal(self) -> str | None:
         return self._promises.withdrawal(self._card) if self._card else None
 
-    def describe(self) -> dict[str, Any]:
+    def spot_checks(self) -> dict[str, Any]:
+        """What the model's spot checks say of its promise, and how many more it needs."""
         card, reason = self._card, self.withdrawal()
         if not (card and (precision := card.tested_precision)):
             return {"needed": 0, "withdrawn": bool(reason), "sentence": ""}
@@ -113,6 +113,12 @@ class SpotChecks:
                 f"as low as {clearly_false(precision):.2g}."
             )
         return {"needed": needed, "withdrawn": bool(reason), "sentence": said}
+
+    def say(self, with_next_run: bool) -> None:
+        if (checks := self.spot_checks())["sentence"]:
+            (progress.warn if checks["withdrawn"] else progress.say)(checks["sentence"])
+        if with_next_run:
+            progress.say(f"{self.next_run()['sentence']} Then: {self.command}")
 
 
 def repeating(run: "Run", home: Home, changes: Mapping[str, Any] | None = None) -> str:
@@ -149,4 +155,4 @@ def records(artifact: Path, split: str) -> Iterator[tuple[Path, dict[str, Any]]]
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -2,22 +2,19 @@
 
 import os
 import re
-import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import regex
-from pydantic import BaseModel, Field
 
 from captions.errors import InputError
-from captions.evidence.verdicts import Conflict, Line, Verdicts, words
+from captions.evidence.verdicts import Applies, Conflict, Line, words
 from captions.limits import MAX_CAPTION_CHARACTERS
-from pipeline.home import migration
+from captions.text.context import Context
 from pipeline.home.folder import Home
 from showtell.inference import people, tables
 from showtell.inference.items import Item
-from showtell.review import order
 from showtell.review.captioner import (
     NO_DRAFT,
     Captioner,
@@ -27,8 +24,9 @@ from showtell.review.captioner import (
     printable,
     read,
 )
-from showtell.review.lists import Lists, View
-from showtell.review.next_run import NextRun, SpotChecks
+from showtell.review.judging import Judging, Posted, Sent, Wanted
+from showtell.review.lists import FEW_SPOT_CHECKS, Lists, held_out
+from showtell.review.next_run import Outlook
 from trainer.request import Row
 
 PROBLEMS_SHOWN = 100
@@ -36,54 +34,34 @@ MOST_AT_ONCE = 500  # verdicts, all of which a preview shows
 _MOST_VALUES = 50  # of a column that is offered as a filter
 _LETTER = r"[\p{Latin}\p{Cyrillic}\p{Greek}\d]"  # of scripts that put spaces between words
 _WORD_LETTER = "[a-z\u00df-\u024f\u0370-\u052f\u1e00-\u1fff]"  # the same in lower case, for `re`
+_SHEET_NOTES = {
+    "held out": "held out: write its caption yourself, since a run is judged by it",
+    "spot check": "spot check: drawn at random, so mark it whether it is right or wrong",
+}
 
 
-class Wanted(BaseModel):
-    view: View = "waiting"
-    start: int = 0
-    count: int = Field(6, ge=1, le=100)
-    first: str | None = None  # leads, whatever its view
-    search: str = ""
-    only: str = ""  # such as reason=low confidence
-    column: str = ""
-    value: str = ""
+class Worklist(Judging):
+    template = "review.html"
+    captioner: Captioner
 
-
-class Choice(Line, frozen=True):
-    key: str = ""  # of the row, if several share the photo
-    seen: str | None = None  # the id of the photo's last line, as the page showed it
-    in_turn: bool = False  # the queue brought it up, and no search
-
-
-def open_verdicts(home: Home) -> Verdicts:
-    if not home.exists:
-        home.create()
-    migration.upgrade(home)
-    verdicts = Verdicts(home.reviews)
-    try:
-        verdicts.create()
-    except OSError as error:
-        raise InputError(f"Cannot write to {home.reviews}: {error.strerror}.") from None
-    return verdicts
-
-
-class Worklist:
     def __init__(
         self, items: Sequence[Item], drafter: Drafter, home: Home, options: Sequence[str] = ()
     ) -> None:
-        self.verdicts, self._lock = open_verdicts(home), threading.Lock()
+        super().__init__(home)
         self._people, self._card = people.People(home.path), drafter.card
         self._recorded: set[Photo] = set()
         holds_out = not home.has_captioned_data() and (not drafter.card or home.holds_out())
-        self.next_run = NextRun(home, self.verdicts, holds_out, options)
-        is_held_out = order.held_out(self.verdicts, len(items), holds_out)
+        self.outlook = Outlook(home, self.verdicts, drafter.card, holds_out, options)
+        is_held_out = held_out(self.verdicts, len(items), holds_out)
         store = open_store(home.reviews, drafter.model_id)
         self.captioner = Captioner(items, drafter, store, is_held_out, self.verdicts)
-        self.spot_checks = SpotChecks(home, self.verdicts, drafter.card)
-        checks = self.spot_checks.describe()
-        to_draw = 0 if checks["withdrawn"] else max(checks["needed"], order.FEW_SPOT_CHECKS)
+        checks = self.outlook.spot_checks()
+        to_draw = 0 if checks["withdrawn"] else max(checks["needed"], FEW_SPOT_CHECKS)
         self.lists, self._columns = Lists(self.captioner, self.verdicts, to_draw), _columns(items)
         self.lists.update()
+
+    def count(self) -> int:
+        return len(self.captioner.items)
 
     def find(self, key: str) -> Photo:
         if photo := self.captioner.find(key):
@@ -95,7 +73,7 @@ class Worklist:
         if row["decision"] != "publish":
             return row
         said = self.verdicts.is_right(photo.file_hash, row["caption"], photo.subject.context)
-        reason = people.JUDGED_WRONG if said is False else self.spot_checks.withdrawal()
+        reason = people.JUDGED_WRONG if said is False else self.outlook.withdrawal()
         return row | {"decision": "review", "reason": reason} if reason else row
 
     def alternatives(self, key: str) -> list[Row]:
@@ -107,13 +85,21 @@ class Worklist:
     def read(self, file_hash: str) -> bytes:
         return read(self.find(file_hash).item.photo, file_hash, self.captioner.pictures)
 
-    def undecided(self) -> list[Photo]:
-        """Those that have no person's caption, in the queue's order."""
-        with self._lock:
-            self.lists.update()
-            photos = self.lists.of("waiting") + self.lists.of("skipped") + self.lists.of("wrong")
+    def sheet_rows(self) -> Iterator[tuple[Sent, tables.Cells, Context]]:
+        self.lists.update()
+        photos = self.lists.of("waiting") + self.lists.of("skipped") + self.lists.of("wrong")
         self._record_drafts(photos)
-        return photos
+        for photo in photos:
+            is_check, seen = photo in self.lists.spot_checks, photo.last.id if photo.last else None
+            line, path = self._about(photo, photo.row, is_check), os.path.abspath(photo.item.photo)
+            sent = Sent(photo.item.id, path, line, seen, photo.subject.context, photo.subject.row)
+            ours = tables.result_cells(self.decided(photo, photo.row))
+            reason = "spot check" if is_check else ours["reason"]
+            shown = {"decision": ours["decision"], "reason": _SHEET_NOTES.get(reason, reason)}
+            yield sent, shown | {"confidence": ours["confidence"]}, photo.context
+
+    def say_outcome(self, with_next_run: bool) -> None:
+        self.outlook.say(with_next_run)
 
     def state(self, wanted: Wanted) -> dict[str, Any]:
         """Counts, and a few photos of a view."""
@@ -129,25 +115,23 @@ class Worklist:
             shown = listed[start : start + wanted.count]
             if first:
                 shown = [first, *(photo for photo in shown if photo is not first)][: wanted.count]
-            described = self._described(shown)
             problems = [*map(printable, self.verdicts.damaged), *captioner.unreadable]
-            next_run, checks = self.next_run.describe(), self.spot_checks.describe()
-            counts, publishable = self.lists.counts(), len(self.lists.publishable)
-        return {
-            "files": len(captioner.items),
-            "captioned": done,
-            "copies": self.lists.repeats(),
-            "counts": counts,
-            "found": len(listed),
-            "publishable": 0 if checks["withdrawn"] else publishable,
-            "spot_checks": checks,
-            "problems": {"count": len(problems), "first": problems[:PROBLEMS_SHOWN]},
-            "reasons": self.lists.reasons,
-            "columns": self._columns,
-            "next_run": next_run,
-            "start": start,
-            "photos": described,
-        }
+            checks = self.outlook.spot_checks()
+            return {
+                "files": len(captioner.items),
+                "captioned": done,
+                "copies": self.lists.repeats(),
+                "counts": self.lists.counts(),
+                "found": len(listed),
+                "publishable": 0 if checks["withdrawn"] else len(self.lists.publishable),
+                "spot_checks": checks,
+                "problems": {"count": len(problems), "first": problems[:PROBLEMS_SHOWN]},
+                "reasons": self.lists.reasons,
+                "columns": self._columns,
+                "next_run": self.outlook.next_run(),
+                "start": start,
+                "photos": list(map(self._description, shown)),
+            }
 
     def replacements(self, wanted: Wanted, phrase: str, by: str) -> dict[str, Any]:
         """The verdicts that would replace whole words in the captions that a search found."""
@@ -166,36 +150,11 @@ class Worklist:
                     new = " ".join(pattern.sub(lambda _: by, old).split())
                     if new != old and words(new) and len(new) <= MAX_CAPTION_CHARACTERS:
                         changes.append((photo, old, new))
-            described = self._described([photo for photo, _, _ in changes[:MOST_AT_ONCE]])
             shown = [
-                each | {"before": old, "after": new}
-                for each, (_, old, new) in zip(described, changes, strict=False)
+                self._description(photo) | {"before": old, "after": new}
+                for photo, old, new in changes[:MOST_AT_ONCE]
             ]
         return {"found": len(changes), "changes": shown}
-
-    def record(self, choices: Sequence[Choice]) -> dict[str, list[str]]:
-        """The `ids` that are now stored, and why each photo that cannot be read was `refused`.
-
-        Whatever else would refuse one of them is found before any is written.
-        """
-        with self._lock:
-            self.lists.update()
-            new = [choice for choice in choices if not self.verdicts.has(choice.id)]
-            refused = []
-            for line, choice in [(self._line(choice), choice) for choice in new]:
-                photo = self.captioner.find(choice.key or line.file_hash)
-                if photo and self._stands(line, photo):
-                    continue  # or a correction would become an accepted caption
-                try:
-                    data = self.read(line.file_hash) if line.gives_caption else None
-                except InputError as error:
-                    refused.append(str(error))
-                else:
-                    self.verdicts.add(line, data, choice.seen, photo.applies if photo else None)
-            ids = [choice.id for choice in choices if self.verdicts.has(choice.id)]
-        if refused and not ids:
-            raise InputError(refused[0])
-        return {"ids": ids, "refused": refused}
 
     def finished(self, ending: str) -> bytes:
         """The user's rows, as `showtell caption` would now write them."""
@@ -242,38 +201,57 @@ class Worklist:
             return "edit" if verdict.corrected else "accept"
         return photo.last.verdict if photo.last else None
 
+    def _lines(self, posted: Sequence[Posted]) -> Iterator[tuple[Posted, Line, Applies | None]]:
+        self.lists.update()
+        for each in posted:
+            line, photo = self._line(each), self.captioner.find(each.key or each.file_hash)
+            if not (photo and self._stands(line, photo)):
+                yield each, line, photo.applies if photo else None
+
     def _stands(self, line: Line, photo: Photo) -> bool:
+        """Saving such a line again would turn a correction into an accepted caption."""
         last, caption = photo.last, line.caption or ""
+        is_same = line.gives_caption and last and last.gives_caption and last.caption == caption
         return bool(
-            line.gives_caption
-            and last
-            and (last.gives_caption, last.caption) == (True, caption)
-            and self.verdicts.is_right(photo.file_hash, caption, photo.subject.context)
+            is_same and self.verdicts.is_right(photo.file_hash, caption, photo.subject.context)
         )
 
-    def _line(self, choice: Choice) -> Line:
+    def _line(self, posted: Posted) -> Line:
         """The page says what was chosen. All else is taken from what the server knows."""
         line = Line(
-            **choice.model_dump(include={"id", "file_hash", "name", "verdict", "caption", "undoes"})
+            **posted.model_dump(include={"id", "file_hash", "name", "verdict", "caption", "undoes"})
         )
         if line.verdict == "undo":
             return line
-        if (photo := self.find(choice.key or line.file_hash)).file_hash != line.file_hash:
+        if (photo := self.find(posted.key or line.file_hash)).file_hash != line.file_hash:
             raise InputError("That row has another photo.")
         if line.verdict != "skip":
-            _require_seen(photo, photo.last, choice)
+            _require_seen(photo, posted)
         caption = line.caption and " ".join(line.caption.split())
-        draft = {"caption": choice.model_caption, "confidence": choice.confidence}
+        draft = {"caption": posted.model_caption, "confidence": posted.confidence}
         # Typing out one of the model's other captions does not make it a person's.
         for row in (*(photo.alternatives or ()), photo.row):
             if caption and words(row["caption"]) == words(caption):
                 draft = row
         draft = draft if draft["caption"] else photo.row
-        is_check = choice.in_turn and photo in self.lists.spot_checks
-        changes = about(photo, self.captioner.model_id, draft, is_check) | {"caption": caption}
+        is_check = posted.in_turn and photo in self.lists.spot_checks
+        changes = self._about(photo, draft, is_check) | {"caption": caption}
         if photo.is_held_out and line.gives_caption:
             changes["verdict"] = "edit"
         return line.model_copy(update=changes)
+
+    def _about(self, photo: Photo, draft: Row, is_spot_check: bool) -> dict[str, Any]:
+        """The fields of a line that do not depend on the verdict."""
+        name = os.path.basename(photo.name)
+        known = {"file_hash": photo.file_hash, "name": name, "context": photo.context or None}
+        if photo.is_held_out:
+            return known | {"held_out": True}
+        return known | {
+            "model_caption": draft["caption"],
+            "confidence": draft["confidence"],
+            "model_id": self.captioner.model_id,
+            "spot_check": photo.row["caption"] if is_spot_check else None,
+        }
 
     def _record_drafts(self, photos: Iterable[Photo]) -> None:
         """Before they are shown, so that no later run takes them for a person's captions."""
@@ -281,11 +259,9 @@ class Worklist:
             self._people.record(photo.file_hash, photo.row, photo.item.labels)
             self._recorded.add(photo)
 
-    def _described(self, photos: Sequence[Photo]) -> list[dict[str, Any]]:
-        self._record_drafts(photos)
-        return list(map(self._description, photos))
-
     def _description(self, photo: Photo) -> dict[str, Any]:
+        """What the page knows of a photo. Every field of its draft and alternatives is in it."""
+        self._record_drafts([photo])
         verdict = self.verdicts.of(photo.file_hash, photo.applies)
         lines = filter(photo.applies, self.verdicts.lines(photo.file_hash))
         others = photo.alternatives
@@ -299,7 +275,7 @@ class Worklist:
             "context": photo.item.context,
             "alternatives": others and [self.decided(photo, row) for row in others],
             "held_out": photo.is_held_out,
-            "held_out_in_data": photo.file_hash in self.next_run.held_out_in_data,
+            "held_out_in_data": photo.file_hash in self.outlook.held_out_in_data,
             "spot_check": photo in self.lists.spot_checks,
             "view": photo.view,
             "seen": photo.last and photo.last.id,
@@ -308,23 +284,11 @@ class Worklist:
         }
 
 
-def about(photo: Photo, model_id: str, draft: Row, is_spot_check: bool) -> dict[str, Any]:
-    """The fields of a line that do not depend on the verdict."""
-    known = {"name": os.path.basename(photo.name), "context": photo.context or None}
-    if photo.is_held_out:
-        return known | {"held_out": True}
-    return known | {
-        "model_caption": draft["caption"],
-        "confidence": draft["confidence"],
-        "model_id": model_id,
-        "spot_check": photo.row["caption"] if is_spot_check else None,
-    }
-
-
-def _require_seen(photo: Photo, last: Line | None, choice: Choice) -> None:
-    if not last or last.id == choice.seen or photo.view not in ("reviewed", "wrong"):
+def _require_seen(photo: Photo, posted: Posted) -> None:
+    last = photo.last
+    if not last or last.id == posted.seen or photo.view not in ("reviewed", "wrong"):
         return
-    if (last.gives_caption, last.caption) != (choice.gives_caption, choice.caption):
+    if (last.gives_caption, last.caption) != (posted.gives_caption, posted.caption):
         fate = f"given the caption “{last.caption}”" if last.gives_caption else "marked wrong"
         raise Conflict(f"{photo.name} was {fate} elsewhere.")
 

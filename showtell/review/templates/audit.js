@@ -6,11 +6,9 @@ async function show(first = "") {
   if (state.error) return failed(state, () => show(first));
   [photo] = state.photos;
   byId("work").hidden = byId("progress").hidden = byId("accept").disabled = byId("wrong").disabled = !photo;
-  byId("empty").hidden = Boolean(photo);
-  byId("empty").firstChild.textContent = "The audit is finished";
-  byId("empty").lastChild.textContent = state.promise ? "The command below serves the promise, and trains nothing."
+  drawEmpty(!photo, "The audit is finished", state.promise ? "The command below serves the promise, and trains nothing."
     : state.lower ? `It earned a precision of ${state.lower.precision}, which is less than was asked. The command below serves that.`
-    : "No verdict could now earn a promise.";
+    : "No verdict could now earn a promise.");
   byId("left").textContent = state.promise ? `Earned so far: publish ${Math.round(100 * state.promise.published_share)}%` : "Nothing earned yet";
   drawNextRun(state, Boolean(state.promise || state.lower));
   if (!photo) return;
@@ -20,14 +18,10 @@ async function show(first = "") {
   if (state.photos[1]) new Image().src = `/photos/${state.photos[1].file_hash}`;
 }
 
-async function judge(verdict) {
+function judge(verdict) {
   if (!photo) return;
-  const { file_hash, name, caption } = photo, about = `${name} is ${verdict}`;
-  const answer = await post([{ file_hash, name, caption, verdict }], about);
-  if (answer.error && answer.status !== 409) return failed(answer, () => judge(verdict), "Not saved.");
-  await show();
-  if (answer.error) complain(`Not saved. ${answer.error}`);
-  else say(`Saved: ${about}`);
+  const { file_hash, name, caption } = photo;
+  return save([{ file_hash, name, caption, verdict }], `${name} is ${verdict}`, () => show());
 }
 
 const look = () => {}, startTyping = () => false;

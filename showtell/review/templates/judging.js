@@ -51,6 +51,16 @@ async function post(lines, about, stack = null) {
   return answer;
 }
 
+// `then` moves on, and is given the number of lines that were saved.
+async function save(lines, about, then) {
+  const answer = await post(lines, about);
+  if (answer.error && answer.status !== 409) return failed(answer, () => save(lines, about, then), "Not saved.");
+  await (answer.error ? show() : then(answer.ids.length));
+  if (answer.error) complain(`Not saved. ${answer.error}`);
+  else if (!answer.refused.length) say(`Saved: ${about}`);
+  else complain(`Saved ${answer.ids.length} of ${lines.length}. ${answer.refused.join(" ")}`);
+}
+
 const undoing = (lines) => lines.map(({ id, key, file_hash, name }) => ({ key, file_hash, name, verdict: "undo", undoes: id }));
 
 async function turnBack(from) {
@@ -78,6 +88,11 @@ function drawImage({ file_hash, name, labels, path }) {
 
 const labelItems = (labels) => Object.entries(labels).filter(([, value]) => value).map(([column, value]) =>
   made("li", { dir: "auto", title: value }, made("span", { className: "soft" }, `${column} `), value));
+
+function drawEmpty(isEmpty, title, lead) {
+  byId("empty").hidden = !isEmpty;
+  byId("empty").replaceChildren(made("h2", {}, title), made("p", { className: "lead" }, lead));
+}
 
 function drawNextRun({ sentence, command }, showsCommand = true) {
   byId("outlook").textContent = sentence;

@@ -1,53 +1,18 @@
 const STRAY = "What you typed did not reach a caption, so Enter accepts nothing. Press Esc to go on.";
 const VIEWS = ["waiting", "skipped", "reviewed", "wrong", "all"], SHOWN = 6, MILLISECONDS_TO_SEARCH = 200;
 const ONLY = { "": "Any decision", "decision=review": "Needs review", "decision=publish": "Could be published", "verdict=edit": "Corrected", "verdict=accept": "Accepted" };
-const box = byId("caption");
 
 // What is listed, and where in it. The address holds it, so a reload keeps the place.
 let place = { view: "waiting", start: 0, search: "", only: "", column: "", value: "", grid: "", before: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
-let state = null, chosen = 0, isSearching = false, loads = 0, looksWaited = 0, changes = [];
-let photo = null;  // changes only when the person moves on, however the order does meanwhile
-let cards = [];  // the same for the grid
-const alternatives = new Map();  // by photo: a list, or why there is none
-const edits = kept("edits", {});  // by photo, until they are saved
+let state = null, isSearching = false, loads = 0, looksWaited = 0, changes = [];
+let cards = [];  // the grid's photos, which change only when the person moves on
 const unticked = kept("unticked", {});  // by photo: whether its caption was rejected in the grid
 
-const tidy = (text) => text.trim().replace(/\s+/g, " ");
-const isEdited = () => Boolean(photo) && tidy(box.value) !== tidy(choices()[chosen].caption);
 const isFiltered = () => Boolean(place.search || place.only || place.column);
-const othersOf = (each) => each.alternatives ?? alternatives.get(each.key);
-
-// What the arrow keys choose. A verdict that stands comes first, so that Enter keeps it.
-function choices(each = photo) {
-  const others = othersOf(each), { verdict } = each;
-  const written = [each, ...(Array.isArray(others) ? others : [])].map(
-    ({ caption, confidence, decision, reason }) => ({ caption, model_caption: caption, confidence, decision, reason }),
-  );
-  return verdict ? [verdict, ...written.filter(({ caption }) => caption && caption !== verdict.caption)] : written;
-}
 
 function lineFor(each, verdict, caption, { model_caption, confidence } = choices(each)[0]) {
   const in_turn = place.view === "waiting" && !isFiltered();
   return { key: each.key, file_hash: each.file_hash, name: each.name, verdict, caption, model_caption, confidence, seen: each.seen, in_turn };
-}
-
-function drawChoices() {
-  const offered = choices(), choice = offered[chosen], own = edits[photo.key], trust = byId("trust");
-  const rows = offered.map(({ caption, id, corrected, confidence }) => [caption, id ? (corrected ? "corrected" : "accepted") : confidence?.toFixed(4) ?? ""]);
-  if (own && !own.isShown) rows.push([own.text, "your edit"]);
-  byId("choices").replaceChildren(...rows.map(([caption, note], number) => made(
-    "button", { hidden: !caption, ariaPressed: number === chosen, onclick: () => choose(number) },
-    made("span", { className: "words", dir: "auto" }, caption), made("span", { className: "soft" }, note),
-  )));
-  if (choice.id) trust.textContent = `This caption was ${choice.corrected ? "written" : "accepted"} by a person.`;
-  else if (photo.held_out) trust.textContent = "This photo is held out to judge each new model, so it has no draft: a model cannot be judged by its own words. Write its caption as you would want it published.";
-  else if (photo.view === "wrong" && !chosen) trust.textContent = "This caption is marked wrong. Correct it, and the next run learns from it.";
-  else showTrust(trust, choice);
-  if (photo.spot_check && !photo.view) trust.append(" A spot check: it was drawn at random, to test the promise.");
-  if (photo.held_out_in_data && !photo.held_out) trust.append(" The data holds this photo out, so no run trains on it.");
-  const others = othersOf(photo) ?? "Looking for alternatives…";
-  byId("searching").textContent = Array.isArray(others) ? "" : others;
-  drawActions();
 }
 
 const ticked = () => cards.filter((each) => byId(`tick-${each.key}`)?.checked);
@@ -61,58 +26,6 @@ function drawActions() {
   byId("edit").hidden = Boolean(place.grid);
   byId("skip").hidden = byId("wrong").hidden = isJudged || Boolean(place.grid);
   byId("withdraw").hidden = !isJudged;
-}
-
-function noteEdit(isShown) {
-  const own = edits[photo.key];
-  if (isShown && isEdited()) edits[photo.key] = { text: box.value, isShown };
-  else if (own) own.isShown = false;
-  keep("edits", edits);
-}
-
-// An edit is set aside, and never wiped: it becomes the last choice.
-function choose(number) {
-  const own = photo && edits[photo.key];
-  if (!photo || number >= choices().length + Boolean(own)) return;
-  const isOwn = number === choices().length;
-  if (!isOwn) chosen = number;
-  box.value = isOwn ? own.text : choices()[number].caption;
-  noteEdit(isOwn);
-  drawChoices();
-  // On a phone the keyboard would cover the photo.
-  if ((photo.held_out || !matchMedia("(pointer: coarse)").matches) && !document.activeElement.matches("input, select")) focusBox();
-}
-
-// Typing replaces a caption that is untouched, and continues an edit.
-function focusBox(isAtEnd = isEdited()) {
-  box.focus({ preventScroll: true });
-  box.setSelectionRange(isAtEnd ? box.value.length : 0, box.value.length);
-}
-
-// Returns whether there is a caption to type in. `text` was typed while the page was moving on.
-function startTyping(text) {
-  if (!photo) return false;
-  if (document.activeElement !== box) focusBox();
-  if (text) {
-    box.setRangeText(text, box.selectionStart, box.selectionEnd, "end");
-    box.oninput();
-  }
-  return true;
-}
-
-// Once the caret is in the text, the arrows move it.
-function chooseNext(steps) {
-  if (!photo || isEdited() || (document.activeElement === box && box.selectionEnd - box.selectionStart < box.value.length)) return false;
-  if (!isBusy) choose(Math.max(0, chosen + steps));
-}
-
-function drawPhoto(next) {
-  photo = next ?? null;
-  byId("work").hidden = !photo;
-  if (!photo) return;
-  drawImage(photo);
-  chosen = 0;
-  choose(edits[photo.key]?.isShown ? choices().length : 0);
 }
 
 const thumbnail = ({ key, file_hash, name }, number) => made(
@@ -174,9 +87,7 @@ function drawState() {
     : view !== "waiting" && view !== "all" ? [`No photo is ${view}`, ""]
     : !isDone ? ["Captioning…", "A photo appears as soon as the model has loaded and captioned it."]
     : ["Nothing is left to review", [counts.skipped && `You skipped ${counted(counts.skipped, "photo")}.`, state.next_run.needed && "For more verdicts, start review again with more photos."].filter(Boolean).join(" ")];
-  byId("empty").hidden = isShown;
-  byId("empty").firstChild.textContent = title;
-  byId("empty").lastChild.textContent = lead;
+  drawEmpty(!isShown, title, lead);
   drawNextRun(state.next_run);
 
   byId("more").hidden = !isShown;
@@ -221,7 +132,7 @@ async function load(moves = {}, first = "") {
   search();
 }
 
-const show = (first) => load({}, place.grid ? "" : first);
+const show = (first = "") => load({}, place.grid ? "" : first);
 
 // While captioning goes on, the counts and the order change. What is on the page does not.
 async function look() {
@@ -272,26 +183,17 @@ async function judge(kind) {
   await load({}, place.view === "waiting" ? "" : state.photos[1]?.key ?? "");
 }
 
-async function saveAll(lines, about, then) {
-  const answer = await post(lines, about);
-  if (answer.error && answer.status !== 409) return failed(answer, () => saveAll(lines, about, then), "Not saved.");
-  await (answer.error ? load() : then(answer.ids.length));
-  if (answer.error) complain(`None was saved: ${answer.error}`);
-  else if (!answer.refused.length) say(`Saved: ${about}`);
-  else complain(`Saved ${answer.ids.length} of ${lines.length}. ${answer.refused.join(" ")}`);
-}
-
 function acceptGrid() {
   const lines = ticked().map((each) => lineFor(each, "accept", each.caption));
   const moveOn = (saved) => load({ start: state.start + cards.length - (place.view === "all" ? 0 : saved) });
-  if (lines.length) return saveAll(lines, `${counted(lines.length, "caption")} accepted`, moveOn);
+  if (lines.length) return save(lines, `${counted(lines.length, "caption")} accepted`, moveOn);
 }
 
 // Every line of the photo, or an earlier caption would come back.
 function withdraw() {
   if (byId("withdraw").hidden) return;
   const { key, file_hash, name, lines } = photo;
-  return saveAll(undoing(lines.map((id) => ({ id, key, file_hash, name }))), `the verdict on ${name} is withdrawn`, () => load({}, key));
+  return save(undoing(lines.map((id) => ({ id, key, file_hash, name }))), `the verdict on ${name} is withdrawn`, () => load({}, key));
 }
 
 async function preview() {
@@ -310,12 +212,10 @@ async function preview() {
 function replace() {
   byId("replacing").close();
   const lines = changes.map((each) => ({ ...lineFor(each, "edit", each.after), in_turn: false }));
-  return saveAll(lines, `“${byId("phrase").value}” is replaced in ${counted(lines.length, "caption")}`, () => load());
+  return save(lines, `“${byId("phrase").value}” is replaced in ${counted(lines.length, "caption")}`, () => load());
 }
 
 const move = (steps) => load({ start: Math.max(0, state.start + steps * step()) });
-
-const edit = () => photo && focusBox(true);
 
 // A search looks in every list. Emptying it returns to the list where it began.
 const isSearchStale = () => byId("search").value.trim() !== place.search;
@@ -361,8 +261,6 @@ const KEYS = {
 };
 
 for (const button of document.querySelectorAll("nav button")) button.onclick = alone(() => load({ view: button.dataset.view, start: 0 }));
-box.onbeforeinput = () => !isBusy;  // such as a paste, which would go to the photo that is leaving
-box.oninput = () => { noteEdit(true); drawChoices(); };
 byId("search").value = place.search;
 byId("search").oninput = afterAPause(applySearch);
 byId("search").onblur = () => isSearchStale() && exclusively(applySearch);
@@ -376,7 +274,6 @@ byId("label").onchange = ({ target }) => {
 for (const select of document.querySelectorAll("select")) select.onpointerdown = () => select.addEventListener("change", () => select.blur(), { once: true });
 const previewSoon = afterAPause(preview);
 byId("phrase").oninput = byId("by").oninput = () => { byId("confirm").disabled = true; previewSoon(); };
-window.onbeforeunload = (event) => { if (isEdited()) event.preventDefault(); };
 
 if (!VIEWS.includes(place.view)) place.view = "waiting";
 openTools(isFiltered());

@@ -12,7 +12,7 @@ from captions.photos.identity import content_hash
 from captions.synthetic import draw_scene
 from pipeline.home.folder import Home
 from showtell.inference.items import read_items
-from showtell.review.app import review_app
+from showtell.review.app import app_for
 from showtell.review.captioner import Drafter, open_store
 from showtell.review.worklist import Worklist
 from showtell.server.web import Listener
@@ -40,7 +40,7 @@ def reviewing(paths, model, home, wait=True, port=0):
     """As `showtell review`, once every photo is captioned."""
     drafter = Drafter.exported(model)
     worklist = Worklist(read_items(paths, drafter.card.context), drafter, Home(home))
-    with listening(review_app(worklist), worklist.captioner.running, port) as url:
+    with listening(app_for(worklist), worklist.captioner.running, port) as url:
         wait_until(lambda: not wait or is_captioned(url))
         yield url
 

@@ -15,7 +15,7 @@ from captions.synthetic import draw_scene, write_scenes
 from pipeline.home.folder import Home
 from pipeline.results.audits import Audited
 from showtell.inference import captioning
-from showtell.review.app import audit_app
+from showtell.review.app import app_for
 from showtell.review.audit import AuditList
 from tests.runs import ran, run, showtell
 from tests.showtell import browser
@@ -89,7 +89,7 @@ def test_the_next_run_pushes_a_true_promise_without_training(promised, model, ne
 
 
 def test_the_page_earns_as_much_with_fewer_verdicts(home, promised, page):
-    with listening(audit_app(AuditList(Home(home)))) as url:
+    with listening(app_for(AuditList(Home(home)))) as url:
         assert set(state(url)["photos"][0]) == {"file_hash", "name", "caption", "labels"}
         tab = Tab(page, url)
         browser.wait(page, lambda: browser.find(page, "#photo")[0].get_property("naturalWidth"))
@@ -109,7 +109,7 @@ def test_the_page_earns_as_much_with_fewer_verdicts(home, promised, page):
 
 
 def test_an_audit_stops_once_no_answer_could_earn_a_promise(home):
-    with listening(audit_app(AuditList(Home(home)))) as url:
+    with listening(app_for(AuditList(Home(home)))) as url:
         allowed = 0
         while promise.is_certified(state(url)["to_judge"], allowed + 1, PRECISION):
             allowed += 1
@@ -122,7 +122,7 @@ def test_an_audit_stops_once_no_answer_could_earn_a_promise(home):
 
 def test_an_audit_warns_before_it_fails_and_offers_the_precision_that_it_earned(home, page):
     audit = AuditList(Home(home))
-    with listening(audit_app(audit)) as url:
+    with listening(app_for(audit)) as url:
         left, errors = (state(url)[name] for name in ("to_judge", "errors_left"))
         tab = Tab(page, url)
         assert errors and tab.text("#margin") == f"Up to {errors} of the next {left} may be wrong."

@@ -6,7 +6,7 @@ import pytest
 from selenium.webdriver import Keys
 
 from captions.synthetic import write_scenes
-from showtell.review.app import review_app
+from showtell.review.app import app_for
 from tests.showtell import browser
 from tests.showtell.review.reviewer import (
     Tab,
@@ -38,7 +38,7 @@ def worklist(tmp_path):
 
 @pytest.fixture
 def url(worklist):
-    with listening(review_app(worklist)) as address:
+    with listening(app_for(worklist)) as address:
         yield address
 
 

@@ -22,7 +22,7 @@ def worklist(tmp_path, monkeypatch):
 
 @pytest.fixture
 def rows(worklist):
-    sheets.export_queue(Path("q.csv"), worklist)
+    sheets.export(Path("q.csv"), worklist)
     return read_sheet("q.csv")
 
 
@@ -122,15 +122,15 @@ def test_verdicts_in_another_column_are_named(rows):
 
 
 def test_a_sheet_is_replaced_only_if_nothing_would_be_lost(rows, worklist, said):
-    assert sheets.export_queue(Path("q.csv"), worklist) == 5
+    assert sheets.export(Path("q.csv"), worklist) == 5
     rows[0]["verdict"] = "right"
     assert take([row | {"notes": "ask Ana"} for row in rows]).json["right"] == 1
     assert "written in notes" in said()
     with pytest.raises(InputError, match="not imported yet"):
-        sheets.export_queue(Path("q.csv"), worklist)
+        sheets.export(Path("q.csv"), worklist)
     take(rows)
     imported = Path("q.csv").read_bytes()
-    assert sheets.export_queue(Path("q.csv"), worklist) == 4
+    assert sheets.export(Path("q.csv"), worklist) == 4
     assert [p.read_bytes() for p in Path("home/reviews/sheets/imported").iterdir()] == [imported]
 
 
@@ -165,12 +165,12 @@ def test_a_correction_reaches_every_row_but_those_that_it_contradicts(tmp_path, 
     brands = ["Puma", "Puma", "Nike", "Nike", "Fila"]
     table = [{"image": "0.jpg", "brand": brand, "size": n} for n, brand in enumerate(brands)]
     worklist = drafted(tmp_path, ["a shoe"], table)
-    assert sheets.export_queue(Path("q.csv"), worklist) == 1
+    assert sheets.export(Path("q.csv"), worklist) == 1
     take([read_sheet("q.csv")[0] | {"caption": "a Puma boot"}])
-    sheets.export_queue(Path("q.csv"), worklist)
+    sheets.export(Path("q.csv"), worklist)
     left = read_sheet("q.csv")
     assert [row["brand"] for row in left] == ["Nike", "Fila"]
     take([row | {"caption": f"a {row['brand']} boot"} for row in left])
-    assert sheets.export_queue(Path("q.csv"), worklist) == 0
+    assert sheets.export(Path("q.csv"), worklist) == 0
     Path("done.csv").write_bytes(worklist.finished(".csv"))
     assert [row["caption"] for row in read_sheet("done.csv")] == [f"a {b} boot" for b in brands]
