@@ -41,15 +41,7 @@ def sample(
 
         def choose(scores: tf.Tensor, attempt: int | tf.Tensor) -> tf.Tensor:
             number = length + attempt * (max_length + 1)
-            kept = _likeliest(scores, top_k, top_p)
-            if seed.shape.rank == 1:
-                return tf.random.stateless_categorical(kept, 1, fold(seed, number), dtype=tf.int32)
-            # TensorFlow's generators take one seed for all rows, so each row hashes its own.
-            counters = tf.concat([going % count, tf.fill(tf.shape(going), number)], 1)
-            hashed = tf.fingerprint(tf.concat([tf.gather_nd(seed, going // count), counters], 1))
-            uniform = tf.cast(tf.bitcast(hashed[:, None, :4], tf.uint32), tf.float64) / 2**32
-            sums = tf.cumsum(tf.cast(tf.nn.softmax(kept), tf.float64), 1)
-            return tf.searchsorted(sums, uniform * sums[:, -1:], side="right")
+            return _draw(_likeliest(scores, top_k, top_p), seed, number, going, count)
 
         if constraints is None:
             return choose(scores, 0)[:, 0]
@@ -82,16 +74,25 @@ def sample(
     *_, tokens, terms = tf.while_loop(
         lambda length, last, *_: tf.reduce_any(is_open(length, last)), extend, start
     )
-    log_prob = tf.reduce_sum(terms, 1)
-    if constraints is not None:
-        is_whole = tf.reduce_sum(tf.cast(tokens != end, tf.int32), 1) >= shortest
-        tokens = tf.where(is_whole[:, None], tokens, end)
-        log_prob = tf.where(is_whole, log_prob, float("-inf"))
-    return Captions(
-        tf.reshape(tokens, [photos, count, max_length]),
-        tf.reshape(log_prob, [photos, count]),
-        tf.reshape(terms, [photos, count, max_length + 1]),
-    )
+    tokens = tf.reshape(tokens, [photos, count, max_length])
+    terms = tf.reshape(terms, [photos, count, max_length + 1])
+    is_whole = tf.reduce_sum(tf.cast(tokens != end, tf.int32), 2) >= shortest
+    log_prob = tf.where(is_whole, tf.reduce_sum(terms, 2), float("-inf"))
+    return Captions(tf.where(is_whole[..., None], tokens, end), log_prob, terms)
+
+
+def _draw(
+    scores: tf.Tensor, seed: tf.Tensor, number: tf.Tensor, rows: tf.Tensor, count: tf.Tensor
+) -> tf.Tensor:
+    """A token [R, 1] for each of `rows` [R, 1]. `number` tells this draw from the seed's others."""
+    if seed.shape.rank == 1:
+        return tf.random.stateless_categorical(scores, 1, fold(seed, number), dtype=tf.int32)
+    # TensorFlow's generators take one seed for all rows, so each row hashes its own.
+    counters = tf.concat([rows % count, tf.fill(tf.shape(rows), number)], 1)
+    hashed = tf.fingerprint(tf.concat([tf.gather_nd(seed, rows // count), counters], 1))
+    uniform = tf.cast(tf.bitcast(hashed[:, None, :4], tf.uint32), tf.float64) / 2**32
+    sums = tf.cumsum(tf.cast(tf.nn.softmax(scores), tf.float64), 1)
+    return tf.searchsorted(sums, uniform * sums[:, -1:], side="right")
 
 
 def scheduled_sampling(

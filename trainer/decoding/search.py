@@ -8,7 +8,7 @@ import tensorflow as tf
 from captions.text import lengths
 from trainer.decoding.constraints import IMPOSSIBLE, Constraints, without_loops
 from trainer.model.dropout import Dropout
-from trainer.model.interface import CaptionModel, Features
+from trainer.model.interface import CaptionModel, Features, Nest, repeat_rows
 
 _LEAST_END = -1e4  # so that a model that never ends its sentence can still be made to
 _BLOCK = 64  # tokens
@@ -65,125 +65,158 @@ def beam_search(
     limits: Limits = Limits(),  # noqa: B008
     constraints: Constraints | None = None,
     diversity: tf.Tensor | None = None,
+    bias: tf.Tensor | None = None,
 ) -> Captions:
-    """The `n_best` captions of each photo, best first.
+    """The `n_best` captions of each photo, best first by `score`.
 
-    A caption of n tokens scores (log_prob + word_bonus * n) / n ** length_penalty. Where a photo
-    has fewer captions than were asked for, the rest are empty, with a log_prob of -inf. Only the
-    first `limits.bonus` earn the bonus (Huang et al., 2017), so that running on never pays.
-
-    A `diversity` above 0 divides the beams into `n_best` groups, which give one caption each.
+    Where a photo has fewer captions than were asked for, the rest are empty, with a log_prob of
+    -inf. A `diversity` above 0 divides the beams into `n_best` groups, which give one caption each.
+    `bias` [B, V] is added to each token's log probability, and must not be positive.
     """
-    count, max_length = options.n_best, options.max_length
-    beams = all_beams = tf.maximum(options.beam_size, count)
-    photos = tf.shape(features["vector"])[0]
-    if diversity is not None:  # from here on, each group counts as a photo
-        groups = tf.where(diversity > 0, count, 1)
-        photos, beams, count = photos * groups, beams // groups, count // groups
-        all_beams = beams * groups
-    first_rows = tf.range(photos)[:, None] * beams
-    memory, first_state = model.prefill(features, all_beams, Dropout())
-    tokenizer = model.tokenizer
-    only_text = tf.where(tokenizer.is_text(), 0.0, IMPOSSIBLE)  # [V]
+    search = _Search(model, features, options, limits, constraints, diversity, bias)
+    start = search.start()
+    shapes = tf.nest.map_structure(lambda part: tf.TensorShape([None] * part.shape.rank), start)
+    state = tf.nest.map_structure(lambda part: tf.TensorShape([None, *part.shape[1:]]), start.state)
+    [end] = tf.while_loop(
+        search.may_improve, search.extend, [start], [shapes._replace(state=state)]
+    )
+    if diversity is None:
+        return end.done
+    shape = [tf.shape(features["vector"])[0], options.n_best]
+    order = tf.math.top_k(tf.reshape(end.scores, shape), options.n_best).indices
+    return chosen([tf.reshape(p, tf.concat([shape, tf.shape(p)[2:]], 0)) for p in end.done], order)
 
-    def score(log_prob: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
-        words = tf.cast(tf.maximum(words, 1), tf.float32)
-        rewarded = words if limits.bonus is None else tf.minimum(words, limits.bonus)
-        return (log_prob + options.word_bonus * rewarded) / words**options.length_penalty
 
-    def worth_going_on(length, last, state, alive: Captions, done: Captions, scores):  # type: ignore[no-untyped-def]
+def score(log_prob: tf.Tensor, length: tf.Tensor, options: Options, limits: Limits) -> tf.Tensor:
+    """A caption of n tokens scores (log_prob + word_bonus * n) / n ** length_penalty.
+
+    Only the first `limits.bonus` tokens earn the bonus (Huang et al., 2017), so that running on
+    never pays.
+    """
+    length = tf.cast(tf.maximum(length, 1), tf.float32)
+    rewarded = length if limits.bonus is None else tf.minimum(length, limits.bonus)
+    return (log_prob + options.word_bonus * rewarded) / length**options.length_penalty
+
+
+def chosen(parts: Sequence[tf.Tensor], places: tf.Tensor) -> Captions:
+    """Of each photo's captions, those at `places` [B, count]."""
+    return Captions(*(tf.gather(part, places, batch_dims=1) for part in parts))
+
+
+class _Step(NamedTuple):
+    length: tf.Tensor  # tokens so far
+    last: tf.Tensor  # [B * K]: each beam's newest token
+    state: Nest
+    alive: Captions  # [B, K]
+    done: Captions  # [B, count]: the best that have ended
+    scores: tf.Tensor  # of those
+
+
+class _Search:
+    """With diversity, each group of beams counts as a photo of its own."""
+
+    def __init__(
+        self,
+        model: CaptionModel,
+        features: Features,
+        options: Options,
+        limits: Limits,
+        constraints: Constraints | None,
+        diversity: tf.Tensor | None,
+        bias: tf.Tensor | None,
+    ) -> None:
+        self._model, self._options, self._limits = model, options, limits
+        self._constraints, self._diversity = constraints, diversity
+        self._groups = 1 if diversity is None else tf.where(diversity > 0, options.n_best, 1)
+        self._photos = tf.shape(features["vector"])[0] * self._groups
+        self._beams = tf.maximum(options.beam_size, options.n_best) // self._groups
+        self._count = options.n_best // self._groups
+        rows = self._beams * self._groups  # for each photo
+        self._choices = tf.minimum(rows, model.tokenizer.size)
+        self._memory, self._first_state = model.prefill(features, rows, Dropout())
+        self._bias = tf.where(model.tokenizer.is_text(), 0.0, IMPOSSIBLE)
+        if bias is not None:
+            self._bias += repeat_rows(bias, rows)
+
+    def start(self) -> _Step:
+        photos, longest, tokenizer = self._photos, self._options.max_length, self._model.tokenizer
+
+        def empty(log_prob: tf.Tensor, each: tf.Tensor) -> Captions:
+            tokens = tf.fill([photos, each, longest], tokenizer.end)
+            return Captions(tokens, log_prob, tf.zeros([photos, each, longest + 1]))
+
+        # All beams start alike, so only the first is let in.
+        only_first = tf.tile(tf.one_hot([0], self._beams, 0.0, IMPOSSIBLE), [photos, 1])
+        nothing = tf.fill([photos, self._count], float("-inf"))
+        alive, done = empty(only_first, self._beams), empty(nothing, self._count)
+        last = tf.fill([photos * self._beams], tokenizer.start)
+        return _Step(tf.constant(0), last, self._first_state, alive, done, nothing)
+
+    def may_improve(self, step: _Step) -> tf.Tensor:
         # More words can only lower log_prob. Stopping on this bound, and not on a guess, keeps a
         # photo's captions independent of the other photos in its batch.
-        best = tf.reduce_max(alive.log_prob, 1, keepdims=True)
-        hope = score(best, tf.range(length, max_length + 1))  # [B, lengths left]
-        return tf.reduce_any(hope > scores[:, -1:])
+        best = tf.reduce_max(step.alive.log_prob, 1, keepdims=True)
+        lengths_left = tf.range(step.length, self._options.max_length + 1)
+        hope = score(best, lengths_left, self._options, self._limits)
+        return tf.reduce_any(hope > step.scores[:, -1:])
 
-    def extend(length, last, state, alive: Captions, done: Captions, scores):  # type: ignore[no-untyped-def]
-        outputs, state = model.step(last, memory, state)
-        next_log_prob = tf.nn.log_softmax(model.logits(outputs))  # [B * K, V]
+    def extend(self, step: _Step) -> list[_Step]:
+        outputs, state = self._model.step(step.last, self._memory, step.state)
+        next_log_prob = tf.nn.log_softmax(self._model.logits(outputs))  # [B * K, V]
+        longest = self._options.max_length
+        written = tf.reshape(step.alive.tokens, [-1, longest])
 
         # The best K continuations of a photo are among the best K of each of its beams.
-        each, allowed = tf.minimum(all_beams, tokenizer.size), next_log_prob + only_text
-        written = tf.reshape(alive.tokens, [-1, max_length])
-        if limits.loop is not None:
-            allowed = without_loops(tokenizer, allowed, written, length, limits.loop)
-        if constraints is not None:
-            allowed = constraints.without_repeats(allowed, written, length)
-            allowed = tf.cond(
-                constraints.bans,
-                lambda: constraints.without_banned(
-                    allowed, written, length, lambda scores, _: top_k(scores, each)[1]
-                )[0],
-                lambda: allowed,
-            )
-        word_log_prob, word = top_k(allowed, each)
-        total = tf.reshape(alive.log_prob, [-1, 1]) + tf.maximum(word_log_prob, IMPOSSIBLE)
-        total = tf.reshape(total, [photos, beams * each])
-        if diversity is None:
-            ranked, choice = tf.math.top_k(total, beams)
-            log_prob = ranked
-        else:
-            penalty = _diversity_penalty(total, word, groups, beams, diversity)
-            ranked, choice = tf.math.top_k(total - penalty, beams)
-            log_prob = tf.gather(total, choice, batch_dims=1)
-        parent = first_rows + choice // each  # [B, K], a row of the state
-        word, term = (
-            tf.gather(tf.reshape(values, [-1]), first_rows * each + choice)
-            for values in (word, word_log_prob)
+        allowed = self._allowed(next_log_prob + self._bias, written, step.length)
+        word_log_prob, word = top_k(allowed, self._choices)
+        total = tf.reshape(step.alive.log_prob, [-1, 1]) + tf.maximum(word_log_prob, IMPOSSIBLE)
+        total = penalized = tf.reshape(total, [self._photos, self._beams * self._choices])
+        if self._diversity is not None:
+            penalized -= _diversity_penalty(total, word, self._groups, self._beams, self._diversity)
+        ranked, choice = tf.math.top_k(penalized, self._beams)
+        choice += tf.range(self._photos)[:, None] * self._beams * self._choices
+        parent = choice // self._choices  # [B, K], a row of the state
+        word, term, log_prob = (
+            tf.gather(tf.reshape(values, [-1]), choice) for values in (word, word_log_prob, total)
         )
-        is_next = tf.range(max_length + 1) == length
+        is_next = tf.range(longest + 1) == step.length
         tokens = tf.where(is_next[:-1], word[:, :, None], tf.gather(written, parent))
-        terms = tf.gather(tf.reshape(alive.terms, [-1, max_length + 1]), parent)
-        going = Captions(tokens, log_prob, tf.where(is_next, term[:, :, None], terms))
+        terms = tf.gather(tf.reshape(step.alive.terms, [-1, longest + 1]), parent)
+        alive = Captions(tokens, log_prob, tf.where(is_next, term[:, :, None], terms))
 
+        done, scores = self._ended(step, next_log_prob[:, self._model.tokenizer.end], ranked)
+        state = self._model.reorder(state, tf.reshape(parent, [-1]))
+        return [_Step(step.length + 1, tf.reshape(word, [-1]), state, alive, done, scores)]
+
+    def _allowed(self, scores: tf.Tensor, written: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+        """The next token's scores [B * K, V], without loops and whatever a constraint forbids."""
+        if (loop := self._limits.loop) is not None:
+            scores = without_loops(self._model.tokenizer, scores, written, length, loop)
+        if (rules := self._constraints) is None:
+            return scores
+        scores = rules.without_repeats(scores, written, length)
+
+        def without_banned() -> tf.Tensor:
+            return rules.without_banned(
+                scores, written, length, lambda left, _: top_k(left, self._choices)[1]
+            )[0]
+
+        return tf.cond(rules.bans, without_banned, lambda: scores)
+
+    def _ended(self, step: _Step, end: tf.Tensor, ranked: tf.Tensor) -> tuple[Captions, tf.Tensor]:
+        """The best finished captions and their scores, with those that end at this step."""
+        end = tf.reshape(tf.maximum(end, _LEAST_END), [self._photos, self._beams])
+        ended, length, longest = step.alive.log_prob + end, step.length, self._options.max_length
         # A beam may end where ending would itself have made the beam, and must at the limit.
-        end = tf.reshape(tf.maximum(next_log_prob[:, tokenizer.end], _LEAST_END), [photos, beams])
-        ended = alive.log_prob + end
-        may_end = (ended >= ranked[:, -1:]) | (length == max_length)
+        may_end = (ended >= ranked[:, -1:]) | (length == longest)
         may_end &= (length > 0) & (ended > IMPOSSIBLE / 2)
-        if constraints is not None:
-            may_end &= length >= constraints.min_length
-        scores = tf.concat([scores, tf.where(may_end, score(ended, length), float("-inf"))], 1)
-        scores, best = tf.math.top_k(scores, count)
-        new = alive.tokens, ended, tf.where(is_next, end[:, :, None], alive.terms)
-        done = _chosen([tf.concat(both, 1) for both in zip(done, new, strict=True)], best)
-        state = model.reorder(state, tf.reshape(parent, [-1]))
-        return length + 1, tf.reshape(word, [-1]), state, going, done, scores
-
-    # All beams start alike, so only the first is let in.
-    only_first = tf.tile(tf.one_hot([0], beams, 0.0, IMPOSSIBLE), [photos, 1])
-    nothing = tf.fill([photos, count], float("-inf"))
-
-    def empty(log_prob: tf.Tensor, each: tf.Tensor) -> Captions:
-        tokens = tf.fill([photos, each, max_length], tokenizer.end)
-        return Captions(tokens, log_prob, tf.zeros([photos, each, max_length + 1]))
-
-    start = (
-        tf.constant(0),
-        tf.fill([photos * beams], tokenizer.start),
-        first_state,
-        empty(only_first, beams),
-        empty(nothing, count),
-        nothing,
-    )
-
-    def loosen(tensor: tf.Tensor) -> tf.TensorShape:
-        return tf.TensorShape([None] * tensor.shape.rank)
-
-    shapes = list(tf.nest.map_structure(loosen, start))
-    shapes[2] = tf.nest.map_structure(
-        lambda part: tf.TensorShape([None, *part.shape[1:]]), first_state
-    )
-    *_, done, scores = tf.while_loop(worth_going_on, extend, start, shape_invariants=tuple(shapes))
-    if diversity is None:
-        return done
-    shape = [tf.shape(features["vector"])[0], options.n_best]
-    order = tf.math.top_k(tf.reshape(scores, shape), options.n_best).indices
-    return _chosen([tf.reshape(p, tf.concat([shape, tf.shape(p)[2:]], 0)) for p in done], order)
-
-
-def _chosen(parts: Sequence[tf.Tensor], places: tf.Tensor) -> Captions:
-    return Captions(*(tf.gather(part, places, batch_dims=1) for part in parts))
+        if self._constraints is not None:
+            may_end &= length >= self._constraints.min_length
+        scores = tf.where(may_end, score(ended, length, self._options, self._limits), float("-inf"))
+        scores, best = tf.math.top_k(tf.concat([step.scores, scores], 1), self._count)
+        terms = tf.where(tf.range(longest + 1) == length, end[:, :, None], step.alive.terms)
+        both = zip(step.done, (step.alive.tokens, ended, terms), strict=True)
+        return chosen([tf.concat(parts, 1) for parts in both], best), scores
 
 
 def _diversity_penalty(
