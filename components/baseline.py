@@ -4,19 +4,18 @@ from pathlib import Path
 from typing import Any
 
 from tfx import types
-from tfx.dsl.components.base import base_component, base_executor, executor_spec
+from tfx.dsl.components.base import base_executor
 from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import standard_artifacts
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions import progress
 from captions.errors import InputError
 from captions.storage import atomic
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver
 from components.artifacts.encoded import CaptionShards
 from components.artifacts.serving import Serving
 from components.artifacts.types import Artifacts, DataDrift, folder, shards
+from components.base import Component
 from components.gate import drift
 from components.gate.predictions import is_usable
 from components.settings import ValidationSettings
@@ -39,29 +38,13 @@ class Executor(base_executor.BaseExecutor):
         atomic.write_json(folder(outputs, "drift") / layout.DRIFT, entries)
 
 
-class Driver(KeyDriver):
-    VERSION = "1"
-
-    def observe(self, info: ExecutionInfo) -> dict[str, str]:
-        return {"served": Serving(Path(info.exec_properties["serving"])).state()}
-
-
-class Spec(types.ComponentSpec):
-    PARAMETERS = {
-        "serving": ExecutionParameter(type=str),
-        "limits": ExecutionParameter(type=str),
-        "skip_broken": ExecutionParameter(type=int),
-    }
-    INPUTS = {"captions": ChannelParameter(type=standard_artifacts.Examples)}
-    OUTPUTS = {"drift": ChannelParameter(type=DataDrift)}
-
-
-class BaselineCheck(base_component.BaseComponent):
+class BaselineCheck(Component):
     """Reports drift against the model served from `serving`, and fails past a limit."""
 
-    SPEC_CLASS = Spec
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
-    DRIVER_CLASS = Driver
+    VERSION = "1"
+    EXECUTOR = Executor
+    INPUTS = {"captions": standard_artifacts.Examples}
+    OUTPUTS = {"drift": DataDrift}
 
     def __init__(
         self,
@@ -71,11 +54,12 @@ class BaselineCheck(base_component.BaseComponent):
         skip_broken: bool = False,
     ) -> None:
         super().__init__(
-            Spec(
-                captions=shards(captions, "captions"),
-                serving=str(serving),
-                limits=limits.model_dump_json(),
-                skip_broken=int(skip_broken),
-                drift=types.Channel(type=DataDrift),
-            )
+            captions=shards(captions, "captions"),
+            serving=serving,
+            limits=limits.model_dump_json(),
+            skip_broken=skip_broken,
         )
+
+    @classmethod
+    def observe(cls, info: ExecutionInfo) -> dict[str, str]:
+        return {"served": Serving(Path(info.exec_properties["serving"])).state()}

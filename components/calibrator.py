@@ -4,10 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from tfx import types
-from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import standard_artifacts
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions.errors import ShowtellError
 from captions.evidence import verdicts
@@ -15,15 +13,16 @@ from captions.evidence.audit import Audit, HeldOutCaption, Judgements
 from captions.metrics.facts import is_right
 from captions.storage import atomic
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver, digest
+from components.artifacts.cache_key import digest
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving
 from components.artifacts.types import Artifacts, EncodedExamples, ModelAudit, folder
+from components.base import BeamComponent
 from components.beam import held
 from components.beam.jobs import JobExecutor
 from components.gate import predictions
 from components.gate.held_out import HeldOut
-from components.gate.refutation import SpotChecks, is_in_doubt
+from components.gate.refutation import SpotChecks
 from trainer.confidence import calibration, reliability
 from trainer.confidence.reasons import OWN_FAULTS
 from trainer.confidence.settings import ConfidenceSettings
@@ -34,10 +33,8 @@ from trainer.stored import card
 
 class Executor(JobExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
-        encoded, model = (
-            Encoded(folder(inputs, "encoded")),
-            layout.saved_model(folder(inputs, "trained")),
-        )
+        encoded = Encoded(folder(inputs, "encoded"))
+        model = layout.saved_model(folder(inputs, "trained"))
         about, splits = card.read_card(model), _held_out(encoded, model)
         records = [record for each in splits.values() for record in each]
         requests = [Request(r.hash, context=r.context(about.context)) for r in records]
@@ -123,42 +120,15 @@ def _fit(
     """With what spot checks say of these weights, and of the models before them."""
     if not (properties.get("reviews") and properties.get("serving")):
         return calibration.fit(audit, furthest, precision)
-    serving, said = (
-        Serving(Path(properties["serving"])),
-        verdicts.Verdicts(Path(properties["reviews"])),
-    )
-    own = SpotChecks(about, serving, said)
+    serving = Serving(Path(properties["serving"]))
+    said = verdicts.Verdicts(Path(properties["reviews"]))
+    own, served = SpotChecks(about, serving, said), SpotChecks.of_served(serving, said)
     is_settled = own.refute(precision) or own.bear_out(precision)
-    on_trial = not is_settled and is_in_doubt(serving, said, precision)
+    on_trial = not is_settled and served is not None and served.leave_in_doubt(precision)
     return calibration.fit(audit, furthest, precision, own.refute, on_trial)
 
 
-class Driver(KeyDriver):
-    VERSION = "2"
-
-    def observe(self, info: ExecutionInfo) -> dict[str, str]:
-        said = _judgements(info.exec_properties)
-        return {"judged": digest({photo: sorted(each.items()) for photo, each in said.items()})}
-
-
-class Spec(types.ComponentSpec):
-    PARAMETERS = {
-        "precision": ExecutionParameter(type=float),
-        "predictions": ExecutionParameter(type=str),
-        "reviews": ExecutionParameter(type=str, optional=True),
-        "serving": ExecutionParameter(type=str, optional=True),
-    }
-    INPUTS = {
-        "encoded": ChannelParameter(type=EncodedExamples),
-        "trained": ChannelParameter(type=standard_artifacts.Model),
-    }
-    OUTPUTS = {
-        "model": ChannelParameter(type=standard_artifacts.Model),
-        "audit": ChannelParameter(type=ModelAudit),
-    }
-
-
-class Calibrator(base_beam_component.BaseBeamComponent):
+class Calibrator(BeamComponent):
     """Outputs the Trainer's `model` with a confidence and, if the evidence allows, a promise.
 
     `predictions` is the Evaluator's, which then captions no photo again. `reviews` has verdicts.
@@ -166,9 +136,10 @@ class Calibrator(base_beam_component.BaseBeamComponent):
     model must pass spot checks before it publishes.
     """
 
-    SPEC_CLASS = Spec
-    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
-    DRIVER_CLASS = Driver
+    VERSION = "2"
+    EXECUTOR = Executor
+    INPUTS = {"encoded": EncodedExamples, "trained": standard_artifacts.Model}
+    OUTPUTS = {"model": standard_artifacts.Model, "audit": ModelAudit}
 
     def __init__(
         self,
@@ -180,14 +151,15 @@ class Calibrator(base_beam_component.BaseBeamComponent):
         serving: Path | None = None,
     ) -> None:
         super().__init__(
-            Spec(
-                encoded=encoded,
-                trained=model,
-                precision=confidence.precision if confidence else 0.0,
-                predictions=str(predictions),
-                reviews=reviews and str(reviews),
-                serving=serving and str(serving),
-                model=types.Channel(type=standard_artifacts.Model),
-                audit=types.Channel(type=ModelAudit),
-            )
+            encoded=encoded,
+            trained=model,
+            precision=confidence.precision if confidence else 0.0,
+            predictions=predictions,
+            reviews=reviews,
+            serving=serving,
         )
+
+    @classmethod
+    def observe(cls, info: ExecutionInfo) -> dict[str, str]:
+        said = _judgements(info.exec_properties)
+        return {"judged": digest({photo: sorted(each.items()) for photo, each in said.items()})}

@@ -1,30 +1,26 @@
 """Evaluator: caption held-out photos with the exported model, score them, and judge."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tfx import types
-from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.orchestration.portable.data_types import ExecutionInfo
-from tfx.types import standard_artifacts
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.types.standard_artifacts import Model, ModelBlessing, ModelEvaluation
 
-from captions.errors import InputError
 from captions.evidence.verdicts import Verdicts
 from captions.storage import atomic
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver, digest
+from components.artifacts.cache_key import digest
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving, stamp
 from components.artifacts.types import Artifacts, EncodedExamples, folder
+from components.base import BeamComponent
 from components.beam import held
 from components.beam.jobs import JobExecutor
 from components.gate import details
 from components.gate.evaluation import Evaluation
 from components.gate.refutation import SpotChecks
 from components.settings import GateSettings
-from trainer.stored.card import read_card
 
 
 class Executor(JobExecutor):
@@ -53,60 +49,16 @@ class Executor(JobExecutor):
         outputs["blessing"][0].set_int_custom_property("blessed", int(judged["blessed"]))
 
 
-class Driver(KeyDriver):
-    VERSION = "6"
-
-    def observe(self, info: ExecutionInfo) -> dict[str, str]:
-        serving = Serving(Path(info.exec_properties["serving"]))
-        inputs = sorted(artifacts[0].uri for artifacts in info.input_dict.values())
-        question = digest(inputs, info.exec_properties["gate"], self.VERSION)
-        # If the answer to this very question made the last push, it still stands: ask it as it
-        # was asked then, so that the cache answers and the model is not compared with itself.
-        if current := serving.current():
-            release = current.release
-            intact = release.get("stamp") == stamp(current.path)
-            if intact and release.get("cache", {}).get("question") == question:
-                return release["cache"]
-        refuted = "yes" if _is_refuted(serving, info.exec_properties.get("reviews")) else ""
-        return {"question": question, "served": serving.state(), "refuted": refuted}
-
-
-def _is_refuted(serving: Serving, reviews: str | None) -> bool:
-    """Whether spot checks have refuted the served model's promise."""
-    with suppress(InputError):  # the executor reports a model that cannot be read
-        current = serving.current()
-        if reviews and current and (card := read_card(current.path)).promise:
-            checks = SpotChecks(card, serving, Verdicts(Path(reviews)))
-            return checks.refute(card.promise["precision"])
-    return False
-
-
-class Spec(types.ComponentSpec):
-    PARAMETERS = {
-        "gate": ExecutionParameter(type=str),
-        "serving": ExecutionParameter(type=str),
-        "predictions": ExecutionParameter(type=str),
-        "reviews": ExecutionParameter(type=str, optional=True),
-    }
-    INPUTS = {
-        "encoded": ChannelParameter(type=EncodedExamples),
-        "model": ChannelParameter(type=standard_artifacts.Model),
-    }
-    OUTPUTS = {
-        "evaluation": ChannelParameter(type=standard_artifacts.ModelEvaluation),
-        "blessing": ChannelParameter(type=standard_artifacts.ModelBlessing),
-    }
-
-
-class Evaluator(base_beam_component.BaseBeamComponent):
+class Evaluator(BeamComponent):
     """Judges `model` against the one served from `serving`. Captions are kept in `predictions`.
 
     With `reviews`, a served promise that spot checks refuted holds no candidate back.
     """
 
-    SPEC_CLASS = Spec
-    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
-    DRIVER_CLASS = Driver
+    VERSION = "6"
+    EXECUTOR = Executor
+    INPUTS = {"encoded": EncodedExamples, "model": Model}
+    OUTPUTS = {"evaluation": ModelEvaluation, "blessing": ModelBlessing}
 
     def __init__(
         self,
@@ -118,14 +70,27 @@ class Evaluator(base_beam_component.BaseBeamComponent):
         reviews: Path | None = None,
     ) -> None:
         super().__init__(
-            Spec(
-                encoded=encoded,
-                model=model,
-                gate=settings.model_dump_json(exclude_unset=True),
-                serving=str(serving),
-                predictions=str(predictions),
-                reviews=reviews and str(reviews),
-                evaluation=types.Channel(type=standard_artifacts.ModelEvaluation),
-                blessing=types.Channel(type=standard_artifacts.ModelBlessing),
-            )
+            encoded=encoded,
+            model=model,
+            gate=settings.model_dump_json(exclude_unset=True),
+            serving=serving,
+            predictions=predictions,
+            reviews=reviews,
         )
+
+    @classmethod
+    def observe(cls, info: ExecutionInfo) -> dict[str, str]:
+        serving = Serving(Path(info.exec_properties["serving"]))
+        inputs = sorted(artifacts[0].uri for artifacts in info.input_dict.values())
+        question = digest(inputs, info.exec_properties["gate"], cls.VERSION)
+        # If the answer to this very question made the last push, it still stands: ask it as it
+        # was asked then, so that the cache answers and the model is not compared with itself.
+        if current := serving.current():
+            release = current.release
+            intact = release.get("stamp") == stamp(current.path)
+            if intact and release.get("cache", {}).get("question") == question:
+                return release["cache"]
+        reviews = info.exec_properties.get("reviews")
+        checks = reviews and SpotChecks.of_served(serving, Verdicts(Path(reviews)))
+        refuted = "yes" if checks and checks.refute_the_promise else ""
+        return {"question": question, "served": serving.state(), "refuted": refuted}

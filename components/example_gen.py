@@ -12,10 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tfx import types
-from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import standard_artifacts
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
@@ -31,8 +29,9 @@ from captions.storage import atomic
 from captions.storage.files import Files
 from captions.text.tokenizer import tokenize
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver, digest
+from components.artifacts.cache_key import digest
 from components.artifacts.types import Artifacts, HomeState, declare_splits, folder
+from components.base import BeamComponent
 from components.beam.jobs import JobExecutor
 from components.beam.storage import files_for
 from trainer.data.records import Record, write_shard
@@ -41,6 +40,7 @@ PHOTOS_PER_INSPECTION = 256
 # Small enough to spread over workers and to redo after a failure.
 SHARD_BYTES = 64 * 2**20
 SHARD_PHOTOS = 2048
+_OUTPUTS = ("examples", "captions")
 
 
 def _inspect(
@@ -123,74 +123,47 @@ def plan_shards(members: Sequence[survey.Checked], seed: int) -> dict[str, list[
 class Executor(JobExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
         data = DataSettings.model_validate_json(properties["data"])
-        keep_case = bool(properties["keep_case"])
         state = layout.read(folder(inputs, "state") / layout.STATE) if inputs.get("state") else {}
-        ids = PhotoIds.from_json(state["splits"]) if state else PhotoIds(eval_share=data.eval_share)
+        ids = PhotoIds(eval_share=data.eval_share)
+        if state:
+            ids = replace(PhotoIds.from_json(state["splits"]), home=Path(state["home"]))
         standing = [
             verdicts.Verdict(**each | {"path": Path(each["path"])})
             for each in state.get("verdicts", [])
         ]
-        home = Path(state["home"]) if state else None
-        ids = replace(ids, home=home)
-        found = self._survey(data, keep_case, ids, standing)
-        filled = {name: members for name, members in found.splits.items() if members}
-        summary = found.summary()
-        del summary["vocabulary"]  # Transform's job, with settings that this step does not read
-        summary |= {
-            "corrected": [c.hash for c in found.splits["train"] if c.review == "corrected"],
+        found = self._survey(data, bool(properties["keep_case"]), ids, standing)
+        summary = _summary(found) | {
             "fingerprint": (state or properties)["fingerprint"],
             "synthetic": state.get("synthetic", False),
-            # Unlike that, the same for a copy of the data.
-            "content": digest(
-                {
-                    name: sorted(
-                        (one.hash, one.photo.captions, sorted(one.photo.labels.items()))
-                        for one in members
-                    )
-                    for name, members in filled.items()
-                }
-            ),
-            "keep_case": keep_case,
-            "context": data.context,
-            "facts": data.facts,
         }
-        _announce(summary, found, Path(properties["skipped_list"]))
-        try:
-            found.require_usable()
-        except InputError as error:
-            where = f" The list is in {properties['skipped_list']}." if found.skipped else ""
-            raise InputError(f"{error}{where}") from None
+        _report_and_check(found, summary, Path(properties["skipped_list"]))
+        self._write_splits(found, ids, outputs)
 
-        examples, captions = folder(outputs, "examples"), folder(outputs, "captions")
-        planned = [
-            (shard, layout.split(examples, split) / name, layout.split(captions, split) / name)
-            for split, members in filled.items()
-            for name, shard in plan_shards(members, data.seed).items()
-        ]
-        jobs = [
-            partial(_write_shards, shard, keep_case, full, bare, ids.by_file)
-            for shard, full, bare in planned
-        ]
-        self.map_jobs("Writing shards", jobs, [len(shard) for shard, *_ in planned])
-        declare_splits(outputs, "examples", filled)
-        declare_splits(outputs, "captions", filled)
-        atomic.write_json(captions / layout.SUMMARY, summary)
-        atomic.write_json(captions / layout.WORD_COUNTS, found.word_counts)
-        copies = [sorted({one.hash for one in same}) for same in found.copies()]
-        atomic.write_json(captions / layout.COPIES, copies)
-        groups = [sorted({one.hash for one in same}) for same in found.products()]
-        atomic.write_json(captions / layout.GROUPS, groups)
-        photos = [one for members in filled.values() for one in members]
-        atomic.write_json(captions / layout.RECOLOURED, [p.hash for p in photos if p.recoloured])
-        theirs = ((p.file_hash, caption) for p in photos for caption in p.photo.references)
-        Pictures(home).record(sorted((one.picture, one.file_hash) for one in photos))
-        authorship.record(home, theirs, PERSON, authorship.IN_THE_DATA)
-        if not ids.by_file:
-            ids = ids.updated(PhotoIds(noted={p.file_hash: p.hash for p in photos if p.converted}))
-        if drawn(found.photos, data):
-            ids = ids.updated(PhotoIds(eval_share=found.settings.eval_share))
-        placed = placement.to_remember(photos, ids, found.settings)
-        atomic.write_json(captions / layout.PHOTO_IDS, ids.stored() | {"placed": placed})
+        photos = [one for members in found.splits.values() for one in members]
+        _note_in_the_home(photos, ids.home)
+        files = {
+            layout.SUMMARY: summary,
+            layout.WORD_COUNTS: found.word_counts,
+            layout.COPIES: [sorted({one.hash for one in same}) for same in found.copies()],
+            layout.GROUPS: [sorted({one.hash for one in same}) for same in found.products()],
+            layout.RECOLOURED: [one.hash for one in photos if one.recoloured],
+            layout.PHOTO_IDS: _photo_ids(found, photos, ids, data),
+        }
+        for name, value in files.items():
+            atomic.write_json(folder(outputs, "captions") / name, value)
+
+    def _write_splits(self, found: survey.Survey, ids: PhotoIds, outputs: Artifacts) -> None:
+        splits = [name for name, members in found.splits.items() if members]
+        jobs, sizes = [], []
+        for split in splits:
+            for name, shard in plan_shards(found.splits[split], found.settings.seed).items():
+                full, bare = (layout.split(folder(outputs, key), split) / name for key in _OUTPUTS)
+                keep_case = found.vocabulary.keep_case
+                jobs.append(partial(_write_shards, shard, keep_case, full, bare, ids.by_file))
+                sizes.append(len(shard))
+        self.map_jobs("Writing shards", jobs, sizes)
+        for key in _OUTPUTS:
+            declare_splits(outputs, key, splits)
 
     def _survey(
         self,
@@ -211,65 +184,81 @@ class Executor(JobExecutor):
         return survey.survey(listed, placed, data, vocabulary, standing)
 
 
-def _announce(summary: dict[str, Any], found: survey.Survey, skipped_list: Path) -> None:
+def _summary(found: survey.Survey) -> dict[str, Any]:
+    summary = found.summary()
+    del summary["vocabulary"]  # Transform's job, with settings that this step does not read
+    content = {
+        name: sorted((c.hash, c.photo.captions, sorted(c.photo.labels.items())) for c in members)
+        for name, members in found.splits.items()
+        if members
+    }
+    return summary | {
+        "corrected": [one.hash for one in found.splits["train"] if one.review == "corrected"],
+        "content": digest(content),  # unlike the fingerprint, the same for a copy of the data
+        "keep_case": found.vocabulary.keep_case,
+        "context": found.settings.context,
+        "facts": found.settings.facts,
+    }
+
+
+def _report_and_check(found: survey.Survey, summary: dict[str, Any], skipped_list: Path) -> None:
     sizes = ", ".join(f"{len(members):,} {name}" for name, members in found.splits.items())
     progress.say(f"Photos ({summary['format']}): {sizes}.")
     # Outside the artifact, which TFX deletes when too much is skipped and the step fails.
     atomic.write_json(skipped_list, summary["skipped"])
     if found.skipped:
         progress.warn(f"Skipped {len(found.skipped):,} items. The reasons are in {skipped_list}.")
+    try:
+        found.require_usable()
+    except InputError as error:
+        where = f" The list is in {skipped_list}." if found.skipped else ""
+        raise InputError(f"{error}{where}") from None
 
 
-class Driver(KeyDriver):
-    VERSION = "5"
-
-    def observe(self, info: ExecutionInfo) -> dict[str, str]:
-        if info.input_dict.get("state"):
-            return {}  # that is another artifact whenever the data has changed
-        data = DataSettings.model_validate_json(info.exec_properties["data"])
-        return {"fingerprint": dataset.fingerprint(data, files_for(data.path))}
+def _note_in_the_home(photos: list[survey.Checked], home: Path | None) -> None:
+    """Record each photo's identity, and that people wrote the captions in the data."""
+    Pictures(home).record(sorted((one.picture, one.file_hash) for one in photos))
+    theirs = ((one.file_hash, caption) for one in photos for caption in one.photo.references)
+    authorship.record(home, theirs, PERSON, authorship.IN_THE_DATA)
 
 
-class Spec(types.ComponentSpec):
-    PARAMETERS = {
-        "data": ExecutionParameter(type=str),
-        "keep_case": ExecutionParameter(type=int),
-        "skipped_list": ExecutionParameter(type=str),
-    }
-    INPUTS = {"state": ChannelParameter(type=HomeState, optional=True)}
-    OUTPUTS = {
-        "examples": ChannelParameter(type=standard_artifacts.Examples),
-        "captions": ChannelParameter(type=standard_artifacts.Examples),
-    }
+def _photo_ids(
+    found: survey.Survey, photos: list[survey.Checked], ids: PhotoIds, data: DataSettings
+) -> dict[str, Any]:
+    """What a home must remember, so that later runs put these photos in the same splits."""
+    if not ids.by_file:
+        ids = ids.updated(PhotoIds(noted={p.file_hash: p.hash for p in photos if p.converted}))
+    if drawn(found.photos, data):
+        ids = ids.updated(PhotoIds(eval_share=found.settings.eval_share))
+    return ids.stored() | {"placed": placement.to_remember(photos, ids, found.settings)}
 
 
-class CaptionExampleGen(base_beam_component.BaseBeamComponent):
+class CaptionExampleGen(BeamComponent):
     """Outputs `examples`, one record per photo, and `captions`, the same without photo bytes.
 
     With ImportHome's `state`, reviewed captions are used, and trained photos never leave `train`.
     """
 
-    SPEC_CLASS = Spec
-    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
-    DRIVER_CLASS = Driver
+    VERSION = "5"
+    EXECUTOR = Executor
+    INPUTS = {"state": HomeState}
+    OPTIONAL_INPUTS = ("state",)
+    OUTPUTS = dict.fromkeys(_OUTPUTS, standard_artifacts.Examples)
 
     def __init__(
         self,
         data: DataSettings,
         skipped_list: Path,
         keep_case: bool = False,
-        hash_files: bool = True,
+        *,
         state: types.BaseChannel | None = None,
     ) -> None:
-        if not hash_files:
-            raise InputError("A photo is known by the hash of its file. Leave out hash_files.")
-        super().__init__(
-            Spec(
-                data=json.dumps(data.as_given()),
-                keep_case=int(keep_case),
-                skipped_list=str(skipped_list),
-                state=state,
-                examples=types.Channel(type=standard_artifacts.Examples),
-                captions=types.Channel(type=standard_artifacts.Examples),
-            )
-        )
+        given = json.dumps(data.as_given())
+        super().__init__(data=given, keep_case=keep_case, skipped_list=skipped_list, state=state)
+
+    @classmethod
+    def observe(cls, info: ExecutionInfo) -> dict[str, str]:
+        if info.input_dict.get("state"):
+            return {}  # that is another artifact whenever the data has changed
+        data = DataSettings.model_validate_json(info.exec_properties["data"])
+        return {"fingerprint": dataset.fingerprint(data, files_for(data.path))}

@@ -11,17 +11,15 @@ from typing import Any
 from apache_beam.runners.direct.direct_runner import SwitchingDirectRunner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from tfx import types
-from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.types import artifact_utils, standard_artifacts
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions import progress
 from captions.storage import atomic
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver
 from components.artifacts.encoded import CaptionShards, Encoded
 from components.artifacts.types import Artifacts, EncodedExamples, declare_splits, folder, shards
+from components.base import BeamComponent
 from components.beam import held
 from components.beam.jobs import JobExecutor
 from components.gate.neighbours import edited_copies
@@ -42,7 +40,7 @@ _GFLOP_PER_JOB, _GPU_FACTOR = 3000, 20  # a slow encoder gets fewer, so that pro
 
 
 @dataclass
-class Job:
+class PhotoBatch:
     """Photos to encode. Scored photos need `exact`: the served model's float32 arithmetic."""
 
     exact: bool
@@ -68,7 +66,7 @@ class Worker:
         self._encoders: dict[bool, FrozenEncoder] = {}
         self._loading = threading.Lock()  # a worker's threads share this
 
-    def encode(self, job: Job) -> None:
+    def encode(self, job: PhotoBatch) -> None:
         with self._loading:
             if job.exact not in self._encoders:
                 self._encoders[job.exact] = FrozenEncoder(self._backbone, job.exact)
@@ -77,7 +75,7 @@ class Worker:
         self._store.add(list(photos), vectors, grids, encoder.exact)
 
 
-def _encode(described: str, store: Path, job: Job) -> None:
+def _encode(described: str, store: Path, job: PhotoBatch) -> None:
     def load() -> Worker:
         backbone = Backbone.model_validate_json(described)
         return Worker(backbone, FeatureStore(store, backbone.grid_size))
@@ -85,20 +83,20 @@ def _encode(described: str, store: Path, job: Job) -> None:
     held.model((described, store), load).encode(job)
 
 
-def plan_jobs(wanted: Iterable[tuple[Path, str]], exact: bool, size: int) -> Iterator[Job]:
+def plan_jobs(wanted: Iterable[tuple[Path, str]], exact: bool, size: int) -> Iterator[PhotoBatch]:
     """Full jobs, even when the new photos are scattered over many shards."""
-    job = Job(exact)
+    job = PhotoBatch(exact)
     for shard, photo in wanted:
         job.wanted.setdefault(shard, set()).add(photo)
         if len(job) == size:
             yield job
-            job = Job(exact)
+            job = PhotoBatch(exact)
     if job.wanted:
         yield job
 
 
 def _places(examples: Path, captions: Path, splits: Iterable[str]) -> dict[str, Path]:
-    """The photo shard that holds each hash, learnt from its twin without photos."""
+    """The photo shard that holds each hash, learnt from its caption-only copy."""
     return {
         record.hash: layout.split(examples, split) / shard.name
         for split in splits
@@ -132,7 +130,7 @@ class Executor(JobExecutor):
         scored = _places(examples, captions, ["eval", "test"])
         trained = _places(examples, captions, ["train"])
         trained = {photo: shard for photo, shard in trained.items() if photo not in scored}
-        jobs: list[Job] = []
+        jobs: list[PhotoBatch] = []
         for places, exact in ((trained, backbone.encoder.precision == "float32"), (scored, True)):
             missing = set(store.missing(list(places), exact))
             wanted = ((shard, photo) for photo, shard in places.items() if photo in missing)
@@ -176,35 +174,13 @@ class Executor(JobExecutor):
         return isinstance(self._make_beam_pipeline().runner, FnApiRunner | SwitchingDirectRunner)
 
 
-class Driver(KeyDriver):
-    VERSION = f"2, features {PREPROCESSING_VERSION}"
-
-    def observe(self, info: ExecutionInfo) -> dict[str, str]:
-        backbone, store_folder = _locate(info.exec_properties)
-        store_id = inventory.verify(store_folder, quick=True)
-        return {"store": f"{store_folder.name} {store_id} {backbone.weights.path}"}
-
-
-class Spec(types.ComponentSpec):
-    PARAMETERS = {
-        "model": ExecutionParameter(type=str),
-        "encoder": ExecutionParameter(type=str),
-        "grid": ExecutionParameter(type=int),
-        "features": ExecutionParameter(type=str),
-    }
-    INPUTS = {
-        "examples": ChannelParameter(type=standard_artifacts.Examples),
-        "captions": ChannelParameter(type=standard_artifacts.Examples),
-    }
-    OUTPUTS = {"encoded": ChannelParameter(type=EncodedExamples)}
-
-
-class ImageEncoder(base_beam_component.BaseBeamComponent):
+class ImageEncoder(BeamComponent):
     """Fills the store under `features`. Its output `encoded` points there, and at the photos."""
 
-    SPEC_CLASS = Spec
-    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
-    DRIVER_CLASS = Driver
+    VERSION = f"2, features {PREPROCESSING_VERSION}"
+    EXECUTOR = Executor
+    INPUTS = {"examples": standard_artifacts.Examples, "captions": standard_artifacts.Examples}
+    OUTPUTS = {"encoded": EncodedExamples}
 
     def __init__(
         self,
@@ -216,13 +192,16 @@ class ImageEncoder(base_beam_component.BaseBeamComponent):
         model: ModelSettings | None = None,
     ) -> None:
         super().__init__(
-            Spec(
-                examples=shards(examples, "examples"),
-                captions=shards(captions, "captions"),
-                model=(model or ModelSettings()).model_dump_json(include={"name", "weights"}),
-                encoder=settings.model_dump_json(),
-                grid=int(grid),
-                features=str(features),
-                encoded=types.Channel(type=EncodedExamples),
-            )
+            examples=shards(examples, "examples"),
+            captions=shards(captions, "captions"),
+            model=(model or ModelSettings()).model_dump_json(include={"name", "weights"}),
+            encoder=settings.model_dump_json(),
+            grid=grid,
+            features=features,
         )
+
+    @classmethod
+    def observe(cls, info: ExecutionInfo) -> dict[str, str]:
+        backbone, store_folder = _locate(info.exec_properties)
+        store_id = inventory.verify(store_folder, quick=True)
+        return {"store": f"{store_folder.name} {store_id} {backbone.weights.path}"}

@@ -5,18 +5,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tfx import types
-from tfx.dsl.components.base import base_component, base_executor, executor_spec
+from tfx.dsl.components.base import base_executor
 from tfx.orchestration.portable.data_types import ExecutionInfo
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from captions.evidence import verdicts
 from captions.readers import dataset
 from captions.settings import DataSettings
 from captions.storage import atomic, checksums
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver, digest
+from components.artifacts.cache_key import digest
 from components.artifacts.types import Artifacts, HomeState, folder
+from components.base import Component
 from components.beam.storage import files_for
 
 
@@ -33,10 +32,19 @@ class Executor(base_executor.BaseExecutor):
         atomic.write_json(folder(outputs, "state") / layout.STATE, state)
 
 
-class Driver(KeyDriver):
-    VERSION = "2"
+class ImportHome(Component):
+    """Outputs `state`: the verdicts, and the splits as they stood when this data was first seen."""
 
-    def observe(self, info: ExecutionInfo) -> dict[str, str]:
+    VERSION = "2"
+    EXECUTOR = Executor
+    OUTPUTS = {"state": HomeState}
+
+    def __init__(self, data: DataSettings, synthetic: bool, splits: Path, reviews: Path) -> None:
+        given = json.dumps(data.as_given())
+        super().__init__(data=given, synthetic=synthetic, splits=splits, reviews=reviews)
+
+    @classmethod
+    def observe(cls, info: ExecutionInfo) -> dict[str, str]:
         """Not the splits: every run adds to them, and the same photos are split the same again."""
         data = DataSettings.model_validate_json(info.exec_properties["data"])
         fingerprint = dataset.fingerprint(data, files_for(data.path))
@@ -46,33 +54,3 @@ class Driver(KeyDriver):
             for v in verdicts.standing(Path(info.exec_properties["reviews"]))
         )
         return {"fingerprint": digest(fingerprint, reviewed) if reviewed else fingerprint}
-
-
-class Spec(types.ComponentSpec):
-    PARAMETERS = {
-        "data": ExecutionParameter(type=str),
-        "synthetic": ExecutionParameter(type=int),
-        "splits": ExecutionParameter(type=str),
-        "reviews": ExecutionParameter(type=str),
-    }
-    INPUTS: dict[str, ChannelParameter] = {}
-    OUTPUTS = {"state": ChannelParameter(type=HomeState)}
-
-
-class ImportHome(base_component.BaseComponent):
-    """Outputs `state`: the verdicts, and the splits as they stood when this data was first seen."""
-
-    SPEC_CLASS = Spec
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
-    DRIVER_CLASS = Driver
-
-    def __init__(self, data: DataSettings, synthetic: bool, splits: Path, reviews: Path) -> None:
-        super().__init__(
-            Spec(
-                data=json.dumps(data.as_given()),
-                synthetic=int(synthetic),
-                splits=str(splits),
-                reviews=str(reviews),
-                state=types.Channel(type=HomeState),
-            )
-        )

@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 from tfx import components, types
 from tfx.components.pusher import executor as stock
-from tfx.dsl.components.base import executor_spec
 from tfx.orchestration.portable.data_types import ExecutionInfo
 from tfx.proto import pusher_pb2
 from tfx.utils import proto_utils
@@ -15,9 +14,9 @@ from tfx.utils import proto_utils
 from captions.errors import ShowtellError
 from captions.storage import atomic
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver
 from components.artifacts.serving import Serving, Version
 from components.artifacts.types import Artifacts, folder
+from components.base import Versioned
 from trainer.export.trial import try_out
 
 
@@ -54,16 +53,10 @@ class Executor(stock.Executor):
         raise ShowtellError("The served model changed after the gate had judged. Run again.")
 
 
-class Driver(KeyDriver):
-    def observe(self, info: ExecutionInfo) -> dict[str, str]:
-        return {"never_cached": uuid.uuid4().hex}  # only `serving/` knows if a push is due
-
-
-class Pusher(components.Pusher):
+class Pusher(Versioned, components.Pusher):
     """Copies a model that our Evaluator blessed to `serving/N`, unless it is served already."""
 
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
-    DRIVER_CLASS = Driver
+    EXECUTOR = Executor
 
     def __init__(self, model: types.BaseChannel, blessing: types.BaseChannel, serving: Path):
         filesystem = pusher_pb2.PushDestination.Filesystem(base_directory=str(serving))
@@ -72,3 +65,7 @@ class Pusher(components.Pusher):
             model_blessing=blessing,
             push_destination=pusher_pb2.PushDestination(filesystem=filesystem),
         )
+
+    @classmethod
+    def observe(cls, info: ExecutionInfo) -> dict[str, str]:
+        return {"never_cached": uuid.uuid4().hex}  # only `serving/` knows if a push is due

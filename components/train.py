@@ -1,6 +1,5 @@
 """Trainer: TFX's, with the `run_fn` that hands its artifacts to the trainer package."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,19 +7,13 @@ from typing import Any
 from tfx import components, types
 from tfx.components.trainer import executor as stock
 from tfx.components.trainer.fn_args_utils import FnArgs
-from tfx.dsl.components.base import base_component, executor_spec
-from tfx.orchestration.portable.data_types import ExecutionInfo
-from tfx.proto import trainer_pb2
-from tfx.types import standard_artifacts, standard_component_specs
-from tfx.types.component_spec import ChannelParameter
 
 from captions import progress
 from captions.storage import atomic
 from captions.text.vocabulary import count_words, unknown_rate, unknown_warning
 from components import training_job
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver
-from components.artifacts.types import Artifacts, EncodedExamples, as_examples, folder
+from components.artifacts.types import Artifacts
 from components.gate import drift
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.data.records import Record
@@ -29,12 +22,7 @@ from trainer.export import saved_model
 from trainer.hardware import machine
 from trainer.model.family import family
 from trainer.model.interface import ModelSpec
-from trainer.settings import (
-    DecoderSettings,
-    ModelSettings,
-    SearchSettings,
-    TrainSettings,
-)
+from trainer.settings import DecoderSettings, ModelSettings, SearchSettings, TrainSettings
 from trainer.training import run
 
 
@@ -85,46 +73,22 @@ def run_fn(args: FnArgs) -> None:
         },
     }
     model = Path(args.serving_model_dir)
-    saved_model.export(
-        job,
-        search,
-        model,
-        about,
-        encoded.captions.photo_ids(),
-        held_out.trained,
-        others,
-    )
+    photo_ids = encoded.captions.photo_ids()
+    saved_model.export(job, search, model, about, photo_ids, held_out.trained, others)
     used = [str(path) for member in members for path in run.folders(member)]
     atomic.write_json(Path(args.model_run_dir) / layout.CHECKPOINTS, used)
 
 
 class Executor(stock.GenericExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
-        examples = as_examples(folder(inputs, "examples"), like=inputs["examples"][0])
-        properties = training_job.with_run_id(properties, self._context)
+        inputs, properties = training_job.for_stock_executor(inputs, properties, self._context)
         try:
-            super().Do({**inputs, "examples": [examples]}, outputs, properties)
+            super().Do(inputs, outputs, properties)
         finally:
             machine.release_memory()
 
 
-class Driver(KeyDriver):
-    VERSION = f"2, training {run.VERSION}, export {saved_model.VERSION}"
-
-    def observe(self, info: ExecutionInfo) -> dict[str, str]:
-        config = json.loads(info.exec_properties["custom_config"])
-        decoders = [config["decoder"], *(each["decoder"] for each in config["ensemble"]["members"])]
-        return training_job.observe(info, [each["name"] for each in decoders if "name" in each])
-
-
-class Spec(standard_component_specs.TrainerSpec):
-    INPUTS = {
-        **standard_component_specs.TrainerSpec.INPUTS,
-        "examples": ChannelParameter(type=EncodedExamples),
-    }
-
-
-class Trainer(components.Trainer):
+class Trainer(training_job.TrainingComponent, components.Trainer):
     """Trains under `checkpoints`, where a retry resumes, and exports a SavedModel.
 
     `serving` is where a warm start looks for its model. `model` must be the ImageEncoder's.
@@ -132,9 +96,9 @@ class Trainer(components.Trainer):
     nothing until a Calibrator, which takes `confidence` from it unless given its own, has run.
     """
 
-    SPEC_CLASS = Spec
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
-    DRIVER_CLASS = Driver
+    VERSION = f"2, training {run.VERSION}, export {saved_model.VERSION}"
+    EXECUTOR = Executor
+    SPEC_CLASS = components.Trainer.SPEC_CLASS
 
     def __init__(
         self,
@@ -157,16 +121,5 @@ class Trainer(components.Trainer):
             "search": family(model.name).with_defaults(search, "search").as_given(),
             "confidence": (confidence or ConfidenceSettings()).model_dump(),
         }
-        # Through the class: TFX reloads this module to find run_fn, which makes another Spec.
-        spec = self.SPEC_CLASS(
-            examples=encoded,
-            transform_graph=transform_graph,
-            train_args=trainer_pb2.TrainArgs(),
-            eval_args=trainer_pb2.EvalArgs(),
-            run_fn=f"{__name__}.run_fn",
-            custom_config=json.dumps(config, sort_keys=True),
-            model=types.Channel(type=standard_artifacts.Model),
-            model_run=types.Channel(type=standard_artifacts.ModelRun),
-        )
-        # The stock constructor would build the stock spec, which takes any Examples.
-        base_component.BaseComponent.__init__(self, spec)
+        function = f"{__name__}.run_fn"
+        super().__init__(config, examples=encoded, transform_graph=transform_graph, run_fn=function)

@@ -1,4 +1,4 @@
-"""From the artifacts and the config of the Trainer or the Tuner to the trainer package's jobs."""
+"""What the Trainer and the Tuner share, and the training jobs that they make of their inputs."""
 
 import hashlib
 import json
@@ -10,12 +10,15 @@ from typing import Any
 from tfx.components.trainer.fn_args_utils import FnArgs
 from tfx.dsl.components.base.base_executor import BaseExecutor
 from tfx.orchestration.portable.data_types import ExecutionInfo
+from tfx.proto import trainer_pb2
 
 from captions import progress
 from captions.errors import InputError
 from components.artifacts.cache_key import digest, file_digest
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving
+from components.artifacts.types import Artifacts, EncodedExamples, as_examples, folder
+from components.base import Component
 from components.gate.held_out import HeldOut
 from components.transform import read_settings, read_words
 from trainer import decoders
@@ -25,6 +28,7 @@ from trainer.model.interface import ModelSpec
 from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
 from trainer.training import migration, run
 from trainer.training.job import Job
+from trainer.tuning.settings import TuneSettings
 
 Config = dict[str, Any]
 
@@ -47,20 +51,42 @@ def common_config(
     }
 
 
-def with_run_id(properties: dict[str, Any], context: BaseExecutor.Context | None) -> dict[str, Any]:
-    """Added at execution, so that it is no part of the cache key."""
-    config = json.loads(properties["custom_config"])
-    config["run_id"] = context and context.pipeline_run_id
-    return {**properties, "custom_config": json.dumps(config)}
+class TrainingComponent(Component):
+    """TFX's Trainer or Tuner, but with the ImageEncoder's output as its only kind of examples."""
+
+    INPUTS = {"examples": EncodedExamples}
+
+    def __init__(self, config: Config, **arguments: Any) -> None:
+        super().__init__(
+            train_args=trainer_pb2.TrainArgs(),
+            eval_args=trainer_pb2.EvalArgs(),
+            custom_config=json.dumps(config, sort_keys=True),
+            **arguments,
+        )
+
+    @classmethod
+    def observe(cls, info: ExecutionInfo) -> dict[str, str]:
+        config = json.loads(info.exec_properties["custom_config"])
+        names = [config["decoder"]["name"]]
+        if "tune" in config:
+            names += TuneSettings.model_validate(config["tune"]).decoder_names
+        else:
+            members = (member["decoder"] for member in config["ensemble"]["members"])
+            names += [decoder["name"] for decoder in members if "name" in decoder]
+        return {
+            "decoder_source": "".join(map(_decoder_digest, names)),
+            "withdrawn": digest(sorted(_withdrawn(config))),
+        }
 
 
-def observe(info: ExecutionInfo, decoder_names: list[str]) -> dict[str, str]:
-    """What a training depends on besides its inputs and settings, for the cache key."""
-    config = json.loads(info.exec_properties["custom_config"])
-    return {
-        "decoder_source": "".join(map(_decoder_digest, decoder_names)),
-        "withdrawn": digest(sorted(_withdrawn(config))),
-    }
+def for_stock_executor(
+    inputs: Artifacts, properties: Config, context: BaseExecutor.Context | None
+) -> tuple[Artifacts, Config]:
+    """Give the examples TFX's own type. Add the run's id now, to keep it out of the cache key."""
+    examples = as_examples(folder(inputs, "examples"), like=inputs["examples"][0])
+    run_id = context and context.pipeline_run_id
+    config = json.loads(properties["custom_config"]) | {"run_id": run_id}
+    return inputs | {"examples": [examples]}, properties | {"custom_config": json.dumps(config)}
 
 
 class Jobs:

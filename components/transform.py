@@ -8,7 +8,6 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from tfx import components, types
 from tfx.components.transform import executor as stock
-from tfx.dsl.components.base import executor_spec
 from tfx.proto import transform_pb2
 
 from captions.errors import InputError
@@ -16,9 +15,9 @@ from captions.settings import VocabularySettings
 from captions.storage import atomic
 from captions.text.tokenizer import tokenize
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver
 from components.artifacts.encoded import CaptionShards
 from components.artifacts.types import Artifacts, as_examples, folder, shards
+from components.base import Versioned
 from trainer.data.records import read_records, shards_in, write_shard
 
 _VOCABULARY = "words"
@@ -78,18 +77,14 @@ class Executor(stock.Executor):
         atomic.write_json(folder(outputs, "transform_graph") / _SETTINGS, settings.model_dump())
 
 
-class Driver(KeyDriver):
-    VERSION = "2"
-
-
-class Transform(components.Transform):
+class Transform(Versioned, components.Transform):
     """TFX's, set to write the vocabulary and to copy no example.
 
     Where `settings` leaves `keep_case` unset, it is CaptionExampleGen's.
     """
 
-    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
-    DRIVER_CLASS = Driver
+    VERSION = "2"
+    EXECUTOR = Executor
 
     def __init__(
         self, captions: types.BaseChannel, schema: types.BaseChannel, settings: VocabularySettings

@@ -1,6 +1,5 @@
 """Tuner: TFX's, with the `tuner_fn` that hands its artifacts to KerasTuner."""
 
-import json
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,17 +8,11 @@ from tfx import components, types
 from tfx.components.trainer.fn_args_utils import FnArgs
 from tfx.components.tuner import executor as stock
 from tfx.components.tuner.component import TunerFnResult
-from tfx.dsl.components.base import base_component, executor_spec
-from tfx.orchestration.portable.data_types import ExecutionInfo
-from tfx.proto import trainer_pb2
-from tfx.types import standard_artifacts, standard_component_specs
-from tfx.types.component_spec import ChannelParameter
 
 from captions.storage import atomic
 from components import training_job
 from components.artifacts import layout
-from components.artifacts.cache_key import KeyDriver
-from components.artifacts.types import Artifacts, EncodedExamples, as_examples, folder
+from components.artifacts.types import Artifacts, folder
 from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
 from trainer.training import run
 from trainer.training.job import Job
@@ -50,38 +43,21 @@ def tuner_fn(args: FnArgs) -> TunerFnResult:
 
 class Executor(stock.Executor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
-        examples = as_examples(folder(inputs, "examples"), like=inputs["examples"][0])
-        properties = training_job.with_run_id(properties, self._context)
+        inputs, properties = training_job.for_stock_executor(inputs, properties, self._context)
         with tempfile.TemporaryDirectory() as scratch:
-            tuner = stock.search({**inputs, "examples": [examples]}, properties, scratch, False)
+            tuner = stock.search(inputs, properties, scratch, False)
         stock.write_best_hyperparameters(tuner, outputs)
         best = tuner.get_best_hyperparameters()[0].values[NUMBER]
         trials = {"best": best, "trials": tuner.rows}
         atomic.write_json(folder(outputs, "tuner_results") / layout.TRIALS, trials)
 
 
-class Driver(KeyDriver):
-    VERSION = f"1, training {run.VERSION}"
-
-    def observe(self, info: ExecutionInfo) -> dict[str, str]:
-        config = json.loads(info.exec_properties["custom_config"])
-        tried = TuneSettings.model_validate(config["tune"]).decoder_names
-        return training_job.observe(info, [config["decoder"]["name"], *tried])
-
-
-class Spec(standard_component_specs.TunerSpec):
-    INPUTS = {
-        **standard_component_specs.TunerSpec.INPUTS,
-        "examples": ChannelParameter(type=EncodedExamples),
-    }
-
-
-class Tuner(components.Tuner):
+class Tuner(training_job.TrainingComponent, components.Tuner):
     """Trains its trials under the Trainer's `checkpoints`, so the best is not trained twice."""
 
-    SPEC_CLASS = Spec
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
-    DRIVER_CLASS = Driver
+    VERSION = f"1, training {run.VERSION}"
+    EXECUTOR = Executor
+    SPEC_CLASS = components.Tuner.SPEC_CLASS
 
     def __init__(
         self,
@@ -98,14 +74,9 @@ class Tuner(components.Tuner):
         config = training_job.common_config(
             model, decoder, train, checkpoints, serving, tensorboard
         )
-        spec = self.SPEC_CLASS(
+        super().__init__(
+            config | {"tune": tune.model_dump()},
             examples=encoded,
             transform_graph=transform_graph,
-            train_args=trainer_pb2.TrainArgs(),
-            eval_args=trainer_pb2.EvalArgs(),
             tuner_fn=f"{__name__}.tuner_fn",
-            custom_config=json.dumps(config | {"tune": tune.model_dump()}, sort_keys=True),
-            best_hyperparameters=types.Channel(type=standard_artifacts.HyperParameters),
-            tuner_results=types.Channel(type=standard_artifacts.TunerResults),
         )
-        base_component.BaseComponent.__init__(self, spec)  # as the Trainer does

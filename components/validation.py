@@ -6,31 +6,27 @@ from typing import Any
 from tensorflow_metadata.proto.v0 import anomalies_pb2
 from tfx import components
 from tfx.components.example_validator import executor as stock
-from tfx.components.schema_gen.import_schema_gen.component import (
-    ImportSchemaGen as StockImportSchemaGen,
-)
+from tfx.components.schema_gen.import_schema_gen import component as schema_gen
 from tfx.dsl.components.base import executor_spec
 from tfx.orchestration.portable.data_types import ExecutionInfo
 
 from captions.errors import InputError
-from components.artifacts.cache_key import KeyDriver, file_digest
+from components.artifacts.cache_key import file_digest
 from components.artifacts.types import Artifacts, folder
+from components.base import Versioned
 
 SCHEMA_FILE = Path(__file__).with_name("schema.pbtxt")
 
 
-class SchemaDriver(KeyDriver):
-    def observe(self, info: ExecutionInfo) -> dict[str, str]:
-        return {"content": file_digest([Path(info.exec_properties["schema_file"])])}
-
-
-class ImportSchemaGen(StockImportSchemaGen):
+class ImportSchemaGen(Versioned, schema_gen.ImportSchemaGen):
     """TFX's, but it notices an edit to the file."""
-
-    DRIVER_CLASS = SchemaDriver
 
     def __init__(self, schema_file: str | None = None) -> None:
         super().__init__(schema_file or str(SCHEMA_FILE))
+
+    @classmethod
+    def observe(cls, info: ExecutionInfo) -> dict[str, str]:
+        return {"content": file_digest([Path(info.exec_properties["schema_file"])])}
 
 
 class Executor(stock.Executor):

@@ -11,6 +11,7 @@ from trainer.stored.card import ModelCard, Onnx, read_card
 
 class SpotChecks:
     def __init__(self, card: ModelCard, serving: Serving, verdicts: Verdicts) -> None:
+        self._calibration = card.calibration
         promises = serving.promises_of(card.weights_id)
         if card.tested_precision:
             promises[card.source_id] = card.tested_precision
@@ -19,6 +20,19 @@ class SpotChecks:
             for saved_model, precision in promises.items()
             for model_id in (saved_model, Onnx(int8=False, made_from=saved_model).model_id)
         ]
+
+    @classmethod
+    def of_served(cls, serving: Serving, verdicts: Verdicts) -> "SpotChecks | None":
+        """None if no model is served, or if it cannot be read, which the gate reports."""
+        with suppress(InputError):
+            if current := serving.current():
+                return cls(read_card(current.path), serving, verdicts)
+        return None
+
+    @property
+    def refute_the_promise(self) -> bool:
+        """Whether they refute the precision that this model was calibrated for."""
+        return self._calibration is not None and self.refute(self._calibration.precision)
 
     def results(self, precision: float) -> list[bool]:
         """Those that were made under this promise or a higher one, oldest first.
@@ -37,17 +51,12 @@ class SpotChecks:
         is_enough = len(self.results(precision)) >= spot_checks.checks_needed(precision)
         return is_enough and not self.refute(precision)
 
+    def leave_in_doubt(self, precision: float) -> bool:
+        """Whether this model, or one before it, was refuted and no model has passed since.
 
-def is_in_doubt(serving: Serving, verdicts: Verdicts, precision: float) -> bool:
-    """Whether the served model, or one before it, was refuted and no model has passed since.
-
-    Its `eval` photos then backed a false promise, so they cannot back the next one by themselves.
-    """
-    with suppress(InputError):  # the gate reports a model that cannot be read
-        if (current := serving.current()) and (
-            fitted := (card := read_card(current.path)).calibration
-        ):
-            checks = SpotChecks(card, serving, verdicts)
-            is_untried = fitted.on_trial and not checks.bear_out(fitted.precision)
-            return is_untried or checks.refute(precision)
-    return False
+        Its `eval` photos then backed a false promise, so they cannot back the next one alone.
+        """
+        if not (fitted := self._calibration):
+            return False
+        is_untried = fitted.on_trial and not self.bear_out(fitted.precision)
+        return is_untried or self.refute(precision)

@@ -161,14 +161,14 @@ def summaries(result, steps, data):
 
 
 VERSIONS = {
-    "example_gen": example_gen.Driver.VERSION,
-    "baseline": baseline.Driver.VERSION,
-    "transform": transform.Driver.VERSION,
-    "image_encoder": image_encoder.Driver.VERSION,
+    "example_gen": example_gen.CaptionExampleGen.VERSION,
+    "baseline": baseline.BaselineCheck.VERSION,
+    "transform": transform.Transform.VERSION,
+    "image_encoder": image_encoder.ImageEncoder.VERSION,
     "training": run.VERSION,
     "export": saved_model.VERSION,
-    "trainer": train.Driver.VERSION,
-    "evaluator": evaluator.Driver.VERSION,
+    "trainer": train.Trainer.VERSION,
+    "evaluator": evaluator.Evaluator.VERSION,
 }
 
 
