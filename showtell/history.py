@@ -7,7 +7,6 @@ from typing import Any
 
 from captions.errors import InputError
 from captions.evidence import spot_checks
-from captions.storage import checksums
 from pipeline.config.loading import flatten
 from pipeline.home import migration
 from pipeline.home.folder import Home
@@ -73,10 +72,10 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
     pushes += [datetime.fromisoformat(v.release["time"]) for v in versions if "cache" in v.release]
     last = {"finished run": max(finished, default=None), "push": max(pushes, default=None)}
     problems = [] if versions else ["No model is being served."]
-    if versions and (found := versions[-1].faults()):
+    if versions and (found := versions[-1].damage()):
         problems.append(
-            f"The served model is damaged: {checksums.describe(found)}. The next `showtell run` "
-            "restores it, if the home has an intact copy."
+            f"The served model is damaged: {found}. The next `showtell run` restores it, "
+            "if the home has an intact copy."
         )
     for what, time in last.items():
         if max_age is not None and time is None:

@@ -54,13 +54,13 @@ def link(source: str | Path, target: str | Path) -> None:
         shutil.copy2(source, target)
 
 
+def copy_file(source: str | Path, target: str | Path) -> None:
+    """A file that is shared by hard links stays shared, and any other is copied."""
+    (link if os.stat(source).st_nlink > 1 else shutil.copy2)(source, target)
+
+
 def copy_folder(source: Path, target: Path) -> None:
-    """A file that is shared by hard links stays shared, and the others are copied."""
-
-    def copy(file: str, to: str) -> None:
-        (link if os.stat(file).st_nlink > 1 else shutil.copy2)(file, to)
-
-    shutil.copytree(source, target, copy_function=copy)
+    shutil.copytree(source, target, copy_function=copy_file)
 
 
 def remove(path: Path) -> None:

@@ -1,88 +1,47 @@
-"""Noticing that a stored file is no longer what was written."""
+"""Noticing that the files of a folder are no longer what was written, and restoring them."""
 
 import hashlib
 import json
 import random
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from functools import cache
+import shutil
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from captions import progress
-from captions.storage import atomic
+from captions.storage import atomic, safe_json
 
 # By path within a folder: {"size": bytes, "sha256": digest}
 Manifest = Mapping[str, Mapping[str, Any]]
 
 # What a quick check reads of one folder. Each takes another sample, and knows every file's size.
-SAMPLE_BYTES = 2**30
+_SAMPLE_BYTES = 2**30
 _REMEMBERED_BYTES = 2**24  # a smaller file is quick to read again
-_CHECKSUM = "checksum"
+_remembered: dict[tuple[int, ...], str] = {}
 
 
 def sha256_of(path: Path) -> str:
     """A large file is read once per process, however many hard links it has."""
     status = path.stat()
     version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    known = _remembered(version) if status.st_size >= _REMEMBERED_BYTES else []
-    if not known:
+    if status.st_size < _REMEMBERED_BYTES:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    if version not in _remembered:
         digest = hashlib.sha256()
         with path.open("rb") as file:
             while block := file.read(1 << 20):
                 digest.update(block)
-        known.append(digest.hexdigest())
-    return known[0]
-
-
-@cache
-def _remembered(version: tuple[int, ...]) -> list[str]:
-    return []
+        _remembered[version] = digest.hexdigest()
+    return _remembered[version]
 
 
 def of_file(path: Path) -> Mapping[str, Any]:
     return {"size": path.stat().st_size, "sha256": sha256_of(path)}
 
 
-def of_folder(folder: Path, without: Iterable[str] = ()) -> Manifest:
+def of_folder(folder: Path, without: Container[str] = ()) -> Manifest:
     files = {p.relative_to(folder).as_posix(): p for p in sorted(folder.rglob("*")) if p.is_file()}
-    left_out = set(without)
-    return {name: of_file(path) for name, path in files.items() if name not in left_out}
-
-
-def fault(path: Path, entry: Mapping[str, Any], read: bool = True) -> str | None:
-    """How a file differs from its entry in a manifest, as words that follow its name."""
-    try:
-        if (size := path.stat().st_size) != entry["size"]:
-            return f"has {size:,} bytes, and not {entry['size']:,}"
-        return "has changed" if read and sha256_of(path) != entry["sha256"] else None
-    except (FileNotFoundError, NotADirectoryError):
-        return "is missing"
-    except OSError as error:
-        return f"cannot be read ({error.strerror})"
-
-
-def faults(folder: Path, manifest: Manifest, quick: bool = False) -> dict[str, str]:
-    """The `fault` of each file that has one. Files that were added do not count."""
-    read = sample({name: entry["size"] for name, entry in manifest.items()}) if quick else manifest
-    found = {name: fault(folder / name, entry, name in read) for name, entry in manifest.items()}
-    return {name: words for name, words in found.items() if words}
-
-
-def describe(found: Mapping[str, str]) -> str:
-    name, words = next(iter(found.items()))
-    others = f", and {len(found) - 1:,} more of its files are damaged" if len(found) > 1 else ""
-    return f"{name} {words}{others}"
-
-
-def sample(sizes: Mapping[str, int]) -> set[str]:
-    """All of these files, or as many, chosen at random, as make SAMPLE_BYTES."""
-    chosen, total = set(), 0
-    for name in random.SystemRandom().sample(list(sizes), len(sizes)):
-        if total < SAMPLE_BYTES:
-            chosen.add(name)
-            total += sizes[name]
-    return chosen
+    return {name: of_file(path) for name, path in files.items() if name not in without}
 
 
 def parse(text: str | bytes) -> Manifest:
@@ -96,56 +55,64 @@ def parse(text: str | bytes) -> Manifest:
     return manifest
 
 
-def write_json(target: Path, value: Mapping[str, Any]) -> None:
-    """A JSON object that holds its own checksum."""
-    atomic.write_json(target, {**value, _CHECKSUM: _of_json(value)})
+def faults(folder: Path, manifest: Manifest, quick: bool = False) -> dict[str, str]:
+    """How each damaged file differs, as words that follow its name. Added files do not count."""
+    read = _sample(manifest) if quick else manifest
+    found = {name: _fault(folder / name, entry, name in read) for name, entry in manifest.items()}
+    return {name: words for name, words in found.items() if words}
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """Raises OSError or ValueError. Release 0.1 wrote no checksum, so none is demanded."""
-    value = json.loads(path.read_bytes())
-    if not isinstance(value, dict):
-        raise ValueError("it does not hold a JSON object")
-    if value.pop(_CHECKSUM, None) not in (None, _of_json(value)):
-        raise ValueError("its checksum is wrong")
-    return value
+def damage(folder: Path, manifest: Manifest, quick: bool = False) -> str | None:
+    """The `faults` as one sentence, which starts with a file's name and has no full stop."""
+    found = [f"{name} {words}" for name, words in faults(folder, manifest, quick).items()]
+    if len(found) > 1:
+        return f"{found[0]}, and {len(found) - 1:,} more of its files are damaged"
+    return found[0] if found else None
 
 
-def write_pair(target: Path, value: Mapping[str, Any]) -> None:
-    """`write_json`, twice: for the few records that nothing could rebuild."""
-    write_json(target, value)
-    write_json(_second(target), value)
+def restore(
+    folder: Path,
+    manifest: Manifest,
+    sources: Callable[[str], Iterable[Path]],
+    copy: Callable[[Path, Path], object] = shutil.copyfile,
+) -> bool:
+    """Replace each damaged file with the first intact one of its `sources`, and say so.
+
+    A folder that does not exist yet is filled silently. Returns whether any file was damaged.
+    """
+    existed, found = folder.exists(), faults(folder, manifest)
+    for parent in {(folder / name).parent for name in manifest}:
+        atomic.tidy(parent)
+    for name, words in found.items():
+        if source := next((p for p in sources(name) if not _fault(p, manifest[name])), None):
+            with atomic.staged(folder / name) as stage:
+                copy(source, stage)
+            if existed:
+                progress.warn(f"{folder / name} {words}. It is restored from {source}.")
+        else:
+            progress.warn(f"{folder / name} {words}, and the home has no intact copy of it.")
+    return bool(found)
 
 
-def read_pair(path: Path) -> dict[str, Any]:
-    """Either copy. If neither can be read, raises what the first does."""
+def _fault(path: Path, entry: Mapping[str, Any], read: bool = True) -> str | None:
     try:
-        return read_json(path)
-    except (OSError, ValueError):
-        with suppress(OSError, ValueError):
-            return read_json(_second(path))
-        raise
+        if (size := path.stat().st_size) != entry["size"]:
+            return f"has {size:,} bytes, and not {entry['size']:,}"
+        return "has changed" if read and sha256_of(path) != entry["sha256"] else None
+    except (FileNotFoundError, NotADirectoryError):
+        return "is missing"
+    except OSError as error:
+        return f"cannot be read ({error.strerror})"
 
 
-def mend_pair(path: Path) -> None:
-    """Write a copy that is damaged, missing or out of date again, from the other."""
-    try:
-        value = read_pair(path)
-    except (OSError, ValueError):
-        return
-    for copy, other in ((path, _second(path)), (_second(path), path)):
-        try:
-            if read_json(copy) == value:
-                continue
-        except (OSError, ValueError):
-            if copy == path or copy.exists():
-                progress.warn(f"{copy} was damaged or missing. It is restored from {other.name}.")
-        write_json(copy, value)
+def _sample(manifest: Manifest) -> set[str]:
+    """All of its files, or as many, chosen at random, as make _SAMPLE_BYTES."""
+    chosen, total = set(), 0
+    for name in random.SystemRandom().sample(list(manifest), len(manifest)):
+        if total < _SAMPLE_BYTES:
+            chosen.add(name)
+            total += manifest[name]["size"]
+    return chosen
 
 
-def _second(path: Path) -> Path:
-    return path.with_name(f"{path.name}.copy")
-
-
-def _of_json(value: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+read_pair = safe_json.read  # until ImportHome calls it by its new name

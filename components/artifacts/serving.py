@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from captions.errors import InputError
-from captions.storage import atomic, checksums
-from trainer.stored import manifest
+from captions.storage import atomic, checksums, safe_json
+from trainer.stored import card, manifest
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,9 @@ class Version:
         return int(self.path.name)
 
     @property
-    def release_file(self) -> Path:
-        return self.path / manifest.RELEASE_FILES[0]
-
-    @property
     def release(self) -> dict[str, Any]:
         """How this version came to be served. Empty for one that was put there by hand."""
-        try:
-            return checksums.read_pair(self.release_file)
-        except (OSError, ValueError):
-            return {}
+        return safe_json.get(self.path / manifest.RELEASE)
 
     @property
     def model_id(self) -> str | None:
@@ -42,15 +35,8 @@ class Version:
         """With the id of its weights, so that a later export of them is known too."""
         return set(filter(None, [self.model_id, self.release.get("weights_id")]))
 
-    def faults(self) -> dict[str, str]:
-        """What is wrong with each damaged file. The release covers the model's own manifest too."""
-        files = self.release.get("files")
-        return checksums.faults(self.path, files) if files else manifest.faults(self.path)
-
-    def note_files_of(self, model: Path) -> None:
-        """Take the checksums of an intact copy for its own."""
-        files = checksums.of_folder(model, manifest.RELEASE_FILES)
-        checksums.write_pair(self.release_file, self.release | {"files": files})
+    def damage(self) -> str | None:
+        return manifest.damage(self.path)
 
 
 def stamp(model: Path) -> str:
@@ -84,15 +70,13 @@ class Serving:
 
         Each release hands the list on, so pruning a version does not lose its spot checks.
         """
-        from trainer.stored.card import read_card  # slow to import for `--help`
-
         found: dict[str, float] = {}
         for version in self.versions():
             if weights_id and (release := version.release).get("weights_id") == weights_id:
                 found |= release.get("earlier_promises", {})
                 with suppress(InputError):
-                    if precision := (card := read_card(version.path)).tested_precision:
-                        found[card.model_id] = precision
+                    if precision := (about := card.read_card(version.path)).tested_precision:
+                        found[about.model_id] = precision
         return found
 
     def withdrawn(self) -> set[str]:
@@ -102,19 +86,17 @@ class Serving:
 
     def withdrawn_ancestors(self) -> frozenset[str]:
         """Those that no new model may descend from: all but the served model's own ancestors."""
-        from trainer.stored.card import read_card  # slow to import for `--help`
-
         withdrawn = self.withdrawn()
         if current := self.current():
             with suppress(InputError):
-                served = read_card(current.path)
+                served = card.read_card(current.path)
                 withdrawn -= {*served.ancestors, served.warm_started_from}
         return frozenset(withdrawn)
 
     def state(self) -> str:
         """Changes whenever the gate's result might."""
         versions = self.versions()
-        damaged = versions[-1].faults() if versions else {}
+        damaged = filter(None, (version.damage() for version in versions[-1:]))
         return " ".join([*(f"{v.number}:{stamp(v.path)}" for v in versions), *damaged])
 
     def publish(
@@ -139,7 +121,7 @@ class Serving:
                 "stamp": stamp(stage),
                 "files": checksums.of_folder(stage, manifest.RELEASE_FILES),
             }
-            checksums.write_pair(stage / manifest.RELEASE_FILES[0], details)
+            safe_json.write(stage / manifest.RELEASE, details)
         return Version(target)
 
     def rollback_target(self, number: int | None) -> Version:
@@ -163,17 +145,11 @@ class Serving:
 
     def roll_back(self, target: Version, try_out: Callable[[Path], None] | None = None) -> Version:
         """Serve `target` again under a new number, since servers follow the highest."""
-        if found := target.faults():
-            raise InputError(
-                f"Version {target.number} is damaged: {checksums.describe(found)}. Name another."
-            )
+        if found := target.damage():
+            raise InputError(f"Version {target.number} is damaged: {found}. Name another.")
         later = {name for v in self.versions() if v.number > target.number for name in v.ids}
-        release = {
-            "model_id": target.model_id,
-            "weights_id": target.release.get("weights_id"),
-            "uncalibrated_id": target.release.get("uncalibrated_id"),
-            "run_id": target.release.get("run_id"),
-            "scores": target.release.get("scores"),
+        kept = ("model_id", "weights_id", "uncalibrated_id", "run_id", "scores")
+        release = {key: target.release.get(key) for key in kept} | {
             "copy_of": target.number,
             "withdrawn": sorted((self.withdrawn() | later) - target.ids),
         }

@@ -11,21 +11,19 @@ import tensorflow as tf
 
 from captions import progress
 from captions.errors import ShowtellError
-from captions.storage import checksums
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving, Version
 from components.beam import held
 from components.beam.jobs import JobExecutor, in_batches
 from trainer.captioners.served import ServedModel
 from trainer.captioners.store import SUFFIX, Store
-from trainer.data import inventory
 from trainer.data.features import FeatureStore
 from trainer.data.inputs import stored_features
 from trainer.data.records import read_records
 from trainer.hardware import devices, machine
 from trainer.model.family import family
 from trainer.request import Request, Row
-from trainer.stored import card
+from trainer.stored import card, manifest
 
 FEATURES_PER_BATCH = 64
 PHOTOS_PER_BATCH = 16
@@ -47,8 +45,8 @@ class _Asked(NamedTuple):
 def is_usable(version: Version, skip_broken: bool) -> bool:
     """Whether a pushed model loads. For the served one, not to is an error unless `skip_broken`."""
     try:
-        if found := version.faults():
-            raise ShowtellError(f"{checksums.describe(found)}.")
+        if found := version.damage():
+            raise ShowtellError(f"{found}.")
         if version.release.get("tried_with") != tf.__version__:  # or it loaded as it was pushed
             ServedModel(version.path)
         card.trained_hashes(version.path)
@@ -122,7 +120,7 @@ def _jobs(
         store = encoded.store_folder.with_name(features.key)
         if store.exists():
             if store != encoded.store_folder:  # which the ImageEncoder has checked
-                inventory.verify(store)
+                manifest.verify_features(store)
             lacking = set(FeatureStore(store, features.grid_size).missing(list(lacking), False))
         ready = [each for each in requests if each.photo not in lacking]
         for batch in in_batches(ready, family(about.model).photos_per_job):

@@ -23,14 +23,12 @@ def back_up(home: Home) -> None:
 
 def require_intact(home: Home) -> None:
     """Before deleting what the database does not list."""
-    if _is_expected(home) and (fault := _fault(home, _read_backup(home))):
+    if fault := _fault(home, _read_backup(home)):
         raise InputError(f"{home.sqlite} {fault}, so nothing was deleted. {WAY_BACK}")
 
 
 def repair(home: Home) -> None:
     """Put the backup in the place of a damaged database or, without one, start it again."""
-    if not _is_expected(home):
-        return
     backup = _read_backup(home)
     if not (fault := _fault(home, backup)):
         return
@@ -49,12 +47,6 @@ def repair(home: Home) -> None:
         )
 
 
-def _is_expected(home: Home) -> bool:
-    return not home.mysql and any(
-        path.exists() for path in (home.artifacts, home.sqlite, home.sqlite_backup)
-    )
-
-
 def _read_backup(home: Home) -> bytes | None:
     try:
         return gzip.decompress(home.sqlite_backup.read_bytes())
@@ -66,8 +58,10 @@ def _read_backup(home: Home) -> bytes | None:
 
 
 def _fault(home: Home, backup: bytes | None) -> str | None:
-    if not home.sqlite.exists():
-        return "is missing"
+    if home.mysql:
+        return None
+    if not home.sqlite.exists():  # as in a home where nothing has run yet
+        return "is missing" if home.artifacts.exists() or home.sqlite_backup.exists() else None
     try:
         # This also undoes the transaction that a killed run left open.
         with closing(sqlite3.connect(home.sqlite)) as connection:

@@ -1,9 +1,8 @@
 """The files that showtell makes in a home. It deletes no other, and none through a link.
 
-Precious files cannot be made again: verdicts, splits, pushed models and the history. They are
-written atomically. Verdicts are only appended to, and repair.py and database.py restore the rest
-from a second copy. All others are caches, which whoever reads them drops and makes again when they
-fail their checksums.
+Verdicts, splits, pushed models and the history cannot be rebuilt. They are written atomically, and
+each has a second copy to restore it from. All other files are caches: whoever reads a damaged one
+drops it and makes it again.
 """
 
 import re
@@ -26,7 +25,10 @@ _DELETABLE = {
         r"[0-9a-f]{20}/phase\d+-[0-9a-f]{16}",
         r"checkpoint\.safetensors|(result|tensorboard)/.+",
     ),
-    "features": (r"[\w.-]+-[0-9a-f]{16}-p\d+", r"manifest\.json|chunk-\w+\.safetensors|weights/.+"),
+    "features": (
+        r"[\w.-]+-[0-9a-f]{16}-p\d+",
+        r"manifest\.json(\.copy)?|chunk-\w+\.safetensors|weights/.+",
+    ),
     "predictions": (r"[0-9a-f]{64}\.[\w.]+", ""),
     "runs": (r"[\w.-]+", r"report\.html|log\.txt|announc(ed|ing)"),
 }
@@ -41,7 +43,7 @@ _VERDICTS = ("reviews", "reviews-backup")
 def clashes(folder: Path) -> list[str]:
     """Why a folder cannot become a home. Copied models and verdicts are welcome."""
     names = [name for name in (*_DELETABLE, *_OTHERS, *_VERDICTS) if _holds_any(folder / name)]
-    if all((path / "assets.extra").is_dir() for path in _children(folder / "serving")):
+    if all((path / "assets.extra").is_dir() for path in children(folder / "serving")):
         names = [name for name in names if name != "serving" or (folder / name).is_file()]
     copied = [name for name in _VERDICTS if (folder / name / "verdicts.jsonl").exists()]
     return [name for name in names if name not in copied]
@@ -75,14 +77,14 @@ def _walk(path: Path, depth: int) -> Iterator[Path]:
     """It and what lies so deep below it, without links."""
     if not path.is_symlink():
         yield path
-        for child in _children(path) if depth else ():
+        for child in children(path) if depth else ():
             yield from _walk(child, depth - 1)
 
 
-def _children(folder: Path) -> list[Path]:
-    return sorted(folder.iterdir()) if folder.is_dir() else []
+def children(folder: Path) -> list[Path]:
+    return sorted(folder.iterdir()) if folder.is_dir() else []  # a glob would miss broken links
 
 
 def _holds_any(path: Path) -> bool:
     """An empty folder, or a link to one on a larger disk, is no clash."""
-    return bool(_children(path)) if path.is_dir() else path.exists() or path.is_symlink()
+    return bool(children(path)) if path.is_dir() else path.exists() or path.is_symlink()

@@ -3,17 +3,15 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from captions.errors import InputError
-from captions.storage import checksums
+from captions.storage import safe_json
 from captions.storage.files import HOME_MARKER
 from components.artifacts import layout
 from components.artifacts.serving import Serving
 from pipeline.home import files
-
-if TYPE_CHECKING:
-    from trainer.stored.card import ModelCard
+from trainer.stored.card import ModelCard, read_card
 
 FORMAT_VERSION = 4
 DEFAULT = "showtell-home"
@@ -88,10 +86,8 @@ class Home:
             raise InputError(f"No model has been pushed to {self.serving.folder} yet.")
         return current.path
 
-    def served_card(self) -> "ModelCard | None":
+    def served_card(self) -> ModelCard | None:
         """None if nothing is served, or it cannot be read."""
-        from trainer.stored.card import read_card  # slow to import for `--help`
-
         with suppress(InputError):
             return read_card(self.served_model())
         return None
@@ -125,7 +121,7 @@ class Home:
     def write_marker(self, **changes: Any) -> None:
         if (marker := self.marker | changes) != self.marker:
             try:
-                checksums.write_pair(self.path / HOME_MARKER, marker)
+                safe_json.write(self.path / HOME_MARKER, marker)
             except OSError as error:
                 raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
             self.marker = marker
@@ -134,21 +130,18 @@ class Home:
         path = self.path / HOME_MARKER
         with suppress(OSError, ValueError, KeyError, TypeError):
             # First, since a newer showtell may compute the checksum in another way.
-            if (version := layout.read(path)["format_version"]) > FORMAT_VERSION:
-                raise self._too_new(version)
+            self._unless_newer(layout.read(path))
         try:
-            marker = checksums.read_pair(path)
-            newer = marker["format_version"] > FORMAT_VERSION
+            return self._unless_newer(safe_json.read(path))
         except FileNotFoundError:
             return {}
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} cannot be read: {error}.") from None
-        if newer:
-            raise self._too_new(marker["format_version"])
-        return marker
 
-    def _too_new(self, version: int) -> InputError:
-        return InputError(
-            f"The home {self.path} has format {version}, and this showtell reads up to "
-            f"{FORMAT_VERSION}. Upgrade showtell."
-        )
+    def _unless_newer(self, marker: dict[str, Any]) -> dict[str, Any]:
+        if marker["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"The home {self.path} has format {marker['format_version']}, and this showtell "
+                f"reads up to {FORMAT_VERSION}. Upgrade showtell."
+            )
+        return marker

@@ -58,7 +58,7 @@ class Step:
     manifests: dict[str, str] = field(default_factory=dict, repr=False)  # by output, as JSON
 
     def damage(self, output: str) -> str | None:
-        """None too for an output of release 0.1, which has no manifest."""
+        """None too for an output that has no manifest."""
         manifest = self.manifests.get(output)
         return damage(self.outputs[output], manifest) if manifest else None
 
@@ -66,10 +66,10 @@ class Step:
 def damage(folder: Path, manifest: str, quick: bool = False) -> str | None:
     """What is wrong with a step's output, as a sentence without its full stop."""
     try:
-        found = checksums.faults(folder, checksums.parse(manifest), quick)
+        found = checksums.damage(folder, checksums.parse(manifest), quick)
     except ValueError:
         return f"The checksums of {folder} cannot be read"
-    return f"{folder}/{checksums.describe(found)}" if found else None
+    return f"{folder}/{found}" if found else None
 
 
 def connection_config(home: Home) -> proto.ConnectionConfig:

@@ -4,18 +4,18 @@ Commands that only read get the same in memory, since the home may be read-only.
 """
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from captions import progress
 from captions.errors import ShowtellError
 from captions.evidence.verdicts import Verdicts
-from captions.photos.identity import PhotoIds
+from captions.photos.identity import PhotoIds, content_hash
 from captions.records import SPLITS
 from captions.section import Section
 from captions.settings import DataSettings
-from captions.storage import checksums
+from captions.storage import checksums, safe_json
+from captions.storage.files import LocalFiles
 from components.artifacts import layout
 from components.artifacts.serving import stamp
 from components.settings import GateSettings
@@ -24,12 +24,12 @@ from pipeline.home.folder import FORMAT_VERSION, Home
 from pipeline.home.lock import locked
 from trainer.registry import SCRATCH
 from trainer.settings import SearchSettings, TrainSettings
-from trainer.stored import card
+from trainer.stored import card, manifest
+from trainer.stored.migration import EVAL_SHARE
 
 if TYPE_CHECKING:
     from pipeline.home.metadata import Step
 
-SPLITS_FORMAT = 3  # the first that has today's `splits.json`
 _SECTIONS = ("data", "vocabulary", "model", "encoder", "decoder", "train", "search", "gate")
 _CONSTANTS_NOW = ("scheduled_sampling_step", "scheduled_sampling_max")  # of a phase
 
@@ -46,9 +46,10 @@ def migrate(home: Home) -> None:
     home.reload()
     if home.format_version == FORMAT_VERSION:
         return
-    if home.format_version < SPLITS_FORMAT:
+    if converted := splits(home):
         _add_checksums(home)
-        checksums.write_pair(home.splits_file, photo_ids(home).to_json())
+        safe_json.write(home.splits_file, converted)
+        home.write_marker(has_outdated_features=True)
     if (verdicts := Verdicts(home.reviews)).file.exists():
         verdicts.create()  # which makes their second copy
     # If the history cannot be read now, `remembered` reads it when it can.
@@ -84,20 +85,44 @@ def _add_checksums(home: Home) -> None:
         if "files" not in version.release and (noted := version.release.get("stamp")):
             copies = (model for model in [version.path, *_models(home)] if stamp(model) == noted)
             if intact := next(copies, None):
-                version.note_files_of(intact)
+                files = checksums.of_folder(intact, manifest.RELEASE_FILES)
+                safe_json.write(version.path / manifest.RELEASE, version.release | {"files": files})
 
 
-def photo_ids(home: Home) -> PhotoIds:
-    """What is now all in `splits.json` was spread over the marker, two files and the models."""
-    ids = card.photo_ids_of(_models(home))
+def splits(home: Home) -> dict[str, Any] | None:
+    """What `splits.json` would hold. Before format 3, the marker, two files and the models did."""
+    if home.format_version >= 3:
+        return None
+    ids, placed = card.photo_ids_of(_models(home)), {}
     with suppress(OSError, ValueError, TypeError):
         ids = ids.updated(PhotoIds(noted=layout.read(home.path / "photo-ids.json")))
     with suppress(OSError, ValueError, AttributeError):
         stored = layout.read(home.splits_file)
-        placed = stored.get("placed", stored)  # the first, after a kill during `migrate`
-        ids = replace(ids, placed={photo: name for photo, name in placed.items() if name in SPLITS})
+        stored = stored.get("placed", stored)  # the first, after a kill during `migrate`
+        placed = {photo: name for photo, name in stored.items() if name in SPLITS}
     by_file = home.marker.get("hash_files", home.format_version > 1)
-    return replace(ids, by_file=by_file, eval_share=card.EARLIER_EVAL_SHARE)
+    return ids.to_json() | {"placed": placed, "by_file": by_file, "eval_share": EVAL_SHARE}
+
+
+def drop_outdated_features(home: Home, data: DataSettings) -> None:
+    """Before format 3, some photos were encoded in other colours. Only their files tell which."""
+    if not (home.marker.get("has_outdated_features") and data.path):
+        return
+    from captions.photos import normalise, reviewed  # too slow to import for `status`
+    from components.beam.storage import files_for
+    from trainer.data import features
+
+    files, standing = files_for(data.path), list(Verdicts(home.reviews).standing().values())
+    photos = [(photo.path, files) for photo in reviewed.load(data, files, standing, False).photos]
+    noted, outdated = safe_json.get(home.splits_file).get("noted", {}), set()
+    for path, source in [*photos, *((str(each.path), LocalFiles()) for each in standing)]:
+        with suppress(normalise.PhotoError):
+            if normalise.looks_different_now(photo := normalise.read_file(path, source)):
+                outdated.add(noted.get(content_hash(photo), content_hash(photo)))
+                outdated.add(content_hash(normalise.identity_bytes_of_format_1(photo)))
+    for store in home.features.glob("*-p[0-9]"):
+        features.prune(store, lambda photo: photo not in outdated)
+    home.write_marker(has_outdated_features=False)
 
 
 def _models(home: Home) -> list[Path]:

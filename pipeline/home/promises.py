@@ -7,7 +7,7 @@ from pathlib import Path
 from captions import progress
 from captions.errors import InputError
 from captions.evidence.verdicts import Verdicts
-from captions.storage import checksums
+from captions.storage import safe_json
 from components.gate.refutation import SpotChecks
 from pipeline.home.folder import Home
 from trainer.confidence import reasons
@@ -56,7 +56,7 @@ class Promises:
         if self._home.exists:
             folders = sorted({*self._exports(), str(folder.resolve())})
             try:
-                checksums.write_pair(self._home.path / EXPORTS, {"folders": folders})
+                safe_json.write(self._home.path / EXPORTS, {"folders": folders})
             except OSError as error:
                 progress.warn(f"{self._home.path} cannot record this export: {error.strerror}.")
 
@@ -74,6 +74,4 @@ class Promises:
         return warnings
 
     def _exports(self) -> list[str]:
-        with suppress(OSError, ValueError):
-            return checksums.read_pair(self._home.path / EXPORTS)["folders"]
-        return []
+        return safe_json.get(self._home.path / EXPORTS).get("folders", [])

@@ -16,7 +16,7 @@ from pipeline.config.settings import RetentionSettings
 from pipeline.home import files
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Run, Step
-from trainer.data import features, inventory
+from trainer.data import features
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}|[0-9a-f-]{36}")  # ours, or Kubeflow's
 
@@ -85,7 +85,7 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
         metadata.forget(artifacts)
     for store in stores:
         if store.name in wanted:
-            freed += _prune_store(store, wanted[store.name], dry_run)
+            freed += features.prune(store, wanted[store.name].__contains__, dry_run)
     return Pruned(paths, freed)
 
 
@@ -97,15 +97,6 @@ def _can_tell(steps: list[Step], output: str, what: str) -> bool:
             progress.warn(f"{damage}, so no {what} are deleted.")
             return False
     return True
-
-
-def _prune_store(store: Path, wanted: set[str], dry_run: bool) -> int:
-    freed = features.keep_only(store, wanted.__contains__, dry_run=True)
-    if not dry_run and freed:
-        inventory.verify(store)  # or a damaged row might be copied into a chunk with a new checksum
-        features.keep_only(store, wanted.__contains__)
-        inventory.update(store)
-    return freed
 
 
 def _newest_distinct(finished: list[Run], count: int) -> list[Run]:
@@ -140,7 +131,7 @@ def _old_checkpoints(home: Home, model_runs: Iterable[Path], since: float) -> It
 def _old_links(home: Home, checkpoints: list[Path], runs: set[str]) -> Iterator[Path]:
     """TensorBoard's, to logs that go or of runs whose reports go."""
     going = {path.resolve() for path in checkpoints}
-    for link in [] if home.tensorboard.is_symlink() else _children(home.tensorboard):
+    for link in [] if home.tensorboard.is_symlink() else files.children(home.tensorboard):
         target = link.resolve()
         if (
             link.is_symlink()
@@ -159,10 +150,6 @@ def _wanted_features(encoded: Iterable[Path]) -> dict[str, set[str]]:
         store = Path(layout.read(folder / layout.SOURCES)["store"]).name
         wanted[store].update(layout.read(folder / layout.HASHES))
     return dict(wanted)
-
-
-def _children(folder: Path) -> list[Path]:
-    return sorted(folder.iterdir()) if folder.is_dir() else []  # a glob would miss broken links
 
 
 def _files(path: Path) -> list[Path]:

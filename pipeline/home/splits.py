@@ -1,13 +1,12 @@
 """A home's `splits.json`: what each photo is known by, where it went, and whether it was learnt."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from captions import progress
 from captions.photos.identity import PhotoIds
-from captions.storage import checksums
+from captions.storage import safe_json
 from components.artifacts import layout
 from pipeline.home import migration
 from pipeline.home.folder import Home
@@ -20,20 +19,16 @@ def read(home: Home) -> PhotoIds:
 
 def _stored(home: Home) -> PhotoIds:
     """Without the file, what the pushed models know."""
-    if home.format_version < migration.SPLITS_FORMAT:
-        return migration.photo_ids(home)
-    try:
-        return PhotoIds.from_json(checksums.read_pair(home.splits_file))
-    except FileNotFoundError:
-        pass
-    except (OSError, ValueError, KeyError):
+    if stored := migration.splits(home) or safe_json.get(home.splits_file):
+        return PhotoIds.from_json(stored)
+    if home.splits_file.exists():
         progress.warn(f"{home.splits_file} and its copy are damaged. Trained photos stay in train.")
     return card.photo_ids_of(version.path for version in home.serving.versions())
 
 
-def mend(home: Home) -> None:
+def repair(home: Home) -> None:
     """Also takes in a model that was copied into `serving/` by hand."""
-    checksums.mend_pair(home.splits_file)
+    safe_json.repair(home.splits_file)
     _add(home, card.photo_ids_of(version.path for version in home.serving.versions()[-1:]))
 
 
@@ -47,7 +42,5 @@ def record(home: Home, outputs: Mapping[str, Path]) -> None:
 
 def _add(home: Home, later: PhotoIds) -> None:
     known = read(home).updated(later).to_json()
-    with suppress(OSError, ValueError):
-        if checksums.read_json(home.splits_file) == known:
-            return
-    checksums.write_pair(home.splits_file, known)
+    if known != safe_json.get(home.splits_file):
+        safe_json.write(home.splits_file, known)

@@ -9,7 +9,7 @@ from captions.errors import InputError, ShowtellError
 from captions.evidence import promise, verdicts
 from captions.photos import reviewed
 from pipeline.config.settings import Config
-from pipeline.home import repair
+from pipeline.home import migration, repair
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from pipeline.resolve import Resolved, resolve
@@ -77,6 +77,7 @@ def begin(plan: Plan, home: Home, run_id: str) -> None:
     stored = {"settings": config.as_set(), "has_captions": plan.resolved.has_captions}
     metadata.begin(run_id, config.without_secrets())
     metadata.note_config(run_id, config.without_secrets(), stored)
+    migration.drop_outdated_features(home, config.data)
     repair.models(home, plan.backbone)
     if config.data.path is None:
         progress.say(f"No data was given, so this run learns from {SCENES:,} synthetic scenes.")

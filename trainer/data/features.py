@@ -18,6 +18,7 @@ from safetensors import SafetensorError, safe_open
 from captions import progress
 from captions.errors import ShowtellError
 from captions.storage import atomic
+from trainer.stored import manifest
 
 _CHUNKS = "chunk-*.safetensors"
 _HASH_SIZE = 32
@@ -179,8 +180,20 @@ class FeatureStore:
         return groups
 
 
-def readable_chunks(folder: Path) -> list[Path]:
-    return [path for path in sorted(folder.glob(_CHUNKS)) if _open(path, quietly=True)]
+def record_chunks(folder: Path) -> None:
+    """Call this once the writers have finished, so that later damage is noticed."""
+    paths = sorted(folder.glob(_CHUNKS))
+    manifest.list_features(folder, (path for path in paths if _open(path, quietly=True)))
+
+
+def prune(folder: Path, is_wanted: Callable[[str], bool], dry_run: bool = False) -> int:
+    """`keep_only`, for a store with checksums."""
+    freed = keep_only(folder, is_wanted, dry_run=True)
+    if freed and not dry_run:
+        manifest.verify_features(folder)  # or a damaged row might be copied, with a new checksum
+        keep_only(folder, is_wanted)
+        record_chunks(folder)
+    return freed
 
 
 def keep_only(folder: Path, is_wanted: Callable[[str], bool], dry_run: bool = False) -> int:

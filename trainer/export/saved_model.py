@@ -24,8 +24,7 @@ from trainer.hardware import devices, machine
 from trainer.model import ensemble
 from trainer.model.family import family
 from trainer.settings import SearchSettings, untuned_search
-from trainer.stored import card, manifest
-from trainer.training import migration
+from trainer.stored import card, manifest, migration
 from trainer.training.checkpoints import Result, read_arrays, write_arrays
 from trainer.training.job import Job
 from trainer.training.run import phase_folders
@@ -188,8 +187,7 @@ def _weights_id(
     """Equal for two exports that differ only in the graph. It is what format 1 called model_id."""
     facts = [job.spec.words, job.model.architecture(job.spec), frozen.model_dump()]
     digest = hashlib.sha256(json.dumps([*facts, search.model_dump()], sort_keys=True).encode())
-    former = {new: old for old, new in migration.weight_names(job.spec.decoder).items()}
-    for name in sorted(result.weights, key=lambda name: former.get(name, name)):
+    for name in migration.in_stable_order(result.weights, job.spec.decoder):
         digest.update(result.weights[name].tobytes())
     if result.tuned_encoder:
         digest.update(result.tuned_encoder.read_bytes())

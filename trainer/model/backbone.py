@@ -1,13 +1,11 @@
 """The frozen part of a model: where its weights are, and what names its features. No TensorFlow."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from captions import progress
-from captions.storage import atomic, checksums
+from captions.storage import checksums
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import Weights
 
@@ -30,14 +28,9 @@ class Backbone(BaseModel):
         """With its weights in `folder`. A copy there that differs from them is made again."""
         if self.weights.path is None:
             return self
-        source, had_copies = Path(self.weights.path), folder.exists()
-        for name in (source.name, *self.companions):
-            original = source.with_name(name)
-            if words := checksums.fault(folder / name, checksums.of_file(original)):
-                with atomic.staged(folder / name) as stage:
-                    shutil.copyfile(original, stage)
-                if had_copies:
-                    progress.warn(f"{folder / name} {words}. It is restored from {original}.")
-        atomic.tidy(folder)
+        source = Path(self.weights.path)
+        originals = {name: source.with_name(name) for name in (source.name, *self.companions)}
+        listed = {name: checksums.of_file(path) for name, path in originals.items()}
+        checksums.restore(folder, listed, lambda name: [originals[name]])
         copy = replace(self.weights, path=str(folder / source.name))
         return self.model_copy(update={"weights": copy})

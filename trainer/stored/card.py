@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from captions.errors import InputError
 from captions.photos.identity import PhotoIds
-from trainer.registry import SCRATCH
+from trainer.stored import migration
 
 FORMAT_VERSION = 3
 
@@ -22,8 +22,6 @@ TRAINED_HASHES = "trained_hashes.json"
 TRAINING = "training.json"
 TOKENIZER = "tokenizer.json"
 PHOTO_IDS = "photo_ids.json"
-EARLIER_EVAL_SHARE = 0.1  # the default before 0.3
-_SCENES = 1050  # the training photos of a run without data, in releases whose cards did not say
 
 
 class _Part(BaseModel):
@@ -151,32 +149,12 @@ def read_card(model_dir: str | Path) -> ModelCard:
             f"{FORMAT_VERSION}. Upgrade showtell."
         )
     try:
-        return ModelCard.model_validate(_migrated(stored))
+        return ModelCard.model_validate(migration.card(stored))
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))
         path = Path(model_dir) / EXTRAS / CARD
         raise InputError(f"{path} is damaged at {place}: {fault['msg'].lower()}.") from None
-
-
-def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """An earlier release's card as today's. A model is never rewritten: it has checksums."""
-    if stored["format_version"] == 1:  # there was one kind of model, and its id ignored the graph
-        added = {"model": SCRATCH, "weights_id": stored.get("model_id"), "keeps_lossless": False}
-        stored = added | stored
-    if stored["format_version"] < 3:  # the calibration was part of the graph
-        stored = {"uncalibrated_id": stored.get("model_id")} | stored
-    with suppress(KeyError, TypeError):
-        is_tiny = stored["settings"]["encoder"]["name"] == "tiny"
-        stored["data"].setdefault("synthetic", is_tiny and stored["data"]["photos"] == _SCENES)
-    return stored
-
-
-def is_of_format_1(model_dir: str | Path) -> bool:
-    try:
-        return read_card(model_dir).format_version == 1
-    except InputError:
-        return False
 
 
 def trained_hashes(model_dir: str | Path) -> set[str]:
@@ -187,8 +165,9 @@ def trained_hashes(model_dir: str | Path) -> set[str]:
 def photo_ids(model_dir: str | Path) -> PhotoIds:
     """How those photos were identified, and so split."""
     trained = trained_hashes(model_dir)
-    stored = {"by_file": False} if is_of_format_1(model_dir) else _read(model_dir, PHOTO_IDS, dict)
-    return PhotoIds.from_json({"eval_share": EARLIER_EVAL_SHARE, **stored, "trained": trained})
+    is_old = migration.is_of_format_1(model_dir)
+    stored = {"by_file": False} if is_old else _read(model_dir, PHOTO_IDS, dict)
+    return PhotoIds.from_json({"eval_share": migration.EVAL_SHARE, **stored, "trained": trained})
 
 
 def photo_ids_of(models: Iterable[Path]) -> PhotoIds:

@@ -1,39 +1,82 @@
-"""The sizes and checksums of an exported model's files, which travel with it. No TensorFlow."""
+"""The checksums that an exported model and a feature store each keep of their own files."""
 
-from contextlib import suppress
+import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
+from captions import progress
 from captions.errors import ShowtellError
-from captions.storage import atomic, checksums
-from trainer.stored import card
+from captions.storage import atomic, checksums, safe_json
+from trainer.stored import card, migration
 
-MANIFEST = "assets.extra/manifest.json"
+_FILE = "manifest.json"
+MANIFEST = f"{card.EXTRAS}/{_FILE}"
 # How a copy came to be served. The Pusher adds these, and they are no part of the model.
-RELEASE_FILES = ("assets.extra/release.json", "assets.extra/release.json.copy")
+RELEASE = f"{card.EXTRAS}/release.json"
+RELEASE_FILES = (RELEASE, f"{RELEASE}.copy")
 
 
 def write(model: Path) -> None:
     """Call this last, and again after any change to the model's files."""
-    atomic.write_json(model / MANIFEST, checksums.of_folder(model, (MANIFEST, *RELEASE_FILES)))
+    for name in RELEASE_FILES:  # they would describe the model that this one was copied from
+        atomic.remove(model / name)
+    atomic.write_json(model / MANIFEST, checksums.of_folder(model, [MANIFEST]))
 
 
-def faults(model: Path) -> dict[str, str]:
-    """What is wrong with each damaged file."""
+def files(model: Path) -> checksums.Manifest:
+    """Raises OSError or ValueError. A pushed model's release lists them too, with the manifest."""
+    if released := safe_json.get(model / RELEASE).get("files"):
+        return released
+    if not (model / MANIFEST).exists() and migration.is_of_format_1(model):
+        return {}
+    listed = checksums.parse((model / MANIFEST).read_bytes())
+    if f"{card.EXTRAS}/{card.CARD}" not in listed:
+        raise ValueError("it does not list the model's files")
+    return listed
+
+
+def damage(model: Path) -> str | None:
+    """What is wrong with the model's files, as a sentence without its full stop."""
     try:
-        listed = checksums.parse((model / MANIFEST).read_bytes())
-        if f"{card.EXTRAS}/{card.CARD}" not in listed:
-            raise ValueError("it does not list the model's files")
+        return checksums.damage(model, files(model))
     except FileNotFoundError:
-        if not card.is_of_format_1(model):
-            return {MANIFEST: "is missing"}
-        listed = {}  # it had none, but a home notes the checksums of its versions
-        with suppress(OSError, ValueError):
-            listed = checksums.read_pair(model / RELEASE_FILES[0]).get("files", {})
+        return f"{MANIFEST} is missing"
     except (OSError, ValueError) as error:
-        return {MANIFEST: f"cannot be read ({error})"}
-    return checksums.faults(model, listed)
+        return f"{MANIFEST} cannot be read ({error})"
 
 
 def require_intact(model: str | Path) -> None:
-    if found := faults(Path(model)):
-        raise ShowtellError(f"The model in {model} is damaged: {checksums.describe(found)}.")
+    if found := damage(Path(model)):
+        raise ShowtellError(f"The model in {model} is damaged: {found}.")
+
+
+def verify_features(store: Path, quick: bool = False) -> str:
+    """Delete a feature store's damaged chunks, and return its id. The caller holds the home.
+
+    The id changes whenever features were lost, so that no cached output points at them.
+    """
+    safe_json.repair(path := store / _FILE)
+    if not (stored := safe_json.get(path)) and path.exists():
+        progress.warn(f"{path} is damaged, and is made again.")
+    chunks = stored.get("chunks", {})
+    found = checksums.faults(store, chunks, quick)
+    for name, words in found.items():
+        progress.warn(f"{store / name} {words}. Its photos are encoded again.")
+        atomic.remove(store / name)
+        del chunks[name]
+    if found or not stored.get("id"):
+        stored |= {"id": uuid.uuid4().hex, "chunks": chunks}
+        safe_json.write(path, stored)
+    return stored["id"]
+
+
+def list_features(store: Path, chunks: Iterable[Path]) -> None:
+    """After `verify_features`, record which chunks the store has now. Only new ones are read."""
+    stored = safe_json.get(store / _FILE)
+    known = stored.get("chunks", {})
+    now = {path.name: known.get(path.name) or checksums.of_file(path) for path in chunks}
+    if now != known:
+        safe_json.write(store / _FILE, stored | {"chunks": now})
+
+
+faults = damage  # until the backfill calls it by its new name

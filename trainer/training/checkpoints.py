@@ -16,7 +16,8 @@ from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.storage import atomic
 from trainer.model.interface import Arrays
-from trainer.training import migration
+from trainer.settings import DecoderSettings
+from trainer.stored import migration
 
 FORMAT_VERSION = 2
 
@@ -40,10 +41,6 @@ class History:
     ancestors: list[str] = field(default_factory=list)  # ids of that model, and of those before it
     paused_at: dict[str, float] = field(default_factory=dict)  # the objective, by share of phase 1
 
-    def __post_init__(self) -> None:
-        if self.warm_started_from and not self.ancestors:  # release 0.1 noted only the parent
-            self.ancestors = [self.warm_started_from]
-
     def note(self, sentence: str) -> None:
         progress.say(sentence)
         if sentence not in self.notes:
@@ -64,7 +61,6 @@ class Checkpoint:
     history: History
     position: Position
     groups: Groups
-    format_version: int = FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -75,9 +71,8 @@ class Result:
 
 
 class PhaseFolder:
-    def __init__(self, path: Path, former_names: Mapping[str, str] | None = None) -> None:
-        """`former_names` gives today's name for each weight of format 1."""
-        self.path, self.former_names = path, former_names or {}
+    def __init__(self, path: Path, decoder: DecoderSettings) -> None:
+        self.path, self._decoder = path, decoder
         self._checkpoint = path / "checkpoint.safetensors"
         self._result = path / "result"
 
@@ -102,23 +97,15 @@ class PhaseFolder:
     def load(self) -> Checkpoint | None:
         if not self._checkpoint.exists():
             return None
-        try:
-            arrays, about = read_arrays(self._checkpoint)
-        except InputError:
-            raise
-        except ShowtellError as error:
-            progress.warn(f"{error} This phase of training starts again.")
-            atomic.remove(self._checkpoint)
-            return None
+        arrays, about = read_arrays(self._checkpoint)
         groups: dict[str, dict[str, np.ndarray]] = {}
         for key, array in arrays.items():
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = array
         return Checkpoint(
-            History(**about["history"]),
+            History(**migration.history(about["history"])),
             Position(**about["position"]),
-            {group: self._migrated(members, about) for group, members in groups.items()},
-            about["format_version"],
+            {group: migration.weights(members, self._decoder) for group, members in groups.items()},
         )
 
     def finish(self, history: History, weights: Arrays, encoder: Arrays | Path | None) -> None:
@@ -139,8 +126,9 @@ class PhaseFolder:
         encoder = self._result / "encoder.safetensors"
         if is_tuned := about.get("has_encoder", encoder.exists()):
             read_arrays(encoder)
-        weights = self._migrated(weights, about)
-        return Result(History(**about["history"]), weights, encoder if is_tuned else None)
+        history = History(**migration.history(about["history"]))
+        weights = migration.weights(weights, self._decoder)
+        return Result(history, weights, encoder if is_tuned else None)
 
     def latest(self) -> Result | Checkpoint | None:
         return self.result() if self.finished else self.load()
@@ -153,7 +141,7 @@ class PhaseFolder:
             raise
         except ShowtellError as error:
             progress.warn(f"{error} This phase of training starts again.")
-            atomic.remove(self.path)
+            atomic.remove(self.path if self.finished else self._checkpoint)
             return
         if work and not withdrawn.isdisjoint(work.history.ancestors):
             progress.say(
@@ -167,9 +155,6 @@ class PhaseFolder:
         atomic.tidy(self.path)
         if self.finished:
             atomic.remove(self._checkpoint)
-
-    def _migrated(self, arrays: Arrays, about: dict[str, Any]) -> dict[str, np.ndarray]:
-        return migration.renamed(arrays, self.former_names if about["format_version"] == 1 else {})
 
 
 def write_arrays(path: Path, arrays: Arrays, **about: Any) -> None:

@@ -13,7 +13,7 @@ from trainer.data.inputs import Batch, Batches, Corpus, Source, photo_bytes
 from trainer.hardware import devices
 from trainer.model.interface import Arrays, CaptionModel, TunableEncoder
 from trainer.settings import AnyPhase, FineTunePhase, SelfCriticalPhase
-from trainer.training import migration
+from trainer.stored import migration
 from trainer.training.board import Board
 from trainer.training.checkpoints import Checkpoint, Groups, PhaseFolder, Position, Result
 from trainer.training.job import Diverged, Job
@@ -83,10 +83,8 @@ class PhaseRun:
     def restore(self, checkpoint: Checkpoint) -> None:
         self._history, self._position = checkpoint.history, checkpoint.position
         groups = dict(checkpoint.groups)
-        state = groups.pop("learner")
-        if checkpoint.format_version == 1:
-            state = migration.named_slots(state, self._learner.trained, self._folder.former_names)
-        self._learner.set_state(state)
+        state, decoder = groups.pop("learner"), self._context.job.spec.decoder
+        self._learner.set_state(migration.learner_state(state, self._learner.trained, decoder))
         if self._encoder is not None:
             self._encoder.set_weights(groups.pop("encoder"))
         self._recent = [groups.pop(name) for name in sorted(groups) if name.startswith("recent")]

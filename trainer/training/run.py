@@ -20,7 +20,8 @@ from trainer.decoding.search import Limits
 from trainer.hardware import devices
 from trainer.model.family import family
 from trainer.settings import AnyPhase, Phase, SearchSettings, TrainSettings
-from trainer.training import gradients, migration
+from trainer.stored import migration
+from trainer.training import gradients
 from trainer.training.board import Board
 from trainer.training.checkpoints import History, PhaseFolder, Result
 from trainer.training.job import Job
@@ -146,7 +147,7 @@ def folders(job: Job) -> list[Path]:
 
 
 def phase_folders(job: Job) -> list[PhaseFolder]:
-    return [PhaseFolder(path, migration.weight_names(job.spec.decoder)) for path in folders(job)]
+    return [PhaseFolder(path, job.spec.decoder) for path in folders(job)]
 
 
 def _bearing_on_weights(phase: Phase) -> dict[str, Any]:

@@ -9,8 +9,7 @@ from trainer.data.records import Record
 from trainer.model.ensemble import of_member
 from trainer.model.family import family
 from trainer.model.interface import CaptionModel
-from trainer.stored import card, manifest
-from trainer.training import migration
+from trainer.stored import card, manifest, migration
 from trainer.training.checkpoints import History, read_arrays
 from trainer.training.job import Job
 
@@ -83,6 +82,4 @@ def _carry_over(job: Job, folder: Path, model: CaptionModel) -> str:
     for name, value in model.architecture(job.spec).items():
         if theirs.get(name) != value:
             raise ShowtellError(f"Its {name} is {theirs.get(name)}, and not {value}.")
-    if about["format_version"] == 1:
-        weights = migration.renamed(weights, migration.weight_names(job.spec.decoder))
-    return model.carry_over(weights, card.vocabulary(folder))
+    return model.carry_over(migration.weights(weights, job.spec.decoder), card.vocabulary(folder))

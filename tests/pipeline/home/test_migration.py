@@ -2,19 +2,25 @@
 
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from captions.errors import InputError
 from captions.evidence import verdicts
 from captions.photos.identity import PhotoIds, content_hash
-from captions.storage import checksums
+from captions.photos.normalise import identity_bytes_of_format_1
+from captions.settings import DataSettings
+from captions.storage import safe_json
 from captions.synthetic import draw_scene
 from pipeline.config import loading
 from pipeline.home import migration, splits
 from pipeline.home.folder import FORMAT_VERSION, Home
 from pipeline.home.lock import locked
 from pipeline.home.metadata import PASSWORD_VARIABLE, Metadata
+from tests.captions.samples import write
 from tests.runs import showtell
+from trainer.data.features import FeatureStore
 from trainer.registry import PRETRAINED
 
 JOB = {"confidence.precision": 0.8, "model.prompt": "Name the shoe."}
@@ -71,7 +77,7 @@ def test_a_home_keeps_its_job_and_its_verdicts_get_a_backup(tmp_path, version):
 
 def test_the_splits_of_format_3_stay_as_they_are(tmp_path):
     home, ids = old_home(tmp_path, 3), PhotoIds(by_file=False, noted={"a": "b"}, eval_share=0.3)
-    checksums.write_pair(home.splits_file, ids.to_json())
+    safe_json.write(home.splits_file, ids.to_json())
     assert splits.read(home) == ids
     migration.upgrade(home)
     assert splits.read(home) == ids and not home.reviews.exists()
@@ -96,3 +102,20 @@ def test_a_history_that_cannot_be_read_yet_is_read_later(tmp_path, monkeypatch):
     migration.upgrade(home)
     home.write_marker(mysql=None)
     assert (home.format_version, migration.remembered(home)) == (FORMAT_VERSION, JOB)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_features_of_a_photo_whose_colours_have_changed_are_dropped_once(tmp_path, version):
+    home, photos = old_home(tmp_path, version), tmp_path / "photos"
+    artwork = Image.new("RGBA", (64, 64))  # white on nothing, which is now laid on grey
+    artwork.paste("white", (16, 16, 48, 48))
+    write(photos, {"plain.jpg": draw_scene(0).jpeg, "plain.txt": "a shape", "logo.txt": "a logo"})
+    artwork.save(photos / "logo.png")
+    logo = (photos / "logo.png").read_bytes()
+    known_as = content_hash(identity_bytes_of_format_1(logo) if version == 1 else logo)
+    hashes, store = [content_hash(draw_scene(0).jpeg), known_as], home.features / "tiny-0-p1"
+    migration.upgrade(home)
+    for expected in ([known_as] if version < 3 else [], []):
+        FeatureStore(store, None).add(hashes, np.ones((2, 4)), None, exact=True)
+        migration.drop_outdated_features(home, DataSettings(path=str(photos)))
+        assert FeatureStore(store, None).missing(hashes, exact=True) == expected

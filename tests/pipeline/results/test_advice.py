@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from captions.storage import checksums
+from captions.storage import safe_json
 from components.gate.checks import CHECKS
 from pipeline.config import command, loading
 from pipeline.home.folder import FORMAT_VERSION, Home
@@ -119,7 +119,7 @@ def test_advice_first_undoes_what_differs_from_the_preset_and_keeps_it(tmp_path,
 
 
 def test_with_a_served_model_it_goes_back_to_that_ones_settings(tmp_path):
-    checksums.write_pair(tmp_path / "serving/1/assets.extra/release.json", {"run_id": "run-1"})
+    safe_json.write(tmp_path / "serving/1/assets.extra/release.json", {"run_id": "run-1"})
     before = resolved("synthetic", DATA, {"train.epochs": 30})
     runs = [
         Run("run-1", None, before.without_secrets(), {"outcome": "pushed", "steps": {}}, None, None)
@@ -141,7 +141,7 @@ def test_training_for_longer_raises_the_limit_that_holds_and_never_past_what_is_
 
 
 def test_undoing_a_setting_that_the_home_remembers_names_its_default(tmp_path):
-    checksums.write_pair(tmp_path / "serving/1/assets.extra/release.json", {"run_id": "run-1"})
+    safe_json.write(tmp_path / "serving/1/assets.extra/release.json", {"run_id": "run-1"})
     before = resolved("pretrained", DATA)
     made = {"outcome": "pushed", "steps": {}}
     runs = [Run("run-1", None, before.without_secrets(), made, None, None)]

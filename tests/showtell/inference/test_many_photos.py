@@ -143,7 +143,7 @@ def test_backfill_refusals(model, photos, pushed_home, tmp_path):
     (output / ".backfill/model/model.onnx").write_text("torn")
     assert "is damaged" in showtell("backfill", photos, output).err
     assert showtell("backfill", photos, output, "--model", model, "--json").json["photos"] == COUNT
-    assert not manifest.faults(output / ".backfill/model")
+    assert not manifest.damage(output / ".backfill/model")
 
 
 def test_a_stopped_caption_keeps_its_work_and_writes_no_output(model, photos, tmp_path, reads):

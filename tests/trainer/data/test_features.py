@@ -11,7 +11,8 @@ from hypothesis.extra.numpy import arrays
 
 from captions.errors import ShowtellError
 from captions.storage import atomic
-from trainer.data.features import FeatureStore, keep_only
+from trainer.data.features import FeatureStore, keep_only, record_chunks
+from trainer.stored import manifest
 
 HASHES = [hashlib.sha256(bytes([number])).hexdigest() for number in range(40)]
 VECTORS = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)
@@ -143,3 +144,15 @@ def test_pruning_that_was_killed_loses_nothing_and_can_be_finished(tmp_path):
     assert_holds(FeatureStore(tmp_path, 2), [0, 1, 2])
     assert keep_only(tmp_path, HASHES[:3].__contains__, dry_run=False) == len(data)
     assert len(FeatureStore(tmp_path, 2)) == 3
+
+
+def test_a_changed_chunk_is_deleted_even_if_one_copy_of_the_manifest_is_lost(tmp_path, said):
+    add(tmp_path, slice(0, 5))
+    (chunk,) = tmp_path.iterdir()
+    before = manifest.verify_features(tmp_path)
+    record_chunks(tmp_path)
+    assert manifest.verify_features(tmp_path) == before
+    chunk.write_bytes(chunk.read_bytes()[:-1] + b"!")
+    (tmp_path / "manifest.json").write_text("{")
+    assert manifest.verify_features(tmp_path) != before
+    assert f"{chunk} has changed" in said() and not chunk.exists()

@@ -20,7 +20,7 @@ from trainer.model.dropout import Dropout
 from trainer.model.interface import repeat_rows
 from trainer.registry import DECODERS
 from trainer.settings import DecoderSettings, SearchSettings
-from trainer.training import migration
+from trainer.stored import migration
 from trainer.training.run import folders, train
 
 

@@ -199,7 +199,7 @@ def test_an_empty_vocabulary_is_refused(job):
 def test_a_newer_checkpoint_is_refused_and_a_damaged_one_is_passed_over(
     tmp_path, monkeypatch, caplog
 ):
-    folder = checkpoints.PhaseFolder(tmp_path)
+    folder = checkpoints.PhaseFolder(tmp_path, DecoderSettings())
     state = checkpoints.Checkpoint(
         checkpoints.History(), checkpoints.Position(3), {"a": {"b": np.ones(2)}}
     )
@@ -207,9 +207,10 @@ def test_a_newer_checkpoint_is_refused_and_a_damaged_one_is_passed_over(
         patch.setattr(checkpoints, "FORMAT_VERSION", 3)
         folder.save(state)
     with pytest.raises(InputError, match="has format 3"):
-        folder.load()
+        folder.discard_if_unusable(set())
     (file,) = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:-4])
+    folder.discard_if_unusable(set())
     assert folder.load() is None
     assert "is damaged" in caplog.text
 

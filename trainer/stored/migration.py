@@ -1,0 +1,119 @@
+"""Reading the models and checkpoints of earlier releases as today's.
+
+They are converted in memory. A model is never rewritten, because it has checksums.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from captions.storage import safe_json
+from trainer.registry import SCRATCH
+
+if TYPE_CHECKING:
+    from trainer.settings import DecoderSettings
+
+Array = TypeVar("Array")
+
+EVAL_SHARE = 0.1  # the default before 0.3
+# Release 0.1 named its checkpoints after a digest of its source, where run.VERSION now stands.
+VERSION_KEYS = {1: "3425ba0e2fe810d0d8cd"}
+
+_SCENES = 1050  # the training photos of a run without data, in releases whose cards did not say
+_CORE = ["core.kernel", "core.recurrent", "core.bias"]
+# Format 1 numbered its weights. This is their order, after the weights of `words`.
+_LAYERS = {
+    "show_and_tell": ["project.kernel", *_CORE],
+    "attention": [
+        *["project.kernel", "project_grid.kernel", "project_grid.bias", *_CORE],
+        *["query.kernel", "query.bias", "gate.kernel", "gate.bias", "mix.kernel"],
+    ],
+}
+
+
+def card(stored: dict[str, Any]) -> dict[str, Any]:
+    if stored["format_version"] == 1:  # there was one kind of model, and its id ignored the graph
+        added = {"model": SCRATCH, "weights_id": stored.get("model_id"), "keeps_lossless": False}
+        stored = added | stored
+    if stored["format_version"] < 3:  # the calibration was part of the graph
+        stored = {"uncalibrated_id": stored.get("model_id")} | stored
+    with suppress(KeyError, TypeError):
+        is_tiny = stored["settings"]["encoder"]["name"] == "tiny"
+        stored["data"].setdefault("synthetic", is_tiny and stored["data"]["photos"] == _SCENES)
+    return stored
+
+
+def is_of_format_1(model: str | Path) -> bool:
+    """Such a model has no manifest, and does not say how its photos were identified."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads(Path(model, "assets.extra/model_card.json").read_bytes())
+        return stored["format_version"] == 1
+    return False
+
+
+def history(stored: dict[str, Any]) -> dict[str, Any]:
+    """Of a checkpoint. Release 0.1 recorded only the parent of a warm start."""
+    parent = stored["warm_started_from"]
+    return stored | {"ancestors": stored.get("ancestors") or ([parent] if parent else [])}
+
+
+def phase_key(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that name a phase's folder: as in release 0.1, where they mean the same."""
+    key = {
+        name: v
+        for name, v in settings.items()
+        if v or name not in ("warmup", "average_checkpoints")
+    }
+    if "label_smoothing" in key:
+        key |= {"scheduled_sampling_step": 0.05, "scheduled_sampling_max": 0.25}
+    if "warm_start" in key:
+        key["warm_start_rate"] = 0.2
+        if not key["warm_start"] or key["warm_start_steps"] == 100:
+            del key["warm_start_steps"]
+    return key
+
+
+def encoded_again(store: Path, photos: Iterable[str]) -> list[str]:
+    """Those whose colours release 0.3 corrected. They are part of the name of its checkpoints."""
+    return sorted(set(safe_json.get(store / "manifest.json").get("dropped", ())) & set(photos))
+
+
+def weights(arrays: Mapping[str, Array], decoder: "DecoderSettings") -> dict[str, Array]:
+    """Weights, and their moving averages, under today's names."""
+    names = weight_names(decoder)
+    names |= {f"average.{old}": f"average.{new}" for old, new in names.items()}
+    return {names.get(name, name): array for name, array in arrays.items()}
+
+
+def learner_state(
+    state: Mapping[str, Array], trained: Sequence[str], decoder: "DecoderSettings"
+) -> dict[str, Array]:
+    """Format 1 numbered the optimizers' slots through the decoder's weights, then the encoder's."""
+    each = sum(name.startswith("slot.") for name in state) // len(trained)
+    slots = [f"slot{n}.{name}" for name in in_stable_order(trained, decoder) for n in range(each)]
+    names = {f"slot.{index}": name for index, name in enumerate(slots)}
+    return {names.get(name, name): array for name, array in state.items()}
+
+
+def in_stable_order(names: Iterable[str], decoder: "DecoderSettings") -> list[str]:
+    """The names of weights, in the order that they had in format 1."""
+    former = {new: old for old, new in weight_names(decoder).items()}
+    return sorted(names, key=lambda name: former.get(name, name))
+
+
+def weight_names(decoder: "DecoderSettings") -> dict[str, str]:
+    """Format 1's name -> today's. A user's decoder is still numbered."""
+    names = {
+        f"{feature}.{index:03}": f"{feature}.{name}"
+        for feature in ("vector", "grid")
+        for index, name in enumerate(["mean", "scale"])
+    }
+    if decoder.name not in _LAYERS:
+        return names
+    words = ["embeddings", "bias"] if decoder.tie_embeddings else ["embeddings", "kernel", "bias"]
+    if decoder.tie_embeddings and decoder.hidden_size != decoder.embedding_size:
+        words.append("resize.kernel")
+    ordered = [*(f"words.{name}" for name in words), *_LAYERS[decoder.name]]
+    return names | {f"decoder.{i:03}": f"decoder.{name}" for i, name in enumerate(ordered)}
