@@ -141,5 +141,4 @@ def _draw(picture: Image.Image, item: SceneObject, generator: random.Random) -> 
 
 def _write_if_changed(path: Path, data: bytes) -> None:
     if not path.exists() or path.read_bytes() != data:
-        with atomic.staged(path) as stage:
-            stage.write_bytes(data)
+        atomic.write_bytes(path, data)

@@ -146,7 +146,6 @@ class Executor(JobExecutor):
             layout.WORD_COUNTS: found.word_counts,
             layout.COPIES: [sorted({one.hash for one in same}) for same in found.copies()],
             layout.GROUPS: [sorted({one.hash for one in same}) for same in found.products()],
-            layout.RECOLOURED: [one.hash for one in photos if one.recoloured],
             layout.PHOTO_IDS: _photo_ids(found, photos, ids, data),
         }
         for name, value in files.items():

@@ -23,16 +23,16 @@ from components.base import BeamComponent
 from components.beam import held
 from components.beam.jobs import JobExecutor
 from components.gate.neighbours import edited_copies
-from trainer.data import inventory
 from trainer.data.encoding import FrozenEncoder
-from trainer.data.features import FeatureStore
-from trainer.data.records import read_records, shards_in
+from trainer.data.features import FeatureStore, record_chunks
+from trainer.data.records import read_records
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import PREPROCESSING_VERSION
 from trainer.hardware import devices
 from trainer.model.backbone import Backbone
 from trainer.model.family import family
 from trainer.settings import ModelSettings
+from trainer.stored import manifest
 
 # One job is one chunk of the feature store, and the most that a kill can lose.
 PHOTOS_PER_JOB = 256
@@ -95,16 +95,6 @@ def plan_jobs(wanted: Iterable[tuple[Path, str]], exact: bool, size: int) -> Ite
         yield job
 
 
-def _places(examples: Path, captions: Path, splits: Iterable[str]) -> dict[str, Path]:
-    """The photo shard that holds each hash, learnt from its caption-only copy."""
-    return {
-        record.hash: layout.split(examples, split) / shard.name
-        for split in splits
-        for shard in shards_in(layout.split(captions, split))
-        for record in read_records([shard])
-    }
-
-
 def _locate(properties: dict[str, Any]) -> tuple[Backbone, Path]:
     model = ModelSettings.model_validate_json(properties["model"])
     encoder = EncoderSettings.model_validate_json(properties["encoder"])
@@ -123,12 +113,11 @@ class Executor(JobExecutor):
         backbone, store_folder = _locate(properties)
         if family(backbone.model).links_weights:
             backbone = backbone.copied_to(store_folder / layout.BASE_WEIGHTS)
-        inventory.verify(store_folder)
+        manifest.verify_features(store_folder)
         examples, captions = folder(inputs, "examples"), folder(inputs, "captions")
-        inventory.drop_once(store_folder, CaptionShards(captions).recoloured())
         store = FeatureStore(store_folder, backbone.grid_size)
-        scored = _places(examples, captions, ["eval", "test"])
-        trained = _places(examples, captions, ["train"])
+        scored = CaptionShards(captions).photo_shards(examples, ["eval", "test"])
+        trained = CaptionShards(captions).photo_shards(examples, ["train"])
         trained = {photo: shard for photo, shard in trained.items() if photo not in scored}
         jobs: list[PhotoBatch] = []
         for places, exact in ((trained, backbone.encoder.precision == "float32"), (scored, True)):
@@ -150,7 +139,7 @@ class Executor(JobExecutor):
                 self.map_jobs("Encoding photos", [partial(encode, job) for job in jobs], sizes)
             finally:
                 held.release()
-        inventory.update(store_folder)
+        record_chunks(store_folder)
 
         encoded = folder(outputs, "encoded")
         splits = artifact_utils.decode_split_names(inputs["captions"][0].split_names)
@@ -203,5 +192,5 @@ class ImageEncoder(BeamComponent):
     @classmethod
     def observe(cls, info: ExecutionInfo) -> dict[str, str]:
         backbone, store_folder = _locate(info.exec_properties)
-        store_id = inventory.verify(store_folder, quick=True)
+        store_id = manifest.verify_features(store_folder, quick=True)
         return {"store": f"{store_folder.name} {store_id} {backbone.weights.path}"}

@@ -11,7 +11,7 @@ from tfx.orchestration.portable.data_types import ExecutionInfo
 from captions.evidence import verdicts
 from captions.readers import dataset
 from captions.settings import DataSettings
-from captions.storage import atomic, checksums
+from captions.storage import atomic, safe_json
 from components.artifacts import layout
 from components.artifacts.cache_key import digest
 from components.artifacts.types import Artifacts, HomeState, folder
@@ -26,7 +26,7 @@ class Executor(base_executor.BaseExecutor):
             "fingerprint": properties["fingerprint"],
             "synthetic": bool(properties["synthetic"]),
             "home": str(Path(properties["reviews"]).parent),
-            "splits": checksums.read_pair(Path(properties["splits"])),
+            "splits": safe_json.read(Path(properties["splits"])),
             "verdicts": [asdict(each) | {"path": str(each.path)} for each in standing],
         }
         atomic.write_json(folder(outputs, "state") / layout.STATE, state)

@@ -14,6 +14,7 @@ from tfx.proto import trainer_pb2
 
 from captions import progress
 from captions.errors import InputError
+from components.artifacts import layout
 from components.artifacts.cache_key import digest, file_digest
 from components.artifacts.encoded import Encoded
 from components.artifacts.serving import Serving
@@ -26,7 +27,8 @@ from trainer.data.records import Record
 from trainer.model.family import family
 from trainer.model.interface import ModelSpec
 from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
-from trainer.training import migration, run
+from trainer.stored import migration
+from trainer.training import run
 from trainer.training.job import Job
 from trainer.tuning.settings import TuneSettings
 
@@ -163,9 +165,8 @@ class Jobs:
         ]
         if backbone.encoder.precision == "float32" and self.encoded.store.has_inexact(hashes):
             facts.append("float32")  # earlier checkpoints may have learned from the 16-bit rows
-        if recoloured := self.encoded.captions.recoloured():
-            facts.append(sorted(recoloured))  # or from their earlier colours
-        return digest(*facts)
+        photos = layout.read(self.encoded.folder / layout.HASHES)
+        return digest(*facts, *migration.checkpoint_facts(self.encoded.store_folder, photos))
 
 
 def _link(name: Path, logs: Path) -> None:

@@ -40,9 +40,13 @@ def staged(target: Path) -> Iterator[Path]:
         remove(stage)
 
 
-def write_json(target: Path, value: Any) -> None:
+def write_bytes(target: Path, data: bytes) -> None:
     with staged(target) as stage:
-        stage.write_text(json.dumps(value, indent=1), encoding="utf-8")
+        stage.write_bytes(data)
+
+
+def write_json(target: Path, value: Any) -> None:
+    write_bytes(target, json.dumps(value, indent=1).encode())
 
 
 def link(source: str | Path, target: str | Path) -> None:

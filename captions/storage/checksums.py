@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from captions import progress
-from captions.storage import atomic, safe_json
+from captions.storage import atomic
 
 # By path within a folder: {"size": bytes, "sha256": digest}
 Manifest = Mapping[str, Mapping[str, Any]]
@@ -113,6 +113,3 @@ def _sample(manifest: Manifest) -> set[str]:
             chosen.add(name)
             total += manifest[name]["size"]
     return chosen
-
-
-read_pair = safe_json.read  # until ImportHome calls it by its new name

@@ -66,8 +66,7 @@ class Journal:
                 had_backup = self.has_backup()
                 self._set_aside({text for key, text in lines + saved if key is None} - {*texts})
                 for path in (self.file, self.backup) if lost else (self.backup,):
-                    with atomic.staged(path) as stage:
-                        stage.write_bytes(data)
+                    atomic.write_bytes(path, data)
                 self.create()
                 if unsaved > 0 and had_backup:
                     progress.warn(f"{self.backup} lacked {unsaved:,} lines, and was written again.")

@@ -1,6 +1,6 @@
 """Reading the data's artifacts: the caption records, and where their features and photos are."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,13 +33,18 @@ class CaptionShards:
         """With only the places that this data changed, and no photo as trained."""
         return PhotoIds(**self.read(layout.PHOTO_IDS))
 
-    def recoloured(self) -> set[str]:
-        """The photos of which releases before 0.3 prepared other pixels."""
-        return set(self.read(layout.RECOLOURED))
-
     def records(self, split: str) -> list[Record]:
         """A split's photos, without their bytes, in the shards' shuffled order."""
         return list(read_records(shards_in(layout.split(self.folder, split))))
+
+    def photo_shards(self, examples: Path, splits: Iterable[str]) -> dict[str, Path]:
+        """The shard of `examples` that holds each photo. It has the name of its caption shard."""
+        return {
+            record.hash: layout.split(examples, split) / shard.name
+            for split in splits
+            for shard in shards_in(layout.split(self.folder, split))
+            for record in read_records([shard])
+        }
 
     def facts(self) -> Facts:
         """With the values of every split."""
@@ -69,13 +74,9 @@ class Encoded:
         return FeatureStore(self.store_folder, self.backbone.grid_size)
 
     def shards_of(self, hashes: set[str]) -> list[Path]:
-        """Those that hold any of these photos, learnt from their twins without photos."""
-        return [
-            layout.split(self._examples, split) / shard.name
-            for split in SPLITS
-            for shard in shards_in(layout.split(self.captions.folder, split))
-            if any(record.hash in hashes for record in read_records([shard]))
-        ]
+        """Those that hold any of these photos."""
+        shards = self.captions.photo_shards(self._examples, SPLITS)
+        return list(dict.fromkeys(shard for photo, shard in shards.items() if photo in hashes))
 
     def photos(self, *splits: str) -> PhotoShards:
         return PhotoShards([p for n in splits for p in shards_in(layout.split(self._examples, n))])

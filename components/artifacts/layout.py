@@ -12,7 +12,6 @@ WORD_COUNTS = "word_counts.json"
 PHOTO_IDS = "photo_ids.json"
 COPIES = "copies.json"
 GROUPS = "groups.json"  # lists of the hashes of two or more photos of one product or scene
-RECOLOURED = "recoloured.json"
 # BaselineCheck's `drift`
 DRIFT = "drift.json"
 # ImageEncoder's `encoded`

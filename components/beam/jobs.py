@@ -66,8 +66,7 @@ def _run(name: str) -> None:
         result = pickle.loads(job.read_bytes())()
     except ShowtellError as error:
         result = error  # raised again by the launcher; a runner would bury it in a traceback
-    with atomic.staged(job.with_suffix(".done")) as stage:
-        stage.write_bytes(pickle.dumps(result))
+    atomic.write_bytes(job.with_suffix(".done"), pickle.dumps(result))
 
 
 def _is_done(job: Path) -> bool:

@@ -36,8 +36,7 @@ def repair(home: Home) -> None:
     if home.sqlite.exists():
         home.sqlite.replace(home.sqlite.with_name(f"{home.sqlite.name}.damaged"))
     if backup:
-        with atomic.staged(home.sqlite) as stage:
-            stage.write_bytes(backup)
+        atomic.write_bytes(home.sqlite, backup)
         progress.warn(f"{home.sqlite} {fault}. It is restored as the last run left it.")
     else:
         Metadata(home).create()

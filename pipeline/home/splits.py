@@ -19,7 +19,8 @@ def read(home: Home) -> PhotoIds:
 
 def _stored(home: Home) -> PhotoIds:
     """Without the file, what the pushed models know."""
-    if stored := migration.splits(home) or safe_json.get(home.splits_file):
+    stored = migration.splits(home) or safe_json.get(home.splits_file)
+    if "trained" in stored:
         return PhotoIds.from_json(stored)
     if home.splits_file.exists():
         progress.warn(f"{home.splits_file} and its copy are damaged. Trained photos stay in train.")

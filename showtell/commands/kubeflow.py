@@ -78,8 +78,7 @@ def compile_(output: Path, **given: Any) -> None:
     """Write a package to upload."""
     package = _Request(given).compile()
     try:
-        with atomic.staged(output) as stage:
-            stage.write_text(package, encoding="utf-8")
+        atomic.write_bytes(output, package.encode())
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}.") from None
     terminal.answer({"package": str(output)}, f"Wrote {output}.")

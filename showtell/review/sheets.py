@@ -40,7 +40,7 @@ def require_free(target: Path, reviews: Path) -> None:
 def keep_imported(source: Path, verdicts: Verdicts) -> None:
     """For a sheet that was imported in full. The copy keeps its comments and formatting."""
     data = source.read_bytes()
-    _write(_named(verdicts.folder, _IMPORTED, source, data), data)
+    atomic.write_bytes(_named(verdicts.folder, _IMPORTED, source, data), data)
 
 
 def exported(verdicts: Verdicts) -> dict[str, Sent]:
@@ -85,10 +85,10 @@ def export(target: Path, work: Judging) -> int:
     if ending == ".csv" and not rows:
         data = f"{','.join(OURS)}\r\n".encode("utf-8-sig")
     try:
-        _write(target, data)
+        atomic.write_bytes(target, data)
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}.") from None
-    _write(_named(verdicts.folder, _UNTOUCHED, target, data), b"")
+    atomic.write_bytes(_named(verdicts.folder, _UNTOUCHED, target, data), b"")
     return len(rows)
 
 
@@ -104,14 +104,9 @@ def _file_to_open(row: Sent, work: Judging) -> str:
         name = re.sub(r"[^\w-]", "_", printable(row.file).rpartition("/")[2])[:60]
         ending = "png" if data.startswith(b"\x89PNG") else "jpg"
         copy = work.verdicts.folder / FOLDER / "photos" / row.file_hash[:16] / f"{name}.{ending}"
-        _write(copy, data)
+        atomic.write_bytes(copy, data)
         path = str(copy)
     relative = os.path.relpath(path)
     if relative.startswith(".."):
         return path
     return relative if tables.as_text(relative) == relative else f"./{relative}"
-
-
-def _write(path: Path, data: bytes) -> None:
-    with atomic.staged(path) as stage:
-        stage.write_bytes(data)

@@ -46,8 +46,7 @@ class Chief:
 
     def train_phase(self, job: Any, folder: Path) -> None:
         """The job's first unfinished phase, whose checkpoints go to `folder`."""
-        with atomic.staged(self._home / _JOB) as stage:
-            stage.write_bytes(pickle.dumps(job))
+        atomic.write_bytes(self._home / _JOB, pickle.dumps(job))
         failures, saved = 0, _last_written(folder)
         try:
             while cause := self._attempt():

@@ -124,7 +124,7 @@ class FeatureStore:
         kind = _Kind(bool(exact), self.grid_size, () if grids is None else grids.shape[1:])
         packed = [b""] * len(hashes) if grids is None else [_pack(grid) for grid in grids]
         path = self.folder / _name(kind, hashes)
-        _write(path, _serialize(kind, hashes, vectors, packed))
+        atomic.write_bytes(path, _serialize(kind, hashes, vectors, packed))
         with self._lock:
             self._index(path, self._places)
 
@@ -212,7 +212,7 @@ def keep_only(folder: Path, is_wanted: Callable[[str], bool], dry_run: bool = Fa
             data = _serialize(chunk.kind, names, vectors, chunk.packed_grids(kept))
             freed -= 0 if smaller.exists() else len(data)
             if not dry_run:
-                _write(smaller, data)  # first, so that a kill leaves rows twice and loses none
+                atomic.write_bytes(smaller, data)  # first, so that a kill loses no row
         if not dry_run:
             atomic.remove(path)
     return freed
@@ -245,11 +245,6 @@ def _serialize(
     }
     metadata = {"kind": json.dumps([kind.exact, kind.grid_size, kind.grid_shape])}
     return safetensors.numpy.save(tensors, metadata)
-
-
-def _write(path: Path, data: bytes) -> None:
-    with atomic.staged(path) as stage:
-        stage.write_bytes(data)
 
 
 def _pack(grid: np.ndarray) -> bytes:

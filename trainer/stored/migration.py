@@ -75,9 +75,10 @@ def phase_key(settings: dict[str, Any]) -> dict[str, Any]:
     return key
 
 
-def encoded_again(store: Path, photos: Iterable[str]) -> list[str]:
-    """Those whose colours release 0.3 corrected. They are part of the name of its checkpoints."""
-    return sorted(set(safe_json.get(store / "manifest.json").get("dropped", ())) & set(photos))
+def checkpoint_facts(store: Path, photos: Iterable[str]) -> list[list[str]]:
+    """Release 0.3 also named its checkpoints after the photos whose colours it had corrected."""
+    corrected = set(safe_json.get(store / "manifest.json").get("dropped", ())) & set(photos)
+    return [sorted(corrected)] if corrected else []
 
 
 def weights(arrays: Mapping[str, Array], decoder: "DecoderSettings") -> dict[str, Array]:

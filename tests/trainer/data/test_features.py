@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from captions.errors import ShowtellError
-from captions.storage import atomic
+from captions.storage import atomic, safe_json
 from trainer.data.features import FeatureStore, keep_only, record_chunks
-from trainer.stored import manifest
+from trainer.stored import manifest, migration
 
 HASHES = [hashlib.sha256(bytes([number])).hexdigest() for number in range(40)]
 VECTORS = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)
@@ -156,3 +156,11 @@ def test_a_changed_chunk_is_deleted_even_if_one_copy_of_the_manifest_is_lost(tmp
     (tmp_path / "manifest.json").write_text("{")
     assert manifest.verify_features(tmp_path) != before
     assert f"{chunk} has changed" in said() and not chunk.exists()
+
+
+def test_the_photos_that_release_0_3_encoded_again_still_name_its_checkpoints(tmp_path):
+    safe_json.write(tmp_path / "manifest.json", {"id": "a", "chunks": {}, "dropped": HASHES[:3]})
+    add(tmp_path, slice(0, 5))
+    record_chunks(tmp_path)
+    assert migration.checkpoint_facts(tmp_path, HASHES[1:]) == [sorted(HASHES[1:3])]
+    assert migration.checkpoint_facts(tmp_path, HASHES[3:]) == []
