@@ -1,6 +1,7 @@
-"""What reading a data set gives."""
+"""What reading a data set and opening its photos give."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 SPLITS = ("train", "eval", "test")
@@ -40,6 +41,31 @@ class Photo:
 
 
 @dataclass(frozen=True, slots=True)
+class Checked:
+    """A usable photo. `hash` is its identity, and `size` is that of its normalised bytes."""
+
+    photo: Photo
+    hash: str
+    size: int
+    split: str
+    file_hash: str = ""  # after `place`, the hash that its file had when the home first saw it
+    converted: bool = False
+    fingerprint: bytes = field(default=b"", repr=False)  # dropped once its copies are known
+    group: str = ""  # shared by near-duplicates, and empty for a photo that has none
+    review: str = ""  # "corrected" or "accepted", if a verdict gave it a caption
+    recoloured: bool = False  # releases before 0.3 prepared other pixels of it
+    picture: str = ""  # a digest that a change of metadata leaves as it is
+    read_as: str = ""  # the hash of its file as it is now
+
+
+class Cause(Enum):
+    """The reasons for a `Skip` that other code acts on."""
+
+    NO_CAPTION = auto()
+    PHOTO_NOT_FOUND = auto()
+
+
+@dataclass(frozen=True, slots=True)
 class Skip:
     item: str
     reason: str
@@ -47,6 +73,7 @@ class Skip:
     """False if only a caption was left out."""
     fault: bool = True
     """False if the data itself rules it out. Then it does not count towards data.max_skipped."""
+    cause: Cause | None = None
 
 
 @dataclass(frozen=True, slots=True)

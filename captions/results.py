@@ -1,6 +1,5 @@
 """Scoring any system's captions, given in COCO's results layout."""
 
-import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -18,12 +17,12 @@ from captions.readers.dataset import load, require_captions
 from captions.readers.document import Document
 from captions.readers.mappings.columns import plain
 from captions.readers.mappings.values import objects_of, text_of
-from captions.readers.resolver import name_key
-from captions.readers.source import examples
+from captions.readers.resolver import Resolver, name_key
+from captions.readers.source import Source, examples
 from captions.readers.splits import SPLIT_NAMES, with_eval_share
-from captions.records import SPLITS, DataSet, Photo, Skip
+from captions.records import SPLITS, Checked, DataSet, Photo
 from captions.settings import DataSettings
-from captions.storage.files import Files, base_name
+from captions.storage.files import FileInfo, Files, base_name
 
 
 class _Result(NamedTuple):
@@ -54,7 +53,8 @@ def score_results(
             f"Skipped {len(dataset.skipped):,} of the references' entries, "
             f"such as {first.item}: {first.reason}."
         )
-    matched = _match(results, dataset.photos + dataset.by_model, results_path, f"{settings.path}")
+    source = Source(str(settings.path), settings, files)
+    matched = _match(results, dataset.photos + dataset.by_model, results_path, source)
     if not (pairs := [pair for pair in matched if pair[0].references]):
         raise InputError(f"No person wrote a reference in {settings.path} for any of the results.")
     if left_out := len(matched) - len(pairs):
@@ -104,49 +104,41 @@ def _read(path: str, settings: DataSettings, files: Files) -> tuple[list[_Result
 
 
 def _match(
-    results: list[_Result], photos: Sequence[Photo], results_path: str, references_path: str
+    results: list[_Result], photos: Sequence[Photo], results_path: str, references: Source
 ) -> list[tuple[Photo, str]]:
-    by_id = {photo.id: [photo] for photo in photos}
-    by_name, by_bare_id = defaultdict(list), defaultdict(list)
+    resolver = Resolver(references, [FileInfo(photo.path, 0, 0) for photo in photos])
+    by_id, by_path = {each.id: [each.path] for each in photos}, {each.path: each for each in photos}
+    by_bare_id = defaultdict(list)
     for photo in photos:
-        by_name[name_key(photo.path)].append(photo)
-        by_bare_id[base_name(photo.id).lstrip("0")].append(photo)  # without its drop
+        by_bare_id[base_name(photo.id).lstrip("0")].append(photo.path)  # without its drop
     pairs, unknown = [], []
     for result in results:
         # The file comes first: the stem of 2.jpg may be the id of another photo.
-        found = (
-            (result.file and by_name.get(name_key(result.file)))
+        paths = (
+            resolver.namesakes(result.file)
             or by_id.get(result.id)
-            or by_name.get(name_key(result.id))
-            or by_bare_id.get(name_key(result.id).lstrip("0"))
+            or resolver.namesakes(result.id)
+            or by_bare_id[name_key(result.id).lstrip("0")]
         )
-        if found:
-            pairs.append((_nearest(found, result, results_path), result.caption))
+        if len(paths) > 1:
+            raise InputError(
+                f"{result.file or result.id} in {results_path} could be "
+                f"{examples(by_path[path].id for path in paths)}. Use one of those as its image_id."
+            )
+        if paths:
+            pairs.append((by_path[paths[0]], result.caption))
         else:
             unknown.append(result.id)
     if unknown:
         raise InputError(
             f"{len(unknown):,} of the {len(results):,} ids in {results_path} are not in "
-            f"{references_path}: {examples(unknown)}. Its ids are like "
+            f"{references.path}: {examples(unknown)}. Its ids are like "
             f"{examples(photo.id for photo in photos[:3]) or 'nothing: it has no captions'}; "
             "data.id_column can name another column."
         )
     if repeated := [name for name, n in Counter(photo.id for photo, _ in pairs).items() if n > 1]:
         raise InputError(f"{results_path} has more than one caption for {examples(repeated)}.")
     return pairs
-
-
-def _nearest(photos: list[Photo], result: _Result, results_path: str) -> Photo:
-    """Of photos with one name, the one whose path ends most like the result's."""
-    name = (result.file or result.id).replace("\\", "/")
-    wanted = name.split("/")[::-1]
-    shared = [len(os.path.commonprefix([wanted, photo.path.split("/")[::-1]])) for photo in photos]
-    if shared.count(max(shared)) > 1:
-        raise InputError(
-            f"{name} in {results_path} could be {examples(photo.id for photo in photos)}. "
-            "Use one of those as its image_id."
-        )
-    return photos[shared.index(max(shared))]
 
 
 def _within(
@@ -160,14 +152,12 @@ def _within(
 ) -> list[tuple[Photo, str]]:
     members = {photo.id for photo in dataset.photos if photo.split == split}
     if any(photo.split is None and split in photo.choices for photo in dataset.photos):
-        from captions.photos.survey import (
-            inspect_all,  # loads Pillow, which nothing else here needs
-        )
+        from captions.photos import survey  # loads Pillow, which nothing else here needs
 
         listed = load(settings, files, warn=False, revise=authors.known_to(home, files))
         settings = with_eval_share(settings, listed.photos, ids.eval_share)
-        checked = inspect_all(listed, settings, files, ids)
-        usable = [each for each in checked if not isinstance(each, Skip)]
+        checked = survey.inspect_all(listed, settings, files, ids)
+        usable = [each for each in checked if isinstance(each, Checked)]
         if not usable:
             raise InputError(
                 f"{settings.path} gives no {split} split, so it goes by the photos' contents, "

@@ -5,20 +5,17 @@ docs/review.md describes the file.
 
 import json
 import os
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from itertools import dropwhile
 from pathlib import Path
-from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import ValidationError
 
 from captions import progress
 from captions.errors import InputError
-from captions.limits import MAX_CAPTION_CHARACTERS
+from captions.evidence.decisions import ANY_ROW, Line, Verdict, explain, judged
 from captions.metrics.facts import Words, words
 from captions.storage import atomic
 from captions.storage.journal import Journal
@@ -27,79 +24,8 @@ FOLDER = "reviews"
 FILE = "verdicts.jsonl"
 PHOTOS = "photos"
 SHEET_KEY = "showtell_key"  # the column by which `review --import` knows a row
-ANY_ROW: Mapping[str, str] = {}
-
-
-class Line(BaseModel, frozen=True, protected_namespaces=()):
-    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
-    time: str = ""
-    file_hash: str = Field(pattern=r"^[0-9a-f]{64}$")
-    name: str
-    verdict: Literal["accept", "edit", "right", "wrong", "skip", "undo"]
-    """`right` and `wrong` judge `caption` and give the photo none, so they change no training."""
-    caption: str | None = Field(None, max_length=MAX_CAPTION_CHARACTERS)
-    model_caption: str | None = None
-    confidence: float | None = None
-    model_id: str | None = None
-    context: dict[str, str] | None = None
-    """The other columns of the photo's row, if it came from a table."""
-    held_out: bool | None = None
-    """The photo was drawn at random for `eval`, and shown with no draft."""
-    spot_check: str | None = None
-    """The published caption, if it was drawn at random to check the promise."""
-    sheet: str | None = None
-    """The file that it was imported from."""
-    undoes: str | None = None
-    """An undo names its line, so that a damaged line cannot make it undo another.
-
-    Undoing an undo brings its line back.
-    """
-
-    @model_validator(mode="after")
-    def _is_whole(self) -> "Line":
-        if self.verdict not in ("skip", "undo") and not words(self.caption or ""):
-            raise ValueError("the caption has no words")
-        if self.verdict == "undo" and not self.undoes:
-            raise ValueError("an undo needs `undoes`")
-        return self
-
-    @property
-    def gives_caption(self) -> bool:
-        return self.verdict in ("accept", "edit")
-
-    def fits(self, context: Mapping[str, str]) -> bool:
-        """Whether it is about its photo in a row with these values of the model's columns."""
-        own = self.context or {}
-        return all(own.get(name, value) == value for name, value in context.items())
-
 
 Applies = Callable[[Line], bool]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """The caption that stands for a photo."""
-
-    id: str  # of its line
-    file_hash: str
-    path: Path  # of the copy
-    name: str
-    caption: str
-    corrected: bool  # a person wrote the words; otherwise a model did
-    model_caption: str | None
-    confidence: float | None
-    model_id: str | None
-    context: dict[str, str] = field(default_factory=dict)  # every column that its row had
-    held_out: bool = False  # drawn for `eval`, and still a reference
-
-    def fits(self, context: Mapping[str, str]) -> bool:
-        """Whether it holds for the same photo in a row with these values."""
-        return all(self.context.get(name, value) == value for name, value in context.items())
-
-    @property
-    def is_reference(self) -> bool:
-        """Whether a person wrote it with no draft to start from. Only then may it judge a model."""
-        return self.corrected and not self.model_caption
 
 
 class Conflict(InputError):
@@ -185,20 +111,20 @@ class Verdicts:
         right: dict[str, bool] = {}
         for line in self._drawn:
             if line.model_id == model_id and line in self._lines.get(line.file_hash, ()):
-                said = _judged(self._fitting(line.file_hash, line.context or {}))
+                said = judged(self._fitting(line.file_hash, line.context or {}))
                 right.setdefault(line.file_hash, bool(said.get(words(line.spot_check or ""))))
         return list(right.values())
 
     def judgements(self) -> dict[str, dict[Words, bool]]:
         """By the photo's hash: whether each wording is right. A draft that was edited was wrong."""
         self._refresh()
-        return {key: said for key, lines in self._lines.items() if (said := _judged(lines))}
+        return {key: said for key, lines in self._lines.items() if (said := judged(lines))}
 
     def is_right(
         self, file_hash: str, caption: str, context: Mapping[str, str] = ANY_ROW
     ) -> bool | None:
         """None if nobody has said."""
-        return _judged(self.lines(file_hash, context)).get(words(caption))
+        return judged(self.lines(file_hash, context)).get(words(caption))
 
     def create(self) -> None:
         """Make the file and its backup. Raises OSError unless lines can be added."""
@@ -233,7 +159,7 @@ class Verdicts:
             elif line.verdict == "undo" and self._is_overtaken(line, applies):
                 raise Conflict(f"{line.name} has had another verdict since.")
             changes = {"time": datetime.now(timezone.utc).isoformat(timespec="seconds")}
-            if line.verdict == "edit" and not _is_changed(line):
+            if line.verdict == "edit" and not line.is_correction:
                 changes["verdict"] = "accept"
             line = line.model_copy(update=changes)
             self._journal.append(json.dumps(line.model_dump(exclude_none=True), ensure_ascii=False))
@@ -251,32 +177,8 @@ class Verdicts:
         return [line for line in self._lines.get(file_hash, ()) if line.fits(context)]
 
     def _standing(self, file_hash: str, applies: Applies | None = None) -> Verdict | None:
-        lines = [x for x in filter(applies, self._lines.get(file_hash, ())) if x.gives_caption]
-        if not lines:
-            return None
-        last = lines[-1]
-        caption = last.caption or ""
-        # A model that has learnt a correction writes it, and the words are still a person's.
-        corrected = any(
-            line.verdict == "edit"
-            and _is_changed(line)
-            and words(line.caption or "") == words(caption)
-            for line in lines
-        )
-        draft = next(filter(None, (line.model_caption for line in reversed(lines))), None)
-        return Verdict(
-            id=last.id,
-            file_hash=file_hash,
-            path=self.folder / PHOTOS / file_hash,
-            name=last.name,
-            caption=caption,
-            corrected=corrected,
-            model_caption=draft,
-            confidence=last.confidence,
-            model_id=last.model_id,
-            context=next(filter(None, (line.context for line in reversed(lines))), {}),
-            held_out=corrected and not draft and any(line.held_out for line in lines),
-        )
+        lines = filter(applies, self._lines.get(file_hash, ()))
+        return Verdict.of([line for line in lines if line.gives_caption], self.folder / PHOTOS)
 
     def _apply(self, line: Line) -> None:
         self._ids.add(line.id)
@@ -338,27 +240,6 @@ class Verdicts:
         with atomic.staged(self.folder / PHOTOS / line.file_hash) as stage:
             stage.write_bytes(photo)
         _link(line.file_hash, self.folder, self.backup)
-
-
-def explain(error: ValidationError) -> str:
-    """Why something is not a line."""
-    first = error.errors()[0]
-    if first["type"] == "json_invalid":
-        return "it is cut short, or is not JSON"
-    return ": ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
-
-
-def _judged(lines: list[Line]) -> dict[Words, bool]:
-    said = {}
-    for line in (line for line in lines if line.verdict != "skip"):
-        if line.verdict == "edit" and line.model_caption:
-            said[words(line.model_caption)] = False
-        said[words(line.caption or "")] = line.verdict != "wrong"
-    return said
-
-
-def _is_changed(line: Line) -> bool:
-    return words(line.caption or "") != words(line.model_caption or "")
 
 
 def _identity(text: str) -> tuple[str, str] | None:

@@ -19,7 +19,7 @@ from captions.photos import embedded
 from captions.readers.dataset import Revise
 from captions.readers.document import Document
 from captions.readers.mappings.values import as_list
-from captions.records import DRAFT, MODEL, PERSON, Photo, Skip
+from captions.records import DRAFT, MODEL, PERSON, Photo
 from captions.settings import DataSettings
 from captions.storage.files import FileInfo, Files, LocalFiles
 
@@ -171,7 +171,7 @@ def _earlier_data(home: Path) -> Iterator[Line]:
         with suppress(InputError, OSError):  # a damaged or pruned cache
             info = FileInfo(str(shard), shard.stat().st_size, 0)
             for table in tfrecord.read(Document(info, LocalFiles(), settings)):
-                for _, row in (each for each in table.rows if not isinstance(each, Skip)):
+                for _, row in table.rows:
                     photo = row["hash"][: authorship.PHOTO_DIGITS]
                     for caption in as_list(row["captions"]):
                         yield Line(photo, digest(caption), PERSON, authorship.IN_THE_DATA)

@@ -44,7 +44,7 @@ def fingerprint(photo: bytes) -> bytes:
 
 def groups(fingerprints: Mapping[str, bytes]) -> list[list[str]]:
     """The keys of each set of two or more copies. The order of the keys has no effect."""
-    from scipy.sparse import coo_array, csgraph  # slow to import, and workers have no use for it
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and workers do without
 
     keys = sorted(fingerprints)
     if len(keys) < 2:
@@ -54,12 +54,10 @@ def groups(fingerprints: Mapping[str, bytes]) -> list[list[str]]:
     pairs = np.stack(np.divmod(codes, len(keys)), 1)  # [pairs, 2], each once
     batches = np.array_split(pairs, len(pairs) // _PAIRS_AT_ONCE + 1)
     pairs = pairs[np.concatenate([_are_copies(*photos[batch.T]) for batch in batches])]
-    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(keys),) * 2)
-    labels = csgraph.connected_components(graph, directed=False)[1]
-    found: dict[int, list[str]] = {}
-    for index in np.unique(pairs):
-        found.setdefault(labels[index], []).append(keys[index])
-    return list(found.values())
+    joined = DisjointSet(np.unique(pairs).tolist())
+    for one, other in pairs.tolist():
+        joined.merge(one, other)
+    return [[keys[index] for index in sorted(members)] for members in joined.subsets()]
 
 
 def _candidates(photos: np.ndarray) -> Iterator[np.ndarray]:

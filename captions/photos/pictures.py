@@ -29,24 +29,32 @@ class Pictures:
         if self._ledger is None:
             return content_hash(photo)
         picture = picture_digest(photo)
-        identity = self.find(picture, content_hash(photo), known)
-        self.record([(picture, identity)])
+        recorded = self._recorded(picture)
+        identity = self._identity(picture, content_hash(photo), known, recorded)
+        if identity not in recorded:
+            self._add([(picture, identity)])
         return identity
 
     def find(self, picture: str, file_hash: str, known: Container[str] = ()) -> str:
-        """A file whose own hash is `known` keeps it, even if another has the same picture."""
-        earlier = [*self._recorded(picture), *self._reviewed.get(picture, ())]
-        is_itself = not earlier or file_hash in earlier or file_hash in known
-        return file_hash if is_itself else earlier[0]
+        """As `identify`, from a photo's two digests. Nothing is recorded."""
+        return self._identity(picture, file_hash, known, self._recorded(picture))
 
     def record(self, identities: Iterable[tuple[str, str]]) -> None:
         """Store pairs of a picture's digest and the hash by which the home knows that picture."""
+        self._add([(p, each) for p, each in identities if each not in self._recorded(p)])
+
+    def _identity(self, picture: str, own: str, known: Container[str], recorded: list[str]) -> str:
+        """A file whose `own` hash is `known` keeps it, even if another has the same picture."""
+        earlier = [*recorded, *self._reviewed.get(picture, ())]
+        return own if not earlier or own in earlier or own in known else earlier[0]
+
+    def _add(self, identities: list[tuple[str, str]]) -> None:
         if self._ledger is None or not self._may_write:
             return
         if not self._ledger.folder.exists():
             reviewed = [(p, each) for p, hashes in self._reviewed.items() for each in hashes]
             identities = [*reviewed, *identities]
-        self._ledger.add(f"{p} {each}" for p, each in identities if each not in self._recorded(p))
+        self._ledger.add(f"{picture} {each}" for picture, each in identities)
 
     def _recorded(self, picture: str) -> list[str]:
         return [line.split()[1] for line in self._ledger.find(picture)] if self._ledger else []

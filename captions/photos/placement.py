@@ -8,10 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from captions.photos import copies
-from captions.photos.checked import Checked
 from captions.photos.identity import PhotoIds
 from captions.readers.splits import assign
-from captions.records import SPLITS
+from captions.records import SPLITS, Checked
 from captions.settings import DataSettings
 
 # A picture that more products share, such as a size chart, is of none of them.

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from captions import progress
 from captions.errors import InputError
+from captions.evidence.decisions import same_context
 from captions.evidence.verdicts import SHEET_KEY, Verdict
 from captions.photos import authors
-from captions.photos.checked import Checked
 from captions.readers import columns, dataset
+from captions.readers.choice import LIST_OF_FORMATS
+from captions.readers.document import NoCaptions
 from captions.readers.mappings.products import product_of
 from captions.readers.suggestions import Refusal
-from captions.records import DRAFT, DataSet, Photo
+from captions.records import DRAFT, Cause, Checked, DataSet, Photo
 from captions.settings import DataSettings
 from captions.storage.files import Files, stem
 from captions.text.tokenizer import clean
@@ -42,9 +44,7 @@ def load(
     try:
         found = dataset.load(settings, files, warn=warn, revise=authors.known_to(home, files))
     except Refusal as refusal:
-        is_bare = str(refusal).startswith("No captions in a known") and "{" not in str(
-            settings.path
-        )
+        is_bare = isinstance(refusal.__cause__, NoCaptions) and "{" not in str(settings.path)
         may_have_some = settings.caption_column or (refusal.suggested_settings and not began_here)
         if not is_bare or may_have_some:
             raise
@@ -54,7 +54,7 @@ def load(
             ) from None
         found = _verdicts_alone(settings, verdicts)
         if warn:
-            why = str(refusal).partition(" The formats are")[0]
+            why = str(refusal).removesuffix(LIST_OF_FORMATS)
             progress.say(f"Only the verdicts are learnt from. {why}")
         return found
     if any(SHEET_KEY in photo.labels for photo in (*found.photos, *found.by_model)):
@@ -67,14 +67,10 @@ def load(
     dataset.require_captions(found, settings.path)
     if not began_here:
         return found
-    if not found.photos and all(map(_is_uncaptioned, found.skipped)):
+    if not found.photos and all(skip.cause is Cause.NO_CAPTION for skip in found.skipped):
         return _verdicts_alone(settings, verdicts)
-    skipped = (replace(s, fault=False) if _is_uncaptioned(s) else s for s in found.skipped)
+    skipped = (replace(s, fault=False) if s.cause is Cause.NO_CAPTION else s for s in found.skipped)
     return replace(found, skipped=tuple(skipped))
-
-
-def _is_uncaptioned(skip: dataset.Skip) -> bool:
-    return skip.reason.startswith(("it has no caption", "the caption is empty"))
 
 
 def _verdicts_alone(settings: DataSettings, verdicts: Sequence[Verdict]) -> DataSet:
@@ -109,7 +105,8 @@ def with_verdict(one: Checked, verdict: Verdict | None, context: Sequence[str] =
     """In `train` a correction replaces the captions. What began as a draft is never a reference."""
     if verdict is None or not (verdict.is_reference or one.split == "train"):
         return one
-    if not verdict.fits(columns.context_of(one.photo.labels, context, one.photo.id)):
+    own = columns.context_of(one.photo.labels, context, one.photo.id)
+    if not same_context(verdict.context, own):
         return one  # it is about another row with this photo, and may name that row's brand
     caption = " ".join(clean(verdict.caption).split())
     replaces = verdict.corrected and one.split == "train"

@@ -1,10 +1,9 @@
 """Looking at every photo and summing up: the two steps that the Beam job and `check` share."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,7 +12,6 @@ from captions import progress
 from captions.errors import InputError
 from captions.evidence.verdicts import Verdict
 from captions.photos import copies, embedded, placement, reviewed
-from captions.photos.checked import Checked
 from captions.photos.identity import PhotoIds, content_hash
 from captions.photos.normalise import (
     PhotoError,
@@ -26,7 +24,7 @@ from captions.photos.normalise import (
 from captions.photos.pictures import Pictures
 from captions.readers.source import examples
 from captions.readers.splits import assign, group_of, with_eval_share
-from captions.records import SPLITS, DataSet, Photo, Skip
+from captions.records import SPLITS, Cause, Checked, DataSet, Photo, Skip
 from captions.settings import DataSettings, VocabularySettings
 from captions.storage.files import Files, LocalFiles
 from captions.text.lengths import outsize_above
@@ -39,27 +37,37 @@ _CHANGED = "it is no longer the photo that was reviewed"
 _ONLY_DRAFTS = "it is held out, and a caption that began as a model's draft is never a reference"
 
 
-@dataclass(frozen=True)
 class Survey:
-    format: str
-    drops: tuple[str, ...]
-    splits: dict[str, list[Checked]]
-    skipped: list[Skip]
-    word_counts: Counter[str]
-    """The tokens of the training captions."""
-    eval_word_counts: Counter[str]
-    lengths: list[int]
-    """The number of tokens in each caption of every split, in rising order."""
-    settings: DataSettings
-    vocabulary: VocabularySettings
-    reviews: dict[str, int]
-    """What became of the review page's verdicts."""
-    notes: tuple[str, ...]
-    options: tuple[dict[str, Any], ...]
+    """A data set whose photos have all been opened and placed in splits."""
 
-    @property
-    def photos(self) -> list[Photo]:
-        return [checked.photo for split in self.splits.values() for checked in split]
+    def __init__(
+        self,
+        dataset: DataSet,
+        results: Sequence[Checked | Skip],
+        settings: DataSettings,
+        vocabulary: VocabularySettings,
+        verdicts: Sequence[Verdict],
+    ) -> None:
+        """`results` are what `place` gave, in any order."""
+        self.format, self.drops = dataset.format, dataset.drops
+        self.notes, self.options = dataset.notes, dataset.options
+        self.settings, self.vocabulary = settings, vocabulary
+        self.checked = [result for result in results if isinstance(result, Checked)]
+        self.checked.sort(key=lambda one: (SPLITS.index(one.split), one.photo.id))
+        self.photos = [one.photo for one in self.checked]
+        self.splits = {name: [one for one in self.checked if one.split == name] for name in SPLITS}
+        self.skipped = [*dataset.skipped, *(each for each in results if isinstance(each, Skip))]
+        self.skipped.sort(key=lambda skip: (skip.item, skip.reason))
+        self.reviews = reviewed.count(verdicts, self.checked)  # what became of the verdicts
+        words = {name: Counter[str]() for name in SPLITS}
+        self.word_counts, self.eval_word_counts = words["train"], words["eval"]
+        self.lengths: list[int] = []  # the number of tokens in each caption, in rising order
+        for one in self.checked:
+            for caption in one.photo.captions:
+                tokens = tokenize(caption, vocabulary.keep_case)
+                words[one.split].update(tokens)
+                self.lengths.append(len(tokens))
+        self.lengths.sort()
 
     def summary(self) -> dict[str, Any]:
         """The JSON of `showtell check`."""
@@ -92,8 +100,7 @@ class Survey:
 
     def samples(self, count: int) -> list[dict[str, Any]]:
         """Photos from all over the data, with the captions that the shards will hold."""
-        photos = [checked for split in self.splits.values() for checked in split]
-        count, keep_case = min(count, len(photos)), self.vocabulary.keep_case
+        count, keep_case = min(count, len(self.checked)), self.vocabulary.keep_case
         return [
             {
                 "id": one.photo.id,
@@ -102,7 +109,7 @@ class Survey:
                 "captions": list(one.photo.captions),
                 "tokens": [len(tokenize(caption, keep_case)) for caption in one.photo.captions],
             }
-            for one in (photos[n * len(photos) // count] for n in range(count))
+            for one in (self.checked[n * len(self.checked) // count] for n in range(count))
         ]
 
     def repeated_captions(self) -> dict[str, Any]:
@@ -116,29 +123,28 @@ class Survey:
         """Those that are far longer than the rest, longest first."""
         limit = outsize_above(self.lengths)
         found = [
-            (len(tokenize(caption, self.vocabulary.keep_case)), checked.photo.id)
-            for photos in self.splits.values()
-            for checked in photos
-            for caption in checked.photo.captions
+            (len(tokenize(caption, self.vocabulary.keep_case)), photo.id)
+            for photo in self.photos
+            for caption in photo.captions
             if self.lengths[-1] > limit and len(caption) > limit
         ]
         return [{"item": id, "tokens": n} for n, id in sorted(found, reverse=True) if n > limit]
 
     def copies(self) -> list[list[Checked]]:
         """Each set of identical photos and near-duplicates."""
-        groups = defaultdict(list)
-        for photos in self.splits.values():
-            for checked in photos:
-                groups[checked.group or checked.hash].append(checked)
-        return [same for same in groups.values() if len(same) > 1]
+        return self._sets(lambda one: one.group or one.hash)
 
     def products(self) -> list[list[Checked]]:
         """Each set of two or more different photos of one product or scene."""
-        groups = defaultdict(list)
-        for one in (one for photos in self.splits.values() for one in photos):
-            if key := group_of(one.photo, self.settings):
-                groups[key].append(one)
-        return [same for same in groups.values() if len({one.hash for one in same}) > 1]
+        sets = self._sets(lambda one: group_of(one.photo, self.settings))
+        return [same for same in sets if len({one.hash for one in same}) > 1]
+
+    def _sets(self, key: Callable[[Checked], str]) -> list[list[Checked]]:
+        """The sets of two or more photos with the same `key`. An empty key joins none."""
+        sets = defaultdict(list)
+        for one in self.checked:
+            sets[key(one)].append(one)
+        return [same for name, same in sets.items() if name and len(same) > 1]
 
     def groups(self) -> dict[str, int]:
         """In each split, the number of products, and of other photos that are not copies."""
@@ -160,7 +166,7 @@ class Survey:
 
     def require_usable(self) -> None:
         """Refuse data that cannot be trained on and judged."""
-        photos = [checked for split in self.splits.values() for checked in split]
+        photos = self.checked
         for what, whole, kept in (
             ("photos", True, len(photos)),
             ("captions", False, _captions(photos)),
@@ -168,14 +174,13 @@ class Survey:
             skips = [skip for skip in self.skipped if skip.whole_photo == whole and skip.fault]
             total = len(skips) + kept
             if skips and (not photos or len(skips) / total > self.settings.max_skipped):
-                elsewhere = any(re.search("is missing|local|outside", s.reason) for s in skips)
+                is_lost = any(skip.cause is Cause.PHOTO_NOT_FOUND for skip in skips)
+                advice = " If the photos are elsewhere, set data.photo_folder." if is_lost else ""
                 raise InputError(
                     f"{len(skips):,} of {total:,} {what} in {self.settings.path} would be skipped, "
                     f"and data.max_skipped allows {100 * self.settings.max_skipped:g}%. For "
                     f"example, {'; '.join(f'{s.item}: {s.reason}' for s in skips[:3])}. "
-                    "`showtell check` lists them all."
-                    + " If the photos are elsewhere, set data.photo_folder."
-                    * elsewhere
+                    f"`showtell check` lists them all.{advice}"
                 )
         if not photos:
             raise InputError(f"The annotations at {self.settings.path} name no photos.")
@@ -294,38 +299,8 @@ def survey(
     vocabulary: VocabularySettings,
     verdicts: Sequence[Verdict] = (),
 ) -> Survey:
-    """Sum up what `place` gave, in whatever order."""
-    splits: dict[str, list[Checked]] = {name: [] for name in SPLITS}
-    skipped = list(dataset.skipped)
-    for result in results:
-        if isinstance(result, Skip):
-            skipped.append(result)
-        else:
-            splits[result.split].append(result)
-    skipped.sort(key=lambda skip: (skip.item, skip.reason))
-    words: dict[str, Counter[str]] = {name: Counter() for name in SPLITS}
-    lengths = []
-    for name, photos in splits.items():
-        photos.sort(key=lambda checked: checked.photo.id)
-        for checked in photos:
-            for caption in checked.photo.captions:
-                tokens = tokenize(caption, vocabulary.keep_case)
-                words[name].update(tokens)
-                lengths.append(len(tokens))
-    found = Survey(
-        format=dataset.format,
-        drops=dataset.drops,
-        splits=splits,
-        skipped=skipped,
-        word_counts=words["train"],
-        eval_word_counts=words["eval"],
-        lengths=sorted(lengths),
-        settings=settings,
-        vocabulary=vocabulary,
-        reviews=reviewed.count(verdicts, (one for split in splits.values() for one in split)),
-        notes=dataset.notes,
-        options=dataset.options,
-    )
+    """Sum up what `place` gave, and warn of held-out photos that cannot be scored."""
+    found = Survey(dataset, list(results), settings, vocabulary, verdicts)
     if leaks := [" = ".join(d["ids"]) for d in found.duplicates() if d["across_splits"]]:
         progress.warn(
             f"Copies of one photo are in different splits: {examples(leaks)}. "

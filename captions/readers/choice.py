@@ -11,14 +11,16 @@ from typing import NamedTuple
 from captions import progress
 from captions.errors import InputError
 from captions.readers.containers import texts
-from captions.readers.document import Document, Unclear, Unmapped
+from captions.readers.document import Document, NoCaptions, Unclear, Unmapped
 from captions.readers.mappings.table import Table
 from captions.readers.resolver import Resolver
-from captions.readers.source import Source, container_of
+from captions.readers.source import container_of
 from captions.readers.splits import SPLIT_LISTS, list_splits, split_in_path
 from captions.records import PHOTO_SUFFIXES
 from captions.settings import FORMATS
 from captions.storage.files import base_name, join, parent, stem, suffix
+
+LIST_OF_FORMATS = f" The formats are {', '.join(FORMATS)}."
 
 _ARCHIVES = (".zip", ".gz", ".7z", ".rar")
 _UNREAD = {
@@ -42,15 +44,15 @@ class Part(NamedTuple):
     """The value of data.files that reads it."""
 
 
-class Choice:
+class Candidates:
     """The ways to read a source. Files are parsed only as far as the ways are asked for."""
 
-    def __init__(self, source: Source, resolver: Resolver) -> None:
+    def __init__(self, resolver: Resolver) -> None:
+        source = resolver.source
         self._source, self._resolver = source, resolver
         self._errors: dict[Document, InputError] = {}
         self._documents = [
-            Document(info, source.files, source.settings, resolver.knows, bool(resolver.real))
-            for info in source.annotations
+            Document(info, source.files, source.settings, resolver) for info in source.annotations
         ]
         beside = {}
         for path in () if source.file else resolver.real:  # a.txt or a.jpg.txt
@@ -67,7 +69,7 @@ class Choice:
                 document.photo = beside.get(photo.lower(), missing)
         self._lists = list_splits([each.path for each in self._documents if not each.photo])
 
-    def candidates(self) -> Iterator[list[Part]]:
+    def __iter__(self) -> Iterator[list[Part]]:
         """Sets of files in one format, the likeliest first."""
         source, format = self._source, self._source.settings.format
         wanted = [each for each in self._documents if source.is_wanted(each.path)]
@@ -90,32 +92,30 @@ class Choice:
         # Photos often carry some old caption, which must not hide a table that needs a setting.
         unclear = any(not isinstance(e, Unmapped) or e.options for e in self._errors.values())
         is_last_hope = not (format or found or unclear or source.settings.files)
-        if (
-            not source.file
-            and (format == "metadata" or is_last_hope)
-            and (parts := self._metadata())
-        ):
+        wants_metadata = not source.file and (format == "metadata" or is_last_hope)
+        if wants_metadata and (parts := self._metadata()):
             yield parts
 
     def refusal(self) -> InputError:
         """Why there is no candidate."""
         errors = [e for each, e in self._errors.items() if each.path not in self._lists]
-        errors = errors or list(self._errors.values())
-        if broken := [error for error in errors if not isinstance(error, Unmapped)]:
-            return broken[0]
-        errors.sort(key=lambda error: -bool(getattr(error, "options", ())))
+        unmapped = []
+        for error in errors or self._errors.values():
+            if not isinstance(error, Unmapped):
+                return error
+            unmapped.append(error)
+        shown = sorted(unmapped, key=lambda error: not error.options)[:3]
         source, format = self._source, self._source.settings.format
-        unread = {suffix(path): path for path in source.others if _why_unread(path)}
-        return Unclear(
+        unread = {suffix(path): why for path in source.others if (why := _why_unread(path))}
+        details = "".join(f" {each}" for each in [*shown, *unread.values()]) or LIST_OF_FORMATS
+        message = (
             f"No captions in {format or 'a known'} format were found at {source.path}, which "
-            f"{'is' if source.file else 'has'} {source.describe()}. "
-            + (
-                " ".join(map(str, [*errors[:3], *map(_why_unread, unread.values())]))
-                or f"The formats are {', '.join(FORMATS)}."
-            ),
-            [{"format": None}] * bool(format)
-            + [option for error in errors[:3] for option in getattr(error, "options", ())],
+            f"{'is' if source.file else 'has'} {source.describe()}.{details}"
         )
+        options = [option for error in shown for option in error.options]
+        if format:
+            return Unclear(message, [{"format": None}, *options])
+        return NoCaptions(message, options)
 
     def left_out(self, chosen: list[Part]) -> list[str]:
         """Raises if a broken file looks like part of the data; a stray one is passed over."""
@@ -144,12 +144,10 @@ class Choice:
     def _parsed(self, documents: list[Document]) -> list[Part]:
         parts = []
         for document in documents:
+            name = self._source.relative(document.path)
             try:
                 for table in tables_in(document):
-                    origin = self._source.relative(document.path)
-                    parts.append(
-                        Part(document, table, _pattern(origin) if document.photo else origin)
-                    )
+                    parts.append(Part(document, table, _pattern(name) if document.photo else name))
             except InputError as error:
                 self._errors[document] = error.with_traceback(None)
         return parts

@@ -8,16 +8,15 @@ from dataclasses import replace
 from captions import progress
 from captions.errors import InputError
 from captions.readers import columns, suggestions
-from captions.readers.choice import Choice
-from captions.readers.document import Note, Option, Unclear
-from captions.readers.reading import Reading
-from captions.readers.resolver import Resolver
+from captions.readers.choice import Candidates, Part, tables_in
+from captions.readers.document import Document, Note, Option, Unclear
+from captions.readers.mappings.values import Entry
+from captions.readers.reading import Reading, without_caption
+from captions.readers.resolver import Match, Resolver
 from captions.readers.source import Source, examples, not_photos, sources
 from captions.records import DRAFT, MODEL, DataSet, Photo, Skip
 from captions.settings import DataSettings
 from captions.storage.files import Files, suffix
-
-__all__ = ["DataSet", "Photo", "Skip", "fingerprint", "load", "suggest"]
 
 Revise = Callable[[Sequence[Photo]], list[Photo]]
 """Gives the same photos, with what else is known of their captions' sources."""
@@ -43,12 +42,24 @@ def load(
         found = _load(settings, files, need_photos, revise)
     except Unclear as error:
         tried = suggestions.tried(error.options, settings, lambda s: _load(s, files, need_photos))
-        raise suggestions.Refusal(str(error), tried) from None
+        raise suggestions.Refusal(str(error), tried) from error
     for note in found.notes if warn else ():
         progress.warn(note)
     for remark in found.remarks if warn else ():
         progress.say(remark)
     return found
+
+
+def read_rows(path: str, settings: DataSettings, files: Files) -> list[tuple[Entry, Match]]:
+    """Each photo of each row of a table that is to be captioned, found as a run would find it."""
+    source = Source(path if "/" in path else f"./{path}", settings, files)
+    resolver = Resolver(source, source.photos)
+    document = Document(source.annotations[0], files, settings, resolver, needs_captions=False)
+    parts = [Part(document, table, path) for table in tables_in(document)]
+    reading = Reading(resolver, parts, [], need_photos=True)
+    for note in _counted(reading.notes):
+        progress.warn(note)
+    return list(reading.in_order())
 
 
 def suggest(options: Sequence[Option], settings: DataSettings, files: Files) -> dict[str, object]:
@@ -115,7 +126,7 @@ def _without_models(found: DataSet) -> DataSet:
         photos=tuple(photos),
         by_model=tuple(by_model),
         skipped=(*found.skipped, *skipped),
-        notes=(*found.notes, *counted(notes)),
+        notes=(*found.notes, *_counted(notes)),
     )
 
 
@@ -124,19 +135,19 @@ def _read(source: Source, need_photos: bool, opens_photos: bool) -> DataSet:
     # Scoring against one file need not list the folder that it happens to lie in.
     is_listed = need_photos or opens_photos or not source.file
     resolver = Resolver(source, source.photos if is_listed else [])
-    choice, best = Choice(source, resolver), None
-    for parts in choice.candidates():
-        reading = Reading(source, resolver, parts, choice.lists(parts), need_photos)
+    candidates, best = Candidates(resolver), None
+    for parts in candidates:
+        reading = Reading(resolver, parts, candidates.lists(parts), need_photos)
         if best is None or reading.found > best.found:
             best = reading
         if best.is_good:
             break
     if best is None:
-        raise choice.refusal()
+        raise candidates.refusal()
     items = best.uncaptioned() if need_photos else []
     notes = best.notes + ([] if source.settings.files else best.overlap.notes())
-    sentences = counted(notes)
-    if unread := choice.left_out(best.parts):
+    sentences = _counted(notes)
+    if unread := candidates.left_out(best.parts):
         sentences.append(
             f"{source.path} is read as {best.format}, which leaves out {examples(unread)}."
         )
@@ -144,7 +155,7 @@ def _read(source: Source, need_photos: bool, opens_photos: bool) -> DataSet:
     endings = Counter(map(suffix, source.others))
     remarks = [not_photos(source.path, endings)] if endings else []
     if items and not source.shares_photos():
-        skipped += [Skip(item, "it has no caption") for item in items]
+        skipped += map(without_caption, items)
     elif items and not source.drop:
         remarks.append(f"Photos that {source.path} does not name: {examples(items)}.")
     options = list({repr(note.option): note.option for note in notes if note.option}.values())
@@ -156,7 +167,7 @@ def _read(source: Source, need_photos: bool, opens_photos: bool) -> DataSet:
     )
 
 
-def counted(notes: list[Note]) -> list[str]:
+def _counted(notes: list[Note]) -> list[str]:
     places = defaultdict(list)
     for note in notes:
         places[note.what].append(note.place)

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from charset_normalizer import from_bytes
 
 from captions.errors import InputError
 from captions.limits import MAX_ANNOTATION_BYTES, MAX_JSON_DEPTH
+from captions.readers.resolver import Resolver
 from captions.settings import DataSettings
 from captions.storage.files import FileInfo, Files, suffix
 
@@ -44,6 +45,10 @@ class Unmapped(Unclear):
     """A file is sound, but nothing says that it holds captions, or where."""
 
 
+class NoCaptions(Unclear):
+    """No file of the data holds captions in any known format."""
+
+
 class Note(NamedTuple):
     """Something that was not taken as written. Notes with the same `what` are counted together."""
 
@@ -53,30 +58,35 @@ class Note(NamedTuple):
 
 
 class Document:
-    """Reads and parses when first asked."""
+    """Reads and parses when first asked.
+
+    Without `needs_captions` it is a table of photos to caption, whose rows are written back.
+    """
 
     def __init__(
         self,
         info: FileInfo,
         files: Files,
         settings: DataSettings,
-        is_photo: Callable[[str], bool] = lambda name: False,
-        has_photos: bool = True,
+        resolver: Resolver | None = None,
+        needs_captions: bool = True,
     ) -> None:
-        self.path, self.size, self.files, self.settings = info.path, info.size, files, settings
-        self.mtime = info.mtime
-        self._is_photo, self._has_photos = is_photo, has_photos
+        self.path, self.size, self.mtime = info.path, info.size, info.mtime
+        self.files, self.settings = files, settings
+        self._resolver, self.needs_captions = resolver, needs_captions
         self.base64: dict[str, tuple[str, bytes]] = {}
         """The place and digest of each photo in it, by the name that stands for it in `text`."""
+        self.base64_texts: dict[str, str] = {}
+        """The text that each of those names replaced. It is kept only to be written back."""
         self.photo: str | None = None
         """The photo beside it with the same name, if there is one."""
         self.notes: list[Note] = []
 
     def is_photo(self, name: str) -> bool:
         """Whether a name leads to a photo. It tells which column holds them."""
-        if name in self.base64:
-            return True
-        return (self._has_photos or not self.base64) and self._is_photo(name)
+        if not self._resolver or (self.base64 and not self._resolver.real):
+            return name in self.base64
+        return name in self.base64 or self._resolver.knows(name)
 
     def read(self) -> bytes:
         if self.size > MAX_ANNOTATION_BYTES:
@@ -97,12 +107,14 @@ class Document:
     def _name_for(self, photo: re.Match[bytes]) -> bytes:
         name, where = f"base64-{photo.start()}.jpg", f"{photo.start(1)}+{len(photo[1])}.base64"
         self.base64[name] = where, hashlib.sha1(photo[1], usedforsecurity=False).digest()
+        if not self.needs_captions:
+            self.base64_texts[name] = photo[0].decode().replace("\\/", "/").replace("\\n", "\n")
         return name.encode()
 
     def decode(self, data: bytes, place: str) -> str:
         """With `\\n` for every kind of line end."""
         given = self.settings.encoding
-        offered = _ENCODINGS + _WITHOUT_A_MARK * (b"\0" in data)
+        offered = _ENCODINGS + _WITHOUT_A_MARK if b"\0" in data else _ENCODINGS
         found = None if given else from_bytes(data, cp_isolation=offered).best()
         encoding = given or (found.encoding if found else "UTF-8")
         try:

@@ -42,10 +42,11 @@ class Overlap:
             words, others = (Counter(tokenize(" ".join(texts))) for texts in self._texts[pair])
             common = sum(count for word, count in others.items() if word in words)
             if others.total() >= 10 and common < _ONE_LANGUAGE * others.total():
+                sheet = " or the sheet in data.rows" if pair[0][1] else ""
                 raise Unclear(
                     f"{_names(pair)} describe {pairs[pair]:,} of the same photos in different "
                     "words, as a translation does. Name the files to read in data.files"
-                    f"{' or the sheet in data.rows' * bool(pair[0][1])}; '*' merges them all.",
+                    f"{sheet}; '*' merges them all.",
                     [option or {}],
                 )
         what = (

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from captions.errors import InputError
@@ -16,9 +17,9 @@ from captions.readers.mappings.table import entries
 from captions.readers.mappings.values import MISSING, Caption, Entry, Marked, Rejected
 from captions.readers.overlap import Overlap
 from captions.readers.resolver import MISSING_PHOTO, Match, Resolver, name_key
-from captions.readers.source import COMPANION, COMPANIONS_LEFT_OUT, Source
+from captions.readers.source import COMPANION, COMPANIONS_LEFT_OUT
 from captions.readers.splits import split_in_path
-from captions.records import PHOTO_SUFFIXES, SPLITS, Photo, Skip
+from captions.records import PHOTO_SUFFIXES, SPLITS, Cause, Photo, Skip
 from captions.storage.files import base_name, parent, stem, suffix
 from captions.text.tokenizer import clean, tokenize
 
@@ -48,38 +49,37 @@ class _Draft:
 class Reading:
     def __init__(
         self,
-        source: Source,
         resolver: Resolver,
         parts: list[Part],
         lists: list[tuple[Document, str]],
         need_photos: bool,
     ) -> None:
-        self._source, self._resolver, self._need_photos = source, resolver, need_photos
+        self._source, self._resolver, self._need_photos = resolver.source, resolver, need_photos
         self.parts, self.format = parts, parts[0].table.format
         self.skipped: list[Skip] = []
         self.notes: list[Note] = []
         self.overlap = Overlap()
         self._listed = self._read_lists(lists)
         self._drafts: dict[tuple[object, str], _Draft] = {}
+        self._mentions: list[tuple[Entry, Match, _Draft | None]] = []  # only for `in_order`
         for document, table, origin in parts:
-            name = source.relative(document.path)
+            name = self._source.relative(document.path)
             split = split_in_path(parent(name) if document.photo or "*" in origin else name)
             for entry in entries(table, document):
-                if isinstance(entry, Skip):
-                    self.skipped.append(entry)
-                elif not entry.name:
-                    self.skipped.append(Skip(entry.place, "it names no photo", whole_photo=False))
+                if entry.name:
+                    found = self._add(entry, document, (origin, table.part), entry.split or split)
                 else:
-                    self._add(entry, document, (origin, table.part), entry.split or split)
+                    found = Match(problem=f"{table.no_photo} ({entry.place})"), None
+                    self.skipped.append(Skip(entry.place, table.no_photo, whole_photo=False))
+                if not document.needs_captions:
+                    self._mentions.append((entry, *found))
             self.notes += document.notes
             document.notes = []
         self._settle_claims()
         self.missing = [d.entry.name for d in self._drafts.values() if d.match.problem]
-        found = [d for d in self._drafts.values() if not d.match.problem and d.captions]
-        self.found = len(found)
-        self.is_good = self.found > len(self.missing) and any(
-            draft.split in (None, "train") for draft in found
-        )
+        splits = [d.split for d in self._drafts.values() if not d.match.problem and d.captions]
+        self.found = len(splits)
+        self.is_good = self.found > len(self.missing) and (None in splits or "train" in splits)
         """Whether it finds most of its photos, and has some to train on."""
 
     def photos(self) -> list[Photo]:
@@ -107,10 +107,12 @@ class Reading:
             for draft in drafts
         ]
 
-    def match_of(self, entry: Entry, document: Document) -> Match:
-        """The photo of an entry that was read, now that rival names are settled."""
-        match, photo = self._locate(entry, document)
-        return match if match.problem else self._drafts[photo, match.claim].match
+    def in_order(self) -> Iterator[tuple[Entry, Match]]:
+        """Each entry of a table of photos to caption, with its id and its photo."""
+        for entry, own, draft in self._mentions:
+            match = draft.match if draft and not own.problem else own  # a rival may have won it
+            given = "" if entry.position else entry.id  # a row's id is that of its first photo
+            yield entry._replace(id=given or _usual_id(match.path)), match
 
     def uncaptioned(self) -> list[str]:
         """Photos that lie among captioned ones; other folders are not part of the data."""
@@ -130,15 +132,14 @@ class Reading:
 
     def _add(
         self, entry: Entry, document: Document, origin: tuple[str, str], split: str | None
-    ) -> None:
+    ) -> tuple[Match, _Draft | None]:
         match, photo = self._locate(entry, document)
         if self._listed and not split:
             split = self._listed.get(photo) or self._listed.get(name_key(entry.name))
         draft = self._drafts.get((photo, match.claim))
         if draft is None:
-            path = match.path
-            name = stem(path) if suffix(path) in PHOTO_SUFFIXES else base_name(path)
-            draft = _Draft(entry.id or name, match, split, origin, entry._replace(captions=()))
+            identity = entry.id or _usual_id(match.path)
+            draft = _Draft(identity, match, split, origin, entry._replace(captions=()))
             self._drafts[photo, match.claim] = draft
         draft.split = draft.split or split
         draft.labels = {**entry.labels, **draft.labels}
@@ -151,8 +152,9 @@ class Reading:
             if split and split != draft.split:
                 fault = f"the caption is in {split}, but its photo is already in {draft.split}"
             if fault:
-                is_fault = not isinstance(written, Rejected)
-                draft.faults.append(Skip(entry.name, f"{fault} ({entry.place})", False, is_fault))
+                is_fault, reason = not isinstance(written, Rejected), f"{fault} ({entry.place})"
+                cause = Cause.NO_CAPTION if is_fault and not text else None
+                draft.faults.append(Skip(entry.name, reason, False, is_fault, cause))
             elif isinstance(written, Marked):
                 draft.marked.setdefault(text, written.source)
             elif not known or (plain(text) or text) not in known:
@@ -161,6 +163,7 @@ class Reading:
         if not entry.embedded:
             self.overlap.add(photo, origin, new, draft.origin, draft.captions)
         draft.captions += new
+        return match, draft
 
     def _locate(self, entry: Entry, document: Document) -> tuple[Match, object]:
         """The photo's path or where it was expected, and what is the same for its every path."""
@@ -168,15 +171,15 @@ class Reading:
         if inside := entry.embedded:
             path = f"{document.path}::{inside.where}/{name}"
             return Match(path), (inside.digest, inside.name) if inside.digest else path
-        if document.photo:
-            match = Match(
-                document.photo, MISSING_PHOTO * (document.photo not in self._resolver.real)
-            )
-        else:
+        if not document.photo:
             match = self._resolver.find(name, document.path, entry.split)
+        elif document.photo in self._resolver.real:
+            match = Match(document.photo)
+        else:
+            match = Match(problem=MISSING_PHOTO)
         if match.problem:
             path = document.photo or posixpath.join(parent(document.path), name)
-            match = Match(path, f"{match.problem} ({entry.place})" * self._need_photos)
+            match = Match(path, f"{match.problem} ({entry.place})" if self._need_photos else "")
         elif self.format == "sidecar" and not self._resolver.has(name) and "/" not in name:
             match = match._replace(claim="")  # a_1.txt and a_2.txt
         elif self.format == "sidecar" and self._resolver.has(name):
@@ -201,8 +204,9 @@ class Reading:
                 elif draft.match.guess and (draft.origin, parent(path)) in straight:
                     why = "among photos that are named in another way"
                 else:
-                    what = "Names that fit a photo only in part are taken to mean it"
-                    self.notes += [Note(what, f"{entry.name} as {path}")] * draft.match.guess
+                    if draft.match.guess:
+                        what = "Names that fit a photo only in part are taken to mean it"
+                        self.notes.append(Note(what, f"{entry.name} as {path}"))
                     continue
                 problem = f"{MISSING_PHOTO} ({entry.place}); {self._item('', path)} is {why}"
                 draft.match = Match(entry.name, problem)
@@ -211,14 +215,15 @@ class Reading:
         lists_are_whole = "train" in self._listed.values() and self._need_photos
         usable = []
         for draft in self._drafts.values():
-            problem, is_fault = draft.match.problem, True
-            if not problem and not (draft.captions or draft.marked):
-                problem = draft.faults[0].reason if draft.faults else "it has no caption"
-                is_fault = not draft.faults or any(skip.fault for skip in draft.faults)
-            if not problem and lists_are_whole and not draft.split:
-                problem = "it is in none of the lists of splits"
-            if problem:
-                self.skipped.append(Skip(self._item("", draft.match.path), problem, True, is_fault))
+            item = self._item("", draft.match.path)
+            if draft.match.problem:
+                self.skipped.append(Skip(item, draft.match.problem, cause=Cause.PHOTO_NOT_FOUND))
+            elif not (draft.captions or draft.marked):
+                first = draft.faults[0] if draft.faults else without_caption(item)
+                is_fault = first.fault or any(skip.fault for skip in draft.faults)
+                self.skipped.append(Skip(item, first.reason, True, is_fault, first.cause))
+            elif lists_are_whole and not draft.split:
+                self.skipped.append(Skip(item, "it is in none of the lists of splits"))
             else:
                 self.skipped += draft.faults
                 usable.append(draft)
@@ -229,10 +234,8 @@ class Reading:
         for document, split in lists:
             for name in filter(None, map(str.strip, document.text.split("\n"))):
                 path = self._resolver.find(name, document.path).path if "/" in name else ""
-                if (
-                    listed.setdefault(key := self._resolver.real.get(path) or name_key(name), split)
-                    != split
-                ):
+                key = self._resolver.real.get(path) or name_key(name)
+                if listed.setdefault(key, split) != split:
                     raise InputError(
                         f"{document.path} lists {name}, which the {listed[key]} list has too. "
                         "Remove it from one."
@@ -250,12 +253,12 @@ class Reading:
             self.notes += [Note(change, place) for change in changes]
         if len(text) > MAX_CAPTION_CHARACTERS:
             limit = f"{MAX_CAPTION_CHARACTERS:,} characters"
-            return "", f"the caption is longer than the limit of {limit}"
+            return text, f"the caption is longer than the limit of {limit}"
         text = " ".join(clean(text).split())
         if text.lower() in MISSING:
-            return "", f"the caption is {text!r}, which stands for a missing value"
+            return text, f"the caption is {text!r}, which stands for a missing value"
         if not any(map(str.isalnum, text)) and not tokenize(text):
-            return "", "the caption has no words" if text else "the caption is empty"
+            return text, "the caption has no words" if text else "the caption is empty"
         return text, ""
 
     def _grouped(self, labels: dict[str, str], path: str) -> dict[str, str]:
@@ -265,7 +268,8 @@ class Reading:
             return labels
         labels = {group if plain(k) == plain(group) else k: value for k, value in labels.items()}
         if group == "folder":
-            labels.setdefault(group, clean(parent(self._source.relative(_readable(path)))))
+            readable = re.sub(r"::\d+\+\d+[^/]*", "", path)  # without the place inside a container
+            labels.setdefault(group, clean(parent(self._source.relative(readable))))
         return labels
 
     def _item(self, identity: str, path: str) -> str:
@@ -273,6 +277,9 @@ class Reading:
         return f"{self._source.drop}/{name}" if self._source.drop else name
 
 
-def _readable(path: str) -> str:
-    """Without the place inside a container."""
-    return re.sub(r"::\d+\+\d+[^/]*", "", path)
+def without_caption(item: str) -> Skip:
+    return Skip(item, "it has no caption", cause=Cause.NO_CAPTION)
+
+
+def _usual_id(path: str) -> str:
+    return stem(path) if suffix(path) in PHOTO_SUFFIXES else base_name(path)

@@ -9,11 +9,11 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
+from urllib.parse import parse_qs, unquote, urlsplit
 
-from captions.readers import aliases
 from captions.readers.source import Source, examples
 from captions.readers.splits import SPLIT_NAMES, split_in_path
 from captions.records import PHOTO_SUFFIXES
@@ -25,6 +25,9 @@ _ADDRESS = "no local photo has the name that ends the address, and nothing is fe
 _CROWD = 32  # namesakes that a name is compared with, which keeps the time linear
 # Words in a folder's name that do not say which photos it holds.
 _GENERIC = re.compile(r"(image|img|photo|picture|pic|file|upload|download|jpe?g|png)s?|media|data")
+_UPLOAD = re.compile(r"^[0-9a-f]{8}-")  # what Label Studio puts before an uploaded file's name
+_SEPARATOR = re.compile(r"[-_. #]")
+_MOST_ALIASED = 6  # photos that are kept under one alias; two already make it useless
 
 Folders = tuple[str, ...]
 Marker = str | Folders  # a folder that photos are under, or the end of their folders
@@ -35,7 +38,7 @@ class Match(NamedTuple):
     problem: str = ""
     """Why there is no path."""
     claim: str = ""
-    """What in the name the path does not bear out. Two different claims cannot both be right."""
+    """The part of the name that does not match the path. Two such claims cannot both be right."""
     guess: bool = False
     """Whether it is only to be believed if no name leads straight to the photo's folder."""
 
@@ -53,9 +56,23 @@ def name_key(name: str) -> str:
     return stem(name) if suffix(name) in PHOTO_SUFFIXES else name
 
 
+def local_part(name: str) -> tuple[str, str]:
+    """The path in a name, and the host if it is an address."""
+    name, host = name.strip().replace("\\", "/"), ""
+    if re.match(r"(\w+://|//|/[^?]*\?)[^\[\]]*$", name):
+        try:
+            parts = urlsplit(name)
+        except ValueError:
+            return name, ""
+        given = [value for values in parse_qs(parts.query).values() for value in values]
+        names = (each for each in (unquote(parts.path), *given) if suffix(each) in PHOTO_SUFFIXES)
+        name, host = next(names, unquote(parts.path)), parts.netloc
+    return posixpath.normpath(name), host
+
+
 class Resolver:
     def __init__(self, source: Source, photos: Sequence[FileInfo]) -> None:
-        self._source = source
+        self.source = source
         self.real = {info.path: info.real or info.path for info in photos}
         """Paths that lead to one file through links have the same value."""
         self._by_path = {posixpath.normpath(path): path for path in self.real}
@@ -66,7 +83,6 @@ class Resolver:
         for info in photos:
             folders, split = about(parent(info.path))
             self._by_name[name_key(info.path)].append(_File(info.path, folders, info.size, split))
-        self._aliases = aliases.Aliases(self._by_name)
         self._crowd, self._search = cache(self._index), cache(self._searched)
         self._split = cache(lambda document: split_in_path(source.relative(document)))
         self.find = lru_cache(64)(self._find)  # a photo's captions tend to follow one another
@@ -78,33 +94,42 @@ class Resolver:
         """Whether a name could be a photo's. Without photos, whether it looks like an id."""
         if not self.real:
             return re.fullmatch(r"\S*\d\S*", name) is not None
-        return 0 < len(name) < 2000 and bool(self._keys(aliases.local_part(name)[0])[0])
+        return 0 < len(name) < 2000 and bool(self._keys(local_part(name)[0])[0])
+
+    def namesakes(self, name: str) -> list[str]:
+        """For a name from outside the data: the photos of that name whose folders fit it best."""
+        if not self.has(name := name.replace("\\", "/")):
+            return []
+        folders = _folders(name)
+        near = (self._among(name_key(name), marker, "") for marker in [*_tails(folders), ""])
+        found = next(filter(None, near))
+        return [file.path for file in _likeliest(found, name, folders, None, None) or found]
 
     def _find(self, name: str, document: str, split: str | None = None) -> Match:
         """The photo that `name` means in the annotation file `document`."""
         name, own = name.replace("\\", "/"), parent(document)
-        for base in (own, self._source.photo_folders[0]):
+        for base in (own, self.source.photo_folders[0]):
             if path := self._by_path.get(posixpath.normpath(posixpath.join(base, name))):
-                return Match(path, claim=own * (base != own and own in self._splits))
+                return Match(path, claim=own if base != own and own in self._splits else "")
         return self._search(name, own, self._split(document), split)
 
     def _searched(self, written: str, own: str, split: str | None, row_split: str | None) -> Match:
-        name, host = aliases.local_part(written)
+        name, host = local_part(written)
         if name.startswith("../"):
             return Match(problem=_OUTSIDE)
         ending = suffix(name)
         is_other = ending not in PHOTO_SUFFIXES and ending[1:2].isalpha()
-        if is_other and base_name(name).lower() in self._source.other_names:
+        if is_other and base_name(name).lower() in self.source.other_names:
             return Match(problem=f"it is not a photo: showtell does not read {ending} files")
         foreign = bool(host or re.match(r"(\w:)?/", name))
         missing = Match(problem=_ADDRESS if host else _OUTSIDE if foreign else MISSING_PHOTO)
-        folders = tuple(filter(None, _fold(name).split("/")[:-1]))
+        folders = _folders(name)
         keys, claim, guess = self._keys(name)
         scope = next((each for each in _ancestors(own) if each in self._splits), "")
         split = split if split in self._splits.get(scope, ()) else None
-        markers: list[Marker] = [*(folders[start:] for start in range(len(folders))), scope]
         # A bare name stays near its file, so that train's missing 1.jpg is not taken from test.
-        for marker in markers + [""] * bool(folders or scope != own):
+        scopes = [scope, ""] if folders or scope != own else [scope]
+        for marker in [*_tails(folders), *scopes]:
             found = [file for key in keys for file in self._among(key, marker, scope)]
             if len(found) > _CROWD:
                 return self._ambiguous(found[:3], " and many more")
@@ -126,7 +151,7 @@ class Resolver:
                 return missing  # its own folder is there, and lacks it
             is_elsewhere = ending in PHOTO_SUFFIXES and _contradict(folders, first.folders)
             if is_elsewhere and not foreign:
-                other = self._source.relative(first.path)
+                other = self.source.relative(first.path)
                 return Match(problem=f"{MISSING_PHOTO}; {other} is in another folder")
             claim += "/".join((host, *folders))
             guess = guess or is_elsewhere or not (foreign or _ends_with(folders, first.folders))
@@ -137,15 +162,41 @@ class Resolver:
         return Match(first.path, "", claim, guess)
 
     def _ambiguous(self, found: list[_File], more: str = "") -> Match:
-        paths = examples(self._source.relative(file.path) for file in found) + more
+        paths = examples(self.source.relative(file.path) for file in found) + more
         return Match(problem=f"the name fits {paths}; give its folder, or set data.photo_folder")
 
     def _keys(self, name: str) -> tuple[list[str], str, bool]:
         """The indexed names that it may mean, with the claim and whether that is a guess."""
         if (key := name_key(name)) in self._by_name:
             return [key], "", False
-        keys, guess = self._aliases.of(key, is_id=suffix(name) not in PHOTO_SUFFIXES)
-        return keys, key, guess
+        if found := self._by_spelling.get(spelling := _spelling(key)):
+            return found, key, False
+        if _UPLOAD.match(key) and (found := self._by_spelling.get(_spelling(key[9:]))):
+            return found, key, True
+        if uploaded := [each for each in self._by_part.get(spelling, ()) if _UPLOAD.match(each)]:
+            return [each for each in uploaded if _spelling(each[9:]) == spelling], key, True
+        if suffix(name) in PHOTO_SUFFIXES or " " in key:  # only an id may fit a part of a name
+            return [], key, False
+        found = self._by_part.get(spelling) or [
+            each for part in _parts(key) for each in self._by_spelling.get(part, ())
+        ]
+        return list(dict.fromkeys(found)), key, True
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for key in self._by_name:
+            index[_spelling(key)].append(key)
+        return index
+
+    @cached_property
+    def _by_part(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = defaultdict(list)
+        for key in self._by_name:
+            for part in _parts(key):
+                if len(index[part]) < _MOST_ALIASED:
+                    index[part].append(key)
+        return index
 
     def _among(self, key: str, marker: Marker, scope: str) -> list[_File]:
         """The photos of that name under a folder, or whose folders end so; near ones if any."""
@@ -157,14 +208,13 @@ class Resolver:
     def _index(self, key: str) -> dict[Marker, dict[_File, None]]:
         index: dict[Marker, dict[_File, None]] = defaultdict(dict)
         for file in self._by_name[key]:
-            tails: list[Marker] = [file.folders[start:] for start in range(len(file.folders))]
-            for marker in [*tails, *_ancestors(parent(file.path)), ""]:
+            for marker in [*_tails(file.folders), *_ancestors(parent(file.path)), ""]:
                 index[marker][file] = None
         return index
 
     def _about(self, folder: str) -> tuple[tuple[str, ...], str | None]:
-        relative = self._source.relative(f"{folder}/photo.jpg").rpartition("/")[0]
-        folders, split = tuple(filter(None, _fold(relative).split("/"))), split_in_path(relative)
+        relative = self.source.relative(f"{folder}/photo.jpg")
+        folders, split = _folders(relative), split_in_path(parent(relative))
         self._last.update(folders[-1:])
         for each in _ancestors(folder):
             self._splits[each].add(split)
@@ -196,6 +246,31 @@ def _contradict(written: Folders, found: Folders) -> bool:
         for folders in (written, found)
     )
     return not (ours <= theirs or theirs <= ours or _ends_with(written, found))
+
+
+def _spelling(key: str) -> str:
+    """One for `0007`, `7` and `7.0`, and for `a b`, `a%20b` and `a_b`."""
+    if number := re.fullmatch(r"0*(\d+?)(?:\.0)?", key):
+        return number[1]
+    return unquote(key).replace(" ", "_")
+
+
+def _parts(key: str) -> set[str]:
+    """What is left without a prefix or without a suffix, if it has a digit, as ids do."""
+    cuts = [match.start() for match in _SEPARATOR.finditer(key)]
+    parts = [part for cut in cuts for part in (key[:cut], key[cut + 1 :])]
+    parts += re.findall(r"^[a-z]+(\d+)$", key)
+    parts = [part for part in parts if re.search(r"\d", part)]
+    return set(map(_spelling, [*parts, key[9:]] if _UPLOAD.match(key) else parts))
+
+
+def _folders(path: str) -> Folders:
+    return tuple(filter(None, _fold(path).split("/")[:-1]))
+
+
+def _tails(folders: Folders) -> list[Marker]:
+    """The longest first."""
+    return [folders[start:] for start in range(len(folders))]
 
 
 def _ancestors(folder: str) -> Iterator[str]:

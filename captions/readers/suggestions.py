@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from captions.errors import InputError
-from captions.readers.aliases import local_part
 from captions.readers.document import Option, Unclear
+from captions.readers.resolver import local_part
 from captions.readers.source import Source
 from captions.records import DataSet
 from captions.settings import DataSettings
@@ -24,7 +24,7 @@ class Refusal(InputError):
     def __init__(self, message: str, suggested_settings: dict[str, Any] | None = None) -> None:
         self.suggested_settings = suggested_settings or {}
         advice = f" It can be read with {as_options(self.suggested_settings)}"
-        super().__init__(message + advice * bool(suggested_settings))
+        super().__init__(message + advice if suggested_settings else message)
 
 
 def as_options(settings: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from captions.errors import InputError
 from captions.readers.containers import headerless
 from captions.readers.document import Document, Note, Unmapped
 from captions.readers.mappings.cells import PHOTO_NAME, is_file_name
-from captions.readers.mappings.columns import Columns, ToCaption, find_columns, is_header, plain
+from captions.readers.mappings.columns import Columns, find_columns, is_header, plain
 from captions.readers.mappings.table import Table, sample_of
 from captions.readers.mappings.values import Row, Written
 from captions.storage.files import base_name
@@ -34,10 +34,9 @@ def read(document: Document) -> list[Table]:
     if not document.text.strip():
         raise Unmapped(f"{document.path} is empty.")
     headers = list(_headers(document))
-    to_caption = isinstance(document.settings, ToCaption)
-    if to_caption and (bare := _bare_header(document)):
+    if not document.needs_captions and (bare := _bare_header(document)):
         headers = [bare]
-    elif not any(is_header(header.names, document.settings) for header in headers) and (
+    elif not any(is_header(header.names, document) for header in headers) and (
         table := headerless.flickr(document) or headerless.read(document)
     ):
         return [table]
@@ -46,17 +45,17 @@ def read(document: Document) -> list[Table]:
     name = "table" if document.settings.format == "table" else name
     lines, at = _lines(document, header), f"{document.path}, line"
     table = table_under(header, lines, name, document, at)
-    written = _written(document, header, lines) if to_caption else ()
+    written = () if document.needs_captions else _written(document, header, lines)
     return [table._replace(written={f"{at} {row.line}": row for row in written})]
 
 
 def best_header(headers: list[Header], document: Document) -> Header:
     """A title may happen to look like a header, but then a fuller one follows."""
     if not headers:
-        caption = "" if isinstance(document.settings, ToCaption) else " and a caption"
+        caption = " and a caption" if document.needs_captions else ""
         raise Unmapped(f"{document.path} has no header with a photo{caption} column.")
-    fitting = [header for header in headers if is_header(header.names, document.settings)]
-    if isinstance(document.settings, ToCaption):  # one word such as "Photo" may be a row's value
+    fitting = [header for header in headers if is_header(header.names, document)]
+    if not document.needs_captions:  # one word such as "Photo" may be a row's value
         fitting = [each for each in fitting if not any(map(document.is_photo, each.names))]
     return max(fitting or headers[:4], key=lambda each: len(each.names))
 
@@ -106,7 +105,7 @@ def _bare_header(document: Document) -> Header | None:
     if len(cells) == len(below) == 1 and not re.search(r"[;|\t]", second):
         if is_file_name(first) and is_file_name(second) and " " not in first.strip():
             return Header(0, delimiter, ["1"])
-        if is_header(cells, document.settings) or document.is_photo(below[0]):
+        if is_header(cells, document) or document.is_photo(below[0]):
             return Header(1, delimiter, [cells[0].strip()])
     return None
 

@@ -9,7 +9,6 @@ from captions.readers.mappings.cells import PHOTO_NAME, is_file_name, is_wordy, 
 from captions.readers.mappings.columns import PAIR
 from captions.readers.mappings.table import Table, sample_of
 from captions.readers.mappings.values import Row
-from captions.records import Skip
 
 _NUMBER = r" ?(?:#[a-z]{2,4})?#\d+"  # Flickr8k-CN has the language in it: #zhc#0
 _NUMBERED = re.compile(rf'"?([^\t]{{1,1000}}?\.\w{{1,4}}){_NUMBER}"?(?: ?[\t,;| ]\s*([^\t]*))?')
@@ -24,14 +23,14 @@ def flickr(document: Document) -> Table | None:
     if not (any(map(_NUMBERED.fullmatch, first)) or any(map(_UNNUMBERED.fullmatch, first[:1]))):
         return None
 
-    def rows() -> Iterator[Row | Skip]:
+    def rows() -> Iterator[Row]:
         for place, line in _lines(document):
             if match := _NUMBERED.fullmatch(line := _tidy(line)) or _UNNUMBERED.fullmatch(line):
                 yield place, {"photo": match[1], "caption": _unquoted(match[2] or "")}
             else:
-                yield Skip(place, _NO_PAIR, whole_photo=False)
+                yield place, {}
 
-    return Table("flickr", PAIR, rows())
+    return Table("flickr", PAIR, rows(), no_photo=_NO_PAIR)
 
 
 def read(document: Document) -> Table | None:
@@ -79,7 +78,7 @@ def _table(
             [{"caption_column": number} for number in wordy],
         )
 
-    def rows() -> Iterator[Row | Skip]:
+    def rows() -> Iterator[Row]:
         for place, line in lines:
             cells = _cells(line, delimiter)
             if rest and (len(cells) == 2 or delimiter != "\t"):
@@ -90,9 +89,9 @@ def _table(
                 text = cells[int(chosen if chosen in columns else wordy[0]) - 1]
                 yield place, {"photo": _name(cells[photo]), "caption": text}
             else:
-                yield Skip(place, _NO_PAIR, whole_photo=False)
+                yield place, {}
 
-    return Table("lines", PAIR._replace(usual=False), rows())
+    return Table("lines", PAIR._replace(usual=False), rows(), no_photo=_NO_PAIR)
 
 
 def _lines(document: Document) -> Iterator[tuple[str, str]]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from captions.errors import InputError
 from captions.readers.document import Document, Unmapped
-from captions.readers.mappings.columns import ToCaption, is_header
+from captions.readers.mappings.columns import is_header
 from captions.readers.mappings.named import named_table
 from captions.readers.mappings.shapes import shaped_tables
 from captions.readers.mappings.table import Table, table_of
@@ -19,10 +19,10 @@ def read(document: Document) -> list[Table]:
         document.photo = None
         return [table]
     if isinstance(root, dict) and not document.photo:
-        if not is_header(list(root), document.settings):
+        if not is_header(list(root), document):
             return shaped_tables(root, document)
         is_nested = all(isinstance(each, dict | list) for each in root.values())
-        if is_nested or isinstance(document.settings, ToCaption):
+        if is_nested or not document.needs_captions:
             with suppress(Unmapped):  # columns, or else one row
                 return shaped_tables(root, document)
     if not isinstance(root, dict):  # only an object can be about the photo beside it

@@ -12,7 +12,7 @@ from captions.limits import MAX_SHEET_CELLS
 from captions.readers.containers.delimited import HEADER_WITHIN, Header, best_header, table_under
 from captions.readers.containers.packed import check_expansion
 from captions.readers.document import Document, Note, Unmapped
-from captions.readers.mappings.columns import ToCaption, is_header
+from captions.readers.mappings.columns import is_header
 from captions.readers.mappings.table import Table
 from captions.readers.mappings.values import Written
 from captions.readers.splits import split_in_path
@@ -37,7 +37,7 @@ def read(document: Document) -> list[Table]:
         headers = [
             Header(number, ",", [cell.strip() for cell in cells])
             for number, cells in lines[:HEADER_WITHIN]
-            if sum(map(bool, cells)) > 1 or (len(cells) == 1 and is_header(cells, settings))
+            if sum(map(bool, cells)) > 1 or (len(cells) == 1 and is_header(cells, document))
         ]
         at = f"{document.path}, sheet {sheet.name}"
         hidden = sheet.visible != SheetVisibleEnum.Visible
@@ -49,12 +49,13 @@ def read(document: Document) -> list[Table]:
             names = lines[header.line - 1][1]
             written = {
                 f"{at}, row {n}": Written(names, row, "", sheet.name, header.line, n)
-                for n, row in enumerate(rows if isinstance(settings, ToCaption) else (), 1)
+                for n, row in enumerate(() if document.needs_captions else rows, 1)
             }
             tables[sheet.name] = table._replace(split=split_in_path(sheet.name), written=written)
         except Unmapped as error:
             refusals.append(error)
-            document.notes += [Note("Sheets are left out", at)] * bool(rows)
+            if rows:
+                document.notes.append(Note("Sheets are left out", at))
     if not tables:
         raise max(refusals, key=lambda error: len(error.options))
     if len(tables) > 1 and not all(table.split for table in tables.values()):

@@ -36,6 +36,15 @@ def photo_names(cell: str) -> list[str]:
     return names if all(map(is_file_name, names)) else [cell]
 
 
+def separator_in(cell: Any) -> str:
+    """What stands between the photos' names, if the cell lists several."""
+    names = photo_names(cell.strip()) if isinstance(cell, str) else []
+    if len(names) < 2 or not names[0]:
+        return ""
+    found = re.match(r"\s*[,;|\n] ?", cell.partition(names[0])[2])
+    return found[0] if found else ""
+
+
 def items(cell: str) -> list[str]:
     """The texts of a list, as JSON, Python or NumPy prints one; else the cell itself."""
     if not cell.startswith(("[", "(", "{", "array(", "list(")) or len(cell) > LONGEST:

@@ -39,10 +39,6 @@ _CREDIT = re.compile(
 Sample = Sequence[dict[str, Any]]
 
 
-class ToCaption(DataSettings):
-    """For a table whose photos are to be captioned: it needs no captions, and is written back."""
-
-
 class Columns(NamedTuple):
     photos: tuple[str, ...]
     captions: tuple[str, ...]
@@ -66,11 +62,13 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def is_header(names: Sequence[str], settings: DataSettings) -> bool:
-    photo = pick(names, settings.photo_column, _PHOTOS)
-    if isinstance(settings, ToCaption):
-        return bool(photo)
-    return bool(photo and _numbered(names, settings.caption_column, _CAPTIONS + _ANSWERS))
+def is_header(names: Sequence[str], document: Document) -> bool:
+    """Whether these name a photo column, and a caption column if the document needs one."""
+    settings = document.settings
+    if not pick(names, settings.photo_column, _PHOTOS):
+        return False
+    captions = _numbered(names, settings.caption_column, _CAPTIONS + _ANSWERS)
+    return bool(captions) or not document.needs_captions
 
 
 def pick(names: Sequence[str], chosen: str | None, usual: Sequence[str] = ()) -> str | None:
@@ -92,7 +90,7 @@ def find_columns(
     inside = [n for n in every if any(isinstance(v, Embedded) for v in values[n])]
     photos = (document.path,) if document.photo else _photos(names, values, inside, document)
     others = [name for name in every if name not in (*photos, *inside)]
-    needs_captions, ours = not isinstance(settings, ToCaption), marks.our_columns(values)
+    needs_captions, ours = document.needs_captions, marks.our_columns(values)
     if ours and needs_captions and not settings.caption_column:
         own = [n for n in others if n not in ours and not marks.FURTHER.fullmatch(n)]
         captions = _own_captions(names, {n: values[n] for n in own if values[n]}, ours, document)
@@ -126,7 +124,7 @@ def find_columns(
     used = {*photos, *captions, split, identity, name, *nested}
     used |= {name for name in names if plain(name) in _COUNTERS}
     labels = {name for name in every if plain(name) == plain(settings.group_by or "")}
-    usual = bool(inside) or (is_header(names, settings) and not document.photo)
+    usual = bool(inside) or (is_header(names, document) and not document.photo)
     not_labels = frozenset(filter(None, used - labels))
     return Columns(photos, captions, split, identity, not_labels, usual, name, ours)
 

@@ -54,7 +54,7 @@ def _decoded(text: str) -> str:
 def _unescaped(text: str) -> str:
     if not ("\\" in text or "_x" in text) or _MEANT_BACKSLASH.search(text) or text in MISSING:
         return text
-    return _ESCAPE.sub(lambda escape: " " * (len(escape[0]) > 1), text)
+    return _ESCAPE.sub(lambda escape: " " if len(escape[0]) > 1 else "", text)
 
 
 def without_thoughts(text: str) -> str:

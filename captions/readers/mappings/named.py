@@ -12,43 +12,32 @@ from captions.readers.mappings.nested import rejection
 from captions.readers.mappings.table import Table
 from captions.readers.mappings.values import Row, as_list, objects_of, text_of
 
-_COCO: tuple[str, ...] = (
-    "id",
-    "license",
-    "width",
-    "height",
-    "date_captured",
-    "coco_url",
-    "flickr_url",
-    "url",
-)
-_KARPATHY: tuple[str, ...] = ("filepath", "filename", "imgid", "cocoid")
+# The keys of an image that are no labels.
+_COCO = {"id", "license", "width", "height", "date_captured", "coco_url", "flickr_url", "url"}
+_KARPATHY = {"filepath", "filename", "imgid", "cocoid"}
 
 
 def named_table(root: dict[str, Any], document: Document) -> Table | None:
     settings, images = document.settings, as_list(root.get("images"))
-    caption = settings.caption_column or "caption"
     annotations = [each for each in as_list(root.get("annotations")) if isinstance(each, dict)]
+
+    def columns(photo: str, identity: str, standard: set[str]) -> Columns:
+        split = settings.split_column or "split"
+        used = frozenset({*standard, photo, split} - {settings.group_by})
+        # A copy that is kept for scoring has ids, and no names.
+        usual = any(isinstance(each, dict) and {photo, "coco_url"} & set(each) for each in images)
+        return Columns((photo,), ("",), split, settings.id_column or identity, used, usual)
+
     if any(isinstance(image, dict) and "sentences" in image for image in images[:100]):
-        name, photo, identity, standard, rows = (
-            "karpathy",
-            "filename",
-            "cocoid",
-            _KARPATHY,
-            _karpathy,
-        )
-    elif any(caption in each for each in annotations) and (
+        photo = settings.photo_column or "filename"
+        rows = _karpathy(root, photo, document)
+        return Table("karpathy", columns(photo, "cocoid", _KARPATHY), rows)
+    if any((settings.caption_column or "caption") in each for each in annotations) and (
         "images" in root or "image_id" in annotations[0] or len(annotations[0]) == 1
     ):
-        name, photo, identity, standard, rows = "coco", "file_name", "id", _COCO, _coco
-    else:
-        return None
-    photo, split = settings.photo_column or photo, settings.split_column or "split"
-    used = frozenset({*standard, photo, split} - {settings.group_by})
-    # A copy that is kept for scoring has ids, and no names.
-    usual = any(isinstance(each, dict) and {photo, "coco_url"} & set(each) for each in images)
-    columns = Columns((photo,), ("",), split, settings.id_column or identity, used, usual)
-    return Table(name, columns, rows(root, photo, document))
+        photo = settings.photo_column or "file_name"
+        return Table("coco", columns(photo, "id", _COCO), _coco(root, photo, document))
+    return None
 
 
 def _coco(root: dict[str, Any], photo: str, document: Document) -> Iterator[Row]:

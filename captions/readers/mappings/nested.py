@@ -52,7 +52,8 @@ def label_studio(task: dict[str, Any]) -> dict[str, Any]:
     if not (isinstance(task.get("data"), dict) and isinstance(annotations, list)):
         return task
     fields: dict[str, list[Any]] = {}
-    for annotation in (each for each in annotations if isinstance(each, dict)):
+    annotations = [each for each in annotations if isinstance(each, dict)]
+    for annotation in annotations:
         rejected = rejection(annotation)
         for result in as_list(annotation.get("result")):
             if isinstance(result, dict) and result.get("type", "textarea") == "textarea":
@@ -61,17 +62,13 @@ def label_studio(task: dict[str, Any]) -> dict[str, Any]:
                 name = str(result.get("from_name", "caption"))
                 fields.setdefault(name, []).extend(rejected or text for text in texts)
     only = next(iter(fields.values())) if len(fields) == 1 else []
-    cancelled = [] if fields else [r for a in annotations if (r := _rejected(a))]
+    cancelled = [] if fields else list(filter(None, map(rejection, annotations)))
     return {**task["data"], "caption": only or cancelled, **fields}
 
 
 @lru_cache(maxsize=256)
 def _flags(keys: tuple[str, ...]) -> list[tuple[str, str]]:
     return [(key, _FLAGS[plain(key)]) for key in keys if plain(key) in _FLAGS]
-
-
-def _rejected(value: Any) -> Rejected | None:
-    return rejection(value) if isinstance(value, dict) else None
 
 
 def _leaves(

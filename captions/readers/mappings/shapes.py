@@ -59,12 +59,12 @@ def _rows(value: Any, document: Document) -> list[dict[str, Any]]:
     if isinstance(names, list) and isinstance(data, list):
         rows = (row for row in data if isinstance(row, list))
         return [dict(zip(map(str, names), row, strict=False)) for row in rows]
-    if is_header(list(value), settings) and _are_columns(list(value.values())):
+    if is_header(list(value), document) and _are_columns(list(value.values())):
         columns = [list(c.values()) if isinstance(c, dict) else c for c in value.values()]
         return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
     if value.keys() & {*SPLIT_NAMES, "images", "annotations", "data"}:
         return []
-    if all(isinstance(row, dict) and is_header(list(row), settings) for row in value.values()):
+    if all(isinstance(row, dict) and is_header(list(row), document) for row in value.values()):
         return list(value.values())
     if not _are_photos(list(value), document):
         return []
@@ -77,14 +77,8 @@ def _rows(value: Any, document: Document) -> list[dict[str, Any]]:
 def _are_columns(values: list[Any]) -> bool:
     if all(isinstance(each, dict) for each in values):
         return len({tuple(each) for each in values}) == 1
-    return (
-        all(
-            isinstance(each, list) and len(each) == len(values[0]) and not isinstance(each[0], dict)
-            for each in values
-            if each != []
-        )
-        and [] not in values
-    )
+    are_lists = all(isinstance(each, list) and each for each in values)
+    return are_lists and all(len(c) == len(values[0]) and type(c[0]) is not dict for c in values)
 
 
 def _are_photos(names: list[str], document: Document) -> bool:

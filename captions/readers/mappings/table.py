@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from captions.readers.document import Document, Note
 from captions.readers.mappings import cells, marks, nested, products
-from captions.readers.mappings.columns import Columns, ToCaption, find_columns, pick, plain
+from captions.readers.mappings.columns import Columns, find_columns, pick, plain
 from captions.readers.mappings.values import (
     Caption,
     Embedded,
@@ -19,8 +19,9 @@ from captions.readers.mappings.values import (
     split_of,
     text_of,
 )
-from captions.records import PERSON, Skip
+from captions.records import PERSON
 from captions.storage.files import stem
+from captions.text.tokenizer import clean
 
 SAMPLE = 40  # rows whose values help to tell the columns
 
@@ -28,13 +29,15 @@ SAMPLE = 40  # rows whose values help to tell the columns
 class Table(NamedTuple):
     format: str
     columns: Columns
-    rows: Iterable[Row | Skip]
+    rows: Iterable[Row]
     split: str | None = None
     """For rows that name none."""
     part: str = ""
     """The value of data.rows that reads this table alone, if the file has others like it."""
     written: Mapping[str, Written] = {}
-    """By place, for `ToCaption`, where `rows` are not as the file has them."""
+    """By place, for writing back, where `rows` are not as the file has them."""
+    no_photo: str = "it names no photo"
+    """The reason to give for a row that has none."""
 
 
 def sample_of(rows: Sequence[Any]) -> Sequence[Any]:
@@ -45,7 +48,7 @@ def table_of(format: str, rows: list[Row], document: Document, usual: bool = Tru
     """For rows that may be nested, and may lack keys or spell them in several ways."""
     spellings: dict[str, str] = {}
     paths: dict[str, None] = {}
-    kept = rows if isinstance(document.settings, ToCaption) else []
+    kept = [] if document.needs_captions else rows
     written = {place: Written(list(row), list(row.values())) for place, row in kept}
     for index, (place, row) in enumerate(rows):
         row = nested.label_studio(row)
@@ -58,10 +61,12 @@ def table_of(format: str, rows: list[Row], document: Document, usual: bool = Tru
     return Table(format, columns._replace(usual=usual and columns.usual), rows, written=written)
 
 
-def entries(table: Table, document: Document) -> Iterator[Entry | Skip]:
-    columns, listed = table.columns, list(table.rows)
-    yield from (each for each in listed if isinstance(each, Skip))
-    rows = [each for each in listed if not isinstance(each, Skip)]
+def entries(table: Table, document: Document) -> Iterator[Entry]:
+    """An entry for each photo of each row, in order. A row with no photo gives one with no name."""
+    columns, rows = table.columns, list(table.rows)
+    if not document.needs_captions:  # then every other column is a label
+        columns = columns._replace(captions=(), split=None, used=frozenset(columns.photos))
+    has_ours = columns.marks.keys() & columns.captions
     of_product = [products.product_of(row) for _, row in rows]
     every_label = [labels_of(row, columns.used) for _, row in rows]
     products.carried_down(every_label, of_product)
@@ -77,29 +82,50 @@ def entries(table: Table, document: Document) -> Iterator[Entry | Skip]:
                 captions = first
                 document.notes.append(Note("Further photos take their product's caption", place))
         paired = len(photos) == len(captions) > 1 and len(columns.captions) == len(columns.photos)
-        if len(photos) > 1:
+        if len(photos) > 1 and document.needs_captions:
             product = product or place
-            has_own = paired or columns.marks.keys() & columns.captions
-            how = "take its captions in order" if has_own else "share its captions"
+            how = "take its captions in order" if paired or has_ours else "share its captions"
             document.notes.append(Note(f"The photos of a row with several {how}", place))
         split = split_of(row.get(columns.split), place) if columns.split else None
         identity = text_of(row.get(columns.id), place) if columns.id else ""
         for number, photo in enumerate(photos or [""]):
             texts = captions[number : number + 1] if paired else captions
-            if number and columns.marks.keys() & columns.captions:
+            if number and has_ours:
                 texts = [marks.of_further_photo(row, number + 1)]
             if photo in document.base64:
                 photo = Embedded(*document.base64[photo])
-                document.notes.append(Note("Photos are read from their base64", place))
+                if document.needs_captions:
+                    document.notes.append(Note("Photos are read from their base64", place))
             entry = Entry(
-                photo, texts, place, split or table.split, identity, labels, None, product
+                photo, texts, place, split or table.split, identity, labels, None, product, number
             )
             if isinstance(photo, Embedded):
                 name = photo.name or text_of(as_list(row.get(columns.name or ""))[0], place)
                 name = name or identity or f"{stem(document.path)}-{place.rpartition(' ')[2]}"
                 named = photo.name or identity or row.get(columns.name or "")
                 entry = entry._replace(name=name, embedded=photo._replace(name=str(named or "")))
-            yield entry
+            yield entry if document.needs_captions else _with_row(entry, row, table, document)
+
+
+def _with_row(entry: Entry, row: dict[str, Any], table: Table, document: Document) -> Entry:
+    """With its row as the file has it, and with a label for each column whose cell is empty."""
+
+    def restored(value: Any) -> Any:
+        """Puts base64 back where the file has it, and a name in place of a photo's bytes."""
+        if isinstance(value, list):
+            return list(map(restored, value))
+        if isinstance(value, dict):
+            return {key: restored(each) for key, each in value.items()}
+        if isinstance(value, str):
+            return document.base64_texts.get(value, value)
+        return value.name if isinstance(value, Embedded) else value
+
+    written = table.written.get(entry.place) or Written(list(row), list(row.values()))
+    separator = cells.separator_in(row.get(table.columns.photos[0]))
+    written = written._replace(cells=restored(written.cells), separator=separator)
+    names = (*row, *map(str.strip, written.names))
+    empty = {clean(name): "" for name in names if name and name not in table.columns.photos}
+    return entry._replace(written=written, labels=empty | dict(entry.labels))
 
 
 def _captions(row: dict[str, Any], columns: Columns, place: str) -> list[Caption]:

@@ -52,6 +52,7 @@ class Written(NamedTuple):
     sheet: str = ""
     header: int = 0  # its line, or its row in the sheet
     line: int = 0
+    separator: str = ""  # between the photos' names, if one cell lists several
 
 
 class Entry(NamedTuple):
@@ -65,6 +66,8 @@ class Entry(NamedTuple):
     labels: Mapping[str, str] = {}
     embedded: Embedded | None = None
     product: str = ""
+    position: int = 0  # among the photos of its row
+    written: Written = Written((), ())  # its row, if the document is to be written back
 
 
 def text_of(value: Any, place: str) -> str:

@@ -144,7 +144,8 @@ def test_a_verdict_keeps_its_row_and_holds_for_rows_that_agree(log):
     judge(log, b"b", "edit", "a cat")
     known, plain = verdicts.standing(log.folder)
     assert (known.context, plain.context) == ({"brand": "Puma", "size": "9"}, {})
-    assert known.fits({"brand": "Puma", "colour": "Red"}) and not known.fits({"brand": "Nike"})
+    known, plain = log.latest().values()
+    assert known.fits({"brand": " Puma", "colour": "Red"}) and not known.fits({"brand": "Nike"})
     assert plain.fits({"brand": "Nike"})
 
 
