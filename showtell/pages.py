@@ -17,6 +17,7 @@ def _clip(value: object, most: int = MAX_TEXT) -> str:
 _environment = jinja2.Environment(
     loader=jinja2.FileSystemLoader([Path(__file__).parent / folder for folder in _FOLDERS]),
     autoescape=True,
+    extensions=["jinja2.ext.do"],
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

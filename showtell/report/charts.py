@@ -19,7 +19,7 @@ _STEPS = 4  # between ticks, at most, before the range is rounded outwards
 class Series(NamedTuple):
     name: str
     style: str  # a class in report.css
-    points: list[tuple[float, float]]
+    points: Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,8 @@ def details(run: Run, steps: dict[str, Step]) -> dict[str, Any]:
         references = cut(by_id[photo]["references"], MAX_REFERENCES)
         return by_id[photo] | {"references": references, "jpeg": gallery["thumbnails"][photo]}
 
-    groups = migration.gallery_groups(gallery["groups"], by_id)
+    ids = migration.gallery_groups(gallery["groups"], by_id)
+    groups = {name: list(map(shown, photos)) for name, photos in ids.items()}
     gains = [row["cider"] - row.get("served_cider", row["cider"]) for row in rows]
     metric = migration.settings(run.config)["train"]["validation_metric"]
     judged = analysis.judged_step(training["curve"], metric)
@@ -63,14 +64,13 @@ def details(run: Run, steps: dict[str, Step]) -> dict[str, Any]:
             for name in ("unsupported_words", "confusions")
         },
         "links": {
-            name: [row | {"jpeg": _smaller(row["jpeg"])} for row in map(shown, groups[name])]
-            for name in ("worst", "worse")
-            if name == "worst" or "served_cider" in rows[0]
+            name: [row | {"jpeg": _smaller(row["jpeg"])} for row in groups[name]]
+            for name in (("worst", "worse") if "served_cider" in rows[0] else ("worst",))
         },
         "moved": {"worse": sum(g < 0 for g in gains), "better": sum(g > 0 for g in gains)},
         "reviews": any(reviews.values()) and reviewed.describe(reviews),
         "notes": training["notes"],
-        "groups": {name: list(map(shown, ids)) for name, ids in groups.items() if ids},
+        "groups": groups,
         "attention": [
             shown(photo) | {"words": _attended(**seen)}
             for photo, seen in gallery["attention"].items()
@@ -78,7 +78,7 @@ def details(run: Run, steps: dict[str, Step]) -> dict[str, Any]:
         "by_length": analysis.by_length(rows),
         "by_label": analysis.by_label(rows),
         "variety": analysis.variety(rows),
-        "skipped": cut(summary["skipped"], MAX_SKIPPED),
+        "skipped": cut([(s["item"], s["reason"]) for s in summary["skipped"]], MAX_SKIPPED),
     }
 
 
@@ -88,44 +88,32 @@ def settings(run: Run) -> Cut:
 
 def history(runs: list[Run], last: Run) -> dict[str, Any]:
     """The runs up to `last`, newest first, and their eval scores against their numbers."""
-    runs = runs[: [run.id for run in runs].index(last.id) + 1]
-    entries = cut(
-        [
-            {
-                "number": number,
-                "run": run,
-                "outcome": run.result["outcome"] if run.result else "unfinished",
-                "scores": run.result and run.result["scores"]["eval"],
-            }
-            for number, run in enumerate(runs, 1)
-        ][::-1],
-        MAX_RUNS,
-    )
-    scored = [entry for entry in reversed(entries.shown) if entry["scores"]]
+    numbered = list(enumerate(runs[: [run.id for run in runs].index(last.id) + 1], 1))
+    scored = {n: run.result for n, run in numbered[-MAX_RUNS:] if run.result and run.finished}
     drawn = []
     for metric, title in NAMES.items() if len(scored) > 1 else ():
-        every = [(entry["number"], entry["scores"][metric]) for entry in scored]
-        pushed = [p for p, entry in zip(every, scored, strict=True) if entry["outcome"] == "pushed"]
+        every = [(number, result["scores"]["eval"][metric]) for number, result in scored.items()]
+        pushed = [point for point in every if scored[point[0]]["outcome"] == "pushed"]
         series = [charts.Series("run", "second", every), charts.Series("pushed", "dots", pushed)]
         drawn.append(charts.chart(f"{title} on eval", "run", series))
-    return {"entries": entries, "charts": [chart for chart in drawn if chart]}
+    return {"runs": cut(numbered[::-1], MAX_RUNS), "charts": [chart for chart in drawn if chart]}
 
 
 def _confidence(found: dict[str, Any]) -> dict[str, Any]:
     splits = {name: figures for name, figures in found["splits"].items() if figures}
-
-    groups = {name: _merged(figures["reliability"]) for name, figures in splits.items()}
+    points = [p | {"split": name} for name in splits for p in _merged(splits[name]["reliability"])]
     dots = [
-        charts.Series(name, style, [(row["confidence"], row["right"]) for row in groups[name]])
+        charts.Series(
+            name, style, [(p["confidence"], p["right"]) for p in points if p["split"] == name]
+        )
         for name, style in (("eval", "rings"), ("test", "dots"))
-        if name in groups
     ]
     shown = [value for each in dots for point in each.points for value in point] or [0]
     ends = max(min(shown) - 0.05, 0), min(max(shown) + 0.05, 1)
     ideal = charts.Series("ideal", "ideal", [(end, end) for end in ends])
     return found | {
         "splits": splits,
-        "groups": groups,
+        "points": points,
         "chart": charts.chart(
             "Reliability: the share right", "confidence", [ideal, *dots], least_step=0.01
         ),
