@@ -1,5 +1,5 @@
 const MAX_BYTES = {{ max_bytes }}, NEEDS_TOKEN = {{ needs_token|tojson }};
-const THUMBNAIL_SIDE = 480, SECONDS_BETWEEN_LOOKS = 5;
+const SECONDS_BETWEEN_LOOKS = 5;
 const COLUMNS = ["file", "caption", "confidence", "decision", "reason", "version", "error", "source"];
 
 // A result is {key, name, file, context, thumbnail, answer}. It keeps its `file` while a retry could help.
@@ -68,19 +68,6 @@ async function copyText(text) {
   return isCopied;
 }
 
-async function thumbnailOf(file) {
-  try {
-    const photo = await createImageBitmap(file);
-    const scale = Math.min(1, THUMBNAIL_SIDE / Math.max(photo.width, photo.height));
-    const canvas = new OffscreenCanvas(Math.ceil(photo.width * scale), Math.ceil(photo.height * scale));
-    canvas.getContext("2d").drawImage(photo, 0, 0, canvas.width, canvas.height);
-    photo.close();
-    return await canvas.convertToBlob({ type: "image/webp" });
-  } catch {
-    return null;  // the server reads some formats that a browser does not, such as TIFF
-  }
-}
-
 function draw(result) {
   const card = cards.get(result), part = (selector) => card.querySelector(selector);
   const { answer } = result, isDone = answer?.caption !== undefined;
@@ -145,12 +132,10 @@ async function caption(result) {
   // Read first, since a request fails in the same way for a lost file as for a lost server.
   const body = await result.file.arrayBuffer().catch(() => null);
   if (!body) return settle(result, { error: "the file cannot be read. It may have been moved or changed." });
-  result.thumbnail ??= await thumbnailOf(result.file);
-  if (cards.has(result)) draw(result);
   const context = { ...typed(), ...result.context };  // the model may have changed since
   result.context = Object.fromEntries(model.context.map((name) => [name, context[name]]));
   const query = new URLSearchParams(model.context.map((name) => [`context.${name}`, context[name]]));
-  if (!result.thumbnail) query.set("thumbnail", "");
+  query.set("thumbnail", "");  // the server reads formats that a browser does not, such as TIFF
   const sentTo = model.version, { thumbnail, ...answer } = await ask(`/caption?${query}`, { method: "POST", body });
   if (thumbnail) result.thumbnail = new Blob([Uint8Array.from(atob(thumbnail), (each) => each.charCodeAt(0))], { type: "image/jpeg" });
   if (answer.status === 401) answer.error = "the server needs its token. Retry, and give the token as the password, with any user name.";
