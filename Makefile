@@ -3,7 +3,7 @@ BIN := $(VENV)/bin
 # Passed through the environment, so that quotes and spaces in a path stay text.
 export DATA
 
-.PHONY: env run test test-fast lint bench gpu-check docs lock
+.PHONY: env run test test-long test-fast lint bench gpu-check docs lock
 
 env: $(VENV)/.installed
 
@@ -13,14 +13,20 @@ $(VENV)/.installed: setup.py requirements/older.txt requirements/current.txt
 run: env
 	@$(BIN)/showtell run $(if $(DATA),--data "$$DATA") $(ARGS)
 
+# tests/conftest.py puts the slowest files first.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
 test: env
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not long" $(ARGS)
+
+test-long: env
+	$(PYTEST) -m long $(ARGS)
 
 # What needs no pipeline run, no server and no published weights.
 FAST := tests/captions tests/components tests/test_docs.py tests/pipeline/config \
 	tests/showtell/test_cli.py tests/trainer/data tests/trainer/decoding
 test-fast: env
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(FAST) $(ARGS)
+	$(PYTEST) -m "not long" $(FAST) $(ARGS)
 
 lint: env
 	$(BIN)/ruff check .

@@ -77,6 +77,7 @@ DASK = ["dask[distributed]>=2024.8"]
 DEV = [
     *DASK,
     "boto3",
+    "filelock",
     "gcp-storage-emulator",
     "google-cloud-storage",
     "hypothesis",

@@ -28,7 +28,6 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from benchmarks.damage import require
 from benchmarks.scale import write_photos
 from benchmarks.whole_run import peer
 from captions.metrics import Scorer
@@ -36,6 +35,7 @@ from captions.records import Photo
 from captions.settings import DataSettings
 from components.artifacts.serving import Serving
 from showtell.inference import captioning, evaluation
+from tests.damage import require
 from trainer.hardware import machine
 from trainer.stored.card import read_card
 

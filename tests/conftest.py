@@ -2,12 +2,15 @@ import gc
 import inspect
 import logging
 import os
+import shutil
 import weakref
 from pathlib import Path
 
 import pytest
 import wrapt
 from hypothesis import settings
+
+from tests import sharing
 
 # Without this, Google's auth library looks for a cloud metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
@@ -38,34 +41,55 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+# Two workers end together when the long files start first, and the quick ones fill the gap.
+SLOWEST_FIRST = ("end_to_end", "golden", "released", "showtell", "trainer", "pipeline")
+
+
+def pytest_collection_modifyitems(config, items):
+    def place(item):
+        folder = item.path.relative_to(config.rootpath).parts[1]
+        return SLOWEST_FIRST.index(folder) if folder in SLOWEST_FIRST else len(SLOWEST_FIRST)
+
+    if "PYTEST_XDIST_WORKER" in os.environ and not config.getoption("random_order_enabled"):
+        items.sort(key=place)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_between_workers(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    sharing.start((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "shared")
+
+
 @pytest.fixture(scope="session")
-def scenes(tmp_path_factory):
+def scenes():
     """A folder of synthetic scenes. Copy it before changing it."""
     from captions.synthetic import write_scenes
     from tests.runs import SCENES
 
-    folder = tmp_path_factory.mktemp("scenes")
-    write_scenes(folder, SCENES)
-    return folder
+    def make(folder):
+        write_scenes(folder, SCENES)
+        return folder
+
+    return Path(sharing.fixture("scenes", make))
 
 
 @pytest.fixture(scope="session")
-def tiny_smolvlm(tmp_path_factory):
+def tiny_smolvlm():
     """A folder for `model.weights`, with a tiny random model of that family."""
     from tests.trainer.pretrained.tiny import write_model
 
-    return write_model(tmp_path_factory.mktemp("tiny-smolvlm"))
+    return Path(sharing.fixture("tiny-smolvlm", write_model))
 
 
 @pytest.fixture(scope="session")
-def context_model(tiny_smolvlm, tmp_path_factory):
+def context_model(tiny_smolvlm):
     """An exported, uncalibrated tiny SmolVLM that reads `brand` and `gender`.
 
     It writes "Puma Men shoe" and the like, for the values in tests/trainer/pretrained/shop.py.
     """
     from tests.trainer.pretrained.shop import write_model
 
-    return write_model(tiny_smolvlm, tmp_path_factory.mktemp("shop"))
+    return Path(sharing.fixture("shop", lambda folder: write_model(tiny_smolvlm, folder)))
 
 
 @pytest.fixture
@@ -78,12 +102,12 @@ def said(monkeypatch, caplog):
 
 
 @pytest.fixture(scope="session")
-def first_run(scenes, tmp_path_factory):
-    """The JSON of a real run that pushed version 1 to `pushed_home`."""
+def first_run(scenes):
+    """The JSON of a real run that pushed version 1. Only read the files that it names."""
     from tests.runs import run
 
     # With 40 calibrating photos, only this precision is earned on any processor and seed.
-    return run(scenes, tmp_path_factory.mktemp("home"), "confidence.precision=0.7")
+    return sharing.fixture("home", lambda home: run(scenes, home, "confidence.precision=0.7"))
 
 
 @pytest.fixture(scope="session")
@@ -98,6 +122,10 @@ def onnx_export(pushed_home, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def pushed_home(first_run):
-    """A home that serves one good model of `scenes`. Copy it before changing it."""
-    return Path(first_run["pushed"]).parents[1]
+def pushed_home(first_run, tmp_path_factory):
+    """The home of `first_run`, which serves one good model. Copy it before changing it.
+
+    Even captioning records something in a home, so each worker has a copy of its own.
+    """
+    original = Path(first_run["pushed"]).parents[1]
+    return shutil.copytree(original, tmp_path_factory.mktemp("pushed") / "home", symlinks=True)

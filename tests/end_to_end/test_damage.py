@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from benchmarks import damage
+from tests import damage
 from tests.runs import QUICK
 
 

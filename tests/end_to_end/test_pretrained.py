@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file
 
-from benchmarks.damage import WAYS
 from captions.synthetic import COLOURS
 from components.gate.evaluation import Evaluation
 from showtell import api
+from tests.damage import WAYS
 from tests.runs import ran, showtell
 from trainer.request import Caption
 from trainer.stored import card

@@ -4,8 +4,8 @@ import json
 import random
 import shutil
 
-from benchmarks.edited_copies import EDITS, edited
 from captions.synthetic import draw_scene
+from tests.captions.photos.edits import EDITS, edited
 from tests.needs import shared_data
 from tests.runs import run, showtell
 from tests.trainer.encoders.synthetic_weights import write_synthetic_weights

@@ -1,4 +1,4 @@
-from benchmarks import soak
+from tests import soak
 
 
 def test_a_short_soak(tmp_path):

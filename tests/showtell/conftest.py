@@ -1,17 +1,23 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
+from tests import sharing
 from tests.runs import run
 from tests.showtell import browser
 from tests.showtell.markup import MARKUP, MARKUP_NAME
 
 
 @pytest.fixture(scope="session")
-def marked_up_run(scenes, pushed_home, tmp_path_factory):
+def marked_up_run(scenes, first_run):
     """A rejected second run, with attention, whose names, captions and labels all hold markup."""
-    folder = tmp_path_factory.mktemp("marked-up")
+    first_home = Path(first_run["pushed"]).parents[1]
+    return sharing.fixture("marked-up", lambda folder: run_with_markup(scenes, first_home, folder))
+
+
+def run_with_markup(scenes, first_home, folder):
     data, lines = folder / "data", []
     data.mkdir()
     for number, line in enumerate((scenes / "metadata.jsonl").read_text().splitlines()):
@@ -22,7 +28,7 @@ def marked_up_run(scenes, pushed_home, tmp_path_factory):
     (data / "metadata.jsonl").write_text("\n".join(lines))
     (data / f"{MARKUP_NAME} uncaptioned.jpg").touch()
     settings = ["decoder.name=attention", "vocabulary.keep_case=true", "search.max_length=40"]
-    home = shutil.copytree(pushed_home, folder / "home")
+    home = shutil.copytree(first_home, folder / "home")
     return run(data, home, *settings, "train.epochs=3", "gate.min_bleu4=101")
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from benchmarks.promise import YEARS, simulate, year
 from captions.evidence import promise
+from tests.captions.evidence.teams import YEARS, simulate, year
 
 FALLING = [-float(n) for n in range(150)]
 

@@ -5,9 +5,9 @@ import random
 import pytest
 from PIL import Image
 
-from benchmarks.edited_copies import EDITS, edited
 from captions.photos import edits
 from captions.synthetic import draw_scene
+from tests.captions.photos.edits import EDITS, edited
 from tests.needs import shared_data
 
 

@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from benchmarks.damage import WAYS
 from captions.errors import ShowtellError
 from pipeline.home import database, repair
 from pipeline.home.folder import Home
 from pipeline.home.lock import locked
 from pipeline.home.metadata import Metadata
 from pipeline.runners.lifecycle import explain
+from tests.damage import WAYS
 from tests.runs import run_arguments, showtell
 from trainer.export.trial import try_out
 from trainer.stored import manifest
