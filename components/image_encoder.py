@@ -2,11 +2,9 @@
 
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from apache_beam.runners.direct.direct_runner import SwitchingDirectRunner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -21,7 +19,7 @@ from components.artifacts.encoded import CaptionShards, Encoded
 from components.artifacts.types import Artifacts, EncodedExamples, declare_splits, folder, shards
 from components.base import BeamComponent
 from components.beam import held
-from components.beam.jobs import JobExecutor
+from components.beam.jobs import JobExecutor, in_batches
 from components.gate.neighbours import edited_copies
 from trainer.data.encoding import FrozenEncoder
 from trainer.data.features import FeatureStore, record_chunks
@@ -39,23 +37,15 @@ PHOTOS_PER_JOB = 256
 _GFLOP_PER_JOB, _GPU_FACTOR = 3000, 20  # a slow encoder gets fewer, so that progress shows
 
 
-@dataclass
-class PhotoBatch:
+class PhotoBatch(NamedTuple):
     """Photos to encode. Scored photos need `exact`: the served model's float32 arithmetic."""
 
     exact: bool
-    wanted: dict[Path, set[str]] = field(default_factory=dict)  # shard -> content hashes
-
-    def __len__(self) -> int:
-        return sum(map(len, self.wanted.values()))
+    shards: dict[str, Path]  # by content hash
 
     def read(self) -> dict[str, bytes]:
-        return {
-            record.hash: record.image
-            for shard, hashes in self.wanted.items()
-            for record in read_records([shard])
-            if record.hash in hashes
-        }
+        records = read_records(dict.fromkeys(self.shards.values()))
+        return {record.hash: record.image for record in records if record.hash in self.shards}
 
 
 class Worker:
@@ -83,16 +73,9 @@ def _encode(described: str, store: Path, job: PhotoBatch) -> None:
     held.model((described, store), load).encode(job)
 
 
-def plan_jobs(wanted: Iterable[tuple[Path, str]], exact: bool, size: int) -> Iterator[PhotoBatch]:
+def plan_jobs(wanted: dict[str, Path], exact: bool, size: int) -> list[PhotoBatch]:
     """Full jobs, even when the new photos are scattered over many shards."""
-    job = PhotoBatch(exact)
-    for shard, photo in wanted:
-        job.wanted.setdefault(shard, set()).add(photo)
-        if len(job) == size:
-            yield job
-            job = PhotoBatch(exact)
-    if job.wanted:
-        yield job
+    return [PhotoBatch(exact, dict(batch)) for batch in in_batches(list(wanted.items()), size)]
 
 
 def _locate(properties: dict[str, Any]) -> tuple[Backbone, Path]:
@@ -122,10 +105,10 @@ class Executor(JobExecutor):
         jobs: list[PhotoBatch] = []
         for places, exact in ((trained, backbone.encoder.precision == "float32"), (scored, True)):
             missing = set(store.missing(list(places), exact))
-            wanted = ((shard, photo) for photo, shard in places.items() if photo in missing)
+            wanted = {photo: shard for photo, shard in places.items() if photo in missing}
             jobs += plan_jobs(wanted, exact, _photos_per_job(backbone))
 
-        sizes, total = list(map(len, jobs)), len(trained) + len(scored)
+        sizes, total = [len(job.shards) for job in jobs], len(trained) + len(scored)
         progress.say(
             f"Encoding {sum(sizes):,} of {total:,} photos with {backbone.name} "
             f"on {devices.describe()}."

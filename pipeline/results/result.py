@@ -1,5 +1,6 @@
 """A run's result, as `showtell run --json` prints it and the webhook receives it."""
 
+from pathlib import Path
 from typing import Any
 
 from components.artifacts import layout
@@ -33,62 +34,31 @@ def without_a_model(run_id: str, outcome: str, reason: str, steps: dict[str, Ste
 
 
 def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, Step]) -> Result:
-    blessing = layout.read(steps["Evaluator"].outputs["blessing"] / layout.BLESSING)
-    summary = layout.read(steps["CaptionExampleGen"].outputs["captions"] / layout.SUMMARY)
-    confidence = layout.read(steps["Calibrator"].outputs["audit"] / layout.RELIABILITY)
-    model = layout.saved_model(steps["Calibrator"].outputs["model"])
+    made = {name: folder for step in steps.values() for name, folder in step.outputs.items()}
+    blessing = layout.read(made["blessing"] / layout.BLESSING)
+    confidence = layout.read(made["audit"] / layout.RELIABILITY)
+    model, scores = layout.saved_model(steps["Calibrator"].outputs["model"]), blessing["scores"]
     needed = audits.Audited.of_run(blessing["model_id"], steps).needed(home)
-    pusher, current = steps.get("Pusher"), home.serving.current()
-    version = pusher and layout.read(pusher.outputs["pushed_model"] / layout.PUSH)["version"]
-
-    checks = sorted(blessing["checks"], key=lambda check: check["passed"])  # failures first
-    reasons = [check["sentence"] for check in checks] + blessing["notes"] + blessing["warnings"]
-    if version:
-        outcome = "pushed"
-    elif [check["id"] for check in checks if not check["passed"]] == [KeepsThePromise.id]:
-        outcome, reasons = audits.WAITING, [audits.waiting(needed), *reasons]
-    elif not blessing["blessed"]:
-        outcome = "rejected"
-    elif current and current.model_id == blessing["model_id"]:
-        outcome = "unchanged"
-        reasons = [f"Nothing changed: this model is already served, as version {current.number}."]
-    else:
-        outcome = "not pushed"
-    encoded = steps["ImageEncoder"]
-    sources = layout.read(encoded.outputs["encoded"] / layout.SOURCES)
+    version = "Pusher" in steps and layout.read(made["pushed_model"] / layout.PUSH)["version"]
+    outcome, reasons = _outcome(blessing, bool(version), home, needed)
     result = {
         "run_id": run_id,
         "outcome": outcome,
         "blessed": blessing["blessed"],
         "reasons": reasons,
         "advice": [],
-        "metric": blessing["metric"],
-        "checks": blessing["checks"],
-        "remarks": blessing["remarks"],
-        "notes": blessing["notes"],
-        "warnings": blessing["warnings"],
+        **_only(blessing, "metric", "checks", "remarks", "notes", "warnings"),
         "pushed": str(home.serving.folder / str(version)) if version else None,
         "model": str(model),
-        "model_id": blessing["model_id"],
-        "uncalibrated_id": blessing["uncalibrated_id"],
+        **_only(blessing, "model_id", "uncalibrated_id"),
         "promise": confidence["promise"],
         "audit": needed,
-        "scores": {split: blessing["scores"][split] for split in ("eval", "test")},
-        "served_scores": blessing["scores"]["served"],
-        "yardstick_scores": blessing["scores"]["nearest"],
-        "data": {
-            "format": summary["format"],
-            "fingerprint": summary["fingerprint"],
-            "content": summary["content"],
-            "splits": summary["splits"],
-            "skipped": len(summary["skipped"]),
-            "reviews": summary["reviews"],
-            "newly_encoded": sources["newly_encoded"] if encoded.state == "ran" else 0,
-        },
-        "confidence": {
-            key: confidence[key] for key in ("precision", "threshold", "reason", "splits")
-        },
-        "drift": layout.read(steps["BaselineCheck"].outputs["drift"] / layout.DRIFT),
+        "scores": _only(scores, "eval", "test"),
+        "served_scores": scores["served"],
+        "yardstick_scores": scores["nearest"],
+        "data": _data(made, steps["ImageEncoder"].state == "ran"),
+        "confidence": _only(confidence, "precision", "threshold", "reason", "splits"),
+        "drift": layout.read(made["drift"] / layout.DRIFT),
         "training_seconds": card.training(model)["seconds"],
         "steps": _times(steps),
     }
@@ -100,6 +70,37 @@ def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, Step])
     if outcome != "unchanged":
         result["advice"] = adviser.advise()
     return result
+
+
+def _outcome(
+    blessing: dict[str, Any], was_pushed: bool, home: Home, audit: dict[str, Any]
+) -> tuple[str, list[str]]:
+    """What became of the model, and the reasons, with failures first."""
+    checks = sorted(blessing["checks"], key=lambda check: check["passed"])
+    reasons = [check["sentence"] for check in checks] + blessing["notes"] + blessing["warnings"]
+    if was_pushed:
+        return "pushed", reasons
+    if [check["id"] for check in checks if not check["passed"]] == [KeepsThePromise.id]:
+        return audits.WAITING, [audits.waiting(audit), *reasons]
+    if not blessing["blessed"]:
+        return "rejected", reasons
+    if (current := home.serving.current()) and current.model_id == blessing["model_id"]:
+        reason = f"Nothing changed: this model is already served, as version {current.number}."
+        return "unchanged", [reason]
+    return "not pushed", reasons
+
+
+def _data(made: dict[str, Path], encoder_ran: bool) -> dict[str, Any]:
+    summary = layout.read(made["captions"] / layout.SUMMARY)
+    sources = layout.read(made["encoded"] / layout.SOURCES)
+    return _only(summary, "format", "fingerprint", "content", "splits", "reviews") | {
+        "skipped": len(summary["skipped"]),
+        "newly_encoded": sources["newly_encoded"] if encoder_ran else 0,
+    }
+
+
+def _only(values: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: values[key] for key in keys}
 
 
 def _times(steps: dict[str, Step]) -> dict[str, dict[str, Any]]:

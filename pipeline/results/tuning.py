@@ -1,6 +1,5 @@
 """A search's result, as `showtell tune --json` prints it, and the config of its best trial."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import yaml
 from captions import progress
 from captions.storage import atomic
 from components.artifacts import layout
+from pipeline.config import command
 from pipeline.config.loading import flatten
 from pipeline.config.settings import HIDDEN, Config
 from pipeline.home.folder import Home
@@ -30,9 +30,9 @@ def conclude(
     else:
         before = f"{first['scores'][-1]['score']:.2f}" if first["scores"] else "no score"
         reason = f"Trial {best['trial']} is the best: {score}, against {before} as it stands."
-    command = shlex.join(["showtell", "run", "--config", str(path), "--home", str(home.path)])
+    line = command.line("run", "--config", path, "--home", home.path)
     return result.without_a_model(run_id, TUNED, reason, steps) | {
-        "advice": [f"`{command}` exports and gates it."],
+        "advice": [f"`{line}` exports and gates it."],
         "metric": metric,
         "config": str(path),
         **found,
