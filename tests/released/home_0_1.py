@@ -1,4 +1,4 @@
-"""Builds a home with release 0.1, whose code must come first on the path.
+"""Builds a home with release 0.1, whose code must come first on the path. remake.py runs it.
 
     python home_0_1.py        in a folder that holds `photos/` and `my_decoder.py`
 
@@ -10,8 +10,10 @@ import logging
 import shutil
 from pathlib import Path
 
+# Whatever the processor, so that the home behaves alike on every machine.
+FLOAT32 = {"train.precision": "float32", "encoder.precision": "float32"}
 ALWAYS_PUSH = {"gate.min_gain": -100, "gate.min_bleu4": 10}
-QUICK = {"train.epochs": 6, "train.validate_every": 3, "train.precision": "float32", **ALWAYS_PUSH}
+QUICK = {"train.epochs": 6, "train.validate_every": 3, **FLOAT32, **ALWAYS_PUSH}
 OWN_DECODER = {**QUICK, "decoder.name": "my_decoder:AdaptiveAttention", "decoder.hidden_size": 48}
 INTERRUPTED = {
     **QUICK,
@@ -51,10 +53,12 @@ def main():
         logger.removeHandler(stop)
     # What this release makes of its own checkpoint.
     shutil.copytree("home", "copy")
-    runs["resumed"] = run(INTERRUPTED, "copy", push=False)
+    resumed = Path(run(INTERRUPTED, "copy", push=False)["model"], "assets.extra/training.json")
+    curve = json.loads(resumed.read_text())["curve"]
+    shutil.rmtree("copy")
 
     said = {"runs": runs, "captions": captions, "history": history.entries(Home("home"))}
-    Path("released.json").write_text(json.dumps(said | {"code": api.__file__}))
+    Path("released.json").write_text(json.dumps(said | {"resumed_curve": curve}))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Builds a home with release 0.2, whose code must come first on the path.
+"""Builds a home with release 0.2, whose code must come first on the path. remake.py runs it.
 
     python home_0_2.py        in a folder that holds `photos/`
 
@@ -9,7 +9,9 @@ import hashlib
 import json
 from pathlib import Path
 
-QUICK = {"train.epochs": 6, "train.validate_every": 6, "train.precision": "float32"}
+# Whatever the processor, so that the home behaves alike on every machine.
+FLOAT32 = {"train.precision": "float32", "encoder.precision": "float32"}
+QUICK = {"train.epochs": 6, "train.validate_every": 6, **FLOAT32}
 QUICK["confidence.precision"] = 0.5  # so that it publishes some
 
 
@@ -37,7 +39,6 @@ def main():
         "captions": showtell.load_model(home="home").caption("photos"),
         "verdicts": [[v.name, v.caption, v.corrected] for v in verdicts.standing(reviews)],
         "history": history.entries(Home("home")),
-        "code": verdicts.__file__,
     }
     Path("released.json").write_text(json.dumps(said))
 

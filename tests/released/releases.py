@@ -1,35 +1,83 @@
-"""Earlier releases, from git history."""
+"""Earlier releases: the homes that they made, and their source in git history."""
 
 import io
 import json
-import os
 import re
+import shutil
 import subprocess
 import sys
 import tarfile
+from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import pytest
+from filelock import FileLock
 from PIL import ExifTags, Image
 
 from captions.synthetic import draw_scene
 from tests.needs import ROOT, unavailable
 
 
+class Release(NamedTuple):
+    commit: str
+    photos: int  # in its home's data. With 440, eval has enough for a promise.
+
+
+RELEASES = {
+    "0.1": Release("6468ffc", 440),
+    "0.2": Release("c9ed134", 440),
+    "0.3": Release("e74c4bf", 300),
+}
+
+
+def archive(release):
+    return Path(__file__).with_name("homes") / f"{release}.tar.xz"
+
+
+@contextmanager
+def place(release):
+    """The empty folder in which a release's home is both made and tested.
+
+    A home records absolute paths. Anywhere else it would be a moved home, whose cache is not used,
+    and a user upgrades a home where it is.
+    """
+    folder = Path(f"/tmp/showtell-fixture-{release}")
+    with FileLock(f"{folder}.lock"):
+        shutil.rmtree(folder, ignore_errors=True)  # left by a test that was killed
+        folder.mkdir(mode=0o700)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder)
+
+
+@contextmanager
+def unpacked(release):
+    """Works beside a release's `home/` and `photos/`, and gives what that release said of them."""
+    with place(release) as folder, pytest.MonkeyPatch.context() as patch:
+        shutil.unpack_archive(archive(release), folder)
+        patch.chdir(folder)
+        patch.setattr(sys, "path", list(sys.path))  # a run adds the folder, for a team's decoder
+        yield SimpleNamespace(**json.loads(Path("released.json").read_text()))
+
+
 def git(*arguments):
     return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, check=False)
 
 
-def source_of(commit, folder):
+def source_of(release, folder):
+    commit = RELEASES[release].commit
     if (
         not (ROOT / ".git").exists()
         or b"true" in git("rev-parse", "--is-shallow-repository").stdout
     ):
         pytest.skip("this copy of the source has no git history")
-    archive = git("archive", commit)
-    if archive.returncode:
+    packed = git("archive", commit)
+    if packed.returncode:
         unavailable(f"commit {commit} is not in this repository")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+    with tarfile.open(fileobj=io.BytesIO(packed.stdout)) as files:
         files.extractall(folder)
     return folder
 
@@ -53,21 +101,6 @@ def write_photos(folder, indices):
         else:
             path.write_bytes(scene.jpeg)
         path.with_suffix(".txt").write_text("\n".join(scene.captions))
-
-
-def build(script, release, folder):
-    """Runs a script with that release's code, and gives what it said in `released.json`."""
-    done = subprocess.run(
-        [sys.executable, script.__file__],
-        cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(release)},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    said = SimpleNamespace(**json.loads((folder / "released.json").read_text()))
-    assert said.code.startswith(str(release))
-    return said
 
 
 def holds(now, then):

@@ -8,25 +8,17 @@ import pytest
 
 from showtell import api
 from tests.released import home_0_1
-from tests.released.releases import build, holds, programs, source_of, write_photos
+from tests.released.releases import RELEASES, holds, unpacked, write_photos
 from tests.runs import showtell
 
-PHOTOS = 440  # so that eval has enough for a promise
+PHOTOS = RELEASES["0.1"].photos
 NEVER_WAIT = {"gate.keep_promise": False}
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    return source_of("6468ffc", tmp_path_factory.mktemp("release"))
-
-
 @pytest.fixture
-def old(release, tmp_path, monkeypatch):
-    write_photos(tmp_path / "photos", range(PHOTOS))
-    (tmp_path / "my_decoder.py").write_text(programs(release / "docs/decoders.md")[0])
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield build(home_0_1, release, tmp_path)
+def old():
+    with unpacked("0.1") as said:
+        yield said
     sys.modules.pop("my_decoder", None)
 
 
@@ -40,7 +32,8 @@ def training(result):
     return json.loads(Path(result["model"], "assets.extra/training.json").read_text())
 
 
-def its_models_caption_as_before(old, version):
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_its_models_caption_as_before(old, version):
     model = api.load_model(f"home/serving/{version}")
     rows = model.caption("photos")
     assert holds(rows, old.captions[version])
@@ -53,7 +46,7 @@ def its_models_caption_as_before(old, version):
     assert type(model.card) is dict and holds(model.card, stored)
 
 
-def its_history_and_reports_open(old):
+def test_its_history_and_reports_open(old):
     assert holds(showtell("history", "--home", "home", "--json").json, old.history)
     assert showtell("status", "--home", "home").status == 0
     assert len(showtell("compare", "--home", "home", "--json").json) == 2
@@ -64,7 +57,7 @@ def its_history_and_reports_open(old):
         assert "Pushed as version" in page and "data:image/jpeg" in page
 
 
-def its_photos_are_scored_in_the_splits_that_it_gave_them(old):
+def test_its_photos_are_scored_in_the_splits_that_it_gave_them(old):
     expected = old.runs["first"]["scores"]["test"]
     assert holds(api.load_model(home="home").evaluate("photos"), expected)
     Path("results.json").write_text(json.dumps(old.captions["1"]))
@@ -72,7 +65,7 @@ def its_photos_are_scored_in_the_splits_that_it_gave_them(old):
     assert holds(showtell("score", "results.json", *options).json, expected)
 
 
-def the_same_run_only_adds_a_confidence(old):
+def test_the_same_run_only_adds_a_confidence(old):
     before, again = old.runs["first"], run(home_0_1.QUICK)
     assert (again["outcome"], again["data"]["newly_encoded"]) == ("pushed", 0)
     for key in ("training_seconds", "scores"):
@@ -86,23 +79,27 @@ def the_same_run_only_adds_a_confidence(old):
     assert changed and all(key.startswith((*home_0_1.INTERRUPTED, *NEVER_WAIT)) for key in changed)
 
 
-def the_model_that_was_rolled_back_stays_out(old):
+@pytest.mark.long
+def test_the_model_that_was_rolled_back_stays_out(old):
     again = run(home_0_1.OWN_DECODER)
     assert again["training_seconds"] == old.runs["own_decoder"]["training_seconds"]
     assert again["outcome"] == "rejected" and "rolled back" in again["reasons"][0]
 
 
-def its_interrupted_training_ends_as_it_would_have(old):
+@pytest.mark.long
+def test_its_interrupted_training_ends_as_it_would_have(old):
     resumed = run(home_0_1.INTERRUPTED, push=False)
-    ours, theirs = training(resumed), training(old.runs["resumed"])
+    ours = training(resumed)
     assert any(f"resumed at step {home_0_1.STOP_AT_STEP} " in note for note in ours["notes"])
     # That release validated on all of eval, so after the interruption only training is comparable.
-    *before, last = theirs["curve"]
+    *before, last = old.resumed_curve
     expected = [*before, {key: last[key] for key in ("step", "epoch", "train_loss")}]
     assert holds(ours["curve"], expected) and len(ours["curve"]) == 3
 
 
-def a_warm_start_a_rollback_and_pruning(old):
+@pytest.mark.long
+def test_a_warm_start_a_rollback_and_pruning(old):
+    assert run(home_0_1.QUICK)["outcome"] == "pushed"
     write_photos(Path("photos"), range(PHOTOS, PHOTOS + 8))
     served = api.load_model(home="home").card["model_id"]
     warm = run({**home_0_1.QUICK, "train.warm_start": True, "train.warm_start_epochs": 0.2})
@@ -114,14 +111,3 @@ def a_warm_start_a_rollback_and_pruning(old):
     assert showtell("rollback", "--home", "home", "--json").json["copy_of"] == 4
     assert showtell("prune", "--home", "home").status == 0
     assert holds(api.load_model(home="home").caption("photos")[:PHOTOS], old.captions["1"])
-
-
-def test_its_home_opens_and_goes_on(old):
-    for version in "12":
-        its_models_caption_as_before(old, version)
-    its_history_and_reports_open(old)
-    its_photos_are_scored_in_the_splits_that_it_gave_them(old)
-    the_same_run_only_adds_a_confidence(old)
-    the_model_that_was_rolled_back_stays_out(old)
-    its_interrupted_training_ends_as_it_would_have(old)
-    a_warm_start_a_rollback_and_pruning(old)

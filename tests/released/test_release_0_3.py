@@ -3,11 +3,13 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from captions.evidence import verdicts
 from pipeline.home.folder import FORMAT_VERSION, Home
 from showtell import api
 from tests.released import home_0_3
-from tests.released.releases import build, holds, source_of, write_photos
+from tests.released.releases import holds, unpacked
 from tests.runs import showtell
 
 
@@ -15,10 +17,13 @@ def standing():
     return [[v.name, v.caption, v.corrected] for v in verdicts.standing(Path("home/reviews"))]
 
 
-def test_its_home_opens_and_the_next_run_encodes_and_trains_nothing(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_photos(Path("photos"), range(300))
-    old = build(home_0_3, source_of("e74c4bf", tmp_path / "release"), tmp_path)
+@pytest.fixture
+def old():
+    with unpacked("0.3") as said:
+        yield said
+
+
+def test_its_home_opens_and_keeps_its_format(old):
     assert old.run["outcome"] == "pushed" and "publish" in {r["decision"] for r in old.captions}
 
     assert holds(api.load_model(home="home").caption("photos"), old.captions)
@@ -31,6 +36,8 @@ def test_its_home_opens_and_the_next_run_encodes_and_trains_nothing(tmp_path, mo
     assert "Pushed as version 1" in Path(old.run["report"]).read_text()
     assert Home("home").format_version == 3
 
+
+def test_the_next_run_encodes_and_trains_nothing(old):
     again = api.run("photos", config="synthetic", settings=home_0_3.QUICK, home="home")
     assert Home("home").format_version == FORMAT_VERSION
     assert again["confidence"]["precision"] == home_0_3.PRECISION  # which this run left out
