@@ -24,6 +24,11 @@ def start(folder):
     _session = folder
 
 
+def session_folder():
+    """For `start` in a process that a test launches."""
+    return _session
+
+
 def fixture(name, make):
     """What `make(folder)` returns, as JSON. One worker makes it, and the other waits.
 

@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -32,7 +33,7 @@ from pipeline.runners import beam_options, lifecycle
 from pipeline.runners.launch import Launcher
 from showtell import backfill
 from showtell.backfill.output import Output
-from tests import needs, runs
+from tests import needs, runs, sharing
 from tests.pipeline.runners.kubeflow import services
 from trainer.data.records import read_records
 from trainer.model.family import Family
@@ -49,6 +50,11 @@ ENGINES = {
         "environment_type": "LOOPBACK",
     },
 }
+# The portable runner needs no worker processes, so it is the one that `make test` runs.
+EACH_ENGINE = [
+    engine if engine == "portable" else pytest.param(engine, marks=pytest.mark.long)
+    for engine in ENGINES
+]
 STEPS = ("CaptionExampleGen", "ImageEncoder", "Calibrator")
 
 
@@ -107,19 +113,21 @@ def do_the_other_steps_once():
     python_executor_operator.run_with_executor = run
 
 
-def run_everywhere(scenes, reference, folder):
+def run_on(engines, scenes, reference, folder):
     """With each engine in a new home, a run up to the verdict."""
     # Small jobs, so that there are some for every worker.
     image_encoder.PHOTOS_PER_JOB, Family.photos_per_job = 40, 8
     server = [sys.executable, "-m", "apache_beam.runners.portability.local_job_service_main"]
     os.environ["SPY_FOLDER"] = str(folder)
-    fork_the_local_workers()
+    if "processes" in engines:
+        fork_the_local_workers()
     do_the_other_steps_once()
     with (
         services.serving([*server, f"--port={JOB_PORT}"], JOB_PORT, folder / "job-server.log"),
-        services.dask(DASK_PORT, folder),
+        services.dask(DASK_PORT, folder) if "dask" in engines else nullcontext(),
     ):
-        for engine, options in ENGINES.items():
+        for engine in engines:
+            options = ENGINES[engine]
             beam_options.check(options)
             home = Home(folder / engine)
             home.create()
@@ -131,20 +139,20 @@ def run_everywhere(scenes, reference, folder):
             for step in launcher.steps:
                 (folder / "now").write_text(f"{engine}-{step}")
                 lifecycle.launch_step(launcher, step)
-        (folder / "now").write_text("dask-backfill")
-        Output.PHOTOS_PER_PART = 50
-        backfill.run(str(scenes), folder / "backfill", None, str(reference), ENGINES["dask"])
+        if "dask" in engines:
+            (folder / "now").write_text("dask-backfill")
+            Output.PHOTOS_PER_PART = 50
+            backfill.run(str(scenes), folder / "backfill", None, str(reference), ENGINES["dask"])
 
 
-@pytest.fixture(scope="module")
-def folder(scenes, pushed_home, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("engines")
+def run_isolated(engines, scenes, reference, folder):
+    arguments = [",".join(engines), sharing.session_folder(), scenes, reference, folder]
     path = os.pathsep.join(map(str, [Path(__file__).with_name("spy"), needs.ROOT]))
     # A team's own package, which a worker process would find first.
     (folder / "components").mkdir()
     (folder / "components/__init__.py").touch()
     done = subprocess.run(
-        [*needs.only_loopback(), sys.executable, __file__, scenes, pushed_home, folder],
+        [*needs.only_loopback(), sys.executable, __file__, *arguments],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": path},
         capture_output=True,
@@ -155,6 +163,27 @@ def folder(scenes, pushed_home, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def portable_only(scenes, pushed_home, tmp_path_factory):
+    return run_isolated(["portable"], scenes, pushed_home, tmp_path_factory.mktemp("portable"))
+
+
+@pytest.fixture(scope="module")
+def folder(scenes, pushed_home, tmp_path_factory):
+    """Holds a home for every engine, and the notes of spy/sitecustomize.py."""
+    return run_isolated(ENGINES, scenes, pushed_home, tmp_path_factory.mktemp("engines"))
+
+
+@pytest.fixture(params=EACH_ENGINE)
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def its_folder(request, engine):
+    return request.getfixturevalue("portable_only" if engine == "portable" else "folder")
+
+
 def outputs(home, run_id):
     steps = Metadata(Home(home)).steps(run_id)
     return {
@@ -162,10 +191,10 @@ def outputs(home, run_id):
     }
 
 
-@pytest.fixture(params=ENGINES)
-def pair(request, folder, pushed_home, first_run):
+@pytest.fixture
+def pair(engine, its_folder, pushed_home, first_run):
     """The outputs in one process, and on another engine."""
-    return outputs(pushed_home, first_run["run_id"]), outputs(folder / request.param, "run")
+    return outputs(pushed_home, first_run["run_id"]), outputs(its_folder / engine, "run")
 
 
 def test_the_records_are_the_same(pair):
@@ -197,6 +226,7 @@ def calls(folder, engine, step, name):
     return Counter(line.split()[1] for line in lines if line.startswith(name))
 
 
+@pytest.mark.long
 def test_bundles_really_were_retried(folder):
     once, twice = (
         calls(folder, e, "CaptionExampleGen", "write") for e in ("portable", "processes")
@@ -204,6 +234,7 @@ def test_bundles_really_were_retried(folder):
     assert twice.total() == 2 * once.total()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("engine", ["processes", "dask"])
 def test_jobs_spread_over_the_processes(folder, engine):
     (launcher,) = calls(folder, "portable", "CaptionExampleGen", "write_shard")
@@ -213,12 +244,14 @@ def test_jobs_spread_over_the_processes(folder, engine):
         assert len(workers) == 2 if engine == "processes" else workers, step
 
 
+@pytest.mark.long
 def test_a_killed_dask_worker_costs_only_the_job_in_hand(folder):
     assert (folder / "killed").read_text() in calls(folder, "dask", "ImageEncoder", "FeatureStore")
     once, ours = (calls(folder, e, "ImageEncoder", "FeatureStore") for e in ("portable", "dask"))
     assert ours.total() == once.total() + 1 and len(ours) > 1
 
 
+@pytest.mark.long
 def test_a_backfill_on_dask_has_each_photo_once(folder, scenes, pushed_home):
     rows = [json.loads(line) for part in folder.glob("backfill/*.jsonl") for line in part.open()]
     expected = runs.showtell("caption", scenes, "--home", pushed_home, "--json").json
@@ -228,12 +261,12 @@ def test_a_backfill_on_dask_has_each_photo_once(folder, scenes, pushed_home):
     assert set(calls(folder, "dask", "backfill", "ServedModel").values()) == {1}
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_worker_loads_a_model_once(folder, engine):
+def test_a_worker_loads_a_model_once(its_folder, engine):
     # The encoder is needed at two precisions: a quick one, and the served model's.
-    assert max(calls(folder, engine, "ImageEncoder", "FrozenEncoder").values()) <= 2
-    assert set(calls(folder, engine, "Calibrator", "ServedModel").values()) == {1}
+    assert max(calls(its_folder, engine, "ImageEncoder", "FrozenEncoder").values()) <= 2
+    assert set(calls(its_folder, engine, "Calibrator", "ServedModel").values()) == {1}
 
 
 if __name__ == "__main__":
-    run_everywhere(*map(Path, sys.argv[1:]))
+    sharing.start(Path(sys.argv[2]))
+    run_on(sys.argv[1].split(","), *map(Path, sys.argv[3:]))

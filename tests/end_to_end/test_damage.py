@@ -23,7 +23,11 @@ def test_the_manifests_notice_each_file_of_each_output_alone(trial, home):
     assert set(trial.outputs_one_at_a_time()) >= outputs and len(outputs) > 40
 
 
-@pytest.mark.parametrize("way", damage.WAYS)
+@pytest.mark.parametrize(
+    "way",
+    # A flipped bit is the hardest to notice.
+    [way if way == "flip" else pytest.param(way, marks=pytest.mark.long) for way in damage.WAYS],
+)
 def test_the_next_run_heals_every_kind_of_file(trial, home, way):
     for names in damage.rounds(damage.kinds(home)):
         trial.heals(names, way)

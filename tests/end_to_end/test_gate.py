@@ -43,7 +43,7 @@ def first(place):
     return run(*place, "train.epochs=30")
 
 
-def two_word_captions_are_pushed_without_their_leaked_photos(first):
+def test_two_word_captions_are_pushed_without_their_leaked_photos(first):
     assert (first["outcome"], first["metric"]) == ("pushed", "bleu2")
     assert first["scores"]["eval"]["bleu4"] < 1 < 60 < first["scores"]["eval"]["bleu2"]
     assert first["scores"]["eval"]["images"] == first["data"]["splits"]["eval"]["images"] - LEAKS
@@ -56,8 +56,12 @@ def two_word_captions_are_pushed_without_their_leaked_photos(first):
     )
 
 
-def a_new_precision_is_served_without_training_whatever_the_margin(place, first):
-    again = run(*place, "train.epochs=30", "confidence.precision=0.999", "gate.min_gain=5")
+@pytest.fixture(scope="module")
+def again(place, first):
+    return run(*place, "train.epochs=30", "confidence.precision=0.999", "gate.min_gain=5")
+
+
+def test_a_new_precision_is_served_without_training_whatever_the_margin(first, again):
     assert (again["outcome"], ran(again) - {"ImportHome", "BaselineCheck"}) == (
         "pushed",
         {"Calibrator", "Evaluator", "Pusher"},
@@ -68,12 +72,17 @@ def a_new_precision_is_served_without_training_whatever_the_margin(place, first)
     assert "since confidence.precision was raised" in str(again["reasons"])
 
 
-def a_rejection_ends_with_advice_and_compare_agrees_with_it(place, first):
+@pytest.fixture(scope="module")
+def printed(place, again):
+    """What the home's last run prints, which is rejected."""
     write(place[0], 1000)  # the served model meets new eval photos
     settings = ("train.max_steps=3", "vocabulary.max_size=3", "gate.require_yardstick=true")
-    printed = showtell(
+    return showtell(
         *run_arguments(*place, *settings, "gate.max_unknown_rate=0.1")[:-1], "--no-push"
     ).out
+
+
+def test_a_rejection_ends_with_advice_and_compare_agrees_with_it(place, printed):
     *_, served, result = showtell("history", "--home", place[1], "--json").json
     failed = {check["name"]: check["figures"] for check in result["checks"] if not check["passed"]}
     assert {"no worse than now", "other metric holds", "yardstick", "knows the words"} <= set(
@@ -87,9 +96,3 @@ def a_rejection_ends_with_advice_and_compare_agrees_with_it(place, first):
         for figures in (failed["no worse than now"], failed["other metric holds"]):
             gain = sign * paired[figures["metric"]]["gain"]
             assert gain == pytest.approx(figures["score"] - figures["baseline"])
-
-
-def test_one_run_after_another(place, first):
-    two_word_captions_are_pushed_without_their_leaked_photos(first)
-    a_new_precision_is_served_without_training_whatever_the_margin(place, first)
-    a_rejection_ends_with_advice_and_compare_agrees_with_it(place, first)

@@ -79,6 +79,7 @@ def test_another_pillow_changes_no_photos_identity_or_split(webp, tmp_path, monk
     assert identities(1) == before
 
 
+@pytest.mark.long
 def test_float32_trains_on_no_row_that_was_encoded_in_16_bits(webp, tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "has_fast_bfloat16", lambda: True)
     write_synthetic_weights("resnet18", tmp_path / "weights")

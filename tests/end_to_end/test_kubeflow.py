@@ -246,6 +246,7 @@ def test_a_run_id_that_was_not_resolved_is_refused(empty):
     assert list(empty.home.iterdir()) == []
 
 
+@pytest.mark.long
 def test_a_killed_pod_is_announced_and_its_retry_carries_on(used, killed):
     assert killed.exit.status == 1
     assert killed.announced["error"].startswith("Trainer left no word: its pod was killed")
@@ -288,6 +289,7 @@ def test_a_retry_meets_nothing_of_the_attempts_before(empty, monkeypatch):
     assert not (step.outputs["encoded"] / "left over").exists()
 
 
+@pytest.mark.long
 def test_after_a_lost_database_nothing_is_encoded_or_pushed_again(used, killed):
     run = used.new_run("kubeflow.mysql.database=replacement").walk()
     assert run.failed == {}

@@ -1,4 +1,4 @@
-"""Looking after a home. One test takes a copy of a home through each of these in turn."""
+"""Looking after a home. A copy of one goes through a full disk, a rollback and pruning."""
 
 import errno
 import shutil
@@ -17,6 +17,10 @@ from trainer.stored import manifest
 SECOND = ("search.beam_size=1", "gate.min_gain=-100", "gate.keep_promise=false")
 
 
+# Each fixture takes the home one step further, and keeps what there was to see at the time.
+# So the tests can run alone, and in any order.
+
+
 @pytest.fixture(scope="module")
 def team(scenes, pushed_home, tmp_path_factory):
     home = shutil.copytree(pushed_home, tmp_path_factory.mktemp("moved") / "home")
@@ -27,20 +31,25 @@ def listing(folder):
     return sorted(path for path in folder.rglob("*") if path.name != "lock")
 
 
-def a_copied_home_reuses_its_own_work_and_never_the_originals(team, first_run):
-    again = run(team.data, team.home)
+@pytest.fixture(scope="module")
+def again(team):
+    return run(team.data, team.home)
+
+
+def test_a_copied_home_reuses_its_own_work_and_never_the_originals(team, again, first_run):
     assert (again["outcome"], again["data"]["newly_encoded"]) == ("unchanged", 0)
     assert again["training_seconds"] == first_run["training_seconds"]
     assert Path(again["model"]).is_relative_to(team.home)
 
 
-def a_second_run_is_refused_and_names_the_first(team):
+def test_a_second_run_is_refused_and_names_the_first(team):
     with locked(Home(team.home), "run number-one"):
         outcome = showtell_process(*run_arguments(team.data, team.home))
     assert (outcome.status, "run number-one" in outcome.err) == (2, True)
 
 
-def a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, monkeypatch):
+@pytest.fixture(scope="module")
+def full_disk(team, again):
     copy = atomic.copy_folder
 
     def fill_the_disk(source, target):
@@ -49,33 +58,49 @@ def a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, monkeypatch
         target.mkdir()
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(atomic, "copy_folder", fill_the_disk)
         outcome = showtell(*run_arguments(team.data, team.home, *SECOND))
-    assert (outcome.status, "The disk is full" in outcome.json["error"]) == (1, True)
-    assert [path.name for path in team.serving.folder.iterdir()] == ["1"]
+    return SimpleNamespace(
+        outcome=outcome,
+        left=[path.name for path in team.serving.folder.iterdir()],
+        retry=run(team.data, team.home, *SECOND),
+        fresh=showtell("status", "--home", team.home, "--max-age", "7d"),
+        stale=showtell("status", "--home", team.home, "--max-age", "0s", "--json"),
+    )
 
-    retry = run(team.data, team.home, *SECOND)
+
+def test_a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, full_disk):
+    outcome, retry = full_disk.outcome, full_disk.retry
+    assert (outcome.status, "The disk is full" in outcome.json["error"]) == (1, True)
+    assert full_disk.left == ["1"]
     assert (ran(retry), retry["pushed"]) == ({"Pusher"}, str(team.serving.folder / "2"))
 
 
-def status_fails_when_the_home_is_stale(team):
-    assert showtell("status", "--home", team.home, "--max-age", "7d").status == 0
-    stale = showtell("status", "--home", team.home, "--max-age", "0s", "--json")
-    assert (stale.status, len(stale.json["problems"])) == (1, 2)
+def test_status_fails_when_the_home_is_stale(full_disk):
+    assert full_disk.fresh.status == 0
+    assert (full_disk.stale.status, len(full_disk.stale.json["problems"])) == (1, 2)
 
 
-def the_model_rolled_back_from_is_not_pushed_again(team, first_run):
+@pytest.fixture(scope="module")
+def rolled_back(team, full_disk, tmp_path_factory):
     assert showtell("rollback", "--home", team.home).status == 0
-    current = team.serving.current()
-    assert (current.number, current.model_id) == (3, first_run["model_id"])
-    again = run(team.data, team.home, *SECOND)
-    assert (again["pushed"], again["served_scores"]["version"]) == (None, 3)
-    assert "rolled back" in again["reasons"][0]
+    return SimpleNamespace(
+        current=(team.serving.current().number, team.serving.current().model_id),
+        next_run=run(team.data, team.home, *SECOND),
+        copy=shutil.copytree(team.home, tmp_path_factory.mktemp("rolled-back") / "home"),
+    )
 
 
-def a_prune_clears_whatever_a_killed_one_left(team, tmp_path, monkeypatch):
-    home = shutil.copytree(team.home, tmp_path / "home")
+def test_the_model_rolled_back_from_is_not_pushed_again(rolled_back, first_run):
+    assert rolled_back.current == (3, first_run["model_id"])
+    result = rolled_back.next_run
+    assert (result["pushed"], result["served_scores"]["version"]) == (None, 3)
+    assert "rolled back" in result["reasons"][0]
+
+
+def test_a_prune_clears_whatever_a_killed_one_left(rolled_back, monkeypatch):
+    home = rolled_back.copy
     prune = ["prune", "--home", home, "--set=retention.versions=1", "--set=retention.runs=1"]
     with monkeypatch.context() as killed:  # between renaming each folder and deleting it
         killed.setattr(shutil, "rmtree", lambda path: None)
@@ -85,31 +110,53 @@ def a_prune_clears_whatever_a_killed_one_left(team, tmp_path, monkeypatch):
     assert not list(home.rglob(".staging-*"))
 
 
-def prune_spares_what_is_served_and_what_is_outside(team, tmp_path):
-    (tmp_path / "precious").write_text("mine")
-    (team.home / "checkpoints" / "link").symlink_to(tmp_path)
+@pytest.fixture(scope="module")
+def pruned(team, rolled_back, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside") / "precious"
+    outside.write_text("mine")
+    (team.home / "checkpoints" / "link").symlink_to(outside.parent)
     prune = ["prune", "--home", team.home, "--json", "--set", "retention.versions=1"]
     prune += ["--set", "retention.runs=1"]
-    before = listing(team.home)
-    planned = showtell(*prune, "--dry-run").json
-    assert listing(team.home) == before
+    return SimpleNamespace(
+        outside=outside,
+        before=listing(team.home),
+        planned=showtell(*prune, "--dry-run").json,
+        after_the_dry_run=listing(team.home),
+        done=showtell(*prune).json,
+        after=listing(team.home),
+        models=list(team.home.glob("artifacts/Trainer/model/*")),
+        versions=[version.number for version in team.serving.versions()],
+        repeated=showtell(*prune).json,
+    )
 
-    done = showtell(*prune).json
+
+def test_a_dry_run_deletes_nothing_and_names_what_a_prune_deletes(pruned):
+    planned, done = pruned.planned, pruned.done
+    assert pruned.after_the_dry_run == pruned.before
     assert (done["removed"], done["bytes"]) == (planned["removed"], planned["bytes"])
-    assert not any(Path(path).exists() for path in done["removed"])
-    assert len(list(team.home.glob("artifacts/Trainer/model/*"))) == 1
-    assert team.serving.current().number == 3 and len(team.serving.versions()) < 3
-    assert (tmp_path / "precious").read_text() == "mine"
-    assert showtell(*prune).json["removed"] == []
+    assert set(map(Path, done["removed"])) <= set(pruned.before) - set(pruned.after)
+    assert pruned.repeated["removed"] == []
 
 
-def the_cache_does_not_offer_what_was_pruned(team):
-    assert "Trainer" not in ran(run(team.data, team.home, *SECOND))
-    first_again = run(team.data, team.home)
+def test_prune_spares_what_is_served_and_what_is_outside(pruned):
+    assert len(pruned.models) == 1
+    assert max(pruned.versions) == 3 and len(pruned.versions) < 3
+    assert pruned.outside.read_text() == "mine"
+
+
+@pytest.fixture(scope="module")
+def after_pruning(team, pruned):
+    """A run with the settings whose outputs were kept, and one with those that were pruned."""
+    return run(team.data, team.home, *SECOND), run(team.data, team.home)
+
+
+def test_the_cache_does_not_offer_what_was_pruned(after_pruning):
+    kept, first_again = after_pruning
+    assert "Trainer" not in ran(kept)
     assert "Trainer" in ran(first_again) and first_again["outcome"] == "unchanged"
 
 
-def a_served_model_with_other_signatures_names_the_way_out(team):
+def test_a_served_model_with_other_signatures_names_the_way_out(team, after_pruning):
     foreign = team.serving.folder / "4"
     module = tf.Module()
     module.echo = tf.function(lambda text: {"text": text}, [tf.TensorSpec([None], tf.string)])
@@ -126,15 +173,3 @@ def a_served_model_with_other_signatures_names_the_way_out(team):
     assert "gate.skip_broken_baseline" in outcome.json["error"]
     mended = run(team.data, team.home, "gate.skip_broken_baseline=true")
     assert mended["pushed"] == str(team.serving.folder / "5")
-
-
-def test_a_home_over_time(team, first_run, tmp_path, monkeypatch):
-    a_copied_home_reuses_its_own_work_and_never_the_originals(team, first_run)
-    a_second_run_is_refused_and_names_the_first(team)
-    a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, monkeypatch)
-    status_fails_when_the_home_is_stale(team)
-    the_model_rolled_back_from_is_not_pushed_again(team, first_run)
-    a_prune_clears_whatever_a_killed_one_left(team, tmp_path, monkeypatch)
-    prune_spares_what_is_served_and_what_is_outside(team, tmp_path)
-    the_cache_does_not_offer_what_was_pruned(team)
-    a_served_model_with_other_signatures_names_the_way_out(team)

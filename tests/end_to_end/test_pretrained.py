@@ -61,19 +61,18 @@ def team(tiny_smolvlm, tmp_path_factory):
         expected[str(number)] = WORDING[colour]
         (data / f"{number}.txt").write_text(expected[str(number)], encoding="utf-8")
 
-    def attempt(*settings, flags=()):
+    def attempt(*settings, home=folder / "home"):
         always = [f"model.weights={tiny_smolvlm}", "model.prompt=Say", "train.precision=float32"]
         changes = [f"--set={each}" for each in (*always, *settings)]
-        return showtell(
-            "run", "--data", data, "--home", folder / "home", *changes, *flags, "--json"
-        )
+        return showtell("run", "--data", data, "--home", home, *changes, "--json")
 
     return SimpleNamespace(data=data, home=folder / "home", expected=expected, attempt=attempt)
 
 
 @pytest.fixture(scope="module")
-def harmed(team):
-    """The home's first run, which chooses the pretrained model by itself, and learns little."""
+def harmed(team, tmp_path_factory):
+    """The first run of another home, which learns little."""
+    home = tmp_path_factory.mktemp("harmed")
     predict = Evaluation._caption
 
     def untuned_is_right(evaluation, model, records, *room):  # as it is, a random one scores 0
@@ -83,11 +82,11 @@ def harmed(team):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Evaluation, "_caption", untuned_is_right)
-        return team.attempt("gate.min_cider=0", "search.beam_size=2").json
+        return team.attempt("gate.min_cider=0", "search.beam_size=2", home=home).json
 
 
 @pytest.fixture(scope="module")
-def first(team, harmed):
+def first(team):
     """Stopped halfway, and run again."""
     learn = Learner.learn
 
@@ -101,50 +100,59 @@ def first(team, harmed):
         assert team.attempt(*LEARNING, "train.checkpoint_seconds=0").status == 130
     (checkpoint,) = team.home.rglob("checkpoint.safetensors")
     team.checkpointed = set(load_file(checkpoint))
-    return team.attempt(*LEARNING).json
+    result = team.attempt(*LEARNING).json
+    # The last test prunes the home, so the others use this copy.
+    team.copy = shutil.copytree(team.home, team.home.with_name("copy"), symlinks=True)
+    team.model = team.copy / "serving/1"
+    team.report = Path(result["report"]).read_text()
+    return result
 
 
 def check(result, name):
     return next((each for each in result["checks"] if each["name"] == name), None)
 
 
-def a_first_model_below_the_untuned_one_is_rejected(harmed):
-    assert card.read_card(harmed["model"]).model == "smolvlm-256m"
+def test_the_run_chooses_the_pretrained_model_by_itself(team, first):
+    assert card.read_card(team.model).model == "smolvlm-256m"
+
+
+@pytest.mark.long
+def test_a_first_model_below_the_untuned_one_is_rejected(harmed):
     assert harmed["outcome"] == "rejected" and not check(harmed, "no worse than untuned")["passed"]
 
 
-def it_resumes_is_judged_by_cider_and_is_pushed(team, first):
+def test_it_resumes_is_judged_by_cider_and_is_pushed(team, first):
     assert first["pushed"] == str(team.home / "serving/1"), first["reasons"]
     assert first["data"]["newly_encoded"] == 0
     assert not any("were cut" in each for each in first["warnings"])
     assert "CIDEr decides" in check(first, "floor")["sentence"]
     assert check(first, "no worse than untuned")["figures"]["baseline"] < 5
-    training = card.training(first["pushed"])
+    training = card.training(team.model)
     assert any("resumed at step 100" in note for note in training["notes"])
     # The exported model scores what the adapters did in validation.
     best = max(point["cider"] for point in training["curve"])
     assert first["scores"]["eval"]["cider"] == pytest.approx(best)
-    assert "smolvlm-256m</b>, tuned on" in Path(first["report"]).read_text()
+    assert "smolvlm-256m</b>, tuned on" in team.report
 
 
 def test_a_checkpoint_holds_only_adapters_and_their_optimizer(team, first):
     assert {name for name in team.checkpointed if ".lora_" not in name} == {"learner/loss_scale"}
 
 
-def captions_keep_their_case_punctuation_and_script(team, first):
-    model = api.load_model(home=team.home)
+def test_captions_keep_their_case_punctuation_and_script(team, first):
+    model = api.load_model(home=team.copy)
     rows = model.caption(team.data)
     assert sum(row["caption"] == team.expected[row["image_id"]] for row in rows) > 0.9 * len(rows)
     photo = rows[0]["file"]
-    short = showtell("caption", photo, "--home", team.home, "--max-length", 3, "--json").json
+    short = showtell("caption", photo, "--home", team.copy, "--max-length", 3, "--json").json
     assert 0 < len(short[0]["caption"]) < 8
     for options in ({"n_best": 3}, {"n_best": 3, "temperature": 2}):
         assert len(model.caption(photo, **options)[0]["captions"]) == 3
     assert "error" in model.caption(b"not a photo")[0]
 
 
-def a_copy_of_it_serves_in_bare_tensorflow(team, first, tmp_path):
-    copy, photos = shutil.copytree(first["pushed"], tmp_path / "copy"), [*team.data.glob("1?.jpg")]
+def test_a_copy_of_it_serves_in_bare_tensorflow(team, first, tmp_path):
+    copy, photos = shutil.copytree(team.model, tmp_path / "copy"), [*team.data.glob("1?.jpg")]
     command = [sys.executable, "-I", "-c", BARE_TENSORFLOW, copy, *photos]
     signatures, captions = json.loads(subprocess.check_output(command))
     assert {name for name in signatures if name[0] != "_"} == {
@@ -155,53 +163,69 @@ def a_copy_of_it_serves_in_bare_tensorflow(team, first, tmp_path):
     assert captions == [row["caption"] for row in api.load_model(copy).caption(photos)]
 
 
-def its_onnx_export_writes_the_same_captions_in_every_script(team, first, tmp_path):
-    exported = showtell("export", tmp_path / "onnx", "--home", team.home, "--json").json
+def test_its_onnx_export_writes_the_same_captions_in_every_script(team, first, tmp_path):
+    exported = showtell("export", tmp_path / "onnx", "--home", team.copy, "--json").json
     assert exported["same_captions"] == 1
     rows = api.load_model(tmp_path / "onnx").caption(team.data)
     assert {row["caption"] for row in rows} >= set(WORDING.values())
 
 
-def the_same_run_again_does_nothing(team, first):
-    again = team.attempt(*LEARNING).json
-    assert again["outcome"] == "unchanged" and ran(again) <= {
-        "ImportHome",
-        "BaselineCheck",
-        "Pusher",
-    }
+@pytest.fixture(scope="module")
+def again(team, first):
+    return team.attempt(*LEARNING).json
 
 
-def a_warm_start_with_later_phases_shares_the_base_weights(team, first):
+def test_the_same_run_again_does_nothing(again):
+    assert again["outcome"] == "unchanged"
+    assert ran(again) <= {"ImportHome", "BaselineCheck", "Pusher"}
+
+
+@pytest.fixture(scope="module")
+def later(team, again):
+    """A warm start with later phases, which first waits and is then pushed."""
     phases = "train.phases=[{kind: self_critical, max_steps: 2, samples: 2, max_length: 40}]"
     settings = ["train.warm_start=true", "train.accumulation_steps=2", "gate.min_gain=-1000"]
     settings += ["train.scheduled_sampling_from=1", "search.max_length=21", phases]
-    waiting = team.attempt(*LEARNING, *settings).json  # its captions are cut, so it promises less
-    assert (waiting["outcome"], waiting["pushed"]) == ("waiting", None)
-    assert "A new model waits" in showtell("status", "--home", team.home).out
-    settings.append("gate.keep_promise=false")
-    warm = team.attempt(*LEARNING, *settings).json
-    assert card.read_card(warm["pushed"]).warm_started_from == first["model_id"]
+    waiting = team.attempt(*LEARNING, *settings).json
+    status = showtell("status", "--home", team.home).out
+    settings = [*LEARNING, *settings, "gate.keep_promise=false"]
+    warm = team.attempt(*settings).json
+    return SimpleNamespace(
+        settings=settings,
+        waiting=waiting,
+        status=status,
+        warm=warm,
+        warm_card=card.read_card(warm["pushed"]),
+        report=Path(warm["report"]).read_text(),
+    )
+
+
+@pytest.mark.long
+def test_a_model_that_promises_less_waits(later):
+    """Its captions are cut short."""
+    assert (later.waiting["outcome"], later.waiting["pushed"]) == ("waiting", None)
+    assert "A new model waits" in later.status
+
+
+@pytest.mark.long
+def test_a_warm_start_names_its_parent_and_warns_of_cut_captions(later, first):
+    warm = later.warm
+    assert later.warm_card.warm_started_from == first["model_id"]
     assert check(warm, "no worse than untuned") is None
     assert any("were cut by the limit of 21 tokens" in each for each in warm["warnings"])
-    assert "were cut by the limit" in Path(warm["report"]).read_text()
+    assert "were cut by the limit" in later.report
 
-    assert showtell("rollback", "--home", team.home).status == 0
-    bases = [path.stat() for path in team.home.rglob("model.safetensors")]
-    assert len(bases) == 11 and len({status.st_ino for status in bases}) == 1
-    WAYS["flip"](team.home / "serving/3/assets/model.safetensors")  # and so all of them
-    assert showtell("status", "--home", team.home).status == 1
-    again = team.attempt(*LEARNING, *settings).json
-    assert again["outcome"] == "rejected" and showtell("status", "--home", team.home).status == 0
+
+@pytest.mark.long
+def test_every_version_shares_the_base_weights_and_a_run_heals_them(team, later):
+    home = team.home
+    assert showtell("rollback", "--home", home).status == 0
+    bases = [path.stat() for path in home.rglob("model.safetensors")]
+    assert len(bases) == 9 and len({status.st_ino for status in bases}) == 1
+    WAYS["flip"](home / "serving/3/assets/model.safetensors")  # and so all of them
+    assert showtell("status", "--home", home).status == 1
+    again = team.attempt(*later.settings).json
+    assert again["outcome"] == "rejected" and showtell("status", "--home", home).status == 0
     prune = ["--set=retention.versions=1", "--set=retention.runs=1", "--json"]
-    assert showtell("prune", "--home", team.home, *prune).json["removed"]
-    assert api.load_model(home=team.home).caption(team.data / "0.jpg")[0]["caption"]
-
-
-def test_a_home_from_its_first_run_on(team, harmed, first, tmp_path):
-    a_first_model_below_the_untuned_one_is_rejected(harmed)
-    it_resumes_is_judged_by_cider_and_is_pushed(team, first)
-    captions_keep_their_case_punctuation_and_script(team, first)
-    a_copy_of_it_serves_in_bare_tensorflow(team, first, tmp_path)
-    its_onnx_export_writes_the_same_captions_in_every_script(team, first, tmp_path)
-    the_same_run_again_does_nothing(team, first)
-    a_warm_start_with_later_phases_shares_the_base_weights(team, first)
+    assert showtell("prune", "--home", home, *prune).json["removed"]
+    assert api.load_model(home=home).caption(team.data / "0.jpg")[0]["caption"]

@@ -4,6 +4,8 @@ import json
 import random
 import shutil
 
+import pytest
+
 from captions.synthetic import draw_scene
 from tests.captions.photos.edits import EDITS, edited
 from tests.needs import shared_data
@@ -12,11 +14,12 @@ from tests.trainer.encoders.synthetic_weights import write_synthetic_weights
 from trainer.stored import card
 
 
-def test_a_slice_of_flickr8k_through_resnet18(tmp_path):
-    flickr, data = shared_data("flickr8k"), tmp_path / "flickr8k"
+def slice_of_flickr8k(data, **counts):
+    """Its first `dev` photos are replaced by edited copies of training photos."""
+    flickr = shared_data("flickr8k")
     (data / "Flicker8k_Dataset").mkdir(parents=True)
     names = set()
-    for split, count in {"train": 500, "dev": 100, "test": 10}.items():
+    for split, count in counts.items():
         chosen = (flickr / f"Flickr_8k.{split}Images.txt").read_text().split()[::10][:count]
         (data / f"Flickr_8k.{split}Images.txt").write_text("\n".join(chosen))
         names.update(chosen)
@@ -28,7 +31,21 @@ def test_a_slice_of_flickr8k_through_resnet18(tmp_path):
     photos, draw = data / "Flicker8k_Dataset", random.Random(0)
     for original, name, edit in zip(train, dev, EDITS.values(), strict=False):
         (photos / name).write_bytes(edited((photos / original).read_bytes(), edit, draw))
+    return data
 
+
+def test_a_few_photos_of_flickr8k_through_resnet18_without_their_edited_copies(tmp_path):
+    data = slice_of_flickr8k(tmp_path / "flickr8k", train=40, dev=15, test=5)
+    result = run(data, tmp_path / "home", "encoder.name=resnet18", "train.max_steps=5")
+    assert result["data"]["splits"]["train"] == {"images": 40, "captions": 200}
+    assert result["scores"]["eval"]["images"] == 15 - len(EDITS)
+    assert {"dog", "man"} <= set(card.vocabulary(result["model"]))
+    assert (result["outcome"], result["pushed"]) == ("rejected", None)
+
+
+@pytest.mark.long
+def test_a_slice_of_flickr8k_through_resnet18_is_good_enough_to_serve(tmp_path):
+    data = slice_of_flickr8k(tmp_path / "flickr8k", train=500, dev=100, test=10)
     settings = ["encoder.name=resnet18", "vocabulary.min_count=3", "decoder.dropout=0.3"]
     result = run(data, tmp_path / "home", *settings, "search.word_bonus=0.4", "gate.min_bleu4=7")
     assert result["blessed"], result["reasons"]
@@ -36,6 +53,7 @@ def test_a_slice_of_flickr8k_through_resnet18(tmp_path):
     assert (result["promise"], result["confidence"]["reason"]) == (None, "needs an audit")
 
 
+@pytest.mark.long
 def test_the_paper_preset_runs_on_a_slice_of_coco_for_a_few_steps(tmp_path):
     coco, data = shared_data("coco"), tmp_path / "coco"
     (data / "annotations").mkdir(parents=True)
@@ -65,6 +83,7 @@ def test_the_paper_preset_runs_on_a_slice_of_coco_for_a_few_steps(tmp_path):
     assert not outcome.json["blessed"]
 
 
+@pytest.mark.long
 def test_any_script_and_kept_case_come_back_as_written_with_no_splits_given(tmp_path):
     wording = {
         "circle": "iPhone 15 Pro, 6.1-inch (Café)",

@@ -30,6 +30,8 @@ DRAFTS = [
     "a fox",
 ]
 
+SLOWLY = pytest.param(0.3, marks=pytest.mark.long)  # seconds a key: 40 words a minute
+
 
 @pytest.fixture
 def worklist(tmp_path):
@@ -56,7 +58,7 @@ def ticks(page):
     return [box.is_selected() for box in browser.find(page, "#grid input")]
 
 
-@pytest.mark.parametrize("seconds", [0, 0.1, 0.3])  # the last is 40 words a minute
+@pytest.mark.parametrize("seconds", [0, 0.1, SLOWLY])
 def test_typing_always_replaces_the_draft(tab, home, seconds):
     typed = ["Under a tree", "white walrus", "Elderly man", "2/3 yak"]
     for text in typed:
@@ -160,7 +162,7 @@ def test_enter_leaves_a_correction_a_correction(tab, url, worklist):
     assert state(url, view="all", only="verdict=edit")["found"] == 1
 
 
-@pytest.mark.parametrize("seconds", [0, 0.3])
+@pytest.mark.parametrize("seconds", [0, SLOWLY])
 def test_rows_of_a_model_that_reads_context(context_model, page, tmp_path, home, seconds):
     write_scenes(tmp_path / "shop", 1)
     rows = [

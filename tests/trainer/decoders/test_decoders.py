@@ -126,7 +126,7 @@ def test_the_registry_agrees_with_its_classes_and_needs_no_tensorflow():
     for name in DECODERS:
         assert decoders.needs_grid(name) == decoders.decoder_class(name).needs_grid
     code = (
-        "import sys, trainer.card, trainer.settings, trainer.decoders as d;"
+        "import sys, trainer.stored.card, trainer.settings, trainer.decoders as d;"
         "assert d.needs_grid('attention') and d.source_file('attention') is None;"
         "assert not {'tensorflow', 'numpy'} & sys.modules.keys()"
     )

@@ -108,7 +108,7 @@ def test_the_image_finds_a_driver_where_gke_mounts_it(tmp_path):
     shutil.copy(_any_library(), library)
     base = (ROOT / "deploy/Dockerfile").read_text().split("\nFROM ")[1]
     (folder,) = re.findall(r"ENV LD_LIBRARY_PATH=([/\w]+)", base)
-    command = [sys.executable, "-c", "from trainer import cuda; assert cuda.has_driver()"]
+    command = [sys.executable, "-c", "from trainer.hardware import cuda; assert cuda.has_driver()"]
     subprocess.run(command, env={"LD_LIBRARY_PATH": f"{tmp_path}{folder}"}, cwd=ROOT, check=True)
 
 
