@@ -83,7 +83,7 @@ def our_rates(
 
     with devices.strategy().scope():
         model = SmolVlm.build(spec, dtype)
-    phase = family(PRETRAINED).with_defaults(TrainSettings(), "train")
+    phase = TrainSettings().with_defaults(family(PRETRAINED).defaults, "train")
     learner = Learner(model, phase, captions.size, [0, 0])
     batch = features(len(captions)) | {
         "tokens": tf.constant(captions[:, None], tf.int32),

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from benchmarks.torch_baseline import best_seconds
 from trainer.hardware import devices
@@ -42,7 +43,11 @@ def matmul_limit(precision: str) -> float:
         matrix = np.random.default_rng(0).random((size, size), np.float32)
         return 2 * size**3 / best_seconds(lambda: matrix @ matrix, 8)
 
-    limit = max(devices.matmul_rate(precision, size) for size in _SIZES)
+    def in_tensorflow(size: int) -> float:
+        matrix = tf.cast(tf.random.stateless_uniform([size, size], [0, 0]), precision)
+        return 2 * size**3 / best_seconds(lambda: tf.matmul(matrix, matrix)[0, 0].numpy(), 8)
+
+    limit = max(map(in_tensorflow, _SIZES))
     if precision == "float32":
         limit = max(limit, *map(in_numpy, _SIZES))
     print(f"On {devices.describe()}, {precision} products reach {limit / 1e9:,.0f} GFLOP/s.")

@@ -1,11 +1,13 @@
 """The base of every config section."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 Own = TypeVar("Own", bound="Section")
+# Values by the name of their section. Those of a later phase of training go by its kind.
+Defaults = Mapping[str, Mapping[str, Any]]
 
 
 class Section(BaseModel):
@@ -18,15 +20,6 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,  # a command pays only for the sections it reads
     )
-    # Settings that follow the data unless the user gives them. Null leaves one unset.
-    ADAPTIVE: ClassVar[tuple[str, ...]] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_is_unset(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        return {k: v for k, v in values.items() if v is not None or k not in cls.ADAPTIVE}
 
     @classmethod
     def of(cls: type[Own], values: Mapping[str, Any], place: str) -> Own:
@@ -43,7 +36,6 @@ class Section(BaseModel):
     def changed(self: Own, values: Mapping[str, Any], place: str) -> Own:
         return self.of({**self.model_dump(exclude_unset=True), **values}, place)
 
-    def as_given(self) -> dict[str, Any]:
-        """Every setting, with null for the adaptive ones that are unset."""
-        unset = [name for name in self.ADAPTIVE if name not in self.model_fields_set]
-        return self.model_dump(mode="json") | dict.fromkeys(unset)
+    def with_defaults(self: Own, defaults: Defaults, name: str) -> Own:
+        """With the defaults of the section called `name`, for the settings that are unset."""
+        return self.of({**defaults.get(name, {}), **self.model_dump(exclude_unset=True)}, name)

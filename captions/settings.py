@@ -10,12 +10,11 @@ FORMATS = (
     *("karpathy", "coco", "flickr", "jsonl", "json", "table", "sidecar"),
     *("xlsx", "webdataset", "parquet", "tfrecord", "lines", "metadata"),
 )
+USUAL_EVAL_SHARE = 0.1
 
 
 class DataSettings(Section):
     """Where the photos and captions are, and how to read and split them."""
-
-    ADAPTIVE = ("eval_share",)
 
     path: str | None = Field(default=None, min_length=1)
     """A folder, an annotation file, or drops such as `day-{SPAN}`; unset, synthetic scenes."""
@@ -45,8 +44,8 @@ class DataSettings(Section):
     """Columns that a caption must get right."""
     group_by: str | None = None
     """A column, or `folder`: photos with one value stay in one split, where none is given."""
-    eval_share: float = Field(default=0.1, gt=0, lt=1)
-    """The share held out for `eval` where the data gives none. Unset, up to 0.3 of a small set."""
+    eval_share: float | None = Field(default=None, gt=0, lt=1)
+    """The share held out for `eval` if the data gives none. Unset, 0.1, or up to 0.3 if small."""
     test_share: float = Field(default=0.1, ge=0, lt=1)
     """The share of photos held out for `test` when the data gives no splits."""
     seed: int = Field(default=0, ge=0, lt=2**31)
@@ -86,7 +85,7 @@ class DataSettings(Section):
 
     @model_validator(mode="after")
     def _leaves_training_photos(self) -> "DataSettings":
-        if self.eval_share + self.test_share >= 1:
+        if (self.eval_share or USUAL_EVAL_SHARE) + self.test_share >= 1:
             raise ValueError("eval_share and test_share must add up to less than 1")
         return self
 

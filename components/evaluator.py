@@ -72,7 +72,7 @@ class Evaluator(BeamComponent):
         super().__init__(
             encoded=encoded,
             model=model,
-            gate=settings.model_dump_json(exclude_unset=True),
+            gate=settings.model_dump_json(),
             serving=serving,
             predictions=predictions,
             reviews=reviews,

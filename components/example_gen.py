@@ -1,7 +1,6 @@
 """CaptionExampleGen: photos and captions, as people keep them, to TFRecord shards."""
 
 import hashlib
-import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,7 +23,7 @@ from captions.photos.pictures import Pictures
 from captions.readers import dataset
 from captions.readers.splits import drawn, with_eval_share
 from captions.records import PERSON
-from captions.settings import DataSettings, VocabularySettings
+from captions.settings import USUAL_EVAL_SHARE, DataSettings, VocabularySettings
 from captions.storage import atomic
 from captions.storage.files import Files
 from captions.text.tokenizer import tokenize
@@ -124,7 +123,7 @@ class Executor(JobExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
         data = DataSettings.model_validate_json(properties["data"])
         state = layout.read(folder(inputs, "state") / layout.STATE) if inputs.get("state") else {}
-        ids = PhotoIds(eval_share=data.eval_share)
+        ids = PhotoIds(eval_share=data.eval_share or USUAL_EVAL_SHARE)
         if state:
             ids = replace(PhotoIds.from_json(state["splits"]), home=Path(state["home"]))
         standing = [
@@ -252,7 +251,7 @@ class CaptionExampleGen(BeamComponent):
         *,
         state: types.BaseChannel | None = None,
     ) -> None:
-        given = json.dumps(data.as_given())
+        given = data.model_dump_json()
         super().__init__(data=given, keep_case=keep_case, skipped_list=skipped_list, state=state)
 
     @classmethod

@@ -1,6 +1,5 @@
 """ImportHome: what a home knows of its photos, as an artifact, so that lineage shows it."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -40,7 +39,7 @@ class ImportHome(Component):
     OUTPUTS = {"state": HomeState}
 
     def __init__(self, data: DataSettings, synthetic: bool, splits: Path, reviews: Path) -> None:
-        given = json.dumps(data.as_given())
+        given = data.model_dump_json()
         super().__init__(data=given, synthetic=synthetic, splits=splits, reviews=reviews)
 
     @classmethod

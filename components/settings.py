@@ -23,9 +23,7 @@ class ValidationSettings(Section):
 class GateSettings(Section):
     """What a candidate must show on the `eval` split to be pushed."""
 
-    ADAPTIVE = ("metric", "min_gain")
-
-    metric: Literal["bleu4", "cider"] = "bleu4"
+    metric: Literal["bleu4", "cider"] | None = None
     """The score that decides. Unset, it has a floor, and finer evidence compares two models."""
     min_bleu4: float = Field(default=5.0, ge=0)
     """The floor when the metric is `bleu4`, or the lower order that short references call for."""
@@ -33,7 +31,7 @@ class GateSettings(Section):
     """The floor when the metric is `cider`."""
     min_lift: float = Field(default=1.25, ge=0)
     """How many times the score of the same captions, permuted among the photos, it must reach."""
-    min_gain: float = 0.0
+    min_gain: float | None = None
     """If set, the score must gain this much. If negative, it counts from the best version."""
     keep_promise: bool = True
     """A candidate that would publish clearly less than the served model waits for an audit."""
@@ -47,4 +45,8 @@ class GateSettings(Section):
     @property
     def goes_by_score(self) -> bool:
         """Whether the user has said how to compare a candidate with the served model."""
-        return not self.model_fields_set.isdisjoint({"metric", "min_gain"})
+        return self.metric is not None or self.min_gain is not None
+
+    @property
+    def margin(self) -> float:
+        return self.min_gain or 0.0

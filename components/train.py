@@ -118,7 +118,7 @@ class Trainer(training_job.TrainingComponent, components.Trainer):
         config = {
             **training_job.common_config(model, decoder, train, checkpoints, serving, tensorboard),
             "ensemble": (ensemble or EnsembleSettings()).model_dump(),
-            "search": family(model.name).with_defaults(search, "search").as_given(),
+            "search": search.with_defaults(family(model.name).defaults, "search").model_dump(),
             "confidence": (confidence or ConfidenceSettings()).model_dump(),
         }
         function = f"{__name__}.run_fn"

@@ -46,7 +46,7 @@ def common_config(
     return {
         "model": model.model_dump(exclude={"weights"}),
         "decoder": decoder.model_dump(),
-        "train": family(model.name).with_defaults(train, "train").model_dump(),
+        "train": train.with_defaults(family(model.name).defaults, "train").model_dump(),
         "checkpoints": str(checkpoints),
         "serving": serving and str(serving),
         "tensorboard": tensorboard and str(tensorboard),

@@ -6,11 +6,12 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from captions.limits import MAX_CAPTION_TOKENS
-from captions.section import Section
+from captions.section import Defaults, Section
 from trainer.registry import DECODERS, MODELS, SCRATCH
 from trainer.request import OPTIONS
 
 MAX_SEED = 2**31 - 1
+USUAL_MAX_LENGTH = 20
 
 _Size = Annotated[int, Field(ge=1, le=8192)]
 _Share = Annotated[float, Field(ge=0, lt=1)]
@@ -22,7 +23,7 @@ _BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 Projection = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 
-def _bounded(name: str, default: float) -> Any:
+def _bounded(name: str, default: float | None) -> Any:
     option = OPTIONS[name]
     return Field(default=default, ge=option.kind(option.low), le=option.kind(option.high))
 
@@ -261,27 +262,30 @@ class TrainSettings(LikelihoodPhase):
             )
         return self
 
+    def with_defaults(self, defaults: Defaults, name: str) -> "TrainSettings":
+        filled = super().with_defaults(defaults, name)
+        phases = [each.with_defaults(defaults, each.kind) for each in filled.phases]
+        return filled.changed({"phases": phases}, name) if phases else filled
+
 
 class SearchSettings(Section):
     """Beam search in the exported model. Its other signatures can override these per request."""
 
-    ADAPTIVE = ("max_length",)
-
     beam_size: int = _bounded("beam_size", 3)
     """Unfinished captions kept at each step."""
-    max_length: int = _bounded("max_length", 20)
-    """Most tokens in a caption. Unset, it grows to what the training captions need."""
+    max_length: int | None = _bounded("max_length", None)
+    """Most tokens in a caption. Unset, 20, or more if the training captions need it."""
     length_penalty: float = _bounded("length_penalty", 0.0)
     """A caption's score is divided by its length to this power."""
     word_bonus: float = _bounded("word_bonus", 0.2)
     """Added to a caption's log probability for each token, since search favours short captions."""
 
+    def length_limit(self, tokens: int) -> int:
+        """`max_length` if the user set it, and otherwise one with room for so many tokens."""
+        return self.max_length or min(max(USUAL_MAX_LENGTH, tokens), MAX_CAPTION_TOKENS)
+
     def with_room_for(self, tokens: int) -> "SearchSettings":
-        """These settings, with `max_length` raised to so many tokens unless the user set it."""
-        if "max_length" in self.model_fields_set:
-            return self
-        longest = min(max(self.max_length, tokens), MAX_CAPTION_TOKENS)
-        return self.model_copy(update={"max_length": longest})
+        return self.model_copy(update={"max_length": self.length_limit(tokens)})
 
 
 def untuned_search(given: SearchSettings | None = None) -> SearchSettings:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from captions.records import Photo
-from captions.settings import DataSettings
+from captions.settings import USUAL_EVAL_SHARE, DataSettings
 from captions.storage.files import base_name
 
 # In groups. Two thirds of a small eval split calibrate, and 52 show 0.9 with two errors.
@@ -78,11 +78,11 @@ def with_eval_share(
 
     It never rises above an `earlier` run's, or trained photos would move into `eval`.
     """
-    if "eval_share" in settings.model_fields_set or not (count := drawn(photos, settings)):
+    if settings.eval_share or not (count := drawn(photos, settings)):
         return settings
     share = min(earlier, _AMPLE_EVAL / count) if earlier else _FIRST_EVAL / count
     most = min(_MOST_HELD_OUT, (1 - settings.test_share) / 2)
-    return settings.model_copy(update={"eval_share": max(min(share, most), settings.eval_share)})
+    return settings.model_copy(update={"eval_share": max(min(share, most), USUAL_EVAL_SHARE)})
 
 
 def assign(photo: Photo, content_hash: str, settings: DataSettings) -> str:
@@ -93,7 +93,7 @@ def assign(photo: Photo, content_hash: str, settings: DataSettings) -> str:
     draw = int.from_bytes(hashlib.sha256(key.encode()).digest()[:6], "big") / 2**48
     if "train" not in photo.choices:
         return "eval" if draw < 0.5 else "test"
-    if draw < settings.eval_share:
+    if draw < (settings.eval_share or USUAL_EVAL_SHARE):
         return "eval"
     # Test is drawn from the other end, so that changing one share leaves the other split alone.
     return "test" if "test" in photo.choices and draw >= 1 - settings.test_share else "train"

@@ -20,7 +20,7 @@ class OtherMetricHolds(Check):
         words, figures = evidence.against_version(evidence.best_baseline, evidence.other_metric)
         # The margin is in the deciding metric's points, which may be much larger than this one's.
         scale = figures["baseline"] / max(evidence.best_baseline.scores[evidence.metric], 1)
-        allowed = min(evidence.gate.min_gain, 0) * max(scale, 1)
+        allowed = min(evidence.gate.margin, 0) * max(scale, 1)
         passed = figures["interval"][1] >= allowed
         beyond = f"noise and the {allowed:+.2f} that gate.min_gain allows" if allowed else "noise"
         yield Finding(passed, f"{words}: {'no' if passed else 'a'} fall beyond {beyond}.", figures)
@@ -48,7 +48,7 @@ class NoWorseThanNow(OtherMetricHolds):
 
     def _by_the_margin(self, evidence: Evidence) -> Finding:
         words, figures = evidence.against_version(evidence.best_baseline, evidence.metric)
-        margin, (low, high) = evidence.gate.min_gain, figures["interval"]
+        margin, (low, high) = evidence.gate.margin, figures["interval"]
         if low <= margin <= high:
             words, figures = evidence.against_version(evidence.best_baseline, evidence.metric, True)
         passed = figures["score"] >= figures["baseline"] + margin
@@ -116,7 +116,7 @@ class FactsHold(OtherMetricHolds):
     id, name, failure = "facts_hold", "facts hold", "States fewer facts rightly"
 
     def rejects(self, gate: GateSettings) -> bool:
-        return gate.min_gain >= 0
+        return gate.margin >= 0
 
     def judge(self, evidence: Evidence) -> Iterator[Finding]:
         if not (evidence.baselines and (ours := evidence.candidate.facts)):

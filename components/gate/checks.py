@@ -40,7 +40,7 @@ class Floor(Check):
                 f" CIDEr decides, because on eval's {evidence.references:,} references (under "
                 f"{evidence.few_references:,}) BLEU-4 is mostly noise; gate.metric overrides that."
             )
-        elif (metric := evidence.metric) != evidence.gate.metric:
+        elif (metric := evidence.metric) not in ("bleu4", "cider"):
             why = f" {TITLES[metric]} decides, because the references are too short for more."
         yield self._reaches(evidence, evidence.metric, why)
 
@@ -68,7 +68,7 @@ class BleuFloor(Floor):
     id, name, failure = "bleu_floor", "floor for BLEU-4", "Below the floor for BLEU"
 
     def judge(self, evidence: Evidence) -> Iterator[Finding]:
-        if evidence.prefers_cider and "min_bleu4" in evidence.gate.model_fields_set:
+        if evidence.prefers_cider and evidence.gate.min_bleu4 != GateSettings().min_bleu4:
             yield self._reaches(evidence, evidence.bleu)
 
 

@@ -156,7 +156,7 @@ class Evaluation:
         if not gate.goes_by_score and versions:
             best = best_version(versions)
             versions = [v for v in versions if v.number == best or v is versions[-1]]
-        elif gate.min_gain >= 0:
+        elif gate.margin >= 0:
             versions = versions[-1:]
         excluded = self._serving.withdrawn() | {self.card.model_id}
         by_model = {v.model_id or v.number: v for v in versions if v.model_id not in excluded}

@@ -71,7 +71,7 @@ class Evidence:
 
     @property
     def prefers_cider(self) -> bool:
-        return "metric" not in self.gate.model_fields_set and self.references < self.few_references
+        return self.gate.metric is None and self.references < self.few_references
 
     @property
     def metric(self) -> str:

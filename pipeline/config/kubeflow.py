@@ -103,8 +103,7 @@ class KubeflowSettings(Section):
         changes = self.steps.get(task, PodSettings()).model_dump(exclude_unset=True)
         return self.pod.model_copy(update=changes)
 
-    def has_gpu(self, task: str) -> bool:
-        return self.gpu.count > 0 and task in self.gpu.steps
-
     def gpus_of(self, task: str) -> int:
-        return self.has_gpu(task) * (self.gpu.count if task == "Trainer" else 1)
+        if task not in self.gpu.steps:
+            return 0
+        return self.gpu.count if task == "Trainer" else min(self.gpu.count, 1)

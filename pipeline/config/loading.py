@@ -17,6 +17,8 @@ from trainer.registry import SCRATCH
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("presets/*.yaml"))}
 MAX_FILE_BYTES = 2**20
+UNSET = "unset"  # in the sections below, a value that leaves its setting for the run to choose
+_CHOSEN_IN = ("vocabulary", "model", "encoder", "decoder", "train", "search")
 
 _PATHS = (
     ("data", "path"),
@@ -60,6 +62,7 @@ def load(
     for key, value in {**(overrides or {}), **({"data.path": str(data)} if data else {})}.items():
         _assign(tree, key, value)
     _anchor_paths(tree, Path.cwd())
+    tree |= {name: _without_unset(tree[name]) for name in _CHOSEN_IN if name in tree}
     config = _validate(tree, source)
     if config.data.path:
         return config
@@ -182,6 +185,12 @@ def _assign(tree: Any, key: str, value: Any) -> None:
             tree = tree[place] if isinstance(tree, list) else tree.setdefault(place, {})
 
 
+def _without_unset(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _without_unset(value) for key, value in tree.items() if value != UNSET}
+    return list(map(_without_unset, tree)) if isinstance(tree, list) else tree
+
+
 def _merge(base: Tree, over: Tree) -> Tree:
     return base | {name: base[name] | part if name in base else part for name, part in over.items()}
 
@@ -197,13 +206,11 @@ def _anchor_paths(tree: Tree, folder: Path) -> None:
 
 def _validate(tree: Tree, source: str | Path | None) -> Config:
     try:
-        config = Config.model_validate(tree)
+        return Config.model_validate(tree)
     except pydantic.ValidationError as error:
         problems = dict.fromkeys(_explain(problem) for problem in error.errors())
         where = f"The config {source}, with its overrides" if source else "The config"
         raise InputError(f"{where}: {' '.join(problems)}") from None
-    config._clears_eval_share = ("data.eval_share", None) in flatten(tree).items()
-    return config
 
 
 def _explain(problem: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from captions.errors import InputError
-from captions.section import Section
+from captions.section import Defaults, Section
 from captions.settings import DataSettings, VocabularySettings
 from components.settings import GateSettings, ValidationSettings
 from pipeline.config.kubeflow import KubeflowSettings
@@ -14,7 +14,7 @@ from trainer import decoders
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.decoders.members import EnsembleSettings
 from trainer.encoders.settings import EncoderSettings
-from trainer.model.family import Cost, DataSize, Family, family
+from trainer.model.family import Family, family
 from trainer.registry import SCRATCH
 from trainer.settings import (
     DecoderSettings,
@@ -83,8 +83,6 @@ class Config(Section):
     machines: list[Annotated[str, Field(pattern=r"^\S+:\d{1,5}$")]] = Field(default_factory=list)
     """HOST:PORT of each machine that trains, the chief first. Empty, TF_CONFIG decides."""
     kubeflow: KubeflowSettings = Field(default_factory=KubeflowSettings)
-    # `data` takes a null share for unset, but it must still clear the one that a home remembers.
-    _clears_eval_share: bool = False
 
     @model_validator(mode="after")
     def _suits_the_model(self) -> "Config":
@@ -102,9 +100,6 @@ class Config(Section):
         """Once `for_model` has settled it."""
         return family(self.model.name)
 
-    def first_run(self, data: DataSize) -> Cost:
-        return self.family.first_run(data, self.model, self.encoder, self.decoder, self.train)
-
     def needs_grid(self, tuning: bool = False) -> bool:
         """Whether any decoder that will be trained reads one. Imports the user's own decoders."""
         names = [each.name for each, _ in self.ensemble.recipes(self.decoder, self.train)]
@@ -112,12 +107,13 @@ class Config(Section):
             names += self.tune.decoder_names
         return max(map(decoders.needs_grid, names))  # unlike `any`, it tries every import
 
-    def given_for(self, sections: Iterable[str], **which: bool) -> list[str]:
-        """The keys in these sections of a network that only its own family reads."""
+    def given_for(self, sections: Iterable[str]) -> list[str]:
+        """The changed keys in these sections of a network that only its own family reads."""
         keys = []
         for section in sections:
-            keys += [f"{section}.{key}" for key in getattr(self, section).model_dump(**which)]
-            keys += [f"tune.space.{section}"] * (section in self.tune.space)
+            changed = getattr(self, section).model_dump(exclude_defaults=True)
+            keys += [f"{section}.{key}" for key in changed]
+            keys += [f"tune.space.{section}"] if section in self.tune.space else []
         return [key for key in keys if key not in _FOR_ANY_MODEL]
 
     def conflict(self, chosen: Family) -> str | None:
@@ -128,24 +124,25 @@ class Config(Section):
                 "and writes only the words that it was trained on"
             )
         unread = [name for name in family(SCRATCH).sections if name not in chosen.sections]
-        keys = [*self.given_for(unread, exclude_defaults=True), *chosen.unsupported(self.train)]
+        keys = [*self.given_for(unread), *chosen.unsupported(self.train)]
         return f"model.name is {chosen.name}, and {keys[0]} is only for scratch" if keys else None
+
+    def filled(self, defaults: Defaults) -> "Config":
+        """With these values for the settings that are unset. Raises ValueError."""
+        names = [name for name in defaults if name in Config.model_fields]
+        sections = {name: getattr(self, name).with_defaults(defaults, name) for name in names}
+        return self.model_copy(update=sections)
 
     def for_model(self, name: str) -> "Config":
         """For one kind of model, with its defaults wherever the user set nothing."""
-        chosen, sections = family(name), ("vocabulary", "train", "search")
-        if conflict := self.conflict(chosen):
+        if conflict := self.conflict(family(name)):
             raise InputError(f"The config: {conflict}.")
-        changed = {each: chosen.with_defaults(getattr(self, each), each) for each in sections}
-        return self.model_copy(
-            update={**changed, "model": self.model.model_copy(update={"name": name})}
-        )
+        model = self.model.model_copy(update={"name": name})
+        return self.model_copy(update={"model": model}).filled(family(name).defaults)
 
     def as_set(self) -> dict[str, Any]:
         """Only the settings that are set, without secrets. Loading them gives this config again."""
         settings = self.model_dump(mode="json", exclude_unset=True)
-        if self._clears_eval_share:
-            settings["data"]["eval_share"] = None
         return _without_hidden(settings, self.without_secrets())
 
     def job(self, earlier: dict[str, Any]) -> dict[str, Any]:
@@ -160,7 +157,6 @@ class Config(Section):
     def without_secrets(self) -> dict[str, Any]:
         """The settings as history and reports may show them."""
         settings = self.model_dump(mode="json")
-        settings |= {name: getattr(self, name).as_given() for name in ("data", "search", "gate")}
         settings["webhook"]["url"] = self.webhook.url and HIDDEN
         for options in (settings["beam"], settings["kubeflow"]["env"]):
             for name in options:

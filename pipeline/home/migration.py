@@ -12,18 +12,16 @@ from captions.errors import ShowtellError
 from captions.evidence.verdicts import Verdicts
 from captions.photos.identity import PhotoIds, content_hash
 from captions.records import SPLITS
-from captions.section import Section
 from captions.settings import DataSettings
 from captions.storage import checksums, safe_json
 from captions.storage.files import LocalFiles
 from components.artifacts import layout
 from components.artifacts.serving import stamp
-from components.settings import GateSettings
 from pipeline.config.settings import Config
 from pipeline.home.folder import FORMAT_VERSION, Home
 from pipeline.home.lock import locked
 from trainer.registry import SCRATCH
-from trainer.settings import SearchSettings, TrainSettings
+from trainer.settings import TrainSettings
 from trainer.stored import card, manifest
 from trainer.stored.migration import EVAL_SHARE
 
@@ -31,6 +29,12 @@ if TYPE_CHECKING:
     from pipeline.home.metadata import Step
 
 _SECTIONS = ("data", "vocabulary", "model", "encoder", "decoder", "train", "search", "gate")
+# Earlier releases recorded these values where today's records null.
+_WHEN_UNSET: dict[str, dict[str, Any]] = {
+    "data": {"eval_share": 0.1},
+    "search": {"max_length": 20},
+    "gate": {"metric": "bleu4", "min_gain": 0.0},
+}
 _CONSTANTS_NOW = ("scheduled_sampling_step", "scheduled_sampling_max")  # of a phase
 
 
@@ -138,16 +142,9 @@ def config(recorded: dict[str, Any]) -> Config:
 def settings(recorded: dict[str, Any]) -> dict[str, Any]:
     """All of them, with today's keys, and a value for each that was unset."""
     now = _today(recorded)
-    sections: dict[str, type[Section]] = {
-        "data": DataSettings,
-        "train": TrainSettings,
-        "search": SearchSettings,
-        "gate": GateSettings,
-    }
-    return now | {
-        name: each.model_validate(now[name]).model_dump(mode="json")
-        for name, each in sections.items()
-    }
+    for section, usual in _WHEN_UNSET.items():
+        now[section] |= {key: value for key, value in usual.items() if now[section][key] is None}
+    return now | {"train": TrainSettings.model_validate(now["train"]).model_dump(mode="json")}
 
 
 def _today(recorded: dict[str, Any]) -> dict[str, Any]:

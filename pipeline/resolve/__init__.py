@@ -16,11 +16,12 @@ from trainer.model.family import DataSize
 
 
 class Resolved(NamedTuple):
-    config: Config  # the final one, in which `model.name` is never `auto`
+    config: Config  # the final one, in which `model.name` is never `auto` and every setting is set
     given: Config  # only the user's settings and the remembered ones
     origins: dict[str, str]  # by dotted key, for each setting that `resolve` filled in
     size: DataSize
     has_captions: bool  # beside those of the verdicts
+    to_remember: dict[str, Any]  # for the home's marker, once the run has read its data
 
 
 class UnsuitableModel(InputError):
@@ -43,25 +44,22 @@ def resolve(asked: Config, home: Home) -> Resolved:
         raise UnsuitableModel(f"{error} {choice.explain()}", given) from None
     if choice.reason and config.data.path:
         progress.say(choice.explain())
-    if "model" not in config.family.sections and (
-        unread := config.given_for(["model"], exclude_defaults=True)
-    ):
+    if "model" not in config.family.sections and (unread := config.given_for(["model"])):
         progress.warn(f"Only a pretrained model reads {', '.join(unread)}.")
 
-    origins, earlier = dict[str, str](), loading.flatten(asked.as_set())
-    for origin, stage in (
-        ("remembered by the home", given),
-        (f"default for {choice.model}", given.for_model(choice.model)),
-        ("the served model and the data's size" if served else "the data's size", config),
-    ):
-        now = loading.flatten(stage.as_set())
-        origins |= {
-            key: origin for key, value in now.items() if (key, value) not in earlier.items()
-        }
-        earlier = now
+    size_origin = "the served model and the data's size" if served else "the data's size"
+    sized = given.filled(model.defaults_for_size(given, choice.model, data, served))
+    stages = {"remembered by the home": given, size_origin: sized}
+    origins, known = dict[str, str](), set(loading.flatten(asked.as_set()))
+    for origin, stage in (stages | {f"default for {choice.model}": config}).items():
+        origins |= dict.fromkeys(loading.flatten(stage.as_set()).keys() - known, origin)
+        known |= origins.keys()
     if choice.reason:
         origins["model.name"] = f"chosen because {choice.reason}"
-    return Resolved(config, given, origins, data, has_captions)
+    # No step can then tell a setting that was given from one that was left at its default.
+    final = Config.model_validate(config.model_dump())
+    to_remember = remembered.after(config, home, has_captions)
+    return Resolved(final, given, origins, data, has_captions, to_remember)
 
 
 def pinned(

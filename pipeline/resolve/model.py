@@ -5,15 +5,19 @@ docs/scores.md has what each of those defaults earns.
 
 from typing import Any, NamedTuple
 
+from captions.section import Defaults
+from pipeline.config.loading import flatten
 from pipeline.config.settings import AUTO, CROSSOVER, Config
+from pipeline.resolve import cost
 from trainer.encoders import ENCODERS
 from trainer.hardware import cuda, machine
-from trainer.model.family import Cost, DataSize, family
+from trainer.model.family import DataSize, family
 from trainer.registry import LARGER, MODELS, PRETRAINED, SCRATCH
 from trainer.stored.card import ModelCard
 
-BUDGET = Cost(minutes=12 * 60, bytes=20e9)  # of a first run
+_MOST_SECONDS, _MOST_BYTES = 12 * 3600, 20e9  # of a first run on two cores
 _TWO_EPOCHS_FROM = 700  # captions
+_ATTENTION = {"decoder": {"name": "attention"}}
 _SELF_CRITICAL = {"kind": "self_critical", "epochs": 4, "learning_rate": 0.0002}
 _FEWEST_REFERENCES = 3  # a photo, so that the reward is their consensus and not one's own wording
 # For the larger model: bytes that leave a laptop room for other programs, and cores on which it
@@ -21,7 +25,7 @@ _FEWEST_REFERENCES = 3  # a photo, so that the reward is their consensus and not
 _MEMORY, _CORES = 12e9, 4
 
 
-class Choice(NamedTuple):
+class ChosenModel(NamedTuple):
     model: str
     reason: str = ""  # empty if the user named it
     by_setting: bool = False  # the reason is a setting that the other kind refuses
@@ -33,74 +37,75 @@ class Choice(NamedTuple):
         return f"{why} {condition}`{other}` chooses the other kind."
 
 
-def pretrained(config: Config, memory: float | None = None) -> Choice:
+def pretrained(config: Config, memory: float | None = None) -> ChosenModel:
     """The size that suits this machine, whatever is free just now."""
     if config.model.name not in (AUTO, SCRATCH):
-        return Choice(config.model.name)
+        return ChosenModel(config.model.name)
     if config.model.weights:
-        return Choice(PRETRAINED)
+        return ChosenModel(PRETRAINED)
     is_quick = machine.cores() >= _CORES or (cuda.has_driver() and not cuda.is_hidden())
     if is_quick and (memory or machine.memory()) >= _MEMORY:
-        return Choice(LARGER)
+        return ChosenModel(LARGER)
     needs = f"{_MEMORY / 1e9:.0f} GB of memory, and {_CORES} cores or a GPU"
-    return Choice(PRETRAINED, f" (the better {LARGER} is chosen with {needs})")
+    return ChosenModel(PRETRAINED, f" (the better {LARGER} is chosen with {needs})")
 
 
 def choose(
     config: Config, served: ModelCard | None, data: DataSize, memory: float | None = None
-) -> Choice:
+) -> ChosenModel:
     """By what is asked, what is served and the data; never by which weights are at hand."""
     if config.model.name != AUTO:
-        return Choice(config.model.name)
-    if given := config.given_for(family(SCRATCH).sections, exclude_unset=True):
-        return Choice(SCRATCH, f"{given[0]} is set", by_setting=True)
+        return ChosenModel(config.model.name)
+    named = [key for key in ("encoder.name", "decoder.name") if key in flatten(config.as_set())]
+    if given := named + config.given_for(family(SCRATCH).sections):
+        return ChosenModel(SCRATCH, f"{given[0]} is set", by_setting=True)
     name, why_no_larger, _ = pretrained(config, memory)
     if config.data.context and not (served and served.model != SCRATCH):
-        return Choice(name, f"data.context is set{why_no_larger}", by_setting=True)
+        return ChosenModel(name, f"data.context is set{why_no_larger}", by_setting=True)
     if served and served.model in MODELS and not served.is_synthetic:
-        return Choice(served.model, "this home serves one of that kind")
+        return ChosenModel(served.model, "this home serves one of that kind")
     size = f"the data has about {data.captions:,} training captions"
     if data.captions >= CROSSOVER:
-        return Choice(SCRATCH, f"{size}, which is {CROSSOVER:,} or more")
-    return Choice(name, f"{size}, which is under {CROSSOVER:,}{why_no_larger}")
+        return ChosenModel(SCRATCH, f"{size}, which is {CROSSOVER:,} or more")
+    return ChosenModel(name, f"{size}, which is under {CROSSOVER:,}{why_no_larger}")
 
 
 def for_size(config: Config, model: str, data: DataSize, served: ModelCard | None) -> Config:
-    """`Config.for_model`, with these defaults too. A home keeps the network that it serves."""
+    """`Config.for_model`, with the defaults for this amount of data before the model's own."""
+    return config.filled(defaults_for_size(config, model, data, served)).for_model(model)
+
+
+def defaults_for_size(
+    config: Config, model: str, data: DataSize, served: ModelCard | None
+) -> Defaults:
+    """A home keeps the network that it serves, however its data grows."""
     kept = served.settings if served and served.model == model and not served.is_synthetic else {}
-    sized = config.for_model(model)
-    if "model" in sized.family.sections:
-        return _tuned(sized, config, data, kept)
+    if "model" in family(model).sections:
+        return _tuned(config, data, kept)
     is_open = model == SCRATCH and "name" not in config.decoder.model_fields_set
     if is_open and ENCODERS[config.encoder.name].pretrained:
-        return _from_scratch(sized, config, data, kept)
-    return sized
+        return _from_scratch(config.for_model(model), data, kept)
+    return {}
 
 
-def _tuned(config: Config, given: Config, data: DataSize, kept: dict[str, Any]) -> Config:
+def _tuned(config: Config, data: DataSize, kept: dict[str, Any]) -> Defaults:
+    defaults: dict[str, dict[str, Any]] = {}
     if "model" in kept:
-        adapts = kept["model"].get("adapt_prompt", True)  # as before 0.3
-        config = _unless(given, config, "model", adapt_prompt=adapts)
-    is_long = data.captions >= _TWO_EPOCHS_FROM and not config.model.adapt_prompt
-    return _unless(given, config, "train", epochs=2) if is_long else config
+        defaults["model"] = {"adapt_prompt": kept["model"].get("adapt_prompt", True)}  # before 0.3
+    if data.captions >= _TWO_EPOCHS_FROM and not config.filled(defaults).model.adapt_prompt:
+        defaults["train"] = {"epochs": 2}
+    return defaults
 
 
-def _from_scratch(config: Config, given: Config, data: DataSize, kept: dict[str, Any]) -> Config:
-    attending = _unless(given, config, "decoder", name="attention")
-    if not (kept.get("decoder", {}).get("name") == "attention" if kept else _fits(attending, data)):
-        return config
+def _from_scratch(config: Config, data: DataSize, kept: dict[str, Any]) -> Defaults:
+    def fits(defaults: Defaults) -> bool:
+        run = config.filled(defaults)
+        is_quick = sum(cost.seconds_on_two_cores(run, data)) <= _MOST_SECONDS
+        return is_quick and cost.stored_bytes(run, data) <= _MOST_BYTES
+
+    if not (kept.get("decoder", {}).get("name") == "attention" if kept else fits(_ATTENTION)):
+        return {}
     has_consensus = data.captions >= max(CROSSOVER, _FEWEST_REFERENCES * data.train)
-    if not has_consensus or config.train.validation_metric == "loss":
-        return attending
-    longer = _unless(given, attending, "train", phases=[_SELF_CRITICAL])
-    return longer if _fits(longer, data) else attending
-
-
-def _unless(given: Config, config: Config, section: str, **values: object) -> Config:
-    """With these values in a section, unless they were `given`."""
-    unset = {k: v for k, v in values.items() if k not in getattr(given, section).model_fields_set}
-    return config.model_copy(update={section: getattr(config, section).changed(unset, section)})
-
-
-def _fits(config: Config, data: DataSize) -> bool:
-    return all(cost <= most for cost, most in zip(config.first_run(data), BUDGET, strict=True))
+    longer: Defaults = {**_ATTENTION, "train": {"phases": [_SELF_CRITICAL]}}
+    is_useful = has_consensus and config.train.validation_metric != "loss"
+    return longer if is_useful and fits(longer) else _ATTENTION

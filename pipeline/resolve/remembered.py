@@ -22,7 +22,6 @@ _COLUMNS = ("photo_column", "caption_column", "split_column", "id_column")
 _LABELS = ("context", "facts", "group_by")
 # The other `data` settings are reused only for the same path. Other data would be misread.
 _FOR_ANY_DATA = (*_COLUMNS, *_LABELS, "eval_share", "test_share", "seed")
-_REUSED = "Reused from this home's earlier runs: {}"
 
 
 def offered(config: Config, home: Home, name: str) -> dict[str, Any]:
@@ -34,29 +33,26 @@ def with_reading(config: Config, home: Home) -> Config:
     """With the home's `data` settings, where none is given and the data has those columns."""
     known = _reading(config, home)
     usable = _usable(known, config.data, home)
-    if usable:
-        progress.say(_REUSED.format(as_options(_dotted(usable))))
+    config = _with(config, _dotted(usable))
     if left := _dotted({name: value for name, value in known.items() if name not in usable}):
         progress.warn(f"Not reused, since {config.data.path} cannot be read so: {as_options(left)}")
-    return _with(config, _dotted(usable))
+    return config
 
 
 def with_job(config: Config, home: Home, name: str) -> Config:
     """With the home's `confidence` settings, and its prompt if the model `name` reads one."""
-    if known := _job(config, home, name):
-        progress.say(_REUSED.format(as_options(known)))
-    return _with(config, known)
+    return _with(config, _job(config, home, name))
 
 
-def remember(config: Config, home: Home, has_captions: bool) -> None:
-    """Call this once the data has been read. What this run had no use for stays remembered."""
+def after(config: Config, home: Home, has_captions: bool) -> dict[str, Any]:
+    """The changes to the home's marker. What this run has no use for stays remembered."""
     changes = {"remembered": config.job(migration.remembered(home))}
     if (data := config.data).path is not None:
         kept = {k: v for k, v in home.reading.items() if k in _FOR_ANY_DATA}
-        settings, usual = kept | config.as_set()["data"], DataSettings().as_given()
+        settings, usual = kept | config.as_set()["data"], DataSettings().model_dump()
         changes["reading"] = {k: v for k, v in settings.items() if v != usual[k]}
         changes["reading"] |= {"path": data.path, "has_captions": has_captions}
-    home.write_marker(**changes)
+    return changes
 
 
 def _reading(config: Config, home: Home) -> dict[str, Any]:
@@ -76,14 +72,17 @@ def _job(config: Config, home: Home, name: str) -> dict[str, Any]:
 
 
 def _with(config: Config, values: dict[str, Any]) -> Config:
+    defaults: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
         section, name = key.split(".")
-        try:
-            changed = getattr(config, section).changed({name: value}, section)
-        except ValueError as error:
-            raise InputError(f"The config, with the remembered {key}={value}: {error}.") from None
-        config = config.model_copy(update={section: changed})
-    return config
+        defaults.setdefault(section, {})[name] = value
+    if values:
+        progress.say(f"Reused from this home's earlier runs: {as_options(values)}")
+    try:
+        return config.filled(defaults)
+    except ValueError as error:
+        listed = ", ".join(f"{key}={value}" for key, value in values.items())
+        raise InputError(f"The config, with the remembered {listed}: {error}.") from None
 
 
 def _usable(known: dict[str, Any], data: DataSettings, home: Home) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from captions.evidence import verdicts
 from captions.photos import reviewed
 from captions.readers.splits import one_of_each_group, with_eval_share
 from captions.records import Photo
-from captions.settings import DataSettings
+from captions.settings import USUAL_EVAL_SHARE, DataSettings
 from captions.text.tokenizer import tokenize
 from components.beam.storage import files_for
 from pipeline.home import splits
@@ -40,7 +40,8 @@ def size_of(photos: Sequence[Photo], data: DataSettings) -> DataSize:
             names = [photo.split] if photo.split else photo.choices
             shares = dict.fromkeys(names, 1 / len(names))
         else:
-            shares = {"eval": data.eval_share, "test": data.test_share * ("test" in photo.choices)}
+            test_share = data.test_share if "test" in photo.choices else 0.0
+            shares = {"eval": data.eval_share or USUAL_EVAL_SHARE, "test": test_share}
             shares["train"] = 1 - sum(shares.values())
         for name, share in shares.items():
             counts[name] += share

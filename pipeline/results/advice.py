@@ -12,7 +12,7 @@ from pipeline.config.settings import CROSSOVER, Config
 from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Run
-from pipeline.resolve import pinned
+from pipeline.resolve import cost, pinned
 from pipeline.resolve.model import for_size
 from trainer.model.family import DataSize
 from trainer.registry import PRETRAINED
@@ -114,7 +114,7 @@ class Adviser:
         if not is_free or self._size.captions >= CROSSOVER:
             return None
         words = ("run", "--config", "pretrained", "--data", self._data, *self._home, *self._flags())
-        seconds = 60 * Config().for_model(PRETRAINED).first_run(self._size).minutes
+        seconds = sum(cost.seconds_on_two_cores(Config().for_model(PRETRAINED), self._size))
         line = command.line(*words, settings=self._reading)
         return _sentence(tip.why, seconds, line, two_cores=True)
 

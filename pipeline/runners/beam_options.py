@@ -67,7 +67,7 @@ def to_flags(options: BeamOptions) -> list[str]:
     flags = []
     for name, value in options.items():
         if isinstance(value, bool):
-            flags += [f"--{name}"] * value
+            flags += [f"--{name}"] if value else []
         else:
             flags += [f"--{name}={one}" for one in (value if isinstance(value, list) else [value])]
     return flags

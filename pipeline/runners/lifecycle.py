@@ -54,6 +54,20 @@ def _is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(sign in text for sign in signs)
 
 
+def launch_steps(
+    config: Config, home: Home, run_id: str, push: bool, tune: bool = False, only: str | None = None
+) -> None:
+    """Launch every step of a run that `preflight.begin` has recorded, or `only` one of them."""
+    from pipeline.runners.launch import Launcher  # TFX takes seconds to import
+
+    launcher = Launcher(config, home, run_id, push, tune)
+    for name in [only] if only else launcher.steps:
+        launch_step(launcher, name)
+        # Settings that cannot read the data must not be remembered.
+        if name == "CaptionExampleGen" and (resolved := Metadata(home).run(run_id).resolved):
+            home.write_marker(**resolved["to_remember"])
+
+
 def launch_step(launcher: "Launcher", name: str) -> Step:
     """Raises only ShowtellError or KeyboardInterrupt. The traceback goes to the log."""
     try:
@@ -72,10 +86,7 @@ def launch_step(launcher: "Launcher", name: str) -> Step:
 
 def finish(config: Config, home: Home, run_id: str, report: WriteReport) -> result.Result:
     """Record a run whose steps all succeeded, write its report, and tell the webhook."""
-    metadata = Metadata(home)
-    outcome = result.of_finished(config, home, run_id, metadata.steps(run_id))
-    outcome["report"] = str(home.report(run_id))
-    metadata.end(run_id, outcome)
+    outcome = _end(home, result.of_finished(config, home, run_id, Metadata(home).steps(run_id)))
     # The outcome stands, and a push has happened, whatever becomes of these.
     try:
         repair.back_up_served(home)
@@ -92,11 +103,14 @@ def finish_tuning(
     given: Config, chosen: Config, home: Home, run_id: str, report: WriteReport
 ) -> result.Result:
     """The same for `showtell tune`, which prunes nothing and tells no webhook."""
-    metadata = Metadata(home)
-    outcome = tuning.conclude(given, chosen, home, run_id, metadata.steps(run_id))
-    outcome["report"] = str(home.report(run_id))
-    metadata.end(run_id, outcome)
+    outcome = _end(home, tuning.conclude(given, chosen, home, run_id, Metadata(home).steps(run_id)))
     report(home, run_id)
+    return outcome
+
+
+def _end(home: Home, outcome: result.Result) -> result.Result:
+    outcome["report"] = str(home.report(outcome["run_id"]))
+    Metadata(home).end(outcome["run_id"], outcome)
     return outcome
 
 

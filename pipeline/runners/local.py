@@ -11,7 +11,6 @@ from pipeline.config.settings import Config
 from pipeline.home import database, repair
 from pipeline.home.folder import Home
 from pipeline.home.lock import locked
-from pipeline.resolve import remembered
 from pipeline.results.result import Result
 from pipeline.runners import lifecycle, preflight
 from trainer.cluster import members, supervisor
@@ -52,14 +51,8 @@ def run(
             if is_new:
                 enter_home()
             preflight.begin(plan, home, run_id)
-            preflight.estimate(plan, home, tune)
-            from pipeline.runners.launch import Launcher  # TFX takes seconds to import
-
-            launcher = Launcher(config, home, run_id, push, tune)
-            for name in launcher.steps:
-                lifecycle.launch_step(launcher, name)
-                if name == "CaptionExampleGen":
-                    remembered.remember(config, home, plan.resolved.has_captions)
+            preflight.announce(plan, home, tune)
+            lifecycle.launch_steps(config, home, run_id, push, tune)
         except (Exception, KeyboardInterrupt) as error:
             lifecycle.fail(config, home, run_id, lifecycle.explain(error), report)
             raise

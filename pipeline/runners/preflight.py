@@ -12,11 +12,11 @@ from pipeline.config.settings import Config
 from pipeline.home import migration, repair
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
-from pipeline.resolve import Resolved, resolve
+from pipeline.resolve import Resolved, cost, resolve
 from pipeline.resolve.size import SCENES
-from pipeline.runners import cost
 from trainer.cluster import members
 from trainer.data.features import FeatureStore
+from trainer.hardware import machine
 from trainer.model.backbone import Backbone
 from trainer.registry import LARGER, PRETRAINED, SCRATCH
 
@@ -64,8 +64,13 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
         raise
     except ShowtellError as error:
         raise InputError(f"{error} Or run again once the hub answers.{way_out}") from error
-    if shortage := cost.memory_shortage(config, backbone, data):
-        raise InputError(f"{shortage} Free some, or use a larger machine.{way_out}")
+    needed, of_batches = config.family.memory(backbone, config.model, config.train, data)
+    if needed > (free := machine.free_memory()):
+        smaller = " Raise train.accumulation_steps." if needed - of_batches < free else ""
+        raise InputError(
+            f"Training {backbone.name} needs about {needed / 1e9:.1f} GB of memory, and "
+            f"{free / 1e9:.1f} GB is free.{smaller} Free some, or use a larger machine.{way_out}"
+        )
     if config.data.path and not tuning:
         progress.say(promise.outlook(data.eval_groups, config.confidence.precision))
     return Plan(resolved, backbone)
@@ -74,7 +79,8 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
 def begin(plan: Plan, home: Home, run_id: str) -> None:
     """Store the final config with the run, repair the models, and draw any synthetic scenes."""
     config, metadata = plan.resolved.config, Metadata(home)
-    stored = {"settings": config.as_set(), "has_captions": plan.resolved.has_captions}
+    expected = cost.seconds_on_two_cores(config, plan.resolved.size)  # for later estimates
+    stored = {"to_remember": plan.resolved.to_remember, "expected": expected._asdict()}
     metadata.begin(run_id, config.without_secrets())
     metadata.note_config(run_id, config.without_secrets(), stored)
     migration.drop_outdated_features(home, config.data)
@@ -84,17 +90,18 @@ def begin(plan: Plan, home: Home, run_id: str) -> None:
         synthetic.write_scenes(home.scenes, SCENES)
 
 
-def estimate(plan: Plan, home: Home, tuning: bool = False) -> None:
+def announce(plan: Plan, home: Home, tuning: bool = False) -> None:
     """Say how long the run should take on this machine. This one imports TensorFlow."""
     from trainer.hardware import cuda, devices
 
-    if not devices.configure() and cuda.has_driver() and not cuda.is_hidden():
+    if devices.configure():
+        return  # the estimate is for a CPU
+    if cuda.has_driver() and not cuda.is_hidden():
         progress.warn(f"TensorFlow sees no GPU, so this runs on the CPU. {cuda.why_no_gpu()}")
-    config, backbone, data = plan.resolved.config, plan.backbone, plan.resolved.size
+    config, backbone = plan.resolved.config, plan.backbone
     if config.data.path is not None:
         stored = len(FeatureStore(home.features / backbone.feature_key, backbone.grid_size))
-        trainings = config.tune.trainings if tuning else 1 + len(config.ensemble.members)
-        cost.announce(config, backbone, data, stored, trainings)
+        cost.announce(config, plan.resolved.size, home, stored, tuning)
 
 
 def require_data(config: Config, home: Home) -> None:

@@ -35,17 +35,24 @@ def check(path: str | None, samples: int, settings: options.Settings, home: str)
     from captions.readers import columns, dataset
     from captions.text.vocabulary import unknown_warning
     from pipeline.home import splits
-    from pipeline.resolve import UnsuitableModel, resolve
-    from trainer.model.family import DataSize
+    from pipeline.resolve import UnsuitableModel, cost, resolve
 
     at = Home(home)
     config, refusal = settings.load(path, at), None
     if config.data.path is None:
         raise InputError("Name the data to check: showtell check PATH.")
     try:
-        config = resolve(config, at).config
+        resolved = resolve(config, at)
     except UnsuitableModel as error:
-        config, refusal = error.given, f"A run would be refused. {error}"
+        config, refusal, first_run = error.given, f"A run would be refused. {error}", None
+    else:
+        config, size = resolved.config, resolved.size
+        first_run = {
+            "model": config.model.name,
+            "decoder": config.decoder.name if "decoder" in config.family.sections else None,
+            "minutes": sum(cost.minutes_here(config, cost.seconds_on_two_cores(config, size), at)),
+            "bytes": cost.stored_bytes(config, size),
+        }
     files, reviewed = files_for(config.data.path), verdicts.standing(at.reviews)
     found = survey.check(config.data, config.vocabulary, files, splits.read(at), reviewed, at.path)
     summary: dict[str, Any] = found.summary() | {
@@ -58,14 +65,8 @@ def check(path: str | None, samples: int, settings: options.Settings, home: str)
         "outlook": promise.outlook(found.groups()["eval"], config.confidence.precision),
         "notes": list(found.notes),
         "suggested_settings": dataset.suggest(found.options, config.data, files),
-        "first_run": None,
+        "first_run": first_run,
     }
-    if not refusal:
-        summary["first_run"] = {
-            "model": config.model.name,
-            "decoder": config.decoder.name if "decoder" in config.family.sections else None,
-            **config.first_run(DataSize.of(summary["splits"]))._asdict(),
-        }
     terminal.answer(summary, *_check_lines(summary))
     words = summary["vocabulary"]
     if refusal:
@@ -131,8 +132,7 @@ def _check_lines(summary: dict[str, Any]) -> Iterator[str]:
         decoder = f" ({run['decoder']})" if run["decoder"] else ""
         yield (
             f"A first run would train {run['model']}{decoder}, in about {run['minutes']:,.0f} min "
-            f"on two recent cores, and take {run['bytes'] / 1e9:.1f} GB beside its copy of the "
-            "photos."
+            f"on this CPU, and take {run['bytes'] / 1e9:.1f} GB beside its copy of the photos."
         )
     if suggested := summary["suggested_settings"]:
         yield f"\nAnother reading, which may be the one you mean: {as_options(suggested)}"

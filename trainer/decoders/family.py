@@ -5,13 +5,9 @@ from trainer import decoders
 from trainer.encoders import ENCODERS, weights
 from trainer.encoders.settings import EncoderSettings
 from trainer.model.backbone import Backbone
-from trainer.model.family import Cost, DataSize, Family, Gflop
+from trainer.model.family import Family, Workload
 from trainer.registry import DECODERS
-from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
-
-_USUAL_WORDS, _MODEL_BYTES = 4000, 800e6
-# On two cores: GFLOP/s of encoding, and seconds to learn a caption or a photo's samples once.
-_REDUCED_RATE, _EXACT_RATE, _CAPTION_SECONDS, _SAMPLES_SECONDS = 305, 160, 0.002, 0.03
+from trainer.settings import DecoderSettings, ModelSettings
 
 
 class Scratch(Family):
@@ -54,37 +50,16 @@ class Scratch(Family):
         is_needed = ENCODERS[encoder.name].pretrained and encoder.weights is None
         return (encoder.name, "encoder.weights") if is_needed else None
 
-    def gflop(
-        self,
-        backbone: Backbone,
-        model: ModelSettings,
-        decoder: DecoderSettings,
-        beam_size: int,
-        data: DataSize,
-    ) -> Gflop:
-        width = decoder.hidden_size
-        lstm_and_logits = width * (4 * (width + decoder.embedding_size) + _USUAL_WORDS)
-        forward = (data.words + 1) * 2e-9 * lstm_and_logits
-        return Gflop(3 * forward, beam_size * forward, 13_000)
-
-    def first_run(
-        self,
-        data: DataSize,
-        model: ModelSettings,
-        encoder: EncoderSettings,
-        decoder: DecoderSettings,
-        train: TrainSettings,
-    ) -> Cost:
-        spec, held_out = ENCODERS[encoder.name], data.eval + data.test
-        seconds = 120 + spec.gflop * (data.train / _REDUCED_RATE + held_out / _EXACT_RATE)
-        each = {
-            "self_critical": data.train * _SAMPLES_SECONDS,
-            "fine_tune": data.train * 3 * spec.gflop / _EXACT_RATE,
-        }
-        for phase in (train, *train.phases):
-            kind = getattr(phase, "kind", "")
-            seconds += phase.epochs * each.get(kind, data.captions * _CAPTION_SECONDS)
+    def workload(
+        self, model: ModelSettings, encoder: EncoderSettings, decoder: DecoderSettings
+    ) -> Workload:
+        spec = ENCODERS[encoder.name]
         has_grid = decoder.name not in DECODERS or DECODERS[decoder.name].needs_grid
-        grid = has_grid * min(encoder.grid_size, spec.grid_side) ** 2 * spec.grid_channels
-        stored = (4 * spec.vector_size + 2 * grid) * (data.train + held_out)
-        return Cost(seconds / 60, _MODEL_BYTES + stored)
+        cells = min(encoder.grid_size, spec.grid_side) ** 2 if has_grid else 0
+        return Workload(
+            encode_gflop=spec.gflop,
+            learn_seconds=0.002,
+            write_seconds=0.005,
+            photo_bytes=4 * spec.vector_size + 2 * cells * spec.grid_channels,
+            model_bytes=800e6,
+        )

@@ -55,11 +55,12 @@ def export(
     tokenizer = servable.model.tokenizer
     ids = [tokenizer.ids(text) for record in job.train for text in record.captions]
     sizes = [len(each) for each in ids]
-    asked, search = search, search.with_room_for(lengths.needed(sizes))
-    if too_long := sum(size > search.max_length for size in sizes):
+    limit = search.length_limit(lengths.needed(sizes))
+    asked, search = search.with_room_for(0), search.with_room_for(limit)
+    if too_long := sum(size > limit for size in sizes):
         history.notes.append(
             f"{too_long:,} of {len(sizes):,} training captions are longer than the "
-            f"{search.max_length} tokens that the model may write (search.max_length)."
+            f"{limit} tokens that the model may write (search.max_length)."
         )
         progress.warn(history.notes[-1])
 

@@ -3,7 +3,6 @@
 import os
 import queue
 import subprocess
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -147,16 +146,6 @@ def precision(wanted: str, allow_float16: bool = True) -> str:
     if oldest >= _FIRST_WITH_BFLOAT16:
         return "bfloat16"
     return "float16" if allow_float16 and oldest >= _FIRST_WITH_FAST_FLOAT16 else "float32"
-
-
-def matmul_rate(dtype: str, size: int = 1024) -> float:
-    """The best FLOP/s of a few square matrix products."""
-    matrix, seconds = tf.cast(tf.random.stateless_uniform([size, size], [0, 0]), dtype), []
-    for _ in range(8):
-        start = time.perf_counter()
-        tf.matmul(matrix, matrix)[0, 0].numpy()
-        seconds.append(time.perf_counter() - start)
-    return 2 * size**3 / min(seconds)
 
 
 def _details(gpu: tf.config.PhysicalDevice) -> dict[str, Any]:

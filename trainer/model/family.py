@@ -7,15 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
-from captions.section import Section
+from captions.section import Defaults
 from trainer.encoders.settings import EncoderSettings
 from trainer.model.backbone import Backbone
 from trainer.registry import MODELS
 from trainer.settings import DecoderSettings, ModelSettings, TrainSettings
-
-_Section = TypeVar("_Section", bound=Section)
 
 
 class DataSize(NamedTuple):
@@ -27,6 +25,10 @@ class DataSize(NamedTuple):
     longest: int = 10
     eval_groups: int = 0  # with the photos of one product counted once
 
+    @property
+    def photos(self) -> int:
+        return self.train + self.eval + self.test
+
     @classmethod
     def of(cls, splits: Mapping[str, Mapping[str, int]]) -> "DataSize":
         """From a data set's summary."""
@@ -34,22 +36,22 @@ class DataSize(NamedTuple):
         return cls(train, held_out, test, splits["train"]["captions"])
 
 
-class Gflop(NamedTuple):
-    learn: float  # one caption, once
-    write: float  # one photo's caption
-    fixed: float  # a run's imports, small steps, tracing and export, as float32 products
+class Workload(NamedTuple):
+    """What pipeline/resolve/cost.py needs to know. Seconds are on the two cores that it names."""
 
-
-class Cost(NamedTuple):
-    minutes: float  # on the two cores of docs/performance.md
-    bytes: float  # in the home, beside the photos' shards
+    encode_gflop: float = 0  # for one photo, through every backbone that reads it
+    learn_seconds: float = 0  # for one caption, once
+    write_seconds: float = 0  # for one photo's caption
+    photo_bytes: float = 0  # of its stored features
+    model_bytes: float = 0
 
 
 class Family(ABC):
     graph: ClassVar[str]  # "module:name" of its CaptionModel
     sections: ClassVar[tuple[str, ...]] = ()  # of the config, that describe its network
-    # By section of the config; for `train.phases`, by kind of phase.
-    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # They replace the config classes' own. `resolve` applies them, and so does the Trainer, for a
+    # program that builds its own graph.
+    defaults: ClassVar[Defaults] = {}
     space: ClassVar[Mapping[str, Any]] = {}  # `tune.space`, where that is empty
     # It captions before any training, and zeroing its fitted weights gives that model back.
     has_untuned: ClassVar[bool] = False
@@ -66,13 +68,6 @@ class Family(ABC):
     @property
     def model_class(self) -> Any:
         return resolve_name(self.graph)
-
-    def with_defaults(self, section: _Section, name: str) -> _Section:
-        """The section called `name`, with this family's defaults for what the user left unset."""
-        values = {**self.defaults.get(name, {}), **section.model_dump(exclude_unset=True)}
-        if isinstance(section, TrainSettings) and section.phases:
-            values["phases"] = [self.with_defaults(each, each.kind) for each in section.phases]
-        return type(section).model_validate(values)
 
     def unsupported(self, train: TrainSettings) -> list[str]:
         """What this training asks that it cannot do."""
@@ -94,32 +89,17 @@ class Family(ABC):
         """Fill a folder for `model.weights`."""
         raise NotImplementedError
 
-    def gflop(
-        self,
-        backbone: Backbone,
-        model: ModelSettings,
-        decoder: DecoderSettings,
-        beam_size: int,
-        data: DataSize,
-    ) -> Gflop:
-        return Gflop(0, 0, 0)
+    def workload(
+        self, model: ModelSettings, encoder: EncoderSettings, decoder: DecoderSettings
+    ) -> Workload:
+        """As far as that is known without its weights."""
+        return Workload()
 
     def memory(
         self, backbone: Backbone, model: ModelSettings, train: TrainSettings, data: DataSize
     ) -> tuple[float, float]:
         """Bytes that a run needs, and those of them that smaller batches would save."""
         return 0, 0
-
-    def first_run(
-        self,
-        data: DataSize,
-        model: ModelSettings,
-        encoder: EncoderSettings,
-        decoder: DecoderSettings,
-        train: TrainSettings,
-    ) -> Cost:
-        """As far as that is known without its weights."""
-        return Cost(0, 0)
 
 
 def family(name: str) -> Family:

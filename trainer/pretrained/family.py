@@ -10,7 +10,7 @@ from trainer.encoders import hub
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import FILE_NAME, PREPROCESSING_VERSION, Weights
 from trainer.model.backbone import Backbone
-from trainer.model.family import Cost, DataSize, Family, Gflop
+from trainer.model.family import DataSize, Family, Workload
 from trainer.pretrained.files import CONFIG, TOKENIZER, sizes_of
 from trainer.pretrained.sizes import read_sizes
 from trainer.settings import (
@@ -24,7 +24,7 @@ from trainer.settings import (
 _FILES = (CONFIG, TOKENIZER, FILE_NAME)
 _PROMPT_TEXT = 18  # tokens, beside the photo's own
 _SUBWORDS_PER_WORD = 1.25
-_FIXED_SECONDS, _ENCODING_SECONDS, _GRID_BYTES = 120, 0.55, 125_000  # the last two for a photo
+_TOWER_GFLOP, _GRID_BYTES = 215, 125_000  # for a photo
 
 _ADAPTERS = {"weight_decay": 0.01, "average_decay": 0.0, "clip_norm": 1.0}
 _LIKELIHOOD = {**_ADAPTERS, "batch_size": 8, "label_smoothing": 0.0}
@@ -75,7 +75,7 @@ class SmolVlmFamily(Family):
 
     def unsupported(self, train: TrainSettings) -> list[str]:
         found = ["a fine_tune phase" for phase in train.phases if phase.kind == "fine_tune"]
-        return found + ["train.precision=float16"] * (train.precision == "float16")
+        return [*found, "train.precision=float16"] if train.precision == "float16" else found
 
     def locate(self, model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:
         if model.weights is None:
@@ -111,19 +111,17 @@ class SmolVlmFamily(Family):
         for file in self._files:
             hub.download(file, folder)
 
-    def gflop(
-        self,
-        backbone: Backbone,
-        model: ModelSettings,
-        decoder: DecoderSettings,
-        beam_size: int,
-        data: DataSize,
-    ) -> Gflop:
-        sizes = sizes_of(backbone)
-        prompt, tokens = sizes.grid_side**2 + _PROMPT_TEXT, _SUBWORDS_PER_WORD * data.words + 1
-        write = sizes.language.generation_gflop(prompt, 1.5 * tokens, beam_size)
-        both_ways = prompt * (1 + model.adapt_prompt)
-        return Gflop(sizes.language.training_gflop(both_ways, tokens), write, 25_000)
+    def workload(
+        self, model: ModelSettings, encoder: EncoderSettings, decoder: DecoderSettings
+    ) -> Workload:
+        learn, write = self._seconds
+        return Workload(
+            encode_gflop=_TOWER_GFLOP,
+            learn_seconds=2 * learn if model.adapt_prompt else learn,
+            write_seconds=write,
+            photo_bytes=_GRID_BYTES,
+            model_bytes=1e6 * self._megabytes,
+        )
 
     def memory(
         self, backbone: Backbone, model: ModelSettings, train: TrainSettings, data: DataSize
@@ -131,7 +129,7 @@ class SmolVlmFamily(Family):
         sizes = sizes_of(backbone)
         language = sizes.language
         weights = 4 * (language.layer_weights + 2 * language.width * language.vocabulary)
-        prompt = (sizes.grid_side**2 + _PROMPT_TEXT) * model.adapt_prompt
+        prompt = sizes.grid_side**2 + _PROMPT_TEXT if model.adapt_prompt else 0
 
         def activations(phase: Phase) -> float:
             written = _SUBWORDS_PER_WORD * data.longest
@@ -143,17 +141,3 @@ class SmolVlmFamily(Family):
 
         largest = max(map(activations, [train, *train.phases]))
         return 2.4e9 + 2.7 * weights + largest, largest
-
-    def first_run(
-        self,
-        data: DataSize,
-        model: ModelSettings,
-        encoder: EncoderSettings,
-        decoder: DecoderSettings,
-        train: TrainSettings,
-    ) -> Cost:
-        (learn, write), held_out = self._seconds, data.eval + data.test
-        learn *= 1 + model.adapt_prompt
-        seconds = _FIXED_SECONDS + _ENCODING_SECONDS * (data.train + 1.7 * held_out)
-        seconds += learn * train.epochs * data.captions + write * (held_out + 2 * data.eval)
-        return Cost(seconds / 60, 1e6 * self._megabytes + _GRID_BYTES * (data.train + held_out))

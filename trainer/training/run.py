@@ -164,7 +164,7 @@ def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
     strategy, backbone = devices.strategy(), job.spec.backbone
     precision = devices.precision(job.settings.precision, job.model.fits_float16)
     # Not the config's search: changing that must not change which weights are kept.
-    search = family(backbone.model).with_defaults(SearchSettings(), "search")
+    search = SearchSettings().with_defaults(family(backbone.model).defaults, "search")
     apart = job.model.build(job.spec, precision)
     with strategy.scope():
         model = job.model.build(job.spec, precision, job.settings.seed)

@@ -142,7 +142,7 @@ def _kubernetes_fields(name: str, settings: KubeflowSettings, home: Home) -> dic
         "secretAsEnv": [_secret_as_env(variable, place) for variable, place in secrets.items()],
     }
     gpu = settings.gpu
-    if settings.has_gpu(name):
+    if settings.gpus_of(name):
         fields["nodeSelector"] = gpu.node_selector and {"labels": gpu.node_selector}
         fields["tolerations"] = [
             one.model_dump(exclude_none=True)

@@ -16,7 +16,6 @@ from pipeline.config.settings import Config, WebhookSettings
 from pipeline.home import lock, repair
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
-from pipeline.resolve import remembered
 from pipeline.results.result import Result, of_failure
 from pipeline.runners import lifecycle, preflight, webhook
 
@@ -49,16 +48,11 @@ class Tasks:
 
     def step(self, name: str) -> None:
         with self._task(name):
-            from pipeline.runners.launch import Launcher  # TFX takes seconds to import
-
-            if self.config.kubeflow.has_gpu(name):
+            if self.config.kubeflow.gpus_of(name):
                 from trainer.hardware import devices
 
                 devices.require_gpu()
-            config, has_captions = self.resolved()
-            lifecycle.launch_step(Launcher(config, self.home, self.run_id, self.push), name)
-            if name == "CaptionExampleGen":
-                remembered.remember(config, self.home, has_captions)
+            lifecycle.launch_steps(self.resolved(), self.home, self.run_id, self.push, only=name)
 
     def result(self) -> Result:
         with self._task(RESULT):
@@ -80,11 +74,11 @@ class Tasks:
         """Says that the run finished and the webhook was told, whatever becomes of the database."""
         return self.home.runs / self.run_id / "announced"
 
-    def resolved(self) -> tuple[Config, bool]:
-        """The final config that the check stored, and whether the data has its own captions."""
-        if (stored := Metadata(self.home).run(self.run_id).resolved) is None:
+    def resolved(self) -> Config:
+        """The final config, which the check stored. A package has no secrets to hide in it."""
+        if (run := Metadata(self.home).run(self.run_id)).resolved is None:
             raise ShowtellError(f"The task {CHECK} has not stored this run's config. Start again.")
-        return Config.model_validate(stored["settings"]), stored["has_captions"]
+        return Config.model_validate(run.config)
 
     def _finish(self) -> Result:
         if self._announced.exists() and (result := Metadata(self.home).run(self.run_id).result):
@@ -93,7 +87,7 @@ class Tasks:
         unsent = self._announced.with_name("announcing")
         unsent.parent.mkdir(parents=True, exist_ok=True)
         unsent.touch()
-        result = lifecycle.finish(self.resolved()[0], self.home, self.run_id, self.report)
+        result = lifecycle.finish(self.resolved(), self.home, self.run_id, self.report)
         unsent.rename(self._announced)
         return result
 
@@ -118,7 +112,7 @@ class Tasks:
 
     def _begin(self) -> Metadata:
         _check_volumes(self.config, self.home)
-        self.home.create(self.config.kubeflow.mysql.model_dump(exclude={"password_secret"}))
+        self.home.create(self.config.kubeflow.mysql.model_dump())
         metadata = Metadata(self.home)
         metadata.begin(self.run_id, self.config.without_secrets())
         return metadata

@@ -14,14 +14,11 @@ from captions.synthetic import draw_scene
 from pipeline.config import loading
 from pipeline.config.settings import CROSSOVER
 from pipeline.home.folder import Home
-from pipeline.resolve import resolve, size
-from pipeline.runners import cost, preflight
+from pipeline.resolve import cost, resolve, size
+from pipeline.runners import preflight
 from showtell.commands import options
 from tests.runs import showtell
-from trainer.encoders import ENCODERS
-from trainer.encoders.weights import Weights
 from trainer.hardware import cuda, machine
-from trainer.model.backbone import Backbone
 from trainer.model.family import DataSize, family
 from trainer.registry import LARGER, MODELS, PRETRAINED, SCRATCH
 from trainer.stored import card
@@ -55,6 +52,7 @@ def offline(monkeypatch, tmp_path):
         ({}, PRETRAINED, "about 240 training captions"),
         ({"train.seed": 1, "search.beam_size": 1, "gate.min_gain": 1}, PRETRAINED, "240"),
         ({"encoder.name": "siglip"}, SCRATCH, "encoder.name is set"),
+        ({"decoder.dropout": 0.3}, PRETRAINED, "240"),  # which is the default
         ({"decoder.dropout": 0}, SCRATCH, "decoder.dropout is set"),
         ({"ensemble.members": [{}]}, SCRATCH, "ensemble.members is set"),
         # What the pretrained model reads too says nothing about the kind.
@@ -167,14 +165,16 @@ def test_check_gives_the_cost_of_a_first_run(scenes):
     assert "A first run would train smolvlm-" in showtell("check", scenes).out
 
 
-def test_adapting_the_prompt_is_known_to_take_more_time_and_memory(chosen, monkeypatch):
+def test_adapting_the_prompt_takes_more_time_and_memory(chosen, monkeypatch, tmp_path):
     plain, adapting = chosen(), chosen({"model.adapt_prompt": True})
+    assert cost.seconds_on_two_cores(adapting, FEW) > cost.seconds_on_two_cores(plain, FEW)
     backbone = plain.family.locate(plain.model, plain.encoder, True)
-    assert adapting.first_run(FEW).minutes > plain.first_run(FEW).minutes
     enough, _ = plain.family.memory(backbone, plain.model, plain.train, FEW)
     monkeypatch.setattr(machine, "free_memory", lambda: enough)
-    assert cost.memory_shortage(plain, backbone, FEW) is None
-    assert "Raise train.accumulation_steps" in cost.memory_shortage(adapting, backbone, FEW)
+    monkeypatch.setattr(size, "measure", lambda *_: (FEW, True))
+    preflight.check(plain, Home(tmp_path))
+    with pytest.raises(InputError, match="Raise train.accumulation_steps"):
+        preflight.check(adapting, Home(tmp_path))
 
 
 def test_another_size_is_one_entry(chosen, monkeypatch):
@@ -190,7 +190,7 @@ def test_each_kind_has_its_defaults_and_the_user_has_the_last_word(chosen):
     config = chosen({"train.epochs": 8, "train.phases": phases}, source="pretrained")
     assert (config.train.epochs, config.train.batch_size) == (8, 8)
     assert (config.train.phases[0].samples, config.train.phases[0].batch_size) == (3, 4)
-    assert config.search.as_given()["max_length"] is None
+    assert config.search.max_length is None
     assert chosen({"model.name": SCRATCH}).train.batch_size == 64
 
 
@@ -249,45 +249,3 @@ def test_the_size_of_data_whose_split_the_hash_decides():
     photos = [Photo(str(n), "", ("a b", "a b c d")) for n in range(100)]
     photos += [Photo("given", "", ("a b c",), "eval")]
     assert size.size_of(photos, DataSettings()) == DataSize(80, 11, 10, 160, 3.0, 4)
-
-
-@pytest.fixture
-def estimate(monkeypatch, said):
-    """What a run on Flickr8k says first, where float32 products reach 240 GFLOP/s."""
-
-    def announce(encoder, stored, reduced=240):
-        rates = {"exact": 240, "encode": reduced, "train": reduced}
-        monkeypatch.setattr(cost, "_rates", lambda *_: rates)
-        config = loading.load(None, "photos", {"encoder.name": encoder}).for_model(SCRATCH)
-        backbone = Backbone(
-            model=SCRATCH,
-            name=encoder,
-            encoder=config.encoder,
-            feature_key="",
-            weights=Weights(None, ""),
-            gflop=ENCODERS[encoder].gflop,
-        )
-        cost.announce(config, backbone, FLICKR8K, stored)
-        return said()
-
-    return announce
-
-
-def test_a_first_run_says_how_long_it_will_take_and_names_the_quicker_encoder(estimate):
-    sentences = estimate("siglip", stored=0)
-    assert "23 to encode 8,000 photos with siglip" in sentences
-    assert "`--set encoder.name=resnet50` would encode in 5 min" in sentences
-
-
-def test_bfloat16_speeds_up_the_training_photos(estimate):
-    assert "15 to encode" in estimate("siglip", stored=0, reduced=480)
-
-
-def test_only_photos_without_features_count(estimate):
-    sentences = estimate("resnet50", stored=4000)
-    assert "3 to encode 4,000 photos" in sentences and "--set" not in sentences
-
-
-@pytest.mark.parametrize("stored", [7999, 8000, 9000])
-def test_a_repeated_run_expects_no_work_although_duplicates_share_features(estimate, stored):
-    assert estimate("siglip", stored) == ""

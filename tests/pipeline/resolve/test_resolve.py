@@ -65,7 +65,7 @@ def home(tmp_path, monkeypatch):
 def run_with(home, data, settings, preset=None):
     """Leaves the home with what such a run would make it remember."""
     resolved = resolve(loading.load(preset, data, settings), home)
-    remembered.remember(resolved.config, home, resolved.has_captions)
+    home.write_marker(**resolved.to_remember)
     return resolved
 
 
@@ -91,11 +91,11 @@ def test_every_pod_has_the_config_of_a_local_run(
 
     pod(tasks.CHECK).check()
     run_with(home, few, {"confidence.precision": 0.5})  # later changes do not reach this run
-    in_pod, _ = pod("Trainer").resolved()
+    in_pod = pod("Trainer").resolved()
     assert in_pod.model_dump() == local.model_dump()
     assert loading.flatten(in_pod.as_set()) == loading.flatten(local.as_set())
     assert Metadata(home).run("run-1").config == local.without_secrets()
-    assert in_pod.gate.model_fields_set - {"min_bleu4"} == {"min_gain"}
+    assert (in_pod.gate.metric, in_pod.gate.min_gain) == (None, 0)
     assert in_pod.confidence.precision == (0.8 if remembers else 0.9)
     if data == "many":
         assert (in_pod.model.name, in_pod.decoder.name) == (SCRATCH, "attention")
@@ -123,7 +123,7 @@ def test_a_home_remembers_its_job_but_no_experiment_and_says_so(home, few, said)
 
     run_with(home, few, {"confidence.precision": 0.9, "data.eval_share": None})
     config = run_with(home, few, {}).config
-    assert (config.confidence.precision, config.data.as_given()["eval_share"]) == (0.9, None)
+    assert (config.confidence.precision, config.data.eval_share) == (0.9, None)
 
 
 def test_a_remembered_share_that_does_not_fit_is_named(home, few):
@@ -206,7 +206,7 @@ def shop(tmp_path):
         "join_lines": True,
     }
     config = loading.load(None, first, {f"data.{name}": value for name, value in given.items()})
-    remembered.remember(config.for_model(PRETRAINED), home, True)
+    home.write_marker(**remembered.after(config.for_model(PRETRAINED), home, True))
 
     def recalled(data=first, **settings):
         config = remembered.with_reading(loading.load(None, data, settings), Home(home.path))

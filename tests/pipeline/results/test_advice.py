@@ -104,7 +104,7 @@ def test_a_rejection_comes_before_warnings_and_the_margin_covers_the_gap(tmp_pat
     first, second = advise(config, tmp_path, *failed, push=False)
     assert config_of(first).gate.min_gain == -0.3 and "--no-push" not in first
     assert config_of(second).model.name == "smolvlm-256m" and "--no-push" in second
-    assert "in about 13 min on two cores" in tips(config, tmp_path, *failed)[1]
+    assert "in about 14 min on two cores" in tips(config, tmp_path, *failed)[1]
     assert advise(config, tmp_path) == []
 
 
@@ -148,7 +148,7 @@ def test_undoing_a_setting_that_the_home_remembers_names_its_default(tmp_path):
     changes = {"data.context": ["brand"], "model.prompt": "Hi", "confidence.precision": 0.8}
     now, home = resolved("pretrained", DATA, changes), Home(tmp_path)
     home.write_marker(format_version=FORMAT_VERSION, remembered={})
-    remembered.remember(now, home, True)
+    home.write_marker(**remembered.after(now, home, True))
     undo = config_of(advise(now, tmp_path, ["floor"], runs=runs)[0])
     assert remembered.offered(undo, home, undo.model.name) == {}
     assert (undo.data.context, undo.model.prompt) == ([], before.model.prompt)

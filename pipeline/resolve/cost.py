@@ -1,0 +1,129 @@
+"""How long a run takes, and how much it stores. No TensorFlow, and no weights.
+
+The choice of model, `check`, the advice and the run itself all use this one estimate.
+"""
+
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from captions import progress
+from captions.errors import ShowtellError
+from pipeline.config.settings import Config
+from pipeline.home.folder import Home
+from trainer.encoders import ENCODERS
+from trainer.hardware import machine
+from trainer.model.family import DataSize, Workload
+from trainer.settings import FineTunePhase, SelfCriticalPhase, TrainSettings
+
+# These were fitted on the two cores of docs/performance.md, which have bfloat16.
+_REDUCED_RATE, _EXACT_RATE = 330, 190  # GFLOP/s of encoding, in 16 bits and in float32
+_FIXED_SECONDS = 120  # of the imports, the small steps, tracing and the export
+_USUAL_WORDS = 11  # in the captions that were timed
+_WITHOUT_BFLOAT16 = 1.6  # times as long
+_SHORTEST_SECONDS = 30  # a shorter part is mostly start-up, and its time says little about a rate
+
+
+class Parts(NamedTuple):
+    """The times of a run's parts, which add up to the whole."""
+
+    encode: float
+    train: float
+    evaluate: float  # and export, and the small steps
+
+
+def seconds_on_two_cores(config: Config, data: DataSize) -> Parts:
+    """For a first run, which encodes every photo and trains from the start."""
+    rate = _REDUCED_RATE if config.encoder.precision == "auto" else _EXACT_RATE
+    work = config.family.workload(config.model, config.encoder, config.decoder)
+    encode = work.encode_gflop * (data.train / rate + (data.eval + data.test) / _EXACT_RATE)
+    recipes = config.ensemble.recipes(config.decoder, config.train)
+    train = sum(_training_seconds(work, settings, data) for _, settings in recipes)
+    # The gate also captions eval with the untuned model, and with shuffled photos beside a context.
+    captioned = data.test + data.eval * (1 + config.family.has_untuned + bool(config.data.context))
+    length = max(1, data.words / _USUAL_WORDS)
+    return Parts(encode, length * train, _FIXED_SECONDS + length * captioned * work.write_seconds)
+
+
+def _training_seconds(work: Workload, train: TrainSettings, data: DataSize) -> float:
+    seconds, validated = 0.0, min(data.eval, train.validation_photos or data.eval)
+    for phase in (train, *train.phases):
+        # A pass forwards and backwards costs about three times a pass forwards.
+        if isinstance(phase, SelfCriticalPhase):
+            examples, each = data.train, 3 * phase.samples * work.learn_seconds
+        elif isinstance(phase, FineTunePhase):
+            examples, each = data.train, 3 * work.encode_gflop / _EXACT_RATE
+        else:
+            examples, each = data.captions, work.learn_seconds
+        most = (phase.max_steps or math.inf) * phase.batch_size / max(examples, 1)
+        epochs = min(phase.epochs, most)
+        seconds += epochs * examples * each
+        seconds += math.ceil(epochs / phase.validate_every) * validated * work.write_seconds
+    return seconds
+
+
+def stored_bytes(config: Config, data: DataSize) -> float:
+    """In the home, beside the photos' shards."""
+    work = config.family.workload(config.model, config.encoder, config.decoder)
+    return work.model_bytes + work.photo_bytes * data.photos
+
+
+def announce(config: Config, data: DataSize, home: Home, stored: int, tuning: bool = False) -> None:
+    """Say how long a run should take. `stored` photos have their features already."""
+    new = data.photos - stored  # too many by the duplicates and the unreadable ones
+    encode, train, evaluate = seconds_on_two_cores(config, data)
+    encode *= new / max(data.photos, 1)
+    # With next to nothing left to encode, the training is likely to be cached too.
+    if encode + (0 if stored else train) < 60:
+        return
+    if tuning:
+        train, evaluate = train * config.tune.trainings, _FIXED_SECONDS
+    minutes = minutes_here(config, Parts(encode, train, evaluate), home)
+    may_be_warm = config.train.warm_start and home.serving.current()
+    progress.say(
+        f"On this CPU, expect about {sum(minutes):,} min: {minutes.encode:,} to encode {new:,} "
+        f"photos, {minutes.train:,} to train{' (less after a warm start)' if may_be_warm else ''}, "
+        f"and {minutes.evaluate:,} for the other steps."
+    )
+    ours, quicker = ENCODERS[config.encoder.name].gflop, ENCODERS["resnet50"].gflop
+    if "encoder" in config.family.sections and ours > 2 * quicker:
+        progress.say(
+            "`--set encoder.name=resnet50` would encode in "
+            f"{max(1, round(minutes.encode * quicker / ours)):,} min, for weaker captions."
+        )
+
+
+def minutes_here(config: Config, expected: Parts, home: Home) -> Parts:
+    """Whole minutes on this machine, for what takes `expected` seconds on the two cores.
+
+    Each part goes at the pace of the home's last run that measured it with the same model.
+    """
+    usual = (1 if machine.has_fast_bfloat16() else _WITHOUT_BFLOAT16) * 2 / machine.cores()
+    pace = dict.fromkeys(Parts._fields, usual)
+    if home.runs.exists():
+        from pipeline.home.metadata import Metadata  # slow to import, and a new home needs none
+
+        with suppress(ShowtellError):  # as without MySQL's password
+            for run in Metadata(home).runs():
+                if run.finished and run.result and run.resolved and _is_alike(run.config, config):
+                    pace |= _pace(Parts(**run.resolved["expected"]), run.result, run.config)
+    parts = expected._asdict().items()
+    return Parts(*(max(1, round(seconds * pace[part] / 60)) for part, seconds in parts))
+
+
+def _is_alike(earlier: dict[str, Any], config: Config) -> bool:
+    names = earlier["model"]["name"], earlier["encoder"]["name"]
+    return names == (config.model.name, config.encoder.name)
+
+
+def _pace(expected: Parts, result: dict[str, Any], config: dict[str, Any]) -> dict[str, float]:
+    """For each part that a finished run measured, its real time over its expected time."""
+    steps = {name: step["seconds"] for name, step in result["steps"].items()}
+    new_share = result["data"]["newly_encoded"] / DataSize.of(result["data"]["splits"]).photos
+    encoding, training = steps["ImageEncoder"], result["training_seconds"]
+    times = {"encode": (encoding, expected.encode * new_share)}
+    if not (config["train"]["warm_start"] and result["served_scores"]):  # a warm start is shorter
+        times["train"] = training, expected.train
+    if steps["Trainer"] >= training:  # or else the model, and maybe its captions, were stored
+        times["evaluate"] = sum(steps.values()) - encoding - training, expected.evaluate
+    return {part: took / due for part, (took, due) in times.items() if due >= _SHORTEST_SECONDS}
