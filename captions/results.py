@@ -76,10 +76,7 @@ def score_results(
 
 def _read(path: str, settings: DataSettings, files: Files) -> tuple[list[_Result], list[str]]:
     """The results, and the ids of those that have an error in place of a caption."""
-    info = files.stat(path)
-    if info is None:
-        raise InputError(f"There is no file {path}.")
-    document = Document(info, files, settings)
+    document = Document.at(path, files, settings)
     rows = [value for _, value in document.values()] if document.is_json() else []
     rows = rows[0] if len(rows) == 1 and isinstance(rows[0], list) else rows
     for note in document.notes:

@@ -6,6 +6,7 @@ ends the search. The sequence depends only on how many captions there are, so it
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -48,11 +49,8 @@ def eval_needed(precision: float, wrong: int = 0) -> int:
 
 @cache
 def photos_needed(precision: float, wrong: int = 0) -> int:
-    low, high = wrong, math.ceil(3 * (wrong + 1) / (1 - precision)) + 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if is_certified(middle, wrong, precision) else (middle, high)
-    return high
+    counts = range(math.ceil(3 * (wrong + 1) / (1 - precision)) + 1)
+    return bisect_left(counts, True, key=lambda photos: is_certified(photos, wrong, precision))
 
 
 def best_precision(photos: int) -> float:

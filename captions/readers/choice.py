@@ -54,10 +54,8 @@ class Candidates:
         self._documents = [
             Document(info, source.files, source.settings, resolver) for info in source.annotations
         ]
-        beside = {}
-        for path in () if source.file else resolver.real:  # a.txt or a.jpg.txt
-            name = source.relative(path).lower()
-            beside[os.path.splitext(name)[0]] = beside[name] = path
+        photos = {source.relative(path).lower(): path for path in resolver.real if not source.file}
+        beside = {start: photos[name] for name in photos for start in texts.sidecar_names(name, "")}
         for document in self._documents:
             name = source.relative(document.path)
             if suffix(name) in (*texts.SUFFIXES, ".json"):
@@ -160,7 +158,7 @@ class Candidates:
         for done, info in enumerate(source.photos, 1):
             progress.advance("Reading photos' metadata", done, len(source.photos))
             name = source.relative(info.path).lower()
-            beside = [sidecars[each] for each in metadata.sidecar_names(name) if each in sidecars]
+            beside = [sidecars[n] for n in texts.sidecar_names(name, ".xmp") if n in sidecars]
             # a.xmp belongs to both a.heic and a.jpg.
             beside = [copy(each) if each.photo else each for each in beside]
             photo = Document(info, source.files, source.settings)

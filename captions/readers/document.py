@@ -82,6 +82,12 @@ class Document:
         """The photo beside it with the same name, if there is one."""
         self.notes: list[Note] = []
 
+    @classmethod
+    def at(cls, path: str, files: Files, settings: DataSettings) -> "Document":
+        if not (info := files.stat(path)):
+            raise InputError(f"There is no file {path}.")
+        return cls(info, files, settings)
+
     def is_photo(self, name: str) -> bool:
         """Whether a name leads to a photo. It tells which column holds them."""
         if not self._resolver or (self.base64 and not self._resolver.real):

@@ -6,12 +6,11 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from captions.errors import InputError
-from captions.readers.mappings.values import Written
 from showtell.inference.items import Item, by_row
 from trainer.request import Row
 
@@ -55,47 +54,34 @@ def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> b
     """A table of `ours`, which all have the same columns, each after its item's own cells."""
     if items:
         ours, items = _one_for_each_row(ours, items)
-    rows = [item.row for item in items] or [Written([], [])] * len(ours)
-    taken = {name.strip().lower() for names in _headers(rows) for name in names}
-    names = [_unused(name, taken) for name in (ours[0] if ours else ())]
-    added = [list(cells.values()) for cells in ours]
+    taken = {name.strip().lower() for name, _ in _own_columns(items)}
+    ours = [{_unused(name, taken): cell for name, cell in cells.items()} for cells in ours]
     if ending == ".xlsx" and (book := workbook_of(items)):
         from showtell.inference.workbooks import editing
 
-        return editing.extended(book, names, rows, added)
-    return written(ending, as_shown(items) if ending == ".csv" and items else rows, names, added)
+        return editing.extended(book, [item.row for item in items], ours)
+    return written(ending, items, ours)
 
 
-def written(
-    ending: str, rows: Sequence[Written], names: Sequence[str], added: Sequence[Sequence[Any]]
-) -> bytes:
-    """A new table of `rows`, with the columns `names` after theirs."""
-    theirs = [dict(zip(_columns(row.names), row.cells, strict=False)) for row in rows]
-    columns = [*{c: None for each in _headers(rows) for c in _columns(each)}]
+def written(ending: str, items: Sequence[Item], ours: Sequence[Cells]) -> bytes:
+    """A new table of the items' rows. Each of `ours` replaces the cell of its name, or is added."""
+    rows = list(_own_cells(ending, items)) or [{} for _ in ours]
+    for row, new in zip(rows, ours, strict=True):
+        for name, cell in new.items():
+            row[name, 0] = _for_csv(cell) if ending == ".csv" else cell
+    columns = list(dict.fromkeys([*_own_columns(items), *((n, 0) for new in ours for n in new)]))
     if ending in (".json", ".jsonl"):
         keys = {column: _key(column, columns) for column in columns}
-        objects = [
-            {keys[column]: _value(cell) for column, cell in own.items()}
-            | dict(zip(names, more, strict=True))
-            for own, more in zip(theirs, added, strict=True)
-        ]
-        return _utf_8(_json(objects, ending))
-    header = [*(name for name, _ in columns), *names]
+        return _utf_8(_json([{keys[c]: cell for c, cell in row.items()} for row in rows], ending))
+    header, cells = [name for name, _ in columns], [list(map(row.get, columns)) for row in rows]
     if ending == ".xlsx":
         from showtell.inference.workbooks import package
 
-        cells = [[_value(own.get(column), flat=True) for column in columns] for own in theirs]
-        return package.new([header, *([*a, *b] for a, b in zip(cells, added, strict=True))])
+        return package.new([header, *cells])
+    text, delimiters = io.StringIO(), {item.row.delimiter for item in items} or {""}
     # Where Excel saves with semicolons, it opens only those.
-    delimiter = ";" if {row.delimiter for row in rows} == {";"} else ","
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter=delimiter)
-    writer.writerow(header if all(row.delimiter for row in rows) else map(as_text, header))
-    for row, own, more in zip(rows, theirs, added, strict=True):
-        values = [_value(own.get(column), flat=True) for column in columns]
-        # With three decimals, an Excel that expects a decimal comma would read thousands.
-        more = [f"{cell:.4f}" if isinstance(cell, float) else as_text(cell) for cell in more]
-        writer.writerow([*(values if row.delimiter else map(as_text, values)), *more])
+    writer = csv.writer(text, delimiter=";" if delimiters == {";"} else ",")
+    writer.writerows([header if all(delimiters) else map(as_text, header), *cells])
     return _utf_8("\ufeff" + text.getvalue())  # without the mark, Excel misreads accents
 
 
@@ -103,27 +89,6 @@ def workbook_of(items: Sequence[Item]) -> str | None:
     """The workbook that all of these items come from, if there is one."""
     is_one = len({item.table for item in items}) == 1
     return items[0].table if is_one and items[0].row.sheet else None
-
-
-def as_shown(items: Sequence[Item]) -> list[Written]:
-    """The items' rows for a CSV, with a workbook's numbers and dates as its sheets show them."""
-    from showtell.inference.workbooks.formats import Formats, Shown
-
-    formats = {book: Formats(book) for book in {item.table for item in items if item.row.sheet}}
-
-    def safe(cell: Any) -> Any:  # a negative number is no formula
-        return cell if isinstance(cell, Shown) and _SIGNED.fullmatch(cell) else as_text(cell)
-
-    return [
-        item.row._replace(
-            names=list(map(as_text, item.row.names)),
-            cells=list(map(safe, formats[item.table].shown(item.row))),
-            delimiter=",",
-        )
-        if item.row.sheet
-        else item.row
-        for item in items
-    ]
 
 
 def as_text(cell: Any) -> Any:
@@ -157,8 +122,34 @@ def _one_for_each_row(
     return merged, [items[row[0]] for row in rows]
 
 
-def _headers(rows: Sequence[Written]) -> list[tuple[str, ...]]:
-    return list(dict.fromkeys(tuple(row.names) for row in rows))
+def _own_cells(ending: str, items: Sequence[Item]) -> Iterator[dict[Column, Any]]:
+    """A CSV gets a workbook's numbers and dates as its sheets show them."""
+    formats = {}
+    for item in items:
+        row = item.row
+        cells = [_value(cell, flat=ending in (".csv", ".xlsx")) for cell in row.cells]
+        if ending == ".csv" and row.sheet:
+            from showtell.inference.workbooks.formats import Formats
+
+            if item.table not in formats:
+                formats[item.table] = Formats(item.table)
+            cells = [  # a negative number is no formula
+                text if not isinstance(cell, str) and _SIGNED.fullmatch(text) else as_text(text)
+                for cell, text in zip(row.cells, formats[item.table].shown(row), strict=True)
+            ]
+        elif ending == ".csv" and not row.delimiter:  # the user's own CSV stays as it is
+            cells = list(map(as_text, cells))
+        yield dict(zip(_columns(row.names), cells, strict=False))
+
+
+def _for_csv(cell: Any) -> Any:
+    """With three decimals, an Excel that expects a decimal comma would read thousands."""
+    return f"{cell:.4f}" if isinstance(cell, float) else as_text(cell)
+
+
+def _own_columns(items: Sequence[Item]) -> list[Column]:
+    headers = dict.fromkeys(tuple(item.row.names) for item in items)
+    return [column for names in headers for column in _columns(names)]
 
 
 def _columns(names: Sequence[str]) -> list[Column]:
@@ -180,7 +171,7 @@ def _key(column: Column, columns: Sequence[Column]) -> str:
     return _key((key, 1), columns) if before and (key, 0) in columns else key
 
 
-def _value(cell: Any, flat: bool = False) -> Any:
+def _value(cell: Any, flat: bool) -> Any:
     if isinstance(cell, float) and cell != cell:
         return None
     if isinstance(cell, float) and cell.is_integer():  # a workbook has no other kind of number

@@ -1,8 +1,7 @@
 """The caption that a photo tool keeps in a photo's XMP, IPTC or EXIF, or in an XMP sidecar."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
@@ -36,7 +35,12 @@ _COLUMNS = {
     "alt_text": ("alt_text",),
     "title": ("title",),
 }
-_IPTC_CAPTION = (2, 120)
+_CAPTIONS = ("description", "alt_text")  # the columns that are read, unless one is named
+_OLDER = {  # each field's key in `stored_in`, and the encoding in which Pillow has read its bytes
+    "iptc": ((2, 120), None),
+    "exif": (ExifTags.Base.ImageDescription, "latin-1"),
+    "png": ("Description", "utf-8"),
+}
 _MOST_ALT_TEXT = 250  # characters, by IPTC's standard
 # What cameras write by themselves. The short words are phones' shooting modes. They are listed,
 # because a person's caption can be a single word too.
@@ -61,7 +65,7 @@ class Described(NamedTuple):
         marks = (each["ours"] for each in self.files if "ours" in each)
         return any(text in (mark, as_alt_text(mark)) for mark in marks)
 
-    def by_people(self, columns: Sequence[str] = ("description", "alt_text")) -> list[str]:
+    def by_people(self, columns: Sequence[str] = _CAPTIONS) -> list[str]:
         """A person's text for each of these columns that has one, from the first file with any."""
         for fields in self.files:
             texts = (self._by_a_person(fields, column) for column in columns)
@@ -86,10 +90,7 @@ def read(photo: Document, sidecars: Sequence[Document]) -> Table | None:
         raise InputError(
             f"In photos' metadata, data.caption_column is one of {', '.join(_COLUMNS)}."
         )
-    columns, files = (
-        [wanted] if wanted else ["description", "alt_text"],
-        list(map(beside, sidecars)),
-    )
+    columns, files = [wanted] if wanted else _CAPTIONS, list(map(beside, sidecars))
     if not Described(files).by_people(columns):  # only then must the photo be opened
         files.append(inside(photo))
     texts: Sequence[str | Marked] = Described(files).by_people(columns)
@@ -100,11 +101,6 @@ def read(photo: Document, sidecars: Sequence[Document]) -> Table | None:
         marks = (each for each in files if "ours" in each)
         texts = [Marked(m["ours"], DRAFT if m.get("source") == PERSON else MODEL) for m in marks]
     return Table("metadata", PAIR, [(document.path, {"caption": texts[0]})]) if texts else None
-
-
-def sidecar_names(photo: str) -> tuple[str, str]:
-    """darktable and digiKam keep the photo's ending in the name, and Lightroom does not."""
-    return f"{photo}.xmp", f"{os.path.splitext(photo)[0]}.xmp"
 
 
 def as_alt_text(caption: str) -> str:
@@ -122,23 +118,34 @@ def beside(sidecar: Document, strict: bool = False) -> dict[str, str]:
 
 
 def inside(photo: Document) -> dict[str, str]:
-    """Damage to one of the standards leaves the others to be read."""
-    xmp: dict[str, str] = {}
-    older: dict[str, Any] = {}
+    stored, fields = stored_in(photo, [ExifTags.Base.ImageDescription]), {}
+    with unless_damaged():
+        fields = in_xmp(stored["xmp"])
+    for name, (key, encoding) in _OLDER.items():
+        with unless_damaged():
+            data = stored[key].encode(encoding) if encoding else stored[key]
+            if data := data.partition(b"\0")[0].strip():
+                fields[name] = photo.decode(data, photo.path)
+    return fields
+
+
+def stored_in(photo: Document, exif_tags: Iterable[int] = ()) -> dict[object, Any]:
+    """A photo's metadata, as Pillow gives it: by IPTC dataset, by EXIF tag, or by name.
+
+    Damage to one of the standards leaves the others to be read.
+    """
+    stored: dict[Any, Any] = {}
     with unless_damaged(), photo.files.open(photo.path) as file:
         image = Image.open(file, formats=FORMATS)
         with unless_damaged():
-            older["iptc"] = (IptcImagePlugin.getiptcinfo(image) or {})[_IPTC_CAPTION]
-        if image.width * image.height <= MAX_PIXELS:  # a PNG is decoded to reach its end
-            with unless_damaged():  # Pillow takes its bytes for Latin-1
-                older["exif"] = image.getexif()[ExifTags.Base.ImageDescription].encode("latin-1")
-        with unless_damaged():
-            older["png"] = image.info["Description"].encode()
-        xmp = in_xmp(image.info["xmp"].rstrip(b"\0"))
-    for name, data in older.items():
-        if isinstance(data, bytes) and (data := data.partition(b"\0")[0].strip()):
-            xmp[name] = photo.decode(data, photo.path)
-    return xmp
+            stored |= IptcImagePlugin.getiptcinfo(image) or {}
+        # Only within the limit, because a PNG is decoded to reach its end.
+        for tag in exif_tags if image.width * image.height <= MAX_PIXELS else ():
+            with unless_damaged():
+                stored[tag] = image.getexif()[tag]
+        stored |= image.info
+        stored["xmp"] = image.info["xmp"].rstrip(b"\0")
+    return stored
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -30,6 +31,11 @@ class Mark(NamedTuple):
     name: str
     digests: list[str]  # of its lines
     source: str  # "model", or "person" if a verdict gave the first line
+
+
+def sidecar_names(photo: str, *endings: str) -> list[str]:
+    """darktable and digiKam keep the photo's ending in the name, and Lightroom does not."""
+    return [start + ending for start in (photo, os.path.splitext(photo)[0]) for ending in endings]
 
 
 def read(document: Document, name: str) -> Table:

@@ -6,10 +6,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from PIL import Image, IptcImagePlugin
-
 from captions.errors import InputError
-from captions.image_formats import FORMATS
 from captions.readers.containers import metadata
 from captions.storage import atomic
 from showtell.inference.sidecars.writer import document
@@ -64,6 +61,5 @@ def write(photo: Path, changes: Mapping[str, str]) -> None:
 
 
 def _fits_iptc(photo: Path, text: str) -> bool:
-    with Image.open(photo, formats=FORMATS) as image:
-        is_unicode = (IptcImagePlugin.getiptcinfo(image) or {}).get(_IPTC_CHARSET) == _UTF_8
+    is_unicode = metadata.stored_in(document(photo)).get(_IPTC_CHARSET) == _UTF_8
     return (is_unicode or text.isascii()) and len(text.encode()) <= _MOST_IPTC_BYTES

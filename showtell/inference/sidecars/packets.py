@@ -5,10 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from lxml import etree
-from PIL import ExifTags, Image, IptcImagePlugin
+from PIL import ExifTags
 
-from captions.image_formats import FORMATS
-from captions.readers.containers.metadata import LANGUAGE, RDF, XMP_FIELDS, unless_damaged
+from captions.readers.containers.metadata import (
+    LANGUAGE,
+    RDF,
+    XMP_FIELDS,
+    stored_in,
+    unless_damaged,
+)
+from captions.readers.document import Document
+from captions.readers.mappings.values import as_list
 
 _DC, _XMP = "{http://purl.org/dc/elements/1.1/}", "{http://ns.adobe.com/xap/1.0/}"
 _PHOTOSHOP = "{http://ns.adobe.com/photoshop/1.0/}"
@@ -38,22 +45,17 @@ _OLDER = (
 _NOT_COPIED = ("darktable.sf.net", "ns.adobe.com/camera-raw-settings", "ns.adobe.com/xmp/note")
 
 
-def of_photo(photo: str) -> bytes:
+def of_photo(photo: Document) -> bytes:
     """A sidecar with the photo's own metadata, since darktable ignores that once there is one."""
-    root, iptc, exif = _parsed(_EMPTY), dict[Any, Any](), dict[Any, Any]()
-    with unless_damaged(), Image.open(photo, formats=FORMATS) as image:
-        with unless_damaged():
-            iptc.update(IptcImagePlugin.getiptcinfo(image) or {})
-        with unless_damaged():
-            exif = dict(image.getexif())
-        own = next(_parsed(image.info["xmp"].rstrip(b"\0")).iter(f"{RDF}RDF"))
-        root.replace(root[0], own)
-    rdf = root[0]
-    names = {name for about in rdf.iterfind("*") for name in (*about.attrib, *_tags(about))}
+    root, stored = _parsed(_EMPTY), stored_in(photo, [tag for *_, tag in _OLDER if tag])
+    with unless_damaged():
+        root.replace(root[0], next(_parsed(stored["xmp"]).iter(f"{RDF}RDF")))
+    rdf, names = root[0], _fields(root)
     for name in (name for name in names if any(each in name for each in _NOT_COPIED)):
         _remove(rdf, name)
     for name, kind, dataset, tag in _OLDER:
-        if name not in names and (texts := _texts(iptc.get((2, dataset)) or exif.get(tag), kind)):
+        older = stored.get((2, dataset)) or stored.get(tag, [])
+        if name not in names and (texts := _texts(as_list(older), kind)):
             _add(rdf, name, kind, texts)
     return etree.tostring(root, encoding="utf-8")
 
@@ -61,9 +63,7 @@ def of_photo(photo: str) -> bytes:
 def is_bare(sidecar: Path) -> bool:
     """Whether the file holds only what showtell writes, so that no other program keeps it."""
     root = _parsed(sidecar.read_bytes() or _EMPTY)
-    abouts = root.findall(f".//{RDF}RDF/*")
-    names = {name for about in abouts for name in (*about.attrib, *_tags(about))}
-    return not root.attrib and names <= {*XMP_FIELDS.values(), f"{RDF}about"}
+    return not root.attrib and _fields(root) <= {*XMP_FIELDS.values(), f"{RDF}about"}
 
 
 def changed(packet: bytes, changes: Mapping[str, str]) -> bytes:
@@ -82,10 +82,10 @@ def changed(packet: bytes, changes: Mapping[str, str]) -> bytes:
     return etree.tostring(root.getroottree(), encoding="utf-8") + b"\n"
 
 
-def _texts(value: Any, kind: str) -> list[str]:
-    """An IPTC or EXIF value as Pillow gives it."""
+def _texts(values: list[Any], kind: str) -> list[str]:
+    """The texts in an IPTC or EXIF field, as Pillow gives it."""
     texts = []
-    for each in value if isinstance(value, list) else [] if value is None else [value]:
+    for each in values:
         data = each if isinstance(each, bytes) else str(each).encode("latin-1", "replace")
         if kind == "Bag" and data.endswith(b"\0\0"):  # Windows' keywords
             texts += data.decode("utf-16-le", "replace").split(";")
@@ -98,8 +98,9 @@ def _texts(value: Any, kind: str) -> list[str]:
     return list(filter(None, printable))[: None if kind in ("Bag", "Seq") else 1]
 
 
-def _tags(about: Any) -> list[str]:
-    return [each.tag for each in about.iterfind("*")]
+def _fields(root: Any) -> set[str]:
+    abouts = root.findall(f".//{RDF}RDF/*")
+    return {name for a in abouts for name in (*a.attrib, *(each.tag for each in a.iterfind("*")))}
 
 
 def _remove(rdf: Any, tag: str) -> None:

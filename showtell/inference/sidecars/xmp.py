@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from captions.readers.containers import metadata
 from captions.readers.containers.metadata import DUPLICATES, Described, Fields
+from captions.readers.containers.texts import sidecar_names
 from showtell.inference.sidecars import exiftool, packets
 from showtell.inference.sidecars.writer import Writer, document, existing, outcome, real, replace
 from trainer.request import Row
@@ -41,7 +42,7 @@ class Xmp(Writer):
         return outcome(bool(caption), any(changed)) if found.is_free or any(changed) else "theirs"
 
     def _read(self, photo: str) -> _Photo:
-        paths = [path for name in metadata.sidecar_names(photo) for path in existing(name)]
+        paths = [path for name in sidecar_names(photo, ".xmp") for path in existing(name)]
         sidecars: dict[Path, Fields] = {
             path: metadata.beside(document(path), strict=True) for path in paths
         }
@@ -60,7 +61,7 @@ class Xmp(Writer):
         """The sidecar that the user's programs keep, or a new one, and any other that is ours."""
         first = next(iter(found.sidecars), None)
         if first is None or packets.is_bare(first):  # darktable does not read release 0.3's a.xmp
-            name = metadata.sidecar_names(photo)[0]
+            name = sidecar_names(photo, ".xmp")[0]
             [first] = existing(name) or [real(name)]
         ours = [path for path, fields in found.sidecars.items() if "ours" in fields]
         return list(dict.fromkeys([first, *ours]))
@@ -84,7 +85,7 @@ def _write(path: Path, photo: str, found: _Photo, caption: str, source: str) -> 
     is_new = path not in found.sidecars or not path.stat().st_size
     if is_new and not (caption and found.is_free):
         return False
-    packet = packets.of_photo(photo) if is_new else path.read_bytes()
+    packet = packets.of_photo(document(photo)) if is_new else path.read_bytes()
     if (changes := _changes(metadata.in_xmp(packet), found, caption, source)) or is_new:
         replace(path, packets.changed(packet, changes))
     return bool(changes) or is_new

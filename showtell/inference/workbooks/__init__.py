@@ -1,5 +1,6 @@
 """Writing xlsx files.
 
-Spreadsheet libraries save only the parts that they understand, and drop the values of formulas.
-So these modules edit a sheet's XML, and copy everything else.
+openpyxl writes new workbooks. It cannot save a copy of a user's own, because it drops the values
+of formulas, and parts that it does not know, such as shapes and slicers. So that copy is made by
+editing the XML of its sheets, and every other part is kept byte for byte.
 """

@@ -5,45 +5,25 @@ from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
-from captions.readers.mappings.values import Written
-from showtell.inference.workbooks.package import WORKBOOK, Package, Sheet
+from openpyxl.styles.numbers import BUILTIN_FORMATS
 
-# The formats that a file gives only by number. Those that follow the reader's locale are left out.
-_BUILT_IN = {
-    1: "0",
-    2: "0.00",
-    3: "#,##0",
-    4: "#,##0.00",
-    9: "0%",
-    10: "0.00%",
-    11: "0.00E+00",
-    15: "d-mmm-yy",
-    16: "d-mmm",
-    17: "mmm-yy",
-    18: "h:mm AM/PM",
-    19: "h:mm:ss AM/PM",
-    20: "h:mm",
-    21: "h:mm:ss",
-    45: "mm:ss",
-    46: "[h]:mm:ss",
-    **dict.fromkeys((37, 38), "#,##0;(#,##0)"),
-    **dict.fromkeys((39, 40), "#,##0.00;(#,##0.00)"),
-}
+from captions.readers.mappings.values import Written
+from showtell.inference.workbooks.package import WORKBOOK, Package
+
+# A file gives some formats only by number. Most of those left out follow the reader's locale.
+_LEFT_OUT = (0, 5, 6, 7, 8, 14, 22, 41, 42, 43, 44, 47)
+_BUILT_IN = {n: code for n, code in BUILTIN_FORMATS.items() if n not in _LEFT_OUT}
 _TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*]|general|AM/PM|E[+-]|([ymdhs])\1*|.', re.I | re.S)
 _DIGITS = ("0", "#", "?")
 _DATE_PARTS = {"yy": "%y", "yyyy": "%Y", "mmm": "%b", "mmmm": "%B", "ddd": "%a", "dddd": "%A"}
 _ROUNDING = Context(prec=400, rounding=ROUND_HALF_UP)
 
 
-class Shown(str):
-    """The text of a cell that holds no text."""
-
-
 class Formats:
     """The number format of each cell of a workbook."""
 
     def __init__(self, path: str) -> None:
-        self._package, self._sheets, self._codes = Package.open(path), dict[str, Sheet](), {}
+        self._package, self._codes = Package(path), {}
         for part in self._package.links(WORKBOOK, "styles").values():
             styles = self._package[part]
             own = styles.iterfind("{*}numFmts/{*}numFmt")
@@ -52,12 +32,10 @@ class Formats:
                 self._codes[str(number)] = codes.get(int(style.get("numFmtId", 0)), "")
 
     def shown(self, row: Written) -> list[str]:
-        if row.sheet not in self._sheets:
-            self._sheets[row.sheet] = Sheet(self._package[self._package.sheet(row.sheet)[1]])
-        cells = self._sheets[row.sheet].cells[row.line]
+        cells = self._package.sheet(row.sheet).cells[row.line]
         codes = {column: self._codes.get(cell.get("s", "0"), "") for column, cell in cells.items()}
         return [
-            value if isinstance(value, str) else Shown(formatted(value, codes.get(column, "")))
+            value if isinstance(value, str) else formatted(value, codes.get(column, ""))
             for column, value in enumerate(row.cells, 1)
         ]
 

@@ -94,7 +94,7 @@ def test_our_columns_join_a_filter_and_the_printed_area_and_are_not_hidden(tmp_p
         ROWS,
         (SHEET, "</worksheet>", '<autoFilter ref="A1:B3"/>'),
         (SHEET, "<sheetData>", '<cols><col min="3" max="16384" width="0" hidden="1"/></cols>'),
-        (BOOK, "</workbook>", f"<definedNames>{names}</definedNames>"),
+        (BOOK, "<calcPr", f"<definedNames>{names}</definedNames>"),
     )
     parts = parts_of(captioned(tmp_path, data))
     assert '<autoFilter ref="A1:G3"/>' in parts[SHEET]
@@ -109,6 +109,20 @@ def test_our_columns_join_a_filter_and_the_printed_area_and_are_not_hidden(tmp_p
 def test_a_wide_title_leaves_no_gap_at_which_a_sort_would_stop(tmp_path):
     found = cells_of(".xlsx", captioned(tmp_path, book([["Spring", *[""] * 7, 2024], [], *ROWS])))
     assert found[2][:7] == [*ROWS[0], *OURS]
+
+
+def test_every_other_part_of_a_workbook_is_copied_as_it_was(tmp_path):
+    data = book(ROWS, more={"xl/slicers/slicer1.xml": "<slicers  unknown='to any library'/>"})
+    before, after = parts_of(data), parts_of(captioned(tmp_path, data))
+    edited = {name for name in before if before[name] != after[name]}
+    assert SHEET in edited and edited <= {SHEET, BOOK, BOOK_LINKS, TYPES}
+
+
+def test_a_new_workbook_holds_text_as_text_and_refuses_what_it_would_cut():
+    cells = ["=1+1", "#N/A", "007", " a\x07b\r", "_x000A_", 10**15, 0, True]
+    assert cells_of(".xlsx", package.new([cells])) == [[*cells[:5], str(10**15), 0, True]]
+    with pytest.raises(InputError, match="Cell B1 would be longer"):
+        package.new([["a", "x" * 32_768]])
 
 
 def test_an_xlsm_loses_its_macros(tmp_path):
@@ -130,10 +144,8 @@ def test_a_csv_has_the_values_that_the_sheet_shows(tmp_path):
         '<cellXfs><xf numFmtId="0"/><xf numFmtId="164"/><xf numFmtId="2"/><xf numFmtId="14"/>'
         "</cellXfs></styleSheet>"
     )
-    link = f'<Relationship Id="s" Type="{LINKS}/styles" Target="styles.xml"/>'
     data = book(
         [["image", *"bcdef"], ["1.png", 12345678905, -19.9 * 1.19, 45000, 0.1 + 0.2, "=1"]],
-        (BOOK_LINKS, "</Relationships>", link),
         *((SHEET, f'r="{column}2"', f's="{n}" ') for n, column in enumerate("BCD", 1)),
         more={"xl/styles.xml": styles},
     )
