@@ -20,7 +20,8 @@ from captions.metrics import Scorer
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from components.gate import likelihood, predictions
-from components.gate.comparison import Gain, decide
+from components.gate.against_served import decide
+from components.gate.evidence import Gain
 from components.gate.held_out import HeldOut
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata

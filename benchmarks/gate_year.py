@@ -12,7 +12,8 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
-from components.gate.comparison import Gain, decide
+from components.gate.against_served import decide
+from components.gate.evidence import Gain
 from showtell.commands import terminal
 
 DAYS = 365

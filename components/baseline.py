@@ -1,5 +1,6 @@
 """BaselineCheck: before the expensive steps, does the served model load, and has the data moved?"""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,51 @@ from tfx.types import standard_artifacts
 from captions import progress
 from captions.errors import InputError
 from captions.storage import atomic
+from captions.text.vocabulary import unknown_rate
 from components.artifacts import layout
 from components.artifacts.encoded import CaptionShards
 from components.artifacts.serving import Serving
 from components.artifacts.types import Artifacts, DataDrift, folder, shards
 from components.base import Component
-from components.gate import drift
 from components.gate.predictions import is_usable
 from components.settings import ValidationSettings
 from trainer.stored import card
+
+
+def profile(
+    captions: CaptionShards, vocabulary: Iterable[str], keep_case: bool
+) -> dict[str, float]:
+    """The training split in three figures, as a model with this vocabulary sees it."""
+    train, counts = captions.summary["splits"]["train"], captions.word_counts(keep_case)
+    return {
+        "photos": train["images"],
+        "mean_length": sum(counts.values()) / train["captions"],
+        "unknown_rate": unknown_rate(counts, vocabulary),
+    }
+
+
+def compare(
+    then: dict[str, float], now: dict[str, float], limits: ValidationSettings
+) -> list[dict[str, Any]]:
+    """One entry per figure, with a sentence, and whether it passed its limit."""
+    unknown = now["unknown_rate"] - then["unknown_rate"]
+    length = abs(now["mean_length"] / then["mean_length"] - 1)
+    photos = 1 - now["photos"] / then["photos"]
+    changes = [
+        ("unknown_rate", "unknown words {:.1%} to {:.1%}", unknown, "max_unknown_rate_rise"),
+        ("mean_length", "caption length {:.1f} to {:.1f}", length, "max_length_change"),
+        ("photos", "training photos {:,} to {:,}", photos, "max_photo_drop"),
+    ]
+    entries = []
+    for name, wording, change, setting in changes:
+        limit = getattr(limits, setting)
+        exceeded = limit is not None and change > limit
+        sentence = wording.format(then[name], now[name])
+        if exceeded:
+            sentence += f", past validation.{setting} = {limit:g}"
+        figures = {"name": name, "served": then[name], "now": now[name]}
+        entries.append({**figures, "exceeded": exceeded, "sentence": sentence})
+    return entries
 
 
 class Executor(base_executor.BaseExecutor):
@@ -28,9 +65,9 @@ class Executor(base_executor.BaseExecutor):
         entries = []
         if served and is_usable(served, bool(properties["skip_broken"])):
             about, captions = card.read_card(served.path), CaptionShards(folder(inputs, "captions"))
-            now = drift.profile(captions, card.vocabulary(served.path), about.keep_case)
+            now = profile(captions, card.vocabulary(served.path), about.keep_case)
             limits = ValidationSettings.model_validate_json(properties["limits"])
-            entries = drift.compare(about.data, now, limits)
+            entries = compare(about.data, now, limits)
             changes = "; ".join(entry["sentence"] for entry in entries)
             if any(entry["exceeded"] for entry in entries):
                 raise InputError(f"The data has drifted from the served model's: {changes}.")

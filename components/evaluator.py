@@ -33,17 +33,19 @@ class Executor(JobExecutor):
                 GateSettings.model_validate_json(properties["gate"]),
                 Serving(Path(properties["serving"])),
                 Path(properties["predictions"]),
-                served_is_refuted=bool(properties["refuted"]),
             )
-            scores, judged = evaluation.scores(), evaluation.blessing()
-            details.save(evaluation, folder(outputs, "evaluation"))
+            evidence = evaluation.gather(served_is_refuted=bool(properties["refuted"]))
+            files = details.files(evaluation, evidence)
         finally:
             held.release()
-        atomic.write_json(folder(outputs, "evaluation") / layout.SCORES, scores)
+        for name, value in files.items():
+            atomic.write_json(folder(outputs, "evaluation") / name, value)
 
         blessing = folder(outputs, "blessing")
         cache = {name: properties[name] for name in ("question", "served", "refuted")}
-        atomic.write_json(blessing / layout.BLESSING, judged | {"scores": scores, "cache": cache})
+        judged = details.blessing(evaluation, evidence)
+        judged |= {"scores": files[layout.SCORES], "cache": cache}
+        atomic.write_json(blessing / layout.BLESSING, judged)
         # The standard form, which any TFX Pusher understands.
         (blessing / ("BLESSED" if judged["blessed"] else "NOT_BLESSED")).touch()
         outputs["blessing"][0].set_int_custom_property("blessed", int(judged["blessed"]))

@@ -11,10 +11,9 @@ from tfx.components.trainer.fn_args_utils import FnArgs
 from captions import progress
 from captions.storage import atomic
 from captions.text.vocabulary import count_words, unknown_rate, unknown_warning
-from components import training_job
+from components import baseline, training_job
 from components.artifacts import layout
 from components.artifacts.types import Artifacts
-from components.gate import drift
 from trainer.confidence.settings import ConfidenceSettings
 from trainer.data.records import Record
 from trainer.decoders.members import EnsembleSettings
@@ -69,7 +68,7 @@ def run_fn(args: FnArgs) -> None:
                 encoded.captions.summary["reviews"][n] for n in ("corrected", "accepted")
             ),
             "synthetic": encoded.captions.summary["synthetic"],
-            **drift.profile(encoded.captions, spec.words, spec.keep_case),
+            **baseline.profile(encoded.captions, spec.words, spec.keep_case),
         },
     }
     model = Path(args.serving_model_dir)

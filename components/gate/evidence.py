@@ -1,9 +1,12 @@
 """What the gate's checks are given, and what they give."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from functools import cached_property, partial
+from statistics import fmean, stdev
+from typing import Any, Literal, NamedTuple
 
 from captions.metrics import Scorer
 from components.settings import GateSettings
@@ -11,18 +14,62 @@ from trainer.stored.card import Calibration
 
 NAMES = {"bleu4": "BLEU-4", "cider": "CIDEr"}  # the metrics that a user can choose
 TITLES = {f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3)} | NAMES
+_NORMAL_95 = 1.96
 
 Figures = Mapping[str, Any]
 
 
+class Gain(NamedTuple):
+    """The candidate's gain over another model, with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, gains: Sequence[float], groups: Sequence[str] = ()) -> "Gain":
+        """Average the photos' gains. The photos of one group are first averaged into one gain."""
+        by_group = defaultdict(list)
+        for group, gain in zip(groups or range(len(gains)), gains, strict=True):
+            by_group[group].append(gain)
+        gains = list(map(fmean, by_group.values()))
+        half = _NORMAL_95 * stdev(gains) / math.sqrt(len(gains)) if gains[1:] else math.inf
+        return cls(fmean(gains), fmean(gains) - half, fmean(gains) + half)
+
+    @property
+    def standard_errors(self) -> float:
+        return self.mean / max((self.high - self.low) / (2 * _NORMAL_95), 1e-4)
+
+
 @dataclass(frozen=True)
 class ScoredModel:
-    """A model's captions for the photos that judge it, and their scores."""
+    """A model's captions for the photos that judge it."""
 
     captions: list[str]
-    scores: dict[str, float]
+    scorer: Scorer
     version: int | None = None  # None for the candidate
     facts: Sequence[int] = ()  # how many each caption states rightly, if there are any to state
+    choosing: "ScoredModel | None" = None  # the same model on the photos that choose
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        return self.scorer.score(self.captions)
+
+    @property
+    def in_close_calls(self) -> "ScoredModel":
+        """The photos that choose settle any difference that is within noise."""
+        return self.choosing or self
+
+    def against(self, other: "ScoredModel", who: str, metric: str) -> tuple[Gain, str, dict]:
+        """The gain over `other`: as an interval, in words, and as a finding's figures."""
+        score, theirs = self.scores[metric], other.scores[metric]
+        low, high = self.scorer.paired_interval(self.captions, other.captions, metric)
+        words = (
+            f"{TITLES[metric]} {score:.2f} against {theirs:.2f} for {who} is a gain of "
+            f"{score - theirs:+.2f} (95% interval {low:+.2f} to {high:+.2f})"
+        )
+        figures = {"metric": metric, "score": score, "baseline": theirs, "interval": [low, high]}
+        return Gain(score - theirs, low, high), words, figures | {"within_noise": low <= 0 <= high}
 
 
 class LeftOut(NamedTuple):
@@ -32,21 +79,19 @@ class LeftOut(NamedTuple):
     trained: str  # which model was trained on them, in words
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evidence:
     """What is None was not measured, and its check says nothing."""
 
     gate: GateSettings
-    scorer: Scorer
     candidate: ScoredModel
-    # The served model, preceded by the kept versions if the margin is negative.
+    # The served model, preceded by the best earlier one or, if the margin is negative, by all.
     baselines: Sequence[ScoredModel] = ()
-    # The same models on the photos that choose, which settle whatever is within noise.
-    choosing: "Evidence | None" = None
     # Over the served model: each choosing photo's gain in likelihood, or why that would mislead.
     likelihood: Sequence[float] | str = "it was not measured"
     more_data: int = 0  # photos and corrections that only the candidate learnt; negative if fewer
     corrections: tuple[int, int] | None = None  # those that it repeats, and those that were tried
+    references: int = 0
     few_references: int = 0  # under this many, CIDEr decides unless the user chose
     served_as: int | None = None  # the version that is this very model
     weights_served_as: int | None = None  # one that has its weights and writes its captions
@@ -62,12 +107,11 @@ class Evidence:
     vocabulary: tuple[int, float] | None = None  # its words, and the references' share outside them
     cut: tuple[int, float] | None = None  # the captions that hit the length limit, and that limit
     left_out: Sequence[LeftOut] = ()
-    references: int = 0
 
     @property
     def bleu(self) -> str:
         """The highest order that the references have."""
-        return f"bleu{self.scorer.highest_order}"
+        return f"bleu{self.candidate.scorer.highest_order}"
 
     @property
     def prefers_cider(self) -> bool:
@@ -82,53 +126,19 @@ class Evidence:
     def other_metric(self) -> str:
         return self.bleu if self.metric == "cider" else "cider"
 
+    def best_of(self, models: Iterable[ScoredModel]) -> ScoredModel:
+        """The first of those that score best on the photos that choose."""
+        return max(models, key=lambda model: model.in_close_calls.scores[self.metric])
+
     @property
     def best_baseline(self) -> ScoredModel:
-        """The one that scores best on the photos that choose."""
-        best = max(reversed(self.close_calls.baselines), key=lambda one: one.scores[self.metric])
-        return next(model for model in reversed(self.baselines) if model.version == best.version)
-
-    @property
-    def close_calls(self) -> "Evidence":
-        return self.choosing or self
-
-    @property
-    def best_version(self) -> int | None:
-        """None if it is the candidate."""
-        models = [self.close_calls.candidate, *self.close_calls.baselines]
-        return max(models, key=lambda model: model.scores[self.metric]).version
-
-    def against(self, other: ScoredModel, who: str, metric: str) -> tuple[str, dict[str, Any]]:
-        """The candidate's gain, in words and in figures."""
-        score, theirs = self.candidate.scores[metric], other.scores[metric]
-        low, high = self.scorer.paired_interval(self.candidate.captions, other.captions, metric)
-        words = (
-            f"{TITLES[metric]} {score:.2f} against {theirs:.2f} for {who} is a gain of "
-            f"{score - theirs:+.2f} (95% interval {low:+.2f} to {high:+.2f})"
-        )
-        figures = {"metric": metric, "score": score, "baseline": theirs, "interval": [low, high]}
-        return words, figures | {"within_noise": low <= 0 <= high}
-
-    def against_version(
-        self, other: ScoredModel, metric: str, is_close: bool = False
-    ) -> tuple[str, dict[str, Any]]:
-        """If the call `is_close`, the gain on the photos that choose."""
-        role = "the served model" if other is self.baselines[-1] else "the best kept model"
-        evidence, photos = self, "the same photos"
-        if is_close and self.choosing:
-            evidence = self.choosing
-            other = next(m for m in reversed(evidence.baselines) if m.version == other.version)
-            photos = f"the {len(other.captions):,} eval photos that choose between models"
-        who = f"{role} (version {other.version}) on {photos}"
-        words, figures = evidence.against(other, who, metric)
-        return words, figures | {"version": other.version}
+        return self.best_of(reversed(self.baselines))
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     passed: bool
     sentence: str
-    figures: dict[str, Any] = field(default_factory=dict)
+    figures: Figures = {}
 
 
 @dataclass(frozen=True)
@@ -142,24 +152,41 @@ class Tip:
     settings: dict[str, Any] = field(default_factory=dict)  # that differ from this run's
 
 
-class Check(ABC):
-    id: ClassVar[str]  # never changes
-    name: ClassVar[str]  # what it requires. Results before 0.3 have only this.
-    failure: ClassVar[str] = ""  # the report's heading, if it fails
-    explains_the_rest: ClassVar[bool] = False  # so that its advice comes first
-    is_always_shown: ClassVar[bool] = False  # even when it passes and could not have rejected
+@dataclass(frozen=True)
+class Check:
+    """A function that `@check` has described. Its name is the check's id, which never changes."""
 
-    def rejects(self, gate: GateSettings) -> bool:
-        """Otherwise, failing it is a warning."""
-        return True
+    judge: Callable[[Evidence], Iterator[Finding]]  # yields nothing where it does not apply
+    # What to try after a failure: tips, or a function of its figures and the run's settings.
+    advice: Sequence[Tip] | Callable[[Figures, Figures], Iterable[Tip]]
+    failure: str | Callable[[Figures], str] = ""  # the report's heading, if it fails
+    success: str = ""  # the heading if it passes, where that is not its name
+    named: str = ""  # what it requires, where its id does not say so
+    rejects: Callable[[GateSettings], bool] = lambda gate: True  # otherwise it only warns
+    explains_the_rest: bool = False  # so that its advice comes first
+    is_always_shown: bool = False  # even when it passes and could not have rejected
 
-    @abstractmethod
-    def judge(self, evidence: Evidence) -> Iterator[Finding]:
-        """Nothing, where it does not apply."""
+    @property
+    def id(self) -> str:
+        return self.judge.__name__
 
-    @abstractmethod
-    def advise(self, figures: Figures, settings: Figures) -> Iterator[Tip]:
-        """After a failure with these figures, in a run with these settings by dotted key."""
+    @property
+    def name(self) -> str:
+        """Results from before release 0.3 have only this."""
+        return self.named or self.id.replace("_", " ")
+
+    def advise(self, figures: Figures, settings: Figures) -> Iterable[Tip]:
+        return self.advice(figures, settings) if callable(self.advice) else self.advice
 
     def heading(self, passed: bool, figures: Figures) -> str:
-        return self.name[0].upper() + self.name[1:] if passed else self.failure
+        if passed:
+            return self.success or self.name[0].upper() + self.name[1:]
+        return self.failure(figures) if callable(self.failure) else self.failure
+
+
+def check(*fields: Any, **more: Any) -> Callable[[Callable], Check]:
+    """Decorates a function with the other fields of its Check."""
+    return lambda judge: Check(judge, *fields, **more)
+
+
+warning = partial(check, rejects=lambda gate: False)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from components.artifacts import layout
-from components.gate.against_served import KeepsThePromise
+from components.gate.against_served import keeps_the_promise
 from pipeline.config.settings import Config
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Step
@@ -80,7 +80,7 @@ def _outcome(
     reasons = [check["sentence"] for check in checks] + blessing["notes"] + blessing["warnings"]
     if was_pushed:
         return "pushed", reasons
-    if [check["id"] for check in checks if not check["passed"]] == [KeepsThePromise.id]:
+    if [check["id"] for check in checks if not check["passed"]] == [keeps_the_promise.id]:
         return audits.WAITING, [audits.waiting(audit), *reasons]
     if not blessing["blessed"]:
         return "rejected", reasons

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from components.artifacts.serving import Version
-from components.gate.checks import Floor, check_of
+from components.gate.checks import check_of, floor
 from components.gate.evidence import TITLES
 from pipeline.config.loading import flatten
 from pipeline.home import migration
@@ -43,7 +43,7 @@ def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str 
         if low <= 0 <= high:
             return f"{gap} is within noise: that score cannot tell which model is better."
         return f"{gap} is beyond noise: this model is {'better' if low > 0 else 'worse'}."
-    if check_of(check).id == Floor.id and not check["passed"] and metric in intervals:
+    if check_of(check) is floor and not check["passed"] and metric in intervals:
         is_near = figures["floor"] <= intervals[metric]["candidate"][1]
         return (
             f"The gap of {figures['score'] - figures['floor']:+.2f} {TITLES[metric]} to the floor "

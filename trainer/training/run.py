@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tensorflow.python.framework import ops
 
 from captions import progress
 from captions.errors import InputError
@@ -21,7 +22,6 @@ from trainer.hardware import devices
 from trainer.model.family import family
 from trainer.settings import AnyPhase, Phase, SearchSettings, TrainSettings
 from trainer.stored import migration
-from trainer.training import gradients
 from trainer.training.board import Board
 from trainer.training.checkpoints import History, PhaseFolder, Result
 from trainer.training.job import Job
@@ -173,9 +173,26 @@ def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
     limits = Limits.of(model, [caption[:-1] for caption in corpus.flat])  # without their ends
     most = job.settings.validation_photos
     validator = Validator(apart, job.eval, most, search, limits, job.spec.context)
-    with gradients.released(), closing(Board(job.logs if writes else None)) as board:
+    with _releasing_gradients(), closing(Board(job.logs if writes else None)) as board:
         board.settings(job)
         yield TrainingContext(job, model, corpus, features, validator, board, began)
+
+
+@contextmanager
+def _releasing_gradients() -> Iterator[None]:
+    """For work whose graphs are not differentiated again after it.
+
+    TensorFlow registers each use of a custom gradient for ever, which keeps its graph alive, and so
+    every weight that the graph reads. It has no public way to undo that.
+    """
+    registry = ops._gradient_registry._registry
+    before = set(registry)
+    try:
+        yield
+    finally:
+        for name in registry.keys() - before:
+            if name.startswith("CustomGradient"):
+                del registry[name]
 
 
 def _first_weights(context: TrainingContext) -> Result:

@@ -9,7 +9,8 @@ from scipy.special import expit, ndtri
 
 from captions.evidence import promise
 from captions.evidence.audit import KEPT_SHARE
-from components.gate.comparison import Gain, decide, holds_its_place
+from components.gate.against_served import decide, holds_its_place
+from components.gate.evidence import Gain
 from trainer.stored.card import Calibration, Promise
 
 DAYS, SHORT_BY = 365, 0.02

@@ -7,8 +7,14 @@ import pytest
 from captions.metrics import Scorer
 from captions.synthetic import draw_scene
 from components.gate import checks, likelihood
-from components.gate.comparison import Gain, decide
-from components.gate.evidence import Evidence, ScoredModel
+from components.gate.against_served import (
+    decide,
+    facts_hold,
+    keeps_the_promise,
+    no_worse_than_served,
+    other_metric,
+)
+from components.gate.evidence import Evidence, Gain, ScoredModel
 from components.settings import GateSettings
 from trainer.model.family import family
 from trainer.registry import PRETRAINED, SCRATCH
@@ -21,11 +27,11 @@ METRICS = pytest.mark.parametrize("metric", ["bleu4", "cider"])
 
 
 def scored(captions, version=None):
-    return ScoredModel(captions, SCORER.score(captions), version)
+    return ScoredModel(captions, SCORER, version)
 
 
-def findings(check, candidate, gate=None, scorer=SCORER, **evidence):
-    return list(check().judge(Evidence(gate or GateSettings(), scorer, candidate, **evidence)))
+def findings(check, candidate, gate=None, **evidence):
+    return list(check.judge(Evidence(gate or GateSettings(), candidate, **evidence)))
 
 
 def finding(*arguments, **evidence):
@@ -42,8 +48,8 @@ def test_the_floor_is_inclusive_and_follows_the_metric(metric):
     candidate = scored(wrong_for(20))
     score = candidate.scores[metric]
     at, above = (GateSettings(metric=metric, **{f"min_{metric}": score + n}) for n in (0, 0.01))
-    assert finding(checks.Floor, candidate, at).passed
-    check = finding(checks.Floor, candidate, above)
+    assert finding(checks.floor, candidate, at).passed
+    check = finding(checks.floor, candidate, above)
     assert not check.passed
     assert f"{score:.2f}" in check.sentence and f"gate.min_{metric}" in check.sentence
 
@@ -54,18 +60,18 @@ def test_the_floor_is_inclusive_and_follows_the_metric(metric):
 )
 def test_captions_must_depend_on_the_photo(metric, captions, passes):
     settings = GateSettings(metric=metric, min_lift=0)
-    assert finding(checks.DependsOnThePhoto, scored(captions), settings).passed is passes
+    assert finding(checks.depends_on_photo, scored(captions), settings).passed is passes
 
 
 def test_beating_every_permutation_is_not_enough_without_the_lift():
-    check = finding(checks.DependsOnThePhoto, scored(RIGHT), GateSettings(min_lift=50))
+    check = finding(checks.depends_on_photo, scored(RIGHT), GateSettings(min_lift=50))
     assert check.figures["score"] > check.figures["permuted_best"]
     assert not check.passed
 
 
 def test_one_photo_proves_nothing():
-    candidate = ScoredModel(RIGHT[:1], {"bleu4": 100})
-    assert not finding(checks.DependsOnThePhoto, candidate, scorer=Scorer(REFERENCES[:1])).passed
+    candidate = ScoredModel(RIGHT[:1], Scorer(REFERENCES[:1]))
+    assert not finding(checks.depends_on_photo, candidate).passed
 
 
 @METRICS
@@ -74,9 +80,7 @@ def test_one_photo_proves_nothing():
 )
 def test_the_candidate_must_be_no_worse_than_now(metric, mistakes, min_gain, passes):
     settings, served = GateSettings(metric=metric, min_gain=min_gain), scored(wrong_for(5), 7)
-    check = finding(
-        checks.NoWorseThanNow, scored(wrong_for(mistakes)), settings, baselines=[served]
-    )
+    check = finding(no_worse_than_served, scored(wrong_for(mistakes)), settings, baselines=[served])
     assert check.passed is passes
     low, high = check.figures["interval"]
     assert low <= check.figures["score"] - check.figures["baseline"] <= high
@@ -119,15 +123,15 @@ def test_a_score_within_noise_leaves_it_to_finer_evidence_unless_the_user_chose(
     evidence, passes, says
 ):
     served = [scored(wrong_for(5), 1)]
-    check = finding(checks.NoWorseThanNow, scored(wrong_for(6)), baselines=served, **evidence)
+    check = finding(no_worse_than_served, scored(wrong_for(6)), baselines=served, **evidence)
     assert check.passed is passes and says in check.sentence
 
 
 def test_small_losses_cannot_add_up():
     best, served, candidate = scored(RIGHT, 1), scored(wrong_for(11), 2), scored(wrong_for(12))
     likely = {"likelihood": [1, 2] * 30}
-    assert finding(checks.NoWorseThanNow, candidate, baselines=[served], **likely).passed
-    check = finding(checks.NoWorseThanNow, candidate, baselines=[best, served], **likely)
+    assert finding(no_worse_than_served, candidate, baselines=[served], **likely).passed
+    check = finding(no_worse_than_served, candidate, baselines=[best, served], **likely)
     assert (check.passed, check.figures["version"]) == (False, 1)
 
 
@@ -161,8 +165,8 @@ def test_likelihood_is_not_used_where_it_would_mislead(served, is_cut, why):
 def test_a_clear_fall_in_facts_rejects(lost, passes):
     served = replace(scored(RIGHT, 1), facts=[3] * 60)
     candidate = replace(scored(RIGHT), facts=[2] * lost + [3] * (60 - lost))
-    assert finding(checks.FactsHold, candidate, baselines=[served]).passed is passes
-    assert findings(checks.FactsHold, scored(RIGHT), baselines=[scored(RIGHT, 1)]) == []
+    assert finding(facts_hold, candidate, baselines=[served]).passed is passes
+    assert findings(facts_hold, scored(RIGHT), baselines=[scored(RIGHT, 1)]) == []
 
 
 def calibrated(share, precision=0.9, photos=30, **fields):
@@ -189,7 +193,7 @@ AUDITED = calibrated(0.4, needs_verdicts=True)
 )
 def test_when_a_candidate_that_would_publish_clearly_less_waits(candidate, served, gate, passes):
     evidence = {"calibration": candidate, "served_calibration": served}
-    check = finding(checks.KeepsThePromise, scored(RIGHT), GateSettings(**gate), **evidence)
+    check = finding(keeps_the_promise, scored(RIGHT), GateSettings(**gate), **evidence)
     assert check.passed is passes and "served model publishes 40%" in check.sentence
 
 
@@ -201,11 +205,9 @@ def test_when_a_candidate_that_would_publish_clearly_less_waits(candidate, serve
 def test_the_photos_that_choose_settle_all_but_a_clear_difference(
     gate, mistakes, choosing_mistakes, passes
 ):
-    choosing = Evidence(
-        gate, SCORER, scored(wrong_for(choosing_mistakes)), [scored(wrong_for(5), 1)]
-    )
-    evidence = {"baselines": [scored(wrong_for(15), 1)], "choosing": choosing}
-    check = finding(checks.NoWorseThanNow, scored(wrong_for(mistakes)), gate, **evidence)
+    candidate = replace(scored(wrong_for(mistakes)), choosing=scored(wrong_for(choosing_mistakes)))
+    served = replace(scored(wrong_for(15), 1), choosing=scored(wrong_for(5)))
+    check = finding(no_worse_than_served, candidate, gate, baselines=[served])
     assert check.passed is passes
 
 
@@ -224,7 +226,7 @@ def test_more_views_of_the_same_products_narrow_no_interval(metric):
 
 @pytest.mark.parametrize("shuffled, passes", [(wrong_for(30), True), (RIGHT, False)])
 def test_context_alone_does_not_pass_for_looking_at_the_photo(shuffled, passes):
-    check = finding(checks.DependsOnThePhoto, scored(RIGHT), shuffled_photos=scored(shuffled))
+    check = finding(checks.depends_on_photo, scored(RIGHT), shuffled_photos=scored(shuffled))
     assert check.passed is passes and "shuffled photos" in check.sentence
 
 
@@ -233,8 +235,8 @@ def test_context_alone_does_not_pass_for_looking_at_the_photo(shuffled, passes):
 )
 def test_likelihood_shows_the_photos_part_where_a_score_leaves_doubt(wrong, gains, passes):
     shuffled = {"shuffled_photos": scored(wrong_for(wrong))}
-    assert not finding(checks.DependsOnThePhoto, scored(RIGHT), **shuffled).passed
-    check = finding(checks.DependsOnThePhoto, scored(RIGHT), **shuffled, photo_likelihood=gains)
+    assert not finding(checks.depends_on_photo, scored(RIGHT), **shuffled).passed
+    check = finding(checks.depends_on_photo, scored(RIGHT), **shuffled, photo_likelihood=gains)
     assert check.passed is passes and "log probability" in check.sentence
 
 
@@ -242,8 +244,8 @@ def test_a_negative_margin_counts_from_the_best_kept_version():
     best, served, candidate = scored(RIGHT, 1), scored(wrong_for(4), 2), scored(wrong_for(8))
     step = candidate.scores["bleu4"] - served.scores["bleu4"]
     settings = GateSettings(min_gain=step - 0.1)
-    assert finding(checks.NoWorseThanNow, candidate, settings, baselines=[served]).passed
-    check = finding(checks.NoWorseThanNow, candidate, settings, baselines=[best, served])
+    assert finding(no_worse_than_served, candidate, settings, baselines=[served]).passed
+    check = finding(no_worse_than_served, candidate, settings, baselines=[best, served])
     assert (check.passed, check.figures["version"]) == (False, 1)
 
 
@@ -251,20 +253,23 @@ def test_a_negative_margin_counts_from_the_best_kept_version():
 def test_the_signature_must_repeat_what_was_scored(differing, passes):
     assert (
         finding(
-            checks.ServesWhatWasScored, scored(RIGHT), from_photos=wrong_for(differing)[:16]
+            checks.serves_what_was_scored, scored(RIGHT), from_photos=wrong_for(differing)[:16]
         ).passed
         is passes
     )
 
 
 def test_few_photos_bring_a_warning():
-    few, enough = (finding(checks.EnoughPhotos, ScoredModel([""] * n, {})) for n in (199, 200))
+    few, enough = (finding(checks.enough_photos, ScoredModel([""] * n, SCORER)) for n in (199, 200))
     assert "199" in few.sentence and (few.passed, enough.passed) == (False, True)
 
 
 def test_one_cut_caption_in_hundreds_brings_no_advice_to_allow_longer_ones():
-    many = ScoredModel([""] * 486, {})
-    assert [finding(checks.RoomToFinish, many, cut=(n, 20)).passed for n in (1, 5)] == [True, False]
+    many = ScoredModel([""] * 486, SCORER)
+    assert [finding(checks.room_to_finish, many, cut=(n, 20)).passed for n in (1, 5)] == [
+        True,
+        False,
+    ]
 
 
 def test_every_check_has_an_id_of_its_own_and_is_found_in_any_releases_result():
@@ -288,32 +293,33 @@ def test_cider_decides_for_a_pretrained_model_on_few_references(
 ):
     few = family(PRETRAINED if pretrained else SCRATCH).few_references
     evidence = Evidence(
-        GateSettings(**given), SCORER, scored(RIGHT), few_references=few, references=references
+        GateSettings(**given), scored(RIGHT), few_references=few, references=references
     )
-    (floor,) = checks.Floor().judge(evidence)
+    (floor,) = checks.floor.judge(evidence)
     assert evidence.metric == metric
     assert ("CIDEr decides, because" in floor.sentence) == (metric == "cider")
 
 
 def test_a_floor_that_the_user_set_for_bleu_holds_when_cider_is_chosen():
     gate, few = GateSettings(min_bleu4=101), {"few_references": 1000, "references": 50}
-    assert finding(checks.Floor, scored(RIGHT), gate, **few).passed
-    assert not finding(checks.BleuFloor, scored(RIGHT), gate, **few).passed
-    assert findings(checks.BleuFloor, scored(RIGHT), **few) == []
+    assert finding(checks.floor, scored(RIGHT), gate, **few).passed
+    assert not finding(checks.bleu_floor, scored(RIGHT), gate, **few).passed
+    assert findings(checks.bleu_floor, scored(RIGHT), **few) == []
 
 
 @pytest.mark.parametrize("mistakes, passes", [(4, True), (5, True), (6, False)])
 def test_a_first_model_must_not_score_below_the_untuned_one(mistakes, passes):
     candidate, untuned = scored(wrong_for(mistakes)), scored(wrong_for(5))
     settings = GateSettings(min_gain=-100)
-    assert finding(checks.NoWorseThanUntuned, candidate, settings, untuned=untuned).passed is passes
+    assert (
+        finding(checks.no_worse_than_untuned, candidate, settings, untuned=untuned).passed is passes
+    )
 
 
 def judged(references, captions):
     """The checks of a first model, with default settings."""
-    scorer = Scorer(references)
-    candidate = ScoredModel(captions, scorer.score(captions))
-    return [finding(c, candidate, scorer=scorer) for c in (checks.Floor, checks.DependsOnThePhoto)]
+    candidate = ScoredModel(captions, Scorer(references))
+    return [finding(c, candidate) for c in (checks.floor, checks.depends_on_photo)]
 
 
 @pytest.mark.parametrize(
@@ -353,7 +359,7 @@ def test_the_other_metric_may_fall_only_within_noise_or_the_margin(
     other = "cider" if metric == "bleu4" else "bleu4"
     gate = GateSettings(metric=metric, min_gain=min_gain)
     served = [scored(RIGHT, 1)]
-    check = finding(checks.OtherMetricHolds, scored(wrong_for(mistakes)), gate, baselines=served)
+    check = finding(other_metric, scored(wrong_for(mistakes)), gate, baselines=served)
     assert check.figures["metric"] == other
     assert check.figures["score"] < check.figures["baseline"]
     assert check.passed is passes
@@ -365,7 +371,7 @@ def test_the_other_metric_may_fall_only_within_noise_or_the_margin(
 )
 def test_unknown_words_are_shown_and_may_reject(rate, limit, passes):
     check = finding(
-        checks.KnowsTheWords,
+        checks.knows_the_words,
         scored(RIGHT),
         GateSettings(max_unknown_rate=limit),
         vocabulary=(129, rate),

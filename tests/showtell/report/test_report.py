@@ -20,7 +20,7 @@ from captions.metrics.support import unsupported_words
 from captions.photos import thumbnails
 from captions.storage import atomic
 from components.artifacts import layout
-from components.gate import gallery
+from components.gate import details
 from components.gate.checks import check_of
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
@@ -92,10 +92,10 @@ def test_a_rejected_run_in_a_browser(marked_up_run, first_run):
         for link in browser.find(page, "a[href]"):
             assert browser.find(page, link.get_dom_attribute("href"))
         worst = texts("#look a[href^='#worst-']")
-        assert len(worst) == gallery.PER_GROUP and texts("[id^='worst-'] .cider") == worst
+        assert len(worst) == details.PER_GROUP and texts("[id^='worst-'] .cider") == worst
         assert worst == sorted(worst, key=float)
         assert "promises nothing" in texts("#promise")[0] and not texts("#promise code")
-        assert len(browser.find(page, "#attention .card")) == gallery.WITH_ATTENTION
+        assert len(browser.find(page, "#attention .card")) == details.WITH_ATTENTION
         assert "By shapes" in texts("#slices h3")
         assert [line.split()[0] for line in texts("#time tr")[1:]] == list(marked_up_run["steps"])
         assert [line.split()[-3] for line in texts("#history tr")[1:]] == ["rejected", "pushed"]
@@ -220,7 +220,7 @@ def test_it_stays_under_5_mb_and_says_what_was_cut(home, marked_up_run):
         row["references"] += ["<" * 5000, *["a shape"] * 3]
         row["labels"] = {f"label {n}": "&" * 1000 + str(number // 2) for n in range(30)}
     atomic.write_json(outputs["evaluation"] / layout.PHOTOS, rows)
-    noise, side = io.BytesIO(), gallery.SIDE
+    noise, side = io.BytesIO(), details.SIDE
     pixels = random.Random(0).randbytes(3 * side * side)
     Image.frombytes("RGB", (side, side), pixels).save(noise, "PNG")
     shown = layout.read(outputs["evaluation"] / layout.GALLERY)
@@ -230,9 +230,9 @@ def test_it_stays_under_5_mb_and_says_what_was_cut(home, marked_up_run):
     change(outputs["evaluation"] / layout.ERRORS, unsupported_words=[made_up] * 15)
     change(
         outputs["evaluation"] / layout.GALLERY,
-        groups=dict.fromkeys(shown["groups"], ids[: gallery.PER_GROUP]),
+        groups=dict.fromkeys(shown["groups"], ids[: details.PER_GROUP]),
         thumbnails=dict.fromkeys(ids, thumbnails.in_base64(noise.getvalue(), side)),
-        examples=dict.fromkeys(ids, thumbnails.in_base64(noise.getvalue(), gallery.EXAMPLE_SIDE)),
+        examples=dict.fromkeys(ids, thumbnails.in_base64(noise.getvalue(), details.EXAMPLE_SIDE)),
         attention=dict.fromkeys(shown["attention"], long),
     )
     skipped = [{"item": "'" * 1000, "reason": "it is missing"}] * 12_000
@@ -334,7 +334,9 @@ def test_the_galleries_part_what_got_worse_from_what_got_better():
     rows = [
         {"id": n, "cider": 50, "served_cider": was} for n, was in enumerate([60, 50, 0, 90, 40])
     ]
-    groups = {name: [row["id"] for row in group] for name, group in gallery.choose(rows).items()}
+    groups = {
+        name: [row["id"] for row in group] for name, group in details.gallery_groups(rows).items()
+    }
     assert (groups["worse"], groups["better"]) == ([3, 0], [2, 4])
 
 
@@ -387,7 +389,7 @@ def test_unsupported_words_are_shown_with_their_photos(home, first_run):
     words = unsupported_words(rows)
     examples = {photo for each in words for photo in each["examples"]}
     atomic.write_json(evaluation / layout.PHOTOS, rows)
-    atomic.write_json(evaluation / layout.GALLERY, gallery.build(rows, photos, examples, None))
+    atomic.write_json(evaluation / layout.GALLERY, details.gallery(rows, photos, examples, None))
     change(evaluation / layout.ERRORS, unsupported_words=words)
     page = report.write(home, first_run["run_id"])
     text = text_of(page)

@@ -1,9 +1,9 @@
 import pytest
 
 from captions.storage import atomic
+from components import baseline
 from components.artifacts import layout
 from components.artifacts.encoded import CaptionShards
-from components.gate import drift
 from components.settings import ValidationSettings
 
 THEN = {"photos": 100, "mean_length": 10.0, "unknown_rate": 0.02}
@@ -13,7 +13,7 @@ def test_the_profile_is_of_the_training_split_as_a_vocabulary_sees_it(tmp_path):
     summary = {"splits": {"train": {"images": 2, "captions": 4}}}
     atomic.write_json(tmp_path / layout.SUMMARY, summary | {"keep_case": False})
     atomic.write_json(tmp_path / layout.WORD_COUNTS, {"a": 6, "dog": 3, "okapi": 1})
-    found = drift.profile(CaptionShards(tmp_path), ["a", "dog", "cat"], keep_case=False)
+    found = baseline.profile(CaptionShards(tmp_path), ["a", "dog", "cat"], keep_case=False)
     assert found == pytest.approx({"photos": 2, "mean_length": 2.5, "unknown_rate": 0.1})
 
 
@@ -32,6 +32,8 @@ def test_only_a_limit_that_is_set_and_passed_stops_a_run(change, exceeded):
         max_unknown_rate_rise=0.05, max_length_change=0.2, max_photo_drop=0.2
     )
     assert [
-        e["name"] for e in drift.compare(THEN, THEN | change, limits) if e["exceeded"]
+        e["name"] for e in baseline.compare(THEN, THEN | change, limits) if e["exceeded"]
     ] == exceeded
-    assert not any(e["exceeded"] for e in drift.compare(THEN, THEN | change, ValidationSettings()))
+    assert not any(
+        e["exceeded"] for e in baseline.compare(THEN, THEN | change, ValidationSettings())
+    )
