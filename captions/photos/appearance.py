@@ -8,6 +8,8 @@ from typing import cast
 
 from PIL import ExifTags, Image, ImageChops, ImageCms, ImageStat
 
+from captions.image_formats import unless_damaged
+
 _TURNS = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -25,12 +27,9 @@ def turn(image: Image.Image) -> Image.Transpose | None:
     """What makes it upright. Metadata that cannot be read says nothing."""
     if image.format == "PNG":
         image.load()  # its EXIF may follow the pixels, whose damage must not be passed over
-    try:
+    with unless_damaged():
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except MemoryError:
-        raise
-    except Exception:  # Pillow's parser raises many kinds
-        return None
+    return None
 
 
 def is_deep(image: Image.Image) -> bool:

@@ -253,7 +253,8 @@ def _without_metadata(data: bytes, keep_look: bool = True) -> bytes:
             keep = head[1] < 0xE0 or head[1] in segments
         else:
             break
-        kept += [part] * keep
+        if keep:
+            kept.append(part)
         position += len(part)
     return b"".join([*kept, data[position:]])
 

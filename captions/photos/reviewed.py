@@ -14,7 +14,6 @@ from captions.readers import columns, dataset
 from captions.readers.choice import LIST_OF_FORMATS
 from captions.readers.document import NoCaptions
 from captions.readers.mappings.products import product_of
-from captions.readers.suggestions import Refusal
 from captions.records import DRAFT, Cause, Checked, DataSet, Photo
 from captions.settings import DataSettings
 from captions.storage.files import Files, stem
@@ -43,15 +42,13 @@ def load(
         return _verdicts_alone(settings, verdicts)
     try:
         found = dataset.load(settings, files, warn=warn, revise=authors.known_to(home, files))
-    except Refusal as refusal:
-        is_bare = isinstance(refusal.__cause__, NoCaptions) and "{" not in str(settings.path)
+    except NoCaptions as refusal:
         may_have_some = settings.caption_column or (refusal.suggested_settings and not began_here)
-        if not is_bare or may_have_some:
+        if may_have_some or "{" in str(settings.path):
             raise
         if not verdicts:
-            raise Refusal(
-                f"{refusal} If there are none yet, `showtell review` drafts them."
-            ) from None
+            advice = "If there are none yet, `showtell review` drafts them."
+            raise InputError(f"{refusal} {advice}") from None
         found = _verdicts_alone(settings, verdicts)
         if warn:
             why = str(refusal).removesuffix(LIST_OF_FORMATS)

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from captions import progress
 from captions.errors import InputError
-from captions.readers import columns, suggestions
+from captions.readers import columns
 from captions.readers.choice import Candidates, Part, tables_in
-from captions.readers.document import Document, Note, Option, Unclear
+from captions.readers.document import Document, Note, Unclear
 from captions.readers.mappings.values import Entry
 from captions.readers.reading import Reading, without_caption
 from captions.readers.resolver import Match, Resolver
 from captions.readers.source import Source, examples, not_photos, sources
+from captions.readers.suggestions import Option, for_missing
 from captions.records import DRAFT, MODEL, DataSet, Photo, Skip
 from captions.settings import DataSettings
 from captions.storage.files import Files, suffix
@@ -26,6 +27,7 @@ _SOURCE_NOTES = {
     MODEL: "Captions that a model wrote are left out: they are neither trained on nor references",
     DRAFT: "Captions that began as a model's draft are trained on, but are never references",
 }
+_MOST_TRIES = 6  # of other settings. Each reads all the annotations.
 _LARGEST_PRODUCT = 50  # photos. A value that more share is a placeholder or a category.
 
 
@@ -41,8 +43,8 @@ def load(
     try:
         found = _load(settings, files, need_photos, revise)
     except Unclear as error:
-        tried = suggestions.tried(error.options, settings, lambda s: _load(s, files, need_photos))
-        raise suggestions.Refusal(str(error), tried) from error
+        error.suggested_settings = suggest(error.options, settings, files, need_photos)
+        raise
     for note in found.notes if warn else ():
         progress.warn(note)
     for remark in found.remarks if warn else ():
@@ -62,9 +64,25 @@ def read_rows(path: str, settings: DataSettings, files: Files) -> list[tuple[Ent
     return list(reading.in_order())
 
 
-def suggest(options: Sequence[Option], settings: DataSettings, files: Files) -> dict[str, object]:
-    """Try a DataSet's `options`, and return the settings that read it, if any do."""
-    return suggestions.tried(options, settings, lambda each: _load(each, files, True))
+def suggest(
+    options: Sequence[Option], settings: DataSettings, files: Files, need_photos: bool = True
+) -> dict[str, object]:
+    """The first of `options` that finds most photos, with any that its own reading asks for."""
+    waiting, best = list(options), {}
+    for _ in range(_MOST_TRIES):
+        if not waiting:
+            break
+        option = waiting.pop(0)
+        further: Sequence[Option] = ()
+        try:
+            found = _load(settings.model_copy(update=option), files, need_photos)
+            further = found.options
+            if len(found.photos) > sum(s.whole_photo and s.fault for s in found.skipped):
+                best, waiting = option, []
+        except InputError as error:
+            further = error.options if isinstance(error, Unclear) else ()
+        waiting[:0] = [option | each for each in further if each.keys() - option.keys()]
+    return {f"data.{key}": value for key, value in best.items()}
 
 
 def fingerprint(settings: DataSettings, files: Files) -> str:
@@ -160,7 +178,7 @@ def _read(source: Source, need_photos: bool, opens_photos: bool) -> DataSet:
         remarks.append(f"Photos that {source.path} does not name: {examples(items)}.")
     options = list({repr(note.option): note.option for note in notes if note.option}.values())
     if len(best.missing) > best.found:
-        options = suggestions.for_missing(best.missing, best.parts[0].document.path, source)
+        options = for_missing(best.missing, best.parts[0].document.path, source)
     drops = (source.drop,) if source.drop else ()
     return DataSet(
         best.format, (*photos,), (*skipped,), drops, (*sentences,), (*options,), (*remarks,)

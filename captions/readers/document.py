@@ -13,11 +13,9 @@ from charset_normalizer import from_bytes
 from captions.errors import InputError
 from captions.limits import MAX_ANNOTATION_BYTES, MAX_JSON_DEPTH
 from captions.readers.resolver import Resolver
+from captions.readers.suggestions import Option, as_options
 from captions.settings import DataSettings
 from captions.storage.files import FileInfo, Files, suffix
-
-Option = dict[str, Any]
-"""Values for the `data` settings, under which the data may read better."""
 
 # Offered every encoding, the library misreads short Western files.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -34,11 +32,16 @@ _VISIBLE = re.compile(r"[^\s\ufeff\x1a]")
 
 
 class Unclear(InputError):
-    """A refusal that one of `options` may settle. They have not been tried yet."""
+    """A refusal that one of `options` may settle."""
 
     def __init__(self, message: str, options: Sequence[Option] = ()) -> None:
         super().__init__(message)
         self.options = options
+        self.suggested_settings: Option = {}  # an option that `dataset.load` has found to work
+
+    def __str__(self) -> str:
+        advice = f" It can be read with {as_options(self.suggested_settings)}"
+        return super().__str__() + (advice if self.suggested_settings else "")
 
 
 class Unmapped(Unclear):

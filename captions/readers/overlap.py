@@ -3,7 +3,8 @@
 import re
 from collections import Counter, defaultdict
 
-from captions.readers.document import Note, Option, Unclear
+from captions.readers.document import Note, Unclear
+from captions.readers.suggestions import Option
 from captions.text.tokenizer import tokenize
 
 Origin = tuple[str, str]  # the values of data.files and data.rows that read it

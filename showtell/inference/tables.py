@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from captions.errors import InputError
+from captions.readers.mappings.marks import PREFIX, column_for
 from showtell.inference.items import Item, by_row
 from trainer.request import Row
 
@@ -20,7 +21,6 @@ MEDIA_TYPES = {
     ".json": "application/json",
     ".jsonl": "application/jsonl",
 }
-PREFIX = "showtell_"
 _SIGNED = re.compile(r"[-+][^(!|]*")
 
 Cells = Mapping[str, Any]  # by column: text, a number, or None
@@ -113,7 +113,7 @@ def _one_for_each_row(
     most = max(map(len, rows))
     merged: list[Cells] = [
         {
-            f"photo_{n + 1}_{name}" if n else name: cell
+            column_for(n, name): cell
             for n in range(most)
             for name, cell in (ours[row[n]] if n < len(row) else empty).items()
         }

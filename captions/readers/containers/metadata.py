@@ -1,16 +1,15 @@
 """The caption that a photo tool keeps in a photo's XMP, IPTC or EXIF, or in an XMP sidecar."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from defusedxml import ElementTree
 from PIL import ExifTags, Image, IptcImagePlugin
 
-from captions.errors import InputError, ShowtellError
-from captions.image_formats import FORMATS
+from captions.errors import InputError
+from captions.image_formats import FORMATS, unless_damaged
 from captions.limits import MAX_PIXELS
 from captions.readers.document import Document, Note
 from captions.readers.mappings.columns import PAIR, pick
@@ -146,17 +145,6 @@ def stored_in(photo: Document, exif_tags: Iterable[int] = ()) -> dict[object, An
         stored |= image.info
         stored["xmp"] = image.info["xmp"].rstrip(b"\0")
     return stored
-
-
-@contextmanager
-def unless_damaged() -> Iterator[None]:
-    """Metadata that cannot be parsed counts as absent."""
-    try:
-        yield
-    except (MemoryError, ShowtellError):  # such as a bucket's outage
-        raise
-    except Exception:  # Pillow's parsers raise many kinds
-        return
 
 
 def in_xmp(packet: bytes, strict: bool = False) -> dict[str, str]:

@@ -7,10 +7,11 @@ from typing import Any
 from captions.readers.mappings.values import Marked
 from captions.records import DRAFT, MODEL, PERSON
 
+PREFIX = "showtell_"  # goes before a name that the user's table already has
 # In showtell's output, `person` may be a draft that a person accepted or edited.
 _SOURCES = {"model": MODEL, "person": DRAFT}
 # Further captions of the model's: of a gallery's other photos, from --n-best, and in a backfill.
-FURTHER = re.compile(r"(showtell_)*photo_\d+_caption|(captions|model)(\..*)?")
+FURTHER = re.compile(rf"({PREFIX})*photo_\d+_caption|(captions|model)(\..*)?")
 
 
 def our_columns(values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
@@ -20,8 +21,8 @@ def our_columns(values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
     """
 
     def named(name: str) -> list[str]:
-        """Newest first: showtell puts a prefix before a name that the table already has."""
-        found = (each for each in values if re.fullmatch(f"(showtell_)*{name}", each.lower()))
+        """Newest first, which is the one with the most prefixes."""
+        found = (each for each in values if re.fullmatch(f"({PREFIX})*{name}", each.lower()))
         return sorted(found, key=len, reverse=True)
 
     def held(column: str) -> set[str]:
@@ -44,8 +45,12 @@ def source_of(row: Mapping[str, Any], column: str) -> str:
     return DRAFT if str(row.get("log_prob")) in ("0", "0.0") else MODEL
 
 
-def of_further_photo(row: Mapping[str, Any], number: int) -> str | Marked:
+def column_for(position: int, name: str) -> str:
     """In a gallery's row, each photo after the first has columns such as `photo_2_caption`."""
-    text = str(row.get(f"photo_{number}_caption") or "")
-    source = source_of(row, f"photo_{number}_source")
+    return f"photo_{position + 1}_{name}" if position else name
+
+
+def of_further_photo(row: Mapping[str, Any], position: int) -> str | Marked:
+    text = str(row.get(column_for(position, "caption")) or "")
+    source = source_of(row, column_for(position, "source"))
     return text if source == PERSON else Marked(text, source)

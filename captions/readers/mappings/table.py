@@ -91,7 +91,7 @@ def entries(table: Table, document: Document) -> Iterator[Entry]:
         for number, photo in enumerate(photos or [""]):
             texts = captions[number : number + 1] if paired else captions
             if number and has_ours:
-                texts = [marks.of_further_photo(row, number + 1)]
+                texts = [marks.of_further_photo(row, number)]
             if photo in document.base64:
                 photo = Embedded(*document.base64[photo])
                 if document.needs_captions:

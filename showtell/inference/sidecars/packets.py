@@ -7,13 +7,8 @@ from typing import Any
 from lxml import etree
 from PIL import ExifTags
 
-from captions.readers.containers.metadata import (
-    LANGUAGE,
-    RDF,
-    XMP_FIELDS,
-    stored_in,
-    unless_damaged,
-)
+from captions.image_formats import unless_damaged
+from captions.readers.containers.metadata import LANGUAGE, RDF, XMP_FIELDS, stored_in
 from captions.readers.document import Document
 from captions.readers.mappings.values import as_list
 

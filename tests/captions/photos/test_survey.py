@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from captions.errors import InputError
+from captions.records import Cause
 from tests.captions.samples import checked, photo, splits_in, table, write
 from tests.needs import ROOT
 
@@ -90,7 +91,8 @@ def test_the_summary_of_data_with_no_test_split(tmp_path, caplog):
         ("", "name no photos"),
         ("0.png,a,test", "train split .* is empty"),
         ("0.png,a,train", "eval split .* is empty"),
-        ("0.png,a,train\n0.png,,train", "1 of 2 captions"),
+        ("0.png,a,train\n0.png,,train", "1 of 2 captions.*lists them all.$"),
+        ("0.png,a,train\ngone.png,a,val", "If the photos are elsewhere, set data.photo_folder.$"),
     ],
 )
 def test_unusable_data_is_refused(tmp_path, rows, message):
@@ -111,6 +113,26 @@ def test_commands_import_no_more_than_they_need(module, unwanted):
     code = f"import sys, captions.{module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert not {"scipy" if module == "photos.survey" else "numpy", *unwanted} & set(loaded)
+
+
+def test_only_data_with_no_captions_at_all_is_sent_to_review(tmp_path):
+    write(tmp_path, {"0.png": None})
+    with pytest.raises(InputError, match="The formats are .* `showtell review` drafts them.$"):
+        checked(tmp_path)
+    with pytest.raises(InputError, match="No captions in coco format") as refusal:
+        checked(tmp_path, format="coco")
+    assert "showtell review" not in str(refusal.value)
+
+
+def test_a_skip_says_by_its_cause_whether_a_caption_or_a_photo_is_lacking(tmp_path):
+    rows = "image,caption\n0.png,a dog\n1.png,\n2.png,N/A\ngone.png,a cat"
+    write(tmp_path, dict.fromkeys(f"{n}.png" for n in range(4)) | {"x.csv": rows})
+    assert {skip.item: skip.cause for skip in checked(tmp_path).skipped} == {
+        "1.png": Cause.NO_CAPTION,
+        "2.png": None,
+        "3.png": Cause.NO_CAPTION,
+        "gone.png": Cause.PHOTO_NOT_FOUND,
+    }
 
 
 def test_an_outsize_caption_is_named(tmp_path):
