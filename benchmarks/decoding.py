@@ -14,7 +14,9 @@ from components.artifacts.encoded import Encoded
 from components.gate.held_out import HeldOut
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
-from showtell.inference import captioning
+from showtell.inference.captioning import Loop
+from showtell.inference.items import Item
+from trainer.captioners.kinds import open_captioner
 from trainer.request import Options, flag
 
 COUNT = 3  # captions of each photo, of which the first is scored
@@ -37,18 +39,19 @@ def main() -> None:
     metadata = Metadata(Home.existing(given.home))
     steps = metadata.steps([run for run in metadata.runs() if run.finished][-1].id)
     encoded = Encoded(steps["ImageEncoder"].outputs["encoded"])
-    model = captioning.load(layout.saved_model(steps["Trainer"].outputs["model"]))
+    model = open_captioner(layout.saved_model(steps["Trainer"].outputs["model"]))
     held_out = HeldOut(encoded)
     records = held_out.judging(held_out.fair)
     photos = encoded.photos("eval").read(record.hash for record in records)
     contexts = [record.context(model.card.context) for record in records]
+    items = [Item.of("", its, held=photo) for photo, its in zip(photos, contexts, strict=True)]
     scorer, plain = Scorer([record.captions for record in records]), None
     print(f"{len(records)} photos\n\n| option | BLEU-4 | gain | CIDEr | gain | distinct words |")
     print("|---" * 6 + "|")
     for method in METHODS + [{"banned_words": given.ban}] * bool(given.ban):
         name = " ".join(f"`{flag(key)} {value}`" for key, value in method.items()) or "none"
         options = Options(n_best=COUNT, **method)
-        rows = captioning.caption_sources(model, photos, options, contexts=contexts)
+        rows = Loop(model).caption(items, options)
         texts = [[each["caption"] for each in row["captions"]] for row in rows]
         first = [photo[0] for photo in texts]
         plain, cells = plain or first, [name]

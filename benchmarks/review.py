@@ -23,27 +23,29 @@ from captions.photos.identity import content_hash
 from captions.synthetic import draw_scene
 from pipeline.home.folder import Home
 from showtell.commands import terminal
-from showtell.inference import captioning
-from showtell.inference.items import read_items
+from showtell.inference.captioning import Loop
+from showtell.inference.items import Item, read_items
 from showtell.review.app import app_for
-from showtell.review.captioner import Drafter, open_store
+from showtell.review.captioner import stamp
 from showtell.review.judging import open_verdicts
 from showtell.review.worklist import Worklist
 from showtell.server.web import Listener
+from trainer.captioners import store
+from trainer.captioners.kinds import LazyCaptioner, open_captioner
 from trainer.request import Request
 
 SCENES, TIMES = 200, 30
 SEARCHES = ("red circle", "photo-0123", "a", "nothing like it")
 
 
-def prepare(folder: Path, home: Home, drafter: Drafter, photos: int, judged: float) -> None:
+def prepare(folder: Path, home: Home, drafter: LazyCaptioner, photos: int, judged: float) -> None:
     scenes = [draw_scene(index).jpeg for index in range(SCENES)]
-    drafts = list(captioning.answer(drafter.load(), map(Request, scenes)))
+    drafts = [each.row for each in Loop(drafter).drafts(Item.of("", {}, held=s) for s in scenes)]
     log, rows, lines = open_verdicts(home), {}, []
     for number, scene, row in zip(range(photos), cycle(scenes), cycle(drafts), strict=False):
         path = folder / f"photo-{number:06}.jpg"
         path.write_bytes(data := scene + str(number).encode())  # so that no two are one file
-        rows[captioning.stamp(str(path))] = {"hash": (key := content_hash(data))}
+        rows[stamp(Item.of(str(path), {}))] = {"hash": (key := content_hash(data))}
         rows[Request(key).digest] = row
         if number < judged * photos:
             line = verdicts.Line(
@@ -52,7 +54,7 @@ def prepare(folder: Path, home: Home, drafter: Drafter, photos: int, judged: flo
             lines.append(json.dumps(line.model_dump(exclude_none=True)) + "\n")
     for file in (log.file, log.backup / verdicts.FILE):
         file.write_text("".join(lines))
-    open_store(home.reviews, drafter.model_id).add(rows)
+    store.of_model(drafter, home.predictions).add(rows)
 
 
 def timed(name: str, action: Callable[[int], object]) -> list[str]:
@@ -90,7 +92,7 @@ def main() -> None:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         (folder := Path(temporary, "photos")).mkdir()
-        home, drafter = Home(Path(temporary, "home")), Drafter.exported(given.model)
+        home, drafter = Home(Path(temporary, "home")), open_captioner(given.model)
         prepare(folder, home, drafter, given.photos, given.judged)
         began, listener = time.perf_counter(), Listener(0)
         app = app_for(Worklist(read_items([folder]), drafter, home))

@@ -34,8 +34,11 @@ from captions.metrics import Scorer
 from captions.records import Photo
 from captions.settings import DataSettings
 from components.artifacts.serving import Serving
-from showtell.inference import captioning, evaluation
+from showtell.inference import evaluation
+from showtell.inference.captioning import Loop
+from showtell.inference.items import Item
 from tests.damage import require
+from trainer.captioners.kinds import open_captioner
 from trainer.hardware import machine
 from trainer.stored.card import read_card
 
@@ -51,14 +54,14 @@ def _in_a_new_process(function: Any, *arguments: Any) -> Any:
 
 def _direct(folder: Path, paths: list[str], alone: int) -> dict[str, Any]:
     """What `caption` does, after loading and one batch; then photo by photo."""
-    model = captioning.load(folder)
-    captioning.caption_sources(model, paths[:2])
+    loop, items = Loop(open_captioner(folder)), [Item.of(path, {}) for path in paths]
+    list(loop.caption(items[:2]))
     began = time.monotonic()
-    rows = captioning.caption_sources(model, paths)
+    rows = list(loop.caption(items))
     rate, seconds = len(paths) / (time.monotonic() - began), []
     for path in paths[:alone]:
         photo, began = Path(path).read_bytes(), time.monotonic()
-        model.caption([photo])
+        loop.model.loaded().caption([photo])
         seconds.append(time.monotonic() - began)
     captions = [row["caption"] for row in rows]
     return {"photos_a_second": rate, "latency": statistics.median(seconds), "captions": captions}
@@ -225,7 +228,9 @@ def main() -> None:
     given = parser.parse_args()
     folder, wanted = given.folder.absolute(), given.only or parts
     folder.mkdir(parents=True, exist_ok=True)
-    photos, _ = evaluation.choose_photos(given.model, DataSettings(path=given.data), "test")
+    photos, _ = evaluation.choose_photos(
+        open_captioner(given.model), DataSettings(path=given.data), "test"
+    )
     paths = [photo.path for photo in photos[: given.photos]]
 
     def show(name: str, figures: dict[str, Any]) -> None:

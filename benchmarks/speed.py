@@ -6,6 +6,7 @@ docs/performance.md has the method. Results go to benchmarks/results.json.
 import argparse
 import io
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -68,7 +69,8 @@ def command_times(scratch: Path) -> list[Row]:
     made = subprocess.run(
         [SHOWTELL, "run", "--data", data, "--home", home, *small], capture_output=True, check=True
     )
-    model = json.loads(made.stdout)["model"]
+    # A copy outside the home, which would remember the caption.
+    model = str(shutil.copytree(json.loads(made.stdout)["model"], scratch / "model"))
     load = f"import tensorflow as tf; tf.saved_model.load({model!r})"
     times = {
         "start_help": (seconds(SHOWTELL, "--help"), None),

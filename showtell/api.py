@@ -16,6 +16,7 @@ from pipeline.home.folder import DEFAULT, Home
 from showtell.inference import captioning, evaluation, items
 from showtell.inference.people import People, people_for
 from showtell.inference.sources import Contexts, Given, as_items
+from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import Options
 
 __all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
@@ -42,15 +43,12 @@ def run(
 
 
 class Model:
-    """An exported model, loaded once. `card` says what made it."""
+    """A model that `load_model` has loaded. `card` says what made it."""
 
-    def __init__(
-        self, path: Path, home: Location | None = None, people: People | None = None
-    ) -> None:
-        """With a `home`, `caption` answers with a person's words where that has any."""
-        self.path, self._home, self._people = path, home, people or People(home)
-        self._served = captioning.load(path)
-        self.card = self._served.card.model_dump()
+    def __init__(self, model: LazyCaptioner, home: Path, people: People) -> None:
+        model.loaded()
+        self._model, self._home, self._people = model, home, people
+        self.path, self.card = model.folder, model.card.model_dump()
 
     def caption(
         self,
@@ -67,8 +65,8 @@ class Model:
         """
         search, data = Options(**options), _config(None, ".", settings).data if settings else None
         usual = items.photo_column_of(self._home)
-        found = as_items(photos, self._served.card.context, context, data, usual)
-        return items.caption_items(self._served, found, search, self._people)
+        found = as_items(photos, self._model.card.context, context, data, usual)
+        return list(captioning.Loop(self._model, self._people).caption(found, search))
 
     def evaluate(
         self,
@@ -79,12 +77,7 @@ class Model:
         settings: Settings | None = None,
     ) -> dict[str, Any]:
         """`showtell evaluate`."""
-        from pipeline.resolve import remembered
-
-        home = evaluation.home_of(self.path, self._home or DEFAULT)
-        read = remembered.with_reading(_config(config, data, settings), home).data
-        photos = evaluation.choose_photos(self.path, read, split, home.path)
-        return evaluation.score(self._served, photos, split)
+        return evaluation.evaluate(self._model, _config(config, data, settings), split, self._home)
 
 
 def load_model(model: Location | None = None, *, home: Location = DEFAULT) -> Model:

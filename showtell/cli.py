@@ -17,8 +17,7 @@ from showtell.commands import showtell, terminal
 INTERRUPTED = 130
 
 for module in ("data", "deploy", "kubeflow", "operate", "review", "run", "use"):
-    for command in getattr(importlib.import_module(f"showtell.commands.{module}"), "COMMANDS", ()):
-        showtell.add_command(command)
+    importlib.import_module(f"showtell.commands.{module}")  # which adds its commands
 
 
 def invoke(arguments: Sequence[str]) -> int:

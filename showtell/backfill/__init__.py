@@ -16,8 +16,6 @@ from showtell.backfill import listing, worker
 from showtell.backfill.output import Output
 from showtell.inference import captioning, items
 from showtell.inference.people import home_of
-from trainer.request import Row
-from trainer.stored.card import read_card
 
 _SECONDS_BETWEEN_COUNTS = 2
 
@@ -34,8 +32,9 @@ def run(
     data: DataSettings | None = None,
 ) -> dict[str, Any]:
     output = Output(folder)
-    chosen = captioning.find_model(model, home) if model or not output.about else None
-    columns, usual = read_card(chosen or output.model).context, items.photo_column_of(home)
+    name = model or output.about.get("name")
+    chosen = captioning.find_model(name, home) if name or not output.about else None
+    columns, usual = (chosen or output.open_model()).card.context, items.photo_column_of(home)
     photos = listing.listed(source, columns, context or {}, data, usual)
     with photos as (missing, stamp_of), quiet():
         import apache_beam as beam
@@ -43,13 +42,14 @@ def run(
         from pipeline.runners import beam_options as beam_pipelines
 
         beam_pipelines.check(beam_options)
-        place = home_of(chosen, home) if chosen else Home(home)
+        place = home_of(chosen.name, home) if chosen else Home(home)
         with output.locked(chosen, place.path, use_verdicts=not model), ExitStack() as stack:
             stack.callback(held.release)
             with progress.working("Finding what is missing"):
                 output.forget_outdated(stamp_of, failures=retry_failed)
                 before = output.count()["photos"]
-                output.assign(_stamped(line, stamp_of) for line in missing(output.assigned()))
+                new = missing(output.assigned())
+                output.assign(line | {"stamp": stamp_of(line["file"])} for line in new)
             if jobs := output.unfinished():
                 label = f"Captioning, in parts of up to {output.PHOTOS_PER_PART} photos"
 
@@ -72,7 +72,3 @@ def run(
             counts = output.count()
     about = {name: output.about[name] for name in ("model_id", "version")}
     return {"output": str(output.folder), **about, **counts, "new": counts["photos"] - before}
-
-
-def _stamped(line: Row, stamp_of: Callable[[str], str]) -> Row:
-    return line | {"stamp": stamp_of(line["file"])}

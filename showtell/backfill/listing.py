@@ -20,9 +20,8 @@ from captions.settings import DataSettings
 from captions.storage.files import HOME_MARKER, FileInfo, Files, base_name, join, parent, suffix
 from captions.text.context import Context
 from components.beam.storage import files_for
-from showtell.backfill.output import key_of
+from showtell.backfill.output import key_of, line_for
 from showtell.inference import items
-from showtell.inference.captioning import named
 from showtell.inference.people import Subject
 from trainer.request import Row
 
@@ -58,7 +57,7 @@ def listed(
 
     def missing(assigned: Iterable[Row]) -> Iterator[Row]:
         index.remove(row["file"] for row in assigned if row.get("context", {}) == context)
-        return (named(path) | ({"context": context} if context else {}) for path in index)
+        return (line_for(path, context) for path in index)
 
     with _indexed(paths, source) as index:
         yield missing, index.stamp_of
@@ -72,10 +71,10 @@ def _missing_rows(rows: Sequence[items.Item], assigned: Iterable[Row]) -> Iterat
         line |= {k: v for k, v in (("context", item.context), ("error", item.problem)) if v}
         # Rows that share a line keep only the values that they agree on, so that a correction
         # which states one row's value is not given to the others.
-        row = Subject.of("", item.labels, ()).row
-        first = lines.get(key_of(line), {}).get("row", row)
-        line["row"] = {name: text if first.get(name) == text else "" for name, text in row.items()}
-        lines[key_of(line)] = line
+        row = Subject.of("", item.labels, {}).row
+        line = lines.setdefault(key_of(line), line | {"row": row, "cells": []})
+        line["row"] = {n: text if line["row"].get(n) == text else "" for n, text in row.items()}
+        line["cells"].append(item.labels)
     for line in assigned:
         lines.pop(key_of(line), None)
     return iter(lines.values())

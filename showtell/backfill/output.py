@@ -18,13 +18,15 @@ import filelock
 from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.storage import atomic
-from components.beam.storage import files_for
+from captions.storage.files import stem
+from captions.text.context import Context
 from showtell.inference import captioning
 from showtell.inference.people import People, Subject
+from trainer.captioners.kinds import LazyCaptioner, open_captioner
 from trainer.confidence.reasons import EXPLANATIONS
 from trainer.request import Row
 from trainer.stored import manifest
-from trainer.stored.card import ModelCard, read_card
+from trainer.stored.card import ModelCard
 
 FORMAT_VERSION = 2  # in 1, a job is a list of paths
 _ASKED = ("image_id", "file", "context")
@@ -43,7 +45,7 @@ class Output:
         self.about = self._read_about()
 
     @contextmanager
-    def locked(self, model: Path | None, home: Path, use_verdicts: bool) -> Iterator[None]:
+    def locked(self, model: LazyCaptioner | None, home: Path, use_verdicts: bool) -> Iterator[None]:
         """Hold the folder. A new one copies `model`, out of reach of a push or a prune.
 
         From then on `home` says whether that model may publish and, with `use_verdicts`, which
@@ -71,6 +73,9 @@ class Output:
                 atomic.write_json(self._own / "about.json", self.about)
             yield
 
+    def open_model(self) -> LazyCaptioner:
+        return open_captioner(self.about.get("name") or self.model)
+
     def people(self) -> People:
         home = self.about["home"]
         return People(home or self.about.get("model_home"), use_verdicts=bool(home))
@@ -82,7 +87,10 @@ class Output:
         yield from (row for part in self._parts() for row in _rows(part))
 
     def assign(self, photos: Iterable[Row]) -> None:
-        """Each starts its line, with `image_id`, `file`, `stamp`, and any `context` or `error`."""
+        """Each starts its line, with `image_id`, `file`, `stamp`, and any `context` or `error`.
+
+        The line of a table's photo also has `row`, and until it is captioned, its rows' `cells`.
+        """
         jobs = [int(Path(job).stem) for job in self.unfinished()]
         parts = [int(part.stem.removeprefix("part-")) for part in self._parts()]
         numbers, photos = itertools.count(max([0, *jobs, *parts]) + 1), iter(photos)
@@ -99,7 +107,7 @@ class Output:
             listed = json.loads(job.read_bytes())
         except FileNotFoundError:
             return []
-        return [captioning.named(each) if isinstance(each, str) else each for each in listed]
+        return [line_for(each, {}) if isinstance(each, str) else each for each in listed]
 
     def finish(self, job: Path, rows: Iterable[Row]) -> None:
         _write(self.folder / f"part-{job.stem}.jsonl", rows)
@@ -140,7 +148,7 @@ class Output:
                 return row
             if "sha256" not in row:  # it could not be read, or release 0.2 captioned it
                 return None if "stamp" in row else row | {"stamp": stamp}
-            file_hash = captioning.file_hash(row["file"], files_for(row["file"]))
+            file_hash = captioning.file_hash(row["file"])
             return row | {"stamp": stamp} if file_hash == row["sha256"] else None
 
         for part in self._parts():
@@ -153,7 +161,7 @@ class Output:
         """Bring the finished parts up to date. A home that is gone changes nothing."""
         if not (people := self.people()).has_home:
             return
-        card = read_card(self.model)
+        card = self.open_model().card
         for part in self._parts():
             rows = _rows(part)
             if (now := [judged(row, people, card) for row in rows]) != rows:
@@ -172,24 +180,28 @@ class Output:
     def _parts(self) -> list[Path]:
         return sorted(self.folder.glob(f"part-{'[0-9]' * 7}.jsonl"))
 
-    def _pin(self, model: Path | None) -> None:
-        model_id = model and read_card(model).model_id
+    def _pin(self, model: LazyCaptioner | None) -> None:
+        model_id = model and model.card.model_id
         if self.about and model_id in (None, self.about["model_id"]):
             progress.say(
                 f"Carrying on with this backfill's own copy of version {self.about['version']}."
             )
         elif self.about:
             raise InputError(
-                f"{self.folder} was captioned by another model than {model}. One backfill has one "
-                "model: leave out --model to carry on with that one, or give a new folder."
+                f"{self.folder} was captioned by another model than {model and model.name}. One "
+                "backfill has one model: leave out --model to carry on with that one, or give a "
+                "new folder."
             )
-        if model and (not self.about or manifest.faults(self.model) or not self.model.exists()):
+        folder = model.folder if model else None
+        if folder and (not self.about or manifest.damage(self.model) or not self.model.exists()):
             atomic.remove(self.model)
             with atomic.staged(self.model) as stage:
-                atomic.copy_folder(model, stage)
+                atomic.copy_folder(folder, stage)
                 manifest.require_intact(stage)
         if model and not self.about:
-            self.about = {"model_id": model_id, "version": captioning.version_of(model)}
+            self.about = {"model_id": model_id, "version": model.version}
+            if not folder:  # there is nothing to copy, so each worker opens it by its name
+                self.about["name"] = model.name
 
     def _read_about(self) -> dict[str, Any]:
         path = self._own / "about.json"
@@ -204,14 +216,14 @@ class Output:
         return about
 
 
+def line_for(path: str, context: Context) -> Row:
+    """The start of the line of a photo that is in no table."""
+    return {"image_id": stem(path), "file": path} | ({"context": context} if context else {})
+
+
 def key_of(row: Row) -> str:
     """One photo with two contexts is two requests."""
     return json.dumps([row.get(name) for name in _ASKED], sort_keys=True)
-
-
-def known_as(row: Row) -> str:
-    """The hash by which verdicts know a line's photo."""
-    return row.get("known_as") or row.get("sha256", "")
 
 
 def judged(row: Row, people: People, card: ModelCard) -> Row:
@@ -220,11 +232,10 @@ def judged(row: Row, people: People, card: ModelCard) -> Row:
         return row
     line = {name: row[name] for name in _NOT_AN_ANSWER if name in row}
     if "sha256" not in line and people.has_home:  # from an earlier release
-        line["sha256"] = captioning.file_hash(line["file"], files_for(line["file"]))
+        line["sha256"] = captioning.file_hash(line["file"])
     said = row.get("model") or {k: v for k, v in row.items() if k not in (*line, "source")}
-    now = people.answer(
-        said, Subject(known_as(line), line.get("context", {}), line.get("row", {})), card
-    )
+    known_as = line.get("known_as") or line.get("sha256", "")  # by which verdicts know the photo
+    now = people.answer(said, Subject(known_as, line.get("context", {}), line.get("row", {})), card)
     return line | now | ({} if now == said | {"source": "model"} else {"model": said})
 
 

@@ -1,18 +1,12 @@
 """What a Beam worker does with one job of a backfill."""
 
-from functools import partial
 from pathlib import Path
 
-from captions.errors import InputError, ShowtellError
-from captions.photos.identity import content_hash
-from captions.photos.normalise import PhotoError, read_file
+from captions.errors import ShowtellError
 from components.beam import held
-from components.beam.storage import files_for
-from showtell.backfill.output import Output, judged, known_as
-from showtell.inference import captioning
-from showtell.inference.people import People
-from trainer.captioners.captioner import Captioner
-from trainer.request import Request, Row
+from showtell.backfill.output import Output, judged
+from showtell.inference.captioning import Loop
+from showtell.inference.items import Item
 
 
 def caption_part(name: str) -> None:
@@ -24,36 +18,24 @@ def caption_part(name: str) -> None:
         )
     if not (lines := output.photos_in(job)):
         return
-    version, people = {"version": output.about["version"]}, output.people()
+    people, rows = output.people(), []
+    items = (
+        Item.of(line["file"], line.get("context", {}), line.get("error", "")) for line in lines
+    )
     try:
         output.require_room()
-        model = held.model(output.about["model_id"], partial(captioning.load, output.model))
-        requests = (
-            Request(_read(model, line, people), context=line.get("context", {})) for line in lines
-        )
-        answers = zip(lines, list(captioning.answer(model, requests)), strict=True)
-        rows = [line | row | version for line, row in answers]
-        for row in rows:
-            people.record(known_as(row), row)
-        output.finish(job, [judged(row, people, model.card) for row in rows])
+        model = held.model(output.about["model_id"], output.open_model)
+        for line, draft in zip(lines, Loop(model, people).drafts(items), strict=True):
+            known_as = draft.subject.file_hash
+            for cells in line.pop("cells", [draft.item.labels]):
+                people.record(known_as, draft.row, cells)
+            if draft.sha256:  # so that a later verdict finds the line
+                line["sha256"] = draft.sha256
+            if known_as != draft.sha256:  # the photo's metadata has changed
+                line["known_as"] = known_as
+            row = line | draft.row | {"version": output.about["version"]}
+            rows.append(judged(row, people, model.card))
+        output.finish(job, rows)
     # Such as a bucket's outage or a full disk, which is no photo's fault.
     except (ShowtellError, OSError) as error:
         output.note_problem(job, str(error))  # a runner would bury it in a traceback
-
-
-def _read(model: Captioner, line: Row, people: People) -> captioning.Photo:
-    """Adds the file's hash to `line`, so that a later verdict finds it."""
-    if "error" in line:
-        return PhotoError(line["error"])
-    try:
-        files = files_for(line["file"])
-    except InputError:
-        return PhotoError("it is not a local path, s3:// or gs://")
-    try:
-        photo = read_file(line["file"], files)
-    except PhotoError as error:
-        return error
-    line["sha256"] = content_hash(photo)
-    if (first_hash := people.identify(photo)) != line["sha256"]:  # its metadata has changed
-        line["known_as"] = first_hash
-    return captioning.read(model, photo)

@@ -1,14 +1,15 @@
-"""The formats that `showtell caption` writes."""
+"""The formats that `showtell caption` writes, and the arguments that choose among them."""
 
 import csv
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from captions.errors import InputError
+from showtell.commands.options import Settings
 from trainer.confidence.reasons import EXPLANATIONS
 
 Rows = list[dict[str, Any]]
@@ -43,8 +44,19 @@ def _csv(rows: Rows) -> str:
     return text.getvalue()
 
 
-FORMATS: dict[str, Callable[[Rows], str]] = {"coco": _coco, "jsonl": _json_lines, "csv": _csv}
-_SUFFIXES = {".json": "coco", ".jsonl": "jsonl", ".csv": "csv", ".xlsx": "xlsx"}
+class Format(NamedTuple):
+    ending: str
+    """Of its files. `tables.encoded` writes the rows of a user's table, by this ending."""
+    of_rows: Callable[[Rows], str] | None = None
+    """Writes photos that come from no table. Without it, `tables.encoded` writes those too."""
+
+
+FORMATS = {
+    "coco": Format(".json", _coco),
+    "jsonl": Format(".jsonl", _json_lines),
+    "csv": Format(".csv", _csv),
+    "xlsx": Format(".xlsx"),
+}
 
 
 def lines(rows: Rows, confidence: bool) -> list[str]:
@@ -69,19 +81,30 @@ def _trust(caption: dict[str, Any]) -> str:
 
 
 @dataclass(frozen=True)
-class Destination:
-    """The options of `caption` that say where captions go. Those that conflict are refused."""
+class Arguments:
+    """Those of `caption`, but for the decoding options. Any that conflict are refused."""
 
+    paths: Sequence[str]
+    model: str | None
+    home: str
+    pretrained: bool
+    context: Sequence[str]
+    settings: Settings
     output: Path | None
     asked: str | None  # the value of --format
     into: str | None
     embed: bool
     overwrite: bool
     everything: bool
+    confidence: bool | None
     as_json: bool
 
     def __post_init__(self) -> None:
         is_beside = self.asked in SIDECARS
+        if self.pretrained and self.model:
+            raise InputError(
+                "Give --pretrained or --model, not both. Its folder is --set model.weights=DIR."
+            )
         if (self.overwrite or self.everything) and not is_beside:
             raise InputError("--overwrite and --all are for --format sidecar or xmp.")
         if self.embed and self.asked != "xmp":
@@ -103,8 +126,7 @@ class Destination:
         """None for lines of text."""
         if self.asked or not self.output:
             return self.asked
-        if self.output.suffix.lower() not in _SUFFIXES:
-            raise InputError(
-                f"{self.output} ends in none of {', '.join(_SUFFIXES)}, so give --format."
-            )
-        return _SUFFIXES[self.output.suffix.lower()]
+        names = {each.ending: name for name, each in FORMATS.items()}
+        if self.output.suffix.lower() not in names:
+            raise InputError(f"{self.output} ends in none of {', '.join(names)}, so give --format.")
+        return names[self.output.suffix.lower()]

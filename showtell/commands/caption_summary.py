@@ -6,7 +6,8 @@ from collections import Counter
 
 from captions import progress
 from pipeline.home.folder import DEFAULT
-from showtell.commands.caption_job import Choice, Result
+from showtell.commands.caption_formats import Arguments
+from showtell.commands.caption_job import Result
 from trainer.confidence.reasons import NEEDS_AUDIT, REASONS
 
 FAILURES_SHOWN = 10
@@ -22,8 +23,8 @@ _WRITERS_NOTES = {
 }
 
 
-def tell(result: Result, choice: Choice, are_listed: bool) -> None:
-    """`are_listed` says whether the output itself names the photos that failed."""
+def tell(result: Result, given: Arguments) -> None:
+    are_listed = given.as_json or result.lists_failures  # the output names the photos that failed
     photos = [row for row in result.rows if row["file"]]
     failed = [row for row in photos if "error" in row]
     for row in failed[:FAILURES_SHOWN] if are_listed else failed:
@@ -46,19 +47,18 @@ def tell(result: Result, choice: Choice, are_listed: bool) -> None:
         if count := result.counts.get(name, 0):
             progress.say(sentence.format("1 photo" if count == 1 else f"{count:,} photos"))
     if reasons:
-        progress.say(_next_step(choice, reasons))
+        progress.say(_next_step(given, reasons))
 
 
-def _next_step(choice: Choice, reasons: Counter[str]) -> str:
-    home = () if choice.home == DEFAULT else ("--home", choice.home)
-    model = ("--model", choice.model) if choice.model else ()
+def _next_step(given: Arguments, reasons: Counter[str]) -> str:
+    home = () if given.home == DEFAULT else ("--home", given.home)
+    model = ("--model", given.model) if given.model else ()
     if reasons.most_common(1)[0][0] == REASONS[NEEDS_AUDIT]:
         line = shlex.join(["showtell", "review", "--audit", *home, *model])
         return f"Next, audit the model so that it may publish: {line}"
-    paths = list(choice.paths)
+    paths = list(given.paths)
     if len(paths) > _PATHS_SHOWN:  # such as all that `photos/*.jpg` matched
         paths = sorted({os.path.dirname(p) or "." if os.path.isfile(p) else p for p in paths})
-    words = [*paths, *home, *model, *(["--pretrained"] if choice.pretrained else [])]
-    words += ["--config", choice.source] if choice.source else []
-    words += [word for each in choice.assignments for word in ("--set", each)]
+    words = [*paths, *home, *model, *(["--pretrained"] if given.pretrained else [])]
+    words += given.settings.words()
     return f"Next, review them: {shlex.join(['showtell', 'review', *words])}"

@@ -35,7 +35,7 @@ def serve(
     from showtell.server import Server, access
 
     guard = access.guard(host, os.environ.get(access.TOKEN_VARIABLE), no_token)
-    captioning.find_model(model, home)
+    captioning.find_model(model, home).exported()
     folder = Home(home).serving.folder if model is None else Path(model)
     with Server(name, host, port, guard, queue_mb * 10**6, people_for(model, home)) as server:
         with terminal.noise_to():
@@ -79,7 +79,7 @@ def export(
     from showtell.inference import captioning, conversion
     from showtell.inference.people import home_of
 
-    found = captioning.find_model(model, home)
+    found = captioning.find_model(model, home).exported()
     reading = conversion.data_of(found, home)
     if settings.words():
         reading = settings.load(data or reading.path).data
@@ -112,7 +112,7 @@ def backfill(
     output: Path,
     model: str | None,
     home: str,
-    given: Sequence[str],
+    context: Sequence[str],
     settings: options.Settings,
     retry_failed: bool,
 ) -> int:
@@ -128,7 +128,7 @@ def backfill(
         raise InputError(
             f"A backfill reads only the beam settings, and data.* for a table; not {others[0]}."
         )
-    config, context = settings.load(photos), items.parse_context(given)
+    config, given = settings.load(photos), items.parse_context(context)
     options.carries_on()
     result = backfilling.run(
         photos,
@@ -138,7 +138,7 @@ def backfill(
         config.beam,
         retry_failed,
         terminal.noise_to,
-        context,
+        given,
         config.data,
     )
     terminal.answer(

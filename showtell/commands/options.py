@@ -35,7 +35,6 @@ model = click.option(
 )
 context = click.option(
     "--context",
-    "given",
     multiple=True,
     metavar="COLUMN=VALUE",
     help="What is known of every photo, for a model that reads that column. May be repeated.",
@@ -131,31 +130,3 @@ data_config_and_home = together(data, settings, home)
 def carries_on(does: bool = True) -> None:
     """Say that, if this command is interrupted from now on, running it again loses little."""
     click.get_current_context().obj["carries_on"] = does
-
-
-# Only for use.py and review.py, until they take `settings` and `terminal.answer`.
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
-
-
-def config(command: Command) -> Command:
-    @settings
-    @functools.wraps(command)
-    def apart(settings: Settings, **others: Any) -> Any:
-        return command(**settings._asdict(), **others)
-
-    return apart
-
-
-def load_config(source: str | None, assignments: Any, path: str | None) -> "Config":
-    return Settings(source, assignments).load(path)
-
-
-def load_untuned(source: str | None, assignments: Any, path: str) -> "Config":
-    return Settings(source, assignments).load_untuned(path)
-
-
-def report_scores(scores: dict[str, Any], json_wanted: bool) -> None:
-    from showtell.commands import terminal
-
-    click.get_current_context().meta[terminal.JSON] = json_wanted
-    terminal.answer_with_scores(scores)

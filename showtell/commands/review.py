@@ -10,7 +10,7 @@ import click
 from captions import progress
 from captions.errors import InputError
 from pipeline.home.folder import Home
-from showtell.commands import options, terminal
+from showtell.commands import options, showtell, terminal
 
 if TYPE_CHECKING:
     from showtell.review.judging import Judging
@@ -19,22 +19,20 @@ if TYPE_CHECKING:
     from trainer.stored.card import ModelCard
 
 PROBLEMS_SHOWN = 20
-_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command()
+@showtell.command()
 @click.argument("paths", metavar="[PHOTO|FOLDER|TABLE]...", nargs=-1, type=click.Path())
 @click.option("--audit", is_flag=True, help="Judge a model's held-out captions, to earn a promise.")
-@click.option("--export", type=_FILE, help="Write the queue as a table, and show no page.")
-@click.option("--import", "sheet", type=_FILE, help="Take the verdicts from such a table.")
+@click.option("--export", type=options.FILE, help="Write the queue as a table, and show no page.")
+@click.option("--import", "sheet", type=options.FILE, help="Take the verdicts from such a table.")
 @options.model
 @options.home
 @click.option(
     "--pretrained", is_flag=True, help="Draft with the untuned model, as a home with none does."
 )
-@options.config
+@options.settings
 @options.port(8502)
-@options.as_json
 def review(
     paths: Sequence[str],
     audit: bool,
@@ -43,10 +41,8 @@ def review(
     model: str | None,
     home: str,
     pretrained: bool,
-    source: str | None,
-    assignments: Sequence[str],
+    settings: options.Settings,
     port: int,
-    as_json: bool,
 ) -> int:
     """Accept or correct captions on a page at 127.0.0.1, for the next run to train on."""
     from showtell.review import sheets
@@ -59,30 +55,29 @@ def review(
         raise InputError("Give --import or --export, not both.")
     if pretrained and (model or not paths):
         raise InputError("--pretrained drafts photos, and takes no --model, --audit or --import.")
-    if audit and (source or assignments):
+    if audit and settings.words():
         raise InputError("An audit has its run's settings, so it takes no --config or --set.")
     if sheet:
-        encoding = options.load_config(source, assignments, str(sheet)).data.encoding
-        return _import(sheet, Home.existing(home), model, encoding, as_json)
+        encoding = settings.load(str(sheet)).data.encoding
+        return _import(sheet, Home.existing(home), model, encoding)
     place = Home(home)
     if export:
         sheets.require_free(export, place.reviews)
     audited = AuditList(place, _named_card(model, place)) if audit else None
     listener = None if export else Listener(port)  # before a review makes a home
-    work = audited or _worklist(paths, model, place, pretrained, source, assignments)
+    work = audited or _worklist(paths, model, place, pretrained, settings)
     if export:
-        _export(work, export, place, as_json)
+        _export(work, export, place)
     elif listener:
-        _serve(work, listener, as_json)
+        _serve(work, listener)
     work.say_outcome(with_next_run=not export)
     return 0
 
 
 def _named_card(model: str | None, home: Home) -> "ModelCard | None":
     from showtell.inference import captioning
-    from trainer.stored.card import read_card
 
-    return read_card(captioning.find_model(model, home.path)) if model else None
+    return captioning.find_model(model, home.path).card if model else None
 
 
 def _worklist(
@@ -90,39 +85,37 @@ def _worklist(
     model: str | None,
     home: Home,
     pretrained: bool,
-    source: str | None,
-    assignments: Sequence[str],
+    settings: options.Settings,
 ) -> "Worklist":
     from showtell.inference import captioning, items
-    from showtell.review.captioner import Drafter
     from showtell.review.worklist import Worklist
+    from trainer.captioners.kinds import open_captioner
 
     for path in () if home.exists else paths:
         if home.path.resolve().is_relative_to(Path(path).resolve()):
             raise InputError(f"A new home would be made inside {path}. Give --home another folder.")
     drafter = None
     if model or (home.serving.current() and not pretrained):
-        config = options.load_config(source, assignments, paths[0])
-        if not source and (unread := config.model_fields_set - {"data"}):
+        config = settings.load(paths[0])
+        if not settings.source and (unread := config.model_fields_set - {"data"}):
             progress.warn(f"The model has its own settings, so {min(unread)}.* is not read.")
-        drafter = Drafter.exported(captioning.find_model(model, home.path))
+        drafter = captioning.find_model(model, home.path)
     else:
-        config = options.load_untuned(source, assignments, paths[0])
+        config = settings.load_untuned(paths[0])
     found = items.read_items(
         paths,
-        drafter.card.context if drafter and drafter.card else (),
+        drafter.card.context if drafter else (),
         settings=config.data,
         usual_column=items.photo_column_of(home.path),
         how="a table that has the column {}",
     )
     if not drafter:  # last, since it may have weights to download
         progress.say("The pretrained model drafts, untuned.")
-        drafter = Drafter.untuned(config.model, config.search)
-    given = [word for each in assignments for word in ("--set", each)]
-    return Worklist(found, drafter, home, [*(("--config", source) if source else ()), *given])
+        drafter = open_captioner(f"untuned:{config.model.name}", config.model, config.search)
+    return Worklist(found, drafter, home, settings.words())
 
 
-def _import(sheet: Path, home: Home, model: str | None, encoding: str | None, as_json: bool) -> int:
+def _import(sheet: Path, home: Home, model: str | None, encoding: str | None) -> int:
     from showtell.review import importing
     from showtell.review.audit import AuditList
     from showtell.review.judging import open_verdicts
@@ -131,13 +124,11 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None, as
     card, verdicts = _named_card(model, home) or home.served_card(), open_verdicts(home)
     taken = importing.take(sheet, verdicts, encoding, card.tested_precision if card else None)
     outlook = Outlook(home, verdicts, card, not home.has_captioned_data() and home.holds_out())
-    if as_json:
-        terminal.show_json(taken | {"promise_withdrawn": bool(outlook.withdrawal())})
-    else:
-        terminal.show(
-            "Imported {right:,} right, {wrong:,} wrong and {corrected:,} corrected. Already known: "
-            "{unchanged:,}. With no verdict: {left_alone:,}.".format(**taken)
-        )
+    terminal.answer(
+        taken | {"promise_withdrawn": bool(outlook.withdrawal())},
+        "Imported {right:,} right, {wrong:,} wrong and {corrected:,} corrected. Already known: "
+        "{unchanged:,}. With no verdict: {left_alone:,}.".format(**taken),
+    )
     if replaced := taken["replaced"]:
         progress.say(f"{replaced:,} of them replace verdicts from an earlier import of this sheet.")
     if columns := ", ".join(name or "a column with no name" for name in taken["unread_columns"]):
@@ -157,7 +148,7 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None, as
     return 1 if taken["problems"] else 0
 
 
-def _export(work: "Judging", file: Path, home: Home, as_json: bool) -> None:
+def _export(work: "Judging", file: Path, home: Home) -> None:
     from showtell.review import sheets
     from showtell.review.next_run import counted, line
 
@@ -168,29 +159,24 @@ def _export(work: "Judging", file: Path, home: Home, as_json: bool) -> None:
         if not captioner.photos:
             raise InputError(f"No photo can be read. {captioner.unreadable[0]}")
     rows, back = sheets.export(file, work), line(home, "review", "--import", str(file))
-    if as_json:
-        terminal.show_json({"file": str(file), "rows": rows, "command": back})
-    else:
-        terminal.show(
-            f"Wrote {counted(rows, 'row')} to {file}. Correct a caption, or put right or wrong "
-            f"under verdict. Then: {back}"
-        )
+    terminal.answer(
+        {"file": str(file), "rows": rows, "command": back},
+        f"Wrote {counted(rows, 'row')} to {file}. Correct a caption, or put right or wrong "
+        f"under verdict. Then: {back}",
+    )
 
 
-def _serve(work: "Judging", listener: "Listener", as_json: bool) -> None:
+def _serve(work: "Judging", listener: "Listener") -> None:
     from showtell.review.app import app_for
     from showtell.review.next_run import counted
 
     photos, file = work.count(), str(work.verdicts.file)
     captioning = work.captioner.running(listener.stop) if work.captioner else nullcontext()
     with suppress(KeyboardInterrupt):  # the usual way to stop, and no failure
-        if as_json:
-            terminal.show_json({"url": listener.url, "photos": photos, "verdicts": file})
-        else:
-            terminal.show(f"Review {counted(photos, 'photo')} at {listener.url} until Ctrl-C.")
-            terminal.show(f"Verdicts go to {file}")
+        terminal.answer(
+            {"url": listener.url, "photos": photos, "verdicts": file},
+            f"Review {counted(photos, 'photo')} at {listener.url} until Ctrl-C.",
+            f"Verdicts go to {file}",
+        )
         with terminal.noise_to(), captioning:
             listener.run(app_for(work))
-
-
-COMMANDS = [review]

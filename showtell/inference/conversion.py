@@ -4,14 +4,15 @@ import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.settings import DataSettings
 from captions.storage import atomic, checksums
-from showtell.inference import captioning, evaluation
+from showtell.inference import evaluation
+from trainer.captioners.kinds import open_captioner
 from trainer.hardware import machine
 from trainer.stored import manifest
 from trainer.stored.card import CARD, EXTRAS, read_card
@@ -35,8 +36,9 @@ def export(
     model: Path, folder: Path, data: DataSettings, most_photos: int, int8: bool, max_drop: float
 ) -> dict[str, Any]:
     _check(model, folder, data)
+    original = open_captioner(model)
     try:
-        photos = evaluation.choose_photos(model, data, "eval").photos
+        photos, _ = evaluation.choose_photos(original, data, "eval")
     except InputError as error:
         raise InputError(
             f"The export is checked on eval photos, which --data names. {error}"
@@ -49,12 +51,11 @@ def export(
 
     with atomic.staged(folder.resolve()) as stage:
         with progress.working("Converting"):
-            original = ServedModel(model)
-            convert.write(original, model, stage, int8)
+            convert.write(cast(ServedModel, original.loaded()), model, stage, int8)
         expected = evaluation.texts(original, photos)
         del original
         machine.release_memory()
-        found = evaluation.texts(captioning.load(stage), photos)
+        found = evaluation.texts(open_captioner(stage), photos)
         scorer = Scorer([photo.captions for photo in photos])
         cider, before = (scorer.score(texts)["cider"] for texts in (found, expected))
         same = sum(a == b for a, b in zip(found, expected, strict=True)) / len(photos)

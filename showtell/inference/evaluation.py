@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from captions import metrics, progress
 from captions.errors import InputError, ShowtellError
@@ -11,45 +11,46 @@ from captions.metrics.facts import Facts
 from captions.photos import embedded, reviewed, survey
 from captions.photos.identity import PhotoIds
 from captions.readers import dataset
+from captions.readers.columns import context_of
 from captions.readers.splits import group_of, with_eval_share
 from captions.records import SPLITS, DataSet, Skip
 from captions.settings import DataSettings
 from components.beam.storage import files_for
 from pipeline.home import splits
 from pipeline.home.folder import DEFAULT
-from showtell.inference import captioning
+from showtell.inference.captioning import Loop
+from showtell.inference.items import Item
 from showtell.inference.people import home_of
-from trainer.captioners.captioner import Captioner
+from trainer.captioners.kinds import LazyCaptioner
 from trainer.stored import card
 
-
-class Chosen(NamedTuple):
-    photos: list[dataset.Photo]
-    facts: Facts  # with the values of every split
+if TYPE_CHECKING:
+    from pipeline.config.settings import Config
 
 
 def choose_photos(
-    model: Path, data: DataSettings, split: str, home: str | Path = DEFAULT
-) -> Chosen:
+    model: LazyCaptioner, data: DataSettings, split: str, home: str | Path = DEFAULT
+) -> tuple[list[dataset.Photo], Facts]:
     """The split's usable photos, less those that the model was trained on. Needs no TensorFlow.
 
-    They are split and captioned as for a run in the model's home.
+    They are split and captioned as for a run in the model's home. The facts have the values of
+    every split.
     """
     if split not in SPLITS:
         raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
-    place = home_of(model, home)
+    place, folder = home_of(model.name, home), model.folder
     standing = verdicts.standing(place.reviews)
     usable = [v for v in standing if v.is_reference or split == "train"]
-    data = data.model_copy(update={"context": card.read_card(model).context})
+    data = data.model_copy(update={"context": model.card.context})
     listed = reviewed.load(data, files_for(data.path), standing, home=place.path)
-    ids = card.photo_ids(model).updated(splits.read(place))
+    ids = (card.photo_ids(folder) if folder else PhotoIds()).updated(splits.read(place))
     opened = _opened(listed, data, split, ids, usable)
     if not (members := [one for one in opened if one.split == split]):
         raise InputError(
             f"{data.path} has no usable photo in the {split} split. "
             "`showtell check` shows its splits, and --split chooses another."
         )
-    seen = set() if split == "train" else card.trained_hashes(model)
+    seen = card.trained_hashes(folder) if folder and split != "train" else set()
 
     def names(one: survey.Checked) -> set[str]:
         return {one.hash, one.group, group_of(one.photo, data)} - {""}
@@ -57,17 +58,24 @@ def choose_photos(
     trained = {name for one in opened if one.hash in seen for name in names(one)}
     unseen = [one.photo for one in members if trained.isdisjoint(names(one))]
     if not unseen:
-        raise InputError(f"{model} was trained on every {split} photo of {data.path}.")
+        raise InputError(f"{model.name} was trained on every {split} photo of {data.path}.")
     if left_out := len(members) - len(unseen):
         progress.warn(
             f"{left_out:,} of {len(members):,} {split} photos are left out of the scores, "
             "because the model was trained on them, or on other photos of their products."
         )
-    return Chosen(unseen, Facts.of(data.facts, [photo.labels for photo in listed.photos]))
+    return unseen, Facts.of(data.facts, [photo.labels for photo in listed.photos])
 
 
-def score(model: Captioner, chosen: Chosen, split: str) -> dict[str, Any]:
-    (photos, facts), captions = chosen, texts(model, chosen.photos)
+def evaluate(
+    model: LazyCaptioner, config: "Config", split: str, home: str | Path
+) -> dict[str, Any]:
+    """The data is read as the runs in the model's home read theirs."""
+    from pipeline.resolve import remembered
+
+    data = remembered.with_reading(config, home_of(model.name, home)).data
+    photos, facts = choose_photos(model, data, split, home)
+    captions = texts(model, photos)
     scores = metrics.Scorer([photo.captions for photo in photos]).report(captions, split)
     if facts.values:
         rows = [
@@ -79,16 +87,17 @@ def score(model: Captioner, chosen: Chosen, split: str) -> dict[str, Any]:
     return scores
 
 
-def texts(model: Captioner, photos: list[dataset.Photo]) -> list[str]:
-    """The model's caption of each."""
-    in_order = sorted(photos, key=lambda photo: embedded.order(photo.path))
-    paths, contexts = [photo.path for photo in in_order], [photo.labels for photo in in_order]
-    files = files_for(embedded.order(paths[0])[0] or paths[0])
-    rows = captioning.caption_sources(model, paths, files=files, contexts=contexts)
-    for row in rows:
+def texts(model: LazyCaptioner, photos: list[dataset.Photo]) -> list[str]:
+    """The model's own caption of each."""
+    items = [
+        Item.of(photo.path, context_of(photo.labels, model.card.context, photo.id))
+        for photo in sorted(photos, key=lambda photo: embedded.order(photo.path))
+    ]
+    by_path = {}
+    for row in Loop(model).caption(items):
         if "error" in row:
             raise ShowtellError(f"{row['file']} could not be captioned: {row['error']}")
-    by_path = {row["file"]: row["caption"] for row in rows}
+        by_path[row["file"]] = row["caption"]
     return [by_path[photo.path] for photo in photos]
 
 

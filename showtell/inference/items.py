@@ -1,6 +1,7 @@
 """From a command's photos, folders and tables to what is to be captioned, in order."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -14,20 +15,17 @@ from captions.image_formats import FORMATS
 from captions.readers.columns import context_of, given_context, known_context, require_columns
 from captions.readers.document import Unmapped
 from captions.readers.mappings.values import Written
-from captions.readers.source import container_of
+from captions.readers.source import container_of, photos_under
+from captions.records import PHOTO_SUFFIXES
 from captions.settings import DataSettings
 from captions.storage.files import Files, LocalFiles, stem, suffix
 from captions.text.context import Context
 from pipeline.home.folder import Home
-from showtell.inference.captioning import caption_sources, find_photos
-from showtell.inference.people import NOBODY, People
-from trainer.captioners.captioner import Captioner
-from trainer.captioners.store import Store
-from trainer.request import Options, Row
 
 if TYPE_CHECKING:
     from captions.readers.rows import Located
 
+Held = bytes | Image.Image
 _UNREAD_TABLES = (".xls", ".ods", ".numbers")  # which the readers refuse with advice
 
 
@@ -48,12 +46,17 @@ class Item:
     """The row's other columns as clean text, to show and to filter by."""
     table: str = ""
     """The file that has the row."""
-    held: bytes | Image.Image | None = None
-    """A photo that Python gave, and that is no file."""
+    held: Held | None = None
+    """A photo that is no file, because Python or a request to the server gave it."""
     position: int = 0
     """Its place among the photos of its row. A row's items follow each other."""
     separator: str = ""
     """What stands between the photos' names, if one cell lists several."""
+
+    @classmethod
+    def of(cls, path: str, context: Context, problem: str = "", held: Held | None = None) -> "Item":
+        """A photo that is in no table."""
+        return cls(stem(path), path, Written(["file"], [path]), problem, context, context, "", held)
 
 
 def read_items(
@@ -74,16 +77,16 @@ def read_items(
     named, items = list(map(str, paths)), []
     for path in named:
         if not (is_table(path) and files.stat(path)) or _is_a_photo(path, files):
-            photos = find_photos([path])
+            photos = find_photos(path)
             context = given_context(given, columns, how)
-            items += [_photo(photo, context) for photo in photos]
+            items += [Item.of(photo, context) for photo in photos]
             continue
         try:
             rows = _read(path, usual_column, settings or DataSettings(), files)
         except InputError as error:
             if not any(not is_table(each) and files.stat(each) for each in named):
                 raise
-            items.append(_photo(path, {}, str(error)))  # such as a sidecar among `photos/*`
+            items.append(Item.of(path, {}, str(error)))  # such as a sidecar among `photos/*`
         else:
             items += _of_table(path, rows, columns, given)
     return items
@@ -105,28 +108,13 @@ def photo_column_of(home: str | Path | None) -> str | None:
     return None if home is None else Home(home).reading.get("photo_column")
 
 
-def caption_items(
-    model: Captioner,
-    items: Sequence[Item],
-    options: Options,
-    people: People = NOBODY,
-    store: Store | None = None,
-    keep: Callable[[Row], None] | None = None,
-) -> list[Row]:
-    """The JSON of `showtell caption`: a row for each item."""
-    usable = [item for item in items if not item.problem]
-    sources = [item.photo if item.held is None else item.held for item in usable]
-    labels = [item.labels for item in usable]
-    rows = iter(caption_sources(model, sources, options, None, store, keep, labels, people))
-    return [
-        (
-            {"image_id": "", "file": item.photo, "error": item.problem}
-            if item.problem
-            else next(rows)
-        )
-        | {"image_id": item.id}
-        for item in items
-    ]
+def find_photos(path: str) -> list[str]:
+    """A file as it is named, or the photos under a folder in order of name."""
+    if not os.path.exists(path):
+        raise InputError(f"There is no file or folder {path}.")
+    if not (found := photos_under(path, LocalFiles()) if os.path.isdir(path) else [path]):
+        raise InputError(f"There are no photos ({', '.join(PHOTO_SUFFIXES)}) under {path}.")
+    return found
 
 
 def parse_context(assignments: Sequence[str]) -> dict[str, str]:
@@ -146,10 +134,6 @@ def _is_a_photo(path: str, files: Files) -> bool:
     with suppress(OSError, ValueError), files.open(path) as file:
         return bool(Image.open(file, formats=FORMATS))
     return False
-
-
-def _photo(path: str, context: Context, problem: str = "") -> Item:
-    return Item(stem(path), path, Written(["file"], [path]), problem, context, context)
 
 
 def _read(path: str, usual: str | None, settings: DataSettings, files: Files) -> list["Located"]:

@@ -1,6 +1,6 @@
 """Applies a home's verdicts to a model's captions, and withholds a promise that was withdrawn."""
 
-from collections.abc import Collection
+import threading
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,11 +8,13 @@ from captions.evidence import authorship
 from captions.evidence.verdicts import Line, Verdicts
 from captions.limits import MAX_CONTEXT_BYTES
 from captions.metrics.facts import states, words
+from captions.photos.identity import content_hash
 from captions.photos.pictures import Pictures
 from captions.records import MODEL, PERSON
 from captions.text.context import Context
 from pipeline.home.folder import Home
 from pipeline.home.promises import Promises
+from trainer.captioners.kinds import is_named
 from trainer.confidence.reasons import OTHER_DECODING, REASONS
 from trainer.request import Caption, Row
 from trainer.stored.card import ModelCard
@@ -30,10 +32,10 @@ class Subject(NamedTuple):
     """Its values in all columns."""
 
     @classmethod
-    def of(cls, file_hash: str, row: Context, columns: Collection[str]) -> "Subject":
-        """`columns` are those that the model reads."""
-        context = {name: row.get(name, "") for name in columns}
-        return cls(file_hash, context, {name: _value(text) for name, text in row.items()})
+    def of(cls, file_hash: str, cells: Context, context: Context) -> "Subject":
+        """`context` is as the model reads it."""
+        row = {name: _value(text) for name, text in {**cells, **context}.items()}
+        return cls(file_hash, context, row)
 
     def fits(self, line: Line) -> bool:
         """Whether the caption of a verdict on this photo holds for this row.
@@ -60,18 +62,25 @@ class People:
         place = None if home is None else Home(home)
         verdicts = Verdicts(place.reviews) if place else None
         self._home = place.path if place else None
-        self._pictures, self._judged = Pictures(self._home), verdicts
+        self.store_folder = place.predictions if place and place.exists else None
+        """Where the home remembers its models' captions."""
+        self.pictures, self._judged = Pictures(self._home), verdicts
+        self._identifying = threading.Lock()
         self._verdicts = verdicts if use_verdicts else None
         self._promises = None if home is None else Promises(home, verdicts)
 
     @property
     def has_home(self) -> bool:
-        """Without one, nothing is looked up or recorded, and so no photo needs its hash."""
+        """Without one, nothing is looked up or recorded."""
         return self._home is not None and self._home.is_dir()
 
     def identify(self, photo: bytes) -> str:
         """The hash by which the home's verdicts know this file."""
-        return self._pictures.identify(photo, self._judged.latest() if self._judged else ())
+        if not self.has_home:
+            return content_hash(photo)
+        with self._identifying:  # review asks from two threads
+            judged = self._judged.latest() if self._judged else ()
+        return self.pictures.identify(photo, judged)
 
     def has_judged(self, file_hash: str) -> bool:
         """Whether this home has ever had a verdict on the photo, and its verdicts are used."""
@@ -136,12 +145,13 @@ def people_for(model: str | Path | None, home: str | Path) -> People:
     """For a command's `--model` and `--home`. A model that is named answers in its own words."""
     if model is None:
         return People(home)
-    return People(home_of(Path(model), home).path, use_verdicts=False)
+    return People(home_of(model, home).path, use_verdicts=False)
 
 
-def home_of(model: Path, home: str | Path) -> Home:
+def home_of(model: str | Path, home: str | Path) -> Home:
     """The home that holds the model, or else `home`."""
-    return next((each for each in map(Home, model.absolute().parents) if each.exists), Home(home))
+    above = () if is_named(model) else Path(model).absolute().parents
+    return next((each for each in map(Home, above) if each.exists), Home(home))
 
 
 def _value(text: str) -> str:

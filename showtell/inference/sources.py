@@ -10,9 +10,8 @@ from PIL import Image
 
 from captions.errors import InputError
 from captions.readers.columns import given_context
-from captions.readers.mappings.values import Written
 from captions.settings import DataSettings
-from showtell.inference.items import Item, read_items
+from showtell.inference.items import Held, Item, read_items
 
 Given = str | Path | bytes | Image.Image | np.ndarray
 Contexts = Mapping[str, Any] | Iterable[Mapping[str, Any]] | None
@@ -44,11 +43,11 @@ def as_items(
             continue
         its = given_context(context or {}, columns, _HOW)
         for held in _in_memory(photo, number):
-            items.append(Item(str(len(items)), "", Written([], []), "", its, its, held=held))
+            items.append(replace(Item.of("", its, held=held), id=str(len(items))))
     return items
 
 
-def _in_memory(photo: Any, number: int) -> Iterator[bytes | Image.Image]:
+def _in_memory(photo: Any, number: int) -> Iterator[Held]:
     if isinstance(photo, bytes | Image.Image):
         yield photo
     elif isinstance(photo, np.ndarray):

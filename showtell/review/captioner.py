@@ -5,58 +5,33 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
-from captions.evidence.verdicts import Line, Verdicts
+from captions.evidence.verdicts import Line
 from captions.limits import MAX_CONTEXT_BYTES
 from captions.photos import embedded
 from captions.photos.identity import content_hash
-from captions.photos.normalise import PhotoError, normalise, read_file
+from captions.photos.normalise import PhotoError, read_file
 from captions.photos.pictures import Pictures
 from captions.storage.files import LocalFiles
 from captions.text.tokenizer import clean
-from showtell.inference import captioning
+from showtell.inference.captioning import BATCH_PHOTOS, Loop
 from showtell.inference.items import Item
-from showtell.inference.people import Subject
-from trainer.captioners.captioner import Captioner as Model
-from trainer.captioners.store import SUFFIX, Store, is_store
-from trainer.encoders.settings import EncoderSettings
-from trainer.model.family import family
-from trainer.request import AS_EXPORTED, Options, Request, Row
-from trainer.settings import ModelSettings, SearchSettings
-from trainer.stored.card import ModelCard, read_card
+from showtell.inference.people import People, Subject
+from trainer.captioners import store
+from trainer.captioners.kinds import LazyCaptioner
+from trainer.request import AS_EXPORTED, Options, Row
 
 ALTERNATIVES = 3
 _WIDER = Options(n_best=ALTERNATIVES + 1)
-MODELS_KEPT = 3
 SECONDS_PER_BATCH = 2  # so that a slow model shows its first photo soon, and stops soon
 NO_DRAFT: Row = {"caption": "", "confidence": None, "decision": "review", "reason": "held out"}
-
-
-class Drafter(NamedTuple):
-    """A model, before it is loaded."""
-
-    model_id: str
-    card: ModelCard | None  # the untuned model has none
-    load: Callable[[], Model]
-
-    @classmethod
-    def exported(cls, folder: Path) -> "Drafter":
-        card = read_card(folder)
-        return cls(card.model_id, card, partial(captioning.load, folder))
-
-    @classmethod
-    def untuned(cls, model: ModelSettings, search: SearchSettings) -> "Drafter":
-        weights = family(model.name).locate(model, EncoderSettings(), grid=True).weights
-        name = f"{weights.digest} {model.model_dump_json()} {search.model_dump_json()}"
-        load = partial(captioning.load_pretrained, model, search)
-        return cls(content_hash(name.encode()), None, load)
 
 
 @dataclass(eq=False, slots=True)
@@ -78,9 +53,7 @@ class Photo:
     stands_for: list["Photo"] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
-        self.subject = Subject.of(
-            self.file_hash, {**self.item.labels, **self.item.context}, self.item.context
-        )
+        self.subject = Subject.of(self.file_hash, self.item.labels, self.item.context)
         parts = self.name, self.item.id, self.row["caption"], *self.item.labels.values()
         self.text = "\n".join(parts).casefold()
 
@@ -121,32 +94,21 @@ def read(path: str, file_hash: str, pictures: Pictures) -> bytes:
     return data
 
 
-def open_store(reviews: Path, model_id: str) -> Store:
-    """So that a restart need not caption again."""
-    store = Store(file := reviews / "captions" / f"{model_id}{SUFFIX}", model_id)
-    file.touch()
-    ours = filter(is_store, file.parent.glob(f"{'?' * len(model_id)}{SUFFIX}"))
-    for path in sorted(ours, key=lambda path: -path.stat().st_mtime)[MODELS_KEPT:]:
-        path.unlink(missing_ok=True)
-    return store
-
-
-class Captioner:
+class Drafter:
     """Other threads may read `photos` and `results`, from a copy."""
 
     def __init__(
         self,
         items: Sequence[Item],
-        drafter: Drafter,
-        store: Store,
+        model: LazyCaptioner,
+        home: Path,
         is_held_out: Callable[[str], bool],
-        verdicts: Verdicts,
     ) -> None:
-        self.pictures, self._judged = Pictures(verdicts.folder.parent), set(verdicts.latest())
-        self.items, self.model_id = items, drafter.model_id
-        self._load, self._store, self._is_held_out = drafter.load, store, is_held_out
-        self._model: Model | None = None
-        self._loading, self._stopping = threading.Lock(), threading.Event()
+        self.items, self.model_id, self._is_held_out = items, model.card.model_id, is_held_out
+        people = People(home)  # its own, because the page's threads read the verdicts meanwhile
+        self._store = store.of_model(model, people.store_folder)
+        self._loop, self.pictures = Loop(model, people, self._store), people.pictures
+        self._stopping = threading.Event()
         self.photos: dict[str, Photo] = {}  # by key, in the order of captioning
         self._first_rows: dict[str, Photo] = {}  # by hash
         self.results: dict[int, tuple[str, Row]] = {}  # by item: its hash, and its row
@@ -155,14 +117,7 @@ class Captioner:
             os.path.dirname(os.path.abspath(item.photo)) for item in items if not item.problem
         }
         self._folder = os.path.join(os.path.commonpath(folders or ["/"]), "")
-        # The store has each file's hash too, or a restart would have to read every photo.
-        self._waiting = [
-            number
-            for number, item in enumerate(items)
-            if not self._recall(
-                number, store[_stamp(item)]["hash"] if _stamp(item) in store else None
-            )
-        ]
+        self._waiting = [number for number in range(len(items)) if not self._recall(number)]
 
     def find(self, key: str) -> Photo | None:
         """By a row's key, or a file's hash."""
@@ -177,7 +132,7 @@ class Captioner:
             start += len(batch)
             progress.advance("Captioning", start, len(self._waiting))
             is_quick = time.monotonic() - began < SECONDS_PER_BATCH
-            size = min(2 * size, captioning.BATCH_PHOTOS) if is_quick else max(size // 2, 1)
+            size = min(2 * size, BATCH_PHOTOS) if is_quick else max(size // 2, 1)
         if self.unreadable:
             count = f"{len(self.unreadable):,} of the photos"
             progress.warn(f"{count} cannot be read, such as {self.unreadable[0]}")
@@ -185,106 +140,74 @@ class Captioner:
     @contextmanager
     def running(self, on_failure: Callable[[], None]) -> Iterator[None]:
         """In the background. A failure is raised at the end."""
-        failures: list[str] = []
-
-        def run() -> None:
+        with ThreadPoolExecutor(1) as background:
+            work = background.submit(self.run)
+            work.add_done_callback(lambda _: on_failure() if work.exception() else None)
             try:
-                self.run()
-            except Exception as error:
-                failures.append(str(error) if isinstance(error, ShowtellError) else repr(error))
-                on_failure()
-
-        thread = threading.Thread(target=run)
-        thread.start()
-        try:
-            yield
-        finally:
-            self._stopping.set()
-            thread.join()
-        if failures:
-            raise ShowtellError(f"Captioning stopped. {failures[0]}")
+                yield
+            finally:
+                self._stopping.set()
+        if error := work.exception():
+            cause = str(error) if isinstance(error, ShowtellError) else repr(error)
+            raise ShowtellError(f"Captioning stopped. {cause}")
 
     def alternatives(self, photo: Photo) -> list[Row]:
         """Made only for the photos that someone looks at, since they need a wider search."""
         if photo.alternatives is None:
-            request = Request(photo.file_hash, _WIDER, photo.item.context)
-            if request.digest not in self._store:
-                model, data = self._loaded(), read(photo.item.photo, photo.file_hash, self.pictures)
-                [row] = captioning.answer(model, [request.with_photo(captioning.read(model, data))])
-                self._keep(request.digest, row)
-            found = self._store[request.digest].get("captions", [])
+            data = read(photo.item.photo, photo.file_hash, self.pictures)
+            [draft] = self._loop.drafts([replace(photo.item, held=data)], _WIDER)
+            found = draft.row.get("captions", [])
             others = [each for each in found if each["caption"] != photo.row["caption"]]
             photo.alternatives = others[:ALTERNATIVES]
         return photo.alternatives
 
-    def _key(self, number: int, file_hash: str) -> str:
-        return Request(file_hash, AS_EXPORTED, self.items[number].context).digest
-
-    def _recall(self, number: int, file_hash: str | None) -> bool:
-        """Offer the photo for review, if it needs no draft or the store has one."""
-        if not file_hash:
+    def _recall(self, number: int) -> bool:
+        """Offer a file that an earlier review has read. A restart then need not read it again."""
+        item = self.items[number]
+        if item.problem or not (key := stamp(item)) or not (seen := self._store.get(key)):
             return False
-        is_blank, item = self._is_held_out(file_hash), self.items[number]
-        digest = self._key(number, file_hash)
-        if row := NO_DRAFT if is_blank else self._store.get(digest):
-            name = printable(os.path.abspath(item.photo).removeprefix(self._folder))
-            # The key outlasts a restart, so that an open page cannot judge another row.
-            key = f"{file_hash}-{content_hash(ascii((name, item.id, item.labels)).encode())[:12]}"
-            photo = Photo(key, item, name, file_hash, row, [] if is_blank else None)
-            self._first_rows.setdefault(file_hash, self.photos.setdefault(key, photo))
-            self.results[number] = file_hash, row
+        file_hash = seen["hash"]
+        row = self._no_draft(file_hash) or self._loop.remembered(
+            file_hash, AS_EXPORTED, item.context
+        )
+        if row:
+            self._offer(number, file_hash, row)
         return bool(row)
 
     def _caption(self, numbers: list[int]) -> None:
-        new: list[tuple[int, str, str]] = []  # with its stamp and hash
-        requests = []
-        for number in numbers:
-            item = self.items[number]
-            try:
-                if item.problem:
-                    raise PhotoError(item.problem)
-                stamp, data = _stamp(item), read_file(item.photo, LocalFiles())
-                if self._is_held_out(file_hash := self.pictures.identify(data, self._judged)):
-                    normalise(data)  # no model will say that it is damaged
-            except PhotoError as error:
-                self._refuse(number, str(error))
+        items = [self.items[number] for number in numbers]
+        stamps = list(map(stamp, items))  # before the files are read, in case one changes meanwhile
+        drafts = self._loop.drafts(items, instead=lambda each: self._no_draft(each.file_hash))
+        for number, key, (item, subject, row, *_) in zip(numbers, stamps, drafts, strict=True):
+            if "error" not in row:
+                self._store.add({key: {"hash": subject.file_hash}})
+                self._offer(number, subject.file_hash, row)
                 continue
-            if self._recall(number, file_hash):  # as one that was moved, or a copy
-                self._keep(stamp, {"hash": file_hash})
-            else:
-                new.append((number, stamp, file_hash))
-                photo = captioning.read(self._loaded(), data)
-                requests.append(Request(photo, AS_EXPORTED, item.context))
-        rows = captioning.answer(self._loaded(), requests) if new else ()
-        for (number, stamp, file_hash), row in zip(new, rows, strict=True):
-            if "error" in row:
-                self._refuse(number, row["error"])
-            else:
-                self._keep(stamp, {"hash": file_hash})
-                self._keep(self._key(number, file_hash), row)
-                self._recall(number, file_hash)
+            if item.photo:  # a row that names no photo, such as a size, has nothing to review
+                self.unreadable.append(printable(f"{item.photo}: {row['error']}"))
+            self.results[number] = "", row
 
-    def _refuse(self, number: int, why: str) -> None:
+    def _no_draft(self, file_hash: str) -> Row | None:
+        return NO_DRAFT if self._is_held_out(file_hash) else None
+
+    def _offer(self, number: int, file_hash: str, row: Row) -> None:
         item = self.items[number]
-        if item.photo:  # a row that names no photo, such as a size, has nothing to review
-            self.unreadable.append(printable(f"{item.photo}: {why}"))
-        self.results[number] = "", {"error": why}
-
-    def _keep(self, key: str, row: Row) -> None:
-        with suppress(OSError):  # on a full disk it is still kept in memory
-            self._store.add({key: row})
-
-    def _loaded(self) -> Model:
-        with self._loading:
-            self._model = self._model or self._load()
-            return self._model
+        name = printable(os.path.abspath(item.photo).removeprefix(self._folder))
+        # The key outlasts a restart, so that an open page cannot judge another row.
+        key = f"{file_hash}-{content_hash(ascii((name, item.id, item.labels)).encode())[:12]}"
+        photo = Photo(key, item, name, file_hash, row, [] if row is NO_DRAFT else None)
+        self._first_rows.setdefault(file_hash, self.photos.setdefault(key, photo))
+        self.results[number] = file_hash, row
 
 
-def _stamp(item: Item) -> str:
-    if item.problem:
+def stamp(item: Item) -> str:
+    """A key that changes if the photo's file does. It is empty if there is no such file."""
+    try:
+        found = os.stat(embedded.order(item.photo)[0] or item.photo)
+    except (OSError, ValueError):
         return ""
-    container = embedded.order(item.photo)[0]
-    return Request(f"{captioning.stamp(container or item.photo)} {item.photo}").digest
+    facts = os.path.abspath(item.photo), found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return content_hash(ascii(facts).encode())
 
 
 def printable(path: str) -> str:

@@ -14,7 +14,7 @@ from pipeline.home import migration
 from pipeline.home.folder import Home
 from showtell.inference.people import Subject
 from showtell.inference.tables import Cells
-from showtell.review.captioner import Captioner, applies
+from showtell.review.captioner import Drafter, applies
 
 View = Literal["waiting", "skipped", "reviewed", "wrong", "all"]
 
@@ -65,7 +65,7 @@ class Sent(NamedTuple):
 
 class Judging(ABC):
     template: str  # of its page
-    captioner: Captioner | None = None  # if it has drafts to write
+    captioner: Drafter | None = None  # if it has drafts to write
 
     def __init__(self, home: Home) -> None:
         self.verdicts, self._lock = open_verdicts(home), threading.Lock()

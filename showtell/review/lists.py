@@ -13,7 +13,7 @@ from typing import Literal, get_args
 from captions.evidence.promise import eval_needed
 from captions.evidence.verdicts import Line, Verdicts, words
 from captions.metrics.facts import states
-from showtell.review.captioner import Captioner, Photo
+from showtell.review.captioner import Drafter, Photo
 from showtell.review.judging import View
 from trainer.confidence.reasons import NEEDS_SPOT_CHECKS, REASONS
 
@@ -39,7 +39,7 @@ class Lists:
     Rows that share a photo are listed once, as long as one verdict would reach them all.
     """
 
-    def __init__(self, captioner: Captioner, verdicts: Verdicts, checks_to_draw: int) -> None:
+    def __init__(self, captioner: Drafter, verdicts: Verdicts, checks_to_draw: int) -> None:
         self._captioner, self._verdicts, self._to_draw = captioner, verdicts, checks_to_draw
         self._held_before = sum(verdict.held_out for verdict in verdicts.standing().values())
         self._changes = verdicts.follow()

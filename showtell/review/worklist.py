@@ -15,18 +15,11 @@ from captions.text.context import Context
 from pipeline.home.folder import Home
 from showtell.inference import people, tables
 from showtell.inference.items import Item
-from showtell.review.captioner import (
-    NO_DRAFT,
-    Captioner,
-    Drafter,
-    Photo,
-    open_store,
-    printable,
-    read,
-)
+from showtell.review.captioner import NO_DRAFT, Drafter, Photo, printable, read
 from showtell.review.judging import Judging, Posted, Sent, Wanted
 from showtell.review.lists import FEW_SPOT_CHECKS, Lists, held_out
 from showtell.review.next_run import Outlook
+from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import Row
 
 PROBLEMS_SHOWN = 100
@@ -42,19 +35,18 @@ _SHEET_NOTES = {
 
 class Worklist(Judging):
     template = "review.html"
-    captioner: Captioner
+    captioner: Drafter
 
     def __init__(
-        self, items: Sequence[Item], drafter: Drafter, home: Home, options: Sequence[str] = ()
+        self, items: Sequence[Item], model: LazyCaptioner, home: Home, options: Sequence[str] = ()
     ) -> None:
         super().__init__(home)
-        self._people, self._card = people.People(home.path), drafter.card
+        self._people, self._card = people.People(home.path), model.card if model.folder else None
         self._recorded: set[Photo] = set()
-        holds_out = not home.has_captioned_data() and (not drafter.card or home.holds_out())
-        self.outlook = Outlook(home, self.verdicts, drafter.card, holds_out, options)
+        holds_out = not home.has_captioned_data() and (not self._card or home.holds_out())
+        self.outlook = Outlook(home, self.verdicts, self._card, holds_out, options)
         is_held_out = held_out(self.verdicts, len(items), holds_out)
-        store = open_store(home.reviews, drafter.model_id)
-        self.captioner = Captioner(items, drafter, store, is_held_out, self.verdicts)
+        self.captioner = Drafter(items, model, home.path, is_held_out)
         checks = self.outlook.spot_checks()
         to_draw = 0 if checks["withdrawn"] else max(checks["needed"], FEW_SPOT_CHECKS)
         self.lists, self._columns = Lists(self.captioner, self.verdicts, to_draw), _columns(items)

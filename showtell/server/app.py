@@ -23,20 +23,16 @@ from starlette.routing import Route
 
 from captions.errors import InputError
 from captions.limits import MAX_CONTEXT_COLUMNS
-from captions.photos import thumbnails
 from captions.readers.columns import given_context
-from showtell.inference import captioning
+from showtell.inference.items import Item
 from showtell.server import access, protocol, web
-from showtell.server.batcher import Batcher, Job
+from showtell.server.batcher import THUMBNAIL, Batcher, Submission
 from showtell.server.memory import Memory
 from showtell.server.monitoring import Monitor
 from showtell.server.watcher import Loaded, Watcher
-from trainer.captioners.captioner import Captioner
 from trainer.request import OPTIONS, Options, Row
-from trainer.request import Request as Asked
 
 MAX_UPLOAD_BYTES = 50_000_000
-THUMBNAIL, _THUMBNAIL_SIDE = "thumbnail", 480
 _SECONDS_BETWEEN_WAITS = 0.05
 _CONTEXT = "context."  # starts the name of a form's field, or of a key in the query
 _HOW = "?context.{}=VALUE"
@@ -97,21 +93,14 @@ class Routes:
 
     async def caption(self, request: Request) -> Response:
         """The body is one photo, of any kind that training takes, or a form with one."""
-        more: Row = {}
-
-        def read(model: Captioner, sent: bytes) -> captioning.Photo:
-            photo = captioning.read(model, sent)
-            if isinstance(photo, bytes) and THUMBNAIL in request.query_params:
-                more[THUMBNAIL] = thumbnails.in_base64(photo, _THUMBNAIL_SIDE)
-            return photo
-
         async with self._admitted(request) as (loaded, body):
             sent = await _form(request, body, 1) or [(body, {})]
-            job = Job(loaded.model, _requests(request, loaded, sent, also=THUMBNAIL), read)
+            job = _submission(request, loaded, sent, also=THUMBNAIL)
+            job.wants_thumbnails = THUMBNAIL in request.query_params
             [row] = await self._run(request, job)
         if "error" in row:
             raise InputError(row["error"])
-        return JSONResponse(row | more | {"version": loaded.number})
+        return JSONResponse(row | {"version": loaded.number})
 
     async def captions(self, request: Request) -> Response:
         """Many such photos, in a form or as `predict` takes them. Each fails alone."""
@@ -119,8 +108,7 @@ class Routes:
             columns = loaded.model.card.context
             sent = await _form(request, body, protocol.MAX_PHOTOS)
             sent = sent or (await run_in_threadpool(protocol.parse, body, columns, False))[0]
-            job = Job(loaded.model, _requests(request, loaded, sent), captioning.read)
-            rows = await self._run(request, job)
+            rows = await self._run(request, _submission(request, loaded, sent))
         return JSONResponse({"captions": rows, "version": loaded.number})
 
     async def predict(self, request: Request) -> Response:
@@ -129,8 +117,8 @@ class Routes:
                 raise InputError("`predict` takes no query. /caption and /captions take options.")
             columns = loaded.model.card.context
             sent, in_rows = await run_in_threadpool(protocol.parse, body, columns, True)
-            photos = _requests(request, loaded, sent)
-            job = Job(loaded.model, photos, protocol.checked, stops_at_error=True)
+            job = _submission(request, loaded, sent)
+            job.photos, job.stops_at_error = list(map(protocol.checked, job.photos)), True
             rows = await self._run(request, job)
         return JSONResponse(protocol.answer(rows, in_rows, loaded.signature))
 
@@ -166,7 +154,7 @@ class Routes:
             yield loaded, body
             request.scope["logged"]["version"] = loaded.number
 
-    async def _run(self, request: Request, job: Job) -> list[Row]:
+    async def _run(self, request: Request, job: Submission) -> list[Row]:
         request.scope["logged"] = {"photos": len(job.photos)}
         return await asyncio.wrap_future(self.batcher.submit(job))
 
@@ -208,7 +196,7 @@ async def _form(request: Request, body: bytes, most: int) -> Sent:
     return [(photo, context) for photo in photos]
 
 
-def _requests(request: Request, loaded: Loaded, sent: Sent, also: str = "") -> list[Asked[bytes]]:
+def _submission(request: Request, loaded: Loaded, sent: Sent, also: str = "") -> Submission:
     """The query has the options, and context for each photo that lacks its own."""
     given: dict[str, Any] = {}
     shared: dict[str, str] = {}
@@ -232,8 +220,9 @@ def _requests(request: Request, loaded: Loaded, sent: Sent, also: str = "") -> l
         except ValueError:
             given[name] = values[0][:40]  # for Options to refuse
     options, columns = Options(**given), loaded.model.card.context
-    loaded.model.require_support(options)
-    return [
-        Asked(photo, options, given_context(shared | own, columns, _HOW, f"photo {number}"))
+    loaded.model.loaded().require_support(options)
+    photos = [
+        Item.of("", given_context(shared | own, columns, _HOW, f"photo {number}"), held=photo)
         for number, (photo, own) in enumerate(sent)
     ]
+    return Submission(loaded.model, options, photos)

@@ -7,39 +7,37 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from starlette.exceptions import HTTPException
 
-from showtell.inference import captioning
-from showtell.inference.captioning import BATCH_PHOTOS, Photo
-from showtell.inference.people import People, Subject
+from captions.photos import thumbnails
+from showtell.inference.captioning import BATCH_PHOTOS, Loop
+from showtell.inference.items import Item
+from showtell.inference.people import People
 from showtell.server.monitoring import Monitor
-from trainer.captioners.captioner import Captioner
-from trainer.request import SAMPLE, Options, Request, Row
+from trainer.captioners.kinds import LazyCaptioner
+from trainer.request import SAMPLE, Options, Row
 
+THUMBNAIL, _THUMBNAIL_SIDE = "thumbnail", 480
 LONGEST_WAIT = 30  # seconds of work ahead, beyond which a request is refused
 _BATCH_BEAMS = 64  # what requests may ask of one batch: each beam has a cache of its own
 _NEWEST_WEIGHT = 0.2  # of a batch, in the running mean of seconds a photo
 
 
 @dataclass(eq=False)
-class Job:
-    """One request."""
+class Submission:
+    """The photos of one request."""
 
-    model: Captioner
-    photos: list[Request[bytes]]  # as they were sent, with their contexts
-    prepare: Callable[[Captioner, bytes], Photo]
+    model: LazyCaptioner
+    options: Options
+    photos: list[Item]
     stops_at_error: bool = False
+    wants_thumbnails: bool = False  # for a page whose browser cannot show the photo itself
     taken: int = 0
     rows: list[Row] = field(default_factory=list)
     result: "Future[list[Row]]" = field(default_factory=Future)
-
-    @property
-    def options(self) -> Options:
-        return self.photos[0].options
 
     @property
     def batch_photos(self) -> int:
@@ -52,7 +50,7 @@ class Job:
 class Batcher:
     def __init__(self, monitor: Monitor, people: People) -> None:
         self._monitor, self._people = monitor, people
-        self._jobs: deque[Job] = deque()
+        self._jobs: deque[Submission] = deque()
         self._changed = threading.Condition()
         self._seconds_each: float | None = None
         self._closed = False
@@ -64,7 +62,7 @@ class Batcher:
     def is_alive(self) -> bool:
         return self._thread.is_alive()
 
-    def submit(self, job: Job) -> "Future[list[Row]]":
+    def submit(self, job: Submission) -> "Future[list[Row]]":
         self.require_short_wait()
         job.result.set_running_or_notify_cancel()
         with self._changed:
@@ -101,9 +99,9 @@ class Batcher:
             self._run(batch)
             del batch  # or the last photos, and a replaced model, would stay while all is quiet
 
-    def _take(self) -> list[tuple[Job, Request[bytes]]]:
+    def _take(self) -> list[tuple[Submission, Item]]:
         """A photo from each request in turn, up to one for another version or other options."""
-        batch: list[tuple[Job, Request[bytes]]] = []
+        batch: list[tuple[Submission, Item]] = []
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._closed)
             while self._jobs:
@@ -119,13 +117,15 @@ class Batcher:
                     self._jobs.append(job)
         return batch
 
-    def _run(self, batch: list[tuple[Job, Request[bytes]]]) -> None:
+    def _run(self, batch: list[tuple[Submission, Item]]) -> None:
         began, jobs = time.monotonic(), dict.fromkeys(job for job, _ in batch)
+        loop, rows = Loop(batch[0][0].model, self._people), []
         try:
-            # Lazily, so that huge photos are decoded one at a time.
-            ready = (sent.with_photo(job.prepare(job.model, sent.photo)) for job, sent in batch)
-            said = zip(batch, captioning.answer(batch[0][0].model, ready), strict=True)
-            rows = [self._judged(job, sent, row) for (job, sent), row in said]
+            drafts = loop.drafts((item for _, item in batch), batch[0][0].options)
+            for (job, _), draft in zip(batch, drafts, strict=True):
+                rows.append(loop.final(draft))
+                if job.wants_thumbnails and draft.photo:
+                    rows[-1][THUMBNAIL] = thumbnails.in_base64(draft.photo, _THUMBNAIL_SIDE)
         except Exception as error:  # it fails these requests, and the server goes on
             for job in jobs:
                 self._end(job).set_exception(error)
@@ -141,12 +141,7 @@ class Batcher:
             if has_failed or len(job.rows) == len(job.photos):
                 self._end(job).set_result(job.rows)
 
-    def _judged(self, job: Job, sent: Request[bytes], row: Row) -> Row:
-        file_hash = self._people.identify(sent.photo) if self._people.has_home else ""
-        self._people.record(file_hash, row)
-        return self._people.answer(row, Subject(file_hash, sent.context), job.model.card)
-
-    def _end(self, job: Job) -> "Future[list[Row]]":
+    def _end(self, job: Submission) -> "Future[list[Row]]":
         if job.taken < len(job.photos):
             with self._changed:
                 self._jobs.remove(job)

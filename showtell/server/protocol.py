@@ -6,12 +6,12 @@ What is accepted here, the real server accepts too. The reverse need not hold.
 import base64
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from captions.errors import InputError
-from captions.photos.normalise import PhotoError
-from showtell.inference import captioning
-from trainer.captioners.captioner import OUTPUTS, Captioner
+from showtell.inference.items import Item
+from trainer.captioners.captioner import OUTPUTS
 from trainer.request import Row
 from trainer.stored.card import ModelCard
 
@@ -77,11 +77,11 @@ def parse(
     ], in_rows
 
 
-def checked(model: Captioner, photo: bytes) -> captioning.Photo:
-    """Prepared as for `/caption`, if it is of a kind that the real server takes."""
-    if not photo.startswith(_MAGIC):
-        return PhotoError("it is neither JPEG nor PNG. Convert it first.")
-    return captioning.read(model, photo)
+def checked(item: Item) -> Item:
+    """With a problem, unless the photo is of a kind that the real server takes."""
+    if isinstance(item.held, bytes) and item.held.startswith(_MAGIC):
+        return item
+    return replace(item, problem="it is neither JPEG nor PNG. Convert it first.")
 
 
 def answer(rows: list[Row], in_rows: bool, described: dict[str, Any]) -> dict[str, Any]:

@@ -10,9 +10,8 @@ from PIL import Image
 
 from captions import progress
 from components.artifacts.serving import Serving, stamp
-from showtell.inference import captioning
 from showtell.server import protocol
-from trainer.captioners.captioner import Captioner
+from trainer.captioners.kinds import LazyCaptioner, open_captioner
 
 SECONDS_BETWEEN_LOOKS = 1
 
@@ -20,7 +19,7 @@ SECONDS_BETWEEN_LOOKS = 1
 @dataclass(frozen=True)
 class Loaded:
     number: int
-    model: Captioner
+    model: LazyCaptioner
     signature: dict[str, Any]
 
 
@@ -61,7 +60,7 @@ class Watcher:
 
 
 def _load(path: Path) -> Loaded:
-    model, blank = captioning.load(path), io.BytesIO()
+    model, blank = open_captioner(path), io.BytesIO()
     Image.new("RGB", (8, 8)).save(blank, "PNG")
-    model.caption([blank.getvalue()])  # the first call is slow, and shows that the model works
-    return Loaded(captioning.version_of(path), model, protocol.signature(model.card))
+    model.loaded().caption([blank.getvalue()])  # the first call is slow, and shows that it works
+    return Loaded(model.version, model, protocol.signature(model.card))

@@ -4,12 +4,15 @@ Results are appended as they come, so work that was stopped carries on where it 
 """
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from captions import progress
 from captions.storage import lines
+from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import Row
+from trainer.stored import manifest
 
 SUFFIX = ".captions"
 _TITLE = "showtell captions of "
@@ -34,8 +37,9 @@ class Store:
         self._texts: dict[str, str] = {}  # parsed on demand, since a command may need just one
         try:
             if path:
-                found = lines.open_cache(path, _TITLE + model_id)
-                self._texts.update(line.split(" ", 1) for line in found)
+                for line in lines.open_cache(path, _TITLE + model_id):
+                    digest, text = line.split(" ", 1)
+                    self._texts[digest] = text
         except OSError as error:
             self._stop_writing(error)
 
@@ -60,3 +64,16 @@ class Store:
     def _stop_writing(self, error: OSError) -> None:
         progress.say(f"New captions are not remembered in {self._path}: {error.strerror}.")
         self._path = None
+
+
+def of_model(model: LazyCaptioner, folder: Path | None, spare: Path | None = None) -> Store:
+    """The model's store in a home's `folder`. Where that cannot be written, it is the file `spare`.
+
+    The file's name starts with the id by which `showtell prune` knows the model.
+    """
+    card, path = model.card, spare
+    if folder and (not spare or os.access(folder if folder.exists() else folder.parent, os.W_OK)):
+        path = folder / f"{card.uncalibrated_id}.{card.model_id[:16]}{SUFFIX}"
+    if model.folder and path and path.exists():
+        manifest.require_intact(model.folder)  # which may now never be loaded, and so checked
+    return Store(path, card.model_id)

@@ -7,26 +7,19 @@ from trainer.hardware import devices
 from trainer.model.backbone import Backbone
 from trainer.model.interface import ModelSpec
 from trainer.pretrained.smolvlm import SmolVlm
-from trainer.settings import ModelSettings, SearchSettings, untuned_search
+from trainer.settings import ModelSettings, SearchSettings
 from trainer.stored.card import ModelCard
 
 _LOOP = 4  # tokens, with no training captions to go by
 
 
 class UntunedModel(ServedModel):
-    def __init__(self, backbone: Backbone, settings: ModelSettings, search: SearchSettings) -> None:
+    def __init__(
+        self, card: ModelCard, backbone: Backbone, settings: ModelSettings, search: SearchSettings
+    ) -> None:
         devices.configure()
-        search = untuned_search(search)
+        self.card = card
         self._name = f"The pretrained model {backbone.name}"
         model = SmolVlm.untuned(ModelSpec(backbone, settings))
         encoder = SmolVlm.load_encoder(backbone)
         self._signatures = Signatures(encoder, model, search, Limits(loop=_LOOP)).offered
-        self.card = ModelCard(
-            model=backbone.model,
-            model_id=backbone.weights.digest,
-            weights_id=backbone.weights.digest,
-            uncalibrated_id=backbone.weights.digest,
-            features=None,
-            has_attention=False,
-            search=search.model_dump(),
-        )

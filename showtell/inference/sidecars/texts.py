@@ -10,7 +10,6 @@ from captions.readers.containers.texts import MARKS, SUFFIXES, Mark, digests, ma
 from captions.storage.files import LocalFiles
 from showtell.inference.people import JUDGED_WRONG
 from showtell.inference.sidecars.writer import Writer, existing, outcome, replace
-from trainer.captioners.store import Store
 from trainer.request import Row
 
 _ANSWERS = ".showtell-answers"
@@ -19,10 +18,10 @@ _ANSWERS = ".showtell-answers"
 class Texts(Writer):
     WROTE = "Wrote {:,} .txt files."
 
-    def store(self, model_id: str) -> Store | None:
+    def store_path(self) -> Path | None:
         """Without it, checking our earlier files would mean captioning every photo again."""
         photos = [item.photo for item in self.wanted if not item.problem]
-        return Store(_path(photos[0]).with_name(_ANSWERS), model_id) if photos else None
+        return _path(photos[0]).with_name(_ANSWERS) if photos else None
 
     def _paths(self, photo: str) -> list[Path]:
         return [_path(photo)] if self._mark(photo) or self._is_free(photo) else []

@@ -15,7 +15,6 @@ from captions.storage import atomic
 from captions.storage.files import FileInfo, LocalFiles
 from showtell.inference.items import Item
 from showtell.inference.people import JUDGED_WRONG
-from trainer.captioners.store import Store
 from trainer.request import Row
 
 
@@ -81,8 +80,8 @@ class Writer(ABC):
                 raise
             row["error"] = f"its caption cannot be written: {error.strerror}"
 
-    def store(self, model_id: str) -> Store | None:
-        """A cache of the model's captions for the next `showtell caption`, or None for no cache."""
+    def store_path(self) -> Path | None:
+        """The file that remembers the model's captions if no home can, or None for no such file."""
         return None
 
     @abstractmethod

@@ -64,8 +64,8 @@ def data(folder, captions):
     ("name", "content"),
     [
         ("x.csv", "file,caption,log_prob\na.jpg,a red mug,-1.5\nb.jpg,a blue jug,0.0"),
-        ("x.csv", caption_formats.FORMATS["csv"](RESULTS)),
-        ("x.json", caption_formats.FORMATS["coco"](RESULTS)),
+        ("x.csv", caption_formats.FORMATS["csv"].of_rows(RESULTS)),
+        ("x.json", caption_formats.FORMATS["coco"].of_rows(RESULTS)),
         ("x.json", without("source", RESULTS)),
         ("part-0000001.jsonl", lines(NESTED)),
         *((f"x{ending}", tables.encoded(ending, ROWS)) for ending in tables.MEDIA_TYPES),

@@ -11,17 +11,28 @@ from PIL import Image
 from captions.errors import InputError
 from showtell.commands.caption_formats import FORMATS, lines
 from showtell.inference import captioning
+from showtell.inference.items import Item, find_photos, read_items
 from tests.runs import showtell, showtell_process
 from tests.showtell.markup import MARKUP, MARKUP_NAME
+from trainer.captioners import kinds
 from trainer.confidence.reasons import EXPLANATIONS
-from trainer.request import Options, Request
+from trainer.request import Options
 
 SIX = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider")
 
 
 @pytest.fixture(scope="module")
 def model(pushed_home):
-    return captioning.load(pushed_home / "serving/1")
+    return kinds.load(pushed_home / "serving/1")
+
+
+@pytest.fixture
+def loop(model):
+    return captioning.Loop(kinds.LazyCaptioner("model", model.card, lambda: model))
+
+
+def held(photos):
+    return (Item.of("", {}, held=photo) for photo in photos)
 
 
 @pytest.fixture
@@ -54,6 +65,7 @@ def test_score_accepts_the_captions_and_agrees_with_the_run(
 
 
 def test_a_new_process_is_quiet_and_imports_no_pipeline(pushed_home, photo, tmp_path):
+    Image.open(photo).save(photo := tmp_path / "new.jpg", quality=93)  # the home has no caption
     script = tmp_path / "sitecustomize.py"
     script.write_text(
         "import atexit, pathlib, sys\n"
@@ -87,7 +99,7 @@ def test_folders_are_walked_in_order_past_hidden_files(tmp_path):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
-    found = captioning.find_photos([folder, folder / "b.txt"])
+    found = find_photos(str(folder)) + find_photos(str(folder / "b.txt"))
     assert found == [f"{folder}/{name}" for name in ("a/1.png", "a/2.webp", "b.JPG", "b.txt")]
 
 
@@ -110,20 +122,21 @@ def test_a_bad_photo_is_reported_and_the_rest_go_on(pushed_home, photo, tmp_path
     assert (alone.status, alone.json) == (1, [c])
 
 
-def test_a_photo_that_tensorflow_refuses_fails_alone(model, photo):
+def test_a_photo_that_tensorflow_refuses_fails_alone(loop, photo, monkeypatch):
+    monkeypatch.setattr(captioning, "normalise", lambda data, _: data)
     tiff = io.BytesIO()
     Image.open(photo).save(tiff, "TIFF")
     photos = [photo.read_bytes(), tiff.getvalue(), photo.read_bytes()]
-    rows = list(captioning.answer(model, map(Request, photos)))
+    rows = [draft.row for draft in loop.drafts(held(photos))]
     assert ["error" in row for row in rows] == [False, True, False]
 
 
 @pytest.mark.parametrize(("side", "read_ahead"), [(64, captioning.BATCH_PHOTOS), (4000, 2)])
-def test_only_one_batch_is_read_ahead(model, side, read_ahead):
+def test_only_one_batch_is_read_ahead(loop, side, read_ahead):
     jpeg = io.BytesIO()
     Image.new("L", (side, side)).save(jpeg, "JPEG")
     photos = iter([jpeg.getvalue()] * 100)
-    assert "caption" in next(captioning.answer(model, map(Request, photos)))
+    assert "caption" in next(loop.drafts(held(photos))).row
     assert len(list(photos)) == 100 - read_ahead
 
 
@@ -137,19 +150,19 @@ def test_n_best_are_different_and_the_best_is_first(pushed_home, photo):
         assert 0 <= each["confidence"] <= 1 and ("reason" in each) == (each["decision"] == "review")
 
 
-def test_a_seed_repeats_a_photos_samples_in_any_batch(model, scenes):
+def test_a_seed_repeats_a_photos_samples_in_any_batch(loop, scenes):
     def sample(paths, seed):
-        rows = captioning.caption_sources(model, paths, Options(temperature=50, seed=seed))
+        rows = loop.caption(paths, Options(temperature=50, seed=seed))
         return [row["caption"] for row in rows]
 
-    paths = captioning.find_photos([scenes])[: 2 * captioning.BATCH_PHOTOS]
+    paths = read_items([scenes])[: 2 * captioning.BATCH_PHOTOS]
     first = sample(paths, 1)
     assert first == sample(paths[::-1], 1)[::-1] != sample(paths, 2)
     assert len(set(first)) > 0.8 * len(paths)  # each photo has draws of its own
 
 
 def test_the_output_replaces_no_input(pushed_home, model, photo, tmp_path, monkeypatch):
-    monkeypatch.setattr(captioning, "load", lambda _: model)
+    monkeypatch.setattr(kinds, "load", lambda _: model)
     monkeypatch.chdir(tmp_path)
     Path("photos").mkdir()
     for name in ("photos/a.jpg", "b.jpg", "unusual.csv"):
@@ -221,10 +234,12 @@ def test_markup_stays_text_in_every_format(marked_up_run, photo, tmp_path):
 
 
 def test_text_has_confidence_on_request_and_csv_always(pushed_home, model, photo, monkeypatch):
-    monkeypatch.setattr(captioning, "load", lambda _: model)
+    monkeypatch.setattr(kinds, "load", lambda _: model)
     arguments = ["caption", photo, "--home", pushed_home]
     [row], [said] = showtell(*arguments, "--json").json, model.caption([photo.read_bytes()])
-    assert (row["confidence"], row["decision"], row.get("reason")) == said[2:]
+    assert (row["confidence"], row["decision"], row.get("reason")) == pytest.approx(
+        said[2:5], abs=1e-4
+    )
     assert showtell(*arguments).out == f"{photo}: {said.text}\n"
     assert said.decision in showtell(*arguments, "--confidence").out
     released = '"image_id","file","caption","log_prob","error"'
@@ -242,7 +257,7 @@ def test_each_alternative_has_its_own_decision_and_a_reason_is_explained():
         "x.jpg: b  [0.91, publish]",
         f"[empty photo] {EXPLANATIONS['empty photo']}",
     ]
-    cells = [line[5:8] for line in csv.reader(io.StringIO(FORMATS["csv"](rows)))]
+    cells = [line[5:8] for line in csv.reader(io.StringIO(FORMATS["csv"].of_rows(rows)))]
     assert cells[1:] == [["", "review", "empty photo"], ["0.912", "publish", ""]]
 
 
@@ -253,7 +268,7 @@ def test_csv_has_a_line_per_caption_and_no_formula(text):
         {"image_id": "a", "file": "a.jpg", **captions[0], "captions": captions},
         {"image_id": text, "file": text, "error": text},
     ]
-    found = list(csv.reader(io.StringIO(FORMATS["csv"](rows), newline="")))
+    found = list(csv.reader(io.StringIO(FORMATS["csv"].of_rows(rows), newline="")))
     assert found[0][5:] == ["confidence", "decision", "reason", "source"]
     assert [line[:5] for line in found] == [
         ["image_id", "file", "caption", "log_prob", "error"],

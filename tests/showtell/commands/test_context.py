@@ -21,6 +21,7 @@ from tests.showtell import browser
 from tests.showtell.inference.test_many_photos import rows_in
 from tests.showtell.server.test_serve import b64, call
 from tests.trainer.pretrained.shop import ROWS, title
+from trainer.captioners import kinds
 
 PHOTO, TITLES, TOKEN = draw_scene(3).jpeg, [title(row) for row in ROWS], "s3cret"
 CELLS = [
@@ -33,9 +34,9 @@ CELLS = [
 @pytest.fixture(scope="module", autouse=True)
 def model(context_model):
     """Loaded once for all these tests."""
-    loaded = captioning.load(context_model)
+    loaded = kinds.load(context_model)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(captioning, "load", lambda _: loaded)
+        patch.setattr(kinds, "load", lambda _: loaded)
         yield context_model
 
 
@@ -71,7 +72,7 @@ def test_a_stopped_table_resumes_each_context_apart(model, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("showtell.inference.output_file.OutputFile.finish", lambda *_: None)
         showtell(*arguments)
-    monkeypatch.setattr(captioning, "read", None)  # every row is in the store
+    monkeypatch.setattr(captioning, "normalise", None)  # every row is in the store
     assert [row.get("caption") for row in showtell(*arguments).json] == [*TITLES, None]
 
 

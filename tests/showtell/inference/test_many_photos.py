@@ -13,11 +13,13 @@ import pytest
 
 from captions.errors import ShowtellError
 from captions.storage import atomic
+from captions.synthetic import draw_scene
 from components.artifacts.serving import Serving
 from showtell.backfill import worker
 from showtell.backfill.output import Output
 from showtell.inference import captioning
 from tests.runs import showtell
+from trainer.captioners import kinds
 from trainer.stored import manifest
 
 COUNT = 50
@@ -40,20 +42,20 @@ def photos(scenes, tmp_path, monkeypatch):
 
 @pytest.fixture
 def reads(monkeypatch):
-    """The photos that are read. With `reads.stop`, the one after so many raises it."""
+    """The photos that are decoded. With `reads.stop`, the one after so many raises it."""
 
     class Reads(list):
         stop = None
 
-    seen, read = Reads(), captioning.read
+    seen, read = Reads(), captioning.normalise
 
-    def spy(model, source, files=None):
+    def spy(data, keep_lossless):
         if seen.stop and len(seen) >= seen.stop[0]:
             raise seen.stop[1]
-        seen.append(source)
-        return read(model, source, files)
+        seen.append(data)
+        return read(data, keep_lossless)
 
-    monkeypatch.setattr(captioning, "read", spy)
+    monkeypatch.setattr(captioning, "normalise", spy)
     return seen
 
 
@@ -157,7 +159,7 @@ def test_a_stopped_caption_keeps_its_work_and_writes_no_output(model, photos, tm
     with side.open("a") as file:
         file.write('\n0123abcd ["a", {"fi')  # as a kill leaves it
     kept = side.read_bytes()
-    shutil.copy(photos / "scene-000003.jpg", photos / "scene-000020.jpg")
+    (photos / "scene-000020.jpg").write_bytes(draw_scene(9000).jpeg)
     reads.clear()
     reads.stop = None
     assert showtell(*arguments, "--output", output).status == 0
@@ -171,9 +173,10 @@ def test_a_stopped_caption_keeps_its_work_and_writes_no_output(model, photos, tm
 
 
 def test_resumed_samples_are_those_of_one_go(pushed_home, photos, tmp_path, reads, monkeypatch):
-    model = captioning.load(pushed_home / "serving/1")
-    monkeypatch.setattr(captioning, "load", lambda _: model)
-    arguments = ["caption", photos, "--home", pushed_home, "--temperature", 2, "--json"]
+    copy = shutil.copytree(pushed_home / "serving/1", tmp_path / "model")  # no home remembers
+    model = kinds.load(copy)
+    monkeypatch.setattr(kinds, "load", lambda _: model)
+    arguments = ["caption", photos, "--model", copy, "--temperature", 2, "--json"]
     whole, reads.stop = showtell(*arguments).json, (COUNT + 20, KeyboardInterrupt)
     assert showtell(*arguments, "--output", tmp_path / "out.csv").status == 130
     reads.stop = None
@@ -188,9 +191,8 @@ def test_sidecars_replace_nothing_unless_told(model, photos, reads):
     mine.write_text("mine")
     (photos / "empty.jpg").touch()
     assert showtell(*arguments).out == f"Wrote {COUNT - 1} .txt files.\n"
-    assert (
-        mine.read_text() == "mine" and len(reads) == COUNT and not (photos / "empty.txt").exists()
-    )
+    assert mine.read_text() == "mine" and not (photos / "empty.txt").exists()
+    assert len(reads) == COUNT - 1
     (photos / "empty.jpg").unlink()
     assert showtell(*arguments)[:2] == (0, "Wrote 0 .txt files.\n")
     assert showtell(*arguments, "--overwrite", "--n-best", 2).status == 0

@@ -17,6 +17,7 @@ from tests.captions.samples import table, write
 from tests.runs import showtell
 from tests.showtell.inference.test_many_photos import rows_in
 from tests.showtell.server.test_serve import b64, call
+from trainer.captioners import kinds
 from trainer.confidence import calibration
 from trainer.stored.card import read_card
 
@@ -31,9 +32,9 @@ def model(pushed_home, tmp_path_factory):
     fitted = read_card(served).calibration
     changes = {"thresholds": {fitted.precision: 1e-6}, "unfamiliar_above": 1e9}
     calibration.write(served, fitted.model_copy(update=changes), folder)
-    loaded = captioning.load(folder)
+    loaded = kinds.load(folder)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(captioning, "load", lambda _: loaded)
+        patch.setattr(kinds, "load", lambda _: loaded)
         yield folder
 
 
@@ -142,7 +143,7 @@ def test_a_backfill_follows_later_verdicts_and_their_undoing(home, judge, monkey
     assert showtell("backfill", "photos", "alone", "--model", home.serving.folder).status == 0
     assert showtell("backfill", "photos", "out").status == 0
     before = rows_in(Path("out"))
-    monkeypatch.setattr(captioning, "read", None)  # nothing is captioned again
+    monkeypatch.setattr(captioning, "normalise", None)  # nothing is captioned again
     edit, wrong = judge("a", "edit", WORDS), judge("b", "wrong")
     for folder, expected in (("out", JUDGED), ("alone", ALONE)):
         assert showtell("backfill", "photos", folder).status == 0

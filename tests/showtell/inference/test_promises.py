@@ -12,7 +12,6 @@ from captions.synthetic import draw_scene
 from pipeline.home.folder import DEFAULT, Home
 from pipeline.home.promises import Promises
 from showtell import api
-from showtell.inference import captioning
 from showtell.inference.people import People
 from showtell.server import Server, access, web
 from tests.captions.samples import write
@@ -20,6 +19,7 @@ from tests.runs import ran, run, showtell
 from tests.showtell.inference.test_many_photos import rows_in
 from tests.showtell.review.reviewer import read_sheet, write_sheet
 from tests.showtell.server.test_serve import b64, call
+from trainer.captioners import kinds
 from trainer.confidence import calibration
 from trainer.stored.card import read_card
 
@@ -28,14 +28,14 @@ PHOTOS = {f"photos/{n}.jpg": draw_scene(9000 + n).jpeg for n in range(6)}
 
 @pytest.fixture(scope="module", autouse=True)
 def loaded_once():
-    load, models = captioning.load, {}
+    load, models = kinds.load, {}
 
     def remembered(folder):
         name = read_card(folder).model_id
         return models.get(name) or models.setdefault(name, load(folder))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(captioning, "load", remembered)
+        patch.setattr(kinds, "load", remembered)
         yield
 
 
@@ -117,7 +117,7 @@ def test_the_next_run_takes_a_refuted_promise_out_of_the_saved_model(home, scene
     spot_check(home, [False] * 10)
     result = run(scenes, home.path)
     assert (result["outcome"], result["promise"]) == ("pushed", None)
-    bare = captioning.load(Path(result["pushed"])).caption(list(PHOTOS.values()))
+    bare = kinds.load(Path(result["pushed"])).caption(list(PHOTOS.values()))
     assert {each.decision for each in bare} == {"review"}
     assert "promise withdrawn" in {each.reason for each in bare}
     shutil.rmtree(home.serving.folder / "1")  # as pruning does

@@ -13,12 +13,13 @@ from captions.synthetic import draw_scene
 from pipeline.home.folder import Home
 from showtell.inference.items import read_items
 from showtell.review.app import app_for
-from showtell.review.captioner import Drafter, open_store
 from showtell.review.worklist import Worklist
 from showtell.server.web import Listener
 from tests.showtell import browser
 from tests.showtell.server.test_serve import call, wait_until
+from trainer.captioners import kinds, store
 from trainer.request import Caption, Options, Request
+from trainer.settings import untuned_search
 
 
 @contextmanager
@@ -38,7 +39,7 @@ def listening(app, meanwhile=lambda stop: nullcontext(), port=0):
 @contextmanager
 def reviewing(paths, model, home, wait=True, port=0):
     """As `showtell review`, once every photo is captioned."""
-    drafter = Drafter.exported(model)
+    drafter = kinds.open_captioner(model)
     worklist = Worklist(read_items(paths, drafter.card.context), drafter, Home(home))
     with listening(app_for(worklist), worklist.captioner.running, port) as url:
         wait_until(lambda: not wait or is_captioned(url))
@@ -61,9 +62,11 @@ def drafted(folder, drafts, rows=None):
         other = row | {"caption": f"perhaps {draft}"}
         cached[Request(content_hash(scene)).digest] = row
         cached[Request(content_hash(scene), Options(n_best=4)).digest] = {"captions": [row, other]}
-    open_store(home.reviews, "0" * 64).add(cached)
+    card = kinds.card_for("none", "", untuned_search()).model_copy(update={"model_id": "0" * 64})
+    model = kinds.LazyCaptioner("untuned:none", card, lambda: None)
+    store.of_model(model, home.predictions).add(cached)
     items = read_items([write_sheet(photos / "feed.csv", rows) if rows else photos])
-    worklist = Worklist(items, Drafter("0" * 64, None, lambda: None), home)
+    worklist = Worklist(items, model, home)
     worklist.captioner.run()
     return worklist
 

@@ -14,13 +14,14 @@ from captions.metrics.facts import words
 from captions.synthetic import draw_scene, write_scenes
 from pipeline.home.folder import Home
 from pipeline.results.audits import Audited
-from showtell.inference import captioning
+from showtell import api
 from showtell.review.app import app_for
 from showtell.review.audit import AuditList
 from tests.runs import ran, run, showtell
 from tests.showtell import browser
 from tests.showtell.review.reviewer import Tab, listening, read_sheet, reviewing, state, write_sheet
 from tests.showtell.server.test_serve import call
+from trainer.captioners import kinds
 
 PRECISION, TRAIN, EVAL = 0.7, 400, 80
 AUDITED = promise.calibrating(EVAL)
@@ -67,7 +68,7 @@ def promised(unaudited):
 
 @pytest.fixture(scope="module")
 def model(promised):
-    return captioning.load(Path(promised["pushed"]))
+    return kinds.load(Path(promised["pushed"]))
 
 
 @pytest.fixture(scope="module")
@@ -76,10 +77,10 @@ def new_scenes(tmp_path_factory):
     return folder
 
 
-def test_the_next_run_pushes_a_true_promise_without_training(promised, model, new_scenes):
+def test_the_next_run_pushes_a_true_promise_without_training(promised, new_scenes):
     assert promised["outcome"] == "pushed" and promised["promise"]["precision"] == PRECISION
     assert ran(promised) <= {"BaselineCheck", "Calibrator", "Evaluator", "Pusher"}
-    rows = captioning.caption_sources(model, captioning.find_photos([new_scenes]))
+    rows = api.load_model(promised["pushed"]).caption(new_scenes)
     right = {"publish": [], "review": []}
     for row in rows:
         right[row["decision"]].append(is_true(row["file"], row["caption"]))
@@ -149,7 +150,7 @@ def test_spot_checks_that_contradict_the_promise_fail_the_status(
     promised, model, new_scenes, tmp_path, monkeypatch, said
 ):
     home = shutil.copytree(Path(promised["pushed"]).parents[1], tmp_path / "home")
-    monkeypatch.setattr(captioning, "load", lambda _: model)
+    monkeypatch.setattr(kinds, "load", lambda _: model)
 
     def status():
         outcome = showtell("status", "--home", home, "--json")

@@ -14,19 +14,19 @@ from selenium.webdriver.support.select import Select
 from captions.evidence import verdicts
 from captions.photos.identity import content_hash
 from captions.synthetic import write_scenes
-from showtell.inference import captioning
 from tests.runs import showtell
 from tests.showtell import browser
 from tests.showtell.markup import MARKUP, MARKUP_NAME
 from tests.showtell.review import reviewer
 from tests.showtell.review.reviewer import Tab, is_captioned, read_sheet, stands, state, write_sheet
 from tests.showtell.server.test_serve import call, wait_until
+from trainer.captioners import kinds
 from trainer.request import Request
 
 
 @pytest.fixture(scope="module")
 def model(pushed_home):
-    return captioning.load(pushed_home / "serving/1")
+    return kinds.load(pushed_home / "serving/1")
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def home(tmp_path):
 
 @pytest.fixture
 def reviewing(pushed_home, model, photos, home, monkeypatch):
-    monkeypatch.setattr(captioning, "load", lambda _: model)
+    monkeypatch.setattr(kinds, "load", lambda _: model)
     return partial(reviewer.reviewing, [photos], pushed_home / "serving/1", home)
 
 
@@ -364,11 +364,9 @@ def test_a_restart_captions_only_what_is_new(reviewing, model, scenes, photos, h
     moved.rename(photos / os.fsdecode(b"caf\xe9.jpg"))
     replaced.write_bytes((scenes / "scene-000100.jpg").read_bytes())
     shutil.copy(copied, photos / "copy.jpg")
-    [cache] = (home / "reviews/captions").iterdir()
+    [cache] = (home / "predictions").iterdir()
     key = Request(content_hash(damaged.read_bytes())).digest
-    cache.write_text(
-        cache.read_text().replace(f'{key}", {{"caption": "', f'{key}", {{"caption": "x')
-    )
+    cache.write_text(cache.read_text().replace(f'{key} {{"caption": "', f'{key} {{"caption": "x'))
     mine = [cache.with_name(f"{n * 64}.captions") for n in "abcd"] + [cache.with_name("a.txt")]
     for path in mine:
         path.write_text("mine")

@@ -1,0 +1,161 @@
+"""One loop and one store for every command, and for a new kind of captioner."""
+
+import errno
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from captions.evidence import authorship
+from captions.evidence.verdicts import Line, Verdicts
+from captions.photos.identity import content_hash
+from captions.records import PERSON
+from captions.storage import lines
+from captions.synthetic import draw_scene, write_scenes
+from pipeline.config.settings import RetentionSettings
+from pipeline.home.folder import DEFAULT, Home
+from pipeline.home.prune import prune
+from tests.captions.samples import table, write
+from tests.runs import showtell
+from tests.showtell.inference.test_many_photos import rows_in
+from tests.showtell.inference.test_promises import reasons
+from tests.showtell.review.reviewer import read_sheet
+from trainer.captioners import kinds
+from trainer.captioners.captioner import Captioner
+from trainer.request import OPTIONS, Caption
+from trainer.settings import untuned_search
+
+PHOTOS = {f"photos/{n}.jpg": draw_scene(9000 + n).jpeg for n in range(5)}
+MODEL = ("--model", "echo:one")
+
+
+class Echo(Captioner):
+    """A new kind of captioner. Its caption depends on all that a caption may depend on."""
+
+    asked: list[bytes] = []
+
+    def __init__(self, card):
+        self.card = card
+
+    def _options_taken(self, signature):
+        return OPTIONS
+
+    def _find(self, requests):
+        self.asked.extend(request.photo for request in requests)
+        return [[Caption(self._words(request), -1.0)] for request in requests]
+
+    def _words(self, request):
+        given = [*request.context.values(), *map(str, request.options.given.values())]
+        return " ".join([self.card.model, content_hash(request.photo)[:8], *given])
+
+
+def find(name, model, search):
+    card = kinds.card_for(name, f"echo {name}", untuned_search(search))
+    card = card.model_copy(update={"context": ["brand"] if name == "shop" else []})
+    return card, lambda: Echo(card)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setitem(kinds.KINDS, "echo", f"{__name__}:find")
+    monkeypatch.setattr(Echo, "asked", [])
+    monkeypatch.chdir(write(tmp_path, PHOTOS))
+    Home(DEFAULT).create()
+    Home(DEFAULT).write_marker(reading={"has_captions": True})  # so review holds no photo out
+    return Home(DEFAULT)
+
+
+def captions(*arguments):
+    outcome = showtell("caption", *arguments, "--json")
+    assert outcome.status == 0, outcome.err
+    return [row["caption"] for row in outcome.json]
+
+
+def test_caption_review_and_caption_again_caption_each_photo_once():
+    shutil.copy("photos/0.jpg", "photos/copy.jpg")
+    first = captions("photos", *MODEL)
+    assert showtell("review", "photos", "--export", "q.csv", *MODEL).status == 0
+    assert {row["caption"] for row in read_sheet("q.csv")} == set(first)
+    assert captions("photos", *MODEL, "--output", "out.csv") == first
+    assert captions("photos", *MODEL, "--format", "sidecar", "--all") == first
+    assert Echo.asked == list(PHOTOS.values())
+    assert not [*Path().glob("*.partial"), *Path("photos").glob(".showtell-answers")]
+
+
+def test_a_changed_photo_context_option_or_model_gets_a_new_caption():
+    shop = ["photos/0.jpg", "--model", "echo:shop", "--context"]
+    found = captions("photos/0.jpg", *MODEL) + captions("photos/0.jpg", "--model", "echo:two")
+    found += captions("photos/0.jpg", *MODEL, "--beam-size", 7)
+    found += captions(*shop, "brand=Puma") + captions(*shop, "brand=Nike")
+    before = os.stat("photos/0.jpg")
+    Path("photos/0.jpg").write_bytes(draw_scene(7).jpeg)
+    os.utime("photos/0.jpg", ns=(before.st_atime_ns, before.st_mtime_ns))
+    found += captions("photos/0.jpg", *MODEL)
+    assert len(set(found)) == len(Echo.asked) == 6
+
+
+def test_verdicts_and_a_rollback_apply_to_remembered_captions(onnx_export, monkeypatch):
+    home, model = Home(DEFAULT), kinds.open_captioner(onnx_export["path"])
+    home.serving.publish(model.folder, {})
+    before = showtell("caption", "photos", "--json").json
+    assert None in reasons(before[1:])
+    monkeypatch.setattr(kinds, "load", lambda _: pytest.fail("The model was loaded again."))
+    assert showtell("review", "photos", "--export", "q.csv").status == 0
+    photo = PHOTOS["photos/0.jpg"]
+    line = Line(file_hash=content_hash(photo), name="0.jpg", verdict="edit", caption="a kite")
+    Verdicts(home.reviews).add(line, photo)
+    monkeypatch.setattr(type(home.serving), "withdrawn", lambda _: {model.card.source_id})
+    first, *others = showtell("caption", "photos", "--json").json
+    assert (first["caption"], first["source"]) == ("a kite", "person")
+    assert [row["caption"] for row in others] == [row["caption"] for row in before[1:]]
+    assert None not in reasons(others) and "model rolled back" in reasons(others)
+
+
+def test_prune_keeps_the_captions_of_the_served_model_only(pushed_home):
+    home = Home(shutil.copytree(pushed_home, "copy"))
+    captions("photos", "--home", "copy")
+    kept = set(home.predictions.iterdir())
+    captions("photos", "--home", "copy", *MODEL)
+    [other] = set(home.predictions.iterdir()) - kept
+    prune(home, RetentionSettings())
+    assert not other.exists() and set(home.predictions.iterdir()) == kept
+
+
+def test_a_home_that_cannot_be_written_still_gives_what_it_remembers(monkeypatch, said):
+    def refuse(*_):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    [first] = captions("photos/0.jpg", *MODEL)
+    monkeypatch.setattr(lines, "append", refuse)  # permissions would not stop root
+    assert captions("photos", *MODEL)[0] == first and len(Echo.asked) == len(PHOTOS)
+    assert "Read-only file system" in said()
+
+
+def test_a_new_kind_of_captioner_is_evaluated_and_backfills():
+    write_scenes("scenes", 40)
+    scores = showtell("evaluate", "--data", "scenes", *MODEL, "--json").json
+    assert scores["images"] == len(Echo.asked) > 0
+    assert showtell("backfill", "photos", "out", *MODEL).status == 0
+    Path("photos/new.jpg").write_bytes(draw_scene(7).jpeg)
+    assert showtell("backfill", "photos", "out", "--json").json["new"] == 1
+    assert [row["caption"] for row in rows_in(Path("out"))] == captions("photos", *MODEL)
+    for command in (["serve", "--port", 0], ["export", "onnx"]):
+        assert "needs an exported model" in showtell(*command, *MODEL).err
+
+
+def test_the_untuned_model_is_opened_by_its_name(tiny_smolvlm):
+    untuned = ["photos/0.jpg", "--pretrained", "--set", f"model.weights={tiny_smolvlm}"]
+    assert captions(*untuned, "--max-length", 3) == captions(*untuned, "--max-length", 3)
+    assert "no pretrained model" in showtell("caption", "photos", "--model", "untuned:scratch").err
+
+
+@pytest.mark.parametrize("command", [["caption", "x.csv"], ["backfill", "x.csv", "out"]])
+def test_a_caption_that_is_in_the_photos_own_row_stays_a_persons(home, command):
+    theirs = f"one {content_hash(PHOTOS['photos/0.jpg'])[:8]}"
+    rows = [["image", "title"], ["photos/0.jpg", theirs], ["photos/1.jpg", "a kite"]]
+    Path("x.csv").write_text(table(rows))
+    assert showtell(*command, *MODEL).status == 0
+    by_people = [line.text for line in authorship.lines(home.path) if line.author == PERSON]
+    assert by_people == [authorship.digest(theirs)]
+    assert not any("cells" in row for row in rows_in(Path("out")))

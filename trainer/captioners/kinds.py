@@ -1,0 +1,88 @@
+"""Opens any kind of captioner from a path or a name. It imports no runtime until one is needed."""
+
+import hashlib
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+
+from captions.errors import InputError
+from trainer.captioners.captioner import Captioner
+from trainer.settings import ModelSettings, SearchSettings
+from trainer.stored.card import ModelCard, read_card
+
+Found = tuple[ModelCard, Callable[[], Captioner]]  # the second loads the captioner
+
+# The captioners that are named KIND:NAME. Each entry is a function that takes the NAME and the two
+# settings of `open_captioner`, and returns a `Found`. `card_for` makes its card.
+KINDS = {"untuned": "trainer.captioners.untuned:find"}
+_SAVED_MODEL = "trainer.captioners.served:ServedModel"
+_ONNX = "trainer.onnx.runtime:OnnxModel"
+
+
+class LazyCaptioner:
+    """A captioner that is loaded on first use, which a remembered caption does not need."""
+
+    def __init__(self, name: str | Path, card: ModelCard, load: Callable[[], Captioner]) -> None:
+        self.name, self.card = name, card
+        self.folder = None if is_named(name) else Path(name)
+        self._load, self._loading = load, threading.Lock()
+        self._loaded: Captioner | None = None
+
+    @property
+    def version(self) -> int:
+        """A model that is not in a folder of versions counts as the first."""
+        return int(self.folder.name) if self.folder and self.folder.name.isdecimal() else 1
+
+    def exported(self) -> Path:
+        """Its folder, for the commands that take only an exported model."""
+        if not self.folder:
+            raise InputError(f"This command needs an exported model, which {self.name} is not.")
+        return self.folder
+
+    def loaded(self) -> Captioner:
+        with self._loading:
+            self._loaded = self._loaded or self._load()
+            return self._loaded
+
+
+def open_captioner(
+    name: str | Path, model: ModelSettings | None = None, search: SearchSettings | None = None
+) -> LazyCaptioner:
+    """`name` is KIND:NAME, or the folder of an exported model, which has its own settings."""
+    if not is_named(name):
+        return LazyCaptioner(name, read_card(name), partial(load, Path(name)))
+    kind, _, rest = str(name).partition(":")
+    find = resolve_name(KINDS[kind])
+    return LazyCaptioner(name, *find(rest, model or ModelSettings(), search or SearchSettings()))
+
+
+def is_named(name: str | Path | None) -> bool:
+    """Whether this is KIND:NAME, and so no path."""
+    return isinstance(name, str) and name.startswith(tuple(f"{kind}:" for kind in KINDS))
+
+
+def card_for(name: str, identity: str, search: SearchSettings) -> ModelCard:
+    """For a captioner that was not exported. `identity` must hold all that changes its captions."""
+    model_id = hashlib.sha256(identity.encode()).hexdigest()
+    return ModelCard(
+        model=name,
+        model_id=model_id,
+        weights_id=model_id,
+        uncalibrated_id=model_id,
+        features=None,
+        has_attention=False,
+        search=search.model_dump(),
+    )
+
+
+def load(folder: Path) -> Captioner:
+    """An exported model. Only its own runtime is imported, since the other may not be installed."""
+    try:
+        return resolve_name(_ONNX if read_card(folder).onnx else _SAVED_MODEL)(folder)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"The model in {folder} needs {error.name}, which is not installed. "
+            "requirements/serve.txt runs every model, and requirements/onnx.txt only ONNX exports."
+        ) from None
