@@ -23,6 +23,7 @@ from trainer.model.family import family
 from trainer.model.interface import ModelSpec
 from trainer.settings import DecoderSettings, ModelSettings, SearchSettings, TrainSettings
 from trainer.training import run
+from trainer.training.job import Job
 
 
 def _warn_of_unknown_words(spec: ModelSpec, records: list[Record]) -> None:
@@ -34,48 +35,43 @@ def _warn_of_unknown_words(spec: ModelSpec, records: list[Record]) -> None:
 
 def run_fn(args: FnArgs) -> None:
     jobs, config = training_job.Jobs(args), args.custom_config
-    encoded, held_out = jobs.encoded, jobs.held_out
-    ensemble = EnsembleSettings.model_validate(config["ensemble"])
-    job, *others = members = [
-        replace(
-            jobs.make(jobs.model, *recipe, f"member-{n + 1}" if ensemble.members else ""), member=n
-        )
-        for n, recipe in enumerate(ensemble.recipes(jobs.decoder, jobs.train))
-    ]
-    _warn_of_unknown_words(job.spec, held_out.fair)
-    for member in members:
+    ensemble, members = EnsembleSettings.model_validate(config["ensemble"]), []
+    for n, recipe in enumerate(ensemble.recipes(jobs.decoder, jobs.train)):
+        part = f"member-{n + 1}" if ensemble.members else ""
+        members.append(replace(jobs.make(jobs.model, *recipe, part), member=n))
+    job, *others = members
+    _warn_of_unknown_words(job.spec, jobs.held_out.fair)
+    for number, member in enumerate(members, 1):
         if others:
-            progress.say(
-                f"Member {member.member + 1} of {len(members)}: {member.spec.decoder.name}."
-            )
+            progress.say(f"Member {number} of {len(members)}: {member.spec.decoder.name}.")
         run.train(member)
         machine.release_memory()
-    spec, search = job.spec, SearchSettings.model_validate(config["search"])
-    confidence = ConfidenceSettings.model_validate(config["confidence"])
-    about: dict[str, Any] = {
-        "settings": {
-            "confidence": confidence.model_dump(),
-            "model": spec.settings.model_dump(exclude={"weights"}),
-            "encoder": spec.backbone.encoder.model_dump(exclude={"weights"}),
-            "decoder": spec.decoder.model_dump(),
-            "train": job.settings.model_dump(),
-            "vocabulary": jobs.vocabulary.model_dump(),
-            **({"ensemble": ensemble.model_dump()} if others else {}),
-        },
-        "data": {
-            "fingerprint": encoded.captions.summary["fingerprint"],
-            "verdicts": sum(
-                encoded.captions.summary["reviews"][n] for n in ("corrected", "accepted")
-            ),
-            "synthetic": encoded.captions.summary["synthetic"],
-            **baseline.profile(encoded.captions, spec.words, spec.keep_case),
-        },
-    }
-    model = Path(args.serving_model_dir)
-    photo_ids = encoded.captions.photo_ids()
-    saved_model.export(job, search, model, about, photo_ids, held_out.trained, others)
+    search, model = SearchSettings.model_validate(config["search"]), Path(args.serving_model_dir)
+    about, photo_ids = _for_the_card(jobs, job, config), jobs.encoded.captions.photo_ids()
+    saved_model.export(job, search, model, about, photo_ids, jobs.held_out.trained, others)
     used = [str(path) for member in members for path in run.folders(member)]
     atomic.write_json(Path(args.model_run_dir) / layout.CHECKPOINTS, used)
+
+
+def _for_the_card(jobs: training_job.Jobs, job: Job, config: dict[str, Any]) -> dict[str, Any]:
+    """The settings and the data that made the model."""
+    spec, captions = job.spec, jobs.encoded.captions
+    settings = {
+        "confidence": config["confidence"],
+        "model": spec.settings.model_dump(exclude={"weights"}),
+        "encoder": spec.backbone.encoder.model_dump(exclude={"weights"}),
+        "decoder": spec.decoder.model_dump(),
+        "train": job.settings.model_dump(),
+        "vocabulary": jobs.vocabulary.model_dump(),
+        **({"ensemble": config["ensemble"]} if config["ensemble"]["members"] else {}),
+    }
+    data = {
+        "fingerprint": captions.summary["fingerprint"],
+        "verdicts": sum(captions.summary["reviews"][name] for name in ("corrected", "accepted")),
+        "synthetic": captions.summary["synthetic"],
+        **baseline.profile(captions, spec.words, spec.keep_case),
+    }
+    return {"settings": settings, "data": data}
 
 
 class Executor(stock.GenericExecutor):

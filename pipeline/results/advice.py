@@ -29,8 +29,8 @@ class Adviser:
         self, config: Config, home: Home, result: dict[str, Any], runs: Sequence[Run] = ()
     ) -> None:
         """`result` is this run's, and `runs` the home's."""
-        self._config, self._result, self._home = config, result, ("--home", home.path)
-        self._place = home
+        self._config, self._result, self._home = config, result, home
+        self._home_flag = "--home", home.path
         self._data = config.data.path or home.scenes
         self._preset, self._settings = command.shortest(config)
         self._reading = {
@@ -95,7 +95,7 @@ class Adviser:
                 must_push = tip.command == "serve anyway"
                 return self._run(tip.why, self._settings | tip.settings, must_push)
             case "check":
-                asked = ("check", self._data, "--samples", 10, *self._home)
+                asked = ("check", self._data, "--samples", 10, *self._home_flag)
                 line = command.line(*asked, settings=self._reading)
                 return _sentence(tip.why, self._seconds("CaptionExampleGen"), line)
             case "audit":
@@ -103,20 +103,30 @@ class Adviser:
                 return _sentence(tip.why, _AUDIT_SECONDS * count, line) if count else None
             case "compare":
                 runs = [*([self._maker.id] if self._maker else []), self._result["run_id"]]
-                return _sentence(tip.why, 0, command.line("compare", *runs, *self._home))
+                return _sentence(tip.why, 0, command.line("compare", *runs, *self._home_flag))
             case "untuned":
                 line = command.line("caption", self._data, "--pretrained")
-                return _sentence(
-                    tip.why, _UNTUNED_SECONDS * sum(self._size[:3]), line, two_cores=True
-                )
+                seconds = _UNTUNED_SECONDS * self._size.photos
+                return _sentence(tip.why, seconds, line, two_cores=True)
+        return self._with_the_pretrained_model(tip.why)
+
+    def _with_the_pretrained_model(self, why: str) -> str | None:
         # A preset is a recipe for its own kind of model.
         is_free = self._config.data.path and not (self._preset or self._config.family.has_untuned)
         if not is_free or self._size.captions >= CROSSOVER:
             return None
-        words = ("run", "--config", "pretrained", "--data", self._data, *self._home, *self._flags())
+        words = (
+            "run",
+            "--config",
+            "pretrained",
+            "--data",
+            self._data,
+            *self._home_flag,
+            *self._flags(),
+        )
         seconds = sum(cost.seconds_on_two_cores(Config().for_model(PRETRAINED), self._size))
         line = command.line(*words, settings=self._reading)
-        return _sentence(tip.why, seconds, line, two_cores=True)
+        return _sentence(why, seconds, line, two_cores=True)
 
     def command(self, changes: dict[str, Any]) -> str:
         """The command that serves this run's model with these settings changed."""
@@ -131,8 +141,8 @@ class Adviser:
     def _line(self, settings: dict[str, Any], must_push: bool = False) -> str:
         preset = ("--config", self._preset) if self._preset else ()
         data = ("--data", self._data) if self._config.data.path else ()
-        words = ("run", *preset, *data, *self._home, *(() if must_push else self._flags()))
-        settings = pinned(settings, self._preset, self._config, self._place, self._size)
+        words = ("run", *preset, *data, *self._home_flag, *(() if must_push else self._flags()))
+        settings = pinned(settings, self._preset, self._config, self._home, self._size)
         return command.line(*words, settings=settings)
 
     def _flags(self) -> tuple[str, ...]:
@@ -171,4 +181,4 @@ def _sentence(why: str, seconds: float, line: str, two_cores: bool = False) -> s
     minutes = seconds / 60
     time = f"about {minutes / 60:.1f} hours" if minutes > 90 else f"about {minutes:.0f} min"
     time = "under a minute" if minutes < 1 else time
-    return f"{why}, in {time}{' on two cores' * two_cores}: `{line}`"
+    return f"{why}, in {time}{' on two cores' if two_cores else ''}: `{line}`"
