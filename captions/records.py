@@ -53,7 +53,6 @@ class Checked:
     fingerprint: bytes = field(default=b"", repr=False)  # dropped once its copies are known
     group: str = ""  # shared by near-duplicates, and empty for a photo that has none
     review: str = ""  # "corrected" or "accepted", if a verdict gave it a caption
-    recoloured: bool = False  # releases before 0.3 prepared other pixels of it
     picture: str = ""  # a digest that a change of metadata leaves as it is
     read_as: str = ""  # the hash of its file as it is now
 

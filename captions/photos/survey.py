@@ -16,7 +16,6 @@ from captions.photos.identity import PhotoIds, content_hash
 from captions.photos.normalise import (
     PhotoError,
     identity_bytes_of_format_1,
-    looks_different_now,
     normalise,
     picture_digest,
     read_file,
@@ -217,7 +216,6 @@ def inspect(photo: Photo, files: Files, by_file: bool = True) -> Checked | Skip:
         digest = content_hash(identity_bytes_of_format_1(original))
     return Checked(
         *(photo, digest, len(data), "", file_hash, converted, copies.fingerprint(data)),
-        recoloured=converted and looks_different_now(original),
         read_as=file_hash,
         picture=picture_digest(original),
     )

@@ -10,7 +10,7 @@ from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.settings import DataSettings
-from captions.storage import atomic, checksums
+from captions.storage import atomic
 from showtell.inference import evaluation
 from trainer.captioners.kinds import open_captioner
 from trainer.hardware import machine
@@ -93,7 +93,7 @@ def _require_replaceable(folder: Path) -> None:
         raise InputError(f"{folder} is not empty, and is no ONNX export. Give a new folder.")
     ours = {listed, folder / EXTRAS}
     with suppress(ValueError):
-        ours |= {folder / name for name in checksums.parse(listed.read_bytes())}
+        ours |= {folder / name for name in manifest.files(folder)}
     if others := sorted({*folder.rglob("*")} - ours):
         raise InputError(f"{others[0]} is no part of that export. Move it, or give a new folder.")
 

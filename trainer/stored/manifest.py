@@ -77,6 +77,3 @@ def list_features(store: Path, chunks: Iterable[Path]) -> None:
     now = {path.name: known.get(path.name) or checksums.of_file(path) for path in chunks}
     if now != known:
         safe_json.write(store / _FILE, stored | {"chunks": now})
-
-
-faults = damage  # until the backfill calls it by its new name
