@@ -16,7 +16,7 @@ _NEARLY_ALL = 0.95  # a model always holds back the few photos that are least fa
 
 _HEADLINES = {
     "pushed": "Pushed to {pushed}.",
-    "rejected": "Not pushed, because the gate rejected the model:",
+    "rejected": "Not pushed, because the gate rejected the model.",
     "waiting": "Not pushed. {reasons[0]}",
     "unchanged": "Not pushed. {reasons[0]}",
     "not pushed": "Passed the gate, and not pushed. The model is in {model}.",
@@ -27,7 +27,8 @@ def summary(result: dict[str, Any], home: Home) -> Iterator[str]:
     """Whether the model was pushed, how much it publishes, and one step that would raise that."""
     yield "\n" + _HEADLINES[result["outcome"]].format(**result)
     if result["outcome"] == "rejected":
-        yield from (f"  - {each['sentence']}" for each in result["checks"] if not each["passed"])
+        first, *others = (each["sentence"] for each in result["checks"] if not each["passed"])
+        yield f"{first} Other checks that failed: {len(others)}." if others else first
         yield from (f"Next: {tip}" for tip in result["advice"][:1])
     else:
         yield from _published(result)

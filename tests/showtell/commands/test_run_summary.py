@@ -62,11 +62,12 @@ def test_a_model_that_publishes_nearly_everything_needs_no_step():
     assert "Next" not in str(summary(shares=(0.99, 0.98)))
 
 
-def test_a_rejection_has_only_the_failed_checks_and_the_first_advice():
+def test_a_rejection_has_only_the_first_failed_check_and_the_first_advice():
     checks = [{"passed": True, "sentence": "It looks."}, {"passed": False, "sentence": "Too low."}]
+    checks.append({"passed": False, "sentence": "Worse."})
     assert summary("rejected", checks=checks, advice=["Train for longer.", "Add data."]) == [
-        "Not pushed, because the gate rejected the model:",
-        "  - Too low.",
+        "Not pushed, because the gate rejected the model.",
+        "Too low. Other checks that failed: 1.",
         "Next: Train for longer.",
         "Report: /home/report.html",
     ]
