@@ -22,7 +22,7 @@ test: env
 test-long: env
 	$(PYTEST) -m long $(ARGS)
 
-# What needs no pipeline run, no server and no published weights.
+# What needs no pipeline run, no trained model and no published weights.
 FAST := tests/captions tests/components tests/test_docs.py tests/pipeline/config \
 	tests/showtell/test_cli.py tests/trainer/data tests/trainer/decoding
 test-fast: env

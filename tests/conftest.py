@@ -3,8 +3,10 @@ import inspect
 import logging
 import os
 import shutil
+import traceback
 import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import wrapt
@@ -35,6 +37,20 @@ def _remember_signatures(core):
         return tuple(map(list, known[method.__func__]))
 
     core.get_function_args_defaults = remembered
+
+
+@wrapt.when_imported("kfp.dsl.pipeline_task")
+def _read_the_stack_without_its_source(pipeline_task):
+    """KFP calls `inspect.stack()` for each setting of a task, only to learn its caller's name.
+
+    For an xdist worker's frames that searches every module, and a package takes 4 s, not 0.2 s.
+    """
+
+    def stack():
+        frames = traceback.walk_stack(inspect.currentframe().f_back)
+        return [(f, f.f_code.co_filename, line, f.f_code.co_name) for f, line in frames]
+
+    pipeline_task.inspect = SimpleNamespace(**vars(inspect) | {"stack": stack})
 
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)

@@ -134,7 +134,7 @@ def test_a_dry_run_deletes_nothing_and_names_what_a_prune_deletes(pruned):
     planned, done = pruned.planned, pruned.done
     assert pruned.after_the_dry_run == pruned.before
     assert (done["removed"], done["bytes"]) == (planned["removed"], planned["bytes"])
-    assert set(map(Path, done["removed"])) <= set(pruned.before) - set(pruned.after)
+    assert done["removed"] and set(map(Path, done["removed"])).isdisjoint(pruned.after)
     assert pruned.repeated["removed"] == []
 
 

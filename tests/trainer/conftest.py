@@ -58,7 +58,11 @@ def served(calibrated):
 @pytest.fixture
 def no_graph(monkeypatch):
     """For tests that read only what lies beside the graph, which takes most of an export's time."""
-    monkeypatch.setattr(tf.saved_model, "save", lambda root, folder, *_: os.mkdir(folder))
+
+    def save(root, folder, *_):
+        os.makedirs(os.path.join(folder, "assets"))
+
+    monkeypatch.setattr(tf.saved_model, "save", save)
     for traces in ("measured", "without_strings"):
         monkeypatch.setattr(Signatures, traces, lambda self: {})
 

@@ -26,7 +26,9 @@ def test_a_warm_start_learns_what_changed_and_only_a_sample_of_the_rest(
     assert [seen.pop(record.hash) for record in new] == [3, 3] and [*seen.values()] == [1] * 6
 
 
-def test_auto_is_warm_only_until_a_third_is_added_or_anything_else_changes(tiny_smolvlm, tmp_path):
+def test_auto_is_warm_only_until_a_third_is_added_or_anything_else_changes(
+    tiny_smolvlm, tmp_path, no_graph
+):
     base = job_for(tiny_smolvlm, tmp_path)
     quick = base.settings.changed({"warm_start": "auto", "max_steps": 1}, "train")
     photos, served = base.train, None
