@@ -10,7 +10,6 @@ import argparse
 import json
 import statistics
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from itertools import cycle
@@ -97,15 +96,10 @@ def main() -> None:
         began, listener = time.perf_counter(), Listener(0)
         app = app_for(Worklist(read_items([folder]), drafter, home))
         terminal.show(f"A restart takes {time.perf_counter() - began:.1f} s.")
-        server = threading.Thread(target=listener.run, args=[app])
-        server.start()
-        try:
+        with listener.serving(app):
             terminal.show_table(
                 ["", "median ms", "slowest ms", "mean CPU ms"], measure(listener.url)
             )
-        finally:
-            listener.stop()
-            server.join()
 
 
 if __name__ == "__main__":

@@ -1,14 +1,15 @@
 """`showtell review`."""
 
+import time
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from captions import progress
-from captions.errors import InputError
+from captions.errors import InputError, ShowtellError
 from pipeline.home.folder import Home
 from showtell.commands import options, showtell, terminal
 
@@ -171,12 +172,18 @@ def _serve(work: "Judging", listener: "Listener") -> None:
     from showtell.review.next_run import counted
 
     photos, file = work.count(), str(work.verdicts.file)
-    captioning = work.captioner.running(listener.stop) if work.captioner else nullcontext()
     with suppress(KeyboardInterrupt):  # the usual way to stop, and no failure
         terminal.answer(
             {"url": listener.url, "photos": photos, "verdicts": file},
             f"Review {counted(photos, 'photo')} at {listener.url} until Ctrl-C.",
             f"Verdicts go to {file}",
         )
-        with terminal.noise_to(), captioning:
-            listener.run(app_for(work))
+        with terminal.noise_to(), listener.serving(app_for(work)) as server:
+            try:
+                if work.captioner:
+                    work.captioner.run()
+            except Exception as error:
+                cause = str(error) if isinstance(error, ShowtellError) else repr(error)
+                raise ShowtellError(f"Captioning stopped. {cause}") from error
+            while server.is_alive():
+                time.sleep(1)

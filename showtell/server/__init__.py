@@ -1,8 +1,8 @@
 """`showtell serve`: a page, TensorFlow Serving's REST routes, probes and metrics."""
 
 import re
-import threading
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from starlette.middleware import Middleware
@@ -17,8 +17,8 @@ from showtell.server.watcher import SECONDS_BETWEEN_LOOKS, Watcher
 from showtell.server.web import Listener
 
 
-class Server:
-    """Answers probes from the moment it is entered. Leaving it finishes what was accepted."""
+class Server(ExitStack):
+    """Answers probes from the start. Leaving its `with` block finishes what was accepted."""
 
     def __init__(
         self,
@@ -29,22 +29,21 @@ class Server:
         queue_bytes: int,
         people: People = NOBODY,
     ) -> None:
+        super().__init__()
         if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
             raise InputError(f"--name takes letters, digits and _ . - only, not {name!r}.")
-        self._listener = Listener(port, host)
-        self.url = self._listener.url
-        self._monitor, watcher = Monitor(), Watcher()
-        self._watcher, self._batcher = watcher, Batcher(self._monitor, people)
-        memory = Memory(queue_bytes, self._batcher.busy)
-        self._monitor.queue_bytes.set_function(lambda: memory.used)
-        self._monitor.version.set_function(lambda: watcher.current.number if watcher.current else 0)
-        app = Routes(watcher, self._batcher, memory, self._monitor, name, guard).app()
+        listener, monitor, watcher = Listener(port, host), Monitor(), Watcher()
+        self.url, self._watcher = listener.url, watcher
+        batcher = Batcher(monitor, people)
+        memory = Memory(queue_bytes, batcher.busy)
+        monitor.queue_bytes.set_function(lambda: memory.used)
+        monitor.version.set_function(lambda: watcher.current.number if watcher.current else 0)
+        app = Routes(watcher, batcher, memory, monitor, name, guard).app()
+        self.callback(monitor.close)
+        self.callback(batcher.close)
         # No limit on finishing: uploads time out, and the queue is bounded.
-        self._thread = threading.Thread(target=self._listener.run, args=(app, None), daemon=True)
-
-    def __enter__(self) -> "Server":
-        self._thread.start()
-        return self
+        self._thread = self.enter_context(listener.serving(app, seconds_to_finish=None))
+        self.callback(watcher.stop)
 
     def load(self, folder: Path) -> int:
         """Returns the version that is served first."""
@@ -56,10 +55,3 @@ class Server:
             time.sleep(SECONDS_BETWEEN_LOOKS)
             self._watcher.look()
         raise ShowtellError("The server stopped listening.")
-
-    def __exit__(self, *error: object) -> None:
-        self._watcher.stop()
-        self._listener.stop()
-        self._thread.join()
-        self._batcher.close()
-        self._monitor.close()

@@ -3,7 +3,9 @@
 import asyncio
 import os
 import socket
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import uvicorn
 from starlette.applications import Starlette
@@ -34,7 +36,7 @@ def resolve(host: str) -> tuple[socket.AddressFamily, str]:
 
 
 class Listener:
-    """Takes the port at once; connections wait until `run` answers them."""
+    """Takes the port at once; connections wait until `serving` answers them."""
 
     def __init__(self, port: int, host: str = HOST) -> None:
         family, address = resolve(host)
@@ -48,11 +50,12 @@ class Listener:
         # Without this, each answer on a kept-alive connection waits for a delayed ACK.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://{_in_url(host)}:{self._socket.getsockname()[1]}"
-        self._server: uvicorn.Server | None = None
-        self._stopped = False
 
-    def run(self, app: Starlette, seconds_to_finish: int | None = SECONDS_TO_FINISH) -> None:
-        """Serve until a signal, or `stop`."""
+    @contextmanager
+    def serving(
+        self, app: Starlette, seconds_to_finish: int | None = SECONDS_TO_FINISH
+    ) -> Iterator[threading.Thread]:
+        """Answer requests in a thread. Leaving the block finishes those that are under way."""
         config = uvicorn.Config(
             app,
             ws="none",
@@ -61,16 +64,15 @@ class Listener:
             access_log=False,
             timeout_graceful_shutdown=seconds_to_finish,
         )
-        self._server = uvicorn.Server(config)
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=[[self._socket]], daemon=True)
         with self._socket:
-            if not self._stopped:
-                self._server.run([self._socket])
-
-    def stop(self) -> None:
-        """From any thread, even before `run`."""
-        self._stopped = True
-        if self._server:
-            self._server.should_exit = True
+            thread.start()
+            try:
+                yield thread
+            finally:
+                server.should_exit = True
+                thread.join()
 
 
 def _in_url(host: str) -> str:

@@ -2,8 +2,8 @@
 
 import csv
 import itertools
-import threading
-from contextlib import contextmanager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from selenium.webdriver import ActionChains, Keys
 
@@ -16,24 +16,18 @@ from showtell.review.app import app_for
 from showtell.review.worklist import Worklist
 from showtell.server.web import Listener
 from tests.showtell import browser
-from tests.showtell.server.test_serve import call, wait_until
+from tests.showtell.server.test_serve import call
 from trainer.captioners import kinds, store
 from trainer.request import Caption, Options, Request
 from trainer.settings import untuned_search
 
 
 @contextmanager
-def listening(app, meanwhile=lambda stop: nullcontext(), port=0):
+def listening(app, port=0):
     """A server in this process. Gives its address."""
     listener = Listener(port)
-    thread = threading.Thread(target=listener.run, args=[app])
-    with meanwhile(listener.stop):
-        thread.start()
-        try:
-            yield listener.url
-        finally:
-            listener.stop()
-            thread.join()
+    with listener.serving(app):
+        yield listener.url
 
 
 @contextmanager
@@ -41,8 +35,10 @@ def reviewing(paths, model, home, wait=True, port=0):
     """As `showtell review`, once every photo is captioned."""
     drafter = kinds.open_captioner(model)
     worklist = Worklist(read_items(paths, drafter.card.context), drafter, Home(home))
-    with listening(app_for(worklist), worklist.captioner.running, port) as url:
-        wait_until(lambda: not wait or is_captioned(url))
+    with listening(app_for(worklist), port) as url, ThreadPoolExecutor(1) as background:
+        captioning = background.submit(worklist.captioner.run)
+        if wait:
+            captioning.result()
         yield url
 
 
