@@ -21,7 +21,7 @@ _REDUCED_RATE, _EXACT_RATE = 330, 190  # GFLOP/s of encoding, in 16 bits and in 
 _FIXED_SECONDS = 120  # of the imports, the small steps, tracing and the export
 _USUAL_WORDS = 11  # in the captions that were timed
 _WITHOUT_BFLOAT16 = 1.6  # times as long
-_SHORTEST_SECONDS = 30  # a shorter part is mostly start-up, and its time says little about a rate
+SHORTEST_SECONDS = 30  # a shorter part is mostly start-up, and its time says little about a rate
 
 
 class Parts(NamedTuple):
@@ -126,4 +126,4 @@ def _pace(expected: Parts, result: dict[str, Any], config: dict[str, Any]) -> di
         times["train"] = training, expected.train
     if steps["Trainer"] >= training:  # or else the model, and maybe its captions, were stored
         times["evaluate"] = sum(steps.values()) - encoding - training, expected.evaluate
-    return {part: took / due for part, (took, due) in times.items() if due >= _SHORTEST_SECONDS}
+    return {part: took / due for part, (took, due) in times.items() if due >= SHORTEST_SECONDS}

@@ -1,6 +1,5 @@
 """What to try after a rejection or a warning: two things at most, with times and commands."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -158,17 +157,18 @@ class Adviser:
         seconds += self._seconds("Calibrator") + self._seconds("Evaluator")
         if any(key.startswith(_RETRAIN) for key in changed):
             then = loading.load(self._preset, self._config.data.path, settings)
-            then = then.for_model(self._config.model.name)
-            seconds += training * self._steps(then) / self._steps(self._config)
+            seconds += self._training_seconds(then.for_model(self._config.model.name))
         if any(key.startswith(("data.", "encoder.")) for key in changed):
             seconds += self._seconds("ImageEncoder")
         return seconds
 
-    def _steps(self, config: Config) -> float:
-        return sum(
-            min(each.epochs * self._size.captions / each.batch_size, each.max_steps or math.inf)
-            for each in (config.train, *config.train.phases)
-        )
+    def _training_seconds(self, config: Config) -> float:
+        """At the pace of this run's training, unless that was too short to show a pace."""
+        took = self._result["training_seconds"]
+        ours, theirs = (cost.seconds_on_two_cores(c, self._size) for c in (self._config, config))
+        if took >= cost.SHORTEST_SECONDS and ours.train:
+            return took * theirs.train / ours.train
+        return took + theirs.train
 
     def _seconds(self, step: str) -> float:
         """When it last ran."""

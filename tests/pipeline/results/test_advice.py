@@ -40,7 +40,7 @@ def config_of(words):
     return resolved(source, data, loading.parse_overrides(values("--set")))
 
 
-def tips(config, home, rejections=(), warnings=(), push=True, runs=()):
+def tips(config, home, rejections=(), warnings=(), push=True, runs=(), training=600):
     def failed(ids):
         return [{"id": id, "passed": False, "figures": FIGURES} for id in ids]
 
@@ -53,7 +53,7 @@ def tips(config, home, rejections=(), warnings=(), push=True, runs=()):
         "checks": failed(rejections),
         "remarks": failed(warnings),
         "data": {"splits": {name: {"images": n, "captions": n} for name, n in sizes.items()}},
-        "training_seconds": 600,
+        "training_seconds": training,
         "steps": {name: {"state": "ran", "seconds": n} for name, n in steps.items()},
     }
     return Adviser(config, Home(home), result, runs).advise()
@@ -112,7 +112,7 @@ def test_a_rejection_comes_before_warnings_and_the_margin_covers_the_gap(tmp_pat
 def test_advice_first_undoes_what_differs_from_the_preset_and_keeps_it(tmp_path, data):
     config = resolved("synthetic", data, {"train.epochs": 1, "beam.direct_num_workers": 2})
     undo, longer = tips(config, tmp_path, ["floor"], ["knows_the_words"])
-    assert "(train.epochs)" in undo and "in about 22 min" in longer
+    assert "(train.epochs)" in undo and "in about 17 min" in longer
     first, second = map(config_of, advise(config, tmp_path, ["floor"], ["knows_the_words"]))
     assert (first.train.epochs, second.train.epochs) == (10, 2) and first.beam == config.beam
     assert first.encoder.name == second.encoder.name == "tiny"
@@ -131,6 +131,12 @@ def test_with_a_served_model_it_goes_back_to_that_ones_settings(tmp_path):
         == before.model_dump()
     )
     assert "Undo" not in str(tips(before, tmp_path, ["floor"], runs=runs))
+
+
+def test_the_time_of_a_very_short_training_is_not_scaled_up(tmp_path):
+    config = resolved("synthetic", DATA, {"train.max_steps": 1})
+    undo, *_ = tips(config, tmp_path, ["floor"], training=10)
+    assert "(train.max_steps), in about 12 min" in undo  # nearly all of it for the other steps
 
 
 def test_training_for_longer_raises_the_limit_that_holds_and_never_past_what_is_allowed(tmp_path):
