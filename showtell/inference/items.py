@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PIL import Image
 
@@ -14,16 +13,14 @@ from captions.errors import InputError
 from captions.image_formats import FORMATS
 from captions.readers.columns import context_of, given_context, known_context, require_columns
 from captions.readers.document import Unmapped
-from captions.readers.mappings.values import Written
+from captions.readers.mappings.values import Entry, Written
+from captions.readers.resolver import Match
 from captions.readers.source import container_of, photos_under
 from captions.records import PHOTO_SUFFIXES
 from captions.settings import DataSettings
 from captions.storage.files import Files, LocalFiles, stem, suffix
 from captions.text.context import Context
 from pipeline.home.folder import Home
-
-if TYPE_CHECKING:
-    from captions.readers.rows import Located
 
 Held = bytes | Image.Image
 _UNREAD_TABLES = (".xls", ".ods", ".numbers")  # which the readers refuse with advice
@@ -50,8 +47,6 @@ class Item:
     """A photo that is no file, because Python or a request to the server gave it."""
     position: int = 0
     """Its place among the photos of its row. A row's items follow each other."""
-    separator: str = ""
-    """What stands between the photos' names, if one cell lists several."""
 
     @classmethod
     def of(cls, path: str, context: Context, problem: str = "", held: Held | None = None) -> "Item":
@@ -136,8 +131,10 @@ def _is_a_photo(path: str, files: Files) -> bool:
     return False
 
 
-def _read(path: str, usual: str | None, settings: DataSettings, files: Files) -> list["Located"]:
-    from captions.readers.rows import read_rows  # slow to import, and photos do without
+def _read(
+    path: str, usual: str | None, settings: DataSettings, files: Files
+) -> list[tuple[Entry, Match]]:
+    from captions.readers.dataset import read_rows  # slow to import, and photos do without
 
     if usual and not settings.photo_column:
         with suppress(Unmapped):
@@ -146,16 +143,16 @@ def _read(path: str, usual: str | None, settings: DataSettings, files: Files) ->
 
 
 def _of_table(
-    path: str, rows: list["Located"], columns: Sequence[str], given: Context
+    path: str, rows: list[tuple[Entry, Match]], columns: Sequence[str], given: Context
 ) -> list[Item]:
     if not rows:
         raise InputError(f"{path} has no rows.")
-    present = {name for row in rows for name in row.labels}
+    present = {name for entry, _ in rows for name in entry.labels}
     require_columns([n for n in columns if n not in given], present, path, "The model reads")
     items = []
-    for row in rows:
-        labels = {**given, **{name: value for name, value in row.labels.items() if value}}
-        context = context_of(labels, columns, row.place)
-        item = Item(row.id, row.path, row.written, row.problem, context, labels, path)
-        items.append(replace(item, position=row.position, separator=row.separator))
+    for entry, match in rows:
+        labels = {**given, **{name: value for name, value in entry.labels.items() if value}}
+        context = context_of(labels, columns, entry.place)
+        item = Item(entry.id, match.path, entry.written, match.problem, context, labels, path)
+        items.append(replace(item, position=entry.position))
     return items

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captions.evidence import authorship
-from captions.evidence.verdicts import Line, Verdicts
-from captions.limits import MAX_CONTEXT_BYTES
-from captions.metrics.facts import states, words
+from captions.evidence.decisions import as_kept
+from captions.evidence.verdicts import Verdicts
+from captions.metrics.facts import words
 from captions.photos.identity import content_hash
 from captions.photos.pictures import Pictures
 from captions.records import MODEL, PERSON
@@ -34,24 +34,8 @@ class Subject(NamedTuple):
     @classmethod
     def of(cls, file_hash: str, cells: Context, context: Context) -> "Subject":
         """`context` is as the model reads it."""
-        row = {name: _value(text) for name, text in {**cells, **context}.items()}
+        row = {name: as_kept(text) for name, text in {**cells, **context}.items()}
         return cls(file_hash, context, row)
-
-    def fits(self, line: Line) -> bool:
-        """Whether the caption of a verdict on this photo holds for this row.
-
-        It holds for every row that the model cannot tell from the reviewed one, such as another
-        size. The exception is a caption that states a value which this row does not have.
-        """
-        reviewed = line.context or {}
-
-        if any(
-            _value(reviewed.get(n, value)) != _value(value) for n, value in self.context.items()
-        ):
-            return False
-        changed = {n: text for n, text in reviewed.items() if self.row.get(n, text) != text}
-        lacking = (text for name, text in changed.items() if not states(self.row[name], text))
-        return not any(states(line.caption or "", text) for text in lacking)
 
 
 class People:
@@ -99,7 +83,7 @@ class People:
         for line in reversed(lines):
             if line.verdict == "wrong":
                 wrong.add(words(line.caption or ""))
-            elif line.gives_caption and line.caption and subject.fits(line):
+            elif line.gives_caption and line.caption and line.fits(subject.context, subject.row):
                 row = Caption(line.caption, 0.0, None, "publish", None).row() | {"source": "person"}
                 return None if words(line.caption) in wrong else row
         return None
@@ -152,9 +136,3 @@ def home_of(model: str | Path, home: str | Path) -> Home:
     """The home that holds the model, or else `home`."""
     above = () if is_named(model) else Path(model).absolute().parents
     return next((each for each in map(Home, above) if each.exists), Home(home))
-
-
-def _value(text: str) -> str:
-    """As a verdict keeps it."""
-    text = " ".join(text.split())
-    return text if len(text.encode()) <= MAX_CONTEXT_BYTES else ""

@@ -58,7 +58,7 @@ class Photo:
         self.text = "\n".join(parts).casefold()
 
     def applies(self, line: Line) -> bool:
-        return applies(self.subject, line)
+        return line.fits(self.subject.context, self.subject.row)
 
     @property
     def is_held_out(self) -> bool:
@@ -77,11 +77,6 @@ class Photo:
         values = {name: " ".join(clean(text).split()) for name, text in self.item.labels.items()}
         short = {n: text for n, text in values.items() if len(text.encode()) <= MAX_CONTEXT_BYTES}
         return short | dict(self.item.context)  # which has the empty cells too
-
-
-def applies(subject: Subject, line: Line) -> bool:
-    """Whether a line about a photo is about this row."""
-    return subject.fits(line) if line.gives_caption else line.fits(subject.context)
 
 
 def read(path: str, file_hash: str, pictures: Pictures) -> bytes:

@@ -19,7 +19,6 @@ from captions.photos.pictures import Pictures
 from captions.readers.choice import tables_in
 from captions.readers.document import Document
 from captions.readers.mappings.columns import pick
-from captions.records import Skip
 from captions.settings import DataSettings
 from captions.storage.files import LocalFiles
 from showtell.inference import tables
@@ -95,17 +94,11 @@ def take(
 
 def _cells(source: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row's place and cells. Our own columns get their usual names."""
-    files = LocalFiles()
-    if not (info := files.stat(str(source))):
-        raise InputError(f"There is no file {source}.")
     settings = DataSettings(photo_column="file", caption_column="caption", encoding=encoding)
-    for table in tables_in(Document(info, files, settings)):
+    for table in tables_in(Document.at(str(source), LocalFiles(), settings)):
         if not pick(table.columns.photos, "file"):
             raise InputError(f"{source} has lost its header, with {', '.join(OURS)}.")
-        for row in table.rows:
-            if isinstance(row, Skip):
-                raise InputError(f"{row.item}: {row.reason}.")
-            place, values = row
+        for place, values in table.rows:
             ours = {pick(list(values), name): name for name in (*OURS, SHEET_KEY)}
             yield place, {ours.get(n, n): str(v or "").strip() for n, v in values.items()}
 

@@ -12,9 +12,8 @@ from captions.evidence.verdicts import Applies, Line, Verdicts
 from captions.text.context import Context
 from pipeline.home import migration
 from pipeline.home.folder import Home
-from showtell.inference.people import Subject
 from showtell.inference.tables import Cells
-from showtell.review.captioner import Drafter, applies
+from showtell.review.captioner import Drafter
 
 View = Literal["waiting", "skipped", "reviewed", "wrong", "all"]
 
@@ -60,7 +59,7 @@ class Sent(NamedTuple):
         return " ".join((self.line.get("model_caption") or "").split())
 
     def applies(self, line: Line) -> bool:
-        return applies(Subject(self.file_hash, self.context, self.row), line)
+        return line.fits(self.context, self.row)
 
 
 class Judging(ABC):

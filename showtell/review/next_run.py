@@ -151,7 +151,7 @@ def records(artifact: Path, split: str) -> Iterator[tuple[Path, dict[str, Any]]]
     for shard in sorted(layout.split(artifact, split).glob("*-of-*.tfrecord")):
         if info := files.stat(str(shard)):
             for table in tfrecord.read(Document(info, files, settings)):
-                yield from ((shard, row[1]) for row in table.rows if isinstance(row, tuple))
+                yield from ((shard, row) for _, row in table.rows)
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from captions.readers.document import Document, Note
@@ -30,7 +31,11 @@ class Mark(NamedTuple):
 
     name: str
     digests: list[str]  # of its lines
-    source: str  # "model", or "person" if a verdict gave the first line
+    source: str  # MODEL, or PERSON if a verdict gave the first line
+
+    def save(self, folder: Path) -> None:
+        with (folder / MARKS).open("a") as file:
+            file.write("\n" + json.dumps(self._asdict()))
 
 
 def sidecar_names(photo: str, *endings: str) -> list[str]:

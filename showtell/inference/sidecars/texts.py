@@ -1,12 +1,12 @@
 """`--format sidecar`: a .txt beside each photo, with a caption on each line."""
 
-import json
 import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from captions.readers.containers.texts import MARKS, SUFFIXES, Mark, digests, marks_in
+from captions.readers.containers.texts import SUFFIXES, Mark, digests, marks_in, sidecar_names
+from captions.records import PERSON
 from captions.storage.files import LocalFiles
 from showtell.inference.people import JUDGED_WRONG
 from showtell.inference.sidecars.writer import Writer, existing, outcome, replace
@@ -40,8 +40,7 @@ class Texts(Writer):
         lines = [" ".join(each["caption"].split()) for each in captions]
         new = Mark(path.name, digests(lines), captions[0]["source"])
         if new != mark:  # first, so that a kill never leaves a text without its mark
-            with path.with_name(MARKS).open("a") as file:
-                file.write("\n" + json.dumps(new._asdict()))
+            new.save(path.parent)
             self._marks[path.parent].setdefault(path.name, []).append(new)
         if new.digests != before:
             replace(path, "".join(f"{line}\n" for line in lines).encode())
@@ -49,7 +48,7 @@ class Texts(Writer):
 
     def _is_free(self, photo: str) -> bool:
         """Whether the photo has no text under any name that the readers know."""
-        names = (start + end for start in (os.path.splitext(photo)[0], photo) for end in SUFFIXES)
+        names = sidecar_names(photo, *SUFFIXES)
         return self._overwrite or not (os.path.islink(_path(photo)) or any(map(existing, names)))
 
     def _mark(self, photo: str) -> Mark | None:
@@ -59,7 +58,7 @@ class Texts(Writer):
         marks = self._marks[path.parent].get(path.name, [])
         now = _digests(path) if marks else None
         mark = next((each for each in reversed(marks) if each.digests == now), None)
-        is_protected = mark and mark.source == "person" and not self._has_verdict(photo)
+        is_protected = mark and mark.source == PERSON and not self._has_verdict(photo)
         return None if is_protected and not self._overwrite else mark
 
     @cached_property

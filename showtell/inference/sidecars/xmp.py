@@ -7,6 +7,7 @@ from typing import NamedTuple
 from captions.readers.containers import metadata
 from captions.readers.containers.metadata import DUPLICATES, Described, Fields
 from captions.readers.containers.texts import sidecar_names
+from captions.records import PERSON
 from showtell.inference.sidecars import exiftool, packets
 from showtell.inference.sidecars.writer import Writer, document, existing, outcome, real, replace
 from trainer.request import Row
@@ -53,7 +54,7 @@ class Xmp(Writer):
 
     def _may_change(self, photo: str, found: _Photo) -> bool:
         sources = {each.get("source") for each in found.described.files if "ours" in each}
-        if "person" in sources and not self._has_verdict(photo):
+        if PERSON in sources and not self._has_verdict(photo):
             return self._overwrite  # a model alone replaces no words from a verdict
         return found.is_free or bool(sources)
 

@@ -5,7 +5,7 @@ import pytest
 from captions.evidence.verdicts import Verdict
 from captions.photos import placement, reviewed, survey
 from captions.photos.identity import PhotoIds
-from captions.readers.rows import read_rows
+from captions.readers.dataset import read_rows
 from captions.settings import DataSettings, VocabularySettings
 from captions.storage.files import LocalFiles
 from tests.captions.samples import checked, photo, read, splits_in, table, write
@@ -114,7 +114,7 @@ def test_product_columns_are_carried_down_and_a_variants_are_not(tmp_path):
 
 
 def test_a_table_to_caption_gets_them_too_and_is_written_back_unchanged(tmp_path):
-    row = read_rows(str(shop(tmp_path, count=2) / "x.csv"), DataSettings(), LocalFiles())[-1]
+    row, _ = read_rows(str(shop(tmp_path, count=2) / "x.csv"), DataSettings(), LocalFiles())[-1]
     assert (row.labels["Vendor"], row.labels["Image Alt Text"]) == ("maker 1", "")
     assert tuple(row.written.cells) == shopify(1)[-1]
 
