@@ -2,17 +2,14 @@
 
 import math
 import os
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from captions import progress
-from captions.errors import InputError, ShowtellError
+from captions.errors import InputError
 from captions.evidence.verdicts import Line
 from captions.limits import MAX_CONTEXT_BYTES
 from captions.photos import embedded
@@ -103,7 +100,6 @@ class Drafter:
         people = People(home)  # its own, because the page's threads read the verdicts meanwhile
         self._store = store.of_model(model, people.store_folder)
         self._loop, self.pictures = Loop(model, people, self._store), people.pictures
-        self._stopping = threading.Event()
         self.photos: dict[str, Photo] = {}  # by key, in the order of captioning
         self._first_rows: dict[str, Photo] = {}  # by hash
         self.results: dict[int, tuple[str, Row]] = {}  # by item: its hash, and its row
@@ -121,7 +117,7 @@ class Drafter:
     def run(self) -> None:
         """Caption what the store lacks."""
         size, start = 1, 0
-        while start < len(self._waiting) and not self._stopping.is_set():
+        while start < len(self._waiting):
             began, batch = time.monotonic(), self._waiting[start : start + size]
             self._caption(batch)
             start += len(batch)
@@ -131,20 +127,6 @@ class Drafter:
         if self.unreadable:
             count = f"{len(self.unreadable):,} of the photos"
             progress.warn(f"{count} cannot be read, such as {self.unreadable[0]}")
-
-    @contextmanager
-    def running(self, on_failure: Callable[[], None]) -> Iterator[None]:
-        """In the background. A failure is raised at the end."""
-        with ThreadPoolExecutor(1) as background:
-            work = background.submit(self.run)
-            work.add_done_callback(lambda _: on_failure() if work.exception() else None)
-            try:
-                yield
-            finally:
-                self._stopping.set()
-        if error := work.exception():
-            cause = str(error) if isinstance(error, ShowtellError) else repr(error)
-            raise ShowtellError(f"Captioning stopped. {cause}")
 
     def alternatives(self, photo: Photo) -> list[Row]:
         """Made only for the photos that someone looks at, since they need a wider search."""
