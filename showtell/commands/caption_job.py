@@ -21,7 +21,7 @@ from trainer.captioners.kinds import open_captioner
 from trainer.request import Options, Row
 
 
-class Result(NamedTuple):
+class CaptionResult(NamedTuple):
     rows: Rows
     lines: list[str]  # for standard output
     lists_failures: bool  # whether the output itself names each photo that failed
@@ -58,7 +58,7 @@ class CaptionJob:
         context, usual = items.parse_context(given.context), items.photo_column_of(given.home)
         self._items = items.read_items(given.paths, columns, context, self._data, None, usual)
 
-    def run(self) -> Result:
+    def run(self) -> CaptionResult:
         given = self._given
         if given.asked in SIDECARS:
             return self._write_sidecars()
@@ -68,9 +68,9 @@ class CaptionJob:
             return self._write_table(name)
         rows = self._caption(self._items)
         confidence = sys.stdout.isatty() if given.confidence is None else given.confidence
-        return Result(rows, lines(rows, confidence), False)
+        return CaptionResult(rows, lines(rows, confidence), False)
 
-    def _write_sidecars(self) -> Result:
+    def _write_sidecars(self) -> CaptionResult:
         from showtell.inference.sidecars import texts, xmp
 
         given = self._given
@@ -83,9 +83,11 @@ class CaptionJob:
         )
         options.carries_on(kind is texts.Texts or bool(self._people.store_folder))
         rows = self._caption(writer.wanted, writer.store_path(), writer.write)
-        return Result(rows, [kind.WROTE.format(writer.counts["written"])], False, writer.counts)
+        return CaptionResult(
+            rows, [kind.WROTE.format(writer.counts["written"])], False, writer.counts
+        )
 
-    def _write_table(self, name: str) -> Result:
+    def _write_table(self, name: str) -> CaptionResult:
         """To the output file, or else as lines for standard output."""
         (ending, of_rows), output = FORMATS[name], self._given.output
         # A table comes back with its own columns, unless COCO's results are asked for by name.
@@ -101,13 +103,15 @@ class CaptionJob:
             self._require_one_caption()
             encoded([{}] * len(self._items))  # refuses now what the file cannot hold
         if output:
-            return Result(self._save(output, self._items, encoded), [f"Wrote {output}."], True)
+            return CaptionResult(
+                self._save(output, self._items, encoded), [f"Wrote {output}."], True
+            )
         rows = self._caption(self._items)
         text = encoded(rows).decode("utf-8-sig")
         text = text if of_rows else text.replace("\r\n", "\n")
-        return Result(rows, [text.removesuffix("\n")], True)
+        return CaptionResult(rows, [text.removesuffix("\n")], True)
 
-    def _fill(self, output: Path, column: str) -> Result:
+    def _fill(self, output: Path, column: str) -> CaptionResult:
         from showtell.inference.into import Into
 
         self._require_one_caption()
@@ -121,7 +125,7 @@ class CaptionJob:
         self._warn_of_wrong_cells(into.filled)
         filled = sum(row.get("decision") == "publish" for row in rows)
         line = f"Wrote {output}. New captions in the column {into.column}: {filled:,}."
-        return Result(rows, [line], False, {"filled before": len(self._items) - len(rows)})
+        return CaptionResult(rows, [line], False, {"filled before": len(self._items) - len(rows)})
 
     def _hash(self, photo: str) -> str:
         return captioning.file_hash(photo, self._people)

@@ -7,7 +7,7 @@ from collections import Counter
 from captions import progress
 from pipeline.home.folder import DEFAULT
 from showtell.commands.caption_formats import Arguments
-from showtell.commands.caption_job import Result
+from showtell.commands.caption_job import CaptionResult
 from trainer.confidence.reasons import NEEDS_AUDIT, REASONS
 
 FAILURES_SHOWN = 10
@@ -23,7 +23,7 @@ _WRITERS_NOTES = {
 }
 
 
-def tell(result: Result, given: Arguments) -> None:
+def tell(result: CaptionResult, given: Arguments) -> None:
     are_listed = given.as_json or result.lists_failures  # the output names the photos that failed
     photos = [row for row in result.rows if row["file"]]
     failed = [row for row in photos if "error" in row]

@@ -15,6 +15,8 @@ from trainer.request import Row
 from trainer.stored import manifest
 
 SUFFIX = ".captions"
+# Raise this when code outside a model changes its answers, such as a new reason for review.
+VERSION = 1
 _TITLE = "showtell captions of "
 
 
@@ -75,5 +77,5 @@ def of_model(model: LazyCaptioner, folder: Path | None, spare: Path | None = Non
     if folder and (not spare or os.access(folder if folder.exists() else folder.parent, os.W_OK)):
         path = folder / f"{card.uncalibrated_id}.{card.model_id[:16]}{SUFFIX}"
     if model.folder and path and path.exists():
-        manifest.require_intact(model.folder)  # which may now never be loaded, and so checked
-    return Store(path, card.model_id)
+        manifest.require_intact(model.folder)  # loading checks this, but may not be needed
+    return Store(path, f"{card.model_id}, version {VERSION}")
