@@ -88,7 +88,7 @@ def test_a_rejection_ends_with_advice_and_compare_agrees_with_it(place, printed)
     assert {"no worse than now", "other metric holds", "yardstick", "knows the words"} <= set(
         failed
     )
-    assert result["model"] in printed and printed.strip().endswith(result["advice"][-1])
+    assert f"Next: {result['advice'][0]}" in printed and printed.strip().endswith("report.html")
 
     for runs, sign in (([served, result], 1), ([result, served], -1)):
         ids = [each["run_id"] for each in runs]
