@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 from captions import progress
 from captions.errors import InputError
 from captions.limits import MAX_CAPTION_CHARACTERS
+from captions.metrics.facts import Facts
 from captions.metrics.ptb import scoring_tokens
 from captions.metrics.scorer import Scorer
 from captions.photos import authors
 from captions.photos.identity import PhotoIds
+from captions.readers import columns
 from captions.readers.dataset import load, require_captions
 from captions.readers.document import Document
 from captions.readers.mappings.columns import plain
@@ -67,6 +69,10 @@ def score_results(
     references = [photo.references for photo, _ in pairs]
     captions = [caption for _, caption in pairs]
     scores = Scorer(references).report(captions, split or _splits_of([p for p, _ in pairs]))
+    if settings.facts:
+        rows = [photo.labels for photo in columns.checked(dataset.photos, settings)]
+        facts = Facts.of(settings.facts, rows, settings.equal_values)
+        scores["facts"] = facts.shares(captions, [photo.labels for photo, _ in pairs])
     if scorer_of_meteor:
         truths = {i: [_line(text) for text in texts] for i, texts in enumerate(references)}
         answers = {i: [_line(text)] for i, text in enumerate(captions)}

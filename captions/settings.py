@@ -1,5 +1,7 @@
 """The `data` and `vocabulary` sections of the config."""
 
+from collections import Counter
+
 from pydantic import Field, field_validator, model_validator
 
 from captions.limits import MAX_CONTEXT_COLUMNS
@@ -42,6 +44,8 @@ class DataSettings(Section):
     """Columns that the pretrained model is given with each photo, in training and captioning."""
     facts: list[str] = Field(default_factory=list, max_length=MAX_CONTEXT_COLUMNS)
     """Columns that a caption must get right."""
+    equal_values: list[list[str]] = Field(default_factory=list)
+    """Lists of values that state the same fact, such as `[[Navy, Navy Blue], [Black, Schwarz]]`."""
     group_by: str | None = None
     """A column, or `folder`: photos with one value stay in one split, where none is given."""
     eval_share: float | None = Field(default=None, gt=0, lt=1)
@@ -73,6 +77,14 @@ class DataSettings(Section):
     @classmethod
     def _each_once(cls, names: list[str]) -> list[str]:
         return list(dict.fromkeys(names))
+
+    @field_validator("equal_values")
+    @classmethod
+    def _in_one_list(cls, groups: list[list[str]]) -> list[list[str]]:
+        counts = Counter(value for group in groups for value in set(map(str.casefold, group)))
+        if repeated := [value for value, count in counts.items() if count > 1]:
+            raise ValueError(f"{repeated[0]!r} is in two lists; join them into one")
+        return groups
 
     @field_validator("encoding")
     @classmethod

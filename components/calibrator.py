@@ -136,7 +136,7 @@ class Calibrator(BeamComponent):
     model must pass spot checks before it publishes.
     """
 
-    VERSION = "2"
+    VERSION = "3"
     EXECUTOR = Executor
     INPUTS = {"encoded": EncodedExamples, "trained": standard_artifacts.Model}
     OUTPUTS = {"model": standard_artifacts.Model, "audit": ModelAudit}

@@ -57,7 +57,7 @@ class Evaluator(BeamComponent):
     With `reviews`, a served promise that spot checks refuted holds no candidate back.
     """
 
-    VERSION = "6"
+    VERSION = "7"
     EXECUTOR = Executor
     INPUTS = {"encoded": EncodedExamples, "model": Model}
     OUTPUTS = {"evaluation": ModelEvaluation, "blessing": ModelBlessing}

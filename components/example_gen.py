@@ -196,6 +196,7 @@ def _summary(found: survey.Survey) -> dict[str, Any]:
         "keep_case": found.vocabulary.keep_case,
         "context": found.settings.context,
         "facts": found.settings.facts,
+        "equal_values": found.settings.equal_values,
     }
 
 
@@ -237,7 +238,7 @@ class CaptionExampleGen(BeamComponent):
     With ImportHome's `state`, reviewed captions are used, and trained photos never leave `train`.
     """
 
-    VERSION = "5"
+    VERSION = "6"
     EXECUTOR = Executor
     INPUTS = {"state": HomeState}
     OPTIONAL_INPUTS = ("state",)

@@ -21,6 +21,7 @@ from components.base import BeamComponent
 from components.beam import held
 from components.beam.jobs import JobExecutor, in_batches
 from components.gate.neighbours import edited_copies
+from trainer.confidence.claims import Claims
 from trainer.data.encoding import FrozenEncoder
 from trainer.data.features import FeatureStore, record_chunks
 from trainer.data.records import read_records
@@ -29,6 +30,7 @@ from trainer.encoders.weights import PREPROCESSING_VERSION
 from trainer.hardware import devices
 from trainer.model.backbone import Backbone
 from trainer.model.family import family
+from trainer.pretrained import contrastive
 from trainer.settings import ModelSettings
 from trainer.stored import manifest
 
@@ -82,7 +84,19 @@ def _locate(properties: dict[str, Any]) -> tuple[Backbone, Path]:
     model = ModelSettings.model_validate_json(properties["model"])
     encoder = EncoderSettings.model_validate_json(properties["encoder"])
     backbone = family(model.name).locate(model, encoder, bool(properties["grid"]))
-    return backbone, Path(properties["features"]) / backbone.feature_key
+    backbone = family(model.name).with_checker(backbone, model)
+    return backbone, Path(properties["features"]) / backbone.store_key
+
+
+def _encode_prompts(checker: Path, captions: CaptionShards, store_folder: Path) -> list[str]:
+    """Store the vector of each claim that the Checker will learn, and return their hashes."""
+    claims = Claims(captions.records("train"), captions.summary["context"], captions.facts())
+    store, prompts = FeatureStore(store_folder, None), claims.prompts
+    if missing := store.missing(prompts, exact=True):
+        with progress.working(f"Encoding {len(missing):,} words and values for the Checker"):
+            vectors = contrastive.text_vectors(checker, [prompts[each] for each in missing])
+        store.add(missing, vectors, None, exact=True)
+    return list(prompts)
 
 
 def _photos_per_job(backbone: Backbone) -> int:
@@ -94,6 +108,7 @@ def _photos_per_job(backbone: Backbone) -> int:
 class Executor(JobExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
         backbone, store_folder = _locate(properties)
+        published_checker = backbone.checker  # the home's copy has no text tower
         if family(backbone.model).links_weights:
             backbone = backbone.copied_to(store_folder / layout.BASE_WEIGHTS)
         manifest.verify_features(store_folder)
@@ -122,6 +137,10 @@ class Executor(JobExecutor):
                 self.map_jobs("Encoding photos", [partial(encode, job) for job in jobs], sizes)
             finally:
                 held.release()
+        hashes = [*trained, *scored]
+        if published_checker:
+            path = Path(str(published_checker.path))
+            hashes += _encode_prompts(path, CaptionShards(captions), store_folder)
         record_chunks(store_folder)
 
         encoded = folder(outputs, "encoded")
@@ -129,7 +148,7 @@ class Executor(JobExecutor):
         for split in splits:
             shutil.copytree(layout.split(captions, split), layout.split(encoded, split))
         declare_splits(outputs, "encoded", splits)
-        atomic.write_json(encoded / layout.HASHES, [*trained, *scored])
+        atomic.write_json(encoded / layout.HASHES, hashes)
         sources = {
             "backbone": backbone.model_dump(),
             "store": str(store_folder),
@@ -149,7 +168,7 @@ class Executor(JobExecutor):
 class ImageEncoder(BeamComponent):
     """Fills the store under `features`. Its output `encoded` points there, and at the photos."""
 
-    VERSION = f"2, features {PREPROCESSING_VERSION}"
+    VERSION = f"3, features {PREPROCESSING_VERSION}"
     EXECUTOR = Executor
     INPUTS = {"examples": standard_artifacts.Examples, "captions": standard_artifacts.Examples}
     OUTPUTS = {"encoded": EncodedExamples}
@@ -166,7 +185,9 @@ class ImageEncoder(BeamComponent):
         super().__init__(
             examples=shards(examples, "examples"),
             captions=shards(captions, "captions"),
-            model=(model or ModelSettings()).model_dump_json(include={"name", "weights"}),
+            model=(model or ModelSettings()).model_dump_json(
+                include={"name", "weights", "checker"}
+            ),
             encoder=settings.model_dump_json(),
             grid=grid,
             features=features,

@@ -139,6 +139,7 @@ class Jobs:
             warm_start=served.path if served and train.warm_start else None,
             withdrawn=_withdrawn(config),
             name="-".join(filter(None, [config.get("run_id"), part])),
+            facts=self.encoded.captions.facts(),
         )
         if train.warm_start == "auto":
             job = run.warm_or_cold(job)
@@ -166,7 +167,8 @@ class Jobs:
         if backbone.encoder.precision == "float32" and self.encoded.store.has_inexact(hashes):
             facts.append("float32")  # earlier checkpoints may have learned from the 16-bit rows
         photos = layout.read(self.encoded.folder / layout.HASHES)
-        return digest(*facts, *migration.checkpoint_facts(self.encoded.store_folder, photos))
+        own_store = self.encoded.store_folder.with_name(backbone.feature_key)
+        return digest(*facts, *migration.checkpoint_facts(own_store, photos))
 
 
 def _link(name: Path, logs: Path) -> None:

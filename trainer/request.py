@@ -192,16 +192,13 @@ class Caption(NamedTuple):
     confidence: float | None = None  # the chance that it is right, if the model can tell
     decision: str = "review"  # or "publish"
     reason: str | None = "uncalibrated"  # for review
+    doubt: str | None = None  # its least likely word or fact, and a likelier value
 
     def row(self) -> Row:
         row = {"caption": self.text, **self._asdict()}
         del row["text"]
-        if self.reason is None:
-            del row["reason"]
-        return row
+        return {k: v for k, v in row.items() if v is not None or k not in ("reason", "doubt")}
 
     @classmethod
     def from_row(cls, row: Row) -> "Caption":
-        return cls(
-            row["caption"], row["log_prob"], row["confidence"], row["decision"], row.get("reason")
-        )
+        return cls(row["caption"], *(row.get(name) for name in cls._fields[1:]))  # type: ignore[arg-type]

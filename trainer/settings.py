@@ -41,6 +41,8 @@ class ModelSettings(Section):
         default="Write a one-sentence caption for this photo.", min_length=1, max_length=1000
     )
     """What the model is asked about each photo."""
+    checker: bool = True
+    """[The Checker](confidence.md#the-checker) uses SigLIP 2, and not the model's own features."""
     rank: int = Field(default=8, ge=1, le=256)
     """Rank of the LoRA adapters."""
     alpha: float = Field(default=16, gt=0, le=1024)

@@ -16,7 +16,7 @@ from scipy.special import bdtr
 
 RISK = 0.1  # the chance that a promise is made which the true precision does not keep
 # The first set allows a few errors, so that one early error does not end the search.
-_FIRST_ERRORS, _FIRST_AT_LEAST, _FIRST_AT_MOST = 2, 0.15, 0.6  # the last two are shares of all
+_FIRST_ERRORS, _FIRST_AT_LEAST, _FIRST_AT_MOST = 2, 0.15, 0.5  # the last two are shares of all
 
 Judged = Sequence[bool | None]  # whether each caption is right; None counts as wrong
 

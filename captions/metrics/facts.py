@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import regex
@@ -13,6 +14,9 @@ _CONFUSIONS, _EXAMPLES = 10, 3
 _LONGEST = 12  # words of a value
 _WORD = regex.compile(rf"{CHARACTER}|{LETTER}+", regex.V1)
 _POSSESSIVE = regex.compile(r"['’]s\b")
+_SHORTEST_PLURAL = 4  # letters, so that the size "XS" is not "X"
+_MOST_VALUES = 1000  # of a context column, that a model looks for in its captions
+_MOST_CONTRADICTED = 0.05  # of the training captions, or a column says nothing of a caption's truth
 
 Row = Mapping[str, str]
 Words = tuple[str, ...]
@@ -23,26 +27,77 @@ def words(text: str) -> Words:
     return tuple(_WORD.findall(clean(text).casefold()))
 
 
-def _bare(text: str) -> Words:
+def bare_words(text: str) -> Words:
+    """Without possessives too: "Men's" is "men"."""
     return words(_POSSESSIVE.sub("", text.casefold()))
 
 
+def _key(text: str) -> Words:
+    """What a value is matched by. "Boy", "Boy's" and "Boys" have one key."""
+    return tuple(
+        word.removesuffix("s") if len(word) >= _SHORTEST_PLURAL else word
+        for word in bare_words(text)
+    )
+
+
+def singular_or_plural(value: str) -> str:
+    """The other way to write a value that `Facts` matches: "Boy" for "Boys", "Mens" for "Men"."""
+    other = value[:-1] if value.endswith(("s", "S")) else f"{value}s"
+    return other if _key(other) == _key(value) else value
+
+
 def states(text: str, value: str) -> bool:
-    return bool(_bare(value)) and f" {' '.join(_bare(value))} " in f" {' '.join(_bare(text))} "
+    return bool(_key(value)) and f" {' '.join(_key(value))} " in f" {' '.join(_key(text))} "
 
 
 class Facts:
-    def __init__(self, values: Mapping[str, Iterable[str]]) -> None:
-        """`values` holds each column's known values."""
-        self.values = {column: sorted(set(filter(_bare, each))) for column, each in values.items()}
+    def __init__(
+        self, values: Mapping[str, Iterable[str]], equal: Sequence[Sequence[str]] = ()
+    ) -> None:
+        """`values` holds each column's known values. `equal` is `data.equal_values`."""
+        self.values = {column: sorted(set(filter(_key, each))) for column, each in values.items()}
+        self.equal = equal
+        self._equals = {_key(value): group for group in equal for value in group}
         self._known: dict[Words, dict[str, str]] = defaultdict(dict)  # -> value, by column
         for column, each in self.values.items():
             for value in each:
-                self._known[_bare(value)].setdefault(column, value)
+                for spelling in self.spellings(value):
+                    self._known[_key(spelling)].setdefault(column, value)
 
     @classmethod
-    def of(cls, columns: Sequence[str], rows: Sequence[Row]) -> "Facts":
-        return cls({column: {row.get(column, "") for row in rows} for column in columns})
+    def of(
+        cls, columns: Sequence[str], rows: Sequence[Row], equal: Sequence[Sequence[str]] = ()
+    ) -> "Facts":
+        return cls({column: {row.get(column, "") for row in rows} for column in columns}, equal)
+
+    @classmethod
+    def obeyed(
+        cls,
+        columns: Sequence[str],
+        examples: Sequence[tuple[str, Row]],
+        equal: Sequence[Sequence[str]] = (),
+    ) -> "Facts":
+        """The values that these captions state, in the columns that they seldom contradict."""
+        sample, values = examples[:: len(examples) // _MOST_VALUES + 1], dict[str, list[str]]()
+        spellings = cls({}, equal).spellings
+        for name in columns:
+            counts = Counter(
+                row[name]
+                for caption, row in examples
+                if any(states(caption, each) for each in spellings(row[name]))
+            )
+            alone = cls({name: [value for value, _ in counts.most_common(_MOST_VALUES)]}, equal)
+            if fmean(alone.contradicts(*example) for example in sample) <= _MOST_CONTRADICTED:
+                values |= alone.values
+        return cls(values, equal)
+
+    def spellings(self, value: str) -> Sequence[str]:
+        """The value, and those that the user has listed as equal to it."""
+        return self._equals.get(_key(value), [value])
+
+    def usual(self, column: str, value: str) -> str:
+        """One known value that stands for all that match this one. Empty if there is none."""
+        return self._known.get(_key(value), {}).get(column, "")
 
     def stated(self, caption: str, row: Row) -> dict[str, list[str]]:
         """By column, the values in a caption: the row's own first, as the row spells it.
@@ -51,10 +106,11 @@ class Facts:
         """
         own: dict[Words, dict[str, str]] = defaultdict(dict)
         for column, value in row.items():
-            # Another column's value hides the facts inside it, but not one that it equals.
-            if (key := _bare(value)) and (column in self.values or key not in self._known):
-                own[key][column] = value
-        text, found = _bare(caption), {column: list[str]() for column in self.values}
+            for key in map(_key, self.spellings(value)):
+                # Another column's value hides the facts inside it, but not one that it equals.
+                if key and (column in self.values or key not in self._known):
+                    own[key][column] = value
+        text, found = _key(caption), {column: list[str]() for column in self.values}
         is_free = [True] * len(text)
         for size in range(min(len(text), _LONGEST), 0, -1):
             for start in range(len(text) - size + 1):
@@ -68,12 +124,16 @@ class Facts:
             for column, each in found.items()
         }
 
+    def contradicts(self, caption: str, row: Row) -> bool:
+        """Whether the caption states another known value of a column, in place of the row's own."""
+        return "wrong" in self.outcomes(caption, row).values()
+
     def outcomes(self, caption: str, row: Row) -> dict[str, str]:
         """One of OUTCOMES, for each column whose cell is not empty."""
         return {
             column: "missing" if not each else "right" if each[0] == row[column] else "wrong"
             for column, each in self.stated(caption, row).items()
-            if _bare(row.get(column, ""))
+            if _key(row.get(column, ""))
         }
 
     def shares(self, captions: Sequence[str], rows: Sequence[Row]) -> dict[str, dict[str, float]]:
@@ -111,10 +171,13 @@ class Facts:
 
     def is_borne_out(self, caption: str, row: Row, references: Sequence[str]) -> bool:
         """It states each fact and no other value, in words of the row and its references alone."""
-        allowed = {word for text in (*row.values(), *references) for word in _bare(text)}
-        facts = {c: [row[c]] if _bare(row.get(c, "")) else [] for c in self.values}
-        is_stated = any(facts.values()) and self.stated(caption, row) == facts
-        return is_stated and allowed.issuperset(_bare(caption))
+        facts = {c: [row[c]] if _key(row.get(c, "")) else [] for c in self.values}
+        if not any(facts.values()) or self.stated(caption, row) != facts:
+            return False
+        allowed = {word for text in (*row.values(), *references) for word in bare_words(text)}
+        of_facts = {w for c in facts for each in self.spellings(row.get(c, "")) for w in _key(each)}
+        pairs = zip(bare_words(caption), _key(caption), strict=True)
+        return all(word in allowed or key in of_facts for word, key in pairs)
 
 
 def is_right(caption: str, references: Sequence[str], row: Row, facts: Facts) -> bool:

@@ -8,7 +8,7 @@ from numbers import Real
 
 from captions.errors import InputError
 from captions.limits import MAX_CONTEXT_BYTES
-from captions.metrics.facts import states, words
+from captions.metrics.facts import Facts, states, words
 from captions.records import Photo
 from captions.settings import DataSettings
 from captions.text.tokenizer import clean
@@ -106,6 +106,28 @@ def in_captions(photos: Sequence[Photo]) -> dict[str, float]:
         for name, value in photo.labels.items():
             counts[name] += any(states(caption, value) for caption in photo.captions)
     return {name: count / len(sample) for name, count in counts.most_common()}
+
+
+def unstated_facts(photos: Sequence[Photo], settings: DataSettings) -> list[str]:
+    """A warning for each of `data.facts` that most captions do not state."""
+    sample, warnings = _sample(photos), []
+    spellings = Facts({}, settings.equal_values).spellings
+    for name in settings.facts:
+        filled = [photo for photo in sample if words(photo.labels.get(name, ""))]
+        lacking = [
+            photo
+            for photo in filled
+            if not any(states(c, v) for c in photo.captions for v in spellings(photo.labels[name]))
+        ]
+        if len(lacking) > OFTEN * len(filled):
+            value, caption = lacking[0].labels[name], lacking[0].captions[0]
+            warnings.append(
+                f"data.facts: {len(lacking) / len(filled):.0%} of the captions do not state their "
+                f"row's {name}. For example, {value!r:.60} is not in {caption!r:.100}. A caption "
+                "that lacks a fact counts as wrong. List the captions' words for each value in "
+                f"data.equal_values, or remove {name} from data.facts."
+            )
+    return warnings
 
 
 def worth_trying(photos: Sequence[Photo]) -> list[str]:

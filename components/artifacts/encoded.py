@@ -50,7 +50,8 @@ class CaptionShards:
         """With the values of every split."""
         columns = self.summary["facts"]
         records = [record for split in SPLITS for record in self.records(split)] if columns else []
-        return Facts.of(columns, [record.labels for record in records])
+        rows = [record.labels for record in records]
+        return Facts.of(columns, rows, self.summary["equal_values"])
 
     def word_counts(self, keep_case: bool) -> Mapping[str, int]:
         """Of the training captions."""

@@ -37,7 +37,7 @@ def records(home: Home) -> None:
 def models(home: Home, backbone: Backbone | None = None, also: Version | None = None) -> None:
     """The base weights, then the served model, `also`, a sample of the others, and the backup."""
     if backbone:
-        store = home.features / backbone.feature_key
+        store = home.features / backbone.store_key
         copies = store / layout.BASE_WEIGHTS
         if copies.exists() or (store.exists() and family(backbone.model).links_weights):
             backbone.copied_to(copies)

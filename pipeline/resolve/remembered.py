@@ -21,7 +21,7 @@ from trainer.registry import SCRATCH
 _COLUMNS = ("photo_column", "caption_column", "split_column", "id_column")
 _LABELS = ("context", "facts", "group_by")
 # The other `data` settings are reused only for the same path. Other data would be misread.
-_FOR_ANY_DATA = (*_COLUMNS, *_LABELS, "eval_share", "test_share", "seed")
+_FOR_ANY_DATA = (*_COLUMNS, *_LABELS, "equal_values", "eval_share", "test_share", "seed")
 
 
 def offered(config: Config, home: Home, name: str) -> dict[str, Any]:

@@ -60,6 +60,7 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
     way_out = _WAYS_OUT.get(config.model.name, "")
     try:
         backbone = config.family.locate(config.model, config.encoder, config.needs_grid(tuning))
+        backbone = config.family.with_checker(backbone, config.model)
     except InputError:
         raise
     except ShowtellError as error:
@@ -100,7 +101,7 @@ def announce(plan: Plan, home: Home, tuning: bool = False) -> None:
         progress.warn(f"TensorFlow sees no GPU, so this runs on the CPU. {cuda.why_no_gpu()}")
     config, backbone = plan.resolved.config, plan.backbone
     if config.data.path is not None:
-        stored = len(FeatureStore(home.features / backbone.feature_key, backbone.grid_size))
+        stored = len(FeatureStore(home.features / backbone.store_key, backbone.grid_size))
         cost.announce(config, plan.resolved.size, home, stored, tuning)
 
 

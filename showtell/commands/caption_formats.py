@@ -18,7 +18,7 @@ SIDECARS = ("sidecar", "xmp")
 # `source` is how the readers know that the captions are a model's.
 _COLUMNS = (
     *("image_id", "file", "caption", "log_prob", "error"),
-    *("confidence", "decision", "reason", "source"),
+    *("confidence", "decision", "reason", "source", "doubt"),
 )
 
 
@@ -77,7 +77,10 @@ def _trust(caption: dict[str, Any]) -> str:
     if caption.get("source") == "person":
         return "publish: a person's words"
     sure = "" if caption["confidence"] is None else f"{caption['confidence']:.2f}, "
-    return sure + caption["decision"] + (f": {caption['reason']}" if "reason" in caption else "")
+    if "reason" not in caption:
+        return sure + caption["decision"]
+    doubt = f". {caption['doubt']}" if "doubt" in caption else ""
+    return f"{sure}{caption['decision']}: {caption['reason']}{doubt}"
 
 
 @dataclass(frozen=True)

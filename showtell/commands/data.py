@@ -68,6 +68,8 @@ def check(path: str | None, samples: int, settings: options.Settings, home: str)
         "first_run": first_run,
     }
     terminal.answer(summary, *_check_lines(summary))
+    for unstated in columns.unstated_facts(found.photos, config.data):
+        progress.warn(unstated)
     words = summary["vocabulary"]
     if refusal:
         progress.warn(refusal)

@@ -64,7 +64,7 @@ def choose_photos(
             f"{left_out:,} of {len(members):,} {split} photos are left out of the scores, "
             "because the model was trained on them, or on other photos of their products."
         )
-    return unseen, Facts.of(data.facts, [photo.labels for photo in listed.photos])
+    return unseen, Facts.of(data.facts, [p.labels for p in listed.photos], data.equal_values)
 
 
 def evaluate(

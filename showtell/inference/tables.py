@@ -37,6 +37,7 @@ def result_cells(result: Row) -> Cells:
         "decision": result.get("decision", "review" if has_photo else ""),
         "reason": result.get("error") or result.get("reason") or "",
         "source": "" if "error" in result else result.get("source", "model"),
+        "doubt": result.get("doubt", ""),
     }
 
 

@@ -72,7 +72,7 @@ def export(target: Path, work: Judging) -> int:
     name = f"k{content_hash(json.dumps(sent).encode())[:12]}"
     for folder in (verdicts.folder, verdicts.backup):
         atomic.write_json(folder / FOLDER / f"{name}.json", sent)
-    taken = {*OURS, plain(SHEET_KEY), "decision", "reason", "confidence", "needed"}
+    taken = {*OURS, plain(SHEET_KEY), "decision", "reason", "confidence", "doubt", "needed"}
     columns = dict.fromkeys(column for _, theirs in cells for column in theirs)
     rows = [
         {"file": row.file, "caption": row.draft, "verdict": "", **ours}

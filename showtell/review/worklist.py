@@ -88,7 +88,11 @@ class Worklist(Judging):
             ours = tables.result_cells(self.decided(photo, photo.row))
             reason = "spot check" if is_check else ours["reason"]
             shown = {"decision": ours["decision"], "reason": _SHEET_NOTES.get(reason, reason)}
-            yield sent, shown | {"confidence": ours["confidence"]}, photo.context
+            yield (
+                sent,
+                shown | {name: ours[name] for name in ("confidence", "doubt")},
+                photo.context,
+            )
 
     def say_outcome(self, with_next_run: bool) -> None:
         self.outlook.say(with_next_run)

@@ -29,8 +29,9 @@ async function ask(path, options = {}) {
 }
 
 // What both pages say about a caption, from the fields that the server gives it.
-function showTrust(element, { confidence, decision, reason }) {
+function showTrust(element, { confidence, decision, reason, doubt }) {
   const label = decision === "publish" ? made("b", { className: "good" }, "Publish") : made("b", { className: "warn" }, "Review");
   const sure = confidence === null ? "" : ` Confidence ${confidence.toFixed(4)}.`;
   element.replaceChildren(label, `.${sure} ${REASONS[reason] ?? reason ?? ""}`);
+  if (doubt) element.append(" ", made("mark", { className: "doubt", dir: "auto" }, doubt));
 }

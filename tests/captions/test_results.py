@@ -90,3 +90,15 @@ def test_meteor(tmp_path):
     program("java")
     results = [{"image_id": n, "caption": f"{text.upper()}."} for n, text in TEXTS.items()]
     assert scored(tmp_path, results, meteor=True)["meteor"] == pytest.approx(100)
+
+
+def test_facts_are_scored_with_the_values_that_count_as_equal(tmp_path):
+    rows = [("1.jpg", "Navy cap", "Navy"), ("2.jpg", "Red cap", "Red"), ("3.jpg", "Red cap", "Red")]
+    said = ["Navy Blue cap", "Navy cap", "A cap"]
+    results = [{"image_id": n, "caption": text} for n, text in enumerate(said, 1)]
+    write(tmp_path, {"r.json": results, "t.csv": table([("image", "caption", "colour"), *rows])})
+    settings = DataSettings(
+        path=str(tmp_path / "t.csv"), facts=["colour"], equal_values=[["Navy", "Navy Blue"]]
+    )
+    scores = score_results(str(tmp_path / "r.json"), settings, LocalFiles())
+    assert scores["facts"] == {"colour": {"right": 1 / 3, "wrong": 1 / 3, "missing": 1 / 3}}

@@ -113,7 +113,9 @@ def summaries(result, steps, data):
     }
     hashes = [record.hash for record in encoded.captions.records("eval")[:2]]
     vectors, grids = encoded.store.vectors(hashes), encoded.store.grids(hashes).astype(float)
-    (weights_file,) = [p for p in model.path.rglob("*.safetensors") if p.stem != "model"]
+    (weights_file,) = [
+        p for p in model.path.rglob("*.safetensors") if p.stem in ("decoder", "adapters")
+    ]
     weights = load_file(weights_file)
     graph = SavedModel.FromString((model.path / "saved_model.pb").read_bytes()).meta_graphs[0]
     functions = graph.graph_def.library.function

@@ -3,24 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from captions.errors import InputError
+from captions.metrics.facts import Facts
 from captions.readers.columns import context_of
 from captions.text.context import Context
-from trainer.confidence.reasons import (
-    MISSING_CONTEXT,
-    NO_CONFIDENCE,
-    OTHER_DECODING,
-    OWN_FAULTS,
-    REASONS,
-)
+from trainer.confidence import reasons
+from trainer.confidence.decision import reviewed
 from trainer.request import AS_EXPORTED, OPTIONS, SAMPLE, Caption, Options, Request
 from trainer.stored.card import ModelCard, lacks_context
 
 OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")  # 0.1 has the first two
+DOUBTS = ("doubt_words", "doubt_probability", "alternative")
 _LEAST_LOG_PROB = -1e29  # padding has less
 
 
@@ -43,7 +41,7 @@ class Captioner(ABC):
         found = self._find(requests)
         if not self._knows_other_decoding:
             found = self._with_other_decoding(requests, found)
-        found = list(map(self._with_missing_context, requests, found))
+        found = list(map(self._with_context_faults, requests, found))
         if options.diversity:  # two groups may still come to one caption
             found = [[*{c.text: c for c in reversed(each)}.values()][::-1] for each in found]
         return found
@@ -75,19 +73,21 @@ class Captioner(ABC):
     @abstractmethod
     def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]: ...
 
-    def _with_missing_context(
-        self, request: Request[bytes], captions: list[Caption]
-    ) -> list[Caption]:
-        """What today's SavedModel does by itself. An ONNX graph sees no text, so it cannot."""
-        fitted = self.card.calibration
-        if not (fitted and lacks_context(self.context_of(request.context), fitted.may_be_empty)):
-            return captions
+    def _with_context_faults(self, request: Request[bytes], found: list[Caption]) -> list[Caption]:
+        """Today's graphs find these by themselves, and those of earlier releases do not."""
+        fitted, context = self.card.calibration, self.context_of(request.context)
+        if fitted and lacks_context(context, fitted.may_be_empty):
+            found = [reviewed(each, reasons.MISSING_CONTEXT) for each in found]
         return [
-            each
-            if each.reason in OWN_FAULTS
-            else reviewed(each._replace(confidence=0.0), MISSING_CONTEXT)
-            for each in captions
+            reviewed(each, reasons.CONTRADICTS)
+            if self.card.context_values and self._context_values.contradicts(each.text, context)
+            else each
+            for each in found
         ]
+
+    @cached_property
+    def _context_values(self) -> Facts:
+        return Facts(self.card.context_values)
 
     def _with_other_decoding(
         self, requests: Sequence[Request[bytes]], found: list[list[Caption]]
@@ -106,7 +106,7 @@ class Captioner(ABC):
 
         return [
             [
-                reviewed(caption, OTHER_DECODING)
+                reviewed(caption, reasons.OTHER_DECODING)
                 if caption.decision == "publish" and (rank or not is_usual(request, caption))
                 else caption
                 for rank, caption in enumerate(captions)
@@ -115,23 +115,36 @@ class Captioner(ABC):
         ]
 
 
-def reviewed(caption: Caption, reason: int) -> Caption:
-    return caption._replace(decision="review", reason=REASONS[reason])
-
-
 def captions_in(outputs: Mapping[str, np.ndarray]) -> list[list[Caption]]:
     """Each photo's, from a signature's outputs [P] or [P, K], without the padding."""
     photos = len(outputs["caption"])
-    columns = [outputs[name].reshape(photos, -1).tolist() for name in OUTPUTS if name in outputs]
+    names = [n for n in (*OUTPUTS, *DOUBTS) if n in outputs and n != "decision"]
+    columns = [outputs[name].reshape(photos, -1).tolist() for name in names]
     return [
         [_caption(*row) for row in zip(*photo, strict=True) if row[1] > _LEAST_LOG_PROB]
         for photo in zip(*columns, strict=True)
     ]
 
 
-def _caption(text: bytes, log_prob: float, *judged: Any) -> Caption:
-    if not judged:
-        return Caption(text.decode(), log_prob)
-    confidence, decision, reason = judged
-    known = None if confidence == NO_CONFIDENCE else confidence
-    return Caption(text.decode(), log_prob, known, decision.decode(), reason.decode() or None)
+def _caption(
+    text: bytes,
+    log_prob: float,
+    confidence: float = reasons.NO_CONFIDENCE,  # models of earlier releases give fewer outputs
+    reason: bytes = b"uncalibrated",
+    *doubt: Any,
+) -> Caption:
+    return Caption(
+        text.decode(),
+        log_prob,
+        None if confidence == reasons.NO_CONFIDENCE else confidence,
+        "review" if reason else "publish",
+        reason.decode() or None,
+        _in_words(*doubt) if doubt else None,
+    )
+
+
+def _in_words(doubted: bytes, probability: float, alternative: bytes) -> str | None:
+    if not doubted:
+        return f"Does not state {alternative.decode()}" if alternative else None
+    likely = f'"{doubted.decode()}" is {probability:.0%} likely'
+    return f"{likely}; or {alternative.decode()}" if alternative else likely

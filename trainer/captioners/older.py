@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from captions.text.tokenizer import tokenize
-from trainer.captioners.captioner import reviewed
-from trainer.confidence.reasons import CUT_SHORT, EMPTY, REASONS
+from trainer.confidence.decision import reviewed
+from trainer.confidence.reasons import CUT_SHORT
 from trainer.request import OPTIONS, Caption
 from trainer.stored.card import EXTRAS, TOKENIZER, ModelCard
 
@@ -38,7 +38,7 @@ class Older:
 
     def with_cut_short(self, caption: Caption, max_length: int) -> Caption:
         """They give no tokens, so the text's are counted."""
-        is_cut = len(self._tokens(caption.text)) >= max_length and caption.reason != REASONS[EMPTY]
+        is_cut = len(self._tokens(caption.text)) >= max_length
         return reviewed(caption, CUT_SHORT) if is_cut else caption
 
 

@@ -17,12 +17,12 @@ from captions.evidence.audit import Audit
 from captions.storage import atomic
 from captions.text.context import Context
 from trainer.confidence import reasons
+from trainer.confidence.decision import Numbers, decide
 from trainer.request import Caption, Row
 from trainer.stored import card, manifest
 from trainer.stored.card import Calibration, Promise
 
 FILE = "assets/calibration.csv"
-_NEVER = 2.0  # a threshold that no confidence reaches
 _SHOWN_PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 # In log odds for each standard deviation. On few photos the slope may come out negative by chance,
 # and review would then start with the best captions.
@@ -89,21 +89,20 @@ def fit(
     )
 
 
-def numbers(fitted: Calibration | None) -> list[float]:
-    """What `FILE` holds: the slope, intercept, threshold, unfamiliar distance and reason.
-
-    The last number has a bit for each context column that must not be empty.
-    """
-    if fitted is None:
-        return [0.0, 0.0, _NEVER, 1e30, float(reasons.UNCALIBRATED), 0.0]
-    threshold, reason = fitted.threshold or _NEVER, reasons.REASONS.index(fitted.reason)
-    required = sum(2**n for n, allowed in enumerate(fitted.may_be_empty.values()) if not allowed)
-    fit = [fitted.slope, fitted.intercept, threshold, fitted.unfamiliar_above]
-    return [*fit, float(reason), float(required)]
+def numbers(fitted: Calibration) -> Numbers:
+    return Numbers(
+        fitted.slope,
+        fitted.intercept,
+        fitted.threshold or Numbers().threshold,
+        fitted.unfamiliar_above,
+        reasons.REASONS.index(fitted.reason),
+        sum(2**n for n, allowed in enumerate(fitted.may_be_empty.values()) if not allowed),
+    )
 
 
-def as_csv(fitted: Calibration | None) -> str:
-    return ",".join(map(repr, numbers(fitted)))
+def as_csv(numbers: Numbers) -> str:
+    """What `FILE` holds."""
+    return ",".join(repr(float(each)) for each in numbers)
 
 
 def write(model: Path, fitted: Calibration, folder: Path) -> None:
@@ -115,7 +114,7 @@ def write(model: Path, fitted: Calibration, folder: Path) -> None:
     with atomic.staged(folder) as stage:
         atomic.copy_folder(model, stage)
         (stage / FILE).unlink()  # never written in place: it might be a link
-        (stage / FILE).write_text(as_csv(fitted))
+        (stage / FILE).write_text(as_csv(numbers(fitted)))
         atomic.write_json(
             stage / card.EXTRAS / card.CARD, about.model_copy(update=changes).model_dump()
         )
@@ -127,21 +126,13 @@ def decided(row: Row, fitted: Calibration | None, context: Context | None = None
     caption = Caption.from_row(row)
     if fitted is None or "evidence" not in row:
         return caption
-    slope, intercept, threshold, furthest, *_ = numbers(fitted)
-    confidence, reason = float(expit(slope * row["evidence"] + intercept)), None
-    if card.lacks_context(context or {}, fitted.may_be_empty):
-        confidence, reason = 0.0, reasons.REASONS[reasons.MISSING_CONTEXT]
-    elif row["distance"] > furthest:
-        confidence, reason = 0.0, reasons.REASONS[reasons.UNFAMILIAR]
-    elif fitted.reason == reasons.REASONS[reasons.NEEDS_SPOT_CHECKS]:
-        is_sure = confidence >= threshold
-        reason = fitted.reason if is_sure else reasons.REASONS[reasons.LOW_CONFIDENCE]
-    elif confidence < threshold:
-        reason = fitted.reason
-    if caption.reason in reasons.OWN_FAULTS:
-        confidence, reason = 0.0, caption.reason
-    return Caption(
-        caption.text, caption.log_prob, confidence, "review" if reason else "publish", reason
+    faults = {reasons.REASONS.index(each): caption.reason == each for each in reasons.OWN_FAULTS}
+    faults[reasons.MISSING_CONTEXT] = card.lacks_context(context or {}, fitted.may_be_empty)
+    confidence, reason = decide(np, numbers(fitted), row["evidence"], row["distance"], faults)
+    return caption._replace(
+        confidence=float(confidence),
+        decision="review" if reason else "publish",
+        reason=reasons.REASONS[reason] or None,
     )
 
 

@@ -1,74 +1,74 @@
-"""The outputs `confidence`, `decision` and `reason` of the exported graph."""
+"""The rule that decides whether a caption is published. No TensorFlow.
 
-import tempfile
-from pathlib import Path
+It is written once, over the operations that NumPy and TensorFlow share. So the Calibrator, the
+SavedModel and the ONNX graph run the same code.
+"""
 
-import tensorflow as tf
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from trainer.confidence import calibration, reasons
+from trainer.confidence import reasons
+from trainer.request import Caption
 
-Tensors = dict[str, tf.Tensor]
-
-
-class StoredCalibration(tf.saved_model.experimental.TrackableResource):
-    """`calibration.numbers`, as a variable that every loader fills from the model's file."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._folder = tempfile.TemporaryDirectory()
-        path = Path(self._folder.name, Path(calibration.FILE).name)
-        path.write_text(calibration.as_csv(None))
-        self.asset = tf.saved_model.Asset(path)
-        self.numbers = tf.Variable(calibration.numbers(None), trainable=False)
-
-    def may_publish(self) -> tf.Tensor:
-        return self.numbers[2] <= 1  # the threshold
-
-    def lacks_context(self, is_empty: tf.Tensor) -> tf.Tensor:
-        """[P]: `card.lacks_context`, from whether each value [P, columns] is empty."""
-        required = tf.cast(self.numbers[5], tf.int32)  # a bit for each column
-        bits = tf.bitwise.right_shift(required, tf.range(tf.shape(is_empty)[1])) % 2
-        return tf.reduce_any(is_empty & (bits == 1), 1)
-
-    def _create_resource(self) -> tf.Tensor:
-        return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="calibration")
-
-    @tf.autograph.experimental.do_not_convert
-    def _initialize(self) -> None:
-        read = tf.io.decode_csv(tf.io.read_file(self.asset), calibration.numbers(None))
-        self.numbers.assign(tf.stack(read), read_value=False)
+# A caption with one of these goes to review, whatever its evidence. Of two, the later is named.
+FAULTS = (
+    reasons.LOW_CONFIDENCE,  # the padding of a list of captions
+    reasons.UNFAMILIAR,
+    reasons.MISSING_CONTEXT,
+    reasons.CONTRADICTS,
+    reasons.CUT_SHORT,
+    reasons.EMPTY,
+)
 
 
-def decide(numbers: tf.Tensor, evidence: tf.Tensor, distance: tf.Tensor) -> Tensors:
-    """The confidence and the number of the reason, [P, K] each, as `calibration.decided`."""
-    slope, intercept, threshold, furthest, reason, _ = tf.unstack(numbers)
-    confidence, is_unfamiliar = tf.sigmoid(slope * evidence + intercept), distance > furthest
-    reason = tf.cast(reason, tf.int32)
-    on_trial = reason == reasons.NEEDS_SPOT_CHECKS  # which marks what would be published
-    sure, unsure = (
-        tf.where(on_trial, reason, reasons.NONE),
-        tf.where(on_trial, reasons.LOW_CONFIDENCE, reason),
+class Numbers(NamedTuple):
+    """What a model reads from its calibration file. The defaults are an uncalibrated model's."""
+
+    slope: Any = 0.0
+    intercept: Any = 0.0
+    threshold: Any = 2.0  # no confidence reaches this
+    unfamiliar_above: Any = 1e30
+    reason: Any = reasons.UNCALIBRATED  # for a caption below the threshold
+    required: Any = 0  # a bit for each context column that must not be empty
+    steering: Any = 1.0  # 0 keeps the Checker out of the search
+
+
+def decide(
+    ops: Any,
+    numbers: Numbers,
+    evidence: Any,
+    distance: Any,
+    faults: Mapping[int, Any],
+    is_usual: Any = True,
+) -> tuple[Any, Any]:
+    """The confidence, and the reason's number. `ops` is the module `numpy` or `tensorflow`.
+
+    `faults` says for each of FAULTS where it is present. `is_usual` is true for the best caption of
+    the default search, which is the only one that the promise covers.
+    """
+    confidence = 1 / (1 + ops.exp(ops.minimum(-numbers.slope * evidence - numbers.intercept, 80.0)))
+    is_sure = confidence >= numbers.threshold
+    if_sure = ops.where(is_usual, reasons.NONE, reasons.OTHER_DECODING)
+    # A model on trial marks the captions that it would publish, so that spot checks can draw them.
+    reason = ops.where(
+        numbers.reason == reasons.NEEDS_SPOT_CHECKS,
+        ops.where(is_sure, numbers.reason, reasons.LOW_CONFIDENCE),
+        ops.where(is_sure, if_sure, numbers.reason),
     )
-    reason = tf.where(confidence >= threshold, sure, unsure)
-    return overruled(
-        {"confidence": tf.where(slope > 0, confidence, reasons.NO_CONFIDENCE), "reason": reason},
-        is_unfamiliar,
-        reasons.UNFAMILIAR,
-    )
+    confidence = ops.where(numbers.slope > 0, confidence, reasons.NO_CONFIDENCE)
+    faults = {**faults, reasons.UNFAMILIAR: distance > numbers.unfamiliar_above}
+    for fault in sorted(faults, key=FAULTS.index):
+        confidence = ops.where(faults[fault], ops.minimum(confidence, 0.0), confidence)
+        reason = ops.where(faults[fault], fault, reason)
+    return confidence, reason
 
 
-def overruled(decided: Tensors, where: tf.Tensor, reason: int) -> Tensors:
-    """For a fault that the evidence cannot see. The confidence then says nothing, and is 0."""
-    return decided | {
-        "confidence": tf.where(
-            where, tf.minimum(decided["confidence"], 0.0), decided["confidence"]
-        ),
-        "reason": tf.where(where, reason, decided["reason"]),
-    }
-
-
-def in_words(reason: tf.Tensor) -> Tensors:
-    return {
-        "decision": tf.where(reason == reasons.NONE, "publish", "review"),
-        "reason": tf.gather(reasons.REASONS, reason),
-    }
+def reviewed(caption: Caption, reason: int) -> Caption:
+    """The caption, sent to review for a reason that its model's graph could not see."""
+    if reason in FAULTS:
+        if caption.reason in [reasons.REASONS[each] for each in FAULTS[FAULTS.index(reason) :]]:
+            return caption
+        caption = caption._replace(confidence=caption.confidence and 0.0)
+    elif caption.decision != "publish":
+        return caption
+    return caption._replace(decision="review", reason=reasons.REASONS[reason])

@@ -8,7 +8,7 @@ import tensorflow as tf
 from trainer.decoding.search import Captions
 from trainer.model.interface import CaptionModel, Features
 
-_PROBE_WEIGHT = 0.5  # chosen on titles that neither trained nor calibrated the model
+_OWN_WEIGHT = 0.25  # of the model's own log probability, beside the Checker's
 
 THUMBNAIL_SIDE = 32
 FAR = 1e20  # the distance of a photo that `looks_unfamiliar`
@@ -22,10 +22,6 @@ class TrainingPhotos(NamedTuple):
     variances: np.ndarray  # [A + 1]: along each axis, and along any other
     log_length: np.ndarray  # [2]: the mean and the deviation of the vectors' log lengths
     look_range: np.ndarray  # [2, 5]: the least and the most of each `look` that is familiar
-    # A probe gives the log odds that a token is in a photo's captions or row, from its vector.
-    probe_of: np.ndarray  # [V]
-    probe_weights: np.ndarray  # [D, probes]
-    probe_biases: np.ndarray  # [probes]
 
 
 def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.Tensor:
@@ -40,22 +36,18 @@ def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.
     return tf.tensor_scatter_nd_update(tf.zeros(tf.shape(tokens)), places, chosen)
 
 
-def evidence(found: Captions, features: Features, end: int, known: TrainingPhotos) -> tf.Tensor:
-    """[P, K]: each caption's tokens' log probabilities, and their probes'.
+def evidence(found: Captions, features: Features, end: int, checked: tf.Tensor) -> tf.Tensor:
+    """[P, K]: the log probability that the Checker gave each caption, and the model's own.
 
     It is a sum, since one wrong word spoils a caption. A token of the context counts for nothing:
     doubt about where that goes says nothing of what is true.
     """
-    ids = tf.pad(found.tokens, [[0, 0], [0, 0], [0, 1]], constant_values=end)  # [P, K, T]
-    centred = tf.math.l2_normalize(features["vector"], 1) - known.mean
-    probes = -tf.nn.softplus(-tf.matmul(centred, known.probe_weights) - known.probe_biases)
-    first = tf.range(tf.shape(ids)[0])[:, None, None] * len(known.probe_biases)
-    probed = tf.gather(tf.reshape(probes, [-1]), first + tf.gather(known.probe_of, ids))
-    each = found.terms + _PROBE_WEIGHT * probed * tf.cast(ids != end, tf.float32)
+    terms = found.terms
     if "context" in features:
-        copies = tf.cast(ids[..., None] == features["context"][:, None, None], tf.float32)
-        each *= 1 - tf.reduce_max(copies, 3)
-    return tf.reduce_sum(each, 2)
+        ids = tf.pad(found.tokens, [[0, 0], [0, 0], [0, 1]], constant_values=end)
+        is_copy = tf.reduce_any(ids[..., None] == features["context"][:, None, None], 3)
+        terms = tf.where(is_copy, 0.0, terms)
+    return checked + _OWN_WEIGHT * tf.reduce_sum(terms, 2)
 
 
 def distance(vectors: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:

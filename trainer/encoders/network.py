@@ -161,10 +161,11 @@ def architecture_of(encoder: str) -> Architecture:
 
 @cache
 def _survey(encoder: str) -> list[_Use]:
-    return survey(architecture_of(encoder).forward, ENCODERS[encoder].size)
+    size = ENCODERS[encoder].size
+    return survey(architecture_of(encoder).forward, [1, size, size, 3])
 
 
-def survey(forward: Callable[[Layers, tf.Tensor], object], size: int) -> list[_Use]:
+def survey(forward: Callable[[Layers, tf.Tensor], object], shape: Sequence[int]) -> list[_Use]:
     """Trace an architecture without computing anything, to learn which weights it asks for."""
     uses = []
 
@@ -174,5 +175,5 @@ def survey(forward: Callable[[Layers, tf.Tensor], object], size: int) -> list[_U
 
     layers = Layers(fetch)
     with tf.Graph().as_default():
-        forward(layers, tf.zeros([1, size, size, 3]))
+        forward(layers, tf.zeros(shape))
     return uses

@@ -1,4 +1,4 @@
-"""SigLIP's vision tower (Zhai et al., 2023): a vision transformer, and an attention pooling head.
+"""SigLIP (Zhai et al., 2023): a vision transformer with a pooling head, and a text transformer.
 
 SigLIP 2 at a fixed resolution has the same network, with other weights.
 
@@ -20,20 +20,39 @@ def tower(layers: Layers, pixels: tf.Tensor, sizes: TowerSizes, prefix: str = ""
     x = layers.conv(x, f"{prefix}embeddings.patch_embedding", width, sizes.patch, sizes.patch)
     positions = layers.weight(f"{prefix}embeddings.position_embedding.weight", (tokens, width))
     x = tf.reshape(tf.reshape(x, [-1, tokens, width]) + positions, [-1, width])
+    return _norm(layers, _blocks(layers, x, sizes, prefix), f"{prefix}post_layernorm", sizes)
+
+
+def photo_vectors(layers: Layers, pixels: tf.Tensor, sizes: TowerSizes, prefix: str) -> tf.Tensor:
+    """Pixels [B, S, S, 3] -> [B, width]"""
+    return _pooling_head(layers, tower(layers, pixels, sizes, prefix), sizes, f"{prefix}head")
+
+
+def text_vectors(layers: Layers, tokens: tf.Tensor, sizes: TowerSizes, prefix: str) -> tf.Tensor:
+    """The text tower: embeddings of padded texts [B, tokens, width] -> [B, width]."""
+    shape = (sizes.side**2, sizes.width)
+    x = tokens + layers.weight(f"{prefix}embeddings.position_embedding.weight", shape)
+    x = _blocks(layers, tf.reshape(x, [-1, sizes.width]), sizes, prefix)
+    last = _norm(layers, tf.reshape(x, [-1, *shape])[:, -1], f"{prefix}final_layer_norm", sizes)
+    return _dense(layers, last, f"{prefix}head")
+
+
+def _blocks(layers: Layers, x: tf.Tensor, sizes: TowerSizes, prefix: str) -> tf.Tensor:
     for number in range(sizes.blocks):
         layers.next_block()
         name = f"{prefix}encoder.layers.{number}"
         normalized = _norm(layers, x, f"{name}.layer_norm1", sizes)
         x += _self_attention(layers, normalized, f"{name}.self_attn", sizes)
         x += _mlp(layers, _norm(layers, x, f"{name}.layer_norm2", sizes), f"{name}.mlp", sizes)
-    return _norm(layers, x, f"{prefix}post_layernorm", sizes)
+    return x
 
 
 def _forward(layers: Layers, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     sizes = SIGLIP_BASE
     x = tower(layers, pixels, sizes)
     # The head counts as part of the last block, so that tuning any block moves the grid too.
-    return _pooling_head(layers, x, sizes), tf.reshape(x, [-1, sizes.side, sizes.side, sizes.width])
+    vector = _pooling_head(layers, x, sizes, "head")
+    return vector, tf.reshape(x, [-1, sizes.side, sizes.side, sizes.width])
 
 
 def _self_attention(layers: Layers, x: tf.Tensor, name: str, sizes: TowerSizes) -> tf.Tensor:
@@ -42,7 +61,7 @@ def _self_attention(layers: Layers, x: tf.Tensor, name: str, sizes: TowerSizes) 
     return _dense(layers, _attend(_by_head(query, sizes), key, value, sizes), f"{name}.out_proj")
 
 
-def _pooling_head(layers: Layers, x: tf.Tensor, sizes: TowerSizes) -> tf.Tensor:
+def _pooling_head(layers: Layers, x: tf.Tensor, sizes: TowerSizes, name: str) -> tf.Tensor:
     """One learned query attends to the tokens: [B * tokens, width] -> [B, width]."""
     width, head_width = sizes.width, sizes.width // sizes.heads
 
@@ -52,17 +71,17 @@ def _pooling_head(layers: Layers, x: tf.Tensor, sizes: TowerSizes) -> tf.Tensor:
         return [query, kernels[1], biases[1], kernels[2], biases[2]]
 
     shapes: Shapes = {
-        "head.probe": (1, 1, width),
-        "head.attention.in_proj_weight": (3 * width, width),
-        "head.attention.in_proj_bias": (3 * width,),
+        f"{name}.probe": (1, 1, width),
+        f"{name}.attention.in_proj_weight": (3 * width, width),
+        f"{name}.attention.in_proj_bias": (3 * width,),
     }
     query, key_kernel, key_bias, value_kernel, value_bias = layers.fetch(shapes, split)
     key = tf.nn.bias_add(tf.matmul(x, key_kernel), key_bias)
     value = tf.nn.bias_add(tf.matmul(x, value_kernel), value_bias)
     photos = tf.shape(x)[0] // sizes.side**2
     query = tf.tile(tf.reshape(query, [1, sizes.heads, 1, head_width]), [photos, 1, 1, 1])
-    x = _dense(layers, _attend(query, key, value, sizes), "head.attention.out_proj")
-    return x + _mlp(layers, _norm(layers, x, "head.layernorm", sizes), "head.mlp", sizes)
+    x = _dense(layers, _attend(query, key, value, sizes), f"{name}.attention.out_proj")
+    return x + _mlp(layers, _norm(layers, x, f"{name}.layernorm", sizes), f"{name}.mlp", sizes)
 
 
 def _by_head(x: tf.Tensor, sizes: TowerSizes) -> tf.Tensor:

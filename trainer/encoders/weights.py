@@ -43,7 +43,7 @@ def locate(settings: EncoderSettings) -> Weights:
             ) from error
     if not ENCODERS[settings.name].pretrained:
         return Weights(None, _BUILT_IN_DIGEST)
-    path = hub.fetch(_hub_file(settings.name))
+    path = hub.fetch(hub_file(settings.name))
     return Weights(str(path), hub.sha256_of(path))
 
 
@@ -52,7 +52,7 @@ def download(name: str, folder: str | Path) -> Path:
     published = [known for known, spec in ENCODERS.items() if spec.pretrained]
     if name not in published:
         raise InputError(f"{name!r} has no weights to download; these do: {', '.join(published)}.")
-    return hub.download(_hub_file(name), Path(folder))
+    return hub.download(hub_file(name), Path(folder))
 
 
 def feature_key(settings: EncoderSettings, weights: Weights) -> str:
@@ -60,6 +60,6 @@ def feature_key(settings: EncoderSettings, weights: Weights) -> str:
     return f"{settings.name}-{weights.digest[:16]}-p{PREPROCESSING_VERSION}"
 
 
-def _hub_file(name: str) -> hub.File:
+def hub_file(name: str) -> hub.File:
     repository = str(ENCODERS[name].repository)
     return hub.File(name, "encoder.weights", repository, FILE_NAME, _PINNED.get(name))

@@ -14,24 +14,25 @@ from captions import progress
 from captions.photos.identity import PhotoIds
 from captions.storage import atomic
 from captions.text import lengths
-from captions.text.context import values_to_check
-from trainer.confidence import training_photos
+from trainer.confidence import calibration, training_photos
+from trainer.confidence.claims import Claims
+from trainer.confidence.decision import Numbers
 from trainer.decoding.search import Limits
 from trainer.export import warm_up
-from trainer.export.context import Columns
 from trainer.export.signatures import Signatures
 from trainer.hardware import devices, machine
 from trainer.model import ensemble
 from trainer.model.family import family
+from trainer.model.interface import Servable
 from trainer.settings import SearchSettings, untuned_search
 from trainer.stored import card, manifest, migration
-from trainer.training.checkpoints import Result, read_arrays, write_arrays
+from trainer.training.checkpoints import History, Result, read_arrays, write_arrays
 from trainer.training.job import Job
 from trainer.training.run import phase_folders
 
 # Raise this when the same weights give another graph. The result is then a new model, with a new
 # id, that the gate judges and may push. tests/golden notices if you forget.
-VERSION = 7
+VERSION = 8
 
 
 def export(
@@ -52,31 +53,16 @@ def export(
     job, result = _as_ensemble([job, *others]) if others else (job, phase_folders(job)[-1].result())
     history, backbone = result.history, job.spec.backbone
     servable = job.model.servable(job.spec, result.weights, result.tuned_encoder)
-    tokenizer = servable.model.tokenizer
-    ids = [tokenizer.ids(text) for record in job.train for text in record.captions]
-    sizes = [len(each) for each in ids]
-    limit = search.length_limit(lengths.needed(sizes))
-    asked, search = search.with_room_for(0), search.with_room_for(limit)
-    if too_long := sum(size > limit for size in sizes):
-        history.notes.append(
-            f"{too_long:,} of {len(sizes):,} training captions are longer than the "
-            f"{limit} tokens that the model may write (search.max_length)."
-        )
-        progress.warn(history.notes[-1])
-
-    trained = {*history.inherited_hashes, *copies, *(record.hash for record in job.train)}
-    limits, names = Limits.of(servable.model, ids), job.spec.context
-    examples = [(text, r.context(names)) for r in job.train for text in r.captions] if names else []
-    columns = Columns(names, values_to_check(names, examples))
-    known = training_photos.summarise(job, result, servable)
+    ids = [servable.model.tokenizer.ids(text) for record in job.train for text in record.captions]
+    asked, search = search.with_room_for(0), _with_room(search, list(map(len, ids)), history)
+    limits, claims = Limits.of(servable.model, ids), Claims(job.train, job.spec.context, job.facts)
+    known, checker = training_photos.summarise(job, result, servable, claims)
     machine.release_memory()
 
-    frozen = card.StoredFeatures(key=backbone.feature_key, grid_size=backbone.grid_size)
-    weights_id = _weights_id(job, result, frozen, search)
-    # Equal weights may come of other photos, which then tell familiar ones apart in another way.
-    model_id = _digest(weights_id, VERSION, sorted(r.hash for r in job.train), columns.known)
-    shared = {f"{card.EXTRAS}/{name}": path for name, path in tokenizer.files().items()}
-    shared |= servable.shared
+    weights_id, photos = _weights_id(job, result, search), sorted(r.hash for r in job.train)
+    # Equal weights may come of other photos and facts, which then give another confidence.
+    model_id = _digest(weights_id, VERSION, photos, claims.digest, backbone.store_key)
+    features = card.StoredFeatures(key=backbone.store_key, grid_size=backbone.grid_size)
     described = card.ModelCard(
         **about,
         model=backbone.model,
@@ -84,62 +70,78 @@ def export(
         uncalibrated_id=model_id,
         weights_id=weights_id,
         # Release 0.1 gave these weights the id of a search that always stopped at 20 tokens.
-        former_ids=[]
-        if asked.max_length == search.max_length
-        else [_weights_id(job, result, frozen, asked)],
-        features=None if result.tuned_encoder else frozen,
+        former_ids=[] if asked == search else [_weights_id(job, result, asked)],
+        features=None if result.tuned_encoder else features,
         has_attention=servable.model.has_attention,
         keeps_lossless=(photo_ids or PhotoIds()).by_file,
         pixels=card.Pixels(side=servable.encoder.side, resampling=servable.encoder.resampling),
         search=search.model_dump(),
         bonus_tokens=limits.bonus,
         loop_tokens=limits.loop,
-        context=list(columns.names),
-        context_values={name: list(values) for name, values in columns.known.items()},
+        context=list(job.spec.context),
+        alternatives=checker.alternatives,
         warm_started_from=history.warm_started_from,
         ancestors=history.ancestors,
     )
     if described.settings:
         described.settings["search"] = search.model_dump()
-    training = {"curve": history.curve, "seconds": history.seconds, "notes": history.notes}
-    if family(backbone.model).rehearses:
-        training["learnt"] = sorted(map(job.digest_of, job.train))
-        is_warm = history.warm_started_from is not None
-        training["learnt_cold"] = history.learnt_cold if is_warm else len(job.train)
     extras = {
         card.CARD: described.model_dump(),
         card.VOCABULARY: job.spec.words,
-        card.TRAINED_HASHES: sorted(trained),
+        card.TRAINED_HASHES: sorted({*history.inherited_hashes, *copies, *photos}),
         card.PHOTO_IDS: (photo_ids or PhotoIds()).stored(),
-        card.TRAINING: training,
+        card.TRAINING: _training(job, history),
     }
-
-    parts = servable.encoder, servable.model, search, limits, known
-    signatures = Signatures(*parts, columns if columns.names else None)
-    # Only the weights are tracked: every Keras layer and function would slow down loading.
-    root = tf.Module()
-    root.weights = list(servable.tracked)
-    stored = signatures.calibration
-    root.calibration = [stored, stored.numbers, stored.asset]
-    root.measured = signatures.measured()
-    root.without_strings = signatures.without_strings()
+    signatures = Signatures(
+        servable.encoder, servable.model, search, limits, known, checker, job.spec.context
+    )
     with atomic.staged(folder) as stage:
-        tf.saved_model.save(
-            root,
-            str(stage),
-            signatures.offered,
-            tf.saved_model.SaveOptions(experimental_custom_gradients=False),
-        )
-        (stage / card.EXTRAS).mkdir()
+        _save(signatures, servable, stage)
         for name, value in extras.items():
             (stage / card.EXTRAS / name).write_text(json.dumps(value, indent=1), encoding="utf-8")
         architecture = job.model.architecture(job.spec)
         write_arrays(stage / job.model.weights_file, result.weights, architecture=architecture)
-        for name, source in shared.items():
-            atomic.link(source, stage / name)
         warm_up.write(stage, signatures.offered, described)
         manifest.write(stage)
         atomic.remove(folder)
+
+
+def _with_room(search: SearchSettings, sizes: list[int], history: History) -> SearchSettings:
+    """With a length limit that suits training captions of these sizes, unless the user set one."""
+    limit = search.length_limit(lengths.needed(sizes))
+    if too_long := sum(size > limit for size in sizes):
+        history.notes.append(
+            f"{too_long:,} of {len(sizes):,} training captions are longer than the "
+            f"{limit} tokens that the model may write (search.max_length)."
+        )
+        progress.warn(history.notes[-1])
+    return search.with_room_for(limit)
+
+
+def _training(job: Job, history: History) -> dict[str, Any]:
+    training = {"curve": history.curve, "seconds": history.seconds, "notes": history.notes}
+    if family(job.spec.backbone.model).rehearses:
+        training["learnt"] = sorted(map(job.digest_of, job.train))
+        is_warm = history.warm_started_from is not None
+        training["learnt_cold"] = history.learnt_cold if is_warm else len(job.train)
+    return training
+
+
+def _save(signatures: Signatures, servable: Servable, folder: Path) -> None:
+    """The graph, and links to the files that it shares with other models."""
+    # Only the weights are tracked: every Keras layer and function would slow down loading.
+    root, stored = tf.Module(), signatures.calibration
+    root.weights = list(servable.tracked)
+    root.calibration = [stored, stored.variable, stored.asset]
+    root.measured = signatures.measured()
+    root.without_strings = signatures.without_strings()
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(root, str(folder), signatures.offered, options)
+    (folder / card.EXTRAS).mkdir()
+    for name, source in servable.model.tokenizer.files().items():
+        atomic.link(source, folder / card.EXTRAS / name)
+    for name, source in servable.shared.items():
+        atomic.link(source, folder / name)
 
 
 def _as_ensemble(jobs: Sequence[Job]) -> tuple[Job, Result]:
@@ -171,7 +173,9 @@ def write_untuned(model: Path, folder: Path) -> None:
     weights_file = family(about.model).model_class.weights_file
     weights, stored = read_arrays(model / weights_file)
     atomic.copy_folder(model, folder)
-    (folder / weights_file).unlink()  # never written in place: it might be a link
+    for name in (weights_file, calibration.FILE):
+        (folder / name).unlink()  # never written in place: it might be a link
+    (folder / calibration.FILE).write_text(calibration.as_csv(Numbers(steering=0.0)))
     zeros = {name: np.zeros_like(array) for name, array in weights.items()}
     write_arrays(folder / weights_file, zeros, architecture=stored["architecture"])
     search, limits = untuned_search().model_dump(), (about.bonus_tokens, about.loop_tokens)
@@ -182,11 +186,10 @@ def write_untuned(model: Path, folder: Path) -> None:
     manifest.write(folder)
 
 
-def _weights_id(
-    job: Job, result: Result, frozen: card.StoredFeatures, search: SearchSettings
-) -> str:
+def _weights_id(job: Job, result: Result, search: SearchSettings) -> str:
     """Equal for two exports that differ only in the graph. It is what format 1 called model_id."""
-    facts = [job.spec.words, job.model.architecture(job.spec), frozen.model_dump()]
+    features = {"key": job.spec.backbone.feature_key, "grid_size": job.spec.backbone.grid_size}
+    facts = [job.spec.words, job.model.architecture(job.spec), features]
     digest = hashlib.sha256(json.dumps([*facts, search.model_dump()], sort_keys=True).encode())
     for name in migration.in_stable_order(result.weights, job.spec.decoder):
         digest.update(result.weights[name].tobytes())

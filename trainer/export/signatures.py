@@ -1,33 +1,27 @@
 """The exported model's graph: photo bytes in, text out."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import tensorflow as tf
 
 from trainer.confidence import reasons, signals
-from trainer.confidence.decision import StoredCalibration, decide, in_words, overruled
+from trainer.confidence.checker import Checker
+from trainer.confidence.decision import decide
 from trainer.decoding.constraints import IMPOSSIBLE, Constraints
 from trainer.decoding.sampling import sample
-from trainer.decoding.search import Captions, Limits, Options, beam_search
+from trainer.decoding.search import Captions, Limits, Options, beam_search, chosen, score
 from trainer.export import photos
 from trainer.export.batching import Tensors, by_group
-from trainer.export.context import Columns
-from trainer.export.shared_steps import SharedSteps
+from trainer.export.context import context_texts
+from trainer.export.stored_calibration import StoredCalibration
+from trainer.export.tracing import SharedSteps, Specs, Traces, only, signature
 from trainer.model.interface import CaptionModel, Encoder
-from trainer.request import OPTIONS, SEARCH, Option, defaults, input_names, signature_inputs
+from trainer.request import OPTIONS, SEARCH, defaults, signature_inputs
 from trainer.settings import SearchSettings
 
-Specs = dict[str, tf.TensorSpec]
-
 _IMAGE = {"image": tf.TensorSpec([None], tf.string)}
-_IDS = {"ids": tf.TensorSpec([None, None, None], tf.int32)}
-_FOUND = {
-    "tokens": _IDS["ids"],
-    "log_prob": tf.TensorSpec([None, None]),
-    "terms": tf.TensorSpec([None, None, None]),
-}
+_TOKENS = {"tokens": tf.TensorSpec([None, None, None], tf.int32)}
 _CAPTION = {"ids": tf.TensorSpec([None, None], tf.int32)}
 _SIGNALS = ("evidence", "distance")  # what the Calibrator reads, and no signature gives
 _DTYPES = {int: tf.int32, float: tf.float32, str: tf.string}
@@ -44,11 +38,12 @@ class Signatures:
         search: SearchSettings,
         limits: Limits = Limits(),  # noqa: B008
         known: signals.TrainingPhotos | None = None,
-        columns: Columns | None = None,
+        checker: Checker | None = None,
+        columns: Sequence[str] = (),
     ) -> None:
-        """Without `known` it has no confidence."""
+        """Without `known` and `checker` it has no confidence. `columns` are the context's."""
         self._encoder, self._defaults = encoder, defaults(search.model_dump())
-        self._limits, self._known, self._columns = limits, known, columns
+        self._limits, self._known, self._checker, self._columns = limits, known, checker, columns
         self.calibration = StoredCalibration()
         self._stored = {"vector": tf.TensorSpec([None, encoder.vector_size])}
         if encoder.grid_shape is not None:
@@ -56,15 +51,17 @@ class Signatures:
         # A context comes as `values`, and the model reads their ids.
         self._values, self._context = Specs(), Specs()
         if columns:
-            self._values["values"] = tf.TensorSpec([None, len(columns.names)], tf.string)
+            self._values["values"] = tf.TensorSpec([None, len(columns)], tf.string)
             self._context["context"] = tf.TensorSpec([None, None], tf.int32)
         self._features = self._stored | self._context
         self._model = cast(CaptionModel, SharedSteps(model, self._features))
         self._pixels = {"pixels": tf.TensorSpec([None, encoder.side, encoder.side, 3])}
-        self._traces: dict[str, Callable] = {}
-        methods = [self._serving_default, self._search, self._sample]
-        methods += [self._attend] * model.has_attention
-        self.offered = {_name(method): self._signature(method) for method in methods}
+        self._traces = Traces()
+        methods = {"serving_default": self._serving_default, "search": self._search}
+        methods |= {"sample": self._sample}
+        if model.has_attention:
+            methods["attend"] = self._attend
+        self.offered = {name: self._signature(name, method) for name, method in methods.items()}
 
     def measured(self) -> dict[str, Callable]:
         """For the Calibrator and the gate: the plain search with its signals, and likelihoods."""
@@ -78,17 +75,17 @@ class Signatures:
             return self._described(self._found(inputs), inputs)
 
         def features(inputs: Tensors) -> Tensors:
-            return _only(self._seen(self._decoded(inputs["image"])), self._stored)
+            return only(self._seen(self._decoded(inputs["image"])), self._stored)
 
         def log_probs(inputs: Tensors) -> Tensors:
             inputs = self._read(inputs)
             return {"log_probs": signals.log_probs(self._model, inputs, inputs.pop("ids"))}
 
         return {
-            "features": self._traced(features, _IMAGE),
-            "log_probs": self._traced(log_probs, self._stored | self._values | _CAPTION),
-            "from_features": self._traced(from_features, self._stored | self._values | _PLAIN),
-            "from_photos": self._traced(from_photos, _IMAGE | self._values | _PLAIN),
+            "features": self._traces.of(features, _IMAGE),
+            "log_probs": self._traces.of(log_probs, self._stored | self._values | _CAPTION),
+            "from_features": self._traces.of(from_features, self._stored | self._values | _PLAIN),
+            "from_photos": self._traces.of(from_photos, _IMAGE | self._values | _PLAIN),
         }
 
     def without_strings(self) -> dict[str, Callable]:
@@ -103,8 +100,8 @@ class Signatures:
             return {"spellings": tf.constant(self._model.tokenizer.spellings())}
 
         return {
-            "search_pixels": self._traced(search_pixels, self._pixels | self._context | _PLAIN),
-            "spellings": self._traced(spellings, {}),
+            "search_pixels": self._traces.of(search_pixels, self._pixels | self._context | _PLAIN),
+            "spellings": self._traces.of(spellings, {}),
         }
 
     def _serving_default(self, given: Tensors, options: Tensors) -> Tensors:
@@ -116,12 +113,12 @@ class Signatures:
             # A search of its own: ONNX is made from the plain one, and cannot match text.
             plain = Options(**{name: options.pop(name) for name in _PLAIN})
             rules = self._constraints(options)
-            return beam_search(self._model, features, plain, self._limits, rules, **options)
+            return self._searched(features, plain, rules, **options)
 
         # A photo whose options steer the search is searched by the defaults too, to compare.
         usual, count = signature_inputs(SEARCH, self._defaults), tf.size(given["image"])
         steered = [options[name] != usual[name] for name in options if OPTIONS[name].steers]
-        may_publish = self.calibration.may_publish()
+        may_publish = self.calibration.read().threshold <= 1
         again = tf.where(tf.reduce_any(steered, 0) & may_publish)  # [A, 1]
         inputs = self._encoded(given)
         both = by_group(
@@ -143,7 +140,7 @@ class Signatures:
         image = given["image"]
         inputs = self._encoded(given) | {"is_usual": tf.fill(tf.shape(image), False)}
         own = tf.cast(tf.strings.to_hash_bucket_fast(image, 2**31), tf.int32)
-        features = _only(inputs, self._features) | {"seed": tf.stack([options.pop("seed"), own], 1)}
+        features = only(inputs, self._features) | {"seed": tf.stack([options.pop("seed"), own], 1)}
         found = by_group(draw, features, options, self._model.tokenizer.end)
         return self._described(found, inputs | options)
 
@@ -152,7 +149,7 @@ class Signatures:
         found = self._found(inputs)
         ids = found.tokens[:, 0]  # [P, max_length]
         fed = tf.pad(ids[:, :-1], [[0, 0], [1, 0]], constant_values=tokenizer.start)
-        maps = self._model.attention(_only(inputs, self._features), fed)
+        maps = self._model.attention(only(inputs, self._features), fed)
         maps *= tf.cast(ids != tokenizer.end, tf.float32)[:, :, None]
         side = round(self._features["grid"].shape[1] ** 0.5)
         return {
@@ -171,7 +168,7 @@ class Signatures:
 
     def _encoded(self, given: Tensors) -> Tensors:
         read = self._read(given)
-        checks = list(_only(read, self._context).values())  # reading may refuse
+        checks = list(only(read, self._context).values())  # reading may refuse
         if self._columns:
             is_paired = tf.shape(given["values"])[0] == tf.size(given["image"])
             checks.append(tf.Assert(is_paired, ["context must have one row for each image"]))
@@ -184,18 +181,18 @@ class Signatures:
             encoder = self._encoder
             return {"pixels": photos.decode(inputs["image"], encoder.side, encoder.resampling)}
 
-        return self._traced(decode, _IMAGE)(image=image)["pixels"]
+        return self._traces.call(decode, _IMAGE, {"image": image})["pixels"]
 
     def _read(self, given: Tensors) -> Tensors:
         """With the ids of its context."""
-        if not (columns := self._columns):
+        if not self._columns:
             return given
 
         def read(inputs: Tensors) -> Tensors:
-            texts = columns.texts(inputs["values"])
+            texts = context_texts(self._columns, inputs["values"])
             return {"context": self._model.tokenizer.context_ids_in_graph(texts)}
 
-        return given | self._traced(read, self._values)(values=given["values"])
+        return given | self._traces.call(read, self._values, given)
 
     def _seen(self, images: tf.Tensor) -> Tensors:
         def encode(inputs: Tensors) -> Tensors:
@@ -205,119 +202,117 @@ class Signatures:
                 seen["unfamiliar"] = signals.looks_unfamiliar(inputs["pixels"], self._known)
             return seen
 
-        return self._traced(encode, self._pixels)(pixels=images)
+        return self._traces.call(encode, self._pixels, {"pixels": images})
 
     def _found(self, inputs: Tensors) -> Captions:
         def find(inputs: Tensors) -> Tensors:
             options = Options(**{name: inputs.pop(name) for name in _PLAIN})
-            return beam_search(self._model, inputs, options, self._limits)._asdict()
+            return self._searched(inputs, options)._asdict()
 
-        specs = self._features | _PLAIN
-        return Captions(**self._traced(find, specs)(**_only(inputs, specs)))
+        return Captions(**self._traces.call(find, self._features | _PLAIN, inputs))
+
+    def _searched(
+        self,
+        features: Tensors,
+        options: Options,
+        rules: Constraints | None = None,
+        diversity: tf.Tensor | None = None,
+    ) -> Captions:
+        """If there are facts, the Checker steers each step and then ranks the finished beams."""
+        checker, model, limits = self._checker, self._model, self._limits
+        if not (checker and checker.steers):
+            return beam_search(model, features, options, limits, rules, diversity)
+
+        def steer(inputs: Tensors) -> Tensors:
+            return {"bias": checker.bias(inputs)}
+
+        strength, count = self.calibration.read().steering, options.n_best
+        bias = strength * self._traces.call(steer, self._features, features)["bias"]
+        every = tf.maximum(options.beam_size, count)
+        every = every if diversity is None else tf.where(diversity > 0, count, every)
+        tokens, log_prob, terms = beam_search(
+            model, features, options._replace(n_best=every), limits, rules, diversity, bias
+        )
+        # A caption's log_prob is the model's own, so the bias is taken out again.
+        is_written = tokens != model.tokenizer.end
+        added = tf.gather(
+            bias, tf.reshape(tokens, [tf.shape(bias)[0], every * options.max_length]), batch_dims=1
+        )
+        added = tf.reshape(added, tf.shape(tokens))
+        log_prob -= tf.reduce_sum(added, 2)
+        terms -= tf.pad(added, [[0, 0], [0, 0], [0, 1]])
+        scores = score(log_prob, tf.reduce_sum(tf.cast(is_written, tf.int32), 2), options, limits)
+        scores += strength * self._checked(tokens, features)["preference"]
+        return chosen((tokens, log_prob, terms), tf.math.top_k(scores, count).indices)
+
+    def _checked(self, tokens: tf.Tensor, features: Tensors) -> Tensors:
+        """What the Checker says of captions [P, K, T]."""
+
+        def check(inputs: Tensors) -> Tensors:
+            assert self._checker
+            shape = tf.shape(inputs["tokens"])
+            found = self._checker.check(tf.reshape(inputs["tokens"], [-1, shape[2]]), inputs)
+            parts = found._asdict().items()
+            return {name: tf.reshape(part, shape[: part.shape.rank + 1]) for name, part in parts}
+
+        return self._traces.call(check, self._features | _TOKENS, features | {"tokens": tokens})
 
     def _described(self, found: Captions, inputs: Tensors) -> Tensors:
+        """`_decided`, with texts in place of ids."""
+
         def spell(inputs: Tensors) -> Tensors:
-            texts = self._model.tokenizer.text(inputs["ids"])
-            if not self._columns:
-                return {"caption": texts}
-            return {
-                "caption": texts,
-                "wrong": self._columns.are_contradicted(texts, inputs["values"]),
-            }
+            return {"text": self._model.tokenizer.text(inputs["tokens"])}
 
-        spelt = self._traced(spell, _IDS | self._values)(
-            ids=found.tokens, **_only(inputs, self._values)
-        )
-        decided = self._decided(found, inputs, spelt.pop("wrong", False))
-        return spelt | decided | in_words(decided["reason"])
+        def text(tokens: tf.Tensor) -> tf.Tensor:
+            return self._traces.call(spell, _TOKENS, {"tokens": tokens})["text"]
 
-    def _decided(
-        self, found: Captions, inputs: Tensors, contradicts: tf.Tensor | bool = False
-    ) -> Tensors:
-        """`inputs` has the features and `max_length`.
+        outputs = self._decided(found, inputs) | {"caption": text(found.tokens)}
+        outputs["decision"] = tf.where(outputs["reason"] == reasons.NONE, "publish", "review")
+        outputs["reason"] = tf.gather(reasons.REASONS, outputs["reason"])
+        if self._checker:
+            outputs["doubt_words"] = text(outputs.pop("doubt_tokens"))
+            outputs["alternative"] = tf.gather(self._checker.alternatives, outputs["alternative"])
+        return outputs
 
-        It may have the context's `values`, and `empty`, `unfamiliar` and `is_usual` [P].
-        """
-        known, yes = self._known, tf.fill(tf.shape(inputs["vector"])[:1], True)
+    def _decided(self, found: Captions, inputs: Tensors) -> Tensors:
+        """`inputs` has the features and `max_length`. It may have `empty`, `unfamiliar` and
+        `is_usual`, each [P]."""
+        end, numbers = self._model.tokenizer.end, self.calibration.read()
         log_prob = tf.maximum(found.log_prob, IMPOSSIBLE)  # JSON has no infinity
-
-        def measure(inputs: Tensors) -> Tensors:
-            if known is None:
-                return dict.fromkeys(_SIGNALS, tf.zeros_like(inputs["log_prob"]))
-            captions = Captions(**_only(inputs, _FOUND))
-            evidence = signals.evidence(captions, inputs, self._model.tokenizer.end, known)
-            distance = signals.distance(inputs["vector"], known)[:, None] + tf.zeros_like(evidence)
-            return {"evidence": evidence, "distance": distance}
-
-        features = _only(inputs, self._features)
-        measured = self._traced(measure, self._features | _FOUND)(**features, **found._asdict())
-        is_far = inputs.get("unfamiliar", ~yes)[:, None]
-        measured["distance"] = tf.where(is_far, signals.FAR, measured["distance"])
-        decided = decide(self.calibration.numbers.value(), **measured)
-        lacks_context = ~yes
-        if self._columns and "values" in inputs:
-            is_empty = self._columns.are_empty(inputs["values"])
-            lacks_context = self.calibration.lacks_context(is_empty)
-        # The promise is of the best caption of the default search.
+        yes, zeros = tf.fill(tf.shape(log_prob)[:1], True), tf.zeros_like(log_prob)
+        lengths = tf.reduce_sum(tf.cast(found.tokens != end, tf.int32), 2)
+        faults = {
+            reasons.LOW_CONFIDENCE: log_prob <= IMPOSSIBLE / 2,
+            reasons.CUT_SHORT: lengths >= tf.reshape(inputs["max_length"], [-1, 1]),
+            reasons.EMPTY: inputs.get("empty", ~yes)[:, None],
+        }
+        outputs = {"log_prob": log_prob, "evidence": zeros, "distance": zeros}
+        if self._known and self._checker:
+            checked = self._checked(found.tokens, inputs)
+            distance = signals.distance(inputs["vector"], self._known)
+            distance = tf.where(inputs.get("unfamiliar", ~yes), signals.FAR, distance)
+            outputs["evidence"] = signals.evidence(found, inputs, end, checked["log_prob"])
+            outputs["distance"] = distance[:, None] + zeros
+            outputs |= {n: checked[n] for n in ("doubt_tokens", "doubt_probability", "alternative")}
+            if self._columns:
+                is_required = numbers.required // [2**n for n in range(len(self._columns))] % 2 == 1
+                lacks = self._checker.is_empty(inputs["context"]) & is_required
+                faults[reasons.MISSING_CONTEXT] = tf.reduce_any(lacks, 1, keepdims=True)
+                faults[reasons.CONTRADICTS] = checked["contradicts"]
         is_usual = inputs.get("is_usual", yes)[:, None] & (tf.range(tf.shape(log_prob)[1]) == 0)
-        is_other = (decided["reason"] == reasons.NONE) & ~is_usual
-        decided["reason"] = tf.where(is_other, reasons.OTHER_DECODING, decided["reason"])
-        lengths = tf.reduce_sum(tf.cast(found.tokens != self._model.tokenizer.end, tf.int32), 2)
-        for where, reason in (
-            (lacks_context[:, None], reasons.MISSING_CONTEXT),
-            (log_prob <= IMPOSSIBLE / 2, reasons.LOW_CONFIDENCE),  # padding
-            (contradicts, reasons.CONTRADICTS),
-            (lengths >= tf.reshape(inputs["max_length"], [-1, 1]), reasons.CUT_SHORT),
-            (inputs.get("empty", ~yes)[:, None], reasons.EMPTY),
-        ):
-            decided = overruled(decided, where, reason)
-        return measured | decided | {"log_prob": log_prob}
+        outputs["confidence"], outputs["reason"] = decide(
+            tf, numbers, outputs["evidence"], outputs["distance"], faults, is_usual
+        )
+        return outputs
 
-    def _signature(self, method: Callable[[Tensors, Tensors], Tensors]) -> Callable:
-        """It takes `image`, any `context`, and its options: each a scalar, or one a photo."""
-        names, usual = input_names(_name(method)), signature_inputs(_name(method), self._defaults)
-        required = _IMAGE | ({"context": self._values["values"]} if self._values else {})
-
-        def call(*values: tf.Tensor) -> Tensors:
-            given = dict(zip([*_IMAGE, *self._values], values, strict=False))
-            options = {
-                name: _checked(OPTIONS[name], names[name], value, given["image"])
-                for name, value in zip(names, values[len(given) :], strict=True)
-            }
+    def _signature(self, name: str, method: Callable[[Tensors, Tensors], Tensors]) -> Callable:
+        def body(given: Tensors, options: Tensors) -> Tensors:
+            if self._columns:
+                given["values"] = given.pop("context")
             return _without_signals(method(given, options))
 
-        # TensorFlow records the defaults in the SignatureDef, if they are those of parameters.
-        declared: dict[str, Any] = dict.fromkeys(required, inspect.Parameter.empty)
-        declared |= {name: tf.constant(value) for name, value in usual.items()}
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        parameters = [inspect.Parameter(name, kind, default=d) for name, d in declared.items()]
-        call.__name__ = _name(method)
-        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        specs = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in required.items()]
-        specs += [tf.TensorSpec(None, declared[name].dtype, name) for name in usual]
-        return tf.function(call, specs, autograph=False)
-
-    def _traced(self, function: Callable[[Tensors], Tensors], specs: Specs) -> Callable:
-        """A function of a dict of tensors, traced once as one that takes them by name."""
-
-        def by_name(**inputs: tf.Tensor) -> Tensors:
-            return function(inputs)
-
-        name = by_name.__name__ = function.__name__
-        if name not in self._traces:
-            named = {key: tf.TensorSpec(s.shape, s.dtype, key) for key, s in specs.items()}
-            with tf.init_scope():  # one trace may first be needed inside another
-                traced = tf.function(by_name, autograph=False)
-                self._traces[name] = traced.get_concrete_function(**named)
-        return self._traces[name]
-
-
-def _name(method: Callable) -> str:
-    return method.__name__.lstrip("_")
-
-
-def _only(inputs: Tensors, specs: Specs) -> Tensors:
-    return {name: inputs[name] for name in specs}
+        required: dict[str, Any] = {"context": self._values["values"]} if self._columns else {}
+        return signature(name, body, _IMAGE | required, self._defaults)
 
 
 def _without_signals(outputs: Tensors) -> Tensors:
@@ -326,13 +321,3 @@ def _without_signals(outputs: Tensors) -> Tensors:
 
 def _first(outputs: Tensors) -> Tensors:
     return {name: values[:, 0] for name, values in outputs.items()}
-
-
-def _checked(option: Option, name: str, value: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
-    """An option for each photo [P]. One that could exhaust a server's memory fails the request."""
-    size = value
-    if option.kind is str:
-        size = tf.strings.length(tf.strings.regex_replace(value, "\n", ""))
-    is_within = tf.reduce_all((size >= option.low) & (size <= option.high))
-    with tf.control_dependencies([tf.Assert(is_within, [f"{name} must be from {option.bounds}"])]):
-        return tf.ensure_shape(tf.broadcast_to(value, tf.shape(image)), [None])

@@ -3,11 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
+import safetensors.numpy
 from pydantic import BaseModel, ConfigDict
 
-from captions.storage import checksums
+from captions.storage import atomic, checksums
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import Weights
+
+CHECKER_FILE = "checker.safetensors"  # the Checker's photo tower, in a home and in a model
+PHOTO_TOWER = "vision_model."  # how the names of its weights begin
 
 
 class Backbone(BaseModel):
@@ -18,11 +22,18 @@ class Backbone(BaseModel):
     encoder: EncoderSettings
     weights: Weights
     companions: tuple[str, ...] = ()  # files beside the weights that the model needs too
-    feature_key: str  # the folder of its stored features; whatever changes them changes it
+    checker: Weights | None = None  # a contrastive network, which then gives the photo's vector
+    feature_key: str  # whatever changes the features that the model reads changes it
     grid_size: int | None = None  # cells a side, if the model reads a grid
     gflop: float = 0.0  # to encode one photo
     cpu_batch: int = 8
     reduced_precisions: tuple[str, ...] = ()  # the 16-bit types that it can encode in
+
+    @property
+    def store_key(self) -> str:
+        """The name of the folder for its stored features."""
+        checker = f"checker-{self.checker.digest[:8]}-" if self.checker else ""
+        return checker + self.feature_key
 
     def copied_to(self, folder: Path) -> "Backbone":
         """With its weights in `folder`. A copy there that differs from them is made again."""
@@ -33,4 +44,16 @@ class Backbone(BaseModel):
         listed = {name: checksums.of_file(path) for name, path in originals.items()}
         checksums.restore(folder, listed, lambda name: [originals[name]])
         copy = replace(self.weights, path=str(folder / source.name))
-        return self.model_copy(update={"weights": copy})
+        checker = self.checker and _photo_tower(self.checker, folder / CHECKER_FILE)
+        return self.model_copy(update={"weights": copy, "checker": checker})
+
+
+def _photo_tower(checker: Weights, copy: Path) -> Weights:
+    """Keep only what captioning needs, in half precision. That is an eighth of the file."""
+    with safetensors.safe_open(str(checker.path), "np") as file:
+        names = [name for name in list(file.keys()) if name.startswith(PHOTO_TOWER)]
+        content = safetensors.numpy.save({n: file.get_tensor(n).astype("float16") for n in names})
+    if not copy.exists() or copy.read_bytes() != content:
+        with atomic.staged(copy) as stage:
+            stage.write_bytes(content)
+    return replace(checker, path=str(copy))

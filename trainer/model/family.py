@@ -77,6 +77,10 @@ class Family(ABC):
     def locate(self, model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:
         """Downloads the weights if need be. `grid` is whether a decoder asks for the grid."""
 
+    def with_checker(self, backbone: Backbone, model: ModelSettings) -> Backbone:
+        """For a run. Without a contrastive network, the Checker reads the model's own vector."""
+        return backbone
+
     def read_by(self, decoder: DecoderSettings, backbone: Backbone) -> Backbone:
         """Without the stored features that one training leaves unread."""
         return backbone

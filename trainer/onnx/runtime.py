@@ -10,9 +10,9 @@ import onnxruntime
 from PIL import Image
 
 from captions.errors import ShowtellError
-from captions.text.context import as_text, contradicts, padded
+from captions.text.context import as_text, padded
 from trainer.captioners.captioner import Captioner, captions_in
-from trainer.confidence.reasons import CONTRADICTS, CUT_SHORT, EMPTY, INT8, NONE, REASONS
+from trainer.confidence.reasons import CUT_SHORT, EMPTY, INT8, NONE, REASONS
 from trainer.hardware.machine import cores
 from trainer.request import SAMPLE, Caption, Request, defaults
 from trainer.stored import manifest
@@ -34,7 +34,7 @@ class OnnxModel(Captioner):
         self.card = read_card(folder)
         manifest.require_intact(folder)
         stored = json.loads((folder / SPELLINGS).read_bytes())
-        self._spellings = [text.encode(errors="surrogateescape") for text in stored]
+        self._spellings = np.array([t.encode(errors="surrogateescape") for t in stored], object)
         if self.card.context:
             from tokenizers import Tokenizer
 
@@ -61,42 +61,31 @@ class OnnxModel(Captioner):
     def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]:
         offered = defaults(self.card.search) | requests[0].options.given
         offered["pixels"] = [self._pixels(request.photo) for request in requests]
-        contexts = [self.context_of(request.context) for request in requests]
         if self.card.context:
-            encoded = (
-                self._subwords.encode(as_text(c), add_special_tokens=False) for c in contexts
-            )
+            texts = [as_text(self.context_of(request.context)) for request in requests]
+            encoded = self._subwords.encode_batch(texts, add_special_tokens=False)
             offered["context"] = padded([each.ids for each in encoded])
         feed = {
             each.name: np.asarray(offered[each.name], _DTYPES[each.type])
             for each in self._session.get_inputs()
         }
-        wanted = ["tokens", "log_prob", "confidence", "reason"]
+        names = [each.name for each in self._session.get_outputs()]
         try:
-            tokens, log_prob, confidence, reason = self._session.run(wanted, feed)
+            found = dict(zip(names, self._session.run(names, feed), strict=True))
         except Exception as error:
             raise ShowtellError(f"ONNX Runtime failed to run the model ({error}).") from error
-        texts = np.array([[self._text(ids) for ids in photo] for photo in tokens], object)
-        known = self.card.context_values
-        is_wrong = np.array(
-            [
-                [contradicts(text.decode(), context, known) for text in photo]
-                for photo, context in zip(texts, contexts, strict=True)
-            ]
-        )
-        reason = np.where(is_wrong & (reason != EMPTY), CONTRADICTS, reason)
-        is_cut = np.array([[bool(self._spellings[ids[-1]]) for ids in photo] for photo in tokens])
+        reason, is_cut = found["reason"], self._spellings[found["tokens"][..., -1]] != b""
         reason = np.where(is_cut & (reason != EMPTY), CUT_SHORT, reason)  # older exports lack it
         if self.card.onnx and self.card.onnx.int8:
             reason = np.where(reason == NONE, INT8, reason)
-        outputs = {
-            "caption": texts,
-            "log_prob": log_prob,
-            "confidence": np.where(is_wrong, np.minimum(confidence, 0), confidence),
-            "decision": np.where(reason == NONE, b"publish", b"review"),
+        found |= {
+            "caption": self._texts(found["tokens"]),
             "reason": np.array(REASONS, bytes)[reason],
         }
-        return captions_in(outputs)
+        if self.card.alternatives:
+            found["doubt_words"] = self._texts(found["doubt_tokens"])
+            found["alternative"] = np.char.encode(self.card.alternatives)[found["alternative"]]
+        return captions_in(found)
 
     def _pixels(self, photo: bytes) -> np.ndarray:
         """[S, S, 3]. In floating point, as TensorFlow resizes: rounding changes captions."""
@@ -107,8 +96,7 @@ class OnnxModel(Captioner):
             planes = [colour.getchannel(n).convert("F").resize(size, method) for n in range(3)]
         return np.stack([np.asarray(plane) for plane in planes], -1).clip(0, 255)
 
-    def _text(self, ids: np.ndarray) -> bytes:
-        """As `Tokenizer.text`."""
-        return (
-            b"".join(self._spellings[each] for each in ids).decode(errors="ignore").encode().strip()
-        )
+    def _texts(self, ids: np.ndarray) -> np.ndarray:
+        """[P, K] for ids [P, K, T], as `Tokenizer.text`."""
+        joined = self._spellings[ids].sum(-1)
+        return np.vectorize(lambda t: t.decode(errors="ignore").encode().strip(), [object])(joined)

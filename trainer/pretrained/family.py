@@ -1,17 +1,22 @@
 """The SmolVLM family: a pretrained captioner with LoRA adapters. A size is an entry in MODELS."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from captions.errors import InputError
 from trainer.encoders import hub
 from trainer.encoders.settings import EncoderSettings
-from trainer.encoders.weights import FILE_NAME, PREPROCESSING_VERSION, Weights
+from trainer.encoders.weights import FILE_NAME, PREPROCESSING_VERSION
 from trainer.model.backbone import Backbone
 from trainer.model.family import DataSize, Family, Workload
-from trainer.pretrained.files import CONFIG, TOKENIZER, sizes_of
+from trainer.pretrained.files import (
+    CHECKER_FOLDER,
+    CONFIG,
+    TOKENIZER,
+    checker_files,
+    read_folder,
+    sizes_of,
+)
 from trainer.pretrained.sizes import read_sizes
 from trainer.settings import (
     DecoderSettings,
@@ -24,7 +29,8 @@ from trainer.settings import (
 _FILES = (CONFIG, TOKENIZER, FILE_NAME)
 _PROMPT_TEXT = 18  # tokens, beside the photo's own
 _SUBWORDS_PER_WORD = 1.25
-_TOWER_GFLOP, _GRID_BYTES = 215, 125_000  # for a photo
+_TOWER_GFLOP, _CHECKER_GFLOP, _GRID_BYTES = 215, 35, 125_000  # for a photo
+_CHECKER_MEGABYTES = 186
 
 _ADAPTERS = {"weight_decay": 0.01, "average_decay": 0.0, "clip_norm": 1.0}
 _LIKELIHOOD = {**_ADAPTERS, "batch_size": 8, "label_smoothing": 0.0}
@@ -82,27 +88,31 @@ class SmolVlmFamily(Family):
             (folder,) = {hub.fetch(file).parent for file in self._files}
         else:
             folder = Path(model.weights).expanduser().absolute()
-        try:
-            digests = [hub.sha256_of(folder / name) for name in _FILES]
-        except OSError as error:
-            raise InputError(
-                f"Cannot read {error.filename}: {error.strerror}. model.weights must be a folder "
-                f"that holds {', '.join(_FILES)}; `showtell download {self.name} DIR` makes one."
-            ) from error
-        digest = hashlib.sha256("".join(digests).encode()).hexdigest()
-        sizes = read_sizes(folder / CONFIG)
+        weights, sizes = read_folder(folder, _FILES, self.name), read_sizes(folder / CONFIG)
         return Backbone(
             model=self.name,
             name=self.name,
             encoder=encoder,
-            weights=Weights(str(folder / FILE_NAME), digest),
+            weights=weights,
             companions=(CONFIG, TOKENIZER),
-            feature_key=f"smolvlm-{digest[:16]}-p{PREPROCESSING_VERSION}",
+            feature_key=f"smolvlm-{weights.digest[:16]}-p{PREPROCESSING_VERSION}",
             grid_size=sizes.grid_side,
             gflop=sizes.encoding_gflop,
             cpu_batch=1,
             reduced_precisions=("bfloat16",),
         )
+
+    def with_checker(self, backbone: Backbone, model: ModelSettings) -> Backbone:
+        if not model.checker:
+            return backbone
+        files = checker_files(self.name)
+        if model.weights is None:
+            (folder,) = {hub.fetch(file).parent for file in files}
+        elif not (folder := Path(model.weights).expanduser().absolute() / CHECKER_FOLDER).exists():
+            return backbone
+        checker = read_folder(folder, [file.name for file in files], self.name)
+        gflop = backbone.gflop + _CHECKER_GFLOP
+        return backbone.model_copy(update={"checker": checker, "gflop": gflop})
 
     def on_the_hub(self, model: ModelSettings, encoder: EncoderSettings) -> tuple[str, str] | None:
         return None if model.weights else (self.name, "model.weights")
@@ -110,17 +120,19 @@ class SmolVlmFamily(Family):
     def download(self, folder: Path) -> None:
         for file in self._files:
             hub.download(file, folder)
+        for file in checker_files(self.name):
+            hub.download(file, folder / CHECKER_FOLDER)
 
     def workload(
         self, model: ModelSettings, encoder: EncoderSettings, decoder: DecoderSettings
     ) -> Workload:
         learn, write = self._seconds
         return Workload(
-            encode_gflop=_TOWER_GFLOP,
+            encode_gflop=_TOWER_GFLOP + (_CHECKER_GFLOP if model.checker else 0),
             learn_seconds=2 * learn if model.adapt_prompt else learn,
             write_seconds=write,
             photo_bytes=_GRID_BYTES,
-            model_bytes=1e6 * self._megabytes,
+            model_bytes=1e6 * (self._megabytes + (_CHECKER_MEGABYTES if model.checker else 0)),
         )
 
     def memory(
@@ -140,4 +152,5 @@ class SmolVlmFamily(Family):
             return 4 * rows * (written * (kept + 3 * language.vocabulary) + prompt * kept)
 
         largest = max(map(activations, [train, *train.phases]))
+        weights += 2_000_000 * _CHECKER_MEGABYTES if backbone.checker else 0
         return 2.4e9 + 2.7 * weights + largest, largest

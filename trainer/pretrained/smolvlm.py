@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from captions.text.context import NO_TOKEN
 from trainer.encoders.weights import FILE_NAME
-from trainer.model.backbone import Backbone
+from trainer.model.backbone import CHECKER_FILE, Backbone
 from trainer.model.dropout import Dropout
 from trainer.model.interface import Arrays, CaptionModel, Features, ModelSpec, Servable, growing
 from trainer.pretrained import files
@@ -75,22 +75,26 @@ class SmolVlm(CaptionModel):
 
     @classmethod
     def load_encoder(cls, backbone: Backbone, precision: str = "float32") -> VisionEncoder:
-        return VisionEncoder(files.sizes_of(backbone), _loaded(backbone, precision))
+        path = backbone.checker and Path(str(backbone.checker.path))
+        checker = (path, LoadedWeights(path, precision)) if path else None
+        return VisionEncoder(files.sizes_of(backbone), _loaded(backbone, precision), checker)
 
     @classmethod
     def servable(cls, spec: ModelSpec, weights: Arrays, tuned: Path | None) -> Servable:
-        base = files.path_of(spec.backbone, FILE_NAME)
-        with base.open("rb") as file:
-            headers = {
-                FILE_NAME: header_of(file.read(_LONGEST_HEADER)),
-                Path(cls.weights_file).name: header_of(safetensors.numpy.save(dict(weights))),
-            }
+        frozen = {FILE_NAME: files.path_of(spec.backbone, FILE_NAME)}
+        if spec.backbone.checker:
+            frozen[CHECKER_FILE] = Path(str(spec.backbone.checker.path))
+        headers = {Path(cls.weights_file).name: header_of(safetensors.numpy.save(dict(weights)))}
+        for name, path in frozen.items():
+            with path.open("rb") as file:
+                headers[name] = header_of(file.read(_LONGEST_HEADER))
         deferred, sizes = DeferredWeights(headers), files.sizes_of(spec.backbone)
-        encoder = VisionEncoder(sizes, deferred)
+        checker = (frozen[CHECKER_FILE], deferred) if spec.backbone.checker else None
+        encoder = VisionEncoder(sizes, deferred, checker)
         adapters = Adapters(sizes.language, spec.settings, fitted=deferred)
         model = cls(spec, deferred, adapters, "float32")
         tracked = [deferred, *deferred.variables, *deferred.assets]
-        return Servable(encoder, model, tracked, {f"assets/{FILE_NAME}": base})
+        return Servable(encoder, model, tracked, {f"assets/{n}": p for n, p in frozen.items()})
 
     @classmethod
     def architecture(cls, spec: ModelSpec) -> dict[str, Any]:

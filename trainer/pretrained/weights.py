@@ -18,7 +18,8 @@ import tensorflow as tf
 from safetensors import SafetensorError, safe_open
 
 from captions.errors import InputError
-from trainer.encoders.layers import Prepare, Shapes
+from trainer.encoders.layers import Layers, Prepare, Shapes
+from trainer.encoders.network import survey
 from trainer.pretrained.shared import shared
 
 Weight = Callable[[], tf.Tensor]
@@ -62,10 +63,9 @@ class LoadedWeights:
 
 
 class DeferredWeights(tf.saved_model.experimental.TrackableResource):
-    """Float32 variables that are saved empty, and that every loader fills from two assets.
+    """Float32 variables that are saved empty, and that every loader fills from the assets.
 
-    One is the publisher's file, unchanged, so that all versions of a model can share it. The other
-    holds the adapters.
+    The frozen weights have files of their own, so that all versions of a model can share them.
     """
 
     def __init__(self, files: Mapping[str, Header]) -> None:
@@ -107,6 +107,21 @@ class DeferredWeights(tf.saved_model.experimental.TrackableResource):
             with tf.control_dependencies(last):  # one at a time, to need less memory
                 values = load(files[file], np.array([e["data_offsets"] for e in entries], "int64"))
             last = [v.assign(x, read_value=False) for v, x in zip(variables, values, strict=True)]
+
+
+def bound(
+    network: Callable[[Layers, tf.Tensor], tf.Tensor], weights: FrozenWeights, shape: Sequence[int]
+) -> Callable[[tf.Tensor], tf.Tensor]:
+    """The network as a function of its input alone. `shape` is that of one possible input."""
+    declared = {
+        next(iter(use.shapes)): weights.declare(use.shapes, use.prepare)
+        for use in survey(network, shape)
+    }
+
+    def fetch(shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
+        return [weight() for weight in declared[next(iter(shapes))]]
+
+    return lambda inputs: network(Layers(fetch), inputs)
 
 
 def stacked(*weights: tf.Tensor) -> list[tf.Tensor]:

@@ -88,7 +88,8 @@ class ModelCard(_Part):
     features: StoredFeatures | None
     has_attention: bool
     context: list[str] = []
-    context_values: dict[str, list[str]] = {}  # for `captions.text.context.contradicts`
+    context_values: dict[str, list[str]] = {}  # of earlier releases: a caption may contradict them
+    alternatives: list[str] = []  # what an ONNX graph's output `alternative` counts in
     pixels: Pixels | None = None
     keeps_lossless: bool = True  # whether it was trained on lossless WebP as PNG, and not as JPEG
     search: dict[str, int | float]

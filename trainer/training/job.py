@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from captions.errors import ShowtellError
+from captions.metrics.facts import Facts
 from trainer.data.features import FeatureStore
 from trainer.data.records import PhotoShards, Record
 from trainer.model.ensemble import Ensemble
@@ -32,6 +33,7 @@ class Job:
     withdrawn: frozenset[str] = frozenset()  # ids of models whose descendants are trained again
     member: int = 0  # its place in an ensemble, and so in the one that it is warm-started from
     name: str = ""  # in TensorBoard
+    facts: Facts = field(default_factory=lambda: Facts({}))  # for the Checker
 
     @property
     def model(self) -> type[CaptionModel]:

@@ -1,6 +1,6 @@
 const MAX_BYTES = {{ max_bytes }}, NEEDS_TOKEN = {{ needs_token|tojson }};
 const SECONDS_BETWEEN_LOOKS = 5;
-const COLUMNS = ["file", "caption", "confidence", "decision", "reason", "version", "error", "source"];
+const COLUMNS = ["file", "caption", "confidence", "decision", "reason", "version", "error", "source", "doubt"];
 
 // A result is {key, name, file, context, thumbnail, answer}. It keeps its `file` while a retry could help.
 const cards = new Map();  // by result, in the order of the page turned upside down

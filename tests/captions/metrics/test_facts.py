@@ -90,3 +90,29 @@ def test_unsupported_words_are_ranked_with_examples():
         {"word": "blue", "used": 3, "unsupported": 2, "examples": ["a", "b"]},
         {"word": "shirt", "used": 1, "unsupported": 1, "examples": ["a"]},
     ]
+
+
+@pytest.mark.parametrize(
+    "caption, gender, colour, expected",
+    [
+        ("Boy's Navy Shirt", "Boys", "Navy", True),
+        ("Boys Navy Shirt", "Boy's", "Navy", True),
+        ("Mens Navy Shirt", "Men", "Navy", True),
+        ("Men Navy Blue Shirt", "Men", "Navy", True),
+        ("Men Navy Shirt", "Men", "Navy Blue", True),
+        ("Men Schwarz Shirt", "Men", "Black", True),
+        ("Men Blue Shirt", "Men", "Navy Blue", False),
+        ("Men Navy Shirt", "Men", "Blue", False),
+        ("Women's Navy Shirt", "Men", "Navy", False),
+        ("Men Navy Shirts", "Men", "Navy", False),  # only facts may differ in number
+    ],
+)
+def test_facts_match_as_a_person_would(caption, gender, colour, expected):
+    known = {"gender": ["Boys", "Men", "Women"], "colour": ["Navy", "Navy Blue", "Blue", "Black"]}
+    facts = Facts(known, [["Navy", "Navy Blue"], ["Black", "Schwarz"]])
+    row = {"gender": gender, "colour": colour, "type": "Shirt"}
+    assert is_right(caption, [], row, facts) is expected
+
+
+def test_a_short_value_has_no_plural():
+    assert Facts({"size": ["X", "XS"]}).outcomes("Shirt XS", {"size": "X"}) == {"size": "wrong"}

@@ -7,7 +7,7 @@ from captions.readers.splits import with_eval_share
 from captions.records import Photo
 from captions.settings import DataSettings
 from captions.synthetic import draw_scene
-from tests.runs import showtell
+from tests.runs import showtell, showtell_process
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +28,14 @@ def test_check_finds_the_columns_in_the_captions_and_turns_none_on(shop):
     assert found["columns_in_captions"] == {"brand": 0.9, "usage": 0, "page": 0, "notes": 0}
     assert found["suggested_settings"] == {} and found["context_to_try"] == ["brand"]
     assert "data.context=" in showtell("check", shop).out
+
+
+def test_check_warns_of_a_fact_that_the_captions_do_not_state(shop):
+    check = ["check", shop, "--set", "data.facts=[brand,usage]"]
+    warned = showtell_process(*check).err
+    assert "100% of the captions do not state their row's usage" in warned
+    assert "row's brand" not in warned
+    assert "usage" not in showtell_process(*check, "--set", "data.equal_values=[[daily,shoe]]").err
 
 
 @pytest.mark.parametrize(

@@ -244,16 +244,17 @@ def test_text_has_confidence_on_request_and_csv_always(pushed_home, model, photo
     assert said.decision in showtell(*arguments, "--confidence").out
     released = '"image_id","file","caption","log_prob","error"'
     header, line = showtell(*arguments, "--format", "csv").out.splitlines()
-    assert header == f'{released},"confidence","decision","reason","source"'
-    assert line.endswith(',"model"')
+    assert header == f'{released},"confidence","decision","reason","source","doubt"'
+    assert next(csv.reader([line]))[-2:] == ["model", said.doubt or ""]
 
 
 def test_each_alternative_has_its_own_decision_and_a_reason_is_explained():
     doubtful = {"caption": "a", "confidence": None, "decision": "review", "reason": "empty photo"}
+    doubtful["doubt"] = '"a" is 40% likely'
     sure = {"caption": "b", "confidence": 0.912, "decision": "publish"}
     rows = [{"image_id": "x", "file": "x.jpg", **doubtful, "captions": [doubtful, sure]}]
     assert lines(rows, confidence=True) == [
-        "x.jpg: a  [review: empty photo]",
+        'x.jpg: a  [review: empty photo. "a" is 40% likely]',
         "x.jpg: b  [0.91, publish]",
         f"[empty photo] {EXPLANATIONS['empty photo']}",
     ]
@@ -269,7 +270,7 @@ def test_csv_has_a_line_per_caption_and_no_formula(text):
         {"image_id": text, "file": text, "error": text},
     ]
     found = list(csv.reader(io.StringIO(FORMATS["csv"].of_rows(rows), newline="")))
-    assert found[0][5:] == ["confidence", "decision", "reason", "source"]
+    assert found[0][5:] == ["confidence", "decision", "reason", "source", "doubt"]
     assert [line[:5] for line in found] == [
         ["image_id", "file", "caption", "log_prob", "error"],
         ["a", "a.jpg", f"'{text}", "-1.0", ""],

@@ -56,7 +56,7 @@ def test_a_table_comes_back_with_a_caption_for_each_row(model):
     assert showtell("caption", "new.csv", "--model", model, "--output", "out.csv").status == 0
     with open("out.csv", encoding="utf-8-sig", newline="") as file:
         header, *rows = csv.reader(file)
-    assert header[4:] == ["caption", "confidence", "decision", "reason", "source"]
+    assert header[4:] == ["caption", "confidence", "decision", "reason", "source", "doubt"]
     assert [row[:4] for row in rows] == CELLS[1:] and [row[4] for row in rows] == [*TITLES, ""]
     assert rows[0][8] == "model" and rows[-1][7].startswith("the photo is missing")
     items = showtell("caption", "new.csv", "--model", model, "--output", "out.json", "--json").json

@@ -73,9 +73,16 @@ def test_every_row_and_cell_of_any_table_comes_back_as_it_was(tmp_path, name):
         if ending == ".csv" and not name.endswith("sv"):  # text must not turn into a formula
             expected[2][3], expected[3][3] = "'=1+1", "'-5"
         assert [row[:5] for row in found] == expected
-        assert found[0][5:] == ["showtell_caption", "confidence", "decision", "reason", "source"]
+        assert found[0][5:] == [
+            "showtell_caption",
+            "confidence",
+            "decision",
+            "reason",
+            "source",
+            "doubt",
+        ]
         assert found[1][5] == ("'=SUM(1)" if ending == ".csv" else "=SUM(1)")
-        assert float(found[1][6]) == 0.5 and found[1][7:] == ["publish", "", "model"]
+        assert float(found[1][6]) == 0.5 and found[1][7:] == ["publish", "", "model", ""]
         assert found[2][7] == "review" and found[2][8].startswith("the photo is missing")
         assert found[3][7] == "" and found[3][8].startswith("it names no photo")
 

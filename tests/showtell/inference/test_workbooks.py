@@ -22,7 +22,7 @@ LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 SHEET, TABLE, BOOK = "xl/worksheets/sheet1.xml", "xl/tables/table1.xml", "xl/workbook.xml"
 BOOK_LINKS, TYPES = "xl/_rels/workbook.xml.rels", "[Content_Types].xml"
 ROWS = [["image", "sku"], ["1.png", 12], ["2.png", 7]]
-OURS = ["caption", "confidence", "decision", "reason", "source"]
+OURS = ["caption", "confidence", "decision", "reason", "source", "doubt"]
 
 
 def parts_of(data):
@@ -62,7 +62,7 @@ def captioned(tmp_path, data, ending=".xlsx", name="x.xlsx"):
     return tables.encoded(ending, finished(items), items)
 
 
-@pytest.mark.parametrize(("beside", "end"), [([], "G"), (["note"], "H")])
+@pytest.mark.parametrize(("beside", "end"), [([], "H"), (["note"], "I")])
 def test_our_columns_join_a_table(tmp_path, beside, end):
     data = captioned(tmp_path, with_table([ROWS[0] + beside, *ROWS[1:]]))
     xml = parts_of(data)[TABLE]
@@ -75,14 +75,14 @@ def test_our_columns_join_a_table(tmp_path, beside, end):
 
 def test_a_tables_totals_get_no_decision(tmp_path):
     data = with_table([*ROWS, ["Total", 19]], 'ref="A1:B4" totalsRowCount="1"')
-    assert cells_of(".xlsx", captioned(tmp_path, data))[-1] == ["Total", 19, *[""] * 5]
+    assert cells_of(".xlsx", captioned(tmp_path, data))[-1] == ["Total", 19, *[""] * len(OURS)]
 
 
 def test_cells_beside_a_table_are_neither_replaced_nor_taken_into_it(tmp_path):
     with pytest.raises(InputError, match="to the right of the table or filter A1:B3"):
         captioned(tmp_path, with_table([*ROWS[:2], ["2.png", 7, "", "a note"]]))
     far = cells_of(".xlsx", captioned(tmp_path, with_table([*ROWS[:2], ["2.png", *[""] * 8, "x"]])))
-    assert far[0][:7] == [*ROWS[0], *OURS] and far[2][9] == "x"
+    assert far[0][:8] == [*ROWS[0], *OURS] and far[2][9] == "x"
 
 
 def test_our_columns_join_a_filter_and_the_printed_area_and_are_not_hidden(tmp_path):
@@ -97,18 +97,18 @@ def test_our_columns_join_a_filter_and_the_printed_area_and_are_not_hidden(tmp_p
         (BOOK, "<calcPr", f"<definedNames>{names}</definedNames>"),
     )
     parts = parts_of(captioned(tmp_path, data))
-    assert '<autoFilter ref="A1:G3"/>' in parts[SHEET]
-    assert re.findall(r":\$(\w)", parts[BOOK]) == ["G", "G", "B"]
+    assert '<autoFilter ref="A1:H3"/>' in parts[SHEET]
+    assert re.findall(r":\$(\w)", parts[BOOK]) == ["H", "H", "B"]
     columns = etree.fromstring(parts[SHEET].encode()).find("{*}cols")
     assert [(int(c.get("min")), c.get("hidden"), c.get("width") != "0") for c in columns] == [
-        *((n, None, True) for n in range(3, 8)),
-        (8, "1", False),
+        *((n, None, True) for n in range(3, 9)),
+        (9, "1", False),
     ]
 
 
 def test_a_wide_title_leaves_no_gap_at_which_a_sort_would_stop(tmp_path):
     found = cells_of(".xlsx", captioned(tmp_path, book([["Spring", *[""] * 7, 2024], [], *ROWS])))
-    assert found[2][:7] == [*ROWS[0], *OURS]
+    assert found[2][:8] == [*ROWS[0], *OURS]
 
 
 def test_every_other_part_of_a_workbook_is_copied_as_it_was(tmp_path):

@@ -115,14 +115,14 @@ def test_every_signature_gives_one_confidence_whatever_the_batch(model, job):
 
 def test_empty_and_unfamiliar_photos_go_to_review(model):
     reasons = ["empty photo", "empty photo", "unfamiliar photo"]
-    assert [c[2:] for c in model.caption(strange_photos())] == [(0, "review", r) for r in reasons]
+    assert [c[2:5] for c in model.caption(strange_photos())] == [(0, "review", r) for r in reasons]
 
 
 def test_real_photos_are_unfamiliar_to_a_model_of_scenes(model):
     """The tiny encoder sees only bright colours, so most of these have a vector near zero."""
     photos = sorted(needs.shared_data("flickr8k").glob("*Dataset/*.jpg"))[::16]
     found = model.caption([photo.read_bytes() for photo in photos])
-    assert {each[2:] for each in found} == {(0, "review", "unfamiliar photo")}
+    assert {each[2:5] for each in found} == {(0, "review", "unfamiliar photo")}
 
 
 def test_a_vector_of_zeros_is_unfamiliar(model, job):
@@ -145,7 +145,9 @@ def test_the_host_decides_as_the_graph_does(uncalibrated, model):
 
 
 def test_without_a_calibration_there_is_no_confidence(uncalibrated):
-    assert {each[2:] for each in uncalibrated.caption(PHOTOS)} == {(None, "review", "uncalibrated")}
+    assert {each[2:5] for each in uncalibrated.caption(PHOTOS)} == {
+        (None, "review", "uncalibrated")
+    }
 
 
 def test_a_new_calibration_is_a_new_model_with_the_same_graph(
@@ -154,14 +156,16 @@ def test_a_new_calibration_is_a_new_model_with_the_same_graph(
     unjudged = audit_of([row["evidence"] for row in measured], [None] * len(measured))
     calibration.write(calibrated, calibration.fit(unjudged, 1e9, 0.9), tmp_path / "new")
     new = ServedModel(tmp_path / "new")
-    assert {each[3:] for each in new.caption(PHOTOS)} == {("review", "needs an audit")}
+    assert {each[3:5] for each in new.caption(PHOTOS)} == {("review", "needs an audit")}
     assert new.card.promise is None and new.card.model_id != model.card.model_id
     assert new.card.uncalibrated_id == model.card.uncalibrated_id
     graphs = {(each / "saved_model.pb").read_bytes() for each in (calibrated, tmp_path / "new")}
     assert len(graphs) == 1
     # The earlier one is untouched, on disk and in this process.
     assert card.read_card(calibrated) == model.card
-    assert (calibrated / calibration.FILE).read_text() == calibration.as_csv(model.card.calibration)
+    assert (calibrated / calibration.FILE).read_text() == calibration.as_csv(
+        calibration.numbers(model.card.calibration)
+    )
     assert "publish" in {each.decision for each in model.caption(PHOTOS)}
 
 
@@ -190,5 +194,5 @@ def test_a_caption_at_the_length_limit_is_cut_short(model):
         model.caption(PHOTOS, max_length=3),
         [each for (each,) in search(model, PHOTOS, temperature=0.1, max_length=3)],
     ):
-        assert {each[2:] for each in found} == {(0, "review", "cut short")}
+        assert {each[2:5] for each in found} == {(0, "review", "cut short")}
     assert "cut short" not in {each.reason for each in model.caption(PHOTOS)}

@@ -11,16 +11,15 @@ from captions.errors import InputError
 from captions.limits import MAX_CONTEXT_BYTES
 from captions.synthetic import draw_scene
 from pipeline.config.loading import load
-from tests.captions.text.test_context import CASES, KNOWN
 from tests.trainer.calibrations import audit_of
 from tests.trainer.pretrained.shop import ROWS, title
 from tests.trainer.pretrained.tiny import spec_of
+from trainer.captioners.captioner import DOUBTS, OUTPUTS
 from trainer.captioners.served import ServedModel
 from trainer.confidence import calibration
 from trainer.data.context import Variation
 from trainer.data.inputs import Batches, Corpus
 from trainer.data.records import Record
-from trainer.export.context import Columns
 from trainer.export.warm_up import WARM_UP
 from trainer.onnx import convert
 from trainer.onnx.runtime import OnnxModel
@@ -44,7 +43,7 @@ REQUESTS = [Request(PHOTO, context=each) for each in CONTEXTS]
 def folder(context_model, tmp_path_factory):
     """Calibrated to publish whatever has no fault of its own."""
     rows = [{"brand": "Puma" if n else "", "gender": "" if n < 22 else "Men"} for n in range(40)]
-    fitted = calibration.fit(audit_of(np.linspace(-1, 1, 40), [True] * 40, rows), 1e9, 0.9)
+    fitted = calibration.fit(audit_of(np.linspace(-9, 1, 40), [True] * 40, rows), 1e9, 0.9)
     calibration.write(context_model, fitted, folder := tmp_path_factory.mktemp("shop") / "model")
     return folder
 
@@ -69,7 +68,7 @@ def test_one_photo_gets_the_title_of_each_row(model, answers):
         (title(row), "publish") for row in ROWS
     ]
     unseen, empty, untidy, *_ = answers[len(ROWS) :]
-    assert unseen[2:] == (0, "review", "contradicts its context")
+    assert unseen[2:5] == (0, "review", "contradicts its context")
     assert empty.text.endswith("Women shoe") and empty.reason == "missing context"  # it guesses
     assert [untidy] == alike([answers[ROWS.index({"brand": "Red Tape", "gender": "Men"})]])
 
@@ -92,7 +91,7 @@ def test_the_host_decides_as_the_graph_does(model, answers):
 def test_an_empty_column_goes_to_review_unless_enough_such_rows_calibrated(model, answers):
     assert model.card.calibration.may_be_empty == {"brand": False, "gender": True}
     _, no_brand, _, _, blank_brand, *no_gender = answers[len(ROWS) :]
-    assert no_brand[2:] == blank_brand[2:] == (0, "review", "missing context")
+    assert no_brand[2:5] == blank_brand[2:5] == (0, "review", "missing context")
     assert "publish" in {each.decision for each in no_gender}, no_gender
 
 
@@ -124,7 +123,7 @@ def test_a_server_is_sent_text_and_answers_as_python_does(folder, answers):
         values = [list(each.values()) for each in CONTEXTS]
         for name in ("serving_default", "search"):
             found = call(name, image=[PHOTO] * len(values), context=values)
-            assert set(found) == {"caption", "log_prob", "confidence", "decision", "reason"}
+            assert set(found) == {*OUTPUTS, *DOUBTS}
             found = {key: each.ravel().tolist() for key, each in found.items()}
             assert found["caption"] == [each.text.encode() for each in answers]
             assert found["decision"] == [each.decision.encode() for each in answers]
@@ -151,19 +150,10 @@ def test_onnx_answers_alike_and_both_refuse_a_long_value(folder, model, answers,
     short = [Request(PHOTO, Options(beam_size=1, max_length=6), UNSEEN[0])]
     limited = [Request(PHOTO, Options(max_length=n), row) for n in (3, 6, 9) for row in CONTEXTS]
     for each in (model, converted):
-        assert each.answer(short)[0][0][2:] == (0, "review", "cut short")
+        assert each.answer(short)[0][0][2:5] == (0, "review", "cut short")
         assert {best.decision for (best,) in each.answer(limited)} == {"review"}
         with pytest.raises(InputError, match="brand of a photo is longer than the limit"):
             each.answer([Request(PHOTO, context={"brand": "é" * 101})])
-
-
-def test_the_graph_finds_the_contradictions_that_python_does():
-    captions, contexts, expected = zip(*CASES, strict=True)
-    columns = Columns(list(contexts[0]), KNOWN)
-    found = tf.function(columns.are_contradicted, autograph=False)(
-        tf.constant(captions)[:, None], tf.constant([list(each.values()) for each in contexts])
-    )
-    assert tuple(found.numpy()[:, 0]) == expected
 
 
 def test_a_model_from_scratch_refuses_context():

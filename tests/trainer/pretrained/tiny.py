@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 from safetensors.numpy import save_file
+from tokenizers import Tokenizer
+from tokenizers.models import BPE
 from tokenizers.pre_tokenizers import ByteLevel
 
 from trainer.encoders.settings import EncoderSettings
@@ -62,7 +64,45 @@ def write_model(folder):
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "config.json").write_text(json.dumps(config))
     save_file(_weights(size), folder / "model.safetensors")
+    write_checker(folder)
     return folder
+
+
+def write_checker(folder):
+    """A tiny SigLIP 2 with random weights, where a run looks for it in `model.weights`."""
+    (folder := folder / "checker").mkdir()
+    Tokenizer(BPE({t: n for n, t in enumerate(sorted(ByteLevel.alphabet()))}, [])).save(
+        str(folder / "tokenizer.json")
+    )
+    square, mlp = (VISION, VISION), {"mlp.fc1": (HIDDEN, VISION), "mlp.fc2": (VISION, HIDDEN)}
+    block = {f"self_attn.{n}_proj": square for n in ("q", "k", "v", "out")} | mlp
+    block |= dict.fromkeys(["layer_norm1", "layer_norm2"], (VISION,))
+    head = {"attention.out_proj": square, "layernorm": (VISION,), **mlp}
+    layers = {
+        **{
+            f"{t}_model.encoder.layers.0.{k}": v
+            for t in ("vision", "text")
+            for k, v in block.items()
+        },
+        **{f"vision_model.head.{name}": shape for name, shape in head.items()},
+        "vision_model.embeddings.patch_embedding": (VISION, 3, 4, 4),
+        "vision_model.post_layernorm": (VISION,),
+        "text_model.final_layer_norm": (VISION,),
+        "text_model.head": square,
+    }
+    shapes = {
+        **{f"{name}.weight": shape for name, shape in layers.items()},
+        **{f"{name}.bias": shape[:1] for name, shape in layers.items()},
+        "vision_model.embeddings.position_embedding.weight": (9, VISION),
+        "vision_model.head.probe": (1, 1, VISION),
+        "vision_model.head.attention.in_proj_weight": (3 * VISION, VISION),
+        "vision_model.head.attention.in_proj_bias": (3 * VISION,),
+        "text_model.embeddings.position_embedding.weight": (36, VISION),
+        "text_model.embeddings.token_embedding.weight": (256, VISION),
+    }
+    generator = np.random.RandomState(0)
+    arrays = {name: generator.normal(size=shape) / 4 for name, shape in shapes.items()}
+    save_file({k: v.astype(np.float32) for k, v in arrays.items()}, folder / "model.safetensors")
 
 
 def spec_of(folder, **settings):

@@ -1,0 +1,161 @@
+"""The Checker on captions that no model wrote, with photo vectors that show their facts."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from captions.metrics.facts import Facts
+from captions.text.context import as_text, padded
+from tests.captions.metrics.test_contradictions import CASES, EXAMPLES
+from tests.trainer.pretrained.tiny import spec_of
+from trainer.confidence.checker import Checker
+from trainer.confidence.claims import Claim, Claims
+from trainer.data.records import Record
+from trainer.decoders.words import WordTokenizer
+from trainer.pretrained.smolvlm import SmolVlm
+
+COLOURS, BRANDS, GENDERS = ["Red", "Blue", "Navy Blue"], ["Puma", "Red Tape"], ["Boys", "Men"]
+CONTEXT, EQUAL = ["brand", "gender"], [["Navy Blue", "Marine"]]
+FACTS = Facts({name: [] for name in (*CONTEXT, "colour")}, EQUAL)
+ROW = {"brand": "Red Tape", "gender": "Boys"}
+
+
+def photo(colour, printed=False):
+    return np.array([*(each == colour for each in COLOURS), printed, not printed], np.float32)
+
+
+def catalogue(count=240):
+    records, vectors = [], []
+    for n in range(count):
+        row = {"brand": BRANDS[n % 2], "gender": GENDERS[n // 2 % 2], "colour": COLOURS[n % 3]}
+        printed = n % 5 == 0
+        title = " ".join([*row.values(), "Printed Shirt" if printed else "Shirt"])
+        records.append(Record("", "", [title], [], row))
+        vectors.append(photo(row["colour"], printed))
+    return records * 8, np.array(vectors * 8)
+
+
+@pytest.fixture(scope="module")
+def tokenizer(tiny_smolvlm):
+    return SmolVlm.load_tokenizer(spec_of(tiny_smolvlm))
+
+
+@pytest.fixture(scope="module")
+def checker(tokenizer):
+    records, vectors = catalogue()
+    claims = Claims(records, CONTEXT, FACTS)
+    return Checker(claims, *claims.fit(vectors, None), tokenizer)
+
+
+def features(tokenizer, vectors, rows):
+    ids = [tokenizer.context_ids(as_text(row)) for row in rows]
+    return {"vector": tf.constant(np.array(vectors)), "context": tf.constant(padded(ids))}
+
+
+def check(checker, tokenizer, captions, vectors, rows):
+    ids = padded([[*tokenizer.ids(caption), tokenizer.end] for caption in captions])
+    ids = np.where(ids < 0, tokenizer.end, ids)
+    return checker.check(tf.constant(ids), features(tokenizer, vectors, rows))
+
+
+@pytest.mark.parametrize(
+    "caption, doubt, alternative",
+    [
+        ("Red Tape Boys Navy Blue Shirt", "", ""),
+        ("RED TAPE boy's navy-blue shirt", "", ""),
+        ("Red Tape Boy Marine Shirt", "", ""),
+        ("Red Tape Boys Blue Shirt", "Blue", "colour: Navy Blue"),
+        ("Red Tape Boys Red Shirt", "Red", "colour: Navy Blue"),
+        ("Red Tape Boys Navy Blue Printed Shirt", "Printed", ""),
+        ("Red Tape Boys Navy Blue Silk Shirt", "Silk", ""),
+        ("Red Tape Boys Shirt", "", "colour: Navy Blue"),
+        ("Boys Navy Blue Shirt", "", "brand"),
+    ],
+)
+def test_it_names_the_claim_in_doubt(checker, tokenizer, caption, doubt, alternative):
+    found = check(checker, tokenizer, [caption], [photo("Navy Blue")], [ROW])
+    assert tokenizer.text(found.doubt_tokens).numpy()[0].decode() == doubt
+    assert checker.alternatives[int(found.alternative[0])] == alternative
+    chance = np.exp(found.log_prob[0])
+    assert chance < 0.3 if doubt or alternative else chance > 0.7
+
+
+def test_a_word_is_likely_only_where_the_photo_shows_it(checker, tokenizer):
+    vectors = [photo("Red", True), photo("Red")]
+    found = check(checker, tokenizer, ["Red Tape Boys Red Printed Shirt"] * 2, vectors, [ROW] * 2)
+    shown, absent = np.exp(found.log_prob)
+    assert shown > 0.6 > 0.2 > absent
+
+
+def test_it_finds_the_contradictions_that_facts_does(tokenizer):
+    captions, rows, expected = zip(*CASES, strict=True)
+    records = [Record("", "", [caption], [], row) for caption, row in EXAMPLES]
+    claims = Claims(records, list(rows[0]), Facts({}))
+    checker = Checker(claims, *claims.fit(np.eye(5), None), tokenizer)
+    found = check(checker, tokenizer, captions, np.ones((len(rows), 5), "f4"), rows).contradicts
+    assert dict(zip(captions, found.numpy(), strict=True)) == dict(
+        zip(captions, expected, strict=True)
+    )
+
+
+_WORDS = [*COLOURS, *BRANDS, *GENDERS, "Marine", "boy's", "MENS", "Tape", "Navy", "Shirt", "Zoë"]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(_WORDS), max_size=6).map(" ".join), min_size=8, max_size=8),
+    st.sampled_from([*BRANDS, "Zoë", "Zoë Blue", ""]),
+    st.sampled_from([*GENDERS, ""]),
+)
+def test_any_caption_contradicts_its_context_when_facts_says_so(
+    checker, tokenizer, captions, brand, gender
+):
+    row, known = {"brand": brand, "gender": gender}, Facts({"brand": BRANDS, "gender": GENDERS})
+    found = check(checker, tokenizer, captions, [photo("Red")], [row])
+    assert found.contradicts.numpy().tolist() == [known.contradicts(c, row) for c in captions]
+
+
+def test_it_sees_an_empty_column_in_the_ids(checker, tokenizer):
+    rows = [ROW, ROW | {"brand": ""}, {"brand": "gender:", "gender": ""}]
+    found = checker.is_empty(features(tokenizer, [], rows)["context"])
+    assert found.numpy().tolist() == [[False, False], [True, False], [False, True]]
+
+
+def fitted_on_words(captions, rows, vectors, prompts=None):
+    tokenizer = WordTokenizer(sorted({word for each in captions for word in each.split()}))
+    records = [Record("", "", [c], [], row) for c, row in zip(captions, rows, strict=True)]
+    claims = Claims(records, [], Facts({"colour": []}))
+    prompts = prompts and np.array([prompts(claim) for claim in claims.probed])
+    return claims, Checker(claims, *claims.fit(vectors, prompts), tokenizer), tokenizer
+
+
+@pytest.mark.parametrize("ending, says_less", [("", True), (" hanging on a wooden rail", False)])
+def test_the_search_is_steered_to_the_fact_and_only_titles_are_shortened(ending, says_less):
+    rows = [{"colour": ("red", "blue")[n % 2], "type": "shirt"} for n in range(400)]
+    plain = [f"{row['colour']} shirt{ending}" for row in rows]
+    captions = [f"printed {each}" if n % 5 == 0 else each for n, each in enumerate(plain)]
+    vectors = np.array([photo(row["colour"].title()) for row in rows])
+    _, checker, tokenizer = fitted_on_words(captions, rows, vectors)
+    bias = checker.bias({"vector": tf.constant([photo("Blue")])}).numpy()[0]
+    blue, red, printed = bias[tokenizer.ids("blue red printed")]
+    assert red < -1 and blue == 0 and bias[tokenizer.end] == 0
+    assert printed < -1 if says_less else printed == 0
+
+
+def test_the_zero_shot_term_knows_a_value_from_very_few_examples():
+    generator = np.random.default_rng(0)
+    meanings = generator.normal(size=(12, 64))
+    truth = np.r_[np.arange(24) % 12, generator.integers(12, size=300)]
+    vectors = (0.35 * meanings[truth] + generator.normal(size=(len(truth), 64))).astype("f4")
+    rows = [{"colour": f"c{n}"} for n in truth[:24]]
+
+    def accuracy(prompts):
+        captions = [row["colour"] for row in rows]
+        claims, checker, _ = fitted_on_words(captions, rows, vectors[:24], prompts)
+        places = [2 + claims.probed.index(Claim("colour", f"c{n}")) for n in range(12)]
+        return np.mean(checker.log_probs(vectors[24:]).numpy()[:, places].argmax(1) == truth[24:])
+
+    assert (
+        accuracy(lambda c: meanings[int(c.value[1:] or 0)] * bool(c.value)) > accuracy(None) + 0.2
+    )

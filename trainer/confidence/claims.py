@@ -1,0 +1,169 @@
+"""The claims that a caption can make, and how likely each is for a photo. No TensorFlow.
+
+A claim is a value of a column, such as the colour "Navy Blue", or any other word. Its probability
+comes from a linear probe on the photo's vector. If the model has a contrastive network, the probe
+starts from that network's zero-shot answer, so a few examples are enough.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, softmax
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+from sklearn.preprocessing import normalize
+
+from captions.metrics.facts import Facts, bare_words
+from trainer.data.records import Record
+
+_MOST_PHOTOS = 3000
+_MOST_VALUES, _MOST_WORDS = 200, 400  # the commonest get a probe
+_TITLES_FROM = 0.5  # of the captions' words are in their rows
+_WEIGHT_PENALTY, _BIAS_PENALTY, _STEPS = 0.25, 1.0, 60  # the first is for each input
+_ZERO_SHOT_SCALE = 100.0  # about what SigLIP multiplies a cosine by
+
+
+class Claim(NamedTuple):
+    column: str  # empty for a word
+    value: str  # empty for the claim that the column has no value
+
+    @property
+    def prompt(self) -> str:
+        """What the contrastive network compares the photo with, such as "navy blue colour"."""
+        return f"{self.value or 'no'} {self.column}".strip()
+
+
+class Claims:
+    """Those of a set of training captions."""
+
+    def __init__(self, records: Sequence[Record], context: Sequence[str], facts: Facts) -> None:
+        self.context = context
+        self.facts = Facts.of(list(facts.values), [r.labels for r in records], facts.equal)
+        examples = [(c, r.context(context)) for r in records for c in r.captions] if context else []
+        self.given = Facts.obeyed(context, examples, facts.equal)
+        self.records = records = sorted(records, key=lambda record: record.hash)[:_MOST_PHOTOS]
+        self.predicted = [column for column in self.facts.values if column not in context]
+        # Titles mostly repeat their rows, so a word that the photo does not support can be left
+        # out. Free text would lose its meaning that way.
+        self.are_titles = bool(facts.values) and fmean(map(_share_in_row, records)) >= _TITLES_FROM
+        # These claim nothing. "s" is what remains of a possessive.
+        self.empty_words = {"s"} if self.are_titles else {"s", *ENGLISH_STOP_WORDS}
+
+        self.probed: list[Claim] = []
+        for column in self.predicted:
+            values = _commonest(
+                filter(None, (self._value(r, column) for r in records)), _MOST_VALUES
+            )
+            self.probed += [Claim(column, value) for value in ["", *values]]
+        written = (word for record in records for word in self._written(record))
+        self.probed += [Claim("", word) for word in _commonest(written, _MOST_WORDS)]
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        """Of the probed claims, in order, by the hashes under which their vectors are stored."""
+        return {
+            hashlib.sha256(repr((c, c.prompt)).encode()).hexdigest(): c.prompt for c in self.probed
+        }
+
+    @property
+    def digest(self) -> str:
+        """Of all that the Checker learns from, apart from the photos."""
+        described = repr((self.probed, self.given.values, self.facts.values, self.facts.equal))
+        targets = (part.tobytes() for each in self._targets.values() for part in each)
+        return hashlib.sha256(b"".join([described.encode(), *targets])).hexdigest()
+
+    def fit(self, photos: np.ndarray, prompts: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The weights [D, N] and biases [N] that give each probed claim's logit from a unit vector.
+
+        `photos` are the vectors of the first of `records`, and `prompts` those of the claims.
+        """
+        photos, columns = normalize(photos), np.array([claim.column for claim in self.probed])
+        texts = np.zeros((len(columns), photos.shape[1])) if prompts is None else normalize(prompts)
+        weights, biases = np.zeros(texts.T.shape, np.float32), np.zeros(len(columns), np.float32)
+        for column, (truth, known) in self._targets.items():
+            own, rows = columns == column, slice(len(photos))
+            fitted = _probe(photos, texts[own], truth[rows], known[rows], is_choice=bool(column))
+            weights[:, own], biases[own] = fitted
+        return weights, biases
+
+    @cached_property
+    def _targets(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """By column, [records, its claims] twice: whether each is true, and whether that counts."""
+        targets, records = {}, self.records
+        for column in self.predicted:
+            values = [claim.value for claim in self.probed if claim.column == column]
+            truth = np.array([self._value(record, column) for record in records])[:, None] == values
+            targets[column] = truth, truth.any(1, keepdims=True)
+        if words := [claim.value for claim in self.probed if not claim.column]:
+            truth = _among(words, ([*r.captions, *r.labels.values()] for r in records))
+            # A word of the context is never in doubt, so such a row says nothing of the probe.
+            targets[""] = truth, ~_among(words, (r.context(self.context).values() for r in records))
+        return targets
+
+    def _value(self, record: Record, column: str) -> str:
+        return self.facts.usual(column, record.labels.get(column, ""))
+
+    def _written(self, record: Record) -> set[str]:
+        """The words of its captions that neither its context nor its facts account for."""
+        cells = (record.labels.get(column, "") for column in (*self.context, *self.predicted))
+        return _words(record.captions) - _words(cells) - self.empty_words
+
+
+def _probe(
+    photos: np.ndarray, texts: np.ndarray, truth: np.ndarray, known: np.ndarray, is_choice: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Logistic regression, plus one learnt multiple of the zero-shot logits.
+
+    `truth` [photos, N] counts where it is `known`. With `is_choice`, one claim is true in each row.
+    """
+    mean, spread = photos.mean(0), photos.std(0)
+    spread += 0.01 * spread.mean() + 1e-9
+    inputs, count, decay = (photos - mean) / spread, len(texts), _WEIGHT_PENALTY * len(mean)
+    zero_shot = _ZERO_SHOT_SCALE * (photos - mean) @ texts.T
+    # The biases are drawn towards how common each claim is.
+    share = ((truth & known).sum(0) + 0.2) / (np.broadcast_to(known, truth.shape).sum(0) + 1)
+    prior = np.log(share if is_choice else share / (1 - share))
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, biases = flat[count + 1 :].reshape(-1, count), flat[1 : count + 1]
+        logits = inputs @ weights.astype(inputs.dtype) + prior + biases + flat[0] * zero_shot
+        chance = softmax(logits, 1) if is_choice else expit(logits)
+        of_truth = np.where(truth, chance, 1 if is_choice else 1 - chance)
+        errors = (chance - truth) * known
+        penalty = decay * (weights**2).sum() + _BIAS_PENALTY * (biases**2).sum()
+        gradients = (
+            (errors * zero_shot).sum(),
+            errors.sum(0) + 2 * _BIAS_PENALTY * biases,
+            inputs.T @ errors.astype(inputs.dtype) + 2 * decay * weights,
+        )
+        total = penalty - (np.log(of_truth + 1e-12) * known).sum()
+        return total, np.concatenate(gradients, axis=None)
+
+    start = np.zeros(1 + count * (1 + len(mean)))
+    flat = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}).x
+    weights = flat[count + 1 :].reshape(-1, count) / spread[:, None]
+    weights += flat[0] * _ZERO_SHOT_SCALE * texts.T
+    return weights, prior + flat[1 : count + 1] - mean @ weights
+
+
+def _words(texts: Iterable[str]) -> set[str]:
+    return {word for text in texts for word in bare_words(text)}
+
+
+def _among(words: Sequence[str], rows: Iterable[Iterable[str]]) -> np.ndarray:
+    """[rows, words]: whether each word is in any of a row's texts."""
+    return np.array([[word in found for word in words] for found in map(_words, rows)])
+
+
+def _share_in_row(record: Record) -> float:
+    written = _words(record.captions)
+    return len(written & _words(record.labels.values())) / max(len(written), 1)
+
+
+def _commonest(items: Iterable[str], most: int) -> list[str]:
+    return [item for item, _ in Counter(sorted(items)).most_common(most)]

@@ -1,0 +1,88 @@
+"""Finding words and phrases in token ids. It uses integer ops only, because ONNX has no strings.
+
+A phrase is known by its code, a hash of its letters without case, spaces or punctuation. So "Navy
+Blue" matches "navy-blue", and "Boy's" matches "Boys", however a tokenizer splits them.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import regex
+import tensorflow as tf
+
+from captions.text.tokenizer import CHARACTER
+from trainer.model.interface import Tokenizer
+
+LONGEST = 16  # tokens of a phrase, which is S in the shapes
+_BASE, _MODULUS = 1_000_003, 2**31 - 1
+_POWERS = np.array([pow(_BASE, n, _MODULUS) for n in range(1024)], np.int64)
+# A token may hold part of a character. Those bytes are decoded as surrogates, and count as letters.
+_NO_LETTER = regex.compile(r"[^\p{L}\p{M}\p{N}\p{Cs}]")
+# In scripts without spaces each character is a word. The range holds the first bytes of most.
+_OPENS_WORD = regex.compile(rf"{_NO_LETTER.pattern}|{CHARACTER}|[\udce3-\udce9]", regex.V1)
+
+
+class Phrases:
+    """Gives each known phrase a number above 0."""
+
+    def __init__(self, tokenizer: Tokenizer, numbered: Iterable[tuple[str, int]]) -> None:
+        """A phrase that comes twice keeps its first number."""
+        self._end = tokenizer.end
+        texts = [each.decode(errors="surrogateescape") for each in tokenizer.spellings()]
+        letters = [_letters(text) for text in texts]
+        self._sizes = np.array(list(map(len, letters)), np.int32)
+        self._codes = np.array(list(map(_hash, letters)), np.int64)
+        self._opens = np.array([bool(_OPENS_WORD.match(text)) for text in texts])
+        self.opens_word = self._opens & (self._sizes > 0)  # [V]
+
+        numbers: dict[int, int] = {}
+        self.first_tokens: dict[int, set[int]] = {}  # of the phrases with each number
+        reserved = set(tokenizer.reserved)
+        for phrase, number in numbered:
+            for written in {phrase, phrase.lower(), phrase.title(), phrase.upper()}:
+                ids = tokenizer.ids(written)
+                if (spelt := b"".join(letters[each] for each in ids)) and reserved.isdisjoint(ids):
+                    numbers.setdefault(_hash(spelt) + 1, number)
+                    self.first_tokens.setdefault(number, set()).add(ids[0])
+        buckets = [list[tuple[int, int]]() for _ in range(2 * len(numbers) + 1)]
+        for code, number in sorted(numbers.items()):
+            buckets[code % len(buckets)].append((code, number))
+        depth = max(1, *map(len, buckets))
+        self._table = np.array([b + [(0, 0)] * (depth - len(b)) for b in buckets], np.int32)
+
+    def codes(self, ids: tf.Tensor) -> tf.Tensor:
+        """[R, T, S] for ids [R, T]: the code of the s + 1 tokens from each place.
+
+        It is 0 unless they begin and end with a whole word. No phrase crosses the end token.
+        """
+        length = tf.shape(ids)[1]
+        ids = tf.pad(ids, [[0, 0], [1, LONGEST]], constant_values=self._end)
+        has_letters = tf.gather(self._sizes, ids) > 0
+        joins = has_letters[:, :-1] & has_letters[:, 1:] & ~tf.gather(self._opens, ids[:, 1:])
+        starts = (has_letters[:, 1:] & ~joins)[:, :length]
+        ends = has_letters[:, 1:-1] & ~joins[:, 1:]
+
+        windows = tf.range(length)[:, None] + tf.range(LONGEST)
+        tokens = tf.gather(ids[:, 1:], windows, axis=1)
+        offsets = tf.cumsum(tf.gather(self._sizes, tokens), 2, exclusive=True) % len(_POWERS)
+        terms = tf.gather(self._codes, tokens) * tf.gather(_POWERS, offsets) % _MODULUS
+        codes = tf.cast(tf.cumsum(terms, 2) % _MODULUS, tf.int32) + 1
+        is_inside = tf.cumsum(tf.cast(tokens == self._end, tf.int32), 2) == 0
+        return tf.where(starts[:, :, None] & tf.gather(ends, windows, axis=1) & is_inside, codes, 0)
+
+    def numbers(self, codes: tf.Tensor) -> tf.Tensor:
+        """In the shape of `codes`, with 0 for a phrase that is not known."""
+        found = tf.gather(self._table, codes % len(self._table))
+        return tf.reduce_sum(tf.where(found[..., 0] == codes[..., None], found[..., 1], 0), -1)
+
+
+def _letters(text: str) -> bytes:
+    return _NO_LETTER.sub("", text.casefold()).encode(errors="surrogateescape")
+
+
+def _hash(letters: bytes) -> int:
+    """A polynomial, so that the hash of a phrase follows from those of its tokens."""
+    value = 0
+    for byte in reversed(letters):
+        value = (value * _BASE + byte) % _MODULUS
+    return value
