@@ -29,7 +29,6 @@ class Option(NamedTuple):
     help: str
     signatures: tuple[str, ...] = (SEARCH, SAMPLE)
     is_constraint: bool = False  # an argument of `Constraints`
-    steers: bool = True  # away from the captions that the confidence was fitted on
     flag: str | None = None  # if it is not the option's name
 
     @property
@@ -47,11 +46,9 @@ class Options:
     """None stands for an option's default. With none given, a model captions as it was exported."""
 
     beam_size: int | None = _option(
-        int, 1, 64, None, "Search this wide, or n_best wide if more.", (SEARCH,), steers=False
+        int, 1, 64, None, "Search this wide, or n_best wide if more.", (SEARCH,)
     )
-    n_best: int | None = _option(
-        int, 1, 64, 1, "Give this many captions for each photo.", steers=False
-    )
+    n_best: int | None = _option(int, 1, 64, 1, "Give this many captions for each photo.")
     max_length: int | None = _option(int, 1, MAX_CAPTION_TOKENS, None, "Most tokens in a caption.")
     length_penalty: float | None = _option(
         float, 0, 4, None, "Divide a caption's score by its length to this power.", (SEARCH,)
@@ -108,6 +105,11 @@ class Options:
         if any(OPTIONS[name].signatures == (SAMPLE,) for name in self.given.keys() - {"seed"}):
             return SAMPLE
         return SEARCH if self.given else SERVING_DEFAULT
+
+    def steers(self, exported: Mapping[str, Any]) -> bool:
+        """Whether the best caption may differ from the one that the promise covers."""
+        is_wider = (self.n_best or 1) > exported["beam_size"]
+        return is_wider or bool(set(self.changed(exported)) - {"n_best"})
 
     def changed(self, exported: Mapping[str, Any]) -> list[str]:
         """The options that differ from those of a model with these search settings."""

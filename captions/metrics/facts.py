@@ -14,7 +14,7 @@ _CONFUSIONS, _EXAMPLES = 10, 3
 _LONGEST = 12  # words of a value
 _WORD = regex.compile(rf"{CHARACTER}|{LETTER}+", regex.V1)
 _POSSESSIVE = regex.compile(r"['’]s\b")
-_SHORTEST_PLURAL = 4  # letters, so that the size "XS" is not "X"
+_SHORTEST_PLURAL = 4  # letters, so that "XS" is not "X". Nor is "500S" "500".
 _MOST_VALUES = 1000  # of a context column, that a model looks for in its captions
 _MOST_CONTRADICTED = 0.05  # of the training captions, or a column says nothing of a caption's truth
 
@@ -35,7 +35,7 @@ def bare_words(text: str) -> Words:
 def _key(text: str) -> Words:
     """What a value is matched by. "Boy", "Boy's" and "Boys" have one key."""
     return tuple(
-        word.removesuffix("s") if len(word) >= _SHORTEST_PLURAL else word
+        word.removesuffix("s") if len(word) >= _SHORTEST_PLURAL and word.isalpha() else word
         for word in bare_words(text)
     )
 

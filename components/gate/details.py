@@ -96,7 +96,7 @@ def _rows(
     nearest = evaluation.nearest.captions
     for row, one, copied in zip(rows, evaluation.captions["eval"], nearest, strict=True):
         row.update(confidence=one.confidence, decision=one.decision, yardstick_caption=copied)
-        row["in_training"] = _plain(row["caption"]) in taught
+        row.update(doubt=one.doubt, in_training=_plain(row["caption"]) in taught)
     return rows
 
 

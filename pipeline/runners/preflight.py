@@ -65,6 +65,12 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
         raise
     except ShowtellError as error:
         raise InputError(f"{error} Or run again once the hub answers.{way_out}") from error
+    if "model" in config.family.sections and config.model.checker and not backbone.checker:
+        progress.warn(
+            f"{config.model.weights} has no folder `checker`, so the Checker is weaker and fewer "
+            f"captions are published. Run `showtell download {config.model.name} "
+            f"{config.model.weights}` to add it."
+        )
     needed, of_batches = config.family.memory(backbone, config.model, config.train, data)
     if needed > (free := machine.free_memory()):
         smaller = " Raise train.accumulation_steps." if needed - of_batches < free else ""

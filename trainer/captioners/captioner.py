@@ -14,7 +14,7 @@ from captions.readers.columns import context_of
 from captions.text.context import Context
 from trainer.confidence import reasons
 from trainer.confidence.decision import reviewed
-from trainer.request import AS_EXPORTED, OPTIONS, SAMPLE, Caption, Options, Request
+from trainer.request import AS_EXPORTED, SAMPLE, Caption, Options, Request
 from trainer.stored.card import ModelCard, lacks_context
 
 OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")  # 0.1 has the first two
@@ -94,12 +94,11 @@ class Captioner(ABC):
     ) -> list[list[Caption]]:
         """What `Signatures` does inside today's SavedModel."""
         options = requests[0].options
-        steers = any(OPTIONS[name].steers for name in options.changed(self.card.search))
 
         def is_usual(request: Request[bytes], best: Caption) -> bool:
             if options.signature == SAMPLE:
                 return False
-            if not steers:
+            if not options.steers(self.card.search):
                 return True
             [[usual]] = self._find([replace(request, options=AS_EXPORTED)])
             return usual.text == best.text

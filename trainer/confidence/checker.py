@@ -6,6 +6,7 @@ predicted.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,16 +16,17 @@ import tensorflow as tf
 from captions.metrics.facts import singular_or_plural
 from captions.text.context import NO_TOKEN, as_text
 from trainer.confidence.claims import Claim, Claims
-from trainer.confidence.phrases import LONGEST, Phrases
+from trainer.confidence.phrases import SIZES, Phrases, of_size, word_sizes
 from trainer.model.interface import Features, Tokenizer, repeat_rows
 
 _UNKNOWN_WORD, _EMPTY_WORD, _FIRST_PROBED = range(3)  # numbers of claims
 _NO_COLUMN = -1
 _RARE = math.log(0.02)  # for a word that no probe knows, and for a fact that is left out
-_DOUBTED = math.log(0.8)
+_DOUBTED, _LIKELY = math.log(0.8), math.log(0.5)
+_NEVER = -1e9  # a log probability
 # How strongly a claim's log probability steers the search, beside the model's own.
 _FACT_WEIGHT, _WORD_WEIGHT = 2.0, 2.0
-_MOST_PER_TOKEN = 8  # claims that begin with one token, and steer it
+_MOST_PER_TOKEN = 8  # claims that steer one token; the commonest come first
 
 
 class Checked(NamedTuple):
@@ -65,6 +67,11 @@ class Checker:
         self._in_column = self._column == np.arange(len(columns))[:, None]  # [C, N]
         self._is_predicted = self._column >= len(claims.context)
         self._absent = np.array([every.index(Claim(name, "")) for name in columns], np.int32)
+        # [N, C]: for a value, the claim in each column that has that value too, or 0.
+        numbers = {claim: number for number, claim in enumerate(every) if claim.value}
+        self._in_each = np.array(
+            [[numbers.get(claims.same(each, name), 0) for name in columns] for each in every], "i4"
+        )
         self._is_fact = np.array([name in claims.facts.values for name in columns], bool)
         self._fixed = np.array([_RARE, 0, *[0] * len(claims.probed), *[_RARE] * len(given)], "f4")
         self._word_weight = _WORD_WEIGHT if claims.are_titles else 0.0
@@ -79,15 +86,15 @@ class Checker:
         logits += np.pad(biases, around)
         found = tf.where(np.pad(biases == biases, around), -tf.nn.softplus(-logits), self._fixed)
         for own in self._in_column[len(self._context) :]:
-            found = tf.where(own, tf.nn.log_softmax(tf.where(own, logits, -1e9)), found)
+            found = tf.where(own, tf.nn.log_softmax(tf.where(own, logits, _NEVER)), found)
         return found
 
     def bias(self, features: Features) -> tf.Tensor:
-        """[P, V]: steers the search by the likeliest claim that each token could begin."""
+        """[P, V]: steers the search by the likeliest claim that each token could be part of."""
         found = self.log_probs(features["vector"])
         steering = tf.where(self._column == _NO_COLUMN, self._word_weight * found, 0.0)
         for own in self._in_column[len(self._context) :]:  # the likeliest value costs nothing
-            best = tf.reduce_max(tf.where(own, found, -1e9), 1, keepdims=True)
+            best = tf.reduce_max(tf.where(own, found, _NEVER), 1, keepdims=True)
             steering = tf.where(own, _FACT_WEIGHT * (found - best), steering)
         bias = tf.reduce_max(tf.gather(steering, self._claims_by_token(), axis=1), 2)
         if not self._context:
@@ -107,18 +114,24 @@ class Checker:
             (self.log_probs(features["vector"]), self._row(features)), copies
         )
         claim, code, is_own, covers = self._claims_in(ids, row)
-        column, is_any_own = tf.gather(self._column, claim), tf.reduce_any(is_own, 2)
-        is_predicted = tf.gather(self._is_predicted, claim)
+        is_any_own, in_each = tf.reduce_any(is_own, 2), tf.gather(self._in_each, claim)
         is_given = is_any_own | tf.reduce_any(code[:, :, None] == row.words[:, None], 2)
+        # A value of several predicted columns is taken for the one in which it is likeliest.
+        as_each = tf.gather(tf.where(self._is_predicted, log_probs, _NEVER), in_each, batch_dims=1)
+        likeliest = tf.reduce_max(as_each, 2, keepdims=True)  # [R, T, 1]
+        is_predicted = tf.gather(self._is_predicted, claim)
+        as_likeliest = tf.reduce_max(tf.where(as_each == likeliest, in_each, 0), 2)
+        claim = tf.where(is_predicted, as_likeliest, claim)
         is_judged = (code > 0) & (is_predicted | ~is_given)
         stated = tf.where(is_judged, tf.gather(log_probs, claim, batch_dims=1), 0.0)  # [R, T]
 
         # For each column [R, C]: whether the caption lacks the value that it should state.
-        columns = np.arange(len(self._absent), dtype=np.int32)
-        is_other = (column[:, :, None] == columns) & (is_predicted | ~is_any_own)[:, :, None]
+        is_context = np.arange(len(self._absent)) < len(self._context)
+        is_other = (as_each >= tf.minimum(likeliest, _LIKELY)) & ~is_context
+        is_other = (is_other | (~is_any_own[:, :, None] & is_context)) & (in_each > 0)
         has_other, has_own = tf.reduce_any(is_other, 1), tf.reduce_any(is_own, 1)
         lacks_own = (row.values > 0) & ~has_own
-        lacks = lacks_own | ((columns >= len(self._context)) & ~has_other)
+        lacks = lacks_own | (~has_other & ~is_context)
         unstated = tf.where(lacks & self._is_fact, tf.gather(log_probs, self._absent, axis=1), 0.0)
 
         weights = tf.where(is_predicted, _FACT_WEIGHT, self._word_weight)
@@ -142,17 +155,16 @@ class Checker:
         is_known_value = tf.gather(self._column, numbers) != _NO_COLUMN
         is_own = (codes[..., None] == row.values[:, None, None]) & (codes > 0)[..., None]
         is_own |= (numbers[..., None] == own[:, None, None]) & is_known_value[..., None]
-        sizes = tf.range(1, LONGEST + 1)
-        of_value = tf.reduce_max(tf.where(is_known_value | tf.reduce_any(is_own, 3), sizes, 0), 2)
-        size = tf.where(of_value > 0, of_value, _shortest(codes))
+        of_value = tf.reduce_max(tf.where(is_known_value | tf.reduce_any(is_own, 3), SIZES, 0), 2)
+        size = tf.where(of_value > 0, of_value, word_sizes(codes))
 
         places = tf.range(tf.shape(ids)[1])
         offsets = places - places[:, None]  # [T, T]
         covers = (offsets >= 0) & (offsets < size[:, :, None])
         size = tf.where(tf.reduce_any(covers & (offsets > 0), 1), 0, size)
-        is_chosen = sizes == size[:, :, None]
+        is_chosen = size[:, :, None] == SIZES
         is_own = tf.reduce_any(is_own & is_chosen[..., None], 2)
-        return _of_size(numbers, size), _of_size(codes, size), is_own, covers
+        return of_size(numbers, size), of_size(codes, size), is_own, covers
 
     def _doubt(
         self,
@@ -172,10 +184,12 @@ class Checker:
         claim = tf.gather(claims, weakest, batch_dims=1)  # [R, 1]
         column, numbers = tf.gather(self._column, claim), np.arange(len(self._column), dtype="i4")
         is_value = self._is_predicted & ~np.isin(numbers, self._absent)
-        others = tf.where((column == self._column) & is_value & (claim != numbers), log_probs, -1e9)
+        others = tf.where(
+            (column == self._column) & is_value & (claim != numbers), log_probs, _NEVER
+        )
         # A context column that is left out has no likelier value. Its own claim names the column.
         named = tf.where(weakest[:, 0] >= tf.shape(ids)[1], claim[:, 0], _UNKNOWN_WORD)
-        best = tf.where(tf.reduce_max(others, 1) > -1e9, tf.argmax(others, 1, tf.int32), named)
+        best = tf.where(tf.reduce_max(others, 1) > _NEVER, tf.argmax(others, 1, tf.int32), named)
         return tokens, tf.where(is_doubted, tf.exp(least), 1.0), tf.where(is_doubted, best, 0)
 
     def _row(self, features: Features) -> _Row:
@@ -184,12 +198,8 @@ class Checker:
             return _Row(tf.zeros([photos, predicted], tf.int32), tf.zeros([photos, 1], tf.int32))
         is_value = self._is_value(features["context"])
         ids = tf.where(tf.reduce_any(is_value, 2), features["context"], self._tokenizer.end)
-        codes = self._phrases.codes(ids)
-        longest = tf.reduce_max(tf.where(codes > 0, tf.range(1, LONGEST + 1), 0), 2)
-        starts = is_value & (longest > 0)[..., None]
-        is_first = starts & (tf.cumsum(tf.cast(starts, tf.int32), 1) == 1)
-        values = tf.reduce_sum(tf.where(is_first, _of_size(codes, longest)[..., None], 0), 1)
-        return _Row(tf.pad(values, [[0, 0], [0, predicted]]), _of_size(codes, _shortest(codes)))
+        values, codes = self._phrases.whole(ids, is_value), self._phrases.codes(ids)
+        return _Row(tf.pad(values, [[0, 0], [0, predicted]]), of_size(codes, word_sizes(codes)))
 
     def _is_value(self, context: tf.Tensor) -> tf.Tensor:
         """[P, X, context columns]. Each column is a line that begins with its name."""
@@ -199,16 +209,20 @@ class Checker:
         return in_line & (tf.cumsum(tf.cast(in_line, tf.int32), 1) > list(map(len, names)))
 
     def _claims_by_token(self) -> np.ndarray:
-        """[V, M]: the claims that begin with each token. The first are the commonest."""
-        begun: dict[int, list[int]] = {}
-        for number, tokens in sorted(self._phrases.first_tokens.items()):
-            for token in tokens:
-                begun.setdefault(token, []).append(number)
-        otherwise = np.where(self._phrases.opens_word, _UNKNOWN_WORD, _EMPTY_WORD)
+        """[V, M]: for each token that begins a word after a space, the claims that it is in.
+
+        Other tokens are shared by too many words to steer, so their claims wait for the ranking.
+        """
+        spellings = self._tokenizer.spellings()
+        opens = np.array([each.startswith(b" ") and each[1:2].isalnum() for each in spellings])
+        part_of: dict[int, set[int]] = defaultdict(set)
+        for ids, number in self._phrases.spelt:
+            for token in ids:
+                part_of[token].add(number)
+        otherwise = np.where(opens, _UNKNOWN_WORD, _EMPTY_WORD)
         table = np.repeat(otherwise[:, None], _MOST_PER_TOKEN, 1).astype(np.int32)
-        for token, numbers in begun.items():
-            if self._phrases.opens_word[token]:
-                table[token] = np.resize(numbers, _MOST_PER_TOKEN)
+        for token in filter(opens.__getitem__, part_of):
+            table[token] = np.resize(sorted(part_of[token]), _MOST_PER_TOKEN)
         return table
 
 
@@ -224,14 +238,3 @@ def _spellings(claims: Claims, every: Sequence[Claim]) -> Iterator[tuple[str, in
     yield from ((singular_or_plural(spelling), number) for spelling, number in values)
     yield from ((word, _EMPTY_WORD) for word in sorted(claims.empty_words))
     yield from ((claim.value, number) for number, claim in enumerate(every) if not claim.column)
-
-
-def _shortest(codes: tf.Tensor) -> tf.Tensor:
-    """[R, T]: how many tokens the word at each place has. 0 where no word begins."""
-    size = tf.reduce_min(tf.where(codes > 0, tf.range(1, LONGEST + 1), LONGEST + 1), 2)
-    return size % (LONGEST + 1)
-
-
-def _of_size(phrases: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """Of [R, T, S], the phrase of `size` [R, T] tokens at each place."""
-    return tf.reduce_sum(tf.where(tf.range(1, LONGEST + 1) == size[..., None], phrases, 0), 2)

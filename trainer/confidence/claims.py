@@ -23,6 +23,7 @@ from trainer.data.records import Record
 
 _MOST_PHOTOS = 3000
 _MOST_VALUES, _MOST_WORDS = 200, 400  # the commonest get a probe
+_OTHER = "…"  # stands for all the rarer values. It has no letters, so no caption states it.
 _TITLES_FROM = 0.5  # of the captions' words are in their rows
 _WEIGHT_PENALTY, _BIAS_PENALTY, _STEPS = 0.25, 1.0, 60  # the first is for each input
 _ZERO_SHOT_SCALE = 100.0  # about what SigLIP multiplies a cosine by
@@ -56,9 +57,10 @@ class Claims:
 
         self.probed: list[Claim] = []
         for column in self.predicted:
-            values = _commonest(
-                filter(None, (self._value(r, column) for r in records)), _MOST_VALUES
-            )
+            present = [value for record in records if (value := self._value(record, column))]
+            values = _commonest(present, _MOST_VALUES)
+            if len(set(present)) > _MOST_VALUES:
+                values.append(_OTHER)
             self.probed += [Claim(column, value) for value in ["", *values]]
         written = (word for record in records for word in self._written(record))
         self.probed += [Claim("", word) for word in _commonest(written, _MOST_WORDS)]
@@ -83,13 +85,20 @@ class Claims:
         `photos` are the vectors of the first of `records`, and `prompts` those of the claims.
         """
         photos, columns = normalize(photos), np.array([claim.column for claim in self.probed])
-        texts = np.zeros((len(columns), photos.shape[1])) if prompts is None else normalize(prompts)
+        texts = np.zeros((len(columns), photos.shape[1]))
+        if prompts is not None and len(prompts):
+            texts = normalize(prompts)
         weights, biases = np.zeros(texts.T.shape, np.float32), np.zeros(len(columns), np.float32)
         for column, (truth, known) in self._targets.items():
             own, rows = columns == column, slice(len(photos))
             fitted = _probe(photos, texts[own], truth[rows], known[rows], is_choice=bool(column))
             weights[:, own], biases[own] = fitted
         return weights, biases
+
+    def same(self, claim: Claim, column: str) -> Claim:
+        """The claim that `column` has this claim's value. Its value is empty if there is none."""
+        known = self.given if column in self.context else self.facts
+        return Claim(column, known.usual(column, claim.value) if claim.column else "")
 
     @cached_property
     def _targets(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -98,7 +107,8 @@ class Claims:
         for column in self.predicted:
             values = [claim.value for claim in self.probed if claim.column == column]
             truth = np.array([self._value(record, column) for record in records])[:, None] == values
-            targets[column] = truth, truth.any(1, keepdims=True)
+            truth[:, -1] |= ~truth.any(1)  # the last is _OTHER, if any value was left out
+            targets[column] = truth, np.ones_like(truth)
         if words := [claim.value for claim in self.probed if not claim.column]:
             truth = _among(words, ([*r.captions, *r.labels.values()] for r in records))
             # A word of the context is never in doubt, so such a row says nothing of the probe.
@@ -126,7 +136,7 @@ def _probe(
     inputs, count, decay = (photos - mean) / spread, len(texts), _WEIGHT_PENALTY * len(mean)
     zero_shot = _ZERO_SHOT_SCALE * (photos - mean) @ texts.T
     # The biases are drawn towards how common each claim is.
-    share = ((truth & known).sum(0) + 0.2) / (np.broadcast_to(known, truth.shape).sum(0) + 1)
+    share = ((truth & known).sum(0) + 0.2) / (known.sum(0) + 1)
     prior = np.log(share if is_choice else share / (1 - share))
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:

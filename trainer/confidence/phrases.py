@@ -1,7 +1,8 @@
 """Finding words and phrases in token ids. It uses integer ops only, because ONNX has no strings.
 
 A phrase is known by its code, a hash of its letters without case, spaces or punctuation. So "Navy
-Blue" matches "navy-blue", and "Boy's" matches "Boys", however a tokenizer splits them.
+Blue" matches "navy-blue", and "Boy's" matches "Boys", however a tokenizer splits them. The start
+of a number is marked, so "1.5" is not "15".
 """
 
 from collections.abc import Iterable
@@ -10,10 +11,12 @@ import numpy as np
 import regex
 import tensorflow as tf
 
+from captions.text.context import NO_TOKEN, padded
 from captions.text.tokenizer import CHARACTER
 from trainer.model.interface import Tokenizer
 
-LONGEST = 16  # tokens of a phrase, which is S in the shapes
+LONGEST = 32  # tokens of a phrase, which is S in the shapes
+SIZES = np.arange(1, LONGEST + 1, dtype=np.int32)
 _BASE, _MODULUS = 1_000_003, 2**31 - 1
 _POWERS = np.array([pow(_BASE, n, _MODULUS) for n in range(1024)], np.int64)
 # A token may hold part of a character. Those bytes are decoded as surrogates, and count as letters.
@@ -29,21 +32,27 @@ class Phrases:
         """A phrase that comes twice keeps its first number."""
         self._end = tokenizer.end
         texts = [each.decode(errors="surrogateescape") for each in tokenizer.spellings()]
+        # Each token has two rows: for inside a word, and then for the start of one.
         letters = [_letters(text) for text in texts]
+        letters += [b"#" + each if each[:1].isdigit() else each for each in letters]
         self._sizes = np.array(list(map(len, letters)), np.int32)
         self._codes = np.array(list(map(_hash, letters)), np.int64)
         self._opens = np.array([bool(_OPENS_WORD.match(text)) for text in texts])
-        self.opens_word = self._opens & (self._sizes > 0)  # [V]
 
-        numbers: dict[int, int] = {}
-        self.first_tokens: dict[int, set[int]] = {}  # of the phrases with each number
         reserved = set(tokenizer.reserved)
-        for phrase, number in numbered:
-            for written in {phrase, phrase.lower(), phrase.title(), phrase.upper()}:
-                ids = tokenizer.ids(written)
-                if (spelt := b"".join(letters[each] for each in ids)) and reserved.isdisjoint(ids):
-                    numbers.setdefault(_hash(spelt) + 1, number)
-                    self.first_tokens.setdefault(number, set()).add(ids[0])
+        self.spelt = [  # the ids and the number of each way to write a phrase
+            (ids, number)
+            for phrase, number in numbered
+            for written in sorted({phrase, phrase.lower(), phrase.title(), phrase.upper()})
+            if 0 < len(ids := tokenizer.ids(written)) <= LONGEST and reserved.isdisjoint(ids)
+        ]
+        every = padded([[self._end], *(ids for ids, _ in self.spelt)])
+        every = np.where(every == NO_TOKEN, self._end, every)
+        whole = self.whole(tf.constant(every), tf.fill([*every.shape, 1], True)).numpy()[1:, 0]
+        numbers: dict[int, int] = {}
+        for code, (_, number) in zip(whole.tolist(), self.spelt, strict=True):
+            numbers.setdefault(code, number)
+        numbers.pop(0, None)  # a phrase with no letters
         buckets = [list[tuple[int, int]]() for _ in range(2 * len(numbers) + 1)]
         for code, number in sorted(numbers.items()):
             buckets[code % len(buckets)].append((code, number))
@@ -64,16 +73,35 @@ class Phrases:
 
         windows = tf.range(length)[:, None] + tf.range(LONGEST)
         tokens = tf.gather(ids[:, 1:], windows, axis=1)
-        offsets = tf.cumsum(tf.gather(self._sizes, tokens), 2, exclusive=True) % len(_POWERS)
-        terms = tf.gather(self._codes, tokens) * tf.gather(_POWERS, offsets) % _MODULUS
+        rows = tokens + tf.gather(tf.where(joins, 0, len(self._opens)), windows, axis=1)
+        offsets = tf.cumsum(tf.gather(self._sizes, rows), 2, exclusive=True) % len(_POWERS)
+        terms = tf.gather(self._codes, rows) * tf.gather(_POWERS, offsets) % _MODULUS
         codes = tf.cast(tf.cumsum(terms, 2) % _MODULUS, tf.int32) + 1
         is_inside = tf.cumsum(tf.cast(tokens == self._end, tf.int32), 2) == 0
         return tf.where(starts[:, :, None] & tf.gather(ends, windows, axis=1) & is_inside, codes, 0)
+
+    def whole(self, ids: tf.Tensor, parts: tf.Tensor) -> tf.Tensor:
+        """[R, C]: the code of the longest phrase at the start of each of `parts` [R, T, C]."""
+        codes = self.codes(ids)
+        longest = tf.reduce_max(tf.where(codes > 0, SIZES, 0), 2)
+        starts = parts & (longest > 0)[..., None]
+        is_first = starts & (tf.cumsum(tf.cast(starts, tf.int32), 1) == 1)
+        return tf.reduce_sum(tf.where(is_first, of_size(codes, longest)[..., None], 0), 1)
 
     def numbers(self, codes: tf.Tensor) -> tf.Tensor:
         """In the shape of `codes`, with 0 for a phrase that is not known."""
         found = tf.gather(self._table, codes % len(self._table))
         return tf.reduce_sum(tf.where(found[..., 0] == codes[..., None], found[..., 1], 0), -1)
+
+
+def word_sizes(codes: tf.Tensor) -> tf.Tensor:
+    """[R, T]: how many tokens the word at each place has. 0 where no word begins."""
+    return tf.reduce_min(tf.where(codes > 0, SIZES, LONGEST + 1), 2) % (LONGEST + 1)
+
+
+def of_size(phrases: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """Of [R, T, S], the phrase of `size` [R, T] tokens at each place."""
+    return tf.reduce_sum(tf.where(size[..., None] == SIZES, phrases, 0), 2)
 
 
 def _letters(text: str) -> bytes:

@@ -115,9 +115,10 @@ class Signatures:
             rules = self._constraints(options)
             return self._searched(features, plain, rules, **options)
 
-        # A photo whose options steer the search is searched by the defaults too, to compare.
+        # A photo for which `Options.steers` is searched by the defaults too, to compare.
         usual, count = signature_inputs(SEARCH, self._defaults), tf.size(given["image"])
-        steered = [options[name] != usual[name] for name in options if OPTIONS[name].steers]
+        steered = [options[name] != usual[name] for name in options if name != "n_best"]
+        steered.append(options["n_best"] > usual["beam_size"])
         may_publish = self.calibration.read().threshold <= 1
         again = tf.where(tf.reduce_any(steered, 0) & may_publish)  # [A, 1]
         inputs = self._encoded(given)

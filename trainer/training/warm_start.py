@@ -9,10 +9,12 @@ from trainer.data.records import Record
 from trainer.model.ensemble import of_member
 from trainer.model.family import family
 from trainer.model.interface import CaptionModel
+from trainer.settings import ModelSettings
 from trainer.stored import card, manifest, migration
 from trainer.training.checkpoints import History, read_arrays
 from trainer.training.job import Job
 
+_UNTRAINED = {"weights", "checker"}  # settings that are no part of what training learns
 _MOST_ADDED = 1 / 3  # since the last cold start, as a share of what that one learnt
 
 
@@ -31,7 +33,8 @@ def is_a_small_addition(job: Job) -> bool:
     return (
         then < now
         and len(now) <= (1 + _MOST_ADDED) * before.get("learnt_cold", 0)
-        and theirs["model"] == job.spec.settings.model_dump(exclude={"weights"})
+        and ModelSettings(**theirs["model"]).model_dump(exclude=_UNTRAINED)
+        == job.spec.settings.model_dump(exclude=_UNTRAINED)
         and theirs["train"] | {"warm_start": "auto"} == job.settings.model_dump()
     )
 

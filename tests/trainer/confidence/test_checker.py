@@ -116,6 +116,51 @@ def test_any_caption_contradicts_its_context_when_facts_says_so(
     assert found.contradicts.numpy().tolist() == [known.contradicts(c, row) for c in captions]
 
 
+def fitted(tokenizer, titles, rows, context, facts, vectors=None):
+    records = [Record("", "", [title], [], row) for title, row in zip(titles, rows, strict=True)]
+    claims = Claims(records, context, Facts({name: [] for name in facts}))
+    vectors = np.eye(len(rows), 5) if vectors is None else vectors
+    return Checker(claims, *claims.fit(vectors, np.zeros((len(claims.probed), 5))), tokenizer)
+
+
+@pytest.mark.parametrize(
+    "rows, wrong",
+    [
+        ([{"size": "1.5 L"}, {"size": "15 L"}], "15 L"),
+        ([{"size": "500"}, {"size": "500S"}], "500S"),
+        ([{"colour": "深蓝色和米白色"}, {"colour": "深蓝色和米黄色"}], "深蓝色和米黄色"),
+        ([{"waist": "32", "leg": "34"}, {"waist": "36", "leg": "36"}], "32 36"),
+    ],
+)
+def test_values_that_look_alike_contradict_each_other(tokenizer, rows, wrong):
+    titles = [" ".join(row.values()) for row in rows]  # so that no word is left to probe
+    checker = fitted(tokenizer, titles, rows, list(rows[0]), list(rows[0]))
+    found = check(checker, tokenizer, [titles[0], wrong], [photo("Red")], rows[:1])
+    assert found.contradicts.numpy().tolist() == [False, True]
+    assert found.log_prob[0] == 0 > found.log_prob[1]
+
+
+def test_two_facts_may_share_their_values(tokenizer):
+    pairs = [(a, b) for a in ("Red", "Blue") for b in ("Red", "Blue")] * 100
+    rows = [{"dial": dial, "strap": strap} for dial, strap in pairs]
+    vectors = np.array(
+        [[d == "Red", d == "Blue", s == "Red", s == "Blue", 0] for d, s in pairs], "f4"
+    )
+    checker = fitted(tokenizer, map(" ".join, pairs), rows, [], ["dial", "strap"], vectors)
+    found = check(checker, tokenizer, ["Red Blue", "Red"], vectors[1:2], [{}])
+    assert np.exp(found.log_prob[0]) > 0.8
+    assert checker.alternatives[int(found.alternative[1])] == "strap: Blue"
+
+
+def test_a_photo_of_a_rare_value_makes_no_common_value_likely(tokenizer, monkeypatch):
+    monkeypatch.setattr("trainer.confidence.claims._MOST_VALUES", 1)
+    rows = [{"brand": f"B{n}" if n % 2 else "Puma"} for n in range(200)]
+    vectors = np.array([photo("Red" if n % 2 else "Blue") for n in range(200)])
+    checker = fitted(tokenizer, (row["brand"] for row in rows), rows, [], ["brand"], vectors)
+    found = check(checker, tokenizer, ["Puma"] * 2, vectors[:2], [{}] * 2)
+    assert np.exp(found.log_prob[0]) > 0.8 > 0.2 > np.exp(found.log_prob[1])
+
+
 def test_it_sees_an_empty_column_in_the_ids(checker, tokenizer):
     rows = [ROW, ROW | {"brand": ""}, {"brand": "gender:", "gender": ""}]
     found = checker.is_empty(features(tokenizer, [], rows)["context"])
@@ -141,6 +186,14 @@ def test_the_search_is_steered_to_the_fact_and_only_titles_are_shortened(ending,
     blue, red, printed = bias[tokenizer.ids("blue red printed")]
     assert red < -1 and blue == 0 and bias[tokenizer.end] == 0
     assert printed < -1 if says_less else printed == 0
+
+
+def test_every_word_of_the_likeliest_value_is_free():
+    rows = [{"colour": ("navy blue", "blue")[n % 2]} for n in range(200)]
+    vectors = np.array([photo(row["colour"].title()) for row in rows])
+    _, checker, tokenizer = fitted_on_words([row["colour"] for row in rows], rows, vectors)
+    bias = checker.bias({"vector": tf.constant([photo("Navy Blue")])}).numpy()[0]
+    assert bias[tokenizer.ids("navy blue")].tolist() == [0, 0]
 
 
 def test_the_zero_shot_term_knows_a_value_from_very_few_examples():

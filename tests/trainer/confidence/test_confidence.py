@@ -189,6 +189,16 @@ def test_only_the_caption_that_the_fit_was_made_on_is_published(exported, tmp_pa
     assert "other decoding" in reasons
 
 
+def test_a_wider_search_is_published_only_where_it_finds_the_usual_caption(model):
+    usual = model.caption(PHOTOS)
+    for options in ({"beam_size": 1}, {"n_best": 16}):
+        for before, (after, *_) in zip(usual, search(model, PHOTOS, **options), strict=True):
+            assert after.reason == before.reason if after.text == before.text else after.reason
+    assert any(
+        a.text != b.text for a, (b,) in zip(usual, search(model, PHOTOS, beam_size=1), strict=True)
+    )
+
+
 def test_a_caption_at_the_length_limit_is_cut_short(model):
     for found in (
         model.caption(PHOTOS, max_length=3),
