@@ -35,6 +35,8 @@ def summary(result: dict[str, Any], home: Home) -> Iterator[str]:
         is_enough = result["promise"] and result["promise"]["published_share"] >= _NEARLY_ALL
         if not (is_enough or result["outcome"] == "waiting"):  # whose headline has the step
             yield f"Next: {_next_step(result, home)}"
+    if result["outcome"] in ("rejected", "waiting"):  # so that it can be tried with `--model`
+        yield f"The model is in {result['model']}."
     count = len(result["warnings"])
     warnings = f", with {count} {'warning' if count == 1 else 'warnings'}" if count else ""
     yield f"Report{warnings}: {result['report']}"

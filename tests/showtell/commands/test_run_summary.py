@@ -69,6 +69,7 @@ def test_a_rejection_has_only_the_first_failed_check_and_the_first_advice():
         "Not pushed, because the gate rejected the model.",
         "Too low. Other checks that failed: 1.",
         "Next: Train for longer.",
+        "The model is in /home/model.",
         "Report: /home/report.html",
     ]
 
