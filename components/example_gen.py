@@ -17,12 +17,12 @@ from tfx.types import standard_artifacts
 from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.evidence import authorship, verdicts
-from captions.photos import embedded, normalise, placement, reviewed, survey
+from captions.photos import embedded, normalise, placement, survey
 from captions.photos.identity import PhotoIds, content_hash
 from captions.photos.pictures import Pictures
 from captions.readers import dataset
-from captions.readers.splits import drawn, with_eval_share
-from captions.records import PERSON
+from captions.readers.splits import drawn
+from captions.records import PERSON, Checked, Photo, Skip
 from captions.settings import USUAL_EVAL_SHARE, DataSettings, VocabularySettings
 from captions.storage import atomic
 from captions.storage.files import Files
@@ -42,20 +42,18 @@ SHARD_PHOTOS = 2048
 _OUTPUTS = ("examples", "captions")
 
 
-def _inspect(
-    batch: Sequence[dataset.Photo], path: str, keep_lossless: bool
-) -> list[survey.Checked | dataset.Skip]:
+def _inspect(batch: Sequence[Photo], path: str, keep_lossless: bool) -> list[Checked | Skip]:
     files = files_for(path)
     return [survey.inspect(photo, files, keep_lossless) for photo in batch]
 
 
-def _to_record(checked: survey.Checked, keep_case: bool, image: bytes = b"") -> Record:
+def _to_record(checked: Checked, keep_case: bool, image: bytes = b"") -> Record:
     photo = checked.photo
     tokens = [tokenize(caption, keep_case) for caption in photo.captions]
     return Record(photo.id, checked.hash, list(photo.captions), tokens, photo.labels, image)
 
 
-def _read_again(checked: survey.Checked, files: Files, keep_lossless: bool) -> bytes:
+def _read_again(checked: Checked, files: Files, keep_lossless: bool) -> bytes:
     """The bytes that were inspected. Most photos pass through, and need no second decoding."""
     path = checked.photo.path
     with suppress(normalise.PhotoError):
@@ -65,16 +63,16 @@ def _read_again(checked: survey.Checked, files: Files, keep_lossless: bool) -> b
     raise ShowtellError(f"{path} changed while the data was being read. Run again.")
 
 
-def _scheme(checked: survey.Checked) -> str:
+def _scheme(checked: Checked) -> str:
     return checked.photo.path.partition("::")[0].rpartition("://")[0]
 
 
-def _order(checked: survey.Checked) -> tuple[str, int, int, str]:
+def _order(checked: Checked) -> tuple[str, int, int, str]:
     return embedded.order(checked.photo.path)
 
 
 def _write_shards(
-    members: Sequence[survey.Checked],
+    members: Sequence[Checked],
     keep_case: bool,
     with_photos: Path,
     without: Path,
@@ -84,7 +82,7 @@ def _write_shards(
     paths = {_scheme(one): one.photo.path.partition("::")[0] for one in members}
     files = {scheme: files_for(path) for scheme, path in paths.items()}
 
-    def read(one: survey.Checked) -> bytes:
+    def read(one: Checked) -> bytes:
         return _read_again(one, files[_scheme(one)], keep_lossless)
 
     inside = sorted((one for one in members if embedded.position(one.photo.path)), key=_order)
@@ -96,7 +94,7 @@ def _write_shards(
         write_shard(stage, (_to_record(one, keep_case) for one in members))
 
 
-def plan_shards(members: Sequence[survey.Checked], seed: int) -> dict[str, list[survey.Checked]]:
+def plan_shards(members: Sequence[Checked], seed: int) -> dict[str, list[Checked]]:
     """File names and their photos, in a seeded order that no runner can change.
 
     Photos inside containers go to a shard with their neighbours, so that it reads only one stretch.
@@ -104,7 +102,7 @@ def plan_shards(members: Sequence[survey.Checked], seed: int) -> dict[str, list[
     size = sum(one.size for one in members)
     count = min(len(members), math.ceil(max(size / SHARD_BYTES, len(members) / SHARD_PHOTOS)))
 
-    def draw(one: survey.Checked) -> bytes:
+    def draw(one: Checked) -> bytes:
         return hashlib.sha256(f"{seed} {one.photo.id}".encode()).digest()
 
     order = sorted(members, key=lambda one: (_order(one), draw(one)))
@@ -130,7 +128,9 @@ class Executor(JobExecutor):
             verdicts.Verdict(**each | {"path": Path(each["path"])})
             for each in state.get("verdicts", [])
         ]
-        found = self._survey(data, bool(properties["keep_case"]), ids, standing)
+        words = VocabularySettings(keep_case=bool(properties["keep_case"]))
+        in_jobs = partial(self._inspect_in_jobs, str(data.path), ids.by_file)
+        found = survey.check(data, words, files_for(data.path), ids, standing, ids.home, in_jobs)
         summary = _summary(found) | {
             "fingerprint": (state or properties)["fingerprint"],
             "synthetic": state.get("synthetic", False),
@@ -163,23 +163,14 @@ class Executor(JobExecutor):
         for key in _OUTPUTS:
             declare_splits(outputs, key, splits)
 
-    def _survey(
-        self,
-        data: DataSettings,
-        keep_case: bool,
-        ids: PhotoIds,
-        standing: list[verdicts.Verdict],
-    ) -> survey.Survey:
-        listed = reviewed.load(data, files_for(data.path), standing, home=ids.home)
-        data = with_eval_share(data, listed.photos, ids.eval_share)
-        photos = sorted(listed.photos, key=lambda photo: embedded.order(photo.path))
+    def _inspect_in_jobs(
+        self, path: str, by_file: bool, photos: list[Photo]
+    ) -> list[Checked | Skip]:
         cuts = embedded.batches([photo.path for photo in photos], PHOTOS_PER_INSPECTION)
         batches = [photos[cut] for cut in cuts]
-        jobs = [partial(_inspect, batch, str(data.path), ids.by_file) for batch in batches]
+        jobs = [partial(_inspect, batch, path, by_file) for batch in batches]
         results = self.map_jobs("Checking photos", jobs, list(map(len, batches)))
-        placed = survey.place((one for batch in results for one in batch), ids, data, standing)
-        vocabulary = VocabularySettings(keep_case=keep_case)
-        return survey.survey(listed, placed, data, vocabulary, standing)
+        return [one for batch in results for one in batch]
 
 
 def _summary(found: survey.Survey) -> dict[str, Any]:
@@ -214,7 +205,7 @@ def _report_and_check(found: survey.Survey, summary: dict[str, Any], skipped_lis
         raise InputError(f"{error}{where}") from None
 
 
-def _note_in_the_home(photos: list[survey.Checked], home: Path | None) -> None:
+def _note_in_the_home(photos: list[Checked], home: Path | None) -> None:
     """Record each photo's identity, and that people wrote the captions in the data."""
     Pictures(home).record(sorted((one.picture, one.file_hash) for one in photos))
     theirs = ((one.file_hash, caption) for one in photos for caption in one.photo.references)
@@ -222,7 +213,7 @@ def _note_in_the_home(photos: list[survey.Checked], home: Path | None) -> None:
 
 
 def _photo_ids(
-    found: survey.Survey, photos: list[survey.Checked], ids: PhotoIds, data: DataSettings
+    found: survey.Survey, photos: list[Checked], ids: PhotoIds, data: DataSettings
 ) -> dict[str, Any]:
     """What a home must remember, so that later runs put these photos in the same splits."""
     if not ids.by_file:

@@ -17,11 +17,9 @@ from captions.evidence import authorship, verdicts
 from captions.evidence.authorship import Line, digest
 from captions.photos import embedded
 from captions.readers.dataset import Revise
-from captions.readers.document import Document
 from captions.readers.mappings.values import as_list
 from captions.records import DRAFT, MODEL, PERSON, Photo
-from captions.settings import DataSettings
-from captions.storage.files import FileInfo, Files, LocalFiles
+from captions.storage.files import Files
 
 _SLACK = 2  # seconds by which a file system may round a file's time
 _THREADS = 4
@@ -166,12 +164,9 @@ def _earlier_data(home: Path) -> Iterator[Line]:
 
     if any(line.time == authorship.IN_THE_DATA for line in authorship.lines(home)):
         return
-    settings = DataSettings(photo_column="hash", caption_column="captions")
     for shard in home.glob("artifacts/CaptionExampleGen/captions/*/Split-*/*.tfrecord"):
         with suppress(InputError, OSError):  # a damaged or pruned cache
-            info = FileInfo(str(shard), shard.stat().st_size, 0)
-            for table in tfrecord.read(Document(info, LocalFiles(), settings)):
-                for _, row in table.rows:
-                    photo = row["hash"][: authorship.PHOTO_DIGITS]
-                    for caption in as_list(row["captions"]):
-                        yield Line(photo, digest(caption), PERSON, authorship.IN_THE_DATA)
+            for row in tfrecord.rows_of_shard(shard):
+                photo = row["hash"][: authorship.PHOTO_DIGITS]
+                for caption in as_list(row["captions"]):
+                    yield Line(photo, digest(caption), PERSON, authorship.IN_THE_DATA)

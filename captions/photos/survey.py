@@ -1,4 +1,4 @@
-"""Looking at every photo and summing up: the two steps that the Beam job and `check` share."""
+"""Opening every photo of a data set and summing up, for a run and for `showtell check`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -34,6 +34,8 @@ _THREADS = 4
 _BATCH = 256
 _CHANGED = "it is no longer the photo that was reviewed"
 _ONLY_DRAFTS = "it is held out, and a caption that began as a model's draft is never a reference"
+
+InspectMany = Callable[[list[Photo]], Iterable[Checked | Skip]]
 
 
 class Survey:
@@ -279,26 +281,39 @@ def inspect_all(
     files: Files,
     ids: PhotoIds,
     verdicts: Sequence[Verdict] = (),
+    inspect_many: InspectMany | None = None,
 ) -> list[Checked | Skip]:
-    results: list[Checked | Skip] = []
+    """Open and place every photo. Threads open them, unless the pipeline gives `inspect_many`."""
     photos = sorted(dataset.photos, key=lambda photo: embedded.order(photo.path))
+    inspected = inspect_many(photos) if inspect_many else _in_threads(photos, files, ids.by_file)
+    return place(inspected, ids, settings, verdicts)
+
+
+def _in_threads(photos: list[Photo], files: Files, by_file: bool) -> list[Checked | Skip]:
+    results: list[Checked | Skip] = []
     with ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(photos), _BATCH):  # in batches, so that Ctrl-C is prompt
             batch = photos[start : start + _BATCH]
-            results += pool.map(lambda photo: inspect(photo, files, ids.by_file), batch)
-            progress.advance("Checking photos", len(results), len(dataset.photos))
-    return place(results, ids, settings, verdicts)
+            results += pool.map(lambda photo: inspect(photo, files, by_file), batch)
+            progress.advance("Checking photos", len(results), len(photos))
+    return results
 
 
-def survey(
-    dataset: DataSet,
-    results: Iterable[Checked | Skip],
+def check(
     settings: DataSettings,
     vocabulary: VocabularySettings,
+    files: Files,
+    ids: PhotoIds | None = None,
     verdicts: Sequence[Verdict] = (),
+    home: Path | None = None,
+    inspect_many: InspectMany | None = None,
 ) -> Survey:
-    """Sum up what `place` gave, and warn of held-out photos that cannot be scored."""
-    found = Survey(dataset, list(results), settings, vocabulary, verdicts)
+    """Read the data and open every photo. Warns of held-out photos that cannot be scored."""
+    dataset = reviewed.load(settings, files, verdicts, home=home)
+    ids = ids or PhotoIds()
+    settings = with_eval_share(settings, dataset.photos, ids.eval_share)
+    results = inspect_all(dataset, settings, files, ids, verdicts, inspect_many)
+    found = Survey(dataset, results, settings, vocabulary, verdicts)
     if leaks := [" = ".join(d["ids"]) for d in found.duplicates() if d["across_splits"]]:
         progress.warn(
             f"Copies of one photo are in different splits: {examples(leaks)}. "
@@ -318,21 +333,6 @@ def survey(
     if verdicts:
         progress.say(reviewed.describe(found.reviews))
     return found
-
-
-def check(
-    settings: DataSettings,
-    vocabulary: VocabularySettings,
-    files: Files,
-    ids: PhotoIds | None = None,
-    verdicts: Sequence[Verdict] = (),
-    home: Path | None = None,
-) -> Survey:
-    dataset = reviewed.load(settings, files, verdicts, home=home)
-    ids = ids or PhotoIds()
-    settings = with_eval_share(settings, dataset.photos, ids.eval_share)
-    results = inspect_all(dataset, settings, files, ids, verdicts)
-    return survey(dataset, results, settings, vocabulary, verdicts)
 
 
 def _captions(photos: list[Checked]) -> int:

@@ -12,9 +12,6 @@ from captions.errors import ShowtellError
 from captions.evidence import verdicts
 from captions.evidence.promise import eval_needed
 from captions.evidence.spot_checks import checks_needed, clearly_false
-from captions.readers.document import Document
-from captions.settings import DataSettings
-from captions.storage.files import LocalFiles
 from components.artifacts import layout
 from pipeline.config import command
 from pipeline.config.settings import Config
@@ -144,14 +141,13 @@ def line(home: Home, *words: str, settings: Mapping[str, Any] | None = None) -> 
 
 
 def records(artifact: Path, split: str) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Each with its shard. TensorFlow would take longer to import than these take to read."""
+    """Each with its shard."""
     from captions.readers.containers import tfrecord
 
-    files, settings = LocalFiles(), DataSettings(photo_column="hash", caption_column="captions")
-    for shard in sorted(layout.split(artifact, split).glob("*-of-*.tfrecord")):
-        if info := files.stat(str(shard)):
-            for table in tfrecord.read(Document(info, files, settings)):
-                yield from ((shard, row) for _, row in table.rows)
+    for shard in filter(
+        Path.is_file, sorted(layout.split(artifact, split).glob("*-of-*.tfrecord"))
+    ):
+        yield from ((shard, row) for row in tfrecord.rows_of_shard(shard))
 
 
 def counted(count: int, noun: str) -> str:

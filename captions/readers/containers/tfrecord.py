@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from typing import IO, Any
 
 import google_crc32c
@@ -14,6 +15,8 @@ from captions.readers.containers.packed import check_expansion, opened, value_of
 from captions.readers.document import Document
 from captions.readers.mappings.table import Table, table_of
 from captions.readers.mappings.values import Row
+from captions.settings import DataSettings
+from captions.storage.files import LocalFiles
 
 # Each message's fields, in the order of their numbers. An Example is the first half of a Record.
 _MESSAGES = {
@@ -50,6 +53,13 @@ def read(document: Document) -> list[Table]:
     if not rows:
         return []  # a writer that shards by hash leaves some empty
     return [table_of("tfrecord", rows, document)]
+
+
+def rows_of_shard(path: Path) -> list[dict[str, Any]]:
+    """Of a shard that a run wrote. TensorFlow would take longer to import than it takes to read."""
+    settings = DataSettings(photo_column="hash", caption_column="captions")
+    tables = read(Document.at(str(path), LocalFiles(), settings))
+    return [row for table in tables for _, row in table.rows]
 
 
 def _values(feature: Any, key: str, data: bytes, offset: int) -> list[Any]:
