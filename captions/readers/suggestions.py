@@ -3,7 +3,7 @@
 import json
 import posixpath
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from captions.readers.resolver import local_part
@@ -16,7 +16,7 @@ Option = dict[str, Any]
 _PHOTO_FOLDERS = ("images", "Images", "photos", "imgs", "img", "pictures", "media")
 
 
-def as_options(settings: dict[str, Any]) -> str:
+def as_options(settings: Mapping[str, Any]) -> str:
     texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in settings.items()}
     return " ".join(f"--set {shlex.quote(f'{key}={text}')}" for key, text in texts.items())
 

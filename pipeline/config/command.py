@@ -1,12 +1,12 @@
 """From a config back to a command line that gives it."""
 
-import json
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from captions.errors import InputError
+from captions.readers.suggestions import as_options
 from pipeline.config import loading
 from pipeline.config.settings import HIDDEN, Config
 from trainer.registry import SCRATCH
@@ -39,9 +39,15 @@ def shortest(config: Config) -> tuple[str | None, dict[str, Any]]:
 
 def line(*words: object, settings: Mapping[str, Any] | None = None) -> str:
     """`showtell` with these arguments, quoted for a shell."""
-    values = {k: v if isinstance(v, str) else json.dumps(v) for k, v in (settings or {}).items()}
-    assignments = [word for key, value in values.items() for word in ("--set", f"{key}={value}")]
-    return shlex.join(["showtell", *map(str, words), *assignments])
+    command = shlex.join(["showtell", *map(str, words)])
+    return f"{command} {as_options(settings)}" if settings else command
+
+
+def run_line(preset: str | None, data: object, *flags: object, settings: Mapping[str, Any]) -> str:
+    """`showtell run`, with `--config` and `--data` if they have a value."""
+    options = {"--config": preset, "--data": data}
+    words = [word for option, value in options.items() if value for word in (option, value)]
+    return line("run", *words, *flags, settings=settings)
 
 
 def settings_of(config: Config) -> dict[str, Any]:

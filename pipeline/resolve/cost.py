@@ -14,6 +14,7 @@ from pipeline.home.folder import Home
 from trainer.encoders import ENCODERS
 from trainer.hardware import machine
 from trainer.model.family import DataSize, Workload
+from trainer.registry import PRETRAINED
 from trainer.settings import FineTunePhase, SelfCriticalPhase, TrainSettings
 
 # These were fitted on the two cores of docs/performance.md, which have bfloat16.
@@ -60,6 +61,13 @@ def _training_seconds(work: Workload, train: TrainSettings, data: DataSize) -> f
         seconds += epochs * examples * each
         seconds += math.ceil(epochs / phase.validate_every) * validated * work.write_seconds
     return seconds
+
+
+def untuned_seconds(data: DataSize) -> float:
+    """For `caption --pretrained`, on the two cores."""
+    config = Config().filled({"model": {"checker": False}}).for_model(PRETRAINED)
+    work = config.family.workload(config.model, config.encoder, config.decoder)
+    return data.photos * (work.encode_gflop / _EXACT_RATE + work.write_seconds)
 
 
 def stored_bytes(config: Config, data: DataSize) -> float:

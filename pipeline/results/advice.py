@@ -20,7 +20,6 @@ MOST = 2
 _RETRAIN = ("data.", "vocabulary.", "model.", "encoder.", "decoder.", "train.", "ensemble.")
 _CAN_REJECT = (*_RETRAIN, "search.", "gate.")
 _AUDIT_SECONDS = 5  # for a person to judge a caption
-_UNTUNED_SECONDS = 1.5  # for a photo, on two cores
 
 
 class Adviser:
@@ -105,8 +104,7 @@ class Adviser:
                 return _sentence(tip.why, 0, command.line("compare", *runs, *self._home_flag))
             case "untuned":
                 line = command.line("caption", self._data, "--pretrained")
-                seconds = _UNTUNED_SECONDS * self._size.photos
-                return _sentence(tip.why, seconds, line, two_cores=True)
+                return _sentence(tip.why, cost.untuned_seconds(self._size), line, two_cores=True)
         return self._with_the_pretrained_model(tip.why)
 
     def _with_the_pretrained_model(self, why: str) -> str | None:
@@ -114,17 +112,8 @@ class Adviser:
         is_free = self._config.data.path and not (self._preset or self._config.family.has_untuned)
         if not is_free or self._size.captions >= CROSSOVER:
             return None
-        words = (
-            "run",
-            "--config",
-            "pretrained",
-            "--data",
-            self._data,
-            *self._home_flag,
-            *self._flags(),
-        )
         seconds = sum(cost.seconds_on_two_cores(Config().for_model(PRETRAINED), self._size))
-        line = command.line(*words, settings=self._reading)
+        line = command.run_line("pretrained", self._data, *self._flags(), settings=self._reading)
         return _sentence(why, seconds, line, two_cores=True)
 
     def command(self, changes: dict[str, Any]) -> str:
@@ -138,14 +127,13 @@ class Adviser:
             return None
 
     def _line(self, settings: dict[str, Any], must_push: bool = False) -> str:
-        preset = ("--config", self._preset) if self._preset else ()
-        data = ("--data", self._data) if self._config.data.path else ()
-        words = ("run", *preset, *data, *self._home_flag, *(() if must_push else self._flags()))
         settings = pinned(settings, self._preset, self._config, self._home, self._size)
-        return command.line(*words, settings=settings)
+        flags = self._flags(must_push)
+        return command.run_line(self._preset, self._config.data.path, *flags, settings=settings)
 
-    def _flags(self) -> tuple[str, ...]:
-        return () if "Pusher" in self._result["steps"] else ("--no-push",)
+    def _flags(self, must_push: bool = False) -> tuple[object, ...]:
+        pushes = must_push or "Pusher" in self._result["steps"]
+        return self._home_flag if pushes else (*self._home_flag, "--no-push")
 
     def _run_seconds(self, settings: dict[str, Any]) -> float:
         """From what the steps that would run again took in this home."""

@@ -129,15 +129,16 @@ def repeating(run: "Run", home: Home, changes: Mapping[str, Any] | None = None) 
     preset, settings = command.shortest(config)
     size = DataSize.of((run.result or {})["data"]["splits"])
     settings = pinned(settings, preset, config, home, size) | dict(changes or {})
-    words = ["run", *(("--config", preset) if preset else ())]
-    if config.data.path not in (None, str(home.reviews / verdicts.PHOTOS)):
-        words += ["--data", str(config.data.path)]
-    return line(home, *words, settings=settings)
+    data = None if config.data.path == str(home.reviews / verdicts.PHOTOS) else config.data.path
+    return command.run_line(preset, data, *_home_option(home), settings=settings)
 
 
-def line(home: Home, *words: str, settings: Mapping[str, Any] | None = None) -> str:
-    place = () if home.path == Path(DEFAULT).absolute() else ("--home", home.path)
-    return command.line(*words, *place, settings=settings)
+def line(home: Home, *words: str) -> str:
+    return command.line(*words, *_home_option(home))
+
+
+def _home_option(home: Home) -> tuple[object, ...]:
+    return () if home.path == Path(DEFAULT).absolute() else ("--home", home.path)
 
 
 def records(artifact: Path, split: str) -> Iterator[tuple[Path, dict[str, Any]]]:
