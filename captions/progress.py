@@ -15,6 +15,10 @@ def warn(sentence: str) -> None:
     logger.warning("%s", sentence)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def advance(label: str, done: int, total: int) -> None:
     """Move the progress bar with this label. It closes when `done` reaches `total`."""
     logger.debug("%s: %d of %d", label, done, total, extra={"bar": (label, done, total)})

@@ -114,7 +114,7 @@ def write_scenes(
     lines = {json.loads(line)["file_name"]: line for line in listed if line}
     for index in range(start, start + count):
         scene, name = draw_scene(index, seed), f"scene-{index:06d}.jpg"
-        _write_if_changed(metadata.with_name(name), scene.jpeg)
+        atomic.write_if_changed(metadata.with_name(name), scene.jpeg)
         split = {"split": split_of(index)} if with_splits else {}
         row = {"file_name": name, "caption": scene.captions, **split, **scene.labels}
         # A held-out scene lists every wording, so that no person need judge a true caption. One
@@ -122,7 +122,8 @@ def write_scenes(
         if split != {"split": "train"} and lines.get(name) != json.dumps(row):
             row["caption"] = scene.every_caption
         lines[name] = json.dumps(row)
-    _write_if_changed(metadata, "".join(f"{lines[name]}\n" for name in sorted(lines)).encode())
+    text = "".join(f"{lines[name]}\n" for name in sorted(lines))
+    atomic.write_if_changed(metadata, text.encode())
 
 
 def _draw(picture: Image.Image, item: SceneObject, generator: random.Random) -> None:
@@ -137,8 +138,3 @@ def _draw(picture: Image.Image, item: SceneObject, generator: random.Random) -> 
         draw.rectangle((x - half, y - half, x + half, y + half), fill)
     else:
         draw.polygon([(x, y - radius), (x + radius, y + radius), (x - radius, y + radius)], fill)
-
-
-def _write_if_changed(path: Path, data: bytes) -> None:
-    if not path.exists() or path.read_bytes() != data:
-        atomic.write_bytes(path, data)

@@ -237,8 +237,7 @@ class Verdicts:
     def _keep(self, line: Line, photo: bytes | None) -> None:
         if photo is None:
             raise InputError(f"A caption for {line.name} cannot be kept without its photo.")
-        with atomic.staged(self.folder / PHOTOS / line.file_hash) as stage:
-            stage.write_bytes(photo)
+        atomic.write_bytes(self.folder / PHOTOS / line.file_hash, photo)
         _link(line.file_hash, self.folder, self.backup)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from charset_normalizer import from_bytes
 
-from captions.errors import InputError
+from captions.errors import InputError, explaining
 from captions.limits import MAX_ANNOTATION_BYTES, MAX_JSON_DEPTH
 from captions.readers.resolver import Resolver
 from captions.readers.suggestions import Option, as_options
@@ -101,10 +101,8 @@ class Document:
         if self.size > MAX_ANNOTATION_BYTES:
             limit = MAX_ANNOTATION_BYTES // 10**9
             raise InputError(f"{self.path} is larger than the limit of {limit} GB. Divide it.")
-        try:
+        with explaining(f"{self.path} cannot be read"):
             return self.files.read(self.path)
-        except OSError as error:
-            raise InputError(f"{self.path} cannot be read: {error.strerror or error}.") from None
 
     @cached_property
     def text(self) -> str:

@@ -14,7 +14,7 @@ import requests
 import tenacity
 
 from captions import progress
-from captions.errors import InputError, ShowtellError
+from captions.errors import InputError, ShowtellError, explaining
 from captions.readers.splits import SPLIT_LISTS
 from captions.storage import atomic
 from captions.storage.files import base_name
@@ -55,10 +55,8 @@ def download(name: str, folder: str | Path) -> None:
     if name not in DATA_SETS:
         raise InputError(f"There is no data set named {name!r}, only {' and '.join(DATA_SETS)}.")
     folder = Path(folder)
-    try:
+    with explaining(f"The folder {folder} cannot be made"):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"The folder {folder} cannot be made: {error.strerror}.") from None
     try:
         with filelock.FileLock(folder / ".download.lock", timeout=0):
             _complete(DATA_SETS[name], folder)

@@ -45,6 +45,11 @@ def write_bytes(target: Path, data: bytes) -> None:
         stage.write_bytes(data)
 
 
+def write_if_changed(target: Path, data: bytes) -> None:
+    if not target.exists() or target.read_bytes() != data:
+        write_bytes(target, data)
+
+
 def write_json(target: Path, value: Any) -> None:
     write_bytes(target, json.dumps(value, indent=1).encode())
 

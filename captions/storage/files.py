@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple, Protocol
 
-from captions.errors import InputError
+from captions.errors import explaining
 
 HOME_MARKER = "showtell-home.json"  # makes a folder a home, whose files are never data
 
@@ -62,10 +62,8 @@ class LocalFiles:
         real = os.path.realpath(folder)
         if real in ancestors:  # a link to a folder above it
             return
-        try:
+        with explaining(f"The folder {folder} cannot be listed"):
             names = sorted(os.listdir(folder))
-        except OSError as error:
-            raise InputError(f"The folder {folder} cannot be listed: {error.strerror}.") from None
         for name in names:
             path = join(folder, name)
             if info := self.stat(path):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from captions.errors import InputError
+from captions.errors import InputError, explaining
 from captions.storage import safe_json
 from captions.storage.files import HOME_MARKER
 from components.artifacts import layout
@@ -120,10 +120,8 @@ class Home:
 
     def write_marker(self, **changes: Any) -> None:
         if (marker := self.marker | changes) != self.marker:
-            try:
+            with explaining(f"Cannot write to {self.path}"):
                 safe_json.write(self.path / HOME_MARKER, marker)
-            except OSError as error:
-                raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
             self.marker = marker
 
     def _read_marker(self) -> dict[str, Any]:

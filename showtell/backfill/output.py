@@ -16,7 +16,7 @@ from typing import Any
 import filelock
 
 from captions import progress
-from captions.errors import InputError, ShowtellError
+from captions.errors import InputError, ShowtellError, explaining
 from captions.storage import atomic
 from captions.storage.files import stem
 from captions.text.context import Context
@@ -116,11 +116,9 @@ class Output:
 
     def require_room(self) -> None:
         """So that a full disk is noticed before a part is captioned in vain."""
-        try:
-            with tempfile.TemporaryFile(dir=self._own) as file:
-                file.write(os.urandom(_PART_BYTES))
-        except OSError as error:
-            raise ShowtellError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+        failure = f"Cannot write to {self.folder}"
+        with explaining(failure, ShowtellError), tempfile.TemporaryFile(dir=self._own) as file:
+            file.write(os.urandom(_PART_BYTES))
 
     def note_problem(self, job: Path, sentence: str) -> None:
         with suppress(OSError):  # `problem` finds a full disk by itself
@@ -249,5 +247,4 @@ def _rows(part: Path) -> list[Row]:
 
 
 def _write(part: Path, rows: Iterable[Row]) -> None:
-    with atomic.staged(part) as stage:
-        stage.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    atomic.write_bytes(part, "".join(json.dumps(row) + "\n" for row in rows).encode())

@@ -45,7 +45,7 @@ def tell(result: CaptionResult, given: Arguments) -> None:
         )
     for name, sentence in _WRITERS_NOTES.items():
         if count := result.counts.get(name, 0):
-            progress.say(sentence.format("1 photo" if count == 1 else f"{count:,} photos"))
+            progress.say(sentence.format(progress.counted(count, "photo")))
     if reasons:
         progress.say(_next_step(given, reasons))
 

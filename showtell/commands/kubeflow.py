@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from captions import progress
-from captions.errors import InputError
+from captions.errors import InputError, explaining
 from captions.storage import atomic
 from pipeline.home.folder import Home
 from showtell.commands import options, showtell, terminal
@@ -77,10 +77,8 @@ def kubeflow() -> None:
 def compile_(output: Path, **given: Any) -> None:
     """Write a package to upload."""
     package = _Request(given).compile()
-    try:
+    with explaining(f"Cannot write {output}"):
         atomic.write_bytes(output, package.encode())
-    except OSError as error:
-        raise InputError(f"Cannot write {output}: {error.strerror}.") from None
     terminal.answer({"package": str(output)}, f"Wrote {output}.")
 
 

@@ -10,6 +10,7 @@ import click
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
+from captions.progress import counted
 from pipeline.home.folder import Home
 from showtell.commands import options, showtell, terminal
 
@@ -151,7 +152,7 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None) ->
 
 def _export(work: "Judging", file: Path, home: Home) -> None:
     from showtell.review import sheets
-    from showtell.review.next_run import counted, line
+    from showtell.review.next_run import line
 
     if captioner := work.captioner:
         options.carries_on()
@@ -169,7 +170,6 @@ def _export(work: "Judging", file: Path, home: Home) -> None:
 
 def _serve(work: "Judging", listener: "Listener") -> None:
     from showtell.review.app import app_for
-    from showtell.review.next_run import counted
 
     photos, file = work.count(), str(work.verdicts.file)
     with suppress(KeyboardInterrupt):  # the usual way to stop, and no failure

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from captions.evidence import promise
+from captions.progress import counted
 from components.artifacts import layout
 from pipeline.config import command
 from pipeline.home.folder import Home
@@ -38,7 +39,7 @@ def summary(result: dict[str, Any], home: Home) -> Iterator[str]:
     if result["outcome"] in ("rejected", "waiting"):  # so that it can be tried with `--model`
         yield f"The model is in {result['model']}."
     count = len(result["warnings"])
-    warnings = f", with {count} {'warning' if count == 1 else 'warnings'}" if count else ""
+    warnings = f", with {counted(count, 'warning')}" if count else ""
     yield f"Report{warnings}: {result['report']}"
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from captions.errors import InputError
+from captions.errors import InputError, explaining
 from captions.records import PHOTO_SUFFIXES
 from captions.storage import atomic
 from trainer.captioners.store import is_store
@@ -18,7 +18,7 @@ class OutputFile:
     def __init__(self, output: Path, inputs: Sequence[str | Path]) -> None:
         """Refuses before the work. `inputs` are the files and folders that the command reads."""
         self._path = output.resolve()
-        try:
+        with explaining(f"Cannot write {output}"):
             if self._path.exists():
                 _require_replaceable(output, inputs)
             self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,12 +31,9 @@ class OutputFile:
             self.partial.open("a").close()
             if not existed:
                 self.partial.unlink()
-        except OSError as error:
-            raise InputError(f"Cannot write {output}: {error.strerror}.") from None
 
     def finish(self, data: bytes) -> None:
-        with atomic.staged(self._path) as stage:
-            stage.write_bytes(data)
+        atomic.write_bytes(self._path, data)
         self.partial.unlink(missing_ok=True)
 
 

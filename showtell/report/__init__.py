@@ -62,7 +62,5 @@ def _save(path: Path, page: str, home: Home) -> Path:
         return command[0]
 
     data = re.sub(r"(?<=<code>)showtell [^<]*", moved, page).encode(errors="backslashreplace")
-    if not path.exists() or path.read_bytes() != data:
-        with atomic.staged(path) as stage:
-            stage.write_bytes(data)
+    atomic.write_if_changed(path, data)
     return path

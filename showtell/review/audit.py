@@ -70,7 +70,7 @@ class AuditList(Judging):
                 if errors
                 else "One more wrong caption ends the audit."
             )
-            said += f" To {aim}, judge up to {next_run.counted(left, 'more caption')}. {margin}"
+            said += f" To {aim}, judge up to {progress.counted(left, 'more caption')}. {margin}"
         elif earned:
             said += " No more verdicts could raise that."
         elif len(audit.captions) < (needed := promise.photos_needed(precision)):

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from captions.errors import InputError
+from captions.errors import InputError, explaining
 from captions.evidence.verdicts import Applies, Line, Verdicts
 from captions.text.context import Context
 from pipeline.home import migration
@@ -118,8 +118,6 @@ def open_verdicts(home: Home) -> Verdicts:
         home.create()
     migration.upgrade(home)
     verdicts = Verdicts(home.reviews)
-    try:
+    with explaining(f"Cannot write to {home.reviews}"):
         verdicts.create()
-    except OSError as error:
-        raise InputError(f"Cannot write to {home.reviews}: {error.strerror}.") from None
     return verdicts

@@ -12,6 +12,7 @@ from captions.errors import ShowtellError
 from captions.evidence import verdicts
 from captions.evidence.promise import eval_needed
 from captions.evidence.spot_checks import checks_needed, clearly_false
+from captions.progress import counted
 from components.artifacts import layout
 from pipeline.config import command
 from pipeline.config.settings import Config
@@ -149,7 +150,3 @@ def records(artifact: Path, split: str) -> Iterator[tuple[Path, dict[str, Any]]]
         Path.is_file, sorted(layout.split(artifact, split).glob("*-of-*.tfrecord"))
     ):
         yield from ((shard, row) for row in tfrecord.rows_of_shard(shard))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

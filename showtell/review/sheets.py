@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from captions import progress
-from captions.errors import InputError
+from captions.errors import InputError, explaining
 from captions.evidence.verdicts import SHEET_KEY, Verdicts
 from captions.photos import embedded
 from captions.photos.identity import content_hash
@@ -84,10 +84,8 @@ def export(target: Path, work: Judging) -> int:
     data = tables.encoded(ending, rows)
     if ending == ".csv" and not rows:
         data = f"{','.join(OURS)}\r\n".encode("utf-8-sig")
-    try:
+    with explaining(f"Cannot write {target}"):
         atomic.write_bytes(target, data)
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
     atomic.write_bytes(_named(verdicts.folder, _UNTOUCHED, target, data), b"")
     return len(rows)
 

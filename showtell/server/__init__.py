@@ -37,7 +37,7 @@ class Server(ExitStack):
         batcher = Batcher(monitor, people)
         memory = Memory(queue_bytes, batcher.busy)
         monitor.queue_bytes.set_function(lambda: memory.used)
-        monitor.version.set_function(lambda: watcher.current.number if watcher.current else 0)
+        monitor.version.set_function(lambda: watcher.current.version if watcher.current else 0)
         app = Routes(watcher, batcher, memory, monitor, name, guard).app()
         self.callback(monitor.close)
         self.callback(batcher.close)
@@ -47,7 +47,7 @@ class Server(ExitStack):
 
     def load(self, folder: Path) -> int:
         """Returns the version that is served first."""
-        return self._watcher.start(folder).number
+        return self._watcher.start(folder).version
 
     def follow(self) -> None:
         """Serve each new version, until a signal."""

@@ -29,7 +29,8 @@ from showtell.server import access, protocol, web
 from showtell.server.batcher import THUMBNAIL, Batcher, Submission
 from showtell.server.memory import Memory
 from showtell.server.monitoring import Monitor
-from showtell.server.watcher import Loaded, Watcher
+from showtell.server.watcher import Watcher
+from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import OPTIONS, Options, Row
 
 MAX_UPLOAD_BYTES = 50_000_000
@@ -72,10 +73,10 @@ class Routes:
         return JSONResponse({"alive": is_alive}, 200 if is_alive else 503)
 
     async def readyz(self, request: Request) -> Response:
-        loaded = self.watcher.current
-        if loaded is None or self.watcher.is_stopped:
+        model = self.watcher.current
+        if model is None or self.watcher.is_stopped:
             return JSONResponse({"ready": False}, 503)
-        return JSONResponse({"ready": True, "version": loaded.number})
+        return JSONResponse({"ready": True, "version": model.version})
 
     async def metrics(self, request: Request) -> Response:
         return Response(generate_latest(self.monitor.registry), media_type=CONTENT_TYPE_LATEST)
@@ -93,74 +94,74 @@ class Routes:
 
     async def caption(self, request: Request) -> Response:
         """The body is one photo, of any kind that training takes, or a form with one."""
-        async with self._admitted(request) as (loaded, body):
+        async with self._admitted(request) as (model, body):
             sent = await _form(request, body, 1) or [(body, {})]
-            job = _submission(request, loaded, sent, also=THUMBNAIL)
+            job = _submission(request, model, sent, also=THUMBNAIL)
             job.wants_thumbnails = THUMBNAIL in request.query_params
             [row] = await self._run(request, job)
         if "error" in row:
             raise InputError(row["error"])
-        return JSONResponse(row | {"version": loaded.number})
+        return JSONResponse(row | {"version": model.version})
 
     async def captions(self, request: Request) -> Response:
         """Many such photos, in a form or as `predict` takes them. Each fails alone."""
-        async with self._admitted(request) as (loaded, body):
-            columns = loaded.model.card.context
+        async with self._admitted(request) as (model, body):
+            columns = model.card.context
             sent = await _form(request, body, protocol.MAX_PHOTOS)
             sent = sent or (await run_in_threadpool(protocol.parse, body, columns, False))[0]
-            rows = await self._run(request, _submission(request, loaded, sent))
-        return JSONResponse({"captions": rows, "version": loaded.number})
+            rows = await self._run(request, _submission(request, model, sent))
+        return JSONResponse({"captions": rows, "version": model.version})
 
     async def predict(self, request: Request) -> Response:
-        async with self._admitted(request) as (loaded, body):
+        async with self._admitted(request) as (model, body):
             if request.query_params:
                 raise InputError("`predict` takes no query. /caption and /captions take options.")
-            columns = loaded.model.card.context
+            columns = model.card.context
             sent, in_rows = await run_in_threadpool(protocol.parse, body, columns, True)
-            job = _submission(request, loaded, sent)
+            job = _submission(request, model, sent)
             job.photos, job.stops_at_error = list(map(protocol.checked, job.photos)), True
             rows = await self._run(request, job)
-        return JSONResponse(protocol.answer(rows, in_rows, loaded.signature))
+        return JSONResponse(protocol.answer(rows, in_rows, protocol.signature(model.card)))
 
     async def status(self, request: Request) -> Response:
-        return JSONResponse(protocol.status((await self._model(request)).number))
+        return JSONResponse(protocol.status((await self._model(request)).version))
 
     async def metadata(self, request: Request) -> Response:
-        loaded = await self._model(request)
-        return JSONResponse(protocol.metadata(self.name, loaded.number, loaded.signature))
+        model = await self._model(request)
+        return JSONResponse(protocol.metadata(self.name, model.version, model.card))
 
-    async def _model(self, request: Request) -> Loaded:
+    async def _model(self, request: Request) -> LazyCaptioner:
         """The one that is asked for. A request that comes before the first is loaded waits."""
-        while (loaded := self.watcher.current) is None:
+        while (model := self.watcher.current) is None:
             if self.watcher.is_stopped:
                 raise HTTPException(503, "The server stopped before it had a model.")
             await asyncio.sleep(_SECONDS_BETWEEN_WAITS)
         name = request.path_params.get("name", self.name)
         # It stays text, because Python refuses to make a number of thousands of digits.
         version = request.path_params.get("version")
-        if name != self.name or (version and version.lstrip("0") != str(loaded.number).lstrip("0")):
+        if name != self.name or (version and version.lstrip("0") != str(model.version).lstrip("0")):
             wanted = f"Latest({name})" if version is None else f"Specific({name}, {version[:20]})"
             raise HTTPException(404, f"Servable not found for request: {wanted}")
-        return loaded
+        return model
 
     @asynccontextmanager
-    async def _admitted(self, request: Request) -> AsyncIterator[tuple[Loaded, bytes]]:
+    async def _admitted(self, request: Request) -> AsyncIterator[tuple[LazyCaptioner, bytes]]:
         self.batcher.require_short_wait()  # before an upload that would be in vain
         with self.memory.claim() as claim:
-            loaded, grow = await self._model(request), partial(self.memory.grow, claim)
+            model, grow = await self._model(request), partial(self.memory.grow, claim)
             claim.uploading_since = time.monotonic()
             body = await web.body(request, MAX_UPLOAD_BYTES // 10**6, grow)
             claim.uploading_since = None
-            yield loaded, body
-            request.scope["logged"]["version"] = loaded.number
+            yield model, body
+            request.scope["logged"]["version"] = model.version
 
     async def _run(self, request: Request, job: Submission) -> list[Row]:
         request.scope["logged"] = {"photos": len(job.photos)}
         return await asyncio.wrap_future(self.batcher.submit(job))
 
 
-def _described(loaded: Loaded) -> dict[str, Any]:
-    return {"version": loaded.number, "context": loaded.model.card.context}
+def _described(model: LazyCaptioner) -> dict[str, Any]:
+    return {"version": model.version, "context": model.card.context}
 
 
 async def _form(request: Request, body: bytes, most: int) -> Sent:
@@ -196,7 +197,7 @@ async def _form(request: Request, body: bytes, most: int) -> Sent:
     return [(photo, context) for photo in photos]
 
 
-def _submission(request: Request, loaded: Loaded, sent: Sent, also: str = "") -> Submission:
+def _submission(request: Request, model: LazyCaptioner, sent: Sent, also: str = "") -> Submission:
     """The query has the options, and context for each photo that lacks its own."""
     given: dict[str, Any] = {}
     shared: dict[str, str] = {}
@@ -205,7 +206,7 @@ def _submission(request: Request, loaded: Loaded, sent: Sent, also: str = "") ->
         if also and name == also:
             continue
         if name not in OPTIONS and not is_context:
-            known = [*OPTIONS, *(_CONTEXT + each for each in loaded.model.card.context)]
+            known = [*OPTIONS, *(_CONTEXT + each for each in model.card.context)]
             [nearest] = difflib.get_close_matches(name[:40], known, 1, 0)
             raise InputError(f"{name[:40]!r} is not an option; the nearest is {nearest}.")
         if len(values) > 1 and (is_context or OPTIONS[name].kind is not str):
@@ -219,10 +220,10 @@ def _submission(request: Request, loaded: Loaded, sent: Sent, also: str = "") ->
             given[name] = values if (kind := OPTIONS[name].kind) is str else kind(values[0])
         except ValueError:
             given[name] = values[0][:40]  # for Options to refuse
-    options, columns = Options(**given), loaded.model.card.context
-    loaded.model.loaded().require_support(options)
+    options, columns = Options(**given), model.card.context
+    model.loaded().require_support(options)
     photos = [
         Item.of("", given_context(shared | own, columns, _HOW, f"photo {number}"), held=photo)
         for number, (photo, own) in enumerate(sent)
     ]
-    return Submission(loaded.model, options, photos)
+    return Submission(model, options, photos)

@@ -102,10 +102,10 @@ def status(version: int) -> dict[str, Any]:
     return {"model_version_status": [entry]}
 
 
-def metadata(name: str, version: int, described: dict[str, Any]) -> dict[str, Any]:
+def metadata(name: str, version: int, card: ModelCard) -> dict[str, Any]:
     return {
         "model_spec": {"name": name, "signature_name": "", "version": str(version)},
-        "metadata": {"signature_def": {"signature_def": {SIGNATURE: described}}},
+        "metadata": {"signature_def": {"signature_def": {SIGNATURE: signature(card)}}},
     }
 
 

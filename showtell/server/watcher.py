@@ -2,35 +2,25 @@
 
 import gc
 import io
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from captions import progress
 from components.artifacts.serving import Serving, stamp
-from showtell.server import protocol
 from trainer.captioners.kinds import LazyCaptioner, open_captioner
 
 SECONDS_BETWEEN_LOOKS = 1
-
-
-@dataclass(frozen=True)
-class Loaded:
-    number: int
-    model: LazyCaptioner
-    signature: dict[str, Any]
 
 
 class Watcher:
     """A request reads `current` just once."""
 
     def __init__(self) -> None:
-        self.current: Loaded | None = None
+        self.current: LazyCaptioner | None = None
         self.is_stopped = False
 
-    def start(self, folder: Path) -> Loaded:
+    def start(self, folder: Path) -> LazyCaptioner:
         """`folder` holds numbered versions, or is one model."""
         self._serving = Serving(folder)
         newest = self._serving.current()
@@ -53,14 +43,14 @@ class Watcher:
             gc.collect()  # models are full of cycles, and the last but one may have been in use
             self.current = _load(newest.path)
         except Exception as error:  # whatever is wrong with the new one, the old one must go on
-            progress.warn(f"Still serving version {self.current.number}. {error}")
+            progress.warn(f"Still serving version {self.current.version}. {error}")
         else:
-            progress.say(f"Now serving version {self.current.number}.")
+            progress.say(f"Now serving version {self.current.version}.")
             gc.collect()
 
 
-def _load(path: Path) -> Loaded:
+def _load(path: Path) -> LazyCaptioner:
     model, blank = open_captioner(path), io.BytesIO()
     Image.new("RGB", (8, 8)).save(blank, "PNG")
     model.loaded().caption([blank.getvalue()])  # the first call is slow, and shows that it works
-    return Loaded(model.version, model, protocol.signature(model.card))
+    return model

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from captions import progress
-from captions.errors import InputError, ShowtellError
+from captions.errors import InputError, ShowtellError, explaining
 from captions.storage import atomic
 from captions.storage.checksums import sha256_of
 
@@ -60,9 +60,6 @@ def download(file: File, folder: Path) -> Path:
     source = fetch(file)
     if target.is_file() and sha256_of(target) != sha256_of(source):
         raise InputError(f"{target} holds other weights. Delete it, or choose another folder.")
-    try:
-        with atomic.staged(target) as stage:
-            shutil.copyfile(source, stage)
-    except OSError as error:
-        raise ShowtellError(f"Cannot write {target}: {error.strerror}.") from error
+    with explaining(f"Cannot write {target}", ShowtellError), atomic.staged(target) as stage:
+        shutil.copyfile(source, stage)
     return target

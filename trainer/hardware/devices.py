@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import tensorflow as tf
 
 from captions.errors import ShowtellError
+from captions.progress import counted
 from trainer import PYTHON_M
 from trainer.hardware import cuda
 from trainer.hardware.machine import cores, has_fast_bfloat16
@@ -114,9 +115,9 @@ def describe() -> str:
     """For a sentence: "the CPU (2 cores)" or "2 GPUs (Tesla T4)"."""
     gpus = configure()
     if not gpus:
-        return f"the CPU ({_count(cores(), 'core')})"
+        return f"the CPU ({counted(cores(), 'core')})"
     names = Counter(_details(gpu).get("device_name", "unnamed") for gpu in gpus)
-    return f"{_count(len(gpus), 'GPU')} ({', '.join(names)})"
+    return f"{counted(len(gpus), 'GPU')} ({', '.join(names)})"
 
 
 @cache  # a second MirroredStrategy in one process can crash it
@@ -150,10 +151,6 @@ def precision(wanted: str, allow_float16: bool = True) -> str:
 
 def _details(gpu: tf.config.PhysicalDevice) -> dict[str, Any]:
     return tf.config.experimental.get_device_details(gpu)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 if __name__ == "__main__":  # for `_computes`

@@ -53,7 +53,5 @@ def _photo_tower(checker: Weights, copy: Path) -> Weights:
     with safetensors.safe_open(str(checker.path), "np") as file:
         names = [name for name in list(file.keys()) if name.startswith(PHOTO_TOWER)]
         content = safetensors.numpy.save({n: file.get_tensor(n).astype("float16") for n in names})
-    if not copy.exists() or copy.read_bytes() != content:
-        with atomic.staged(copy) as stage:
-            stage.write_bytes(content)
+    atomic.write_if_changed(copy, content)
     return replace(checker, path=str(copy))

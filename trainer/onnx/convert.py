@@ -31,7 +31,7 @@ def write(model: ServedModel, source: Path, folder: Path, int8: bool) -> None:
     onnx.save(converted, folder / runtime.GRAPH)
 
     (folder / card.EXTRAS).mkdir()
-    for name in (*_KEPT, *[card.TOKENIZER] * bool(model.card.context)):
+    for name in (*_KEPT, card.TOKENIZER) if model.card.context else _KEPT:
         shutil.copyfile(source / card.EXTRAS / name, folder / card.EXTRAS / name)
     spellings = functions["spellings"]()["spellings"].numpy()
     texts = [each.decode(errors="surrogateescape") for each in spellings]

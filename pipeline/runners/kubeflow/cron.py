@@ -7,27 +7,20 @@ from croniter import CroniterError, croniter
 
 from captions.errors import InputError
 
-_NAMED = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 _VALUE = r"(\d{1,2}|[a-z]{3})"
 _ITEM = rf"(\*|{_VALUE}(-{_VALUE})?)(/\d{{1,2}})?"
 
 
 class Cron:
     def __init__(self, text: str) -> None:
-        fields = _NAMED.get(text.strip().lower(), text).lower().split()
+        fields = text.lower().split()
         refusal = InputError(
             f"--cron takes five fields (minute, hour, day, month, weekday), such as '0 2 * * *' "
             f"for 02:00 every day, and {text!r} is not that."
         )
-        if len(fields) != 5 or not all(re.fullmatch(f"{_ITEM}(,{_ITEM})*", f) for f in fields):
+        is_named = len(fields) == 1 and fields[0].startswith("@")  # such as @daily
+        is_plain = len(fields) == 5 and all(re.fullmatch(f"{_ITEM}(,{_ITEM})*", f) for f in fields)
+        if not (is_named or is_plain):
             raise refusal
         try:
             expanded = croniter(" ".join(fields)).expanded

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from captions import progress
-from captions.errors import InputError, ShowtellError
+from captions.errors import InputError, ShowtellError, explaining
 from pipeline.config.loading import load
 from pipeline.config.settings import Config, WebhookSettings
 from pipeline.home import lock, repair
@@ -167,11 +167,6 @@ def _check_volumes(config: Config, home: Home) -> None:
     for claim, path in {settings.home_claim: str(home.path), **settings.volumes}.items():
         if not (os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK)):
             raise InputError(f"User {os.getuid()} cannot read the volume {claim} at {path}.")
-    try:
-        with tempfile.TemporaryFile(dir=home.path, buffering=0) as file:
-            file.write(bytes(4096))
-    except OSError as error:
-        raise InputError(
-            f"User {os.getuid()} cannot write to the volume {settings.home_claim} at {home.path}: "
-            f"{error.strerror}."
-        ) from None
+    failure = f"User {os.getuid()} cannot write to the volume {settings.home_claim} at {home.path}"
+    with explaining(failure), tempfile.TemporaryFile(dir=home.path, buffering=0) as file:
+        file.write(bytes(4096))

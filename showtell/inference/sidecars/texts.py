@@ -7,9 +7,10 @@ from pathlib import Path
 
 from captions.readers.containers.texts import SUFFIXES, Mark, digests, marks_in, sidecar_names
 from captions.records import PERSON
+from captions.storage import atomic
 from captions.storage.files import LocalFiles
 from showtell.inference.people import JUDGED_WRONG
-from showtell.inference.sidecars.writer import Writer, existing, outcome, replace
+from showtell.inference.sidecars.writer import Writer, existing, outcome
 from trainer.request import Row
 
 _ANSWERS = ".showtell-answers"
@@ -43,7 +44,7 @@ class Texts(Writer):
             new.save(path.parent)
             self._marks[path.parent].setdefault(path.name, []).append(new)
         if new.digests != before:
-            replace(path, "".join(f"{line}\n" for line in lines).encode())
+            atomic.write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
         return outcome(True, new.digests != before)
 
     def _is_free(self, photo: str) -> bool:

@@ -11,7 +11,6 @@ from captions.errors import InputError
 from captions.photos import embedded
 from captions.readers.document import Document
 from captions.settings import DataSettings
-from captions.storage import atomic
 from captions.storage.files import FileInfo, LocalFiles
 from showtell.inference.items import Item
 from showtell.inference.people import JUDGED_WRONG
@@ -116,8 +115,3 @@ def real(name: str | Path) -> Path:
 def document(path: str | Path) -> Document:
     files = LocalFiles()
     return Document(files.stat(str(path)) or FileInfo(str(path), 0, 0), files, DataSettings())
-
-
-def replace(path: Path, content: bytes) -> None:
-    with atomic.staged(path) as stage:
-        stage.write_bytes(content)

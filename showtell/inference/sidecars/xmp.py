@@ -8,8 +8,9 @@ from captions.readers.containers import metadata
 from captions.readers.containers.metadata import DUPLICATES, Described, Fields
 from captions.readers.containers.texts import sidecar_names
 from captions.records import PERSON
+from captions.storage import atomic
 from showtell.inference.sidecars import exiftool, packets
-from showtell.inference.sidecars.writer import Writer, document, existing, outcome, real, replace
+from showtell.inference.sidecars.writer import Writer, document, existing, outcome, real
 from trainer.request import Row
 
 _NOT_IN_XML = re.compile("[\0-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -88,7 +89,7 @@ def _write(path: Path, photo: str, found: _Photo, caption: str, source: str) -> 
         return False
     packet = packets.of_photo(document(photo)) if is_new else path.read_bytes()
     if (changes := _changes(metadata.in_xmp(packet), found, caption, source)) or is_new:
-        replace(path, packets.changed(packet, changes))
+        atomic.write_bytes(path, packets.changed(packet, changes))
     return bool(changes) or is_new
 
 
