@@ -67,7 +67,7 @@ class Pair:
             singles = [replace(r, captions=[text]) for r in self.photos for text in r.captions]
             read = []
             for model in models:
-                references = likelihood.References.for_model(model, singles, encoded.backbone)
+                references = likelihood.ReferenceIds.for_model(model, singles, encoded.backbone)
                 rows = measure(model, singles, references.ids)
                 read.append((references, [row["log_probs"] for row in rows]))
             gains = likelihood.gains(*read)

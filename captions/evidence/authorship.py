@@ -18,7 +18,7 @@ PHOTO_DIGITS = 16
 IN_THE_DATA = 0  # the time of a caption that a run took for a person's: before any model's
 
 
-class Line(NamedTuple):
+class Attribution(NamedTuple):
     photo: str  # the start of its file's hash
     text: str  # the caption's digest
     author: str
@@ -48,7 +48,7 @@ def record(
     )
 
 
-def lines(home: Path) -> Iterator[Line]:
+def lines(home: Path) -> Iterator[Attribution]:
     return map(_parsed, Ledger(home, FOLDER))
 
 
@@ -57,6 +57,6 @@ def digest(caption: str) -> str:
     return hashlib.sha256(" ".join(words(caption)).encode()).hexdigest()[:12]
 
 
-def _parsed(line: str) -> Line:
+def _parsed(line: str) -> Attribution:
     photo, text, author, when = line.split()
-    return Line(photo, text, author, int(when))
+    return Attribution(photo, text, author, int(when))

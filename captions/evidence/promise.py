@@ -21,7 +21,7 @@ _FIRST_ERRORS, _FIRST_AT_LEAST, _FIRST_AT_MOST = 2, 0.15, 0.5  # the last two ar
 Judged = Sequence[bool | None]  # whether each caption is right; None counts as wrong
 
 
-class Promise(NamedTuple):
+class Threshold(NamedTuple):
     threshold: float  # a caption whose score reaches it is published
     photos: int  # held-out captions that reach it
     wrong: int  # of those
@@ -83,14 +83,14 @@ def in_words(made: Mapping[str, float]) -> str:
     )
 
 
-def certify(scores: Sequence[float], right: Judged, precision: float) -> Promise | None:
+def certify(scores: Sequence[float], right: Judged, precision: float) -> Threshold | None:
     """`scores` order the captions, and must have been chosen without knowing which are right."""
     promise = None
     for chosen in _sets(scores, precision):
         wrong = sum(not right[each] for each in chosen)
         if not is_certified(len(chosen), wrong, precision):
             break
-        promise = Promise(float(scores[chosen[-1]]), len(chosen), wrong)
+        promise = Threshold(float(scores[chosen[-1]]), len(chosen), wrong)
     return promise
 
 

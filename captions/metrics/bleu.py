@@ -10,7 +10,7 @@ Counts = tuple[int, ...]
 """The caption's length, the closest reference's, then per order: matches, then n-grams."""
 
 
-class Caption:
+class Hypothesis:
     def __init__(self, tokens: Tokens) -> None:
         self.length = len(tokens)
         self.occurrences = [_occurrences(tokens, order) for order in ORDERS]
@@ -26,7 +26,7 @@ class References:
             *(_occurrences(tokens, order) for tokens in references for order in ORDERS)
         )
 
-    def count(self, caption: Caption) -> Counts:
+    def count(self, caption: Hypothesis) -> Counts:
         closest = min(self._lengths, key=lambda length: abs(length - caption.length))
         matches = [len(found & self._occurrences) for found in caption.occurrences]
         return (caption.length, closest, *matches, *caption.totals)

@@ -43,7 +43,7 @@ class Scorer:
 
     def score(self, captions: Sequence[str]) -> dict[str, float]:
         tokens = self._tokens(captions)
-        sums = _sum(self._counts(map(bleu.Caption, tokens)))
+        sums = _sum(self._counts(map(bleu.Hypothesis, tokens)))
         return {
             **{f"bleu{order}": bleu.bleu(sums, order) for order in ORDERS},
             "rouge_l": fmean(map(rouge_l, tokens, self._references)),
@@ -80,7 +80,7 @@ class Scorer:
                 for photo in range(len(tokens))
             ]
             return [fmean(scores) for scores in zip(*by_photo, strict=True)]
-        prepared = [bleu.Caption(each) for each in tokens]
+        prepared = [bleu.Hypothesis(each) for each in tokens]
         sums = (_sum(self._counts(prepared[i] for i in order)) for order in orders)
         return [bleu.bleu(each, _BLEU[metric]) for each in sums]
 
@@ -104,7 +104,7 @@ class Scorer:
             raise ValueError(f"{len(captions)} captions for {len(self._references)} photos")
         return [scoring_tokens(text) for text in captions]
 
-    def _counts(self, captions: Iterable[bleu.Caption]) -> list[bleu.Counts]:
+    def _counts(self, captions: Iterable[bleu.Hypothesis]) -> list[bleu.Counts]:
         return list(map(bleu.References.count, self._bleu, captions))
 
     def _resampled(self, captions: Sequence[str], metric: str, seed: int) -> list[float]:
@@ -112,7 +112,7 @@ class Scorer:
         import numpy as np  # plain scoring starts faster without it
 
         if metric in _BLEU:
-            rows = np.array(self._counts(map(bleu.Caption, self._tokens(captions))), float)
+            rows = np.array(self._counts(map(bleu.Hypothesis, self._tokens(captions))), float)
         elif metric == "cider":
             rows = np.array([(score, 1) for score in self.per_photo(captions)])
         else:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from captions.errors import InputError
 from captions.evidence import authorship, verdicts
-from captions.evidence.authorship import Line, digest
+from captions.evidence.authorship import Attribution, digest
 from captions.photos import embedded
 from captions.readers.dataset import Revise
 from captions.readers.mappings.values import as_list
@@ -38,7 +38,7 @@ def known_to(home: Path | None, files: Files) -> Revise | None:
 
 
 def _revised(
-    home: Path, files: Files, reviewed: list[Line], photos: Sequence[Photo]
+    home: Path, files: Files, reviewed: list[Attribution], photos: Sequence[Photo]
 ) -> list[Photo]:
     sizes = Counter(photo.product for photo in photos if photo.product)
     digests = [{text: _digests(text, sizes[p.product]) for text in p.captions} for p in photos]
@@ -68,7 +68,7 @@ def _digests(caption: str, photos: int) -> list[str]:
 
 
 def _times(
-    photos: Sequence[Photo], home: Path, files: Files, reviewed: list[Line]
+    photos: Sequence[Photo], home: Path, files: Files, reviewed: list[Attribution]
 ) -> dict[str, Times]:
     """By product, since its photos may share the caption of one of them, or else by path."""
     hashes, names = _hashes([photo.path for photo in photos], home, files), defaultdict(set)
@@ -142,7 +142,7 @@ def _hashes(paths: list[str], home: Path, files: Files) -> dict[str, str]:
         return dict(zip(paths, pool.map(hashed, paths), strict=True))
 
 
-def _reviewed(home: Path) -> Iterator[Line]:
+def _reviewed(home: Path) -> Iterator[Attribution]:
     """What the verdicts say: each draft, and the words that a person gave."""
     given = verdicts.Verdicts(home / verdicts.FOLDER)
     for file_hash in list(given.latest()):
@@ -153,12 +153,12 @@ def _reviewed(home: Path) -> Iterator[Line]:
                 time = datetime.fromisoformat(line.time).timestamp()
             if line.model_caption:
                 author = DRAFT
-                yield Line(photo, digest(line.model_caption), MODEL, time)
+                yield Attribution(photo, digest(line.model_caption), MODEL, time)
             if line.gives_caption and line.caption:
-                yield Line(photo, digest(line.caption), author, time)
+                yield Attribution(photo, digest(line.caption), author, time)
 
 
-def _earlier_data(home: Path) -> Iterator[Line]:
+def _earlier_data(home: Path) -> Iterator[Attribution]:
     """Earlier releases recorded nothing. Until a run does, their shards show what the data had."""
     from captions.readers.containers import tfrecord
 
@@ -169,4 +169,4 @@ def _earlier_data(home: Path) -> Iterator[Line]:
             for row in tfrecord.rows_of_shard(shard):
                 photo = row["hash"][: authorship.PHOTO_DIGITS]
                 for caption in as_list(row["captions"]):
-                    yield Line(photo, digest(caption), PERSON, authorship.IN_THE_DATA)
+                    yield Attribution(photo, digest(caption), PERSON, authorship.IN_THE_DATA)

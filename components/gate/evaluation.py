@@ -178,8 +178,8 @@ class Evaluation:
 
     def _likelihood(
         self, model: Path, records: list[Record]
-    ) -> tuple[likelihood.References, likelihood.LogProbs]:
-        references = likelihood.References.for_model(model, records, self.encoded.backbone)
+    ) -> tuple[likelihood.ReferenceIds, likelihood.LogProbs]:
+        references = likelihood.ReferenceIds.for_model(model, records, self.encoded.backbone)
         requests = _requests(card.read_card(model), records)
         asked = self._executor, model, requests, self.encoded, self._stored, references.ids
         return references, [row["log_probs"] for row in predictions.predict(*asked)]

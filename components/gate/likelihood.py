@@ -39,12 +39,14 @@ def misleads(ours: card.ModelCard, theirs: card.ModelCard, is_cut: bool) -> str 
     return None
 
 
-class References(NamedTuple):
+class ReferenceIds(NamedTuple):
     ids: Ids
     is_known: list[list[bool]]  # by photo and token
 
     @classmethod
-    def for_model(cls, model: Path, records: Sequence[Record], backbone: Backbone) -> "References":
+    def for_model(
+        cls, model: Path, records: Sequence[Record], backbone: Backbone
+    ) -> "ReferenceIds":
         tokenizer = _tokenizer(model, backbone)
         ids = [
             [[*tokenizer.ids(text), tokenizer.end] for text in record.captions[:_REFERENCES]]
@@ -54,7 +56,9 @@ class References(NamedTuple):
         return cls(ids, [[t not in reserved for each in photo for t in each] for photo in ids])
 
 
-def gains(ours: tuple[References, LogProbs], theirs: tuple[References, LogProbs]) -> list[float]:
+def gains(
+    ours: tuple[ReferenceIds, LogProbs], theirs: tuple[ReferenceIds, LogProbs]
+) -> list[float]:
     """For each photo: the mean gain in the log probability of a reference.
 
     Two vocabularies differ a little, so only tokens that both know count.

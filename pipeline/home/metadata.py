@@ -51,7 +51,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepRun:
     state: str  # ran, cached or failed
     seconds: float
     outputs: dict[str, Path]
@@ -148,7 +148,7 @@ class Metadata:
             raise InputError(f"{self._home.path} has no run {run_id}. See `showtell history`.")
         return _to_run(context)
 
-    def steps(self, run_id: str) -> dict[str, Step]:
+    def steps(self, run_id: str) -> dict[str, StepRun]:
         """The steps that a run launched, in order."""
         with self._store() as store:
             context = store.get_context_by_type_and_name(_TFX_TYPE, run_id)
@@ -157,7 +157,9 @@ class Metadata:
                 self._to_step(store, one) for one in sorted(executions, key=lambda one: one.id)
             )
 
-    def _to_step(self, store: mlmd.MetadataStore, execution: proto.Execution) -> tuple[str, Step]:
+    def _to_step(
+        self, store: mlmd.MetadataStore, execution: proto.Execution
+    ) -> tuple[str, StepRun]:
         # TFX names a node's context "<pipeline>.<node>".
         names = [context.name for context in store.get_contexts_by_execution(execution.id)]
         name = next(n for n in names if n.startswith("showtell.")).removeprefix("showtell.")
@@ -172,7 +174,7 @@ class Metadata:
                 manifests[key] = artifact.custom_properties[MANIFEST].string_value
         elapsed = execution.last_update_time_since_epoch - execution.create_time_since_epoch
         state = _STATES.get(execution.last_known_state, "failed")
-        return name, Step(state, elapsed / 1e3, outputs, manifests)
+        return name, StepRun(state, elapsed / 1e3, outputs, manifests)
 
     def forget(self, folders: set[Path]) -> None:
         """Mark artifacts as deleted, so that the cache stops offering them."""

@@ -26,7 +26,7 @@ from trainer.stored import card, manifest
 from trainer.stored.migration import EVAL_SHARE
 
 if TYPE_CHECKING:
-    from pipeline.home.metadata import Step
+    from pipeline.home.metadata import StepRun
 
 _SECTIONS = ("data", "vocabulary", "model", "encoder", "decoder", "train", "search", "gate")
 # Earlier releases recorded these values where today's records null.
@@ -166,7 +166,7 @@ def _with_keys_of(default: Any, given: Any) -> Any:
     return {key: _with_keys_of(value, given.get(key, value)) for key, value in default.items()}
 
 
-def errors_and_reliability(steps: dict[str, "Step"]) -> tuple[dict[str, Any], dict[str, Any]]:
+def errors_and_reliability(steps: dict[str, "StepRun"]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Of a run. In format 2 both were one file of the Evaluator's, and format 1 had neither."""
     path = steps["Evaluator"].outputs["evaluation"] / layout.ERRORS
     errors = layout.read(path) if path.exists() else {}

@@ -15,7 +15,7 @@ from components.artifacts.serving import best_version
 from pipeline.config.settings import RetentionSettings
 from pipeline.home import files
 from pipeline.home.folder import Home
-from pipeline.home.metadata import Metadata, Run, Step
+from pipeline.home.metadata import Metadata, Run, StepRun
 from trainer.data import features
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}|[0-9a-f-]{36}")  # ours, or Kubeflow's
@@ -89,7 +89,7 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
     return Pruned(paths, freed)
 
 
-def _can_tell(steps: list[Step], output: str, what: str) -> bool:
+def _can_tell(steps: list[StepRun], output: str, what: str) -> bool:
     """Whether the outputs that list `what` is in use are intact."""
     for step in steps:
         folder = step.outputs.get(output)

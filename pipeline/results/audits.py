@@ -10,7 +10,7 @@ from captions.evidence.audit import Audit, HeldOutCaption, Judgements
 from components.artifacts import layout
 from pipeline.config import command
 from pipeline.home.folder import Home
-from pipeline.home.metadata import Metadata, Run, Step
+from pipeline.home.metadata import Metadata, Run, StepRun
 
 WAITING = "waiting"  # the outcome of a run whose model passed every check but for the promise
 
@@ -24,7 +24,7 @@ class Audited:
     run: Run | None = None
 
     @classmethod
-    def of_run(cls, model_id: str, steps: dict[str, Step]) -> "Audited":
+    def of_run(cls, model_id: str, steps: dict[str, StepRun]) -> "Audited":
         folder = steps["Calibrator"].outputs["audit"]
         captions = [HeldOutCaption(**each) for each in layout.read(folder / layout.AUDIT)]
         precision = layout.read(folder / layout.RELIABILITY)["precision"]

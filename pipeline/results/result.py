@@ -7,7 +7,7 @@ from components.artifacts import layout
 from components.gate.against_served import keeps_the_promise
 from pipeline.config.settings import Config
 from pipeline.home.folder import Home
-from pipeline.home.metadata import Metadata, Step
+from pipeline.home.metadata import Metadata, StepRun
 from pipeline.results import audits
 from pipeline.results.advice import Adviser
 from trainer.stored import card
@@ -15,11 +15,11 @@ from trainer.stored import card
 Result = dict[str, Any]
 
 
-def of_failure(run_id: str, cause: str, steps: dict[str, Step]) -> Result:
+def of_failure(run_id: str, cause: str, steps: dict[str, StepRun]) -> Result:
     return without_a_model(run_id, "failed", cause, steps) | {"error": cause}
 
 
-def without_a_model(run_id: str, outcome: str, reason: str, steps: dict[str, Step]) -> Result:
+def without_a_model(run_id: str, outcome: str, reason: str, steps: dict[str, StepRun]) -> Result:
     return {
         "run_id": run_id,
         "outcome": outcome,
@@ -33,7 +33,7 @@ def without_a_model(run_id: str, outcome: str, reason: str, steps: dict[str, Ste
     }
 
 
-def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, Step]) -> Result:
+def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, StepRun]) -> Result:
     made = {name: folder for step in steps.values() for name, folder in step.outputs.items()}
     blessing = layout.read(made["blessing"] / layout.BLESSING)
     confidence = layout.read(made["audit"] / layout.RELIABILITY)
@@ -103,5 +103,5 @@ def _only(values: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: values[key] for key in keys}
 
 
-def _times(steps: dict[str, Step]) -> dict[str, dict[str, Any]]:
+def _times(steps: dict[str, StepRun]) -> dict[str, dict[str, Any]]:
     return {name: {"state": step.state, "seconds": step.seconds} for name, step in steps.items()}

@@ -12,12 +12,12 @@ from pipeline.config import command
 from pipeline.config.loading import flatten
 from pipeline.config.settings import HIDDEN, Config
 from pipeline.home.folder import Home
-from pipeline.home.metadata import TUNED, Step
+from pipeline.home.metadata import TUNED, StepRun
 from pipeline.results import result
 
 
 def conclude(
-    given: Config, chosen: Config, home: Home, run_id: str, steps: dict[str, Step]
+    given: Config, chosen: Config, home: Home, run_id: str, steps: dict[str, StepRun]
 ) -> result.Result:
     """`given` is the user's config, and `chosen` the same for the kind of model that was tuned."""
     found = layout.read(steps["Tuner"].outputs["tuner_results"] / layout.TRIALS)

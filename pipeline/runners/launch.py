@@ -28,7 +28,7 @@ from pipeline import graph
 from pipeline.config.settings import BeamOptions, Config
 from pipeline.home import splits
 from pipeline.home.folder import Home
-from pipeline.home.metadata import MANIFEST, Metadata, Step, connection_config, damage
+from pipeline.home.metadata import MANIFEST, Metadata, StepRun, connection_config, damage
 from pipeline.runners import beam_options
 
 # TFX's modules stay for good. Each collection after a step would spend half a second on them.
@@ -140,7 +140,7 @@ class Launcher:
         """Each step's name and those it waits for, in an order in which they can run."""
         return {name: list(node.upstream_nodes) for name, node in self._nodes.items()}
 
-    def launch(self, name: str) -> Step:
+    def launch(self, name: str) -> StepRun:
         """Run a step or take it from the cache. Doing so again in the same run is harmless."""
         deployment = runner_utils.extract_local_deployment_config(self._compiled)
         operator = partial(_BeamOperator, self._beam if name in _SPREAD else {})

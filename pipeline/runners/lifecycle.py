@@ -11,7 +11,7 @@ from captions.errors import ShowtellError
 from pipeline.config.settings import Config
 from pipeline.home import prune, repair
 from pipeline.home.folder import Home
-from pipeline.home.metadata import Metadata, Step
+from pipeline.home.metadata import Metadata, StepRun
 from pipeline.results import result, tuning
 from pipeline.runners import webhook
 
@@ -68,7 +68,7 @@ def launch_steps(
             home.write_marker(**resolved["to_remember"])
 
 
-def launch_step(launcher: "Launcher", name: str) -> Step:
+def launch_step(launcher: "Launcher", name: str) -> StepRun:
     """Raises only ShowtellError or KeyboardInterrupt. The traceback goes to the log."""
     try:
         with progress.working(name):

@@ -74,7 +74,8 @@ class CaptionJob:
         from showtell.inference.sidecars import texts, xmp
 
         given = self._given
-        kind = texts.Texts if given.asked == "sidecar" else xmp.Embedded if given.embed else xmp.Xmp
+        xmp_writer = xmp.InsidePhoto if given.embed else xmp.Xmp
+        kind = texts.Texts if given.asked == "sidecar" else xmp_writer
         writer = kind(
             self._items,
             given.overwrite,

@@ -13,7 +13,7 @@ from pipeline.home.folder import Home
 from showtell.commands import options, showtell, terminal
 
 if TYPE_CHECKING:
-    from pipeline.runners.kubeflow.server import Server
+    from pipeline.runners.kubeflow.server import KubeflowServer
 
 FIRINGS_SHOWN = 3
 
@@ -51,11 +51,11 @@ class _Request:
         self._own = self._config if self._config.data.path else settings.load("/")
         self._home = Home(given["home"])
 
-    def connect(self) -> "Server":
-        from pipeline.runners.kubeflow.server import Server
+    def connect(self) -> "KubeflowServer":
+        from pipeline.runners.kubeflow.server import KubeflowServer
 
         given = self._given
-        return Server(given["host"], self._config.kubeflow, given["token"], given["cookie"])
+        return KubeflowServer(given["host"], self._config.kubeflow, given["token"], given["cookie"])
 
     def compile(self) -> str:
         with terminal.noise_to():

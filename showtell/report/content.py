@@ -12,7 +12,7 @@ from components.artifacts import layout
 from components.gate.evidence import NAMES
 from pipeline.config.loading import flatten
 from pipeline.home import migration
-from pipeline.home.metadata import Run, Step
+from pipeline.home.metadata import Run, StepRun
 from showtell.report import analysis, charts
 from showtell.report.analysis import Cut, Row, cut
 from trainer.confidence.reasons import EXPLANATIONS
@@ -30,7 +30,7 @@ _COINCIDE = 0.02  # groups of photos whose confidences are this close are one po
 _SHADE, _GLOW = 185, 50
 
 
-def details(run: Run, steps: dict[str, Step]) -> dict[str, Any]:
+def details(run: Run, steps: dict[str, StepRun]) -> dict[str, Any]:
     """Raises FileNotFoundError once the run has been pruned."""
     evaluation = steps["Evaluator"].outputs["evaluation"]
     rows, gallery = (layout.read(evaluation / name) for name in (layout.PHOTOS, layout.GALLERY))

@@ -32,7 +32,7 @@ NO_DRAFT: Row = {"caption": "", "confidence": None, "decision": "review", "reaso
 
 
 @dataclass(eq=False, slots=True)
-class Photo:
+class ListedPhoto:
     """One file or row. Several may have the same `file_hash`."""
 
     key: str
@@ -47,7 +47,7 @@ class Photo:
     last: Line | None = None  # the line that gives its caption, or else its last
     subject: Subject = field(init=False)
     # The rows that it is listed for, itself first. Empty if it is listed under another.
-    stands_for: list["Photo"] = field(default_factory=list, repr=False)
+    stands_for: list["ListedPhoto"] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
         self.subject = Subject.of(self.file_hash, self.item.labels, self.item.context)
@@ -100,8 +100,8 @@ class Drafter:
         people = People(home)  # its own, because the page's threads read the verdicts meanwhile
         self._store = store.of_model(model, people.store_folder)
         self._loop, self.pictures = Loop(model, people, self._store), people.pictures
-        self.photos: dict[str, Photo] = {}  # by key, in the order of captioning
-        self._first_rows: dict[str, Photo] = {}  # by hash
+        self.photos: dict[str, ListedPhoto] = {}  # by key, in the order of captioning
+        self._first_rows: dict[str, ListedPhoto] = {}  # by hash
         self.results: dict[int, tuple[str, Row]] = {}  # by item: its hash, and its row
         self.unreadable: list[str] = []  # a sentence each
         folders = {
@@ -110,7 +110,7 @@ class Drafter:
         self._folder = os.path.join(os.path.commonpath(folders or ["/"]), "")
         self._waiting = [number for number in range(len(items)) if not self._recall(number)]
 
-    def find(self, key: str) -> Photo | None:
+    def find(self, key: str) -> ListedPhoto | None:
         """By a row's key, or a file's hash."""
         return self.photos.get(key) or self._first_rows.get(key)
 
@@ -128,7 +128,7 @@ class Drafter:
             count = f"{len(self.unreadable):,} of the photos"
             progress.warn(f"{count} cannot be read, such as {self.unreadable[0]}")
 
-    def alternatives(self, photo: Photo) -> list[Row]:
+    def alternatives(self, photo: ListedPhoto) -> list[Row]:
         """Made only for the photos that someone looks at, since they need a wider search."""
         if photo.alternatives is None:
             data = read(photo.item.photo, photo.file_hash, self.pictures)
@@ -172,7 +172,7 @@ class Drafter:
         name = printable(os.path.abspath(item.photo).removeprefix(self._folder))
         # The key outlasts a restart, so that an open page cannot judge another row.
         key = f"{file_hash}-{content_hash(ascii((name, item.id, item.labels)).encode())[:12]}"
-        photo = Photo(key, item, name, file_hash, row, [] if row is NO_DRAFT else None)
+        photo = ListedPhoto(key, item, name, file_hash, row, [] if row is NO_DRAFT else None)
         self._first_rows.setdefault(file_hash, self.photos.setdefault(key, photo))
         self.results[number] = file_hash, row
 

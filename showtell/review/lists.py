@@ -13,7 +13,7 @@ from typing import Literal, get_args
 from captions.evidence.promise import eval_needed
 from captions.evidence.verdicts import Line, Verdicts, words
 from captions.metrics.facts import states
-from showtell.review.captioner import Drafter, Photo
+from showtell.review.captioner import Drafter, ListedPhoto
 from showtell.review.judging import View
 from trainer.confidence.reasons import NEEDS_SPOT_CHECKS, REASONS
 
@@ -43,15 +43,15 @@ class Lists:
         self._captioner, self._verdicts, self._to_draw = captioner, verdicts, checks_to_draw
         self._held_before = sum(verdict.held_out for verdict in verdicts.standing().values())
         self._changes = verdicts.follow()
-        self._sharing: dict[str, list[Photo]] = {}  # by the file's hash
-        self._judged: set[Photo] = set()  # before this review began
-        self._queue: list[Photo] = []
-        self._members: dict[View, dict[Photo, None]] = {name: {} for name in get_args(View)}
-        self.spot_checks: set[Photo] = set()
-        self.publishable: set[Photo] = set()  # of those that wait
+        self._sharing: dict[str, list[ListedPhoto]] = {}  # by the file's hash
+        self._judged: set[ListedPhoto] = set()  # before this review began
+        self._queue: list[ListedPhoto] = []
+        self._members: dict[View, dict[ListedPhoto, None]] = {name: {} for name in get_args(View)}
+        self.spot_checks: set[ListedPhoto] = set()
+        self.publishable: set[ListedPhoto] = set()  # of those that wait
         self.reasons: list[str] = []
 
-    def of(self, view: View) -> list[Photo]:
+    def of(self, view: View) -> list[ListedPhoto]:
         """In the queue's order, or else with the latest verdict first."""
         members = self._members[view]
         return list(members if view in ("waiting", "all") else reversed(members))
@@ -87,8 +87,8 @@ class Lists:
 
     def _arrange(self) -> None:
         """Put every row in the order of review, and draw the spot checks."""
-        blank, doubtful, sure, done = (list[Photo]() for _ in range(4))
-        same_draft: dict[Hashable, list[Photo]] = defaultdict(list)
+        blank, doubtful, sure, done = (list[ListedPhoto]() for _ in range(4))
+        same_draft: dict[Hashable, list[ListedPhoto]] = defaultdict(list)
         for file_hash, rows in self._sharing.items():
             for row in rows:
                 kind = file_hash, row in self._judged, *row.item.context.values()
@@ -123,7 +123,7 @@ class Lists:
             taken += between
         self._queue = [row for photo in mixed + queue[taken:] + done for row in following[photo]]
 
-    def _place(self, rows: Sequence[Photo]) -> bool:
+    def _place(self, rows: Sequence[ListedPhoto]) -> bool:
         """Put the rows of one photo in their lists. Returns whether the queue must be rebuilt."""
         members, lines = self._members, self._verdicts.lines(rows[0].file_hash)
         # A caption that states a value, such as a brand, does not reach rows with another value.
@@ -133,7 +133,7 @@ class Lists:
             for name in rows[0].subject.row
             if line.gives_caption and states(line.caption or "", (line.context or {}).get(name, ""))
         }
-        first: dict[Hashable, Photo] = {}
+        first: dict[Hashable, ListedPhoto] = {}
         is_stale = False
         for photo in rows:
             own = [line for line in reversed(lines) if photo.applies(line)]
@@ -155,7 +155,9 @@ class Lists:
         return is_stale
 
 
-def _view_of(photo: Photo, line: Line | None) -> Literal["skipped", "reviewed", "wrong"] | None:
+def _view_of(
+    photo: ListedPhoto, line: Line | None
+) -> Literal["skipped", "reviewed", "wrong"] | None:
     """None if it waits: what was judged may be another model's caption."""
     if not line or line.verdict == "right":
         return None

@@ -15,7 +15,7 @@ from captions.text.context import Context
 from pipeline.home.folder import Home
 from showtell.inference import people, tables
 from showtell.inference.items import Item
-from showtell.review.captioner import NO_DRAFT, Drafter, Photo, printable, read
+from showtell.review.captioner import NO_DRAFT, Drafter, ListedPhoto, printable, read
 from showtell.review.judging import Judging, Posted, Sent, Wanted
 from showtell.review.lists import FEW_SPOT_CHECKS, Lists, held_out
 from showtell.review.next_run import Outlook
@@ -42,7 +42,7 @@ class Worklist(Judging):
     ) -> None:
         super().__init__(home)
         self._people, self._card = people.People(home.path), model.card if model.folder else None
-        self._recorded: set[Photo] = set()
+        self._recorded: set[ListedPhoto] = set()
         holds_out = not home.has_captioned_data() and (not self._card or home.holds_out())
         self.outlook = Outlook(home, self.verdicts, self._card, holds_out, options)
         is_held_out = held_out(self.verdicts, len(items), holds_out)
@@ -55,12 +55,12 @@ class Worklist(Judging):
     def count(self) -> int:
         return len(self.captioner.items)
 
-    def find(self, key: str) -> Photo:
+    def find(self, key: str) -> ListedPhoto:
         if photo := self.captioner.find(key):
             return photo
         raise InputError("That photo is not among those under review, or is not captioned yet.")
 
-    def decided(self, photo: Photo, row: Row) -> Row:
+    def decided(self, photo: ListedPhoto, row: Row) -> Row:
         """A draft with the decision that `showtell caption` would now give it."""
         if row["decision"] != "publish":
             return row
@@ -168,10 +168,10 @@ class Worklist(Judging):
         )
         return tables.encoded(ending, list(map(tables.result_cells, rows)), items)
 
-    def _matching(self, wanted: Wanted) -> list[Photo]:
+    def _matching(self, wanted: Wanted) -> list[ListedPhoto]:
         """Of rows that are listed as one, the first that matches."""
         self.lists.update()
-        tests: list[Callable[[Photo], object]] = []
+        tests: list[Callable[[ListedPhoto], object]] = []
         kind, _, value = wanted.only.partition("=")
         if kind == "verdict":
             tests.append(lambda photo: photo.last and self._verdict_on(photo) == value)
@@ -186,12 +186,12 @@ class Worklist(Judging):
         rows = [row for photo in listed for row in photo.stands_for]
         for test in tests:
             rows = list(filter(test, rows))
-        found, repeats = set(rows), set[Photo]()
+        found, repeats = set(rows), set[ListedPhoto]()
         for photo in listed if self.lists.repeats() else ():
             repeats.update([row for row in photo.stands_for if row in found][1:])
         return [row for row in rows if row not in repeats]
 
-    def _verdict_on(self, photo: Photo) -> str | None:
+    def _verdict_on(self, photo: ListedPhoto) -> str | None:
         """A person's words stay an edit, even if they were accepted later."""
         if verdict := self.verdicts.of(photo.file_hash, photo.applies):
             return "edit" if verdict.corrected else "accept"
@@ -204,7 +204,7 @@ class Worklist(Judging):
             if not (photo and self._stands(line, photo)):
                 yield each, line, photo.applies if photo else None
 
-    def _stands(self, line: Line, photo: Photo) -> bool:
+    def _stands(self, line: Line, photo: ListedPhoto) -> bool:
         """Saving such a line again would turn a correction into an accepted caption."""
         last, caption = photo.last, line.caption or ""
         is_same = line.gives_caption and last and last.gives_caption and last.caption == caption
@@ -236,7 +236,7 @@ class Worklist(Judging):
             changes["verdict"] = "edit"
         return line.model_copy(update=changes)
 
-    def _about(self, photo: Photo, draft: Row, is_spot_check: bool) -> dict[str, Any]:
+    def _about(self, photo: ListedPhoto, draft: Row, is_spot_check: bool) -> dict[str, Any]:
         """The fields of a line that do not depend on the verdict."""
         name = os.path.basename(photo.name)
         known = {"file_hash": photo.file_hash, "name": name, "context": photo.context or None}
@@ -249,13 +249,13 @@ class Worklist(Judging):
             "spot_check": photo.row["caption"] if is_spot_check else None,
         }
 
-    def _record_drafts(self, photos: Iterable[Photo]) -> None:
+    def _record_drafts(self, photos: Iterable[ListedPhoto]) -> None:
         """Before they are shown, so that no later run takes them for a person's captions."""
         for photo in set(photos) - self._recorded:
             self._people.record(photo.file_hash, photo.row, photo.item.labels)
             self._recorded.add(photo)
 
-    def _description(self, photo: Photo) -> dict[str, Any]:
+    def _description(self, photo: ListedPhoto) -> dict[str, Any]:
         """What the page knows of a photo. Every field of its draft and alternatives is in it."""
         self._record_drafts([photo])
         verdict = self.verdicts.of(photo.file_hash, photo.applies)
@@ -280,7 +280,7 @@ class Worklist(Judging):
         }
 
 
-def _require_seen(photo: Photo, posted: Posted) -> None:
+def _require_seen(photo: ListedPhoto, posted: Posted) -> None:
     last = photo.last
     if not last or last.id == posted.seen or photo.view not in ("reviewed", "wrong"):
         return
@@ -289,7 +289,7 @@ def _require_seen(photo: Photo, posted: Posted) -> None:
         raise Conflict(f"{photo.name} was {fate} elsewhere.")
 
 
-def _has_word(term: str) -> Callable[[Photo], object]:
+def _has_word(term: str) -> Callable[[ListedPhoto], object]:
     """A term must start a word, so that "men" does not find "women". A number may be anywhere."""
     literal = re.escape(term)  # first, since `re` scans quickly for a pattern's literal start
     is_word = re.match(_WORD_LETTER, term)
@@ -297,7 +297,7 @@ def _has_word(term: str) -> Callable[[Photo], object]:
     return lambda photo: search(photo.text) or search(photo.judged_text)
 
 
-def _caption(photo: Photo) -> str:
+def _caption(photo: ListedPhoto) -> str:
     line = photo.last
     return (line.caption or "") if line and line.gives_caption else photo.row["caption"]
 

@@ -10,7 +10,7 @@ _OVERHEAD_BYTES = 50_000  # of a request and its connection
 
 
 @dataclass(eq=False)
-class Claim:
+class Reservation:
     uploading_since: float | None = None
     size: int = 0
 
@@ -20,12 +20,12 @@ class Memory:
 
     def __init__(self, most_bytes: int, busy: Callable[[], Exception]) -> None:
         self._most_bytes, self._busy = most_bytes, busy
-        self._claims: dict[Claim, None] = {}  # oldest first
+        self._claims: dict[Reservation, None] = {}  # oldest first
         self.used = 0
 
     @contextmanager
-    def claim(self) -> Iterator[Claim]:
-        claim = Claim()
+    def claim(self) -> Iterator[Reservation]:
+        claim = Reservation()
         self._claims[claim] = None
         try:
             self.grow(claim, 0, _OVERHEAD_BYTES)
@@ -33,7 +33,7 @@ class Memory:
         finally:
             self._release(claim)
 
-    def grow(self, claim: Claim, expected: int, arrived: int) -> None:
+    def grow(self, claim: Reservation, expected: int, arrived: int) -> None:
         """Take room for bytes that `arrived`, if there is also room for those still `expected`."""
         if claim not in self._claims:  # it gave way
             raise self._busy()
@@ -51,6 +51,6 @@ class Memory:
         claim.size += arrived
         self.used += arrived
 
-    def _release(self, claim: Claim) -> None:
+    def _release(self, claim: Reservation) -> None:
         self._claims.pop(claim, None)
         self.used, claim.size = self.used - claim.size, 0

@@ -31,7 +31,7 @@ POLLS_THAT_MAY_FAIL = 30  # in a row, so that waiting outlasts a restart of the 
 _FINAL_STATES = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 
 
-class Server:
+class KubeflowServer:
     def __init__(
         self, host: str, settings: KubeflowSettings, token: str | None, cookie: str | None
     ) -> None:

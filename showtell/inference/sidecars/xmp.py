@@ -69,7 +69,7 @@ class Xmp(Writer):
         return list(dict.fromkeys([first, *ours]))
 
 
-class Embedded(Xmp):
+class InsidePhoto(Xmp):
     WROTE = "Wrote into {:,} of the photos."
 
     def _targets(self, photo: str, found: _Photo) -> list[Path]:

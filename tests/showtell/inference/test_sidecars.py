@@ -17,7 +17,7 @@ from captions.synthetic import draw_scene
 from showtell.inference.items import read_items
 from showtell.inference.people import JUDGED_WRONG
 from showtell.inference.sidecars.texts import Texts
-from showtell.inference.sidecars.xmp import Embedded, Xmp
+from showtell.inference.sidecars.xmp import InsidePhoto, Xmp
 from tests import needs
 from tests.captions.readers.test_exports import tagged, xmp
 from tests.captions.samples import read, write
@@ -83,9 +83,9 @@ def read_back(source=PERSON):
     return [c for each in photos for c in each.captions if each.sources.get(c, PERSON) == source]
 
 
-@pytest.mark.parametrize("kind", [Texts, Xmp, Embedded])
+@pytest.mark.parametrize("kind", [Texts, Xmp, InsidePhoto])
 def test_a_caption_is_kept_up_to_date_and_is_never_read_as_a_persons(kind):
-    if kind is Embedded:
+    if kind is InsidePhoto:
         needs.exiftool()
     assert caption(kind, **UNSURE) == "held" and list(files()) == ["a.jpg"]
     assert caption(kind, every=True, **UNSURE) == "written" and not read_back()
@@ -191,7 +191,7 @@ def test_readers_and_writers_agree_on_what_a_person_wrote(place, text):
     assert read_back() == ([text] if is_persons else [])
 
 
-@pytest.mark.parametrize(("kind", "name"), [(Xmp, "a.jpg.xmp"), (Embedded, "a.jpg")])
+@pytest.mark.parametrize(("kind", "name"), [(Xmp, "a.jpg.xmp"), (InsidePhoto, "a.jpg")])
 @pytest.mark.parametrize("text", ["my own words", ""])
 def test_a_description_that_a_person_edited_or_emptied_stays_so(kind, name, text):
     edit("-ImageDescription=hdr", "a.jpg")
@@ -221,7 +221,9 @@ def test_a_copy_that_a_photo_tool_exported_is_ours_and_changes_only_with_embed()
     before = Path("a.jpg").read_bytes()
     assert not read_back() and caption(Xmp, **WRONG) == "outdated inside, held"
     assert Path("a.jpg").read_bytes() == before
-    assert caption(Embedded, **WRONG) == "withdrawn" and b"a dog" not in Path("a.jpg").read_bytes()
+    assert (
+        caption(InsidePhoto, **WRONG) == "withdrawn" and b"a dog" not in Path("a.jpg").read_bytes()
+    )
 
 
 @pytest.mark.parametrize("text", ["<torn", "<other/>"])
@@ -241,7 +243,7 @@ def test_embedding_changes_only_the_description(ending):
     edit(*old, "-XMP:Rating=4", "-Artist=Ann", "-GPSLatitude=51.5", f"./{name}")
     os.chmod(name, 0o640)
     before, pixels = tags(f"./{name}"), Image.open(io.BytesIO(Path(name).read_bytes())).tobytes()
-    assert caption(Embedded, WORDS, name, overwrite=True) == "written"
+    assert caption(InsidePhoto, WORDS, name, overwrite=True) == "written"
     after = tags(f"./{name}")
     moved = ("Offset", "Digest", "MediaData")
     changed = {n for n in before if before[n] != after[n] and not any(m in n for m in moved)}
@@ -249,13 +251,13 @@ def test_embedding_changes_only_the_description(ending):
     assert {after[n] for n in (*changed, "XMP-iptcCore:AltTextAccessibility")} == {WORDS}
     assert after.get("Photoshop:IPTCDigest") == after.get("File:CurrentIPTCDigest")
     assert Image.open(name).tobytes() == pixels and os.stat(name).st_mode & 0o777 == 0o640
-    assert caption(Embedded, WORDS, name) == "unchanged" and set(files()) == {"a.jpg", name}
+    assert caption(InsidePhoto, WORDS, name) == "unchanged" and set(files()) == {"a.jpg", name}
 
 
 def test_embedding_updates_a_sidecar_and_drops_an_iptc_caption_that_cannot_hold_the_words():
     edit("-Caption-Abstract=hdr", "-Keywords=café", "a.jpg")
     Path("a.jpg.xmp").write_text(FOREIGN.format(""))
-    assert caption(Embedded, WORDS) == "written" and caption(Embedded, WORDS) == "unchanged"
+    assert caption(InsidePhoto, WORDS) == "written" and caption(InsidePhoto, WORDS) == "unchanged"
     found = tags("a.jpg")
     assert "IPTC:Caption-Abstract" not in found and found["IPTC:Keywords"] == "café"
     assert found["XMP-dc:Description"] == tags("a.jpg.xmp")["XMP-dc:Description"] == WORDS
@@ -266,11 +268,11 @@ def test_a_photo_that_cannot_hold_a_caption_is_left_as_it_was(name):
     needs.exiftool()
     Image.open("a.jpg").save(name)
     before = files()
-    assert "Leave out --embed" in caption(Embedded, photo=name) and files() == before
+    assert "Leave out --embed" in caption(InsidePhoto, photo=name) and files() == before
 
 
 def test_only_embedding_needs_exiftool(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(InputError, match="--embed needs ExifTool"):
-        Embedded(read_items(["a.jpg"]), False, False, bool)
+        InsidePhoto(read_items(["a.jpg"]), False, False, bool)
     assert caption(Xmp) == "written"
