@@ -1,6 +1,6 @@
 """Applies a home's verdicts to a model's captions, and withholds a promise that was withdrawn."""
 
-import threading
+from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,15 +41,22 @@ class Subject(NamedTuple):
 class People:
     """Each call sees the verdicts as they are then. Without a home, captions pass unchanged."""
 
-    def __init__(self, home: str | Path | None = None, use_verdicts: bool = True) -> None:
-        """Without `use_verdicts` the answer is the model's own, but its promise is checked."""
+    def __init__(
+        self,
+        home: str | Path | None = None,
+        use_verdicts: bool = True,
+        judged: Container[str] | None = None,
+    ) -> None:
+        """Without `use_verdicts` the answer is the model's own, but its promise is checked.
+
+        Given the hashes of the photos that are `judged`, `identify` does not read the verdicts.
+        """
         place = None if home is None else Home(home)
         verdicts = Verdicts(place.reviews) if place else None
         self._home = place.path if place else None
         self.store_folder = place.predictions if place and place.exists else None
         """Where the home remembers its models' captions."""
-        self.pictures, self._judged = Pictures(self._home), verdicts
-        self._identifying = threading.Lock()
+        self.pictures, self._all_verdicts, self._judged = Pictures(self._home), verdicts, judged
         self._verdicts = verdicts if use_verdicts else None
         self._promises = None if home is None else Promises(home, verdicts)
 
@@ -62,9 +69,9 @@ class People:
         """The hash by which the home's verdicts know this file."""
         if not self.has_home:
             return content_hash(photo)
-        with self._identifying:  # review asks from two threads
-            judged = self._judged.latest() if self._judged else ()
-        return self.pictures.identify(photo, judged)
+        if self._judged is None and self._all_verdicts:
+            return self.pictures.identify(photo, self._all_verdicts.latest())
+        return self.pictures.identify(photo, self._judged or ())
 
     def has_judged(self, file_hash: str) -> bool:
         """Whether this home has ever had a verdict on the photo, and its verdicts are used."""

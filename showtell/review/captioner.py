@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Literal
 
 from captions import progress
@@ -93,11 +92,10 @@ class Drafter:
         self,
         items: Sequence[Item],
         model: LazyCaptioner,
-        home: Path,
+        people: People,
         is_held_out: Callable[[str], bool],
     ) -> None:
         self.items, self.model_id, self._is_held_out = items, model.card.model_id, is_held_out
-        people = People(home)  # its own, because the page's threads read the verdicts meanwhile
         self._store = store.of_model(model, people.store_folder)
         self._loop, self.pictures = Loop(model, people, self._store), people.pictures
         self.photos: dict[str, ListedPhoto] = {}  # by key, in the order of captioning

@@ -41,12 +41,14 @@ class Worklist(Judging):
         self, items: Sequence[Item], model: LazyCaptioner, home: Home, options: Sequence[str] = ()
     ) -> None:
         super().__init__(home)
-        self._people, self._card = people.People(home.path), model.card if model.folder else None
+        # Captioning must not read the verdicts: each new one would make it parse them all again.
+        self._people = people.People(home.path, judged=frozenset(self.verdicts.latest()))
+        self._card = model.card if model.folder else None
         self._recorded: set[ListedPhoto] = set()
         holds_out = not home.has_captioned_data() and (not self._card or home.holds_out())
         self.outlook = Outlook(home, self.verdicts, self._card, holds_out, options)
         is_held_out = held_out(self.verdicts, len(items), holds_out)
-        self.captioner = Drafter(items, model, home.path, is_held_out)
+        self.captioner = Drafter(items, model, self._people, is_held_out)
         checks = self.outlook.spot_checks()
         to_draw = 0 if checks["withdrawn"] else max(checks["needed"], FEW_SPOT_CHECKS)
         self.lists, self._columns = Lists(self.captioner, self.verdicts, to_draw), _columns(items)

@@ -7,6 +7,7 @@ import pytest
 
 from captions.errors import InputError
 from captions.evidence import authorship, verdicts
+from captions.storage.journal import Journal
 from showtell.review import accidents, sheets
 from tests.runs import showtell
 from tests.showtell.review.reviewer import drafted, read_sheet, stands, write_sheet
@@ -174,3 +175,10 @@ def test_a_correction_reaches_every_row_but_those_that_it_contradicts(tmp_path, 
     assert sheets.export(Path("q.csv"), worklist) == 0
     Path("done.csv").write_bytes(worklist.finished(".csv"))
     assert [row["caption"] for row in read_sheet("done.csv")] == [f"a {b} boot" for b in brands]
+
+
+def test_the_drafter_does_not_read_the_verdicts_again_after_each_new_one(worklist, monkeypatch):
+    photo = next(iter(worklist.captioner.photos.values()))
+    worklist.verdicts.add(verdicts.Line(file_hash=photo.file_hash, name="0.jpg", verdict="skip"))
+    monkeypatch.setattr(Journal, "read", lambda *_: pytest.fail("The verdicts were read again."))
+    assert worklist.captioner.alternatives(photo)[0]["caption"] == f"perhaps {DRAFTS[0]}"
