@@ -1,6 +1,7 @@
 """Delete what no kept run or version uses. The caller holds the home's lock."""
 
 import re
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from pipeline.home.metadata import Metadata, Run, StepRun
 from trainer.data import features
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}|[0-9a-f-]{36}")  # ours, or Kubeflow's
+_DAYS_TO_REMEMBER = 30  # captions that `caption` or `review` used, whatever their model
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
         stores = [path for path in made("features") if _last_written(path) < since]
     if _can_tell(steps, "model_run", "checkpoints"):
         checkpoints = list(_old_checkpoints(home, outputs["model_run"], since))
+    other_captions = [path for path in made("predictions") if path.name.split(".")[0] not in models]
     doomed = {
         *artifacts,
         *files.leftovers(home.path),
@@ -72,7 +75,7 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
         *checkpoints,
         *_old_links(home, checkpoints, reported),
         *(path for path in stores if path.name not in wanted),
-        *(path for path in made("predictions") if path.name.split(".")[0] not in models),
+        *(path for path in other_captions if not _is_in_use(path)),
         *(path for path in logged if path.name not in reported),
     }
     paths = sorted(path for path in doomed if doomed.isdisjoint(path.parents))
@@ -97,6 +100,12 @@ def _can_tell(steps: list[StepRun], output: str, what: str) -> bool:
             progress.warn(f"{damage}, so no {what} are deleted.")
             return False
     return True
+
+
+def _is_in_use(captions: Path) -> bool:
+    """Only the stores of commands, not those of the gate, have a second id in their names."""
+    days = (time.time() - captions.stat().st_mtime) / (24 * 3600)
+    return captions.match("*.*.captions") and days < _DAYS_TO_REMEMBER
 
 
 def _newest_distinct(finished: list[Run], count: int) -> list[Run]:

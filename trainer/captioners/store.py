@@ -6,6 +6,7 @@ Results are appended as they come, so work that was stopped carries on where it 
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from captions import progress
@@ -35,11 +36,11 @@ class Store:
     """
 
     def __init__(self, path: Path | None = None, model_id: str = "") -> None:
-        self._path = path
+        self._path, self._title = path, _TITLE + model_id
         self._texts: dict[str, str] = {}  # parsed on demand, since a command may need just one
         try:
             if path:
-                for line in lines.open_cache(path, _TITLE + model_id):
+                for line in lines.open_cache(path, self._title):
                     digest, text = line.split(" ", 1)
                     self._texts[digest] = text
         except OSError as error:
@@ -59,6 +60,9 @@ class Store:
         self._texts.update(texts)
         try:
             if self._path and texts:
+                if not self._path.exists():  # such as after a prune
+                    lines.open_cache(self._path, self._title)
+                    texts = self._texts
                 lines.append(self._path, map(" ".join, texts.items()))
         except OSError as error:
             self._stop_writing(error)
@@ -74,8 +78,13 @@ def of_model(model: LazyCaptioner, folder: Path | None, spare: Path | None = Non
     The file's name starts with the id by which `showtell prune` knows the model.
     """
     card, path = model.card, spare
-    if folder and (not spare or os.access(folder if folder.exists() else folder.parent, os.W_OK)):
-        path = folder / f"{card.uncalibrated_id}.{card.model_id[:16]}{SUFFIX}"
+    if folder:
+        in_home = folder / f"{card.uncalibrated_id}.{card.model_id[:16]}{SUFFIX}"
+        nearest = next(each for each in (in_home, *in_home.parents) if os.path.exists(each))
+        if not spare or os.access(nearest, os.W_OK):
+            path = in_home
+            with suppress(OSError):  # it is new, or the home is read-only
+                os.utime(path)  # `showtell prune` keeps a store that is in use
     if model.folder and path and path.exists():
         manifest.require_intact(model.folder)  # loading checks this, but may not be needed
     return Store(path, f"{card.model_id}, version {VERSION}")

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ from tests.showtell.inference.test_promises import reasons
 from tests.showtell.review.reviewer import read_sheet
 from trainer.captioners import kinds
 from trainer.captioners.captioner import Captioner
+from trainer.captioners.store import of_model
 from trainer.request import OPTIONS, Caption
 from trainer.settings import untuned_search
 
@@ -112,14 +114,37 @@ def test_verdicts_and_a_rollback_apply_to_remembered_captions(onnx_export, monke
     assert None not in reasons(others) and "model rolled back" in reasons(others)
 
 
-def test_prune_keeps_the_captions_of_the_served_model_only(pushed_home):
+def test_prune_keeps_the_captions_of_the_served_model_however_old(pushed_home):
     home = Home(shutil.copytree(pushed_home, "copy"))
     captions("photos", "--home", "copy")
     kept = set(home.predictions.iterdir())
     captions("photos", "--home", "copy", *MODEL)
     [other] = set(home.predictions.iterdir()) - kept
+    for path in (*kept, other):
+        os.utime(path, (0, 0))
     prune(home, RetentionSettings())
     assert not other.exists() and set(home.predictions.iterdir()) == kept
+
+
+def test_prune_keeps_the_captions_of_another_model_while_they_are_used(home):
+    captions("photos", *MODEL)
+    [store] = home.predictions.iterdir()
+    of_the_gate = store.with_name(f"{'a' * 64}.captions")
+    of_the_gate.touch()
+    os.utime(store, (0, 0))
+    captions("photos", *MODEL)  # which adds nothing to the store
+    assert prune(home, RetentionSettings()).paths == [of_the_gate]
+    os.utime(store, (0, time.time() - 31 * 24 * 3600))
+    assert prune(home, RetentionSettings()).paths == [store]
+
+
+def test_the_spare_file_is_used_if_only_the_homes_store_cannot_be_written(home, monkeypatch):
+    model, spare = kinds.open_captioner("echo:one"), Path("spare")
+    of_model(model, home.predictions, spare)
+    assert not spare.exists()
+    monkeypatch.setattr(os, "access", lambda path, _: path.is_dir())  # root may write anything
+    of_model(model, home.predictions, spare).add({"a": {}})
+    assert "a" in of_model(model, None, spare)
 
 
 def test_a_home_that_cannot_be_written_still_gives_what_it_remembers(monkeypatch, said):

@@ -33,3 +33,13 @@ def test_a_store_that_cannot_be_written_keeps_its_rows_in_memory(tmp_path, said)
     store = Store(tmp_path / "file/store", "model")
     store.add({"a": {"caption": "b"}})
     assert store["a"] == {"caption": "b"} and said().count("not remembered") == 1
+
+
+def test_a_store_whose_file_is_deleted_writes_all_its_rows_again(tmp_path):
+    path = tmp_path / "file"
+    store = Store(path, "model")
+    store.add({"before": {}})
+    path.unlink()
+    store.add({"after": {}})
+    reopened = Store(path, "model")
+    assert "before" in reopened and "after" in reopened
