@@ -109,7 +109,10 @@ def splits(home: Home) -> dict[str, Any] | None:
 
 
 def drop_outdated_features(home: Home, data: DataSettings) -> None:
-    """Before format 3, some photos were encoded in other colours. Only their files tell which."""
+    """Before format 3, some photos were encoded in other colours. Only their files tell which.
+
+    The files are read only once, so the features of photos that this data lacks are dropped too.
+    """
     if not (home.marker.get("has_outdated_features") and data.path):
         return
     from captions.photos import normalise, reviewed  # too slow to import for `status`
@@ -118,14 +121,18 @@ def drop_outdated_features(home: Home, data: DataSettings) -> None:
 
     files, standing = files_for(data.path), list(Verdicts(home.reviews).standing().values())
     photos = [(photo.path, files) for photo in reviewed.load(data, files, standing, False).photos]
-    noted, outdated = safe_json.get(home.splits_file).get("noted", {}), set()
+    stored, current, outdated = safe_json.get(home.splits_file), set[str](), set[str]()
     for path, source in [*photos, *((str(each.path), LocalFiles()) for each in standing)]:
         with suppress(normalise.PhotoError):
-            if normalise.looks_different_now(photo := normalise.read_file(path, source)):
-                outdated.add(noted.get(content_hash(photo), content_hash(photo)))
-                outdated.add(content_hash(normalise.identity_bytes_of_format_1(photo)))
+            file_hash = content_hash(photo := normalise.read_file(path, source))
+            known_as = {file_hash, stored.get("noted", {}).get(file_hash, file_hash)}
+            is_outdated = normalise.looks_different_now(photo)
+            if is_outdated or not stored.get("by_file"):
+                known_as.add(content_hash(normalise.identity_bytes_of_format_1(photo)))
+            (outdated if is_outdated else current).update(known_as)
     for store in home.features.glob("*-p[0-9]"):
-        features.prune(store, lambda photo: photo not in outdated)
+        features.prune(store, (current - outdated).__contains__)
+        manifest.note_dropped(store, outdated)
     home.write_marker(has_outdated_features=False)
 
 

@@ -70,6 +70,16 @@ def verify_features(store: Path, quick: bool = False) -> str:
     return stored["id"]
 
 
+def note_dropped(store: Path, outdated: Iterable[str]) -> None:
+    """Give a store that lost features a new id, and list the photos whose colours changed.
+
+    Checkpoints are named after that list, so one that learnt the old colours is not reused.
+    """
+    stored = safe_json.get(store / _FILE)
+    dropped = sorted({*stored.get("dropped", ()), *outdated})
+    safe_json.write(store / _FILE, stored | {"id": uuid.uuid4().hex, "dropped": dropped})
+
+
 def list_features(store: Path, chunks: Iterable[Path]) -> None:
     """After `verify_features`, record which chunks the store has now. Only new ones are read."""
     stored = safe_json.get(store / _FILE)

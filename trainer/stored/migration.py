@@ -76,7 +76,7 @@ def phase_key(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def checkpoint_facts(store: Path, photos: Iterable[str]) -> list[list[str]]:
-    """Release 0.3 also named its checkpoints after the photos whose colours it had corrected."""
+    """Checkpoints are also named after the photos whose colours release 0.3 corrected."""
     corrected = set(safe_json.get(store / "manifest.json").get("dropped", ())) & set(photos)
     return [sorted(corrected)] if corrected else []
 

@@ -22,6 +22,7 @@ from tests.captions.samples import write
 from tests.runs import showtell
 from trainer.data.features import FeatureStore
 from trainer.registry import PRETRAINED
+from trainer.stored.migration import checkpoint_facts
 
 JOB = {"confidence.precision": 0.8, "model.prompt": "Name the shoe."}
 
@@ -113,9 +114,15 @@ def test_features_of_a_photo_whose_colours_have_changed_are_dropped_once(tmp_pat
     artwork.save(photos / "logo.png")
     logo = (photos / "logo.png").read_bytes()
     known_as = content_hash(identity_bytes_of_format_1(logo) if version == 1 else logo)
-    hashes, store = [content_hash(draw_scene(0).jpeg), known_as], home.features / "tiny-0-p1"
+    in_ink = Image.new("CMYK", (64, 64))  # converted in every release, to the same colours
+    in_ink.save(write(photos, {"print.txt": "a print"}) / "print.jpg")
+    printed = (photos / "print.jpg").read_bytes()
+    kept = [draw_scene(0).jpeg, identity_bytes_of_format_1(printed) if version == 1 else printed]
+    elsewhere = content_hash(b"a photo that is not in this run's data")
+    hashes, store = [*map(content_hash, kept), known_as, elsewhere], home.features / "tiny-0-p1"
     migration.upgrade(home)
-    for expected in ([known_as] if version < 3 else [], []):
-        FeatureStore(store, None).add(hashes, np.ones((2, 4)), None, exact=True)
+    for expected in ([known_as, elsewhere] if version < 3 else [], []):
+        FeatureStore(store, None).add(hashes, np.ones((4, 4)), None, exact=True)
         migration.drop_outdated_features(home, DataSettings(path=str(photos)))
         assert FeatureStore(store, None).missing(hashes, exact=True) == expected
+        assert checkpoint_facts(store, hashes) == ([[known_as]] if version < 3 else [])
