@@ -1,6 +1,7 @@
 """The gate's checks that hold a candidate against the served model."""
 
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
@@ -54,7 +55,8 @@ def _after_losing(figures: Figures, settings: Figures) -> list[Tip]:
 def _how_it_lost(figures: Figures) -> str:
     if figures.get("decided_by") == "data":
         return f"Learnt from less than version {figures['version']}"
-    is_worse = figures["score"] < figures["baseline"] or figures.get("decided_by") == "likelihood"
+    is_worse = figures.get("decided_by") in ("likelihood", "clear fall")
+    is_worse |= figures["score"] < figures["baseline"]
     return f"{'Worse than' if is_worse else 'Too little gain on'} version {figures['version']}"
 
 
@@ -92,6 +94,13 @@ def _by_all_the_evidence(evidence: Evidence) -> Finding:
             sentence = f"It is clearly worse than an earlier model: {words}."
             return Finding(False, sentence, figures | {"decided_by": "clear fall"})
     found = {metric: _compare(evidence, served, metric) for metric in metrics}
+    if ours := evidence.candidate.right:
+        gain = Gain.of(list(map(operator.sub, ours, served.right)), served.scorer.groups)
+        words = (
+            f"{sum(ours):,} of its {len(ours):,} captions are wholly right, against "
+            f"{sum(served.right):,} for the served model (version {served.version})"
+        )
+        found["right"] = gain, words, found[evidence.metric][2] | {"within_noise": False}
     close, likelihood = _compare(evidence, served, evidence.metric, is_close=True), None
     if not isinstance(evidence.likelihood, str):
         likelihood = Gain.of(evidence.likelihood, served.in_close_calls.scorer.groups)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from captions.errors import ShowtellError
 from captions.metrics import Scorer
-from captions.metrics.facts import words
+from captions.metrics.facts import is_right, words
 from captions.metrics.scorer import derangement
 from captions.storage import atomic
 from captions.text.vocabulary import count_words, unknown_rate
@@ -211,9 +211,12 @@ class Evaluation:
     def _scored(self, model: Path, records: list[Record]) -> ScoredModel:
         """`records` are the rows that judge, perhaps with other photos."""
         captions = [caption.text for caption in self._caption(model, records)]
-        outcomes = map(self.facts.outcomes, captions, (record.labels for record in records))
-        facts = [[*each.values()].count("right") for each in outcomes] if self.facts.values else []
-        return ScoredModel(captions, self.scorer, facts=facts)
+        if not self.facts.values:
+            return ScoredModel(captions, self.scorer)
+        pairs = list(zip(captions, records, strict=True))
+        facts = [[*self.facts.outcomes(c, r.labels).values()].count("right") for c, r in pairs]
+        right = [is_right(c, r.captions, r.labels, self.facts) for c, r in pairs]
+        return ScoredModel(captions, self.scorer, facts=facts, right=right)
 
     def _scored_on_both(self, model: Path, version: int | None = None) -> ScoredModel:
         """On the photos that judge, and on those that choose."""

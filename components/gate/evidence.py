@@ -49,6 +49,7 @@ class ScoredModel:
     scorer: Scorer
     version: int | None = None  # None for the candidate
     facts: Sequence[int] = ()  # how many each caption states rightly, if there are any to state
+    right: Sequence[bool] = ()  # whether each is wholly right by the rules, if there are facts
     choosing: "ScoredModel | None" = None  # the same model on the photos that choose
 
     @cached_property

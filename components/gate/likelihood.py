@@ -24,10 +24,10 @@ def misleads(ours: card.ModelCard, theirs: card.ModelCard, is_cut: bool) -> str 
     both = ours, theirs
     if theirs.format_version < card.FORMAT_VERSION:
         return "the served model is of an earlier release"
-    if len({(each.model, each.keep_case) for each in both}) > 1 or (
-        family(ours.model).links_weights and ours.features != theirs.features
-    ):
+    if len({(each.model, each.keep_case) for each in both}) > 1:
         return "the two split text in different ways"
+    if family(ours.model).links_weights and ours.features != theirs.features:
+        return "the base weights or the Checker's network changed"
     recipes = [[each.settings["train"], *each.settings["train"]["phases"]] for each in both]
     if any(phase.get("kind") == "self_critical" for each in recipes for phase in each):
         return "self-critical training distorts it"

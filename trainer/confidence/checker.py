@@ -53,10 +53,12 @@ class Checker:
     ) -> None:
         """`weights` and `biases` are what `claims.fit` gave."""
         self._probes, self._tokenizer, self._context = (weights, biases), tokenizer, claims.context
-        columns = [*claims.context, *claims.predicted]
+        # ONNX Runtime cannot reduce an empty axis, so there is always a column.
+        columns = [*claims.context, *claims.predicted] or ["none"]
         given = [
             Claim(column, value)
-            for column in claims.context
+            for column in columns
+            if column not in claims.predicted
             for value in ["", *claims.given.values.get(column, [])]
         ]
         every = [Claim("", ""), Claim("", ""), *claims.probed, *given]

@@ -9,6 +9,7 @@ from trainer.decoding.search import Captions
 from trainer.model.interface import CaptionModel, Features
 
 _OWN_WEIGHT = 0.25  # of the model's own log probability, beside the Checker's
+_LEAST_DOUBT = 0.01  # keeps the log odds finite, and rounding errors small
 
 THUMBNAIL_SIDE = 32
 FAR = 1e20  # the distance of a photo that `looks_unfamiliar`
@@ -37,7 +38,7 @@ def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.
 
 
 def evidence(found: Captions, features: Features, end: int, checked: tf.Tensor) -> tf.Tensor:
-    """[P, K]: the log probability that the Checker gave each caption, and the model's own.
+    """[P, K]: log odds, from the Checker's log probability for each caption and the model's own.
 
     It is a sum, since one wrong word spoils a caption. A token of the context counts for nothing:
     doubt about where that goes says nothing of what is true.
@@ -47,7 +48,8 @@ def evidence(found: Captions, features: Features, end: int, checked: tf.Tensor) 
         ids = tf.pad(found.tokens, [[0, 0], [0, 0], [0, 1]], constant_values=end)
         is_copy = tf.reduce_any(ids[..., None] == features["context"][:, None, None], 3)
         terms = tf.where(is_copy, 0.0, terms)
-    return checked + _OWN_WEIGHT * tf.reduce_sum(terms, 2)
+    log_prob = checked + _OWN_WEIGHT * tf.reduce_sum(terms, 2) - _LEAST_DOUBT
+    return log_prob - tf.math.log(1 - tf.exp(log_prob))
 
 
 def distance(vectors: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:

@@ -169,6 +169,14 @@ def test_a_clear_fall_in_facts_rejects(lost, passes):
     assert findings(facts_hold, scored(RIGHT), baselines=[scored(RIGHT, 1)]) == []
 
 
+@pytest.mark.parametrize("ours, theirs, passes", [(50, 35, True), (35, 50, False)])
+def test_a_clear_change_in_right_captions_decides_when_the_scores_tie(ours, theirs, passes):
+    served = replace(scored(RIGHT, 1), right=[n < theirs for n in range(60)])
+    candidate = replace(scored(RIGHT), right=[n < ours for n in range(60)])
+    found = finding(no_worse_than_served, candidate, baselines=[served], more_data=theirs - ours)
+    assert found.passed is passes and f"{ours} of its 60 captions are wholly" in found.sentence
+
+
 def calibrated(share, precision=0.9, photos=30, **fields):
     made = share and Promise(precision=precision, published_share=share, photos=photos, wrong=0)
     return Calibration.model_construct(precision=precision, promise=made, **fields)
