@@ -28,7 +28,7 @@ class Letters(Tokenizer):
     start = end = len(LETTERS)
 
     def ids(self, caption):
-        return [LETTERS.index(letter) for letter in caption]
+        return [LETTERS.index(letter) for letter in caption.lower() if letter in LETTERS]
 
     def spellings(self):
         return [*(letter.encode() for letter in LETTERS), b""]

@@ -32,7 +32,7 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def ids(self, caption: str) -> list[int]:
-        """A caption as it was written, without `start` and `end`."""
+        """Of any text, as a caption, without `start` and `end`."""
 
     @abstractmethod
     def spellings(self) -> Sequence[bytes]:

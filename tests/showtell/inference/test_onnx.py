@@ -158,6 +158,7 @@ def test_the_onnx_install_captions_and_serves(
         answer = web.post(f"{address['url']}/caption", photo.read_bytes()).json()
         assert answer["caption"] == row["caption"] and web.get(address["url"]).ok
         assert "confidence" in web.get(f"{address['url']}/v1/models/showtell/metadata").text
+    photo.write_bytes(draw_scene(77_777).jpeg)  # one whose caption the home does not remember
     refused = showtell_process("caption", photo, "--home", pushed_home)
     assert refused.status == 2 and "needs tensorflow" in refused.err
     refused = showtell_process("history", "--home", pushed_home)
