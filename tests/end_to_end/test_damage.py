@@ -33,6 +33,7 @@ def test_the_next_run_heals_every_kind_of_file(trial, home, way):
         trial.heals(names, way)
 
 
+@pytest.mark.long
 def test_a_new_kind_of_file_that_nothing_checks_fails_this_test(trial, home):
     (home / "new.bin").write_bytes(b"new")
     with pytest.raises(damage.Broken, match="new.bin is not rebuilt"):

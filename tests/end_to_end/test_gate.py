@@ -61,6 +61,7 @@ def again(place, first):
     return run(*place, "train.epochs=30", "confidence.precision=0.999", "gate.min_gain=5")
 
 
+@pytest.mark.long
 def test_a_new_precision_is_served_without_training_whatever_the_margin(first, again):
     assert (again["outcome"], ran(again) - {"ImportHome", "BaselineCheck"}) == (
         "pushed",
@@ -82,6 +83,7 @@ def printed(place, again):
     ).out
 
 
+@pytest.mark.long
 def test_a_rejection_ends_with_advice_and_compare_agrees_with_it(place, printed):
     *_, served, result = showtell("history", "--home", place[1], "--json").json
     failed = {check["name"]: check["figures"] for check in result["checks"] if not check["passed"]}

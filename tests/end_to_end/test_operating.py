@@ -150,12 +150,14 @@ def after_pruning(team, pruned):
     return run(team.data, team.home, *SECOND), run(team.data, team.home)
 
 
+@pytest.mark.long
 def test_the_cache_does_not_offer_what_was_pruned(after_pruning):
     kept, first_again = after_pruning
     assert "Trainer" not in ran(kept)
     assert "Trainer" in ran(first_again) and first_again["outcome"] == "unchanged"
 
 
+@pytest.mark.long
 def test_a_served_model_with_other_signatures_names_the_way_out(team, after_pruning):
     foreign = team.serving.folder / "4"
     module = tf.Module()

@@ -163,6 +163,7 @@ def test_a_copy_of_it_serves_in_bare_tensorflow(team, first, tmp_path):
     assert captions == [row["caption"] for row in api.load_model(copy).caption(photos)]
 
 
+@pytest.mark.long
 def test_its_onnx_export_writes_the_same_captions_in_every_script(team, first, tmp_path):
     exported = showtell("export", tmp_path / "onnx", "--home", team.copy, "--json").json
     assert exported["same_captions"] == 1

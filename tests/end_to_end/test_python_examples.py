@@ -27,6 +27,7 @@ def test_the_interface(tmp_path, monkeypatch):
     assert names["scores"]["cider"] == pytest.approx(names["same"]["cider"])
 
 
+@pytest.mark.long
 def test_the_components_under_the_stock_runner(scenes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("photos").symlink_to(scenes)

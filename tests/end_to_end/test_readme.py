@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from pipeline.home.folder import Home
 from tests.needs import ROOT
 
@@ -13,6 +15,7 @@ from tests.needs import ROOT
 CANNOT_RUN = ("DATA=", "flickr8k", "serve", "make test", "PHOTOS")
 
 
+@pytest.mark.long
 def test_the_readmes_commands_work(tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     lines = [line.partition("  #")[0] for block in blocks for line in block.splitlines()]

@@ -71,6 +71,7 @@ def test_an_empty_vocabulary_stops_the_run_before_encoding(scenes, tmp_path):
     assert "ImageEncoder" not in launched(tmp_path / "home")
 
 
+@pytest.mark.long
 def test_drift_past_a_limit_stops_the_run(pushed_home, data, tmp_path):
     home = shutil.copytree(pushed_home, tmp_path / "home")
     metadata = data / "metadata.jsonl"

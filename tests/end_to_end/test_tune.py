@@ -99,6 +99,7 @@ def test_tensorboard_names_each_trial_and_has_its_settings(tuned):
     assert board.Tensors(name, "eval/cider")
 
 
+@pytest.mark.long
 def test_its_config_is_pushed_with_only_the_new_member_trained(tuned, monkeypatch):
     home, result = tuned.home, tuned.result
     config = yaml.safe_load(Path(result["config"]).read_text())

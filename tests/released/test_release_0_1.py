@@ -65,6 +65,7 @@ def test_its_photos_are_scored_in_the_splits_that_it_gave_them(old):
     assert holds(showtell("score", "results.json", *options).json, expected)
 
 
+@pytest.mark.long
 def test_the_same_run_only_adds_a_confidence(old):
     before, again = old.runs["first"], run(home_0_1.QUICK)
     assert (again["outcome"], again["data"]["newly_encoded"]) == ("pushed", 0)

@@ -44,6 +44,7 @@ def title(name):
     return f"A {Path(name).name.partition('-')[0]} tile"
 
 
+@pytest.mark.long
 def test_the_whole_loop(tiny_smolvlm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     photos, home = tmp_path / "photos", tmp_path / "showtell-home"

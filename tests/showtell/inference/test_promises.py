@@ -126,6 +126,7 @@ def test_the_next_run_takes_a_refuted_promise_out_of_the_saved_model(home, scene
     assert again["promise"] is None and "Calibrator" in ran(again)
 
 
+@pytest.mark.long
 def test_after_a_withdrawal_a_new_model_publishes_only_once_spot_checks_pass(home, scenes):
     write(Path("new"), {f"{n}.jpg": draw_scene(7000 + n).jpeg for n in range(90)})
 

@@ -25,6 +25,7 @@ from tests import needs
 from tests.runs import showtell
 from tests.showtell import browser
 from tests.showtell.markup import MARKUP, MARKUP_NAME
+from trainer.captioners.captioner import OUTPUTS
 
 CLIENTS = 8
 
@@ -101,8 +102,8 @@ def test_every_request_format_gives_what_the_signature_does(server, photos, push
     outputs = signature(image=tf.constant([photo.read_bytes() for photo in photos]))
     columns = {
         name: [v.decode() if isinstance(v, bytes) else pytest.approx(v, abs=1e-4) for v in values]
-        for name, tensor in outputs.items()
-        for values in [tensor.numpy().tolist()]
+        for name in OUTPUTS
+        for values in [outputs[name].numpy().tolist()]
     }
     assert columns["caption"] == [row["caption"] for row in rows]
     expected = [{name: values[n] for name, values in columns.items()} for n in range(len(photos))]

@@ -57,6 +57,7 @@ class Pickled:
         return pickle.loads, (self.data,)
 
 
+@pytest.mark.long
 def test_two_processes_reach_the_weights_of_one_though_one_is_killed(job, tmp_path):
     import numpy as np
 
