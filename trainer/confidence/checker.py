@@ -66,7 +66,7 @@ class Checker:
         self._column = np.array(
             [columns.index(each.column) if each.column else _NO_COLUMN for each in every], np.int32
         )
-        self._in_column = self._column == np.arange(len(columns))[:, None]  # [C, N]
+        self._predicted = [self._column == columns.index(name) for name in claims.predicted]
         self._is_predicted = self._column >= len(claims.context)
         self._absent = np.array([every.index(Claim(name, "")) for name in columns], np.int32)
         # [N, C]: for a value, the claim in each column that has that value too, or 0.
@@ -87,7 +87,7 @@ class Checker:
         logits = tf.matmul(tf.math.l2_normalize(vectors, 1), np.pad(weights, [[0, 0], around]))
         logits += np.pad(biases, around)
         found = tf.where(np.pad(biases == biases, around), -tf.nn.softplus(-logits), self._fixed)
-        for own in self._in_column[len(self._context) :]:
+        for own in self._predicted:
             found = tf.where(own, tf.nn.log_softmax(tf.where(own, logits, _NEVER)), found)
         return found
 
@@ -95,7 +95,7 @@ class Checker:
         """[P, V]: steers the search by the likeliest claim that each token could be part of."""
         found = self.log_probs(features["vector"])
         steering = tf.where(self._column == _NO_COLUMN, self._word_weight * found, 0.0)
-        for own in self._in_column[len(self._context) :]:  # the likeliest value costs nothing
+        for own in self._predicted:  # the likeliest value costs nothing
             best = tf.reduce_max(tf.where(own, found, _NEVER), 1, keepdims=True)
             steering = tf.where(own, _FACT_WEIGHT * (found - best), steering)
         bias = tf.reduce_max(tf.gather(steering, self._claims_by_token(), axis=1), 2)

@@ -42,7 +42,7 @@ def test_float32_is_not_tf32_and_memory_grows():
 
 FREED = """
 import psutil
-from trainer import machine
+from trainer.hardware import machine
 import tensorflow as tf
 
 with tf.device("CPU"):

@@ -17,6 +17,7 @@ from captions.metrics import Scorer
 from captions.synthetic import draw_scene
 from captions.text.tokenizer import GLUE, detokenize
 from tests.trainer.scenes import EVAL, from_features, result, vary, with_spec
+from trainer.captioners.captioner import DOUBTS, OUTPUTS
 from trainer.captioners.served import ServedModel
 from trainer.encoders import pixels
 from trainer.export import photos, saved_model
@@ -217,7 +218,7 @@ sys.modules.update(trainer=None, captions=None)
 import tensorflow as tf
 model = tf.saved_model.load({str(calibrated)!r})
 found = model.signatures["serving_default"](image=tf.io.read_file("photo.jpg")[None])
-assert sorted(found) == ["caption", "confidence", "decision", "log_prob", "reason"]
+assert sorted(found) == {sorted([*OUTPUTS, *DOUBTS])}
 print(found["caption"].numpy()[0].decode(), found["confidence"].numpy()[0])
 """
     done = subprocess.run(
