@@ -153,6 +153,7 @@ def test_a_bad_decoder_is_refused_with_a_sentence(write_module, source, said):
         small("my_decoder:Mine")
 
 
+@pytest.mark.long
 def test_the_documented_decoder_trains_exports_and_attends(job, tmp_path, write_module):
     page = (ROOT / "docs" / "scratch.md").read_text(encoding="utf-8")
     source = re.search(r"```python\n(# my_decoder\.py.*?)```", page, re.DOTALL)[1]

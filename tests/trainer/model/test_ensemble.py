@@ -64,6 +64,7 @@ def test_an_ensembles_probabilities_are_the_mean_of_its_members(trained, transfo
     np.testing.assert_allclose(after_two_tokens(Ensemble(models)), (first + second) / 2, atol=1e-5)
 
 
+@pytest.mark.long
 def test_an_ensemble_is_one_model_as_a_saved_model_and_in_onnx(together, job, tmp_path):
     model, photos = ServedModel(together), job.photos.read(record.hash for record in job.eval)
     found = model.caption(photos)

@@ -1,6 +1,8 @@
 from collections import Counter
 from dataclasses import replace
 
+import pytest
+
 from components.artifacts.cache_key import digest
 from tests.trainer.pretrained.shop import job_for
 from trainer.export.saved_model import export
@@ -26,6 +28,7 @@ def test_a_warm_start_learns_what_changed_and_only_a_sample_of_the_rest(
     assert [seen.pop(record.hash) for record in new] == [3, 3] and [*seen.values()] == [1] * 6
 
 
+@pytest.mark.long
 def test_auto_is_warm_only_until_a_third_is_added_or_anything_else_changes(
     tiny_smolvlm, tmp_path, no_graph
 ):

@@ -191,6 +191,7 @@ def test_the_whole_sequence_and_its_gradient_compile_with_xla():
         np.testing.assert_allclose(compiled, plain, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.long
 def test_two_devices_learn_what_one_does_and_checkpoints_move_between_them(tmp_path):
     learner = learner_for(small_model())
     take_steps(learner, [0])
