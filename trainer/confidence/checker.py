@@ -32,7 +32,7 @@ _MOST_PER_TOKEN = 8  # claims that steer one token; the commonest come first
 class Checked(NamedTuple):
     """Each is [R], but for `doubt_tokens`."""
 
-    log_prob: tf.Tensor  # that all of the caption's claims are true
+    log_prob: tf.Tensor  # that its claims are true; the words of free text are averaged
     preference: tf.Tensor  # to add to the search's score
     contradicts: tf.Tensor  # it states another value in place of one of its context
     doubt_tokens: tf.Tensor  # [R, T]: the ids of its least likely claim, among end tokens
@@ -76,6 +76,7 @@ class Checker:
         )
         self._is_fact = np.array([name in claims.facts.values for name in columns], bool)
         self._fixed = np.array([_RARE, 0, *[0] * len(claims.probed), *[_RARE] * len(given)], "f4")
+        self._are_titles = claims.are_titles
         self._word_weight = _WORD_WEIGHT if claims.are_titles else 0.0
         self.steers = bool(claims.facts.values)
         self.alternatives = [": ".join(filter(None, each)) if each.column else "" for each in every]
@@ -137,10 +138,15 @@ class Checker:
         unstated = tf.where(lacks & self._is_fact, tf.gather(log_probs, self._absent, axis=1), 0.0)
 
         weights = tf.where(is_predicted, _FACT_WEIGHT, self._word_weight)
-        terms = tf.concat([stated, unstated], 1)
+        terms = counted = tf.concat([stated, unstated], 1)
+        if not self._are_titles:
+            # A reference lacks many true words of free text, so a sum would only measure length.
+            is_word = is_judged & ~is_predicted & (claim != _EMPTY_WORD)
+            words = tf.reduce_sum(tf.cast(is_word, tf.float32), 1, keepdims=True)
+            counted = tf.concat([stated / tf.where(is_word, words, 1.0), unstated], 1)
         claims = tf.concat([claim, tf.zeros_like(row.values) + self._absent], 1)
         return Checked(
-            tf.reduce_sum(terms, 1),
+            tf.reduce_sum(counted, 1),
             tf.reduce_sum(weights * stated, 1) + _FACT_WEIGHT * tf.reduce_sum(unstated, 1),
             tf.reduce_any(lacks_own & has_other, 1),
             *self._doubt(ids, covers, terms, claims, log_probs),

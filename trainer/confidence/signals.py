@@ -40,8 +40,8 @@ def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.
 def evidence(found: Captions, features: Features, end: int, checked: tf.Tensor) -> tf.Tensor:
     """[P, K]: log odds, from the Checker's log probability for each caption and the model's own.
 
-    It is a sum, since one wrong word spoils a caption. A token of the context counts for nothing:
-    doubt about where that goes says nothing of what is true.
+    A token of the context counts for nothing: doubt about where that goes says nothing of what is
+    true.
     """
     terms = found.terms
     if "context" in features:

@@ -169,6 +169,7 @@ def test_adapting_the_prompt_takes_more_time_and_memory(chosen, monkeypatch, tmp
     plain, adapting = chosen(), chosen({"model.adapt_prompt": True})
     assert cost.seconds_on_two_cores(adapting, FEW) > cost.seconds_on_two_cores(plain, FEW)
     backbone = plain.family.locate(plain.model, plain.encoder, True)
+    backbone = plain.family.with_checker(backbone, plain.model)
     enough, _ = plain.family.memory(backbone, plain.model, plain.train, FEW)
     monkeypatch.setattr(machine, "free_memory", lambda: enough)
     monkeypatch.setattr(size, "measure", lambda *_: (FEW, True))

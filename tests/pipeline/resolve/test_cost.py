@@ -39,9 +39,11 @@ def minutes(config, data, home):
 def test_it_is_near_the_runs_that_the_manual_timed(home, monkeypatch):
     preset = loading.load("flickr8k", "photos").for_model(SCRATCH)
     assert sum(minutes(preset, FLICKR8K, home)) == pytest.approx(42, rel=0.15)
-    assert sum(minutes(config_for(PRETRAINED), FEW, home)) == pytest.approx(16, rel=0.15)
+    timed = config_for(PRETRAINED)
+    timed = timed.model_copy(update={"model": timed.model.model_copy(update={"checker": False})})
+    assert sum(minutes(timed, FEW, home)) == pytest.approx(16, rel=0.15)
     monkeypatch.setattr(machine, "has_fast_bfloat16", lambda: False)
-    assert sum(minutes(config_for(PRETRAINED), FEW, home)) == pytest.approx(22.6, rel=0.15)
+    assert sum(minutes(timed, FEW, home)) == pytest.approx(22.6, rel=0.15)
 
 
 @pytest.mark.parametrize("tuning", [False, True])

@@ -188,6 +188,16 @@ def test_the_search_is_steered_to_the_fact_and_only_titles_are_shortened(ending,
     assert printed < -1 if says_less else printed == 0
 
 
+def test_free_text_is_not_doubted_for_its_length():
+    captions = ["dog running on grass", "cat sleeping on sofa"] * 20
+    _, checker, tokenizer = fitted_on_words(captions, [{}] * 40, np.ones((40, 5)))
+    short, long = (
+        checker.check(tf.constant([tokenizer.ids(text)]), {"vector": tf.ones([1, 5])}).log_prob[0]
+        for text in ("dog", captions[0])
+    )
+    assert float(short) == pytest.approx(float(long), abs=0.01) and short < -0.3
+
+
 def test_every_word_of_the_likeliest_value_is_free():
     rows = [{"colour": ("navy blue", "blue")[n % 2]} for n in range(200)]
     vectors = np.array([photo(row["colour"].title()) for row in rows])

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from captions.readers.columns import context_of
 from captions.text.context import as_text, padded
-from trainer.export.context import Columns
+from trainer.export.context import context_texts
 
 _PARTS = [
     *"éßñÅøİ½٣Ⅷ'’:.-&< \n\t\0\xa0\xad\u200b\u2028\ufeff",
@@ -18,7 +18,7 @@ _PARTS = [
 
 
 def check_subwords(tokenizer, count):
-    draw, columns = random.Random(0), Columns(["brand", "size  2"], {})
+    draw, columns = random.Random(0), ["brand", "size  2"]
 
     def value():
         parts = draw.choices(
@@ -26,9 +26,9 @@ def check_subwords(tokenizer, count):
         )
         return unicodedata.normalize("NFC", "".join(parts))
 
-    rows = [{name: value() for name in columns.names} for _ in range(count)]
-    expected = [tokenizer.context_ids(as_text(context_of(row, columns.names, ""))) for row in rows]
-    texts = columns.texts(tf.constant([list(row.values()) for row in rows]))
+    rows = [{name: value() for name in columns} for _ in range(count)]
+    expected = [tokenizer.context_ids(as_text(context_of(row, columns, ""))) for row in rows]
+    texts = context_texts(columns, tf.constant([list(row.values()) for row in rows]))
     found = tokenizer.context_ids_in_graph(texts).numpy()
     for row, ours, theirs in zip(rows, found.tolist(), padded(expected).tolist(), strict=True):
         assert ours == theirs, row
