@@ -87,7 +87,8 @@ class Checker:
         around = [_FIRST_PROBED, len(self._fixed) - _FIRST_PROBED - len(biases)]
         logits = tf.matmul(tf.math.l2_normalize(vectors, 1), np.pad(weights, [[0, 0], around]))
         logits += np.pad(biases, around)
-        found = tf.where(np.pad(biases == biases, around), -tf.nn.softplus(-logits), self._fixed)
+        is_probed = np.pad(np.ones(len(biases), bool), around)
+        found = tf.where(is_probed, -tf.nn.softplus(-logits), self._fixed)
         for own in self._predicted:
             found = tf.where(own, tf.nn.log_softmax(tf.where(own, logits, _NEVER)), found)
         return found
