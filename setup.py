@@ -75,8 +75,11 @@ SHARED = [
 
 DASK = ["dask[distributed]>=2024.8"]
 
+OPENAI = ["openai>=1.55.3"]
+
 DEV = [
     *DASK,
+    *OPENAI,
     "boto3",
     "filelock",
     "gcp-storage-emulator",
@@ -121,6 +124,7 @@ setup(
         "dask": DASK,
         "gpu": ["tensorflow[and-cuda]", "nvidia-cudnn-cu12<9.11"],  # 9.11 dropped the V100
         "meteor": ["pycocoevalcap"],
+        "openai": OPENAI,
         "dev": DEV,
     },
     entry_points={"console_scripts": ["showtell = showtell_command:main"]},

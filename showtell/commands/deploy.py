@@ -29,7 +29,7 @@ from showtell.commands import options, showtell, terminal
 def serve(
     model: str | None, home: str, host: str, port: int, name: str, no_token: bool, queue_mb: int
 ) -> None:
-    """Serve a page to try the model, TensorFlow Serving's REST routes, probes and metrics."""
+    """Serve a page to try the model, TensorFlow Serving's and OpenAI's routes, and metrics."""
     from showtell.inference import captioning
     from showtell.inference.people import people_for
     from showtell.server import Server, access
@@ -46,6 +46,7 @@ def serve(
                 {"url": server.url, "predict": predict, "version": version},
                 f"Serving version {version} at {server.url} until Ctrl-C.",
                 f"Predict: POST {predict}",
+                f"Base URL for OpenAI's clients: {server.url}/v1",
                 *([access.IN_A_BROWSER] if access.needs_token(guard) else []),
             )
             with terminal.noise_to():

@@ -1,4 +1,4 @@
-"""`showtell serve`: a page, TensorFlow Serving's REST routes, probes and metrics."""
+"""`showtell serve`: a page, the routes of TensorFlow Serving and of OpenAI, probes and metrics."""
 
 import re
 import time

@@ -6,7 +6,7 @@ import ipaddress
 
 from starlette.datastructures import Headers
 from starlette.middleware import Middleware
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from captions.errors import InputError
@@ -47,17 +47,17 @@ class _RequireToken:
         if scope["path"] not in PROBES:
             headers = Headers(scope=scope)
             if not hmac.compare_digest(_token_in(headers.get("authorization", "")), self._token):
-                app = _refusal(is_for_a_person="text/html" in headers.get("accept", ""))
+                app = _refusal(scope["path"], "text/html" in headers.get("accept", ""))
         await app(scope, receive, send)
 
 
-def _refusal(is_for_a_person: bool) -> Response:
+def _refusal(path: str, is_for_a_person: bool) -> Response:
     challenge = {"WWW-Authenticate": 'Basic realm="showtell: the token is the password"'}
     if is_for_a_person:  # who sees this on closing the browser's own box
         sentence = f"This server needs its token. {IN_A_BROWSER} Reload to be asked again."
         return PlainTextResponse(sentence, 401, challenge)
     sentence = f"Send the server's token as `Authorization: Bearer TOKEN`. {IN_A_BROWSER}"
-    return JSONResponse({"error": sentence}, 401, challenge)
+    return web.failure(path, sentence, 401, challenge)
 
 
 def _token_in(header: str) -> bytes:

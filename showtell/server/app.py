@@ -25,7 +25,7 @@ from captions.errors import InputError
 from captions.limits import MAX_CONTEXT_COLUMNS
 from captions.readers.columns import given_context
 from showtell.inference.items import Item
-from showtell.server import access, protocol, web
+from showtell.server import access, chat, protocol, web
 from showtell.server.batcher import THUMBNAIL, Batcher, Submission
 from showtell.server.memory import Memory
 from showtell.server.monitoring import Monitor
@@ -47,7 +47,7 @@ class Routes:
     batcher: Batcher
     memory: Memory
     monitor: Monitor
-    name: str  # of the model, in TensorFlow Serving's routes
+    name: str  # of the model, in the routes under /v1/
     guard: Middleware | None
 
     def app(self) -> Starlette:
@@ -59,6 +59,8 @@ class Routes:
             Route("/healthz", self.healthz),
             Route("/readyz", self.readyz),
             Route("/metrics", self.metrics),
+            Route("/v1/chat/completions", self.chat_completions, methods=["POST"]),
+            Route("/v1/models", self.models),
         ]
         for model in ("/v1/models/{name}", "/v1/models/{name}/versions/{version}"):
             routes += [
@@ -122,6 +124,23 @@ class Routes:
             job.photos, job.stops_at_error = list(map(protocol.checked, job.photos)), True
             rows = await self._run(request, job)
         return JSONResponse(protocol.answer(rows, in_rows, protocol.signature(model.card)))
+
+    async def chat_completions(self, request: Request) -> Response:
+        async with self._admitted(request) as (model, body):
+            asked, card = await run_in_threadpool(chat.parse, body), model.card
+            sent = await run_in_threadpool(lambda: (asked.photo(), asked.context_for(card.context)))
+            options = asked.options(int(card.search["max_length"]))
+            job = _submission(request, model, [sent], options, how=chat.HOW_TO_GIVE_CONTEXT)
+            [row] = await self._run(request, job)
+        if "error" in row:
+            raise InputError(f"The photo cannot be captioned: {row['error']}.")
+        whole = chat.completion(row | {"version": model.version}, self.name)
+        if asked.stream:
+            return Response(chat.events(whole, asked), media_type="text/event-stream")
+        return JSONResponse(whole)
+
+    async def models(self, request: Request) -> Response:
+        return JSONResponse(chat.models(self.name))
 
     async def status(self, request: Request) -> Response:
         return JSONResponse(protocol.status((await self._model(request)).version))
@@ -197,9 +216,16 @@ async def _form(request: Request, body: bytes, most: int) -> Sent:
     return [(photo, context) for photo in photos]
 
 
-def _submission(request: Request, model: LazyCaptioner, sent: Sent, also: str = "") -> Submission:
-    """The query has the options, and context for each photo that lacks its own."""
-    given: dict[str, Any] = {}
+def _submission(
+    request: Request,
+    model: LazyCaptioner,
+    sent: Sent,
+    in_body: dict[str, int] | None = None,
+    also: str = "",
+    how: str = _HOW,
+) -> Submission:
+    """The query has the options beside those `in_body`, and context for photos that lack theirs."""
+    given: dict[str, Any] = dict(in_body or {})
     shared: dict[str, str] = {}
     for name in request.query_params:
         is_context, values = name.startswith(_CONTEXT), request.query_params.getlist(name)
@@ -223,7 +249,7 @@ def _submission(request: Request, model: LazyCaptioner, sent: Sent, also: str = 
     options, columns = Options(**given), model.card.context
     model.loaded().require_support(options)
     photos = [
-        Item.of("", given_context(shared | own, columns, _HOW, f"photo {number}"), held=photo)
+        Item.of("", given_context(shared | own, columns, how, f"photo {number}"), held=photo)
         for number, (photo, own) in enumerate(sent)
     ]
     return Submission(model, options, photos)

@@ -39,6 +39,16 @@ def signature(card: ModelCard) -> dict[str, Any]:
     }
 
 
+def decoded(body: bytes, most_values: int, need: str) -> Any:
+    # Parsing millions of values would hold every other thread up, and take a gigabyte.
+    if sum(map(body.count, (b"[", b"{", b","))) > most_values:
+        raise InputError(f"JSON Parse error: it has more values than {need}.")
+    try:
+        return json.loads(body.decode())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"JSON Parse error: {error}") from None
+
+
 def parse(
     body: bytes, columns: Sequence[str], strict: bool
 ) -> tuple[list[tuple[bytes, dict[str, Any]]], bool]:
@@ -47,13 +57,7 @@ def parse(
     The real server takes a context only beside `image`, and as a list in the order of `columns`.
     Unless `strict`, it may also stand beside `b64`, and be an object.
     """
-    # Parsing millions of values would hold every other thread up, and take a gigabyte.
-    if sum(map(body.count, (b"[", b"{", b","))) > 10 * (1 + len(columns)) * MAX_PHOTOS:
-        raise InputError(f"JSON Parse error: it has more values than {MAX_PHOTOS:,} photos need.")
-    try:
-        request = json.loads(body.decode())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"JSON Parse error: {error}") from None
+    request = decoded(body, 10 * (1 + len(columns)) * MAX_PHOTOS, f"{MAX_PHOTOS:,} photos need")
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
         raise InputError("The request must be an object with either 'instances' or 'inputs'.")
     if request.get("signature_name", "") not in ("", SIGNATURE):

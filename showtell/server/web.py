@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import uvicorn
@@ -119,11 +119,24 @@ async def body(
             raise HTTPException(408, "The upload was too slow.", {"Connection": "close"}) from None
 
 
+def failure(
+    path: str, sentence: str, status: int, headers: Mapping[str, str] | None = None
+) -> Response:
+    """Under /v1/, the routes of one model are TensorFlow Serving's, and the rest are OpenAI's."""
+    if not path.startswith("/v1/") or path.startswith("/v1/models/"):
+        return JSONResponse({"error": sentence}, status, headers)
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    code = "invalid_api_key" if status == 401 else None
+    error = {"message": sentence, "type": kind, "param": None, "code": code}
+    return JSONResponse({"error": error}, status, headers)
+
+
 async def _error(request: Request, error: Exception) -> Response:
+    path = request.scope["path"]
     if isinstance(error, HTTPException):
-        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+        return failure(path, error.detail, error.status_code, error.headers)
     if isinstance(error, InputError | ClientDisconnect):
-        return JSONResponse({"error": str(error)}, 400)
+        return failure(path, str(error), 400)
     sentence = f"{type(error).__name__}: {error}"
     progress.warn(f"A request failed. {sentence}")
-    return JSONResponse({"error": sentence}, 500)
+    return failure(path, sentence, 500)

@@ -1,0 +1,140 @@
+"""The JSON of OpenAI's chat completions, as far as a captioner can answer it.
+
+The model has its own prompt and search, so a request's instructions and sampling settings are not
+read. Chat front ends send those by default, and the promise covers only the default search.
+"""
+
+import base64
+import json
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from captions.errors import InputError
+from captions.evidence.decisions import explain
+from showtell.server import protocol
+from trainer.confidence.reasons import CUT_SHORT, REASONS
+from trainer.request import Row
+
+HOW_TO_GIVE_CONTEXT = 'a line "{}: VALUE" in the message'
+_MOST_VALUES = 200_000  # in a request's JSON, which may hold a long conversation
+# Some clients require `usage`. The server does not count tokens.
+_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+
+class _Image(BaseModel):
+    url: str
+
+
+class _Part(BaseModel):
+    text: str | None = None
+    image_url: _Image | str | None = None
+
+
+class _Message(BaseModel):
+    role: str
+    content: list[_Part] | str | None = None
+
+
+class _Format(BaseModel):
+    type: Literal["text"]
+
+
+class _StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class Chat(BaseModel):
+    """The fields of a request that are read. `context` is our own."""
+
+    messages: list[_Message]
+    context: dict[str, Any] | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    n: int | None = Field(None, ge=1, le=1)
+    response_format: _Format | None = None
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+
+    def photo(self) -> bytes:
+        images = [part.image_url for part in self._last_turn() if part.image_url]
+        if len(images) != 1:
+            raise InputError(
+                "This model writes a caption for one photo, and cannot answer questions. The last "
+                f"user message must have one image_url part, and it has {len(images):,}."
+            )
+        url = images[0] if isinstance(images[0], str) else images[0].url
+        start, _, data = url.partition(",")
+        if not (start.lower().startswith("data:") and start.lower().endswith(";base64")):
+            raise InputError(
+                "This server fetches no URLs. Send the photo as a data URL: "
+                "data:image/jpeg;base64,..."
+            )
+        try:
+            return base64.b64decode(data.replace("\r", "").replace("\n", ""), validate=True)
+        except ValueError:
+            raise InputError("The photo's data URL is not in standard base64.") from None
+
+    def context_for(self, columns: Sequence[str]) -> dict[str, Any]:
+        """A chat front end cannot add a field, so its user types lines such as `brand: Puma`."""
+        lines = (line for part in self._last_turn() for line in (part.text or "").splitlines())
+        cells = (line.split(":", 1) for line in lines if ":" in line)
+        typed = {name.strip(): value for name, value in cells if name.strip() in columns}
+        return typed | (self.context or {})
+
+    def options(self, max_length: int) -> dict[str, int]:
+        """A token limit can only shorten a caption. Some clients send -1 for no limit."""
+        limit = self.max_completion_tokens or self.max_tokens or 0
+        return {"max_length": limit} if 0 < limit < max_length else {}
+
+    def _last_turn(self) -> list[_Part]:
+        """What the user has sent since the last answer. Front ends repeat all the earlier turns."""
+        parts: list[_Part] = []
+        for message in self.messages:
+            if message.role == "assistant":
+                parts = []
+            elif message.role == "user" and (content := message.content):
+                parts += [_Part(text=content)] if isinstance(content, str) else content
+        return parts
+
+
+def parse(body: bytes) -> Chat:
+    try:
+        return Chat.model_validate(protocol.decoded(body, _MOST_VALUES, "a chat needs"))
+    except ValidationError as error:
+        raise InputError(f"The request was refused at {explain(error)}.") from None
+
+
+def completion(row: Row, name: str) -> dict[str, Any]:
+    """The row's fields other than its caption, such as `decision`, stand beside OpenAI's."""
+    message = {"role": "assistant", "content": row["caption"]}
+    finish = "length" if row.get("reason") == REASONS[CUT_SHORT] else "stop"
+    return {
+        "id": f"chatcmpl-{uuid.uuid4().hex}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": name,
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+        "usage": _USAGE,
+    } | {field: value for field, value in row.items() if field != "caption"}
+
+
+def events(whole: dict[str, Any], chat: Chat) -> str:
+    """A `completion` as server-sent events. Beam search has no words to give until it ends."""
+    [choice] = whole["choices"]
+    chunk = whole | {"object": "chat.completion.chunk", "usage": None}
+    chunks = [
+        chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+        for delta, finish in ((choice["message"], None), ({}, choice["finish_reason"]))
+    ]
+    if chat.stream_options and chat.stream_options.include_usage:
+        chunks.append(chunk | {"choices": [], "usage": _USAGE})
+    return "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
+
+
+def models(name: str) -> dict[str, Any]:
+    model = {"id": name, "object": "model", "created": 0, "owned_by": "showtell"}
+    return {"object": "list", "data": [model]}
