@@ -51,6 +51,7 @@ SHARED = [
     "lxml>=5",
     "onnx>=1.16",
     "onnxruntime>=1.23",
+    "openvino>=2025.4",
     "openpyxl>=3.1",
     "pillow>=11",
     "pillow-heif>=0.20",

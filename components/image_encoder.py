@@ -1,7 +1,6 @@
 """ImageEncoder: run the frozen encoder once per photo, ever."""
 
 import shutil
-import threading
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,13 +35,12 @@ from trainer.stored import manifest
 
 # One job is one chunk of the feature store, and the most that a kill can lose.
 PHOTOS_PER_JOB = 256
-_GFLOP_PER_JOB, _GPU_FACTOR = 3000, 20  # a slow encoder gets fewer, so that progress shows
+_GFLOP_PER_JOB, _GPU_FACTOR = 8000, 8  # a slow encoder gets fewer, so that progress shows
 
 
 class PhotoBatch(NamedTuple):
-    """Photos to encode. Scored photos need `exact`: the served model's float32 arithmetic."""
+    """Photos to encode."""
 
-    exact: bool
     shards: dict[str, Path]  # by content hash
 
     def read(self) -> dict[str, bytes]:
@@ -50,34 +48,20 @@ class PhotoBatch(NamedTuple):
         return {record.hash: record.image for record in records if record.hash in self.shards}
 
 
-class Worker:
-    """What a Beam worker loads: the encoder, once at each precision that it meets."""
+def _encode(described: str, folder: Path, job: PhotoBatch) -> None:
+    """What a Beam worker does with one job."""
 
-    def __init__(self, backbone: Backbone, store: FeatureStore) -> None:
-        self._backbone, self._store = backbone, store
-        self._encoders: dict[bool, FrozenEncoder] = {}
-        self._loading = threading.Lock()  # a worker's threads share this
-
-    def encode(self, job: PhotoBatch) -> None:
-        with self._loading:
-            if job.exact not in self._encoders:
-                self._encoders[job.exact] = FrozenEncoder(self._backbone, job.exact)
-        encoder, photos = self._encoders[job.exact], job.read()
-        vectors, grids = encoder(list(photos.values()))
-        self._store.add(list(photos), vectors, grids, encoder.exact)
-
-
-def _encode(described: str, store: Path, job: PhotoBatch) -> None:
-    def load() -> Worker:
+    def load() -> tuple[FrozenEncoder, FeatureStore]:
         backbone = Backbone.model_validate_json(described)
-        return Worker(backbone, FeatureStore(store, backbone.grid_size))
+        return FrozenEncoder(backbone), FeatureStore(folder, backbone.grid_size)
 
-    held.model((described, store), load).encode(job)
+    (encoder, store), photos = held.model((described, folder), load), job.read()
+    store.add(list(photos), *encoder(list(photos.values())), encoder.exact)
 
 
-def plan_jobs(wanted: dict[str, Path], exact: bool, size: int) -> list[PhotoBatch]:
+def plan_jobs(wanted: dict[str, Path], size: int) -> list[PhotoBatch]:
     """Full jobs, even when the new photos are scattered over many shards."""
-    return [PhotoBatch(exact, dict(batch)) for batch in in_batches(list(wanted.items()), size)]
+    return [PhotoBatch(dict(batch)) for batch in in_batches(list(wanted.items()), size)]
 
 
 def _locate(properties: dict[str, Any]) -> tuple[Backbone, Path]:
@@ -117,11 +101,9 @@ class Executor(JobExecutor):
         scored = CaptionShards(captions).photo_shards(examples, ["eval", "test"])
         trained = CaptionShards(captions).photo_shards(examples, ["train"])
         trained = {photo: shard for photo, shard in trained.items() if photo not in scored}
-        jobs: list[PhotoBatch] = []
-        for places, exact in ((trained, backbone.encoder.precision == "float32"), (scored, True)):
-            missing = set(store.missing(list(places), exact))
-            wanted = {photo: shard for photo, shard in places.items() if photo in missing}
-            jobs += plan_jobs(wanted, exact, _photos_per_job(backbone))
+        places = trained | scored
+        missing = store.missing(places, exact=backbone.encoder.precision == "float32")
+        jobs = plan_jobs({photo: places[photo] for photo in missing}, _photos_per_job(backbone))
 
         sizes, total = [len(job.shards) for job in jobs], len(trained) + len(scored)
         progress.say(
@@ -168,7 +150,7 @@ class Executor(JobExecutor):
 class ImageEncoder(BeamComponent):
     """Fills the store under `features`. Its output `encoded` points there, and at the photos."""
 
-    VERSION = f"3, features {PREPROCESSING_VERSION}"
+    VERSION = f"4, features {PREPROCESSING_VERSION}"
     EXECUTOR = Executor
     INPUTS = {"examples": standard_artifacts.Examples, "captions": standard_artifacts.Examples}
     OUTPUTS = {"encoded": EncodedExamples}

@@ -28,7 +28,7 @@ from trainer.model.family import family
 from trainer.request import Caption, Request
 from trainer.stored import card
 
-SIGNATURE_SAMPLE = 16
+SIGNATURE_SAMPLE, SMALLER_SIGNATURE_SAMPLE = 16, 4  # the second is for a large encoder
 CORRECTIONS_SAMPLE = 50
 
 
@@ -137,12 +137,15 @@ class Evaluation:
         ]
 
     def _of_the_candidate(self) -> Evidence:
-        kind, sample = family(self.card.model), _requests(self.card, self.eval[:SIGNATURE_SAMPLE])
+        kind = family(self.card.model)
+        size = SMALLER_SIGNATURE_SAMPLE if self.card.cpu_precision else SIGNATURE_SAMPLE
+        sample, scored = _requests(self.card, self.eval[:size]), self.captions["eval"]
+        asked = self.model, sample, [each.text for each in scored], self.encoded, self._stored
         return Evidence(
             gate=self._gate,
             cut=(_cut_short(self.captions["eval"]), self.card.search["max_length"]),
             candidate=self._scored_on_both(self.model),
-            from_photos=predictions.as_served(self.model, sample, self.encoded, self._stored),
+            from_photos=predictions.as_served(*asked),
             corrections=self._corrections(),
             references=sum(len(record.captions) for record in self.eval),
             few_references=kind.few_references,

@@ -65,6 +65,6 @@ def test_records_come_back_whole_in_order_and_by_hash(tmp_path):
 @given(st.lists(st.integers(0, 300), max_size=6))
 def test_new_photos_fill_whole_jobs_however_they_are_scattered(sizes):
     wanted = {f"{shard}/{n}": Path(str(shard)) for shard, s in enumerate(sizes) for n in range(s)}
-    jobs = image_encoder.plan_jobs(wanted, exact=True, size=image_encoder.PHOTOS_PER_JOB)
+    jobs = image_encoder.plan_jobs(wanted, size=image_encoder.PHOTOS_PER_JOB)
     assert [planned for job in jobs for planned in job.shards.items()] == list(wanted.items())
     assert all(len(job.shards) == image_encoder.PHOTOS_PER_JOB for job in jobs[:-1])

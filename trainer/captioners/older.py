@@ -1,27 +1,20 @@
 """Calling the SavedModels of earlier releases as today's. Nothing else knows how they differ."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from captions.text.tokenizer import tokenize
+from trainer.captioners.text_ids import text_ids
 from trainer.confidence.decision import reviewed
 from trainer.confidence.reasons import CUT_SHORT
 from trainer.request import OPTIONS, Caption
-from trainer.stored.card import EXTRAS, TOKENIZER, ModelCard
 
 FEATURES = "search_features"  # a signature that only they have
 
 
 class Older:
-    def __init__(self, signatures: Mapping[str, Any], card: ModelCard, folder: Path) -> None:
-        self._signatures = signatures
-        self._tokens: Callable[[str], Any] = lambda text: tokenize(text, card.keep_case)
-        if (path := folder / EXTRAS / TOKENIZER).exists():
-            from tokenizers import Tokenizer
-
-            subwords = Tokenizer.from_file(str(path))
-            self._tokens = lambda text: subwords.encode(f" {text}", add_special_tokens=False)
+    def __init__(self, signatures: Mapping[str, Any], folder: Path) -> None:
+        self._signatures, self._tokens = signatures, text_ids(folder)
 
     def inputs_of(self, name: str) -> set[str]:
         widest = self._signatures.get(f"{name}_constrained", self._signatures[name])
@@ -33,8 +26,7 @@ class Older:
         others = inputs.keys() & OPTIONS.keys() - _inputs(self._signatures[name])
         if any(inputs[key] not in (OPTIONS[key].default, [""]) for key in others):
             name = f"{name}_constrained"
-        signature = self._signatures[name]
-        return signature, {key: inputs[key] for key in _inputs(signature)}
+        return self._signatures[name], inputs
 
     def with_cut_short(self, caption: Caption, max_length: int) -> Caption:
         """They give no tokens, so the text's are counted."""

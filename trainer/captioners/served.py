@@ -1,7 +1,13 @@
-"""Captioning with an exported model, through its signatures, as a server would."""
+"""Captioning with a SavedModel.
 
-from collections.abc import Collection, Mapping, Sequence
+On a CPU, OpenVINO runs a large encoder between two stages of the graph. Otherwise the model's
+signatures are called, as TensorFlow Serving would.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +15,10 @@ import tensorflow as tf
 
 from captions.errors import InputError, ShowtellError
 from captions.storage import wildcards
-from captions.text.context import Context
+from captions.text.context import Context, padded
 from trainer.captioners import older
 from trainer.captioners.captioner import Captioner, captions_in
+from trainer.captioners.text_ids import text_ids
 from trainer.hardware import devices, machine
 from trainer.request import (
     SAMPLE,
@@ -35,11 +42,13 @@ class Attention(NamedTuple):
 
 
 class ServedModel(Captioner):
+    _signatures: Mapping[str, Any] = {}
     _older: older.Older | None = None
     _knows_other_decoding = True
 
-    def __init__(self, model_dir: str | Path) -> None:
-        self.card = read_card(model_dir)
+    def __init__(self, model_dir: str | Path, accelerate: bool = True) -> None:
+        """Without `accelerate`, TensorFlow does all the work, in float32."""
+        self.card, self._folder = read_card(model_dir), Path(model_dir)
         manifest.require_intact(model_dir)
         self._name = f"The model in {model_dir}"
         devices.configure()
@@ -54,44 +63,53 @@ class ServedModel(Captioner):
                 f"{self._name} does not load ({type(error).__name__}: {cause})."
             ) from error
         machine.release_memory()  # what the weights were read through
-        self._signatures: Mapping[str, Any] = self._model.signatures
+        self._signatures = self._model.signatures
         self._require_signatures()
+        self._use_stages(getattr(self._model, "stages", {}).get, accelerate)
         if older.FEATURES in self._signatures:
-            self._older = older.Older(self._signatures, self.card, Path(model_dir))
+            self._older = older.Older(self._signatures, self._folder)
             self._knows_other_decoding = False
 
     def measure(self, photos: Mapping[str, Any], contexts: Sequence[Context]) -> list[Row]:
         """Each best caption with its signals, from `image` or from stored `vector` and `grid`."""
         inputs = defaults(self.card.search) | {"values": self._values(contexts), **photos}
-        if not self._older:
+        if "image" in photos and self._is_accelerated:
+            function = self._stage(SERVING_DEFAULT)
+            inputs |= self.encoded(photos["image"])
+        elif not self._older:
             function = self._model.measured["from_photos" if "image" in photos else "from_features"]
         else:
             function = self._signatures[SERVING_DEFAULT if "image" in photos else older.FEATURES]
-        outputs = self._call(
-            function, {n: inputs[n] for n in function.structured_input_signature[1]}
-        )
-        signals = outputs.keys() & {"evidence", "distance"}
-        return [
-            best.row() | {name: float(outputs[name][photo, 0]) for name in signals}
-            for photo, (best,) in enumerate(self._captions(outputs))
-        ]
+        return self._with_signals(self._call(function, inputs))
+
+    def check(
+        self, photos: Sequence[bytes], contexts: Sequence[Context], texts: Sequence[str]
+    ) -> list[Row]:
+        """What `measure` gives, for captions that another model wrote. Their log_prob is 0."""
+        if not self._stage("check"):
+            raise InputError(
+                f"{self._name} is from an earlier release, and cannot check another model's "
+                "captions. `showtell run` exports it again."
+            )
+        inputs = self.encoded(photos, "vector") | {"values": self._values(contexts)}
+        inputs["ids"] = padded([self._text_ids(text) for text in texts])
+        rows = self._with_signals(self._call(self._stage("check"), inputs))
+        return [row | {"caption": text} for row, text in zip(rows, texts, strict=True)]
 
     def log_probs(
         self, photos: Mapping[str, Any], contexts: Sequence[Context], ids: Sequence[list[list[int]]]
     ) -> list[list[list[float]]]:
         """Of each token of each photo's captions. `photos` is as for `measure`."""
         if "image" in photos:
-            photos = self._call(self._model.measured["features"], photos)
+            photos = (self.encoded if self._is_accelerated else self.features)(photos["image"])
         function, found = self._model.measured["log_probs"], [list[list[float]]() for _ in ids]
         inputs = {**photos, "values": self._values(contexts)}
         for place in range(max(map(len, ids))):
             captions = [each[place] if place < len(each) else each[0] for each in ids]
             longest = max(map(len, captions))
             inputs["ids"] = [each + each[-1:] * (longest - len(each)) for each in captions]
-            given = {name: inputs[name] for name in function.structured_input_signature[1]}
-            for own, row, so_far in zip(
-                ids, self._call(function, given)["log_probs"], found, strict=True
-            ):
+            rows = self._call(function, inputs)["log_probs"]
+            for own, row, so_far in zip(ids, rows, found, strict=True):
                 so_far += [row[: len(each)].tolist() for each in own[place : place + 1]]
         return found
 
@@ -102,10 +120,21 @@ class ServedModel(Captioner):
             )
         if not photos:
             return []
-        outputs = self._call(self._signatures["attend"], {"image": list(photos)})
+        outputs = self._signature("attend", photos, [{}] * len(photos), {})
         words = [[word.decode() for word in row if word] for row in outputs["words"]]
         found = zip(self._captions(outputs), words, outputs["attention"], strict=True)
         return [Attention(best, its, maps[: len(its)]) for (best,), its, maps in found]
+
+    def features(self, photos: Sequence[bytes]) -> dict[str, np.ndarray]:
+        """As TensorFlow computes them, in float32."""
+        return self._call(self._model.measured["features"], {"image": list(photos)})
+
+    def as_served(self, requests: Sequence[Request[bytes]]) -> list[str]:
+        """The captions of the default signature itself, which TensorFlow Serving runs."""
+        photos, contexts = [each.photo for each in requests], [each.context for each in requests]
+        inputs = {"image": photos, "context": self._values(contexts)}
+        outputs = self._call(self._signatures[SERVING_DEFAULT], inputs)
+        return [text.decode() for text in outputs["caption"]]
 
     def without_strings(self) -> Mapping[str, Any]:
         """See `Signatures.without_strings`."""
@@ -118,14 +147,56 @@ class ServedModel(Captioner):
 
     def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]:
         options = requests[0].options
-        inputs = signature_inputs(options.signature, defaults(self.card.search) | options.given)
-        inputs["image"] = [request.photo for request in requests]
-        if self.card.context:
-            inputs["context"] = self._values([request.context for request in requests])
-        function = self._signatures[options.signature]
-        if self._older:
-            function, inputs = self._older.call(options.signature, inputs)
-        return self._captions(self._call(function, inputs), options.max_length)
+        photos, contexts = [each.photo for each in requests], [each.context for each in requests]
+        outputs = self._signature(options.signature, photos, contexts, options.given)
+        return self._captions(outputs, options.max_length)
+
+    def _use_stages(self, stage: Callable[[str], Any], accelerate: bool = True) -> None:
+        """`stage` is `Signatures.stage`. It gives None in the models of earlier releases."""
+        self._stage, self._compiling = stage, Lock()
+        self._is_accelerated = (
+            bool(accelerate and self.card.cpu_precision) and not devices.configure()
+        )
+        self._encoders: dict[tuple[str, ...], Callable] = {}
+
+    def _signature(
+        self, name: str, photos: Sequence[bytes], contexts: Sequence[Context], given: Mapping
+    ) -> dict[str, np.ndarray]:
+        inputs = signature_inputs(name, defaults(self.card.search) | dict(given))
+        if self._is_accelerated or not self._signatures:
+            each = {
+                option: [inputs[key]] * len(photos) for option, key in input_names(name).items()
+            }
+            inputs = each | self.encoded(photos) | {"values": self._values(contexts)}
+            return self._call(self._stage(name), inputs)
+        inputs |= {"image": list(photos), "context": self._values(contexts)}
+        if self._older and name != "attend":
+            return self._call(*self._older.call(name, inputs))
+        return self._call(self._signatures[name], inputs)
+
+    def encoded(self, photos: Sequence[bytes], *names: str) -> dict[str, Any]:
+        """The features with these names, or all of them, and what `prepare` says of the photos."""
+        prepared = self._call(self._stage("prepare"), {"image": list(photos)})
+        if not self._is_accelerated:
+            return prepared | self._call(self._stage("network"), prepared)
+        with self._compiling:
+            if names not in self._encoders:
+                from trainer.hardware.accelerated import AcceleratedEncoder
+
+                network, precision = self._stage("network"), str(self.card.cpu_precision)
+                self._encoders[names] = AcceleratedEncoder(network, precision, names)
+        return prepared | self._encoders[names](prepared["pixels"])
+
+    @cached_property
+    def _text_ids(self) -> Callable[[str], list[int]]:
+        return text_ids(self._folder)
+
+    def _with_signals(self, outputs: Mapping[str, np.ndarray]) -> list[Row]:
+        signals = outputs.keys() & {"evidence", "distance"}
+        return [
+            best.row() | {name: outputs[name][photo].item() for name in signals}
+            for photo, (best,) in enumerate(self._captions(outputs))
+        ]
 
     def _values(self, contexts: Sequence[Context]) -> list[list[str]]:
         return [list(self.context_of(each).values()) for each in contexts]
@@ -137,8 +208,10 @@ class ServedModel(Captioner):
         return found
 
     def _call(self, function: Any, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The function gets those of `inputs` that it takes."""
+        taken = function.structured_input_signature[1]
         try:
-            outputs = function(**{name: tf.constant(value) for name, value in inputs.items()})
+            outputs = function(**{name: tf.constant(inputs[name]) for name in taken})
         except tf.errors.InvalidArgumentError as error:
             cause = error.message.strip().splitlines()
             said = [line for line in cause if line.strip() and not line.lstrip().startswith("[[")]

@@ -7,11 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from captions.errors import ShowtellError
+from trainer.encoders import pixels
 from trainer.hardware import devices
+from trainer.hardware.machine import MOST_STREAMS
 from trainer.model.backbone import Backbone
 from trainer.model.family import family
 from trainer.model.interface import Encoder
 
+_PHOTOS = tf.TensorSpec([None], tf.string)
 _GPU_BATCH = 64
 # One batch's decoding and copying overlap with the other's arithmetic.
 _BATCHES_IN_FLIGHT = 2
@@ -20,33 +23,33 @@ _BATCHES_IN_FLIGHT = 2
 class FrozenEncoder:
     """Any number of photos -> features, as NumPy arrays. Threads may share one.
 
-    With `exact` it computes in float32, as a served model does. Without, it may use 16 bits;
-    the attribute `exact` says what it does.
+    It uses 16 bits where that is faster, unless `exact` or `encoder.precision` asks for float32.
+    The attribute `exact` says whether it computes in float32.
     """
 
-    def __init__(self, backbone: Backbone, exact: bool) -> None:
+    def __init__(self, backbone: Backbone, exact: bool = False) -> None:
+        if exact:
+            backbone = backbone.model_copy(update={"reduced_precisions": ()})
         settings, on_gpu = backbone.encoder, bool(devices.configure())
-        # Every GPU has float16, which is the finer of the two.
-        fastest = devices.precision("auto")
-        if on_gpu and "float16" in backbone.reduced_precisions:
-            fastest = "float16"
-        reduced = not exact and settings.precision == "auto"
-        self.dtype = fastest if reduced and fastest in backbone.reduced_precisions else "float32"
-        self.exact, self._name = self.dtype == "float32", backbone.name
+        self.dtype, self._name = _gpu_precision(backbone) if on_gpu else "float32", backbone.name
         on_device = min(_GPU_BATCH, 8 * backbone.cpu_batch) if on_gpu else backbone.cpu_batch
         self._batch_size = settings.batch_size or on_device
-        self._copies = devices.Copies(partial(_traced, backbone, self.dtype), _BATCHES_IN_FLIGHT)
-        self._encoder, _ = self._copies.first
+        if on_gpu or not backbone.cpu_precision:
+            self._copies = devices.Copies(partial(self._traced, backbone), _BATCHES_IN_FLIGHT)
+        else:
+            shared = self._accelerated(backbone, backbone.cpu_precision)
+            self._copies = devices.Copies(lambda: shared, _BATCHES_IN_FLIGHT * MOST_STREAMS)
+        self.exact = self.dtype == "float32"
 
     def __call__(self, photos: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray | None]:
         """Vectors, float32 [N, D], and grids, float16 [N, G*G, C], if they were asked for."""
-        grid_shape = self._encoder.grid_shape
-        vectors = np.empty((len(photos), self._encoder.vector_size), np.float32)
+        vector_size, grid_shape = self._shapes
+        vectors = np.empty((len(photos), vector_size), np.float32)
         grids = None if grid_shape is None else np.empty((len(photos), *grid_shape), np.float16)
 
-        def fill(copy: tuple[Encoder, Callable], start: int) -> None:
+        def fill(encode: Callable, start: int) -> None:
             rows = slice(start, start + self._batch_size)
-            vectors[rows], grid = copy[1](tf.constant(list(photos[rows]), tf.string))
+            vectors[rows], grid = encode(tf.constant(list(photos[rows]), tf.string))
             if grids is not None:
                 grids[rows] = grid
 
@@ -58,13 +61,45 @@ class FrozenEncoder:
             )
         return vectors, grids
 
+    def _load(self, backbone: Backbone) -> Encoder:
+        encoder = family(backbone.model).model_class.load_encoder(backbone, self.dtype)
+        self._shapes = encoder.vector_size, encoder.grid_shape
+        return encoder
 
-def _traced(backbone: Backbone, dtype: str) -> tuple[Encoder, Callable]:
-    encoder = family(backbone.model).model_class.load_encoder(backbone, dtype)
+    def _traced(self, backbone: Backbone) -> Callable:
+        encoder = self._load(backbone)
 
-    def encode(photos: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
-        vector, grid = encoder(photos)
-        return vector, None if grid is None else tf.cast(grid, tf.float16)
+        def encode(photos: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+            vector, grid = encoder(photos)
+            return vector, None if grid is None else tf.cast(grid, tf.float16)
 
-    traced = tf.function(encode, autograph=False)
-    return encoder, traced.get_concrete_function(tf.TensorSpec([None], tf.string))
+        return tf.function(encode, [_PHOTOS], autograph=False)
+
+    def _accelerated(self, backbone: Backbone, precision: str) -> Callable:
+        from trainer.hardware.accelerated import AcceleratedEncoder
+
+        encoder = self._load(backbone)
+
+        def network(images: tf.Tensor) -> dict[str, tf.Tensor]:
+            vector, grid = encoder.from_pixels(images)
+            return {"vector": vector} if grid is None else {"vector": vector, "grid": grid}
+
+        images = tf.TensorSpec([None, encoder.side, encoder.side, 3])
+        traced = tf.function(network, autograph=False).get_concrete_function(images)
+        accelerated = AcceleratedEncoder(traced, precision)
+        self.dtype = accelerated.precision
+        squash = partial(pixels.decode, side=encoder.side, method=encoder.resampling)
+        decode = tf.function(squash, autograph=False).get_concrete_function(_PHOTOS)
+
+        def encode(photos: tf.Tensor) -> tuple[np.ndarray, np.ndarray | None]:
+            features = accelerated(decode(photos).numpy())
+            return features["vector"], features.get("grid")
+
+        return encode
+
+
+def _gpu_precision(backbone: Backbone) -> str:
+    allowed = backbone.reduced_precisions if backbone.encoder.precision == "auto" else ()
+    # Every GPU has float16, which is the finer of the two.
+    fastest = "float16" if "float16" in allowed else devices.precision("auto")
+    return fastest if fastest in allowed else "float32"

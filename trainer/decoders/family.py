@@ -34,7 +34,7 @@ class Scratch(Family):
             grid_size=encoder.grid_size if grid else None,
             gflop=spec.gflop,
             cpu_batch=spec.cpu_batch,
-            reduced_precisions=("float16", "bfloat16") if spec.pretrained else (),
+            reduced_precisions=spec.reduced_precisions if spec.pretrained else (),
         )
 
     def read_by(self, decoder: DecoderSettings, backbone: Backbone) -> Backbone:

@@ -15,6 +15,8 @@ class EncoderSpec:
     margin: int = 0  # photos are resized to size + margin, then cropped
     cpu_batch: int = 8
     resampling: str = "bicubic"
+    # The 16-bit types in which it can run frozen. A ResNet's first layers need more than bfloat16.
+    reduced_precisions: tuple[str, ...] = ("float16",)
 
     @property
     def gflop(self) -> float:
@@ -60,7 +62,15 @@ ENCODERS = {
     "inception_v3": EncoderSpec(
         "inception:V3", 2048, 2048, 8, 5.711e9, "timm/inception_v3.tf_in1k", size=299, margin=47
     ),
-    "siglip": EncoderSpec("siglip:BASE", 768, 768, 14, _SIGLIP, "google/siglip-base-patch16-224"),
+    "siglip": EncoderSpec(
+        "siglip:BASE",
+        768,
+        768,
+        14,
+        _SIGLIP,
+        "google/siglip-base-patch16-224",
+        reduced_precisions=("float16", "bfloat16"),
+    ),
 }
 ENCODERS["siglip2"] = replace(
     ENCODERS["siglip"], repository="google/siglip2-base-patch16-224", resampling="bilinear"

@@ -25,7 +25,8 @@ class EncoderSettings(Section):
     """Photos that pass through the network at once; unset, what suits the device."""
 
     precision: Literal["auto", "float32"] = "auto"
-    """auto encodes training photos in 16 bits where that is faster; others are always float32."""
+    """auto encodes photos in 16 bits where the hardware makes that faster, in a run and when
+    showtell captions with the model. float32 gives the same arithmetic on every machine."""
 
     @field_validator("name")
     @classmethod

@@ -32,7 +32,7 @@ from trainer.training.run import phase_folders
 
 # Raise this when the same weights give another graph. The result is then a new model, with a new
 # id, that the gate judges and may push. tests/golden notices if you forget.
-VERSION = 8
+VERSION = 9
 
 
 def export(
@@ -75,6 +75,7 @@ def export(
         has_attention=servable.model.has_attention,
         keeps_lossless=(photo_ids or PhotoIds()).by_file,
         pixels=card.Pixels(side=servable.encoder.side, resampling=servable.encoder.resampling),
+        cpu_precision=backbone.cpu_precision,
         search=search.model_dump(),
         bonus_tokens=limits.bonus,
         loop_tokens=limits.loop,
@@ -134,6 +135,7 @@ def _save(signatures: Signatures, servable: Servable, folder: Path) -> None:
     root.weights = list(servable.tracked)
     root.calibration = [stored, stored.variable, stored.asset]
     root.measured = signatures.measured()
+    root.stages = signatures.stages()
     root.without_strings = signatures.without_strings()
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, str(folder), signatures.offered, options)

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import tensorflow as tf
 
+from captions.text.context import NO_TOKEN
 from trainer.confidence import reasons, signals
 from trainer.confidence.checker import Checker
 from trainer.confidence.decision import decide
@@ -17,15 +18,19 @@ from trainer.export.context import context_texts
 from trainer.export.stored_calibration import StoredCalibration
 from trainer.export.tracing import SharedSteps, Specs, Traces, only, signature
 from trainer.model.interface import CaptionModel, Encoder
-from trainer.request import OPTIONS, SEARCH, defaults, signature_inputs
+from trainer.request import OPTIONS, SEARCH, defaults, input_names, signature_inputs
 from trainer.settings import SearchSettings
 
 _IMAGE = {"image": tf.TensorSpec([None], tf.string)}
 _TOKENS = {"tokens": tf.TensorSpec([None, None, None], tf.int32)}
 _CAPTION = {"ids": tf.TensorSpec([None, None], tf.int32)}
+_LOOKS = {name: tf.TensorSpec([None], tf.bool) for name in ("empty", "unfamiliar")}
+_HASH = {"hash": tf.TensorSpec([None], tf.int32)}  # of a photo's bytes, which seeds its samples
 _SIGNALS = ("evidence", "distance")  # what the Calibrator reads, and no signature gives
 _DTYPES = {int: tf.int32, float: tf.float32, str: tf.string}
 _PLAIN = {name: tf.TensorSpec([], _DTYPES[OPTIONS[name].kind]) for name in Options._fields}
+# A photo this large fills the processor by itself, and a whole batch would only take memory.
+_LARGE_SIDE, _LARGE_PHOTOS_IN_FLIGHT = 512, 2
 
 
 class Signatures:
@@ -61,7 +66,38 @@ class Signatures:
         methods |= {"sample": self._sample}
         if model.has_attention:
             methods["attend"] = self._attend
-        self.offered = {name: self._signature(name, method) for name, method in methods.items()}
+        self._methods = methods
+        self.offered = {name: self._signature(name) for name in methods}
+
+    def stages(self) -> dict[str, Callable]:
+        return {name: self.stage(name) for name in ("prepare", "network", "check", *self._methods)}
+
+    def stage(self, name: str) -> Callable:
+        """One part of a signature, so that another runtime can run the encoder between them.
+
+        `prepare` gives pixels, `network` their features, and a signature's name its outputs with
+        the signals. `check` judges captions that another model wrote.
+        """
+
+        def prepare(inputs: Tensors) -> Tensors:
+            decoded = self._decoded(inputs["image"])
+            return decoded | self._looks(decoded["pixels"])
+
+        def check(inputs: Tensors) -> Tensors:
+            ids = tf.pad(inputs["ids"], [[0, 0], [0, 1]], constant_values=NO_TOKEN)[:, None]
+            inputs, ids = self._read(inputs), tf.where(ids < 0, self._model.tokenizer.end, ids)
+            photos, length = tf.shape(ids)[0], tf.shape(ids)[2]
+            if "grid" in self._stored:  # which the Checker does not read
+                inputs["grid"] = tf.zeros([photos, *self._stored["grid"].shape[1:]])
+            written = Captions(ids, tf.zeros([photos, 1]), tf.zeros([photos, 1, length + 1]))
+            return self._described(written, inputs | {"max_length": length})
+
+        if name == "prepare":
+            return self._traces.of(prepare, _IMAGE)
+        if name == "check":
+            vector = {"vector": self._stored["vector"]}
+            return self._traces.of(check, vector | _LOOKS | self._values | _CAPTION)
+        return self._network() if name == "network" else self._from_features(name)
 
     def measured(self) -> dict[str, Callable]:
         """For the Calibrator and the gate: the plain search with its signals, and likelihoods."""
@@ -71,11 +107,11 @@ class Signatures:
             return self._described(self._found(inputs), inputs)
 
         def from_photos(inputs: Tensors) -> Tensors:
-            inputs = self._encoded(inputs)
+            inputs = self._read(self._encoded(inputs))
             return self._described(self._found(inputs), inputs)
 
         def features(inputs: Tensors) -> Tensors:
-            return only(self._seen(self._decoded(inputs["image"])), self._stored)
+            return only(self._seen(self._decoded(inputs["image"])["pixels"]), self._stored)
 
         def log_probs(inputs: Tensors) -> Tensors:
             inputs = self._read(inputs)
@@ -89,26 +125,33 @@ class Signatures:
         }
 
     def without_strings(self) -> dict[str, Callable]:
-        """The search from pixels to token ids, and the ids' spellings: what ONNX is made from."""
+        """What ONNX is made from: the encoder, the search, and the spellings of its token ids."""
+
+        def search_features(inputs: Tensors) -> Tensors:
+            inputs = self._looks(inputs["pixels"]) | inputs
+            found = self._found(inputs)
+            return {"tokens": found.tokens} | self._decided(found, inputs)
 
         def search_pixels(inputs: Tensors) -> Tensors:
-            inputs = self._seen(inputs["pixels"]) | inputs
-            found = self._found(inputs)
-            return {"tokens": found.tokens} | _without_signals(self._decided(found, inputs))
+            return _without_signals(search_features(self._seen(inputs["pixels"]) | inputs))
 
         def spellings(inputs: Tensors) -> Tensors:
             return {"spellings": tf.constant(self._model.tokenizer.spellings())}
 
         return {
+            "network": self._network(),
+            "search_features": self._traces.of(
+                search_features, self._pixels | self._features | _PLAIN
+            ),
             "search_pixels": self._traces.of(search_pixels, self._pixels | self._context | _PLAIN),
             "spellings": self._traces.of(spellings, {}),
         }
 
-    def _serving_default(self, given: Tensors, options: Tensors) -> Tensors:
-        inputs = self._encoded(given) | self._as_exported()
+    def _serving_default(self, inputs: Tensors, options: Tensors) -> Tensors:
+        inputs |= self._as_exported()
         return _first(self._described(self._found(inputs), inputs))
 
-    def _search(self, given: Tensors, options: Tensors) -> Tensors:
+    def _search(self, inputs: Tensors, options: Tensors) -> Tensors:
         def find(features: Tensors, options: Tensors) -> Captions:
             # A search of its own: ONNX is made from the plain one, and cannot match text.
             plain = Options(**{name: options.pop(name) for name in _PLAIN})
@@ -116,12 +159,11 @@ class Signatures:
             return self._searched(features, plain, rules, **options)
 
         # A photo for which `Options.steers` is searched by the defaults too, to compare.
-        usual, count = signature_inputs(SEARCH, self._defaults), tf.size(given["image"])
+        usual, count = signature_inputs(SEARCH, self._defaults), tf.size(inputs["hash"])
         steered = [options[name] != usual[name] for name in options if name != "n_best"]
         steered.append(options["n_best"] > usual["beam_size"])
         may_publish = self.calibration.read().threshold <= 1
         again = tf.where(tf.reduce_any(steered, 0) & may_publish)  # [A, 1]
-        inputs = self._encoded(given)
         both = by_group(
             find,
             {n: tf.concat([inputs[n], tf.gather_nd(inputs[n], again)], 0) for n in self._features},
@@ -132,21 +174,20 @@ class Signatures:
         inputs["is_usual"] = tf.tensor_scatter_nd_update(tf.fill([count], True), again, is_same)
         return self._described(Captions(*(part[:count] for part in both)), inputs | options)
 
-    def _sample(self, given: Tensors, options: Tensors) -> Tensors:
+    def _sample(self, inputs: Tensors, options: Tensors) -> Tensors:
         def draw(features: Tensors, options: Tensors) -> Captions:
             seed, count = features.pop("seed"), options.pop("n_best")
             rules = self._constraints(options)
             return sample(self._model, features, count, seed=seed, constraints=rules, **options)
 
-        image = given["image"]
-        inputs = self._encoded(given) | {"is_usual": tf.fill(tf.shape(image), False)}
-        own = tf.cast(tf.strings.to_hash_bucket_fast(image, 2**31), tf.int32)
-        features = only(inputs, self._features) | {"seed": tf.stack([options.pop("seed"), own], 1)}
+        inputs["is_usual"] = tf.fill(tf.shape(inputs["hash"]), False)
+        seeds = tf.stack([options.pop("seed"), inputs["hash"]], 1)
+        features = only(inputs, self._features) | {"seed": seeds}
         found = by_group(draw, features, options, self._model.tokenizer.end)
         return self._described(found, inputs | options)
 
-    def _attend(self, given: Tensors, options: Tensors) -> Tensors:
-        inputs, tokenizer = self._encoded(given) | self._as_exported(), self._model.tokenizer
+    def _attend(self, inputs: Tensors, options: Tensors) -> Tensors:
+        inputs, tokenizer = inputs | self._as_exported(), self._model.tokenizer
         found = self._found(inputs)
         ids = found.tokens[:, 0]  # [P, max_length]
         fed = tf.pad(ids[:, :-1], [[0, 0], [1, 0]], constant_values=tokenizer.start)
@@ -168,21 +209,24 @@ class Signatures:
         return Constraints(self._model.tokenizer, **{name: options.pop(name) for name in names})
 
     def _encoded(self, given: Tensors) -> Tensors:
-        read = self._read(given)
-        checks = list(only(read, self._context).values())  # reading may refuse
+        """With the photos' features. A bad context is refused before that work starts."""
+        checks = list(only(self._read(given), self._context).values())
         if self._columns:
             is_paired = tf.shape(given["values"])[0] == tf.size(given["image"])
             checks.append(tf.Assert(is_paired, ["context must have one row for each image"]))
         with tf.control_dependencies(checks):
-            pixels = self._decoded(given["image"])
-        return read | self._seen(pixels)
+            decoded = self._decoded(given["image"])
+        return given | decoded | self._seen(decoded["pixels"])
 
-    def _decoded(self, image: tf.Tensor) -> tf.Tensor:
+    def _decoded(self, image: tf.Tensor) -> Tensors:
         def decode(inputs: Tensors) -> Tensors:
-            encoder = self._encoder
-            return {"pixels": photos.decode(inputs["image"], encoder.side, encoder.resampling)}
+            encoder, image = self._encoder, inputs["image"]
+            return {
+                "pixels": photos.decode(image, encoder.side, encoder.resampling),
+                "hash": tf.cast(tf.strings.to_hash_bucket_fast(image, 2**31), tf.int32),
+            }
 
-        return self._traces.call(decode, _IMAGE, {"image": image})["pixels"]
+        return self._traces.call(decode, _IMAGE, {"image": image})
 
     def _read(self, given: Tensors) -> Tensors:
         """With the ids of its context."""
@@ -195,15 +239,40 @@ class Signatures:
 
         return given | self._traces.call(read, self._values, given)
 
-    def _seen(self, images: tf.Tensor) -> Tensors:
-        def encode(inputs: Tensors) -> Tensors:
-            features = zip(self._stored, self._encoder.from_pixels(inputs["pixels"]), strict=False)
-            seen = dict(features, empty=signals.is_empty(inputs["pixels"]))
-            if self._known:
-                seen["unfamiliar"] = signals.looks_unfamiliar(inputs["pixels"], self._known)
-            return seen
+    def _network(self) -> Callable:
+        def network(inputs: Tensors) -> Tensors:
+            features = self._encoder.from_pixels(inputs["pixels"])
+            return dict(zip(self._stored, features, strict=False))
 
-        return self._traces.call(encode, self._pixels, {"pixels": images})
+        return self._traces.of(network, self._pixels)
+
+    def _seen(self, images: tf.Tensor) -> Tensors:
+        def of_one(image: tf.Tensor) -> Tensors:
+            return {name: part[0] for name, part in self._network()(pixels=image[None]).items()}
+
+        def encode(inputs: Tensors) -> Tensors:
+            if self._encoder.side < _LARGE_SIDE:
+                return self._network()(**inputs)
+            each = {name: tf.TensorSpec(spec.shape[1:]) for name, spec in self._stored.items()}
+            found = tf.map_fn(
+                of_one,
+                inputs["pixels"],
+                fn_output_signature=each,
+                parallel_iterations=_LARGE_PHOTOS_IN_FLIGHT,
+            )
+            return {name: tf.reshape(found[name], [-1, *each[name].shape]) for name in each}
+
+        return self._traces.call(encode, self._pixels, {"pixels": images}) | self._looks(images)
+
+    def _looks(self, images: tf.Tensor) -> Tensors:
+        def looks(inputs: Tensors) -> Tensors:
+            pixels = inputs["pixels"]
+            unfamiliar = tf.fill(tf.shape(pixels)[:1], False)
+            if self._known:
+                unfamiliar = signals.looks_unfamiliar(pixels, self._known)
+            return {"empty": signals.is_empty(pixels), "unfamiliar": unfamiliar}
+
+        return self._traces.call(looks, self._pixels, {"pixels": images})
 
     def _found(self, inputs: Tensors) -> Captions:
         def find(inputs: Tensors) -> Tensors:
@@ -306,11 +375,24 @@ class Signatures:
         )
         return outputs
 
-    def _signature(self, name: str, method: Callable[[Tensors, Tensors], Tensors]) -> Callable:
+    def _from_features(self, name: str) -> Callable:
+        """What a signature does after the encoder. It takes each option for each photo [P]."""
+        kinds = {option: _DTYPES[OPTIONS[option].kind] for option in input_names(name)}
+        options = {option: tf.TensorSpec([None], dtype) for option, dtype in kinds.items()}
+
+        def finish(inputs: Tensors) -> Tensors:
+            given = {option: inputs.pop(option) for option in options}
+            return self._methods[name](self._read(inputs), given)
+
+        finish.__name__ = f"{name}_from_features"
+        return self._traces.of(finish, self._stored | _LOOKS | _HASH | self._values | options)
+
+    def _signature(self, name: str) -> Callable:
         def body(given: Tensors, options: Tensors) -> Tensors:
             if self._columns:
                 given["values"] = given.pop("context")
-            return _without_signals(method(given, options))
+            finish, inputs = self._from_features(name), self._encoded(given) | options
+            return _without_signals(finish(**only(inputs, finish.structured_input_signature[1])))
 
         required: dict[str, Any] = {"context": self._values["values"]} if self._columns else {}
         return signature(name, body, _IMAGE | required, self._defaults)

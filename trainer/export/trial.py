@@ -12,7 +12,7 @@ from trainer.request import Request
 def try_out(model: Path) -> None:
     """Load it and caption a photo, as a server would."""
     try:
-        [found] = ServedModel(model).answer([Request(draw_scene(0).jpeg)])
+        [found] = ServedModel(model, accelerate=False).answer([Request(draw_scene(0).jpeg)])
     finally:
         machine.release_memory()
     if not found:

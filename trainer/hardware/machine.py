@@ -8,6 +8,7 @@ from pathlib import Path
 
 import joblib
 
+MOST_STREAMS = 4  # photos that a CPU encodes at once. More would make a single photo wait longer.
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 

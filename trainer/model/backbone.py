@@ -12,6 +12,7 @@ from trainer.encoders.weights import Weights
 
 CHECKER_FILE = "checker.safetensors"  # the Checker's photo tower, in a home and in a model
 PHOTO_TOWER = "vision_model."  # how the names of its weights begin
+_LEAST_ACCELERATED_GFLOP = 1.0  # a smaller network would not repay the time to compile it
 
 
 class Backbone(BaseModel):
@@ -34,6 +35,14 @@ class Backbone(BaseModel):
         """The name of the folder for its stored features."""
         checker = f"checker-{self.checker.digest[:8]}-" if self.checker else ""
         return checker + self.feature_key
+
+    @property
+    def cpu_precision(self) -> str | None:
+        """The fastest precision in which OpenVINO may run it. None leaves it to TensorFlow."""
+        if self.gflop < _LEAST_ACCELERATED_GFLOP:
+            return None
+        may_reduce = self.encoder.precision == "auto" and "bfloat16" in self.reduced_precisions
+        return "bfloat16" if may_reduce else "float32"
 
     def copied_to(self, folder: Path) -> "Backbone":
         """With its weights in `folder`. A copy there that differs from them is made again."""

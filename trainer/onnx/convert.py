@@ -11,8 +11,8 @@ import tf2onnx
 
 from captions.errors import ShowtellError
 from trainer.captioners.served import ServedModel
+from trainer.hardware.freeze import freeze
 from trainer.onnx import graphs, runtime
-from trainer.onnx.freeze import freeze
 from trainer.onnx.quantize import quantize
 from trainer.stored import card, manifest
 

@@ -1,4 +1,4 @@
-"""The pretrained captioner as it was published, with the signatures of an exported model."""
+"""The pretrained captioner as it was published, with the stages of an exported model."""
 
 from trainer.captioners.served import ServedModel
 from trainer.decoding.search import Limits
@@ -18,8 +18,8 @@ class UntunedModel(ServedModel):
         self, card: ModelCard, backbone: Backbone, settings: ModelSettings, search: SearchSettings
     ) -> None:
         devices.configure()
-        self.card = card
+        self.card = card.model_copy(update={"cpu_precision": backbone.cpu_precision})
         self._name = f"The pretrained model {backbone.name}"
         model = SmolVlm.untuned(ModelSpec(backbone, settings))
         encoder = SmolVlm.load_encoder(backbone)
-        self._signatures = Signatures(encoder, model, search, Limits(loop=_LOOP)).offered
+        self._use_stages(Signatures(encoder, model, search, Limits(loop=_LOOP)).stage)

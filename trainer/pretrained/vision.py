@@ -11,8 +11,6 @@ from trainer.pretrained.connector import connect
 from trainer.pretrained.sizes import Sizes
 from trainer.pretrained.weights import FrozenWeights, bound
 
-_PHOTOS_IN_FLIGHT = 2
-
 
 class VisionEncoder:
     """Its grid is the photo's tokens. Its vector is the Checker's, or else the tokens' mean."""
@@ -35,18 +33,6 @@ class VisionEncoder:
         return self.from_pixels(pixels.decode(photos, self.side, self.resampling))
 
     def from_pixels(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        def encode(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            grid = self._tokens(image[None])[0]
-            # The store keeps grids in half precision, and serving must see the same numbers.
-            grid = tf.cast(tf.cast(grid, tf.float16), tf.float32)
-            return self._vectors(image[None])[0] if self._vectors else tf.reduce_mean(grid, 0), grid
-
-        # One photo is a thousand patches, which fill the processor. More would only take memory.
-        shapes = (self.vector_size,), self.grid_shape
-        vector, grid = tf.map_fn(
-            encode,
-            images,
-            fn_output_signature=tuple(map(tf.TensorSpec, shapes)),
-            parallel_iterations=_PHOTOS_IN_FLIGHT,
-        )
-        return tf.reshape(vector, [-1, *shapes[0]]), tf.reshape(grid, [-1, *shapes[1]])
+        # The store keeps grids in half precision, and serving must see the same numbers.
+        grid = tf.cast(tf.cast(self._tokens(images), tf.float16), tf.float32)
+        return self._vectors(images) if self._vectors else tf.reduce_mean(grid, 1), grid

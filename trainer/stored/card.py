@@ -91,6 +91,7 @@ class ModelCard(_Part):
     context_values: dict[str, list[str]] = {}  # of earlier releases: a caption may contradict them
     alternatives: list[str] = []  # what an ONNX graph's output `alternative` counts in
     pixels: Pixels | None = None
+    cpu_precision: str | None = None  # if OpenVINO runs its encoder: the fastest that it may use
     keeps_lossless: bool = True  # whether it was trained on lossless WebP as PNG, and not as JPEG
     search: dict[str, int | float]
     bonus_tokens: int | None = None

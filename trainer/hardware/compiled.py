@@ -1,0 +1,78 @@
+"""Running a photo encoder on the CPU with OpenVINO, which is about twice as fast as TensorFlow.
+
+This module does not import TensorFlow. Import `openvino` from here, so that it sends no telemetry.
+"""
+
+import sys
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from trainer.hardware.machine import MOST_STREAMS, cores
+
+# Importing OpenVINO's model converter sends a usage event. OpenVINO works without the converter.
+_CONVERTER = "openvino.tools.ovc"
+_was_imported = _CONVERTER in sys.modules
+sys.modules.setdefault(_CONVERTER, None)  # type: ignore[arg-type]
+import openvino  # noqa: E402
+
+if not _was_imported:
+    del sys.modules[_CONVERTER]
+
+
+class CompiledEncoder:
+    """A network that takes one photo's pixels [1, S, S, 3]. Threads may share it."""
+
+    def __init__(self, model: openvino.Model, precision: str) -> None:
+        """If `precision` is bfloat16 and this CPU lacks it, the network runs in float32."""
+        core = openvino.Core()
+        has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self.precision = precision if has_bfloat16 else "float32"
+        settings = {
+            "INFERENCE_PRECISION_HINT": "bf16" if self.precision == "bfloat16" else "f32",
+            "INFERENCE_NUM_THREADS": cores(),
+            "NUM_STREAMS": min(cores(), MOST_STREAMS),
+            "ENABLE_CPU_PINNING": False,  # or processes would all pin themselves to the first cores
+        }
+        self._compiled = core.compile_model(model, "CPU", settings)
+
+    def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """Each output [P, ...], for pixels [P, S, S, 3] with P above 0."""
+        requests = [self._compiled.create_infer_request() for _ in pixels]
+        for request, photo in zip(requests, pixels, strict=True):
+            request.start_async([photo[None]])
+        for request in requests:
+            request.wait()
+        return [
+            np.concatenate([request.get_output_tensor(place).data for request in requests])
+            for place in range(len(self._compiled.outputs))
+        ]
+
+
+def read_frozen(
+    graph: bytes, weights: Mapping[str, np.ndarray], outputs: Collection[str]
+) -> openvino.Model:
+    """From what `freeze` gives: a GraphDef with one input beside its weights."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph.pb")
+        path.write_bytes(graph)
+        model = openvino.Core().read_model(path)
+    inputs = []
+    for parameter in model.get_parameters():
+        if (array := weights.get(parameter.output(0).get_any_name())) is None:
+            inputs.append(parameter)
+        else:
+            parameter.output(0).replace(_constant(array).output(0))
+    model = openvino.Model([model.output(name).get_node() for name in outputs], inputs)
+    model.reshape([1, *list(inputs[0].partial_shape)[1:]])
+    return model
+
+
+def _constant(array: np.ndarray) -> openvino.op.Constant:
+    """Shares the array's memory. OpenVINO never writes there, but refuses a read-only array."""
+    view = SimpleNamespace(owner=array, __array_interface__=array.__array_interface__)
+    view.__array_interface__["data"] = array.ctypes.data, False
+    return openvino.op.Constant(np.asarray(view), shared_memory=array.ndim > 0)
