@@ -63,12 +63,15 @@ class CaptionShards:
 class Encoded:
     """ImageEncoder's `encoded`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self, folder: Path, captions: Path | None = None, examples: Path | None = None
+    ) -> None:
+        """`captions` and `examples` say where those artifacts are, if the home may have moved."""
         self.folder, sources = folder, layout.read(folder / layout.SOURCES)
         self.backbone = Backbone.model_validate(sources["backbone"])
         self.store_folder = Path(sources["store"])
-        self.captions = CaptionShards(Path(sources["captions"]))
-        self._examples = Path(sources["examples"])
+        self.captions = CaptionShards(captions or Path(sources["captions"]))
+        self._examples = examples or Path(sources["examples"])
 
     @cached_property
     def store(self) -> FeatureStore:

@@ -7,19 +7,29 @@ from captions.evidence import spot_checks
 from captions.evidence.verdicts import Verdicts
 from components.artifacts.serving import Serving
 from trainer.stored.card import ModelCard, Onnx, read_card
+from trainer.stored.certificates import Certificates
 
 
 class SpotChecks:
+    """An int8 export writes other captions than its SavedModel, so it has its own spot checks.
+
+    The SavedModel's checks cannot bear out its promise, but they do refute it.
+    """
+
     def __init__(self, card: ModelCard, serving: Serving, verdicts: Verdicts) -> None:
-        self._calibration = card.calibration
-        promises = serving.promises_of(card.weights_id)
-        if card.tested_precision:
-            promises[card.source_id] = card.tested_precision
+        self._calibration, self._source = card.calibration, None
+        promises = {} if card.is_int8 else serving.promises_of(card.weights_id)
+        for each in (*Certificates(serving.folder.parent).of_its_kind(card), card):
+            if each.weights_id == card.weights_id and each.tested_precision:
+                promises[each.calibrated_id] = each.tested_precision
         self._by_promise = [
             (precision, verdicts.spot_checks(model_id))
-            for saved_model, precision in promises.items()
-            for model_id in (saved_model, Onnx(int8=False, made_from=saved_model).model_id)
+            for calibrated, precision in promises.items()
+            for model_id in (calibrated, Onnx(int8=False, made_from=calibrated).model_id)
         ]
+        if card.is_int8:
+            source = card.model_copy(update={"onnx": None, "calibration": None})
+            self._source = SpotChecks(source, serving, verdicts)
 
     @classmethod
     def of_served(cls, serving: Serving, verdicts: Verdicts) -> "SpotChecks | None":
@@ -43,6 +53,8 @@ class SpotChecks:
 
     def refute(self, precision: float) -> bool:
         """Whether they refute this precision, or a lower one that was promised."""
+        if self._source and self._source.refute(precision):
+            return True
         tested = {min(made, precision) for made, _ in self._by_promise}
         return any(spot_checks.is_refuted(self.results(each), each) for each in tested)
 

@@ -35,7 +35,7 @@ _DELETABLE = {
 _OTHERS = (
     *("synthetic-scenes", "tensorboard", "tuned", "skipped.json", "splits.json", "cluster.json"),
     *("metadata.sqlite", "metadata.sqlite.gz", "lease", "lock-holder"),
-    *("authorship", "pictures", "exports.json"),
+    *("authorship", "pictures", "exports.json", "certificates.json"),
 )
 _VERDICTS = ("reviews", "reviews-backup")
 

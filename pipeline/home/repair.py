@@ -17,7 +17,7 @@ from pipeline.home import files, migration, splits
 from pipeline.home.folder import Home
 from trainer.model.backbone import Backbone
 from trainer.model.family import family
-from trainer.stored import manifest
+from trainer.stored import certificates, manifest
 
 _EARLIER_VERSIONS = 2  # read in each run, chosen at random: a home may hold hundreds
 
@@ -25,7 +25,8 @@ _EARLIER_VERSIONS = 2  # read in each run, chosen at random: a home may hold hun
 def records(home: Home) -> None:
     """The small files that say what the home is, and how each version came to be served."""
     migration.migrate(home)
-    safe_json.repair(home.path / HOME_MARKER)
+    for name in (HOME_MARKER, certificates.FILE):
+        safe_json.repair(home.path / name)
     for version in home.serving.versions():
         safe_json.repair(version.path / manifest.RELEASE)
     splits.repair(home)

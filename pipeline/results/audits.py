@@ -1,4 +1,4 @@
-"""The audit of a run's model: what it has earned by now, and what is left to judge."""
+"""The audit of a trained or certified model: what it has earned, and what is left to judge."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +11,9 @@ from components.artifacts import layout
 from pipeline.config import command
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Run, StepRun
+from trainer.captioners.store import SUFFIX, Store
+from trainer.stored.card import ModelCard
+from trainer.stored.certificates import Certificates
 
 WAITING = "waiting"  # the outcome of a run whose model passed every check but for the promise
 
@@ -22,6 +25,7 @@ class Audited:
     captions: list[HeldOutCaption]
     examples: Path  # the artifact whose `eval` shards hold their photos
     run: Run | None = None
+    certified_as: str | None = None  # the `--model` of `showtell certify`, if no run made it
 
     @classmethod
     def of_run(cls, model_id: str, steps: dict[str, StepRun]) -> "Audited":
@@ -34,6 +38,9 @@ class Audited:
     def find(cls, home: Home, model_id: str | None = None) -> "Audited":
         """Of that model, or else of the newest one that was blessed or waits."""
         metadata = Metadata(home)
+        for about in Certificates(home.path).cards:
+            if about.model_id == model_id:
+                return cls._of_certified(home, about, metadata)
         for run in reversed(metadata.runs() if home.runs.exists() else []):
             if not (run.finished and (result := run.result)):
                 continue
@@ -47,7 +54,17 @@ class Audited:
                         "of an earlier release. Repeat `showtell run`, which trains nothing again."
                     ) from None
         which = "made that model" if model_id else "made a model that passed the gate"
-        raise InputError(f"No run in {home.path} has {which}, so there is nothing to audit.")
+        said = f"No run in {home.path} has {which}, so there is nothing to audit."
+        raise InputError(f"{said} Start with `showtell certify`." if model_id else said)
+
+    @classmethod
+    def _of_certified(cls, home: Home, about: ModelCard, metadata: Metadata) -> "Audited":
+        if not (about.calibration and (kept := store_of(home, about).get(about.model_id))):
+            raise InputError("That model's eval captions are not kept. Repeat `showtell certify`.")
+        run, captions = metadata.run(kept["run_id"]), [HeldOutCaption(*c) for c in kept["captions"]]
+        examples = metadata.steps(run.id)["CaptionExampleGen"].outputs["examples"]
+        precision = about.calibration.precision
+        return cls(about.model_id, precision, captions, examples, run, kept["name"])
 
     def audit(self, judgements: Judgements) -> Audit:
         return Audit(self.captions, judgements)
@@ -61,6 +78,20 @@ class Audited:
             "captions": len(left),
             "command": command.line("review", "--audit", "--home", home.path),
         }
+
+
+def store_of(home: Home, about: ModelCard) -> Store:
+    """A captioner's `eval` captions with their signals. A SavedModel's are the Calibrator's."""
+    name, is_saved_model = about.uncalibrated_id, about.pixels and not about.onnx
+    return Store(home.predictions / f"{name}{'' if is_saved_model else '.eval'}{SUFFIX}", name)
+
+
+def keep(
+    home: Home, about: ModelCard, name: str, run_id: str, captions: list[HeldOutCaption]
+) -> None:
+    """Keep what the audit of a certified model needs. The photos are those of that run."""
+    kept = {"name": name, "run_id": run_id, "captions": captions}
+    store_of(home, about).add({about.model_id: kept})
 
 
 def waiting(needed: dict[str, Any]) -> str:

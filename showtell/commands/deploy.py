@@ -1,9 +1,10 @@
-"""`showtell serve`, `export` and `backfill`."""
+"""`showtell serve`, `export`, `certify` and `backfill`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -76,7 +77,6 @@ def export(
     settings: options.Settings,
 ) -> None:
     """Write a model that runs without TensorFlow, and check it on its own eval photos."""
-    from pipeline.home.promises import Promises
     from showtell.inference import captioning, conversion
     from showtell.inference.people import home_of
 
@@ -86,18 +86,70 @@ def export(
         reading = settings.load(data or reading.path).data
     elif data:
         reading = reading.model_copy(update={"path": data})
+    place = home_of(found, home)
     with terminal.noise_to():
-        result = conversion.export(found, folder, reading, photos, int8, max_cider_drop)
-    promises = Promises(home_of(found, home).path)
-    promises.note_export(folder)
-    for warning in promises.export_warnings():
-        progress.warn(warning)
+        result = conversion.export(found, folder, reading, photos, int8, max_cider_drop, place)
+    _note_export(folder, place)
     terminal.answer(
         result,
         f"Wrote {folder} ({result['megabytes']:,.0f} MB). On {result['photos']:,} eval photos it "
         f"repeats {result['same_captions']:.1%} of the SavedModel's captions, and scores CIDEr "
         f"{result['cider']:.1f} against {result['saved_model_cider']:.1f}.",
+        *(_what_it_earned(result["certified"]) if result["certified"] else ()),
     )
+
+
+@showtell.command()
+@options.model
+@options.home
+@options.settings
+def certify(model: str | None, home: str, settings: options.Settings) -> None:
+    """Calibrate an ONNX export or an endpoint on the home's eval photos, so that it may publish."""
+    from showtell.inference import captioning
+    from showtell.inference.people import home_of
+
+    if others := [each for each in settings.assignments if not each.startswith("confidence.")]:
+        raise InputError(f"certify reads only confidence.precision; not {others[0]}.")
+    asked = settings.load(None).confidence
+    precision = asked.precision if asked.model_fields_set else None
+    found = captioning.find_model(model, home)
+    place = home_of(found.name, home)
+    with terminal.noise_to():
+        from showtell.inference.certification import Certifier
+
+        result = Certifier(place).certify(found, precision)
+    if found.folder and found.card.onnx:
+        _note_export(found.folder, place)
+    terminal.answer(result, *_what_it_earned(result))
+
+
+def _note_export(folder: Path, home: Home) -> None:
+    from pipeline.home.promises import Promises
+
+    promises = Promises(home.path)
+    promises.note_export(folder)
+    for warning in promises.export_warnings():
+        progress.warn(warning)
+
+
+def _what_it_earned(certified: dict[str, Any]) -> Iterator[str]:
+    """Of `certify`'s JSON."""
+    from captions.evidence.promise import in_words
+
+    if certified["promise"]:
+        yield in_words(certified["promise"])
+    else:
+        yield (
+            f"{certified['photos']:,} eval photos earn no promise of {certified['precision']:g}, "
+            f"so every caption goes to review ({certified['reason']})."
+        )
+    if not certified["applied"]:
+        yield "A run's own model is never rewritten. `showtell run` serves what it has earned."
+    elif (audit := certified["audit"])["captions"]:
+        yield (
+            f"To publish more, judge at least {audit['captions']:,} of its captions with "
+            f"`{audit['command']}`, and certify again."
+        )
 
 
 @showtell.command()

@@ -69,7 +69,7 @@ def review(
     listener = None if export else Listener(port)  # before a review makes a home
     work = audited or _worklist(paths, model, place, pretrained, settings)
     if export:
-        _export(work, export, place)
+        _export(work, export, place, model)
     elif listener:
         _serve(work, listener)
     work.say_outcome(with_next_run=not export)
@@ -123,7 +123,8 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None) ->
     from showtell.review.judging import open_verdicts
     from showtell.review.next_run import Outlook
 
-    card, verdicts = _named_card(model, home) or home.served_card(), open_verdicts(home)
+    named = _named_card(model, home)
+    card, verdicts = named or home.served_card(), open_verdicts(home)
     taken = importing.take(sheet, verdicts, encoding, card.tested_precision if card else None)
     outlook = Outlook(home, verdicts, card, not home.has_captioned_data() and home.holds_out())
     terminal.answer(
@@ -142,7 +143,7 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None) ->
         progress.warn(f"{len(refused):,} rows were not imported. --json lists them all.")
     if taken["audit"]:
         with suppress(InputError):  # its run was pruned
-            AuditList(home).say_outcome(with_next_run=True)
+            AuditList(home, named).say_outcome(with_next_run=True)
     else:
         if unjudged := taken["unjudged_spot_checks"]:
             progress.say(f"The sheet's spot checks will count once {unjudged:,} more are judged.")
@@ -150,7 +151,7 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None) ->
     return 1 if taken["problems"] else 0
 
 
-def _export(work: "Judging", file: Path, home: Home) -> None:
+def _export(work: "Judging", file: Path, home: Home, model: str | None) -> None:
     from showtell.review import sheets
     from showtell.review.next_run import line
 
@@ -160,7 +161,8 @@ def _export(work: "Judging", file: Path, home: Home) -> None:
             captioner.run()
         if not captioner.photos:
             raise InputError(f"No photo can be read. {captioner.unreadable[0]}")
-    rows, back = sheets.export(file, work), line(home, "review", "--import", str(file))
+    named = ("--model", model) if model else ()
+    rows, back = sheets.export(file, work), line(home, "review", "--import", str(file), *named)
     terminal.answer(
         {"file": str(file), "rows": rows, "command": back},
         f"Wrote {counted(rows, 'row')} to {file}. Correct a caption, or put right or wrong "

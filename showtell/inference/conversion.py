@@ -11,6 +11,7 @@ from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
 from captions.settings import DataSettings
 from captions.storage import atomic
+from pipeline.home.folder import Home
 from showtell.inference import evaluation
 from trainer.captioners.kinds import open_captioner
 from trainer.hardware import machine
@@ -33,8 +34,15 @@ def data_of(model: Path, home: str) -> DataSettings:
 
 
 def export(
-    model: Path, folder: Path, data: DataSettings, most_photos: int, int8: bool, max_drop: float
+    model: Path,
+    folder: Path,
+    data: DataSettings,
+    most_photos: int,
+    int8: bool,
+    max_drop: float,
+    home: Home,
 ) -> dict[str, Any]:
+    """An int8 export is certified on the `eval` photos of `home`, if it has any."""
     _check(model, folder, data)
     original = open_captioner(model)
     try:
@@ -46,8 +54,17 @@ def export(
     photos.sort(key=lambda photo: hashlib.sha256(repr(photo.captions).encode()).digest())
     photos = photos[:most_photos]
 
+    from showtell.inference.certification import Certifier, require_checker
     from trainer.captioners.served import ServedModel
     from trainer.onnx import convert
+
+    certifier, certified = None, None
+    try:
+        if int8:
+            require_checker(original)
+            certifier = Certifier(home)
+    except InputError as error:
+        progress.warn(f"The int8 export will not be certified, and will publish nothing. {error}")
 
     with atomic.staged(folder.resolve()) as stage:
         with progress.working("Converting"):
@@ -55,7 +72,8 @@ def export(
         expected = evaluation.texts(original, photos)
         del original
         machine.release_memory()
-        found = evaluation.texts(open_captioner(stage), photos)
+        exported = open_captioner(stage)
+        found = evaluation.texts(exported, photos)
         scorer = Scorer([photo.captions for photo in photos])
         cider, before = (scorer.score(texts)["cider"] for texts in (found, expected))
         same = sum(a == b for a, b in zip(found, expected, strict=True)) / len(photos)
@@ -70,6 +88,8 @@ def export(
                 f"The ONNX model repeats only {same:.0%} of the captions of {len(photos):,} eval "
                 f"photos, where {LEAST_SAME:.0%} are needed. Nothing was written."
             )
+        if certifier:
+            certified = certifier.certify(exported, name=folder)
         megabytes = sum(path.stat().st_size for path in stage.rglob("*") if path.is_file()) / 1e6
         _require_replaceable(folder)  # the conversion took minutes
         atomic.remove(folder.resolve())
@@ -82,6 +102,8 @@ def export(
         "same_captions": same,
         "cider": cider,
         "saved_model_cider": before,
+        "promise": read_card(folder).promise,
+        "certified": certified,
     }
 
 

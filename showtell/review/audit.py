@@ -30,11 +30,10 @@ class AuditList(Judging):
     template = "audit.html"
 
     def __init__(self, home: Home, card: ModelCard | None = None) -> None:
-        model_id = (card.onnx.made_from if card.onnx else card.model_id) if card else None
-        self.audited = Audited.find(home, model_id)
+        self.audited = Audited.find(home, card.calibrated_id if card else None)
         super().__init__(home)
         self._home, run = home, self.audited.run
-        self.command = next_run.repeating(run, home) if run else ""
+        self.command = self._command()
         self._facts = run.config["data"].get("facts", []) if run else []
         self._captions = {one.file_hash: one for one in self.audited.captions}
         self._photos: dict[str, str] = {}
@@ -81,14 +80,21 @@ class AuditList(Judging):
         else:
             said += f" {reasons.EXPLANATIONS[reasons.REASONS[reasons.NEEDS_BETTER_MODEL]]}"
         if not (earned or left) and self.audited.run and (lower := _highest(audit, precision)):
-            changes = {"confidence.precision": lower["precision"]}
-            command = next_run.repeating(self.audited.run, self._home, changes)
+            command = self._command(lower["precision"])
             said += (
                 f" The highest precision that these verdicts earn is {lower['precision']:g}, which "
                 f"would publish {lower['published_share']:.0%} of such photos."
             )
         figures = {"promise": earned, "lower": lower, "to_judge": left, "errors_left": errors}
         return figures | {"sentence": said, "margin": margin, "command": command}
+
+    def _command(self, precision: float | None = None) -> str:
+        """The command that makes the promise, at this precision or else at the audit's."""
+        run, name = self.audited.run, self.audited.certified_as
+        if name:
+            return next_run.certifying(name, self._home, precision or self.audited.precision)
+        changes = {"confidence.precision": precision} if precision else None
+        return next_run.repeating(run, self._home, changes) if run else ""
 
     def _errors_left(self, audit: Audit) -> int:
         """How many of the captions that are asked about next may be wrong without ending it."""

@@ -103,7 +103,8 @@ class Outlook:
         if reason:
             said += f" The promise of {precision:g} is withdrawn. {EXPLANATIONS[reason]}"
         elif not card.promise:
-            said += f" Judge {needed:,} more, and then run" if needed else " Run"
+            verb = "certify" if card.is_int8 or not card.pixels else "run"
+            said += f" Judge {needed:,} more, and then {verb}" if needed else f" {verb.title()}"
             said += f" again to earn the promise of {precision:g}."
         elif needed:
             said += (
@@ -132,6 +133,11 @@ def repeating(run: "Run", home: Home, changes: Mapping[str, Any] | None = None) 
     settings = pinned(settings, preset, config, home, size) | dict(changes or {})
     data = None if config.data.path == str(home.reviews / verdicts.PHOTOS) else config.data.path
     return command.run_line(preset, data, *_home_option(home), settings=settings)
+
+
+def certifying(model: str, home: Home, precision: float) -> str:
+    settings = {"confidence.precision": precision}
+    return command.line("certify", "--model", model, *_home_option(home), settings=settings)
 
 
 def line(home: Home, *words: str) -> str:

@@ -14,7 +14,7 @@ from captions.readers.columns import context_of
 from captions.text.context import Context
 from trainer.confidence import reasons
 from trainer.confidence.decision import reviewed
-from trainer.request import AS_EXPORTED, SAMPLE, Caption, Options, Request
+from trainer.request import AS_EXPORTED, SAMPLE, Caption, Options, Request, Row
 from trainer.stored.card import ModelCard, lacks_context
 
 OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")  # 0.1 has the first two
@@ -45,6 +45,13 @@ class Captioner(ABC):
         if options.diversity:  # two groups may still come to one caption
             found = [[*{c.text: c for c in reversed(each)}.values()][::-1] for each in found]
         return found
+
+    def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
+        """For `certify`: each best caption's row with its `evidence` and `distance`, or `error`.
+
+        The row's `reason` counts only if it is one of `reasons.OWN_FAULTS`.
+        """
+        raise InputError(f"{self.card.model} has no Checker, so it cannot be certified.")
 
     def context_of(self, row: Context, place: str = "a photo") -> dict[str, str]:
         """The columns that this model reads, as it reads them. One that `row` lacks is empty."""

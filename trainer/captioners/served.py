@@ -96,6 +96,9 @@ class ServedModel(Captioner):
         rows = self._with_signals(self._call(self._stage("check"), inputs))
         return [row | {"caption": text} for row, text in zip(rows, texts, strict=True)]
 
+    def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
+        return self.measure({"image": [r.photo for r in requests]}, [r.context for r in requests])
+
     def log_probs(
         self, photos: Mapping[str, Any], contexts: Sequence[Context], ids: Sequence[list[list[int]]]
     ) -> list[list[list[float]]]:

@@ -3,7 +3,6 @@
 A model reads its calibration from a small file as it loads, so a new one needs no new graph.
 """
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -107,18 +106,15 @@ def as_csv(numbers: Numbers) -> str:
 
 def write(model: Path, fitted: Calibration, folder: Path) -> None:
     """A copy of an exported model, with this calibration."""
-    about = card.read_card(model)
-    name = hashlib.sha256(f"{about.uncalibrated_id} {fitted.model_dump_json()}".encode())
-    settings = about.settings | {"confidence": {"precision": fitted.precision}}
-    changes = {"model_id": name.hexdigest(), "calibration": fitted, "settings": settings}
     with atomic.staged(folder) as stage:
         atomic.copy_folder(model, stage)
-        (stage / FILE).unlink()  # never written in place: it might be a link
-        (stage / FILE).write_text(as_csv(numbers(fitted)))
-        atomic.write_json(
-            stage / card.EXTRAS / card.CARD, about.model_copy(update=changes).model_dump()
-        )
-        manifest.write(stage)
+        attach(stage, fitted)
+
+
+def attach(model: Path, fitted: Calibration) -> None:
+    """Give a SavedModel this calibration, in place."""
+    about = card.read_card(model).with_calibration(fitted)
+    manifest.replace(model, about, {FILE: as_csv(numbers(fitted)).encode()})
 
 
 def decided(row: Row, fitted: Calibration | None, context: Context | None = None) -> Caption:

@@ -24,7 +24,10 @@ EXPLANATIONS = {
         "again, or lower confidence.precision."
     ),
     "contradicts its context": "The caption states another value of a column than its row has.",
-    "int8 model": "The promise was earned in float32, and int8 writes other captions.",
+    "int8 model": (
+        "This int8 export has not been certified, and it writes other captions than the float32 "
+        "model. `showtell export --int8` certifies a new one on the home's eval photos."
+    ),
     "promise withdrawn": (
         "Spot checks showed that too many published captions are wrong. Correct more captions with "
         "`showtell review`, and train a new model with `showtell run`."

@@ -133,7 +133,7 @@ class Signatures:
             return {"tokens": found.tokens} | self._decided(found, inputs)
 
         def search_pixels(inputs: Tensors) -> Tensors:
-            return _without_signals(search_features(self._seen(inputs["pixels"]) | inputs))
+            return search_features(self._seen(inputs["pixels"]) | inputs)
 
         def spellings(inputs: Tensors) -> Tensors:
             return {"spellings": tf.constant(self._model.tokenizer.spellings())}

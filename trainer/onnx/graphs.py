@@ -43,8 +43,8 @@ def hoist_invariants(graph: GraphProto) -> None:
         inside |= {
             name: inside[source] for name in copies if (source := _origin(name, copies)) in inside
         }
-        _replace(body, inside)
-        _replace(graph, outside)
+        replace(body, inside)
+        replace(graph, outside)
 
 
 def store_weights(graph: GraphProto, weights: Mapping[str, np.ndarray], file: Path) -> None:
@@ -77,7 +77,7 @@ def _origin(name: str, copies: Mapping[str, str]) -> str:
     return name
 
 
-def _replace(graph: GraphProto, names: Mapping[str, str]) -> None:
+def replace(graph: GraphProto, names: Mapping[str, str]) -> None:
     """Read other values in place of these."""
     for node in nodes(graph):
         node.input[:] = [names.get(name, name) for name in node.input]

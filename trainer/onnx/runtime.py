@@ -14,7 +14,7 @@ from captions.text.context import as_text, padded
 from trainer.captioners.captioner import Captioner, captions_in
 from trainer.confidence.reasons import CUT_SHORT, EMPTY, INT8, NONE, REASONS
 from trainer.hardware.machine import cores
-from trainer.request import SAMPLE, Caption, Request, defaults
+from trainer.request import SAMPLE, Caption, Request, Row, defaults
 from trainer.stored import manifest
 from trainer.stored.card import EXTRAS, TOKENIZER, read_card
 
@@ -58,7 +58,18 @@ class OnnxModel(Captioner):
         # tf2onnx converts neither seeded draws nor strings.
         return [] if signature == SAMPLE else [each.name for each in self._session.get_inputs()]
 
+    def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
+        found = self._outputs(requests)
+        return [
+            best.row() | {name: float(found[name][photo, 0]) for name in ("evidence", "distance")}
+            for photo, (best,) in enumerate(captions_in(found))
+        ]
+
     def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]:
+        return captions_in(self._outputs(requests))
+
+    def _outputs(self, requests: Sequence[Request[bytes]]) -> dict[str, np.ndarray]:
+        """The graph's, with texts as a SavedModel gives them."""
         offered = defaults(self.card.search) | requests[0].options.given
         offered["pixels"] = [self._pixels(request.photo) for request in requests]
         if self.card.context:
@@ -76,7 +87,7 @@ class OnnxModel(Captioner):
             raise ShowtellError(f"ONNX Runtime failed to run the model ({error}).") from error
         reason, is_cut = found["reason"], self._spellings[found["tokens"][..., -1]] != b""
         reason = np.where(is_cut & (reason != EMPTY), CUT_SHORT, reason)  # older exports lack it
-        if self.card.onnx and self.card.onnx.int8:
+        if self.card.is_uncertified_int8:
             reason = np.where(reason == NONE, INT8, reason)
         found |= {
             "caption": self._texts(found["tokens"]),
@@ -85,7 +96,7 @@ class OnnxModel(Captioner):
         if self.card.alternatives:
             found["doubt_words"] = self._texts(found["doubt_tokens"])
             found["alternative"] = np.char.encode(self.card.alternatives)[found["alternative"]]
-        return captions_in(found)
+        return found
 
     def _pixels(self, photo: bytes) -> np.ndarray:
         """[S, S, 3]. In floating point, as TensorFlow resizes: rounding changes captions."""

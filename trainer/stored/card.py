@@ -114,9 +114,26 @@ class ModelCard(_Part):
         return self.onnx.made_from if self.onnx else self.model_id
 
     @property
+    def calibrated_id(self) -> str:
+        """The id of the model on whose captions its calibration was fitted.
+
+        An ONNX export has its SavedModel's calibration, until it is certified.
+        """
+        return self.source_id if self.model_id == self.uncalibrated_id else self.model_id
+
+    @property
+    def is_int8(self) -> bool:
+        return bool(self.onnx and self.onnx.int8)
+
+    @property
+    def is_uncertified_int8(self) -> bool:
+        """Such a model writes other captions than its SavedModel, and so publishes none."""
+        return self.is_int8 and self.calibrated_id != self.model_id
+
+    @property
     def promise(self) -> dict[str, Any] | None:
         made = self.calibration and self.calibration.promise
-        return made.model_dump() if made and not (self.onnx and self.onnx.int8) else None
+        return made.model_dump() if made and not self.is_uncertified_int8 else None
 
     @property
     def tested_precision(self) -> float | None:
@@ -133,6 +150,13 @@ class ModelCard(_Part):
     @property
     def keep_case(self) -> bool:
         return self.settings.get("vocabulary", {}).get("keep_case", False)
+
+    def with_calibration(self, fitted: Calibration) -> "ModelCard":
+        """Each calibration gives the model another id."""
+        name = hashlib.sha256(f"{self.uncalibrated_id} {fitted.model_dump_json()}".encode())
+        settings = self.settings | {"confidence": {"precision": fitted.precision}}
+        changes = {"model_id": name.hexdigest(), "calibration": fitted, "settings": settings}
+        return self.model_copy(update=changes)
 
 
 def lacks_context(context: Mapping[str, str], may_be_empty: Mapping[str, bool]) -> bool:

@@ -1,7 +1,8 @@
 """The checksums that an exported model and a feature store each keep of their own files."""
 
+import json
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from captions import progress
@@ -21,6 +22,21 @@ def write(model: Path) -> None:
     for name in RELEASE_FILES:  # they would describe the model that this one was copied from
         atomic.remove(model / name)
     atomic.write_json(model / MANIFEST, checksums.of_folder(model, [MANIFEST]))
+
+
+def replace(model: Path, about: card.ModelCard, contents: Mapping[str, bytes]) -> None:
+    """Give a model another card, and other contents for some of its small files.
+
+    Only their checksums change. If this is interrupted, the model counts as damaged.
+    """
+    listed = dict(checksums.parse((model / MANIFEST).read_bytes()))
+    described = json.dumps(about.model_dump(), indent=1).encode()
+    for name, data in {**contents, f"{card.EXTRAS}/{card.CARD}": described}.items():
+        atomic.write_bytes(model / name, data)  # never in place, since it might be a link
+        listed[name] = checksums.of_file(model / name)
+    for name in RELEASE_FILES:
+        atomic.remove(model / name)
+    atomic.write_json(model / MANIFEST, listed)
 
 
 def files(model: Path) -> checksums.Manifest:

@@ -68,9 +68,10 @@ def test_int8_is_kept_or_refused_by_its_score(onnx_export, pushed_home, tmp_path
     arguments = ["export", folder, "--home", pushed_home, "--json"]
     small = showtell(*arguments, "--int8", "--max-cider-drop", 30).json
     photos = [draw_scene(number).jpeg for number in range(8)]
-    exact, rounded = (api.load_model(m["path"]).caption(photos) for m in (onnx_export, small))
-    assert "publish" in {row["decision"] for row in exact} - {row["decision"] for row in rounded}
-    assert "int8 model" in {row["reason"] for row in rounded}
+    exact, rounded = (api.load_model(m["path"]) for m in (onnx_export, small))
+    assert small["promise"]["precision"] == 0.7
+    assert rounded.card["calibration"]["slope"] != exact.card["calibration"]["slope"]
+    assert "publish" in {row["decision"] for row in rounded.caption(photos)}
     assert small["megabytes"] < 0.7 * onnx_export["megabytes"] and small["same_captions"] > 0.8
     graph = onnx.load(folder / runtime.GRAPH, load_external_data=False).graph
     in_loops = [node.op_type for body in list(graphs.graphs_in(graph))[1:] for node in body.node]

@@ -1,0 +1,82 @@
+"""From a captioner's held-out captions to its calibration, for the Calibrator and `certify`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from captions.errors import ShowtellError
+from captions.evidence.audit import Audit, HeldOutCaption
+from captions.evidence.verdicts import Verdicts
+from captions.metrics.facts import is_right
+from components.artifacts.encoded import Encoded
+from components.artifacts.serving import Serving
+from components.gate.held_out import HeldOut
+from components.gate.refutation import SpotChecks
+from trainer.confidence import calibration
+from trainer.confidence.reasons import OWN_FAULTS
+from trainer.data.records import Record
+from trainer.request import Row
+from trainer.stored.card import Calibration, ModelCard, lacks_context
+
+
+class Calibrated(NamedTuple):
+    fitted: Calibration
+    audits: dict[str, Audit]  # by split
+
+
+def calibrating_photos(held_out: HeldOut, trained: Iterable[str]) -> list[Record]:
+    """The `eval` photos that calibrate a model that was trained on these photos."""
+    if not (unseen := held_out.unseen(held_out.eval, trained)):
+        raise ShowtellError("No eval photo is left to judge by: the model was trained on them all.")
+    # If every photo chooses, one stands in for the fit. One photo can back no promise.
+    return held_out.calibrating(unseen) or unseen[:1]
+
+
+def calibrate(
+    about: ModelCard,
+    encoded: Encoded,
+    splits: Mapping[str, Sequence[Record]],
+    rows: Mapping[str, Row],
+    precision: float,
+    verdicts: Verdicts | None,
+    serving: Serving | None,
+    predecessor: ModelCard | None = None,
+) -> Calibrated:
+    """Fit on `splits["eval"]`. `rows` has each photo's caption and signals, by the photo's hash.
+
+    A model is on trial if spot checks left the served model, or its `predecessor`, in doubt.
+    """
+    furthest = calibration.unfamiliar_above([rows[r.hash]["distance"] for r in splits["eval"]])
+    contexts = [record.context(about.context) for record in splits["eval"]]
+    may_be_empty, facts = calibration.may_be_empty(contexts, precision), encoded.captions.facts()
+    files = {known_as: file for file, known_as in encoded.captions.photo_ids().noted.items()}
+
+    def held_out_caption(record: Record) -> HeldOutCaption:
+        row, context = rows[record.hash], record.context(about.context)
+        return HeldOutCaption(
+            record.id,
+            record.hash,
+            files.get(record.hash, record.hash),
+            context,
+            row["caption"],
+            row["evidence"],
+            may_publish=row["distance"] <= furthest
+            and row.get("reason") not in OWN_FAULTS
+            and not lacks_context(context, may_be_empty),
+            is_borne_out=is_right(row["caption"], record.captions, record.labels, facts),
+        )
+
+    judgements = verdicts.judgements() if verdicts else {}
+    audits = {
+        name: Audit(list(map(held_out_caption, records)), judgements)
+        for name, records in splits.items()
+        if records
+    }
+    if not (verdicts and serving):
+        return Calibrated(calibration.fit(audits["eval"], furthest, precision), audits)
+    own, earlier = SpotChecks(about, serving, verdicts), [SpotChecks.of_served(serving, verdicts)]
+    if predecessor:
+        earlier.append(SpotChecks(predecessor, serving, verdicts))
+    is_settled = own.refute(precision) or own.bear_out(precision)
+    on_trial = not is_settled and any(each.leave_in_doubt(precision) for each in earlier if each)
+    fitted = calibration.fit(audits["eval"], furthest, precision, own.refute, on_trial)
+    return Calibrated(fitted, audits)

@@ -1,0 +1,34 @@
+"""A home's record of the captioners that `showtell certify` has calibrated. No TensorFlow.
+
+A named captioner has no folder, so its calibration is kept here. For any captioner, the record
+ties spot checks to the weights, so that a new calibration does not discard them.
+"""
+
+from pathlib import Path
+
+from captions.storage import safe_json
+from trainer.stored.card import ModelCard
+
+FILE = "certificates.json"
+_BULKY = {"alternatives", "settings", "data"}
+
+
+class Certificates:
+    def __init__(self, home: str | Path) -> None:
+        self._path = Path(home, FILE)
+        stored = safe_json.get(self._path).get("cards", [])
+        self.cards = [ModelCard.model_validate(each) for each in stored]  # oldest first
+
+    def add(self, card: ModelCard) -> None:
+        self.cards = [*(each for each in self.cards if each.model_id != card.model_id), card]
+        cards = [each.model_dump(mode="json", exclude=_BULKY) for each in self.cards]
+        safe_json.write(self._path, {"cards": cards})
+
+    def applied(self, card: ModelCard) -> ModelCard:
+        """The card with the newest calibration that this captioner has earned, if any."""
+        own = [each for each in self.cards if each.uncalibrated_id == card.uncalibrated_id]
+        return card.with_calibration(own[-1].calibration) if own and own[-1].calibration else card
+
+    def of_its_kind(self, card: ModelCard) -> list[ModelCard]:
+        """Those with this card's model name and arithmetic, whatever their weights or prompt."""
+        return [c for c in self.cards if (c.model, c.is_int8) == (card.model, card.is_int8)]
