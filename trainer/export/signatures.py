@@ -83,7 +83,7 @@ class Signatures:
             decoded = self._decoded(inputs["image"])
             return decoded | self._looks(decoded["pixels"])
 
-        def check(inputs: Tensors) -> Tensors:
+        def check_captions(inputs: Tensors) -> Tensors:
             ids = tf.pad(inputs["ids"], [[0, 0], [0, 1]], constant_values=NO_TOKEN)[:, None]
             inputs, ids = self._read(inputs), tf.where(ids < 0, self._model.tokenizer.end, ids)
             photos, length = tf.shape(ids)[0], tf.shape(ids)[2]
@@ -96,7 +96,7 @@ class Signatures:
             return self._traces.of(prepare, _IMAGE)
         if name == "check":
             vector = {"vector": self._stored["vector"]}
-            return self._traces.of(check, vector | _LOOKS | self._values | _CAPTION)
+            return self._traces.of(check_captions, vector | _LOOKS | self._values | _CAPTION)
         return self._network() if name == "network" else self._from_features(name)
 
     def measured(self) -> dict[str, Callable]:
