@@ -112,7 +112,7 @@ def test_errors_have_openais_shape(client):
         ([user(PHOTO)], {"n": 2}, "refused at n:"),
         ([user(PHOTO)], {"response_format": {"type": "json_object"}}, "at response_format"),
         ([user(PHOTO)], {"extra_body": {"context": {"brand": "Puma"}}}, "takes no context"),
-        ([{"role": "user", "content": 3}], {}, "messages.0.content"),
+        ([{"role": "user", "content": 3}], {}, "at messages: 0: content"),
     ]:
         with pytest.raises(openai.BadRequestError) as refused:
             ask(client, *messages, **more)
