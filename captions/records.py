@@ -7,8 +7,9 @@ from typing import Any
 SPLITS = ("train", "eval", "test")
 
 # Who wrote a caption. A draft is a model's caption that a person accepted or edited: it is trained
-# on, but is never a reference. A model's own caption is neither.
-PERSON, DRAFT, MODEL = "person", "draft", "model"
+# on, but is never a reference. A model's own caption is neither, unless data.pseudo_labels gives it
+# as a teacher's: then it too is only trained on.
+PERSON, DRAFT, MODEL, TEACHER = "person", "draft", "model", "teacher"
 
 PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp"),
@@ -30,7 +31,7 @@ class Photo:
     product: str = ""
     """The same for all photos that the data shows to be of one product."""
     sources: dict[str, str] = field(default_factory=dict)
-    """DRAFT or MODEL, for each caption that is not a person's own."""
+    """DRAFT, MODEL or TEACHER, for each caption that is not a person's own."""
     saved: float = field(default=0, compare=False)
     """When the files that hold its captions were last changed."""
 
@@ -38,6 +39,11 @@ class Photo:
     def references(self) -> tuple[str, ...]:
         """The captions that a model may be evaluated against."""
         return tuple(caption for caption in self.captions if caption not in self.sources)
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether its captions are a teacher's. Such a photo has no others."""
+        return TEACHER in self.sources.values()
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,3 +96,5 @@ class DataSet:
     """What else lies in the folder. It changes nothing."""
     by_model: tuple[Photo, ...] = ()
     """Photos that are left out, because a model wrote all their captions."""
+    uncaptioned: tuple[Photo, ...] = field(default=(), compare=False)
+    """Photos that have a row with no caption. A teacher may caption them."""

@@ -20,6 +20,8 @@ class DataSettings(Section):
 
     path: str | None = Field(default=None, min_length=1)
     """A folder, an annotation file, or drops such as `day-{SPAN}`; unset, synthetic scenes."""
+    pseudo_labels: str | None = Field(default=None, min_length=1)
+    """[A teacher's captions](student.md) to train on: the output of `caption` or `backfill`."""
     format: str | None = None
     """One of [the formats](data.md#formats), such as coco or sidecar; unset, it is recognised."""
     files: list[str] | None = None

@@ -20,7 +20,7 @@ from captions.evidence import authorship, verdicts
 from captions.photos import embedded, normalise, placement, survey
 from captions.photos.identity import PhotoIds, content_hash
 from captions.photos.pictures import Pictures
-from captions.readers import dataset
+from captions.readers import teacher
 from captions.readers.splits import drawn
 from captions.records import PERSON, Checked, Photo, Skip
 from captions.settings import USUAL_EVAL_SHARE, DataSettings, VocabularySettings
@@ -32,7 +32,7 @@ from components.artifacts.cache_key import digest
 from components.artifacts.types import Artifacts, HomeState, declare_splits, folder
 from components.base import BeamComponent
 from components.beam.jobs import JobExecutor
-from components.beam.storage import files_for
+from components.beam.storage import AnyFiles
 from trainer.data.records import Record, write_shard
 
 PHOTOS_PER_INSPECTION = 256
@@ -42,15 +42,16 @@ SHARD_PHOTOS = 2048
 _OUTPUTS = ("examples", "captions")
 
 
-def _inspect(batch: Sequence[Photo], path: str, keep_lossless: bool) -> list[Checked | Skip]:
-    files = files_for(path)
+def _inspect(batch: Sequence[Photo], keep_lossless: bool) -> list[Checked | Skip]:
+    files = AnyFiles()
     return [survey.inspect(photo, files, keep_lossless) for photo in batch]
 
 
 def _to_record(checked: Checked, keep_case: bool, image: bytes = b"") -> Record:
     photo = checked.photo
     tokens = [tokenize(caption, keep_case) for caption in photo.captions]
-    return Record(photo.id, checked.hash, list(photo.captions), tokens, photo.labels, image)
+    captions = list(photo.captions)
+    return Record(photo.id, checked.hash, captions, tokens, photo.labels, image, photo.is_taught)
 
 
 def _read_again(checked: Checked, files: Files, keep_lossless: bool) -> bytes:
@@ -61,10 +62,6 @@ def _read_again(checked: Checked, files: Files, keep_lossless: bool) -> bytes:
         if content_hash(image) == checked.read_as:
             return normalise.normalise(image, keep_lossless) if checked.converted else image
     raise ShowtellError(f"{path} changed while the data was being read. Run again.")
-
-
-def _scheme(checked: Checked) -> str:
-    return checked.photo.path.partition("::")[0].rpartition("://")[0]
 
 
 def _order(checked: Checked) -> tuple[str, int, int, str]:
@@ -78,13 +75,7 @@ def _write_shards(
     without: Path,
     keep_lossless: bool = True,
 ) -> None:
-    # By scheme, since reviewed photos lie in the home even when the data is in a bucket.
-    paths = {_scheme(one): one.photo.path.partition("::")[0] for one in members}
-    files = {scheme: files_for(path) for scheme, path in paths.items()}
-
-    def read(one: Checked) -> bytes:
-        return _read_again(one, files[_scheme(one)], keep_lossless)
-
+    read = partial(_read_again, files=AnyFiles(), keep_lossless=keep_lossless)
     inside = sorted((one for one in members if embedded.position(one.photo.path)), key=_order)
     ahead = {one.photo.path: read(one) for one in inside}
     with atomic.staged(with_photos) as stage:
@@ -129,8 +120,8 @@ class Executor(JobExecutor):
             for each in state.get("verdicts", [])
         ]
         words = VocabularySettings(keep_case=bool(properties["keep_case"]))
-        in_jobs = partial(self._inspect_in_jobs, str(data.path), ids.by_file)
-        found = survey.check(data, words, files_for(data.path), ids, standing, ids.home, in_jobs)
+        in_jobs = partial(self._inspect_in_jobs, ids.by_file)
+        found = survey.check(data, words, AnyFiles(), ids, standing, ids.home, in_jobs)
         summary = _summary(found) | {
             "fingerprint": (state or properties)["fingerprint"],
             "synthetic": state.get("synthetic", False),
@@ -163,12 +154,10 @@ class Executor(JobExecutor):
         for key in _OUTPUTS:
             declare_splits(outputs, key, splits)
 
-    def _inspect_in_jobs(
-        self, path: str, by_file: bool, photos: list[Photo]
-    ) -> list[Checked | Skip]:
+    def _inspect_in_jobs(self, by_file: bool, photos: list[Photo]) -> list[Checked | Skip]:
         cuts = embedded.batches([photo.path for photo in photos], PHOTOS_PER_INSPECTION)
         batches = [photos[cut] for cut in cuts]
-        jobs = [partial(_inspect, batch, path, by_file) for batch in batches]
+        jobs = [partial(_inspect, batch, by_file) for batch in batches]
         results = self.map_jobs("Checking photos", jobs, list(map(len, batches)))
         return [one for batch in results for one in batch]
 
@@ -206,10 +195,14 @@ def _report_and_check(found: survey.Survey, summary: dict[str, Any], skipped_lis
 
 
 def _note_in_the_home(photos: list[Checked], home: Path | None) -> None:
-    """Record each photo's identity, and that people wrote the captions in the data."""
+    """Record each photo's identity, and who wrote the captions."""
     Pictures(home).record(sorted((one.picture, one.file_hash) for one in photos))
     theirs = ((one.file_hash, caption) for one in photos for caption in one.photo.references)
     authorship.record(home, theirs, PERSON, authorship.IN_THE_DATA)
+    taught = (one for one in photos if one.photo.is_taught)
+    authorship.record(
+        home, ((one.file_hash, text) for one in taught for text in one.photo.captions)
+    )
 
 
 def _photo_ids(
@@ -229,7 +222,7 @@ class CaptionExampleGen(BeamComponent):
     With ImportHome's `state`, reviewed captions are used, and trained photos never leave `train`.
     """
 
-    VERSION = "6"
+    VERSION = "7"
     EXECUTOR = Executor
     INPUTS = {"state": HomeState}
     OPTIONAL_INPUTS = ("state",)
@@ -251,4 +244,4 @@ class CaptionExampleGen(BeamComponent):
         if info.input_dict.get("state"):
             return {}  # that is another artifact whenever the data has changed
         data = DataSettings.model_validate_json(info.exec_properties["data"])
-        return {"fingerprint": dataset.fingerprint(data, files_for(data.path))}
+        return {"fingerprint": teacher.fingerprint(data, AnyFiles())}

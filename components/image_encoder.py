@@ -19,7 +19,7 @@ from components.artifacts.types import Artifacts, EncodedExamples, declare_split
 from components.base import BeamComponent
 from components.beam import held
 from components.beam.jobs import JobExecutor, in_batches
-from components.gate.neighbours import edited_copies
+from components.gate.neighbours import copies_in_training
 from trainer.confidence.claims import Claims
 from trainer.data.encoding import FrozenEncoder
 from trainer.data.features import FeatureStore, record_chunks
@@ -140,7 +140,12 @@ class Executor(JobExecutor):
         }
         atomic.write_json(encoded / layout.SOURCES, sources)
         made = Encoded(encoded)
-        edited = edited_copies(list(scored), list(trained), made.store, made.photos(*splits).read)
+        taught = {record.hash for record in made.captions.records("train") if record.is_taught}
+        read = made.photos(*splits).read
+        edited, untaught = copies_in_training(list(scored), list(trained), taught, made.store, read)
+        if untaught:
+            progress.say(f"Not taught: {len(untaught):,} edited copies of eval or test photos.")
+            atomic.write_json(encoded / layout.UNTAUGHT, untaught)
         atomic.write_json(encoded / layout.EDITED_COPIES, edited)
 
     def _runs_here(self) -> bool:

@@ -8,14 +8,14 @@ from tfx.dsl.components.base import base_executor
 from tfx.orchestration.portable.data_types import ExecutionInfo
 
 from captions.evidence import verdicts
-from captions.readers import dataset
+from captions.readers import teacher
 from captions.settings import DataSettings
 from captions.storage import atomic, safe_json
 from components.artifacts import layout
 from components.artifacts.cache_key import digest
 from components.artifacts.types import Artifacts, HomeState, folder
 from components.base import Component
-from components.beam.storage import files_for
+from components.beam.storage import AnyFiles
 
 
 class Executor(base_executor.BaseExecutor):
@@ -46,10 +46,13 @@ class ImportHome(Component):
     def observe(cls, info: ExecutionInfo) -> dict[str, str]:
         """Not the splits: every run adds to them, and the same photos are split the same again."""
         data = DataSettings.model_validate_json(info.exec_properties["data"])
-        fingerprint = dataset.fingerprint(data, files_for(data.path))
+        fingerprint = teacher.fingerprint(data, AnyFiles())
+        reviews = Path(info.exec_properties["reviews"])
+        if data.pseudo_labels:  # such a verdict takes a photo away from the teacher
+            fingerprint = digest(fingerprint, sorted(verdicts.marked_wrong(reviews)))
         reviewed = sorted(
             (v.file_hash, v.caption, v.corrected, v.is_reference, v.path.exists(), v.held_out)
             + tuple(sorted(v.context.items()))
-            for v in verdicts.standing(Path(info.exec_properties["reviews"]))
+            for v in verdicts.standing(reviews)
         )
         return {"fingerprint": digest(fingerprint, reviewed) if reviewed else fingerprint}

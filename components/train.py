@@ -68,6 +68,7 @@ def _for_the_card(jobs: training_job.Jobs, job: Job, config: dict[str, Any]) -> 
     data = {
         "fingerprint": captions.summary["fingerprint"],
         "verdicts": sum(captions.summary["reviews"][name] for name in ("corrected", "accepted")),
+        "taught": sum(record.is_taught for record in job.train),
         "synthetic": captions.summary["synthetic"],
         **baseline.profile(captions, spec.words, spec.keep_case),
     }

@@ -41,6 +41,11 @@ def judgements(folder: Path) -> dict[str, dict[Words, bool]]:
     return Verdicts(folder).judgements()
 
 
+def marked_wrong(folder: Path) -> set[str]:
+    """The hashes of the photos that have a caption which was marked wrong or corrected."""
+    return {photo for photo, said in judgements(folder).items() if not all(said.values())}
+
+
 class Verdicts:
     """A folder's verdicts. Any number of processes may read it and add to it.
 

@@ -4,26 +4,25 @@ Otherwise a model would be scored on what it has already seen.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from captions.photos import copies
 from captions.photos.identity import PhotoIds
 from captions.readers.splits import assign
-from captions.records import SPLITS, Checked
+from captions.records import SPLITS, Checked, Skip
 from captions.settings import DataSettings
 
 # A picture that more products share, such as a size chart, is of none of them.
 _MOST_PRODUCTS = 3
+_LEAKS = "the teacher's captions are not used, since this photo or another of its group is held out"
+_WRONG = "the teacher's captions are not used, since a caption of this photo was marked wrong"
 
 
 def keep_together(
     photos: Sequence[Checked], ids: PhotoIds, settings: DataSettings
 ) -> list[Checked]:
     """The same photos, with each group's members moved to one split where the data lets them."""
-    found = copies.groups({one.hash: one.fingerprint for one in photos if one.fingerprint})
-    group_of = {member: min(group) for group in found for member in group}
-    photos = [replace(one, group=group_of.get(one.hash, ""), fingerprint=b"") for one in photos]
     placed = []
     for members in _linked(photos):
         target = _split_for(members, ids, settings)
@@ -35,10 +34,51 @@ def keep_together(
     return placed
 
 
+def teachable(
+    taught: Sequence[Checked],
+    theirs: Sequence[Checked],
+    ids: PhotoIds,
+    settings: DataSettings,
+    wrong: Container[str],
+) -> list[Checked | Skip]:
+    """Puts the teacher's photos in `train`, unless that would tell a model about a held-out photo.
+
+    `theirs` are the photos with people's captions, in their splits and with their fingerprints.
+    `wrong` has the file hashes of the photos that have a caption which a reviewer marked wrong.
+    """
+
+    def scene(one: Checked) -> str:
+        return one.photo.labels.get(settings.group_by or "", "")
+
+    def is_held_out(one: Checked) -> bool:
+        split = one.photo.split or ids.placed.get(one.hash) if one.photo.is_taught else one.split
+        return split in ("eval", "test")
+
+    everything = [*theirs, *taught]
+    scenes = {scene(one) for one in everything if is_held_out(one)} - {""}
+    seen = {key for one in theirs for key in (one.hash, one.picture)}
+    results: list[Checked | Skip] = []
+    for members in _linked(everything):
+        would_leak = any(is_held_out(one) or scene(one) in scenes for one in members)
+        captioned = {one.group for one in members if one.group and not one.photo.is_taught}
+        for one in (one for one in members if one.photo.is_taught):
+            if one.hash in seen or one.picture in seen or one.group in captioned:
+                continue  # a person's caption comes first, and a repeated photo is taught once
+            seen.add(one.hash)
+            if would_leak or one.file_hash in wrong:
+                results.append(Skip(one.photo.path, _LEAKS if would_leak else _WRONG, fault=False))
+            else:
+                results.append(replace(one, split="train", photo=replace(one.photo, split="train")))
+    return results
+
+
 def _linked(photos: Sequence[Checked]) -> list[list[Checked]]:
     """The photos in sets that are joined by being copies, or by showing one product."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
+    found = copies.groups({one.hash: one.fingerprint for one in photos if one.fingerprint})
+    group_of = {member: min(group) for group in found for member in group}
+    photos = [replace(one, group=group_of.get(one.hash, ""), fingerprint=b"") for one in photos]
     products = defaultdict(set)
     for one in (one for one in photos if one.photo.product):
         products[one.group or one.hash].add(one.photo.product)

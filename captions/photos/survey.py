@@ -10,7 +10,7 @@ from typing import Any
 
 from captions import progress
 from captions.errors import InputError
-from captions.evidence.verdicts import Verdict
+from captions.evidence.verdicts import FOLDER, Verdict, marked_wrong
 from captions.photos import copies, embedded, placement, reviewed
 from captions.photos.identity import PhotoIds, content_hash
 from captions.photos.normalise import (
@@ -21,6 +21,7 @@ from captions.photos.normalise import (
     read_file,
 )
 from captions.photos.pictures import Pictures
+from captions.readers import teacher
 from captions.readers.source import examples
 from captions.readers.splits import assign, group_of, with_eval_share
 from captions.records import SPLITS, Cause, Checked, DataSet, Photo, Skip
@@ -55,7 +56,9 @@ class Survey:
         self.settings, self.vocabulary = settings, vocabulary
         self.checked = [result for result in results if isinstance(result, Checked)]
         self.checked.sort(key=lambda one: (SPLITS.index(one.split), one.photo.id))
-        self.photos = [one.photo for one in self.checked]
+        self.taught = [one for one in self.checked if one.photo.is_taught]
+        self._theirs = [one for one in self.checked if not one.photo.is_taught]
+        self.photos = [one.photo for one in self._theirs]  # those that people captioned
         self.splits = {name: [one for one in self.checked if one.split == name] for name in SPLITS}
         self.skipped = [*dataset.skipped, *(each for each in results if isinstance(each, Skip))]
         self.skipped.sort(key=lambda skip: (skip.item, skip.reason))
@@ -97,11 +100,12 @@ class Survey:
             "outsize_captions": self.outsize_captions(),
             "duplicates": self.duplicates(),
             "reviews": self.reviews,
+            "taught": {"images": len(self.taught), "captions": _captions(self.taught)},
         }
 
     def samples(self, count: int) -> list[dict[str, Any]]:
         """Photos from all over the data, with the captions that the shards will hold."""
-        count, keep_case = min(count, len(self.checked)), self.vocabulary.keep_case
+        count, keep_case = min(count, len(self._theirs)), self.vocabulary.keep_case
         return [
             {
                 "id": one.photo.id,
@@ -110,7 +114,7 @@ class Survey:
                 "captions": list(one.photo.captions),
                 "tokens": [len(tokenize(caption, keep_case)) for caption in one.photo.captions],
             }
-            for one in (self.checked[n * len(self.checked) // count] for n in range(count))
+            for one in (self._theirs[n * len(self._theirs) // count] for n in range(count))
         ]
 
     def repeated_captions(self) -> dict[str, Any]:
@@ -167,7 +171,7 @@ class Survey:
 
     def require_usable(self) -> None:
         """Refuse data that cannot be trained on and judged."""
-        photos = self.checked
+        photos = self._theirs
         for what, whole, kept in (
             ("photos", True, len(photos)),
             ("captions", False, _captions(photos)),
@@ -185,6 +189,12 @@ class Survey:
                 )
         if not photos:
             raise InputError(f"The annotations at {self.settings.path} name no photos.")
+        if self.settings.pseudo_labels and not self.taught:
+            raise InputError(
+                f"data.pseudo_labels: no photo of {self.settings.pseudo_labels} can be taught. "
+                "Have the teacher caption photos that have no person's caption, and that are of "
+                "no eval or test photo's group."
+            )
         counts = ", ".join(f"{name} {len(split):,}" for name, split in self.splits.items())
         why = ""
         if any(checked.group for checked in photos) or self.products():
@@ -212,7 +222,7 @@ def inspect(photo: Photo, files: Files, by_file: bool = True) -> Checked | Skip:
         original = read_file(photo.path, files)
         data = normalise(original, keep_lossless=by_file)
     except PhotoError as error:
-        return Skip(photo.path, str(error))
+        return Skip(photo.path, str(error), fault=not photo.is_taught)
     digest = file_hash = content_hash(original)
     if (converted := data is not original) and not by_file:
         digest = content_hash(identity_bytes_of_format_1(original))
@@ -241,12 +251,29 @@ def place(
         split = assign(result.photo, identity, settings)
         return replace(result, hash=identity, file_hash=file_hash, split=split)
 
-    results = list(map(identify, inspected))
+    results: list[Checked | Skip] = []
+    taught: list[Checked] = []
+    for one in map(identify, inspected):
+        if isinstance(one, Checked) and one.photo.is_taught:
+            taught.append(one)
+        else:
+            results.append(one)
     new = reviewed.new_photos(verdicts, (one for one in results if isinstance(one, Checked)))
     for photo in new:
         found = identify(inspect(photo, LocalFiles(), ids.by_file))
         results.append(_lost(photo, found.reason) if isinstance(found, Skip) else found)
-    usable = placement.keep_together([r for r in results if isinstance(r, Checked)], ids, settings)
+    theirs = [one for one in results if isinstance(one, Checked)]
+    # A teacher's photo moves no other photo, until a model has learned from it.
+    learnt = [one for one in taught if one.hash in ids.trained]
+    usable = placement.keep_together([*theirs, *learnt], ids, settings)
+    usable = [one for one in usable if not one.photo.is_taught]
+    skipped = [result for result in results if isinstance(result, Skip)]
+    added: list[Checked | Skip] = []
+    if taught:
+        fingerprints = {one.hash: one.fingerprint for one in theirs}
+        theirs = [replace(one, fingerprint=fingerprints[one.hash]) for one in usable]
+        wrong = marked_wrong(ids.home / FOLDER) if ids.home else set()
+        added = placement.teachable(taught, theirs, ids, settings, wrong)
     by_file = {verdict.file_hash: verdict for verdict in verdicts}
     usable = [
         reviewed.with_verdict(one, by_file.get(one.file_hash), settings.context) for one in usable
@@ -256,7 +283,8 @@ def place(
             _for_its_split(one) if one.photo.captions else _lost(one.photo, _CHANGED)
             for one in usable
         ),
-        *(result for result in results if isinstance(result, Skip)),
+        *added,
+        *skipped,
     ]
 
 
@@ -309,7 +337,7 @@ def check(
     inspect_many: InspectMany | None = None,
 ) -> Survey:
     """Read the data and open every photo. Warns of held-out photos that cannot be scored."""
-    dataset = reviewed.load(settings, files, verdicts, home=home)
+    dataset = teacher.added_to(reviewed.load(settings, files, verdicts, home=home), settings, files)
     ids = ids or PhotoIds()
     settings = with_eval_share(settings, dataset.photos, ids.eval_share)
     results = inspect_all(dataset, settings, files, ids, verdicts, inspect_many)
@@ -332,6 +360,8 @@ def check(
         )
     if verdicts:
         progress.say(reviewed.describe(found.reviews))
+    if found.taught:
+        progress.say(teacher.describe(found.summary()["taught"]))
     return found
 
 

@@ -103,13 +103,18 @@ def require_captions(found: DataSet, path: str | None) -> None:
         )
 
 
+def without_placeholders(photos: Sequence[Photo]) -> list[Photo]:
+    """The same photos, without a `product` that too many of them share."""
+    sizes = Counter(photo.product for photo in photos if photo.product)
+    return [replace(p, product="") if sizes[p.product] > _LARGEST_PRODUCT else p for p in photos]
+
+
 def _load(
     settings: DataSettings, files: Files, need_photos: bool, revise: Revise | None = None
 ) -> DataSet:
     parts = [_read(source, need_photos, bool(revise)) for source in sources(settings, files)]
     photos = sorted((photo for part in parts for photo in part.photos), key=lambda each: each.id)
-    sizes = Counter(photo.product for photo in photos if photo.product)
-    photos = [replace(p, product="") if sizes[p.product] > _LARGEST_PRODUCT else p for p in photos]
+    photos = without_placeholders(photos)
     if settings.group_by and photos and not any(settings.group_by in p.labels for p in photos):
         names = sorted({"folder", *(name for photo in photos for name in photo.labels)})
         raise InputError(
@@ -123,6 +128,7 @@ def _load(
             tuple(each for part in parts for each in getattr(part, name))
             for name in ("skipped", "drops", "notes", "options", "remarks")
         ),
+        uncaptioned=tuple(photo for part in parts for photo in part.uncaptioned),
     )
     return _without_models(found) if any(photo.sources for photo in found.photos) else found
 
@@ -180,9 +186,10 @@ def _read(source: Source, need_photos: bool, opens_photos: bool) -> DataSet:
     if len(best.missing) > best.found:
         options = for_missing(best.missing, best.parts[0].document.path, source)
     drops = (source.drop,) if source.drop else ()
-    return DataSet(
+    found = DataSet(
         best.format, (*photos,), (*skipped,), drops, (*sentences,), (*options,), (*remarks,)
     )
+    return replace(found, uncaptioned=tuple(best.rows_without_captions()))
 
 
 def _counted(notes: list[Note]) -> list[str]:

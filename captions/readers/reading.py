@@ -107,6 +107,13 @@ class Reading:
             for draft in drafts
         ]
 
+    def rows_without_captions(self) -> list[Photo]:
+        return [
+            Photo(d.id, path, (), d.split, self._grouped(d.labels, path), product=d.entry.product)
+            for d in self._drafts.values()
+            if not (d.match.problem or d.captions or d.marked) and (path := d.match.path)
+        ]
+
     def in_order(self) -> Iterator[tuple[Entry, Match]]:
         """Each entry of a table of photos to caption, with its id and its photo."""
         for entry, own, draft in self._mentions:

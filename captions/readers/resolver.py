@@ -125,7 +125,7 @@ class Resolver:
         missing = Match(problem=_ADDRESS if host else _OUTSIDE if foreign else MISSING_PHOTO)
         folders = _folders(name)
         keys, claim, guess = self._keys(name)
-        scope = next((each for each in _ancestors(own) if each in self._splits), "")
+        scope = next((each for each in ancestors(own) if each in self._splits), "")
         split = split if split in self._splits.get(scope, ()) else None
         # A bare name stays near its file, so that train's missing 1.jpg is not taken from test.
         scopes = [scope, ""] if folders or scope != own else [scope]
@@ -208,7 +208,7 @@ class Resolver:
     def _index(self, key: str) -> dict[Marker, dict[_File, None]]:
         index: dict[Marker, dict[_File, None]] = defaultdict(dict)
         for file in self._by_name[key]:
-            for marker in [*_tails(file.folders), *_ancestors(parent(file.path)), ""]:
+            for marker in [*_tails(file.folders), *ancestors(parent(file.path)), ""]:
                 index[marker][file] = None
         return index
 
@@ -216,7 +216,7 @@ class Resolver:
         relative = self.source.relative(f"{folder}/photo.jpg")
         folders, split = _folders(relative), split_in_path(parent(relative))
         self._last.update(folders[-1:])
-        for each in _ancestors(folder):
+        for each in ancestors(folder):
             self._splits[each].add(split)
         return folders, split
 
@@ -273,7 +273,7 @@ def _tails(folders: Folders) -> list[Marker]:
     return [folders[start:] for start in range(len(folders))]
 
 
-def _ancestors(folder: str) -> Iterator[str]:
+def ancestors(folder: str) -> Iterator[str]:
     """The folder itself first."""
     yield folder
     while folder != (folder := parent(folder)):

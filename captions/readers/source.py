@@ -85,6 +85,10 @@ class Source:
             and not _NOT_CAPTIONS.fullmatch(base_name(info.path))
             and base_name(info.path) != self.settings.marker
         ]
+        if teacher := self.settings.pseudo_labels:  # its files may lie among the data's
+            found = [
+                each for each in found if teacher not in (each.path, parent(each.path))
+            ] or found
         if self.settings.files and not any(self.is_wanted(info.path) for info in found):
             raise InputError(f"data.files matches none of {self.describe()}.")
         return found

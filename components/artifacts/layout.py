@@ -18,6 +18,7 @@ DRIFT = "drift.json"
 SOURCES = "sources.json"
 HASHES = "hashes.json"
 EDITED_COPIES = "edited_copies.json"
+UNTAUGHT = "untaught.json"  # if any of a teacher's photos are edited copies of held-out ones
 BASE_WEIGHTS = "weights"  # a folder in the feature store that it points at
 # Trainer's `model_run`
 CHECKPOINTS = "checkpoints.json"

@@ -1,7 +1,10 @@
 """Which file interface reaches a path. Beam is imported only for buckets."""
 
+from collections.abc import Iterable
+from typing import IO
+
 from captions.errors import InputError
-from captions.storage.files import Files, LocalFiles
+from captions.storage.files import FileInfo, Files, LocalFiles
 
 
 def files_for(path: str | None) -> Files:
@@ -13,3 +16,19 @@ def files_for(path: str | None) -> Files:
     from components.beam.buckets import BeamFiles
 
     return BeamFiles()
+
+
+class AnyFiles:
+    """For photos that may lie partly on a disk and partly in a bucket."""
+
+    def list(self, folder: str) -> Iterable[FileInfo]:
+        return files_for(folder).list(folder)
+
+    def stat(self, path: str) -> FileInfo | None:
+        return files_for(path).stat(path)
+
+    def read(self, path: str) -> bytes:
+        return files_for(path).read(path)
+
+    def open(self, path: str) -> IO[bytes]:
+        return files_for(path).open(path)

@@ -172,8 +172,8 @@ class Evaluation:
         theirs, both = card.read_card(served), (self.model, served)
         now, then = map(card.trained_hashes, both)
         verdicts = self.card.data["verdicts"] - theirs.data.get("verdicts", 0)
-        new, lost = max(len(now - then), verdicts), len(then - now)
-        evidence.more_data = new if new >= lost else new - lost
+        taught = self.card.taught_photos - theirs.taught_photos
+        evidence.more_data = more_data(len(now - then), len(then - now), verdicts, taught)
         cut = max(_cut_short(self._caption(model, self.eval)) for model in both)
         misleads = likelihood.misleads(self.card, theirs, cut > len(self.eval) // 100)
         read = (self._likelihood(model, self.choosing) for model in both)
@@ -228,6 +228,16 @@ class Evaluation:
         return replace(
             scored, version=version, choosing=ScoredModel(captions, self._choosing_scorer)
         )
+
+
+def more_data(new: int, lost: int, verdicts: int, taught: int) -> int:
+    """How many more of people's captions the candidate learnt from than the served model did.
+
+    `new` and `lost` count the photos that only the candidate, and only the served model, trained
+    on. `verdicts` and `taught` are how many more verdicts and teacher's photos the candidate had.
+    """
+    new, lost = max(new - max(taught, 0), verdicts, 0), max(lost + min(taught, 0), 0)
+    return new if new >= lost else new - lost
 
 
 def _cut_short(captions: Sequence[Caption]) -> int:

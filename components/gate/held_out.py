@@ -26,7 +26,10 @@ class HeldOut:
             [each for n in (layout.COPIES, layout.GROUPS) for each in captions.read(n)]
         )
         self._group_of = {photo: min(group) for group in self._groups for photo in group}
-        self.train, self.eval = captions.records("train"), captions.records("eval")
+        listed = encoded.folder / layout.UNTAUGHT
+        untaught = set(layout.read(listed) if listed.exists() else ())
+        self.train = [record for record in captions.records("train") if record.hash not in untaught]
+        self.eval = captions.records("eval")
         self.trained = self.with_groups(record.hash for record in self.train)
         self.fair = [record for record in self.eval if record.hash not in self.trained]
         if not self.fair:

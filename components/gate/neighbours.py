@@ -1,6 +1,6 @@
 """What the training photos tell of a held-out one: a caption to beat, and whether it is a copy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 
 import numpy as np
 from sklearn.preprocessing import normalize
@@ -63,6 +63,25 @@ def edited_copies(
                     break
         progress.advance("Looking for copies", done, len(photos))
     return found
+
+
+def copies_in_training(
+    photos: Sequence[str],
+    training: Sequence[str],
+    taught: Set[str],
+    store: FeatureStore,
+    read: Callable[[Sequence[str]], list[bytes]],
+) -> tuple[dict[str, str], list[str]]:
+    """`edited_copies`, and the `taught` photos that are left out of training for being such copies.
+
+    A person's reference is worth more than a teacher's caption, so the held-out photo stays.
+    """
+    left_out: set[str] = set()
+    while True:
+        found = edited_copies(photos, [p for p in training if p not in left_out], store, read)
+        if not (copies := taught & set(found.values())):
+            return found, sorted(left_out)
+        left_out |= copies
 
 
 def filled_template(

@@ -23,6 +23,7 @@ _CHOSEN_IN = ("vocabulary", "model", "encoder", "decoder", "train", "search")
 _PATHS = (
     ("data", "path"),
     ("data", "photo_folder"),
+    ("data", "pseudo_labels"),
     ("model", "weights"),
     ("encoder", "weights"),
     ("validation", "schema_file"),

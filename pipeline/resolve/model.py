@@ -62,6 +62,8 @@ def choose(
     name, why_no_larger, _ = pretrained(config, memory)
     if config.data.context and not (served and served.model != SCRATCH):
         return ChosenModel(name, f"data.context is set{why_no_larger}", by_setting=True)
+    if config.data.pseudo_labels and not (served and served.taught_photos):
+        return ChosenModel(SCRATCH, "data.pseudo_labels is set")
     if served and served.model in MODELS and not served.is_synthetic:
         return ChosenModel(served.model, "this home serves one of that kind")
     size = f"the data has about {data.captions:,} training captions"

@@ -11,7 +11,7 @@ from captions.readers.suggestions import as_options
 from captions.settings import DataSettings
 from components.beam.storage import files_for
 from pipeline.config import loading
-from pipeline.config.settings import Config
+from pipeline.config.settings import AUTO, Config
 from pipeline.home import migration
 from pipeline.home.folder import Home
 from pipeline.resolve import model
@@ -62,6 +62,10 @@ def _reading(config: Config, home: Home) -> dict[str, Any]:
     names = set(DataSettings.model_fields if is_same_path else _FOR_ANY_DATA)
     if model.choose(config, None, DataSize()).model == SCRATCH:  # it was asked for
         names.remove("context")
+    served = home.served_card()
+    # A student that was rejected or rolled back must not change how its teacher is retrained.
+    if served and not (served.taught_photos and config.model.name in (AUTO, served.model)):
+        names.discard("pseudo_labels")
     return {k: v for k, v in home.reading.items() if k in names - config.as_set()["data"].keys()}
 
 

@@ -1,15 +1,17 @@
 """How much data a run has, from its annotations alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from captions.evidence import verdicts
 from captions.photos import reviewed
+from captions.readers import teacher
 from captions.readers.splits import one_of_each_group, with_eval_share
 from captions.records import Photo
 from captions.settings import USUAL_EVAL_SHARE, DataSettings
 from captions.text.tokenizer import tokenize
-from components.beam.storage import files_for
+from components.beam.storage import AnyFiles
 from pipeline.home import splits
 from pipeline.home.folder import Home
 from trainer.model.family import DataSize
@@ -23,11 +25,15 @@ def measure(data: DataSettings, home: Home) -> tuple[DataSize, bool]:
         return DataSize(SCENES, captions=SCENES), True
     standing = verdicts.standing(home.reviews)
     # CaptionExampleGen gives the warnings.
-    photos = reviewed.load(data, files_for(data.path), standing, warn=False, home=home.path).photos
+    found = reviewed.load(data, AnyFiles(), standing, warn=False, home=home.path)
+    photos = found.photos
     shares = with_eval_share(data, photos, splits.read(home).eval_share)
     # No photo is opened, so other verdicts may be of photos that are counted already.
     added = [reviewed.as_photo(each) for each in standing if each.held_out or not photos]
     groups = size_of(one_of_each_group([*photos, *added], data), shares).eval
+    theirs = {photo.path for photo in photos}
+    with_taught = teacher.added_to(found, data, AnyFiles()).photos
+    added += [replace(p, split="train") for p in with_taught if p.path not in theirs]
     size = size_of([*photos, *added], shares)._replace(eval_groups=groups)
     return size, bool(photos) or not standing
 

@@ -93,7 +93,7 @@ def _outcome(
 def _data(made: dict[str, Path], encoder_ran: bool) -> dict[str, Any]:
     summary = layout.read(made["captions"] / layout.SUMMARY)
     sources = layout.read(made["encoded"] / layout.SOURCES)
-    return _only(summary, "format", "fingerprint", "content", "splits", "reviews") | {
+    return _only(summary, "format", "fingerprint", "content", "splits", "reviews", "taught") | {
         "skipped": len(summary["skipped"]),
         "newly_encoded": sources["newly_encoded"] if encoder_ran else 0,
     }

@@ -8,7 +8,7 @@ import click
 
 from captions import progress
 from captions.errors import InputError
-from components.beam.storage import files_for
+from components.beam.storage import AnyFiles, files_for
 from pipeline.home.folder import Home
 from showtell.commands import options, showtell, terminal
 from trainer.encoders import ENCODERS
@@ -53,7 +53,7 @@ def check(path: str | None, samples: int, settings: options.Settings, home: str)
             "minutes": sum(cost.minutes_here(config, cost.seconds_on_two_cores(config, size), at)),
             "bytes": cost.stored_bytes(config, size),
         }
-    files, reviewed = files_for(config.data.path), verdicts.standing(at.reviews)
+    files, reviewed = AnyFiles(), verdicts.standing(at.reviews)
     found = survey.check(config.data, config.vocabulary, files, splits.read(at), reviewed, at.path)
     summary: dict[str, Any] = found.summary() | {
         "samples": found.samples(samples),

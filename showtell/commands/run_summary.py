@@ -5,6 +5,7 @@ from typing import Any
 
 from captions.evidence import promise
 from captions.progress import counted
+from captions.readers import teacher
 from components.artifacts import layout
 from pipeline.config import command
 from pipeline.home.folder import Home
@@ -38,6 +39,8 @@ def summary(result: dict[str, Any], home: Home) -> Iterator[str]:
             yield f"Next: {_next_step(result, home)}"
     if result["outcome"] in ("rejected", "waiting"):  # so that it can be tried with `--model`
         yield f"The model is in {result['model']}."
+    if result["data"]["taught"]["images"]:
+        yield teacher.describe(result["data"]["taught"])
     count = len(result["warnings"])
     warnings = f", with {counted(count, 'warning')}" if count else ""
     yield f"Report{warnings}: {result['report']}"

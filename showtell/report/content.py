@@ -8,6 +8,7 @@ from PIL import Image
 
 from captions.evidence import promise
 from captions.photos import reviewed, thumbnails
+from captions.readers import teacher
 from components.artifacts import layout
 from components.gate.evidence import NAMES
 from pipeline.config.loading import flatten
@@ -68,6 +69,7 @@ def details(run: Run, steps: dict[str, StepRun]) -> dict[str, Any]:
             for name in (("worst", "worse") if "served_cider" in rows[0] else ("worst",))
         },
         "moved": {"worse": sum(g < 0 for g in gains), "better": sum(g > 0 for g in gains)},
+        "taught": summary.get("taught", {}).get("images") and teacher.describe(summary["taught"]),
         "reviews": any(reviews.values()) and reviewed.describe(reviews),
         "notes": training["notes"],
         "groups": groups,

@@ -97,6 +97,7 @@ def _counts(data: dict[str, Any]) -> dict[str, int]:
     return {
         "Training photos": data["splits"]["train"]["images"],
         "Training captions": data["splits"]["train"]["captions"],
+        "Photos with a teacher's captions": data.get("taught", {}).get("images", 0),
         "Eval photos": data["splits"]["eval"]["images"],
         "Corrected in review": reviews["corrected"] + reviews["corrected_references"],
         "Accepted in review": reviews["accepted"],

@@ -44,10 +44,13 @@ class Claims:
 
     def __init__(self, records: Sequence[Record], context: Sequence[str], facts: Facts) -> None:
         self.context = context
+        # A teacher's photo that came without its row would teach that the facts have no value.
+        records = [r for r in records if not r.is_taught or r.labels.keys() >= facts.values.keys()]
         self.facts = Facts.of(list(facts.values), [r.labels for r in records], facts.equal)
         examples = [(c, r.context(context)) for r in records for c in r.captions] if context else []
         self.given = Facts.obeyed(context, examples, facts.equal)
-        self.records = records = sorted(records, key=lambda record: record.hash)[:_MOST_PHOTOS]
+        people_first = sorted(records, key=lambda record: (record.is_taught, record.hash))
+        self.records = records = people_first[:_MOST_PHOTOS]
         self.predicted = [column for column in self.facts.values if column not in context]
         # Titles mostly repeat their rows, so a word that the photo does not support can be left
         # out. Free text would lose its meaning that way.

@@ -32,7 +32,8 @@ Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 def summarise(
     job: Job, result: Result, servable: Servable, claims: Claims
 ) -> tuple[TrainingPhotos, Checker]:
-    hashes = sorted({record.hash for record in job.train})
+    every = sorted(record.hash for record in job.train)
+    hashes = list(dict.fromkeys([*(record.hash for record in claims.records), *every]))
     if result.tuned_encoder:  # the stored features are not its own
         starts = range(0, min(len(hashes), _SAMPLE_IF_TUNED), _ENCODE_AT_ONCE)
         batches = (job.photos.read(hashes[n : n + _ENCODE_AT_ONCE]) for n in starts)

@@ -25,6 +25,7 @@ class Record:
     tokens: list[list[str]]  # one list per caption
     labels: dict[str, str] = field(default_factory=dict)
     image: bytes = b""
+    is_taught: bool = False  # a teacher model wrote its captions
 
     def context(self, columns: Sequence[str]) -> dict[str, str]:
         return context_of(self.labels, columns, self.id)
@@ -42,6 +43,8 @@ class Record:
         for name, values in texts.items():
             features[name].bytes_list.value.extend(value.encode() for value in values)
         features["lengths"].int64_list.value.extend(map(len, self.tokens))
+        if self.is_taught:
+            features["taught"].int64_list.value.append(1)
         if self.image:
             features["image"].bytes_list.value.append(self.image)
         return example.SerializeToString(deterministic=True)
@@ -60,6 +63,7 @@ class Record:
             tokens=[tokens.split(" ") for tokens in texts("tokens")],
             labels=json.loads(texts("labels")[0]),
             image=b"".join(features["image"].bytes_list.value),
+            is_taught="taught" in features,
         )
 
 

@@ -148,6 +148,11 @@ class ModelCard(_Part):
         return self.data.get("synthetic", False)
 
     @property
+    def taught_photos(self) -> int:
+        """How many of its training photos had a teacher's captions."""
+        return self.data.get("taught", 0)
+
+    @property
     def keep_case(self) -> bool:
         return self.settings.get("vocabulary", {}).get("keep_case", False)
 

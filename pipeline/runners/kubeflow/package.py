@@ -179,9 +179,9 @@ def _check_paths(config: Config, home: Home) -> None:
         raise InputError(
             "kubeflow.volumes must name each path once, and neither kubeflow.home_claim nor --home."
         )
-    path = config.data.path
-    if path and "://" not in path and not any(map(Path(path).is_relative_to, mounts)):
-        progress.warn(f"The pods will look for {path}, which is on none of kubeflow.volumes.")
+    for path in (config.data.path, config.data.pseudo_labels):
+        if path and "://" not in path and not any(map(Path(path).is_relative_to, mounts)):
+            progress.warn(f"The pods will look for {path}, which is on none of kubeflow.volumes.")
     likely = _likely(config)
     if needed := likely.family.on_the_hub(likely.model, likely.encoder):
         progress.warn(

@@ -66,6 +66,7 @@ def test_the_summary_of_data_with_no_test_split(tmp_path, caplog):
             "eval": {"images": 1, "captions": 1},
             "test": {"images": 0, "captions": 0},
         },
+        "taught": {"images": 0, "captions": 0},
         "skipped": [{"item": f"{tmp_path}/2.png", "reason": "the file is empty"}],
         "vocabulary": {"size": 3, "unknown_rate": 3 / 25, "eval_unknown_rate": 0},
         "caption_length": {"mean": 28 / 9, "min": 3, "median": 3, "p99": 4, "max": 4},

@@ -14,6 +14,7 @@ from components.gate.against_served import (
     no_worse_than_served,
     other_metric,
 )
+from components.gate.evaluation import more_data as counted_as_more
 from components.gate.evidence import Evidence, Gain, ScoredModel
 from components.settings import GateSettings
 from trainer.model.family import family
@@ -392,3 +393,11 @@ def test_unknown_words_are_shown_and_may_reject(rate, limit, passes):
 def test_cider_of_one_photo_comes_with_a_warning(said):
     assert Scorer(REFERENCES[:1]).report(RIGHT[:1], "test")["cider"] == 0
     assert "CIDEr is 0 for the one photo" in said()
+
+
+@pytest.mark.parametrize(
+    "new, lost, verdicts, taught, expected",
+    [(9, 0, 0, 0, 9), (5900, 0, 0, 5900, 0), (5909, 0, 0, 5900, 9), (0, 5900, 4, -5900, 4)],
+)
+def test_a_teachers_photos_are_not_more_data(new, lost, verdicts, taught, expected):
+    assert counted_as_more(new, lost, verdicts, taught) == expected

@@ -17,6 +17,7 @@ def summary(outcome="pushed", shares=(0.64, 0.45), reason="low confidence", to_j
         "model": "/home/model",
         "report": "/home/report.html",
         "warnings": [],
+        "data": {"taught": {"images": 0, "captions": 0}},
         "promise": {"published_share": shares[1]} if reason == "low confidence" else None,
         "audit": {"captions": to_judge, "command": AUDIT},
         "confidence": {

@@ -222,3 +222,13 @@ def test_the_zero_shot_term_knows_a_value_from_very_few_examples():
     assert (
         accuracy(lambda c: meanings[int(c.value[1:] or 0)] * bool(c.value)) > accuracy(None) + 0.2
     )
+
+
+def test_the_checker_learns_first_from_people_and_from_no_taught_photo_without_its_facts():
+    records = [
+        Record("without", "1", ["a mug"], [], {}, is_taught=True),
+        Record("with", "2", ["a red mug"], [], {"colour": "Red"}, is_taught=True),
+        Record("theirs", "3", ["a mug"], [], {}),
+    ]
+    assert [r.id for r in Claims(records, [], Facts({"colour": []})).records] == ["theirs", "with"]
+    assert [r.id for r in Claims(records, [], Facts({})).records] == ["theirs", "without", "with"]
