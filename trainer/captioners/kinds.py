@@ -8,6 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from captions.errors import InputError
+from trainer import without_module
 from trainer.captioners.captioner import Captioner
 from trainer.settings import ModelSettings, SearchSettings
 from trainer.stored.card import ModelCard, read_card
@@ -80,7 +81,10 @@ def card_for(name: str, identity: str, search: SearchSettings) -> ModelCard:
 def load(folder: Path) -> Captioner:
     """An exported model. Only its own runtime is imported, since the other may not be installed."""
     try:
-        return resolve_name(_ONNX if read_card(folder).onnx else _SAVED_MODEL)(folder)
+        # TensorFlow would import all of Keras, which takes a second and which no model needs.
+        with without_module("keras.src.optimizers"):
+            kind = resolve_name(_ONNX if read_card(folder).onnx else _SAVED_MODEL)
+        return kind(folder)
     except ModuleNotFoundError as error:
         raise InputError(
             f"The model in {folder} needs {error.name}, which is not installed. "

@@ -53,7 +53,7 @@ class ServedModel(Captioner):
         self._name = f"The model in {model_dir}"
         devices.configure()
         try:
-            with wildcards.avoided(model_dir) as plain:
+            with wildcards.avoided(model_dir) as plain, devices.unoptimized():
                 self._model = tf.saved_model.load(str(plain))
         except (MemoryError, tf.errors.ResourceExhaustedError):
             raise
@@ -66,6 +66,10 @@ class ServedModel(Captioner):
         self._signatures = self._model.signatures
         self._require_signatures()
         self._use_stages(getattr(self._model, "stages", {}).get, accelerate)
+        may_round = self._is_accelerated and self.card.cpu_precision == "bfloat16"
+        if may_round and machine.has_fast_bfloat16() and hasattr(self._model, "use_bfloat16"):
+            self._model.use_bfloat16()
+            machine.release_memory()
         if older.FEATURES in self._signatures:
             self._older = older.Older(self._signatures, self._folder)
             self._knows_other_decoding = False
@@ -129,7 +133,7 @@ class ServedModel(Captioner):
         return [Attention(best, its, maps[: len(its)]) for (best,), its, maps in found]
 
     def features(self, photos: Sequence[bytes]) -> dict[str, np.ndarray]:
-        """As TensorFlow computes them, in float32."""
+        """As TensorFlow computes them."""
         return self._call(self._model.measured["features"], {"image": list(photos)})
 
     def as_served(self, requests: Sequence[Request[bytes]]) -> list[str]:
@@ -141,6 +145,7 @@ class ServedModel(Captioner):
 
     def without_strings(self) -> Mapping[str, Any]:
         """See `Signatures.without_strings`."""
+        assert not self._is_accelerated, "its weights may have been rounded"
         return self._model.without_strings
 
     def _options_taken(self, signature: str) -> Collection[str]:

@@ -32,7 +32,7 @@ from trainer.training.run import phase_folders
 
 # Raise this when the same weights give another graph. The result is then a new model, with a new
 # id, that the gate judges and may push. tests/golden notices if you forget.
-VERSION = 9
+VERSION = 10
 
 
 def export(
@@ -136,6 +136,8 @@ def _save(signatures: Signatures, servable: Servable, folder: Path) -> None:
     root.calibration = [stored, stored.variable, stored.asset]
     root.measured = signatures.measured()
     root.stages = signatures.stages()
+    if servable.use_bfloat16:
+        root.use_bfloat16 = tf.function(servable.use_bfloat16, [], autograph=False)
     root.without_strings = signatures.without_strings()
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, str(folder), signatures.offered, options)

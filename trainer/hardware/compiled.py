@@ -3,7 +3,6 @@
 This module does not import TensorFlow. Import `openvino` from here, so that it sends no telemetry.
 """
 
-import sys
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -11,16 +10,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from trainer import without_module
 from trainer.hardware.machine import MOST_STREAMS, cores
 
 # Importing OpenVINO's model converter sends a usage event. OpenVINO works without the converter.
-_CONVERTER = "openvino.tools.ovc"
-_was_imported = _CONVERTER in sys.modules
-sys.modules.setdefault(_CONVERTER, None)  # type: ignore[arg-type]
-import openvino  # noqa: E402
-
-if not _was_imported:
-    del sys.modules[_CONVERTER]
+with without_module("openvino.tools.ovc"):
+    import openvino
 
 
 class CompiledEncoder:

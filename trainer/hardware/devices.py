@@ -4,9 +4,9 @@ import os
 import queue
 import subprocess
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -50,6 +50,18 @@ def configure() -> list[tf.config.PhysicalDevice]:
                 f"TensorFlow that was built for this one. {_USE_THE_CPU}"
             )
     return gpus
+
+
+@contextmanager
+def unoptimized() -> Iterator[None]:
+    """For a graph that runs only once, such as a model's loading. Optimizing it takes longer."""
+    option, optimizer = "disable_meta_optimizer", tf.config.optimizer
+    before = optimizer.get_experimental_options().get(option, False)
+    optimizer.set_experimental_options({option: True})
+    try:
+        yield
+    finally:
+        optimizer.set_experimental_options({option: before})
 
 
 def require_gpu() -> None:

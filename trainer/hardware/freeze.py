@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+# The name of a `tf.cond` whose other branch only makes some CPUs faster. Freezing drops that.
+PORTABLE_BRANCH = "portable_branch"
 _RESOURCE, _FLOAT = tf.resource.as_datatype_enum, tf.float32.as_datatype_enum
 
 
@@ -62,7 +64,12 @@ def _function_without_resources(function: Any) -> None:
 def _without_resources(nodes: Iterable[Any]) -> None:
     for node in nodes:
         attr = node.attr
-        if node.op in ("ReadVariableOp", "PlaceholderWithDefault"):
+        if node.op == "StatelessIf" and PORTABLE_BRANCH in node.name:
+            node.op = "PartitionedCall"
+            attr["f"].CopyFrom(attr["then_branch"])
+            _drop(attr, "Tcond", "then_branch", "else_branch", "output_shapes")
+            del node.input[0]
+        elif node.op in ("ReadVariableOp", "PlaceholderWithDefault"):
             node.op = "Identity"
             attr["T"].type = attr["dtype"].type
             _drop(attr, "dtype", "shape")

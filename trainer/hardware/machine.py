@@ -19,7 +19,10 @@ def cores() -> int:
 
 def has_fast_bfloat16() -> bool:
     """Whether the CPU multiplies bfloat16 in hardware. TensorFlow needs oneDNN to use that."""
-    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
+    if (
+        os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0"
+        or os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2"
+    ):
         return False
     try:
         return "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()

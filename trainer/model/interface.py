@@ -106,12 +106,13 @@ class ModelSpec:
 
 
 class Servable(NamedTuple):
-    """A model as it is exported: float32 throughout."""
+    """A model as it is exported. It loads in float32."""
 
     encoder: Encoder
     model: "CaptionModel"
     tracked: Sequence[Any]  # what the SavedModel must hold
     shared: Mapping[str, Path] = {}  # frozen files to link into it, by their paths there
+    use_bfloat16: Callable[[], None] | None = None  # changes the loaded model's weights for that
 
 
 class CaptionModel(ABC):

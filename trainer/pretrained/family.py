@@ -111,7 +111,7 @@ class SmolVlmFamily(Family):
         elif not (folder := Path(model.weights).expanduser().absolute() / CHECKER_FOLDER).exists():
             return backbone
         checker = read_folder(folder, [file.name for file in files], self.name)
-        gflop = backbone.gflop + _CHECKER_GFLOP
+        gflop = backbone.gflop * (1 + _CHECKER_GFLOP / _TOWER_GFLOP)
         return backbone.model_copy(update={"checker": checker, "gflop": gflop})
 
     def on_the_hub(self, model: ModelSettings, encoder: EncoderSettings) -> tuple[str, str] | None:

@@ -47,6 +47,7 @@ class LanguageModel:
         self, sizes: LanguageSizes, weights: FrozenWeights, adapters: Adapters | None, dtype: str
     ) -> None:
         self._sizes, self._adapters, self._dtype = sizes, adapters, dtype
+        self._product = weights.product
         table = (sizes.vocabulary, sizes.width)
         (self._embeddings,) = weights.declare({f"{_PREFIX}.embed_tokens.weight": table}, _as_it_is)
         shapes: Shapes = {"lm_head.weight": table, f"{_PREFIX}.norm.weight": (sizes.width,)}
@@ -96,9 +97,9 @@ class LanguageModel:
         (names, module, norm), sizes = _GROUPS[group], self._sizes.projections
         shapes: Shapes = {f"{path}.{module}.{name}.weight": sizes[name][::-1] for name in names}
         if norm is None:
-            return weights.declare(shapes, lambda kernel: [tf.transpose(kernel)])[0]
+            return weights.declare_kernel(shapes, lambda kernel: [tf.transpose(kernel)])
         shapes[f"{path}.{norm}.weight"] = (self._sizes.width,)
-        return weights.declare(shapes, _joined_after_norm)[0]
+        return weights.declare_kernel(shapes, _joined_after_norm)
 
     def _factors(self) -> Factors:
         found = {}
@@ -161,7 +162,7 @@ class LanguageModel:
         groups, width, length = sizes.key_heads, sizes.head_width, tf.shape(cos)[2]
 
         def project(group: str, x: tf.Tensor) -> tf.Tensor:
-            product = tf.matmul(x, kernels[group])
+            product = self._product(x, kernels[group])
             if not (self._adapters and group in factors):
                 return product
             a, b = factors[group]

@@ -94,7 +94,8 @@ class SmolVlm(CaptionModel):
         adapters = Adapters(sizes.language, spec.settings, fitted=deferred)
         model = cls(spec, deferred, adapters, "float32")
         tracked = [deferred, *deferred.variables, *deferred.assets]
-        return Servable(encoder, model, tracked, {f"assets/{n}": p for n, p in frozen.items()})
+        linked = {f"assets/{name}": path for name, path in frozen.items()}
+        return Servable(encoder, model, tracked, linked, deferred.pack)
 
     @classmethod
     def architecture(cls, spec: ModelSpec) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from trainer.captioners.served import ServedModel
 from trainer.decoding.search import Limits
 from trainer.export.signatures import Signatures
-from trainer.hardware import devices
+from trainer.hardware import devices, machine
 from trainer.model.backbone import Backbone
 from trainer.model.interface import ModelSpec
 from trainer.pretrained.smolvlm import SmolVlm
@@ -20,6 +20,7 @@ class UntunedModel(ServedModel):
         devices.configure()
         self.card = card.model_copy(update={"cpu_precision": backbone.cpu_precision})
         self._name = f"The pretrained model {backbone.name}"
-        model = SmolVlm.untuned(ModelSpec(backbone, settings))
+        is_fast = backbone.cpu_precision == "bfloat16" and machine.has_fast_bfloat16()
+        model = SmolVlm.untuned(ModelSpec(backbone, settings), "bfloat16" if is_fast else "float32")
         encoder = SmolVlm.load_encoder(backbone)
         self._use_stages(Signatures(encoder, model, search, Limits(loop=_LOOP)).stage)

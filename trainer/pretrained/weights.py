@@ -20,6 +20,7 @@ from safetensors import SafetensorError, safe_open
 from captions.errors import InputError
 from trainer.encoders.layers import Layers, Prepare, Shapes
 from trainer.encoders.network import survey
+from trainer.hardware.freeze import PORTABLE_BRANCH
 from trainer.pretrained.shared import shared
 
 Weight = Callable[[], tf.Tensor]
@@ -34,8 +35,15 @@ class FrozenWeights(Protocol):
 
     def declare(self, shapes: Shapes, prepare: Prepare) -> list[Weight]: ...
 
+    def declare_kernel(self, shapes: Shapes, prepare: Prepare) -> Weight:
+        """One matrix, which only `product` may read."""
+        return self.declare(shapes, prepare)[0]
 
-class LoadedWeights:
+    def product(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(x, kernel)
+
+
+class LoadedWeights(FrozenWeights):
     def __init__(self, path: Path, dtype: str) -> None:
         self.variables: list[tf.Variable] = []
         self._path, self._dtype = path, dtype
@@ -71,7 +79,8 @@ class DeferredWeights(tf.saved_model.experimental.TrackableResource):
     def __init__(self, files: Mapping[str, Header]) -> None:
         """`files` gives each one's header, by its name."""
         super().__init__()
-        self.variables: list[tf.Variable] = []
+        self._is_packed = tf.Variable(0.0, trainable=False)
+        self.variables = [self._is_packed]
         # Saving copies each asset. These are empty, and export puts the real ones in their place.
         self._stand_ins = tempfile.TemporaryDirectory()
         paths = [Path(self._stand_ins.name, name) for name in files]
@@ -80,15 +89,47 @@ class DeferredWeights(tf.saved_model.experimental.TrackableResource):
         self.assets = [tf.saved_model.Asset(path) for path in paths]
         self._headers = list(files.values())
         self._declared: list[tuple[list[str], Prepare, list[tf.Variable]]] = []
+        self._kernels: list[tf.Variable] = []
 
     def declare(self, shapes: Shapes, prepare: Prepare) -> list[Weight]:
+        return [partial(_with_shape, *pair) for pair in self._variables_for(shapes, prepare)]
+
+    def declare_kernel(self, shapes: Shapes, prepare: Prepare) -> Weight:
+        [(variable, shape)] = self._variables_for(shapes, prepare)
+        self._kernels.append(variable)
+        return partial(_with_shape, variable, [None, shape[1]])
+
+    def product(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """In float32, or in bfloat16 once `pack` has halved the kernel's rows."""
+
+        def in_bfloat16() -> tf.Tensor:
+            unpacked = tf.reshape(tf.bitcast(kernel, tf.bfloat16), [-1, kernel.shape[1]])
+            return tf.cast(tf.matmul(tf.cast(x, tf.bfloat16), unpacked), tf.float32)
+
+        # The kernel's shape cannot tell: TensorFlow's optimizer assumes that it fits `x`.
+        is_whole = self._is_packed.value() == 0
+        return tf.cond(is_whole, lambda: tf.matmul(x, kernel), in_bfloat16, name=PORTABLE_BRANCH)
+
+    def pack(self) -> None:
+        """Round the kernels to bfloat16. A loader calls this once, if its CPU is faster so.
+
+        A variable cannot change its type, so each float32 then holds two of the rounded numbers.
+        """
+        packed = shared(_packed)
+        self._is_packed.assign(1.0, read_value=False)
+        for variable in self._kernels:
+            variable.assign(packed(variable.value()), read_value=False)
+
+    def _variables_for(
+        self, shapes: Shapes, prepare: Prepare
+    ) -> list[tuple[tf.Variable, tf.TensorShape]]:
         with tf.Graph().as_default():
             blanks = (tf.raw_ops.Placeholder(dtype="float32", shape=s) for s in shapes.values())
             final = [value.shape for value in prepare(*blanks)]
         made = [tf.Variable(tf.zeros([0]), False, shape=tf.TensorShape(None)) for _ in final]
         self.variables += made
         self._declared.append((list(shapes), prepare, made))
-        return [partial(_with_shape, *pair) for pair in zip(made, final, strict=True)]
+        return list(zip(made, final, strict=True))
 
     def _create_resource(self) -> tf.Tensor:
         return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="deferred_weights")
@@ -145,6 +186,11 @@ def _prepared(
         values = tf.io.decode_raw(parts[len(weights) : len(weights) + count], _DTYPES[dtype])
         weights += tf.unstack(tf.reshape(tf.cast(values, tf.float32), [count, *shape]))
     return prepare(*weights)
+
+
+def _packed(kernel: tf.Tensor) -> tf.Tensor:
+    pairs = tf.reshape(tf.cast(kernel, tf.bfloat16), [-1, tf.shape(kernel)[1], 2])
+    return tf.bitcast(pairs, tf.float32)
 
 
 def _with_shape(variable: tf.Variable, shape: tf.TensorShape) -> tf.Tensor:
