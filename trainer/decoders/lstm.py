@@ -16,6 +16,8 @@ from trainer.decoders import cudnn
 from trainer.decoders.layers import multiply
 from trainer.hardware import devices
 
+_CACHE_LINE = 16  # float32 values
+
 
 class LstmState(NamedTuple):
     hidden: tf.Tensor  # [B, H]
@@ -114,6 +116,7 @@ def _cell(gates: tf.Tensor, old_cell: tf.Tensor) -> tuple[LstmState, _Turn]:
 def _forward(
     from_input: tf.Tensor, from_hidden: tf.Tensor, bias: tf.Tensor, cell: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor, _Turn]:
+    from_hidden = from_hidden[:, : bias.shape[0]]  # without the spacing that `_unroll` adds
     gates = tf.cast(from_input, tf.float32) + tf.cast(from_hidden, tf.float32) + bias
     state, turn = _cell(gates, cell)
     return tf.cast(state.hidden, from_input.dtype), state.cell, turn
@@ -154,6 +157,10 @@ def _unroll(
     width, units = inputs.shape[2], recurrent.shape[0]
     flat_inputs = tf.reshape(inputs, [-1, width])
     from_inputs = tf.reshape(tf.matmul(flat_inputs, kernel), [turns, batch, 4 * units])
+    # oneDNN reads a float32 matrix in place. If its rows lie a multiple of 4 kB apart, they evict
+    # each other from the CPU's cache, and with AVX2 each turn's product takes 60% longer.
+    spacing = _CACHE_LINE if recurrent.dtype == tf.float32 else 0
+    spaced = tf.pad(recurrent, [[0, 0], [0, spacing]])
 
     def store(dtype: tf.DType, size: int) -> tf.TensorArray:
         return tf.TensorArray(dtype, turns, element_shape=[None, size])
@@ -161,7 +168,7 @@ def _unroll(
     def advance(
         time: tf.Tensor, hidden: tf.Tensor, cell: tf.Tensor, outputs: tf.TensorArray, kept: list
     ) -> tuple:
-        hidden, cell, turn = _forward(from_inputs[time], tf.matmul(hidden, recurrent), bias, cell)
+        hidden, cell, turn = _forward(from_inputs[time], tf.matmul(hidden, spaced), bias, cell)
         kept = [array.write(time, part) for array, part in zip(kept, turn, strict=True)]
         return time + 1, hidden, cell, outputs.write(time, hidden), kept
 
@@ -196,7 +203,7 @@ def _unroll(
             d_cell,
             tf.matmul(flat_inputs, d_gates, transpose_a=True),
             tf.matmul(earlier, d_gates, transpose_a=True),
-            tf.reduce_sum(tf.cast(d_gates, tf.float32), axis=0),
+            tf.raw_ops.BiasAddGrad(out_backprop=tf.cast(d_gates, tf.float32)),  # the fastest sum
         )
 
     return outputs, gradient

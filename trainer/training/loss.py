@@ -10,6 +10,10 @@ from trainer.model.dropout import Dropout
 from trainer.model.interface import CaptionModel
 from trainer.settings import SelfCriticalPhase
 
+# oneDNN compiles and keeps a kernel for each shape of product, and almost every batch has another
+# number of tokens. Rounding that number up leaves few shapes, which saves time and memory.
+_ROWS_MULTIPLE = 16
+
 
 class Loss(NamedTuple):
     """Sums, not means, so that they add up over replicas and batches."""
@@ -40,7 +44,11 @@ def caption_loss(
     counts = ((inputs != tokenizer.end) | (tf.range(shape[2]) == 0)) & (weight != 0)[:, None]
     if sampled_in is not None:
         counts = counts[:, : sampled_in.max_length]  # an end after that was forced
-    real = tf.where(counts)  # [N, 2]
+    real = tf.where(counts)
+    count = tf.shape(real)[0]
+    rows = tf.range(count + -count % _ROWS_MULTIPLE)
+    real = tf.gather(real, tf.minimum(rows, count - 1))  # [N, 2]; the added rows get no weight
+    weight = tf.where(rows < count, tf.gather(weight, real[:, 0]), 0.0)
 
     if mixing is not None:
         start = model.prefill(batch, each, dropout.replay())
@@ -51,16 +59,14 @@ def caption_loss(
     logits = model.logits(tf.gather_nd(outputs, real))  # [N, V]
     if sampled_in is not None:
         logits = as_drawn(tokenizer, logits, sampled_in.temperature, may_end=real[:, 1:] > 0)
-    objective, cross_entropy = _softmax_loss(
-        logits, tf.gather_nd(targets, real), tf.gather(weight, real[:, 0]), label_smoothing
-    )
-    return Loss(objective, cross_entropy, tf.cast(tf.shape(real)[0], tf.float32))
+    objective, plain = _softmax_loss(logits, tf.gather_nd(targets, real), weight, label_smoothing)
+    return Loss(objective, tf.reduce_sum(plain[:count]), tf.cast(count, tf.float32))
 
 
 def _softmax_loss(
     logits: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor, smoothing: float
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The weighted, smoothed loss and the plain one, with few passes over the large logits."""
+    """The weighted, smoothed loss, and each row's plain one, with few passes over the logits."""
 
     @tf.custom_gradient
     def both(logits: tf.Tensor) -> tuple:
@@ -78,8 +84,8 @@ def _softmax_loss(
         slope = tf.tensor_scatter_nd_sub(
             probabilities, places, tf.fill(tf.shape(targets), 1 - smoothing)
         )
-        sums = tf.reduce_sum(weights * smoothed), tf.reduce_sum(plain)
-        return sums, lambda upstream, _: slope * (upstream * weights)[:, None]
+        losses = tf.reduce_sum(weights * smoothed), plain
+        return losses, lambda upstream, _: slope * (upstream * weights)[:, None]
 
     objective, plain = both(logits)
     return objective, tf.stop_gradient(plain)

@@ -25,7 +25,7 @@ def test_the_loss_and_its_gradient_are_those_of_the_real_tokens(smoothing):
     batch["weight"] = tf.constant([[1.0], [-0.5], [0.0], [2.0]])
     with tf.GradientTape(persistent=True) as tape:
         loss = caption_loss(model, batch, Dropout(), smoothing)
-        expected, tokens = 0.0, 0
+        expected, plain, tokens = 0.0, 0.0, 0
         for row in (0, 1, 3):
             caption = batch["tokens"][row, 0].numpy().tolist()
             caption = caption[: caption.index(END) + 1]
@@ -38,8 +38,10 @@ def test_the_loss_and_its_gradient_are_those_of_the_real_tokens(smoothing):
                 tf.one_hot(caption, logits.shape[1]), logits, True, smoothing
             )
             expected += batch["weight"][row, 0] * tf.reduce_sum(each)
+            plain += tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(caption, logits))
             tokens += len(caption)
-    assert float(loss.tokens) == tokens
+    assert float(loss.tokens) == tokens and tokens % 16  # so rows were added, and must not count
+    assert float(loss.cross_entropy) == pytest.approx(float(plain), rel=1e-5)
     assert float(loss.objective) == pytest.approx(float(expected), rel=1e-5)
     ours, theirs = (
         tape.gradient(each, [*model.trainable.values()]) for each in (loss.objective, expected)
