@@ -4,8 +4,8 @@ It runs in an interpreter of its own, and prints the captions and the seconds as
 
     python peft_run.py WORK.json THREADS
 
-As a run of ours does, it encodes each photo once, trains in `dtype`, and captions in float32.
-With no training photos it only captions, in `dtype`.
+As a run of ours does, it encodes each photo once, and trains and captions in `dtype`.
+With no training photos it only captions.
 """
 
 import json
@@ -23,7 +23,7 @@ _PROMPT = (
     f"<|im_start|>User:<fake_token_around_image><global-img>{'<image>' * 64}"
     "<fake_token_around_image>Write alt text for this photo.<end_of_utterance>\nAssistant:"
 )
-_END, _PAD, _EPOCHS, _RATE, _TRAINING_BATCH, _GENERATION_BATCH = 49279, 2, 3, 6e-4, 8, 16
+_END, _PAD, _EPOCHS, _RATE, _TRAINING_BATCH = 49279, 2, 3, 6e-4, 8
 
 
 def run(work: dict[str, Any]) -> dict[str, Any]:
@@ -65,13 +65,14 @@ def run(work: dict[str, Any]) -> dict[str, Any]:
                 optimizer.step()
                 schedule.step()
                 optimizer.zero_grad()
-        tuned.float().merge_and_unload().eval()
+        tuned.merge_and_unload().eval()
 
     if work["train"]:
         tune([(encode(p), [*tokenizer.encode(f" {text}"), _END]) for p, text in work["train"]])
+    encode(work["photos"][0])  # the first call is slower
     began, captions = time.monotonic(), []
-    for first in range(0, len(work["photos"]), _GENERATION_BATCH):
-        photos = [encode(photo) for photo in work["photos"][first : first + _GENERATION_BATCH]]
+    for first in range(0, len(work["photos"]), work["batch"]):
+        photos = [encode(photo) for photo in work["photos"][first : first + work["batch"]]]
         ids = torch.tensor([prompt] * len(photos))
         written = model.generate(
             input_ids=ids,

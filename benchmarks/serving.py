@@ -1,12 +1,10 @@
-"""The server, the ONNX formats and the backfill, each beside what it should match.
+"""The server's rate, its behaviour under overload, and a backfill that is killed.
 
-python -m benchmarks.serving FOLDER --data PATH --model DIR [--pretrained DIR] [--small DIR]
-    [--only server|overload|formats|backfill]... [--photos 200] [--pretrained-photos 200]
-    [--torch-python PATH]
+python -m benchmarks.serving FOLDER --data PATH --model DIR [--small DIR]
+    [--only server|overload|backfill]... [--photos 200]
 
-The models are SavedModels that were trained on --data, whose test split is captioned. --small is
-the synthetic scenes' model, for the backfill. With --torch-python, the formats are followed by
-`generate` of transformers. It prints a line of JSON for each measurement.
+--model was trained on --data, whose test split is captioned. --small is the synthetic scenes'
+model, for the backfill. It prints a line of JSON for each measurement.
 """
 
 import argparse
@@ -19,7 +17,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,9 +27,6 @@ from urllib.parse import urlsplit
 import psutil
 
 from benchmarks.scale import write_photos
-from benchmarks.whole_run import peer
-from captions.metrics import Scorer
-from captions.records import Photo
 from captions.settings import DataSettings
 from components.artifacts.serving import Serving
 from showtell.inference import evaluation
@@ -39,67 +34,29 @@ from showtell.inference.captioning import Loop
 from showtell.inference.items import Item
 from tests.damage import require
 from trainer.captioners.kinds import open_captioner
-from trainer.hardware import machine
-from trainer.stored.card import read_card
 
 SHOWTELL = [sys.executable, "-c", "import showtell_command; showtell_command.main()"]
 CLIENTS, ALONE, OVERLOAD, OVERLOAD_SECONDS = 16, 20, 10, 300
 BACKFILL_PHOTOS, KILLS = 100_000, 3
 
 
-def _in_a_new_process(function: Any, *arguments: Any) -> Any:
+def in_a_new_process(function: Any, *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
 
 
-def _direct(folder: Path, paths: list[str], alone: int) -> dict[str, Any]:
+def direct(folder: Path, paths: list[str], alone: int) -> dict[str, Any]:
     """What `caption` does, after loading and one batch; then photo by photo."""
     loop, items = Loop(open_captioner(folder)), [Item.of(path, {}) for path in paths]
     list(loop.caption(items[:2]))
     began = time.monotonic()
-    rows = list(loop.caption(items))
+    list(loop.caption(items))
     rate, seconds = len(paths) / (time.monotonic() - began), []
     for path in paths[:alone]:
         photo, began = Path(path).read_bytes(), time.monotonic()
         loop.model.loaded().caption([photo])
         seconds.append(time.monotonic() - began)
-    captions = [row["caption"] for row in rows]
-    return {"photos_a_second": rate, "latency": statistics.median(seconds), "captions": captions}
-
-
-def _convert(model: Path, folder: Path, int8: bool) -> None:
-    from trainer.captioners.served import ServedModel
-    from trainer.onnx import convert
-
-    convert.write(ServedModel(model), model, folder, int8)
-
-
-def formats(model: Path, photos: Sequence[Photo], folder: Path) -> Iterator[dict[str, Any]]:
-    scorer, first = Scorer([photo.captions for photo in photos]), None
-    for name in ("SavedModel", "onnx", "int8"):
-        path = model if name == "SavedModel" else folder / name
-        if not path.exists():
-            _in_a_new_process(_convert, model, path, name == "int8")
-        found = _in_a_new_process(_direct, path, [p.path for p in photos], len(photos) // 10)
-        captions = found.pop("captions")
-        first = first or captions
-        yield {
-            "format": name,
-            "photos": len(photos),
-            **found,
-            "megabytes": sum(p.stat().st_size for p in path.rglob("*") if p.is_file()) / 1e6,
-            "cider": scorer.score(captions)["cider"],
-            "same_captions": statistics.fmean(a == b for a, b in zip(captions, first, strict=True)),
-        }
-
-
-def generate(python: str, model: Path, paths: list[str], folder: Path) -> Iterator[dict[str, Any]]:
-    """Greedy and untuned, so it is stopped at a tuned caption's usual length."""
-    about, photos = read_card(model), paths[:32]
-    for dtype in ["float32", "bfloat16"] if machine.has_fast_bfloat16() else ["float32"]:
-        work = {"dtype": dtype, "train": [], "photos": photos, "max_length": about.bonus_tokens}
-        answer, _ = peer(python, about.model, folder / "peer", **work)
-        yield {"format": dtype, "photos_a_second": len(photos) / answer["seconds"]}
+    return {"photos_a_second": rate, "latency": statistics.median(seconds)}
 
 
 @contextmanager
@@ -145,18 +102,15 @@ async def _clients(port: int, photos: list[bytes], count: int) -> list[float]:
     return seconds
 
 
-def server(model: Path, paths: list[str], folder: Path) -> dict[str, Any]:
-    direct, photos = _in_a_new_process(_direct, model, paths, ALONE), _read(paths)
+def server(model: Path, paths: list[str], folder: Path, alone: int = ALONE) -> dict[str, Any]:
+    photos = _read(paths)
     with _serving(model, folder) as (port, _, _):
         asyncio.run(_clients(port, photos[:2], 2))
         began = time.monotonic()
         asyncio.run(_clients(port, photos, CLIENTS))
         rate = len(photos) / (time.monotonic() - began)
-        latency = statistics.median(asyncio.run(_clients(port, photos[:ALONE], 1)))
-    return {
-        "photos_a_second": {"caption": direct["photos_a_second"], "server": rate},
-        "latency": {"model": direct["latency"], "server": latency},
-    }
+        latency = statistics.median(asyncio.run(_clients(port, photos[:alone], 1)))
+    return {"photos_a_second": rate, "latency": latency}
 
 
 def overload(model: Path, paths: list[str], folder: Path, capacity: float) -> dict[str, Any]:
@@ -214,17 +168,14 @@ def _read(paths: list[str]) -> list[bytes]:
 
 
 def main() -> None:
-    parts = ["server", "formats", "overload", "backfill"]
+    parts = ["server", "overload", "backfill"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--data", required=True)
     parser.add_argument("--model", type=Path, required=True)
-    parser.add_argument("--pretrained", type=Path)
     parser.add_argument("--small", type=Path)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--photos", type=int, default=200)
-    parser.add_argument("--pretrained-photos", type=int, default=200)
-    parser.add_argument("--torch-python", help="one that has torch, transformers and peft")
     given = parser.parse_args()
     folder, wanted = given.folder.absolute(), given.only or parts
     folder.mkdir(parents=True, exist_ok=True)
@@ -237,18 +188,10 @@ def main() -> None:
         print(json.dumps({"name": name, **figures}), flush=True)
 
     if {"server", "overload"} & set(wanted):
+        show("caption", in_a_new_process(direct, given.model, paths, ALONE))
         show("server", figures := server(given.model, paths, folder))
-    if "formats" in wanted:
-        models = {"model": (given.model, given.photos)}
-        models |= {"pretrained": (given.pretrained, given.pretrained_photos)}
-        for name, (model, count) in models.items():
-            for row in formats(model, photos[:count], folder / name) if model else ():
-                show(name, row)
-        if given.torch_python and given.pretrained:
-            for row in generate(given.torch_python, given.pretrained, paths, folder):
-                show("transformers", row)
     if "overload" in wanted:
-        show("overload", overload(given.model, paths, folder, figures["photos_a_second"]["server"]))
+        show("overload", overload(given.model, paths, folder, figures["photos_a_second"]))
     if "backfill" in wanted and given.small:
         show("backfill", backfill(given.small, folder))
 

@@ -45,7 +45,7 @@ def install_torch() -> str:
     if not python.exists():
         subprocess.run(["python3", "-m", "venv", TORCH_ENVIRONMENT], check=True)
     # Later versions of transformers give SmolVLM's patches other positions.
-    packages = ["torch==2.13.0", "transformers==4.54.1", "peft==0.17.0", "pillow"]
+    packages = ["torch==2.13.0", "transformers==4.54.1", "peft==0.17.0", "pillow", "openvino"]
     subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
     return str(python)
 

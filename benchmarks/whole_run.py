@@ -14,7 +14,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.speed import SHOWTELL, install_torch
 from captions.metrics import Scorer
@@ -27,14 +27,21 @@ from trainer.stored import card
 HEADS = ["run", "minutes", "peak GB", "BLEU-4", "CIDEr", "unsupported words", "distinct captions"]
 
 
-def measured(*command: object) -> tuple[Any, list[str]]:
-    """What it prints as JSON, and its minutes and peak memory."""
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+
+    def cells(self) -> list[str]:
+        return [f"{self.seconds / 60:.1f}", f"{self.peak_bytes / 1e9:.1f}"]
+
+
+def measured(*command: object) -> tuple[Any, Cost]:
+    """What it prints as JSON, and what that took."""
     began = time.monotonic()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
         assert process.stdout
         printed, (*_, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-    minutes, gigabytes = (time.monotonic() - began) / 60, usage.ru_maxrss * 1024 / 1e9
-    return json.loads(printed), [f"{minutes:.1f}", f"{gigabytes:.1f}"]
+    return json.loads(printed), Cost(time.monotonic() - began, usage.ru_maxrss * 1024)
 
 
 def quality(captions: Sequence[str], references: Sequence[Sequence[str]]) -> list[str]:
@@ -45,10 +52,12 @@ def quality(captions: Sequence[str], references: Sequence[Sequence[str]]) -> lis
     return [f"{scores['bleu4']:.1f}", f"{scores['cider']:.1f}", *shares]
 
 
-def peer(python: str, model: str, folder: Path, **work: Any) -> tuple[Any, list[str]]:
+def peer(
+    python: str, model: str, folder: Path, script: str = "peft_run.py", **work: Any
+) -> tuple[Any, Cost]:
     source = {key: MODELS[model].arguments[key] for key in ("repository", "revision")}
     (file := folder.with_suffix(".peer.json")).write_text(json.dumps(source | work, default=str))
-    return measured(python, Path(__file__).with_name("peft_run.py"), file, machine.cores())
+    return measured(python, Path(__file__).with_name(script), file, machine.cores())
 
 
 def main() -> None:
@@ -71,7 +80,9 @@ def main() -> None:
             newest = max(given.folder.rglob("predictions-test.json"), key=os.path.getmtime)
             found = {each["image_id"]: each["caption"] for each in json.loads(newest.read_text())}
             captions = [found[Path(row["file_name"]).stem] for row in test]
-            table.append([f"{name}, {result['outcome']}", *cost, *quality(captions, references)])
+            table.append(
+                [f"{name}, {result['outcome']}", *cost.cells(), *quality(captions, references)]
+            )
             print(table[-1], {k: v["seconds"] for k, v in result["steps"].items()}, file=sys.stderr)
 
     if not given.no_peer:
@@ -83,9 +94,10 @@ def main() -> None:
             dtype="bfloat16" if machine.has_fast_bfloat16() else "float32",
             train=[(given.data / r["file_name"], text) for r in train for text in r["caption"]],
             photos=[given.data / row["file_name"] for row in test + others],
+            batch=32,
             max_length=about.search["max_length"],
         )
-        table.append(["PEFT", *cost, *quality(answer["captions"][: len(test)], references)])
+        table.append(["PEFT", *cost.cells(), *quality(answer["captions"][: len(test)], references)])
     terminal.show_table(HEADS, table)
 
 

@@ -28,6 +28,7 @@ from trainer.stored import card, manifest
 
 FEATURES_PER_BATCH = 64
 PHOTOS_PER_BATCH = 16
+_BATCHES_IN_FLIGHT = 2  # a search has many small ops, and one batch would leave cores idle
 _ROUNDING_ERROR = 0.15  # of a photo's features, relative to their length
 
 
@@ -69,7 +70,7 @@ def is_usable(version: Version, skip_broken: bool) -> bool:
 def load(model: Path) -> devices.Copies[ServedModel]:
     """Nothing here depends on a calibration, so the Calibrator's copy serves the gate too."""
     name = card.read_card(model).uncalibrated_id
-    return held.model(name, lambda: devices.Copies(partial(ServedModel, model)))
+    return held.model(name, lambda: devices.Copies(partial(ServedModel, model), _BATCHES_IN_FLIGHT))
 
 
 def predict(
@@ -162,7 +163,9 @@ def _from_features(
     def features(hashes: list[str]) -> dict[str, Any]:
         return {name: part.astype("float32") for name, part in read(hashes).items()}
 
-    size = min(FEATURES_PER_BATCH, math.ceil(len(requests) / len(load(model))))
+    size = min(
+        FEATURES_PER_BATCH, math.ceil(len(requests) / (len(load(model)) * _BATCHES_IN_FLIGHT))
+    )
     return _measure(model, requests, features, size)
 
 

@@ -18,10 +18,10 @@ from trainer.registry import PRETRAINED
 from trainer.settings import FineTunePhase, SelfCriticalPhase, TrainSettings
 
 # These were fitted on the two cores of docs/performance.md, which have bfloat16.
-_REDUCED_RATE, _EXACT_RATE = 330, 190  # GFLOP/s of encoding, in 16 bits and in float32
+_REDUCED_RATE, _EXACT_RATE = 700, 400  # GFLOP/s of encoding, in 16 bits and in float32
+_TUNING_RATE = 190  # GFLOP/s of fine-tuning an encoder
 _FIXED_SECONDS = 120  # of the imports, the small steps, tracing and the export
 _USUAL_WORDS = 11  # in the captions that were timed
-_WITHOUT_BFLOAT16 = 1.6  # times as long
 SHORTEST_SECONDS = 30  # a shorter part is mostly start-up, and its time says little about a rate
 
 
@@ -33,11 +33,14 @@ class Parts(NamedTuple):
     evaluate: float  # and export, and the small steps
 
 
+_WITHOUT_BFLOAT16 = Parts(3.0, 1.6, 1.6)  # times as long
+
+
 def seconds_on_two_cores(config: Config, data: DataSize) -> Parts:
     """For a first run, which encodes every photo and trains from the start."""
     rate = _REDUCED_RATE if config.encoder.precision == "auto" else _EXACT_RATE
     work = config.family.workload(config.model, config.encoder, config.decoder)
-    encode = work.encode_gflop * (data.train / rate + (data.eval + data.test) / _EXACT_RATE)
+    encode = work.encode_gflop * data.photos / rate
     recipes = config.ensemble.recipes(config.decoder, config.train)
     train = sum(_training_seconds(work, settings, data) for _, settings in recipes)
     # The gate also captions eval with the untuned model, and with shuffled photos beside a context.
@@ -53,7 +56,7 @@ def _training_seconds(work: Workload, train: TrainSettings, data: DataSize) -> f
         if isinstance(phase, SelfCriticalPhase):
             examples, each = data.train, 3 * phase.samples * work.learn_seconds
         elif isinstance(phase, FineTunePhase):
-            examples, each = data.train, 3 * work.encode_gflop / _EXACT_RATE
+            examples, each = data.train, 3 * work.encode_gflop / _TUNING_RATE
         else:
             examples, each = data.captions, work.learn_seconds
         most = (phase.max_steps or math.inf) * phase.batch_size / max(examples, 1)
@@ -67,7 +70,7 @@ def untuned_seconds(data: DataSize) -> float:
     """For `caption --pretrained`, on the two cores."""
     config = Config().filled({"model": {"checker": False}}).for_model(PRETRAINED)
     work = config.family.workload(config.model, config.encoder, config.decoder)
-    return data.photos * (work.encode_gflop / _EXACT_RATE + work.write_seconds)
+    return data.photos * (work.encode_gflop / _REDUCED_RATE + work.write_seconds)
 
 
 def stored_bytes(config: Config, data: DataSize) -> float:
@@ -106,8 +109,8 @@ def minutes_here(config: Config, expected: Parts, home: Home) -> Parts:
 
     Each part goes at the pace of the home's last run that measured it with the same model.
     """
-    usual = (1 if machine.has_fast_bfloat16() else _WITHOUT_BFLOAT16) * 2 / machine.cores()
-    pace = dict.fromkeys(Parts._fields, usual)
+    slower = Parts(1, 1, 1) if machine.has_fast_bfloat16() else _WITHOUT_BFLOAT16
+    pace = {part: times * 2 / machine.cores() for part, times in slower._asdict().items()}
     if home.runs.exists():
         from pipeline.home.metadata import Metadata  # slow to import, and a new home needs none
 

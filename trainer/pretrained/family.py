@@ -61,7 +61,7 @@ class SmolVlmFamily(Family):
     }
     has_untuned = reads_context = links_weights = rehearses = True
     few_references = 1000
-    photos_per_job = 32
+    photos_per_job = 64
 
     def __init__(
         self,
