@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from trainer import without_module
-from trainer.hardware.machine import MOST_STREAMS, cores
+from trainer.hardware.machine import MOST_STREAMS, cores, has_fast_bfloat16
 
 # Importing OpenVINO's model converter sends a usage event. OpenVINO works without the converter.
 with without_module("openvino.tools.ovc"):
@@ -23,16 +23,14 @@ class CompiledEncoder:
 
     def __init__(self, model: openvino.Model, precision: str) -> None:
         """If `precision` is bfloat16 and this CPU lacks it, the network runs in float32."""
-        core = openvino.Core()
-        has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self.precision = precision if has_bfloat16 else "float32"
+        self.precision = precision if has_fast_bfloat16() else "float32"
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if self.precision == "bfloat16" else "f32",
             "INFERENCE_NUM_THREADS": cores(),
             "NUM_STREAMS": min(cores(), MOST_STREAMS),
             "ENABLE_CPU_PINNING": False,  # or processes would all pin themselves to the first cores
         }
-        self._compiled = core.compile_model(model, "CPU", settings)
+        self._compiled = openvino.Core().compile_model(model, "CPU", settings)
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
         """Each output [P, ...], for pixels [P, S, S, 3] with P above 0."""

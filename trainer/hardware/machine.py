@@ -9,6 +9,7 @@ from pathlib import Path
 import joblib
 
 MOST_STREAMS = 4  # photos that a CPU encodes at once. More would make a single photo wait longer.
+_LIMITS_WITHOUT_BFLOAT16 = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX512_CORE", "AVX512_CORE_VNNI")
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -19,10 +20,8 @@ def cores() -> int:
 
 def has_fast_bfloat16() -> bool:
     """Whether the CPU multiplies bfloat16 in hardware. TensorFlow needs oneDNN to use that."""
-    if (
-        os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0"
-        or os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2"
-    ):
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()  # OpenVINO uses oneDNN too
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0" or limit in _LIMITS_WITHOUT_BFLOAT16:
         return False
     try:
         return "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()
