@@ -12,7 +12,6 @@ from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Run
 from trainer.settings import TrainSettings
 
-METRICS = ("bleu4", "cider")
 _SHAPE_THE_MODEL = (
     *("data", "vocabulary", "model", "encoder"),
     *("decoder", "train", "ensemble", "search"),
@@ -108,12 +107,4 @@ def _paired(ours: _Judged | None, theirs: _Judged | None) -> dict[str, Any] | No
     scorer = Scorer(
         [row["references"] for row in rows], [row.get("group", row["hash"]) for row in rows]
     )
-    scores_a, scores_b = scorer.score(a), scorer.score(b)
-    gains = {
-        metric: {
-            "gain": scores_a[metric] - scores_b[metric],
-            "interval": list(scorer.paired_interval(a, b, metric)),
-        }
-        for metric in dict.fromkeys([*METRICS, f"bleu{scorer.highest_order}"])
-    }
-    return {"images": len(shared), **gains}
+    return {"images": len(shared), **scorer.gains(a, b)}

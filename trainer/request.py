@@ -190,7 +190,7 @@ class Request(Generic[Photo]):
 
 class Caption(NamedTuple):
     text: str
-    log_prob: float
+    log_prob: float | None  # an endpoint gives none
     confidence: float | None = None  # the chance that it is right, if the model can tell
     decision: str = "review"  # or "publish"
     reason: str | None = "uncalibrated"  # for review

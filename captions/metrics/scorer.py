@@ -95,6 +95,17 @@ class Scorer:
         ours, theirs = (self._resampled(each, metric, seed) for each in (captions, others))
         return _middle([a - b for a, b in zip(ours, theirs, strict=True)])
 
+    def gains(self, captions: Sequence[str], others: Sequence[str]) -> dict[str, Any]:
+        """By metric: the score of `captions` minus that of `others`, and its 95% interval."""
+        ours, theirs = self.score(captions), self.score(others)
+        return {
+            metric: {
+                "gain": ours[metric] - theirs[metric],
+                "interval": list(self.paired_interval(captions, others, metric)),
+            }
+            for metric in dict.fromkeys(["bleu4", "cider", f"bleu{self.highest_order}"])
+        }
+
     @cached_property
     def _cider(self) -> CiderReward:
         return CiderReward(self._references)

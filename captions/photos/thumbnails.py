@@ -1,4 +1,4 @@
-"""Small copies of photos, for the pages and the report."""
+"""Small copies of photos, for the pages, the report and endpoints."""
 
 import base64
 import io
@@ -7,11 +7,12 @@ from PIL import Image
 
 
 def jpeg(photo: bytes, side: int, quality: int = 80) -> bytes:
-    """A JPEG whose longer side is at most `side`. `photo` must have been normalised."""
+    """A JPEG with no metadata, whose longer side is at most `side`. `photo` is normalised."""
     image, small = Image.open(io.BytesIO(photo)), io.BytesIO()
     image.draft(None, (2 * side, 2 * side))  # a large JPEG is decoded at a fraction of its size
     rgb = image.convert("RGB")
     rgb.thumbnail((side, side))
+    rgb.info = {}  # Pillow would keep a comment
     rgb.save(small, "JPEG", quality=quality)
     return small.getvalue()
 

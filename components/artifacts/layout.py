@@ -1,6 +1,7 @@
 """The names of the files inside our artifacts, for the steps and for whoever reads their output."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,3 +53,11 @@ def saved_model(model: Path) -> Path:
 
 def read(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
+
+
+def records(examples: Path, name: str) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Those of one split, each with its shard. This needs no TensorFlow."""
+    from captions.readers.containers import tfrecord
+
+    for shard in filter(Path.is_file, sorted(split(examples, name).glob("*-of-*.tfrecord"))):
+        yield from ((shard, row) for row in tfrecord.rows_of_shard(shard))

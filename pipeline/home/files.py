@@ -36,6 +36,7 @@ _OTHERS = (
     *("synthetic-scenes", "tensorboard", "tuned", "skipped.json", "splits.json", "cluster.json"),
     *("metadata.sqlite", "metadata.sqlite.gz", "lease", "lock-holder"),
     *("authorship", "pictures", "exports.json", "certificates.json"),
+    *("answers", "style-examples.json"),
 )
 _VERDICTS = ("reviews", "reviews-backup")
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from captions import periodic, progress
 from captions.errors import ShowtellError
-from captions.settings import DataSettings
 from captions.text.context import Context
 from components.beam import held
-from pipeline.config.settings import BeamOptions
+from pipeline.config.settings import Config
 from pipeline.home.folder import Home
 from showtell.backfill import listing, worker
 from showtell.backfill.output import Output
@@ -25,17 +24,18 @@ def run(
     folder: Path,
     model: str | None,
     home: str,
-    beam_options: BeamOptions,
+    config: Config,
     retry_failed: bool = False,
     quiet: Callable[[], AbstractContextManager] = nullcontext,
     context: Context | None = None,
-    data: DataSettings | None = None,
 ) -> dict[str, Any]:
-    output = Output(folder)
+    output, beam_options, context = Output(folder), config.beam, context or {}
     name = model or output.about.get("name")
-    chosen = captioning.find_model(name, home) if name or not output.about else None
+    chosen = (
+        captioning.find_model(name, home, config, context) if name or not output.about else None
+    )
     columns, usual = (chosen or output.open_model()).card.context, items.photo_column_of(home)
-    photos = listing.listed(source, columns, context or {}, data, usual)
+    photos = listing.listed(source, columns, context, config.data, usual)
     with photos as (missing, stamp_of), quiet():
         import apache_beam as beam
 
@@ -51,6 +51,11 @@ def run(
                 new = missing(output.assigned())
                 output.assign(line | {"stamp": stamp_of(line["file"])} for line in new)
             if jobs := output.unfinished():
+                if (pinned := output.open_model()).card.endpoint:
+                    # Loading checks the environment, and makes the home that remembers answers.
+                    (chosen or pinned).loaded()
+                    pinned.announce(sum(len(output.photos_in(Path(job))) for job in jobs))
+                output.forget_problems()
                 label = f"Captioning, in parts of up to {output.PHOTOS_PER_PART} photos"
 
                 def count() -> None:
@@ -66,7 +71,7 @@ def run(
             output.follow_verdicts()
             if left := output.unfinished():
                 raise ShowtellError(
-                    f"{len(left):,} parts are unfinished. {output.problem(left)} "
+                    f"{len(left):,} parts are unfinished. {output.problem()} "
                     "The same command carries on from here."
                 )
             counts = output.count()

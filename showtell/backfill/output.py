@@ -74,7 +74,12 @@ class Output:
             yield
 
     def open_model(self) -> LazyCaptioner:
-        return open_captioner(self.about.get("name") or self.model)
+        if "card" not in self.about:
+            return open_captioner(self.about.get("name") or self.model)
+        from showtell.inference import endpoints
+
+        checker = self.model if self.model.exists() else None
+        return endpoints.with_checker(ModelCard.model_validate(self.about["card"]), checker)
 
     def people(self) -> People:
         home = self.about["home"]
@@ -124,14 +129,20 @@ class Output:
         with suppress(OSError):  # `problem` finds a full disk by itself
             atomic.write_json(job.with_suffix(".problem"), sentence)
 
-    def problem(self, jobs: Iterable[str]) -> str:
+    def noted_problems(self) -> list[Path]:
+        return sorted(self._jobs.glob("[0-9]*.problem"))
+
+    def forget_problems(self) -> None:
+        for note in self.noted_problems():
+            note.unlink()
+
+    def problem(self) -> str:
         try:
             self.require_room()
         except ShowtellError as error:
             return str(error)
-        notes = (Path(job).with_suffix(".problem") for job in jobs)
         unknown = "The runner ended without them."
-        return next((json.loads(note.read_bytes()) for note in notes if note.exists()), unknown)
+        return next((json.loads(note.read_bytes()) for note in self.noted_problems()), unknown)
 
     def forget_outdated(self, stamp_of: Callable[[str], str], failures: bool) -> None:
         """Drop the lines of photos that were replaced, and with `failures` those with an error.
@@ -179,18 +190,28 @@ class Output:
         return sorted(self.folder.glob(f"part-{'[0-9]' * 7}.jsonl"))
 
     def _pin(self, model: LazyCaptioner | None) -> None:
-        model_id = model and model.card.model_id
-        if self.about and model_id in (None, self.about["model_id"]):
+        """An endpoint keeps the prompt, the Checker and the calibration that it began with."""
+        if model and "card" in self.about and not self._parts():
+            # Nothing is finished, as after a mistyped model name or URL, so it may start anew.
+            for path in (*map(Path, self.unfinished()), self._own / "about.json", self.model):
+                atomic.remove(path)
+            self.about = {}
+        model_id, card = model and model.card.model_id, self.about.get("card")
+        if card and (not model or model.card.weights_id == card["weights_id"]):
+            progress.say(f"Carrying on with {card['model']} as it was when this backfill began.")
+            model = model if model_id == self.about["model_id"] else None
+        elif self.about and model_id in (None, self.about["model_id"]):
             progress.say(
                 f"Carrying on with this backfill's own copy of version {self.about['version']}."
             )
         elif self.about:
             raise InputError(
-                f"{self.folder} was captioned by another model than {model and model.name}. One "
-                "backfill has one model: leave out --model to carry on with that one, or give a "
-                "new folder."
+                f"{self.folder} was captioned by another model than {model and model.name}"
+                f"{', or with another prompt or URL' if card else ''}. One backfill has one model: "
+                "leave out --model to carry on with that one, or give a new folder."
             )
-        folder = model.folder if model else None
+        endpoint, folder = (model.card.endpoint, model.folder) if model else (None, None)
+        folder = Path(endpoint.checker) if endpoint and endpoint.checker else folder
         if folder and (not self.about or manifest.damage(self.model) or not self.model.exists()):
             atomic.remove(self.model)
             with atomic.staged(self.model) as stage:
@@ -198,7 +219,9 @@ class Output:
                 manifest.require_intact(stage)
         if model and not self.about:
             self.about = {"model_id": model_id, "version": model.version}
-            if not folder:  # there is nothing to copy, so each worker opens it by its name
+            if endpoint:
+                self.about["card"] = model.card.model_dump(mode="json")
+            elif not folder:  # there is nothing to copy, so each worker opens it by its name
                 self.about["name"] = model.name
 
     def _read_about(self) -> dict[str, Any]:

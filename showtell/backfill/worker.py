@@ -18,6 +18,8 @@ def caption_part(name: str) -> None:
         )
     if not (lines := output.photos_in(job)):
         return
+    if "card" in output.about and output.noted_problems():
+        return  # an endpoint that has failed one part would fail every other
     people, rows = output.people(), []
     items = (
         Item.of(line["file"], line.get("context", {}), line.get("error", "")) for line in lines

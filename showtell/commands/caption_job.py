@@ -17,7 +17,7 @@ from showtell.inference import captioning, items, tables
 from showtell.inference.output_file import OutputFile
 from showtell.inference.people import People, Subject, people_for
 from trainer.captioners import store
-from trainer.captioners.kinds import open_captioner
+from trainer.captioners.kinds import LazyCaptioner, is_endpoint, open_captioner
 from trainer.request import Options, Row
 
 
@@ -31,18 +31,19 @@ class CaptionResult(NamedTuple):
 class CaptionJob:
     def __init__(self, given: Arguments, search: Options) -> None:
         """Reads the photos' names and the tables. The model is loaded only when it is needed."""
-        is_for_tables = any(map(items.is_table, given.paths)) and all(
-            each.startswith("data.") for each in given.settings.assignments
-        )
+        is_read = any(map(items.is_table, given.paths)) or is_endpoint(given.model)
+        is_read = is_read and not given.settings.beyond(given.model, "data.")
         has_settings = given.settings.words()
-        if has_settings and not (given.pretrained or is_for_tables):
+        if has_settings and not (given.pretrained or is_read):
             raise InputError(
                 "--config and --set are for --pretrained, or say how a table is read (data.*). "
-                "An exported model has its own settings."
+                "An exported model has its own settings, and an endpoint takes model.prompt."
             )
+        context, usual = items.parse_context(given.context), items.photo_column_of(given.home)
         self._given, self._search, self._data = given, search, DataSettings()
         self._inputs: list[str | Path | None] = [*given.paths, given.home, given.settings.source]
         columns: list[str] = []
+        self._open: Callable[[], LazyCaptioner]
         if given.pretrained:  # it is opened last, since it may have weights to download
             config = given.settings.load_untuned(given.paths[0])
             name = f"untuned:{config.model.name}"
@@ -50,12 +51,12 @@ class CaptionJob:
             self._data, self._people = config.data, People(given.home, use_verdicts=False)
             self._inputs.append(config.model.weights)
         else:
-            self._data = given.settings.load(given.paths[0]).data if has_settings else self._data
-            model = captioning.find_model(given.model, given.home)
-            self._open, columns = partial(open_captioner, model.name), model.card.context
+            asked = given.settings.load(given.paths[0]) if has_settings else None
+            self._data = asked.data if asked else self._data
+            model = captioning.find_model(given.model, given.home, asked, context)
+            self._open, columns = lambda: model, model.card.context
             self._people = people_for(given.model, given.home)
             self._inputs.append(model.folder)
-        context, usual = items.parse_context(given.context), items.photo_column_of(given.home)
         self._items = items.read_items(given.paths, columns, context, self._data, None, usual)
 
     def run(self) -> CaptionResult:
@@ -66,6 +67,7 @@ class CaptionJob:
             return self._fill(given.output, given.into)
         if name := given.format_name():
             return self._write_table(name)
+        options.carries_on(is_endpoint(given.model))
         rows = self._caption(self._items)
         confidence = sys.stdout.isatty() if given.confidence is None else given.confidence
         return CaptionResult(rows, lines(rows, confidence), False)

@@ -107,17 +107,26 @@ def certify(model: str | None, home: str, settings: options.Settings) -> None:
     """Calibrate an ONNX export or an endpoint on the home's eval photos, so that it may publish."""
     from showtell.inference import captioning
     from showtell.inference.people import home_of
+    from trainer.captioners.kinds import is_endpoint
 
-    if others := [each for each in settings.assignments if not each.startswith("confidence.")]:
-        raise InputError(f"certify reads only confidence.precision; not {others[0]}.")
-    asked = settings.load(None).confidence
-    precision = asked.precision if asked.model_fields_set else None
-    found = captioning.find_model(model, home)
+    read = ("confidence.", "model.prompt=") if is_endpoint(model) else "confidence."
+    if others := [each for each in settings.assignments if not each.startswith(read)]:
+        raise InputError(
+            "certify reads only confidence.precision, and for an endpoint model.prompt; "
+            f"not {others[0]}."
+        )
+    config = settings.load(None)
+    precision = config.confidence.precision if config.confidence.model_fields_set else None
+    found = captioning.find_model(model, home, config)
     place = home_of(found.name, home)
     with terminal.noise_to():
         from showtell.inference.certification import Certifier
 
         result = Certifier(place).certify(found, precision)
+    if found.card.endpoint and "prompt" in config.model.model_fields_set:
+        from showtell.inference import endpoints
+
+        endpoints.remember_prompt(place, config.model.prompt)
     if found.folder and found.card.onnx:
         _note_export(found.folder, place)
     terminal.answer(result, *_what_it_earned(result))
@@ -176,8 +185,8 @@ def backfill(
     from showtell import backfill as backfilling
     from showtell.inference import items
 
-    read = ("beam.", "data.") if items.is_table(photos) else "beam."
-    if others := [each for each in settings.assignments if not each.startswith(read)]:
+    read = ("beam.", "data.") if items.is_table(photos) else ("beam.",)
+    if others := settings.beyond(model, *read):
         raise InputError(
             f"A backfill reads only the beam settings, and data.* for a table; not {others[0]}."
         )
@@ -188,11 +197,10 @@ def backfill(
         output,
         model,
         home,
-        config.beam,
+        config,
         retry_failed,
         terminal.noise_to,
         given,
-        config.data,
     )
     terminal.answer(
         result,

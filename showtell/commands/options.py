@@ -31,7 +31,7 @@ data = click.option(
 model = click.option(
     "--model",
     type=click.Path(file_okay=False),
-    help="An exported model. Unset, the one that the home serves.",
+    help="An exported model, or openai:NAME for an endpoint. Unset, the one that the home serves.",
 )
 context = click.option(
     "--context",
@@ -65,6 +65,13 @@ class Settings(NamedTuple):
         """These options again, for a command that showtell suggests. Empty if none was given."""
         preset = ["--config", self.source] if self.source else []
         return preset + [word for each in self.assignments for word in ("--set", each)]
+
+    def beyond(self, model: str | None, *starts: str) -> list[str]:
+        """The assignments that have none of these `starts`, and that `model` does not read."""
+        from trainer.captioners.kinds import is_endpoint
+
+        starts += ("model.prompt=", "data.context=") if is_endpoint(model) else ()
+        return [each for each in self.assignments if not each.startswith(starts)]
 
     def plus(self, section: str, **values: object) -> "Settings":
         """With the values of options that stand for a setting, such as `--trials`."""

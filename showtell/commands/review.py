@@ -99,9 +99,9 @@ def _worklist(
     drafter = None
     if model or (home.serving.current() and not pretrained):
         config = settings.load(paths[0])
-        if not settings.source and (unread := config.model_fields_set - {"data"}):
+        if unread := [each.split(".")[0] for each in settings.beyond(model, "data.")]:
             progress.warn(f"The model has its own settings, so {min(unread)}.* is not read.")
-        drafter = captioning.find_model(model, home.path)
+        drafter = captioning.find_model(model, home.path, config)
     else:
         config = settings.load_untuned(paths[0])
     found = items.read_items(

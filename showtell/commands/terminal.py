@@ -86,8 +86,18 @@ def answer_with_scores(scores: dict[str, Any]) -> None:
         + ", ".join(each["examples"])
         for each in scores.get("confusions", [])
     ]
-    tables = score_tables({scores["split"]: scores})
-    answer(scores, *tables, *confusions, f"Computed as: {scores['signature']}")
+    by_row = {scores["split"]: scores}
+    if served := scores.get("served"):
+        by_row[f"{served['split']}, served version {served['version']}"] = served
+    gains = [
+        "Gain in {} over the served model: {:+.1f} (95% interval {:+.1f} to {:+.1f}).".format(
+            _SCORE_NAMES[name], each["gain"], *each["interval"]
+        )
+        for name, each in scores.get("against_served", {}).items()
+    ]
+    answer(
+        scores, *score_tables(by_row), *gains, *confusions, f"Computed as: {scores['signature']}"
+    )
 
 
 class _Display(logging.Handler):

@@ -73,13 +73,14 @@ def caption(**arguments: Any) -> int:
 def evaluate(
     model: str | None, home: str, data: str | None, split: str, settings: options.Settings
 ) -> None:
-    """Score a model on one split of a data set."""
+    """Score a model on one split of a data set. An endpoint is compared with the served model."""
     from showtell.inference import captioning, evaluation
 
     config = settings.load(data)
     if config.data.path is None:
         raise InputError("Name the photos and captions to score on with --data PATH.")
-    found = captioning.find_model(model, home)
+    found = captioning.find_model(model, home, config)
+    options.carries_on(bool(found.card.endpoint))
     with terminal.noise_to():
         scores = evaluation.evaluate(found, config, split, home)
     terminal.answer_with_scores(scores)

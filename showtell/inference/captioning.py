@@ -5,9 +5,10 @@ Then the home has its say: a person's words come first, and a withdrawn promise 
 """
 
 import io
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import Image
 
@@ -23,10 +24,12 @@ from components.beam.storage import files_for
 from pipeline.home.folder import Home
 from showtell.inference.items import Item
 from showtell.inference.people import NOBODY, People, Subject
-from trainer.captioners.captioner import Captioner
-from trainer.captioners.kinds import LazyCaptioner, is_named, open_captioner
+from trainer.captioners.kinds import LazyCaptioner, is_endpoint, is_named, open_captioner
 from trainer.captioners.store import Store
 from trainer.request import AS_EXPORTED, Options, Request, Row
+
+if TYPE_CHECKING:
+    from pipeline.config.settings import Config
 
 # A batch is closed by whichever of these it reaches first.
 BATCH_PHOTOS = 16
@@ -36,8 +39,20 @@ BATCH_BYTES = 64_000_000
 Instead = Callable[[Subject], Row | None]  # gives a row if the model must not caption the photo
 
 
-def find_model(model: str | Path | None, home: str | Path) -> LazyCaptioner:
-    """For `--model` and `--home`. Of a folder of versions, the newest is taken."""
+def find_model(
+    model: str | Path | None,
+    home: str | Path,
+    config: "Config | None" = None,
+    given: Iterable[str] = (),
+) -> LazyCaptioner:
+    """For `--model` and `--home`. Of a folder of versions, the newest is taken.
+
+    Only an endpoint reads `config`, and takes whatever columns of context are `given`.
+    """
+    if is_endpoint(model):
+        from showtell.inference import endpoints
+
+        return endpoints.in_home(str(model), Home(home), config, given)
     if model is None:
         return open_captioner(Home(home).served_model())
     newest = None if is_named(model) else Serving(Path(model)).current()
@@ -64,9 +79,11 @@ class Loop:
 
     def caption(self, items: Sequence[Item], options: Options = AS_EXPORTED) -> Iterator[Row]:
         """The JSON of `showtell caption`: a row for each item, as soon as it exists."""
+        instead = None if options.n_best else self._people.words_for
+        if self.model.card.endpoint:
+            self.model.announce(self._requests_needed(items, options, instead), is_exact=True)
         progress.advance("Captioning", 0, len(items))
-        drafts = self.drafts(items, options, None if options.n_best else self._people.words_for)
-        for done, draft in enumerate(drafts, 1):
+        for done, draft in enumerate(self.drafts(items, options, instead), 1):
             file = draft.item.photo if draft.item.held is None else None
             yield {"image_id": draft.item.id, "file": file} | self.final(draft)
             progress.advance("Captioning", done, len(items))
@@ -83,7 +100,9 @@ class Loop:
     ) -> Iterator[Draft]:
         """One for each item, in order. Only one batch of photos is in memory at a time."""
         reader = Reader()
-        for batch in _batches(self._prepared(item, options, instead, reader) for item in items):
+        prepared = (self._prepared(item, options, instead, reader) for item in items)
+        # An endpoint's photos are shrunk one at a time, and small batches would leave it idle.
+        for batch in _batches(prepared, math.inf if self.model.card.endpoint else BATCH_PIXELS):
             # With a store, rows that share a photo and a context share a key, and so one caption.
             keys = [
                 self._key(draft.subject.file_hash, options, draft.item.context) or number
@@ -129,11 +148,22 @@ class Loop:
         return draft._replace(row=(instead and instead(subject)) or known or {}, photo=photo)
 
     def _ask(self, requests: Sequence[Request[bytes]]) -> list[Row]:
-        if not requests:  # so the model need not be loaded
-            return []
-        model = self.model.loaded()
-        model.require_support(requests[0].options)
-        return _rows(model, requests)
+        """With no requests, the model need not be loaded."""
+        return self.model.loaded().rows(requests) if requests else []
+
+    def _requests_needed(
+        self, items: Sequence[Item], options: Options, instead: Instead | None
+    ) -> int:
+        """This reads every photo once more, which costs little beside a request."""
+        model, reader = self.model.loaded(), Reader()
+        model.require_support(options)
+        drafts = (self._prepared(item, options, instead, reader) for item in items)
+        with progress.working("Counting the requests"):
+            return model.unanswered(
+                Request(draft.photo, options, draft.item.context)
+                for draft in drafts
+                if not draft.row
+            )
 
 
 class Reader:
@@ -158,7 +188,7 @@ def file_hash(path: str, people: People = NOBODY) -> str:
         return ""
 
 
-def _batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
+def _batches(drafts: Iterable[Draft], most_pixels: float) -> Iterator[list[Draft]]:
     """Only the photos that wait for a caption count. Without any, a draft is passed on at once."""
     batch: list[Draft] = []
     waiting = pixels = size = 0
@@ -168,21 +198,8 @@ def _batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
         if not draft.row:
             with Image.open(io.BytesIO(draft.photo)) as header:
                 waiting, pixels = waiting + 1, pixels + header.width * header.height
-        if waiting in (0, BATCH_PHOTOS) or pixels >= BATCH_PIXELS or size >= BATCH_BYTES:
+        if waiting in (0, BATCH_PHOTOS) or pixels >= most_pixels or size >= BATCH_BYTES:
             yield batch
             batch, waiting, pixels, size = [], 0, 0, 0
     if batch:
         yield batch
-
-
-def _rows(model: Captioner, requests: Sequence[Request[bytes]]) -> list[Row]:
-    try:
-        found = [[caption.row() for caption in each] for each in model.answer(requests)]
-    except InputError as error:
-        # TensorFlow refuses a few photos that Pillow reads, and with them their whole batch.
-        if len(requests) == 1:
-            return [{"error": str(error)}]
-        return [row for request in requests for row in _rows(model, [request])]
-    if requests[0].options.n_best:
-        found = [[rows[0] | {"captions": rows}] if rows else [] for rows in found]
-    return [rows[0] if rows else {"error": "no caption meets the constraints"} for rows in found]

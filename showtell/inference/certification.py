@@ -104,6 +104,7 @@ class Certifier:
         store, photos = audits.store_of(self._home, model.card), self.encoded.photos("eval")
         requests = [Request(r.hash, context=r.context(model.card.context)) for r in records]
         lacking, errors = [each for each in requests if each.digest not in store], []
+        model.announce(len(lacking))
         for start in range(0, len(lacking), BATCH_PHOTOS):
             batch = lacking[start : start + BATCH_PHOTOS]
             asked = list(map(Request.with_photo, batch, photos.read(r.photo for r in batch)))
@@ -122,6 +123,11 @@ class Certifier:
 
 
 def require_checker(model: LazyCaptioner) -> None:
+    if model.card.endpoint and not model.card.endpoint.checker:
+        raise InputError(
+            f"The confidence of {model.name} comes from the Checker of the served model, and this "
+            "home serves no model that has one. Push one with `showtell run`."
+        )
     if str(model.name).startswith("untuned:") or (model.folder and not model.card.alternatives):
         raise InputError(
             f"{model.name} has no Checker to rank its captions, because it is untuned or from an "

@@ -1,4 +1,4 @@
-"""Scoring any exported model on any data set, outside a run."""
+"""Scoring any model on any data set, outside a run."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from captions import metrics, progress
 from captions.errors import InputError, ShowtellError
 from captions.evidence import verdicts
-from captions.metrics.facts import Facts
+from captions.metrics.facts import Facts, words
 from captions.photos import embedded, reviewed, survey
 from captions.photos.identity import PhotoIds
 from captions.readers import dataset
@@ -17,11 +17,11 @@ from captions.records import SPLITS, DataSet, Skip
 from captions.settings import DataSettings
 from components.beam.storage import files_for
 from pipeline.home import splits
-from pipeline.home.folder import DEFAULT
+from pipeline.home.folder import DEFAULT, Home
 from showtell.inference.captioning import Loop
 from showtell.inference.items import Item
 from showtell.inference.people import home_of
-from trainer.captioners.kinds import LazyCaptioner
+from trainer.captioners.kinds import LazyCaptioner, open_captioner
 from trainer.stored import card
 
 if TYPE_CHECKING:
@@ -34,11 +34,11 @@ def choose_photos(
     """The split's usable photos, less those that the model was trained on. Needs no TensorFlow.
 
     They are split and captioned as for a run in the model's home. The facts have the values of
-    every split.
+    every split. For an endpoint, the served model's training photos are left out.
     """
     if split not in SPLITS:
         raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
-    place, folder = home_of(model.name, home), model.folder
+    place, folder = home_of(model.name, home), (_rival(model, home) or model).folder
     standing = verdicts.standing(place.reviews)
     usable = [v for v in standing if v.is_reference or split == "train"]
     data = data.model_copy(update={"context": model.card.context})
@@ -51,6 +51,9 @@ def choose_photos(
             "`showtell check` shows its splits, and --split chooses another."
         )
     seen = card.trained_hashes(folder) if folder and split != "train" else set()
+    if model.card.endpoint and split != "train":  # the prompt must hold no reference
+        examples = {words(caption) for caption, _ in model.card.endpoint.examples}
+        seen |= {one.hash for one in members if examples & set(map(words, one.photo.captions))}
 
     def names(one: survey.Checked) -> set[str]:
         return {one.hash, one.group, group_of(one.photo, data)} - {""}
@@ -75,8 +78,40 @@ def evaluate(
 
     data = remembered.with_reading(config, home_of(model.name, home)).data
     photos, facts = choose_photos(model, data, split, home)
+    scorer = metrics.Scorer([p.captions for p in photos], [p.product or p.path for p in photos])
+    rival = _rival(model, home)
+    if model.card.endpoint:
+        from showtell.inference import endpoints
+
+        model.loaded()  # which makes the home that remembers the answers
+        model = endpoints.with_checker(model.card, None)  # scores need no confidence
     captions = texts(model, photos)
-    scores = metrics.Scorer([photo.captions for photo in photos]).report(captions, split)
+    scores = _scores(captions, photos, scorer, facts, split)
+    if model.card.endpoint:
+        scores["failed"] = captions.count("")
+    if rival:
+        theirs = texts(rival, photos)
+        scores["served"] = _scores(theirs, photos, scorer, facts, split) | {
+            "version": rival.version
+        }
+        scores["against_served"] = scorer.gains(captions, theirs)
+    return scores
+
+
+def _rival(model: LazyCaptioner, home: str | Path) -> LazyCaptioner | None:
+    """The served model, with which an endpoint is compared."""
+    served = Home(home).serving.current() if model.card.endpoint else None
+    return open_captioner(served.path) if served else None
+
+
+def _scores(
+    captions: list[str],
+    photos: list[dataset.Photo],
+    scorer: metrics.Scorer,
+    facts: Facts,
+    split: str,
+) -> dict[str, Any]:
+    scores = scorer.report(captions, split)
     if facts.values:
         rows = [
             {"id": p.id, "labels": p.labels, "caption": c}
@@ -88,16 +123,20 @@ def evaluate(
 
 
 def texts(model: LazyCaptioner, photos: list[dataset.Photo]) -> list[str]:
-    """The model's own caption of each."""
+    """The model's own caption of each. It is empty where an endpoint gives none."""
     items = [
         Item.of(photo.path, context_of(photo.labels, model.card.context, photo.id))
         for photo in sorted(photos, key=lambda photo: embedded.order(photo.path))
     ]
-    by_path = {}
+    by_path, failures = {}, []
     for row in Loop(model).caption(items):
+        by_path[row["file"]] = row.get("caption", "")
         if "error" in row:
-            raise ShowtellError(f"{row['file']} could not be captioned: {row['error']}")
-        by_path[row["file"]] = row["caption"]
+            failures.append(f"{row['file']} could not be captioned: {row['error']}")
+            if not model.card.endpoint or len(failures) == len(items):
+                raise ShowtellError(failures[0])
+    if failures:
+        progress.warn(f"{len(failures):,} of {len(items):,} photos score 0. {failures[0]}.")
     return [by_path[photo.path] for photo in photos]
 
 

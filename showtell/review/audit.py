@@ -15,6 +15,7 @@ from captions.metrics.facts import words
 from captions.photos.normalise import PhotoError, read_file
 from captions.storage.files import LocalFiles
 from captions.text.context import Context
+from components.artifacts import layout
 from pipeline.home.folder import Home
 from pipeline.results.audits import Audited
 from showtell.inference.tables import Cells
@@ -38,7 +39,7 @@ class AuditList(Judging):
         self._captions = {one.file_hash: one for one in self.audited.captions}
         self._photos: dict[str, str] = {}
         self._labels: dict[str, dict[str, str]] = {}
-        for shard, row in next_run.records(self.audited.examples, "eval"):
+        for shard, row in layout.records(self.audited.examples, "eval"):
             self._photos[row["hash"]] = f"{shard}::{row['image'].where}/photo"
             self._labels[row["hash"]] = json.loads(row.get("labels") or "{}")
         if any(one.hash not in self._photos for one in self.audited.captions):

@@ -65,6 +65,8 @@ class ListedPhoto:
         """Without a confidence, the mean probability of the words still gives a useful order."""
         if (sure := self.row["confidence"]) is not None:
             return sure
+        if self.row["log_prob"] is None:  # an endpoint's draft, which may have the Checker's doubt
+            return float("doubt" not in self.row)
         return math.exp(self.row["log_prob"] / (len(self.row["caption"].split()) + 1))
 
     @property
@@ -114,14 +116,17 @@ class Drafter:
 
     def run(self) -> None:
         """Caption what the store lacks."""
-        size, start = 1, 0
+        model = self._loop.model
+        model.announce(len(self._waiting))
+        size = least = BATCH_PHOTOS if model.card.endpoint else 1  # which takes them concurrently
+        start = 0
         while start < len(self._waiting):
             began, batch = time.monotonic(), self._waiting[start : start + size]
             self._caption(batch)
             start += len(batch)
             progress.advance("Captioning", start, len(self._waiting))
             is_quick = time.monotonic() - began < SECONDS_PER_BATCH
-            size = min(2 * size, BATCH_PHOTOS) if is_quick else max(size // 2, 1)
+            size = min(2 * size, BATCH_PHOTOS) if is_quick else max(size // 2, least)
         if self.unreadable:
             count = f"{len(self.unreadable):,} of the photos"
             progress.warn(f"{count} cannot be read, such as {self.unreadable[0]}")
@@ -170,7 +175,8 @@ class Drafter:
         name = printable(os.path.abspath(item.photo).removeprefix(self._folder))
         # The key outlasts a restart, so that an open page cannot judge another row.
         key = f"{file_hash}-{content_hash(ascii((name, item.id, item.labels)).encode())[:12]}"
-        photo = ListedPhoto(key, item, name, file_hash, row, [] if row is NO_DRAFT else None)
+        has_others = row is not NO_DRAFT and not self._loop.model.card.endpoint
+        photo = ListedPhoto(key, item, name, file_hash, row, None if has_others else [])
         self._first_rows.setdefault(file_hash, self.photos.setdefault(key, photo))
         self.results[number] = file_hash, row
 

@@ -1,6 +1,6 @@
 """What the verdicts mean for the model's promise and for the next run, and that run's command."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -61,7 +61,9 @@ class Outlook:
             self.command = repeating(run, home)
             captions = metadata.steps(run.id)["CaptionExampleGen"].outputs["captions"]
             self.held_out_in_data = {
-                row["hash"] for split in ("eval", "test") for _, row in records(captions, split)
+                row["hash"]
+                for split in ("eval", "test")
+                for _, row in layout.records(captions, split)
             }
 
     def next_run(self) -> dict[str, Any]:
@@ -146,13 +148,3 @@ def line(home: Home, *words: str) -> str:
 
 def _home_option(home: Home) -> tuple[object, ...]:
     return () if home.path == Path(DEFAULT).absolute() else ("--home", home.path)
-
-
-def records(artifact: Path, split: str) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Each with its shard."""
-    from captions.readers.containers import tfrecord
-
-    for shard in filter(
-        Path.is_file, sorted(layout.split(artifact, split).glob("*-of-*.tfrecord"))
-    ):
-        yield from ((shard, row) for row in tfrecord.rows_of_shard(shard))

@@ -43,7 +43,7 @@ class Worklist(Judging):
         super().__init__(home)
         # Captioning must not read the verdicts: each new one would make it parse them all again.
         self._people = people.People(home.path, judged=frozenset(self.verdicts.latest()))
-        self._card = model.card if model.folder else None
+        self._card = model.card if model.folder or model.card.calibration else None
         self._recorded: set[ListedPhoto] = set()
         holds_out = not home.has_captioned_data() and (not self._card or home.holds_out())
         self.outlook = Outlook(home, self.verdicts, self._card, holds_out, options)

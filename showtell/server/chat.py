@@ -126,7 +126,7 @@ def events(whole: dict[str, Any], chat: Chat) -> str:
     """A `completion` as server-sent events. Beam search has no words to give until it ends."""
     [choice] = whole["choices"]
     chunk = whole | {"object": "chat.completion.chunk", "usage": None}
-    chunks = [
+    chunks: list[dict[str, Any]] = [
         chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
         for delta, finish in ((choice["message"], None), ({}, choice["finish_reason"]))
     ]

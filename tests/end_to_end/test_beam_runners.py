@@ -26,6 +26,7 @@ from components import image_encoder
 from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from pipeline.config import loading
+from pipeline.config.settings import Config
 from pipeline.home import repair
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
@@ -142,7 +143,8 @@ def run_on(engines, scenes, reference, folder):
         if "dask" in engines:
             (folder / "now").write_text("dask-backfill")
             Output.PHOTOS_PER_PART = 50
-            backfill.run(str(scenes), folder / "backfill", None, str(reference), ENGINES["dask"])
+            config = Config(beam=ENGINES["dask"])
+            backfill.run(str(scenes), folder / "backfill", None, str(reference), config)
 
 
 def run_isolated(engines, scenes, reference, folder):

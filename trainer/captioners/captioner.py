@@ -1,7 +1,7 @@
-"""What a loaded model offers, whether TensorFlow or ONNX Runtime runs it."""
+"""What a loaded model offers, whether TensorFlow, ONNX Runtime or an endpoint runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -45,6 +45,26 @@ class Captioner(ABC):
         if options.diversity:  # two groups may still come to one caption
             found = [[*{c.text: c for c in reversed(each)}.values()][::-1] for each in found]
         return found
+
+    def rows(self, requests: Sequence[Request[bytes]]) -> list[Row]:
+        """`answer` as JSON. A photo that fails gets `error`, and the others go on."""
+        self.require_support(requests[0].options)
+        try:
+            found = [[caption.row() for caption in each] for each in self.answer(requests)]
+        except InputError as error:
+            # TensorFlow refuses a few photos that Pillow reads, and with them their whole batch.
+            if len(requests) == 1:
+                return [{"error": str(error)}]
+            return [row for request in requests for row in self.rows([request])]
+        if requests[0].options.n_best:
+            found = [[rows[0] | {"captions": rows}] if rows else [] for rows in found]
+        return [
+            each[0] if each else {"error": "no caption meets the constraints"} for each in found
+        ]
+
+    def unanswered(self, requests: Iterable[Request[bytes]]) -> int:
+        """How many of these would cost work. An endpoint remembers what was paid for."""
+        return sum(1 for _ in requests)
 
     def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
         """For `certify`: each best caption's row with its `evidence` and `distance`, or `error`.

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
+from captions import progress
 from captions.errors import InputError
 from trainer import without_module
 from trainer.captioners.captioner import Captioner
@@ -15,9 +17,12 @@ from trainer.stored.card import ModelCard, read_card
 
 Found = tuple[ModelCard, Callable[[], Captioner]]  # the second loads the captioner
 
-# The captioners that are named KIND:NAME. Each entry is a function that takes the NAME and the two
+# The captioners that are named KIND:NAME. Each entry is a function that takes the NAME and the
 # settings of `open_captioner`, and returns a `Found`. `card_for` makes its card.
-KINDS = {"untuned": "trainer.captioners.untuned:find"}
+KINDS = {
+    "untuned": "trainer.captioners.untuned:find",
+    "openai": "trainer.captioners.endpoint.captioner:find",
+}
 _SAVED_MODEL = "trainer.captioners.served:ServedModel"
 _ONNX = "trainer.onnx.runtime:OnnxModel"
 
@@ -42,6 +47,12 @@ class LazyCaptioner:
             raise InputError(f"This command needs an exported model, which {self.name} is not.")
         return self.folder
 
+    def announce(self, requests: int, is_exact: bool = False) -> None:
+        """Call this before photos may leave the machine. A local model says nothing."""
+        if (endpoint := self.card.endpoint) and requests:
+            count = ("" if is_exact else "up to ") + progress.counted(requests, "request")
+            progress.say(f"Sending {count} to {self.name} at {endpoint.host}, one for each photo.")
+
     def loaded(self) -> Captioner:
         with self._loading:
             self._loaded = self._loaded or self._load()
@@ -49,14 +60,22 @@ class LazyCaptioner:
 
 
 def open_captioner(
-    name: str | Path, model: ModelSettings | None = None, search: SearchSettings | None = None
+    name: str | Path,
+    model: ModelSettings | None = None,
+    search: SearchSettings | None = None,
+    **of_its_kind: Any,
 ) -> LazyCaptioner:
     """`name` is KIND:NAME, or the folder of an exported model, which has its own settings."""
     if not is_named(name):
         return LazyCaptioner(name, read_card(name), partial(load, Path(name)))
     kind, _, rest = str(name).partition(":")
     find = resolve_name(KINDS[kind])
-    return LazyCaptioner(name, *find(rest, model or ModelSettings(), search or SearchSettings()))
+    settings = model or ModelSettings(), search or SearchSettings()
+    return LazyCaptioner(name, *find(rest, *settings, **of_its_kind))
+
+
+def is_endpoint(name: str | Path | None) -> bool:
+    return isinstance(name, str) and name.startswith("openai:")
 
 
 def is_named(name: str | Path | None) -> bool:

@@ -12,7 +12,10 @@ EXPLANATIONS = {
         "The model had too few eval photos to back a promise. `showtell check` says how many it "
         "needs."
     ),
-    "uncalibrated": "This model cannot tell how sure it is. `showtell run` makes one that can.",
+    "uncalibrated": (
+        "This model cannot tell how sure it is. `showtell run` makes one that can, and `showtell "
+        "certify` calibrates an endpoint."
+    ),
     "cut short": "The caption reached the length limit (max_length), so it may be unfinished.",
     "other decoding": "The confidence holds only for the caption that the default search gives.",
     "needs an audit": (

@@ -47,6 +47,17 @@ class Onnx(_Part):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
 
+class Endpoint(_Part):
+    """What `openai:NAME` is opened from, beside the environment. It holds no secret."""
+
+    host: str
+    address: str  # a digest of the base URL
+    prompt: str
+    examples: list[tuple[str, dict[str, str]]]  # captions, each with its context
+    home: str | None  # which remembers its answers
+    checker: str | None  # the folder of the model whose Checker judges its captions
+
+
 class Promise(_Part):
     precision: float
     published_share: float  # of the held-out photos
@@ -98,6 +109,7 @@ class ModelCard(_Part):
     loop_tokens: int | None = None
     calibration: Calibration | None = None
     onnx: Onnx | None = None  # if this is no SavedModel, but what `showtell export` writes
+    endpoint: Endpoint | None = None  # if this is no export, but `openai:NAME`
     warm_started_from: str | None = None
     ancestors: list[str] = []  # the ids of every model that it descends from by warm starts
     settings: dict[str, Any] = {}

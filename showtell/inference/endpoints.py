@@ -1,0 +1,161 @@
+"""What a home gives `openai:NAME`: its prompt, its examples of style, its Checker and a promise."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from captions import progress
+from captions.errors import ShowtellError
+from captions.metrics.facts import words
+from captions.readers.mappings.values import as_list
+from captions.storage import atomic
+from components.artifacts import layout
+from pipeline.config import command
+from pipeline.home import migration
+from pipeline.home.folder import Home
+from trainer.captioners.captioner import Captioner
+from trainer.captioners.endpoint.captioner import EndpointCaptioner
+from trainer.captioners.endpoint.prompt import Example
+from trainer.captioners.kinds import LazyCaptioner, open_captioner
+from trainer.settings import ModelSettings
+from trainer.stored.card import ModelCard
+from trainer.stored.certificates import Certificates
+
+if TYPE_CHECKING:
+    from pipeline.config.settings import Config
+
+EXAMPLES_FILE = "style-examples.json"
+EXAMPLES = 5
+_LONGEST_EXAMPLE = 400  # characters
+_MOST_CANDIDATES = 2000  # captions, each of which is looked for among all the held-out ones
+
+
+def in_home(
+    name: str, home: Home, config: "Config | None" = None, given: Iterable[str] = ()
+) -> LazyCaptioner:
+    """`config` may set `model.prompt` and `data.context`. `given` names further context."""
+    served, asked = home.served_card(), config.as_set() if config else {}
+    remembered = migration.remembered(home).get("model.prompt", ModelSettings().prompt)
+    prompt = asked.get("model", {}).get("prompt", remembered)
+    usual = served.context if served else home.reading.get("context", [])
+    columns = list(dict.fromkeys([*asked.get("data", {}).get("context", usual), *given]))
+    has_checker = served and served.alternatives and not served.onnx
+    card = open_captioner(
+        name,
+        ModelSettings(prompt=prompt),
+        columns=columns,
+        examples=_examples(home),
+        home=home.path,
+        checker=home.served_model() if has_checker else None,
+    ).card
+    certificates = Certificates(home.path)
+    card = certificates.applied(card)
+    promised = [each for each in certificates.of_its_kind(card) if each.promise]
+    if promised and not card.calibration:
+        again = command.line("certify", "--model", name, "--home", home.path)
+        progress.warn(
+            f"The promise of {name} does not hold, because {_change(promised[-1], card)} changed. "
+            f"Its captions go to review until `{again}` earns a new one."
+        )
+
+    def load() -> Captioner:
+        if not home.exists:
+            home.create()
+            progress.say(f"Made the home {home.path}, which remembers the endpoint's answers.")
+        return EndpointCaptioner(card)
+
+    return LazyCaptioner(name, card, load)
+
+
+def with_checker(card: ModelCard, checker: Path | None) -> LazyCaptioner:
+    """The endpoint of this card, with a copy of its Checker, or with none."""
+    assert card.endpoint
+    endpoint = card.endpoint.model_copy(update={"checker": str(checker) if checker else None})
+    card = card.model_copy(update={"endpoint": endpoint})
+    return LazyCaptioner(card.model, card, lambda: EndpointCaptioner(card))
+
+
+def remember_prompt(home: Home, prompt: str) -> None:
+    """For `certify`, so that later commands use the prompt that the promise is for."""
+    home.reload()
+    home.write_marker(remembered=migration.remembered(home) | {"model.prompt": prompt})
+    progress.say("This prompt is now the home's model.prompt, also for the next `showtell run`.")
+
+
+def _change(before: ModelCard, now: ModelCard) -> str:
+    assert before.endpoint and now.endpoint
+    if before.weights_id == now.weights_id:
+        return "the served model, whose Checker gives the confidence,"
+    parts = {"address": "its URL", "prompt": "the prompt", "examples": "the examples of style"}
+    differing = (n for n in parts if getattr(before.endpoint, n) != getattr(now.endpoint, n))
+    return " and ".join(map(parts.__getitem__, differing)) or "the prompt's context or wording"
+
+
+def _examples(home: Home) -> list[Example]:
+    """They are chosen once and kept, since new ones would end a promise and cost new requests.
+
+    One is replaced only when it has left the training data, or has become a held-out caption.
+    """
+    path, kept, checked_with = home.path / EXAMPLES_FILE, [], None
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = layout.read(path)
+        kept, checked_with = [(text, row) for text, row in stored["examples"]], stored["data"]
+    try:
+        shards = _caption_shards(home)
+        summary = layout.read(shards / layout.SUMMARY) if shards else {}
+        if not shards or summary.get("synthetic") or summary["content"] == checked_with:
+            return kept
+        chosen = _chosen(shards, kept)
+    # An install for serving has no metadata, and a pruned run has no shards.
+    except (ModuleNotFoundError, ShowtellError, OSError, ValueError, KeyError) as error:
+        if not kept:
+            progress.warn(f"The prompt has no examples of style, since none can be read: {error}")
+        return kept
+    if kept and chosen != kept:
+        progress.warn("The data changed the prompt's examples, so photos will be sent again.")
+    with suppress(OSError):  # the home may be read-only
+        atomic.write_json(path, {"data": summary["content"], "examples": chosen})
+    return chosen
+
+
+def _caption_shards(home: Home) -> Path | None:
+    """Of the last finished run, or else of the last run that read its data."""
+    if not (home.exists and home.runs.exists()):
+        return None
+    from pipeline.home.metadata import Metadata
+
+    metadata = Metadata(home)
+    for run in sorted(metadata.runs(), key=lambda run: (run.finished, run.started), reverse=True):
+        if (step := metadata.steps(run.id).get("CaptionExampleGen")) and step.state != "failed":
+            return step.outputs["captions"]
+    return None
+
+
+def _chosen(shards: Path, kept: list[Example]) -> list[Example]:
+    """The shards are shuffled. A teacher's captions are not the team's, so they are left out."""
+    held_out = {
+        _spaced(caption)
+        for split in ("eval", "test")
+        for _, row in layout.records(shards, split)
+        for caption in as_list(row["captions"])
+    }
+    rows = [row for _, row in layout.records(shards, "train") if not row.get("taught")]
+    trained = {caption for row in rows for caption in as_list(row["captions"])}
+    candidates = [(caption, row) for caption, row in kept if caption in trained] + [
+        (as_list(row["captions"])[0], json.loads(row.get("labels") or "{}"))
+        for row in rows[:_MOST_CANDIDATES]
+    ]
+    chosen: dict[str, Example] = {}
+    for caption, labels in candidates:
+        text = _spaced(caption)
+        is_wanted = len(chosen) < EXAMPLES and len(text) <= _LONGEST_EXAMPLE
+        if is_wanted and not any(other in text for other in held_out):
+            chosen.setdefault(text, (caption, labels))
+    return list(chosen.values())
+
+
+def _spaced(caption: str) -> str:
+    """So that one caption contains another only as whole words, in any case."""
+    return f" {' '.join(words(caption))} "

@@ -1,0 +1,1 @@
+"""`openai:NAME`: a vision model behind an OpenAI-compatible endpoint."""
