@@ -7,6 +7,9 @@ Then the home has its say: a person's words come first, and a withdrawn promise 
 import io
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -98,28 +101,38 @@ class Loop:
     def drafts(
         self, items: Iterable[Item], options: Options = AS_EXPORTED, instead: Instead | None = None
     ) -> Iterator[Draft]:
-        """One for each item, in order. Only one batch of photos is in memory at a time."""
-        reader = Reader()
+        """One for each item, in order. At most two batches of photos are in memory at a time."""
+        reader, card = Reader(), self.model.card
         prepared = (self._prepared(item, options, instead, reader) for item in items)
         # An endpoint's photos are shrunk one at a time, and small batches would leave it idle.
-        for batch in _batches(prepared, math.inf if self.model.card.endpoint else BATCH_PIXELS):
-            # With a store, rows that share a photo and a context share a key, and so one caption.
-            keys = [
-                self._key(draft.subject.file_hash, options, draft.item.context) or number
-                for number, draft in enumerate(batch)
-            ]
-            asked = {
-                key: Request(draft.photo, options, draft.item.context)
-                for key, draft in zip(keys, batch, strict=True)
-                if not draft.row
-            }
-            found = dict(zip(asked, self._ask([*asked.values()]), strict=True))
-            if self._store:
-                self._store.add(
-                    {k: row for k, row in found.items() if isinstance(k, str) and "caption" in row}
-                )
-            for key, draft in zip(keys, batch, strict=True):
-                yield draft if draft.row else draft._replace(row=found[key])
+        batches = _batches(prepared, math.inf if card.endpoint else BATCH_PIXELS)
+        # A large encoder fills the cores that the search of the batch before leaves idle.
+        each = _two_at_a_time if card.cpu_precision else map
+        for batch in each(partial(self._answered, options), batches):
+            yield from batch
+
+    def _answered(self, options: Options, batch: list[Draft]) -> list[Draft]:
+        # With a store, rows that share a photo and a context share a key, and so one caption.
+        keys = [
+            self._key(draft.subject.file_hash, options, draft.item.context) or number
+            for number, draft in enumerate(batch)
+        ]
+        asked = {
+            key: Request(draft.photo, options, draft.item.context)
+            for key, draft in zip(keys, batch, strict=True)
+            if not draft.row
+        }
+        found = dict(zip(asked, self._ask([*asked.values()]), strict=True))
+        if self._store:
+            self._store.add(
+                {
+                    key: row
+                    for key, row in found.items()
+                    if isinstance(key, str) and "caption" in row
+                }
+            )
+        pairs = zip(keys, batch, strict=True)
+        return [draft if draft.row else draft._replace(row=found[key]) for key, draft in pairs]
 
     def remembered(self, file_hash: str, options: Options, context: Context) -> Row | None:
         return self._store.get(self._key(file_hash, options, context)) if self._store else None
@@ -186,6 +199,16 @@ def file_hash(path: str, people: People = NOBODY) -> str:
         return people.identify(Reader().read(path))
     except PhotoError:
         return ""
+
+
+def _two_at_a_time(
+    answer: Callable[[list[Draft]], list[Draft]], batches: Iterable[list[Draft]]
+) -> Iterator[list[Draft]]:
+    """`map`, with the next batch under way while one is awaited."""
+    with ThreadPoolExecutor(2) as pool:
+        started = (pool.submit(answer, batch) for batch in batches)
+        for running, _ in pairwise(chain(started, [None])):
+            yield running.result()  # type: ignore[union-attr]
 
 
 def _batches(drafts: Iterable[Draft], most_pixels: float) -> Iterator[list[Draft]]:

@@ -22,6 +22,7 @@ def find(name: str, model: ModelSettings, search: SearchSettings) -> Found:
     backbone = family(name).locate(model, EncoderSettings(), grid=True)
     identity = f"{backbone.weights.digest} {model.model_dump_json()} {search.model_dump_json()}"
     card = card_for(name, identity, untuned_search(search))
+    card = card.model_copy(update={"cpu_precision": backbone.cpu_precision})
 
     def load() -> Captioner:
         with progress.working(f"Loading {backbone.name}"):

@@ -18,7 +18,7 @@ class UntunedModel(ServedModel):
         self, card: ModelCard, backbone: Backbone, settings: ModelSettings, search: SearchSettings
     ) -> None:
         devices.configure()
-        self.card = card.model_copy(update={"cpu_precision": backbone.cpu_precision})
+        self.card = card
         self._name = f"The pretrained model {backbone.name}"
         is_fast = backbone.cpu_precision == "bfloat16" and machine.has_fast_bfloat16()
         model = SmolVlm.untuned(ModelSpec(backbone, settings), "bfloat16" if is_fast else "float32")

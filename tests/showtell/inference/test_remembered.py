@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import threading
 import time
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from captions.synthetic import draw_scene, write_scenes
 from pipeline.config.settings import RetentionSettings
 from pipeline.home.folder import DEFAULT, Home
 from pipeline.home.prune import prune
+from showtell.inference import captioning
+from showtell.inference.items import Item
 from tests.captions.samples import table, write
 from tests.runs import showtell
 from tests.showtell.inference.test_many_photos import rows_in
@@ -184,3 +187,24 @@ def test_a_caption_that_is_in_the_photos_own_row_stays_a_persons(home, command):
     by_people = [line.text for line in authorship.lines(home.path) if line.author == PERSON]
     assert by_people == [authorship.digest(theirs)]
     assert not any("cells" in row for row in rows_in(Path("out")))
+
+
+def test_a_large_model_gets_two_batches_at_once_and_its_rows_keep_their_order(monkeypatch):
+    second_is_done = threading.Event()
+
+    class Large(Echo):
+        def _find(self, requests):
+            if requests[0].photo == PHOTOS["photos/0.jpg"]:
+                assert second_is_done.wait(30)
+            found = super()._find(requests)
+            second_is_done.set()
+            return found
+
+    monkeypatch.setattr(captioning, "BATCH_PHOTOS", 2)
+    card = kinds.open_captioner("echo:one").card.model_copy(update={"cpu_precision": "float32"})
+    loop = captioning.Loop(kinds.LazyCaptioner("echo:one", card, lambda: Large(card)))
+    rows = list(loop.caption([Item.of(name, {}) for name in PHOTOS]))
+    assert [row["caption"] for row in rows] == [
+        f"one {content_hash(photo)[:8]}" for photo in PHOTOS.values()
+    ]
+    assert Echo.asked[0] == PHOTOS["photos/2.jpg"]
