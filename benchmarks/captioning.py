@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import serving
-from benchmarks.speed import SHOWTELL, install_torch
+from benchmarks.programs import SHOWTELL, install_torch
 from benchmarks.torch_baseline import best_rate
 from benchmarks.whole_run import measured, peer
 from showtell.commands import terminal

@@ -47,7 +47,7 @@ def in_a_new_process(function: Any, *arguments: Any) -> Any:
 
 def direct(folder: Path, paths: list[str], alone: int) -> dict[str, Any]:
     """What `caption` does, after loading and one batch; then photo by photo."""
-    loop, items = Loop(open_captioner(folder)), [Item.of(path, {}) for path in paths]
+    loop, items = Loop(open_captioner(folder)).take_process(), [Item.of(path, {}) for path in paths]
     list(loop.caption(items[:2]))
     began = time.monotonic()
     list(loop.caption(items))

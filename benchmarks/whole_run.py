@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.speed import SHOWTELL, install_torch
+from benchmarks.programs import SHOWTELL, install_torch
 from captions.metrics import Scorer
 from captions.metrics.support import unsupported_share
 from showtell.commands import terminal

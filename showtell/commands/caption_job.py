@@ -167,7 +167,7 @@ class CaptionJob:
             with terminal.noise_to():
                 model = self._open()
                 remembered = store.of_model(model, self._people.store_folder, spare)
-                loop = captioning.Loop(model, self._people, remembered)
+                loop = captioning.Loop(model, self._people, remembered).take_process()
                 for row in loop.caption(wanted, self._search):
                     write(row)
                     rows.append(row)

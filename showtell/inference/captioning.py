@@ -6,6 +6,7 @@ Then the home has its say: a person's words come first, and a withdrawn promise 
 
 import io
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -29,6 +30,7 @@ from showtell.inference.items import Item
 from showtell.inference.people import NOBODY, People, Subject
 from trainer.captioners.kinds import LazyCaptioner, is_endpoint, is_named, open_captioner
 from trainer.captioners.store import Store
+from trainer.hardware import machine
 from trainer.request import AS_EXPORTED, Options, Request, Row
 
 if TYPE_CHECKING:
@@ -79,6 +81,15 @@ class Loop:
         self, model: LazyCaptioner, people: People = NOBODY, store: Store | None = None
     ) -> None:
         self.model, self._people, self._store = model, people, store
+
+    def take_process(self) -> "Loop":
+        """For a command that only runs this loop. Call it before the model is loaded.
+
+        Two batches of a large model run at once, so TensorFlow gives each half of the cores.
+        """
+        if self.model.card.cpu_precision:
+            os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, machine.cores() // 2)))
+        return self
 
     def caption(self, items: Sequence[Item], options: Options = AS_EXPORTED) -> Iterator[Row]:
         """The JSON of `showtell caption`: a row for each item, as soon as it exists."""
