@@ -6,7 +6,6 @@ docs/performance.md has the method. Results go to benchmarks/results.json.
 import argparse
 import io
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,15 +14,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks import encoding, keras_parts, pretrained, search, training
+from benchmarks import commands, encoding, keras_parts, pretrained, search, training
 from benchmarks.rates import Row, row
-from benchmarks.torch_baseline import best_seconds
-from captions.synthetic import draw_scene, write_scenes
+from captions.synthetic import draw_scene
 from showtell.commands import terminal
 from trainer.hardware import devices
 
 RESULTS = Path(__file__).with_name("results.json")
-SHOWTELL = Path(sys.executable).with_name("showtell")
+SHOWTELL = commands.SHOWTELL
 TORCH_ENVIRONMENT = Path(sys.prefix + ".torch")
 PARTS = ("train", "encode", "search", "pretrained", "keras", "commands")
 
@@ -48,41 +46,6 @@ def install_torch() -> str:
     packages = ["torch==2.13.0", "transformers==4.54.1", "peft==0.17.0", "pillow", "openvino"]
     subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
     return str(python)
-
-
-def command_times(scratch: Path) -> list[Row]:
-    """Wall time of whole commands. `check` and `score` get little data, so this is their start."""
-
-    def seconds(*command: object, status: int = 0, repeats: int = 3) -> float:
-        def call() -> None:
-            done = subprocess.run([str(part) for part in command], capture_output=True, text=True)
-            if done.returncode != status:
-                raise RuntimeError(f"{command} ended with {done.returncode}: {done.stderr}")
-
-        return best_seconds(call, repeats)
-
-    data, home, results = scratch / "scenes", scratch / "home", scratch / "results.json"
-    write_scenes(data, 20)
-    photo = next(data.rglob("*.jpg"))
-    results.write_text(json.dumps([{"image_id": photo.stem, "caption": "a red circle"}]))
-    small = ["--set=encoder.name=resnet50", "--set=train.max_steps=1", "--no-push", "--json"]
-    made = subprocess.run(
-        [SHOWTELL, "run", "--data", data, "--home", home, *small], capture_output=True, check=True
-    )
-    # A copy outside the home, which would remember the caption.
-    model = str(shutil.copytree(json.loads(made.stdout)["model"], scratch / "model"))
-    load = f"import tensorflow as tf; tf.saved_model.load({model!r})"
-    times = {
-        "start_help": (seconds(SHOWTELL, "--help"), None),
-        "start_config_error": (seconds(SHOWTELL, "run", "--set=train.epocs=1", status=2), None),
-        "start_check": (seconds(SHOWTELL, "check", data), None),
-        "start_score": (seconds(SHOWTELL, "score", results, "--references", data), None),
-        "caption_one_photo": (
-            seconds(SHOWTELL, "caption", photo, "--model", model),
-            seconds(sys.executable, "-c", load),
-        ),
-    }
-    return [row(name, "s", ours, baseline) for name, (ours, baseline) in times.items()]
 
 
 def show(rows: list[Row]) -> None:
@@ -122,7 +85,9 @@ def main() -> None:
         if "keras" in arguments.only:
             rows += keras_parts.measure()
         if "commands" in arguments.only:
-            rows += command_times(Path(scratch))
+            for name, times in commands.measure(Path(scratch)).items():
+                sized = zip(commands.SIZES, times, strict=True)
+                rows += [row(f"{name} ({size:,})", "CPU s", seconds) for size, seconds in sized]
     RESULTS.write_text(json.dumps(rows, indent=1) + "\n")
     show(rows)
 
