@@ -63,4 +63,6 @@ def main() -> None:
     sys.unraisablehook = _interrupt_again
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(invoke(sys.argv[1:]))
+    status = invoke(sys.argv[1:])
+    gc.freeze()  # or Python would spend over a second collecting TensorFlow's objects as it exits
+    sys.exit(status)

@@ -37,11 +37,10 @@ def run(
     columns, usual = (chosen or output.open_model()).card.context, items.photo_column_of(home)
     photos = listing.listed(source, columns, context, config.data, usual)
     with photos as (missing, stamp_of), quiet():
-        import apache_beam as beam
+        if beam_options:  # Beam takes seconds to import, and there may be nothing for it to do
+            from pipeline.runners.beam_options import check
 
-        from pipeline.runners import beam_options as beam_pipelines
-
-        beam_pipelines.check(beam_options)
+            check(beam_options)
         place = home_of(chosen.name, home) if chosen else Home(home)
         with output.locked(chosen, place.path, use_verdicts=not model), ExitStack() as stack:
             stack.callback(held.release)
@@ -51,6 +50,10 @@ def run(
                 new = missing(output.assigned())
                 output.assign(line | {"stamp": stamp_of(line["file"])} for line in new)
             if jobs := output.unfinished():
+                import apache_beam as beam
+
+                from pipeline.runners.beam_options import make_pipeline
+
                 if (pinned := output.open_model()).card.endpoint:
                     # Loading checks the environment, and makes the home that remembers answers.
                     (chosen or pinned).loaded()
@@ -64,7 +67,7 @@ def run(
                 # Only Create and Map, which every runner gets right. Each job writes its own file.
                 with (
                     periodic.every(_SECONDS_BETWEEN_COUNTS, count),
-                    beam_pipelines.make_pipeline(beam_options) as pipeline,
+                    make_pipeline(beam_options) as pipeline,
                 ):
                     _ = pipeline | beam.Create(jobs) | beam.Map(worker.caption_part)
                 count()
