@@ -63,8 +63,9 @@ class Verdicts:
         self._lines: dict[str, list[Line]] = {}  # the same, without undos and what they undid
         self._latest: dict[str, Line] = {}
         self._ids: set[str] = set()
-        self._touched: list[str] = []  # each line's photo; a new list whenever the file is read
+        self._touched: list[str] = []  # each line's photo; a new list if the file was edited
         self._drawn: list[Line] = []  # spot checks, in the order in which they were judged
+        self._texts: list[str] = []  # the file's lines that the fields above were made from
         self._stamp: object = None
 
     def standing(self) -> dict[str, Verdict]:
@@ -167,7 +168,9 @@ class Verdicts:
             if line.verdict == "edit" and not line.is_correction:
                 changes["verdict"] = "accept"
             line = line.model_copy(update=changes)
-            self._journal.append(json.dumps(line.model_dump(exclude_none=True), ensure_ascii=False))
+            text = json.dumps(line.model_dump(exclude_none=True), ensure_ascii=False)
+            self._journal.append(text)
+            self._texts.append(text)
             self._apply(line)
             self._stamp = self._journal.stamp()
 
@@ -206,14 +209,16 @@ class Verdicts:
             self._latest[key] = max(lines, key=lambda each: each.gives_caption)
 
     def _refresh(self, has_lock: bool = False) -> None:
-        """Read the file again if someone else has changed it."""
+        """Read the file again if someone else has changed it. Only new lines are parsed."""
         if (stamp := self._journal.stamp()) == self._stamp:
             return
         texts = self._journal.read(has_lock)
-        known, self.damaged = set(self.damaged), []
-        self._written, self._lines, self._latest = {}, {}, {}
-        self._ids, self._touched, self._drawn, self._stamp = set(), [], [], stamp
-        for number, text in enumerate(texts, 1):
+        parsed, self._texts, self._stamp = self._texts, texts, stamp
+        known = set(self.damaged)
+        if texts[: len(parsed)] != parsed:  # an earlier line was edited or removed
+            self._written, self._lines, self._latest, self._ids = {}, {}, {}, set()
+            self._touched, self._drawn, self.damaged, parsed = [], [], [], []
+        for number, text in enumerate(texts[len(parsed) :], len(parsed) + 1):
             if not text.strip():
                 continue
             try:
@@ -256,5 +261,10 @@ def _identity(text: str) -> tuple[str, str] | None:
 
 
 def _link(file_hash: str, source: Path, target: Path) -> None:
-    with atomic.staged(target / PHOTOS / file_hash) as stage:
-        atomic.link(source / PHOTOS / file_hash, stage)
+    original, copy = source / PHOTOS / file_hash, target / PHOTOS / file_hash
+    try:
+        os.link(original, copy)  # which is atomic, and whose content is on disk already
+        atomic.sync(copy.parent)
+    except OSError:  # such as for the first photo, or on a disk without hard links
+        with atomic.staged(copy) as stage:
+            atomic.link(original, stage)

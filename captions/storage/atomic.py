@@ -7,11 +7,14 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 STAGING_PREFIX = ".staging-"
 STAGE = rf"{re.escape(STAGING_PREFIX)}[0-9a-f]{{12}}[^/]*"  # matches the name of one
+
+_postponed: ContextVar[set[Path] | None] = ContextVar("postponed", default=None)
 
 
 @contextmanager
@@ -35,7 +38,7 @@ def staged(target: Path) -> Iterator[Path]:
         for path in [*stage.rglob("*"), stage] if stage.is_dir() else [stage]:
             _sync(path)
         os.replace(stage, target)
-        _sync(target.parent)
+        sync(target.parent)
     finally:
         remove(stage)
 
@@ -92,6 +95,31 @@ def tidy(folder: Path) -> None:
     """Delete those. No writer may be running."""
     for path in leftovers(folder):
         remove(path)
+
+
+def sync(path: Path) -> None:
+    """Put a file's new lines or a folder's new names on disk, now or when `syncing_once` ends."""
+    if (postponed := _postponed.get()) is None:
+        _sync(path)
+    else:
+        postponed.add(path)
+
+
+@contextmanager
+def syncing_once() -> Iterator[None]:
+    """For many small writes, each of which would otherwise wait for the disk several times.
+
+    A power failure may undo writes that were made inside it. A staged file is still never torn.
+    """
+    postponed: set[Path] = set()
+    token = _postponed.set(postponed)
+    try:
+        yield
+    finally:
+        _postponed.reset(token)
+        # Folders first, since a file's new lines may name what is in them.
+        for path in sorted(filter(Path.exists, postponed), key=Path.is_file):
+            _sync(path)
 
 
 def _sync(path: Path) -> None:

@@ -1,7 +1,6 @@
 """A file of lines that only grows, and a backup of it. Each restores what the other loses."""
 
 import codecs
-import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -81,7 +80,7 @@ class Journal:
             path.open("ab").close()
 
     def append(self, text: str) -> None:
-        """Returns once the line is on disk. The caller holds the lock."""
+        """Returns after `atomic.sync` of both files. The caller holds the lock."""
         self.create()
         for path in (self.file, self.backup):
             with path.open("a+b") as file:
@@ -93,8 +92,7 @@ class Journal:
                 if size and file.read() != newline:  # a torn line must not take this one with it
                     file.write(b"\0" * (size % len(newline)) + newline)
                 file.write(text.encode(encoding) + newline)
-                file.flush()
-                os.fsync(file.fileno())
+            atomic.sync(path)
 
     def _identified(self, data: bytes) -> list[tuple[Hashable | None, str]]:
         return [(self._identify(text) if text.strip() else None, text) for text in _decode(data)]

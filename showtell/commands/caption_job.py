@@ -10,6 +10,7 @@ from captions import progress
 from captions.errors import InputError
 from captions.readers.source import examples
 from captions.settings import DataSettings
+from captions.storage import atomic
 from captions.storage.files import suffix
 from showtell.commands import options, terminal
 from showtell.commands.caption_formats import FORMATS, SIDECARS, Arguments, Rows, lines
@@ -85,7 +86,8 @@ class CaptionJob:
             lambda photo: self._people.has_judged(self._hash(photo)),
         )
         options.carries_on(kind is texts.Texts or bool(self._people.store_folder))
-        rows = self._caption(writer.wanted, writer.store_path(), writer.write)
+        with atomic.syncing_once():
+            rows = self._caption(writer.wanted, writer.store_path(), writer.write)
         return CaptionResult(
             rows, [kind.WROTE.format(writer.counts["written"])], False, writer.counts
         )

@@ -11,6 +11,7 @@ import click
 from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.progress import counted
+from captions.storage import atomic
 from pipeline.home.folder import Home
 from showtell.commands import options, showtell, terminal
 
@@ -125,7 +126,8 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None) ->
 
     named = _named_card(model, home)
     card, verdicts = named or home.served_card(), open_verdicts(home)
-    taken = importing.take(sheet, verdicts, encoding, card.tested_precision if card else None)
+    with atomic.syncing_once():
+        taken = importing.take(sheet, verdicts, encoding, card.tested_precision if card else None)
     outlook = Outlook(home, verdicts, card, not home.has_captioned_data() and home.holds_out())
     terminal.answer(
         taken | {"promise_withdrawn": bool(outlook.withdrawal())},

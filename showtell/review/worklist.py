@@ -41,7 +41,7 @@ class Worklist(Judging):
         self, items: Sequence[Item], model: LazyCaptioner, home: Home, options: Sequence[str] = ()
     ) -> None:
         super().__init__(home)
-        # Captioning must not read the verdicts: each new one would make it parse them all again.
+        # Captioning must not read the verdicts: each new one would make it read the file again.
         self._people = people.People(home.path, judged=frozenset(self.verdicts.latest()))
         self._card = model.card if model.folder or model.card.calibration else None
         self._recorded: set[ListedPhoto] = set()

@@ -125,6 +125,19 @@ def test_writers_side_by_side_lose_nothing(log):
     assert len(stands(log.folder)) == 40
 
 
+def test_a_reader_takes_in_only_new_lines_unless_an_earlier_one_was_edited(log):
+    writer, changes = Verdicts(log.folder), log.follow()
+    judge(log, b"a", "edit", "a cat")
+    assert next(changes) == [content_hash(b"a")]
+    judge(writer, b"b", "edit", "a fox")
+    assert [line.caption for line in log.latest().values()] == ["a cat", "a fox"]
+    assert next(changes) == [content_hash(b"b")]
+    log.file.write_text(log.file.read_text().replace("a cat", "a kitten"))
+    judge(writer, b"c", "edit", "a hen")
+    assert [line.caption for line in log.latest().values()] == ["a kitten", "a fox", "a hen"]
+    assert len(log.lines(content_hash(b"b"))) == 1
+
+
 def test_what_is_undone_can_be_redone(log):
     undo = judge(log, b"a", "undo", undoes=judge(log, b"a", "edit", "a cat"))
     redo = judge(log, b"a", "undo", undoes=undo)

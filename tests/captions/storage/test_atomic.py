@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -21,6 +22,20 @@ def test_a_folder_appears_only_when_it_is_whole(tmp_path):
         (stage / "weights").write_text("all")
         assert not (tmp_path / "model").exists()
     assert (tmp_path / "model/weights").read_text() == "all"
+
+
+def test_many_writes_sync_each_file_before_it_is_named_and_the_rest_once(tmp_path, monkeypatch):
+    synced, log = [], tmp_path / "log"
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    files = [tmp_path / name for name in "abc"]
+    log.touch()
+    with pytest.raises(KeyboardInterrupt), atomic.syncing_once():
+        for file in files:
+            atomic.write_bytes(file, b"whole")
+            atomic.sync(log)
+        raise KeyboardInterrupt
+    atomic.sync(log)  # which is no longer postponed
+    assert synced == [path.stat().st_ino for path in (*files, tmp_path, log, log)]
 
 
 def test_removing_follows_no_link(tmp_path):
