@@ -94,7 +94,7 @@ class DataSet:
     """Settings that may give a likelier reading. They have not been tried."""
     remarks: tuple[str, ...] = field(default=(), compare=False)
     """What else lies in the folder. It changes nothing."""
-    by_model: tuple[Photo, ...] = ()
-    """Photos that are left out, because a model wrote all their captions."""
     uncaptioned: tuple[Photo, ...] = field(default=(), compare=False)
     """Photos that have a row with no caption. A teacher may caption them."""
+    by_model: tuple[Photo, ...] = ()
+    """Photos that are left out, because a model wrote all their captions."""

@@ -126,9 +126,8 @@ def _load(
         tuple(columns.checked(revise(photos) if revise else photos, settings)),
         *(
             tuple(each for part in parts for each in getattr(part, name))
-            for name in ("skipped", "drops", "notes", "options", "remarks")
+            for name in ("skipped", "drops", "notes", "options", "remarks", "uncaptioned")
         ),
-        uncaptioned=tuple(photo for part in parts for photo in part.uncaptioned),
     )
     return _without_models(found) if any(photo.sources for photo in found.photos) else found
 

@@ -71,7 +71,8 @@ def _read(data: DataSet, settings: DataSettings, files: Files) -> tuple[list[Pho
     """A photo that has a row in the `data` takes that row's columns, product and split."""
     rows = {os.path.realpath(photo.path): photo for photo in (*data.uncaptioned, *data.by_model)}
     found: dict[tuple[str, ...], Photo] = {}
-    answers, missing = defaultdict(list), []
+    answers: dict[tuple[str, ...], list[_Answer]] = defaultdict(list)
+    missing: list[str] = []
     for photo, its_answers, exists in _mentions(settings, files):
         if not exists:
             missing += [photo.path] if any(each.caption for each in its_answers) else []
