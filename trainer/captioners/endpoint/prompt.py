@@ -22,7 +22,8 @@ class Prompt(NamedTuple):
         Users' text is quoted as JSON, so that a cell cannot pass for an instruction.
         """
         before, after = "", f"{self.instruction} Answer with the caption alone, as plain text."
-        if self.examples:
+        if self.examples:  # the default instruction asks for a sentence, and they may be titles
+            after += " Give it the form of our captions."
             lines = (_json(self.known(row) | {"caption": text}) for text, row in self.examples)
             before = (
                 "These are our captions of other photos. Follow their style and length, and do "
