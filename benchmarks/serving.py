@@ -32,12 +32,16 @@ from components.artifacts.serving import Serving
 from showtell.inference import evaluation
 from showtell.inference.captioning import Loop
 from showtell.inference.items import Item
-from tests.damage import require
 from trainer.captioners.kinds import open_captioner
 
 SHOWTELL = [sys.executable, "-c", "import showtell_command; showtell_command.main()"]
 CLIENTS, ALONE, OVERLOAD, OVERLOAD_SECONDS = 16, 20, 10, 300
 BACKFILL_PHOTOS, KILLS = 100_000, 3
+
+
+def require(condition: bool, fault: str) -> None:
+    if not condition:
+        raise RuntimeError(fault)
 
 
 def in_a_new_process(function: Any, *arguments: Any) -> Any:
