@@ -3,22 +3,27 @@
 import hashlib
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.metrics import Scorer
+from captions.photos.normalise import normalise
+from captions.readers.dataset import Photo
 from captions.settings import DataSettings
 from captions.storage import atomic
 from pipeline.home.folder import Home
 from showtell.inference import evaluation
-from trainer.captioners.kinds import open_captioner
+from showtell.inference.captioning import Reader
+from trainer.captioners.kinds import LazyCaptioner, open_captioner
 from trainer.hardware import machine
 from trainer.stored import manifest
 from trainer.stored.card import CARD, EXTRAS, read_card
 
 LEAST_SAME = 0.96  # of the captions, in float32. Rounding tips a few near-ties in the search.
+RANGE_PHOTOS = 16
 
 
 def data_of(model: Path, home: str) -> DataSettings:
@@ -51,12 +56,13 @@ def export(
         raise InputError(
             f"The export is checked on eval photos, which --data names. {error}"
         ) from None
-    photos.sort(key=lambda photo: hashlib.sha256(repr(photo.captions).encode()).digest())
-    photos = photos[:most_photos]
+    photos = _some(photos, most_photos)
+    samples = _training_photos(original, data) if int8 else []
 
     from showtell.inference.certification import Certifier, require_checker
     from trainer.captioners.served import ServedModel
     from trainer.onnx import convert
+    from trainer.onnx.runtime import OnnxModel
 
     certifier, certified = None, None
     try:
@@ -67,12 +73,19 @@ def export(
         progress.warn(f"The int8 export will not be certified, and will publish nothing. {error}")
 
     with atomic.staged(folder.resolve()) as stage:
+        exact = LazyCaptioner(model, original.card, partial(ServedModel, model, accelerate=False))
         with progress.working("Converting"):
-            convert.write(cast(ServedModel, original.loaded()), model, stage, int8)
+            convert.write(cast(ServedModel, exact.loaded()), model, stage, int8, samples)
+        # int8 is judged as it is served. A float32 export must repeat the captions, and bfloat16
+        # changes some, so there both models run in float32.
+        original = original if int8 and original.card.cpu_precision else exact
+        del exact
         expected = evaluation.texts(original, photos)
         del original
         machine.release_memory()
-        exported = open_captioner(stage)
+        exported = LazyCaptioner(
+            stage, read_card(stage), partial(OnnxModel, stage, accelerate=int8)
+        )
         found = evaluation.texts(exported, photos)
         scorer = Scorer([photo.captions for photo in photos])
         cider, before = (scorer.score(texts)["cider"] for texts in (found, expected))
@@ -105,6 +118,23 @@ def export(
         "promise": read_card(folder).promise,
         "certified": certified,
     }
+
+
+def _some(photos: list[Photo], count: int) -> list[Photo]:
+    """The same ones each time, in no order of the data's."""
+    return sorted(photos, key=lambda p: hashlib.sha256(repr(p.captions).encode()).digest())[:count]
+
+
+def _training_photos(model: LazyCaptioner, data: DataSettings) -> list[bytes]:
+    """They set the encoder's int8 ranges. `eval` photos would then look better than new ones."""
+    try:
+        photos, _ = evaluation.choose_photos(model, data, "train")
+    except InputError as error:
+        raise InputError(
+            f"--int8 needs a few training photos, which --data names. {error}"
+        ) from None
+    reader, keeps_lossless = Reader(), model.card.keeps_lossless
+    return [normalise(reader.read(p.path), keeps_lossless) for p in _some(photos, RANGE_PHOTOS)]
 
 
 def _require_replaceable(folder: Path) -> None:

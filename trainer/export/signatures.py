@@ -132,9 +132,6 @@ class Signatures:
             found = self._found(inputs)
             return {"tokens": found.tokens} | self._decided(found, inputs)
 
-        def search_pixels(inputs: Tensors) -> Tensors:
-            return search_features(self._seen(inputs["pixels"]) | inputs)
-
         def spellings(inputs: Tensors) -> Tensors:
             return {"spellings": tf.constant(self._model.tokenizer.spellings())}
 
@@ -143,7 +140,6 @@ class Signatures:
             "search_features": self._traces.of(
                 search_features, self._pixels | self._features | _PLAIN
             ),
-            "search_pixels": self._traces.of(search_pixels, self._pixels | self._context | _PLAIN),
             "spellings": self._traces.of(spellings, {}),
         }
 

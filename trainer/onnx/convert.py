@@ -1,8 +1,10 @@
-"""From a SavedModel's search to ONNX, with tf2onnx."""
+"""From a SavedModel's encoder and search to ONNX, with tf2onnx."""
 
 import hashlib
 import json
+import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from trainer.confidence.decision import Numbers
 from trainer.hardware.freeze import freeze
 from trainer.onnx import graphs, runtime
 from trainer.onnx.quantize import quantize
+from trainer.onnx.quantize_encoder import quantize_encoder
 from trainer.stored import card, manifest
 
 OPSET = 18
@@ -25,22 +28,33 @@ CALIBRATION = "calibration"  # the name of the constant that holds the `Numbers`
 _KEPT = (card.VOCABULARY, card.TRAINED_HASHES, card.PHOTO_IDS)
 
 
-def write(model: ServedModel, source: Path, folder: Path, int8: bool) -> None:
-    """`model` was loaded from `source`."""
-    functions = model.without_strings()
-    converted, weights = _convert(functions["search_pixels"])
-    graphs.hoist_invariants(converted.graph)
-    fitted = model.card.calibration
-    if model.card.alternatives:  # a model of an earlier release cannot be calibrated again
-        _name_calibration(converted.graph, weights, fitted)
+def write(
+    model: ServedModel, source: Path, folder: Path, int8: bool, samples: Sequence[bytes] = ()
+) -> None:
+    """`model` was loaded from `source`. For int8, `samples` are a few training photos."""
+    functions, fitted = model.without_strings(), model.card.calibration
+    is_older = "network" not in functions  # it is one function, and cannot be calibrated again
+    search, weights = _convert(functions["search_pixels" if is_older else "search_features"])
+    if not is_older:
+        _name_calibration(search.graph, weights, fitted)
         fitted = None if int8 else fitted
         uncalibrated = Numbers(reason=reasons.INT8) if int8 else Numbers()
         numbers = calibration.numbers(fitted) if fitted else uncalibrated
-        converted.graph.initializer.append(_tensor(numbers))
+        search.graph.initializer.append(_tensor(numbers))
     if int8:
-        quantize(converted, weights)
-    graphs.store_weights(converted.graph, weights, folder / runtime.WEIGHTS)
-    onnx.save(converted, folder / runtime.GRAPH)
+        quantize(search, weights)
+    graphs.store_weights(search.graph, weights, folder / runtime.WEIGHTS)
+    whole = search
+    if not is_older:
+        encoder, weights = _convert(functions["network"])
+        if int8:
+            quantize_encoder(encoder, weights, (runtime.pixels(p, model.card) for p in samples))
+        graphs.store_weights(encoder.graph, weights, folder / runtime.WEIGHTS)
+        whole = graphs.joined(encoder, search)
+        if model.card.cpu_precision:
+            onnx.save(encoder, folder / runtime.ENCODER)
+            onnx.save(search, folder / runtime.SEARCH)
+    onnx.save(whole, folder / runtime.GRAPH)
 
     (folder / card.EXTRAS).mkdir()
     for name in (*_KEPT, card.TOKENIZER) if model.card.context else _KEPT:
@@ -61,11 +75,13 @@ def write(model: ServedModel, source: Path, folder: Path, int8: bool) -> None:
 
 def attach(folder: Path, fitted: card.Calibration) -> None:
     """Give an export this calibration in place, so that its bare graph decides by it too."""
-    model = onnx.load(folder / runtime.GRAPH, load_external_data=False)
-    [stored] = (each for each in model.graph.initializer if each.name == CALIBRATION)
-    stored.CopyFrom(_tensor(calibration.numbers(fitted)))
-    about = card.read_card(folder).with_calibration(fitted)
-    manifest.replace(folder, about, {runtime.GRAPH: model.SerializeToString()})
+    about, changed = card.read_card(folder).with_calibration(fitted), {}
+    for name in (runtime.GRAPH, runtime.SEARCH) if about.cpu_precision else (runtime.GRAPH,):
+        model = onnx.load(folder / name, load_external_data=False)
+        [stored] = (each for each in model.graph.initializer if each.name == CALIBRATION)
+        stored.CopyFrom(_tensor(calibration.numbers(fitted)))
+        changed[name] = model.SerializeToString()
+    manifest.replace(folder, about, changed)
 
 
 def _tensor(numbers: Numbers) -> onnx.TensorProto:
@@ -87,10 +103,13 @@ def _convert(function: Any) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     inputs, outputs = ([t.name for t in each] for each in (function.inputs, function.outputs))
     names = dict(zip(inputs, sorted(function.structured_input_signature[1]), strict=False))
     names |= zip(outputs, sorted(function.structured_outputs), strict=True)
+    # Otherwise tf2onnx copies the whole graph before each of its passes, which is most of its time.
+    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "false")
     converted, _ = tf2onnx.convert.from_graph_def(
         graph, "showtell", inputs, outputs, OPSET, tensors_to_rename=names
     )
     known = {schema.name for schema in onnx.defs.get_all_schemas()}
     if lacking := {node.op_type for node in graphs.nodes(converted.graph)} - known:
         raise ShowtellError(f"The model uses ops that ONNX lacks: {', '.join(sorted(lacking))}.")
+    graphs.hoist_invariants(converted.graph)
     return converted, weights

@@ -48,16 +48,17 @@ def hoist_invariants(graph: GraphProto) -> None:
 
 
 def store_weights(graph: GraphProto, weights: Mapping[str, np.ndarray], file: Path) -> None:
-    """Turn these inputs into constants, kept in a file beside the graph."""
+    """Turn these inputs into constants, added to the end of a file beside the graph."""
     others = [each for each in graph.input if each.name not in weights]
     del graph.input[:]
     graph.input.extend(others)
     used = {name for node in nodes(graph) for name in node.input}
     file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("wb") as stream:
+    with file.open("ab") as stream:
         for name in sorted(used & weights.keys()):
             array = weights[name]
-            offset = stream.seek(-stream.tell() % _ALIGNMENT, 1)
+            stream.write(bytes(-stream.tell() % _ALIGNMENT))
+            offset = stream.tell()
             stream.write(array.tobytes())
             tensor = graph.initializer.add(
                 name=name, dims=array.shape, data_location=TensorProto.EXTERNAL
@@ -69,6 +70,27 @@ def store_weights(graph: GraphProto, weights: Mapping[str, np.ndarray], file: Pa
                 "length": array.nbytes,
             }.items():
                 tensor.external_data.add(key=key, value=str(value))
+
+
+def joined(encoder: onnx.ModelProto, search: onnx.ModelProto) -> onnx.ModelProto:
+    """The search, with the features that it takes computed from its pixels.
+
+    The encoder gets one photo at a time, since a batch of large photos would take gigabytes.
+    """
+    whole, make = onnx.ModelProto.FromString(search.SerializeToString()), onnx.helper.make_node
+    features = [each.name for each in encoder.graph.output]
+    stacked = [f"scan/{name}" for name in features]  # [photos, 1, ...]
+    body = onnx.compose.add_prefix_graph(encoder.graph, "encoder/")
+    steps = [
+        make("Constant", [], ["scan/axis"], value_ints=[1]),
+        make("Unsqueeze", ["pixels", "scan/axis"], ["scan/pixels"]),
+        make("Scan", ["scan/pixels"], stacked, body=body, num_scan_inputs=1),
+        *(make("Squeeze", [f"scan/{name}", "scan/axis"], [name]) for name in features),
+    ]
+    del whole.graph.input[:], whole.graph.node[:]
+    whole.graph.input.extend(each for each in search.graph.input if each.name not in features)
+    whole.graph.node.extend([*steps, *search.graph.node])
+    return whole
 
 
 def _origin(name: str, copies: Mapping[str, str]) -> str:

@@ -1,11 +1,11 @@
-"""Products with a weight matrix in 8-bit integers.
+"""The search's products with a weight matrix in 8-bit integers.
 
 Each column of a matrix has its own scale, and so has each row of its input. A transformer's few
 huge activations would ruin one scale for a whole tensor, which would also make a caption depend on
 the rest of its batch.
 
 ONNX Runtime's own quantizers do less well. `quantize_dynamic` has that one scale, and
-`MatMulNBitsQuantizer` has a kernel that is slow on the hundreds of rows of a photo.
+`MatMulNBitsQuantizer` has a kernel that is slow on the hundreds of rows of a prompt.
 """
 
 from typing import Any
@@ -35,7 +35,7 @@ def quantize(model: onnx.ModelProto, weights: dict[str, np.ndarray]) -> None:
             weights[f"{node.output[0]}/folded"] = weights[node.input[0]].transpose(order)
     for graph in graphs_in(model.graph):
         for place in reversed(range(len(graph.node))):
-            if name := _matrix_of(graph.node[place], weights):
+            if name := matrix_of(graph.node[place], weights):
                 for step in reversed(_in_int8(graph.node.pop(place), name, weights)):
                     graph.node.insert(place, step)
     for name, value in _CONSTANTS.items():
@@ -43,7 +43,13 @@ def quantize(model: onnx.ModelProto, weights: dict[str, np.ndarray]) -> None:
     model.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
 
 
-def _matrix_of(node: NodeProto, weights: dict[str, np.ndarray]) -> str | None:
+def rounded(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Its integers, and the scale of each column."""
+    scales = np.maximum(np.abs(matrix).max(0), 1e-12) / _LARGEST_WEIGHT
+    return np.rint(matrix / scales).astype(np.int8), scales.astype(np.float32)
+
+
+def matrix_of(node: NodeProto, weights: dict[str, np.ndarray]) -> str | None:
     is_plain = not any(each.name.startswith("trans") and each.i for each in node.attribute)
     if node.op_type in ("MatMul", "Gemm") and is_plain:
         for name in (node.input[1], f"{node.input[1]}/folded"):
@@ -54,9 +60,7 @@ def _matrix_of(node: NodeProto, weights: dict[str, np.ndarray]) -> str | None:
 
 def _in_int8(product: NodeProto, name: str, weights: dict[str, np.ndarray]) -> list[NodeProto]:
     if f"{name}/int8" not in weights:
-        scales = np.maximum(np.abs(weights[name]).max(0), 1e-12) / _LARGEST_WEIGHT
-        weights[f"{name}/int8"] = np.rint(weights[name] / scales).astype(np.int8)
-        weights[f"{name}/scales"] = scales.astype(np.float32)
+        weights[f"{name}/int8"], weights[f"{name}/scales"] = rounded(weights[name])
     steps: list[NodeProto] = []
 
     def step(op: str, *inputs: str, **attributes: Any) -> str:

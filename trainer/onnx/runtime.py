@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,11 @@ from trainer.confidence.reasons import CUT_SHORT, EMPTY, INT8, NONE, REASONS
 from trainer.hardware.machine import cores
 from trainer.request import SAMPLE, Caption, Request, Row, defaults
 from trainer.stored import manifest
-from trainer.stored.card import EXTRAS, TOKENIZER, read_card
+from trainer.stored.card import EXTRAS, TOKENIZER, ModelCard, read_card
 
 GRAPH, WEIGHTS, SPELLINGS = "model.onnx", "model.onnx.data", f"{EXTRAS}/spellings.json"
+# The two halves of GRAPH, for a model whose encoder OpenVINO runs. All three share WEIGHTS.
+ENCODER, SEARCH = "encoder.onnx", "search.onnx"
 
 _RESAMPLING = {
     "bilinear": Image.Resampling.BILINEAR,
@@ -30,7 +32,8 @@ _FATAL = 4
 
 
 class OnnxModel(Captioner):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, accelerate: bool = True) -> None:
+        """Without `accelerate`, ONNX Runtime runs the whole graph, even with a large encoder."""
         self.card = read_card(folder)
         manifest.require_intact(folder)
         stored = json.loads((folder / SPELLINGS).read_bytes())
@@ -42,16 +45,14 @@ class OnnxModel(Captioner):
             self._subwords.encode_special_tokens = True  # "<image>" in a value is only text
             self._subwords.no_truncation()
             self._subwords.no_padding()
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = cores()  # its own count ignores the process's affinity
-        options.log_severity_level = _FATAL
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._encoder: Callable[[np.ndarray], dict[str, np.ndarray]] | None = None
         try:
-            self._session = onnxruntime.InferenceSession(
-                folder / GRAPH, options, ["CPUExecutionProvider"]
-            )
-        except Exception as error:  # its errors have no base class of their own
+            if accelerate and self.card.cpu_precision:
+                self._encoder = _compiled(folder / ENCODER, self.card.cpu_precision)
+            self._session = session(folder / (SEARCH if self._encoder else GRAPH))
+        except ModuleNotFoundError:
+            raise
+        except Exception as error:  # their errors have no base class of their own
             raise ShowtellError(f"The model in {folder} does not load ({error}).") from error
 
     def _options_taken(self, signature: str) -> Collection[str]:
@@ -71,7 +72,9 @@ class OnnxModel(Captioner):
     def _outputs(self, requests: Sequence[Request[bytes]]) -> dict[str, np.ndarray]:
         """The graph's, with texts as a SavedModel gives them."""
         offered = defaults(self.card.search) | requests[0].options.given
-        offered["pixels"] = [self._pixels(request.photo) for request in requests]
+        offered["pixels"] = np.stack([pixels(request.photo, self.card) for request in requests])
+        if self._encoder:
+            offered |= self._encoder(offered["pixels"])
         if self.card.context:
             texts = [as_text(self.context_of(request.context)) for request in requests]
             encoded = self._subwords.encode_batch(texts, add_special_tokens=False)
@@ -98,16 +101,37 @@ class OnnxModel(Captioner):
             found["alternative"] = np.char.encode(self.card.alternatives)[found["alternative"]]
         return found
 
-    def _pixels(self, photo: bytes) -> np.ndarray:
-        """[S, S, 3]. In floating point, as TensorFlow resizes: rounding changes captions."""
-        assert self.card.pixels
-        size, method = (self.card.pixels.side,) * 2, _RESAMPLING[self.card.pixels.resampling]
-        with Image.open(io.BytesIO(photo)) as image:
-            colour = image if image.mode == "RGB" else image.convert("RGB")
-            planes = [colour.getchannel(n).convert("F").resize(size, method) for n in range(3)]
-        return np.stack([np.asarray(plane) for plane in planes], -1).clip(0, 255)
-
     def _texts(self, ids: np.ndarray) -> np.ndarray:
         """[P, K] for ids [P, K, T], as `Tokenizer.text`."""
         joined = self._spellings[ids].sum(-1)
         return np.vectorize(lambda t: t.decode(errors="ignore").encode().strip(), [object])(joined)
+
+
+def pixels(photo: bytes, card: ModelCard) -> np.ndarray:
+    """[S, S, 3]. In floating point, as TensorFlow resizes: rounding changes captions."""
+    assert card.pixels
+    size, method = (card.pixels.side,) * 2, _RESAMPLING[card.pixels.resampling]
+    with Image.open(io.BytesIO(photo)) as image:
+        colour = image if image.mode == "RGB" else image.convert("RGB")
+        planes = [colour.getchannel(n).convert("F").resize(size, method) for n in range(3)]
+    return np.stack([np.asarray(plane) for plane in planes], -1).clip(0, 255)
+
+
+def session(graph: Path | bytes) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cores()  # its own count ignores the process's affinity
+    options.log_severity_level = _FATAL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+def _compiled(graph: Path, precision: str) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+    """A function from pixels to named features."""
+    from trainer.hardware.compiled import CompiledEncoder, openvino
+
+    model = openvino.Core().read_model(graph)
+    model.reshape([1, *list(model.input().partial_shape)[1:]])
+    names = ["grid" if "grid" in each.names else "vector" for each in model.outputs]
+    encoder = CompiledEncoder(model, precision)
+    return lambda photos: dict(zip(names, encoder(photos), strict=True))

@@ -74,10 +74,11 @@ def test_int8_is_kept_or_refused_by_its_score(onnx_export, pushed_home, tmp_path
     assert "publish" in {row["decision"] for row in rounded.caption(photos)}
     assert small["megabytes"] < 0.7 * onnx_export["megabytes"] and small["same_captions"] > 0.8
     graph = onnx.load(folder / runtime.GRAPH, load_external_data=False).graph
-    in_loops = [node.op_type for body in list(graphs.graphs_in(graph))[1:] for node in body.node]
+    _, _encoder, *loops = graphs.graphs_in(graph)
+    in_loops = [node.op_type for body in loops for node in body.node]
     assert "MatMulIntegerToFloat" in in_loops and "MatMul" not in in_loops
 
-    def write_a_bad_one(model, source, stage, int8):
+    def write_a_bad_one(model, source, stage, *_):
         shutil.copytree(folder, stage)
         path = stage / runtime.SPELLINGS
         path.write_text(path.read_text().replace("circle", "square"))
