@@ -63,7 +63,13 @@ def home(pushed_home, onnx_export, tmp_path, monkeypatch):
     monkeypatch.setattr(Wordy, "asked", [])
     monkeypatch.chdir(write(tmp_path, PHOTOS))
     shutil.copytree(onnx_export["path"], "onnx")
-    return Home(shutil.copytree(pushed_home, DEFAULT))
+    return Home(
+        shutil.copytree(
+            pushed_home,
+            DEFAULT,
+            ignore=shutil.ignore_patterns("exports.json*", "certificates.json*"),
+        )
+    )
 
 
 def certify(model, *more):

@@ -23,7 +23,7 @@ REQUESTS = [Request(draw_scene(n).jpeg, context=row) for n, row in enumerate(ROW
 @pytest.fixture(scope="module")
 def exported(context_model, tmp_path_factory):
     source = shutil.copytree(context_model, tmp_path_factory.mktemp("large") / "model")
-    about = card.read_card(source).model_copy(update={"cpu_precision": "bfloat16"})
+    about = card.read_card(source).model_copy(update={"cpu_precision": "float32"})
     manifest.replace(source, about, {})
     folder, samples = tmp_path_factory.mktemp("int8"), [draw_scene(n).jpeg for n in range(50, 58)]
     convert.write(ServedModel(source, accelerate=False), source, folder, True, samples)
