@@ -6,11 +6,11 @@ and child processes, and depend little on what else the machine is doing.
 """
 
 import resource
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE, Popen, run
 
 import requests
 
@@ -83,7 +83,7 @@ def _steps(folder: Path, size: int) -> Iterator[tuple[str, Callable[[], object]]
 
 
 def _call(folder: Path, *command: str | Path) -> str:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    done = run(command, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"{command} ended with {done.returncode}: {done.stderr}")
     return done.stdout
@@ -92,7 +92,10 @@ def _call(folder: Path, *command: str | Path) -> str:
 def _serve(folder: Path, photos: list[Path]) -> None:
     """Start the server, send it one photo after another, and stop it."""
     command = [str(SHOWTELL), "serve", "--port=0"]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+    with (
+        (folder / "serve.log").open("w") as log,
+        Popen(command, cwd=folder, stdout=PIPE, stderr=log, text=True) as server,
+    ):
         try:
             assert server.stdout
             url = next(line for line in server.stdout if line.startswith("Serving")).split()[4]
