@@ -43,7 +43,12 @@ class _LocalRunner(FnApiRunner):
         for environment in pipeline_proto.components.environments.values():
             if environment.urn == python_urns.SUBPROCESS_SDK:
                 environment.payload = shlex.join([*PYTHON_M, worker]).encode()
-        return super().run_via_runner_api(pipeline_proto, options)
+        try:
+            return super().run_via_runner_api(pipeline_proto, options)
+        except RuntimeError as error:
+            if str(error).startswith("KeyboardInterrupt"):  # Beam wraps one that lands in its work
+                raise KeyboardInterrupt from error
+            raise
 
 
 def complete(options: BeamOptions) -> BeamOptions:

@@ -12,7 +12,6 @@ from captions.metrics.facts import words
 from captions.readers.mappings.values import as_list
 from captions.storage import atomic
 from components.artifacts import layout
-from pipeline.config import command
 from pipeline.home import migration
 from pipeline.home.folder import Home
 from trainer.captioners.captioner import Captioner
@@ -54,10 +53,10 @@ def in_home(
     card = certificates.applied(card)
     promised = [each for each in certificates.of_its_kind(card) if each.promise]
     if promised and not card.calibration:
-        again = command.line("certify", "--model", name, "--home", home.path)
+        what = _change(promised[-1], card)
         progress.warn(
-            f"The promise of {name} does not hold, because {_change(promised[-1], card)} changed. "
-            f"Its captions go to review until `{again}` earns a new one."
+            f"The earlier promise of {name} does not hold, because {what} changed. "
+            "Its captions go to review until `showtell certify` has earned a new one."
         )
 
     def load() -> Captioner:

@@ -232,11 +232,14 @@ def test_a_photo_that_is_refused_or_rejected_fails_alone_and_is_asked_again(mock
     assert len(mock.requests) == 3
 
 
-def test_after_ctrl_c_nothing_is_paid_for_twice(mock, said):
+@pytest.mark.parametrize(
+    "work", ["caption photos", pytest.param("backfill photos out", marks=pytest.mark.long)]
+)
+def test_after_ctrl_c_nothing_is_paid_for_twice(mock, said, work):
     write(Path(), {f"photos/more{n}.jpg": draw_scene(n).jpeg for n in range(6)})
     go = threading.Event()
     mock.answer = lambda _: "A dog." if len(mock.requests) == 1 or go.wait(600) else ""
-    command = [SHOWTELL, "caption", "photos", *MODEL]
+    command = [SHOWTELL, *work.split(), *MODEL]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         wait_until(lambda: len(mock.requests) == 1 + client.CONCURRENT)
         process.send_signal(signal.SIGINT)
@@ -424,9 +427,9 @@ def test_transformers_serve_is_an_endpoint(monkeypatch, tmp_path):
                 assert server.poll() is None
                 time.sleep(1)
             monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{port}/v1")
-            photos = sorted(data.glob("val2017/*.jpg"))[:3]
+            photos = [data / f"val2017/{number:012}.jpg" for number in (18575, 78915)]
             rows = api.load_model(f"openai:{model}").caption(photos)
         finally:
             server.terminate()
-    assert len({row["caption"] for row in rows}) == 3
-    assert all(3 < len(words(row["caption"])) < 100 for row in rows), rows
+    salad, tennis = (words(row["caption"]) for row in rows)
+    assert "salad" in salad and "tennis" in tennis
