@@ -6,9 +6,9 @@ from benchmarks.rates import Row, matmul_limit, rate, row, with_the_better_compi
 from benchmarks.training import DECODER, FEATURES, TOKENIZER, TOKENS, WIDTH
 from trainer.decoders.adapter import DecoderModel
 from trainer.decoders.base import Spec
-from trainer.decoders.words import END, SPECIAL, START
 from trainer.decoding.search import Options, beam_search
 from trainer.model.dropout import Dropout
+from trainer.model.words import END, SPECIAL, START
 
 _BEAMS, _BATCH = 3, 128
 # The model is untrained, so every caption is made to end here: 11 words and END, like Flickr8k's.

@@ -15,8 +15,8 @@ from trainer.data.inputs import Batches, Corpus, stored_features
 from trainer.data.records import Record
 from trainer.decoders.adapter import DecoderModel
 from trainer.decoders.base import Spec
-from trainer.decoders.words import END, SPECIAL, START, WordTokenizer
 from trainer.hardware import devices
+from trainer.model.words import END, SPECIAL, START, WordTokenizer
 from trainer.settings import DecoderSettings, TrainSettings
 from trainer.training.learner import Learner
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from trainer.decoders.words import END, START, WordTokenizer
 from trainer.model.interface import CaptionModel, repeat_rows
+from trainer.model.words import END, START, WordTokenizer
 
 A, B, C = WORDS = 3, 4, 5
 SIZE = 6

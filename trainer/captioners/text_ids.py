@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from trainer.model.words import WordTokenizer
 from trainer.stored import card
 
 
 def text_ids(model: Path) -> Callable[[str], list[int]]:
     if not (path := model / card.EXTRAS / card.TOKENIZER).exists():
-        from trainer.decoders.words import WordTokenizer
-
         return WordTokenizer(card.vocabulary(model), card.read_card(model).keep_case).ids
     from tokenizers import Tokenizer
 

@@ -14,7 +14,6 @@ from captions.errors import InputError, ShowtellError
 from trainer.decoders import decoder_class, source_file
 from trainer.decoders.base import Spec
 from trainer.decoders.layers import Standardize
-from trainer.decoders.words import SPECIAL, START, WordTokenizer
 from trainer.encoders import ENCODERS
 from trainer.encoders.photo_encoder import PhotoEncoder, Tuning
 from trainer.model.backbone import Backbone
@@ -28,6 +27,7 @@ from trainer.model.interface import (
     Servable,
     repeat_rows,
 )
+from trainer.model.words import SPECIAL, START, WordTokenizer
 from trainer.registry import DECODERS
 from trainer.settings import FineTunePhase
 

@@ -13,7 +13,7 @@ from tests.trainer.pretrained.tiny import spec_of
 from trainer.confidence.checker import Checker
 from trainer.confidence.claims import Claim, Claims
 from trainer.data.records import Record
-from trainer.decoders.words import WordTokenizer
+from trainer.model.words import WordTokenizer
 from trainer.pretrained.smolvlm import SmolVlm
 
 COLOURS, BRANDS, GENDERS = ["Red", "Blue", "Navy Blue"], ["Puma", "Red Tape"], ["Boys", "Men"]

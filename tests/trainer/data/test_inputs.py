@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 
 from trainer.data.inputs import Batches, Corpus, stored_features
-from trainer.decoders.words import END, UNKNOWN, WordTokenizer
+from trainer.model.words import END, UNKNOWN, WordTokenizer
 
 
 def batches_of(job, **options):

@@ -8,10 +8,10 @@ import pytest
 import tensorflow as tf
 
 from tests.trainer.tables import WORDS, A, B, C, chain, random_table, spelt
-from trainer.decoders.words import END, START, WordTokenizer
 from trainer.decoding.constraints import Constraints
 from trainer.decoding.sampling import sample
 from trainer.decoding.search import Limits, Options, beam_search
+from trainer.model.words import END, START, WordTokenizer
 
 STOP = {END: 1}
 THREE_WAYS = {START: {A: 0.5, B: 0.3, C: 0.2}, A: STOP, B: STOP, C: STOP}

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from captions.text import lengths
 from tests.trainer.tables import SIZE, WORDS, A, B, C, Table, chain, random_table, spelt, windows
-from trainer.decoders.words import END, START, UNKNOWN, WordTokenizer
 from trainer.decoding.constraints import without_loops
 from trainer.decoding.sampling import sample, scheduled_sampling
 from trainer.decoding.search import Limits, Options, beam_search, top_k
+from trainer.model.words import END, START, UNKNOWN, WordTokenizer
 
 
 @pytest.mark.parametrize("penalty, bonus", [(0.0, 0.0), (1.0, 0.0), (0.0, 1.5), (0.7, -0.5)])

@@ -11,9 +11,9 @@ from tests.trainer.pretrained.tiny import WIDTH, spec_of, write_model
 from tests.trainer.scenes import result, scenes_job, vary
 from trainer.decoders.adapter import DecoderModel
 from trainer.decoders.base import Spec
-from trainer.decoders.words import END, WordTokenizer
 from trainer.hardware import devices
 from trainer.model.dropout import Dropout
+from trainer.model.words import END, WordTokenizer
 from trainer.pretrained.smolvlm import SmolVlm
 from trainer.settings import DecoderSettings, TrainSettings
 from trainer.training.checkpoints import read_arrays, write_arrays

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tests.needs import ROOT
 from tests.trainer.training.replicas import learner_for, ragged_batch, small_model, take_steps
-from trainer.decoders.words import END, START
 from trainer.decoding.sampling import sample
 from trainer.model.dropout import Dropout
+from trainer.model.words import END, START
 from trainer.settings import SelfCriticalPhase, TrainSettings
 from trainer.training.checkpoints import read_arrays, write_arrays
 from trainer.training.learner import Learner

@@ -16,9 +16,9 @@ from tests.needs import ROOT
 from tests.trainer.scenes import SMALL, from_features, result, vary, with_spec
 from trainer.captioners.served import ServedModel
 from trainer.data.inputs import Corpus, stored_features
-from trainer.decoders.words import END
 from trainer.encoders.network import read_weights
 from trainer.export.saved_model import export
+from trainer.model.words import END
 from trainer.settings import DecoderSettings, SearchSettings, TrainSettings
 from trainer.stored.card import read_card
 from trainer.training import checkpoints

@@ -6,9 +6,9 @@ import pytest
 import tensorflow as tf
 
 from tests.trainer.scenes import result, vary, with_spec
-from trainer.decoders.words import END, START, WordTokenizer
 from trainer.export.saved_model import export
 from trainer.model.dropout import Dropout
+from trainer.model.words import END, START, WordTokenizer
 from trainer.settings import SearchSettings
 from trainer.stored import card
 from trainer.training.checkpoints import History
