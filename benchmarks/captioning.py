@@ -12,6 +12,7 @@ import argparse
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from benchmarks import serving
 from benchmarks.programs import SHOWTELL, install_torch
@@ -32,7 +33,12 @@ def transformers(python: str, model: Path, paths: list[str], batch: int, folder:
     """It is untuned, so it is stopped at the mean length of the model's training captions."""
     about, photos = read_card(model), paths[:_PEER_PHOTOS]
     dtype = "bfloat16" if machine.has_fast_bfloat16() else "float32"
-    work = {"dtype": dtype, "train": [], "photos": photos, "max_length": about.bonus_tokens}
+    work: dict[str, Any] = {
+        "dtype": dtype,
+        "train": [],
+        "photos": photos,
+        "max_length": about.bonus_tokens,
+    }
     answer, _ = peer(python, about.model, folder / "peer", batch=batch, **work)
     return len(photos) / answer["seconds"]
 

@@ -123,7 +123,7 @@ def as_served(
 
 def _is_rounding(ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray]) -> bool:
     errors = (np.linalg.norm(ours[n] - theirs[n]) / np.linalg.norm(ours[n]) for n in ours)
-    return max(errors) <= _ROUNDING_ERROR
+    return all(error <= _ROUNDING_ERROR for error in errors)
 
 
 def _store(model: Path, folder: Path) -> Store:

@@ -12,25 +12,20 @@ from trainer.confidence.decision import decide
 from trainer.decoding.constraints import IMPOSSIBLE, Constraints
 from trainer.decoding.sampling import sample
 from trainer.decoding.search import Captions, Limits, Options, beam_search, chosen, score
-from trainer.export import photos
 from trainer.export.batching import Tensors, by_group
 from trainer.export.context import context_texts
+from trainer.export.photo_stages import HASH, IMAGE, LOOKS, PhotoStages
 from trainer.export.stored_calibration import StoredCalibration
 from trainer.export.tracing import SharedSteps, Specs, Traces, only, signature
 from trainer.model.interface import CaptionModel, Encoder
 from trainer.request import OPTIONS, SEARCH, defaults, input_names, signature_inputs
 from trainer.settings import SearchSettings
 
-_IMAGE = {"image": tf.TensorSpec([None], tf.string)}
 _TOKENS = {"tokens": tf.TensorSpec([None, None, None], tf.int32)}
 _CAPTION = {"ids": tf.TensorSpec([None, None], tf.int32)}
-_LOOKS = {name: tf.TensorSpec([None], tf.bool) for name in ("empty", "unfamiliar")}
-_HASH = {"hash": tf.TensorSpec([None], tf.int32)}  # of a photo's bytes, which seeds its samples
 _SIGNALS = ("evidence", "distance")  # what the Calibrator reads, and no signature gives
 _DTYPES = {int: tf.int32, float: tf.float32, str: tf.string}
 _PLAIN = {name: tf.TensorSpec([], _DTYPES[OPTIONS[name].kind]) for name in Options._fields}
-# A photo this large fills the processor by itself, and a whole batch would only take memory.
-_LARGE_SIDE, _LARGE_PHOTOS_IN_FLIGHT = 512, 2
 
 
 class Signatures:
@@ -47,12 +42,11 @@ class Signatures:
         columns: Sequence[str] = (),
     ) -> None:
         """Without `known` and `checker` it has no confidence. `columns` are the context's."""
-        self._encoder, self._defaults = encoder, defaults(search.model_dump())
+        self._defaults, self._traces = defaults(search.model_dump()), Traces()
+        self._photos = PhotoStages(encoder, known, self._traces)
+        self._stored, self._pixels = self._photos.features, self._photos.pixels
         self._limits, self._known, self._checker, self._columns = limits, known, checker, columns
         self.calibration = StoredCalibration()
-        self._stored = {"vector": tf.TensorSpec([None, encoder.vector_size])}
-        if encoder.grid_shape is not None:
-            self._stored["grid"] = tf.TensorSpec([None, *encoder.grid_shape])
         # A context comes as `values`, and the model reads their ids.
         self._values, self._context = Specs(), Specs()
         if columns:
@@ -60,8 +54,6 @@ class Signatures:
             self._context["context"] = tf.TensorSpec([None, None], tf.int32)
         self._features = self._stored | self._context
         self._model = cast(CaptionModel, SharedSteps(model, self._features))
-        self._pixels = {"pixels": tf.TensorSpec([None, encoder.side, encoder.side, 3])}
-        self._traces = Traces()
         methods = {"serving_default": self._serving_default, "search": self._search}
         methods |= {"sample": self._sample}
         if model.has_attention:
@@ -80,8 +72,8 @@ class Signatures:
         """
 
         def prepare(inputs: Tensors) -> Tensors:
-            decoded = self._decoded(inputs["image"])
-            return decoded | self._looks(decoded["pixels"])
+            decoded = self._photos.decoded(inputs["image"])
+            return decoded | self._photos.looks(decoded["pixels"])
 
         def check_captions(inputs: Tensors) -> Tensors:
             ids = tf.pad(inputs["ids"], [[0, 0], [0, 1]], constant_values=NO_TOKEN)[:, None]
@@ -93,11 +85,11 @@ class Signatures:
             return self._described(written, inputs | {"max_length": length})
 
         if name == "prepare":
-            return self._traces.of(prepare, _IMAGE)
+            return self._traces.of(prepare, IMAGE)
         if name == "check":
             vector = {"vector": self._stored["vector"]}
-            return self._traces.of(check_captions, vector | _LOOKS | self._values | _CAPTION)
-        return self._network() if name == "network" else self._from_features(name)
+            return self._traces.of(check_captions, vector | LOOKS | self._values | _CAPTION)
+        return self._photos.network() if name == "network" else self._from_features(name)
 
     def measured(self) -> dict[str, Callable]:
         """For the Calibrator and the gate: the plain search with its signals, and likelihoods."""
@@ -111,24 +103,26 @@ class Signatures:
             return self._described(self._found(inputs), inputs)
 
         def features(inputs: Tensors) -> Tensors:
-            return only(self._seen(self._decoded(inputs["image"])["pixels"]), self._stored)
+            return only(
+                self._photos.seen(self._photos.decoded(inputs["image"])["pixels"]), self._stored
+            )
 
         def log_probs(inputs: Tensors) -> Tensors:
             inputs = self._read(inputs)
             return {"log_probs": signals.log_probs(self._model, inputs, inputs.pop("ids"))}
 
         return {
-            "features": self._traces.of(features, _IMAGE),
+            "features": self._traces.of(features, IMAGE),
             "log_probs": self._traces.of(log_probs, self._stored | self._values | _CAPTION),
             "from_features": self._traces.of(from_features, self._stored | self._values | _PLAIN),
-            "from_photos": self._traces.of(from_photos, _IMAGE | self._values | _PLAIN),
+            "from_photos": self._traces.of(from_photos, IMAGE | self._values | _PLAIN),
         }
 
     def without_strings(self) -> dict[str, Callable]:
         """What ONNX is made from: the encoder, the search, and the spellings of its token ids."""
 
         def search_features(inputs: Tensors) -> Tensors:
-            inputs = self._looks(inputs["pixels"]) | inputs
+            inputs = self._photos.looks(inputs["pixels"]) | inputs
             found = self._found(inputs)
             return {"tokens": found.tokens} | self._decided(found, inputs)
 
@@ -136,7 +130,7 @@ class Signatures:
             return {"spellings": tf.constant(self._model.tokenizer.spellings())}
 
         return {
-            "network": self._network(),
+            "network": self._photos.network(),
             "search_features": self._traces.of(
                 search_features, self._pixels | self._features | _PLAIN
             ),
@@ -211,18 +205,8 @@ class Signatures:
             is_paired = tf.shape(given["values"])[0] == tf.size(given["image"])
             checks.append(tf.Assert(is_paired, ["context must have one row for each image"]))
         with tf.control_dependencies(checks):
-            decoded = self._decoded(given["image"])
-        return given | decoded | self._seen(decoded["pixels"])
-
-    def _decoded(self, image: tf.Tensor) -> Tensors:
-        def decode(inputs: Tensors) -> Tensors:
-            encoder, image = self._encoder, inputs["image"]
-            return {
-                "pixels": photos.decode(image, encoder.side, encoder.resampling),
-                "hash": tf.cast(tf.strings.to_hash_bucket_fast(image, 2**31), tf.int32),
-            }
-
-        return self._traces.call(decode, _IMAGE, {"image": image})
+            decoded = self._photos.decoded(given["image"])
+        return given | decoded | self._photos.seen(decoded["pixels"])
 
     def _read(self, given: Tensors) -> Tensors:
         """With the ids of its context."""
@@ -234,41 +218,6 @@ class Signatures:
             return {"context": self._model.tokenizer.context_ids_in_graph(texts)}
 
         return given | self._traces.call(read, self._values, given)
-
-    def _network(self) -> Callable:
-        def network(inputs: Tensors) -> Tensors:
-            features = self._encoder.from_pixels(inputs["pixels"])
-            return dict(zip(self._stored, features, strict=False))
-
-        return self._traces.of(network, self._pixels)
-
-    def _seen(self, images: tf.Tensor) -> Tensors:
-        def of_one(image: tf.Tensor) -> Tensors:
-            return {name: part[0] for name, part in self._network()(pixels=image[None]).items()}
-
-        def encode(inputs: Tensors) -> Tensors:
-            if self._encoder.side < _LARGE_SIDE:
-                return self._network()(**inputs)
-            each = {name: tf.TensorSpec(spec.shape[1:]) for name, spec in self._stored.items()}
-            found = tf.map_fn(
-                of_one,
-                inputs["pixels"],
-                fn_output_signature=each,
-                parallel_iterations=_LARGE_PHOTOS_IN_FLIGHT,
-            )
-            return {name: tf.reshape(found[name], [-1, *each[name].shape]) for name in each}
-
-        return self._traces.call(encode, self._pixels, {"pixels": images}) | self._looks(images)
-
-    def _looks(self, images: tf.Tensor) -> Tensors:
-        def looks(inputs: Tensors) -> Tensors:
-            pixels = inputs["pixels"]
-            unfamiliar = tf.fill(tf.shape(pixels)[:1], False)
-            if self._known:
-                unfamiliar = signals.looks_unfamiliar(pixels, self._known)
-            return {"empty": signals.is_empty(pixels), "unfamiliar": unfamiliar}
-
-        return self._traces.call(looks, self._pixels, {"pixels": images})
 
     def _found(self, inputs: Tensors) -> Captions:
         def find(inputs: Tensors) -> Tensors:
@@ -371,7 +320,7 @@ class Signatures:
         )
         return outputs
 
-    def _from_features(self, name: str) -> Callable:
+    def _from_features(self, name: str) -> Any:
         """What a signature does after the encoder. It takes each option for each photo [P]."""
         kinds = {option: _DTYPES[OPTIONS[option].kind] for option in input_names(name)}
         options = {option: tf.TensorSpec([None], dtype) for option, dtype in kinds.items()}
@@ -381,7 +330,7 @@ class Signatures:
             return self._methods[name](self._read(inputs), given)
 
         finish.__name__ = f"{name}_from_features"
-        return self._traces.of(finish, self._stored | _LOOKS | _HASH | self._values | options)
+        return self._traces.of(finish, self._stored | LOOKS | HASH | self._values | options)
 
     def _signature(self, name: str) -> Callable:
         def body(given: Tensors, options: Tensors) -> Tensors:
@@ -391,7 +340,7 @@ class Signatures:
             return _without_signals(finish(**only(inputs, finish.structured_input_signature[1])))
 
         required: dict[str, Any] = {"context": self._values["values"]} if self._columns else {}
-        return signature(name, body, _IMAGE | required, self._defaults)
+        return signature(name, body, IMAGE | required, self._defaults)
 
 
 def _without_signals(outputs: Tensors) -> Tensors:
