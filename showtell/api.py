@@ -16,7 +16,7 @@ from pipeline.home.folder import DEFAULT, Home
 from showtell.inference import captioning, evaluation, items
 from showtell.inference.people import People, people_for
 from showtell.inference.sources import Contexts, Given, as_items
-from trainer.captioners.kinds import LazyCaptioner, is_endpoint
+from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import Options
 
 __all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
@@ -80,17 +80,12 @@ class Model:
         return evaluation.evaluate(self._model, _config(config, data, settings), split, self._home)
 
 
-def load_model(
-    model: Location | None = None, *, home: Location = DEFAULT, settings: Settings | None = None
-) -> Model:
+def load_model(model: Location | None = None, *, home: Location = DEFAULT) -> Model:
     """An exported model, the newest in a folder of versions, or else the one that `home` serves.
 
-    `openai:NAME` is an endpoint, whose `settings` may give `model.prompt` and `data.context`.
+    `openai:NAME` is an endpoint, which gets the home's prompt.
     """
-    if settings and not is_endpoint(model):
-        raise InputError("`settings` is for an endpoint. An exported model has its own.")
-    found = captioning.find_model(model, home, _config(None, ".", settings) if settings else None)
-    return Model(found, Home(home).path, people_for(model, home))
+    return Model(captioning.find_model(model, home), Home(home).path, people_for(model, home))
 
 
 def score(

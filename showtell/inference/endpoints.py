@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from captions import progress
 from captions.errors import ShowtellError
+from captions.evidence import authorship
 from captions.metrics.facts import words
 from captions.readers.mappings.values import as_list
 from captions.storage import atomic
@@ -106,7 +108,7 @@ def _examples(home: Home) -> list[Example]:
         summary = layout.read(shards / layout.SUMMARY) if shards else {}
         if not shards or summary.get("synthetic") or summary["content"] == checked_with:
             return kept
-        chosen = _chosen(shards, kept)
+        chosen = _chosen(shards, kept, home)
     # An install for serving has no metadata, and a pruned run has no shards.
     except (ModuleNotFoundError, ShowtellError, OSError, ValueError, KeyError) as error:
         if not kept:
@@ -132,8 +134,8 @@ def _caption_shards(home: Home) -> Path | None:
     return None
 
 
-def _chosen(shards: Path, kept: list[Example]) -> list[Example]:
-    """The shards are shuffled. A teacher's captions are not the team's, so they are left out."""
+def _chosen(shards: Path, kept: list[Example], home: Home) -> list[Example]:
+    """The shards are shuffled. A teacher's captions and accepted drafts are not the team's."""
     held_out = {
         _spaced(caption)
         for split in ("eval", "test")
@@ -142,16 +144,20 @@ def _chosen(shards: Path, kept: list[Example]) -> list[Example]:
     }
     rows = [row for _, row in layout.records(shards, "train") if not row.get("taught")]
     trained = {caption for row in rows for caption in as_list(row["captions"])}
-    candidates = [(caption, row) for caption, row in kept if caption in trained] + [
-        (as_list(row["captions"])[0], json.loads(row.get("labels") or "{}"))
+    still_trained = ((caption, row) for caption, row in kept if caption in trained)
+    new = (
+        (caption, json.loads(row.get("labels") or "{}"))
         for row in rows[:_MOST_CANDIDATES]
-    ]
+        for caption in as_list(row["captions"])[:1]
+        if not authorship.is_a_models(home.path, row["hash"], caption)
+    )
     chosen: dict[str, Example] = {}
-    for caption, labels in candidates:
+    for caption, labels in chain(still_trained, new):
         text = _spaced(caption)
-        is_wanted = len(chosen) < EXAMPLES and len(text) <= _LONGEST_EXAMPLE
-        if is_wanted and not any(other in text for other in held_out):
+        if len(text) <= _LONGEST_EXAMPLE and not any(other in text for other in held_out):
             chosen.setdefault(text, (caption, labels))
+        if len(chosen) == EXAMPLES:
+            break
     return list(chosen.values())
 
 

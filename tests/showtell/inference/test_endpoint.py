@@ -21,6 +21,7 @@ from PIL import Image
 from captions.evidence import authorship
 from captions.metrics.facts import words
 from captions.photos import thumbnails
+from captions.photos.identity import content_hash
 from captions.records import MODEL as A_MODEL
 from captions.synthetic import draw_scene, write_scenes
 from components.artifacts import layout
@@ -280,7 +281,10 @@ def test_beam_workers_in_other_processes_call_the_endpoint(mock, home, monkeypat
 def shards_of(folder, train, held_out, taught=()):
     """The caption shards of a run with these captions."""
     for split, texts in {"train": [*taught, *train], "eval": held_out}.items():
-        records = [Record(t, t, [t], [t.split()], is_taught=t in taught) for t in texts]
+        records = [
+            Record(text, content_hash(text.encode()), [text], [["a"]], is_taught=text in taught)
+            for text in texts
+        ]
         layout.split(folder, split).mkdir(parents=True)
         write_shard(layout.split(folder, split) / "data-0-of-1.tfrecord", records)
     (folder / layout.SUMMARY).write_text(json.dumps({"content": folder.name}))
@@ -295,7 +299,8 @@ def test_examples_stay_until_one_is_no_longer_a_training_caption(mock, monkeypat
 
     Home(DEFAULT).create()
     ours = [f"Dog {n} runs" for n in range(7)]
-    train = ["A cat.", "I see a cat asleep", *ours]
+    train = ["A cat.", "I see a cat asleep", "An accepted draft", *ours]
+    authorship.record(DEFAULT, [(content_hash(train[2].encode()), train[2])])
     assert examples(train, ["a cat"], taught=["A teacher's"]) == ours[:5]
     assert examples(["New", *train[::-1]], ["a cat"]) == ours[:5] and "changed" not in said()
     assert examples(ours[1:], ["dog 1 runs!"]) == ours[2:] and "examples" in said()
@@ -305,7 +310,7 @@ def truthful(scenes):
     """An endpoint that gives each scene's first reference."""
     rows = map(json.loads, (scenes / "metadata.jsonl").read_text().splitlines())
     truth = {sent((scenes / row["file_name"]).read_bytes()): row["caption"][0] for row in rows}
-    truth |= {sent(draw_scene(n).jpeg): draw_scene(n).captions[0] for n in range(9000, 9040)}
+    truth |= {sent(draw_scene(n).jpeg): draw_scene(n).captions[0] for n in range(9000, 9046)}
     return lambda request: truth[request.photo]
 
 
@@ -353,6 +358,12 @@ def test_a_promise_is_earned_and_ends_with_a_change(mock, home, scenes, said, mo
     assert [row["decision"] for row in rows_in(Path("out"))] == [row["decision"] for row in rows]
     assert len(mock.requests) == paid and "does not hold" not in said()
 
+    # The served model's vocabulary lacks these words, so its Checker cannot vouch for them.
+    write(Path(), {f"odd/{n}.jpg": draw_scene(n).jpeg for n in range(9006, 9012)})
+    mock.answer = lambda request: f"{right(request)} beneath purring dragons"
+    assert None not in reasons(caption("odd"))
+    mock.answer = right
+
     assert reasons(caption("photos", "--set", "model.prompt=Be brief.")) == {"uncalibrated"}
     assert "does not hold, because the prompt changed" in said()
     other = showtell("caption", "photos", "--model", "openai:small", "--json").json
@@ -365,8 +376,8 @@ def test_a_promise_is_earned_and_ends_with_a_change(mock, home, scenes, said, mo
         assert "whose Checker gives the confidence, changed" in said()
 
     # Another model now answers under the same name, and only spot checks can tell.
-    write(Path(), {f"new/{n}.jpg": draw_scene(n).jpeg for n in range(9006, 9040)})
-    mock.answer = lambda request: f"{right(request)} twice"
+    write(Path(), {f"new/{n}.jpg": draw_scene(n).jpeg for n in range(9012, 9046)})
+    mock.answer = lambda request: f"{right(request)}!"
     exported = showtell("review", "new", *MODEL, "--export", "q.csv", "--json").json
     rows = read_sheet("q.csv")
     write_sheet("q.csv", [r | {"verdict": "wrong"} for r in rows if "spot check" in r["reason"]])

@@ -15,34 +15,45 @@ MOST_TOKENS = 2048  # which leaves a model room to reason first
 _THOUGHT = r"(?:think|thinking|thought|reason|reasoning|analysis|reflection)"
 # Some chat templates open the tag themselves, so the answer has only its end.
 _REASONING = re.compile(rf"(?is)\A.*(?:[<\[◁]/(?:\w+:)?{_THOUGHT}[>\]▷]|final<\|message\|>)")
-_WRAPPER = re.compile(r"(?i)</?(?:answer|caption)>|<\|(?:begin|end)_of_box\|>|```(?:\w*\n)?")
+_ANSWER = re.compile(r"(?is).*<(?:answer|caption|\|begin_of_box\|)>(.*?)<(?:/\w+|\|end_of_box\|)>")
+_FENCE = re.compile(r"```(?:\w*\n)?")
 _TAG = re.compile(rf'(?i)</?[a-z|][^<>]*>|[\[◁]{_THOUGHT}[\]▷]|{{\s*"')
+_LIST_ITEM = re.compile(r"(?m)^\W*(?:[-*•]|\d+[.)]|[Oo]ption \d\W*) ")
 _PREAMBLE = re.compile(r"(?i)\A(?:(?:sure|certainly|okay|here)\b[^:\n]*:[* ]*\n|\**caption\**:\**)")
-_QUOTED = re.compile(r'(?:\*\*)?["“]([^"“”]*)["”](?:\*\*)?|\*\*([^*]*)\*\*')
-_REFUSAL = re.compile(
-    r"(?i)\A(?:sorry[,.!]|unfortunately,|as an ai\b|my apologies|i apologi[sz]e"
-    r"|i(?:'m| am) (?:\w+ )?(?:sorry|afraid|unable|not able)|i (?:can ?not|can't|won't|don't)\b"
-    r"|es tut mir leid|(?:je suis )?désolé|lo siento|mi dispiace|desculpe|抱歉|对不起|申し訳)"
-    r"|\bi(?: can ?not| can't| won't|(?:'m| am) (?:unable|not able) to) "
-    r"(?:help|assist|identify|describe|provide|caption|comply|process)\b"
+_QUOTATION = re.compile(r'["“]([^"“”]*)["”]')
+_QUOTED = re.compile(rf"(?:\*\*)?{_QUOTATION.pattern}(?:\*\*)?|\*\*([^*]*)\*\*")
+_APOLOGY = re.compile(
+    r"(?i)sorry[,.!]|unfortunately,|as an ai\b|my apologies|i apologi[sz]e"
+    r"|i(?:'m| am) (?:\w+ )?(?:sorry|afraid|unable|not able)"
+    r"|i (?:can ?not|can't|won't|will not|don't|do not)\b"
+    r"|es tut mir leid|(?:je suis )?désolé|lo siento|mi dispiace|desculpe|抱歉|对不起|申し訳"
 )
+_REFUSAL = re.compile(
+    r"(?i)(?:\A|\bi |\bi'm |\bi am )(?:can ?not|can't|won't|will not|unable to|not able to) "
+    r"(?:help|assist|identify|describe|provide|caption|comply|process|generate)\b"
+    # A model that takes no photos may be given the text alone.
+    r"|\bno (?:image|photo|picture) (?:was |is |has been )?(?:provided|attached|uploaded)"
+    r"|\bplease (?:provide|upload|attach|share) (?:an?|the) (?:image|photo|picture)"
+)
+# Servers have many names for an answer that ended early, so only these count as complete.
+_COMPLETE = ("stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete")
 
 
 def caption_in(completion: dict[str, Any]) -> Row:
     """A row with only `caption`, or only `error`."""
     choice, spent = completion["choices"][0], (completion.get("usage") or {})
-    message, finish = choice["message"], choice.get("finish_reason")
+    message, finish = choice["message"], (choice.get("finish_reason") or "stop").lower()
     content = message.get("content") or ""
     if isinstance(content, list):  # some servers give reasoning as a part of another type
         content = "".join(part["text"] for part in content if part["type"] == "text")
-    text = _bare(content)
-    if message.get("refusal") or finish == "content_filter" or _REFUSAL.search(_straight(text)):
+    answer = _without_reasoning(content)
+    text = _bare(answer)
+    if message.get("refusal") or finish == "content_filter" or _is_refusal(text):
         return {"error": "the endpoint refused to describe it"}
-    is_at_limit = (spent.get("completion_tokens") or 0) >= MOST_TOKENS
-    if finish in ("length", "model_length", "error", "abort") or is_at_limit:
+    if finish not in _COMPLETE or (spent.get("completion_tokens") or 0) >= MOST_TOKENS:
         return {"error": "the endpoint's answer was cut short"}
-    if _TAG.search(text):
-        return {"error": "the endpoint answered with reasoning or markup, and no caption"}
+    if _TAG.search(text) or len(_LIST_ITEM.findall(answer)) > 1:
+        return {"error": "the endpoint answered with reasoning, a list or markup, and no caption"}
     if not words(text):
         return {"error": "the endpoint's answer was empty"}
     if len(text) > MAX_CAPTION_CHARACTERS:
@@ -50,9 +61,16 @@ def caption_in(completion: dict[str, Any]) -> Row:
     return {"caption": text}
 
 
+def _without_reasoning(content: str) -> str:
+    """If tags mark the answer, all that stands outside them is taken for reasoning."""
+    answer = _REASONING.sub("", content)
+    marked = _ANSWER.match(answer)
+    return marked[1] if marked else answer
+
+
 def _bare(answer: str) -> str:
-    """On one line, without reasoning, and without the wrapping that chat models add."""
-    text = _PREAMBLE.sub("", _WRAPPER.sub("", _REASONING.sub("", answer)).strip())
+    """On one line, and without the wrapping that chat models add."""
+    text = _PREAMBLE.sub("", _FENCE.sub("", answer).strip())
     with suppress(ValueError, KeyError, TypeError):  # it imitates the examples' JSON
         text = "" + json.loads(text)["caption"]
     text = " ".join(clean(text).split())
@@ -60,5 +78,9 @@ def _bare(answer: str) -> str:
     return (quoted[1] or quoted[2] or "").strip() if quoted else text
 
 
-def _straight(text: str) -> str:
-    return text.replace("’", "'")
+def _is_refusal(text: str) -> bool:
+    """Words that a caption quotes do not count, and a product's title may begin with "Sorry!"."""
+    own = _QUOTATION.sub('""', text.replace("’", "'"))
+    is_title = not own.isupper() and sum(word[0].isupper() for word in own.split()) > 2
+    is_title = is_title and not any(word[0].islower() for word in own.split())
+    return bool(_REFUSAL.search(own) or (_APOLOGY.match(own) and not is_title))

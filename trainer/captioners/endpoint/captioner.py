@@ -4,9 +4,8 @@ import hashlib
 import io
 import json
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
@@ -17,9 +16,10 @@ from captions.storage.ledger import Ledger
 from trainer.captioners import kinds
 from trainer.captioners.captioner import Captioner
 from trainer.captioners.endpoint.address import URL_VARIABLE, Address
+from trainer.captioners.endpoint.checking import Checking
 from trainer.captioners.endpoint.client import Client
 from trainer.captioners.endpoint.prompt import Example, Prompt
-from trainer.confidence import calibration, reasons
+from trainer.confidence import calibration
 from trainer.request import Caption, Options, Request, Row
 from trainer.settings import ModelSettings, SearchSettings, untuned_search
 from trainer.stored.card import Endpoint, ModelCard, read_card
@@ -68,7 +68,7 @@ class EndpointCaptioner(Captioner):
         probe = self._prompt.content(grey.getvalue(), {})
         self._client = Client(address, card.model.partition(":")[2], probe)
         self._answers = Ledger(Path(about.home), ANSWERS) if about.home else None
-        self._checker_folder = about.checker
+        self._checking = Checking(Path(about.checker)) if about.checker else None
 
     def rows(self, requests: Sequence[Request[bytes]]) -> list[Row]:
         self.require_support(requests[0].options)
@@ -95,11 +95,6 @@ class EndpointCaptioner(Captioner):
     def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]:
         return [[] if "error" in row else [Caption.from_row(row)] for row in self.rows(requests)]
 
-    @cached_property
-    def _checker(self) -> Any:
-        """It is loaded after the first answers, so that a wrong key is reported at once."""
-        return kinds.load(Path(self._checker_folder or ""))
-
     def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
         """Rows that go to review, with `evidence` and `distance` if there is a Checker."""
         photos = [thumbnails.jpeg(request.photo, SIDE, _QUALITY) for request in requests]
@@ -109,9 +104,11 @@ class EndpointCaptioner(Captioner):
             for photo, request, row in zip(photos, requests, rows, strict=True)
             if "caption" in row
         ]
-        is_judged = written and self._checker_folder
-        judged = iter(self._checker.check(*zip(*written, strict=True)) if is_judged else ())
-        return [row if "error" in row else _for_review(row | next(judged, {})) for row in rows]
+        signals = iter(self._checking.signals(written) if written and self._checking else ())
+        return [
+            row if "error" in row else Caption(row["caption"], None).row() | next(signals, {})
+            for row in rows
+        ]
 
     def _written(self, requests: Sequence[Request[bytes]], photos: list[bytes]) -> list[Row]:
         """Each `caption` or `error`. Captions are remembered, and failures are asked again."""
@@ -136,10 +133,3 @@ class EndpointCaptioner(Captioner):
     def _remember(self, key: str, caption: str) -> None:
         if self._answers:
             self._answers.add([f"{key} {json.dumps(caption)}"])
-
-
-def _for_review(checked: Row) -> Row:
-    """The served model's own confidence and decision say nothing of another model's captions."""
-    names = ["doubt", "evidence", "distance"]
-    names += ["reason"] if checked.get("reason") in reasons.OWN_FAULTS else []
-    return Caption(checked["caption"], None).row() | {n: checked[n] for n in names if n in checked}
