@@ -103,8 +103,9 @@ def as_served(
 ) -> list[str]:
     """The captions that the serving signature gives for the photos themselves.
 
-    The signature computes in float32, and the `scored` captions may come from 16-bit features.
-    Where that rounding is all that differs, the scored caption is returned.
+    The signature encodes in float32, and the `scored` captions may come from 16-bit features.
+    The scored caption is returned where only that rounding differs: the two sets of features are
+    close, and the search that scored gives the signature's caption from the signature's features.
     """
     stored, about = _store(model, folder), card.read_card(model)
     keys = [each.with_photo(f"served {each.photo}").digest for each in requests]
@@ -115,7 +116,9 @@ def as_served(
         for place, (request, photo) in enumerate(zip(requests, photos, strict=True)):
             if found[place] != scored[place] and about.cpu_precision:
                 used = read([request.photo]) if about.features else served.encoded([photo])
-                if _is_rounding(served.features([photo]), used):
+                exact = served.features([photo])
+                [again] = served.measure(exact, [request.context])
+                if _is_rounding(exact, used) and again["caption"] == found[place]:
                     found[place] = scored[place]
         stored.add({key: {"caption": text} for key, text in zip(keys, found, strict=True)})
     return [stored[key]["caption"] for key in keys]

@@ -40,12 +40,18 @@ def summarise(
         vectors = np.concatenate([servable.encoder(tf.constant(batch))[0] for batch in batches])
     else:
         vectors = job.features.vectors(hashes[:_SAMPLE])
+    by_hash = dict(zip(hashes, vectors, strict=False))
+
+    # The promise is tested on people's photos, so a teacher's must not make others look familiar.
+    people = {record.hash for record in job.train if not record.is_taught}
+    if len(people) < _FEWEST_FOR_LOOK:
+        people = set(hashes)
+    vectors = np.array([vector for photo, vector in by_hash.items() if photo in people])
     lengths = signals.log_length(vectors).numpy()
     log_length = np.array([lengths.mean(), max(lengths.std(), 0.01)], np.float32)
-    look_range = _look_range(job.photos.sample(set(hashes), _SAMPLE_FOR_LOOK))
+    look_range = _look_range(job.photos.sample(people, _SAMPLE_FOR_LOOK))
     known = TrainingPhotos(*_gaussian(normalize(vectors)), log_length, look_range)
 
-    by_hash = dict(zip(hashes, vectors, strict=False))
     probed = np.array([by_hash[each.hash] for each in claims.records if each.hash in by_hash])
     prompts = None
     if job.spec.backbone.checker:

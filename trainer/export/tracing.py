@@ -4,6 +4,7 @@ Tracing a language model's layers again for each signature would be much of an e
 """
 
 import inspect
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ class Traces:
 
     def __init__(self) -> None:
         self._traces: dict[str, Callable] = {}
+        self._tracing = threading.RLock()  # an untuned model is traced by the threads that call it
 
     def of(self, function: Callable[[Tensors], Tensors], specs: Specs) -> Callable:
         """Its one trace, which takes the tensors as keywords."""
@@ -30,11 +32,12 @@ class Traces:
             return function(inputs)
 
         name = by_name.__name__ = function.__name__
-        if name not in self._traces:
-            named = {key: tf.TensorSpec(s.shape, s.dtype, key) for key, s in specs.items()}
-            with tf.init_scope():  # one trace may first be needed inside another
-                traced = tf.function(by_name, autograph=False)
-                self._traces[name] = traced.get_concrete_function(**named)
+        with self._tracing:
+            if name not in self._traces:
+                named = {key: tf.TensorSpec(s.shape, s.dtype, key) for key, s in specs.items()}
+                with tf.init_scope():  # one trace may first be needed inside another
+                    traced = tf.function(by_name, autograph=False)
+                    self._traces[name] = traced.get_concrete_function(**named)
         return self._traces[name]
 
     def call(

@@ -17,10 +17,10 @@ class UntunedModel(ServedModel):
     def __init__(
         self, card: ModelCard, backbone: Backbone, settings: ModelSettings, search: SearchSettings
     ) -> None:
-        devices.configure()
+        on_cpu = not devices.configure()
         self.card = card
         self._name = f"The pretrained model {backbone.name}"
-        is_fast = backbone.cpu_precision == "bfloat16" and machine.has_fast_bfloat16()
+        is_fast = on_cpu and backbone.cpu_precision == "bfloat16" and machine.has_fast_bfloat16()
         model = SmolVlm.untuned(ModelSpec(backbone, settings), "bfloat16" if is_fast else "float32")
         encoder = SmolVlm.load_encoder(backbone)
         self._use_stages(Signatures(encoder, model, search, Limits(loop=_LOOP)).stage)

@@ -14,10 +14,16 @@ VECTORS = np.eye(2, 4, dtype=np.float32)
 
 
 @pytest.mark.parametrize(
-    ("cpu_precision", "expected"),
-    [("bfloat16", ["scored", "served"]), (None, ["served", "served"])],
+    ("cpu_precision", "from_exact", "expected"),
+    [
+        ("bfloat16", "served", ["scored", "served"]),
+        ("bfloat16", "scored", ["served", "served"]),  # the signature is broken after its encoder
+        (None, "served", ["served", "served"]),
+    ],
 )
-def test_only_rounding_excuses_another_caption(tmp_path, monkeypatch, cpu_precision, expected):
+def test_only_rounding_excuses_another_caption(
+    tmp_path, monkeypatch, cpu_precision, from_exact, expected
+):
     """The first photo's stored features are off by 5%, and the second photo's by 30%."""
     store = FeatureStore(tmp_path / "features", None)
     store.add(HASHES, VECTORS * np.float32([[1.05], [1.3]]), None, exact=False)
@@ -28,6 +34,7 @@ def test_only_rounding_excuses_another_caption(tmp_path, monkeypatch, cpu_precis
     )
     served = SimpleNamespace(
         as_served=lambda requests: ["served"] * len(requests),
+        measure=lambda features, contexts: [{"caption": from_exact}],
         features=lambda photos: {"vector": VECTORS[photos]},
     )
     about = SimpleNamespace(cpu_precision=cpu_precision, features=True, uncalibrated_id="model")
