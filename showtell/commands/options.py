@@ -114,7 +114,7 @@ def settings(command: Command) -> Command:
         metavar="PRESET|FILE",
         shell_complete=_complete_source,
         help="A YAML file or a preset: pretrained, pretrained-best, flickr8k, flickr8k-best, "
-        "coco, paper, synthetic.",
+        "student, coco, paper, synthetic.",
     )
     @click.option(
         "--set",

@@ -1,0 +1,24 @@
+# showtell run --config student --data PATH --set data.pseudo_labels=TEACHERS_CAPTIONS
+#
+# A small, fast model that learns from a larger model's captions, and keeps their case and
+# punctuation. docs/student.md has its scores and its time.
+vocabulary:
+  min_count: 3
+  keep_case: true
+encoder:
+  name: siglip2
+decoder:
+  name: attention
+  embedding_size: 256
+  hidden_size: 256
+train:
+  epochs: 10
+  learning_rate: 0.003
+  validate_every: 10  # a small eval split would choose an early checkpoint by chance
+  phases:
+    - kind: self_critical
+      epochs: 3
+      learning_rate: 0.0003
+      validate_every: 3
+search:
+  word_bonus: 0.6
