@@ -91,16 +91,20 @@ def export(
         cider, before = (scorer.score(texts)["cider"] for texts in (found, expected))
         same = sum(a == b for a, b in zip(found, expected, strict=True)) / len(photos)
         if int8 and not before - cider <= max_drop:
+            least, most = scorer.paired_interval(expected, found, "cider")
             raise ShowtellError(
                 f"In int8, CIDEr on {len(photos):,} eval photos falls from {before:.1f} to "
-                f"{cider:.1f}, by more than {max_drop:g}. Nothing was written. Leave out --int8, "
-                "or raise --max-cider-drop."
+                f"{cider:.1f}, by more than {max_drop:g}. The 95% interval of that fall is "
+                f"{least:.1f} to {most:.1f}. Nothing was written. Leave out --int8, or raise "
+                "--max-cider-drop."
             )
         if not int8 and same < LEAST_SAME:
             raise ShowtellError(
                 f"The ONNX model repeats only {same:.0%} of the captions of {len(photos):,} eval "
                 f"photos, where {LEAST_SAME:.0%} are needed. Nothing was written."
             )
+        if not int8:  # the check did not run it as it is served
+            evaluation.texts(open_captioner(stage), photos[:1])
         if certifier:
             certified = certifier.certify(exported, name=folder)
         megabytes = sum(path.stat().st_size for path in stage.rglob("*") if path.is_file()) / 1e6

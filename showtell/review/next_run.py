@@ -105,7 +105,7 @@ class Outlook:
         if reason:
             said += f" The promise of {precision:g} is withdrawn. {EXPLANATIONS[reason]}"
         elif not card.promise:
-            verb = "certify" if card.is_int8 or not card.pixels else "run"
+            verb = "certify" if card.onnx or not card.pixels else "run"
             said += f" Judge {needed:,} more, and then {verb}" if needed else f" {verb.title()}"
             said += f" again to earn the promise of {precision:g}."
         elif needed:

@@ -7,6 +7,7 @@ moved into the weights (SmoothQuant, Xiao et al., arXiv 2211.10438).
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -45,7 +46,8 @@ def _ranges(
     """[2, channels]: the least and the greatest value of each channel of these activations."""
     probe = onnx.ModelProto.FromString(model.SerializeToString())
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    session, seen = runtime.session(probe.SerializeToString()), defaultdict(list)
+    session = runtime.session(probe.SerializeToString())
+    seen: dict[str, list[np.ndarray]] = defaultdict(list)
     feed = {each.name: weights.get(each.name) for each in session.get_inputs()}
     for photo in photos if names else ():
         activations = session.run(names, feed | {"pixels": photo[None]})
@@ -61,7 +63,7 @@ def _in_int8(
     """Makes these products of one activation read the outputs of the nodes that it returns."""
     x, steps = products[0].input[0], list[NodeProto]()
 
-    def step(op: str, *inputs: str | np.ndarray, **attributes: int) -> str:
+    def step(op: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         output = f"{x}/int8/{len(steps)}"
         names = [
             each if isinstance(each, str) else f"{output}/{n}" for n, each in enumerate(inputs)
