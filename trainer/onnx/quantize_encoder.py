@@ -35,6 +35,11 @@ def quantize_encoder(
         readers[name][0].output[0]: _in_int8(readers[name], low, high, weights)
         for name, (low, high) in ranges.items()
     }
+    # ONNX Runtime would fuse a product and its Add into a float32 Gemm. A Sum keeps it in integers.
+    products = {product.output[0] for name in ranges for product in readers[name]}
+    for node in model.graph.node:
+        if node.op_type == "Add" and products.intersection(node.input):
+            node.op_type = "Sum"
     for place in reversed(range(len(model.graph.node))):
         for step in reversed(steps.get(model.graph.node[place].output[0], [])):
             model.graph.node.insert(place, step)

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from captions.synthetic import draw_scene
@@ -57,18 +58,28 @@ def test_a_loud_channel_does_not_drown_the_others_in_either_runtime(tmp_path):
     generator, loudness = np.random.default_rng(0), np.array([300] + [1] * 95, np.float32)
     weights = {"w": (generator.normal(size=(96, 40)) / loudness[:, None]).astype(np.float32)}
     *samples, x = (generator.normal(size=(9, 64, 96)) * loudness).astype(np.float32)
-    expected, value = x @ weights["w"], onnx.helper.make_tensor_value_info
-    inputs = [value("pixels", 1, [1, 64, 96]), value("w", 1, [96, 40])]
-    node = onnx.helper.make_node("MatMul", ["pixels", "w"], ["y"])
-    graph = onnx.helper.make_graph([node], "g", inputs, [value("y", 1, None)])
+    weights["b"] = generator.normal(size=40).astype(np.float32)
+    expected, value = x @ weights["w"] + weights["b"], onnx.helper.make_tensor_value_info
+    inputs = [value("pixels", 1, [1, 64, 96]), value("w", 1, [96, 40]), value("b", 1, [40])]
+    make = onnx.helper.make_node
+    nodes = [
+        make("Flatten", ["pixels"], ["rows"], axis=2),
+        make("MatMul", ["rows", "w"], ["product"]),
+        make("Add", ["product", "b"], ["y"]),
+    ]
+    graph = onnx.helper.make_graph(nodes, "g", inputs, [value("y", 1, None)])
     opset = onnx.helper.make_opsetid("", convert.OPSET)
     model = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=8)
     quantize_encoder(model, weights, samples)
     graphs.store_weights(model.graph, weights, tmp_path / runtime.WEIGHTS)
     onnx.save(model, path := tmp_path / runtime.ENCODER)
-    assert "w" not in model.graph.node[-1].input
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(path, options)
+    fused = onnx.load(tmp_path / "fused.onnx", load_external_data=False).graph
+    assert "MatMulIntegerToFloat" in {node.op_type for node in fused.node}  # and no float32 Gemm
     for [found] in (
         runtime.session(path).run(None, {"pixels": x[None]}),
         CompiledEncoder(openvino.Core().read_model(path), "float32")(x[None]),
     ):
-        assert np.linalg.norm(found[0] - expected) / np.linalg.norm(expected) < 0.03
+        assert np.linalg.norm(found - expected) / np.linalg.norm(expected) < 0.03
