@@ -4,7 +4,8 @@ python -m benchmarks.captioning PHOTOS MODEL [OTHER_MODEL]... [--photos 64] [--t
     [--only caption|serve|backfill|tower]...
 
 PHOTOS is a folder of JPEGs. MODEL is a SavedModel of a run with `search.beam_size=1`, since the
-peer searches greedily. Other models, such as an int8 export, are timed in `caption` alone.
+peer searches greedily. Other models, such as int8, are timed in `caption` alone, greedily
+and at their own width.
 No rate includes start-up. The peer runs before and after us, and its better rate counts.
 """
 
@@ -22,6 +23,7 @@ from showtell.commands import terminal
 from trainer.encoders.settings import EncoderSettings
 from trainer.hardware import machine
 from trainer.model.family import family
+from trainer.request import Options
 from trainer.settings import ModelSettings
 from trainer.stored.card import read_card
 
@@ -84,8 +86,10 @@ def main() -> None:
         folder = Path(scratch)
         theirs = transformers(python, model, paths, _PEER_BATCHES[0], folder)
         for each in given.models if "caption" in wanted else ():
-            found = serving.in_a_new_process(serving.direct, each, paths, 1)
-            ours[f"caption, {each}"] = found["photos_a_second"]
+            for beams in {1, int(read_card(each).search["beam_size"])}:
+                asked = each, paths, 1, Options(beam_size=beams)
+                found = serving.in_a_new_process(serving.direct, *asked)
+                ours[f"caption, {each}, width {beams}"] = found["photos_a_second"]
         if "serve" in wanted:
             ours["serve"] = serving.server(model, paths, folder, alone=1)["photos_a_second"]
         if "backfill" in wanted:

@@ -33,6 +33,7 @@ from showtell.inference import evaluation
 from showtell.inference.captioning import Loop
 from showtell.inference.items import Item
 from trainer.captioners.kinds import open_captioner
+from trainer.request import AS_EXPORTED, Options
 
 SHOWTELL = [sys.executable, "-c", "import showtell_command; showtell_command.main()"]
 CLIENTS, ALONE, OVERLOAD, OVERLOAD_SECONDS = 16, 20, 10, 300
@@ -49,12 +50,14 @@ def in_a_new_process(function: Any, *arguments: Any) -> Any:
         return process.submit(function, *arguments).result()
 
 
-def direct(folder: Path, paths: list[str], alone: int) -> dict[str, Any]:
+def direct(
+    folder: Path, paths: list[str], alone: int, options: Options = AS_EXPORTED
+) -> dict[str, Any]:
     """What `caption` does, after loading and one batch; then photo by photo."""
     loop, items = Loop(open_captioner(folder)).take_process(), [Item.of(path, {}) for path in paths]
-    list(loop.caption(items[:2]))
+    list(loop.caption(items[:2], options))
     began = time.monotonic()
-    list(loop.caption(items))
+    list(loop.caption(items, options))
     rate, seconds = len(paths) / (time.monotonic() - began), []
     for path in paths[:alone]:
         photo, began = Path(path).read_bytes(), time.monotonic()

@@ -9,7 +9,7 @@ import yaml
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 from tensorboard.plugins.hparams import metadata
 
-from components import image_encoder
+from components.gate import neighbours
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from tests.runs import ran, run_arguments, showtell
@@ -46,7 +46,7 @@ def tuned(scenes, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Learner, "learn", counting)
         patch.setattr(FeatureStore, "vectors", noting)
-        patch.setattr(image_encoder, "edited_copies", lambda *_: {})  # which tunes nothing
+        patch.setattr(neighbours, "edited_copies", lambda *_: {})  # which tunes nothing
         assert showtell(*arguments).status == 130
         outcome = showtell(*arguments, "--set", SETTINGS[-1])
     assert outcome.status == 0, outcome.err
