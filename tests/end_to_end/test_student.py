@@ -17,7 +17,7 @@ from pipeline.home.metadata import Metadata
 from showtell.commands.run_summary import summary
 from tests import sharing
 from tests.captions.photos.test_copies import photo
-from tests.runs import ran, run, showtell
+from tests.runs import ran, run, run_arguments, showtell
 from trainer.stored import card
 
 NEW = 300
@@ -98,3 +98,19 @@ def test_an_edited_copy_of_an_eval_photo_is_not_taught(pushed_home, tmp_path):
     assert all(each["passed"] for each in result["remarks"] if each["id"] == "unseen_photos")
     again = run(data, home, flags=["--no-push"])
     assert "CaptionExampleGen" not in ran(again) and again["model_id"] == result["model_id"]
+
+
+@pytest.mark.long
+def test_a_worse_student_replaces_its_teacher_only_within_a_margin(scenes, pushed_home, tmp_path):
+    home, labels = tmp_path / "home", tmp_path / "teacher.csv"
+    shutil.copytree(pushed_home, home, symlinks=True)
+    write_scenes(tmp_path / "new", 50, start=1000)
+    assert showtell("caption", tmp_path / "new", "--home", home, "--output", labels).status == 0
+    student = f"data.pseudo_labels={labels}", "train.epochs=3", "gate.min_bleu4=20"
+
+    rejected = showtell(*run_arguments(scenes, home, *student)).json
+    loss = rejected["served_scores"]["cider"] - rejected["scores"]["eval"]["cider"]
+    assert rejected["outcome"] == "rejected" and loss > 0
+    margin = "gate.metric=cider", f"gate.min_gain={-2 * loss}", "gate.keep_promise=false"
+    accepted = run(scenes, home, *student, *margin)
+    assert accepted["outcome"] == "pushed" and "Trainer" not in ran(accepted)
