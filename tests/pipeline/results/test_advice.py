@@ -104,7 +104,7 @@ def test_a_rejection_comes_before_warnings_and_the_margin_covers_the_gap(tmp_pat
     first, second = advise(config, tmp_path, *failed, push=False)
     assert config_of(first).gate.min_gain == -0.3 and "--no-push" not in first
     assert config_of(second).model.name == "smolvlm-256m" and "--no-push" in second
-    assert "in about 16 min on two cores" in tips(config, tmp_path, *failed)[1]
+    assert "in about 9 min on two cores" in tips(config, tmp_path, *failed)[1]
     assert advise(config, tmp_path) == []
 
 
