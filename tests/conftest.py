@@ -3,6 +3,7 @@ import inspect
 import logging
 import os
 import shutil
+import signal
 import traceback
 import weakref
 from pathlib import Path
@@ -145,3 +146,10 @@ def pushed_home(first_run, tmp_path_factory):
     """
     original = Path(first_run["pushed"]).parents[1]
     return shutil.copytree(original, tmp_path_factory.mktemp("pushed") / "home", symlinks=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hears_ctrl_c():
+    """A shell's background job ignores SIGINT, and so would every command that a test starts."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from trainer import without_module
-from trainer.hardware.machine import MOST_STREAMS, cores, has_fast_bfloat16
+from trainer.hardware import machine
 
 # Importing OpenVINO's model converter sends a usage event. OpenVINO works without the converter.
 with without_module("openvino.tools.ovc"):
@@ -23,11 +23,11 @@ class CompiledEncoder:
 
     def __init__(self, model: openvino.Model, precision: str) -> None:
         """If `precision` is bfloat16 and this CPU lacks it, the network runs in float32."""
-        self.precision = precision if has_fast_bfloat16() else "float32"
+        self.precision = precision if machine.has_fast_bfloat16() else "float32"
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if self.precision == "bfloat16" else "f32",
-            "INFERENCE_NUM_THREADS": cores(),
-            "NUM_STREAMS": min(cores(), MOST_STREAMS),
+            "INFERENCE_NUM_THREADS": machine.cores(),
+            "NUM_STREAMS": min(machine.cores(), machine.MOST_STREAMS),
             "ENABLE_CPU_PINNING": False,  # or processes would all pin themselves to the first cores
         }
         self._compiled = openvino.Core().compile_model(model, "CPU", settings)

@@ -13,6 +13,7 @@ from tests.runs import showtell
 from tests.trainer.pretrained.tiny import spec_of
 from tests.trainer.pretrained.values import check_subwords
 from trainer.data.encoding import FrozenEncoder
+from trainer.hardware import machine
 from trainer.model.dropout import Dropout
 from trainer.pretrained.smolvlm import SmolVlm
 
@@ -59,6 +60,7 @@ def test_caption_pretrained_needs_no_home_and_writes_the_reference_captions(
     reference, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(machine, "has_fast_bfloat16", lambda: False)  # the reference is float32
     greedy = ["--beam-size=1", "--set=search.word_bonus=0", "--set=search.length_penalty=0"]
     options = [*greedy, f"--set=model.prompt={reference['prompt']}", "--json"]
     rows = showtell("caption", "--pretrained", *map(path_of, reference["photos"]), *options).json
