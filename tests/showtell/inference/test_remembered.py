@@ -118,7 +118,8 @@ def test_verdicts_and_a_rollback_apply_to_remembered_captions(onnx_export, monke
 
 
 def test_prune_keeps_the_captions_of_the_served_model_however_old(pushed_home):
-    home = Home(shutil.copytree(pushed_home, "copy"))
+    of_certify = shutil.ignore_patterns("*.eval.captions")  # which another test's export may leave
+    home = Home(shutil.copytree(pushed_home, "copy", ignore=of_certify))
     captions("photos", "--home", "copy")
     kept = set(home.predictions.iterdir())
     captions("photos", "--home", "copy", *MODEL)
