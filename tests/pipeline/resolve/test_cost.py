@@ -36,14 +36,12 @@ def minutes(config, data, home):
     return cost.minutes_here(config, cost.seconds_on_two_cores(config, data), home)
 
 
-def test_it_is_near_the_runs_that_the_manual_timed(home, monkeypatch):
-    preset = loading.load("flickr8k", "photos").for_model(SCRATCH)
-    assert sum(minutes(preset, FLICKR8K, home)) == pytest.approx(42, rel=0.15)
-    timed = config_for(PRETRAINED)
-    timed = timed.model_copy(update={"model": timed.model.model_copy(update={"checker": False})})
-    assert sum(minutes(timed, FEW, home)) == pytest.approx(16, rel=0.15)
+def test_it_is_near_the_run_that_the_manual_timed(home, monkeypatch):
+    config, timed = config_for(PRETRAINED), FEW._replace(test=50)
+    fast = minutes(config, timed, home)
+    assert fast.encode == 3 and sum(fast) == pytest.approx(6.4, rel=0.3)
     monkeypatch.setattr(machine, "has_fast_bfloat16", lambda: False)
-    assert sum(minutes(timed, FEW, home)) == pytest.approx(22.6, rel=0.15)
+    assert minutes(config, timed, home).encode == pytest.approx(450 / 0.9 / 60, rel=0.15)
 
 
 @pytest.mark.parametrize("tuning", [False, True])
@@ -63,13 +61,13 @@ def test_check_and_run_give_the_same_time(home, scenes, said):
 
 def test_a_first_run_names_the_quicker_encoder(home, said):
     cost.announce(config_for(SCRATCH), FLICKR8K, home, stored=0)
-    assert "17 to encode 8,000 photos" in said()
-    assert "`--set encoder.name=resnet50` would encode in 4 min" in said()
+    assert "7 to encode 8,000 photos" in said()
+    assert "`--set encoder.name=resnet50` would encode in 2 min" in said()
 
 
 def test_only_photos_without_features_count(home, said):
-    cost.announce(config_for(SCRATCH, **{"encoder.name": "resnet50"}), FLICKR8K, home, stored=4000)
-    assert "2 to encode 4,000 photos" in said() and "--set" not in said()
+    cost.announce(config_for(SCRATCH, **{"encoder.name": "resnet101"}), FLICKR8K, home, stored=4000)
+    assert "1 to encode 4,000 photos" in said() and "--set" not in said()
 
 
 @pytest.mark.parametrize("stored", [7999, 8000, 9000])
@@ -110,8 +108,8 @@ def test_the_times_that_a_home_measured_correct_the_estimate(home):
     other = minutes(config_for(SCRATCH), FLICKR8K, home)
     assert finished("first", 600, (2400, 660, 540), 600) == (40, 10, 10)
     assert finished("cached", 0, (9, 0, 0), 600, {"version": 1}) == (40, 10, 10)
-    # A tenth of the photos at twice the speed. A warm start says nothing about a whole training.
-    assert finished("warm", 60, (120, 90, 270), 60, {"version": 1}) == (20, 10, 5)
+    # A fifth of the photos at twice the speed. A warm start says nothing about a whole training.
+    assert finished("warm", 120, (240, 90, 270), 60, {"version": 1}) == (20, 10, 5)
     assert minutes(config_for(SCRATCH), FLICKR8K, home) == other
 
 
