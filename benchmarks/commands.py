@@ -15,9 +15,9 @@ from subprocess import PIPE, Popen, run
 import requests
 
 from benchmarks import rounds
+from benchmarks.programs import SHOWTELL
 from captions.synthetic import write_scenes
 
-SHOWTELL = Path(sys.executable).with_name("showtell")
 SIZES = (200, 2000)  # photos to train on, and as many new ones to caption
 
 # Every size trains for the same number of steps, and the gate lets that short training pass.

@@ -6,8 +6,6 @@ docs/performance.md has the method. Results go to benchmarks/results.json.
 import argparse
 import io
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -15,14 +13,13 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import commands, encoding, keras_parts, pretrained, search, training
+from benchmarks.programs import install_torch
 from benchmarks.rates import Row, row
 from captions.synthetic import draw_scene
 from showtell.commands import terminal
 from trainer.hardware import devices
 
 RESULTS = Path(__file__).with_name("results.json")
-SHOWTELL = commands.SHOWTELL
-TORCH_ENVIRONMENT = Path(sys.prefix + ".torch")
 PARTS = ("train", "encode", "search", "pretrained", "keras", "commands")
 
 
@@ -35,17 +32,6 @@ def photos(count: int) -> list[bytes]:
         Image.fromarray(grainy).save(buffer := io.BytesIO(), "JPEG", quality=90)
         made.append(buffer.getvalue())
     return made
-
-
-def install_torch() -> str:
-    """PyTorch is the pretrained networks' baseline, and stays out of the product's environment."""
-    python = TORCH_ENVIRONMENT / "bin/python"
-    if not python.exists():
-        subprocess.run(["python3", "-m", "venv", TORCH_ENVIRONMENT], check=True)
-    # Later versions of transformers give SmolVLM's patches other positions.
-    packages = ["torch==2.13.0", "transformers==4.54.1", "peft==0.17.0", "pillow", "openvino"]
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
-    return str(python)
 
 
 def show(rows: list[Row]) -> None:
