@@ -98,7 +98,7 @@ def tidy(folder: Path) -> None:
 
 
 def sync(path: Path) -> None:
-    """Put a file's new lines or a folder's new names on disk, now or when `syncing_once` ends."""
+    """Flush a file or a folder to disk. Inside `syncing_once`, wait until that block ends."""
     if (postponed := _postponed.get()) is None:
         _sync(path)
     else:

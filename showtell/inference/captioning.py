@@ -215,7 +215,7 @@ def file_hash(path: str, people: People = NOBODY) -> str:
 def _two_at_a_time(
     answer: Callable[[list[Draft]], list[Draft]], batches: Iterable[list[Draft]]
 ) -> Iterator[list[Draft]]:
-    """`map`, with the next batch under way while one is awaited."""
+    """Like `map`, but the next batch starts before the current batch has finished."""
     with ThreadPoolExecutor(2) as pool:
         started = (pool.submit(answer, batch) for batch in batches)
         for running, _ in pairwise(chain(started, [None])):

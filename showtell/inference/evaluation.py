@@ -99,7 +99,7 @@ def evaluate(
 
 
 def _rival(model: LazyCaptioner, home: str | Path) -> LazyCaptioner | None:
-    """The served model, with which an endpoint is compared."""
+    """If `model` is an endpoint, return the home's served model to compare it with."""
     served = Home(home).serving.current() if model.card.endpoint else None
     return open_captioner(served.path) if served else None
 

@@ -133,7 +133,7 @@ class ServedModel(Captioner):
         return [Attention(best, its, maps[: len(its)]) for (best,), its, maps in found]
 
     def features(self, photos: Sequence[bytes]) -> dict[str, np.ndarray]:
-        """As TensorFlow computes them."""
+        """Encode the photos with TensorFlow in float32, even if the model is accelerated."""
         return self._call(self._model.measured["features"], {"image": list(photos)})
 
     def as_served(self, requests: Sequence[Request[bytes]]) -> list[str]:
@@ -216,7 +216,7 @@ class ServedModel(Captioner):
         return found
 
     def _call(self, function: Any, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """The function gets those of `inputs` that it takes."""
+        """Call a graph function. Inputs that it does not take are left out."""
         taken = function.structured_input_signature[1]
         try:
             outputs = function(**{name: tf.constant(inputs[name]) for name in taken})

@@ -53,7 +53,7 @@ class Checker:
     ) -> None:
         """`weights` and `biases` are what `claims.fit` gave."""
         self._probes, self._tokenizer, self._context = (weights, biases), tokenizer, claims.context
-        # ONNX Runtime cannot reduce an empty axis, so there is always a column.
+        # ONNX Runtime cannot reduce an empty axis. A model with no columns gets a dummy column.
         columns = [*claims.context, *claims.predicted] or ["none"]
         given = [
             Claim(column, value)

@@ -1,4 +1,4 @@
-"""A traced TensorFlow encoder, run by OpenVINO. The network's logic stays in TensorFlow's ops."""
+"""Runs a photo encoder with OpenVINO, by converting the TensorFlow function that defines it."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -70,7 +70,7 @@ class OnnxModel(Captioner):
         return captions_in(self._outputs(requests))
 
     def _outputs(self, requests: Sequence[Request[bytes]]) -> dict[str, np.ndarray]:
-        """The graph's, with texts as a SavedModel gives them."""
+        """Run the graph, and turn its token ids into the texts that a SavedModel returns."""
         offered = defaults(self.card.search) | requests[0].options.given
         offered["pixels"] = np.stack([pixels(request.photo, self.card) for request in requests])
         if self._encoder:

@@ -127,7 +127,7 @@ class ModelCard(_Part):
 
     @property
     def calibrated_id(self) -> str:
-        """The id of the model on whose captions its calibration was fitted.
+        """The id of the model that wrote the captions from which this calibration was fitted.
 
         An ONNX export has its SavedModel's calibration, until it is certified.
         """

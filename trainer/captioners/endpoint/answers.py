@@ -35,7 +35,7 @@ _REFUSAL = re.compile(
     r"|\bno (?:image|photo|picture) (?:was |is |has been )?(?:provided|attached|uploaded)"
     r"|\bplease (?:provide|upload|attach|share) (?:an?|the) (?:image|photo|picture)"
 )
-# Servers have many names for an answer that ended early, so only these count as complete.
+# The values of `finish_reason` that mean a complete answer. Any other counts as cut short.
 _COMPLETE = ("stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete")
 
 

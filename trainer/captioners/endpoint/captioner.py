@@ -96,7 +96,7 @@ class EndpointCaptioner(Captioner):
         return [[] if "error" in row else [Caption.from_row(row)] for row in self.rows(requests)]
 
     def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
-        """Rows that go to review, with `evidence` and `distance` if there is a Checker."""
+        """Caption each photo, without publishing. A Checker adds `evidence` and `distance`."""
         photos = [thumbnails.jpeg(request.photo, SIDE, _QUALITY) for request in requests]
         rows = self._written(requests, photos)
         written = [
