@@ -62,6 +62,7 @@ def _how_it_lost(figures: Figures) -> str:
 
 @check(_after_losing, _how_it_lost, named="no worse than now")
 def no_worse_than_served(evidence: Evidence) -> Iterator[Finding]:
+    """The model must beat the served model on the same photos, or be that model recalibrated."""
     if version := evidence.served_as:
         yield Finding(True, f"This model is already served, as version {version}.")
     elif version := evidence.weights_served_as:  # with a margin, it would never be served
@@ -158,7 +159,10 @@ def decide(
 
 @check(_FIND_THE_CAUSE, "The other metric fell", named="other metric holds")
 def other_metric(evidence: Evidence) -> Iterator[Finding]:
-    """Fails only if the whole interval of the gain lies below what is allowed."""
+    """Whichever of BLEU and CIDEr does not decide must not clearly fall (by its 95% interval).
+
+    A negative `gate.min_gain` allows a fall here too.
+    """
     if not evidence.baselines:
         return
     gain, words, figures = _compare(evidence, evidence.best_baseline, evidence.other_metric)
@@ -172,6 +176,10 @@ def other_metric(evidence: Evidence) -> Iterator[Finding]:
 
 @check(_FIND_THE_CAUSE, "States fewer facts rightly", rejects=lambda gate: gate.margin >= 0)
 def facts_hold(evidence: Evidence) -> Iterator[Finding]:
+    """The number of `data.facts` stated correctly must not clearly fall below the served model's.
+
+    With a negative `gate.min_gain`, this check only warns.
+    """
     if not (evidence.baselines and (ours := evidence.candidate.facts)):
         return
     served = evidence.baselines[-1]
@@ -185,7 +193,11 @@ def facts_hold(evidence: Evidence) -> Iterator[Finding]:
 
 @check(_AUDIT_OR_SERVE, "Would publish less")
 def keeps_the_promise(evidence: Evidence) -> Iterator[Finding]:
-    """A candidate that fails only this one waits for an audit."""
+    """The model must publish at least three quarters as many captions as the served model.
+
+    This applies only if the served promise rests on an audit or on very strong evidence. A model
+    that fails only this check waits for an audit, unless `gate.keep_promise` is false.
+    """
     theirs, fitted = evidence.served_calibration, evidence.calibration
     if not (theirs and (served := theirs.promise)):
         return

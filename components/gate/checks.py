@@ -43,6 +43,7 @@ def _better_model_or_usual_floor(figures: Figures, settings: Figures) -> Iterato
 
 @check(_better_model_or_usual_floor, "Below the floor")
 def floor(evidence: Evidence) -> Iterator[Finding]:
+    """The model's score must reach `gate.min_bleu4`, or `gate.min_cider` if CIDEr decides."""
     metric, why = evidence.metric, ""
     if evidence.prefers_cider:
         why = (
@@ -56,7 +57,7 @@ def floor(evidence: Evidence) -> Iterator[Finding]:
 
 @check(_better_model_or_usual_floor, "Below the floor for BLEU", named="floor for BLEU-4")
 def bleu_floor(evidence: Evidence) -> Iterator[Finding]:
-    """A floor that the user set holds, although CIDEr was chosen for them."""
+    """If you changed `gate.min_bleu4`, BLEU must reach it even where showtell chose CIDEr."""
     if evidence.prefers_cider and evidence.gate.min_bleu4 != GateSettings().min_bleu4:
         yield _reaches_floor(evidence, evidence.bleu)
 
@@ -82,6 +83,11 @@ def _check_the_data(figures: Figures, settings: Figures) -> Iterator[Tip]:
     _check_the_data, "May not look at the photo", named="looks at the photo", explains_the_rest=True
 )
 def depends_on_photo(evidence: Evidence) -> Iterator[Finding]:
+    """The captions must score better on their own photos than on shuffled photos.
+
+    They must beat all 99 shuffles and reach `gate.min_lift` times their mean score. For a model
+    with `data.context`, the right photo must add a clear gain to what the row alone gives.
+    """
     if len(evidence.candidate.captions) < 2:
         yield Finding(False, "One eval photo cannot show that captions depend on the photo.")
         return
@@ -138,6 +144,7 @@ def _permutation_test(evidence: Evidence, metric: str, why: str = "") -> Finding
     "Serves other captions than were scored",
 )
 def serves_what_was_scored(evidence: Evidence) -> Iterator[Finding]:
+    """The exported model must write the captions that were scored, for a sample of raw photos."""
     if served := evidence.from_photos:
         same = sum(a == b for a, b in zip(evidence.candidate.captions, served, strict=False))
         sentence = (
@@ -157,6 +164,7 @@ def serves_what_was_scored(evidence: Evidence) -> Iterator[Finding]:
     "Worse than untuned",
 )
 def no_worse_than_untuned(evidence: Evidence) -> Iterator[Finding]:
+    """A home's first fine-tuned model must score at least as well as it did before training."""
     if evidence.untuned:
         who = "the pretrained model before any training"
         gain, words, figures = evidence.candidate.against(evidence.untuned, who, evidence.metric)
@@ -171,6 +179,7 @@ def _start_again(figures: Figures, settings: Figures) -> Iterator[Tip]:
 
 @check(_start_again, "Was rolled back")
 def not_rolled_back(evidence: Evidence) -> Iterator[Finding]:
+    """The model must not be one that was rolled back, or be warm-started from one."""
     if evidence.was_withdrawn:
         yield Finding(
             False,
@@ -181,6 +190,7 @@ def not_rolled_back(evidence: Evidence) -> Iterator[Finding]:
 
 @warning(_better_model, is_always_shown=True)
 def takes_in_corrections(evidence: Evidence) -> Iterator[Finding]:
+    """The model should repeat the reviewer's words for at least one corrected training photo."""
     if evidence.corrections:
         same, tried = evidence.corrections
         sentence = f"It captions {same:,} of {tried:,} corrected photos as the person did."
@@ -200,6 +210,10 @@ def _more_words(figures: Figures, settings: Figures) -> Iterator[Tip]:
     is_always_shown=True,
 )
 def knows_the_words(evidence: Evidence) -> Iterator[Finding]:
+    """A model trained from scratch should know at least 90% of the words in the references.
+
+    If `gate.max_unknown_rate` is set, a model with a higher rate of unknown words is rejected.
+    """
     if not evidence.vocabulary:
         return
     (words, rate), limit = evidence.vocabulary, evidence.gate.max_unknown_rate
@@ -220,6 +234,11 @@ def knows_the_words(evidence: Evidence) -> Iterator[Finding]:
     is_always_shown=True,
 )
 def nearest_neighbour(evidence: Evidence) -> Iterator[Finding]:
+    """The model should score as well as copying the caption of the nearest training photo.
+
+    With `data.context`, the baseline is a template filled from the row. A lower score rejects the
+    model if `gate.require_yardstick` is true.
+    """
     if evidence.nearest:
         metric = evidence.metric
         score, other = evidence.candidate.scores[metric], evidence.nearest.scores[metric]
@@ -240,6 +259,7 @@ def _more_room(figures: Figures, settings: Figures) -> Iterator[Tip]:
 
 @warning(_more_room)
 def room_to_finish(evidence: Evidence) -> Iterator[Finding]:
+    """`search.max_length` should cut off at most 1% of the eval captions."""
     if evidence.cut:
         (cut, limit), photos = evidence.cut, len(evidence.candidate.captions)
         sentence = (
@@ -252,6 +272,7 @@ def room_to_finish(evidence: Evidence) -> Iterator[Finding]:
 
 @warning([Tip("List the photos that are copies, and keep each in one split", "check")])
 def unseen_photos(evidence: Evidence) -> Iterator[Finding]:
+    """No eval or test photo should have to be left out because a model was trained on it."""
     for split, left_out, photos, trained in evidence.left_out:
         sentence = (
             f"{left_out} of {photos} {split} photos are left out of the scores, "
@@ -262,6 +283,7 @@ def unseen_photos(evidence: Evidence) -> Iterator[Finding]:
 
 @warning([Tip(f"Add captioned photos until this shows {FEW_PHOTOS} in eval", "check")])
 def enough_photos(evidence: Evidence) -> Iterator[Finding]:
+    """The eval split should have at least 200 photos, or its scores are noisy."""
     photos = len(evidence.candidate.captions)
     sentence = f"With only {photos} eval photos (under {FEW_PHOTOS}), these scores are noisy."
     yield Finding(photos >= FEW_PHOTOS, sentence, {"photos": photos})
