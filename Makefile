@@ -23,8 +23,8 @@ test-long: env
 	$(PYTEST) -m long $(ARGS)
 
 # What needs no pipeline run, no trained model and no published weights.
-FAST := tests/captions tests/components tests/test_docs.py tests/pipeline/config \
-	tests/showtell/test_cli.py tests/trainer/data tests/trainer/decoding
+FAST := tests/captions tests/components tests/test_docs.py tests/test_reference.py \
+	tests/pipeline/config tests/showtell/test_cli.py tests/trainer/data tests/trainer/decoding
 test-fast: env
 	$(PYTEST) -m "not long" $(FAST) $(ARGS)
 
@@ -41,7 +41,7 @@ gpu-check: env
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 docs: env
-	$(BIN)/python -m pipeline.config.reference > docs/settings.md
+	$(BIN)/python -m scripts.write_reference
 
 # Needs uv. Without a header, a lock file records no index address.
 COMPILE := uv pip compile --quiet --no-header --no-annotate setup.py --extra dev

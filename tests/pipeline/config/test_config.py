@@ -5,7 +5,6 @@ import pytest
 from captions.errors import InputError
 from pipeline.config import loading, reference
 from pipeline.config.settings import Config
-from tests.needs import ROOT
 
 
 def load(*assignments, source=None, data="/photos"):
@@ -109,10 +108,3 @@ def test_the_commented_config_holds_the_defaults(tmp_path):
     for version in (text, uncommented):
         (tmp_path / "showtell.yaml").write_text(version)
         assert loading.load(tmp_path / "showtell.yaml") == Config(data={"path": "/photos"})
-
-
-def test_the_manual_explains_every_setting_as_it_is_now():
-    page = (ROOT / "docs/settings.md").read_text()
-    assert page == reference.manual(), "run `make docs`"
-    assert all(key.rpartition(".")[2] in page for key in loading.known_keys())
-    assert "|  |" not in page

@@ -6,10 +6,8 @@ from captions.errors import InputError
 from captions.synthetic import draw_scene
 from showtell import api
 from showtell.server import Server, access, web
-from tests import needs
 from tests.runs import showtell
 from tests.showtell.server.test_serve import b64, call
-from trainer import request
 
 PHOTO = draw_scene(3).jpeg
 
@@ -91,16 +89,3 @@ def test_a_request_with_bad_options_is_refused(url, query, sentence):
 def test_an_onnx_model_says_what_it_cannot_do(onnx_export):
     with pytest.raises(InputError, match="does not take banned_words. Use the SavedModel"):
         api.load_model(onnx_export["path"]).caption(PHOTO, banned_words="red")
-
-
-def test_the_manuals_table_is_made_from_the_options():
-    def row(name, option):
-        default = "as exported" if option.default is None else option.default or "off"
-        default = 0 if name == "seed" else default
-        return (
-            f"| `{request.flag(name)}` | `{name}` | {option.bounds} | {default} | {option.help} |"
-        )
-
-    table = "\n".join(row(*each) for each in request.OPTIONS.items())
-    manual = (needs.ROOT / "docs/using-a-model.md").read_text(encoding="utf-8")
-    assert table in manual, f"Put these rows in the manual:\n{table}"
