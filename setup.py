@@ -76,10 +76,13 @@ SHARED = [
 
 DASK = ["dask[distributed]>=2024.8"]
 
+MLFLOW = ["mlflow-skinny>=3"]
+
 OPENAI = ["openai>=1.55.3"]
 
 DEV = [
     *DASK,
+    *MLFLOW,
     *OPENAI,
     "boto3",
     "filelock",
@@ -125,6 +128,7 @@ setup(
         "dask": DASK,
         "gpu": ["tensorflow[and-cuda]", "nvidia-cudnn-cu12<9.11"],  # 9.11 dropped the V100
         "meteor": ["pycocoevalcap"],
+        "mlflow": MLFLOW,
         "openai": OPENAI,
         "dev": DEV,
     },
