@@ -20,7 +20,7 @@ from components.beam.storage import AnyFiles
 
 class Executor(base_executor.BaseExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
-        standing = verdicts.standing(Path(properties["reviews"]))
+        standing = verdicts.current(Path(properties["reviews"]))
         state = {
             "fingerprint": properties["fingerprint"],
             "synthetic": bool(properties["synthetic"]),
@@ -53,6 +53,6 @@ class ImportHome(Component):
         reviewed = sorted(
             (v.file_hash, v.caption, v.corrected, v.is_reference, v.path.exists(), v.held_out)
             + tuple(sorted(v.context.items()))
-            for v in verdicts.standing(reviews)
+            for v in verdicts.current(reviews)
         )
         return {"fingerprint": digest(fingerprint, reviewed) if reviewed else fingerprint}

@@ -32,9 +32,9 @@ class Conflict(InputError):
     """A verdict would replace another that its author has not seen."""
 
 
-def standing(folder: Path) -> list[Verdict]:
+def current(folder: Path) -> list[Verdict]:
     """Each photo's latest accept or edit that was not undone. Warns of lines that are damaged."""
-    return list(Verdicts(folder).standing().values())
+    return list(Verdicts(folder).current().values())
 
 
 def judgements(folder: Path) -> dict[str, dict[Words, bool]]:
@@ -68,14 +68,14 @@ class Verdicts:
         self._texts: list[str] = []  # the file's lines that the fields above were made from
         self._stamp: object = None
 
-    def standing(self) -> dict[str, Verdict]:
+    def current(self) -> dict[str, Verdict]:
         """By the photo's hash. Of rows that share a photo, the one that was judged last."""
         self._refresh()
-        return {key: verdict for key in self._lines if (verdict := self._standing(key))}
+        return {key: verdict for key in self._lines if (verdict := self._current(key))}
 
     def of(self, file_hash: str, applies: Applies | None = None) -> Verdict | None:
         self._refresh()
-        return self._standing(file_hash, applies)
+        return self._current(file_hash, applies)
 
     def latest(self) -> dict[str, Line]:
         """Each photo's line that stands, or else its last, in the order they were last judged.
@@ -158,7 +158,7 @@ class Verdicts:
             if line.id in self._ids:
                 return
             if line.gives_caption:
-                before = self._standing(line.file_hash, applies)
+                before = self._current(line.file_hash, applies)
                 if before and before.caption != line.caption and before.id != seen:
                     raise Conflict(f"{line.name} has been corrected to: {before.caption}")
                 self._keep(line, photo)
@@ -178,13 +178,13 @@ class Verdicts:
         """Whether a later verdict would hide the line that this one brings back."""
         written = self._written.get(redo.file_hash, [])
         later = dropwhile(lambda line: (line.id, line.verdict) != (redo.undoes, "undo"), written)
-        current = self._lines.get(redo.file_hash, ())
-        return any(line in current and line.verdict != "skip" for line in filter(applies, later))
+        active = self._lines.get(redo.file_hash, ())
+        return any(line in active and line.verdict != "skip" for line in filter(applies, later))
 
     def _fitting(self, file_hash: str, context: Mapping[str, str]) -> list[Line]:
         return [line for line in self._lines.get(file_hash, ()) if line.fits(context)]
 
-    def _standing(self, file_hash: str, applies: Applies | None = None) -> Verdict | None:
+    def _current(self, file_hash: str, applies: Applies | None = None) -> Verdict | None:
         lines = filter(applies, self._lines.get(file_hash, ()))
         return Verdict.of([line for line in lines if line.gives_caption], self.folder / PHOTOS)
 

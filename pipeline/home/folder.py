@@ -103,7 +103,7 @@ class Home:
         """The `data.path` of a run that is given none, if it should learn from the verdicts."""
         from captions.evidence import verdicts
 
-        if self.has_captioned_data() or not verdicts.standing(self.reviews):
+        if self.has_captioned_data() or not verdicts.current(self.reviews):
             return None
         is_for_scenes = (self.scenes.exists() or self.serving.current()) and not self.holds_out()
         return None if is_for_scenes else str(self.reviews / verdicts.PHOTOS)
@@ -112,7 +112,7 @@ class Home:
         """Whether it began with no captions, and so review has drawn photos for `eval`."""
         from captions.evidence import verdicts
 
-        return any(verdict.held_out for verdict in verdicts.standing(self.reviews))
+        return any(verdict.held_out for verdict in verdicts.current(self.reviews))
 
     def reload(self) -> None:
         """Call this after taking the lock, since another command may have written the marker."""

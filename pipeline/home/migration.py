@@ -119,7 +119,7 @@ def drop_outdated_features(home: Home, data: DataSettings) -> None:
     from components.beam.storage import files_for
     from trainer.data import features
 
-    files, standing = files_for(data.path), list(Verdicts(home.reviews).standing().values())
+    files, standing = files_for(data.path), list(Verdicts(home.reviews).current().values())
     photos = [(photo.path, files) for photo in reviewed.load(data, files, standing, False).photos]
     stored, current, outdated = safe_json.get(home.splits_file), set[str](), set[str]()
     for path, source in [*photos, *((str(each.path), LocalFiles()) for each in standing)]:

@@ -93,7 +93,7 @@ def _usable(known: dict[str, Any], data: DataSettings, home: Home) -> dict[str, 
     layout = {name: value for name, value in known.items() if name not in _COLUMNS + _LABELS}
     if known == layout:
         return known
-    standing = verdicts.standing(home.reviews)
+    standing = verdicts.current(home.reviews)
 
     def reads(changes: dict[str, Any]) -> bool:
         try:

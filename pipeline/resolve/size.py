@@ -23,7 +23,7 @@ def measure(data: DataSettings, home: Home) -> tuple[DataSize, bool]:
     """The size, and whether the data has any captions beside those of the verdicts."""
     if data.path is None:
         return DataSize(SCENES, captions=SCENES), True
-    standing = verdicts.standing(home.reviews)
+    standing = verdicts.current(home.reviews)
     # CaptionExampleGen gives the warnings.
     found = reviewed.load(data, AnyFiles(), standing, warn=False, home=home.path)
     photos = found.photos

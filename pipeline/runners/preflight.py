@@ -38,7 +38,7 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
     resolved = resolve(asked, home)
     config, data = resolved.config, resolved.size
     if not resolved.has_captions:
-        reviewed.require_enough(verdicts.standing(home.reviews))
+        reviewed.require_enough(verdicts.current(home.reviews))
     if (schema := config.validation.schema_file) and not Path(schema).is_file():
         raise InputError(f"validation.schema_file is {schema}, and there is no such file.")
     if members.find(config.machines) and any(

@@ -53,7 +53,7 @@ def check(path: str | None, samples: int, settings: options.Settings, home: str)
             "minutes": sum(cost.minutes_here(config, cost.seconds_on_two_cores(config, size), at)),
             "bytes": cost.stored_bytes(config, size),
         }
-    files, reviewed = AnyFiles(), verdicts.standing(at.reviews)
+    files, reviewed = AnyFiles(), verdicts.current(at.reviews)
     found = survey.check(config.data, config.vocabulary, files, splits.read(at), reviewed, at.path)
     summary: dict[str, Any] = found.summary() | {
         "samples": found.samples(samples),

@@ -39,7 +39,7 @@ def choose_photos(
     if split not in SPLITS:
         raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
     place, folder = home_of(model.name, home), (_rival(model, home) or model).folder
-    standing = verdicts.standing(place.reviews)
+    standing = verdicts.current(place.reviews)
     usable = [v for v in standing if v.is_reference or split == "train"]
     data = data.model_copy(update={"context": model.card.context})
     listed = reviewed.load(data, files_for(data.path), standing, home=place.path)

@@ -25,7 +25,7 @@ _MOST_HELD_OUT, _LEAST_HELD_OUT = 0.3, 0.1  # shares, as `data.eval_share` has t
 
 def held_out(verdicts: Verdicts, photos: int, draws_more: bool) -> Callable[[str], bool]:
     """Whether the photo with this hash is shown with no draft."""
-    standing = verdicts.standing()
+    standing = verdicts.current()
     known = {key: False for key, line in verdicts.latest().items() if line.verdict != "skip"}
     known |= {key: verdict.held_out for key, verdict in standing.items()}
     share = _AMPLE_HELD_OUT / max(photos, len(standing), 1)
@@ -41,7 +41,7 @@ class Lists:
 
     def __init__(self, captioner: Drafter, verdicts: Verdicts, checks_to_draw: int) -> None:
         self._captioner, self._verdicts, self._to_draw = captioner, verdicts, checks_to_draw
-        self._held_before = sum(verdict.held_out for verdict in verdicts.standing().values())
+        self._held_before = sum(verdict.held_out for verdict in verdicts.current().values())
         self._changes = verdicts.follow()
         self._sharing: dict[str, list[ListedPhoto]] = {}  # by the file's hash
         self._judged: set[ListedPhoto] = set()  # before this review began

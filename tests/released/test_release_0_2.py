@@ -28,7 +28,7 @@ def test_its_home_opens(old):
 
     assert holds(api.load_model("home/serving/1").caption("photos"), old.captions)
     assert holds(showtell("history", "--home", "home", "--json").json, old.history)
-    standing = verdicts.standing(Path("home/reviews"))
+    standing = verdicts.current(Path("home/reviews"))
     assert [[v.name, v.caption, v.corrected] for v in standing] == old.verdicts
     status = showtell("status", "--home", "home", "--json")
     assert (status.status, status.json["promise"]) == (0, None)

@@ -14,7 +14,7 @@ from tests.runs import showtell
 
 
 def standing():
-    return [[v.name, v.caption, v.corrected] for v in verdicts.standing(Path("home/reviews"))]
+    return [[v.name, v.caption, v.corrected] for v in verdicts.current(Path("home/reviews"))]
 
 
 @pytest.fixture

@@ -126,7 +126,7 @@ def test_only_photos_drawn_at_random_judge_a_model_and_each_keeps_its_row(tmp_pa
 
     judge(tmp_path, 2, held_out=True, context={"brand": "Nike"})
     config = loading.load(None, None, {"data.context": ["brand"]}, Home(tmp_path).verdicts_as_data)
-    standing = verdicts.standing(tmp_path / "reviews")
+    standing = verdicts.current(tmp_path / "reviews")
     found = survey.check(config.data, config.vocabulary, LocalFiles(), verdicts=standing)
     assert {name: [one.photo.labels for one in each] for name, each in found.splits.items()} == {
         "train": [{"brand": "Puma"}, {}],

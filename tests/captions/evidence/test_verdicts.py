@@ -26,7 +26,7 @@ def judge(log, photo, verdict, caption=None, seen=None, model_caption="a dog", *
 
 
 def stands(folder):
-    return [(v.name, v.caption, v.corrected) for v in verdicts.standing(folder)]
+    return [(v.name, v.caption, v.corrected) for v in verdicts.current(folder)]
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_accepts_and_edits_stand_with_a_copy_of_the_photo(log):
         ("b.jpg", "a cat", True),
         ("d.jpg", "A dog.", False),
     ]
-    assert [v.path.read_bytes() for v in verdicts.standing(log.folder)] == [b"a", b"b", b"d"]
+    assert [v.path.read_bytes() for v in verdicts.current(log.folder)] == [b"a", b"b", b"d"]
     assert json.loads(log.file.read_text().splitlines()[-1])["verdict"] == "accept"
 
 
@@ -155,7 +155,7 @@ def test_a_chosen_alternative_is_replaced_only_by_someone_who_saw_it(log):
 def test_a_verdict_keeps_its_row_and_holds_for_rows_that_agree(log):
     judge(log, b"a", "edit", "a cat", context={"brand": "Puma", "size": "9"})
     judge(log, b"b", "edit", "a cat")
-    known, plain = verdicts.standing(log.folder)
+    known, plain = verdicts.current(log.folder)
     assert (known.context, plain.context) == ({"brand": "Puma", "size": "9"}, {})
     known, plain = log.latest().values()
     assert known.fits({"brand": " Puma", "colour": "Red"}) and not known.fits({"brand": "Nike"})
@@ -216,7 +216,7 @@ def test_either_copy_restores_the_other(log, three, damage, said):
         DAMAGE[damage](file)
         assert stands(log.folder) == three
         assert log.file.read_bytes() == backup.read_bytes() == whole
-    assert [v.path.read_bytes() for v in verdicts.standing(log.folder)] == [b"a", b"b"]
+    assert [v.path.read_bytes() for v in verdicts.current(log.folder)] == [b"a", b"b"]
     assert f"{log.file} has lost" in said()
 
 
@@ -250,7 +250,7 @@ def test_a_home_of_an_earlier_release_gets_its_backup(log, three, said):
     shutil.rmtree(log.backup)
     (log.folder / ".has-backup").unlink()
     opened = Verdicts(log.folder)
-    assert len(opened.standing()) == 2 and not log.backup.exists()
+    assert len(opened.current()) == 2 and not log.backup.exists()
     opened.create()
     assert not said()
     shutil.rmtree(log.folder)

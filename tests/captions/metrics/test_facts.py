@@ -77,7 +77,7 @@ def test_a_person_has_the_last_word(tmp_path):
     ]
     assert Audit(captions, verdicts.judgements(tmp_path)).right == asked
     assert Audit(captions, {}).right == dict.fromkeys(asked) | {TITLE: True}
-    assert [words(v.caption) for v in verdicts.standing(tmp_path)] == [("a", "boot")]
+    assert [words(v.caption) for v in verdicts.current(tmp_path)] == [("a", "boot")]
 
 
 def test_unsupported_words_are_ranked_with_examples():

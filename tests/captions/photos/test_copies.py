@@ -143,7 +143,7 @@ def test_verdicts_change_training_and_a_models_words_are_never_references(tmp_pa
             model_caption=None if name == "h" else "by the model",
         )
         book.add(line, image)
-    standing = verdicts.standing(tmp_path / "reviews")
+    standing = verdicts.current(tmp_path / "reviews")
     standing[-1].path.write_bytes(photos["a"] + b"\0")
     found, placed = check(data, reviewed=standing)
     assert {

@@ -54,7 +54,7 @@ def surveyed(data, labels, ids=None, **settings):
     if isinstance(labels, list):
         labels = write(data.parent, {"teacher.jsonl": lines(labels)}) / "teacher.jsonl"
     settings = DataSettings(path=str(data), pseudo_labels=labels and str(labels), **settings)
-    standing = verdicts.standing(ids.home / verdicts.FOLDER) if ids and ids.home else []
+    standing = verdicts.current(ids.home / verdicts.FOLDER) if ids and ids.home else []
     return survey.check(settings, VocabularySettings(), LocalFiles(), ids, standing)
 
 

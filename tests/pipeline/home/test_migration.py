@@ -72,7 +72,7 @@ def test_a_home_keeps_its_job_and_its_verdicts_get_a_backup(tmp_path, version):
     shutil.rmtree(home.reviews)
     home = Home(home.path)
     assert (home.format_version, migration.remembered(home)) == (FORMAT_VERSION, job)
-    (verdict,) = verdicts.standing(home.reviews)
+    (verdict,) = verdicts.current(home.reviews)
     assert (verdict.caption, verdict.path.read_bytes()) == ("a", draw_scene(0).jpeg)
 
 

@@ -76,7 +76,7 @@ def is_captioned(url):
 
 
 def stands(home):
-    return {v.name: (v.caption, v.corrected) for v in verdicts.standing(home / verdicts.FOLDER)}
+    return {v.name: (v.caption, v.corrected) for v in verdicts.current(home / verdicts.FOLDER)}
 
 
 def read_sheet(path):

@@ -221,7 +221,7 @@ def test_an_audit_by_table(home, tmp_path, said):
         truth.count(False),
         1,
     )
-    assert "Promise: with 90% certainty" in said() and not verdicts.standing(home / "reviews")
+    assert "Promise: with 90% certainty" in said() and not verdicts.current(home / "reviews")
     audit = AuditList(Home(home)).now()
     assert audit.right == {one.hash: is_true(one.id, one.caption) for one in audit.captions}
 

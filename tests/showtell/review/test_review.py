@@ -216,7 +216,7 @@ def test_search_the_grid_replace_and_the_finished_table(reviewing, pushed_home, 
         for row in rows
     ]
     assert (gone["caption"], gone["decision"]) == ("", "review") and "missing" in gone["reason"]
-    assert {each.context["shelf"] for each in verdicts.standing(home / "reviews")} == {"top"}
+    assert {each.context["shelf"] for each in verdicts.current(home / "reviews")} == {"top"}
 
 
 def test_the_queue_goes_through_a_spreadsheet_and_back(review, reviewing, home, said):
@@ -291,7 +291,7 @@ def test_a_row_is_the_models_context(context_model, photos, home, tmp_path):
     assert {row["caption"] for row in drafts} == {"Puma Men shoe", "Red Tape Women shoe"}
     write_sheet(sheet, [row | {"verdict": "right"} for row in drafts])
     showtell("review", "--home", home, "--import", sheet)
-    assert {v.name: v.context for v in verdicts.standing(home / "reviews")} == {
+    assert {v.name: v.context for v in verdicts.current(home / "reviews")} == {
         row.pop("image"): row for row in rows
     }
 
