@@ -1,13 +1,19 @@
 """The base of every config section."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from captions import kinds
 
 Own = TypeVar("Own", bound="Section")
 # Values by the name of their section. Those of a later phase of training go by its kind.
 Defaults = Mapping[str, Mapping[str, Any]]
+# The endings of pydantic's error types that mean a wrong kind of value.
+_WRONG_KIND = ("_type", "_parsing", "int_from_float", "literal_error")
 
 
 class Section(BaseModel):
@@ -21,17 +27,40 @@ class Section(BaseModel):
         defer_build=True,  # a command pays only for the sections it reads
     )
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _refuse_wrong_kinds(cls, values: Any, validate: Callable[[Any], Any]) -> Any:
+        for name, value in values.items() if isinstance(values, dict) else ():
+            if isinstance(value, bool) and (field := cls.model_fields.get(name)):
+                takes = field.annotation, *get_args(field.annotation)
+                if bool not in takes:  # pydantic would read true as the number 1
+                    raise cls._wrong_kind(name, value)
+        try:
+            return validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if not (place := first["loc"][:2]) or place[0] not in cls.model_fields:
+                raise
+            faults = [fault for fault in error.errors() if fault["loc"][0] == place[0]]
+            if not all(fault["type"].endswith(_WRONG_KIND) for fault in faults):
+                raise
+            entry = "" if first["input"] is values[place[0]] else f" in its entry {place[-1]}"
+            raise cls._wrong_kind(str(place[0]), first["input"], entry) from None
+
+    @classmethod
+    def _wrong_kind(cls, name: str, value: Any, entry: str = "") -> PydanticCustomError:
+        annotation = cls.model_fields[name].annotation
+        got = kinds.given(value, may_be_secret=get_origin(annotation) is dict)
+        problem = f"{name} takes {kinds.taken_by(annotation)}, but got {got}{entry}"
+        return PydanticCustomError("wrong_kind", "{problem}", {"problem": problem})
+
     @classmethod
     def of(cls: type[Own], values: Mapping[str, Any], place: str) -> Own:
         """From values that stand at `place` in a config, which a ValueError then names."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            fault = error.errors()[0]
-            is_unknown = fault["type"] == "extra_forbidden"
-            cause = "no such setting" if is_unknown else fault["msg"].removeprefix("Value error, ")
-            key = ".".join(map(str, [place, *fault["loc"]]))
-            raise ValueError(f"{key}: {cause[0].lower()}{cause[1:]}") from None
+            raise ValueError(describe(error.errors()[0], place)) from None
 
     def changed(self: Own, values: Mapping[str, Any], place: str) -> Own:
         return self.of({**self.model_dump(exclude_unset=True), **values}, place)
@@ -39,3 +68,21 @@ class Section(BaseModel):
     def with_defaults(self: Own, defaults: Defaults, name: str) -> Own:
         """With the defaults of the section called `name`, for the settings that are unset."""
         return self.of({**defaults.get(name, {}), **self.model_dump(exclude_unset=True)}, name)
+
+
+def describe(fault: Any, *place: str) -> str:
+    """Return one of pydantic's errors as a sentence that names the setting, without a full stop."""
+    # pydantic puts a phase's kind in the location, where `--set` does not take it.
+    key = re.sub(r"(phases\.\d+)\.\w+", r"\1", ".".join(map(str, [*place, *fault["loc"]])))
+    if fault["type"] == "wrong_kind":
+        return f"{key and f'{key}.'}{fault['msg']}"
+    if fault["type"].startswith("union_tag"):
+        return f"{key} needs a `kind`: {fault['ctx'].get('expected_tags', 'it has none')}"
+    is_unknown = fault["type"] == "extra_forbidden"
+    cause = "no such setting" if is_unknown else fault["msg"].removeprefix("Value error, ")
+    got = (
+        ""
+        if is_unknown or isinstance(fault["input"], dict | list)
+        else f" (got {fault['input']!r})"
+    )
+    return f"{key and f'{key}: '}{cause[0].lower()}{cause[1:]}{got}"

@@ -11,7 +11,7 @@ import pydantic
 import yaml
 
 from captions.errors import InputError
-from captions.section import Section
+from captions.section import Section, describe
 from pipeline.config.settings import AUTO, Config
 from trainer.registry import SCRATCH
 
@@ -20,14 +20,9 @@ MAX_FILE_BYTES = 2**20
 UNSET = "unset"  # in the sections below, a value that leaves its setting for the run to choose
 _CHOSEN_IN = ("vocabulary", "model", "encoder", "decoder", "train", "search")
 
-_PATHS = (
-    ("data", "path"),
-    ("data", "photo_folder"),
-    ("data", "pseudo_labels"),
-    ("model", "weights"),
-    ("encoder", "weights"),
-    ("validation", "schema_file"),
-)
+_LOCAL_PATHS = ("model.weights", "encoder.weights", "validation.schema_file")
+_PATHS = ("data.path", "data.photo_folder", "data.pseudo_labels", *_LOCAL_PATHS)
+_FORMS = {"machines": "HOST:PORT", "webhook": "a URL that starts with http:// or https://"}
 
 Tree = dict[str, Any]
 
@@ -106,7 +101,10 @@ def parse_overrides(assignments: Iterable[str]) -> Tree:
         except (yaml.YAMLError, RecursionError, ValueError):
             value = text
         # A column called 2024 or `no`, or a path such as {SPAN}, is text whatever YAML thinks.
-        overrides[key.strip()] = text if value is not None and _is_text(key.strip()) else value
+        # A list of several items stays a list, so that a text setting refuses it.
+        is_list = text.startswith("[") and isinstance(value, list) and len(value) > 1
+        is_text = value is not None and not is_list and _is_text(key.strip())
+        overrides[key.strip()] = text if is_text else value
     return overrides
 
 
@@ -198,11 +196,17 @@ def _merge(base: Tree, over: Tree) -> Tree:
 
 def _anchor_paths(tree: Tree, folder: Path) -> None:
     """Make paths absolute, so that the cache and Beam's workers do not depend on where we stand."""
-    for name, key in _PATHS:
+    for setting in _PATHS:
+        name, key = setting.split(".")
         section = tree.get(name)
         path = section.get(key) if isinstance(section, dict) else None
         if path and isinstance(path, str) and "://" not in path:
             tree[name][key] = os.path.abspath(folder / os.path.expanduser(path))
+        elif path and isinstance(path, str) and setting in _LOCAL_PATHS:
+            raise InputError(
+                f"{setting} takes a path on this machine, but got the URL {path}. "
+                "Download it first, and give the path of the local copy."
+            )
 
 
 def _validate(tree: Tree, source: str | Path | None) -> Config:
@@ -222,8 +226,6 @@ def _explain(problem: Any) -> str:
         elsewhere = [k for k in keys if k.rpartition(".")[2] == name]
         nearest = difflib.get_close_matches(key, elsewhere or siblings or keys, 1, cutoff=0)[0]
         return f"{key} is not a setting; the nearest is {nearest}."
-    if problem["loc"][:1] == ("beam",) and problem["type"] != "value_error":
-        return "beam must map each option's name to a value or a list of texts."
-    message = problem["msg"].removeprefix("Value error, ")
-    given = "" if isinstance(problem["input"], dict | list) else f" (got {problem['input']!r})"
-    return f"{key and f'{key}: '}{message[0].lower()}{message[1:]}{given}."
+    if problem["type"] == "string_pattern_mismatch" and problem["loc"][0] in _FORMS:
+        return f"{key} takes {_FORMS[problem['loc'][0]]}, but got {problem['input']!r}."
+    return f"{describe(problem)}."

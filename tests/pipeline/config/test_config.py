@@ -1,3 +1,4 @@
+import datetime
 import re
 
 import pytest
@@ -67,7 +68,21 @@ def test_set_reaches_into_phases_and_keeps_text_as_text():
         ("train.epochs=-1", "train.epochs: input should be greater than 0 (got -1)"),
         ("gate.min_gain=.nan", "finite"),
         ("encoder.name=vgg", "resnet50"),
-        ("machines=[alone]", "machines"),
+        ("machines=[alone]", "machines.0 takes HOST:PORT, but got 'alone'."),
+        ("webhook.url=slack", "webhook.url takes a URL that starts with http"),
+        ("data.caption_column=[a, b]", "caption_column takes text, but got the list ['a', 'b']."),
+        ("model.weights=https://example.com/w", "model.weights takes a path on this machine, but"),
+        ("encoder.weights=s3://bucket/w", "but got the URL s3://bucket/w."),
+        ("train.epochs=many", "train.epochs takes a number, but got the text 'many'."),
+        ("train.epochs=yes", "train.epochs takes a number, but got true."),
+        ("train.epochs=", "train.epochs takes a number, but got no value."),
+        ("train.batch_size=1.5", "takes a whole number, but got the number 1.5."),
+        ("train.warm_start=maybe", "takes true or false or 'auto', but got the text 'maybe'."),
+        ("data.facts=[a, 3]", "each item is text, but got the number 3 in its entry 1."),
+        ("train.phases=[{kind: fine_tune, crop: 3}]", "train.phases.0.crop takes true or false"),
+        ("train.phases=[{kind: other}]", "train.phases.0 needs a `kind`: 'cross_entropy', "),
+        ("ensemble.members=[{train: {epochs: a}}]", "members.0.train.epochs takes a number, but"),
+        ("tune.space={train: {epochs: [a]}}", "tune.space.train.epochs takes a number, but got"),
         ("train.phases.3.epochs=1", "train.phases"),
         ("train.epochs", "KEY=VALUE"),
     ],
@@ -83,7 +98,7 @@ def test_a_bad_setting_gets_a_sentence(assignment, says):
         (b"train:\n  epochs: 1\ntrain:\n  seed: 2", "line 3: train is given twice"),
         (b"train:\n\tepochs: 1", "line 2"),
         (b"- train", "must hold sections"),
-        (b"train: 3", "train: "),
+        (b"train: 3", "train takes a mapping of settings, but got the number 3."),
         (b"\xff\x00\x01", "not YAML"),
         (b"[" * 5000, "bad.yaml"),
         (b"#" * (loading.MAX_FILE_BYTES + 1), "too large"),
@@ -94,6 +109,41 @@ def test_a_bad_file_gets_a_sentence(tmp_path, text, says):
     (tmp_path / "bad.yaml").write_bytes(text)
     with pytest.raises(InputError, match=says):
         load(source=tmp_path / "bad.yaml")
+
+
+def settings_in(section, place=()):
+    for name, field in section.model_fields.items():
+        yield ".".join([*place, name])
+        if field.annotation in loading.sections_in(field.annotation):
+            yield from settings_in(field.annotation, (*place, name))
+
+
+@pytest.mark.parametrize("key", settings_in(Config))
+def test_every_setting_refuses_a_wrong_kind_and_says_what_it_takes_and_got(key):
+    usual = Config().model_dump(mode="json")
+    for name in key.split("."):
+        usual = usual[name]
+    wrong = {"date": datetime.date(2024, 1, 2)}
+    if not isinstance(usual, dict):
+        wrong["mapping"] = {"a": 1}
+    if not (isinstance(usual, list) or key == "data.files"):
+        wrong["list"] = ["a", "b"]
+    if not (isinstance(usual, bool) or key == "train.warm_start"):
+        wrong["true"] = True
+    if isinstance(usual, int | float | dict):
+        wrong["text"] = "many"
+    for kind, value in wrong.items():
+        with pytest.raises(InputError, match=rf"{key} takes .+, but got (the |a )?{kind}"):
+            loading.load(overrides={key: value})
+
+
+def test_a_column_in_brackets_is_still_text():
+    assert load("data.caption_column=[title]").data.caption_column == "[title]"
+
+
+def test_a_wrong_kind_of_beam_options_shows_no_secret():
+    with pytest.raises(InputError, match="beam takes a mapping .* but got a list.$"):
+        load("beam=[--s3_secret_access_key=hush]")
 
 
 def test_secrets_are_not_kept():
