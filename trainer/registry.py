@@ -1,4 +1,4 @@
-"""The kinds of model and the decoders, by name. Their code is imported only when it is used."""
+"""This module lists the available models and decoders by name, without importing their code."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ DECODERS = {
 
 class ModelEntry(NamedTuple):
     family: str  # "module:name" of a subclass of Family
-    arguments: Mapping[str, Any] = {}  # that it takes after the name
+    arguments: Mapping[str, Any] = {}  # passed to the family's constructor after the name
 
 
 SCRATCH, PRETRAINED, LARGER = "scratch", "smolvlm-256m", "smolvlm-500m"

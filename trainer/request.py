@@ -1,7 +1,7 @@
-"""What is asked of a model, and what it answers. Plain Python, so that `--help` can import it.
+"""This module defines caption requests and results. It imports little, so that `--help` is quick.
 
-`Options` is the one table of decoding options. The flags, the query keys, Python's keywords, the
-signatures' inputs and the manual's table are made from it.
+`Options` is the one table of decoding options. Command-line flags, query keys, Python keywords,
+signature inputs and the manual's table are all generated from it.
 """
 
 import hashlib
@@ -22,10 +22,10 @@ Row = dict[str, Any]  # a photo's result as JSON: its best caption's fields, or 
 
 
 class Option(NamedTuple):
-    kind: type  # int, float, or str for a list of texts, whose bytes in all are what is bounded
+    kind: type  # int, float, or str for a list of texts (bounded by their total bytes)
     low: float
     high: float
-    default: Any  # None: as the model was exported
+    default: Any  # None means the model's own search setting
     help: str
     signatures: tuple[str, ...] = (SEARCH, SAMPLE)
     is_constraint: bool = False  # an argument of `Constraints`
@@ -43,10 +43,10 @@ def _option(*facts: Any, **more: Any) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    """None stands for an option's default. With none given, a model captions as it was exported."""
+    """The decoding options of a request. An option left as None uses the model's default."""
 
     beam_size: int | None = _option(
-        int, 1, 64, None, "Search this wide, or n_best wide if more.", (SEARCH,)
+        int, 1, 64, None, "Search with this many beams, or n_best if that is more.", (SEARCH,)
     )
     n_best: int | None = _option(int, 1, 64, 1, "Give this many captions for each photo.")
     max_length: int | None = _option(int, 1, MAX_CAPTION_TOKENS, None, "Most tokens in a caption.")
@@ -57,25 +57,30 @@ class Options:
         float, -10, 10, None, "Add this to a caption's score for each token.", (SEARCH,)
     )
     diversity: float | None = _option(
-        float, 0, 100, 0.0, "Make the n_best captions differ; try 2.", (SEARCH,)
+        float, 0, 100, 0.0, "Make the n_best captions differ from each other; try 2.", (SEARCH,)
     )
     temperature: float | None = _option(
-        float, 0.001, 100, 1.0, "Sample instead of searching. Below 1 is safer.", (SAMPLE,)
+        float, 0.001, 100, 1.0, "Sample at this temperature instead of searching.", (SAMPLE,)
     )
     top_k: int | None = _option(
-        int, 0, 1_000_000, 0, "Sample from only the likeliest so many tokens.", (SAMPLE,)
+        int, 0, 1_000_000, 0, "Sample from only this many of the likeliest tokens.", (SAMPLE,)
     )
     top_p: float | None = _option(
-        float, 0.001, 1, 1.0, "Sample from the fewest tokens with this probability.", (SAMPLE,)
+        float, 0.001, 1, 1.0, "Sample from the top tokens that sum to this probability.", (SAMPLE,)
     )
     seed: int | None = _option(
-        int, 0, 2**31 - 1, 0, "The same seed and photo give the same samples.", (SAMPLE,)
+        int,
+        0,
+        2**31 - 1,
+        0,
+        "Random seed; the same seed gives a photo the same samples.",
+        (SAMPLE,),
     )
     min_length: int | None = _option(
         int, 0, MAX_CAPTION_TOKENS, 0, "Fewest tokens in a caption.", is_constraint=True
     )
     no_repeat_ngram: int | None = _option(
-        int, 0, 16, 0, "Repeat no run of this many tokens.", is_constraint=True
+        int, 0, 16, 0, "Never repeat a sequence of this many tokens.", is_constraint=True
     )
     banned_words: Sequence[str] | None = _option(
         str, 0, 10_000, (), "Never write this word or phrase.", is_constraint=True, flag="ban"
@@ -87,13 +92,14 @@ class Options:
         if self.n_best == 1:  # so that equal requests have one digest
             object.__setattr__(self, "n_best", None)
         if self.signature != SAMPLE and self.seed is not None:
-            raise InputError("A seed is for sampling. Give a temperature too.")
+            raise InputError("A seed applies only to sampling. Give a temperature too.")
         if self.diversity and (self.signature == SAMPLE or not self.n_best):
-            raise InputError("Diversity is for a search with an n_best of 2 or more.")
+            raise InputError("diversity needs an n_best of 2 or more, and no sampling options.")
         for name, value in self.given.items():
             if self.signature not in OPTIONS[name].signatures and value != OPTIONS[name].default:
                 raise InputError(
-                    f"Give {name} to search, or a temperature, top_k or top_p to sample, not both."
+                    f"Give {name} (for beam search) or temperature, top_k, top_p (to sample), not "
+                    "both."
                 )
 
     @property
@@ -107,12 +113,12 @@ class Options:
         return SEARCH if self.given else SERVING_DEFAULT
 
     def steers(self, exported: Mapping[str, Any]) -> bool:
-        """Whether the best caption may differ from the one that the promise covers."""
+        """Return whether these options can change the best caption from the default one."""
         is_wider = (self.n_best or 1) > exported["beam_size"]
         return is_wider or bool(set(self.changed(exported)) - {"n_best"})
 
     def changed(self, exported: Mapping[str, Any]) -> list[str]:
-        """The options that differ from those of a model with these search settings."""
+        """List the options that differ from the defaults, given a model's `exported` settings."""
         usual = defaults(exported)
         return [name for name, value in self.given.items() if value != usual[name]]
 
@@ -122,7 +128,7 @@ AS_EXPORTED = Options()
 
 
 def defaults(exported: Mapping[str, Any]) -> dict[str, Any]:
-    """Every option's default in a model with these search settings."""
+    """Return every decoding option's default, given a model's `exported` search settings."""
     return {
         name: option.kind(exported[name]) if option.default is None else option.default
         for name, option in OPTIONS.items()
@@ -130,13 +136,13 @@ def defaults(exported: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def input_names(signature: str) -> dict[str, str]:
-    """By option that a signature takes, the name of its input."""
+    """Map each option that a signature takes to the name of the signature's input for it."""
     names = {name: name for name, option in OPTIONS.items() if signature in option.signatures}
     return names | {"n_best": "count"} if signature == SAMPLE else names
 
 
 def signature_inputs(signature: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """From every option's value. A list of texts travels as one text, with a line for each."""
+    """Convert option values to a signature's inputs. A list of texts is joined with newlines."""
     return {
         name: "\n".join(values[option]) if OPTIONS[option].kind is str else values[option]
         for option, name in input_names(signature).items()
@@ -153,8 +159,8 @@ def _checked(name: str, value: Any) -> Any:
         return _texts(name, value) or None
     kind: Any = Integral if option.kind is int else Real
     if not (isinstance(value, kind) and option.low <= value <= option.high):
-        whole = " and whole" if kind is Integral else ""
-        raise InputError(f"{name} must be from {option.bounds}{whole}, not {value!r}.")
+        wanted = "a whole number" if kind is Integral else "a number"
+        raise InputError(f"{name} must be from {option.bounds} ({wanted}), not {value!r}.")
     return option.kind(value)
 
 
@@ -164,15 +170,15 @@ def _texts(name: str, given: Any) -> tuple[str, ...]:
         raise InputError(f"{name} must be a list of texts, not {given!r}.")
     for text in texts:
         if not (isinstance(text, str) and text.strip() and text.strip().isprintable()):
-            raise InputError(f"{name} holds {text!r}, which is no word or phrase.")
+            raise InputError(f"{name} holds {text!r}, but each entry must be a word or phrase.")
     if sum(len(text.encode()) for text in texts) > OPTIONS[name].high:
-        raise InputError(f"{name} may hold {OPTIONS[name].high:,} bytes in all.")
+        raise InputError(f"{name} is too long: it may hold {OPTIONS[name].high:,} bytes in all.")
     return tuple(sorted({text.strip() for text in texts}))
 
 
 @dataclass(frozen=True)
 class Request(Generic[Photo]):
-    """The photo is a JPEG or PNG by the time it reaches a model, and until then what names one."""
+    """A request to caption one photo, given as JPEG or PNG bytes or, before loading, by a name."""
 
     photo: Photo
     options: Options = AS_EXPORTED
@@ -183,7 +189,7 @@ class Request(Generic[Photo]):
 
     @property
     def digest(self: "Request[str]") -> str:
-        """Its key in a `Store`. The photo is a text that changes if it does, such as its hash."""
+        """Return the request's cache key. `photo` must be a text that identifies its content."""
         facts = vars(self) | {"options": self.options.given}
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
@@ -193,7 +199,7 @@ class Caption(NamedTuple):
     log_prob: float | None  # an endpoint gives none
     confidence: float | None = None  # the chance that it is right, if the model can tell
     decision: str = "review"  # or "publish"
-    reason: str | None = "uncalibrated"  # for review
+    reason: str | None = "uncalibrated"  # why the caption needs review
     doubt: str | None = None  # its least likely word or fact, and a likelier value
 
     def row(self) -> Row:

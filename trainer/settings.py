@@ -1,4 +1,4 @@
-"""The `model`, `decoder`, `train` and `search` sections of the config."""
+"""This module defines the `model`, `decoder`, `train` and `search` sections of the config."""
 
 import re
 from typing import Annotated, Any, ClassVar, Literal, get_args
@@ -29,30 +29,30 @@ def _bounded(name: str, default: float | None) -> Any:
 
 
 class ModelSettings(Section):
-    """Which model a run trains. Only the pretrained one reads the settings after `name`."""
+    """The model that a run trains. The settings after `name` are for the pretrained models."""
 
-    NAMES: ClassVar[tuple[str, ...]] = ()  # that are allowed beside those of MODELS
+    NAMES: ClassVar[tuple[str, ...]] = ()  # names accepted beside those in MODELS
 
     name: str = SCRATCH
-    """`scratch` (an encoder and a decoder), or the pretrained `smolvlm-256m` or `smolvlm-500m`."""
+    """The model: `scratch` (a new decoder), or the pretrained `smolvlm-256m` or `smolvlm-500m`."""
     weights: str | None = Field(default=None, min_length=1)
-    """A folder with this model or another of its family; unset, it comes from the hub, once."""
+    """A local folder with the pretrained model's files. If unset, they are downloaded once."""
     prompt: str = Field(
         default="Write a one-sentence caption for this photo.", min_length=1, max_length=1000
     )
-    """What the model is asked about each photo."""
+    """The instruction that the pretrained model or an endpoint is given with each photo."""
     checker: bool = True
-    """[The Checker](confidence.md#the-checker) uses SigLIP 2, and not the model's own features."""
+    """Whether the Checker, which scores captions, uses SigLIP 2 instead of the model's features."""
     rank: int = Field(default=8, ge=1, le=256)
     """Rank of the LoRA adapters."""
     alpha: float = Field(default=16, gt=0, le=1024)
-    """An adapter's output is scaled by this over its rank."""
+    """LoRA's alpha: each adapter's output is multiplied by `alpha` / `rank`."""
     targets: list[Projection] = Field(default=list(get_args(Projection)), min_length=1)
-    """The projections that get an adapter, in every layer of the language model."""
+    """The projections that get a LoRA adapter, in every layer of the language model."""
     adapt_prompt: bool = False
-    """Adapt the reading of the photo and the prompt too, which takes twice as long to train."""
+    """Apply the LoRA adapters to the photo and prompt tokens too. Training takes twice as long."""
     dropout: _Share = 0.0
-    """Share of the adapters' inputs dropped in training."""
+    """The dropout rate on the LoRA adapters' inputs during training."""
 
     @field_validator("name")
     @classmethod
@@ -63,32 +63,32 @@ class ModelSettings(Section):
 
 
 class DecoderSettings(Section):
-    """The network that turns a photo's features into words."""
+    """The network that turns a photo's features into words, for a model trained from scratch."""
 
     name: str = "show_and_tell"
-    """`show_and_tell`, `attention`, `transformer` or `module:Class`. Unset, a run chooses."""
+    """The decoder: `show_and_tell`, `attention`, `transformer`, or your own as `module:Class`."""
     embedding_size: _Size = 512
     """Width of the word embeddings."""
     hidden_size: _Size = 512
     """Width of the LSTM, or of the Transformer."""
     attention_size: _Size = 256
-    """Width of the grid's keys and values, for decoders that attend."""
+    """Width of the attention keys and values, for the `attention` and `transformer` decoders."""
     layers: int = Field(default=2, ge=1, le=48)
-    """The Transformer's blocks."""
+    """The number of blocks in the `transformer` decoder."""
     heads: int = Field(default=8, ge=1, le=128)
-    """The Transformer's attention heads. They must divide `hidden_size` and `attention_size`."""
+    """The `transformer` decoder's attention heads. Must divide the hidden and attention sizes."""
     dropout: _Share = 0.3
-    """Share of the LSTM's inputs and outputs, or of each block's, dropped in training."""
+    """The dropout rate on the LSTM's inputs and outputs, or inside each Transformer block."""
     feature_dropout: _Share = 0.4
-    """Share of the photo's vector dropped in training, against memorizing the photos."""
+    """The dropout rate on the photo's feature vector, which reduces overfitting."""
     standardize: bool = True
-    """Scale each feature by its mean and deviation over the training photos."""
+    """Standardize each photo feature by its mean and deviation over the training photos."""
     tie_embeddings: bool = True
     """Use the word embeddings as the output layer's weights too."""
     init: Literal["scaled", "uniform"] = "scaled"
-    """`scaled` fits each layer's width and starts from the word frequencies; `uniform` is ±0.08."""
+    """Weight initialization: `scaled` by layer width and word counts, or `uniform` in ±0.08."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
-    """Free-form settings for your own decoder."""
+    """Free-form settings for your own decoder class, which reads them as `settings.options`."""
 
     @field_validator("name")
     @classmethod
@@ -101,11 +101,14 @@ class DecoderSettings(Section):
     def _heads_divide_the_widths(self) -> "DecoderSettings":
         widths = self.hidden_size, self.attention_size
         if self.name == "transformer" and any(width % self.heads for width in widths):
-            raise ValueError(f"heads is {self.heads}, and must divide {widths[0]} and {widths[1]}")
+            raise ValueError(
+                f"heads is {self.heads}, but must divide hidden_size ({widths[0]}) and "
+                f"attention_size ({widths[1]})"
+            )
         return self
 
     def for_keys(self) -> dict[str, Any]:
-        """What names its checkpoints: not the Transformer's settings, for another decoder."""
+        """Return the settings that key checkpoints, omitting unused Transformer defaults."""
         if self.name == "transformer":
             return self.model_dump()
         usual = {"layers", "heads"} - self.model_dump(exclude_defaults=True).keys()
@@ -113,34 +116,32 @@ class DecoderSettings(Section):
 
 
 class Phase(Section):
-    """What every phase of training has."""
-
     epochs: _Epochs = 8
     """Passes over the training data; a fraction is allowed."""
     max_steps: int | None = Field(default=None, ge=1)
     """End the phase after this many steps, if its epochs would take more."""
     batch_size: _BatchSize = 64
-    """Captions per step, over all devices together."""
+    """The number of captions in each training step, over all devices together."""
     accumulation_steps: int = Field(default=1, ge=1, le=1024)
-    """Pass each batch in this many parts and add up their gradients, to need less memory."""
+    """Split each batch into this many parts and sum their gradients, to use less memory."""
     optimizer: Literal["adam", "sgd", "momentum", "adagrad", "rmsprop"] = "adam"
-    """How gradients become updates."""
+    """The optimizer that updates the weights."""
     learning_rate: _Rate = 0.002
-    """The rate at the start of the schedule."""
+    """The peak learning rate of this phase's schedule."""
     schedule: Literal["cosine", "constant", "staircase"] = "cosine"
-    """`cosine` falls to zero at the phase's end; `staircase` halves every `halve_every` epochs."""
+    """The learning rate schedule: `cosine` decays to zero; `staircase` halves it at intervals."""
     warmup: _Share = 0.0
-    """Share of the phase's steps over which the rate first rises from zero."""
+    """The share of the phase's steps over which the learning rate first rises from zero."""
     halve_every: _Epochs = 8
-    """Epochs between halvings, for the staircase schedule."""
+    """The number of epochs between halvings of the learning rate, for the `staircase` schedule."""
     clip_norm: float | None = Field(default=5.0, gt=0)
     """Scale down gradients whose global norm is above this; null turns clipping off."""
     weight_decay: float = Field(default=0.2, ge=0, le=10)
-    """Each step shrinks the trained matrices by this times the learning rate."""
+    """Weight decay: each step shrinks the trained matrices by this times the learning rate."""
     average_decay: _Share = 0.997
-    """Validate and keep a moving average of the trained weights, with this decay; 0 is off."""
+    """The decay of the weights' moving average, which is validated and exported; 0 turns it off."""
     average_checkpoints: int | None = Field(default=None, ge=2, le=32)
-    """Validate and keep the mean of the weights at the last so many validations; null is off."""
+    """Validate and keep the mean of the weights from this many recent validations; null is off."""
     validate_every: _Epochs = 1
     """Epochs between validations. The end of a phase is always validated."""
     patience: int | None = Field(default=None, ge=1)
@@ -148,67 +149,66 @@ class Phase(Section):
 
 
 class LikelihoodPhase(Phase):
-    """A phase that raises the likelihood of the training captions."""
-
     label_smoothing: _Share = 0.1
-    """Share of each target's probability that is spread over the whole vocabulary."""
+    """The share of each target token's probability that is spread over the whole vocabulary."""
     scheduled_sampling_from: int | None = Field(default=None, ge=1)
-    """From this epoch of the phase on, feed it its own words: 5% more each epoch, up to 25%."""
+    """Start scheduled sampling in this epoch: 5% of the input words are the model's own samples,
+    and 5% more in each later epoch, up to 25%. null turns it off."""
 
 
 class CrossEntropyPhase(LikelihoodPhase):
-    """More training like the first phase's, with other settings."""
+    """A further phase of cross-entropy training, with its own settings."""
 
     kind: Literal["cross_entropy"]
     """Selects this kind of phase."""
     epochs: _Epochs = 2
     """Passes over the training captions; a fraction is allowed."""
     learning_rate: _Rate = 0.0002
-    """The rate at the start of the schedule."""
+    """The peak learning rate of this phase's schedule."""
 
 
 class SelfCriticalPhase(Phase):
-    """Sample captions, and make those with the better CIDEr-D more likely."""
+    """A reinforcement learning phase that rewards sampled captions by their CIDEr-D."""
 
     kind: Literal["self_critical"]
     """Selects this kind of phase."""
     epochs: _Epochs = 3
     """Passes over the training photos; a fraction is allowed."""
     batch_size: _BatchSize = 32
-    """Photos per step, over all devices together."""
+    """The number of photos in each training step, over all devices together."""
     learning_rate: _Rate = 0.0001
-    """The rate at the start of the schedule."""
+    """The peak learning rate of this phase's schedule."""
     samples: int = Field(default=5, ge=2, le=64)
-    """Captions sampled per photo. Each one's baseline is the mean reward of the others."""
+    """How many captions to sample per photo. Each is compared with the others' mean reward."""
     max_length: int = _bounded("max_length", 20)
-    """Most tokens in a sampled caption."""
+    """The maximum number of tokens in a sampled caption."""
     temperature: float = Field(default=0.7, ge=0.1, le=2)
-    """Below 1, the samples stay closer to the captions that search will find."""
+    """The sampling temperature. Below 1, samples stay closer to what beam search would find."""
 
 
 class FineTunePhase(LikelihoodPhase):
-    """Train the encoder too, from the photos."""
+    """A phase that trains the encoder as well as the decoder, reading the photos themselves."""
 
     kind: Literal["fine_tune"]
     """Selects this kind of phase."""
     epochs: _Epochs = 1
     """Passes over the training photos; a fraction is allowed."""
     batch_size: _BatchSize = 16
-    """Photos per step, over all devices together."""
+    """The number of photos in each training step, over all devices together."""
     learning_rate: _Rate = 0.0001
-    """The decoder's rate at the start of the schedule."""
+    """The decoder's peak learning rate in this phase's schedule."""
     captions_per_photo: int = Field(default=5, ge=1, le=64)
-    """Most captions learned from each encoding of a photo."""
+    """The most captions of one photo that are trained on in one step."""
     encoder_learning_rate: _Rate = 0.00001
-    """The encoder's rate at the start of the schedule."""
+    """The encoder's peak learning rate in this phase's schedule."""
     encoder_weight_decay: float = Field(default=0.0, ge=0, le=10)
-    """Each step shrinks the encoder's kernels by this times its learning rate."""
+    """Weight decay: each step shrinks the encoder's kernels by this times its learning rate."""
     layers: int | None = Field(default=None, ge=1)
-    """Tune only the encoder's last so many blocks; null tunes all."""
+    """Fine-tune only this many of the encoder's last blocks; null fine-tunes all of them."""
     train_batch_norm: bool = False
-    """Normalize by each batch's statistics and update the stored ones, instead of freezing them."""
+    """Update the encoder's batch norm statistics during training, instead of freezing them."""
     encoder_dropout: _Share = 0.0
-    """Share of the encoder's output dropped in training."""
+    """The dropout rate on the encoder's output during training."""
     crop: bool = True
     """Augment with random crops."""
     colour: bool = True
@@ -224,24 +224,25 @@ LaterPhase = Annotated[
 
 
 class TrainSettings(LikelihoodPhase):
-    """The first phase, which is cross-entropy on frozen features, and what all phases share."""
+    """The first training phase (cross-entropy on frozen features), and settings for all phases."""
 
     seed: int = Field(default=0, ge=0, le=MAX_SEED)
-    """Seeds the first weights, the order of the batches, dropout and sampling."""
+    """The random seed for the initial weights, the order of batches, dropout and sampling."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """Type of the matrix products in training. `auto` is the fastest that the hardware has."""
+    """The number type of matrix products in training. `auto` picks the fastest on this hardware."""
     validation_metric: Literal["cider", "bleu4", "loss"] = "cider"
-    """Chooses the weights to keep, and drives early stopping."""
+    """The validation metric that chooses the best weights and drives early stopping."""
     validation_photos: int | None = Field(default=1000, ge=1)
-    """Validate on at most this many `eval` photos; null is all of them."""
+    """Validate on at most this many `eval` photos; null uses all of them."""
     checkpoint_seconds: float = Field(default=60, ge=0)
     """Seconds between the checkpoints that a restarted run resumes from."""
     warm_start: bool | Literal["auto"] = False
-    """Start from the served model's weights, if they fit. `auto` does after a small addition."""
+    """Start from the served model's weights. `auto` does so for a pretrained model, if the only
+    change is a small addition of photos."""
     warm_start_epochs: _Epochs = 1
     """Epochs of the first phase after a warm start. Later phases shrink in proportion."""
     warm_start_steps: int = Field(default=100, ge=0, le=10**9)
-    """The fewest steps of the first phase after a warm start, however few the photos."""
+    """The minimum number of steps in the first phase after a warm start."""
     phases: list[LaterPhase] = Field(default_factory=list, max_length=16)
     """Later phases in order, each with a `kind`: cross_entropy, self_critical or fine_tune."""
 
@@ -251,7 +252,7 @@ class TrainSettings(LikelihoodPhase):
         for earlier, later in zip(phases, phases[1:], strict=False):
             if earlier.kind == "fine_tune" and later.kind != "fine_tune":
                 raise ValueError(
-                    f"put {later.kind} before fine_tune: it reads the frozen encoder's features"
+                    f"put {later.kind} before fine_tune, because it needs the frozen encoder"
                 )
         return phases
 
@@ -271,19 +272,19 @@ class TrainSettings(LikelihoodPhase):
 
 
 class SearchSettings(Section):
-    """Beam search in the exported model. Its other signatures can override these per request."""
+    """The exported model's default beam search settings. A request can override them."""
 
     beam_size: int = _bounded("beam_size", 3)
-    """Unfinished captions kept at each step."""
+    """The number of unfinished captions that beam search keeps at each step."""
     max_length: int | None = _bounded("max_length", None)
-    """Most tokens in a caption. Unset, 20, or more if the training captions need it."""
+    """The maximum tokens in a caption. If unset, it is 20, or more if training captions need it."""
     length_penalty: float = _bounded("length_penalty", 0.0)
     """A caption's score is divided by its length to this power."""
     word_bonus: float = _bounded("word_bonus", 0.2)
-    """Added to a caption's log probability for each token, since search favours short captions."""
+    """A bonus added to a caption's score for each token, to keep captions from being short."""
 
     def length_limit(self, tokens: int) -> int:
-        """`max_length` if the user set it, and otherwise one with room for so many tokens."""
+        """Return `max_length` if it is set, or else a limit that allows `tokens` tokens."""
         return self.max_length or min(max(USUAL_MAX_LENGTH, tokens), MAX_CAPTION_TOKENS)
 
     def with_room_for(self, tokens: int) -> "SearchSettings":
@@ -291,5 +292,5 @@ class SearchSettings(Section):
 
 
 def untuned_search(given: SearchSettings | None = None) -> SearchSettings:
-    """Without training captions to go by, and without a tuned model's bonus: it would ramble."""
+    """Return search settings for an untuned model, whose length limit defaults to 60 tokens."""
     return (given or SearchSettings()).with_room_for(60)

@@ -1,1 +1,1 @@
-"""Loading a model of any kind, and captioning photos with it."""
+"""This package loads a model of any kind and captions photos with it."""

@@ -1,4 +1,4 @@
-"""What a loaded model offers, whether TensorFlow, ONNX Runtime or an endpoint runs it."""
+"""This module defines the interface that SavedModels, ONNX exports and endpoints all share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -17,23 +17,23 @@ from trainer.confidence.decision import reviewed
 from trainer.request import AS_EXPORTED, SAMPLE, Caption, Options, Request, Row
 from trainer.stored.card import ModelCard, lacks_context
 
-OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")  # 0.1 has the first two
+OUTPUTS = ("caption", "log_prob", "confidence", "decision", "reason")  # 0.1 had the first two
 DOUBTS = ("doubt_words", "doubt_probability", "alternative")
-_LEAST_LOG_PROB = -1e29  # padding has less
+_LEAST_LOG_PROB = -1e29  # anything lower marks padding
 
 
 class Captioner(ABC):
-    """Each method takes one batch of JPEG or PNG photos."""
+    """A loaded model that captions batches of JPEG or PNG photos."""
 
     card: ModelCard
-    _knows_other_decoding = False  # whether its graph gives that reason
+    _knows_other_decoding = False  # whether the graph itself sets the reason "other decoding"
 
     def caption(self, photos: Sequence[bytes], max_length: int | None = None) -> list[Caption]:
         options = Options(max_length=max_length)
         return [best for (best,) in self.answer([Request(photo, options) for photo in photos])]
 
     def answer(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]:
-        """The captions for each, best first. All have the same options."""
+        """Return each request's captions, best first. All requests must have the same options."""
         if not requests:
             return []
         options = requests[0].options
@@ -42,57 +42,69 @@ class Captioner(ABC):
         if not self._knows_other_decoding:
             found = self._with_other_decoding(requests, found)
         found = list(map(self._with_context_faults, requests, found))
-        if options.diversity:  # two groups may still come to one caption
+        if options.diversity:  # two beam groups may produce the same caption, so remove duplicates
             found = [[*{c.text: c for c in reversed(each)}.values()][::-1] for each in found]
         return found
 
     def rows(self, requests: Sequence[Request[bytes]]) -> list[Row]:
-        """`answer` as JSON. A photo that fails gets `error`, and the others go on."""
+        """Return one JSON row for each request. A photo that fails gets a row with `error`."""
         self.require_support(requests[0].options)
         try:
             found = [[caption.row() for caption in each] for each in self.answer(requests)]
         except InputError as error:
-            # TensorFlow refuses a few photos that Pillow reads, and with them their whole batch.
+            # TensorFlow fails a whole batch on a few photos that Pillow reads, so retry each alone.
             if len(requests) == 1:
                 return [{"error": str(error)}]
             return [row for request in requests for row in self.rows([request])]
         if requests[0].options.n_best:
             found = [[rows[0] | {"captions": rows}] if rows else [] for rows in found]
         return [
-            each[0] if each else {"error": "no caption meets the constraints"} for each in found
+            each[0]
+            if each
+            else {
+                "error": "no caption meets the constraints (minimum length, repeats, banned words)"
+            }
+            for each in found
         ]
 
     def unanswered(self, requests: Iterable[Request[bytes]]) -> int:
-        """How many of these would cost work. An endpoint remembers what was paid for."""
+        """Count the requests that need new work. An endpoint excludes those it has answered."""
         return sum(1 for _ in requests)
 
     def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
-        """For `certify`: each best caption's row with its `evidence` and `distance`, or `error`.
+        """Return each photo's best caption with its raw scores, `evidence` and `distance`.
 
-        The row's `reason` counts only if it is one of `reasons.OWN_FAULTS`.
+        `showtell certify` calibrates on these rows. A failed photo's row has `error`. A row's
+        `reason` is valid only if it is one of `reasons.OWN_FAULTS`.
         """
-        raise InputError(f"{self.card.model} has no Checker, so it cannot be certified.")
+        raise InputError(
+            f"{self.card.model} cannot be certified: it has no Checker to score its captions."
+        )
 
     def context_of(self, row: Context, place: str = "a photo") -> dict[str, str]:
-        """The columns that this model reads, as it reads them. One that `row` lacks is empty."""
+        """Return the row's values for this model's context columns. A missing column is empty."""
         return context_of(row, self.card.context, place)
 
     def require_support(self, options: Options) -> None:
         taken = self._options_taken(options.signature)
         if options.signature == SAMPLE and not taken:
             raise InputError(
-                "An ONNX model searches, and cannot sample. Leave out the temperature."
+                "An ONNX export cannot sample. Leave out temperature, top_k and top_p."
             )
         if others := [name for name in options.changed(self.card.search) if name not in taken]:
             way = (
-                "Use the SavedModel that it was made from."
+                "Use the SavedModel that this ONNX model was exported from."
                 if self.card.onnx
-                else "It is from an earlier release: `showtell run` exports it again."
+                else (
+                    "An earlier release exported it. Repeat your `showtell run` to export it again."
+                )
             )
             raise InputError(f"This model does not take {', '.join(others)}. {way}")
         longest = options.max_length or self.card.search["max_length"]
         if options.min_length and options.min_length > longest:
-            raise InputError(f"min_length is {options.min_length}, and max_length only {longest}.")
+            raise InputError(
+                f"min_length ({options.min_length}) must not be above max_length ({longest})."
+            )
 
     @abstractmethod
     def _options_taken(self, signature: str) -> Collection[str]: ...
@@ -101,7 +113,7 @@ class Captioner(ABC):
     def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]: ...
 
     def _with_context_faults(self, request: Request[bytes], found: list[Caption]) -> list[Caption]:
-        """Today's graphs find these by themselves, and those of earlier releases do not."""
+        """Mark captions for review if their context is missing or contradicted (older models)."""
         fitted, context = self.card.calibration, self.context_of(request.context)
         if fitted and lacks_context(context, fitted.may_be_empty):
             found = [reviewed(each, reasons.MISSING_CONTEXT) for each in found]
@@ -119,7 +131,10 @@ class Captioner(ABC):
     def _with_other_decoding(
         self, requests: Sequence[Request[bytes]], found: list[list[Caption]]
     ) -> list[list[Caption]]:
-        """What `Signatures` does inside today's SavedModel."""
+        """Mark for review each caption that is not the default search's best caption.
+
+        The promise does not cover such captions. Current SavedModels do this in their own graph.
+        """
         options = requests[0].options
 
         def is_usual(request: Request[bytes], best: Caption) -> bool:
@@ -142,7 +157,7 @@ class Captioner(ABC):
 
 
 def captions_in(outputs: Mapping[str, np.ndarray]) -> list[list[Caption]]:
-    """Each photo's, from a signature's outputs [P] or [P, K], without the padding."""
+    """Convert a signature's outputs [P] or [P, K] to each photo's captions, dropping padding."""
     photos = len(outputs["caption"])
     names = [n for n in (*OUTPUTS, *DOUBTS) if n in outputs and n != "decision"]
     columns = [outputs[name].reshape(photos, -1).tolist() for name in names]

@@ -1,4 +1,4 @@
-"""Opens any kind of captioner from a path or a name. It imports no runtime until one is needed."""
+"""This module opens a captioner from a path or a name, and imports its runtime only on use."""
 
 import hashlib
 import threading
@@ -15,7 +15,7 @@ from trainer.captioners.captioner import Captioner
 from trainer.settings import ModelSettings, SearchSettings
 from trainer.stored.card import ModelCard, read_card
 
-Found = tuple[ModelCard, Callable[[], Captioner]]  # the second loads the captioner
+Found = tuple[ModelCard, Callable[[], Captioner]]  # a card, and a function that loads the captioner
 
 # The captioners that are named KIND:NAME. Each entry is a function that takes the NAME and the
 # settings of `open_captioner`, and returns a `Found`. `card_for` makes its card.
@@ -28,7 +28,7 @@ _ONNX = "trainer.onnx.runtime:OnnxModel"
 
 
 class LazyCaptioner:
-    """A captioner that is loaded on first use, which a remembered caption does not need."""
+    """A captioner that loads its model on first use, so that cached captions need no loading."""
 
     def __init__(self, name: str | Path, card: ModelCard, load: Callable[[], Captioner]) -> None:
         self.name, self.card = name, card
@@ -38,17 +38,19 @@ class LazyCaptioner:
 
     @property
     def version(self) -> int:
-        """A model that is not in a folder of versions counts as the first."""
+        """Return N for a model in a numbered folder such as serving/N, and otherwise 1."""
         return int(self.folder.name) if self.folder and self.folder.name.isdecimal() else 1
 
     def exported(self) -> Path:
-        """Its folder, for the commands that take only an exported model."""
+        """Return the model's folder, or raise if it has none (an endpoint or an untuned model)."""
         if not self.folder:
-            raise InputError(f"This command needs an exported model, which {self.name} is not.")
+            raise InputError(
+                f"This command needs an exported model's folder, and {self.name} is not one."
+            )
         return self.folder
 
     def announce(self, requests: int, is_exact: bool = False) -> None:
-        """Call this before photos may leave the machine. A local model says nothing."""
+        """Tell the user how many requests will go to an endpoint. Call this before sending any."""
         if (endpoint := self.card.endpoint) and requests:
             count = ("" if is_exact else "up to ") + progress.counted(requests, "request")
             progress.say(f"Sending {count} to {self.name} at {endpoint.host}, one for each photo.")
@@ -65,7 +67,7 @@ def open_captioner(
     search: SearchSettings | None = None,
     **of_its_kind: Any,
 ) -> LazyCaptioner:
-    """`name` is KIND:NAME, or the folder of an exported model, which has its own settings."""
+    """Open KIND:NAME, or an exported model's folder. An exported model uses its own settings."""
     if not is_named(name):
         return LazyCaptioner(name, read_card(name), partial(load, Path(name)))
     kind, _, rest = str(name).partition(":")
@@ -79,12 +81,12 @@ def is_endpoint(name: str | Path | None) -> bool:
 
 
 def is_named(name: str | Path | None) -> bool:
-    """Whether this is KIND:NAME, and so no path."""
+    """Return whether `name` has the form KIND:NAME, and so is not a path."""
     return isinstance(name, str) and name.startswith(tuple(f"{kind}:" for kind in KINDS))
 
 
 def card_for(name: str, identity: str, search: SearchSettings) -> ModelCard:
-    """For a captioner that was not exported. `identity` must hold all that changes its captions."""
+    """Make the card of a KIND:NAME captioner. `identity` must cover all that affects captions."""
     model_id = hashlib.sha256(identity.encode()).hexdigest()
     return ModelCard(
         model=name,
@@ -98,7 +100,7 @@ def card_for(name: str, identity: str, search: SearchSettings) -> ModelCard:
 
 
 def load(folder: Path) -> Captioner:
-    """An exported model. Only its own runtime is imported, since the other may not be installed."""
+    """Load an exported model, importing only the runtime that it needs (TensorFlow or ONNX)."""
     try:
         # TensorFlow would import all of Keras, which takes a second and which no model needs.
         with without_module("keras.src.optimizers"):
@@ -106,6 +108,7 @@ def load(folder: Path) -> Captioner:
         return kind(folder)
     except ModuleNotFoundError as error:
         raise InputError(
-            f"The model in {folder} needs {error.name}, which is not installed. "
-            "requirements/serve.txt runs every model, and requirements/onnx.txt only ONNX exports."
+            f"The model in {folder} needs the package {error.name}, which is not installed. "
+            "Install requirements/serve.txt for any model, or requirements/onnx.txt for ONNX "
+            "only."
         ) from None

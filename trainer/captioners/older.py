@@ -1,4 +1,4 @@
-"""Calling the SavedModels of earlier releases as today's. Nothing else knows how they differ."""
+"""This module adapts the SavedModels of earlier releases to the current signatures."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +9,7 @@ from trainer.confidence.decision import reviewed
 from trainer.confidence.reasons import CUT_SHORT
 from trainer.request import OPTIONS, Caption
 
-FEATURES = "search_features"  # a signature that only they have
+FEATURES = "search_features"  # only the models of earlier releases have this signature
 
 
 class Older:
@@ -21,7 +21,7 @@ class Older:
         return _inputs(widest)
 
     def call(self, name: str, inputs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """The signature to call, and its inputs. Constraints had signatures of their own."""
+        """Return the signature to call and its inputs. Constraints need `NAME_constrained`."""
         inputs = {**inputs, "banned_words": inputs.get("banned_words", "").split("\n")}
         others = inputs.keys() & OPTIONS.keys() - _inputs(self._signatures[name])
         if any(inputs[key] not in (OPTIONS[key].default, [""]) for key in others):
@@ -29,7 +29,7 @@ class Older:
         return self._signatures[name], inputs
 
     def with_cut_short(self, caption: Caption, max_length: int) -> Caption:
-        """They give no tokens, so the text's are counted."""
+        """Mark a caption that reached `max_length` for review, by tokenizing its text again."""
         is_cut = len(self._tokens(caption.text)) >= max_length
         return reviewed(caption, CUT_SHORT) if is_cut else caption
 

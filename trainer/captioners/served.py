@@ -1,4 +1,4 @@
-"""Captioning with a SavedModel.
+"""This module captions photos with a SavedModel.
 
 On a CPU, OpenVINO runs a large encoder between two stages of the graph. Otherwise the model's
 signatures are called, as TensorFlow Serving would.
@@ -57,12 +57,12 @@ class ServedModel(Captioner):
                 self._model = tf.saved_model.load(str(plain))
         except (MemoryError, tf.errors.ResourceExhaustedError):
             raise
-        except Exception as error:  # what a damaged file raises depends on where the damage is
+        except Exception as error:  # a damaged file can raise almost any exception
             cause = str(error).strip().partition("\n")[0]
             raise ShowtellError(
                 f"{self._name} does not load ({type(error).__name__}: {cause})."
             ) from error
-        machine.release_memory()  # what the weights were read through
+        machine.release_memory()  # frees the buffers that the weights were read into
         self._signatures = self._model.signatures
         self._require_signatures()
         self._use_stages(getattr(self._model, "stages", {}).get, accelerate)
@@ -75,7 +75,7 @@ class ServedModel(Captioner):
             self._knows_other_decoding = False
 
     def measure(self, photos: Mapping[str, Any], contexts: Sequence[Context]) -> list[Row]:
-        """Each best caption with its signals, from `image` or from stored `vector` and `grid`."""
+        """Return each photo's best caption and raw scores, given its `image` or stored features."""
         inputs = defaults(self.card.search) | {"values": self._values(contexts), **photos}
         if "image" in photos and self._is_accelerated:
             function = self._stage(SERVING_DEFAULT)
@@ -89,11 +89,11 @@ class ServedModel(Captioner):
     def check(
         self, photos: Sequence[bytes], contexts: Sequence[Context], texts: Sequence[str]
     ) -> list[Row]:
-        """What `measure` gives, for captions that another model wrote. Their log_prob is 0."""
+        """Score captions that another model wrote. Rows are like `measure`'s, with log_prob 0."""
         if not self._stage("check"):
             raise InputError(
                 f"{self._name} is from an earlier release, and cannot check another model's "
-                "captions. `showtell run` exports it again."
+                "captions. Repeat your `showtell run` to export it again."
             )
         inputs = self.encoded(photos, "vector") | {"values": self._values(contexts)}
         inputs["ids"] = padded([self._text_ids(text) for text in texts])
@@ -106,7 +106,7 @@ class ServedModel(Captioner):
     def log_probs(
         self, photos: Mapping[str, Any], contexts: Sequence[Context], ids: Sequence[list[list[int]]]
     ) -> list[list[list[float]]]:
-        """Of each token of each photo's captions. `photos` is as for `measure`."""
+        """Return the log probability of each token in `ids`, nested by photo and by caption."""
         if "image" in photos:
             photos = (self.encoded if self._is_accelerated else self.features)(photos["image"])
         function, found = self._model.measured["log_probs"], [list[list[float]]() for _ in ids]
@@ -137,15 +137,15 @@ class ServedModel(Captioner):
         return self._call(self._model.measured["features"], {"image": list(photos)})
 
     def as_served(self, requests: Sequence[Request[bytes]]) -> list[str]:
-        """The captions of the default signature itself, which TensorFlow Serving runs."""
+        """Caption by calling the `serving_default` signature, as TensorFlow Serving would."""
         photos, contexts = [each.photo for each in requests], [each.context for each in requests]
         inputs = {"image": photos, "context": self._values(contexts)}
         outputs = self._call(self._signatures[SERVING_DEFAULT], inputs)
         return [text.decode() for text in outputs["caption"]]
 
     def without_strings(self) -> Mapping[str, Any]:
-        """See `Signatures.without_strings`."""
-        assert not self._is_accelerated, "its weights may have been rounded"
+        """Return the model's string-free graph functions, from which the ONNX export is made."""
+        assert not self._is_accelerated, "an accelerated model's weights may have been rounded"
         return self._model.without_strings
 
     def _options_taken(self, signature: str) -> Collection[str]:
@@ -160,7 +160,7 @@ class ServedModel(Captioner):
         return self._captions(outputs, options.max_length)
 
     def _use_stages(self, stage: Callable[[str], Any], accelerate: bool = True) -> None:
-        """`stage` is `Signatures.stage`. It gives None in the models of earlier releases."""
+        """Set `stage`, which looks up a part of the graph by name (None in older models)."""
         self._stage, self._compiling = stage, Lock()
         self._is_accelerated = (
             bool(accelerate and self.card.cpu_precision) and not devices.configure()
@@ -183,7 +183,7 @@ class ServedModel(Captioner):
         return self._call(self._signatures[name], inputs)
 
     def encoded(self, photos: Sequence[bytes], *names: str) -> dict[str, Any]:
-        """The features with these names, or all of them, and what `prepare` says of the photos."""
+        """Return the photos' pixels, flags and features: all features, or only those in `names`."""
         prepared = self._call(self._stage("prepare"), {"image": list(photos)})
         if not self._is_accelerated:
             return prepared | self._call(self._stage("network"), prepared)
@@ -227,15 +227,14 @@ class ServedModel(Captioner):
         return {name: tensor.numpy() for name, tensor in outputs.items()}
 
     def _require_signatures(self) -> None:
-        """What a model of any release has."""
         for name in (SERVING_DEFAULT, SEARCH, SAMPLE):
             if name not in self._signatures:
-                raise ShowtellError(f"{self._name} has other signatures: it lacks `{name}`.")
+                raise ShowtellError(f"{self._name} has unexpected signatures: it lacks `{name}`.")
             inputs = set(self._signatures[name].structured_input_signature[1])
             outputs = set(self._signatures[name].structured_outputs)
             others = inputs - {*input_names(name).values()}
             if others - {"context"} != {"image"} or not outputs >= {"caption", "log_prob"}:
                 raise ShowtellError(
-                    f"{self._name} has other signatures: its `{name}` takes "
+                    f"{self._name} has unexpected signatures: `{name}` takes "
                     f"{', '.join(sorted(inputs))} and gives {', '.join(sorted(outputs))}."
                 )

@@ -1,4 +1,4 @@
-"""Remembered captions: one model's results, by the digest of their request.
+"""This module caches a model's captions on disk, keyed by the digest of each request.
 
 Results are appended as they come, so work that was stopped carries on where it left off.
 """
@@ -22,7 +22,7 @@ _TITLE = "showtell captions of "
 
 
 def is_store(path: Path) -> bool:
-    """Whether showtell made this file, and so may replace or delete it."""
+    """Return whether a file is a caption cache, which showtell may replace or delete."""
     if path.is_symlink() or not path.is_file():
         return False
     with path.open("rb") as file:
@@ -30,7 +30,7 @@ def is_store(path: Path) -> bool:
 
 
 class Store:
-    """A cache. A damaged line, or another model's file, is dropped.
+    """A cache of one model's captions. It drops damaged lines, and a file from another model.
 
     Without a `path`, or once the file cannot be written, results are kept only in memory.
     """
@@ -68,14 +68,16 @@ class Store:
             self._stop_writing(error)
 
     def _stop_writing(self, error: OSError) -> None:
-        progress.say(f"New captions are not remembered in {self._path}: {error.strerror}.")
+        progress.say(
+            f"Cannot write {self._path} ({error.strerror}), so new captions are not cached."
+        )
         self._path = None
 
 
 def of_model(model: LazyCaptioner, folder: Path | None, spare: Path | None = None) -> Store:
-    """The model's store in a home's `folder`. Where that cannot be written, it is the file `spare`.
+    """Open the model's caption cache in `folder`, or the file `spare` if `folder` is read-only.
 
-    The file's name starts with the id by which `showtell prune` knows the model.
+    The file's name starts with the model id that `showtell prune` looks for.
     """
     card, path = model.card, spare
     if folder:
@@ -86,5 +88,5 @@ def of_model(model: LazyCaptioner, folder: Path | None, spare: Path | None = Non
             with suppress(OSError):  # it is new, or the home is read-only
                 os.utime(path)  # `showtell prune` keeps a store that is in use
     if model.folder and path and path.exists():
-        manifest.require_intact(model.folder)  # loading checks this, but may not be needed
+        manifest.require_intact(model.folder)  # a cache hit skips loading, which would check this
     return Store(path, f"{card.model_id}, version {VERSION}")

@@ -1,4 +1,4 @@
-"""Turning a caption's text into the token ids of an exported model."""
+"""This module turns a caption's text into the token ids of an exported model."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`untuned:NAME`: a pretrained model as it was published."""
+"""This module opens `untuned:NAME`, a pretrained model without any fine-tuning."""
 
 from pkgutil import resolve_name
 
@@ -11,13 +11,15 @@ from trainer.model.family import family
 from trainer.registry import MODELS, SCRATCH
 from trainer.settings import ModelSettings, SearchSettings, untuned_search
 
-_MODEL = "trainer.pretrained.untuned:UntunedModel"  # which imports TensorFlow
+_MODEL = "trainer.pretrained.untuned:UntunedModel"  # named as text, since it imports TensorFlow
 
 
 def find(name: str, model: ModelSettings, search: SearchSettings) -> Found:
-    """The weights are found, or downloaded, before TensorFlow is imported."""
+    """Return the model's card and loader. Missing weights are downloaded before it returns."""
     if name not in (pretrained := [each for each in MODELS if each != SCRATCH]):
-        raise InputError(f"{name!r} is no pretrained model. They are {', '.join(pretrained)}.")
+        raise InputError(
+            f"{name!r} is not a pretrained model. Choose from {', '.join(pretrained)}."
+        )
     model = model.model_copy(update={"name": name})
     backbone = family(name).locate(model, EncoderSettings(), grid=True)
     identity = f"{backbone.weights.digest} {model.model_dump_json()} {search.model_dump_json()}"

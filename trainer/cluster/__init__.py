@@ -1,1 +1,1 @@
-"""Training across machines, with MultiWorkerMirroredStrategy and a shared home."""
+"""This package trains across machines, with MultiWorkerMirroredStrategy and a shared home."""

@@ -1,4 +1,4 @@
-"""Which machines train together, and which of them this is. No TensorFlow."""
+"""This module finds which machines train together, and which of them is the local one."""
 
 import json
 import os
@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from captions.errors import InputError
 
-_ROLES = ("chief", "master", "worker")  # as TF_CONFIG ranks them
+_ROLES = ("chief", "master", "worker")  # in TF_CONFIG's order of rank
 
 
 class Members(NamedTuple):
     addresses: list[str]  # the chief first
-    place: int  # this machine's
+    place: int  # this machine's index in `addresses`
 
     def as_tf_config(self) -> str:
         task = {"type": "worker", "index": self.place}
@@ -21,13 +21,14 @@ class Members(NamedTuple):
 
 
 def find(machines: Sequence[str]) -> Members | None:
-    """From the setting or, if that is empty, from TF_CONFIG. None for one machine."""
+    """Return the cluster from the `machines` setting or TF_CONFIG, or None for a single machine."""
     if len(machines) > 1:
         ours = [n for n, address in enumerate(machines) if _is_here(address.rpartition(":")[0])]
         if len(ours) != 1:
             raise InputError(
-                f"{len(ours)} of `machines` are this machine ({socket.gethostname()}), and one "
-                "must be. To give each process its place, use TF_CONFIG instead."
+                f"The `machines` setting lists this machine ({socket.gethostname()}) {len(ours)} "
+                "times, but must list it once. For several processes on one machine, use "
+                "TF_CONFIG."
             )
         return Members(list(machines), ours[0])
     try:

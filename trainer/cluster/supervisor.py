@@ -1,8 +1,8 @@
-"""Starting, watching and restarting each machine's training process. No TensorFlow.
+"""This module starts, watches and restarts each machine's training process.
 
-The strategy must be the first thing that TensorFlow does in a process, and it does not outlive the
-loss of a member. So each attempt at a phase is a new process on every machine. The chief announces
-attempts in one file of the home, which the others only read.
+TensorFlow must create the distribution strategy before it does anything else, and the strategy
+fails when a machine is lost. So each attempt at a phase is a new process on every machine. The
+chief announces each attempt in a file in the home, which the other machines poll.
 """
 
 import json
@@ -28,9 +28,9 @@ PATIENCE = 600.0  # seconds of silence after which a machine counts as lost
 _BEAT = 2.0
 _FAILURES_IN_A_ROW = 3  # with no checkpoint between them
 _STATE, _JOB = "cluster.json", "cluster-job.pickle"
-_Messages = queue.SimpleQueue[dict[str, Any]]  # a process's last one is empty
+_Messages = queue.SimpleQueue[dict[str, Any]]  # an empty message means that the process has ended
 
-chief: "Chief | None" = None  # during a run on several machines
+chief: "Chief | None" = None  # set only during a run on several machines
 
 
 class Chief:
@@ -40,12 +40,12 @@ class Chief:
         self._writing = threading.Lock()
 
     def announce(self, **changes: Any) -> None:
-        with self._writing, suppress(OSError):  # a volume that stalls may be back for the next
+        with self._writing, suppress(OSError):  # if this write fails, the next heartbeat retries
             self._state |= changes | {"beat": uuid.uuid4().hex}
             atomic.write_json(self._home / _STATE, self._state)
 
     def train_phase(self, job: Any, folder: Path) -> None:
-        """The job's first unfinished phase, whose checkpoints go to `folder`."""
+        """Train the job's next phase, restarting it after failures. `folder` holds checkpoints."""
         atomic.write_bytes(self._home / _JOB, pickle.dumps(job))
         failures, saved = 0, _last_written(folder)
         try:
@@ -64,7 +64,7 @@ class Chief:
             atomic.remove(self._home / _JOB)
 
     def _attempt(self) -> str | None:
-        """Why it failed, if another may succeed."""
+        """Run one attempt. Return None on success, or the cause of a failure that is retryable."""
         self.announce(attempt=uuid.uuid4().hex)
         messages: _Messages = queue.SimpleQueue()
         with _process(self._members, self._home, messages) as process:
@@ -81,14 +81,15 @@ class Chief:
                     return f"a machine did not answer for {PATIENCE:.0f} s"
                 raise ShowtellError(
                     f"Not all of {', '.join(self._members.addresses)} joined in {PATIENCE:.0f} s. "
-                    "Each must run the same command, with this home at the same path."
+                    "Run the same command on each machine, with the home mounted at the same "
+                    "path."
                 ) from None
             return "a machine was lost" if process.wait() else None
 
 
 @contextmanager
 def leading(members: Members, home: Path) -> Iterator[None]:
-    """For the length of a run, which the other machines wait for."""
+    """Act as the chief during a run: write heartbeats, and then the run's outcome, to the home."""
     global chief
     chief, outcome = Chief(members, home), "failed"
     try:
@@ -102,8 +103,8 @@ def leading(members: Members, home: Path) -> Iterator[None]:
 
 
 def follow(members: Members, home: Path) -> None:
-    """Take part in every attempt of the chief's run, until that finishes."""
-    state, heard, attempt = _read_state(home), time.monotonic(), None  # perhaps an earlier run's
+    """Act as a worker: join each training attempt that the chief announces, until its run ends."""
+    state, heard, attempt = _read_state(home), time.monotonic(), None  # the state may be stale
     messages: _Messages = queue.SimpleQueue()
     with ExitStack() as running:
         while time.monotonic() - heard < PATIENCE:
@@ -118,18 +119,18 @@ def follow(members: Members, home: Path) -> None:
             if state["attempt"] != attempt:  # after a failure, the chief may be started again
                 running.close()
                 if attempt := state["attempt"]:
-                    progress.say("Training with the chief.")
+                    progress.say("Joining the training that the chief machine has started.")
                     running.enter_context(_process(members, home, messages))
     if state.get("outcome") != "finished":
         raise ShowtellError(
             f"The chief, {members.addresses[0]}, has not written to {home} for {PATIENCE:.0f} s. "
-            "Its run has failed or never began, or this is not its home."
+            "Check that its run is still going, and that both machines use the same home."
         )
 
 
 @contextmanager
 def _process(members: Members, home: Path, messages: _Messages) -> Iterator[subprocess.Popen]:
-    """It ends when its standard input closes, and so never outlives this one."""
+    """Start a training process that exits when its stdin closes, so it is never orphaned."""
     command = [*PYTHON_M, "trainer.training.member", str(home / _JOB)]
     environment, pipe = os.environ | {"TF_CONFIG": members.as_tf_config()}, subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as process:
@@ -141,7 +142,7 @@ def _process(members: Members, home: Path, messages: _Messages) -> Iterator[subp
 
 
 def _read(process: subprocess.Popen, messages: _Messages) -> None:
-    with suppress(ValueError):  # a line that a kill tore, or a pipe that was closed
+    with suppress(ValueError):  # a killed process left half a line, or the pipe was closed
         for line in process.stdout or ():
             messages.put(json.loads(line))
     messages.put({})

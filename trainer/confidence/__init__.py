@@ -1,1 +1,1 @@
-"""How likely a caption is to be right, and whether it may be published unread."""
+"""This package estimates whether a caption is right, and decides whether to publish it unread."""

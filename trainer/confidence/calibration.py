@@ -1,6 +1,6 @@
-"""From a caption's evidence to its confidence and decision, fitted on `eval`. No TensorFlow.
+"""This module fits the calibration that turns a caption's score into a confidence and decision.
 
-A model reads its calibration from a small file as it loads, so a new one needs no new graph.
+It is fitted on the `eval` split. A model reads it from a small file, so it can be replaced.
 """
 
 import math
@@ -23,11 +23,11 @@ from trainer.stored.card import Calibration, Promise
 
 FILE = "assets/calibration.csv"
 _SHOWN_PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
-# In log odds for each standard deviation. On few photos the slope may come out negative by chance,
-# and review would then start with the best captions.
+# The minimum slope, in log odds per standard deviation of the score. On few photos the fitted slope
+# may be negative by chance, which would rank the best captions as the least confident.
 _LEAST_SLOPE = 0.05
-_FAMILIAR_SHARE = 0.98  # of eval's photos
-_ROUNDING = 1e-3  # that may set a photo's signals apart from its stored features'
+_FAMILIAR_SHARE = 0.98  # the share of `eval` photos that count as familiar
+_ROUNDING = 1e-3  # allows for scores that differ slightly between a photo and its stored features
 
 
 def unfamiliar_above(distances: Sequence[float]) -> float:
@@ -35,7 +35,7 @@ def unfamiliar_above(distances: Sequence[float]) -> float:
 
 
 def may_be_empty(contexts: Sequence[Context], precision: float) -> dict[str, bool]:
-    """For each column: whether these rows lack it often enough to back a promise by themselves."""
+    """Return, for each context column, whether enough rows leave it empty to certify such rows."""
     needed = promise.photos_needed(precision)
     return {name: sum(not each[name] for each in contexts) >= needed for name in contexts[0]}
 
@@ -47,9 +47,10 @@ def fit(
     is_refuted: Callable[[float], bool] = lambda precision: False,
     on_trial: bool = False,
 ) -> Calibration:
-    """`is_refuted` says whether spot checks of the same weights rule a precision out.
+    """Fit the confidence scale, and a publishing threshold for each precision that can be met.
 
-    A model `on_trial` gets thresholds, but no promise.
+    `is_refuted(precision)` says whether spot checks have shown that these weights miss it. A model
+    `on_trial` follows a withdrawn promise: it gets thresholds, but no promise yet.
     """
     slope, intercept = _platt(
         np.array([one.evidence for one in audit.captions]),
@@ -100,25 +101,23 @@ def numbers(fitted: Calibration) -> Numbers:
 
 
 def as_csv(numbers: Numbers) -> str:
-    """What `FILE` holds."""
     return ",".join(repr(float(each)) for each in numbers)
 
 
 def write(model: Path, fitted: Calibration, folder: Path) -> None:
-    """A copy of an exported model, with this calibration."""
+    """Copy an exported model to `folder`, and give the copy this calibration."""
     with atomic.staged(folder) as stage:
         atomic.copy_folder(model, stage)
         attach(stage, fitted)
 
 
 def attach(model: Path, fitted: Calibration) -> None:
-    """Give a SavedModel this calibration, in place."""
     about = card.read_card(model).with_calibration(fitted)
     manifest.replace(model, about, {FILE: as_csv(numbers(fitted)).encode()})
 
 
 def decided(row: Row, fitted: Calibration | None, context: Context | None = None) -> Caption:
-    """What a model with this calibration answers, from `ServedModel.measure` under any other."""
+    """Apply a calibration to a row of raw scores, giving the caption's confidence and decision."""
     caption = Caption.from_row(row)
     if fitted is None or "evidence" not in row:
         return caption
@@ -133,7 +132,7 @@ def decided(row: Row, fitted: Calibration | None, context: Context | None = None
 
 
 def _platt(evidence: np.ndarray, right: np.ndarray) -> tuple[float, float]:
-    """The slope and intercept of Platt scaling. It keeps the order, so the promise is unbiased."""
+    """Fit Platt scaling's slope and intercept. The slope is positive, so the ranking is kept."""
     count, positives = len(right), int(right.sum())
     # Platt's targets stop short of 0 and 1, so the fit exists even if every caption is right.
     targets = np.where(right, (positives + 1) / (positives + 2), 1 / (count - positives + 2))

@@ -1,8 +1,8 @@
-"""The Checker: it judges each claim of a caption against the photo and the context.
+"""This module holds the Checker, which scores a caption's claims against the photo and context.
 
-It reads only token ids, so it can judge a caption that any model wrote. In the shapes, R counts
-captions, T their tokens, N the claims, and C the columns: first the context's, then those that are
-predicted.
+A claim is a word, or a column's value such as a colour. The Checker reads only token ids, so it can
+score any model's captions. In shapes, R counts captions, T tokens, N claims, and C columns (context
+columns first, then predicted ones).
 """
 
 import math
@@ -19,29 +19,29 @@ from trainer.confidence.claims import Claim, Claims
 from trainer.confidence.phrases import SIZES, Phrases, of_size, word_sizes
 from trainer.model.interface import Features, Tokenizer, repeat_rows
 
-_UNKNOWN_WORD, _EMPTY_WORD, _FIRST_PROBED = range(3)  # numbers of claims
+_UNKNOWN_WORD, _EMPTY_WORD, _FIRST_PROBED = range(3)  # the first claim ids are reserved
 _NO_COLUMN = -1
-_RARE = math.log(0.02)  # for a word that no probe knows, and for a fact that is left out
+_RARE = math.log(0.02)  # for an unknown word, and for a fact that the caption omits
 _DOUBTED, _LIKELY = math.log(0.8), math.log(0.5)
-_NEVER = -1e9  # a log probability
+_NEVER = -1e9  # a log probability that stands for zero probability
 # How strongly a claim's log probability steers the search, beside the model's own.
 _FACT_WEIGHT, _WORD_WEIGHT = 2.0, 2.0
-_MOST_PER_TOKEN = 8  # claims that steer one token; the commonest come first
+_MOST_PER_TOKEN = 8  # the most claims that can steer one token
 
 
 class Checked(NamedTuple):
-    """Each is [R], but for `doubt_tokens`."""
+    """The Checker's results for R captions. Every field has shape [R], except `doubt_tokens`."""
 
-    log_prob: tf.Tensor  # that its claims are true; the words of free text are averaged
+    log_prob: tf.Tensor  # that the caption's claims are true; averaged over words in free text
     preference: tf.Tensor  # to add to the search's score
-    contradicts: tf.Tensor  # it states another value in place of one of its context
+    contradicts: tf.Tensor  # whether the caption states a different value than its context does
     doubt_tokens: tf.Tensor  # [R, T]: the ids of its least likely claim, among end tokens
     doubt_probability: tf.Tensor  # 1 if nothing is in doubt
-    alternative: tf.Tensor  # a place in `Checker.alternatives`
+    alternative: tf.Tensor  # an index into `Checker.alternatives`
 
 
 class _Row(NamedTuple):
-    """The context of each caption."""
+    """The context of each caption, as phrase codes (hashes from `Phrases`)."""
 
     values: tf.Tensor  # [R, C]: the code of each column's value, or 0
     words: tf.Tensor  # [R, X]: the codes of those values' words
@@ -51,7 +51,7 @@ class Checker:
     def __init__(
         self, claims: Claims, weights: np.ndarray, biases: np.ndarray, tokenizer: Tokenizer
     ) -> None:
-        """`weights` and `biases` are what `claims.fit` gave."""
+        """Build the Checker from the `weights` and `biases` that `claims.fit` returns."""
         self._probes, self._tokenizer, self._context = (weights, biases), tokenizer, claims.context
         # ONNX Runtime cannot reduce an empty axis. A model with no columns gets a dummy column.
         columns = [*claims.context, *claims.predicted] or ["none"]
@@ -69,7 +69,8 @@ class Checker:
         self._predicted = [self._column == columns.index(name) for name in claims.predicted]
         self._is_predicted = self._column >= len(claims.context)
         self._absent = np.array([every.index(Claim(name, "")) for name in columns], np.int32)
-        # [N, C]: for a value, the claim in each column that has that value too, or 0.
+        # [N, C]: for each claim and column, the id of that column's claim with the same value, or
+        # 0.
         numbers = {claim: number for number, claim in enumerate(every) if claim.value}
         self._in_each = np.array(
             [[numbers.get(claims.same(each, name), 0) for name in columns] for each in every], "i4"
@@ -82,7 +83,7 @@ class Checker:
         self.alternatives = [": ".join(filter(None, each)) if each.column else "" for each in every]
 
     def log_probs(self, vectors: tf.Tensor) -> tf.Tensor:
-        """[P, N]: of each claim, for each photo's vector [P, D]."""
+        """Return each claim's log probability [P, N], given the photos' vectors [P, D]."""
         weights, biases = self._probes
         around = [_FIRST_PROBED, len(self._fixed) - _FIRST_PROBED - len(biases)]
         logits = tf.matmul(tf.math.l2_normalize(vectors, 1), np.pad(weights, [[0, 0], around]))
@@ -94,7 +95,7 @@ class Checker:
         return found
 
     def bias(self, features: Features) -> tf.Tensor:
-        """[P, V]: steers the search by the likeliest claim that each token could be part of."""
+        """Return a search bias [P, V] against the tokens of claims that are unlikely."""
         found = self.log_probs(features["vector"])
         steering = tf.where(self._column == _NO_COLUMN, self._word_weight * found, 0.0)
         for own in self._predicted:  # the likeliest value costs nothing
@@ -108,11 +109,11 @@ class Checker:
         return tf.tensor_scatter_nd_update(bias, places, tf.zeros(tf.shape(ids)))
 
     def is_empty(self, context: tf.Tensor) -> tf.Tensor:
-        """[P, context columns]: whether each has no value, for a context's ids [P, X]."""
+        """Return whether each context column is empty [P, columns], given context ids [P, X]."""
         return ~tf.reduce_any(self._is_value(context), 1)
 
     def check(self, ids: tf.Tensor, features: Features) -> Checked:
-        """For padded ids [R, T], with as many adjacent captions for each photo of `features`."""
+        """Score padded captions [R, T]. Each photo has the same number of consecutive rows."""
         copies = tf.shape(ids)[0] // tf.maximum(tf.shape(features["vector"])[0], 1)
         log_probs, row = repeat_rows(
             (self.log_probs(features["vector"]), self._row(features)), copies
@@ -120,7 +121,7 @@ class Checker:
         claim, code, is_own, covers = self._claims_in(ids, row)
         is_any_own, in_each = tf.reduce_any(is_own, 2), tf.gather(self._in_each, claim)
         is_given = is_any_own | tf.reduce_any(code[:, :, None] == row.words[:, None], 2)
-        # A value of several predicted columns is taken for the one in which it is likeliest.
+        # A value that several predicted columns share is assigned to the likeliest of them.
         as_each = tf.gather(tf.where(self._is_predicted, log_probs, _NEVER), in_each, batch_dims=1)
         likeliest = tf.reduce_max(as_each, 2, keepdims=True)  # [R, T, 1]
         is_predicted = tf.gather(self._is_predicted, claim)
@@ -141,7 +142,8 @@ class Checker:
         weights = tf.where(is_predicted, _FACT_WEIGHT, self._word_weight)
         terms = counted = tf.concat([stated, unstated], 1)
         if not self._are_titles:
-            # A reference lacks many true words of free text, so a sum would only measure length.
+            # Free text has many true words that references lack, so a sum would just measure
+            # length.
             is_word = is_judged & ~is_predicted & (claim != _EMPTY_WORD)
             words = tf.reduce_sum(tf.cast(is_word, tf.float32), 1, keepdims=True)
             counted = tf.concat([stated / tf.where(is_word, words, 1.0), unstated], 1)
@@ -154,10 +156,10 @@ class Checker:
         )
 
     def _claims_in(self, ids: tf.Tensor, row: _Row) -> tuple[tf.Tensor, ...]:
-        """At each place [R, T] where a claim begins: its number and its code; elsewhere 0.
+        """Find the claims in each caption. The longest value wins, so "Navy Blue" is not "Blue".
 
-        Also whether it is the row's value of each column [R, T, C], and its tokens [R, T, T].
-        The longest value wins, so "Navy Blue" is not "Blue", and the brand "Red Tape" no colour.
+        For each position where a claim begins, return its id and phrase code [R, T] (elsewhere 0),
+        whether it is the row's own value of each column [R, T, C], and its tokens' mask [R, T, T].
         """
         codes = self._phrases.codes(ids)  # [R, T, S]
         numbers, own = self._phrases.numbers(codes), self._phrases.numbers(row.values)
@@ -183,7 +185,7 @@ class Checker:
         claims: tf.Tensor,
         log_probs: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The least likely of `claims` [R, T + C], and the likeliest other value of its column."""
+        """Return the least likely claim's tokens and probability, and its best alternative."""
         least, weakest = tf.reduce_min(terms, 1), tf.argmin(terms, 1, tf.int32)[:, None]
         is_doubted = least < _DOUBTED
         is_weakest = (tf.range(tf.shape(ids)[1]) == weakest) & is_doubted[:, None]
@@ -196,7 +198,7 @@ class Checker:
         others = tf.where(
             (column == self._column) & is_value & (claim != numbers), log_probs, _NEVER
         )
-        # A context column that is left out has no likelier value. Its own claim names the column.
+        # An omitted context column has no alternative value, so report the column's name instead.
         named = tf.where(weakest[:, 0] >= tf.shape(ids)[1], claim[:, 0], _UNKNOWN_WORD)
         best = tf.where(tf.reduce_max(others, 1) > _NEVER, tf.argmax(others, 1, tf.int32), named)
         return tokens, tf.where(is_doubted, tf.exp(least), 1.0), tf.where(is_doubted, best, 0)
@@ -211,16 +213,16 @@ class Checker:
         return _Row(tf.pad(values, [[0, 0], [0, predicted]]), of_size(codes, word_sizes(codes)))
 
     def _is_value(self, context: tf.Tensor) -> tf.Tensor:
-        """[P, X, context columns]. Each column is a line that begins with its name."""
+        """Mask the tokens of each context column's value [P, X, columns]. A column is one line."""
         names = [self._tokenizer.context_ids(as_text({name: ""})) for name in self._context]
         line = tf.cumsum(tf.cast(context == names[0][0], tf.int32), 1) - 1
         in_line = (line[..., None] == tf.range(len(names))) & (context != NO_TOKEN)[..., None]
         return in_line & (tf.cumsum(tf.cast(in_line, tf.int32), 1) > list(map(len, names)))
 
     def _claims_by_token(self) -> np.ndarray:
-        """[V, M]: for each token that begins a word after a space, the claims that it is in.
+        """Return a table [V, M] of the claims that each word-initial token can be part of.
 
-        Other tokens are shared by too many words to steer, so their claims wait for the ranking.
+        Other tokens occur in too many words to steer by, so they count only in the final ranking.
         """
         spellings = self._tokenizer.spellings()
         opens = np.array([each.startswith(b" ") and each[1:2].isalnum() for each in spellings])
@@ -236,7 +238,7 @@ class Checker:
 
 
 def _spellings(claims: Claims, every: Sequence[Claim]) -> Iterator[tuple[str, int]]:
-    """Each way to write a claim, with its number. A value comes before a word that equals it."""
+    """Yield each spelling of each claim with the claim's id. Column values come before words."""
     values = [
         (spelling, number)
         for number, claim in enumerate(every)

@@ -1,4 +1,4 @@
-"""The claims that a caption can make, and how likely each is for a photo. No TensorFlow.
+"""This module lists the claims that captions can make, and fits a probability model for them.
 
 A claim is a value of a column, such as the colour "Navy Blue", or any other word. Its probability
 comes from a linear probe on the photo's vector. If the model has a contrastive network, the probe
@@ -22,10 +22,10 @@ from captions.metrics.facts import Facts, bare_words
 from trainer.data.records import Record
 
 _MOST_PHOTOS = 3000
-_MOST_VALUES, _MOST_WORDS = 200, 400  # the commonest get a probe
+_MOST_VALUES, _MOST_WORDS = 200, 400  # only the most common values and words get a probe
 _OTHER = "…"  # stands for all the rarer values. It has no letters, so no caption states it.
-_TITLES_FROM = 0.5  # of the captions' words are in their rows
-_WEIGHT_PENALTY, _BIAS_PENALTY, _STEPS = 0.25, 1.0, 60  # the first is for each input
+_TITLES_FROM = 0.5  # captions are titles if this share of their words is in their table rows
+_WEIGHT_PENALTY, _BIAS_PENALTY, _STEPS = 0.25, 1.0, 60  # the weight penalty is per input dimension
 _ZERO_SHOT_SCALE = 100.0  # about what SigLIP multiplies a cosine by
 
 
@@ -35,16 +35,16 @@ class Claim(NamedTuple):
 
     @property
     def prompt(self) -> str:
-        """What the contrastive network compares the photo with, such as "navy blue colour"."""
+        """Return the text that SigLIP compares with the photo, such as "navy blue colour"."""
         return f"{self.value or 'no'} {self.column}".strip()
 
 
 class Claims:
-    """Those of a set of training captions."""
+    """The claims found in a set of training captions, with the data to fit a probe for each."""
 
     def __init__(self, records: Sequence[Record], context: Sequence[str], facts: Facts) -> None:
         self.context = context
-        # A teacher's photo that came without its row would teach that the facts have no value.
+        # Skip teacher-captioned photos without fact columns, which would look like empty facts.
         records = [r for r in records if not r.is_taught or r.labels.keys() >= facts.values.keys()]
         self.facts = Facts.of(list(facts.values), [r.labels for r in records], facts.equal)
         examples = [(c, r.context(context)) for r in records for c in r.captions] if context else []
@@ -52,8 +52,8 @@ class Claims:
         people_first = sorted(records, key=lambda record: (record.is_taught, record.hash))
         self.records = records = people_first[:_MOST_PHOTOS]
         self.predicted = [column for column in self.facts.values if column not in context]
-        # Titles mostly repeat their rows, so a word that the photo does not support can be left
-        # out. Free text would lose its meaning that way.
+        # Titles mostly repeat their table rows, so the search may drop a word that the photo does
+        # not support. Dropping words from free text would change its meaning.
         self.are_titles = bool(facts.values) and fmean(map(_share_in_row, records)) >= _TITLES_FROM
         # These claim nothing. "s" is what remains of a possessive.
         self.empty_words = {"s"} if self.are_titles else {"s", *ENGLISH_STOP_WORDS}
@@ -70,22 +70,22 @@ class Claims:
 
     @property
     def prompts(self) -> dict[str, str]:
-        """Of the probed claims, in order, by the hashes under which their vectors are stored."""
+        """Return each probed claim's prompt, keyed by the hash that stores its vector."""
         return {
             hashlib.sha256(repr((c, c.prompt)).encode()).hexdigest(): c.prompt for c in self.probed
         }
 
     @property
     def digest(self) -> str:
-        """Of all that the Checker learns from, apart from the photos."""
+        """Return a digest of everything that the Checker learns from, apart from the photos."""
         described = repr((self.probed, self.given.values, self.facts.values, self.facts.equal))
         targets = (part.tobytes() for each in self._targets.values() for part in each)
         return hashlib.sha256(b"".join([described.encode(), *targets])).hexdigest()
 
     def fit(self, photos: np.ndarray, prompts: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The weights [D, N] and biases [N] that give each probed claim's logit from a unit vector.
+        """Fit weights [D, N] and biases [N] that map a photo's unit vector to the claims' logits.
 
-        `photos` are the vectors of the first of `records`, and `prompts` those of the claims.
+        `photos` holds vectors for a prefix of `records`. `prompts` holds the claims' text vectors.
         """
         photos, columns = normalize(photos), np.array([claim.column for claim in self.probed])
         texts = np.zeros((len(columns), photos.shape[1]))
@@ -99,13 +99,13 @@ class Claims:
         return weights, biases
 
     def same(self, claim: Claim, column: str) -> Claim:
-        """The claim that `column` has this claim's value. Its value is empty if there is none."""
+        """Return the claim that `column` has `claim`'s value, or one with an empty value."""
         known = self.given if column in self.context else self.facts
         return Claim(column, known.usual(column, claim.value) if claim.column else "")
 
     @cached_property
     def _targets(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """By column, [records, its claims] twice: whether each is true, and whether that counts."""
+        """Return, by column, two arrays [records, claims]: the labels, and which labels to use."""
         targets, records = {}, self.records
         for column in self.predicted:
             values = [claim.value for claim in self.probed if claim.column == column]
@@ -114,7 +114,7 @@ class Claims:
             targets[column] = truth, np.ones_like(truth)
         if words := [claim.value for claim in self.probed if not claim.column]:
             truth = _among(words, ([*r.captions, *r.labels.values()] for r in records))
-            # A word of the context is never in doubt, so such a row says nothing of the probe.
+            # Words from a row's context are not checked, so that row does not train their probes.
             targets[""] = truth, ~_among(words, (r.context(self.context).values() for r in records))
         return targets
 
@@ -122,7 +122,7 @@ class Claims:
         return self.facts.usual(column, record.labels.get(column, ""))
 
     def _written(self, record: Record) -> set[str]:
-        """The words of its captions that neither its context nor its facts account for."""
+        """Return the words of a record's captions that are not in its context or fact columns."""
         cells = (record.labels.get(column, "") for column in (*self.context, *self.predicted))
         return _words(record.captions) - _words(cells) - self.empty_words
 
@@ -130,9 +130,9 @@ class Claims:
 def _probe(
     photos: np.ndarray, texts: np.ndarray, truth: np.ndarray, known: np.ndarray, is_choice: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Logistic regression, plus one learnt multiple of the zero-shot logits.
+    """Fit a logistic regression whose logits include a learnt multiple of the zero-shot logits.
 
-    `truth` [photos, N] counts where it is `known`. With `is_choice`, one claim is true in each row.
+    `known` masks the labels `truth` [photos, N]. With `is_choice`, each row has one true claim.
     """
     mean, spread = photos.mean(0), photos.std(0)
     spread += 0.01 * spread.mean() + 1e-9
@@ -169,7 +169,6 @@ def _words(texts: Iterable[str]) -> set[str]:
 
 
 def _among(words: Sequence[str], rows: Iterable[Iterable[str]]) -> np.ndarray:
-    """[rows, words]: whether each word is in any of a row's texts."""
     return np.array([[word in found for word in words] for found in map(_words, rows)])
 
 

@@ -1,4 +1,4 @@
-"""The rule that decides whether a caption is published. No TensorFlow.
+"""This module holds the rule that decides whether a caption is published or sent to review.
 
 It is written once, over the operations that NumPy and TensorFlow share. So the Calibrator, the
 SavedModel and the ONNX graph run the same code.
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from trainer.confidence import reasons
 from trainer.request import Caption
 
-# A caption with one of these goes to review, whatever its evidence. Of two, the later is named.
+# A caption with one of these faults goes to review whatever its score. The last one is reported.
 FAULTS = (
     reasons.LOW_CONFIDENCE,  # the padding of a list of captions
     reasons.UNFAMILIAR,
@@ -22,7 +22,7 @@ FAULTS = (
 
 
 class Numbers(NamedTuple):
-    """What a model reads from its calibration file. The defaults are an uncalibrated model's."""
+    """The numbers in a model's calibration file. The defaults describe an uncalibrated model."""
 
     slope: Any = 0.0
     intercept: Any = 0.0
@@ -41,15 +41,15 @@ def decide(
     faults: Mapping[int, Any],
     is_usual: Any = True,
 ) -> tuple[Any, Any]:
-    """The confidence, and the reason's number. `ops` is the module `numpy` or `tensorflow`.
+    """Return a caption's confidence and its reason code. `ops` is `numpy` or `tensorflow`.
 
-    `faults` says for each of FAULTS where it is present. `is_usual` is true for the best caption of
-    the default search, which is the only one that the promise covers.
+    `faults` maps each of FAULTS to where it is present. `is_usual` is true for the best caption of
+    the default search, which is the only caption that the promise covers.
     """
     confidence = 1 / (1 + ops.exp(ops.minimum(-numbers.slope * evidence - numbers.intercept, 80.0)))
     is_sure = confidence >= numbers.threshold
     if_sure = ops.where(is_usual, reasons.NONE, reasons.OTHER_DECODING)
-    # A model on trial marks the captions that it would publish, so that spot checks can draw them.
+    # A model that awaits spot checks marks the captions it would publish, so they can be sampled.
     reason = ops.where(
         numbers.reason == reasons.NEEDS_SPOT_CHECKS,
         ops.where(is_sure, numbers.reason, reasons.LOW_CONFIDENCE),
@@ -64,7 +64,7 @@ def decide(
 
 
 def reviewed(caption: Caption, reason: int) -> Caption:
-    """The caption, sent to review for a reason that its model's graph could not see."""
+    """Return the caption marked for review, for a reason found outside the model's graph."""
     if reason in FAULTS:
         if caption.reason in [reasons.REASONS[each] for each in FAULTS[FAULTS.index(reason) :]]:
             return caption

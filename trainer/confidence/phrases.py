@@ -1,4 +1,4 @@
-"""Finding words and phrases in token ids. It uses integer ops only, because ONNX has no strings.
+"""This module finds words and phrases in token ids, with integer ops that ONNX can run.
 
 A phrase is known by its code, a hash of its letters without case, spaces or punctuation. So "Navy
 Blue" matches "navy-blue", and "Boy's" matches "Boys", however a tokenizer splits them. The start
@@ -15,24 +15,24 @@ from captions.text.context import NO_TOKEN, padded
 from captions.text.tokenizer import CHARACTER
 from trainer.model.interface import Tokenizer
 
-LONGEST = 32  # tokens of a phrase, which is S in the shapes
+LONGEST = 32  # the most tokens in a phrase; S in the shapes
 SIZES = np.arange(1, LONGEST + 1, dtype=np.int32)
 _BASE, _MODULUS = 1_000_003, 2**31 - 1
 _POWERS = np.array([pow(_BASE, n, _MODULUS) for n in range(1024)], np.int64)
 # A token may hold part of a character. Those bytes are decoded as surrogates, and count as letters.
 _NO_LETTER = regex.compile(r"[^\p{L}\p{M}\p{N}\p{Cs}]")
-# In scripts without spaces each character is a word. The range holds the first bytes of most.
+# In scripts without spaces, each character is a word. The range covers most of their first bytes.
 _OPENS_WORD = regex.compile(rf"{_NO_LETTER.pattern}|{CHARACTER}|[\udce3-\udce9]", regex.V1)
 
 
 class Phrases:
-    """Gives each known phrase a number above 0."""
+    """A lookup table from known phrases to their ids (above 0), which works on token ids."""
 
     def __init__(self, tokenizer: Tokenizer, numbered: Iterable[tuple[str, int]]) -> None:
-        """A phrase that comes twice keeps its first number."""
+        """Index the (phrase, id) pairs in `numbered`. A repeated phrase keeps its first id."""
         self._end = tokenizer.end
         texts = [each.decode(errors="surrogateescape") for each in tokenizer.spellings()]
-        # Each token has two rows: for inside a word, and then for the start of one.
+        # Each token has two entries: one for inside a word, and one for the start of a word.
         letters = [_letters(text) for text in texts]
         letters += [b"#" + each if each[:1].isdigit() else each for each in letters]
         self._sizes = np.array(list(map(len, letters)), np.int32)
@@ -60,9 +60,9 @@ class Phrases:
         self._table = np.array([b + [(0, 0)] * (depth - len(b)) for b in buckets], np.int32)
 
     def codes(self, ids: tf.Tensor) -> tf.Tensor:
-        """[R, T, S] for ids [R, T]: the code of the s + 1 tokens from each place.
+        """Hash the s + 1 tokens that start at each position of ids [R, T], giving [R, T, S].
 
-        It is 0 unless they begin and end with a whole word. No phrase crosses the end token.
+        A code is 0 unless its tokens are whole words. No phrase crosses the end token.
         """
         length = tf.shape(ids)[1]
         ids = tf.pad(ids, [[0, 0], [1, LONGEST]], constant_values=self._end)
@@ -81,7 +81,7 @@ class Phrases:
         return tf.where(starts[:, :, None] & tf.gather(ends, windows, axis=1) & is_inside, codes, 0)
 
     def whole(self, ids: tf.Tensor, parts: tf.Tensor) -> tf.Tensor:
-        """[R, C]: the code of the longest phrase at the start of each of `parts` [R, T, C]."""
+        """Return the code [R, C] of the longest phrase that starts each masked part [R, T, C]."""
         codes = self.codes(ids)
         longest = tf.reduce_max(tf.where(codes > 0, SIZES, 0), 2)
         starts = parts & (longest > 0)[..., None]
@@ -89,18 +89,18 @@ class Phrases:
         return tf.reduce_sum(tf.where(is_first, of_size(codes, longest)[..., None], 0), 1)
 
     def numbers(self, codes: tf.Tensor) -> tf.Tensor:
-        """In the shape of `codes`, with 0 for a phrase that is not known."""
+        """Look up the id of each phrase code, giving 0 for an unknown phrase."""
         found = tf.gather(self._table, codes % len(self._table))
         return tf.reduce_sum(tf.where(found[..., 0] == codes[..., None], found[..., 1], 0), -1)
 
 
 def word_sizes(codes: tf.Tensor) -> tf.Tensor:
-    """[R, T]: how many tokens the word at each place has. 0 where no word begins."""
+    """Return the token count [R, T] of the word at each position, or 0 where no word begins."""
     return tf.reduce_min(tf.where(codes > 0, SIZES, LONGEST + 1), 2) % (LONGEST + 1)
 
 
 def of_size(phrases: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """Of [R, T, S], the phrase of `size` [R, T] tokens at each place."""
+    """Select from `phrases` [R, T, S] the phrase of `size` [R, T] tokens at each position."""
     return tf.reduce_sum(tf.where(size[..., None] == SIZES, phrases, 0), 2)
 
 
@@ -109,7 +109,7 @@ def _letters(text: str) -> bytes:
 
 
 def _hash(letters: bytes) -> int:
-    """A polynomial, so that the hash of a phrase follows from those of its tokens."""
+    """Return a polynomial hash, so that a phrase's hash can be computed from its tokens' hashes."""
     value = 0
     for byte in reversed(letters):
         value = (value * _BASE + byte) % _MODULUS

@@ -1,4 +1,4 @@
-"""How a model's confidence and decisions held on photos with references."""
+"""This module measures how accurate a model's confidence and publish decisions turned out."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ _BINS = 5  # of equal size: `eval` may hold 50 photos
 def measure(
     calibration: Calibration, captions: Sequence[Caption], judged: Sequence[bool | None]
 ) -> dict[str, Any]:
-    """`judged` says whether each is right. One that nobody has judged counts as wrong."""
+    """Compare confidences with `judged` (whether each caption is right). None counts as wrong."""
     right = np.array([bool(each) for each in judged])
     confidence = np.array([caption.confidence for caption in captions], float)
     published = np.array([caption.decision == "publish" for caption in captions])

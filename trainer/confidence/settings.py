@@ -1,4 +1,4 @@
-"""The `confidence` section of the config."""
+"""This module defines the `confidence` section of the config."""
 
 from pydantic import Field
 
@@ -6,7 +6,7 @@ from captions.section import Section
 
 
 class ConfidenceSettings(Section):
-    """Which captions a model marks `publish`."""
+    """How sure a model must be before it marks a caption `publish`."""
 
     precision: float = Field(default=0.9, gt=0, lt=1)
-    """The share of published captions that are right, with 90% certainty."""
+    """The share of published captions that must be right. A run certifies it with 90% certainty."""

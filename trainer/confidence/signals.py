@@ -1,4 +1,4 @@
-"""What a confidence is computed from, as a graph of stock ops."""
+"""This module computes the raw scores behind a caption's confidence, in standard TensorFlow ops."""
 
 from typing import NamedTuple
 
@@ -8,25 +8,25 @@ import tensorflow as tf
 from trainer.decoding.search import Captions
 from trainer.model.interface import CaptionModel, Features
 
-_OWN_WEIGHT = 0.25  # of the model's own log probability, beside the Checker's
+_OWN_WEIGHT = 0.25  # the weight of the model's own log probability; the Checker's is 1
 _LEAST_DOUBT = 0.01  # keeps the log odds finite, and rounding errors small
 
 THUMBNAIL_SIDE = 32
-FAR = 1e20  # the distance of a photo that `looks_unfamiliar`
-_BLANK_RANGE = 12  # levels of 255, in the thumbnail
-_NOISE_CORRELATION = 0.3  # between neighbouring pixels of it
+FAR = 1e20  # the distance given to a photo that `looks_unfamiliar`
+_BLANK_RANGE = 12  # a thumbnail whose pixels span fewer levels (of 255) is blank
+_NOISE_CORRELATION = 0.3  # a thumbnail whose neighbouring pixels correlate less is noise
 
 
 class TrainingPhotos(NamedTuple):
-    mean: np.ndarray  # [D], of their vectors at unit length
-    axes: np.ndarray  # [D, A], along which those vary most
-    variances: np.ndarray  # [A + 1]: along each axis, and along any other
+    mean: np.ndarray  # [D]: the mean of the photos' unit vectors
+    axes: np.ndarray  # [D, A]: their principal components
+    variances: np.ndarray  # [A + 1]: along each component, then along any other direction
     log_length: np.ndarray  # [2]: the mean and the deviation of the vectors' log lengths
-    look_range: np.ndarray  # [2, 5]: the least and the most of each `look` that is familiar
+    look_range: np.ndarray  # [2, 5]: the familiar minimum and maximum of each `look` statistic
 
 
 def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.Tensor:
-    """[P, T] for one padded caption [P, T] of each photo. It is 0 after a caption's end."""
+    """Return token log probabilities [P, T] for one padded caption a photo, with 0 for padding."""
     lengths = tf.reduce_sum(tf.cast(tokens != model.tokenizer.end, tf.int32), 1) + 1
     is_read = tf.sequence_mask(lengths, tf.shape(tokens)[1])
     longest = tf.maximum(tf.reduce_max(lengths), 1)
@@ -38,10 +38,9 @@ def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.
 
 
 def evidence(found: Captions, features: Features, end: int, checked: tf.Tensor) -> tf.Tensor:
-    """[P, K]: log odds, from the Checker's log probability for each caption and the model's own.
+    """Return each caption's score [P, K] in log odds, from the Checker's and the model's scores.
 
-    A token of the context counts for nothing: doubt about where that goes says nothing of what is
-    true.
+    Tokens copied from the context are ignored: doubt about their position is not about their truth.
     """
     terms = found.terms
     if "context" in features:
@@ -53,12 +52,12 @@ def evidence(found: Captions, features: Features, end: int, checked: tf.Tensor) 
 
 
 def distance(vectors: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:
-    """[P]: the Mahalanobis distance of each vector [P, D] from those of the training photos."""
+    """Return the Mahalanobis distance [P] of each vector [P, D] from the training photos."""
     centred = tf.math.l2_normalize(vectors, 1) - known.mean
     along = tf.matmul(centred, known.axes)
     rest = tf.reduce_sum((centred - tf.matmul(along, known.axes.T)) ** 2, 1, keepdims=True)
     squares = tf.reduce_sum(tf.concat([along**2, rest], 1) / known.variances, 1)
-    # Without its length, a vector of zeros would seem typical: it lies near the mean.
+    # Include the vector's length, or a vector of zeros would lie near the mean and seem typical.
     mean, deviation = known.log_length
     return tf.sqrt(squares + ((log_length(vectors) - mean) / deviation) ** 2)
 
@@ -68,7 +67,7 @@ def log_length(vectors: tf.Tensor) -> tf.Tensor:
 
 
 def look(small: tf.Tensor) -> tf.Tensor:
-    """[P, 5]: each thumbnail's mean colour, contrast and roughness.
+    """Return simple statistics [P, 5] of each thumbnail: mean colour, contrast and roughness.
 
     An encoder ignores much of a photo, so its vector alone cannot tell every unfamiliar one.
     """
@@ -81,7 +80,7 @@ def look(small: tf.Tensor) -> tf.Tensor:
 
 
 def looks_unfamiliar(pixels: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:
-    """[P], for the photos [P, S, S, 3]."""
+    """Return whether each photo's colour, contrast or roughness is outside the training range."""
     found, (least, most) = look(_thumbnails(pixels)), known.look_range
     return tf.reduce_max(tf.maximum(least - found, found - most), 1) > 0
 
@@ -95,7 +94,7 @@ def _thumbnails(pixels: tf.Tensor) -> tf.Tensor:
 
 
 def is_empty(pixels: tf.Tensor) -> tf.Tensor:
-    """[P]: whether each of the photos [P, S, S, 3] is all one colour, or noise."""
+    """Return whether each of the photos [P, S, S, 3] is a single colour or pure noise."""
     small = _thumbnails(pixels)
     spread = tf.reduce_max(tf.reduce_max(small, [1, 2]) - tf.reduce_min(small, [1, 2]), 1)
     centred, axes = small - tf.reduce_mean(small, [1, 2], keepdims=True), [1, 2, 3]

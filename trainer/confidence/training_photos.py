@@ -1,4 +1,4 @@
-"""What an exported graph keeps of its training photos, to judge a new one and its caption by."""
+"""This module summarises the training photos and fits the Checker, for use in an exported model."""
 
 import io
 from collections.abc import Iterable
@@ -22,9 +22,9 @@ _AXES = 64
 _SAMPLE, _SAMPLE_IF_TUNED = 5000, 500  # photos
 _ENCODE_AT_ONCE = 10
 _SAMPLE_FOR_LOOK, _FEWEST_FOR_LOOK = 300, 20  # photos
-# Of the sample's range, on each side. From 60 photos on, this rejects under 0.3% of similar ones.
+# The margin on each side, as a share of the range. It accepts 99.7% of similar photos, given 60.
 _LOOK_MARGIN = 0.5
-_LOOK_ROUNDING = np.array([2, 2, 2, 2, 0.1])  # the graph resizes a photo in another way
+_LOOK_ROUNDING = np.array([2, 2, 2, 2, 0.1])  # allows for the graph's different resizing
 
 Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -34,7 +34,7 @@ def summarise(
 ) -> tuple[TrainingPhotos, Checker]:
     every = sorted(record.hash for record in job.train)
     hashes = list(dict.fromkeys([*(record.hash for record in claims.records), *every]))
-    if result.tuned_encoder:  # the stored features are not its own
+    if result.tuned_encoder:  # the stored features came from the encoder before it was tuned
         starts = range(0, min(len(hashes), _SAMPLE_IF_TUNED), _ENCODE_AT_ONCE)
         batches = (job.photos.read(hashes[n : n + _ENCODE_AT_ONCE]) for n in starts)
         vectors = np.concatenate([servable.encoder(tf.constant(batch))[0] for batch in batches])
@@ -42,7 +42,7 @@ def summarise(
         vectors = job.features.vectors(hashes[:_SAMPLE])
     by_hash = dict(zip(hashes, vectors, strict=False))
 
-    # The promise is tested on people's photos, so a teacher's must not make others look familiar.
+    # The promise is tested on human-captioned photos, so only those define what is familiar.
     people = {record.hash for record in job.train if not record.is_taught}
     if len(people) < _FEWEST_FOR_LOOK:
         people = set(hashes)
@@ -73,7 +73,7 @@ def _look_range(photos: Iterable[bytes]) -> np.ndarray:
 
 
 def _gaussian(vectors: np.ndarray) -> Parts:
-    """Probabilistic PCA: the mean, the main axes, and the variance along each and the rest."""
+    """Fit probabilistic PCA: return the mean, the axes and the variances (residual last)."""
     mean, (count, size) = vectors.mean(0), vectors.shape
     kept = max(1, min(_AXES, count // 4, size // 2))
     _, lengths, axes = randomized_svd(vectors - mean, kept, random_state=0)

@@ -1,1 +1,1 @@
-"""The shards and stored features that training reads."""
+"""This package reads the TFRecord shards and stored features that training uses."""

@@ -1,4 +1,4 @@
-"""Varying a training example's context, so that a model learns to copy it, and to do without."""
+"""This module augments training context, so that a model learns to copy new or missing values."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,8 @@ import regex
 
 from captions.text.context import Context
 
-_EMPTIED, _INVENTED = 0.05, 0.25  # of the cells
-_OPEN_FROM = 10  # a column with so many values is likely to get new ones
+_EMPTIED, _INVENTED = 0.05, 0.25  # the chances that a cell is emptied, or gets a made-up value
+_OPEN_FROM = 10  # a column with this many distinct values is likely to get new ones
 _ONSETS = [*"bcdfghjklmnpqrstvwxyz", "br", "ch", "cl", "fj", "kr", "sh", "st", "th", "tz", "", "ç"]
 _VOWELS = [*"aeiou" * 5, "y", "aa", "ai", "ee", "oo", "ou", *"éèöüåáøí"]
 _CODAS = [*[""] * 8, *"klmnrstxz", "ck", "ll", "nd", "ñ"]

@@ -1,4 +1,4 @@
-"""Encoding photos in bulk."""
+"""This module runs the frozen encoder over many photos, on the fastest available hardware."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -21,7 +21,7 @@ _BATCHES_IN_FLIGHT = 2
 
 
 class FrozenEncoder:
-    """Any number of photos -> features, as NumPy arrays. Threads may share one.
+    """A thread-safe encoder that turns any number of photos into NumPy feature arrays.
 
     It uses 16 bits where that is faster, unless `exact` or `encoder.precision` asks for float32.
     The attribute `exact` says whether it computes in float32.
@@ -42,7 +42,7 @@ class FrozenEncoder:
         self.exact = self.dtype == "float32"
 
     def __call__(self, photos: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray | None]:
-        """Vectors, float32 [N, D], and grids, float16 [N, G*G, C], if they were asked for."""
+        """Return float32 vectors [N, D], and float16 grids [N, G*G, C] or None if not needed."""
         vector_size, grid_shape = self._shapes
         vectors = np.empty((len(photos), vector_size), np.float32)
         grids = None if grid_shape is None else np.empty((len(photos), *grid_shape), np.float16)
@@ -56,8 +56,8 @@ class FrozenEncoder:
         self._copies.map(fill, range(0, len(photos), self._batch_size))
         if not np.isfinite(vectors).all():
             raise ShowtellError(
-                f"{self._name} gave features that are not finite in {self.dtype}. Check "
-                "its weights, or set encoder.precision=float32."
+                f"The encoder {self._name} gave features that are not finite in {self.dtype}. "
+                "Check its weights, or set encoder.precision=float32."
             )
         return vectors, grids
 
@@ -100,6 +100,6 @@ class FrozenEncoder:
 
 def _gpu_precision(backbone: Backbone) -> str:
     allowed = backbone.reduced_precisions if backbone.encoder.precision == "auto" else ()
-    # Every GPU has float16, which is the finer of the two.
+    # Prefer float16: every GPU supports it, and it is more precise than bfloat16.
     fastest = "float16" if "float16" in allowed else devices.precision("auto")
     return fastest if fastest in allowed else "float32"

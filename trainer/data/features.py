@@ -1,4 +1,4 @@
-"""Encoded photos on disk, keyed by the photo's content hash.
+"""This module stores encoded photos on disk, keyed by each photo's content hash.
 
 A store is a folder of immutable chunks, each a safetensors file, so writers need no lock.
 """
@@ -26,8 +26,6 @@ _HASH_SIZE = 32
 
 @dataclass(frozen=True)
 class _Kind:
-    """What the rows of one chunk have in common."""
-
     exact: bool  # computed in float32, as the served model does
     grid_size: int | None  # as asked for; a smaller native grid has fewer cells
     grid_shape: tuple[int, ...]
@@ -66,7 +64,7 @@ class _Chunk:
 
 
 class FeatureStore:
-    """One encoder's features. With a `grid_size`, only rows that have such a grid count."""
+    """The stored features of one encoder. With a `grid_size`, it ignores rows without that grid."""
 
     def __init__(self, folder: str | Path, grid_size: int | None) -> None:
         self.folder = Path(folder)
@@ -83,7 +81,7 @@ class FeatureStore:
         return type(self), (self.folder, self.grid_size)
 
     def refresh(self) -> None:
-        """Notice what other processes have added or pruned."""
+        """Update the index with the chunks that other processes have added or deleted."""
         with self._lock:
             paths = set(self.folder.glob(_CHUNKS))
             # Readers in other threads keep the old index until the new one is whole.
@@ -97,7 +95,7 @@ class FeatureStore:
             self._places = places
 
     def missing(self, hashes: Iterable[str], exact: bool) -> list[str]:
-        """Those that still need encoding, in order, each once. An exact row serves any request."""
+        """Return the distinct hashes that need encoding. With `exact`, 16-bit rows do not count."""
         return [
             digest
             for digest in dict.fromkeys(hashes)
@@ -105,7 +103,7 @@ class FeatureStore:
         ]
 
     def has_inexact(self, hashes: Iterable[str]) -> bool:
-        """Whether any of them was once encoded in 16 bits, even if an exact row now serves."""
+        """Return whether any of these photos has a 16-bit row, even beside a float32 one."""
         wanted = set(hashes)
         with self._lock:
             chunks = [chunk for chunk in self._chunks.values() if chunk and not chunk.kind.exact]
@@ -129,7 +127,7 @@ class FeatureStore:
             self._index(path, self._places)
 
     def vectors(self, hashes: Sequence[str]) -> np.ndarray:
-        """float32 [N, D]"""
+        """Return the photos' vectors, as float32 [N, D]."""
         groups = self._by_chunk(hashes)
         sample = self._sample()
         result = np.empty((len(hashes), sample.vector_size if sample else 0), np.float32)
@@ -139,7 +137,7 @@ class FeatureStore:
         return result
 
     def grids(self, hashes: Sequence[str]) -> np.ndarray:
-        """float16 [N, cells, C], read from disk on each call."""
+        """Read the photos' grids from disk, as float16 [N, cells, C]."""
         if self.grid_size is None:
             raise ValueError("this store was opened without a grid size")
         groups = self._by_chunk(hashes)
@@ -165,13 +163,14 @@ class FeatureStore:
             return next((chunk for chunk, _ in self._places.values()), None)
 
     def _by_chunk(self, hashes: Sequence[str]) -> dict[_Chunk, dict[int, int]]:
-        """For each chunk that is needed: position in `hashes` -> row."""
+        """Group the hashes by chunk, as {chunk: {position in `hashes`: row in the chunk}}."""
         if self.missing(hashes, exact=False):
             self.refresh()
             if absent := self.missing(hashes, exact=False):
                 raise ShowtellError(
                     f"{self.folder} lacks the features of {len(absent)} photo(s), the first with "
-                    f"hash {absent[0]}. Were they deleted or damaged after they were encoded?"
+                    f"hash {absent[0]}. Their files were deleted or damaged after they were "
+                    "encoded."
                 )
         groups: dict[_Chunk, dict[int, int]] = defaultdict(dict)
         for position, digest in enumerate(hashes):
@@ -181,13 +180,13 @@ class FeatureStore:
 
 
 def record_chunks(folder: Path) -> None:
-    """Call this once the writers have finished, so that later damage is noticed."""
+    """Record the chunks' checksums, so that later damage is noticed. Call it after all writes."""
     paths = sorted(folder.glob(_CHUNKS))
     manifest.list_features(folder, (path for path in paths if _open(path, quietly=True)))
 
 
 def prune(folder: Path, is_wanted: Callable[[str], bool], dry_run: bool = False) -> int:
-    """`keep_only`, for a store with checksums."""
+    """Delete unwanted photos' features and update the checksums. Return the bytes freed."""
     freed = keep_only(folder, is_wanted, dry_run=True)
     if freed and not dry_run:
         manifest.verify_features(folder)  # or a damaged row might be copied, with a new checksum
@@ -197,7 +196,7 @@ def prune(folder: Path, is_wanted: Callable[[str], bool], dry_run: bool = False)
 
 
 def keep_only(folder: Path, is_wanted: Callable[[str], bool], dry_run: bool = False) -> int:
-    """Delete every other photo's features and return the bytes freed. No writer may be running."""
+    """Delete unwanted photos' features and return the bytes freed. No writer may be running."""
     freed = 0
     for path in [*atomic.leftovers(folder), *sorted(folder.glob(_CHUNKS))]:
         chunk = None if path.name.startswith(atomic.STAGING_PREFIX) else _open(path)
@@ -248,9 +247,9 @@ def _serialize(
 
 
 def _pack(grid: np.ndarray) -> bytes:
-    """A grid's float16 bytes or, if shorter, a bit per value and then the values that are not 0.
+    """Encode a grid as float16 bytes or, if shorter, as a bit mask and the non-zero values.
 
-    A convolutional network's grid leaves a ReLU, so much of it is zero.
+    A convolutional network's grid is the output of a ReLU, so much of it is zero.
     """
     values = np.ascontiguousarray(grid, np.float16).view(np.uint16).ravel()
     present = values != 0

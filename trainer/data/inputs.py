@@ -1,4 +1,4 @@
-"""Batches for training. Each is a function of the seed and the step, so resuming is exact."""
+"""This module builds training batches. Each depends only on seed and step, so resuming is exact."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ from trainer.model.interface import Tokenizer
 Batch = dict[str, tf.Tensor]
 Source = Callable[[Sequence[str]], dict[str, np.ndarray]]  # photo hashes to features or images
 
-# Captions are sorted by length within this many batches: little padding, and new company each time.
+# Sort captions by length within pools of this many batches, for little padding but varied batches.
 _POOL = 16
 _PREFETCH = 4
 
@@ -38,8 +38,6 @@ def photo_bytes(photos: PhotoShards) -> Source:
 
 
 class Corpus:
-    """A split's captions as token ids, each with its end token."""
-
     def __init__(
         self, records: Sequence[Record], tokenizer: Tokenizer, columns: Sequence[str] = ()
     ) -> None:
@@ -60,7 +58,7 @@ class Corpus:
         return np.bincount(tokens, minlength=self._tokenizer.size)
 
     def example(self, item: int, generator: np.random.Generator) -> tuple[list[int], Context]:
-        """One of `flat` with its context, varied for training."""
+        """Return the ids and context of caption number `item`, with the context augmented."""
         if self._variation is None:
             return self.flat[item], {}
         its_own = self._contexts[self.photo_of[item]]
@@ -75,7 +73,7 @@ class Corpus:
         source: Source,
         contexts: Sequence[Context] = (),
     ) -> dict[str, np.ndarray]:
-        """These photos, with room for `each` captions of each. `contexts` replace their own."""
+        """Build a batch with `each` caption slots a photo. `contexts` override the photos' own."""
         longest = max(len(caption) for group in captions for caption in group)
         tokens = np.full((len(photos), each, longest), self._tokenizer.end, np.int32)
         weight = np.zeros((len(photos), each), np.float32)
@@ -91,7 +89,7 @@ class Corpus:
 
 
 class Batches:
-    """Endless epochs of captions of like length or, given `per_photo`, of photos with captions."""
+    """An endless series of batches of similar-length captions or, with `per_photo`, of photos."""
 
     def __init__(
         self,
@@ -114,7 +112,8 @@ class Batches:
                     yield self._batch(items, epoch, place)
                 skip = 0
 
-        # Made here first, so that a missing feature is explained and not wrapped in a graph error.
+        # Build one batch eagerly, so that a missing feature raises its own error, not a graph
+        # error.
         signature = signature_of(next(generate()))
         dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
         # Nothing here is tunable, and closing an iterator can wait a minute for the tuning thread.
@@ -145,7 +144,7 @@ class Batches:
 
 
 def signature_of(batch: Batch) -> dict[str, tf.TensorSpec]:
-    """What batches like this one have in common: all but their number of photos and of words."""
+    """Return TensorSpecs for batches like this one, with any number of photos and of tokens."""
     specs = {}
     for name, value in batch.items():
         tensor = tf.convert_to_tensor(value)

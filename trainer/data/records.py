@@ -1,4 +1,4 @@
-"""The tf.Example that stands for one photo, and reading it back from TFRecord shards."""
+"""This module writes and reads the TFRecord shards, which hold one tf.Example for each photo."""
 
 import json
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -85,7 +85,7 @@ def read_records(shards: Iterable[Path]) -> Iterator[Record]:
 
 
 class PhotoShards:
-    """Photo bytes by content hash. The shards are indexed on first use."""
+    """A reader of photo bytes by content hash. It indexes the shards on first use."""
 
     def __init__(self, shards: Sequence[Path]) -> None:
         self._shards = shards
@@ -101,7 +101,7 @@ class PhotoShards:
         return [self._read_one(*self._places[digest]) for digest in hashes]
 
     def sample(self, hashes: Container[str], count: int) -> Iterator[bytes]:
-        """Up to `count` of these photos, from the starts of the shards, which are shuffled."""
+        """Yield up to `count` of these photos. The shards are shuffled, so the sample is random."""
         shards = self._shards[:: len(self._shards) // count + 1]
         turns = zip_longest(*(read_records([shard]) for shard in shards))
         records = (record for turn in turns for record in turn if record)
@@ -115,7 +115,7 @@ class PhotoShards:
 
 
 def _scan(shard: Path) -> Iterator[tuple[int, bytes]]:
-    """Each record's offset and data. TensorFlow's reader verifies the checksums."""
+    """Yield each record's offset and data. TensorFlow's reader verifies the checksums."""
     offset = 0
     for data in tf.compat.v1.io.tf_record_iterator(str(shard)):
         yield offset + _HEADER_SIZE, data

@@ -1,4 +1,4 @@
-"""Decoders that are trained from scratch. Importing this package does not import TensorFlow."""
+"""This package holds the decoders that train from scratch. Importing it loads no TensorFlow."""
 
 import importlib
 import os
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def decoder_class(name: str) -> "type[Decoder]":
-    """The class that `decoder.name` stands for."""
+    """Import and validate the Decoder class that the setting `decoder.name` names."""
     module_name, _, class_name = (DECODERS[name].path if name in DECODERS else name).partition(":")
     found = getattr(_import(module_name, name), class_name, None)
     if found is None:
@@ -38,7 +38,7 @@ def needs_grid(name: str) -> bool:
 
 
 def source_file(name: str) -> Path | None:
-    """The file of a user's decoder: a change to it must retrain."""
+    """Return the source file of a custom decoder, so that editing it retrains, or None."""
     if name in DECODERS:
         return None
     file = sys.modules[decoder_class(name).__module__].__file__

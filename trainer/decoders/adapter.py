@@ -1,4 +1,4 @@
-"""An encoder and a `Decoder`, with the scaling of the features between them, as a CaptionModel."""
+"""This module joins an encoder, feature scaling and a `Decoder` into one CaptionModel."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -53,7 +53,7 @@ class DecoderModel(CaptionModel):
                 f"{type(error).__name__}: {error}"
             ) from error
         named = [pair for name, layer in self._scaling.items() for pair in _by_name(name, layer)]
-        # A user's layers may lie in lists or be lazy, and Keras's own names differ between runs.
+        # Name a custom decoder's weights by position, since Keras's names differ between runs.
         naming = _by_name if spec.settings.name in DECODERS else _by_position
         named += naming("decoder", self.decoder)
         self.variables = {name: weight.value for name, weight in named}
@@ -153,12 +153,12 @@ class DecoderModel(CaptionModel):
             self.decoder.words.bias.assign(np.log((counts + 1) / (counts + 1).sum()))
 
     def carry_over(self, weights: Arrays, words: Sequence[str]) -> str:
-        """Each word's rows move to its new id."""
+        """Copy an earlier model's weights, moving each shared word's rows to its new id."""
         ours, theirs = self.tokenizer, WordTokenizer(words)
         common = sorted(set(words) & set(ours.words))
         old_ids, new_ids = ([*SPECIAL, *each.look_up(common)] for each in (theirs, ours))
 
-        # Whatever the decoder, the axes that grow with the vocabulary are those that count words.
+        # Find the vocabulary axes by building the model with one more word, and seeing what grows.
         larger = DecoderModel(replace(self.spec, vocabulary_size=ours.size + 1), ours).variables
         merged = self.get_weights()
         for name, new in merged.items():
@@ -166,7 +166,9 @@ class DecoderModel(CaptionModel):
             sizes = list(zip(by_word, new.shape, strict=True))
             expected = tuple(theirs.size if counts else size for counts, size in sizes)
             if weights.keys() != merged.keys() or weights[name].shape != expected:
-                raise ShowtellError("Its decoder's weights have other shapes.")
+                raise ShowtellError(
+                    "Its decoder's weights have different shapes from the new model's."
+                )
             source = np.ix_(*(old_ids if counts else range(size) for counts, size in sizes))
             target = np.ix_(*(new_ids if counts else range(size) for counts, size in sizes))
             merged[name] = np.array(new)
@@ -192,10 +194,12 @@ class DecoderModel(CaptionModel):
         step = self.decoder.step(tf.constant([START, START]), memory, state, Dropout())
         tf.nest.assert_same_structure(state, step.state)
         if not tf.nest.flatten(state):
-            raise ValueError("the state must hold at least one tensor")
+            raise ValueError("the decoder's state must hold at least one tensor")
         shape, self.output_size = self.decoder.logits(step.output).shape, step.output.shape[1]
         if shape != [2, spec.vocabulary_size]:
-            raise ValueError(f"logits have shape {shape}, and not (2, {spec.vocabulary_size})")
+            raise ValueError(
+                f"logits have shape {shape}, but must have (2, {spec.vocabulary_size})"
+            )
         return bool(spec.grid_channels) and step.attention is not None
 
 
@@ -208,7 +212,7 @@ def _by_position(prefix: str, layer: keras.layers.Layer) -> list[tuple[str, kera
 
 
 def _by_name(prefix: str, layer: keras.layers.Layer) -> list[tuple[str, keras.Variable]]:
-    """Each weight under the path of attributes that leads to it, such as decoder.core.kernel."""
+    """Name each weight by its attribute path in the layer, such as decoder.core.kernel."""
 
     def paths(path: str, value: Any) -> Iterator[tuple[int, str]]:
         if isinstance(value, keras.Variable):

@@ -1,8 +1,8 @@
-"""Soft attention over the encoder's grid, after Show, Attend and Tell (Xu et al., 2015).
+"""This module implements the soft-attention decoder of Show, Attend and Tell (Xu et al., 2015).
 
 As in the paper, each word comes from a gated, weighted mean of the grid, through a deep output
-layer. Unlike it, the LSTM's new state asks where to look, and the answer is not fed back into the
-LSTM, so that training attends for all of a caption's words at once.
+layer. Unlike in the paper, the LSTM's new state is the attention query, and the result is not fed
+back into the LSTM. Training can therefore compute attention for all words at once.
 """
 
 import math

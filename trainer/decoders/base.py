@@ -1,4 +1,4 @@
-"""What a decoder implements. adapter.py makes a CaptionModel of it."""
+"""This module defines the base class of decoders, which adapter.py wraps as a CaptionModel."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,8 +15,6 @@ from trainer.settings import DecoderSettings
 
 @dataclass(frozen=True)
 class Spec:
-    """What a decoder is built from."""
-
     settings: DecoderSettings
     vocabulary_size: int
     vector_size: int
@@ -31,7 +29,7 @@ class Step(NamedTuple):
 
 
 class Decoder(keras.layers.Layer):
-    """Subclasses make their layers in `__init__`, and define `start` and `step`."""
+    """The base class of decoders. A subclass makes its layers, and defines `start` and `step`."""
 
     needs_grid = False
 
@@ -54,29 +52,29 @@ class Decoder(keras.layers.Layer):
         return Lstm(inputs, units, self.spec.precision)
 
     def start(self, vector: tf.Tensor, grid: tf.Tensor | None, drop: Dropout) -> tuple[Nest, Nest]:
-        """From vector [B, D] and grid [B, N, C]: what no step changes, and the first state."""
+        """Return the constant memory and the first state, from vector [B, D] and grid [B, N, C]."""
         raise NotImplementedError
 
     def step(self, tokens: tf.Tensor, memory: Nest, state: Nest, drop: Dropout) -> Step:
-        """Read one token [B] of each caption."""
+        """Read one token [B] of each caption, and return the output and the next state."""
         raise NotImplementedError
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
-        """Scores [rows, vocabulary_size] for the next token. Padding never gets this far."""
+        """Return next-token logits [rows, vocabulary_size]. `outputs` holds no padding rows."""
         return self.words.logits(outputs)
 
     def sequence(self, tokens: tf.Tensor, memory: Nest, state: Nest, drop: Dropout) -> tf.Tensor:
-        """The outputs [B, T, ...] for tokens [B, T]. Override it if there is a faster way."""
+        """Return outputs [B, T, ...] for tokens [B, T]. Subclasses may have a faster way."""
         return self.unroll(tokens, memory, state, drop, "output")
 
     def repeat_memory(self, memory: Nest, copies: int | tf.Tensor) -> Nest:
-        """The memory for `copies` captions of each photo, which lie next to each other."""
+        """Repeat each photo's memory for `copies` consecutive captions."""
         return repeat_rows(memory, copies)
 
     def unroll(
         self, tokens: tf.Tensor, memory: Nest, state: Nest, drop: Dropout, part: str
     ) -> tf.Tensor:
-        """Step through tokens [B, T], and stack that part of each Step along the second axis."""
+        """Run `step` over tokens [B, T], and stack the Step field named `part` along axis 1."""
         length = tf.shape(tokens)[1]
         dropout_at = drop.for_loop()
 

@@ -1,15 +1,15 @@
-"""The LSTM's whole-sequence pass in cuDNN, for training on a GPU. None of it is exported."""
+"""This module runs the LSTM over whole sequences with cuDNN, only for training on a GPU."""
 
 import tensorflow as tf
 
 
 def parameters(kernel: tf.Tensor, recurrent: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    """cuDNN's one vector: each gate's [H, I], each gate's [H, H], and two sets of biases.
+    """Pack the weights into cuDNN's one vector: input kernels, recurrent kernels, two biases.
 
-    Its gates are in our order: input, forget, candidate, output.
+    cuDNN orders its gates as `Lstm` does: input, forget, candidate, output.
     """
     units = recurrent.shape[0]
-    forget = tf.repeat(tf.constant([0, 1, 0, 0], bias.dtype), units)  # which our cell adds itself
+    forget = tf.repeat(tf.constant([0, 1, 0, 0], bias.dtype), units)  # `Lstm`'s forget bias of 1
     matrices = [tf.reshape(tf.transpose(each), [-1]) for each in (kernel, recurrent)]
     return tf.concat([*matrices, bias, forget], 0)
 

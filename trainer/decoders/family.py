@@ -1,4 +1,4 @@
-"""The family of models from scratch: a frozen encoder, and a decoder that starts from nothing."""
+"""This module defines the `scratch` model family: a frozen encoder and a newly trained decoder."""
 
 from captions.errors import InputError
 from trainer import decoders
@@ -42,7 +42,7 @@ class Scratch(Family):
             return backbone.model_copy(update={"grid_size": None})
         if backbone.grid_size is None:
             raise InputError(
-                f"The decoder {decoder.name} reads a grid: give ImageEncoder grid=True."
+                f"The decoder {decoder.name} needs grid features. Pass grid=True to ImageEncoder."
             )
         return backbone
 

@@ -1,4 +1,4 @@
-"""Parts for decoders. They take and return float32; only matrix products use `precision`."""
+"""This module holds decoder layers. They take and give float32, and multiply in `precision`."""
 
 import math
 
@@ -10,7 +10,7 @@ import tensorflow as tf
 def multiply(
     rows: tf.Tensor, matrix: tf.Tensor, precision: str, transpose: bool = False
 ) -> tf.Tensor:
-    """rows [..., I] times matrix [I, O], or [O, I] if `transpose`, as one 2-D product."""
+    """Multiply rows [..., I] by matrix [I, O], or [O, I] if `transpose`, in one 2-D product."""
     outputs = matrix.shape[0 if transpose else 1]
     flat = tf.cast(tf.reshape(rows, [-1, rows.shape[-1]]), precision)
     product = tf.matmul(flat, tf.cast(matrix, precision), transpose_b=transpose)
@@ -21,7 +21,7 @@ def multiply(
 
 
 def by_photo(values: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
-    """Put all of a photo's captions and words on one axis, so that they share memory [P, ...]."""
+    """Reshape `values` to [P, positions, width], so that a photo's captions share its memory."""
     photos, width = tf.shape(memory)[0], values.shape[-1]
     return tf.reshape(values, [photos, tf.size(values) // tf.maximum(photos * width, 1), width])
 
@@ -57,9 +57,9 @@ class Linear(keras.layers.Layer):
 
 
 class Words(keras.layers.Layer):
-    """Tokens to embeddings, and the decoder's outputs back to logits over the tokens."""
+    """The word embeddings, and the output layer that turns decoder outputs into token logits."""
 
-    DEVIATION = 0.5  # of an embedding's values at the start
+    DEVIATION = 0.5  # the standard deviation of a new embedding's values
 
     def __init__(self, count: int, width: int, outputs: int, tied: bool, precision: str) -> None:
         super().__init__()

@@ -1,7 +1,7 @@
-"""An LSTM with a single step for search, and a whole-sequence pass for training.
+"""This module implements an LSTM with a single step for search and a sequence pass for training.
 
-Keras's is about as fast in float32, but cannot keep a float32 cell under 16-bit products: it
-rounds the cell at every turn.
+Keras's LSTM is about as fast in float32. With 16-bit matrix products, however, it also rounds the
+cell state at every time step, while this one keeps the cell in float32.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class Lstm(keras.layers.Layer):
         self.built = True
 
     def step(self, inputs: tf.Tensor, state: LstmState | None = None) -> LstmState:
-        """The state after `inputs` [B, I]. No state stands for zeros."""
+        """Return the state after one step on `inputs` [B, I]. A `state` of None means zeros."""
         gates = tf.nn.bias_add(multiply(inputs, self.kernel.value, self.precision), self.bias.value)
         if state is None:
             return _cell(gates, 0.0)[0]
@@ -42,7 +42,7 @@ class Lstm(keras.layers.Layer):
         return _cell(gates, state.cell)[0]
 
     def sequence(self, inputs: tf.Tensor, state: LstmState) -> tf.Tensor:
-        """The hidden state [B, T, H] after each of `inputs` [B, T, I]."""
+        """Return the hidden states [B, T, H] for a whole sequence of `inputs` [B, T, I]."""
         inputs = tf.cast(tf.transpose(inputs, [1, 0, 2]), self.precision)
         hidden = (cudnn.unroll if self._in_cudnn else _unroll)(
             inputs,
@@ -57,7 +57,7 @@ class Lstm(keras.layers.Layer):
 
 @cache
 def has_cudnn(precision: str) -> bool:
-    """Whether cuDNN gives our outputs and gradients. That depends on the GPU and the precision."""
+    """Test whether cuDNN matches this LSTM's outputs and gradients on this GPU and precision."""
     if not devices.configure():
         return False
     shapes = [(5, 8, 8), (8, 16), (8, 16), (8, 64), (16, 64), (64,)]
@@ -77,7 +77,7 @@ def has_cudnn(precision: str) -> bool:
         pairs = zip(results(cudnn.unroll), results(_unroll), strict=True)
         if all(tf.norm(theirs - ours) <= 0.03 * tf.norm(ours) for theirs, ours in pairs):
             return True
-        cause = "its results differ"
+        cause = "cuDNN's results differ from the built-in LSTM's"
     except tf.errors.OpError as error:
         cause = type(error).__name__
     progress.warn(f"The LSTM trains without cuDNN in {precision}: {cause}.")
@@ -85,7 +85,7 @@ def has_cudnn(precision: str) -> bool:
 
 
 class _Turn(NamedTuple):
-    """What the gradient needs to know of one turn, each [B, H]."""
+    """The values of one time step that the backward pass needs, each [B, H]."""
 
     input_gate: tf.Tensor
     forget_gate: tf.Tensor
@@ -110,8 +110,8 @@ def _cell(gates: tf.Tensor, old_cell: tf.Tensor) -> tuple[LstmState, _Turn]:
     )
 
 
-# XLA fuses each turn's dozen small operations. The matrix products stay outside, where oneDNN or
-# cuBLAS runs them. None of this is exported.
+# XLA fuses each time step's dozen small operations. The matrix products stay outside, where oneDNN
+# or cuBLAS runs them. None of this is exported.
 @tf.function(jit_compile=True, autograph=False)
 def _forward(
     from_input: tf.Tensor, from_hidden: tf.Tensor, bias: tf.Tensor, cell: tf.Tensor
@@ -126,7 +126,7 @@ def _forward(
 def _backward(
     turn: _Turn, d_output: tf.Tensor, d_hidden: tf.Tensor, d_cell: tf.Tensor
 ) -> tuple[list[tf.Tensor], tf.Tensor]:
-    """Gradients of one turn's four gates and incoming cell, given those of what it put out."""
+    """Backpropagate one time step: return the gradients of the four gates and of the old cell."""
     input_gate, forget_gate, candidate, output_gate, old_cell, squashed = turn
     d_hidden = tf.cast(d_output, tf.float32) + tf.cast(d_hidden, tf.float32)
     d_cell += d_hidden * output_gate * (1 - squashed * squashed)
@@ -148,17 +148,17 @@ def _unroll(
     recurrent: tf.Tensor,
     bias: tf.Tensor,
 ) -> tuple[tf.Tensor, Callable]:
-    """The recurrence, with only the products that depend on the last turn left inside the loop.
+    """Run the LSTM over a sequence, with a custom gradient that is faster than autodiff.
 
-    Automatic differentiation would compute and add up a gradient of the whole recurrent matrix at
-    every turn. Here it is one large product at the end.
+    Autodiff would compute a gradient of the whole recurrent matrix at every time step. This
+    computes it once, as one large product at the end.
     """
     turns, batch = tf.shape(inputs)[0], tf.shape(inputs)[1]
     width, units = inputs.shape[2], recurrent.shape[0]
     flat_inputs = tf.reshape(inputs, [-1, width])
     from_inputs = tf.reshape(tf.matmul(flat_inputs, kernel), [turns, batch, 4 * units])
-    # oneDNN reads a float32 matrix in place. If its rows lie a multiple of 4 kB apart, they evict
-    # each other from the CPU's cache, and with AVX2 each turn's product takes 60% longer.
+    # Pad the rows: oneDNN reads a float32 matrix in place, and rows a multiple of 4 kB apart evict
+    # each other from the CPU's cache. With AVX2, each product then takes 60% longer.
     spacing = _CACHE_LINE if recurrent.dtype == tf.float32 else 0
     spaced = tf.pad(recurrent, [[0, 0], [0, spacing]])
 

@@ -1,4 +1,4 @@
-"""The `ensemble` section of the config."""
+"""This module defines the `ensemble` section of the config."""
 
 from pydantic import Field, JsonValue
 
@@ -9,31 +9,31 @@ Recipe = tuple[DecoderSettings, TrainSettings]
 
 
 class Member(Section):
-    """A further decoder. It is the first one with the next seed, but for what it sets."""
+    """An extra decoder in the ensemble. It copies the first one's settings, with the next seed."""
 
     decoder: dict[str, JsonValue] = Field(default_factory=dict)
-    """Settings of `decoder` that differ for it."""
+    """The `decoder` settings in which this member differs from the first decoder."""
     train: dict[str, JsonValue] = Field(default_factory=dict)
-    """Settings of `train` that differ for it."""
+    """The `train` settings in which this member differs from the first decoder."""
 
 
 class EnsembleSettings(Section):
-    """Several decoders on one frozen encoder, exported and gated as one model."""
+    """An ensemble of decoders that share one frozen encoder, and are exported as one model."""
 
     members: list[Member] = Field(default_factory=list, max_length=7)
-    """The decoders after the first, which `decoder` and `train` describe."""
+    """The ensemble's extra decoders. The `decoder` and `train` sections describe the first one."""
 
     def recipes(self, decoder: DecoderSettings, train: TrainSettings) -> list[Recipe]:
-        """Of every decoder, the first included. Raises ValueError."""
+        """Return the settings of every decoder, the first included. Raise ValueError if invalid."""
         recipes = [(decoder, train)]
         for number, member in enumerate(self.members):
             place, seed = f"ensemble.members.{number}", (train.seed + number + 1) % MAX_SEED
             if "warm_start" in member.train:
-                raise ValueError(f"{place}: train.warm_start is for all members or none")
+                raise ValueError(f"{place}: set train.warm_start for all members, not for one")
             its_decoder = decoder.changed(member.decoder, f"{place}.decoder")
             recipes.append(
                 (its_decoder, train.changed({"seed": seed, **member.train}, f"{place}.train"))
             )
         if self.members and any(p.kind == "fine_tune" for _, each in recipes for p in each.phases):
-            raise ValueError("an ensemble shares one frozen encoder, so it has no fine_tune phase")
+            raise ValueError("an ensemble shares one frozen encoder, so remove the fine_tune phase")
         return recipes

@@ -1,4 +1,4 @@
-"""Show and Tell (Vinyals et al., 2015): the photo is the LSTM's first input, and is fed once."""
+"""This module implements Show and Tell (Vinyals et al., 2015), an LSTM fed the photo once."""
 
 import tensorflow as tf
 

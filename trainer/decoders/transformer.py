@@ -1,4 +1,4 @@
-"""A Transformer decoder (Vaswani et al., 2017) over the encoder's grid, with a key-value cache.
+"""This module implements a Transformer decoder (Vaswani et al., 2017) with a key-value cache.
 
 Each block normalizes before it attends. The grid gets no encoder blocks of its own, and its keys
 and values are made once for each photo, however many captions read them.
@@ -40,7 +40,7 @@ class _Attention(keras.layers.Layer):
         return self._by_head(keys, source), self._by_head(values, source)
 
     def attend(self, inputs: tf.Tensor, pair: Pair, mask: tf.Tensor = 0.0) -> Pair:
-        """Inputs [B, Q, H] -> outputs [B, Q, H], and the weights [B, heads, Q, positions]."""
+        """Attend from inputs [B, Q, H]. Return outputs and weights [B, heads, Q, keys]."""
         query = self._by_head(self.query(inputs), inputs)
         scores = tf.matmul(query, pair[0], transpose_b=True) / math.sqrt(query.shape[3])
         weights = tf.nn.softmax(scores + mask)
@@ -69,7 +69,7 @@ class _Block(keras.layers.Layer):
     def read(
         self, x: tf.Tensor, cells: Pair, cache: Pair, mask: tf.Tensor, drop: Dropout
     ) -> tuple[tf.Tensor, Pair, tf.Tensor]:
-        """x [R, T, H] -> the same shape, the longer cache, and the cells' weights."""
+        """Run the block on x [R, T, H]. Return its output, the new cache and the grid attention."""
         inputs = self.on_words.norm(x)
         keys, values = (
             growing(tf.concat([old, new], 2), [None, new.shape[1], None, new.shape[3]])
@@ -120,7 +120,7 @@ class Transformer(Decoder):
     def _read(
         self, tokens: tf.Tensor, memory: _Memory, caches: list[Pair], drop: Dropout
     ) -> tuple[tf.Tensor, list[Pair], tf.Tensor]:
-        """Tokens [R, T] that follow those in the caches. The weights are the last block's."""
+        """Decode new tokens [R, T]. Return outputs, new caches and the last block's attention."""
         cached = tf.shape(caches[0][0])[2]
         known = tf.range(cached + tf.shape(tokens)[1])
         mask = tf.where(known <= known[cached:, None], 0.0, _HIDDEN)  # [T, cached + T]
@@ -142,7 +142,7 @@ def _norm(width: int) -> keras.layers.Layer:
 
 
 def _positions(places: tf.Tensor, width: int) -> tf.Tensor:
-    """Sinusoids [len(places), width], about as large as a new embedding."""
+    """Return sinusoidal position encodings [len(places), width], scaled like a new embedding."""
     periods = tf.constant([1000.0 ** (-(n // 2) * 2 / width) for n in range(width)])
     phases = tf.constant([n % 2 * math.pi / 2 for n in range(width)])
     return Words.DEVIATION * tf.sin(tf.cast(places, tf.float32)[:, None] * periods + phases)

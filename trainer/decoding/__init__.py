@@ -1,1 +1,1 @@
-"""Beam search and sampling, for any CaptionModel."""
+"""This package generates captions from any CaptionModel, by beam search or by sampling."""

@@ -1,4 +1,4 @@
-"""What a caption must not do: end too soon, repeat an n-gram, or hold a banned word."""
+"""This module enforces decoding constraints: minimum length, no repeated n-grams, banned words."""
 
 from collections.abc import Callable
 
@@ -8,12 +8,12 @@ from trainer.model.interface import Tokenizer
 
 IMPOSSIBLE = -1e30  # in place of -inf, which would turn sums and products into NaN
 
-# What may stand beside a whole word. The scripts that are named put no spaces between words.
+# A character that can border a whole word. The scripts named here put no spaces between words.
 _EDGE = r"(?:[^\pL\pM\pN]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 
 
 class Constraints:
-    """Each is off at 0 or when empty. `banned_words` is text, with a word or phrase to a line."""
+    """One request's constraints; 0 or "" turns one off. `banned_words` has one phrase a line."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class Constraints:
         self._pattern = tf.strings.join([f"(?is)(?:.*{_EDGE})?(?:", either, f")(?:{_EDGE}.*)?"])
 
     def without_repeats(self, scores: tf.Tensor, tokens: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-        """Scores [R, V] for the token after the first `length` of tokens [R, T]."""
+        """Rule out, in scores [R, V], each next token that would repeat an n-gram of `tokens`."""
         repeats = _repeats(tokens, length, tf.fill([length], self._ngram)) & (self._ngram > 0)
         return _ruled_out(scores, tokens[:, :length], repeats)
 
@@ -45,10 +45,10 @@ class Constraints:
         length: tf.Tensor,
         choose: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The scores, and what `choose(scores, attempt)` takes [R, K] once none of that is banned.
+        """Call `choose(scores, attempt)` until no choice is banned. Return scores and choices.
 
-        It is the text that is checked, since subwords can spell a word in many ways. To check every
-        token of the vocabulary would take longer than the model does.
+        Bans are matched on text, since subwords can spell a word in many ways. Only the chosen
+        tokens [R, K] are checked: checking the whole vocabulary would be slower than the model.
         """
 
         def banned(scores: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
@@ -80,10 +80,10 @@ class Constraints:
 def without_loops(
     tokenizer: Tokenizer, scores: tf.Tensor, tokens: tf.Tensor, length: tf.Tensor, run: int
 ) -> tf.Tensor:
-    """Scores [R, V] by which no run this long, or longer, comes twice in a row.
+    """Rule out next tokens that would make a sequence of `run` or more tokens come twice in a row.
 
-    The repeats of a shorter one end after `run` tokens. A phrase may come again later, as for two
-    men in red, and a digit may always come: 1000000.
+    A shorter sequence stops repeating after `run` tokens. A phrase may still come again later in
+    the caption, and digits may always repeat, as in 1000000.
     """
     is_digit = tf.constant([each.strip().isdigit() for each in tokenizer.spellings()])
     distances, written = length - tf.range(length), tokens[:, :length]
@@ -92,9 +92,9 @@ def without_loops(
 
 
 def _repeats(tokens: tf.Tensor, length: tf.Tensor, runs: tf.Tensor) -> tf.Tensor:
-    """[R, length]: whether each token, if it came next, would repeat the run that it ends.
+    """Return whether each earlier token [R, length] would complete a repeat if it came next.
 
-    `runs` [length] says how long each of those is.
+    `runs` [length] gives the length of the n-gram to compare at each position.
     """
     places, back = tf.range(length), tf.range(1, tf.maximum(length, 1))
     before = tf.gather(tokens, tf.maximum(places[:, None] - back, 0), axis=1)  # [R, t, t - 1]
@@ -104,7 +104,6 @@ def _repeats(tokens: tf.Tensor, length: tf.Tensor, runs: tf.Tensor) -> tf.Tensor
 
 
 def _ruled_out(scores: tf.Tensor, tokens: tf.Tensor, which: tf.Tensor) -> tf.Tensor:
-    """Scores [R, V], with those of tokens [R, N] made impossible where `which` [R, N] is true."""
     places = tf.cast(tf.where(which), tf.int32)
     cells = tf.stack([places[:, 0], tf.gather_nd(tokens, places)], 1)
     return tf.tensor_scatter_nd_update(scores, cells, tf.fill(tf.shape(cells)[:1], IMPOSSIBLE))

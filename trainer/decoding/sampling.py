@@ -1,4 +1,4 @@
-"""Drawing tokens from a model: for sampled captions, and for scheduled sampling."""
+"""This module samples tokens from a model, for sampled captions and for scheduled sampling."""
 
 import tensorflow as tf
 
@@ -7,7 +7,7 @@ from trainer.decoding.search import Captions
 from trainer.model.dropout import Dropout, fold
 from trainer.model.interface import CaptionModel, Features, Nest, Tokenizer
 
-_LEAST_PROBABILITY = 1e-37  # a forced end can have none
+_LEAST_PROBABILITY = 1e-37  # a forced end token may have probability 0
 
 
 def sample(
@@ -21,10 +21,10 @@ def sample(
     top_k: tf.Tensor = 0,
     top_p: tf.Tensor = 1.0,
 ) -> Captions:
-    """`count` captions of each photo. Their log_prob is the model's own, at temperature 1.
+    """Sample `count` captions for each photo. Their log_prob is computed at temperature 1.
 
-    It is -inf, and the caption empty, where the constraints left no way to go on. `seed` is [2];
-    or [P, 2], and then a photo's captions do not depend on the rest of its batch.
+    If the constraints leave no token to choose, the caption is empty and its log_prob is -inf.
+    `seed` is [2], or [P, 2] to make a photo's captions independent of the rest of its batch.
     """
     tokenizer, photos = model.tokenizer, tf.shape(features["vector"])[0]
     rows, end = photos * count, tokenizer.end
@@ -84,7 +84,7 @@ def sample(
 def _draw(
     scores: tf.Tensor, seed: tf.Tensor, number: tf.Tensor, rows: tf.Tensor, count: tf.Tensor
 ) -> tf.Tensor:
-    """A token [R, 1] for each of `rows` [R, 1]. `number` tells this draw from the seed's others."""
+    """Sample a token [R, 1] for each of `rows` [R, 1]. Each `number` gives an independent draw."""
     if seed.shape.rank == 1:
         return tf.random.stateless_categorical(scores, 1, fold(seed, number), dtype=tf.int32)
     # TensorFlow's generators take one seed for all rows, so each row hashes its own.
@@ -103,7 +103,7 @@ def scheduled_sampling(
     share: tf.Tensor,
     seed: tf.Tensor,
 ) -> tf.Tensor:
-    """Scheduled sampling (Bengio et al., 2015): inputs [R, T], some replaced by the model's words.
+    """Replace a share of `inputs` [R, T] with the model's own samples (Bengio et al., 2015).
 
     Each replacement is drawn given the mixed words before it. No gradient flows through a draw, so
     the training pass that follows can still use the model's fast whole-sequence method.
@@ -127,14 +127,14 @@ def scheduled_sampling(
 def as_drawn(
     tokenizer: Tokenizer, logits: tf.Tensor, temperature: tf.Tensor, may_end: tf.Tensor
 ) -> tf.Tensor:
-    """The logits [R, V] that a draw follows: any text, and the end if `may_end` [] or [R, 1]."""
+    """Return the logits [R, V] to sample from: text tokens, and the end token where `may_end`."""
     allowed = tokenizer.is_text() | ((tf.range(tokenizer.size) == tokenizer.end) & may_end)
     return logits / temperature + tf.where(allowed, 0.0, IMPOSSIBLE)
 
 
 def _likeliest(scores: tf.Tensor, top_k: tf.Tensor, top_p: tf.Tensor) -> tf.Tensor:
-    """Of scores [R, V], only the best `top_k`; of those, the fewest that have `top_p` of their
-    probability (Holtzman et al., 2020). Ties with the last one stay. 0 and 1 keep all."""
+    """Apply top-k and then top-p filtering (Holtzman et al., 2020) to scores [R, V]. Ties with the
+    last kept token are kept too. top_k=0 and top_p=1 keep every token."""
 
     def cut() -> tf.Tensor:
         size = scores.shape[1]

@@ -1,4 +1,4 @@
-"""Batched beam search, as a graph of stock ops."""
+"""This module implements batched beam search in standard TensorFlow ops."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,12 +10,12 @@ from trainer.decoding.constraints import IMPOSSIBLE, Constraints, without_loops
 from trainer.model.dropout import Dropout
 from trainer.model.interface import CaptionModel, Features, Nest, repeat_rows
 
-_LEAST_END = -1e4  # so that a model that never ends its sentence can still be made to
+_LEAST_END = -1e4  # a floor on the end token's log probability, so that ending can be forced
 _BLOCK = 64  # tokens
 
 
 class Options(NamedTuple):
-    """SearchSettings and the number of captions wanted, as numbers or scalar tensors."""
+    """The beam search settings and the number of captions wanted, as numbers or scalar tensors."""
 
     beam_size: tf.Tensor
     max_length: tf.Tensor
@@ -25,10 +25,10 @@ class Options(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """In tokens, from a model's training captions. None is no limit."""
+    """Search limits in tokens, derived from a model's training captions. None means no limit."""
 
-    bonus: int | None = None  # only so many earn `word_bonus`
-    loop: int | None = None  # no run this long comes twice in a row
+    bonus: int | None = None  # only this many tokens earn `word_bonus`
+    loop: int | None = None  # no sequence of this many tokens may come twice in a row
 
     @classmethod
     def of(cls, model: CaptionModel, captions: Sequence[Sequence[int]]) -> "Limits":
@@ -38,11 +38,11 @@ class Limits(NamedTuple):
 class Captions(NamedTuple):
     tokens: tf.Tensor  # [B, count, max_length], padded with the end token
     log_prob: tf.Tensor  # [B, count], the end included
-    terms: tf.Tensor  # [B, count, max_length + 1] of that sum: each token's, the end's, then 0
+    terms: tf.Tensor  # [B, count, max_length + 1]: each token's log probability, the end's, then 0
 
 
 def top_k(values: tf.Tensor, k: int | tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """`tf.math.top_k` of [R, V], looking only in the k blocks with the highest maxima.
+    """Compute `tf.math.top_k` of [R, V] faster, by searching only the k blocks with top maxima.
 
     TensorFlow's kernel takes one value at a time, whereas a maximum is vectorized.
     """
@@ -67,7 +67,7 @@ def beam_search(
     diversity: tf.Tensor | None = None,
     bias: tf.Tensor | None = None,
 ) -> Captions:
-    """The `n_best` captions of each photo, best first by `score`.
+    """Return the `n_best` captions of each photo, best first by `score`.
 
     Where a photo has fewer captions than were asked for, the rest are empty, with a log_prob of
     -inf. A `diversity` above 0 divides the beams into `n_best` groups, which give one caption each.
@@ -88,10 +88,10 @@ def beam_search(
 
 
 def score(log_prob: tf.Tensor, length: tf.Tensor, options: Options, limits: Limits) -> tf.Tensor:
-    """A caption of n tokens scores (log_prob + word_bonus * n) / n ** length_penalty.
+    """Score a caption of n tokens as (log_prob + word_bonus * n) / n ** length_penalty.
 
-    Only the first `limits.bonus` tokens earn the bonus (Huang et al., 2017), so that running on
-    never pays.
+    Only the first `limits.bonus` tokens earn the bonus (Huang et al., 2017), so that a caption
+    cannot raise its score by rambling.
     """
     length = tf.cast(tf.maximum(length, 1), tf.float32)
     rewarded = length if limits.bonus is None else tf.minimum(length, limits.bonus)
@@ -99,7 +99,6 @@ def score(log_prob: tf.Tensor, length: tf.Tensor, options: Options, limits: Limi
 
 
 def chosen(parts: Sequence[tf.Tensor], places: tf.Tensor) -> Captions:
-    """Of each photo's captions, those at `places` [B, count]."""
     return Captions(*(tf.gather(part, places, batch_dims=1) for part in parts))
 
 
@@ -109,11 +108,11 @@ class _Step(NamedTuple):
     state: Nest
     alive: Captions  # [B, K]
     done: Captions  # [B, count]: the best that have ended
-    scores: tf.Tensor  # of those
+    scores: tf.Tensor  # the scores of `done`
 
 
 class _Search:
-    """With diversity, each group of beams counts as a photo of its own."""
+    """One beam search. With diversity, each group of beams is searched like its own photo."""
 
     def __init__(
         self,
@@ -145,7 +144,7 @@ class _Search:
             tokens = tf.fill([photos, each, longest], tokenizer.end)
             return Captions(tokens, log_prob, tf.zeros([photos, each, longest + 1]))
 
-        # All beams start alike, so only the first is let in.
+        # All beams start the same, so only the first is active at the first step.
         only_first = tf.tile(tf.one_hot([0], self._beams, 0.0, IMPOSSIBLE), [photos, 1])
         nothing = tf.fill([photos, self._count], float("-inf"))
         alive, done = empty(only_first, self._beams), empty(nothing, self._count)
@@ -189,7 +188,7 @@ class _Search:
         return [_Step(step.length + 1, tf.reshape(word, [-1]), state, alive, done, scores)]
 
     def _allowed(self, scores: tf.Tensor, written: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-        """The next token's scores [B * K, V], without loops and whatever a constraint forbids."""
+        """Return next-token scores [B * K, V] with loops and constraint violations ruled out."""
         if (loop := self._limits.loop) is not None:
             scores = without_loops(self._model.tokenizer, scores, written, length, loop)
         if (rules := self._constraints) is None:
@@ -204,10 +203,10 @@ class _Search:
         return tf.cond(rules.bans, without_banned, lambda: scores)
 
     def _ended(self, step: _Step, end: tf.Tensor, ranked: tf.Tensor) -> tuple[Captions, tf.Tensor]:
-        """The best finished captions and their scores, with those that end at this step."""
+        """Merge the beams that end at this step into the finished captions, and return the best."""
         end = tf.reshape(tf.maximum(end, _LEAST_END), [self._photos, self._beams])
         ended, length, longest = step.alive.log_prob + end, step.length, self._options.max_length
-        # A beam may end where ending would itself have made the beam, and must at the limit.
+        # A beam may end if its end token ranks among the top continuations, and must at the limit.
         may_end = (ended >= ranked[:, -1:]) | (length == longest)
         may_end &= (length > 0) & (ended > IMPOSSIBLE / 2)
         if self._constraints is not None:
@@ -222,7 +221,7 @@ class _Search:
 def _diversity_penalty(
     total: tf.Tensor, word: tf.Tensor, groups: tf.Tensor, beams: tf.Tensor, diversity: tf.Tensor
 ) -> tf.Tensor:
-    """Diverse beam search (Vijayakumar et al., 2018), for the candidates `total` [B * G, C].
+    """Return the diverse beam search penalty (Vijayakumar et al., 2018) for `total` [B * G, C].
 
     A word costs `diversity` for each beam of an earlier group that takes it at this step.
     """

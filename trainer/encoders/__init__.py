@@ -1,4 +1,4 @@
-"""The encoders, by name. This file imports no TensorFlow, so that a config is checked quickly."""
+"""This package holds the photo encoders. This file lists them without importing TensorFlow."""
 
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,7 @@ class EncoderSpec:
     margin: int = 0  # photos are resized to size + margin, then cropped
     cpu_batch: int = 8
     resampling: str = "bicubic"
-    # The 16-bit types in which it can run frozen. A ResNet's first layers need more than bfloat16.
+    # The 16-bit types that it can run in when frozen. bfloat16 is too coarse for a ResNet.
     reduced_precisions: tuple[str, ...] = ("float16",)
 
     @property
@@ -29,14 +29,12 @@ class EncoderSpec:
 
 @dataclass(frozen=True)
 class TowerSizes:
-    """Of a vision transformer."""
-
     width: int
     hidden: int
     blocks: int
     heads: int
     patch: int
-    pixels: int  # a side
+    pixels: int  # the side of the input image
     epsilon: float = 1e-6
 
     @property

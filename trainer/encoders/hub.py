@@ -1,4 +1,4 @@
-"""Files of published weights, from the model hub or its cache. No TensorFlow."""
+"""This module fetches pretrained weight files from the Hugging Face Hub or its local cache."""
 
 import shutil
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from captions.storage.checksums import sha256_of
 
 @dataclass(frozen=True)
 class File:
-    model: str  # as `showtell download` knows it
-    setting: str  # that names a folder in the hub's place
+    model: str  # the name to give to `showtell download`
+    setting: str  # the setting that names a local folder to use instead of the hub
     repository: str
     name: str
-    sha256: str | None = None  # that it must have, where that is known
+    sha256: str | None = None  # the expected checksum, if it is known
     revision: str | None = None
 
     def is_at(self, path: Path) -> bool:
@@ -24,14 +24,14 @@ class File:
 
 
 def fetch(file: File) -> Path:
-    """From the hub's cache without the network, else downloaded."""
+    """Return the file's path in the hub's local cache, downloading it only if it is not there."""
     import huggingface_hub  # slow to import, and not needed for a folder
 
     place = file.repository, file.name
     found = huggingface_hub.try_to_load_from_cache(*place, revision=file.revision)
     cached = isinstance(found, str)
     if not cached or not file.is_at(Path(found)):
-        progress.say(f"Downloading {file.name} of {file.model} from {file.repository}, once.")
+        progress.say(f"Downloading {file.name} for {file.model} from {file.repository}, once.")
         try:
             with progress.working(f"Downloading {file.name}"):
                 found = huggingface_hub.hf_hub_download(
@@ -41,19 +41,18 @@ def fetch(file: File) -> Path:
             cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
             raise ShowtellError(
                 f"Could not download the weights of {file.model} from {file.repository}: {cause}. "
-                f"Where the hub can be reached, run `showtell download {file.model} DIR`, and "
-                f"then set {file.setting} to that folder."
+                f"On a machine that can reach the hub, run `showtell download {file.model} DIR`. "
+                f"Then copy DIR here, and set {file.setting} to that folder."
             ) from error
     if not file.is_at(Path(found)):
         raise ShowtellError(
-            f"{found}, from {file.repository}, does not have the SHA-256 {file.sha256}. To use "
-            f"it all the same, set {file.setting} to its folder."
+            f"{found}, from {file.repository}, does not have the SHA-256 {file.sha256} that "
+            f"showtell expects. To use the file anyway, set {file.setting} to its folder."
         )
     return Path(found)
 
 
 def download(file: File, folder: Path) -> Path:
-    """Put a copy in the user's folder, and return it."""
     target = folder / file.name
     if target.is_file() and sha256_of(target) == file.sha256:
         return target

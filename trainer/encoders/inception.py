@@ -1,7 +1,7 @@
-"""Inception V3 (Szegedy et al., 2016) without its classifiers, in timm's naming.
+"""This module implements Inception V3 (Szegedy et al., 2016), with timm's weight names.
 
-Keras's is about as fast, but cannot hold these weights as they are: its batch norm has no scale,
-which timm's files have and fine-tuning trains.
+Keras's version is about as fast, but cannot load these weights: its batch norm has no scale, which
+timm's files have and fine-tuning trains.
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,6 @@ _Size = int | tuple[int, int]
 
 @dataclass(frozen=True)
 class _Block:
-    """The convolutions whose names share a prefix."""
-
     layers: Layers
     prefix: str
 
@@ -29,7 +27,7 @@ class _Block:
         return tf.nn.relu(self.layers.conv_norm(x, conv, norm, width, size, stride, padded, 1e-3))
 
     def chain(self, x: tf.Tensor, name: str, *steps: tuple[int, _Size]) -> tf.Tensor:
-        """Convolutions NAME_1, NAME_2 and so on, each given by its width and size."""
+        """Apply the convolutions NAME_1, NAME_2 and so on, each given as (width, size)."""
         for number, (width, size) in enumerate(steps, start=1):
             x = self.conv(x, f"{name}_{number}", width, size)
         return x

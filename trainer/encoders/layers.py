@@ -1,4 +1,4 @@
-"""The layers that architectures are written in. Activations are channels-last."""
+"""This module holds the layers that encoders are built from. Activations are channels-last."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 Shapes = dict[str, tuple[int, ...]]
-# Published weights -> the tensors that a layer computes with
+# A function that converts published weights into the tensors that a layer computes with.
 Prepare = Callable[..., Sequence[tf.Tensor]]
 
 
 @dataclass
 class Layers:
-    """One pass through a network. Each method finds its weights by their published names.
+    """The layer operations of one forward pass, which fetch weights by their published names.
 
     A convolution computes in the precision of the weights that it is given.
     """
 
     fetch: Callable[[Shapes, Prepare], Sequence[tf.Tensor]]
-    # The running statistics that learn from this batch, and how far they move towards it
+    # The batch norm statistics that this batch updates, and the rate of that update.
     statistics: Mapping[str, tf.Variable] = field(default_factory=dict)
     statistics_rate: float | tf.Tensor = 0.0
     block: int = 0
@@ -30,7 +30,7 @@ class Layers:
     def standardise(
         self, pixels: tf.Tensor, mean: float | Sequence[float], deviation: float | Sequence[float]
     ) -> tf.Tensor:
-        """Pixels in 0..255 -> the network's input. Mean and deviation are on a scale of 0..1."""
+        """Standardise pixels in 0..255, with a `mean` and `deviation` given on a scale of 0..1."""
         return (pixels - 255 * tf.constant(mean)) / (255 * tf.constant(deviation))
 
     def weight(self, name: str, shape: tuple[int, ...]) -> tf.Tensor:
@@ -47,9 +47,8 @@ class Layers:
         padded: bool = True,
         epsilon: float = 1e-5,
     ) -> tf.Tensor:
-        """A convolution without a bias, then batch norm."""
         height, width = (size, size) if isinstance(size, int) else size
-        # As PyTorch pads. TensorFlow's SAME is lopsided when there is a stride.
+        # Pad as PyTorch does. TensorFlow's SAME pads unevenly when there is a stride.
         padding: str | list[list[int]] = "SAME" if padded else "VALID"
         if padded and stride > 1 and size != 1:
             padding = [[0, 0], [height // 2] * 2, [width // 2] * 2, [0, 0]]
@@ -75,7 +74,7 @@ class Layers:
         return tf.nn.bias_add(tf.nn.conv2d(tf.cast(x, kernel.dtype), kernel, stride, padding), bias)
 
     def conv(self, x: tf.Tensor, name: str, channels: int, size: int, stride: int) -> tf.Tensor:
-        """A convolution with a bias and no padding."""
+        """Apply a convolution with a bias and no padding."""
         shapes: Shapes = {
             f"{name}.weight": (channels, x.shape[-1], size, size),
             f"{name}.bias": (channels,),

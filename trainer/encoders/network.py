@@ -1,4 +1,4 @@
-"""Binding an architecture, which is a plain function, to its weights, frozen or being tuned.
+"""This module binds an encoder's forward function to its weights, either frozen or trainable.
 
 Weights keep their publishers' names and PyTorch's layout in files and in tuned variables. Each
 layer says how to turn them into what it computes with; a frozen network does that once.
@@ -29,16 +29,16 @@ class Architecture:
     forward: Callable[[Layers, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
     # A name in a publisher's file -> the name that `forward` uses
     rename: Callable[[str], str] = str
-    # How the names begin of the weights for which bfloat16 is too coarse
+    # The name prefixes of the weights that stay in float32, because bfloat16 is too coarse for them
     delicate: tuple[str, ...] = ()
-    # The weights of an encoder that has no publisher
+    # Generates the weights of an encoder that is not pretrained
     built_in: Callable[[], Arrays] | None = None
 
 
 class Network(tf.Module):
-    """What a frozen and a tuned network share: float32 in and out, `dtype` inside."""
+    """The base of frozen and tuned encoders: float32 in and out, computing in `dtype`."""
 
-    statistics: Mapping[str, tf.Variable] = {}  # batch norm's, where they learn
+    statistics: Mapping[str, tf.Variable] = {}  # the batch norm statistics that are trained
 
     def __init__(self, encoder: str, dtype: str) -> None:
         super().__init__(name=encoder)
@@ -68,7 +68,7 @@ class Network(tf.Module):
 
 
 class FrozenNetwork(Network):
-    """Holds each layer's prepared weights, so batch norm is folded into the convolutions."""
+    """An encoder network with fixed weights, whose batch norm is folded into the convolutions."""
 
     def __init__(self, encoder: str, arrays: Arrays, dtype: str) -> None:
         super().__init__(encoder, dtype)
@@ -86,7 +86,7 @@ class FrozenNetwork(Network):
 
 
 class TunedNetwork(Network):
-    """Holds the weights as published, in float32. The last `blocks` (None: all) are trainable."""
+    """An encoder for fine-tuning. Its last `blocks` blocks are trainable, or all if None."""
 
     def __init__(
         self, encoder: str, arrays: Arrays, dtype: str, blocks: int | None, train_batch_norm: bool
@@ -122,7 +122,7 @@ def weight_shapes(encoder: str) -> Shapes:
 
 
 def read_weights(encoder: str, path: str | Path | None) -> Arrays:
-    """The encoder's weights from a safetensors file. What else the file holds is not read."""
+    """Read the encoder's weights from a safetensors file, skipping any other tensors in it."""
     architecture = architecture_of(encoder)
     if path is None:
         if architecture.built_in is None:

@@ -1,4 +1,4 @@
-"""The one function from photo bytes to features, for encoding, fine-tuning and serving."""
+"""This module turns photo bytes into features, for bulk encoding, fine-tuning and serving alike."""
 
 import math
 from collections.abc import Mapping
@@ -23,8 +23,6 @@ _CROP, _COLOUR, _FLIP, _VECTOR_DROPOUT, _GRID_DROPOUT = range(5)
 
 @dataclass(frozen=True)
 class Tuning:
-    """How an encoder is fine-tuned."""
-
     layers: int | None = None  # the last N blocks, or all of them
     train_batch_norm: bool = False
     dropout: float = 0.0
@@ -36,8 +34,8 @@ class Tuning:
 class PhotoEncoder(tf.Module):
     """An encoder with its preprocessing. Without `tuning` it is frozen.
 
-    `weights_path` is the published safetensors file, and `tuned_path` one with what `get_weights`
-    returned. `dtype` is what the network computes in; features are float32 whatever it is.
+    `weights_path` is the published safetensors file, and `tuned_path` holds fine-tuned weights from
+    `get_weights`. The network computes in `dtype`, but its features are always float32.
     """
 
     def __init__(
@@ -69,13 +67,13 @@ class PhotoEncoder(tf.Module):
 
     @property
     def grid_shape(self) -> tuple[int, int] | None:
-        """Cells, row by row, and channels."""
+        """Return (cells, channels) of the grid features, or None if there is no grid."""
         return None if self._grid_side is None else (self._grid_side**2, self._spec.grid_channels)
 
     def __call__(
         self, photos: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None
     ) -> Features:
-        """JPEG or PNG bytes [B] -> features. Training needs a `seed` [2] per step and replica."""
+        """Encode JPEG or PNG bytes [B]. Training needs a `seed` [2] for each step and replica."""
         return self.features(self.pixels(photos, training, seed), training, seed)
 
     @do_not_convert
@@ -86,7 +84,7 @@ class PhotoEncoder(tf.Module):
     def pixels(
         self, photos: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None
     ) -> tf.Tensor:
-        """The first half of a call. It needs no weights, so an input pipeline can run it."""
+        """Decode, crop and augment photos. It needs no weights, so an input pipeline can run it."""
         size = self._spec.size
         images = pixels.decode(tf.convert_to_tensor(photos, tf.string), self.side, self.resampling)
         if training and self._tuning.crop:
@@ -103,7 +101,7 @@ class PhotoEncoder(tf.Module):
     def features(
         self, images: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None
     ) -> Features:
-        """The second half of a call."""
+        """Run the network on preprocessed images, and return the vector and the pooled grid."""
         vector, cells = self.network(images, training)
         if training:
             vector = self._dropout(vector, seed, _VECTOR_DROPOUT)
@@ -120,7 +118,7 @@ class PhotoEncoder(tf.Module):
         return {name: each for name, each in self._fitted().items() if each.trainable}
 
     def get_weights(self) -> Arrays:
-        """The weights that this or an earlier tuning has fitted. The rest are as published."""
+        """Return the weights that fine-tuning has changed, in this phase or an earlier one."""
         return {name: variable.numpy() for name, variable in self._fitted().items()}
 
     def set_weights(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -129,7 +127,7 @@ class PhotoEncoder(tf.Module):
 
     def _fitted(self) -> dict[str, tf.Variable]:
         if not isinstance(self.network, TunedNetwork):
-            raise TypeError("a frozen encoder has folded its weights; read them from their file")
+            raise TypeError("a frozen encoder has no trainable weights to get or set")
         learning = self.network.statistics
         return {
             name: variable
@@ -151,7 +149,7 @@ def _stream(seed: tf.Tensor | None, number: int) -> tf.Tensor:
 
 
 def _pool(cells: tf.Tensor, side: int) -> tf.Tensor:
-    """Adaptive average pooling: [B, N, N, C] -> [B, side * side, C]."""
+    """Apply adaptive average pooling, from [B, N, N, C] to [B, side * side, C]."""
     _, native, _, channels = cells.shape
     if native % side == 0:
         step = native // side

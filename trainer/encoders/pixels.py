@@ -1,4 +1,4 @@
-"""From photo bytes to a network's pixels: float32 [B, S, S, 3] in 0..255.
+"""This module decodes and augments photos, giving float32 pixels [B, S, S, 3] in 0..255.
 
 A change to what `decode` or `centre_crop` returns needs a new weights.PREPROCESSING_VERSION.
 """
@@ -11,7 +11,7 @@ _SMALLEST_CROP = 0.8  # of each side
 
 
 def decode(photos: tf.Tensor, side: int, method: str = "bicubic") -> tf.Tensor:
-    """JPEG or PNG bytes [B], each squashed to a square, so that nothing in it is cut off."""
+    """Decode JPEG or PNG bytes [B], and resize each photo to a square without cropping it."""
     return of_each(lambda photo: squash(read(photo), side, method), photos, side)
 
 
@@ -43,7 +43,7 @@ def centre_crop(pixels: tf.Tensor, size: int) -> tf.Tensor:
 
 
 def random_crop(pixels: tf.Tensor, size: int, seed: tf.Tensor) -> tf.Tensor:
-    """A window of `size` where the pixels have a margin; otherwise a smaller one, enlarged."""
+    """Crop each image at random. An image already of `size` is cropped smaller, then enlarged."""
     count, side = tf.shape(pixels)[0], pixels.shape[1]
     draws = tf.random.stateless_uniform([2, count, 2], seed)
     if side > size:

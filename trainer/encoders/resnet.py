@@ -1,4 +1,4 @@
-"""ResNet v1.5 (He et al., 2016, with the stride on the 3x3 convolution), in timm's naming."""
+"""This module implements ResNet v1.5 (He et al., 2016), with timm's weight names."""
 
 import re
 from functools import partial
@@ -47,7 +47,7 @@ def _block(
 
 
 def _from_transformers(name: str) -> str:
-    """timm's name for a weight of `transformers`' ResNet. Other names pass through."""
+    """Convert a ResNet weight name from `transformers` to timm's. Other names are unchanged."""
     match = re.fullmatch(
         r"(?:resnet\.)?"
         r"(?:embedder\.embedder|encoder\.stages\.(\d)\.layers\.(\d+)\.(?:shortcut|layer\.(\d)))"

@@ -1,4 +1,4 @@
-"""The `encoder` section of the config."""
+"""This module defines the `encoder` section of the config."""
 
 from typing import Literal
 
@@ -9,24 +9,24 @@ from trainer.encoders import ENCODERS
 
 
 class EncoderSettings(Section):
-    """The network that turns a photo into features."""
+    """The network that turns a photo into features, for a model trained from scratch."""
 
     name: str = "siglip"
-    """siglip, siglip2, resnet18, resnet50, resnet101, resnet152, inception_v3, or tiny, which
-    is not pretrained."""
+    """The encoder: siglip, siglip2, resnet18, resnet50, resnet101, resnet152, inception_v3, or tiny
+    (not pretrained, for tests)."""
 
     weights: str | None = Field(default=None, min_length=1)
-    """A folder that holds model.safetensors; unset, the weights come from the model hub, once."""
+    """A folder with the encoder's model.safetensors. If unset, the weights are downloaded once."""
 
     grid_size: int = Field(default=7, ge=1, le=64)
-    """The grid that attention reads is pooled to at most this many cells a side."""
+    """The most cells on each side of the feature grid that attention decoders read."""
 
     batch_size: int | None = Field(default=None, ge=1, le=1024)
-    """Photos that pass through the network at once; unset, what suits the device."""
+    """How many photos are encoded at once. If unset, showtell chooses a number for the device."""
 
     precision: Literal["auto", "float32"] = "auto"
-    """auto encodes photos in 16 bits where the hardware makes that faster, in a run and when
-    showtell captions with the model. float32 gives the same arithmetic on every machine."""
+    """`auto` encodes photos in 16 bits where that is faster, both in a run and when captioning.
+    `float32` uses the same arithmetic on every machine."""
 
     @field_validator("name")
     @classmethod

@@ -1,4 +1,4 @@
-"""SigLIP (Zhai et al., 2023): a vision transformer with a pooling head, and a text transformer.
+"""This module implements the vision and text transformers of SigLIP (Zhai et al., 2023).
 
 SigLIP 2 at a fixed resolution has the same network, with other weights.
 
@@ -14,7 +14,7 @@ from trainer.encoders.network import Architecture
 
 
 def tower(layers: Layers, pixels: tf.Tensor, sizes: TowerSizes, prefix: str = "") -> tf.Tensor:
-    """Pixels [B, S, S, 3] -> tokens [B * tokens, width]. `prefix` begins its weights' names."""
+    """Encode pixels [B, S, S, 3] as tokens [B * tokens, width]. `prefix` starts weight names."""
     width, tokens = sizes.width, sizes.side**2
     x = layers.standardise(pixels, 0.5, 0.5)
     x = layers.conv(x, f"{prefix}embeddings.patch_embedding", width, sizes.patch, sizes.patch)
@@ -24,12 +24,12 @@ def tower(layers: Layers, pixels: tf.Tensor, sizes: TowerSizes, prefix: str = ""
 
 
 def photo_vectors(layers: Layers, pixels: tf.Tensor, sizes: TowerSizes, prefix: str) -> tf.Tensor:
-    """Pixels [B, S, S, 3] -> [B, width]"""
+    """Encode pixels [B, S, S, 3] as one pooled vector for each photo, [B, width]."""
     return _pooling_head(layers, tower(layers, pixels, sizes, prefix), sizes, f"{prefix}head")
 
 
 def text_vectors(layers: Layers, tokens: tf.Tensor, sizes: TowerSizes, prefix: str) -> tf.Tensor:
-    """The text tower: embeddings of padded texts [B, tokens, width] -> [B, width]."""
+    """Encode the token embeddings of padded texts [B, tokens, width] as vectors [B, width]."""
     shape = (sizes.side**2, sizes.width)
     x = tokens + layers.weight(f"{prefix}embeddings.position_embedding.weight", shape)
     x = _blocks(layers, tf.reshape(x, [-1, sizes.width]), sizes, prefix)
@@ -62,7 +62,7 @@ def _self_attention(layers: Layers, x: tf.Tensor, name: str, sizes: TowerSizes) 
 
 
 def _pooling_head(layers: Layers, x: tf.Tensor, sizes: TowerSizes, name: str) -> tf.Tensor:
-    """One learned query attends to the tokens: [B * tokens, width] -> [B, width]."""
+    """Pool tokens [B * tokens, width] to [B, width], by attending with one learned query."""
     width, head_width = sizes.width, sizes.width // sizes.heads
 
     def split(probe: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> list[tf.Tensor]:
@@ -85,13 +85,12 @@ def _pooling_head(layers: Layers, x: tf.Tensor, sizes: TowerSizes, name: str) ->
 
 
 def _by_head(x: tf.Tensor, sizes: TowerSizes) -> tf.Tensor:
-    """[B * tokens, width] -> [B, heads, tokens, head width]"""
     split = tf.reshape(x, [-1, sizes.side**2, sizes.heads, sizes.width // sizes.heads])
     return tf.transpose(split, [0, 2, 1, 3])
 
 
 def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, sizes: TowerSizes) -> tf.Tensor:
-    """Scaled queries [B, heads, Q, head width] -> [B * Q, width]"""
+    """Apply attention for scaled queries [B, heads, Q, head width], giving [B * Q, width]."""
     scores = tf.matmul(query, _by_head(key, sizes), transpose_b=True)
     shares = tf.nn.softmax(tf.reshape(scores, [-1, sizes.side**2]))  # faster on a matrix
     mixed = tf.matmul(tf.reshape(shares, [-1, *scores.shape[1:]]), _by_head(value, sizes))
@@ -104,7 +103,7 @@ def _mlp(layers: Layers, x: tf.Tensor, name: str, sizes: TowerSizes) -> tf.Tenso
     return _dense(layers, hidden, f"{name}.fc2", sizes.width)
 
 
-# XLA makes one pass of eight, which pays most in bfloat16. That precision is never exported.
+# XLA fuses GELU's eight passes into one. This is used only in bfloat16, which is never exported.
 @tf.function(jit_compile=True, autograph=False)
 def _fused_gelu(x: tf.Tensor) -> tf.Tensor:
     values = tf.cast(x, tf.float32)
@@ -122,7 +121,7 @@ def _dense(
 
 
 def _norm(layers: Layers, x: tf.Tensor, name: str, sizes: TowerSizes) -> tf.Tensor:
-    """Layer norm, written out: the usual ops may be fused into a kernel that is less exact."""
+    """Apply layer norm in basic ops, since the usual ops may be fused into a less exact kernel."""
     shape = (sizes.width,)
     scale, offset = (layers.weight(f"{name}.{part}", shape) for part in ("weight", "bias"))
     values = tf.cast(x, tf.float32)

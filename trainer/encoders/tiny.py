@@ -1,7 +1,7 @@
-"""A very cheap encoder for the synthetic scenes and for tests. It is not pretrained.
+"""This module defines a very cheap encoder for the synthetic scenes and for tests.
 
-Its filters are set by hand or drawn from a seed. They find four colours and the edges of
-coloured shapes, and are of little use on real photos.
+It is not pretrained. Its filters are fixed in the code or drawn from a seed. They find four colours
+and the edges of coloured shapes, and are of little use on real photos.
 """
 
 import numpy as np
@@ -33,7 +33,7 @@ def _forward(layers: Layers, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _built_in() -> Arrays:
-    """A change to these numbers needs a new digest in the registry."""
+    """Generate the tiny encoder's weights. If they change, update weights._BUILT_IN_DIGEST."""
     colours = np.array([weights for weights, _ in _COLOURS])[:, :, None, None]
     thresholds = np.array([threshold for _, threshold in _COLOURS])
 

@@ -1,4 +1,4 @@
-"""Finding an encoder's weights, and naming the features that they make. No TensorFlow."""
+"""This module finds an encoder's weights, and names the folder for the features that they give."""
 
 import hashlib
 from dataclasses import dataclass
@@ -27,11 +27,11 @@ _PINNED = {
 @dataclass(frozen=True)
 class Weights:
     path: str | None  # a safetensors file; None for weights that are built in
-    digest: str  # of the content, wherever it came from
+    digest: str  # a hash of the weights' content
 
 
 def locate(settings: EncoderSettings) -> Weights:
-    """From `encoder.weights`, else from the hub's cache without the network, else downloaded."""
+    """Find the weights in the `encoder.weights` folder if that is set, or else fetch them."""
     if settings.weights is not None:
         path = Path(settings.weights).expanduser().absolute() / FILE_NAME
         try:
@@ -48,15 +48,17 @@ def locate(settings: EncoderSettings) -> Weights:
 
 
 def download(name: str, folder: str | Path) -> Path:
-    """Fill a folder for `encoder.weights`, and return the file in it."""
+    """Download an encoder's weights into a folder for `encoder.weights`, and return the file."""
     published = [known for known, spec in ENCODERS.items() if spec.pretrained]
     if name not in published:
-        raise InputError(f"{name!r} has no weights to download; these do: {', '.join(published)}.")
+        raise InputError(
+            f"{name!r} has no weights to download. Choose from {', '.join(published)}."
+        )
     return hub.download(hub_file(name), Path(folder))
 
 
 def feature_key(settings: EncoderSettings, weights: Weights) -> str:
-    """The name of the folder for these features. Whatever changes them changes it."""
+    """Return the features' folder name, which changes with the weights or the preprocessing."""
     return f"{settings.name}-{weights.digest[:16]}-p{PREPROCESSING_VERSION}"
 
 

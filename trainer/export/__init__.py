@@ -1,1 +1,1 @@
-"""Writing a SavedModel, and captioning with one."""
+"""This package exports a trained model as a SavedModel."""

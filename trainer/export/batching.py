@@ -1,4 +1,4 @@
-"""Options that differ from photo to photo, as when TensorFlow Serving joins requests in a batch."""
+"""This module decodes a batch whose photos have different options, as batching may cause."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ Tensors = dict[str, tf.Tensor]
 def by_group(
     decode: Callable[[Tensors, Tensors], Captions], features: Tensors, options: Tensors, end: int
 ) -> Captions:
-    """Decode together the photos whose options [P] are equal, and pad to the most asked for."""
+    """Decode each group of photos with equal options [P], and pad the results to one shape."""
     kinds = tf.stack([tf.unique(values).idx for values in options.values()], 1)
     groups = tf.raw_ops.UniqueV2(x=kinds, axis=[0]).idx  # [P]
     photos = tf.size(groups)

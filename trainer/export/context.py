@@ -1,4 +1,4 @@
-"""The `context` input of an exported graph: a value [P, columns] for each column of each photo."""
+"""This module converts an exported graph's `context` input [P, columns] into prompt text."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,13 @@ from captions.limits import MAX_CONTEXT_BYTES
 from captions.text.context import as_text
 from captions.text.tokenizer import GLUE
 
-# As `captions.text.tokenizer.clean`, but for its one spelling of accents, which no stock op gives.
+# These patterns do what `captions.text.tokenizer.clean` does, except for normalising accents.
 _INVISIBLE = r"\x1b\[[\p{Nd};]*m|[^\P{Cf}\x{200b}-\x{200d}]|" + GLUE
 _BLANK = r"[\p{Z}\p{Cc}\x{200b}]+"
 
 
 def context_texts(columns: Sequence[str], values: tf.Tensor) -> tf.Tensor:
-    """[P]: `captions.text.context.as_text`, of values as any client may send them."""
+    """Clean raw context values and format them as texts [P], like `as_text` but in the graph."""
     values = tf.strings.unicode_transcode(values, "UTF-8", "UTF-8", "ignore")
     values = tf.strings.regex_replace(values, _INVISIBLE, "")
     values = tf.strings.strip(tf.strings.regex_replace(values, _BLANK, " "))

@@ -1,4 +1,4 @@
-"""The first half of the exported graph: from a photo's bytes to its features."""
+"""This module builds the first half of the exported graph, from a photo's bytes to its features."""
 
 from collections.abc import Callable
 
@@ -12,13 +12,13 @@ from trainer.model.interface import Encoder
 
 IMAGE = {"image": tf.TensorSpec([None], tf.string)}
 LOOKS = {name: tf.TensorSpec([None], tf.bool) for name in ("empty", "unfamiliar")}
-HASH = {"hash": tf.TensorSpec([None], tf.int32)}  # of a photo's bytes, which seeds its samples
-# A photo this large fills the processor by itself, and a whole batch would only take memory.
+HASH = {"hash": tf.TensorSpec([None], tf.int32)}  # a hash of each photo, to seed its sampling
+# One photo this large keeps every core busy, so encoding a whole batch would only use more memory.
 _LARGE_SIDE, _LARGE_PHOTOS_IN_FLIGHT = 512, 2
 
 
 class PhotoStages:
-    """`decoded` gives pixels, `network` their features, `looks` the flags, and `seen` both."""
+    """The graph stages that decode photos, encode them, and flag empty or unfamiliar ones."""
 
     def __init__(
         self, encoder: Encoder, known: signals.TrainingPhotos | None, traces: Traces

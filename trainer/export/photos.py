@@ -1,17 +1,17 @@
-"""Reading a photo as a viewer shows it, in stock ops: upright by its EXIF, and laid on white."""
+"""This module decodes photos in the graph, applying EXIF rotation and making transparency white."""
 
 import tensorflow as tf
 
 from trainer.encoders import pixels
 
-_ORIENTATION, _LONG = 0x0112, 4  # an EXIF tag, and the one type of it that is not two bytes
+_ORIENTATION, _LONG = 0x0112, 4  # EXIF's orientation tag, and its four-byte value type
 _START_OF_SCAN = 0xFFDA
 _EXIF_BYTES = 2**16  # as much as a JPEG's segment holds
-_MOST_PARTS = 10_000  # of a file, that are searched for it
+_MOST_PARTS = 10_000  # the most segments or chunks that are searched for EXIF data
 
 
 def decode(photos: tf.Tensor, side: int, method: str) -> tf.Tensor:
-    """`pixels.decode`, for photos that nothing has prepared."""
+    """Decode uploaded photos to upright, opaque squares of pixels [B, side, side, 3]."""
 
     def decode_one(photo: tf.Tensor) -> tf.Tensor:
         is_png = tf.strings.substr(photo, 0, 4) == b"\x89PNG"
@@ -24,7 +24,7 @@ def decode(photos: tf.Tensor, side: int, method: str) -> tf.Tensor:
             exif = tf.cond(is_png, lambda: _png_exif(photo), lambda: _jpeg_exif(photo))
             return _upright(square, _orientation(exif))
 
-        # One search for the name is quicker than a walk through a file that has no EXIF.
+        # Searching for the EXIF marker is quicker than walking through a file that has none.
         may_have_exif = tf.strings.regex_replace(photo, "Exif|eXIf", "", False) != photo
         return tf.cond(may_have_exif, turn, lambda: square)
 
@@ -42,25 +42,24 @@ def _on_white(image: tf.Tensor) -> tf.Tensor:
 
 
 def _part(data: tf.Tensor, start: tf.Tensor, size: int) -> tf.Tensor:
-    """Like a slice, it is short or empty past the end: a damaged file may point anywhere."""
+    """Slice bytes without failing past the end, since a damaged file's offsets may be anything."""
     start = tf.minimum(tf.cast(start, tf.int64), tf.cast(tf.strings.length(data), tf.int64))
     return tf.strings.substr(data, start, tf.constant(size, tf.int64))
 
 
 def _bytes(data: tf.Tensor, start: tf.Tensor, size: int) -> tf.Tensor:
-    """That part as numbers [size], padded with zeros."""
+    """Return `size` bytes from `start` as integers, padded with zeros past the end of the data."""
     found = tf.cast(tf.io.decode_raw(_part(data, start, size), tf.uint8), tf.int64)
     return tf.pad(found, [[0, size - tf.size(found)]])
 
 
 def _number(digits: tf.Tensor, is_big_endian: tf.Tensor = True) -> tf.Tensor:
-    """Bytes [..., N] -> unsigned integers [...]."""
     weights = tf.constant(256, tf.int64) ** tf.range(tf.shape(digits, tf.int64)[-1])
     return tf.reduce_sum(digits * tf.where(is_big_endian, weights[::-1], weights), -1)
 
 
 def _jpeg_exif(photo: tf.Tensor) -> tf.Tensor:
-    """A segment is 0xFF, a code, a length that counts itself, and data."""
+    """Return a JPEG's EXIF data, or b"". A segment is 0xFF, a code, an inclusive length, data."""
 
     def is_exif(at: tf.Tensor) -> tf.Tensor:
         return (_part(photo, at, 2) == b"\xff\xe1") & (_part(photo, at + 4, 6) == b"Exif\0\0")
@@ -78,7 +77,7 @@ def _jpeg_exif(photo: tf.Tensor) -> tf.Tensor:
 
 
 def _png_exif(photo: tf.Tensor) -> tf.Tensor:
-    """A chunk is the length of its data, a name, the data, and a checksum."""
+    """Return a PNG's EXIF data, or b"". A chunk is its data's length, a name, data, a checksum."""
     [at] = tf.while_loop(
         lambda at: tf.reduce_all(_part(photo, at + 4, 4) != [b"eXIf", b""]),
         lambda at: [at + 12 + _number(_bytes(photo, at, 4))],
@@ -89,7 +88,7 @@ def _png_exif(photo: tf.Tensor) -> tf.Tensor:
 
 
 def _orientation(exif: tf.Tensor) -> tf.Tensor:
-    """0 if there is none. EXIF is a TIFF file: its header points at a count and so many entries."""
+    """Return the orientation tag's value from EXIF data (a TIFF structure), or 0 if it has none."""
     is_big = _part(exif, 0, 2) == b"MM"
     table = _number(_bytes(exif, 4, 4), is_big)
     entries = tf.reshape(_bytes(exif, table + 2, 12 * 256), [-1, 12])  # tag, type, count, value

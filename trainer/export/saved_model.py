@@ -1,4 +1,4 @@
-"""Writing a finished training as one self-contained SavedModel."""
+"""This module writes a trained model as one self-contained SavedModel."""
 
 import hashlib
 import json
@@ -30,8 +30,8 @@ from trainer.training.checkpoints import History, Result, read_arrays, write_arr
 from trainer.training.job import Job
 from trainer.training.run import phase_folders
 
-# Raise this when the same weights give another graph. The result is then a new model, with a new
-# id, that the gate judges and may push. tests/golden notices if you forget.
+# Raise this when the same weights give a different graph. The export then gets a new model id, so
+# the gate evaluates it and may push it. tests/golden fails if you forget.
 VERSION = 10
 
 
@@ -44,10 +44,10 @@ def export(
     copies: Collection[str] = (),
     others: Sequence[Job] = (),
 ) -> None:
-    """Replace `folder` with the model. `about` goes into its card.
+    """Write the trained model to `folder`, uncalibrated, adding `about` to its model card.
 
-    It is uncalibrated. `copies` are the hashes of near-duplicates of training photos, which count
-    as trained on. `others` make an ensemble.
+    `copies` are the hashes of near-duplicates of training photos, which count as trained on.
+    `others` are the jobs of the other members of an ensemble.
     """
     devices.configure()
     job, result = _as_ensemble([job, *others]) if others else (job, phase_folders(job)[-1].result())
@@ -60,7 +60,7 @@ def export(
     machine.release_memory()
 
     weights_id, photos = _weights_id(job, result, search), sorted(r.hash for r in job.train)
-    # Equal weights may come of other photos and facts, which then give another confidence.
+    # The photos and facts are in the id because they change the confidence, even for equal weights.
     model_id = _digest(weights_id, VERSION, photos, claims.digest, backbone.store_key)
     features = card.StoredFeatures(key=backbone.store_key, grid_size=backbone.grid_size)
     described = card.ModelCard(
@@ -108,7 +108,7 @@ def export(
 
 
 def _with_room(search: SearchSettings, sizes: list[int], history: History) -> SearchSettings:
-    """With a length limit that suits training captions of these sizes, unless the user set one."""
+    """Fit `max_length` to the training captions unless it is set. Warn if any exceed it."""
     limit = search.length_limit(lengths.needed(sizes))
     if too_long := sum(size > limit for size in sizes):
         history.notes.append(
@@ -129,7 +129,6 @@ def _training(job: Job, history: History) -> dict[str, Any]:
 
 
 def _save(signatures: Signatures, servable: Servable, folder: Path) -> None:
-    """The graph, and links to the files that it shares with other models."""
     # Only the weights are tracked: every Keras layer and function would slow down loading.
     root, stored = tf.Module(), signatures.calibration
     root.weights = list(servable.tracked)
@@ -172,7 +171,7 @@ def _as_ensemble(jobs: Sequence[Job]) -> tuple[Job, Result]:
 
 
 def write_untuned(model: Path, folder: Path) -> None:
-    """A copy of a pretrained model as it was before any training, for `measure`."""
+    """Copy a tuned pretrained model with its adapters zeroed, to measure it as it was untuned."""
     about = card.read_card(model)
     weights_file = family(about.model).model_class.weights_file
     weights, stored = read_arrays(model / weights_file)
@@ -191,7 +190,7 @@ def write_untuned(model: Path, folder: Path) -> None:
 
 
 def _weights_id(job: Job, result: Result, search: SearchSettings) -> str:
-    """Equal for two exports that differ only in the graph. It is what format 1 called model_id."""
+    """Return an id for the weights and search settings, which ignores the graph's version."""
     features = {"key": job.spec.backbone.feature_key, "grid_size": job.spec.backbone.grid_size}
     facts = [job.spec.words, job.model.architecture(job.spec), features]
     digest = hashlib.sha256(json.dumps([*facts, search.model_dump()], sort_keys=True).encode())

@@ -1,4 +1,4 @@
-"""The exported model's graph: photo bytes in, text out."""
+"""This module builds the exported model's signatures, from photo bytes to captions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -23,13 +23,13 @@ from trainer.settings import SearchSettings
 
 _TOKENS = {"tokens": tf.TensorSpec([None, None, None], tf.int32)}
 _CAPTION = {"ids": tf.TensorSpec([None, None], tf.int32)}
-_SIGNALS = ("evidence", "distance")  # what the Calibrator reads, and no signature gives
+_SIGNALS = ("evidence", "distance")  # raw scores for the Calibrator; the signatures omit them
 _DTYPES = {int: tf.int32, float: tf.float32, str: tf.string}
 _PLAIN = {name: tf.TensorSpec([], _DTYPES[OPTIONS[name].kind]) for name in Options._fields}
 
 
 class Signatures:
-    """Each is traced on first use. They share the traces of the encoder and the model."""
+    """The functions of an exported model, traced on first use and sharing sub-graphs."""
 
     def __init__(
         self,
@@ -41,13 +41,13 @@ class Signatures:
         checker: Checker | None = None,
         columns: Sequence[str] = (),
     ) -> None:
-        """Without `known` and `checker` it has no confidence. `columns` are the context's."""
+        """Set up the graph. Confidence needs `known` (training photos) and `checker`."""
         self._defaults, self._traces = defaults(search.model_dump()), Traces()
         self._photos = PhotoStages(encoder, known, self._traces)
         self._stored, self._pixels = self._photos.features, self._photos.pixels
         self._limits, self._known, self._checker, self._columns = limits, known, checker, columns
         self.calibration = StoredCalibration()
-        # A context comes as `values`, and the model reads their ids.
+        # A context arrives as the strings `values`, and the model reads its token ids, `context`.
         self._values, self._context = Specs(), Specs()
         if columns:
             self._values["values"] = tf.TensorSpec([None, len(columns)], tf.string)
@@ -65,10 +65,10 @@ class Signatures:
         return {name: self.stage(name) for name in ("prepare", "network", "check", *self._methods)}
 
     def stage(self, name: str) -> Callable:
-        """One part of a signature, so that another runtime can run the encoder between them.
+        """Return one stage of the graph, so that OpenVINO can run the encoder between two stages.
 
-        `prepare` gives pixels, `network` their features, and a signature's name its outputs with
-        the signals. `check` judges captions that another model wrote.
+        `prepare` decodes photos, and `network` encodes them. A signature's name gives its outputs
+        and raw scores from features. `check` scores captions that another model wrote.
         """
 
         def prepare(inputs: Tensors) -> Tensors:
@@ -92,7 +92,7 @@ class Signatures:
         return self._photos.network() if name == "network" else self._from_features(name)
 
     def measured(self) -> dict[str, Callable]:
-        """For the Calibrator and the gate: the plain search with its signals, and likelihoods."""
+        """Return the functions that the Calibrator and the gate call for scores and likelihoods."""
 
         def from_features(inputs: Tensors) -> Tensors:
             inputs = self._read(inputs)
@@ -119,7 +119,7 @@ class Signatures:
         }
 
     def without_strings(self) -> dict[str, Callable]:
-        """What ONNX is made from: the encoder, the search, and the spellings of its token ids."""
+        """Return the string-free functions that the ONNX export is converted from."""
 
         def search_features(inputs: Tensors) -> Tensors:
             inputs = self._photos.looks(inputs["pixels"]) | inputs
@@ -143,12 +143,12 @@ class Signatures:
 
     def _search(self, inputs: Tensors, options: Tensors) -> Tensors:
         def find(features: Tensors, options: Tensors) -> Captions:
-            # A search of its own: ONNX is made from the plain one, and cannot match text.
+            # This is traced apart from the plain search, because ONNX cannot match banned words.
             plain = Options(**{name: options.pop(name) for name in _PLAIN})
             rules = self._constraints(options)
             return self._searched(features, plain, rules, **options)
 
-        # A photo for which `Options.steers` is searched by the defaults too, to compare.
+        # If options may change a photo's best caption, run the default search too, and compare.
         usual, count = signature_inputs(SEARCH, self._defaults), tf.size(inputs["hash"])
         steered = [options[name] != usual[name] for name in options if name != "n_best"]
         steered.append(options["n_best"] > usual["beam_size"])
@@ -194,12 +194,12 @@ class Signatures:
         return {name: tf.constant(self._defaults[name]) for name in _PLAIN}
 
     def _constraints(self, options: Tensors) -> Constraints:
-        """Takes them out of `options`."""
+        """Remove the constraint options from `options`, and return them as Constraints."""
         names = [name for name in options if OPTIONS[name].is_constraint]
         return Constraints(self._model.tokenizer, **{name: options.pop(name) for name in names})
 
     def _encoded(self, given: Tensors) -> Tensors:
-        """With the photos' features. A bad context is refused before that work starts."""
+        """Add the photos' features to the inputs, after validating their context."""
         checks = list(only(self._read(given), self._context).values())
         if self._columns:
             is_paired = tf.shape(given["values"])[0] == tf.size(given["image"])
@@ -209,7 +209,7 @@ class Signatures:
         return given | decoded | self._photos.seen(decoded["pixels"])
 
     def _read(self, given: Tensors) -> Tensors:
-        """With the ids of its context."""
+        """Add the context's token ids to the inputs, if the model reads a context."""
         if not self._columns:
             return given
 
@@ -233,7 +233,7 @@ class Signatures:
         rules: Constraints | None = None,
         diversity: tf.Tensor | None = None,
     ) -> Captions:
-        """If there are facts, the Checker steers each step and then ranks the finished beams."""
+        """Run beam search. If there are facts, the Checker biases it and reranks results."""
         checker, model, limits = self._checker, self._model, self._limits
         if not (checker and checker.steers):
             return beam_search(model, features, options, limits, rules, diversity)
@@ -261,7 +261,6 @@ class Signatures:
         return chosen((tokens, log_prob, terms), tf.math.top_k(scores, count).indices)
 
     def _checked(self, tokens: tf.Tensor, features: Tensors) -> Tensors:
-        """What the Checker says of captions [P, K, T]."""
 
         def check(inputs: Tensors) -> Tensors:
             assert self._checker
@@ -273,7 +272,7 @@ class Signatures:
         return self._traces.call(check, self._features | _TOKENS, features | {"tokens": tokens})
 
     def _described(self, found: Captions, inputs: Tensors) -> Tensors:
-        """`_decided`, with texts in place of ids."""
+        """Return the captions' scores and decisions, with token ids and reason codes as text."""
 
         def spell(inputs: Tensors) -> Tensors:
             return {"text": self._model.tokenizer.text(inputs["tokens"])}
@@ -290,8 +289,8 @@ class Signatures:
         return outputs
 
     def _decided(self, found: Captions, inputs: Tensors) -> Tensors:
-        """`inputs` has the features and `max_length`. It may have `empty`, `unfamiliar` and
-        `is_usual`, each [P]."""
+        """Compute each caption's scores, confidence and reason. `inputs` holds the features and
+        `max_length`, and optionally the flags `empty`, `unfamiliar` and `is_usual`, each [P]."""
         end, numbers = self._model.tokenizer.end, self.calibration.read()
         log_prob = tf.maximum(found.log_prob, IMPOSSIBLE)  # JSON has no infinity
         yes, zeros = tf.fill(tf.shape(log_prob)[:1], True), tf.zeros_like(log_prob)
@@ -321,7 +320,7 @@ class Signatures:
         return outputs
 
     def _from_features(self, name: str) -> Any:
-        """What a signature does after the encoder. It takes each option for each photo [P]."""
+        """Trace the part of a signature that follows the encoder. Each option has shape [P]."""
         kinds = {option: _DTYPES[OPTIONS[option].kind] for option in input_names(name)}
         options = {option: tf.TensorSpec([None], dtype) for option, dtype in kinds.items()}
 

@@ -1,4 +1,4 @@
-"""The calibration of an exported graph, which every loader reads from a small file."""
+"""This module makes a SavedModel read its calibration from a small asset file when it is loaded."""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Tracing the functions of an export, each once, and declaring its signatures' inputs.
+"""This module traces each function of an export once, and declares the signatures' inputs.
 
 Tracing a language model's layers again for each signature would be much of an export's time.
 """
@@ -19,14 +19,14 @@ Specs = dict[str, tf.TensorSpec]
 
 
 class Traces:
-    """Functions of a dict of tensors, known by their names."""
+    """A cache of traced functions by name. Each takes and returns a dict of tensors."""
 
     def __init__(self) -> None:
         self._traces: dict[str, Callable] = {}
         self._tracing = threading.RLock()  # an untuned model is traced by the threads that call it
 
     def of(self, function: Callable[[Tensors], Tensors], specs: Specs) -> Callable:
-        """Its one trace, which takes the tensors as keywords."""
+        """Return the function's trace, tracing it on first use. It takes tensors as keywords."""
 
         def by_name(**inputs: tf.Tensor) -> Tensors:
             return function(inputs)
@@ -43,12 +43,11 @@ class Traces:
     def call(
         self, function: Callable[[Tensors], Tensors], specs: Specs, inputs: Tensors
     ) -> Tensors:
-        """Its result for those of `inputs` that `specs` names."""
         return self.of(function, specs)(**only(inputs, specs))
 
 
 class SharedSteps:
-    """Stands in for the model in `beam_search` and `sample`."""
+    """A model wrapper that traces `prefill` and `step` once, for all searches and samplers."""
 
     def __init__(self, model: CaptionModel, features: dict[str, tf.TensorSpec]) -> None:
         self._model = model
@@ -79,9 +78,9 @@ def signature(
     required: Specs,
     defaults: Mapping[str, Any],
 ) -> Callable:
-    """A function of the `required` inputs and the decoding options that this signature has.
+    """Build a serving signature that takes the `required` inputs and its decoding options.
 
-    A caller gives each option as a scalar or for each photo. `body` always gets the latter.
+    A caller gives each option as a scalar or for each photo. `body` always gets one for each photo.
     """
     names, usual = input_names(name), signature_inputs(name, defaults)
 
@@ -93,7 +92,7 @@ def signature(
         }
         return body(given, options)
 
-    # TensorFlow records the defaults in the SignatureDef, if they are those of parameters.
+    # TensorFlow records defaults in the SignatureDef only if they are Python parameter defaults.
     declared: dict[str, Any] = dict.fromkeys(required, inspect.Parameter.empty)
     declared |= {key: tf.constant(value) for key, value in usual.items()}
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -109,7 +108,7 @@ def only(inputs: Tensors, specs: Specs) -> Tensors:
 
 
 def _checked(option: Option, name: str, value: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
-    """An option for each photo [P]. One that could exhaust a server's memory fails the request."""
+    """Broadcast an option to [P], failing the request if its value is out of bounds."""
     size = value
     if option.kind is str:
         size = tf.strings.length(tf.strings.regex_replace(value, "\n", ""))

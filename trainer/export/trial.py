@@ -1,4 +1,4 @@
-"""The last test of a model's copy before it is served."""
+"""This module smoke-tests a copy of a model just before it is served."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from trainer.request import Request
 
 
 def try_out(model: Path) -> None:
-    """Load it and caption a photo, as a server would."""
+    """Load the model and caption one synthetic photo. Raise if either step fails."""
     try:
         [found] = ServedModel(model, accelerate=False).answer([Request(draw_scene(0).jpeg)])
     finally:

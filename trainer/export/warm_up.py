@@ -1,4 +1,4 @@
-"""The requests that TensorFlow Serving answers before it sends traffic to a new version."""
+"""This module writes the warm-up requests that TensorFlow Serving runs when it loads a model."""
 
 from collections.abc import Iterable
 from pathlib import Path

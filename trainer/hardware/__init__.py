@@ -1,1 +1,1 @@
-"""The processors and memory of this machine, and how TensorFlow uses them."""
+"""This package detects the machine's processors and memory, and sets how TensorFlow uses them."""

@@ -1,4 +1,4 @@
-"""Runs a photo encoder with OpenVINO, by converting the TensorFlow function that defines it."""
+"""This module converts a photo encoder's TensorFlow function to OpenVINO, and runs it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from trainer.hardware.freeze import freeze
 
 class AcceleratedEncoder:
     def __init__(self, function: Any, precision: str, names: Sequence[str] = ()) -> None:
-        """`function` is concrete, and gives named features. Only `names` are computed, or all."""
+        """Compile a concrete function, computing only the outputs in `names` if given."""
         outputs = dict(zip(sorted(function.structured_outputs), function.outputs, strict=True))
         self._names = list(names or outputs)
         graph, self._weights = freeze(function)  # the compiled network shares their memory
@@ -22,6 +22,6 @@ class AcceleratedEncoder:
 
     def __call__(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         features = dict(zip(self._names, self._compiled(pixels), strict=True))
-        if "grid" in features:  # OpenVINO leaves out the graph's own rounding to the store's type
+        if "grid" in features:  # OpenVINO drops the graph's rounding to float16, so repeat it
             features["grid"] = features["grid"].astype(np.float16).astype(np.float32)
         return features

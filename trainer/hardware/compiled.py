@@ -1,4 +1,4 @@
-"""Running a photo encoder on the CPU with OpenVINO, which is about twice as fast as TensorFlow.
+"""This module runs a photo encoder on the CPU with OpenVINO, about twice as fast as TensorFlow.
 
 This module does not import TensorFlow. Import `openvino` from here, so that it sends no telemetry.
 """
@@ -19,10 +19,10 @@ with without_module("openvino.tools.ovc"):
 
 
 class CompiledEncoder:
-    """A network that takes one photo's pixels [1, S, S, 3]. Threads may share it."""
+    """An encoder compiled by OpenVINO for one photo [1, S, S, 3] at a time. It is thread-safe."""
 
     def __init__(self, model: openvino.Model, precision: str) -> None:
-        """If `precision` is bfloat16 and this CPU lacks it, the network runs in float32."""
+        """Compile the model. It falls back to float32 if this CPU lacks bfloat16."""
         self.precision = precision if machine.has_fast_bfloat16() else "float32"
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if self.precision == "bfloat16" else "f32",
@@ -33,7 +33,7 @@ class CompiledEncoder:
         self._compiled = openvino.Core().compile_model(model, "CPU", settings)
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
-        """Each output [P, ...], for pixels [P, S, S, 3] with P above 0."""
+        """Encode one or more photos [P, S, S, 3] in parallel, and return each output [P, ...]."""
         requests = [self._compiled.create_infer_request() for _ in pixels]
         for request, photo in zip(requests, pixels, strict=True):
             request.start_async([photo[None]])
@@ -48,7 +48,7 @@ class CompiledEncoder:
 def read_frozen(
     graph: bytes, weights: Mapping[str, np.ndarray], outputs: Collection[str]
 ) -> openvino.Model:
-    """From what `freeze` gives: a GraphDef with one input beside its weights."""
+    """Build an OpenVINO model from the serialized GraphDef and weights that `freeze` returns."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.pb")
         path.write_bytes(graph)
@@ -65,7 +65,7 @@ def read_frozen(
 
 
 def _constant(array: np.ndarray) -> openvino.op.Constant:
-    """Shares the array's memory. OpenVINO never writes there, but refuses a read-only array."""
+    """Wrap an array without copying it. OpenVINO never writes to it, but wants it writable."""
     view = SimpleNamespace(owner=array, __array_interface__=array.__array_interface__)
     view.__array_interface__["data"] = array.ctypes.data, False
     return openvino.op.Constant(np.asarray(view), shared_memory=array.ndim > 0)

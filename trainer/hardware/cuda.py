@@ -1,4 +1,4 @@
-"""NVIDIA's driver and the CUDA libraries that pip installs. No TensorFlow."""
+"""This module finds NVIDIA's driver and pip's CUDA libraries, without importing TensorFlow."""
 
 import ctypes
 import os
@@ -13,9 +13,9 @@ _INSTALL = (
 
 
 def preload() -> None:
-    """TensorFlow 2.21 does not look in cusolver's folder, and without it uses no GPU."""
+    """Load cusolver early. TensorFlow 2.21 does not find it, and would then use no GPU."""
     for library in _libraries("cusolver/lib/libcusolver.so.*"):
-        with suppress(OSError):  # TensorFlow then sees no GPU, and `why_no_gpu` is asked
+        with suppress(OSError):  # TensorFlow then sees no GPU, which `why_no_gpu` explains
             ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 
@@ -32,25 +32,25 @@ def is_hidden() -> bool:
 
 
 def was_given_a_gpu() -> bool:
-    """Whether Kubernetes or a container runtime set one aside for this process."""
+    """Return whether Kubernetes or a container runtime assigned a GPU to this process."""
     # NVIDIA's device plugin names the GPUs; "all" is merely the default of CUDA's base images.
     named = os.environ.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "none", "void", "all")
-    # GKE's names none, and only mounts their device files.
+    # GKE's device plugin sets no variable, and only mounts the GPUs' device files.
     mounted = "KUBERNETES_SERVICE_HOST" in os.environ and any(_DEVICE_FILES.glob("nvidia[0-9]*"))
     return (named or mounted) and not is_hidden()
 
 
 def why_no_gpu() -> str:
     if is_hidden():
-        return "CUDA_VISIBLE_DEVICES hides them all."
+        return "CUDA_VISIBLE_DEVICES hides every GPU. Unset it to use them."
     if not has_driver():
         return (
             "NVIDIA's driver (libcuda.so.1) is missing. In a container, the runtime must mount it, "
             "in a folder that ldconfig or LD_LIBRARY_PATH names."
         )
     if not _libraries("cudnn/lib/libcudnn.so.*"):
-        return f"NVIDIA's driver is there, but the CUDA libraries are not. {_INSTALL}"
-    return "The driver and the libraries are there. See whether `nvidia-smi` shows CUDA 12."
+        return f"NVIDIA's driver is installed, but the CUDA libraries are not. {_INSTALL}"
+    return "The driver and CUDA libraries are installed. Check that `nvidia-smi` shows CUDA 12."
 
 
 def _libraries(pattern: str) -> list[Path]:

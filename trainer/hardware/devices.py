@@ -1,4 +1,4 @@
-"""What TensorFlow computes on, and in what precision."""
+"""This module chooses the devices, distribution strategy and precision that TensorFlow uses."""
 
 import os
 import queue
@@ -32,8 +32,8 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(cores()))  # its own count i
 
 
 def configure() -> list[tf.config.PhysicalDevice]:
-    """The visible GPUs, set so that float32 is float32. Raises if one was given and is unusable."""
-    # From Ampere on, products would otherwise keep 10 bits, and features would not be exact.
+    """Turn off TensorFloat-32 and return the visible GPUs. Raise if an assigned GPU is unusable."""
+    # TensorFloat-32 (from Ampere on) keeps only 10 bits in products, which changes the features.
     tf.config.experimental.enable_tensor_float_32_execution(False)
     gpus = tf.config.get_visible_devices("GPU")
     if not gpus and cuda.was_given_a_gpu():
@@ -54,7 +54,7 @@ def configure() -> list[tf.config.PhysicalDevice]:
 
 @contextmanager
 def unoptimized() -> Iterator[None]:
-    """For a graph that runs only once, such as a model's loading. Optimizing it takes longer."""
+    """Turn off graph optimization, which is not worth its time for a graph that runs only once."""
     option, optimizer = "disable_meta_optimizer", tf.config.optimizer
     before = optimizer.get_experimental_options().get(option, False)
     optimizer.set_experimental_options({option: True})
@@ -70,7 +70,7 @@ def require_gpu() -> None:
 
 
 def _is_built_for(major: int, minor: int) -> bool:
-    """Kernels for sm_80 also run on 8.6, and not on 9.0."""
+    """Return whether TensorFlow has kernels for a GPU. Those for 8.0 run on 8.6, but not on 9.0."""
     targets = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
     built = (divmod(int("".join(filter(str.isdigit, target))), 10) for target in targets)
     return any((major, 0) <= each <= (major, minor) for each in built)
@@ -78,19 +78,19 @@ def _is_built_for(major: int, minor: int) -> bool:
 
 @cache
 def _computes() -> bool:
-    """The driver can compile kernels for some newer GPUs. Failing may abort, so a child tries."""
+    """Test whether the GPU can run a kernel. A failure may abort, so a child process tries it."""
     return subprocess.run([*PYTHON_M, __name__], capture_output=True, check=False).returncode == 0
 
 
 def names() -> list[str]:
-    """Every GPU or, without one, the CPU's logical devices."""
+    """Return the names of all GPUs or, if there are none, of the CPU's logical devices."""
     configure()
     logical = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     return [device.name for device in logical]
 
 
 class Copies(Generic[Model]):
-    """A model on each device. Each takes `in_flight` items at a time, from any thread."""
+    """One copy of a model on each device. Each copy processes up to `in_flight` items at once."""
 
     def __init__(self, load: Callable[[], Model], in_flight: int = 1) -> None:
         self._copies: dict[str | None, Model] = {}
@@ -124,7 +124,7 @@ def _on(name: str | None) -> AbstractContextManager:
 
 
 def describe() -> str:
-    """For a sentence: "the CPU (2 cores)" or "2 GPUs (Tesla T4)"."""
+    """Describe the devices for a message, such as "the CPU (2 cores)" or "2 GPUs (Tesla T4)"."""
     gpus = configure()
     if not gpus:
         return f"the CPU ({counted(cores(), 'core')})"
@@ -134,7 +134,7 @@ def describe() -> str:
 
 @cache  # a second MirroredStrategy in one process can crash it
 def strategy() -> tf.distribute.Strategy:
-    """Mirrored over `names`, or over the machines that this process has joined."""
+    """Return the distribution strategy: across the joined machines, or else the local devices."""
     if _across_machines:
         return _across_machines[0]
     if len(found := names()) == 1:
@@ -143,13 +143,13 @@ def strategy() -> tf.distribute.Strategy:
 
 
 def join_machines() -> None:
-    """Those of TF_CONFIG. Call this before TensorFlow does anything else; it waits for them all."""
+    """Wait for and join the machines in TF_CONFIG. Call this before any other TensorFlow work."""
     configure()
     _across_machines.append(tf.distribute.MultiWorkerMirroredStrategy())
 
 
 def precision(wanted: str, allow_float16: bool = True) -> str:
-    """What `train.precision` means here."""
+    """Resolve `train.precision`, turning `auto` into the fastest type that this hardware has."""
     if wanted != "auto":
         return wanted
     gpus = configure()

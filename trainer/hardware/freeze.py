@@ -1,4 +1,4 @@
-"""A TensorFlow function as a graph that takes its weights as plain inputs.
+"""This module converts a TensorFlow function to a graph that takes its weights as plain inputs.
 
 TensorFlow's own freezing fails on a look-up inside nested loops. It also puts the weights into the
 graph, which holds at most 2 GB and which tf2onnx copies at every step.
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-# The name of a `tf.cond` whose other branch only makes some CPUs faster. Freezing drops that.
+# A `tf.cond` with this name is frozen to its first branch. The other only speeds up some CPUs.
 PORTABLE_BRANCH = "portable_branch"
 _RESOURCE, _FLOAT = tf.resource.as_datatype_enum, tf.float32.as_datatype_enum
 
 
 def freeze(function: Any) -> tuple[Any, dict[str, np.ndarray]]:
-    """The GraphDef, and the value of each input that the function had captured."""
+    """Return the function's GraphDef, and the value of each weight that it had captured."""
     captured = function.captured_inputs
     weights = {
         tensor.name: _value(handle)
@@ -77,7 +77,7 @@ def _without_resources(nodes: Iterable[Any]) -> None:
             node.op = "Gather"
             attr["Tparams"].type = attr["dtype"].type
             _drop(attr, "dtype", "batch_dims")
-        # A handle is a scalar, and the weight that takes its place is not.
+        # A resource handle has a scalar shape, which is wrong for the weight that replaces it.
         types = next(
             (attr[k] for k in ("Tout", "T", "dtype") if k in attr), tf.compat.v1.AttrValue()
         )

@@ -1,4 +1,4 @@
-"""What this machine has, found without TensorFlow."""
+"""This module reports the machine's cores, memory and CPU features, without TensorFlow."""
 
 import ctypes
 import gc
@@ -14,12 +14,12 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 
 def cores() -> int:
-    """Those that this process may run on, within its container's CPU quota."""
+    """Return how many cores this process may use, within its container's CPU quota."""
     return joblib.cpu_count()
 
 
 def has_fast_bfloat16() -> bool:
-    """Whether the CPU multiplies bfloat16 in hardware. TensorFlow needs oneDNN to use that."""
+    """Return whether the CPU has bfloat16 instructions, and oneDNN is allowed to use them."""
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()  # OpenVINO uses oneDNN too
     if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0" or limit in _LIMITS_WITHOUT_BFLOAT16:
         return False
@@ -30,7 +30,7 @@ def has_fast_bfloat16() -> bool:
 
 
 def memory() -> int:
-    """Bytes, within its container's limit."""
+    """Return the machine's memory in bytes, or its container's limit if that is lower."""
     import psutil
 
     total = psutil.virtual_memory().total
@@ -41,15 +41,15 @@ def memory() -> int:
 
 
 def free_memory() -> int:
-    """Bytes that this process could come to hold."""
+    """Return the bytes that this process could use: the available memory plus what it holds."""
     import psutil
 
     return min(memory(), psutil.virtual_memory().available + psutil.Process().memory_info().rss)
 
 
 def release_memory() -> None:
-    """Free a finished step's models, which are full of cycles, before the next step's are made."""
+    """Collect garbage and return freed memory to the system. Call it after dropping a model."""
     gc.collect()
-    # glibc keeps what one thread frees for that thread, so each model would add to the last.
+    # glibc keeps freed memory for the thread that freed it, so usage would grow with each model.
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

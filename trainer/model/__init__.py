@@ -1,1 +1,1 @@
-"""The interfaces that every kind of model implements."""
+"""This package defines the interfaces that every kind of model implements."""

@@ -1,4 +1,4 @@
-"""The frozen part of a model: where its weights are, and what names its features. No TensorFlow."""
+"""This module describes a model's frozen encoder: its weights and its features' key."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +10,21 @@ from captions.storage import atomic, checksums
 from trainer.encoders.settings import EncoderSettings
 from trainer.encoders.weights import Weights
 
-CHECKER_FILE = "checker.safetensors"  # the Checker's photo tower, in a home and in a model
-PHOTO_TOWER = "vision_model."  # how the names of its weights begin
+CHECKER_FILE = "checker.safetensors"  # the Checker's vision encoder, in a home and in a model
+PHOTO_TOWER = "vision_model."  # the prefix of that encoder's weight names
 _LEAST_ACCELERATED_GFLOP = 1.0  # a smaller network would not repay the time to compile it
 
 
 class Backbone(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    model: str  # its line in MODELS
-    name: str  # for sentences
+    model: str  # its key in MODELS
+    name: str  # the name shown in messages
     encoder: EncoderSettings
     weights: Weights
     companions: tuple[str, ...] = ()  # files beside the weights that the model needs too
-    checker: Weights | None = None  # a contrastive network, which then gives the photo's vector
-    feature_key: str  # whatever changes the features that the model reads changes it
+    checker: Weights | None = None  # the Checker's SigLIP weights; if set, they give the vector
+    feature_key: str  # changes whenever the features that the model reads would change
     grid_size: int | None = None  # cells a side, if the model reads a grid
     gflop: float = 0.0  # to encode one photo
     cpu_batch: int = 8
@@ -32,20 +32,20 @@ class Backbone(BaseModel):
 
     @property
     def store_key(self) -> str:
-        """The name of the folder for its stored features."""
+        """Return the name of the folder that holds this backbone's stored features."""
         checker = f"checker-{self.checker.digest[:8]}-" if self.checker else ""
         return checker + self.feature_key
 
     @property
     def cpu_precision(self) -> str | None:
-        """The fastest precision in which OpenVINO may run it. None leaves it to TensorFlow."""
+        """Return the precision for OpenVINO to use, or None if the encoder is too small to gain."""
         if self.gflop < _LEAST_ACCELERATED_GFLOP:
             return None
         may_reduce = self.encoder.precision == "auto" and "bfloat16" in self.reduced_precisions
         return "bfloat16" if may_reduce else "float32"
 
     def copied_to(self, folder: Path) -> "Backbone":
-        """With its weights in `folder`. A copy there that differs from them is made again."""
+        """Copy the weights to `folder`, repairing bad copies. Return the updated Backbone."""
         if self.weights.path is None:
             return self
         source = Path(self.weights.path)
@@ -58,7 +58,7 @@ class Backbone(BaseModel):
 
 
 def _photo_tower(checker: Weights, copy: Path) -> Weights:
-    """Keep only what captioning needs, in half precision. That is an eighth of the file."""
+    """Copy only the Checker's vision encoder, in float16. That is an eighth of the full file."""
     with safetensors.safe_open(str(checker.path), "np") as file:
         names = [name for name in list(file.keys()) if name.startswith(PHOTO_TOWER)]
         content = safetensors.numpy.save({n: file.get_tensor(n).astype("float16") for n in names})

@@ -1,4 +1,4 @@
-"""Seeds and dropout that are functions of the step, for any model."""
+"""This module provides deterministic seeds and dropout, so that a resumed run repeats exactly."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import tensorflow as tf
 
 
 def fold(seed: tf.Tensor, number: int | tf.Tensor) -> tf.Tensor:
-    """Another seed, different for each number."""
+    """Derive a new seed from `seed`, different for each `number`."""
     return tf.random.fold_in(seed, tf.cast(number, seed.dtype), alg="philox")
 
 
@@ -23,7 +23,7 @@ class Dropout:
     def __call__(self, values: tf.Tensor, rate: float) -> tf.Tensor:
         if self._seed is None or rate == 0:
             return values
-        # Random bits are the costly part, so each 32-bit word decides for four values.
+        # Random bits are the costly part, so each random 32-bit integer masks four values.
         size = tf.size(values)
         words = tf.random.stateless_uniform(
             [(size + 3) // 4], self._next_seed(), minval=None, maxval=None, dtype=tf.int32
@@ -34,18 +34,18 @@ class Dropout:
         return values * tf.reshape(mask, tf.shape(values))
 
     def replay(self) -> "Dropout":
-        """Another that draws this one's masks from the first on."""
+        """Return a new Dropout that draws the same masks as this one, starting from the first."""
         return Dropout(self._seed)
 
     def for_loop(self) -> Callable[[tf.Tensor], "Dropout"]:
-        """A Dropout for each turn of a graph loop, whose body runs in Python only once."""
+        """Return a function that gives each iteration of a graph loop its own Dropout."""
         if self._seed is None:
             return lambda turn: self
         seed = self._next_seed()
         return lambda turn: Dropout(fold(seed, turn))
 
     def seed(self) -> tf.Tensor | None:
-        """For a Dropout inside a function that takes only tensors."""
+        """Return a new seed, to build a Dropout inside a tf.function that takes only tensors."""
         return None if self._seed is None else self._next_seed()
 
     def _next_seed(self) -> tf.Tensor:

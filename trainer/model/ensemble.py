@@ -1,4 +1,4 @@
-"""Models that read the same features and write together, with their mean probabilities."""
+"""This module combines models into an ensemble, which averages their next-token probabilities."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 
 
 def joined(parts: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
-    """The members' weights or settings together. The first one's keep their names."""
+    """Merge the members' dicts, prefixing each key with `memberN/` except for the first member."""
     return {
         f"member{number}/{name}" if number else name: value
         for number, part in enumerate(parts)
@@ -30,7 +30,7 @@ def of_member(together: Mapping[str, Value], number: int) -> dict[str, Value]:
 
 
 class Ensemble(CaptionModel):
-    """Its members are trained apart. Their outputs lie side by side, [R, sum of the widths]."""
+    """A group of separately trained models that decode as one, with concatenated outputs."""
 
     def __init__(self, members: Sequence[CaptionModel]) -> None:
         self._members = members

@@ -1,6 +1,6 @@
-"""A family is a kind of model, with all that differs between kinds outside its graph.
+"""This module defines `Family`: the defaults, weights and costs of one kind of model.
 
-Only a family asks which kind of model it has. None imports TensorFlow before `model_class`.
+Other code never branches on the kind of model. Only `model_class` imports TensorFlow.
 """
 
 from abc import ABC, abstractmethod
@@ -31,13 +31,12 @@ class DataSize(NamedTuple):
 
     @classmethod
     def of(cls, splits: Mapping[str, Mapping[str, int]]) -> "DataSize":
-        """From a data set's summary."""
         train, held_out, test = (splits[name]["images"] for name in ("train", "eval", "test"))
         return cls(train, held_out, test, splits["train"]["captions"])
 
 
 class Workload(NamedTuple):
-    """What pipeline/resolve/cost.py needs to know. Seconds are on the two cores that it names."""
+    """A model's costs, for estimating a run. Seconds are for resolve/cost.py's two-core machine."""
 
     encode_gflop: float = 0  # for one photo, through every backbone that reads it
     learn_seconds: float = 0  # for one caption, once
@@ -48,18 +47,18 @@ class Workload(NamedTuple):
 
 class Family(ABC):
     graph: ClassVar[str]  # "module:name" of its CaptionModel
-    sections: ClassVar[tuple[str, ...]] = ()  # of the config, that describe its network
-    # They replace the config classes' own. `resolve` applies them, and so does the Trainer, for a
-    # program that builds its own graph.
+    sections: ClassVar[tuple[str, ...]] = ()  # the config sections that describe its network
+    # These override the config classes' defaults. `resolve` applies them, and so does the Trainer
+    # in case a program builds its own pipeline.
     defaults: ClassVar[Defaults] = {}
-    space: ClassVar[Mapping[str, Any]] = {}  # `tune.space`, where that is empty
-    # It captions before any training, and zeroing its fitted weights gives that model back.
+    space: ClassVar[Mapping[str, Any]] = {}  # the default for `tune.space`
+    # Whether it can caption before training. Zeroing its trained weights then restores that model.
     has_untuned: ClassVar[bool] = False
-    reads_context: ClassVar[bool] = False  # text beside the photo
+    reads_context: ClassVar[bool] = False  # whether it reads table columns beside the photo
     has_fixed_words: ClassVar[bool] = False  # it can write only the words of its vocabulary
     links_weights: ClassVar[bool] = False  # its exports share one file of base weights
-    rehearses: ClassVar[bool] = False  # a warm start needs only a sample of what it has learnt
-    few_references: ClassVar[int] = 0  # on fewer, its BLEU-4 is mostly noise, and CIDEr decides
+    rehearses: ClassVar[bool] = False  # a warm start replays only a sample of the old photos
+    few_references: ClassVar[int] = 0  # with fewer references, BLEU-4 is noise, so CIDEr decides
     photos_per_job: ClassVar[int] = 256  # that one Beam job captions
 
     def __init__(self, name: str) -> None:
@@ -70,39 +69,38 @@ class Family(ABC):
         return resolve_name(self.graph)
 
     def unsupported(self, train: TrainSettings) -> list[str]:
-        """What this training asks that it cannot do."""
+        """List the features that these training settings request and this family cannot provide."""
         return []
 
     @abstractmethod
     def locate(self, model: ModelSettings, encoder: EncoderSettings, grid: bool) -> Backbone:
-        """Downloads the weights if need be. `grid` is whether a decoder asks for the grid."""
+        """Find or download the weights. `grid` says whether a decoder needs grid features."""
 
     def with_checker(self, backbone: Backbone, model: ModelSettings) -> Backbone:
-        """For a run. Without a contrastive network, the Checker reads the model's own vector."""
+        """Add the Checker's own network to the backbone. By default it uses the model's vector."""
         return backbone
 
     def read_by(self, decoder: DecoderSettings, backbone: Backbone) -> Backbone:
-        """Without the stored features that one training leaves unread."""
+        """Return the backbone without any stored features that this decoder does not read."""
         return backbone
 
     def on_the_hub(self, model: ModelSettings, encoder: EncoderSettings) -> tuple[str, str] | None:
-        """The weights that a run would download, and the setting that names a folder instead."""
+        """Return the name of any weights to download, and the setting for using a local folder."""
         return None
 
     def download(self, folder: Path) -> None:
-        """Fill a folder for `model.weights`."""
         raise NotImplementedError
 
     def workload(
         self, model: ModelSettings, encoder: EncoderSettings, decoder: DecoderSettings
     ) -> Workload:
-        """As far as that is known without its weights."""
+        """Estimate the model's compute and storage costs, without reading its weights."""
         return Workload()
 
     def memory(
         self, backbone: Backbone, model: ModelSettings, train: TrainSettings, data: DataSize
     ) -> tuple[float, float]:
-        """Bytes that a run needs, and those of them that smaller batches would save."""
+        """Return the bytes that a run needs, and how many of them depend on batch size."""
         return 0, 0
 
 

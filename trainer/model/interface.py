@@ -1,4 +1,4 @@
-"""`Tokenizer` and `CaptionModel`: all that training, search, sampling and export know of a model.
+"""This module defines `Tokenizer` and `CaptionModel`, which training, search and export work with.
 
 In the shapes, P counts photos, K the captions of each, R = P * K rows, T tokens, and V the
 tokenizer's size.
@@ -28,47 +28,47 @@ class Tokenizer(ABC):
     size: int
     start: int  # what a model reads before a caption's first token
     end: int  # ends a caption, and pads it
-    reserved: Sequence[int] = ()  # others that no caption may hold
+    reserved: Sequence[int] = ()  # other ids that must not appear in a caption
 
     @abstractmethod
     def ids(self, caption: str) -> list[int]:
-        """Of any text, as a caption, without `start` and `end`."""
+        """Tokenize a caption, without adding the `start` and `end` tokens."""
 
     @abstractmethod
     def spellings(self) -> Sequence[bytes]:
-        """By id, the UTF-8 that it adds to a caption, with any space before it."""
+        """Return each token's UTF-8 bytes, including any leading space, indexed by token id."""
 
     def text(self, ids: tf.Tensor) -> tf.Tensor:
-        """Padded ids [..., T] -> valid UTF-8 [...]."""
+        """Decode padded token ids [..., T] to valid UTF-8 strings [...]."""
         joined = tf.strings.reduce_join(tf.gather(tf.constant(self.spellings()), ids), axis=-1)
         # A character may span tokens, and the model may leave one unfinished.
         return tf.strings.strip(tf.strings.unicode_transcode(joined, "UTF-8", "UTF-8", "ignore"))
 
     def pieces(self, ids: tf.Tensor) -> tf.Tensor:
-        """Each id's own text, to label attention maps."""
+        """Return each token's text separately, to label attention maps."""
         return self.text(ids[..., None])
 
     def context_ids(self, text: str) -> list[int]:
-        """Of `captions.text.context.as_text`, if the family `reads_context`."""
+        """Tokenize a photo's context text. Only models that read a context implement this."""
         raise NotImplementedError
 
     def context_ids_in_graph(self, texts: tf.Tensor) -> tf.Tensor:
-        """The same for texts [P], padded, in ops that every server has."""
+        """Tokenize context texts [P] to padded ids, using only standard TensorFlow ops."""
         raise NotImplementedError
 
     def files(self) -> Mapping[str, Path]:
-        """What an exported model keeps of it, by name, beside the words that every model has."""
+        """Return the tokenizer's files to include in an exported model, by file name."""
         return {}
 
     def is_text(self) -> tf.Tensor:
-        """[V]: whether a token may stand inside a caption."""
+        """Return a mask [V] of the tokens that may appear inside a caption."""
         return tf.constant(~np.isin(np.arange(self.size), [self.end, *self.reserved]))
 
 
 class Encoder(Protocol):
-    """JPEG or PNG bytes [P] -> vector [P, D], and grid [P, N, C] or None, in float32."""
+    """A network that encodes photo bytes [P] as vectors [P, D] and optional grids [P, N, C]."""
 
-    side: int  # a photo is first squashed to this square,
+    side: int  # a photo is first resized to a square with this side,
     resampling: str  # with "bilinear", "bicubic" or "lanczos3"
 
     @property
@@ -79,7 +79,7 @@ class Encoder(Protocol):
     def variables(self) -> Sequence[tf.Variable]: ...
     def __call__(self, photos: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]: ...
     def from_pixels(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """The same from those squares [P, side, side, 3], in 0..255."""
+        """Encode photos that are already decoded and resized to [P, side, side, 3], in 0..255."""
 
 
 class TunableEncoder(Protocol):
@@ -94,29 +94,27 @@ class TunableEncoder(Protocol):
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """What any model is built from. Each kind reads the parts that it needs."""
-
     backbone: Backbone
     settings: ModelSettings = field(default_factory=ModelSettings)
     decoder: DecoderSettings = field(default_factory=DecoderSettings)
-    words: Sequence[str] = ()  # Transform's, most frequent first
+    words: Sequence[str] = ()  # the vocabulary from Transform, most frequent first
     keep_case: bool = False
-    members: Sequence["ModelSpec"] = ()  # all of them, if it is an ensemble
+    members: Sequence["ModelSpec"] = ()  # the spec of every member, if this is an ensemble
     context: Sequence[str] = ()  # the columns that it reads beside the photo
 
 
 class Servable(NamedTuple):
-    """A model as it is exported. It loads in float32."""
+    """A trained encoder and model, ready to be exported in float32, with the files they need."""
 
     encoder: Encoder
     model: "CaptionModel"
-    tracked: Sequence[Any]  # what the SavedModel must hold
+    tracked: Sequence[Any]  # the variables and assets that the SavedModel must hold
     shared: Mapping[str, Path] = {}  # frozen files to link into it, by their paths there
-    use_bfloat16: Callable[[], None] | None = None  # changes the loaded model's weights for that
+    use_bfloat16: Callable[[], None] | None = None  # converts the loaded weights to bfloat16
 
 
 class CaptionModel(ABC):
-    """Generation is a `prefill` and then a `step` for each token; training is one `sequence`."""
+    """A model that writes captions with `prefill` and then `step`, and trains with `sequence`."""
 
     weights_file: ClassVar[str] = "assets.extra/decoder.safetensors"  # in an exported model
     photos_per_batch: ClassVar[int] = 50  # in validation
@@ -124,14 +122,14 @@ class CaptionModel(ABC):
 
     tokenizer: Tokenizer
     precision: str  # of the matrix products
-    variables: Mapping[str, tf.Variable]  # everything that is fitted, and nothing frozen
+    variables: Mapping[str, tf.Variable]  # the trained variables, without the frozen ones
     output_size: int  # H; only an ensemble asks for it
     has_attention: bool = False
 
     @classmethod
     @abstractmethod
     def build(cls, spec: ModelSpec, precision: str = "float32", seed: int = 0) -> "CaptionModel":
-        """The part that reads features."""
+        """Build the trainable part of the model, which turns photo features into captions."""
 
     @classmethod
     @abstractmethod
@@ -140,13 +138,13 @@ class CaptionModel(ABC):
     @classmethod
     @abstractmethod
     def load_encoder(cls, backbone: Backbone, precision: str = "float32") -> Encoder:
-        """The part that makes features. It is frozen, so they are stored, and it loads apart."""
+        """Load the frozen encoder alone. Its features are stored, so training does not need it."""
 
     @classmethod
     def tunable_encoder(
         cls, backbone: Backbone, tuned: Path | None, phase: FineTunePhase
     ) -> TunableEncoder:
-        """The encoder for this phase, with the weights that earlier ones `tuned`."""
+        """Load the encoder for fine-tuning. `tuned` holds weights from earlier phases, if any."""
         raise InputError(f"The encoder of {backbone.model} cannot be fine-tuned.")
 
     @classmethod
@@ -157,59 +155,59 @@ class CaptionModel(ABC):
 
     @classmethod
     def architecture(cls, spec: ModelSpec) -> dict[str, Any]:
-        """By setting, what two models must share for one's weights to suit the other."""
+        """Return the settings that two models must share for one to load the other's weights."""
         return {"model.name": spec.backbone.model, "model.weights": spec.backbone.feature_key}
 
     @classmethod
     def recipe(cls, spec: ModelSpec) -> list[Any]:
-        """All of the spec that bears on training. It names the checkpoints."""
+        """Return the parts of the spec that affect training, to key checkpoints."""
         return [cls.architecture(spec)]
 
     @abstractmethod
     def prefill(
         self, features: Features, copies: int | tf.Tensor, dropout: Dropout
     ) -> tuple[Nest, Nest]:
-        """For `copies` adjacent rows a photo: the memory, which no step changes, and the state.
+        """Start `copies` captions for each photo. Return the constant memory and the first state.
 
-        An axis of the state along which it grows must have no static size.
+        Any axis of the state that grows with each step must have no static size.
         """
 
     @abstractmethod
     def step(self, tokens: tf.Tensor, memory: Nest, state: Nest) -> tuple[tf.Tensor, Nest]:
-        """Read one token [R] of each caption. Gives outputs [R, H] and the next state."""
+        """Read one token [R] of each caption, and return the outputs [R, H] and the next state."""
 
     @abstractmethod
     def sequence(self, features: Features, tokens: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-        """The outputs [R, T, H] that steps would give for tokens [P, K, T]."""
+        """Return the outputs [R, T, H] for whole captions [P, K, T], as calling `step` would."""
 
     @abstractmethod
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
-        """[rows, H] -> float32 [rows, V]. Padding never gets this far."""
+        """Turn outputs [rows, H] into float32 logits [rows, V]. `outputs` holds no padding rows."""
 
     def read(self, features: Features, tokens: tf.Tensor) -> tf.Tensor:
-        """`sequence` for one caption [P, T] of each photo, in ops that every server has."""
+        """Run `sequence` on one caption [P, T] per photo, using only exportable ops."""
         return self.sequence(features, tokens[:, None], Dropout())
 
     def reorder(self, state: Nest, rows: tf.Tensor) -> Nest:
-        """The state of these rows [R]. Beams never move to another photo."""
+        """Gather the state of `rows` [R], as beam search needs. Rows stay within their photo."""
         return tf.nest.map_structure(lambda part: tf.gather(part, rows), state)
 
     def attention(self, features: Features, tokens: tf.Tensor) -> tf.Tensor:
-        """If `has_attention`: each grid cell's weight [P, T, N] at each of tokens [P, T]."""
+        """Return the grid's attention weights [P, T, N] for tokens [P, T]."""
         raise NotImplementedError
 
     def initialize(self, sample: Callable[[str], np.ndarray], counts: np.ndarray) -> None:  # noqa: B027
-        """Fit a new model to a sample of a feature, by name, and to each token's count [V]."""
+        """Initialize new weights from sampled features and from each token's count [V]."""
 
     def bonus_tokens(self, lengths: Sequence[int]) -> int | None:
-        """How many tokens earn the search's bonus, given the training captions' lengths."""
+        """Return how many tokens of a caption earn `word_bonus`, given the training lengths."""
         return None  # all of them
 
     def carry_over(self, weights: Arrays, words: Sequence[str]) -> str:
-        """Take the weights of a model of the same architecture. Returns what was taken."""
+        """Copy a compatible model's weights for a warm start, and describe what was copied."""
         shapes = {name: tuple(variable.shape) for name, variable in self.variables.items()}
         if shapes != {name: array.shape for name, array in weights.items()}:
-            raise ShowtellError("Its weights have other shapes.")
+            raise ShowtellError("Its weights have different shapes from the new model's.")
         self.set_weights(weights)
         return "every weight carried over"
 
@@ -226,7 +224,7 @@ class CaptionModel(ABC):
 
 
 def growing(tensor: tf.Tensor, shape: list[int | None]) -> tf.Tensor:
-    """The same tensor, with no more of its shape known to a graph loop than this."""
+    """Relax a tensor's static shape to `shape`, so that it can grow inside a tf.while_loop."""
     return tf.raw_ops.PlaceholderWithDefault(input=tensor, shape=shape)
 
 

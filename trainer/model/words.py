@@ -1,4 +1,4 @@
-"""The tokenizer of a model trained from scratch: three special tokens, then Transform's words."""
+"""This module holds the word-level tokenizer of the models that are trained from scratch."""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,1 +1,1 @@
-"""A model as one ONNX graph from pixels to token ids, and captioning with it."""
+"""This package exports a model to ONNX, optionally in int8, and captions photos with the export."""

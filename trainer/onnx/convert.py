@@ -1,4 +1,4 @@
-"""From a SavedModel's encoder and search to ONNX, with tf2onnx."""
+"""This module converts a SavedModel's encoder and beam search to ONNX, with tf2onnx."""
 
 import hashlib
 import json
@@ -31,9 +31,9 @@ _KEPT = (card.VOCABULARY, card.TRAINED_HASHES, card.PHOTO_IDS)
 def write(
     model: ServedModel, source: Path, folder: Path, int8: bool, samples: Sequence[bytes] = ()
 ) -> None:
-    """`model` was loaded from `source`. For int8, `samples` are a few training photos."""
+    """Export the model from `source` to `folder`. int8 needs training photos, `samples`."""
     functions, fitted = model.without_strings(), model.card.calibration
-    is_older = "network" not in functions  # it is one function, and cannot be calibrated again
+    is_older = "network" not in functions  # older models have one graph with a fixed calibration
     search, weights = _convert(functions["search_pixels" if is_older else "search_features"])
     if not is_older:
         _name_calibration(search.graph, weights, fitted)
@@ -64,7 +64,7 @@ def write(
     (folder / runtime.SPELLINGS).write_text(json.dumps(texts))
     made = card.Onnx(int8=int8, made_from=model.card.model_id)
     name = made.model_id
-    if int8:  # its captions depend on how it was quantized, and not on the SavedModel's promise
+    if int8:  # an int8 model's id depends on its quantized weights, and not on the calibration
         rounded = checksums.sha256_of(folder / runtime.WEIGHTS)
         name = hashlib.sha256(f"{model.card.uncalibrated_id} {rounded}".encode()).hexdigest()
     changes = {"onnx": made, "model_id": name, "uncalibrated_id": name, "calibration": fitted}
@@ -74,7 +74,7 @@ def write(
 
 
 def attach(folder: Path, fitted: card.Calibration) -> None:
-    """Give an export this calibration in place, so that its bare graph decides by it too."""
+    """Write a calibration into an ONNX export's card and graphs, in place."""
     about, changed = card.read_card(folder).with_calibration(fitted), {}
     for name in (runtime.GRAPH, runtime.SEARCH) if about.cpu_precision else (runtime.GRAPH,):
         model = onnx.load(folder / name, load_external_data=False)
@@ -91,14 +91,14 @@ def _tensor(numbers: Numbers) -> onnx.TensorProto:
 def _name_calibration(
     graph: onnx.GraphProto, weights: dict[str, np.ndarray], fitted: card.Calibration | None
 ) -> None:
-    """Make the graph read CALIBRATION in place of the weight that holds these numbers."""
+    """Find the weight that holds the calibration, and make the graph read CALIBRATION instead."""
     numbers = np.array(calibration.numbers(fitted) if fitted else Numbers(), np.float32)
     [name] = (n for n, w in weights.items() if w.shape == numbers.shape and np.allclose(w, numbers))
     graphs.replace(graph, {name: CALIBRATION})
 
 
 def _convert(function: Any) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
-    """The graph, with its weights as inputs."""
+    """Convert a function to an ONNX graph that takes its weights as inputs. Return both."""
     graph, weights = freeze(function)
     inputs, outputs = ([t.name for t in each] for each in (function.inputs, function.outputs))
     names = dict(zip(inputs, sorted(function.structured_input_signature[1]), strict=False))

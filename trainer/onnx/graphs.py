@@ -1,4 +1,4 @@
-"""What tf2onnx leaves undone in a graph."""
+"""This module rewrites the ONNX graphs that tf2onnx produces: loops, weight storage and joining."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,7 +11,6 @@ _ALIGNMENT = 4096  # so that ONNX Runtime maps weights into memory, instead of r
 
 
 def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
-    """It, and the bodies of its loops and branches, outer ones first."""
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
@@ -24,10 +23,10 @@ def nodes(graph: GraphProto) -> Iterator[NodeProto]:
 
 
 def hoist_invariants(graph: GraphProto) -> None:
-    """Make loops read from outside what they only hand on from turn to turn.
+    """Remove the loop variables that never change, so that loops read them from the outer graph.
 
-    TensorFlow carries a loop's weights as its variables. Only as constants can they be quantized,
-    and packed once for the processor.
+    TensorFlow passes weights through a loop as loop variables. They must be constants for ONNX
+    Runtime to quantize them and to pack them once for the CPU.
     """
     for loop in (node for node in graph.node if node.op_type == "Loop"):
         body = onnx.helper.get_node_attr_value(loop, "body")
@@ -48,7 +47,7 @@ def hoist_invariants(graph: GraphProto) -> None:
 
 
 def store_weights(graph: GraphProto, weights: Mapping[str, np.ndarray], file: Path) -> None:
-    """Turn these inputs into constants, added to the end of a file beside the graph."""
+    """Turn the graph's weight inputs into constants, appending their data to an external file."""
     others = [each for each in graph.input if each.name not in weights]
     del graph.input[:]
     graph.input.extend(others)
@@ -73,7 +72,7 @@ def store_weights(graph: GraphProto, weights: Mapping[str, np.ndarray], file: Pa
 
 
 def joined(encoder: onnx.ModelProto, search: onnx.ModelProto) -> onnx.ModelProto:
-    """The search, with the features that it takes computed from its pixels.
+    """Join the encoder and the search into one graph that takes pixels.
 
     The encoder gets one photo at a time, since a batch of large photos would take gigabytes.
     """
@@ -100,7 +99,7 @@ def _origin(name: str, copies: Mapping[str, str]) -> str:
 
 
 def replace(graph: GraphProto, names: Mapping[str, str]) -> None:
-    """Read other values in place of these."""
+    """Make the graph read `names[old]` wherever it read the value `old`."""
     for node in nodes(graph):
         node.input[:] = [names.get(name, name) for name in node.input]
     made = {name for node in graph.node for name in node.output}

@@ -1,4 +1,4 @@
-"""The search's products with a weight matrix in 8-bit integers.
+"""This module quantizes the weight matrix products of the search graph to 8-bit integers.
 
 Each column of a matrix has its own scale, and so has each row of its input. A transformer's few
 huge activations would ruin one scale for a whole tensor, which would also make a caption depend on
@@ -17,7 +17,7 @@ from onnx import NodeProto, helper, numpy_helper
 from trainer.onnx.graphs import graphs_in, nodes
 
 _DOMAIN = "com.microsoft"
-_LARGEST_WEIGHT = 64  # without VNNI, a processor adds two products with bytes in 16 bits
+_LARGEST_WEIGHT = 64  # without VNNI, a CPU sums pairs of products in 16 bits, which could overflow
 _CONSTANTS = {
     "last": np.array([-1], np.int64),
     "largest": np.float32(127),
@@ -28,9 +28,9 @@ _CONSTANTS = {
 
 
 def quantize(model: onnx.ModelProto, weights: dict[str, np.ndarray]) -> None:
-    """Changes both. Convolutions, look-ups and products of two activations stay in float32."""
+    """Quantize the model's weight matrix products in place. All other ops stay in float32."""
     for node in nodes(model.graph):
-        if node.op_type == "Transpose" and node.input[0] in weights:  # as of tied embeddings
+        if node.op_type == "Transpose" and node.input[0] in weights:  # as with tied embeddings
             order = helper.get_node_attr_value(node, "perm")
             weights[f"{node.output[0]}/folded"] = weights[node.input[0]].transpose(order)
     for graph in graphs_in(model.graph):
@@ -44,7 +44,6 @@ def quantize(model: onnx.ModelProto, weights: dict[str, np.ndarray]) -> None:
 
 
 def rounded(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Its integers, and the scale of each column."""
     scales = np.maximum(np.abs(matrix).max(0), 1e-12) / _LARGEST_WEIGHT
     return np.rint(matrix / scales).astype(np.int8), scales.astype(np.float32)
 
@@ -68,7 +67,7 @@ def _in_int8(product: NodeProto, name: str, weights: dict[str, np.ndarray]) -> l
         steps.append(helper.make_node(op, inputs, [output], output, **attributes))
         return output
 
-    x, _, *bias = product.input  # which a Gemm has
+    x, _, *bias = product.input  # only a Gemm has a bias
     largest = step("Max", step("ReduceMax", step("Abs", x), "int8/last"), "int8/least")
     scale = step("Div", largest, "int8/largest")  # [rows, 1]
     rows = step("QuantizeLinear", step("Div", x, scale), "int8/one", "int8/zero")

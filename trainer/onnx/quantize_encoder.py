@@ -1,4 +1,4 @@
-"""The encoder's products with a weight matrix in 8-bit integers, with fixed scales.
+"""This module quantizes the encoder's weight matrix products to 8-bit integers, with fixed scales.
 
 OpenVINO folds fixed scales into the layer before, so they are faster than a scale for each row. A
 few channels have much larger activations than the rest, so part of each channel's range is first
@@ -25,7 +25,7 @@ _TINY = 1e-12
 def quantize_encoder(
     model: onnx.ModelProto, weights: Weights, photos: Iterable[np.ndarray]
 ) -> None:
-    """Changes the first two. The ranges are those that these photos [S, S, 3] give."""
+    """Quantize `model` and `weights` in place, measuring activation ranges on `photos`."""
     readers = defaultdict(list)  # the products that read each activation
     for node in model.graph.node:
         if matrix_of(node, weights):
@@ -48,7 +48,7 @@ def quantize_encoder(
 def _ranges(
     model: onnx.ModelProto, weights: Weights, names: Sequence[str], photos: Iterable[np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """[2, channels]: the least and the greatest value of each channel of these activations."""
+    """Return the minimum and maximum [2, channels] of each named activation over the photos."""
     probe = onnx.ModelProto.FromString(model.SerializeToString())
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = runtime.session(probe.SerializeToString())
@@ -65,7 +65,7 @@ def _ranges(
 def _in_int8(
     products: Sequence[NodeProto], low: np.ndarray, high: np.ndarray, weights: Weights
 ) -> list[NodeProto]:
-    """Makes these products of one activation read the outputs of the nodes that it returns."""
+    """Rewire the products that share one input to use int8, and return the nodes to insert."""
     x, steps = products[0].input[0], list[NodeProto]()
 
     def step(op: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
@@ -77,13 +77,13 @@ def _in_int8(
         steps.append(helper.make_node(op, names, [output], output, **attributes))
         return output
 
-    # A quiet channel gets a typical channel's range, since another photo may well wake it.
+    # Give each channel at least the median range, since other photos may activate it more.
     extent = np.maximum(-low, high)
     extent = np.maximum(extent, max(np.median(extent), _TINY))
     influence = np.linalg.norm(np.hstack([weights[each.input[1]] for each in products]), axis=1)
     units = np.sqrt(extent / np.maximum(influence, _TINY))
     least, most = min((low / units).min(), 0), max((high / units).max(), _TINY)
-    units = (units * (most - least) / 255).astype(np.float32)  # what one level stands for
+    units = (units * (most - least) / 255).astype(np.float32)  # the size of one int8 step
     levels = np.array(1, np.float32), np.array(round(255 * -least / (most - least)), np.uint8)
     rows = step(
         "DequantizeLinear", step("QuantizeLinear", step("Mul", x, 1 / units), *levels), *levels

@@ -1,4 +1,4 @@
-"""Captioning with an ONNX export. Photos become pixels, and ids text, here. No TensorFlow."""
+"""This module captions photos with an ONNX export, without TensorFlow."""
 
 import io
 import json
@@ -33,7 +33,7 @@ _FATAL = 4
 
 class OnnxModel(Captioner):
     def __init__(self, folder: Path, accelerate: bool = True) -> None:
-        """Without `accelerate`, ONNX Runtime runs the whole graph, even with a large encoder."""
+        """Load an export. OpenVINO runs a large encoder, unless `accelerate` is false."""
         self.card = read_card(folder)
         manifest.require_intact(folder)
         stored = json.loads((folder / SPELLINGS).read_bytes())
@@ -52,7 +52,7 @@ class OnnxModel(Captioner):
             self._session = session(folder / (SEARCH if self._encoder else GRAPH))
         except ModuleNotFoundError:
             raise
-        except Exception as error:  # their errors have no base class of their own
+        except Exception as error:  # ONNX Runtime's and OpenVINO's errors share no base class
             raise ShowtellError(f"The model in {folder} does not load ({error}).") from error
 
     def _options_taken(self, signature: str) -> Collection[str]:
@@ -102,13 +102,12 @@ class OnnxModel(Captioner):
         return found
 
     def _texts(self, ids: np.ndarray) -> np.ndarray:
-        """[P, K] for ids [P, K, T], as `Tokenizer.text`."""
         joined = self._spellings[ids].sum(-1)
         return np.vectorize(lambda t: t.decode(errors="ignore").encode().strip(), [object])(joined)
 
 
 def pixels(photo: bytes, card: ModelCard) -> np.ndarray:
-    """[S, S, 3]. In floating point, as TensorFlow resizes: rounding changes captions."""
+    """Decode and resize a photo to floats [S, S, 3]. Rounding would change captions."""
     assert card.pixels
     size, method = (card.pixels.side,) * 2, _RESAMPLING[card.pixels.resampling]
     with Image.open(io.BytesIO(photo)) as image:
@@ -127,7 +126,6 @@ def session(graph: Path | bytes) -> onnxruntime.InferenceSession:
 
 
 def _compiled(graph: Path, precision: str) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
-    """A function from pixels to named features."""
     from trainer.hardware.compiled import CompiledEncoder, openvino
 
     model = openvino.Core().read_model(graph)

@@ -1,1 +1,1 @@
-"""SmolVLM, a pretrained captioner, with LoRA adapters on its language model."""
+"""This package implements SmolVLM, a pretrained captioner, with LoRA on its language model."""

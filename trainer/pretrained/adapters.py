@@ -1,4 +1,4 @@
-"""LoRA (Hu et al., 2021): a frozen projection W acts as W + alpha / rank * A B."""
+"""This module implements LoRA (Hu et al., 2021): frozen W acts as W + alpha / rank * A B."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,9 +13,9 @@ from trainer.settings import ModelSettings
 
 
 class Adapters:
-    """Named like `layers.3.q_proj.lora_a` [inputs, rank] and `….lora_b` [rank, outputs].
+    """The LoRA matrices of all layers: A is [inputs, rank], and B is [rank, outputs].
 
-    They are new `variables`, unless they are `fitted` already.
+    They are new trainable `variables`, unless `fitted` supplies trained ones for an export.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Adapters:
             )
 
     def factors(self, names: Sequence[str]) -> tuple[tf.Tensor, tf.Tensor] | None:
-        """A and the scaled B, [layers, …], of projections that share an input and are joined."""
+        """Return A and scaled B [layers, …] for fused projections, or None if unadapted."""
         widths = [self._sizes.projections[name][1] for name in names]
         lefts, rights = [], []
         for place, name in enumerate(names):

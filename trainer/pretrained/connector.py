@@ -1,4 +1,4 @@
-"""From the vision tower's patches to the tokens that stand for a photo in the prompt."""
+"""This module implements SmolVLM's connector, which turns vision patches into prompt tokens."""
 
 import tensorflow as tf
 
@@ -7,7 +7,7 @@ from trainer.pretrained.sizes import Sizes
 
 
 def connect(layers: Layers, patches: tf.Tensor, sizes: Sizes) -> tf.Tensor:
-    """[P * side * side, vision width] -> [P, grid_side ** 2, language width]"""
+    """Pool and project patches [P * side**2, vision width] to [P, grid_side**2, language width]."""
     side, pooling, width = sizes.grid_side, sizes.pooling, sizes.language.width
     # Each square of patches becomes one row, as in space_to_depth.
     squares = tf.reshape(patches, [-1, pooling, side, pooling * sizes.vision.width])

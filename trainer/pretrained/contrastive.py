@@ -1,4 +1,4 @@
-"""The Checker's network, SigLIP 2. It gives similar vectors to a photo and its description."""
+"""This module runs the Checker's SigLIP 2, which embeds photos and texts in one space."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ _TEXTS_AT_ONCE = 16
 
 
 def photo_tower(path: Path, weights: FrozenWeights, side: int) -> Callable[[tf.Tensor], tf.Tensor]:
-    """A function from the captioner's pixels [P, side, side, 3] to vectors [P, D]."""
+    """Return a function from the captioner's pixels [P, side, side, 3] to SigLIP vectors [P, D]."""
     sizes = _sizes(path, PHOTO_TOWER)
     network = partial(siglip.photo_vectors, sizes=sizes, prefix=PHOTO_TOWER)
     encode = bound(network, weights, [1, sizes.pixels, sizes.pixels, 3])
@@ -41,16 +41,16 @@ def photo_tower(path: Path, weights: FrozenWeights, side: int) -> Callable[[tf.T
 
 
 def text_vectors(path: Path, texts: Sequence[str]) -> np.ndarray:
-    """[texts, D], from the publisher's weights and the tokenizer beside them."""
+    """Encode texts as SigLIP vectors [texts, D], with the weights file at `path`."""
     sizes, tokenizer = (
         _sizes(path, _TEXT_TOWER),
         Tokenizer.from_file(str(path.with_name(TOKENIZER))),
     )
     length = sizes.side**2
-    tokenizer.enable_padding(length=length)  # as it was trained: it reads the last position
+    tokenizer.enable_padding(length=length)  # as in its training, since it pools the last position
     tokenizer.enable_truncation(length)
     ids = np.array([each.ids for each in tokenizer.encode_batch([t.lower() for t in texts])])
-    with safe_open(path, "np") as file:  # the whole table has 800 MB
+    with safe_open(path, "np") as file:  # read only the rows needed from the 800 MB table
         table = file.get_slice(f"{_TEXT_TOWER}embeddings.token_embedding.weight")
         used, places = np.unique(ids, return_inverse=True)
         embedded = np.array([table[int(token)] for token in used], np.float32)
@@ -68,7 +68,7 @@ def width(path: Path) -> int:
 
 
 def _sizes(path: Path, tower: str) -> TowerSizes:
-    """From the shapes of the weights. A text's tokens count as the patches of a square."""
+    """Infer a tower's sizes from its weights. Text positions count as a square of patches."""
     with safe_open(path, "np") as file:
         names = [name for name in list(file.keys()) if name.startswith(tower)]
         shapes = {name.removeprefix(tower): file.get_slice(name).get_shape() for name in names}

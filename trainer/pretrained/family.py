@@ -1,4 +1,4 @@
-"""The SmolVLM family: a pretrained captioner with LoRA adapters. A size is an entry in MODELS."""
+"""This module defines the SmolVLM model family: its defaults, its files and its cost estimates."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The files of SmolVLM and of its Checker. No TensorFlow."""
+"""This module locates the files of SmolVLM and of its Checker, without importing TensorFlow."""
 
 import hashlib
 from collections.abc import Sequence
@@ -16,14 +16,13 @@ CHECKER_FOLDER = "checker"  # inside the folder that `model.weights` names
 
 
 def checker_files(model: str) -> list[hub.File]:
-    """SigLIP 2's weights, and the tokenizer of its text tower."""
     network = replace(weights.hub_file("siglip2"), model=model, setting="model.weights")
     digest = "cb9140fae3ac5122c972d37adf83e1248471a38147ad76f8215c8872c6fd8322"
     return [network, replace(network, name=TOKENIZER, sha256=digest)]
 
 
 def read_folder(folder: Path, names: Sequence[str], model: str) -> Weights:
-    """The weights in a folder, with a digest of all these files."""
+    """Return the weights in a folder, with one digest that covers all the files in `names`."""
     try:
         digests = [hub.sha256_of(folder / name) for name in names]
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The language model, a Llama. The caller's masks say what each token attends to.
+"""This module implements SmolVLM's language model, a Llama, with attention masks from the caller.
 
 Tokens travel as one float32 matrix [P * S, width], S to a photo. G counts the key-value heads,
 Q the query heads that share each, and D is a head's width.
@@ -20,9 +20,9 @@ from trainer.pretrained.weights import FrozenWeights, Weight, stacked
 Cache = list[tuple[tf.Tensor, tf.Tensor]]  # each layer's keys and values, [P, G, tokens, D]
 Factors = dict[str, tuple[tf.Tensor, tf.Tensor]]  # the adapters' A and B, by group
 
-_HIDDEN = -1e9  # added to the score of what a token must not see
+_HIDDEN = -1e9  # added to the attention score of a masked token
 _PREFIX = "model.text_model"
-# Projections that read the same input are one product. Each group's module, and the norm before it:
+# Projections of one input are fused. Each group lists its projections, module and preceding norm.
 _GROUPS = {
     "qkv": (("q_proj", "k_proj", "v_proj"), "self_attn", "input_layernorm"),
     "out": (("o_proj",), "self_attn", None),
@@ -34,13 +34,13 @@ _GROUPS = {
 class Prompt(NamedTuple):
     cache: Cache
     is_real: tf.Tensor  # [P, L]: not padding
-    factors: Factors  # for the tokens that follow it
+    factors: Factors  # the LoRA factors for the tokens that follow the prompt
 
 
 class LanguageModel:
-    """Unless they `adapt_prompt`, adapters act only on the tokens after it.
+    """A frozen Llama with LoRA adapters, which skip the prompt unless `adapt_prompt` is set.
 
-    Then no gradient passes through the prompt, which is most of the tokens.
+    Skipping it makes training faster: the prompt is most of the tokens, and then needs no gradient.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class LanguageModel:
         return tf.cast(tf.gather(self._embeddings(), tokens), tf.float32)
 
     def read(self, inputs: tf.Tensor, is_real: tf.Tensor, dropout: Dropout) -> Prompt:
-        """A prompt's embeddings [P, L, width]. Its padding has no position, and is not seen."""
+        """Process a prompt's embeddings [P, L, width], ignoring padding, and return its cache."""
         places, positions = tf.range(tf.shape(is_real)[1]), tf.cumsum(tf.cast(is_real, tf.int32), 1)
         visible = (places <= places[:, None]) & is_real[:, None]
         factors = self._factors()
@@ -82,9 +82,9 @@ class LanguageModel:
         dropout: Dropout,
         earlier: Cache | None = None,
     ) -> tuple[tf.Tensor, Cache]:
-        """Tokens [P, S], at `places` after the prompt -> outputs [P, S, width].
+        """Process tokens [P, S] at `places` after the prompt. Return outputs and the new cache.
 
-        Each sees the prompt, and what is `visible` [P or 1, S, E + S] of the `earlier` E and these.
+        Tokens attend to the prompt, and as `visible` [P or 1, S, E + S] says to E `earlier` + S.
         """
         positions = tf.reduce_sum(tf.cast(prompt.is_real, tf.int32), 1, keepdims=True) + places
         inputs = self.embed(tokens)
@@ -106,7 +106,7 @@ class LanguageModel:
         for group, (names, _, _) in _GROUPS.items():
             if self._adapters and (factors := self._adapters.factors(names)):
                 a, b = (tf.cast(factor, self._dtype) for factor in factors)
-                for scale in self._norm_scales.get(group, ()):  # as the kernel has it folded in
+                for scale in self._norm_scales.get(group, ()):  # the kernel has this norm folded in
                     a *= scale()[:, :, None]
                 found[group] = a, b
         return found
@@ -152,7 +152,8 @@ class LanguageModel:
         earlier: Sequence[tf.Tensor] | None,
         seed: tf.Tensor | None,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        # A function would compute the gradient of every input, needed or not.
+        # Without this, a tf.function would compute the gradient of every input, even the frozen
+        # ones.
         kernels, (cos, sin), mask = tf.nest.map_structure(
             tf.stop_gradient, (kernels, rotations, mask)
         )
@@ -186,7 +187,7 @@ class LanguageModel:
         return x + tf.cast(project("down", gate * tf.sigmoid(gate) * up), tf.float32), key, value
 
     def _mask(self, visible: tf.Tensor) -> tf.Tensor:
-        """[P, S, keys] -> what to add to the scores, [P, 1, S, keys]"""
+        """Convert a boolean mask [P, S, keys] to a bias for attention scores, [P, 1, S, keys]."""
         return tf.cast(tf.where(visible, 0.0, _HIDDEN), self._dtype)[:, None]
 
     def _normalized(self, x: tf.Tensor) -> tf.Tensor:
@@ -194,9 +195,9 @@ class LanguageModel:
         return tf.cast(x * tf.math.rsqrt(mean_square + self._sizes.epsilon), self._dtype)
 
     def _rotations(self, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The rotary factors [P, 1, S, D] of a head and of the head with its halves swapped.
+        """Return the cosine and sine tables [P, 1, S, D] of the rotary position embedding.
 
-        They turn queries and keys alike, so each carries the root of attention's 1 / sqrt(D).
+        They multiply both queries and keys, so each includes the root of attention's 1 / sqrt(D).
         """
         width = self._sizes.head_width
         rates = self._sizes.rotary_base ** -(np.arange(0, width, 2) / width)
@@ -213,7 +214,7 @@ def _attend(
     mask: tf.Tensor,
     prompt: Sequence[tf.Tensor] | None,
 ) -> tf.Tensor:
-    """Queries [P, G, Q * S, D] -> the same shape. The prompt's keys and values are not copied."""
+    """Attend from queries [P, G, Q * S, D] to the prompt's cache and the new tokens."""
     scores = tf.matmul(query, key, transpose_b=True) + mask
     if not prompt:
         return tf.matmul(tf.nn.softmax(scores), value)

@@ -1,4 +1,4 @@
-"""One graph function for all the layers of a model, in place of a copy of its ops in each.
+"""This module lets all the layers of a model call one graph function, which keeps the graph small.
 
 Tracing, saving, loading and TensorFlow's optimization all take time in proportion to the ops.
 """
@@ -9,5 +9,5 @@ import tensorflow as tf
 
 
 def shared(function: Callable) -> Callable:
-    """It must take every tensor as an argument, its weights too."""
+    """Wrap a function as a tf.function that is never inlined. Pass its weights as arguments."""
     return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})

@@ -1,4 +1,4 @@
-"""The sizes of a model of the SmolVLM family (Idefics3), from its config.json. No TensorFlow."""
+"""This module reads the dimensions of a SmolVLM (Idefics3) model from its config.json."""
 
 import json
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class LanguageSizes:
 
     @property
     def projections(self) -> dict[str, tuple[int, int]]:
-        """Each one's inputs and outputs."""
+        """Return the input and output width of each projection in a layer, by name."""
         queries, keys = self.heads * self.head_width, self.key_heads * self.head_width
         return {
             "q_proj": (self.width, queries),
@@ -36,11 +36,11 @@ class LanguageSizes:
 
     @property
     def layer_weights(self) -> int:
-        """In all layers: the multiply-adds that a token takes, short of its logits."""
+        """Return the number of weights in all layers, which is also the multiply-adds per token."""
         return self.layers * sum(inputs * outputs for inputs, outputs in self.projections.values())
 
     def training_gflop(self, prompt: int, tokens: float) -> float:
-        """For one caption: forwards, and its own tokens backwards to their inputs."""
+        """Estimate the GFLOP to train on one caption. The prompt needs no backward pass."""
         return self._forward_gflop(prompt + 2 * tokens, 2 * tokens)
 
     def generation_gflop(self, prompt: int, tokens: float, beams: int) -> float:
@@ -53,7 +53,7 @@ class LanguageSizes:
 @dataclass(frozen=True)
 class Sizes:
     vision: TowerSizes
-    pooling: int  # patches a side that make one photo token
+    pooling: int  # each square of this many patches a side becomes one photo token
     language: LanguageSizes
 
     @property
@@ -67,7 +67,7 @@ class Sizes:
 
 
 def read_sizes(path: Path) -> Sizes:
-    """What a config leaves out has the default that `transformers` gives it."""
+    """Read the model's sizes from config.json, using `transformers`' defaults for missing keys."""
     try:
         config = json.loads(path.read_bytes())
         vision, text = config["vision_config"], config["text_config"]

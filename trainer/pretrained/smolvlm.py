@@ -1,9 +1,8 @@
-"""SmolVLM as a CaptionModel: a prompt with the photo's tokens in it, and then the caption.
+"""This module implements SmolVLM as a CaptionModel, whose prompt contains the photo's tokens.
 
-L counts the prompt's tokens, with the padding of a context, which has no position and which no
-token sees. All K captions of a photo lie in one sequence behind it, each seeing
-only the prompt and itself. So the prompt is computed once a photo, and moving a beam moves only
-its row of a mask, never keys and values.
+All K captions of a photo follow its prompt in one sequence, and each attends only to the prompt and
+to itself. So the prompt is computed once for each photo, and reordering beams changes only an
+attention mask, never the cached keys and values. The context's padding is masked out.
 """
 
 from collections.abc import Hashable, Sequence
@@ -28,7 +27,7 @@ from trainer.pretrained.vision import VisionEncoder
 from trainer.pretrained.weights import DeferredWeights, FrozenWeights, LoadedWeights, header_of
 
 _LONGEST_HEADER = 2**22
-# Training and validation each build a model, and need one copy of what is frozen.
+# Training and validation each build a model. This cache lets them share the frozen weights.
 _IN_USE: WeakValueDictionary[Hashable, LoadedWeights] = WeakValueDictionary()
 
 
@@ -39,13 +38,13 @@ class _Memory(NamedTuple):
 
 class _State(NamedTuple):
     cache: Cache  # of every caption's tokens so far, T * K of them
-    own: tf.Tensor  # [R, T * K]: which of those are a row's own
+    own: tf.Tensor  # [R, T * K]: which cached tokens belong to each row's caption
 
 
 class SmolVlm(CaptionModel):
     weights_file = "assets/adapters.safetensors"
     photos_per_batch = 16
-    fits_float16 = False  # a few of its activations pass float16's range
+    fits_float16 = False  # a few of its activations overflow float16
     tokenizer: SubwordTokenizer
 
     def __init__(
@@ -151,7 +150,7 @@ class SmolVlm(CaptionModel):
         return self._language.logits(outputs)
 
     def bonus_tokens(self, lengths: Sequence[int]) -> int:
-        # It is fluent enough to earn an endless bonus with details that it makes up.
+        # Cap the bonus at the mean length, or this fluent model would invent details to earn more.
         return round(fmean(lengths))
 
     def _prompt(self, features: Features, dropout: Dropout) -> Prompt:

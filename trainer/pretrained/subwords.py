@@ -1,6 +1,6 @@
-"""Byte-level byte-pair encoding in stock ops, so that a SavedModel takes text.
+"""This module implements byte-level BPE in standard TensorFlow ops, so a SavedModel can take text.
 
-It is for text whose spaces and line breaks stand alone. N counts the tokens of all the texts.
+The text must have no consecutive spaces or line breaks. N counts the tokens of all the texts.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from captions.text.context import NO_TOKEN
 
-# GPT-2's pieces, with each digit apart. No merge crosses the end of one.
+# GPT-2's pre-tokenization pattern, with each digit separate. Merges stay inside one piece.
 _PIECE = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^ \n\p{L}\p{N}]+|[ \n]"
 _NEVER = 2**30  # the rank of a pair that is not merged
 
@@ -18,7 +18,7 @@ _NEVER = 2**30  # the rank of a pair that is not merged
 def encode(
     texts: tf.Tensor, ids_of: Mapping[bytes, int], merges: Sequence[tuple[bytes, bytes]]
 ) -> tf.Tensor:
-    """[P] -> [P, longest], padded. `merges` are in order of rank."""
+    """Tokenize texts [P] to padded ids [P, longest]. `merges` must be in order of rank."""
     size = max(ids_of.values()) + 1
     rows = [
         (ids_of[a] * size + ids_of[b], rank, ids_of[a + b]) for rank, (a, b) in enumerate(merges)
@@ -34,7 +34,7 @@ def encode(
     is_known = ids != NO_TOKEN  # the vocabulary lacks a few bytes, which the library drops too
 
     def merge(ids: tf.Tensor, piece: tf.Tensor, _: tf.Tensor) -> tuple:
-        """In each piece, the first of its best pairs. `ids` and `piece` are [N]."""
+        """Merge the first best-ranked pair in each piece. `ids` and `piece` have shape [N]."""
         wanted = ids * size + tf.pad(ids[1:], [[0, 1]])
         place = tf.searchsorted(pairs, wanted)
         is_inside = tf.pad(piece[:-1] == piece[1:], [[0, 1]])

@@ -1,4 +1,4 @@
-"""SmolVLM's byte-level subwords, and its prompt."""
+"""This module holds SmolVLM's subword tokenizer, and builds the token ids of its prompt."""
 
 import json
 import re
@@ -11,18 +11,18 @@ from captions.errors import InputError
 from trainer.model.interface import Tokenizer
 from trainer.pretrained import subwords
 
-# A caption is one line. Byte-level vocabularies write the other bytes as the characters from 256.
+# A caption is one line, so tokens with control bytes are banned. The tables decode BPE's alphabet.
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(256 + place): byte for place, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
 }
-_END = "<end_of_utterance>"  # the config's eos_token_id is another, which it never writes
+_END = "<end_of_utterance>"  # the model ends with this, and never with the config's eos_token_id
 _MARKERS = ("<|im_start|>", "<fake_token_around_image>", "<global-img>", _END)
 
 
 class SubwordTokenizer(Tokenizer):
-    """The model reads `before`, the photo's tokens, `after`, and then `start`.
+    """SmolVLM's tokenizer. The prompt is `before`, the photo's tokens, `after`, then `start`.
 
     A context goes into `after` at `context_place`, which is the end of the user's turn.
     """
@@ -37,7 +37,9 @@ class SubwordTokenizer(Tokenizer):
         self._subwords.no_padding()
         markers = [self._subwords.token_to_id(marker) for marker in _MARKERS]
         if None in markers:
-            raise InputError(f"{path} is not SmolVLM's: it lacks {_MARKERS[markers.index(None)]}.")
+            raise InputError(
+                f"{path} is not a SmolVLM tokenizer: it lacks {_MARKERS[markers.index(None)]}."
+            )
         opening, around, whole, self.end = markers
         self.before = [opening, *self._encode("User:"), around, whole]
         reply = self._encode("\nAssistant:")

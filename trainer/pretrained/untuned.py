@@ -1,4 +1,4 @@
-"""The pretrained captioner as it was published, with the stages of an exported model."""
+"""This module runs a pretrained captioner without fine-tuning, as if it were an exported model."""
 
 from trainer.captioners.served import ServedModel
 from trainer.decoding.search import Limits
@@ -10,7 +10,7 @@ from trainer.pretrained.smolvlm import SmolVlm
 from trainer.settings import ModelSettings, SearchSettings
 from trainer.stored.card import ModelCard
 
-_LOOP = 4  # tokens, with no training captions to go by
+_LOOP = 4  # the value of `Limits.loop`, which a tuned model derives from its training captions
 
 
 class UntunedModel(ServedModel):

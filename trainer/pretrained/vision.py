@@ -1,4 +1,4 @@
-"""Photo bytes to photo tokens: SigLIP's vision tower at the model's size, then the connector."""
+"""This module encodes photos as SmolVLM's photo tokens, with its vision tower and connector."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from trainer.pretrained.weights import FrozenWeights, bound
 
 
 class VisionEncoder:
-    """Its grid is the photo's tokens. Its vector is the Checker's, or else the tokens' mean."""
+    """SmolVLM's encoder. Its grid is the photo tokens; its vector is SigLIP 2's or their mean."""
 
     def __init__(
         self, sizes: Sizes, weights: FrozenWeights, checker: tuple[Path, FrozenWeights] | None

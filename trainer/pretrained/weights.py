@@ -1,4 +1,4 @@
-"""The frozen weights: read from the publisher's file now, or by a SavedModel when it is loaded.
+"""This module loads frozen weights, either immediately or when an exported SavedModel is loaded.
 
 A layer declares the published weights that it needs, and how to turn them into what it computes
 with. It gets back functions that give those tensors inside any graph.
@@ -36,7 +36,7 @@ class FrozenWeights(Protocol):
     def declare(self, shapes: Shapes, prepare: Prepare) -> list[Weight]: ...
 
     def declare_kernel(self, shapes: Shapes, prepare: Prepare) -> Weight:
-        """One matrix, which only `product` may read."""
+        """Declare one weight matrix that will be used only through `product`."""
         return self.declare(shapes, prepare)[0]
 
     def product(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -71,13 +71,13 @@ class LoadedWeights(FrozenWeights):
 
 
 class DeferredWeights(tf.saved_model.experimental.TrackableResource):
-    """Float32 variables that are saved empty, and that every loader fills from the assets.
+    """Frozen weights that are saved as empty variables, and filled from asset files on loading.
 
     The frozen weights have files of their own, so that all versions of a model can share them.
     """
 
     def __init__(self, files: Mapping[str, Header]) -> None:
-        """`files` gives each one's header, by its name."""
+        """Prepare the assets. `files` maps each safetensors file's name to its header."""
         super().__init__()
         self._is_packed = tf.Variable(0.0, trainable=False)
         self.variables = [self._is_packed]
@@ -100,18 +100,19 @@ class DeferredWeights(tf.saved_model.experimental.TrackableResource):
         return partial(_with_shape, variable, [None, shape[1]])
 
     def product(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        """In float32, or in bfloat16 once `pack` has halved the kernel's rows."""
+        """Multiply `x` by the kernel in float32, or in bfloat16 after `pack` has been called."""
 
         def in_bfloat16() -> tf.Tensor:
             unpacked = tf.reshape(tf.bitcast(kernel, tf.bfloat16), [-1, kernel.shape[1]])
             return tf.cast(tf.matmul(tf.cast(x, tf.bfloat16), unpacked), tf.float32)
 
-        # The kernel's shape cannot tell: TensorFlow's optimizer assumes that it fits `x`.
+        # Use a flag, not the kernel's shape: TensorFlow's optimizer assumes that the shape fits
+        # `x`.
         is_whole = self._is_packed.value() == 0
         return tf.cond(is_whole, lambda: tf.matmul(x, kernel), in_bfloat16, name=PORTABLE_BRANCH)
 
     def pack(self) -> None:
-        """Round the kernels to bfloat16. A loader calls this once, if its CPU is faster so.
+        """Round the kernels to bfloat16. Call this once after loading, if the CPU has bfloat16.
 
         A variable cannot change its type, so each float32 then holds two of the rounded numbers.
         """
@@ -153,7 +154,7 @@ class DeferredWeights(tf.saved_model.experimental.TrackableResource):
 def bound(
     network: Callable[[Layers, tf.Tensor], tf.Tensor], weights: FrozenWeights, shape: Sequence[int]
 ) -> Callable[[tf.Tensor], tf.Tensor]:
-    """The network as a function of its input alone. `shape` is that of one possible input."""
+    """Bind a network to its weights. `shape` is the shape of one example input."""
     declared = {
         next(iter(use.shapes)): weights.declare(use.shapes, use.prepare)
         for use in survey(network, shape)
@@ -170,14 +171,14 @@ def stacked(*weights: tf.Tensor) -> list[tf.Tensor]:
 
 
 def header_of(start: bytes) -> Header:
-    """From the first bytes of a safetensors file. The library does not tell a tensor's place."""
+    """Parse the header from a safetensors file's first bytes. The library hides tensor offsets."""
     return json.loads(start[8 : 8 + int.from_bytes(start[:8], "little")])
 
 
 def _prepared(
     kinds: Sequence[tuple[str, list[int]]], prepare: Prepare, file: tf.Tensor, spans: tf.Tensor
 ) -> Sequence[tf.Tensor]:
-    """Of the weights with these types and shapes, at `spans` [N, 2] of a safetensors file."""
+    """Decode the weights at byte `spans` [N, 2] of a safetensors file, and apply `prepare`."""
     start = 8 + tf.io.decode_raw(tf.strings.substr(file, 0, 8), tf.int64)[0]
     parts = tf.strings.substr(file, start + spans[:, 0], spans[:, 1] - spans[:, 0])
     weights: list[tf.Tensor] = []

@@ -1,1 +1,1 @@
-"""The files that describe an exported model. Reading them needs no TensorFlow."""
+"""This package reads and writes the files that describe a model, without importing TensorFlow."""

@@ -1,4 +1,4 @@
-"""What an exported model says about itself, in assets.extra/. Reading it needs no TensorFlow."""
+"""This module reads the model card and the other metadata in an exported model's assets.extra/."""
 
 import hashlib
 import json
@@ -48,25 +48,25 @@ class Onnx(_Part):
 
 
 class Endpoint(_Part):
-    """What `openai:NAME` is opened from, beside the environment. It holds no secret."""
+    """The details needed to reopen an `openai:NAME` captioner. They include no secrets."""
 
     host: str
     address: str  # a digest of the base URL
     prompt: str
     examples: list[tuple[str, dict[str, str]]]  # captions, each with its context
-    home: str | None  # which remembers its answers
-    checker: str | None  # the folder of the model whose Checker judges its captions
+    home: str | None  # the home that caches its answers
+    checker: str | None  # the folder of the model whose Checker scores its captions
 
 
 class Promise(_Part):
     precision: float
-    published_share: float  # of the held-out photos
-    photos: int  # of those, whose captions it publishes
+    published_share: float  # the share of the held-out photos whose captions are published
+    photos: int  # how many held-out captions are published; `wrong` counts errors among them
     wrong: int
 
 
 class Calibration(_Part):
-    """docs/confidence.md explains each field."""
+    """The fitted numbers that turn a caption's score into a confidence and a publish decision."""
 
     photos: int
     slope: float
@@ -75,11 +75,11 @@ class Calibration(_Part):
     precision: float
     thresholds: dict[float, float | None]  # by precision
     promise: Promise | None = None
-    reason: str = "low confidence"  # for reviewing a caption that reaches no threshold
+    reason: str = "low confidence"  # the reason given to a caption below the threshold
     # For each context column, in order: whether enough calibrating rows had it empty.
     may_be_empty: dict[str, bool] = {}
     needs_verdicts: bool = False  # the promise would be clearly smaller without people's verdicts
-    to_judge: int = 0  # captions whose audit could lower the threshold
+    to_judge: int = 0  # how many captions an audit could review to lower the threshold
     on_trial: bool = False  # an earlier promise was withdrawn, and spot checks must come first
 
     @property
@@ -88,7 +88,7 @@ class Calibration(_Part):
 
 
 class ModelCard(_Part):
-    """docs/serving-signatures.md explains each field."""
+    """A model's identity, settings and calibration. docs/serving-signatures.md lists the fields."""
 
     format_version: int = FORMAT_VERSION
     model: str
@@ -99,17 +99,17 @@ class ModelCard(_Part):
     features: StoredFeatures | None
     has_attention: bool
     context: list[str] = []
-    context_values: dict[str, list[str]] = {}  # of earlier releases: a caption may contradict them
-    alternatives: list[str] = []  # what an ONNX graph's output `alternative` counts in
+    context_values: dict[str, list[str]] = {}  # older models: values used to find contradictions
+    alternatives: list[str] = []  # the texts that an ONNX graph's `alternative` output indexes
     pixels: Pixels | None = None
-    cpu_precision: str | None = None  # if OpenVINO runs its encoder: the fastest that it may use
+    cpu_precision: str | None = None  # the precision that OpenVINO may use, if it runs the encoder
     keeps_lossless: bool = True  # whether it was trained on lossless WebP as PNG, and not as JPEG
     search: dict[str, int | float]
     bonus_tokens: int | None = None
     loop_tokens: int | None = None
     calibration: Calibration | None = None
-    onnx: Onnx | None = None  # if this is no SavedModel, but what `showtell export` writes
-    endpoint: Endpoint | None = None  # if this is no export, but `openai:NAME`
+    onnx: Onnx | None = None  # set for an ONNX export
+    endpoint: Endpoint | None = None  # set for an `openai:NAME` captioner
     warm_started_from: str | None = None
     ancestors: list[str] = []  # the ids of every model that it descends from by warm starts
     settings: dict[str, Any] = {}
@@ -117,17 +117,17 @@ class ModelCard(_Part):
 
     @property
     def ids(self) -> set[str]:
-        """Every id by which a rollback may have barred this model."""
+        """Return every id under which a rollback may have recorded this model as withdrawn."""
         return {self.model_id, self.weights_id, *self.former_ids}
 
     @property
     def source_id(self) -> str:
-        """The id of the SavedModel that this model is, or that it was exported from."""
+        """Return this SavedModel's id or, for an ONNX export, the id of its source SavedModel."""
         return self.onnx.made_from if self.onnx else self.model_id
 
     @property
     def calibrated_id(self) -> str:
-        """The id of the model that wrote the captions from which this calibration was fitted.
+        """Return the id of the model whose captions this calibration was fitted on.
 
         An ONNX export has its SavedModel's calibration, until it is certified.
         """
@@ -139,7 +139,7 @@ class ModelCard(_Part):
 
     @property
     def is_uncertified_int8(self) -> bool:
-        """Such a model writes other captions than its SavedModel, and so publishes none."""
+        """Return whether this is an int8 export that is uncertified, and so cannot publish."""
         return self.is_int8 and self.calibrated_id != self.model_id
 
     @property
@@ -149,19 +149,18 @@ class ModelCard(_Part):
 
     @property
     def tested_precision(self) -> float | None:
-        """What its spot checks test: its promise, or the one that it would have after them."""
+        """Return the precision that spot checks test: the promised one, or one that awaits them."""
         fitted = self.calibration
         is_tested = self.promise or (fitted and fitted.on_trial and fitted.threshold)
         return fitted.precision if fitted and is_tested else None
 
     @property
     def is_synthetic(self) -> bool:
-        """Whether it learnt the scenes that a run without data draws."""
         return self.data.get("synthetic", False)
 
     @property
     def taught_photos(self) -> int:
-        """How many of its training photos had a teacher's captions."""
+        """Return how many of the training photos were captioned by a teacher model."""
         return self.data.get("taught", 0)
 
     @property
@@ -169,7 +168,7 @@ class ModelCard(_Part):
         return self.settings.get("vocabulary", {}).get("keep_case", False)
 
     def with_calibration(self, fitted: Calibration) -> "ModelCard":
-        """Each calibration gives the model another id."""
+        """Return a copy of the card with this calibration, and a new model id derived from it."""
         name = hashlib.sha256(f"{self.uncalibrated_id} {fitted.model_dump_json()}".encode())
         settings = self.settings | {"confidence": {"precision": fitted.precision}}
         changes = {"model_id": name.hexdigest(), "calibration": fitted, "settings": settings}
@@ -177,7 +176,7 @@ class ModelCard(_Part):
 
 
 def lacks_context(context: Mapping[str, str], may_be_empty: Mapping[str, bool]) -> bool:
-    """Whether a row has an empty column, and the promise was not tested on such rows."""
+    """Return whether a context value is empty in a column that the promise needs filled."""
     return not all(value or may_be_empty.get(name) for name, value in context.items())
 
 
@@ -201,12 +200,12 @@ def read_card(model_dir: str | Path) -> ModelCard:
 
 
 def trained_hashes(model_dir: str | Path) -> set[str]:
-    """The photos that this model, or any model that it was warm-started from, was trained on."""
+    """Return the hashes of the photos that this model or its warm-start ancestors trained on."""
     return set(_read(model_dir, TRAINED_HASHES, list))
 
 
 def photo_ids(model_dir: str | Path) -> PhotoIds:
-    """How those photos were identified, and so split."""
+    """Return the record of how the model's photos were identified and assigned to splits."""
     trained = trained_hashes(model_dir)
     is_old = migration.is_of_format_1(model_dir)
     stored = {"by_file": False} if is_old else _read(model_dir, PHOTO_IDS, dict)
@@ -214,7 +213,7 @@ def photo_ids(model_dir: str | Path) -> PhotoIds:
 
 
 def photo_ids_of(models: Iterable[Path]) -> PhotoIds:
-    """What these models, oldest first, know of their photos. Damaged ones are passed over."""
+    """Merge the photo records of these models, given oldest first. Skip damaged models."""
     known = PhotoIds()
     for model in models:
         with suppress(InputError):
@@ -223,7 +222,7 @@ def photo_ids_of(models: Iterable[Path]) -> PhotoIds:
 
 
 def vocabulary(model_dir: str | Path) -> list[str]:
-    """The words of its training captions that Transform kept, most frequent first."""
+    """Return the model's vocabulary from Transform, most frequent word first."""
     return _read(model_dir, VOCABULARY, list)
 
 

@@ -1,4 +1,4 @@
-"""A home's record of the captioners that `showtell certify` has calibrated. No TensorFlow.
+"""This module keeps a home's record of the captioners that `showtell certify` has calibrated.
 
 A named captioner has no folder, so its calibration is kept here. For any captioner, the record
 ties spot checks to the weights, so that a new calibration does not discard them.
@@ -25,10 +25,10 @@ class Certificates:
         safe_json.write(self._path, {"cards": cards})
 
     def applied(self, card: ModelCard) -> ModelCard:
-        """The card with the newest calibration that this captioner has earned, if any."""
+        """Return the card with this captioner's newest recorded calibration, if it has one."""
         own = [each for each in self.cards if each.uncalibrated_id == card.uncalibrated_id]
         return card.with_calibration(own[-1].calibration) if own and own[-1].calibration else card
 
     def of_its_kind(self, card: ModelCard) -> list[ModelCard]:
-        """Those with this card's model name and arithmetic, whatever their weights or prompt."""
+        """Return the recorded cards with the same model name and int8 status as `card`."""
         return [c for c in self.cards if (c.model, c.is_int8) == (card.model, card.is_int8)]

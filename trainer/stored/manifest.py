@@ -1,4 +1,4 @@
-"""The checksums that an exported model and a feature store each keep of their own files."""
+"""This module writes and verifies the checksums of exported models and of feature stores."""
 
 import json
 import uuid
@@ -12,22 +12,22 @@ from trainer.stored import card, migration
 
 _FILE = "manifest.json"
 MANIFEST = f"{card.EXTRAS}/{_FILE}"
-# How a copy came to be served. The Pusher adds these, and they are no part of the model.
+# The Pusher adds these files to record how a model was released. They are not part of the model.
 RELEASE = f"{card.EXTRAS}/release.json"
 RELEASE_FILES = (RELEASE, f"{RELEASE}.copy")
 
 
 def write(model: Path) -> None:
-    """Call this last, and again after any change to the model's files."""
+    """Record the checksums of all the model's files. Call this after the last change to them."""
     for name in RELEASE_FILES:  # they would describe the model that this one was copied from
         atomic.remove(model / name)
     atomic.write_json(model / MANIFEST, checksums.of_folder(model, [MANIFEST]))
 
 
 def replace(model: Path, about: card.ModelCard, contents: Mapping[str, bytes]) -> None:
-    """Give a model another card, and other contents for some of its small files.
+    """Replace a model's card and some of its small files, and update their checksums.
 
-    Only their checksums change. If this is interrupted, the model counts as damaged.
+    If this is interrupted, the checksums do not match and the model counts as damaged.
     """
     listed = dict(checksums.parse((model / MANIFEST).read_bytes()))
     described = json.dumps(about.model_dump(), indent=1).encode()
@@ -40,7 +40,7 @@ def replace(model: Path, about: card.ModelCard, contents: Mapping[str, bytes]) -
 
 
 def files(model: Path) -> checksums.Manifest:
-    """Raises OSError or ValueError. A pushed model's release lists them too, with the manifest."""
+    """Return a model's recorded checksums. Raise OSError or ValueError if they are unreadable."""
     if released := safe_json.get(model / RELEASE).get("files"):
         return released
     if not (model / MANIFEST).exists() and migration.is_of_format_1(model):
@@ -52,7 +52,7 @@ def files(model: Path) -> checksums.Manifest:
 
 
 def damage(model: Path) -> str | None:
-    """What is wrong with the model's files, as a sentence without its full stop."""
+    """Describe what is wrong with the model's files, or return None if they are intact."""
     try:
         return checksums.damage(model, files(model))
     except FileNotFoundError:
@@ -67,17 +67,17 @@ def require_intact(model: str | Path) -> None:
 
 
 def verify_features(store: Path, quick: bool = False) -> str:
-    """Delete a feature store's damaged chunks, and return its id. The caller holds the home.
+    """Delete a feature store's damaged chunks, and return its id. Hold the home's lock to call it.
 
     The id changes whenever features were lost, so that no cached output points at them.
     """
     safe_json.repair(path := store / _FILE)
     if not (stored := safe_json.get(path)) and path.exists():
-        progress.warn(f"{path} is damaged, and is made again.")
+        progress.warn(f"{path} is damaged, so it will be rebuilt.")
     chunks = stored.get("chunks", {})
     found = checksums.faults(store, chunks, quick)
     for name, words in found.items():
-        progress.warn(f"{store / name} {words}. Its photos are encoded again.")
+        progress.warn(f"{store / name} {words}. The photos in it will be encoded again.")
         atomic.remove(store / name)
         del chunks[name]
     if found or not stored.get("id"):
@@ -87,9 +87,9 @@ def verify_features(store: Path, quick: bool = False) -> str:
 
 
 def note_dropped(store: Path, outdated: Iterable[str]) -> None:
-    """Give a store that lost features a new id, and list the photos whose colours changed.
+    """Give a store a new id after features were dropped, and record the `outdated` photos.
 
-    Checkpoints are named after that list, so one that learnt the old colours is not reused.
+    Their colours were decoded wrongly. The list is in the checkpoint key, so training is redone.
     """
     stored = safe_json.get(store / _FILE)
     dropped = sorted({*stored.get("dropped", ()), *outdated})
@@ -97,7 +97,7 @@ def note_dropped(store: Path, outdated: Iterable[str]) -> None:
 
 
 def list_features(store: Path, chunks: Iterable[Path]) -> None:
-    """After `verify_features`, record which chunks the store has now. Only new ones are read."""
+    """Record the checksums of the store's new chunks. Call `verify_features` first."""
     stored = safe_json.get(store / _FILE)
     known = stored.get("chunks", {})
     now = {path.name: known.get(path.name) or checksums.of_file(path) for path in chunks}

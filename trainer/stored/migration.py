@@ -1,4 +1,4 @@
-"""Reading the models and checkpoints of earlier releases as today's.
+"""This module converts the models and checkpoints of earlier releases to the current format.
 
 They are converted in memory. A model is never rewritten, because it has checksums.
 """
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 Array = TypeVar("Array")
 
 EVAL_SHARE = 0.1  # the default before 0.3
-# Release 0.1 named its checkpoints after a digest of its source, where run.VERSION now stands.
+# Release 0.1 keyed checkpoints by a digest of its source. It stands for run.VERSION 1.
 VERSION_KEYS = {1: "3425ba0e2fe810d0d8cd"}
 
-_SCENES = 1050  # the training photos of a run without data, in releases whose cards did not say
+_SCENES = 1050  # older cards lack `synthetic`; this many training photos identifies the scenes
 _CORE = ["core.kernel", "core.recurrent", "core.bias"]
 # Format 1 numbered its weights. This is their order, after the weights of `words`.
 _LAYERS = {
@@ -46,7 +46,7 @@ def card(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_of_format_1(model: str | Path) -> bool:
-    """Such a model has no manifest, and does not say how its photos were identified."""
+    """Return whether a model has format 1, which has no manifest and no record of photo ids."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads(Path(model, "assets.extra/model_card.json").read_bytes())
         return stored["format_version"] == 1
@@ -54,13 +54,13 @@ def is_of_format_1(model: str | Path) -> bool:
 
 
 def history(stored: dict[str, Any]) -> dict[str, Any]:
-    """Of a checkpoint. Release 0.1 recorded only the parent of a warm start."""
+    """Upgrade a checkpoint's history. Release 0.1 recorded only the parent of a warm start."""
     parent = stored["warm_started_from"]
     return stored | {"ancestors": stored.get("ancestors") or ([parent] if parent else [])}
 
 
 def phase_key(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings that name a phase's folder: as in release 0.1, where they mean the same."""
+    """Return a phase's settings in release 0.1's form, so that its checkpoints keep their names."""
     key = {
         name: v
         for name, v in settings.items()
@@ -76,13 +76,13 @@ def phase_key(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def checkpoint_facts(store: Path, photos: Iterable[str]) -> list[list[str]]:
-    """Checkpoints are also named after the photos whose colours release 0.3 corrected."""
+    """Return an extra checkpoint key: any `photos` whose colours release 0.3 corrected."""
     corrected = set(safe_json.get(store / "manifest.json").get("dropped", ())) & set(photos)
     return [sorted(corrected)] if corrected else []
 
 
 def weights(arrays: Mapping[str, Array], decoder: "DecoderSettings") -> dict[str, Array]:
-    """Weights, and their moving averages, under today's names."""
+    """Rename weights, and their moving averages, from format 1's names to the current ones."""
     names = weight_names(decoder)
     names |= {f"average.{old}": f"average.{new}" for old, new in names.items()}
     return {names.get(name, name): array for name, array in arrays.items()}
@@ -91,7 +91,7 @@ def weights(arrays: Mapping[str, Array], decoder: "DecoderSettings") -> dict[str
 def learner_state(
     state: Mapping[str, Array], trained: Sequence[str], decoder: "DecoderSettings"
 ) -> dict[str, Array]:
-    """Format 1 numbered the optimizers' slots through the decoder's weights, then the encoder's."""
+    """Rename format 1's numbered optimizer slots (the decoder's, then the encoder's)."""
     each = sum(name.startswith("slot.") for name in state) // len(trained)
     slots = [f"slot{n}.{name}" for name in in_stable_order(trained, decoder) for n in range(each)]
     names = {f"slot.{index}": name for index, name in enumerate(slots)}
@@ -99,13 +99,12 @@ def learner_state(
 
 
 def in_stable_order(names: Iterable[str], decoder: "DecoderSettings") -> list[str]:
-    """The names of weights, in the order that they had in format 1."""
     former = {new: old for old, new in weight_names(decoder).items()}
     return sorted(names, key=lambda name: former.get(name, name))
 
 
 def weight_names(decoder: "DecoderSettings") -> dict[str, str]:
-    """Format 1's name -> today's. A user's decoder is still numbered."""
+    """Map format 1's numbered weight names to current ones. A custom decoder's stay numbered."""
     names = {
         f"{feature}.{index:03}": f"{feature}.{name}"
         for feature in ("vector", "grid")

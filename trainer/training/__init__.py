@@ -1,1 +1,1 @@
-"""The training loop, for any CaptionModel."""
+"""This package holds the training loop, which works with any CaptionModel."""

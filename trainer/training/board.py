@@ -1,4 +1,4 @@
-"""What training shows in TensorBoard."""
+"""This module writes training's settings, metrics, weights and sample captions to TensorBoard."""
 
 import json
 import math
@@ -15,7 +15,7 @@ from trainer.model.interface import Arrays
 from trainer.training.job import Job
 
 _SAMPLE_CAPTIONS = 8
-_HISTOGRAMS = 32  # of a model with hundreds of adapters, every so many
+_HISTOGRAMS = 32  # at most about this many weights get a histogram
 _HISTOGRAM_VALUES = 20_000  # a histogram of millions would take longer than validation does
 
 
@@ -67,5 +67,5 @@ class Board:
 
 
 def _plain(text: str) -> str:
-    """TensorBoard reads text as Markdown."""
+    """Escape Markdown characters, so that TensorBoard shows the text literally."""
     return re.sub(r"[<>&*_`\[\]\\#|\n]", lambda match: f"&#{ord(match[0])};", text)

@@ -1,4 +1,4 @@
-"""A phase's folder: `checkpoint.safetensors` while it runs, and `result/` once it has finished."""
+"""This module stores a training phase's checkpoint and, once the phase ends, its result."""
 
 import hashlib
 import json
@@ -26,20 +26,20 @@ Groups = dict[str, Arrays]
 
 @dataclass
 class History:
-    """What all phases so far have done. Each phase carries on from the one before."""
+    """The record of training so far, which each phase takes over from the phase before it."""
 
     curve: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     steps: int = 0
-    best: float | None = None  # the objective of the weights that are kept
-    best_on: str = ""  # a digest of the photos that gave that objective
+    best: float | None = None  # the validation score of the best weights so far
+    best_on: str = ""  # a digest of the photos that `best` was measured on
     warm_started_from: str | None = None
     inherited_hashes: list[str] = field(default_factory=list)
-    new_hashes: list[str] = field(default_factory=list)  # that it had not learnt as they are now
-    learnt_cold: int = 0  # photos, by the ancestor that started cold
-    ancestors: list[str] = field(default_factory=list)  # ids of that model, and of those before it
-    paused_at: dict[str, float] = field(default_factory=dict)  # the objective, by share of phase 1
+    new_hashes: list[str] = field(default_factory=list)  # new or changed since the warm start
+    learnt_cold: int = 0  # how many photos the last cold-started ancestor was trained on
+    ancestors: list[str] = field(default_factory=list)  # ids of its warm-start ancestors
+    paused_at: dict[str, float] = field(default_factory=dict)  # tuning: scores by share of phase 1
 
     def note(self, sentence: str) -> None:
         progress.say(sentence)
@@ -49,8 +49,6 @@ class History:
 
 @dataclass
 class Position:
-    """How far one phase has come."""
-
     step: int = 0
     stale: int = 0  # validations since the last best
     sums: dict[str, float] = field(default_factory=dict)  # since the last validation
@@ -121,7 +119,7 @@ class PhaseFolder:
 
     def result(self) -> Result:
         if not self.finished:
-            raise ShowtellError(f"{self.path} holds no finished training.")
+            raise ShowtellError(f"Training has not finished: {self.path} holds no result.")
         weights, about = read_arrays(self._result / "decoder.safetensors")
         encoder = self._result / "encoder.safetensors"
         if is_tuned := about.get("has_encoder", encoder.exists()):
@@ -134,7 +132,7 @@ class PhaseFolder:
         return self.result() if self.finished else self.load()
 
     def discard_if_unusable(self, withdrawn: Set[str]) -> None:
-        """Delete work that is damaged, or that descends from one of the models `withdrawn`."""
+        """Delete this phase's work if it is damaged, or warm-started from a `withdrawn` model."""
         try:
             work = self.latest()
         except InputError:
@@ -145,8 +143,8 @@ class PhaseFolder:
             return
         if work and not withdrawn.isdisjoint(work.history.ancestors):
             progress.say(
-                f"The training in {self.path} was warm-started from a model that was rolled back "
-                "from, so it starts again."
+                f"The training in {self.path} was warm-started from a model that was later rolled "
+                "back, so it starts again."
             )
             atomic.remove(self.path)
 
@@ -159,7 +157,7 @@ class PhaseFolder:
 
 def write_arrays(path: Path, arrays: Arrays, **about: Any) -> None:
     about = {"format_version": FORMAT_VERSION, **about}
-    # The library stores an array's memory as it lies.
+    # safetensors writes an array's memory as it is, so make it contiguous.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     metadata = {"about": json.dumps({**about, "checksum": _checksum(arrays, about)})}
     # Python writes the file, so that a full disk is an OSError like any other.
@@ -176,7 +174,7 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
                     f"{FORMAT_VERSION}. Upgrade showtell."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        # Release 0.1 wrote none.
+        # Release 0.1 wrote no checksum.
         if about.pop("checksum", None) not in (None, _checksum(arrays, about)):
             raise ValueError("its checksum is wrong")
         return arrays, about

@@ -1,4 +1,4 @@
-"""Everything that training and export are given."""
+"""This module defines `Job`, which holds all the inputs of training and export."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from trainer.settings import TrainSettings
 
 
 class Diverged(ShowtellError):
-    """The settings are at fault, and others may train."""
+    """Training gave a loss or gradient that is not finite. Other settings may still succeed."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Job:
     checkpoints: Path  # keyed by the inputs; each phase keys a subfolder by its settings
     logs: Path  # for TensorBoard
     warm_start: Path | None = None  # a pushed model, read only if settings.warm_start
-    withdrawn: frozenset[str] = frozenset()  # ids of models whose descendants are trained again
-    member: int = 0  # its place in an ensemble, and so in the one that it is warm-started from
+    withdrawn: frozenset[str] = frozenset()  # ids of rolled-back models, not to be built on
+    member: int = 0  # its index in an ensemble, and in the ensemble that it warm-starts from
     name: str = ""  # in TensorBoard
     facts: Facts = field(default_factory=lambda: Facts({}))  # for the Checker
 
@@ -40,6 +40,6 @@ class Job:
         return Ensemble if self.spec.members else family(self.spec.backbone.model).model_class
 
     def digest_of(self, record: Record) -> str:
-        """Of all that training learns from one photo."""
+        """Return a digest of one training example: its photo, captions and context."""
         facts = [record.hash, record.captions, record.context(self.spec.context)]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

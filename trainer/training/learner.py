@@ -1,4 +1,4 @@
-"""One update of the weights, on however many devices there are."""
+"""This module performs one training step, on one device or several."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from trainer.training.loss import Loss, caption_loss
 from trainer.training.optimizers import Optimizer
 
 _DROPOUT, _SCHEDULED_SAMPLING, _AUGMENTATION = range(3)  # streams of a step's seed
-# Steps between rounds of weight decay and averaging, which cost more than the optimizer does.
+# Weight decay and averaging cost more than the optimizer, so they run once in this many steps.
 _UPKEEP_EVERY = 8
 _FIRST_LOSS_SCALE, _DOUBLE_SCALE_EVERY = 2.0**15, 2000
 
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 
 
 class Learner:
-    """A phase's optimizers and moving average.
+    """The training step of one phase, with its optimizers and its moving average of the weights.
 
     The loss is divided by `usual_tokens`, and not by each batch's own count: batches are grouped
     by length, so that would give short captions more weight and teach the model to stop early.
@@ -63,7 +63,7 @@ class Learner:
     def learn(
         self, batch: Batch, step: int, rate_share: float, sampled_share: float = 0.0
     ) -> Outcome:
-        """Take the phase's step number `step`, from 0. `sampled_share` is scheduled sampling's."""
+        """Train on one batch, at `rate_share` of the peak learning rate. `step` counts from 0."""
         numbers = tf.constant(step, tf.int64), tf.constant([rate_share, sampled_share], tf.float32)
         if self._update is None:
             self._update = tf.function(
@@ -83,20 +83,19 @@ class Learner:
         elif self._scales_loss and (step + 1) % _DOUBLE_SCALE_EVERY == 0:
             self._loss_scale.assign(self._loss_scale * 2)
         if (step + 1) % _UPKEEP_EVERY == 0:
-            # Early on, the average must not cling to the weights that the phase began with.
+            # Use a lower decay early on, so that the average soon forgets the initial weights.
             decay = min(self._phase.average_decay, (step + 1) / (step + 10))
             self._upkeep(tf.constant(rate_share), tf.constant(1 - decay**_UPKEEP_EVERY))
         return Outcome(*outcome)
 
     def weights_to_keep(self, steps_done: int) -> dict[str, np.ndarray]:
-        """The moving average, once there is one, or else the weights themselves."""
+        """Return the moving average of the weights, or the current weights if there is none yet."""
         if self._averages and steps_done >= _UPKEEP_EVERY:
             return {name: average.numpy() for name, average in self._averages.items()}
         return self._model.get_weights()
 
     @property
     def trained(self) -> list[str]:
-        """The names of the weights that it updates."""
         return [name for optimizer in self._optimizers for name in optimizer.names]
 
     def get_state(self) -> dict[str, np.ndarray]:
@@ -138,7 +137,8 @@ class Learner:
         seed = fold(fold(self._seed, step), replica.replica_id_in_sync_group)
         terms = self._accumulated(batch, seed, shares[1], loss_scale)
 
-        # Sum, and only then clip: replicas that each clipped their own would learn something else.
+        # Clip after summing over replicas, so that the result does not depend on how many there
+        # are.
         *gradients, sums = replica.all_reduce("sum", terms)
         norm = tf.linalg.global_norm(gradients) / loss_scale
         clip = self._phase.clip_norm
@@ -158,7 +158,7 @@ class Learner:
     def _accumulated(
         self, batch: Batch, seed: tf.Tensor, sampled_share: tf.Tensor, loss_scale: tf.Tensor
     ) -> list[tf.Tensor]:
-        """Each weight's gradient, then the Loss, summed over the batch's parts."""
+        """Return each weight's gradient and then the Loss, summed over the accumulation steps."""
         variables = [each for optimizer in self._optimizers for each in optimizer.variables]
         parts = self._phase.accumulation_steps
 
@@ -185,7 +185,7 @@ class Learner:
             vector, grid = self._encoder(batch["image"], True, fold(seed, _AUGMENTATION))
             batch = {**batch, "vector": vector, "grid": grid}
         phase = self._phase
-        if isinstance(phase, SelfCriticalPhase):  # sampled without dropout, so scored without
+        if isinstance(phase, SelfCriticalPhase):  # samples are drawn and scored without dropout
             return caption_loss(self._model, batch, Dropout(), sampled_in=phase)
         dropout = Dropout(fold(seed, _DROPOUT))
         mixing = (
@@ -197,7 +197,7 @@ class Learner:
 
 
 def _part_of(batch: Batch, index: int | tf.Tensor, parts: int) -> Batch:
-    """Every so many rows, topped up with weightless ones so that no part is empty."""
+    """Return part `index` of a batch split in `parts`, padded with zero-weight rows to one size."""
     if parts == 1:
         return batch
     size = tf.shape(batch["weight"])[0]

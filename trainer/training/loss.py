@@ -1,4 +1,4 @@
-"""Cross-entropy over a batch's real tokens."""
+"""This module computes the cross-entropy loss of a batch, ignoring padding."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _ROWS_MULTIPLE = 16
 
 
 class Loss(NamedTuple):
-    """Sums, not means, so that they add up over replicas and batches."""
+    """A batch's loss terms. They are sums, not means, so they add up over replicas and batches."""
 
     objective: tf.Tensor  # with the captions' weights and label smoothing
     cross_entropy: tf.Tensor
@@ -31,10 +31,10 @@ def caption_loss(
     mixing: tuple[tf.Tensor, tf.Tensor] | None = None,
     sampled_in: SelfCriticalPhase | None = None,
 ) -> Loss:
-    """`mixing` is scheduled sampling's share and seed.
+    """Compute a batch's loss. `mixing` is the share and the seed for scheduled sampling.
 
-    Captions that were `sampled_in` a phase get the probabilities that they were drawn with. Under
-    others, a bad sample's probability can be pushed down without end, and training diverges.
+    With `sampled_in`, captions are scored under the distribution that they were sampled from.
+    Otherwise a bad sample's probability could be pushed down without limit, and training diverges.
     """
     tokenizer, shape = model.tokenizer, tf.shape(batch["tokens"])
     each = batch["tokens"].shape[1]
@@ -43,7 +43,7 @@ def caption_loss(
     inputs = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=tokenizer.start)
     counts = ((inputs != tokenizer.end) | (tf.range(shape[2]) == 0)) & (weight != 0)[:, None]
     if sampled_in is not None:
-        counts = counts[:, : sampled_in.max_length]  # an end after that was forced
+        counts = counts[:, : sampled_in.max_length]  # any later end token was forced, not sampled
     real = tf.where(counts)
     count = tf.shape(real)[0]
     rows = tf.range(count + -count % _ROWS_MULTIPLE)
@@ -66,7 +66,7 @@ def caption_loss(
 def _softmax_loss(
     logits: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor, smoothing: float
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The weighted, smoothed loss, and each row's plain one, with few passes over the logits."""
+    """Return the weighted, label-smoothed loss and each row's plain loss, with a fused gradient."""
 
     @tf.custom_gradient
     def both(logits: tf.Tensor) -> tuple:

@@ -1,4 +1,4 @@
-"""One machine's process for one attempt at a phase. The chief's reports on standard output."""
+"""This module is the process that trains one phase on one machine, reporting to its supervisor."""
 
 import json
 import logging
@@ -50,7 +50,7 @@ def main() -> None:
         progress.say(f"Training on {len(cluster.addresses)} machines.")
         run.next_phase(job, is_chief=cluster.place == 0)
         if cluster.place:
-            watcher.join()  # leaving now would end the chief too, which is still validating
+            watcher.join()  # exiting now would also end the chief, which is still validating
         status = 0
     except ShowtellError as error:
         reporter.send({"error": str(error), "input": isinstance(error, InputError)})

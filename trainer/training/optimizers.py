@@ -1,8 +1,8 @@
-"""Optimizers as TensorFlow's fused kernels.
+"""This module implements the optimizers by calling TensorFlow's fused kernels directly.
 
-Keras's keep up only under XLA: without it, Adam takes 17.5 CPU ms for Show and Tell against 7.9.
-Under XLA they fail inside a MirroredStrategy, and the first update of 420 adapter matrices takes
-33 CPU seconds against 3. benchmarks/keras_parts.py compares the rates.
+Keras's optimizers are as fast only under XLA: without it, an Adam step for Show and Tell takes 17.5
+CPU ms, not 7.9. Under XLA they fail inside a MirroredStrategy, and the first update of 420 adapter
+matrices takes 33 CPU seconds, not 3. benchmarks/keras_parts.py compares them.
 """
 
 import math
@@ -19,7 +19,7 @@ _SLOTS = {"adam": 2, "sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 2}
 def _update(
     name: str, slots: list[tf.Tensor], count: tf.Tensor, lr: tf.Tensor, **given: tf.Tensor
 ) -> None:
-    """`given` is the variable's handle as `var`, and its gradient as `grad`."""
+    """Apply one optimizer update. `given` holds the variable's handle `var` and gradient `grad`."""
     ops = tf.raw_ops
     match name:
         case "adam":
@@ -41,7 +41,7 @@ def _update(
 
 
 class Optimizer:
-    """Updates a group of variables. Each replica updates its own copy with the same gradients."""
+    """An optimizer for a group of variables. Every replica applies the same gradients."""
 
     def __init__(
         self, name: str, variables: Mapping[str, tf.Variable], rate: float, weight_decay: float
@@ -62,14 +62,14 @@ class Optimizer:
         }
 
     def apply(self, gradients: Sequence[tf.Tensor], share: tf.Tensor, count: tf.Tensor) -> None:
-        """Make update number `count`, from 1, at this share of the full rate."""
+        """Apply update number `count` (from 1), at `share` of the peak learning rate."""
         rate, count = self._rate * share, tf.cast(count, tf.float32)
         for variable, gradient, slots in zip(self.variables, gradients, self._slots, strict=True):
             handles = [slot.handle for slot in slots]
             _update(self._name, handles, count, rate, var=variable.handle, grad=gradient)
 
     def decay(self, share: tf.Tensor, steps: int) -> None:
-        """Shrink the matrices by so many steps' weight decay, on all replicas at once."""
+        """Apply `steps` steps' worth of weight decay to the matrices, on all replicas at once."""
         factor = (1 - self._rate * share * self._weight_decay) ** steps
         for variable in self.variables:
             if self._weight_decay and variable.shape.rank > 1:
@@ -77,7 +77,7 @@ class Optimizer:
 
 
 def rate_share(phase: Phase, step: int, total_steps: int, steps_per_epoch: int) -> float:
-    """The share of the phase's learning rate that its schedule gives to `step`, from 0."""
+    """Return the scheduled learning rate at `step` (from 0), as a share of the peak rate."""
     rising = min(math.ceil(phase.warmup * total_steps), total_steps - 1)
     if step < rising:
         return (step + 1) / (rising + 1)

@@ -1,4 +1,4 @@
-"""The loop of one phase: steps, validations, early stopping and checkpoints."""
+"""This module runs one training phase: steps, validation, early stopping, checkpoints."""
 
 import math
 import time
@@ -22,15 +22,13 @@ from trainer.training.optimizers import rate_share
 from trainer.training.self_critical import RewardedSampler
 from trainer.training.validation import Scores, Validator
 
-_SAMPLING_STEP, _SAMPLING_MAX = 0.05, 0.25  # of scheduled sampling: added each epoch, and in all
+_SAMPLING_STEP, _SAMPLING_MAX = 0.05, 0.25  # scheduled sampling's increase per epoch, and its cap
 _LOG_EVERY = 20  # steps
 _ENCODE_AT_ONCE = 10  # photos, when validating a tuned encoder
 
 
 @dataclass(frozen=True)
 class TrainingContext:
-    """What the phases of one training share."""
-
     job: Job
     model: CaptionModel
     corpus: Corpus
@@ -41,7 +39,7 @@ class TrainingContext:
 
 
 class PhaseRun:
-    """Phase number `index`, from 0, starting from the weights and history of `start`."""
+    """The run of training phase `index` (from 0), which continues from the result `start`."""
 
     def __init__(
         self,
@@ -57,7 +55,7 @@ class PhaseRun:
         self._name = f"Phase {index + 1} ({self._kind})"
         self._history, self._position = start.history, Position()
         self._best: Groups = {}  # stays empty unless this phase beats those before it
-        self._recent: list[Arrays] = []  # at the last validations, for average_checkpoints
+        self._recent: list[Arrays] = []  # the weights at recent validations, for averaging
         self._clock = time.monotonic()
 
         context.model.set_weights(start.weights)
@@ -92,7 +90,7 @@ class PhaseRun:
         self._history.note(f"{self._name} resumed at step {self._position.step} of {self._total}.")
 
     def run(self, share: float = 1.0) -> None:
-        """Short of its whole schedule it notes its score and saves, and later goes on unchanged."""
+        """Train the phase. With `share` < 1, record a score and pause there, to resume later."""
         position, interval = self._position, self._steps_in(self._phase.validate_every)
         saved, pause = time.monotonic(), math.ceil(share * self._total)
         for batch in self._batches.dataset(position.step):
@@ -114,7 +112,7 @@ class PhaseRun:
         self._finish()
 
     def follow(self) -> None:
-        """Only take the steps, beside a chief that validates, saves and may stop sooner."""
+        """Take the training steps as a worker. The chief validates, saves and may stop sooner."""
         for batch in self._batches.dataset(self._position.step).take(
             self._total - self._position.step
         ):
@@ -192,7 +190,7 @@ class PhaseRun:
         context.board.weights(history.steps, weights)
         context.board.captions(history.steps, context.validator.records, captions)
         progress.say(
-            f"{self._name}, epoch {epoch:.3g}: loss {point['train_loss']:.3f}; on eval, loss "
+            f"{self._name}, epoch {epoch:.3g}: training loss {point['train_loss']:.3f}; eval loss "
             f"{scores.eval_loss:.3f}, BLEU-4 {scores.bleu4:.1f}, CIDEr {scores.cider:.1f}."
         )
 
@@ -235,7 +233,7 @@ class PhaseRun:
         starts = range(0, len(photos), _ENCODE_AT_ONCE)
         parts = [self._encode(photos[first : first + _ENCODE_AT_ONCE]) for first in starts]
         vectors, grids = zip(*parts, strict=True)
-        # As the store holds them, so that the validator's graph serves both.
+        # Use float16, as the feature store does, so that the validator needs only one traced graph.
         grid = {} if grids[0] is None else {"grid": np.concatenate(grids).astype(np.float16)}
         return {"vector": np.concatenate(vectors), **grid}
 
@@ -245,7 +243,7 @@ def _mean(checkpoints: Sequence[Arrays]) -> Arrays:
 
 
 def scheduled_sampling_share(phase: AnyPhase, epoch: int) -> float:
-    """Scheduled sampling's share in the phase's epoch number `epoch`, from 1."""
+    """Return the share of input tokens that scheduled sampling replaces in `epoch` (from 1)."""
     if isinstance(phase, SelfCriticalPhase) or phase.scheduled_sampling_from is None:
         return 0.0
     epochs = max(0, epoch - phase.scheduled_sampling_from + 1)

@@ -1,4 +1,4 @@
-"""Training: each phase in turn, skipping those that an earlier run finished."""
+"""This module trains a job's phases in order, skipping those that an earlier run finished."""
 
 import hashlib
 import json
@@ -33,12 +33,12 @@ from trainer.training.warm_start import is_a_small_addition, rehearsal, warm_sta
 # tests/golden notices if you forget.
 VERSION = 1
 
-_SAMPLES = {"vector": 10_000, "grid": 256}  # photos whose features a new model is fitted to
-_WARM_START_RATE = 0.2  # of the first phase's learning rate
+_SAMPLES = {"vector": 10_000, "grid": 256}  # how many photos are used to initialize a model
+_WARM_START_RATE = 0.2  # a warm start's learning rate, as a share of the first phase's
 
 
 def train(job: Job) -> None:
-    """Leave the finished weights in the last of `folders(job)`."""
+    """Train every unfinished phase. The final weights end up in the last of `folders(job)`."""
     phases = _usable_folders(job)
     first = _first_unfinished(phases)
     if first == len(phases):
@@ -55,8 +55,8 @@ def train(job: Job) -> None:
 
 
 def warm_or_cold(job: Job) -> Job:
-    """What `warm_start: auto` means now. Work that was begun for these photos is carried on."""
-    # A warm one stays `auto`, and so has other folders than one that `true` forced.
+    """Resolve `warm_start: auto`: resume any training already begun, or else choose by the data."""
+    # A warm job keeps the value `auto`, so its checkpoints differ from those of `warm_start: true`.
     cold = replace(job, settings=job.settings.model_copy(update={"warm_start": False}))
     for each in (cold, job):
         if _usable_folders(each)[0].latest():
@@ -65,7 +65,7 @@ def warm_or_cold(job: Job) -> Job:
 
 
 def train_until(job: Job, share: float) -> float:
-    """The objective after this share of the first phase or, at 1, of the finished training."""
+    """Train to `share` of the first phase (1 means all phases), and return the validation score."""
     if share == 1:
         train(job)
         history = phase_folders(job)[-1].result().history
@@ -93,7 +93,7 @@ def _usable_folders(job: Job) -> list[PhaseFolder]:
 
 
 def next_phase(job: Job, is_chief: bool) -> None:
-    """One machine's part of the first unfinished phase. Only the chief validates, and writes."""
+    """Run this machine's part of the next unfinished phase. Only the chief validates and saves."""
     phases = phase_folders(job)
     with _context(job, writes=is_chief) as context:
         run = _phase_run(context, phases, _first_unfinished(phases), True)
@@ -134,7 +134,7 @@ def _phase_run(
 
 
 def folders(job: Job) -> list[Path]:
-    """One for each phase, named after every setting that bears on it, earlier phases' included."""
+    """Return each phase's checkpoint folder, keyed by its and earlier phases' settings."""
     facts, paths = job.model.recipe(job.spec), []
     phases: list[Phase] = [job.settings, *job.settings.phases]
     for number, phase in enumerate(phases, 1):
@@ -151,7 +151,7 @@ def phase_folders(job: Job) -> list[PhaseFolder]:
 
 
 def _bearing_on_weights(phase: Phase) -> dict[str, Any]:
-    # Without accumulation_steps, so that a run that ran out of memory resumes with more of them.
+    # Leave out accumulation_steps, so that a run that ran out of memory can resume with more.
     unused = {"phases", "checkpoint_seconds", "accumulation_steps"}
     return migration.phase_key(phase.model_dump(exclude=unused))
 
@@ -163,7 +163,7 @@ def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
         raise InputError("Training needs at least one photo in each of `train` and `eval`.")
     strategy, backbone = devices.strategy(), job.spec.backbone
     precision = devices.precision(job.settings.precision, job.model.fits_float16)
-    # Not the config's search: changing that must not change which weights are kept.
+    # Validate with default search settings, so that changing `search` does not change the weights.
     search = SearchSettings().with_defaults(family(backbone.model).defaults, "search")
     apart = job.model.build(job.spec, precision)
     with strategy.scope():
@@ -180,7 +180,7 @@ def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
 
 @contextmanager
 def _releasing_gradients() -> Iterator[None]:
-    """For work whose graphs are not differentiated again after it.
+    """On exit, unregister the custom gradients that were traced inside the block, to free memory.
 
     TensorFlow registers each use of a custom gradient for ever, which keeps its graph alive, and so
     every weight that the graph reads. It has no public way to undo that.
@@ -209,7 +209,7 @@ def _first_weights(context: TrainingContext) -> Result:
 
 
 def _after_warm_start(phase: AnyPhase, settings: TrainSettings, captions: int) -> AnyPhase:
-    """Every phase gets shorter in proportion, but the first keeps enough steps to learn."""
+    """Shorten a phase for a warm start. The first also gets a lower rate and a minimum of steps."""
     share = min(1.0, settings.warm_start_epochs / settings.epochs)
     changes = {"epochs": phase.epochs * share}
     if phase is settings:
@@ -217,7 +217,7 @@ def _after_warm_start(phase: AnyPhase, settings: TrainSettings, captions: int) -
         changes = {
             "epochs": max(changes["epochs"], floor),
             "learning_rate": settings.learning_rate * _WARM_START_RATE,
-            # An epoch may be one step, so it validates no more often than a cold start would.
+            # An epoch may be a single step, so validate no more often than a cold start would.
             "validate_every": settings.validate_every * max(1.0, floor / settings.epochs),
         }
     return phase.model_copy(update=changes)

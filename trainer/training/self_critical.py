@@ -1,7 +1,7 @@
-"""Self-critical training (Rennie et al., 2017), with the other samples as each one's baseline.
+"""This module implements self-critical training (Rennie et al., 2017) by rewriting each batch.
 
-The policy gradient is the cross-entropy of sampled captions, each weighted by its advantage. So
-all that this changes is the batch.
+The policy gradient is the cross-entropy of sampled captions, each weighted by its advantage: its
+reward minus the mean reward of the photo's other samples.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class RewardedSampler:
         self._sample: tf.types.experimental.ConcreteFunction | None = None
 
     def __call__(self, batch: Batch, step: int) -> tuple[Batch, float]:
-        """The batch with samples in place of its captions, and their mean reward."""
+        """Replace a batch's captions with weighted samples. Also return their mean reward."""
         if self._sample is None:
             draw = tf.function(self._draw, autograph=False)
             self._sample = draw.get_concrete_function(signature_of(batch), tf.constant(step))

@@ -1,4 +1,4 @@
-"""Scoring weights on the `eval` photos during training."""
+"""This module scores a model's weights on the `eval` photos during training."""
 
 import hashlib
 from collections.abc import Sequence
@@ -26,12 +26,12 @@ class Scores(NamedTuple):
     cider: float
 
     def objective(self, metric: str) -> float:
-        """Higher is better."""
+        """Return the chosen metric as a value to maximize, so the loss is negated."""
         return -self.eval_loss if metric == "loss" else getattr(self, metric)
 
 
 class Validator:
-    """Needs a model of its own, so that trying averaged weights does not disturb training."""
+    """A scorer of weights on `eval` photos. It has its own model, so training is not disturbed."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Validator:
         self._traced: tf.types.experimental.ConcreteFunction | None = None
 
     def __call__(self, weights: Arrays, features: Source) -> tuple[Scores, list[str]]:
-        """The scores, and a caption for each of `records`."""
+        """Return the scores of these weights, and their caption for each photo in `records`."""
         self._model.set_weights(weights)
         captions: list[str] = []
         loss = tokens = 0.0

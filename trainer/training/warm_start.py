@@ -1,4 +1,4 @@
-"""Starting from the weights of a model that was pushed before."""
+"""This module starts training from the served model's weights, which is called a warm start."""
 
 import math
 import random
@@ -14,14 +14,14 @@ from trainer.stored import card, manifest, migration
 from trainer.training.checkpoints import History, read_arrays
 from trainer.training.job import Job
 
-_UNTRAINED = {"weights", "checker"}  # settings that are no part of what training learns
-_MOST_ADDED = 1 / 3  # since the last cold start, as a share of what that one learnt
+_UNTRAINED = {"weights", "checker"}  # changing these settings does not prevent a warm start
+_MOST_ADDED = 1 / 3  # how much the data may grow since the last cold start, as a share
 
 
 def is_a_small_addition(job: Job) -> bool:
-    """Whether the served model has had this very training, on all but a few of these photos.
+    """Return whether the job equals the served model's training, except for a few added photos.
 
-    Whatever was removed or corrected must be unlearnt, which only a cold start is sure to do.
+    Removed or corrected captions must be unlearnt, which only training from the start guarantees.
     """
     if job.warm_start is None:
         return False
@@ -40,16 +40,18 @@ def is_a_small_addition(job: Job) -> bool:
 
 
 def warm_start(job: Job, model: CaptionModel, history: History) -> None:
-    """Give `model` the earlier model's weights, or note why it starts cold."""
+    """Load the served model's weights into `model`, or note in `history` why that is impossible."""
     if job.warm_start is None:
-        history.note("Cold start: no model is being served yet.")
+        history.note("Cold start: there is no served model yet whose weights could be reused.")
         return
     try:
         earlier = card.read_card(job.warm_start)
         manifest.require_intact(job.warm_start)
         hashes = card.trained_hashes(job.warm_start)
         if earlier.model != job.spec.backbone.model:
-            raise ShowtellError(f"Its model.name is {earlier.model}.")
+            raise ShowtellError(
+                f"Its model.name is {earlier.model}, which differs from this run's."
+            )
         carried = _carry_over(job, job.warm_start, model)
     except ShowtellError as error:
         history.note(f"Cold start: the served model cannot be used. {error}")
@@ -64,11 +66,11 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
         history.learnt_cold = before.get("learnt_cold", 0)
         history.new_hashes = [r.hash for r in job.train if job.digest_of(r) not in known]
     if earlier.features is None:
-        history.note("Its fine-tuned encoder is not carried over; only its decoder is.")
+        history.note("The served model's decoder is reused, but its fine-tuned encoder is not.")
 
 
 def rehearsal(job: Job, history: History) -> list[Record]:
-    """Each new or corrected photo as often as a cold start sees it, and as many of the others."""
+    """Return warm-start data: each new photo `epochs` times, and as many old ones replayed."""
     is_new = set(history.new_hashes).__contains__
     new = [record for record in job.train if is_new(record.hash)] * math.ceil(job.settings.epochs)
     old = [record for record in job.train if not is_new(record.hash)]
@@ -81,8 +83,8 @@ def _carry_over(job: Job, folder: Path, model: CaptionModel) -> str:
         of_member(each, job.member) for each in (weights, about.get("architecture", {}))
     )
     if not weights:
-        raise ShowtellError(f"It has no member {job.member + 1}.")
+        raise ShowtellError(f"It has no member {job.member + 1} in its ensemble.")
     for name, value in model.architecture(job.spec).items():
         if theirs.get(name) != value:
-            raise ShowtellError(f"Its {name} is {theirs.get(name)}, and not {value}.")
+            raise ShowtellError(f"Its {name} is {theirs.get(name)}, but this run's is {value}.")
     return model.carry_over(migration.weights(weights, job.spec.decoder), card.vocabulary(folder))

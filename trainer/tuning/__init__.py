@@ -1,1 +1,1 @@
-"""The search for settings: its space, and which trials go on."""
+"""This package implements the hyperparameter search of `showtell tune`."""

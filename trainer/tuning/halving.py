@@ -1,8 +1,8 @@
-"""Successive halving (Jamieson and Talwalkar, 2016) as a KerasTuner oracle.
+"""This module implements successive halving (Jamieson and Talwalkar, 2016) for KerasTuner.
 
-KerasTuner's Hyperband derives its number of trials from the epochs, and runs several brackets. On a
-small budget it tries fewer: 8 settings for the steps of 6 trainings, where this tries 12 for 4.3.
-Here the user gives the number, and trial 1, the config as it stands, always trains to its end.
+KerasTuner's Hyperband sets the number of trials itself, and tries fewer on a small budget: 8
+settings for the cost of 6 trainings, where this tries 12 for 4.3. Here the user chooses the number,
+and trial 1, which is the unchanged config, always trains to the end.
 """
 
 import math
@@ -17,13 +17,13 @@ from trainer.tuning.settings import ONE_IN, SHARES, Range, Values
 
 NUMBER, SHARE = "tuner/trial", "tuner/share"  # among a KerasTuner trial's values
 OBJECTIVE = "score"  # higher is better, so a loss is negated
-_DRAWS_PER_TRIAL = 50  # before a small space counts as used up
+_DRAWS_PER_TRIAL = 50  # random draws, after which a small space counts as exhausted
 
 
 class SuccessiveHalving(keras_tuner.Oracle):
-    """One of our trials is a KerasTuner trial in each round that it reaches.
+    """An oracle that trains all candidates briefly, and continues only the best in each round.
 
-    All is a function of the seed and the scores, so a search that starts again repeats itself.
+    Each round of a candidate is one KerasTuner trial. The same seed and scores repeat the search.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class SuccessiveHalving(keras_tuner.Oracle):
                 for each in self.hyperparameters.space
             }
             if values not in self.candidates and len(self.candidates) < trials:
-                self.candidates.append({name: values[name] for name in as_given})  # one order
+                self.candidates.append({name: values[name] for name in as_given})  # same key order
         others = range(2, len(self.candidates) + 1)
         self._round, self._waiting = 0, [(1, 1.0), *((number, SHARES[0]) for number in others)]
 
@@ -60,7 +60,7 @@ class SuccessiveHalving(keras_tuner.Oracle):
         return {"status": TrialStatus.RUNNING, "values": values}
 
     def get_best_trials(self, num_trials: int | None = 1) -> list[Trial]:
-        """Those that got further come first, whatever the others scored. A tie goes to trial 1."""
+        """Rank trials by how far they trained, then by score. Earlier trials win ties."""
         done = [each for each in self.trials.values() if each.status == TrialStatus.COMPLETED]
         return sorted(done, key=lambda t: (-t.hyperparameters.values[SHARE], -t.score))[:num_trials]
 
@@ -79,7 +79,7 @@ def _declared(space: Mapping[str, Values]) -> keras_tuner.HyperParameters:
 
 
 def _rounded(value: Any, among: Values) -> Any:
-    """A draw from a range to two digits, for a config that people can read."""
+    """Round a value drawn from a range to two significant digits, to keep the config readable."""
     if isinstance(among, Range) and isinstance(value, float):
         return min(max(float(f"{value:.2g}"), among.min), among.max)
     return value

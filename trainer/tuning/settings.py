@@ -1,4 +1,4 @@
-"""The `tune` section of the config."""
+"""This module defines the `tune` section of the config."""
 
 import itertools
 import math
@@ -11,11 +11,11 @@ from captions.section import Section
 from trainer.model.family import Family
 from trainer.settings import LikelihoodPhase
 
-SHARES = (1 / 6, 1 / 2, 1.0)  # of the first phase, by the end of each round; 1 is every phase
-ONE_IN = 4  # goes on to the next round
+SHARES = (1 / 6, 1 / 2, 1.0)  # how much of phase 1 each round trains; 1 means all phases
+ONE_IN = 4  # one trial in this many goes on to the next round
 
-# By section, what a trial may change; None is anything. The rest would change the features or how
-# trials are scored, or would show only after the part of the training by which they are ranked.
+# The settings that a trial may change, by section (None allows all). The others would change the
+# features or the scoring, or would take effect only after the trials have been ranked.
 _TUNABLE: dict[str, set[str] | None] = {
     "decoder": None,
     "model": {"prompt", "rank", "alpha", "dropout"},
@@ -24,19 +24,19 @@ _TUNABLE: dict[str, set[str] | None] = {
 
 
 class Range(Section):
-    """Any number between two bounds, or any whole number if both are whole."""
+    """A range of values to try. If both bounds are whole numbers, only whole numbers are tried."""
 
     min: int | float
-    """The lowest value."""
+    """The lowest value to try."""
     max: int | float
-    """The highest value."""
+    """The highest value to try."""
     log: bool = False
-    """Draw evenly on a logarithmic scale, as suits a rate."""
+    """Sample the range on a logarithmic scale, as suits a learning rate."""
 
     @model_validator(mode="after")
     def _is_a_range(self) -> "Range":
         if self.min >= self.max or (self.log and self.min <= 0):
-            raise ValueError("min must be below max and, with log, above 0")
+            raise ValueError("min must be below max, and must be above 0 if log is true")
         return self
 
 
@@ -44,14 +44,14 @@ Values = list[bool | int | float | str] | Range
 
 
 class TuneSettings(Section):
-    """What `showtell tune` tries."""
+    """The hyperparameter search that `showtell tune` runs."""
 
     trials: int = Field(default=12, ge=2, le=1000)
-    """How many sets of settings are tried. The first is the config as it stands."""
+    """How many combinations of settings to try. The first trial is the unchanged config."""
     space: dict[str, dict[str, Values]] = Field(default_factory=dict)
-    """By section and setting, a list of values or a range. Empty, the kind of model's own."""
+    """The values to try, as a list or range by section and setting. Each model has a default."""
     seed: int = Field(default=0, ge=0)
-    """Seeds the draws from the space."""
+    """The random seed for choosing each trial's values."""
 
     @field_validator("space", mode="before")
     @classmethod
@@ -68,14 +68,14 @@ class TuneSettings(Section):
                     Range.of(values, f"{section}.{name}")
                 elif not isinstance(values, Range) and not _are_choices(values):
                     raise ValueError(
-                        f"{section}.{name} must be a list of numbers, of texts or of true and "
-                        "false, or else a range such as {min: 0.1, max: 0.5}"
+                        f"{section}.{name} must be a list of numbers, of strings or of booleans, "
+                        f"or else a range such as {{min: 0.1, max: 0.5}}"
                     )
         return space
 
     @property
     def trainings(self) -> float:
-        """What the trials' steps come to."""
+        """Return the cost of the whole search, as an equivalent number of full trainings."""
         total, going = 1.0, self.trials - 1
         for before, share in itertools.pairwise((0, *SHARES)):
             total, going = total + going * (share - before), math.ceil(going / ONE_IN)
@@ -83,11 +83,10 @@ class TuneSettings(Section):
 
     @property
     def decoder_names(self) -> list[str]:
-        """Those that the space names."""
         return extremes(self.space.get("decoder", {}).get("name", []))
 
     def for_model(self, family: Family) -> dict[str, Values]:
-        """The space, by dotted key."""
+        """Return the search space, or the family's default one, with keys like `train.epochs`."""
         space = self.space or TuneSettings(space=dict(family.space)).space
         return {
             f"{section}.{key}": values
@@ -102,11 +101,11 @@ def _are_choices(values: Any) -> bool:
 
 
 def extremes(values: Values) -> list[Any]:
-    """If each of these is allowed, so is every value."""
+    """Return the values that need validating: a range's two bounds, or every value of a list."""
     return [values.min, values.max] if isinstance(values, Range) else values
 
 
 def in_section(values: Mapping[str, Any], section: str) -> dict[str, Any]:
-    """From dotted keys."""
+    """Select the values whose dotted keys are in `section`, and drop that prefix from the keys."""
     prefix = f"{section}."
     return {key.removeprefix(prefix): v for key, v in values.items() if key.startswith(prefix)}

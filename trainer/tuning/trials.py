@@ -1,4 +1,4 @@
-"""The KerasTuner tuner: it trains each trial as far as the oracle says."""
+"""This module holds the KerasTuner tuner, which trains each trial as far as the oracle asks."""
 
 import time
 from collections.abc import Callable
@@ -16,9 +16,9 @@ from trainer.tuning.halving import NUMBER, OBJECTIVE, SHARE, SuccessiveHalving
 
 
 class TrialRunner(BaseTuner):
-    """`make_job` takes a trial's number and values.
+    """A tuner that trains the Job that `make_job(number, values)` builds for each trial.
 
-    KerasTuner's own files are scratch. The checkpoints hold every score, and are written whole.
+    KerasTuner's own files are disposable: a restarted search reads its scores from the checkpoints.
     """
 
     def __init__(
@@ -37,23 +37,25 @@ class TrialRunner(BaseTuner):
         except FatalError as error:
             raise error.__cause__ or error from None
         if not any(score["share"] == 1 for row in self.rows for score in row["scores"]):
-            raise Diverged(f"No trial trained to its end. Trial 1: {self.rows[0]['error']}")
+            raise Diverged(
+                f"No trial finished training. Trial 1 failed with: {self.rows[0]['error']}"
+            )
 
     def run_trial(self, trial: Trial) -> dict[str, float]:
         number, share = (trial.hyperparameters.values[name] for name in (NUMBER, SHARE))
         row, began = self.rows[number - 1], time.monotonic()
         shown = ", ".join(f"{key}={value}" for key, value in row["settings"].items())
         progress.say(
-            f"Trial {number} of {len(self.rows)}, to {share:.0%} of its training: {shown}."
+            f"Trial {number} of {len(self.rows)}, training to {share:.0%} of its steps: {shown}."
         )
         try:
             job = self._make_job(number, row["settings"])
             objective = run.train_until(job, share)
         except Diverged as error:
             row["error"] = str(error)
-            progress.say(f"Trial {number} is out. {error}")
+            progress.say(f"Trial {number} was dropped. {error}")
             raise FailedTrialError from error
-        except Exception as error:  # KerasTuner would take a full disk for a poor trial
+        except Exception as error:  # otherwise KerasTuner would treat a full disk as a bad trial
             raise FatalError from error
         finally:
             row["seconds"] += time.monotonic() - began

@@ -1,1 +1,1 @@
-"""`openai:NAME`: a vision model behind an OpenAI-compatible endpoint."""
+"""This package captions photos through an OpenAI-compatible endpoint (`--model openai:NAME`)."""

@@ -1,4 +1,4 @@
-"""Where the endpoint is, and its secrets. Both come only from the environment."""
+"""This module reads the endpoint's URL and API key from the environment, and hides secrets."""
 
 import hashlib
 import os
@@ -14,26 +14,28 @@ _SHORTEST_KEY = 8  # characters; a local server's "key" is often an ordinary wor
 
 class Address:
     def __init__(self) -> None:
-        """There is no default URL: photos leave the machine only for a host that the user names."""
+        """Read the URL and key. The URL has no default, so photos go only where the user says."""
         url = os.environ.get(URL_VARIABLE, "").strip()
         self.key = os.environ.get(KEY_VARIABLE, "").strip()
         if not url:
             raise InputError(
-                f"Set {URL_VARIABLE} to the endpoint that gets your photos, {_EXAMPLE}."
+                f"{URL_VARIABLE} is not set. Set it to the endpoint's base URL, {_EXAMPLE}."
             )
         try:
             parts = urlsplit(url)
             is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
             is_valid = False
-        if not (is_valid and url.isprintable()):  # the URL is not quoted, since it may hold a key
+        if not (is_valid and url.isprintable()):  # the message omits the URL, which may hold a key
             raise InputError(f"{URL_VARIABLE} must be an http or https URL, {_EXAMPLE}.")
         if not (self.key.isascii() and self.key.isprintable()):
-            raise InputError(f"{KEY_VARIABLE} holds a line break or a character outside ASCII.")
+            raise InputError(
+                f"{KEY_VARIABLE} holds a line break or a non-ASCII character. Remove it."
+            )
         self.host = parts.netloc.rpartition("@")[2].lower()
         path = parts.path.rstrip("/").removesuffix("/chat/completions")
         self.base_url = f"{parts.scheme}://{parts.netloc}{path}"
-        self.digest = hashlib.sha256(f"{self.host}{path}".encode()).hexdigest()  # a key may change
+        self.digest = hashlib.sha256(f"{self.host}{path}".encode()).hexdigest()  # excludes the key
         self.query = dict(parse_qsl(parts.query))
         in_url = [parts.password or parts.username or ""]
         in_url += [p.partition("=")[2] for p in parts.query.split("&") if "version=" not in p]
@@ -41,7 +43,7 @@ class Address:
         self._secrets = sorted(secrets, key=len, reverse=True)
 
     def without_secrets(self, text: str) -> str:
-        """For a server's error message, which may repeat the request's URL or headers."""
+        """Hide credentials in a text, such as a server error that echoes the URL or headers."""
         text = re.sub(r"\b(Bearer|Basic) [\w+/=.~-]{8,}", r"\1 [hidden]", text)
         for secret in self._secrets:
             literal = re.escape(secret)

@@ -1,4 +1,4 @@
-"""Finds the caption in a chat completion, or says why there is none."""
+"""This module extracts the caption from a chat completion, or says why there is none."""
 
 import json
 import re
@@ -10,10 +10,10 @@ from captions.metrics.facts import words
 from captions.text.tokenizer import clean
 from trainer.request import Row
 
-MOST_TOKENS = 2048  # which leaves a model room to reason first
+MOST_TOKENS = 2048  # enough for a model to reason before it answers
 
 _THOUGHT = r"(?:think|thinking|thought|reason|reasoning|analysis|reflection)"
-# Some chat templates open the tag themselves, so the answer has only its end.
+# Some chat templates add the opening reasoning tag, so an answer may have only the closing tag.
 _REASONING = re.compile(rf"(?is)\A.*(?:[<\[◁]/(?:\w+:)?{_THOUGHT}[>\]▷]|final<\|message\|>)")
 _ANSWER = re.compile(r"(?is).*<(?:answer|caption|\|begin_of_box\|)>(.*?)<(?:/\w+|\|end_of_box\|)>")
 _FENCE = re.compile(r"```(?:\w*\n)?")
@@ -31,7 +31,7 @@ _APOLOGY = re.compile(
 _REFUSAL = re.compile(
     r"(?i)(?:\A|\bi |\bi'm |\bi am )(?:can ?not|can't|won't|will not|unable to|not able to) "
     r"(?:help|assist|identify|describe|provide|caption|comply|process|generate)\b"
-    # A model that takes no photos may be given the text alone.
+    # A text-only model may receive the prompt without the photo, and ask for one.
     r"|\bno (?:image|photo|picture) (?:was |is |has been )?(?:provided|attached|uploaded)"
     r"|\bplease (?:provide|upload|attach|share) (?:an?|the) (?:image|photo|picture)"
 )
@@ -40,7 +40,7 @@ _COMPLETE = ("stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete"
 
 
 def caption_in(completion: dict[str, Any]) -> Row:
-    """A row with only `caption`, or only `error`."""
+    """Return `{"caption": ...}` for a usable completion, and otherwise `{"error": ...}`."""
     choice, spent = completion["choices"][0], (completion.get("usage") or {})
     message, finish = choice["message"], (choice.get("finish_reason") or "stop").lower()
     content = message.get("content") or ""
@@ -49,7 +49,7 @@ def caption_in(completion: dict[str, Any]) -> Row:
     answer = _without_reasoning(content)
     text = _bare(answer)
     if message.get("refusal") or finish == "content_filter" or _is_refusal(text):
-        return {"error": "the endpoint refused to describe it"}
+        return {"error": "the endpoint refused to describe this photo"}
     if finish not in _COMPLETE or (spent.get("completion_tokens") or 0) >= MOST_TOKENS:
         return {"error": "the endpoint's answer was cut short"}
     if _TAG.search(text) or len(_LIST_ITEM.findall(answer)) > 1:
@@ -62,16 +62,16 @@ def caption_in(completion: dict[str, Any]) -> Row:
 
 
 def _without_reasoning(content: str) -> str:
-    """If tags mark the answer, all that stands outside them is taken for reasoning."""
+    """Remove the model's reasoning. If tags mark the answer, keep only the text inside them."""
     answer = _REASONING.sub("", content)
     marked = _ANSWER.match(answer)
     return marked[1] if marked else answer
 
 
 def _bare(answer: str) -> str:
-    """On one line, and without the wrapping that chat models add."""
+    """Return the answer on one line, without code fences, a preamble, JSON or quotation marks."""
     text = _PREAMBLE.sub("", _FENCE.sub("", answer).strip())
-    with suppress(ValueError, KeyError, TypeError):  # it imitates the examples' JSON
+    with suppress(ValueError, KeyError, TypeError):  # the model may answer in JSON
         text = "" + json.loads(text)["caption"]
     text = " ".join(clean(text).split())
     quoted = _QUOTED.fullmatch(text)
@@ -79,7 +79,7 @@ def _bare(answer: str) -> str:
 
 
 def _is_refusal(text: str) -> bool:
-    """Words that a caption quotes do not count, and a product's title may begin with "Sorry!"."""
+    """Detect a refusal or an apology, ignoring quoted words and titles such as "Sorry! Game"."""
     own = _QUOTATION.sub('""', text.replace("’", "'"))
     is_title = not own.isupper() and sum(word[0].isupper() for word in own.split()) > 2
     is_title = is_title and not any(word[0].islower() for word in own.split())

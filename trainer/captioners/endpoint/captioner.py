@@ -1,4 +1,4 @@
-"""The endpoint writes each caption, and the Checker of the home's served model judges it."""
+"""This module captions with an endpoint, and scores the captions with a local model's Checker."""
 
 import hashlib
 import io
@@ -24,8 +24,8 @@ from trainer.request import Caption, Options, Request, Row
 from trainer.settings import ModelSettings, SearchSettings, untuned_search
 from trainer.stored.card import Endpoint, ModelCard, read_card
 
-ANSWERS = "answers"  # the home's folder of the captions that were paid for
-SIDE, _QUALITY = 1024, 90  # of the JPEG that is sent
+ANSWERS = "answers"  # the folder in a home that caches an endpoint's captions
+SIDE, _QUALITY = 1024, 90  # size and quality of the JPEG that is sent
 
 
 def find(
@@ -37,7 +37,8 @@ def find(
     home: Path | None = None,
     checker: Path | None = None,
 ) -> kinds.Found:
-    """`checker` is the folder of an exported model. It does not change `weights_id`."""
+    """Return the card and loader for `openai:NAME`. `checker` is the folder of the exported model
+    that scores the captions. Changing it does not change `weights_id`."""
     if not name.strip():
         raise InputError("Give the endpoint's model name after the colon: --model openai:NAME.")
     address, prompt = Address(), Prompt(model.prompt, columns, examples)
@@ -62,7 +63,10 @@ class EndpointCaptioner(Captioner):
         assert card.endpoint
         self.card, about, address = card, card.endpoint, Address()
         if address.digest != about.address:
-            raise InputError(f"This job began with another {URL_VARIABLE}, at {about.host}.")
+            raise InputError(
+                f"This job was started with the endpoint at {about.host}, but {URL_VARIABLE} now "
+                "names another URL. Set it back to continue the job."
+            )
         self._prompt, grey = Prompt(about.prompt, card.context, about.examples), io.BytesIO()
         Image.new("RGB", (256, 256), "grey").save(grey, "JPEG")
         probe = self._prompt.content(grey.getvalue(), {})
@@ -111,7 +115,7 @@ class EndpointCaptioner(Captioner):
         ]
 
     def _written(self, requests: Sequence[Request[bytes]], photos: list[bytes]) -> list[Row]:
-        """Each `caption` or `error`. Captions are remembered, and failures are asked again."""
+        """Return each request's `caption` or `error`. Captions are cached; failures are not."""
         keys = list(map(self._key, requests))
         known = {key: row for key in keys if (row := self._recall(key))}
         waiting = {
@@ -123,7 +127,7 @@ class EndpointCaptioner(Captioner):
         return [known[key] for key in keys]
 
     def _key(self, request: Request[bytes]) -> str:
-        """It outlasts a new Checker, a new calibration, and a change of the photo's metadata."""
+        """Return the cache key, which ignores the Checker, the calibration and photo metadata."""
         return request.with_photo(f"{self.card.weights_id} {picture_digest(request.photo)}").digest
 
     def _recall(self, key: str) -> Row | None:

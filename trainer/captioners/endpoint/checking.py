@@ -1,4 +1,4 @@
-"""What the Checker of an exported model says of an endpoint's captions."""
+"""This module scores an endpoint's captions with the Checker of an exported model."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from trainer.confidence import reasons
 from trainer.request import Row
 from trainer.stored import card
 
-_UNKNOWN_WORD = math.log(0.02)  # what the Checker gives a word that no probe knows
+_UNKNOWN_WORD = math.log(0.02)  # the log probability that the Checker gives an unknown word
 
 
 class Checking:
@@ -24,25 +24,25 @@ class Checking:
         self._folder = folder
 
     def signals(self, written: Sequence[tuple[bytes, Context, str]]) -> list[Row]:
-        """For each photo, context and caption: `evidence`, `distance`, and any doubt or fault."""
+        """Score each (photo, context, caption): `evidence`, `distance`, any `doubt` or `reason`."""
         return list(map(self._signals_in, self._model.check(*zip(*written, strict=True))))
 
     @cached_property
     def _model(self) -> Any:
-        """It is loaded after the first answers, so that a wrong key is reported at once."""
+        """Load the model lazily, so that a wrong API key is reported before this slow step."""
         return kinds.load(self._folder)
 
     @cached_property
     def _vocabulary(self) -> set[str] | None:
-        """None for a tokenizer of subwords, which can spell every word."""
+        """Return the words that the model knows, or None if its subwords can spell any word."""
         has_subwords = (self._folder / card.EXTRAS / card.TOKENIZER).exists()
         return None if has_subwords else set(card.vocabulary(self._folder))
 
     def _signals_in(self, checked: Row) -> Row:
-        """The model's own confidence and decision say nothing of another model's captions.
+        """Keep the Checker's scores, but not the confidence, which was fitted for another model.
 
-        The Checker does not see a word outside the vocabulary. Unless such words count against a
-        caption, one that it cannot read at all would be the surest.
+        Words outside the vocabulary lower the score. The Checker cannot see them, so a caption made
+        only of such words would otherwise get the best score.
         """
         names = ["doubt", "evidence", "distance"]
         names += ["reason"] if checked.get("reason") in reasons.OWN_FAULTS else []

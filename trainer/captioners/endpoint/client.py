@@ -1,4 +1,4 @@
-"""Sends chat completions with the official client, and tells a photo's failure from a job's."""
+"""This module calls the endpoint, and separates one photo's errors from those that stop a job."""
 
 import json
 import logging
@@ -16,21 +16,23 @@ from trainer.request import Row
 try:
     import openai
 except ModuleNotFoundError:
-    raise InputError("An endpoint needs OpenAI's client: pip install 'showtell[openai]'") from None
+    raise InputError(
+        "Using an endpoint needs the openai package. Run: pip install 'showtell[openai]'"
+    ) from None
 
 CONCURRENT = 8  # requests
-# The client backs off for about 7 and 60 seconds in all, or for as long as `Retry-After` says.
+# Retries before and after the first answer: about 7 and 60 seconds, or what `Retry-After` says.
 RETRIES_AT_FIRST, RETRIES = 4, 11
 SECONDS_TO_FINISH = 30  # for each request under way, after an interruption
-_PERHAPS_THE_PHOTO = (400, 403, 413, 415, 422, 500)  # statuses
+_PERHAPS_THE_PHOTO = (400, 403, 413, 415, 422, 500)  # HTTP statuses that one photo may cause
 _LONGEST_MESSAGE = 300
-# Hosted reasoning models refuse these parameters by name. Each has its replacement.
+# Hosted reasoning models reject these parameters, so a rejected one is replaced as given here.
 _REPLACEMENTS = {"temperature": {}, "max_tokens": {"max_completion_tokens": answers.MOST_TOKENS}}
 
 
 class Client:
     def __init__(self, address: Address, model: str, probe: Content) -> None:
-        """`probe` has a harmless picture. If that is rejected too, no photo was at fault."""
+        """Create a client. `probe` is a harmless request: if it fails too, the setup is wrong."""
         for library in ("httpx", "httpx2"):  # they log each URL, whose query may hold a key
             logging.getLogger(library).setLevel(logging.WARNING)
         self._address, self._model, self._probe, self._has_answered = address, model, probe, False
@@ -47,17 +49,17 @@ class Client:
     def captions(
         self, contents: Mapping[str, Content], keep: Callable[[str, str], None]
     ) -> dict[str, Row]:
-        """By key, each `caption` or `error`. `keep` gets each key and caption as it arrives."""
+        """Return each key's `caption` or `error`, calling `keep(key, caption)` as each arrives."""
         rows: dict[str, Row] = {}
         while waiting := [each for each in contents.items() if each[0] not in rows]:
-            # Until the endpoint has answered, a wrong key or name would fail every request.
+            # Send one request at a time until one succeeds, in case the key or name is wrong.
             found = self._concurrently(waiting if self._has_answered else waiting[:1], keep)
             are_rejected = all("rejected" in row for row in found.values())
             if are_rejected and (said := self._ask(self._probe).get("rejected")):
                 raise self._misconfigured(said)
             rows |= found
         return {
-            key: {"error": f"the endpoint rejected it ({row['rejected']})"}
+            key: {"error": f"the endpoint rejected this photo ({row['rejected']})"}
             if "rejected" in row
             else row
             for key, row in rows.items()
@@ -89,7 +91,7 @@ class Client:
                 running -= ended.acquire()
         except KeyboardInterrupt as interruption:
             failures.insert(0, interruption)
-            progress.say("Waiting for the answers that are paid for. Ctrl-C again stops at once.")
+            progress.say("Waiting for the requests already sent. Press Ctrl-C again to stop now.")
             while running and ended.acquire(timeout=SECONDS_TO_FINISH):
                 running -= 1
         if failures:
@@ -97,7 +99,7 @@ class Client:
         return rows
 
     def _ask(self, content: Content) -> Row:
-        """`caption`, `error`, or `rejected` with the server's words."""
+        """Send one request. Return `caption`, `error`, or `rejected` with the server's message."""
         parameters, messages = self._parameters, [{"role": "user", "content": content}]
         create: Any = self._client.chat.completions.with_raw_response.create
         try:
@@ -111,20 +113,21 @@ class Client:
         try:
             row = answers.caption_in(json.loads(body))
         except (ValueError, LookupError, TypeError, AttributeError):
-            return {"rejected": f"its answer is no chat completion: {self._quoted(body)}"}
+            return {"rejected": f"its answer is not a chat completion: {self._quoted(body)}"}
         self._has_answered, self._client.max_retries = True, RETRIES
         if self._address.reveals_secret(row.get("caption", "")):
-            return {"error": "the endpoint's answer repeats its key"}
+            return {"error": "the endpoint's answer contains your API key, so it was discarded"}
         return row
 
     def _unless_fatal(self, error: openai.APIError) -> str:
-        """What the server said. The client's own error is never chained: it may quote a secret."""
+        """Return the server's message if one photo may have caused the error; otherwise raise. The
+        client's exception is never chained, because it may contain a secret."""
         endpoint = f"The endpoint at {self._address.host}"
         if not isinstance(error, openai.APIStatusError):
             cause = f"cannot be reached: {self._quoted(error.__cause__ or error)}"
             raise ShowtellError(f"{endpoint} {cause}. Check {URL_VARIABLE}.") from None
         status, body = error.status_code, error.body
-        if status == 401:  # its message often holds a part of the key
+        if status == 401:  # the server's message often holds part of the key, so it is not shown
             raise InputError(f"{endpoint} refused the key. Check {KEY_VARIABLE}.") from None
         message = body.get("message", body) if isinstance(body, dict) else body
         said = f"status {status}: {self._quoted(message or 'no message')}"
@@ -136,9 +139,9 @@ class Client:
 
     def _misconfigured(self, said: str) -> InputError:
         return InputError(
-            f"The endpoint at {self._address.host} does not caption with {self._model!r} ({said}). "
-            f"Check that it has a vision model of that name, and that {URL_VARIABLE} is its base "
-            "URL, which usually ends in /v1."
+            f"The endpoint at {self._address.host} cannot caption with the model {self._model!r} "
+            f"({said}). Check that it has a vision model of that name, and that {URL_VARIABLE} is "
+            "its base URL, which usually ends in /v1."
         )
 
     def _quoted(self, said: object) -> str:

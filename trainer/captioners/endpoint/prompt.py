@@ -1,4 +1,4 @@
-"""What an endpoint is asked. Any change to these words ends its users' promises."""
+"""This module builds an endpoint's prompt. Changing its text invalidates users' certifications."""
 
 import base64
 import json
@@ -17,12 +17,12 @@ class Prompt(NamedTuple):
     examples: Sequence[Example] = ()
 
     def content(self, jpeg: bytes, context: Context) -> Content:
-        """Of the one user message. The constant part comes first, so that a server can cache it.
+        """Build the user message for one photo, constant part first so that a server can cache it.
 
-        Users' text is quoted as JSON, so that a cell cannot pass for an instruction.
+        Users' text is quoted as JSON, so that a table cell cannot be mistaken for an instruction.
         """
         before, after = "", f"{self.instruction} Answer with the caption alone, as plain text."
-        if self.examples:  # the default instruction asks for a sentence, and they may be titles
+        if self.examples:  # the default instruction asks for a sentence, but examples may be titles
             after += " Give it the form of our captions."
             lines = (_json(self.known(row) | {"caption": text}) for text, row in self.examples)
             before = (
@@ -37,7 +37,7 @@ class Prompt(NamedTuple):
         return [*([_text(before)] if before else []), image, _text(after)]
 
     def known(self, row: Context) -> dict[str, str]:
-        """The only cells of a row that are sent."""
+        """Return the row's non-empty context values. No other cell is sent to the endpoint."""
         return {name: row[name] for name in self.columns if row.get(name)}
 
 
