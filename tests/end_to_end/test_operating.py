@@ -171,7 +171,7 @@ def test_a_served_model_with_other_signatures_names_the_way_out(team, after_prun
     manifest.write(foreign)
     outcome = showtell(*run_arguments(team.data, team.home))
     assert outcome.status == 1
-    assert "has other signatures" in outcome.json["error"]
+    assert "has unexpected signatures" in outcome.json["error"]
     assert "gate.skip_broken_baseline" in outcome.json["error"]
     mended = run(team.data, team.home, "gate.skip_broken_baseline=true")
     assert mended["pushed"] == str(team.serving.folder / "5")

@@ -81,7 +81,6 @@ def is_endpoint(name: str | Path | None) -> bool:
 
 
 def is_named(name: str | Path | None) -> bool:
-    """Return whether `name` has the form KIND:NAME, and so is not a path."""
     return isinstance(name, str) and name.startswith(tuple(f"{kind}:" for kind in KINDS))
 
 

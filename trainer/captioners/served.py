@@ -144,7 +144,6 @@ class ServedModel(Captioner):
         return [text.decode() for text in outputs["caption"]]
 
     def without_strings(self) -> Mapping[str, Any]:
-        """Return the model's string-free graph functions, from which the ONNX export is made."""
         assert not self._is_accelerated, "an accelerated model's weights may have been rounded"
         return self._model.without_strings
 

@@ -25,7 +25,7 @@ from trainer import PYTHON_M
 from trainer.cluster.members import Members
 
 PATIENCE = 600.0  # seconds of silence after which a machine counts as lost
-_BEAT = 2.0
+_HEARTBEAT = 2.0
 _FAILURES_IN_A_ROW = 3  # with no checkpoint between them
 _STATE, _JOB = "cluster.json", "cluster-job.pickle"
 _Messages = queue.SimpleQueue[dict[str, Any]]  # an empty message means that the process has ended
@@ -94,7 +94,7 @@ def leading(members: Members, home: Path) -> Iterator[None]:
     chief, outcome = Chief(members, home), "failed"
     try:
         chief.announce()
-        with periodic.every(_BEAT, chief.announce):
+        with periodic.every(_HEARTBEAT, chief.announce):
             yield
         outcome = "finished"
     finally:
@@ -108,7 +108,7 @@ def follow(members: Members, home: Path) -> None:
     messages: _Messages = queue.SimpleQueue()
     with ExitStack() as running:
         while time.monotonic() - heard < PATIENCE:
-            time.sleep(_BEAT / 4)
+            time.sleep(_HEARTBEAT / 4)
             while not messages.empty():  # such as a GPU that this machine cannot use
                 _raise_if_error(messages.get())
             if (now := _read_state(home) or state) == state:

@@ -105,7 +105,6 @@ def as_csv(numbers: Numbers) -> str:
 
 
 def write(model: Path, fitted: Calibration, folder: Path) -> None:
-    """Copy an exported model to `folder`, and give the copy this calibration."""
     with atomic.staged(folder) as stage:
         atomic.copy_folder(model, stage)
         attach(stage, fitted)

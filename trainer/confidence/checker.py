@@ -22,7 +22,7 @@ from trainer.model.interface import Features, Tokenizer, repeat_rows
 _UNKNOWN_WORD, _EMPTY_WORD, _FIRST_PROBED = range(3)  # the first claim ids are reserved
 _NO_COLUMN = -1
 _RARE = math.log(0.02)  # for an unknown word, and for a fact that the caption omits
-_DOUBTED, _LIKELY = math.log(0.8), math.log(0.5)
+_DOUBTFUL, _LIKELY = math.log(0.8), math.log(0.5)
 _NEVER = -1e9  # a log probability that stands for zero probability
 # How strongly a claim's log probability steers the search, beside the model's own.
 _FACT_WEIGHT, _WORD_WEIGHT = 2.0, 2.0
@@ -187,7 +187,7 @@ class Checker:
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Return the least likely claim's tokens and probability, and its best alternative."""
         least, weakest = tf.reduce_min(terms, 1), tf.argmin(terms, 1, tf.int32)[:, None]
-        is_doubted = least < _DOUBTED
+        is_doubted = least < _DOUBTFUL
         is_weakest = (tf.range(tf.shape(ids)[1]) == weakest) & is_doubted[:, None]
         tokens = tf.where(
             tf.reduce_any(covers & is_weakest[..., None], 1), ids, self._tokenizer.end

@@ -24,7 +24,7 @@ from trainer.data.records import Record
 _MOST_PHOTOS = 3000
 _MOST_VALUES, _MOST_WORDS = 200, 400  # only the most common values and words get a probe
 _OTHER = "…"  # stands for all the rarer values. It has no letters, so no caption states it.
-_TITLES_FROM = 0.5  # captions are titles if this share of their words is in their table rows
+_TITLE_OVERLAP = 0.5  # captions are titles if this share of their words is in their table rows
 _WEIGHT_PENALTY, _BIAS_PENALTY, _STEPS = 0.25, 1.0, 60  # the weight penalty is per input dimension
 _ZERO_SHOT_SCALE = 100.0  # about what SigLIP multiplies a cosine by
 
@@ -54,7 +54,9 @@ class Claims:
         self.predicted = [column for column in self.facts.values if column not in context]
         # Titles mostly repeat their table rows, so the search may drop a word that the photo does
         # not support. Dropping words from free text would change its meaning.
-        self.are_titles = bool(facts.values) and fmean(map(_share_in_row, records)) >= _TITLES_FROM
+        self.are_titles = (
+            bool(facts.values) and fmean(map(_share_in_row, records)) >= _TITLE_OVERLAP
+        )
         # These claim nothing. "s" is what remains of a possessive.
         self.empty_words = {"s"} if self.are_titles else {"s", *ENGLISH_STOP_WORDS}
 
@@ -122,7 +124,6 @@ class Claims:
         return self.facts.usual(column, record.labels.get(column, ""))
 
     def _written(self, record: Record) -> set[str]:
-        """Return the words of a record's captions that are not in its context or fact columns."""
         cells = (record.labels.get(column, "") for column in (*self.context, *self.predicted))
         return _words(record.captions) - _words(cells) - self.empty_words
 

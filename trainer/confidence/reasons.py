@@ -1,39 +1,39 @@
-"""Why a caption goes to review. No TensorFlow."""
+"""This module lists the reasons why a caption goes to review, each with its explanation."""
 
 NO_CONFIDENCE = -1.0  # NaN would make TensorFlow Serving's JSON invalid
 
-# A graph computes the place in this table. ONNX exports store it, so add only at the end.
+# Exported graphs give a reason as its index in this table, so add new reasons only at the end.
 EXPLANATIONS = {
     "": "",
-    "low confidence": "The confidence is too low for the precision asked (confidence.precision).",
+    "low confidence": "The caption's confidence is too low to meet confidence.precision.",
     "unfamiliar photo": "The photo is unlike those that the model was trained on.",
     "empty photo": "The photo seems to show nothing: it is blank, or noise.",
     "too few eval photos": (
-        "The model had too few eval photos to back a promise. `showtell check` says how many it "
-        "needs."
+        "The eval split has too few photos to certify a precision. Add captioned photos: "
+        "`showtell check PATH` says how many are needed."
     ),
     "uncalibrated": (
-        "This model cannot tell how sure it is. `showtell run` makes one that can, and `showtell "
-        "certify` calibrates an endpoint."
+        "This model is not calibrated, so its captions have no confidence. `showtell run` trains a "
+        "calibrated model, and `showtell certify --model openai:NAME` calibrates an endpoint."
     ),
     "cut short": "The caption reached the length limit (max_length), so it may be unfinished.",
-    "other decoding": "The confidence holds only for the caption that the default search gives.",
+    "other decoding": "Only the best caption of the default beam search can be published.",
     "needs an audit": (
-        "Nothing shows yet that this model's captions are right. `showtell review --audit` asks "
-        "about a few, and the next `showtell run` makes the promise that they earn."
+        "Too few of this model's captions have been checked by a person. Check a sample with "
+        "`showtell review --audit`. The next `showtell run` certifies the model if they are right."
     ),
     "needs a better model": (
-        "Too many of the model's surest eval captions are wrong. Correct more captions and train "
-        "again, or lower confidence.precision."
+        "Too many of the model's most confident eval captions are wrong. Correct more captions "
+        "and train again, or lower confidence.precision."
     ),
-    "contradicts its context": "The caption states another value of a column than its row has.",
+    "contradicts its context": "The caption contradicts a context column, such as the row's brand.",
     "int8 model": (
-        "This int8 export has not been certified, and it writes other captions than the float32 "
-        "model. `showtell export --int8` certifies a new one on the home's eval photos."
+        "This int8 export is not certified, and its captions differ from the float32 model's. "
+        "`showtell export DIR --format onnx --int8` makes a new export and certifies it on eval."
     ),
     "promise withdrawn": (
         "Spot checks showed that too many published captions are wrong. Correct more captions with "
-        "`showtell review`, and train a new model with `showtell run`."
+        "`showtell review PHOTOS`, and train a new model with `showtell run`."
     ),
     "model rolled back": (
         "`showtell rollback` withdrew this model. Use the served model, or a new export of it."
@@ -42,8 +42,8 @@ EXPLANATIONS = {
         "A context column is empty in this row, so the model may have invented its value."
     ),
     "needs spot checks": (
-        "An earlier model's promise was withdrawn, so eval alone cannot back a new one. `showtell "
-        "review PHOTOS` asks for spot checks, and the next `showtell run` makes the promise."
+        "An earlier model's promise was withdrawn, so this model needs spot checks on new photos. "
+        "Do them with `showtell review PHOTOS`, and then repeat `showtell run` to certify it."
     ),
 }
 REASONS = tuple(EXPLANATIONS)
@@ -65,5 +65,5 @@ REASONS = tuple(EXPLANATIONS)
     MISSING_CONTEXT,
     NEEDS_SPOT_CHECKS,
 ) = range(len(REASONS))
-# These hold whatever the calibration.
+# These reasons depend only on the photo and its caption, and not on the calibration.
 OWN_FAULTS = tuple(REASONS[each] for each in (EMPTY, CUT_SHORT, CONTRADICTS))

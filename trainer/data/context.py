@@ -8,7 +8,7 @@ import regex
 from captions.text.context import Context
 
 _EMPTIED, _INVENTED = 0.05, 0.25  # the chances that a cell is emptied, or gets a made-up value
-_OPEN_FROM = 10  # a column with this many distinct values is likely to get new ones
+_MANY_VALUES = 10  # a column with this many distinct values is likely to get new ones
 _ONSETS = [*"bcdfghjklmnpqrstvwxyz", "br", "ch", "cl", "fj", "kr", "sh", "st", "th", "tz", "", "ç"]
 _VOWELS = [*"aeiou" * 5, "y", "aa", "ai", "ee", "oo", "ou", *"éèöüåáøí"]
 _CODAS = [*[""] * 8, *"klmnrstxz", "ck", "ll", "nd", "ñ"]
@@ -17,7 +17,7 @@ _JOINS = [*[" "] * 4, "-", " & ", "'"]
 
 class Variation:
     def __init__(self, contexts: Sequence[Context]) -> None:
-        self._open = [c for c in contexts[0] if len({each[c] for each in contexts}) >= _OPEN_FROM]
+        self._open = [c for c in contexts[0] if len({each[c] for each in contexts}) >= _MANY_VALUES]
 
     def __call__(
         self, caption: str, context: Context, generator: np.random.Generator

@@ -81,7 +81,6 @@ class FeatureStore:
         return type(self), (self.folder, self.grid_size)
 
     def refresh(self) -> None:
-        """Update the index with the chunks that other processes have added or deleted."""
         with self._lock:
             paths = set(self.folder.glob(_CHUNKS))
             # Readers in other threads keep the old index until the new one is whole.

@@ -84,7 +84,7 @@ def has_cudnn(precision: str) -> bool:
     return False
 
 
-class _Turn(NamedTuple):
+class _TimeStep(NamedTuple):
     """The values of one time step that the backward pass needs, each [B, H]."""
 
     input_gate: tf.Tensor
@@ -95,7 +95,7 @@ class _Turn(NamedTuple):
     squashed: tf.Tensor
 
 
-def _cell(gates: tf.Tensor, old_cell: tf.Tensor) -> tuple[LstmState, _Turn]:
+def _cell(gates: tf.Tensor, old_cell: tf.Tensor) -> tuple[LstmState, _TimeStep]:
     input_gate, forget_gate, candidate, output_gate = tf.split(gates, 4, axis=1)
     input_gate, candidate, output_gate = (
         tf.sigmoid(input_gate),
@@ -105,7 +105,7 @@ def _cell(gates: tf.Tensor, old_cell: tf.Tensor) -> tuple[LstmState, _Turn]:
     forget_gate = tf.sigmoid(forget_gate + 1.0)  # so that a new LSTM remembers rather than forgets
     cell = forget_gate * old_cell + input_gate * candidate
     squashed = tf.tanh(cell)
-    return LstmState(output_gate * squashed, cell), _Turn(
+    return LstmState(output_gate * squashed, cell), _TimeStep(
         input_gate, forget_gate, candidate, output_gate, old_cell, squashed
     )
 
@@ -115,19 +115,19 @@ def _cell(gates: tf.Tensor, old_cell: tf.Tensor) -> tuple[LstmState, _Turn]:
 @tf.function(jit_compile=True, autograph=False)
 def _forward(
     from_input: tf.Tensor, from_hidden: tf.Tensor, bias: tf.Tensor, cell: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor, _Turn]:
+) -> tuple[tf.Tensor, tf.Tensor, _TimeStep]:
     from_hidden = from_hidden[:, : bias.shape[0]]  # without the spacing that `_unroll` adds
     gates = tf.cast(from_input, tf.float32) + tf.cast(from_hidden, tf.float32) + bias
-    state, turn = _cell(gates, cell)
-    return tf.cast(state.hidden, from_input.dtype), state.cell, turn
+    state, saved = _cell(gates, cell)
+    return tf.cast(state.hidden, from_input.dtype), state.cell, saved
 
 
 @tf.function(jit_compile=True, autograph=False)
 def _backward(
-    turn: _Turn, d_output: tf.Tensor, d_hidden: tf.Tensor, d_cell: tf.Tensor
+    saved: _TimeStep, d_output: tf.Tensor, d_hidden: tf.Tensor, d_cell: tf.Tensor
 ) -> tuple[list[tf.Tensor], tf.Tensor]:
     """Backpropagate one time step: return the gradients of the four gates and of the old cell."""
-    input_gate, forget_gate, candidate, output_gate, old_cell, squashed = turn
+    input_gate, forget_gate, candidate, output_gate, old_cell, squashed = saved
     d_hidden = tf.cast(d_output, tf.float32) + tf.cast(d_hidden, tf.float32)
     d_cell += d_hidden * output_gate * (1 - squashed * squashed)
     d_gates = [
@@ -153,28 +153,28 @@ def _unroll(
     Autodiff would compute a gradient of the whole recurrent matrix at every time step. This
     computes it once, as one large product at the end.
     """
-    turns, batch = tf.shape(inputs)[0], tf.shape(inputs)[1]
+    steps, batch = tf.shape(inputs)[0], tf.shape(inputs)[1]
     width, units = inputs.shape[2], recurrent.shape[0]
     flat_inputs = tf.reshape(inputs, [-1, width])
-    from_inputs = tf.reshape(tf.matmul(flat_inputs, kernel), [turns, batch, 4 * units])
+    from_inputs = tf.reshape(tf.matmul(flat_inputs, kernel), [steps, batch, 4 * units])
     # Pad the rows: oneDNN reads a float32 matrix in place, and rows a multiple of 4 kB apart evict
     # each other from the CPU's cache. With AVX2, each product then takes 60% longer.
     spacing = _CACHE_LINE if recurrent.dtype == tf.float32 else 0
     spaced = tf.pad(recurrent, [[0, 0], [0, spacing]])
 
     def store(dtype: tf.DType, size: int) -> tf.TensorArray:
-        return tf.TensorArray(dtype, turns, element_shape=[None, size])
+        return tf.TensorArray(dtype, steps, element_shape=[None, size])
 
     def advance(
         time: tf.Tensor, hidden: tf.Tensor, cell: tf.Tensor, outputs: tf.TensorArray, kept: list
     ) -> tuple:
-        hidden, cell, turn = _forward(from_inputs[time], tf.matmul(hidden, spaced), bias, cell)
-        kept = [array.write(time, part) for array, part in zip(kept, turn, strict=True)]
+        hidden, cell, saved = _forward(from_inputs[time], tf.matmul(hidden, spaced), bias, cell)
+        kept = [array.write(time, part) for array, part in zip(kept, saved, strict=True)]
         return time + 1, hidden, cell, outputs.write(time, hidden), kept
 
-    stores = store(inputs.dtype, units), [store(tf.float32, units) for _ in _Turn._fields]
+    stores = store(inputs.dtype, units), [store(tf.float32, units) for _ in _TimeStep._fields]
     *_, outputs, kept = tf.while_loop(
-        lambda time, *_: time < turns, advance, (0, first_hidden, first_cell, *stores)
+        lambda time, *_: time < steps, advance, (0, first_hidden, first_cell, *stores)
     )
     outputs = outputs.stack()
 
@@ -185,20 +185,20 @@ def _unroll(
         def retreat(
             time: tf.Tensor, d_hidden: tf.Tensor, d_cell: tf.Tensor, d_all_gates: tf.TensorArray
         ) -> tuple:
-            turn = _Turn(*(array.read(time) for array in kept))
-            each, d_cell = _backward(turn, d_outputs[time], d_hidden, d_cell)
+            saved = _TimeStep(*(array.read(time) for array in kept))
+            each, d_cell = _backward(saved, d_outputs[time], d_hidden, d_cell)
             d_gates = tf.concat(each, axis=1)  # XLA's concatenation is slower
             d_hidden = tf.matmul(d_gates, transposed)
             return time - 1, d_hidden, d_cell, d_all_gates.write(time, d_gates)
 
         zeros = tf.zeros_like(first_hidden), tf.zeros_like(first_cell)
         _, d_hidden, d_cell, d_all_gates = tf.while_loop(
-            lambda time, *_: time >= 0, retreat, (turns - 1, *zeros, store(inputs.dtype, 4 * units))
+            lambda time, *_: time >= 0, retreat, (steps - 1, *zeros, store(inputs.dtype, 4 * units))
         )
         d_gates = tf.reshape(d_all_gates.stack(), [-1, 4 * units])
         earlier = tf.reshape(tf.concat([first_hidden[None], outputs[:-1]], 0), [-1, units])
         return (
-            tf.reshape(tf.matmul(d_gates, kernel, transpose_b=True), [turns, batch, width]),
+            tf.reshape(tf.matmul(d_gates, kernel, transpose_b=True), [steps, batch, width]),
             d_hidden,
             d_cell,
             tf.matmul(flat_inputs, d_gates, transpose_a=True),

@@ -15,7 +15,7 @@ from trainer.decoders.layers import Linear, Words, by_photo
 from trainer.model.dropout import Dropout
 from trainer.model.interface import Nest, growing
 
-_HIDDEN = -1e9
+_MASKED = -1e9
 _WIDENING = 2  # of the feed-forward layer
 
 Pair = tuple[tf.Tensor, tf.Tensor]  # keys and values, each [rows, heads, positions, head width]
@@ -123,7 +123,7 @@ class Transformer(Decoder):
         """Decode new tokens [R, T]. Return outputs, new caches and the last block's attention."""
         cached = tf.shape(caches[0][0])[2]
         known = tf.range(cached + tf.shape(tokens)[1])
-        mask = tf.where(known <= known[cached:, None], 0.0, _HIDDEN)  # [T, cached + T]
+        mask = tf.where(known <= known[cached:, None], 0.0, _MASKED)  # [T, cached + T]
         x = self.words.embed(tokens)
         x = x if self.resize is None else self.resize(x)
         with_gist = tf.reshape(by_photo(x, memory.gist) + 0.5 * memory.gist, tf.shape(x))

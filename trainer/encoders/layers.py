@@ -74,7 +74,6 @@ class Layers:
         return tf.nn.bias_add(tf.nn.conv2d(tf.cast(x, kernel.dtype), kernel, stride, padding), bias)
 
     def conv(self, x: tf.Tensor, name: str, channels: int, size: int, stride: int) -> tf.Tensor:
-        """Apply a convolution with a bias and no padding."""
         shapes: Shapes = {
             f"{name}.weight": (channels, x.shape[-1], size, size),
             f"{name}.bias": (channels,),

@@ -30,7 +30,7 @@ class Architecture:
     # A name in a publisher's file -> the name that `forward` uses
     rename: Callable[[str], str] = str
     # The name prefixes of the weights that stay in float32, because bfloat16 is too coarse for them
-    delicate: tuple[str, ...] = ()
+    float32_prefixes: tuple[str, ...] = ()
     # Generates the weights of an encoder that is not pretrained
     built_in: Callable[[], Arrays] | None = None
 
@@ -60,8 +60,10 @@ class Network(tf.Module):
         return tf.cast(vector[:count], tf.float32), tf.cast(grid[:count], tf.float32)
 
     def _dtype_of(self, shapes: Shapes) -> str:
-        delicate = next(iter(shapes)).startswith(architecture_of(self._encoder).delicate)
-        return "float32" if delicate and self._dtype == "bfloat16" else self._dtype
+        needs_float32 = next(iter(shapes)).startswith(
+            architecture_of(self._encoder).float32_prefixes
+        )
+        return "float32" if needs_float32 and self._dtype == "bfloat16" else self._dtype
 
     def _fetch(self, shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
         raise NotImplementedError
@@ -78,7 +80,7 @@ class FrozenNetwork(Network):
                 tf.Variable(tf.cast(value, self._dtype_of(use.shapes)), trainable=False)
                 for value in use.prepare(*(arrays[name] for name in use.shapes))
             ]
-            for use in _survey(encoder)
+            for use in _weight_requests(encoder)
         }
 
     def _fetch(self, shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
@@ -92,7 +94,7 @@ class TunedNetwork(Network):
         self, encoder: str, arrays: Arrays, dtype: str, blocks: int | None, train_batch_norm: bool
     ) -> None:
         super().__init__(encoder, dtype)
-        uses = _survey(encoder)
+        uses = _weight_requests(encoder)
         last_frozen = -1 if blocks is None else uses[-1].block - blocks
         self.weights: dict[str, tf.Variable] = {}
         self.statistics: dict[str, tf.Variable] = {}
@@ -118,7 +120,7 @@ class TunedNetwork(Network):
 
 
 def weight_shapes(encoder: str) -> Shapes:
-    return {name: shape for use in _survey(encoder) for name, shape in use.shapes.items()}
+    return {name: shape for use in _weight_requests(encoder) for name, shape in use.shapes.items()}
 
 
 def read_weights(encoder: str, path: str | Path | None) -> Arrays:
@@ -147,7 +149,7 @@ def read_weights(encoder: str, path: str | Path | None) -> Arrays:
 
 
 @dataclass(frozen=True)
-class _Use:
+class _WeightRequest:
     """One layer's request for weights."""
 
     block: int
@@ -160,17 +162,19 @@ def architecture_of(encoder: str) -> Architecture:
 
 
 @cache
-def _survey(encoder: str) -> list[_Use]:
+def _weight_requests(encoder: str) -> list[_WeightRequest]:
     size = ENCODERS[encoder].size
-    return survey(architecture_of(encoder).forward, [1, size, size, 3])
+    return trace_weight_requests(architecture_of(encoder).forward, [1, size, size, 3])
 
 
-def survey(forward: Callable[[Layers, tf.Tensor], object], shape: Sequence[int]) -> list[_Use]:
+def trace_weight_requests(
+    forward: Callable[[Layers, tf.Tensor], object], shape: Sequence[int]
+) -> list[_WeightRequest]:
     """Trace an architecture without computing anything, to learn which weights it asks for."""
     uses = []
 
     def fetch(shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:
-        uses.append(_Use(layers.block, shapes, prepare))
+        uses.append(_WeightRequest(layers.block, shapes, prepare))
         return prepare(*(tf.raw_ops.Placeholder(dtype="float32", shape=s) for s in shapes.values()))
 
     layers = Layers(fetch)

@@ -101,7 +101,6 @@ class PhotoEncoder(tf.Module):
     def features(
         self, images: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None
     ) -> Features:
-        """Run the network on preprocessed images, and return the vector and the pooled grid."""
         vector, cells = self.network(images, training)
         if training:
             vector = self._dropout(vector, seed, _VECTOR_DROPOUT)
@@ -149,7 +148,6 @@ def _stream(seed: tf.Tensor | None, number: int) -> tf.Tensor:
 
 
 def _pool(cells: tf.Tensor, side: int) -> tf.Tensor:
-    """Apply adaptive average pooling, from [B, N, N, C] to [B, side * side, C]."""
     _, native, _, channels = cells.shape
     if native % side == 0:
         step = native // side

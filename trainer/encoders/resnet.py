@@ -47,7 +47,6 @@ def _block(
 
 
 def _from_transformers(name: str) -> str:
-    """Convert a ResNet weight name from `transformers` to timm's. Other names are unchanged."""
     match = re.fullmatch(
         r"(?:resnet\.)?"
         r"(?:embedder\.embedder|encoder\.stages\.(\d)\.layers\.(\d+)\.(?:shortcut|layer\.(\d)))"
@@ -67,7 +66,7 @@ def _from_transformers(name: str) -> str:
 def _resnet(*depths: int, bottleneck: bool = True) -> Architecture:
     forward = partial(_forward, depths=depths, bottleneck=bottleneck)
     # Most of bfloat16's error arises in the first stage.
-    return Architecture(forward, _from_transformers, delicate=("conv1.", "layer1."))
+    return Architecture(forward, _from_transformers, float32_prefixes=("conv1.", "layer1."))
 
 
 RESNET18 = _resnet(2, 2, 2, 2, bottleneck=False)

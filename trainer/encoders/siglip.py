@@ -24,7 +24,6 @@ def tower(layers: Layers, pixels: tf.Tensor, sizes: TowerSizes, prefix: str = ""
 
 
 def photo_vectors(layers: Layers, pixels: tf.Tensor, sizes: TowerSizes, prefix: str) -> tf.Tensor:
-    """Encode pixels [B, S, S, 3] as one pooled vector for each photo, [B, width]."""
     return _pooling_head(layers, tower(layers, pixels, sizes, prefix), sizes, f"{prefix}head")
 
 

@@ -48,7 +48,6 @@ def locate(settings: EncoderSettings) -> Weights:
 
 
 def download(name: str, folder: str | Path) -> Path:
-    """Download an encoder's weights into a folder for `encoder.weights`, and return the file."""
     published = [known for known, spec in ENCODERS.items() if spec.pretrained]
     if name not in published:
         raise InputError(

@@ -54,7 +54,7 @@ def export(
     history, backbone = result.history, job.spec.backbone
     servable = job.model.servable(job.spec, result.weights, result.tuned_encoder)
     ids = [servable.model.tokenizer.ids(text) for record in job.train for text in record.captions]
-    asked, search = search.with_room_for(0), _with_room(search, list(map(len, ids)), history)
+    asked, search = search.with_room_for(0), _with_max_length(search, list(map(len, ids)), history)
     limits, claims = Limits.of(servable.model, ids), Claims(job.train, job.spec.context, job.facts)
     known, checker = training_photos.summarise(job, result, servable, claims)
     machine.release_memory()
@@ -107,7 +107,7 @@ def export(
         atomic.remove(folder)
 
 
-def _with_room(search: SearchSettings, sizes: list[int], history: History) -> SearchSettings:
+def _with_max_length(search: SearchSettings, sizes: list[int], history: History) -> SearchSettings:
     """Fit `max_length` to the training captions unless it is set. Warn if any exceed it."""
     limit = search.length_limit(lengths.needed(sizes))
     if too_long := sum(size > limit for size in sizes):
@@ -121,7 +121,7 @@ def _with_room(search: SearchSettings, sizes: list[int], history: History) -> Se
 
 def _training(job: Job, history: History) -> dict[str, Any]:
     training = {"curve": history.curve, "seconds": history.seconds, "notes": history.notes}
-    if family(job.spec.backbone.model).rehearses:
+    if family(job.spec.backbone.model).replays:
         training["learnt"] = sorted(map(job.digest_of, job.train))
         is_warm = history.warm_started_from is not None
         training["learnt_cold"] = history.learnt_cold if is_warm else len(job.train)

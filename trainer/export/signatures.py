@@ -194,7 +194,6 @@ class Signatures:
         return {name: tf.constant(self._defaults[name]) for name in _PLAIN}
 
     def _constraints(self, options: Tensors) -> Constraints:
-        """Remove the constraint options from `options`, and return them as Constraints."""
         names = [name for name in options if OPTIONS[name].is_constraint]
         return Constraints(self._model.tokenizer, **{name: options.pop(name) for name in names})
 
@@ -209,7 +208,6 @@ class Signatures:
         return given | decoded | self._photos.seen(decoded["pixels"])
 
     def _read(self, given: Tensors) -> Tensors:
-        """Add the context's token ids to the inputs, if the model reads a context."""
         if not self._columns:
             return given
 

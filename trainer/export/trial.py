@@ -10,7 +10,6 @@ from trainer.request import Request
 
 
 def try_out(model: Path) -> None:
-    """Load the model and caption one synthetic photo. Raise if either step fails."""
     try:
         [found] = ServedModel(model, accelerate=False).answer([Request(draw_scene(0).jpeg)])
     finally:

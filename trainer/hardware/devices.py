@@ -43,7 +43,7 @@ def configure() -> list[tf.config.PhysicalDevice]:
         )
     for details in map(_details, gpus):
         capability = details.get("compute_capability")
-        if capability and not _is_built_for(*capability) and not _computes():
+        if capability and not _is_built_for(*capability) and not _gpu_works():
             raise ShowtellError(
                 f"TensorFlow {tf.__version__} has no kernels for the {details.get('device_name')} "
                 f"(compute capability {capability[0]}.{capability[1]}). Use another GPU, or a "
@@ -77,13 +77,12 @@ def _is_built_for(major: int, minor: int) -> bool:
 
 
 @cache
-def _computes() -> bool:
+def _gpu_works() -> bool:
     """Test whether the GPU can run a kernel. A failure may abort, so a child process tries it."""
     return subprocess.run([*PYTHON_M, __name__], capture_output=True, check=False).returncode == 0
 
 
 def names() -> list[str]:
-    """Return the names of all GPUs or, if there are none, of the CPU's logical devices."""
     configure()
     logical = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     return [device.name for device in logical]
@@ -165,7 +164,7 @@ def _details(gpu: tf.config.PhysicalDevice) -> dict[str, Any]:
     return tf.config.experimental.get_device_details(gpu)
 
 
-if __name__ == "__main__":  # for `_computes`
+if __name__ == "__main__":  # for `_gpu_works`
     for device in tf.config.list_logical_devices("GPU"):
         with tf.device(device.name):
             tf.tanh(tf.cast(tf.random.normal([8]), tf.float16)).numpy()

@@ -32,7 +32,6 @@ class Backbone(BaseModel):
 
     @property
     def store_key(self) -> str:
-        """Return the name of the folder that holds this backbone's stored features."""
         checker = f"checker-{self.checker.digest[:8]}-" if self.checker else ""
         return checker + self.feature_key
 

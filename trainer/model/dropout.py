@@ -6,7 +6,6 @@ import tensorflow as tf
 
 
 def fold(seed: tf.Tensor, number: int | tf.Tensor) -> tf.Tensor:
-    """Derive a new seed from `seed`, different for each `number`."""
     return tf.random.fold_in(seed, tf.cast(number, seed.dtype), alg="philox")
 
 

@@ -57,7 +57,7 @@ class Family(ABC):
     reads_context: ClassVar[bool] = False  # whether it reads table columns beside the photo
     has_fixed_words: ClassVar[bool] = False  # it can write only the words of its vocabulary
     links_weights: ClassVar[bool] = False  # its exports share one file of base weights
-    rehearses: ClassVar[bool] = False  # a warm start replays only a sample of the old photos
+    replays: ClassVar[bool] = False  # a warm start replays only a sample of the old photos
     few_references: ClassVar[int] = 0  # with fewer references, BLEU-4 is noise, so CIDEr decides
     photos_per_job: ClassVar[int] = 256  # that one Beam job captions
 

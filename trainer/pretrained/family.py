@@ -59,7 +59,7 @@ class SmolVlmFamily(Family):
         "model": {"rank": [4, 8, 16], "dropout": [0.0, 0.05, 0.1]},
         "train": {"learning_rate": {"min": 0.0002, "max": 0.002, "log": True}},
     }
-    has_untuned = reads_context = links_weights = rehearses = True
+    has_untuned = reads_context = links_weights = replays = True
     few_references = 1000
     photos_per_job = 64
 

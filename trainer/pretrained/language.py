@@ -20,7 +20,7 @@ from trainer.pretrained.weights import FrozenWeights, Weight, stacked
 Cache = list[tuple[tf.Tensor, tf.Tensor]]  # each layer's keys and values, [P, G, tokens, D]
 Factors = dict[str, tuple[tf.Tensor, tf.Tensor]]  # the adapters' A and B, by group
 
-_HIDDEN = -1e9  # added to the attention score of a masked token
+_MASKED = -1e9  # added to the attention score of a masked token
 _PREFIX = "model.text_model"
 # Projections of one input are fused. Each group lists its projections, module and preceding norm.
 _GROUPS = {
@@ -187,8 +187,7 @@ class LanguageModel:
         return x + tf.cast(project("down", gate * tf.sigmoid(gate) * up), tf.float32), key, value
 
     def _mask(self, visible: tf.Tensor) -> tf.Tensor:
-        """Convert a boolean mask [P, S, keys] to a bias for attention scores, [P, 1, S, keys]."""
-        return tf.cast(tf.where(visible, 0.0, _HIDDEN), self._dtype)[:, None]
+        return tf.cast(tf.where(visible, 0.0, _MASKED), self._dtype)[:, None]
 
     def _normalized(self, x: tf.Tensor) -> tf.Tensor:
         mean_square = tf.reduce_mean(tf.square(x), 1, keepdims=True)

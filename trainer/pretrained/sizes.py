@@ -22,7 +22,6 @@ class LanguageSizes:
 
     @property
     def projections(self) -> dict[str, tuple[int, int]]:
-        """Return the input and output width of each projection in a layer, by name."""
         queries, keys = self.heads * self.head_width, self.key_heads * self.head_width
         return {
             "q_proj": (self.width, queries),

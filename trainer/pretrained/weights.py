@@ -19,7 +19,7 @@ from safetensors import SafetensorError, safe_open
 
 from captions.errors import InputError
 from trainer.encoders.layers import Layers, Prepare, Shapes
-from trainer.encoders.network import survey
+from trainer.encoders.network import trace_weight_requests
 from trainer.hardware.freeze import PORTABLE_BRANCH
 from trainer.pretrained.shared import shared
 
@@ -157,7 +157,7 @@ def bound(
     """Bind a network to its weights. `shape` is the shape of one example input."""
     declared = {
         next(iter(use.shapes)): weights.declare(use.shapes, use.prepare)
-        for use in survey(network, shape)
+        for use in trace_weight_requests(network, shape)
     }
 
     def fetch(shapes: Shapes, prepare: Prepare) -> Sequence[tf.Tensor]:

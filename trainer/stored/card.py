@@ -160,7 +160,6 @@ class ModelCard(_Part):
 
     @property
     def taught_photos(self) -> int:
-        """Return how many of the training photos were captioned by a teacher model."""
         return self.data.get("taught", 0)
 
     @property
@@ -222,7 +221,6 @@ def photo_ids_of(models: Iterable[Path]) -> PhotoIds:
 
 
 def vocabulary(model_dir: str | Path) -> list[str]:
-    """Return the model's vocabulary from Transform, most frequent word first."""
     return _read(model_dir, VOCABULARY, list)
 
 

@@ -40,6 +40,5 @@ class Job:
         return Ensemble if self.spec.members else family(self.spec.backbone.model).model_class
 
     def digest_of(self, record: Record) -> str:
-        """Return a digest of one training example: its photo, captions and context."""
         facts = [record.hash, record.captions, record.context(self.spec.context)]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

@@ -18,7 +18,7 @@ from trainer.training.optimizers import Optimizer
 
 _DROPOUT, _SCHEDULED_SAMPLING, _AUGMENTATION = range(3)  # streams of a step's seed
 # Weight decay and averaging cost more than the optimizer, so they run once in this many steps.
-_UPKEEP_EVERY = 8
+_DECAY_EVERY = 8
 _FIRST_LOSS_SCALE, _DOUBLE_SCALE_EVERY = 2.0**15, 2000
 
 
@@ -58,7 +58,7 @@ class Learner:
         self._scales_loss = model.precision == "float16"
         self._loss_scale = tf.Variable(_FIRST_LOSS_SCALE if self._scales_loss else 1.0)
         self._update: tf.types.experimental.ConcreteFunction | None = None
-        self._upkeep = tf.function(self._decay_and_average, autograph=False)
+        self._traced_decay = tf.function(self._decay_and_average, autograph=False)
 
     def learn(
         self, batch: Batch, step: int, rate_share: float, sampled_share: float = 0.0
@@ -82,15 +82,15 @@ class Learner:
             self._loss_scale.assign(self._loss_scale / 2)
         elif self._scales_loss and (step + 1) % _DOUBLE_SCALE_EVERY == 0:
             self._loss_scale.assign(self._loss_scale * 2)
-        if (step + 1) % _UPKEEP_EVERY == 0:
+        if (step + 1) % _DECAY_EVERY == 0:
             # Use a lower decay early on, so that the average soon forgets the initial weights.
             decay = min(self._phase.average_decay, (step + 1) / (step + 10))
-            self._upkeep(tf.constant(rate_share), tf.constant(1 - decay**_UPKEEP_EVERY))
+            self._traced_decay(tf.constant(rate_share), tf.constant(1 - decay**_DECAY_EVERY))
         return Outcome(*outcome)
 
     def weights_to_keep(self, steps_done: int) -> dict[str, np.ndarray]:
         """Return the moving average of the weights, or the current weights if there is none yet."""
-        if self._averages and steps_done >= _UPKEEP_EVERY:
+        if self._averages and steps_done >= _DECAY_EVERY:
             return {name: average.numpy() for name, average in self._averages.items()}
         return self._model.get_weights()
 
@@ -115,7 +115,7 @@ class Learner:
 
     def _decay_and_average(self, rate_share: tf.Tensor, pull: tf.Tensor) -> None:
         for optimizer in self._optimizers:
-            optimizer.decay(rate_share, _UPKEEP_EVERY)
+            optimizer.decay(rate_share, _DECAY_EVERY)
         for name, average in self._averages.items():
             average.assign_add(pull * (self._model.variables[name] - average))
 

@@ -27,7 +27,7 @@ from trainer.training.checkpoints import History, PhaseFolder, Result
 from trainer.training.job import Job
 from trainer.training.phase import PhaseRun, TrainingContext
 from trainer.training.validation import Validator
-from trainer.training.warm_start import is_a_small_addition, rehearsal, warm_start
+from trainer.training.warm_start import is_a_small_addition, replay_records, warm_start
 
 # Raise this when the same job gives other weights: its checkpoints are then not reused.
 # tests/golden notices if you forget.
@@ -123,7 +123,7 @@ def _phase_run(
         history.note(f"Training on {devices.describe()}, in {context.model.precision}.")
     phase: AnyPhase = job.settings.phases[index - 1] if index else job.settings
     if history.new_hashes and not index:
-        corpus = Corpus(rehearsal(job, history), context.model.tokenizer, job.spec.context)
+        corpus = Corpus(replay_records(job, history), context.model.tokenizer, job.spec.context)
         context = replace(context, corpus=corpus)
     if history.warm_started_from is not None:
         phase = _after_warm_start(phase, job.settings, len(context.corpus.flat))
@@ -138,7 +138,7 @@ def folders(job: Job) -> list[Path]:
     facts, paths = job.model.recipe(job.spec), []
     phases: list[Phase] = [job.settings, *job.settings.phases]
     for number, phase in enumerate(phases, 1):
-        facts.append(_bearing_on_weights(phase))
+        facts.append(_checkpoint_settings(phase))
         # 8 and 8.0 epochs are one setting.
         plain = json.loads(json.dumps(facts), parse_int=float)
         key = hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
@@ -150,7 +150,7 @@ def phase_folders(job: Job) -> list[PhaseFolder]:
     return [PhaseFolder(path, job.spec.decoder) for path in folders(job)]
 
 
-def _bearing_on_weights(phase: Phase) -> dict[str, Any]:
+def _checkpoint_settings(phase: Phase) -> dict[str, Any]:
     # Leave out accumulation_steps, so that a run that ran out of memory can resume with more.
     unused = {"phases", "checkpoint_seconds", "accumulation_steps"}
     return migration.phase_key(phase.model_dump(exclude=unused))

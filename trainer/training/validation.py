@@ -54,7 +54,6 @@ class Validator:
         self._traced: tf.types.experimental.ConcreteFunction | None = None
 
     def __call__(self, weights: Arrays, features: Source) -> tuple[Scores, list[str]]:
-        """Return the scores of these weights, and their caption for each photo in `records`."""
         self._model.set_weights(weights)
         captions: list[str] = []
         loss = tokens = 0.0

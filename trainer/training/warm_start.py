@@ -61,7 +61,7 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
     history.ancestors = sorted(filter(None, line))
     history.inherited_hashes = sorted(hashes)
     history.note(f"Warm start from model {earlier.model_id[:12]}: {carried}.")
-    before = card.training(job.warm_start) if family(earlier.model).rehearses else {}
+    before = card.training(job.warm_start) if family(earlier.model).replays else {}
     if known := set(before.get("learnt", ())):
         history.learnt_cold = before.get("learnt_cold", 0)
         history.new_hashes = [r.hash for r in job.train if job.digest_of(r) not in known]
@@ -69,7 +69,7 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
         history.note("The served model's decoder is reused, but its fine-tuned encoder is not.")
 
 
-def rehearsal(job: Job, history: History) -> list[Record]:
+def replay_records(job: Job, history: History) -> list[Record]:
     """Return warm-start data: each new photo `epochs` times, and as many old ones replayed."""
     is_new = set(history.new_hashes).__contains__
     new = [record for record in job.train if is_new(record.hash)] * math.ceil(job.settings.epochs)

@@ -13,7 +13,7 @@ from typing import Any
 import keras_tuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
-from trainer.tuning.settings import ONE_IN, SHARES, Range, Values
+from trainer.tuning.settings import REDUCTION_FACTOR, SHARES, Range, Values
 
 NUMBER, SHARE = "tuner/trial", "tuner/share"  # among a KerasTuner trial's values
 OBJECTIVE = "score"  # higher is better, so a loss is negated
@@ -51,7 +51,7 @@ class SuccessiveHalving(keras_tuner.Oracle):
             last, self._round = SHARES[self._round], self._round + 1
             ranked = [t.hyperparameters.values for t in self.get_best_trials(None)]
             numbers = [values[NUMBER] for values in ranked if values[SHARE] == last]
-            going_on = numbers[: math.ceil(len(numbers) / ONE_IN)]
+            going_on = numbers[: math.ceil(len(numbers) / REDUCTION_FACTOR)]
             self._waiting = [(number, SHARES[self._round]) for number in going_on]
         if not self._waiting:
             return {"status": TrialStatus.STOPPED, "values": None}
@@ -79,7 +79,6 @@ def _declared(space: Mapping[str, Values]) -> keras_tuner.HyperParameters:
 
 
 def _rounded(value: Any, among: Values) -> Any:
-    """Round a value drawn from a range to two significant digits, to keep the config readable."""
     if isinstance(among, Range) and isinstance(value, float):
         return min(max(float(f"{value:.2g}"), among.min), among.max)
     return value

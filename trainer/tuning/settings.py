@@ -12,7 +12,7 @@ from trainer.model.family import Family
 from trainer.settings import LikelihoodPhase
 
 SHARES = (1 / 6, 1 / 2, 1.0)  # how much of phase 1 each round trains; 1 means all phases
-ONE_IN = 4  # one trial in this many goes on to the next round
+REDUCTION_FACTOR = 4  # one trial in this many goes on to the next round
 
 # The settings that a trial may change, by section (None allows all). The others would change the
 # features or the scoring, or would take effect only after the trials have been ranked.
@@ -78,7 +78,7 @@ class TuneSettings(Section):
         """Return the cost of the whole search, as an equivalent number of full trainings."""
         total, going = 1.0, self.trials - 1
         for before, share in itertools.pairwise((0, *SHARES)):
-            total, going = total + going * (share - before), math.ceil(going / ONE_IN)
+            total, going = total + going * (share - before), math.ceil(going / REDUCTION_FACTOR)
         return total
 
     @property

@@ -62,21 +62,23 @@ def test_top_k_and_top_p_sample_and_a_seed_repeats_a_request(model, url):
 
 def test_a_photo_with_no_possible_caption_gets_an_error(model):
     [row] = model.caption(PHOTO, no_repeat_ngram=1, min_length=150, max_length=150)
-    assert row["error"] == "no caption meets the constraints"
+    assert (
+        row["error"] == "no caption meets the constraints (minimum length, repeats, banned words)"
+    )
 
 
 @pytest.mark.parametrize(
     "query, sentence",
     [
-        ("top_k=1.5", "top_k must be from 0 to 1,000,000 and whole"),
+        ("top_k=1.5", "top_k must be from 0 to 1,000,000 (a whole number)"),
         ("banned_word=red", "the nearest is banned_words"),
         ("t=1", "is not an option"),
         ("n_best=1&n_best=2", "more than once"),
         ("top_p=nan", "top_p must be from"),
         ("top_p=0.5&beam_size=2", "not both"),
         ("diversity=1", "n_best of 2 or more"),
-        ("min_length=99", "max_length only"),
-        ("banned_words=", "no word or phrase"),
+        ("min_length=99", "must not be above max_length"),
+        ("banned_words=", "must be a word or phrase"),
         ("banned_words=" + "a" * 10_001, "10,000 bytes"),
     ],
     ids=lambda value: value[:20],

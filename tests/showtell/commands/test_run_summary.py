@@ -49,7 +49,7 @@ def test_a_pushed_model_has_its_shares_and_one_step():
         ("needs an audit", (0, 0), 22, "judge at least 22", False),
         ("too few eval photos", (0.5, 0), 0, "at least 32 different photos", True),
         ("needs a better model", (0.5, 0), 0, "`showtell review PHOTOS --home /home`", True),
-        ("needs spot checks", (0.9, 0.8), 5, "asks for spot checks", False),
+        ("needs spot checks", (0.9, 0.8), 5, "needs spot checks", False),
         ("promise withdrawn", (0.5, 0), 5, "train a new model", True),
     ],
 )

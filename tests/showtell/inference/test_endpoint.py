@@ -145,7 +145,7 @@ def test_nothing_is_sent_unless_the_user_names_an_endpoint(url, monkeypatch):
         (failure(404, f"No such model for {KEY}."), 2, 1, "No such model for [hidden]"),
         (failure(400, "It takes no images."), 2, 2, "It takes no images"),
         (failure(500), 2, 10, "vision model of that name"),
-        ((200, b"<html>A web page</html>", {}), 2, 2, "no chat completion"),
+        ((200, b"<html>A web page</html>", {}), 2, 2, "not a chat completion"),
         (failure(307, headers={"Location": "/elsewhere"}), 2, 1, "status 307"),
         (failure(429, "No credit."), 1, 5, "status 429: No credit"),
         (failure(503), 1, 5, "Try again later"),
@@ -223,8 +223,8 @@ def test_a_photo_that_is_refused_or_rejected_fails_alone_and_is_asked_again(mock
     by_photo = dict(zip(map(sent, PHOTOS.values()), answers, strict=False))
     mock.answer = lambda request: by_photo.get(request.photo, "A dog.")
     assert [row.get("caption") or row["error"] for row in caption()] == [
-        "the endpoint rejected it (status 400: Unsafe)",
-        "the endpoint refused to describe it",
+        "the endpoint rejected this photo (status 400: Unsafe)",
+        "the endpoint refused to describe this photo",
         "the endpoint's answer was cut short",
         *["A dog."] * 3,
     ]
@@ -244,7 +244,7 @@ def test_after_ctrl_c_nothing_is_paid_for_twice(mock, said, work):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         wait_until(lambda: len(mock.requests) == 1 + client.CONCURRENT)
         process.send_signal(signal.SIGINT)
-        assert any("Waiting for the answers" in line for line in process.stderr)
+        assert any("Waiting for the requests" in line for line in process.stderr)
         go.set()
         assert "carries on from here" in process.stderr.read() and process.wait() == 130
     assert len(caption()) == len(mock.requests) == 12 and "Sending 3 requests" in said()
@@ -264,7 +264,7 @@ def test_a_backfill_stops_at_a_fault_and_carries_on_as_it_began(mock, monkeypatc
     mock.answer, mock.requests[:] = lambda _: "A dog.", []
     with monkeypatch.context() as other:
         other.setenv("OPENAI_BASE_URL", f"{mock.url}/other")
-        assert "began with another" in showtell("backfill", "photos", "out").err
+        assert "now names another URL" in showtell("backfill", "photos", "out").err
     assert showtell("backfill", "photos", "out", "--json").json["photos"] == 6
     assert ["Be brief." in request.text for request in mock.requests] == [True] * 3
 

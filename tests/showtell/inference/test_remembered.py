@@ -176,7 +176,9 @@ def test_a_new_kind_of_captioner_is_evaluated_and_backfills():
 def test_the_untuned_model_is_opened_by_its_name(tiny_smolvlm):
     untuned = ["photos/0.jpg", "--pretrained", "--set", f"model.weights={tiny_smolvlm}"]
     assert captions(*untuned, "--max-length", 3) == captions(*untuned, "--max-length", 3)
-    assert "no pretrained model" in showtell("caption", "photos", "--model", "untuned:scratch").err
+    assert (
+        "not a pretrained model" in showtell("caption", "photos", "--model", "untuned:scratch").err
+    )
 
 
 @pytest.mark.parametrize("command", [["caption", "x.csv"], ["backfill", "x.csv", "out"]])

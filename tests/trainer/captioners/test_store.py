@@ -32,7 +32,7 @@ def test_a_store_that_cannot_be_written_keeps_its_rows_in_memory(tmp_path, said)
     (tmp_path / "file").touch()
     store = Store(tmp_path / "file/store", "model")
     store.add({"a": {"caption": "b"}})
-    assert store["a"] == {"caption": "b"} and said().count("not remembered") == 1
+    assert store["a"] == {"caption": "b"} and said().count("not cached") == 1
 
 
 def test_a_store_whose_file_is_deleted_writes_all_its_rows_again(tmp_path):

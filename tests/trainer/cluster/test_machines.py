@@ -36,7 +36,7 @@ class KillTheWorker(logging.Handler):
 
 
 def train_together(home, folder):
-    supervisor._BEAT = 0.2
+    supervisor._HEARTBEAT = 0.2
     progress.logger.setLevel(logging.DEBUG)
     progress.logger.addHandler(KillTheWorker())
     worker = threading.Thread(target=supervisor.follow, args=(members.Members(ADDRESSES, 1), home))
@@ -97,7 +97,7 @@ def test_a_worker_whose_training_cannot_start_fails_with_the_cause(tmp_path, mon
     error = json.dumps({"error": "TensorFlow sees none.", "input": False})
     monkeypatch.setattr(supervisor, "PYTHON_M", (sys.executable, "-c", f"print({error!r})"))
     monkeypatch.setattr(supervisor, "PATIENCE", 30)
-    monkeypatch.setattr(supervisor, "_BEAT", 0.05)
+    monkeypatch.setattr(supervisor, "_HEARTBEAT", 0.05)
     states = iter([{}, {"attempt": "first", "outcome": None}])
     monkeypatch.setattr(supervisor, "_read_state", lambda home: next(states, {}))
     with pytest.raises(ShowtellError, match="TensorFlow sees none"):
@@ -110,7 +110,7 @@ def test_a_machine_finds_its_place(monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "pod-1")
     assert members.find(["192.0.2.1:1", "pod-1.service:1"]).place == 1
     assert members.find(["127.0.0.1:1", "192.0.2.1:1"]).place == 0
-    with pytest.raises(InputError, match="2 of `machines` are this machine"):
+    with pytest.raises(InputError, match="lists this machine .* 2 times"):
         members.find(ADDRESSES)
     cluster = {"worker": ["b:1", "c:1"], "chief": ["a:1"]}
     for role, place in {"chief": 0, "worker": 1}.items():

@@ -48,6 +48,6 @@ def test_where_cudnn_fails_or_differs_it_is_not_used(monkeypatch, said):
         monkeypatch.setattr(cudnn, "unroll", lambda *given: tf.debugging.assert_equal(0, 1))
         assert not check("float32") and "InvalidArgumentError" in said()
         monkeypatch.setattr(cudnn, "unroll", lambda *given: 1.1 * lstm._unroll(*given))
-        assert not check("float32") and "its results differ" in said()
+        assert not check("float32") and "cuDNN's results differ" in said()
         monkeypatch.setattr(cudnn, "unroll", lstm._unroll)
         assert check("float32") and check("bfloat16")

@@ -76,7 +76,7 @@ def _any_library():
 
 def test_why_there_is_no_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
-    assert "hides them" in cuda.why_no_gpu()
+    assert "hides every GPU" in cuda.why_no_gpu()
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     monkeypatch.setattr(sys, "path", [])
     for has_driver, words in {False: "libcuda.so.1", True: "GPU=1"}.items():
@@ -146,7 +146,7 @@ def test_a_gpu_without_kernels_gets_a_sentence_unless_it_computes_anyway(monkeyp
     if not tf.test.is_built_with_cuda():
         pytest.skip("this TensorFlow has kernels for no GPU")
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["gpu"])
-    monkeypatch.setattr(devices, "_computes", devices._computes.__wrapped__)
+    monkeypatch.setattr(devices, "_gpu_works", devices._gpu_works.__wrapped__)
     crash = "import os; os.kill(os.getpid(), 9)"
     for capability in [(7, 5), (8, 6), (9, 0)]:
         assert configure(capability, crash) == ["gpu"]

@@ -102,5 +102,5 @@ def test_a_folder_without_weights_names_the_setting(tmp_path):
 
 @pytest.mark.parametrize("name", ["tiny", "vgg"])
 def test_only_published_weights_can_be_downloaded(tmp_path, name):
-    with pytest.raises(InputError, match="these do: resnet18"):
+    with pytest.raises(InputError, match="Choose from resnet18"):
         download(name, tmp_path)

@@ -187,7 +187,7 @@ def test_a_loss_that_is_not_finite_fails_the_run(job, tmp_path):
     job = vary(job, tmp_path, optimizer="sgd", learning_rate=1000, weight_decay=10, clip_norm=None)
     with pytest.raises(ShowtellError, match="not finite.*learning_rate"):
         train(job)
-    with pytest.raises(ShowtellError, match="no finished training"):
+    with pytest.raises(ShowtellError, match="Training has not finished"):
         export(job, SearchSettings(), tmp_path / "model", {})
 
 

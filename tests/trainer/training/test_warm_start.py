@@ -68,9 +68,12 @@ def test_a_warm_run_takes_its_least_steps_and_remembers_its_ancestors(
 @pytest.mark.parametrize(
     "change, said",
     [
-        (lambda job: vary(job, decoder={"hidden_size": 9}), "decoder.hidden_size is 48, and not 9"),
+        (
+            lambda job: vary(job, decoder={"hidden_size": 9}),
+            "decoder.hidden_size is 48, but this run's is 9",
+        ),
         (lambda job: with_backbone(job, feature_key="other"), "encoder.weights"),
-        (lambda job: replace(job, warm_start=None), "no model is being served"),
+        (lambda job: replace(job, warm_start=None), "no served model yet"),
         (lambda job: replace(job, warm_start=job.logs), "is not a showtell model"),
         (lambda job: damage(job), "is damaged"),
     ],

@@ -77,7 +77,7 @@ def test_a_trial_that_diverges_is_out_and_any_other_failure_ends_the_search(sear
 
     best, _, rows = search(failing(Diverged("Lower it."), [1, 9, 10, 11, 12]))
     assert best == 8 and rows[11]["error"] == "Lower it."
-    with pytest.raises(Diverged, match="No trial trained to its end"):
+    with pytest.raises(Diverged, match="No trial finished training"):
         search(failing(Diverged("Lower it."), range(13)))
     with pytest.raises(OSError, match="full"):
         search(failing(OSError("full"), [3]))
@@ -108,7 +108,7 @@ def test_each_kind_of_models_own_space_is_one_that_a_user_could_give(name):
         ("encoder.name", ["tiny"], "must be one of the sections"),
         ("train.validation_metric", ["loss"], "cannot be tuned"),
         ("train.learning_rate", 0.1, "must be a list"),
-        ("train.learning_rate", {"min": 0, "max": 1, "log": True}, "with log, above 0"),
+        ("train.learning_rate", {"min": 0, "max": 1, "log": True}, "above 0 if log is true"),
         ("decoder.dropout", {"min": 0.1, "max": 1.5}, "tune.space.decoder.dropout: input should"),
         ("decoder.droput", [0.1], "no such setting"),
     ],

@@ -24,7 +24,7 @@ CONCURRENT = 8  # requests
 # Retries before and after the first answer: about 7 and 60 seconds, or what `Retry-After` says.
 RETRIES_AT_FIRST, RETRIES = 4, 11
 SECONDS_TO_FINISH = 30  # for each request under way, after an interruption
-_PERHAPS_THE_PHOTO = (400, 403, 413, 415, 422, 500)  # HTTP statuses that one photo may cause
+_PHOTO_ERROR_STATUSES = (400, 403, 413, 415, 422, 500)  # HTTP statuses that one photo may cause
 _LONGEST_MESSAGE = 300
 # Hosted reasoning models reject these parameters, so a rejected one is replaced as given here.
 _REPLACEMENTS = {"temperature": {}, "max_tokens": {"max_completion_tokens": answers.MOST_TOKENS}}
@@ -109,7 +109,7 @@ class Client:
                 others = {name: value for name, value in parameters.items() if name != error.param}
                 self._parameters = others | _REPLACEMENTS[error.param]
                 return self._ask(content)
-            return {"rejected": self._unless_fatal(error)}
+            return {"rejected": self._message_or_raise(error)}
         try:
             row = answers.caption_in(json.loads(body))
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -119,7 +119,7 @@ class Client:
             return {"error": "the endpoint's answer contains your API key, so it was discarded"}
         return row
 
-    def _unless_fatal(self, error: openai.APIError) -> str:
+    def _message_or_raise(self, error: openai.APIError) -> str:
         """Return the server's message if one photo may have caused the error; otherwise raise. The
         client's exception is never chained, because it may contain a secret."""
         endpoint = f"The endpoint at {self._address.host}"
@@ -131,7 +131,7 @@ class Client:
             raise InputError(f"{endpoint} refused the key. Check {KEY_VARIABLE}.") from None
         message = body.get("message", body) if isinstance(body, dict) else body
         said = f"status {status}: {self._quoted(message or 'no message')}"
-        if status in _PERHAPS_THE_PHOTO:
+        if status in _PHOTO_ERROR_STATUSES:
             return said
         if status in (402, 408, 409, 429) or status > 500:
             raise ShowtellError(f"{endpoint} is not available ({said}). Try again later.") from None

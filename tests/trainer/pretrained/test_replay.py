@@ -9,7 +9,7 @@ from trainer.export.saved_model import export
 from trainer.settings import SearchSettings
 from trainer.stored import card
 from trainer.training.run import phase_folders, train, warm_or_cold
-from trainer.training.warm_start import rehearsal
+from trainer.training.warm_start import replay_records
 
 
 def test_a_warm_start_learns_what_changed_and_only_a_sample_of_the_rest(
@@ -24,7 +24,7 @@ def test_a_warm_start_learns_what_changed_and_only_a_sample_of_the_rest(
     train(job)
     history = phase_folders(job)[-1].result().history
     assert history.new_hashes == [record.hash for record in new] and history.steps == 3
-    seen = Counter(record.hash for record in rehearsal(job, history))
+    seen = Counter(record.hash for record in replay_records(job, history))
     assert [seen.pop(record.hash) for record in new] == [3, 3] and [*seen.values()] == [1] * 6
 
 
