@@ -167,7 +167,7 @@ class DecoderModel(CaptionModel):
             expected = tuple(theirs.size if counts else size for counts, size in sizes)
             if weights.keys() != merged.keys() or weights[name].shape != expected:
                 raise ShowtellError(
-                    "Its decoder's weights have different shapes from the new model's."
+                    "The served decoder's weights have different shapes from this run's."
                 )
             source = np.ix_(*(old_ids if counts else range(size) for counts, size in sizes))
             target = np.ix_(*(new_ids if counts else range(size) for counts, size in sizes))

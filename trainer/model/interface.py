@@ -207,7 +207,7 @@ class CaptionModel(ABC):
         """Copy a compatible model's weights for a warm start, and describe what was copied."""
         shapes = {name: tuple(variable.shape) for name, variable in self.variables.items()}
         if shapes != {name: array.shape for name, array in weights.items()}:
-            raise ShowtellError("Its weights have different shapes from the new model's.")
+            raise ShowtellError("The served model's weights have different shapes from this run's.")
         self.set_weights(weights)
         return "every weight carried over"
 

@@ -49,9 +49,7 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
         manifest.require_intact(job.warm_start)
         hashes = card.trained_hashes(job.warm_start)
         if earlier.model != job.spec.backbone.model:
-            raise ShowtellError(
-                f"Its model.name is {earlier.model}, which differs from this run's."
-            )
+            raise ShowtellError(f"The served model has another model.name, {earlier.model}.")
         carried = _carry_over(job, job.warm_start, model)
     except ShowtellError as error:
         history.note(f"Cold start: the served model cannot be used. {error}")
@@ -83,8 +81,10 @@ def _carry_over(job: Job, folder: Path, model: CaptionModel) -> str:
         of_member(each, job.member) for each in (weights, about.get("architecture", {}))
     )
     if not weights:
-        raise ShowtellError(f"It has no member {job.member + 1} in its ensemble.")
+        raise ShowtellError(f"The served model has no member {job.member + 1} in its ensemble.")
     for name, value in model.architecture(job.spec).items():
         if theirs.get(name) != value:
-            raise ShowtellError(f"Its {name} is {theirs.get(name)}, but this run's is {value}.")
+            raise ShowtellError(
+                f"The served {name} is {theirs.get(name)}, but this run's is {value}."
+            )
     return model.carry_over(migration.weights(weights, job.spec.decoder), card.vocabulary(folder))

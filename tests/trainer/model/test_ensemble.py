@@ -88,7 +88,7 @@ def test_each_member_is_warm_started_from_its_own(together, trained, transformer
         weights, history = start(job, member)
         assert history.warm_started_from == card.read_card(together).model_id
         np.testing.assert_equal(weights, result(job).weights)
-    assert "It has no member 3." in " ".join(start(trained, 2)[1].notes)
+    assert "has no member 3 in its ensemble." in " ".join(start(trained, 2)[1].notes)
 
 
 def test_averaged_checkpoints_are_the_last_ones_even_across_a_pause(job, tmp_path, monkeypatch):
