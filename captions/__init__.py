@@ -1,1 +1,1 @@
-"""Plain Python and Pillow: data set readers, photo checks, the tokenizer and the metrics."""
+"""This package reads data sets, checks photos, tokenizes and scores text, without TensorFlow."""

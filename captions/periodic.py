@@ -1,4 +1,4 @@
-"""Doing something now and then, in the background."""
+"""This module repeats an action at a fixed interval, in a background thread."""
 
 import threading
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""What any layer tells the user. These are log records; the command line draws them."""
+"""This module reports progress and warnings as log records, which the command line displays."""
 
 import logging
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def advance(label: str, done: int, total: int) -> None:
 
 @contextmanager
 def working(label: str) -> Iterator[None]:
-    """Work that has no count. It shows whenever no bar inside it does."""
+    """Show `label` as work of unknown length, whenever no progress bar inside it is showing."""
     logger.debug("%s began", label, extra={"bar": (label, 0, None)})
     try:
         yield

@@ -1,4 +1,4 @@
-"""What reading a data set and opening its photos give."""
+"""This module defines the records for photos, skipped items and whole data sets."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -6,9 +6,9 @@ from typing import Any
 
 SPLITS = ("train", "eval", "test")
 
-# Who wrote a caption. A draft is a model's caption that a person accepted or edited: it is trained
-# on, but is never a reference. A model's own caption is neither, unless data.pseudo_labels gives it
-# as a teacher's: then it too is only trained on.
+# These say who wrote a caption. A DRAFT is a model's caption that a person accepted or edited. A
+# TEACHER's is a model's caption from data.pseudo_labels. Both are trained on, but are never
+# references (captions to score against). Any other MODEL caption is not even trained on.
 PERSON, DRAFT, MODEL, TEACHER = "person", "draft", "model", "teacher"
 
 PHOTO_SUFFIXES = (
@@ -21,19 +21,19 @@ PHOTO_SUFFIXES = (
 class Photo:
     id: str
     path: str
-    """For `read_file`: a file, or a place inside a container."""
+    """The path to give `read_file`: a file, or a position inside a container such as a tar."""
     captions: tuple[str, ...]
     split: str | None = None
-    """The split that the data gives; None leaves it to the stable hash."""
+    """The split that the data names. If None, a hash of the photo chooses the split."""
     labels: dict[str, str] = field(default_factory=dict)
     choices: tuple[str, ...] = SPLITS
-    """The splits that the stable hash chooses among."""
+    """The splits that the photo's hash may choose from, if the data names no split."""
     product: str = ""
-    """The same for all photos that the data shows to be of one product."""
+    """An id that all photos of one product share. It is empty if the data names no product."""
     sources: dict[str, str] = field(default_factory=dict)
-    """DRAFT, MODEL or TEACHER, for each caption that is not a person's own."""
+    """The author (DRAFT, MODEL or TEACHER) of each caption that a person did not write alone."""
     saved: float = field(default=0, compare=False)
-    """When the files that hold its captions were last changed."""
+    """The time at which the files that hold this photo's captions were last modified."""
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -42,13 +42,13 @@ class Photo:
 
     @property
     def is_taught(self) -> bool:
-        """Whether its captions are a teacher's. Such a photo has no others."""
+        """Whether the captions come from a teacher model. Such a photo has no other captions."""
         return TEACHER in self.sources.values()
 
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """A usable photo. `hash` is its identity, and `size` is that of its normalised bytes."""
+    """A photo that was opened and is usable, with its identity (`hash`) and normalised `size`."""
 
     photo: Photo
     hash: str
@@ -56,15 +56,15 @@ class Checked:
     split: str
     file_hash: str = ""  # after `place`, the hash that its file had when the home first saw it
     converted: bool = False
-    fingerprint: bytes = field(default=b"", repr=False)  # dropped once its copies are known
+    fingerprint: bytes = field(default=b"", repr=False)  # cleared after finding near-duplicates
     group: str = ""  # shared by near-duplicates, and empty for a photo that has none
     review: str = ""  # "corrected" or "accepted", if a verdict gave it a caption
-    picture: str = ""  # a digest that a change of metadata leaves as it is
+    picture: str = ""  # a digest of the image alone, without its metadata
     read_as: str = ""  # the hash of its file as it is now
 
 
 class Cause(Enum):
-    """The reasons for a `Skip` that other code acts on."""
+    """Reasons for skipping an item that other code needs to tell apart."""
 
     NO_CAPTION = auto()
     PHOTO_NOT_FOUND = auto()
@@ -75,9 +75,9 @@ class Skip:
     item: str
     reason: str
     whole_photo: bool = True
-    """False if only a caption was left out."""
+    """False if only one caption was skipped, and not the whole photo."""
     fault: bool = True
-    """False if the data itself rules it out. Then it does not count towards data.max_skipped."""
+    """Whether this counts towards data.max_skipped. An intended exclusion does not."""
     cause: Cause | None = None
 
 
@@ -86,14 +86,14 @@ class DataSet:
     format: str
     photos: tuple[Photo, ...]
     skipped: tuple[Skip, ...]
-    drops: tuple[str, ...] = ()
-    """The drops that were read, oldest first."""
+    spans: tuple[str, ...] = ()
+    """The names of the data spans that were read, such as `day-1`, oldest first."""
     notes: tuple[str, ...] = ()
-    """What was not taken as written."""
+    """Warnings about anything in the data that was repaired, guessed or left out."""
     options: tuple[dict[str, Any], ...] = ()
-    """Settings that may give a likelier reading. They have not been tried."""
+    """Untested `data` settings under which the data might be read more correctly."""
     remarks: tuple[str, ...] = field(default=(), compare=False)
-    """What else lies in the folder. It changes nothing."""
+    """Messages about other files in the data's folder. They do not affect the data set."""
     uncaptioned: tuple[Photo, ...] = field(default=(), compare=False)
     """Photos that have a row with no caption. A teacher may caption them."""
     by_model: tuple[Photo, ...] = ()

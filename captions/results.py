@@ -1,4 +1,4 @@
-"""Scoring any system's captions, given in COCO's results layout."""
+"""This module scores any system's captions, given as a file in COCO's results format."""
 
 import shutil
 from collections import Counter, defaultdict
@@ -42,9 +42,9 @@ def score_results(
     ids: PhotoIds | None = None,
     home: Path | None = None,
 ) -> dict[str, Any]:
-    """Score the photos that the results cover, or those of them that are in `split`."""
+    """Score a file of captions against the data's references, optionally in one `split` only."""
     if split is not None and split not in SPLIT_NAMES:
-        raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
+        raise InputError(f"There is no split named {split!r}. The splits are {', '.join(SPLITS)}.")
     scorer_of_meteor = _meteor() if meteor else None
     results, failed = _read(str(results_path), settings, files)
     dataset = load(settings, files, need_photos=False, revise=authors.known_to(home, files))
@@ -52,17 +52,15 @@ def score_results(
     if dataset.skipped:
         first = dataset.skipped[0]
         progress.warn(
-            f"Skipped {len(dataset.skipped):,} of the references' entries, "
-            f"such as {first.item}: {first.reason}."
+            f"Skipped {len(dataset.skipped):,} photos or captions of the reference data. For "
+            f"example, {first.item}: {first.reason}."
         )
     source = Source(str(settings.path), settings, files)
     matched = _match(results, dataset.photos + dataset.by_model, results_path, source)
     if not (pairs := [pair for pair in matched if pair[0].references]):
-        raise InputError(f"No person wrote a reference in {settings.path} for any of the results.")
+        raise InputError(f"{settings.path} has no human-written reference for any of the results.")
     if left_out := len(matched) - len(pairs):
-        progress.warn(
-            f"Left out {left_out:,} results, for whose photos no person wrote a reference."
-        )
+        progress.warn(f"Left out {left_out:,} results that have no human-written reference.")
     if split is not None:
         split = SPLIT_NAMES[split]
         pairs = _within(split, pairs, dataset, settings, files, ids or PhotoIds(), home)
@@ -81,7 +79,7 @@ def score_results(
 
 
 def _read(path: str, settings: DataSettings, files: Files) -> tuple[list[_Result], list[str]]:
-    """The results, and the ids of those that have an error in place of a caption."""
+    """Return the file's captions, and the ids of its items that have an error and no caption."""
     document = Document.at(path, files, settings)
     rows = [value for _, value in document.values()] if document.is_json() else []
     rows = rows[0] if len(rows) == 1 and isinstance(rows[0], list) else rows
@@ -92,15 +90,15 @@ def _read(path: str, settings: DataSettings, files: Files) -> tuple[list[_Result
         place, row = f"{path}, item {number}", {plain(key): spelt[key] for key in spelt}
         identity, file = (text_of(row.get(key), place) for key in ("imageid", "file"))
         if not (identity or file) or (row.get("caption") is None and "error" not in row):
-            raise InputError(f'{place} is not like {{"image_id": 139, "caption": "a cat"}}.')
+            raise InputError(f'{place} needs the form {{"image_id": 139, "caption": "a cat"}}.')
         if row.get("caption") is None:
             failed.append(identity or file)
         elif len(caption := text_of(row["caption"], place)) > MAX_CAPTION_CHARACTERS:
-            raise InputError(f"{place} is past the limit of {MAX_CAPTION_CHARACTERS:,} characters.")
+            raise InputError(f"{place} has a caption over {MAX_CAPTION_CHARACTERS:,} characters.")
         else:
             results.append(_Result(identity or file, file, caption))
     if failed:
-        progress.warn(f"Not scored, as they have an error and no caption: {examples(failed)}.")
+        progress.warn(f"Results with an error and no caption are not scored: {examples(failed)}.")
     if not results:
         raise InputError(f'{path} has no captions like [{{"image_id": 139, "caption": "a cat"}}].')
     return results, failed
@@ -113,10 +111,10 @@ def _match(
     by_id, by_path = {each.id: [each.path] for each in photos}, {each.path: each for each in photos}
     by_bare_id = defaultdict(list)
     for photo in photos:
-        by_bare_id[base_name(photo.id).lstrip("0")].append(photo.path)  # without its drop
+        by_bare_id[base_name(photo.id).lstrip("0")].append(photo.path)  # without its span
     pairs, unknown = [], []
     for result in results:
-        # The file comes first: the stem of 2.jpg may be the id of another photo.
+        # Try the file name before the id, because the "2" of 2.jpg may be another photo's id.
         paths = (
             resolver.namesakes(result.file)
             or by_id.get(result.id)
@@ -135,9 +133,9 @@ def _match(
     if unknown:
         raise InputError(
             f"{len(unknown):,} of the {len(results):,} ids in {results_path} are not in "
-            f"{references.path}: {examples(unknown)}. Its ids are like "
-            f"{examples(photo.id for photo in photos[:3]) or 'nothing: it has no captions'}; "
-            "data.id_column can name another column."
+            f"{references.path}: {examples(unknown)}. The references' ids look like this: "
+            f"{examples(photo.id for photo in photos[:3]) or '(there are none)'}. To take the ids "
+            "from another column, set data.id_column."
         )
     if repeated := [name for name, n in Counter(photo.id for photo, _ in pairs).items() if n > 1]:
         raise InputError(f"{results_path} has more than one caption for {examples(repeated)}.")
@@ -163,15 +161,15 @@ def _within(
         usable = [each for each in checked if isinstance(each, Checked)]
         if not usable:
             raise InputError(
-                f"{settings.path} gives no {split} split, so it goes by the photos' contents, "
-                "and they were not found. Leave out the split, or set data.photo_folder."
+                f"{settings.path} gives no {split} split, and the photos from which to compute one "
+                "were not found. Set data.photo_folder, or score without --split."
             )
         members = {each.photo.id for each in usable if each.split == split}
     kept = [pair for pair in pairs if pair[0].id in members]
     if not kept:
         raise InputError(f"None of the {len(pairs):,} results is for a photo in the {split} split.")
     if len(kept) < len(pairs):
-        progress.say(f"Left out {len(pairs) - len(kept):,} results that are not in {split}.")
+        progress.say(f"Left out {len(pairs) - len(kept):,} results outside the {split} split.")
     if len(kept) < len(members):
         progress.warn(f"Only {len(kept):,} of the {len(members):,} {split} photos have a result.")
     return kept
@@ -186,7 +184,7 @@ def _meteor() -> Any:
     try:
         from pycocoevalcap.meteor.meteor import Meteor
     except ImportError:
-        raise InputError("METEOR needs the extra: pip install 'showtell[meteor]'.") from None
+        raise InputError("METEOR is not installed. Run: pip install 'showtell[meteor]'.") from None
     if not shutil.which("java"):
         raise InputError("METEOR needs Java, and there is no `java` on the PATH.")
     return Meteor

@@ -1,4 +1,4 @@
-"""The base of every config section."""
+"""This module defines the base class of every section of the config."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -10,21 +10,21 @@ from pydantic_core import PydanticCustomError
 from captions import kinds
 
 Own = TypeVar("Own", bound="Section")
-# Values by the name of their section. Those of a later phase of training go by its kind.
+# Default values, by section name. For a later phase of training, the name is the phase's kind.
 Defaults = Mapping[str, Mapping[str, Any]]
 # The endings of pydantic's error types that mean a wrong kind of value.
 _WRONG_KIND = ("_type", "_parsing", "int_from_float", "literal_error")
 
 
 class Section(BaseModel):
-    """Settings that refuse unknown keys. Each field's docstring is its line in the manual."""
+    """A group of settings that refuses unknown keys. Field docstrings become the reference docs."""
 
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
         use_attribute_docstrings=True,
-        defer_build=True,  # a command pays only for the sections it reads
+        defer_build=True,  # so that a command builds only the sections that it reads
     )
 
     @model_validator(mode="wrap")
@@ -56,7 +56,7 @@ class Section(BaseModel):
 
     @classmethod
     def of(cls: type[Own], values: Mapping[str, Any], place: str) -> Own:
-        """From values that stand at `place` in a config, which a ValueError then names."""
+        """Build the section from `values`. An error names the key under `place`, such as "data"."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -66,7 +66,7 @@ class Section(BaseModel):
         return self.of({**self.model_dump(exclude_unset=True), **values}, place)
 
     def with_defaults(self: Own, defaults: Defaults, name: str) -> Own:
-        """With the defaults of the section called `name`, for the settings that are unset."""
+        """Return a copy whose unset settings take their values from `defaults[name]`."""
         return self.of({**defaults.get(name, {}), **self.model_dump(exclude_unset=True)}, name)
 
 

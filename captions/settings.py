@@ -1,4 +1,4 @@
-"""The `data` and `vocabulary` sections of the config."""
+"""This module defines the `data` and `vocabulary` sections of the config."""
 
 from collections import Counter
 
@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from captions.limits import MAX_CONTEXT_COLUMNS
 from captions.section import Section
 
-# Of the formats in a folder, the first that finds its photos is read.
+# If a folder holds several formats, showtell reads the first of these whose photos it finds.
 FORMATS = (
     *("karpathy", "coco", "flickr", "jsonl", "json", "table", "sidecar"),
     *("xlsx", "webdataset", "parquet", "tfrecord", "lines", "metadata"),
@@ -19,49 +19,49 @@ class DataSettings(Section):
     """Where the photos and captions are, and how to read and split them."""
 
     path: str | None = Field(default=None, min_length=1)
-    """A folder, an annotation file, or drops such as `day-{SPAN}`; unset, synthetic scenes."""
+    """A folder, an annotation file, or data spans (`day-{SPAN}`). Unset: synthetic scenes."""
     pseudo_labels: str | None = Field(default=None, min_length=1)
-    """[A teacher's captions](student.md) to train on: the output of `caption` or `backfill`."""
+    """The output of `caption` or `backfill`, to train on as [a teacher's captions](student.md)."""
     format: str | None = None
-    """One of [the formats](data.md#formats), such as coco or sidecar; unset, it is recognised."""
+    """The [data's format](data.md#formats), such as coco or sidecar. Unset: it is detected."""
     files: list[str] | None = None
-    """The annotation files to read, as names or patterns below `path`; unset, all of the format."""
+    """The annotation files to read, as names or patterns under `path`. Unset: all in the format."""
     rows: str | None = None
-    """The JSON key or the sheet that holds the rows, if several could."""
+    """The JSON key or the Excel sheet that holds the rows, if the file has several."""
     photo_column: str | None = None
-    """The column or key that names the photo, if it has none of the usual names."""
+    """The column or JSON key that names the photo. Unset: it is detected."""
     caption_column: str | None = None
-    """The column, key or path (`de.caption`) that holds the caption, if it has no usual name."""
+    """The column, JSON key or path (`de.caption`) that holds the caption. Unset: it is detected."""
     split_column: str | None = None
-    """The column or key that names the split, if it has none of the usual names."""
+    """The column or JSON key that names the split (train, eval or test). Unset: it is detected."""
     id_column: str | None = None
-    """The column or key that holds the photo's id; unset, `image_id` or the file's stem."""
+    """The column or JSON key with the photo's id. Unset: `image_id`, or else the file's stem."""
     photo_folder: str | None = Field(default=None, min_length=1)
     """The folder of the photos, if they are not under `path`."""
     encoding: str | None = None
-    """The annotations' text encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
+    """The text encoding of the annotation files, if it is not UTF-8, UTF-16 or Windows-1252."""
     join_lines: bool = False
-    """A photo's text file is one caption, and not one for each line."""
+    """Read each photo's text file as one caption. By default, each line is a caption."""
     context: list[str] = Field(default_factory=list, max_length=MAX_CONTEXT_COLUMNS)
-    """Columns that the pretrained model is given with each photo, in training and captioning."""
+    """Columns, such as brand, whose values the pretrained model is given with each photo."""
     facts: list[str] = Field(default_factory=list, max_length=MAX_CONTEXT_COLUMNS)
-    """Columns that a caption must get right."""
+    """Columns, such as colour, whose values a caption must state to count as right."""
     equal_values: list[list[str]] = Field(default_factory=list)
     """Lists of values that state the same fact, such as `[[Navy, Navy Blue], [Black, Schwarz]]`."""
     group_by: str | None = None
-    """A column, or `folder`: photos with one value stay in one split, where none is given."""
+    """A column, or `folder`. Photos with the same value share a split, unless the data sets it."""
     eval_share: float | None = Field(default=None, gt=0, lt=1)
-    """The share held out for `eval` if the data gives none. Unset, 0.1, or up to 0.3 if small."""
+    """The share of photos for `eval`, if the data has none. Unset: 0.1, or up to 0.3 if few."""
     test_share: float = Field(default=0.1, ge=0, lt=1)
     """The share of photos held out for `test` when the data gives no splits."""
     seed: int = Field(default=0, ge=0, lt=2**31)
-    """Seeds the order of photos in the shards. It does not move a photo to another split."""
+    """The seed for the order of photos in the shards. It moves no photo to another split."""
     max_skipped: float = Field(default=0.1, ge=0, le=1)
-    """The run stops if a larger share of the photos, or of the captions, is skipped."""
+    """The largest share of the photos, or of the captions, that a run may skip without stopping."""
     window: int | None = Field(default=None, ge=1)
-    """Use only the newest N drops; unset, all of them."""
+    """Read only this many of the newest data spans. Unset: read all of them."""
     marker: str | None = Field(default=None, min_length=1)
-    """A file, such as `_READY`, that must be in a drop before it is read."""
+    """The name of a file, such as `_READY`, that a data span must contain before it is read."""
 
     @field_validator("format")
     @classmethod
@@ -108,8 +108,8 @@ class VocabularySettings(Section):
     """How captions become tokens, and which tokens the model knows."""
 
     min_count: int = Field(default=5, ge=1)
-    """A word seen fewer times in the training captions is unknown."""
+    """A word must occur this many times in the training captions to enter the vocabulary."""
     max_size: int = Field(default=20_000, ge=1, le=1_000_000)
-    """At most this many of the commonest words are kept."""
+    """The largest number of words in the vocabulary. The most frequent words are kept."""
     keep_case: bool = False
-    """Keep case and punctuation from training to serving. Scoring ignores both either way."""
+    """Keep upper case and punctuation in the model's captions. Scoring always ignores both."""

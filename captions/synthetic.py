@@ -1,4 +1,4 @@
-"""Synthetic scenes: small pictures of one or two coloured shapes, with captions that are true."""
+"""This module draws synthetic scenes: small images of coloured shapes, with true captions."""
 
 import io
 import json
@@ -22,7 +22,7 @@ CAPTIONS_PER_SCENE = 5
 
 _OVERSAMPLING = 4  # Pillow draws jagged edges, so draw large and shrink
 _SIDES = {"left": 0.25, "right": 0.75}
-# By index, in turn: 70% train, 15% eval, 15% test.
+# A scene's index modulo 20 gives its split: 70% train, 15% eval, 15% test.
 _SPLITS = {3: "eval", 9: "eval", 16: "eval", 6: "test", 13: "test", 19: "test"}
 _SPLIT_PERIOD = 20
 
@@ -62,7 +62,7 @@ class SceneObject:
 class Scene:
     jpeg: bytes
     captions: list[str]
-    every_caption: list[str]  # those, and the other true wordings
+    every_caption: list[str]  # `captions`, and the other true wordings
     objects: list[SceneObject]  # from left to right; two never share a colour or a shape
     labels: dict[str, str]
 
@@ -117,8 +117,8 @@ def write_scenes(
         atomic.write_if_changed(metadata.with_name(name), scene.jpeg)
         split = {"split": split_of(index)} if with_splits else {}
         row = {"file_name": name, "caption": scene.captions, **split, **scene.labels}
-        # A held-out scene lists every wording, so that no person need judge a true caption. One
-        # that an earlier release listed stays as it is, or its home would train again.
+        # A held-out scene lists every true wording, so that no true caption needs a review. A row
+        # that an earlier release wrote is left unchanged, or its home would train again.
         if split != {"split": "train"} and lines.get(name) != json.dumps(row):
             row["caption"] = scene.every_caption
         lines[name] = json.dumps(row)

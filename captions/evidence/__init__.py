@@ -1,1 +1,1 @@
-"""What is known about whether captions are right: verdicts, authorship and the promise."""
+"""This package tracks which captions are right, who wrote them, and the certified precision."""

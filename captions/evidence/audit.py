@@ -1,4 +1,4 @@
-"""A model's held-out captions, what is known of whether they are right, and what that earns."""
+"""This module works out the promise (certified precision) that held-out captions support."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,36 +7,32 @@ from typing import NamedTuple
 from captions.evidence import promise
 from captions.metrics.facts import Words, words
 
-KEPT_SHARE = 0.75  # publishing less than this share of another promise's photos is clearly less
+KEPT_SHARE = 0.75  # a promise that publishes less than this share of another's is clearly worse
 
 Judgements = Mapping[str, Mapping[Words, bool]]  # as `Verdicts.judgements` gives them
 
 
 class HeldOutCaption(NamedTuple):
     id: str
-    hash: str  # by which the shards know the photo
-    file_hash: str  # and by which verdicts do
+    hash: str  # identifies the photo in the shards
+    file_hash: str  # identifies the photo in verdicts
     context: dict[str, str]
     caption: str
-    evidence: float  # orders the captions
-    may_publish: bool  # at some threshold: it is whole, its photo is familiar, and so on
-    is_borne_out: bool  # by its references, or by its row's facts
+    evidence: float  # the score that ranks the captions, most confident first
+    may_publish: bool  # False if no threshold would publish it, as when it is cut short
+    is_borne_out: bool  # whether its references, or its row's facts, show it to be right
 
 
 class Audit:
     def __init__(self, captions: Sequence[HeldOutCaption], judgements: Judgements) -> None:
         self.captions = sorted(captions, key=lambda one: -one.evidence)
-        # None if only a person could tell. Their word overrules the rules.
-        self.right: dict[str, bool | None] = {
-            one.hash: judgements.get(one.file_hash, {}).get(
-                words(one.caption), one.is_borne_out or None
-            )
-            if words(one.caption)
-            else False
-            for one in captions
-        }
+        # A reviewer's verdict overrides the automatic rules. None means that neither has decided.
+        self.right: dict[str, bool | None] = {}
+        for one in captions:
+            said, text = judgements.get(one.file_hash, {}), words(one.caption)
+            self.right[one.hash] = said.get(text, one.is_borne_out or None) if text else False
         self.ranked = [one for one in self.captions if one.may_publish]
-        self._evidence = [one.evidence for one in self.ranked]
+        self._scores = [one.evidence for one in self.ranked]
         self._right = [self.right[one.hash] for one in self.ranked]
 
     @property
@@ -44,8 +40,8 @@ class Audit:
         return [one for one in self.captions if self.right[one.hash] is None]
 
     def earned(self, precision: float) -> dict[str, float] | None:
-        """The `promise` of a run's JSON. It is of the first `photos` of `ranked`."""
-        if not (found := promise.certify(self._evidence, self._right, precision)):
+        """Return the `promise` for a run's JSON, or None if `precision` cannot be certified."""
+        if not (found := promise.certify(self._scores, self._right, precision)):
             return None
         share = found.photos / len(self.captions)
         counts = {"photos": found.photos, "wrong": found.wrong}
@@ -57,11 +53,12 @@ class Audit:
         return bool(ours and (by_rules["photos"] if by_rules else 0) < KEPT_SHARE * ours["photos"])
 
     def to_judge(self, precision: float, share: float = 0.0) -> list[HeldOutCaption]:
-        """Those on which the next lower threshold depends, or one that publishes `share`.
+        """Return the captions that a reviewer must check for the publish threshold to fall.
 
-        Empty once no answer could lower the threshold.
+        They cover at least the most confident `share` of all captions. The list is empty once no
+        verdict could lower the threshold.
         """
-        if not (needed := promise.to_judge(self._evidence, self._right, precision)):
+        if not (needed := promise.to_judge(self._scores, self._right, precision)):
             return []
         count = max(needed[-1] + 1, math.ceil(share * len(self.captions)))
         return [one for one in self.ranked[:count] if self.right[one.hash] is None]

@@ -1,7 +1,4 @@
-"""A home's record of who wrote which caption, so that a model's never passes for a person's.
-
-The record is a ledger of digests, and holds no text.
-"""
+"""This module records hashes of who wrote each caption, to tell a model's from a person's."""
 
 import hashlib
 import time
@@ -15,7 +12,7 @@ from captions.storage.ledger import Ledger
 
 FOLDER = "authorship"
 PHOTO_DIGITS = 16
-IN_THE_DATA = 0  # the time of a caption that a run took for a person's: before any model's
+IN_THE_DATA = 0  # the time recorded for a person's caption in the data: before any model's
 
 
 class Attribution(NamedTuple):
@@ -31,10 +28,9 @@ def record(
     author: str = MODEL,
     when: int | None = None,
 ) -> None:
-    """Note who wrote each (file hash, caption). Call it before the caption is shown or saved.
+    """Record who wrote each (file hash, caption). Call this before a caption is shown or saved.
 
-    The first author of a photo's caption stays its author. Nothing happens if `home` is no home,
-    or cannot be written to.
+    A caption's first author stays its author. Nothing is recorded unless `home` is a writable home.
     """
     when = int(time.time()) if when is None else when
     if not home:
@@ -59,7 +55,7 @@ def lines(home: Path) -> Iterator[Attribution]:
 
 
 def digest(caption: str) -> str:
-    """Case and punctuation do not count: a spreadsheet or a shop may change them."""
+    """Hash a caption without its case and punctuation, which a spreadsheet or shop may change."""
     return hashlib.sha256(" ".join(words(caption)).encode()).hexdigest()[:12]
 
 

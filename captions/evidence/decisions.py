@@ -1,4 +1,4 @@
-"""One decision of a reviewer, the rows to which it applies, and what several add up to."""
+"""This module defines a verdict (a reviewer's decision), and how a photo's verdicts combine."""
 
 import uuid
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
     file_hash: str = Field(pattern=r"^[0-9a-f]{64}$")
     name: str
     verdict: Literal["accept", "edit", "right", "wrong", "skip", "undo"]
-    """`right` and `wrong` judge `caption` and give the photo none, so they change no training."""
+    """The decision. `right` and `wrong` only rate `caption`, and add nothing to train on."""
     caption: str | None = Field(None, max_length=MAX_CAPTION_CHARACTERS)
     model_caption: str | None = None
     confidence: float | None = None
@@ -28,19 +28,16 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
     context: dict[str, str] | None = None
     """The other columns of the photo's row, if it came from a table."""
     held_out: bool | None = None
-    """The photo was drawn at random for `eval`, and shown with no draft."""
+    """True if the photo was drawn at random for `eval`, and shown without a model's draft."""
     spot_check: str | None = None
-    """The published caption, if it was drawn at random to check the promise."""
+    """The published caption, if it was sampled at random to check the promised precision."""
     sheet: str | None = None
-    """The file that it was imported from."""
+    """The review spreadsheet that this verdict was imported from, if any."""
     undoes: str | None = None
-    """An undo names its line, so that a damaged line cannot make it undo another.
-
-    Undoing an undo brings its line back.
-    """
+    """The id of the line that this undo cancels. Undoing an undo restores the original line."""
 
     @model_validator(mode="after")
-    def _is_whole(self) -> "Line":
+    def _is_complete(self) -> "Line":
         if self.verdict not in ("skip", "undo") and not words(self.caption or ""):
             raise ValueError("the caption has no words")
         if self.verdict == "undo" and not self.undoes:
@@ -58,10 +55,10 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
         return self.verdict == "edit" and is_changed
 
     def fits(self, context: Mapping[str, str], row: Mapping[str, str] = ANY_ROW) -> bool:
-        """Whether it applies to its photo in a row with this `context`, which the model reads.
+        """Whether this verdict applies to a table row that has the same photo.
 
-        It applies to every row that the model cannot tell from the reviewed one, such as another
-        size. The exception is a caption that states a value which the whole `row` does not have.
+        The row's `context` (the columns that the model reads) must match the reviewed row's. Also,
+        the caption must not state a value of the reviewed row that differs in this `row`.
         """
         reviewed = self.context or {}
         if not same_context(reviewed, context):
@@ -73,27 +70,27 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
 
 @dataclass(frozen=True)
 class Verdict:
-    """The caption that stands for a photo."""
+    """A photo's current reviewed caption: the latest accept or edit that was not undone."""
 
-    id: str  # of its line
+    id: str  # the id of the `Line` that gave the caption
     file_hash: str
-    path: Path  # of the copy
+    path: Path  # the home's copy of the photo
     name: str
     caption: str
-    corrected: bool  # a person wrote the words; otherwise a model did
+    corrected: bool  # True if a person wrote the words, and False if a model did
     model_caption: str | None
     confidence: float | None
     model_id: str | None
     context: dict[str, str] = field(default_factory=dict)  # every column that its row had
-    held_out: bool = False  # drawn for `eval`, and still a reference
+    held_out: bool = False  # it was drawn for `eval`, and a person wrote it with no draft
 
     @classmethod
     def of(cls, lines: list[Line], copies: Path) -> "Verdict | None":
-        """From one photo's accepts and edits, oldest first. `copies` is the photos' folder."""
+        """Combine one photo's accepts and edits, oldest first. `copies` is the photos' folder."""
         if not lines:
             return None
         last, caption = lines[-1], lines[-1].caption or ""
-        # A model that has learnt a correction writes it, and the words are still a person's.
+        # A model may repeat a correction that it has learnt. The words are still a person's.
         corrected = any(x.is_correction and words(x.caption or "") == words(caption) for x in lines)
         draft = next(filter(None, (line.model_caption for line in reversed(lines))), None)
         return cls(
@@ -112,12 +109,12 @@ class Verdict:
 
     @property
     def is_reference(self) -> bool:
-        """Whether a person wrote it with no draft to start from. Only then may it judge a model."""
+        """Whether a person wrote it with no draft. Only such a caption is used to score a model."""
         return self.corrected and not self.model_caption
 
 
 def explain(error: ValidationError) -> str:
-    """Why something is not a line."""
+    """Return, in words, why a line of the verdicts file failed validation."""
     first = error.errors()[0]
     if first["type"] == "json_invalid":
         return "it is cut short, or is not JSON"
@@ -125,7 +122,7 @@ def explain(error: ValidationError) -> str:
 
 
 def judged(lines: list[Line]) -> dict[Words, bool]:
-    """Whether each wording is right, by one photo's lines. A draft that was edited was wrong."""
+    """Map each caption in one photo's verdicts to whether it is right. An edited draft is wrong."""
     said = {}
     for line in (line for line in lines if line.verdict != "skip"):
         if line.verdict == "edit" and line.model_caption:
@@ -140,6 +137,6 @@ def same_context(reviewed: Mapping[str, str], context: Mapping[str, str]) -> boo
 
 
 def as_kept(value: str) -> str:
-    """A cell's text as a line's `context` keeps it."""
+    """Return a cell's text as a verdict stores it: on one line, or empty if it is too long."""
     value = " ".join(value.split())
     return value if len(value.encode()) <= MAX_CONTEXT_BYTES else ""

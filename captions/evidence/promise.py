@@ -1,8 +1,8 @@
-"""The threshold above which captions may be published, and what an audit must ask to earn it.
+"""This module finds the score threshold above which captions have a certified precision.
 
-Learn then Test (Angelopoulos et al., arXiv 2110.01052) with a fixed sequence: ever larger sets of
-the most confident held-out captions each take an exact binomial test, and the first that fails
-ends the search. The sequence depends only on how many captions there are, so its tests share RISK.
+The method is Learn then Test (Angelopoulos et al., arXiv 2110.01052). Ever larger sets of the most
+confident held-out captions each take an exact binomial test, until one fails. The sets' sizes
+depend only on the number of captions, so all the tests together have the error rate RISK.
 """
 
 import math
@@ -14,17 +14,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-RISK = 0.1  # the chance that a promise is made which the true precision does not keep
+RISK = 0.1  # the chance of promising a precision that the model does not have
 # The first set allows a few errors, so that one early error does not end the search.
-_FIRST_ERRORS, _FIRST_AT_LEAST, _FIRST_AT_MOST = 2, 0.15, 0.5  # the last two are shares of all
+_FIRST_ERRORS, _FIRST_AT_LEAST, _FIRST_AT_MOST = 2, 0.15, 0.5  # the last two: shares of captions
 
 Judged = Sequence[bool | None]  # whether each caption is right; None counts as wrong
 
 
 class Threshold(NamedTuple):
     threshold: float  # a caption whose score reaches it is published
-    photos: int  # held-out captions that reach it
-    wrong: int  # of those
+    photos: int  # how many held-out captions reach the threshold
+    wrong: int  # how many of those captions are wrong
 
 
 def is_certified(photos: int, wrong: int, precision: float, risk: float = RISK) -> bool:
@@ -32,17 +32,17 @@ def is_certified(photos: int, wrong: int, precision: float, risk: float = RISK) 
 
 
 def is_beyond_luck(photos: int, wrong: int, precision: float) -> bool:
-    """Whether a promise would still hold if it were the best of a thousand models' results."""
+    """Whether `precision` is certified even if this result was the best of 1,000 models'."""
     return is_certified(photos, wrong, precision, RISK / 1000)
 
 
 def calibrating(eval_photos: int) -> int:
-    """How many of them calibrate. The other third chooses between checkpoints and models."""
+    """Return how many eval photos are for calibration. The other third is for model selection."""
     return eval_photos - eval_photos // 3
 
 
 def eval_needed(precision: float, wrong: int = 0) -> int:
-    """The smallest `eval` split in which `photos_needed` photos calibrate."""
+    """Return the smallest eval split that can certify `precision` with `wrong` errors."""
     needed = photos_needed(precision, wrong)
     return needed + (needed - 1) // 2
 
@@ -54,37 +54,38 @@ def photos_needed(precision: float, wrong: int = 0) -> int:
 
 
 def best_precision(photos: int) -> float:
-    """What so many captions could show, were all of them right."""
+    """Return the highest precision that this many captions can certify, if all are right."""
     return RISK ** (1 / photos) if photos else 0.0
 
 
 def outlook(photos: int, precision: float) -> str:
-    """What an `eval` of this size could back, to say before any work."""
+    """Return a message on whether an eval split of this size can certify `precision`."""
     best = math.floor(100 * best_precision(calibrating(photos))) / 100
     needed = eval_needed(precision)
-    sentence = f"About {photos:,} eval photos could show a precision of {best:.2f} at most."
+    sentence = f"About {photos:,} eval photos can certify a precision of {best:.2f} at most."
     asked = f"{precision:g} (confidence.precision)"
     if photos < needed:
         return (
-            f"{sentence} {asked} needs {needed - photos:,} more in eval if none is wrong, and "
-            f"{eval_needed(precision, 2) - photos:,} more if two are. Until then, every caption "
-            "goes to review."
+            f"{sentence} A precision of {asked} needs {needed - photos:,} more eval photos if no "
+            f"caption is wrong, and {eval_needed(precision, 2) - photos:,} more if two are wrong. "
+            "Until then, every caption goes to review."
         )
     return f"{sentence} That is enough for {asked}, if the most confident captions are right."
 
 
 def in_words(made: Mapping[str, float]) -> str:
-    """Of the `promise` of a run's JSON."""
+    """Return the `promise` of a run's JSON as sentences for the user."""
     return (
         f"Promise: with {1 - RISK:.0%} certainty, at least {made['precision'] * 100:g}% of the "
-        f"captions marked publish are right. That is {made['published_share']:.0%} of photos like "
-        f"eval's, where {made['photos'] - made['wrong']:,} of the {made['photos']:,} published "
-        "are known to be right."
+        f"captions marked publish are right. The model publishes {made['published_share']:.0%} of "
+        "its captions for photos like those in the eval split. There, "
+        f"{made['photos'] - made['wrong']:,} of the {made['photos']:,} captions that it would "
+        "publish are known to be right."
     )
 
 
 def certify(scores: Sequence[float], right: Judged, precision: float) -> Threshold | None:
-    """`scores` order the captions, and must have been chosen without knowing which are right."""
+    """Return the lowest threshold that certifies `precision`. `scores` must not use `right`."""
     promise = None
     for chosen in _sets(scores, precision):
         wrong = sum(not right[each] for each in chosen)
@@ -95,10 +96,7 @@ def certify(scores: Sequence[float], right: Judged, precision: float) -> Thresho
 
 
 def to_judge(scores: Sequence[float], right: Judged, precision: float) -> list[int]:
-    """The undecided captions on which the next set depends, most confident first.
-
-    Empty once no answer could lower the threshold.
-    """
+    """Return the indices of the unreviewed captions whose verdicts could lower the threshold."""
     for chosen in _sets(scores, precision):
         if not is_certified(len(chosen), sum(not right[each] for each in chosen), precision):
             undecided = [each for each in chosen if right[each] is None]
@@ -108,7 +106,7 @@ def to_judge(scores: Sequence[float], right: Judged, precision: float) -> list[i
 
 
 def _sets(scores: Sequence[float], precision: float) -> Iterator[list[int]]:
-    """Each is the smallest that allows one more error. Equal scores are published together."""
+    """Yield growing sets of top captions, each allowing one more error. Ties stay together."""
     total, sizes = len(scores), list[int]()
     while (size := photos_needed(precision, len(sizes))) <= total:
         sizes.append(size)

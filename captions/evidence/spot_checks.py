@@ -1,7 +1,7 @@
-"""The sequential test by which spot checks refute a promise.
+"""This module tests whether spot checks (random reviews) refute the promised precision.
 
-The statistic is a likelihood ratio of "the captions are worse than promised" against "they are as
-promised". While the promise holds, the chance that the ratio ever reaches 1 / RISK is at most RISK
+The statistic is the likelihood ratio of "the captions are worse than promised" to "they are as
+promised". If the promise is true, the chance that the ratio ever reaches 1 / RISK is at most RISK
 (Ville's inequality). So the test may be repeated after every check.
 """
 
@@ -12,26 +12,26 @@ import numpy as np
 
 RISK = 0.05  # the chance that a true promise is ever withdrawn
 POWER = 0.9  # the chance that `checks_needed` checks catch a clearly false promise
-# The alternatives, as multiples of the promised odds of an error. The second turns 0.9 into 0.7.
+# The alternative hypotheses multiply the promised odds of an error. The second turns 0.9 into 0.7.
 _WORSE, _WEIGHTS = np.array([2, 27 / 7, 16]), np.array([0.2, 0.6, 0.2])
-# The rest of the weight is on the captions becoming worse later. Otherwise a long run of right
-# captions would hide a change in the photos.
+# This is the prior weight on the captions being worse from the first check. The rest is on their
+# becoming worse later, so that a long run of right captions cannot hide a change in the photos.
 _FROM_THE_START = 0.9
 
 
 def is_refuted(right: Sequence[bool], precision: float) -> bool:
-    """`right` has the result of each spot check, in the order in which they were made."""
+    """Whether the spot checks refute `precision`. `right` has their results, oldest first."""
     return bool(_refuted(np.array([right], bool), precision).any())
 
 
 def clearly_false(precision: float) -> float:
-    """The true precision that `checks_needed` is sized to detect."""
+    """Return the lower, true precision that `checks_needed` spot checks are meant to detect."""
     return float(1 - _error_rates(precision)[1])
 
 
 @cache
 def checks_needed(precision: float) -> int:
-    """How many spot checks refute the promise with probability POWER, if it is clearly false."""
+    """Return how many spot checks refute a clearly false promise, with probability POWER."""
     if precision > 0.99:  # only the number of errors matters here, and simulating would be slow
         return round(checks_needed(0.99) * 0.01 / (1 - precision))
     most = int(12 / (precision * (1 - precision)))
@@ -45,7 +45,7 @@ def _error_rates(precision: float) -> np.ndarray:
 
 
 def _refuted(right: np.ndarray, precision: float) -> np.ndarray:
-    """[sequences, checks]: whether the promise has been refuted by each check."""
+    """Return whether each sequence has refuted the promise by each check: [sequences, checks]."""
     rates, number = _error_rates(precision), np.arange(1, right.shape[1] + 1)
     steps = np.log(np.where(right[..., None], (1 - rates) / precision, rates / (1 - precision)))
     since_start = steps.cumsum(1)  # [sequences, checks, alternatives]

@@ -1,7 +1,4 @@
-"""What people decided on the review page: a file that only grows, and copies of the photos.
-
-docs/review.md describes the file.
-"""
+"""This module stores reviewers' verdicts in an append-only file, with copies of the photos."""
 
 import json
 import os
@@ -29,11 +26,11 @@ Applies = Callable[[Line], bool]
 
 
 class Conflict(InputError):
-    """A verdict would replace another that its author has not seen."""
+    """A new verdict would replace another verdict that the reviewer has not seen."""
 
 
 def current(folder: Path) -> list[Verdict]:
-    """Each photo's latest accept or edit that was not undone. Warns of lines that are damaged."""
+    """Return each photo's latest accept or edit that was not undone. Warn of damaged lines."""
     return list(Verdicts(folder).current().values())
 
 
@@ -42,20 +39,20 @@ def judgements(folder: Path) -> dict[str, dict[Words, bool]]:
 
 
 def marked_wrong(folder: Path) -> set[str]:
-    """The hashes of the photos that have a caption which was marked wrong or corrected."""
+    """Return the hashes of the photos that have a caption which was marked wrong or corrected."""
     return {photo for photo, said in judgements(folder).items() if not all(said.values())}
 
 
 class Verdicts:
-    """A folder's verdicts. Any number of processes may read it and add to it.
+    """The verdicts in one folder. Any number of processes may read them and add to them.
 
-    Several rows of a table may share a photo. `applies` selects the lines that are about one row.
-    So does a `context`, which holds that row's values of the columns that a model reads.
+    Several rows of a table may share a photo. To get the verdicts on one row, pass a method either
+    the filter `applies`, or the row's `context` (its values in the columns that the model reads).
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.file = folder, folder / FILE
-        # It is outside the folder, so that it outlives the deletion of the whole folder.
+        # The backup is outside the folder, so that it survives if the whole folder is deleted.
         self.backup = folder.parent / f"{folder.name}-backup"
         self._journal = Journal(self.file, self.backup / FILE, _identity)
         self.damaged: list[str] = []  # a sentence for each line that cannot be read
@@ -69,7 +66,7 @@ class Verdicts:
         self._stamp: object = None
 
     def current(self) -> dict[str, Verdict]:
-        """By the photo's hash. Of rows that share a photo, the one that was judged last."""
+        """Return each photo's latest reviewed caption, by file hash, whichever row it was for."""
         self._refresh()
         return {key: verdict for key in self._lines if (verdict := self._current(key))}
 
@@ -78,17 +75,14 @@ class Verdicts:
         return self._current(file_hash, applies)
 
     def latest(self) -> dict[str, Line]:
-        """Each photo's line that stands, or else its last, in the order they were last judged.
-
-        It is no copy, since a page asks after every verdict.
-        """
+        """Return each photo's latest accept or edit, or else its last verdict, in review order."""
         self._refresh()
-        return self._latest
+        return self._latest  # not copied, because the review page asks after every verdict
 
     def follow(self) -> Iterator[list[str]]:
-        """Each time, the photos whose lines may have changed since the time before.
+        """On each `next`, yield the photos whose verdicts may have changed since the last `next`.
 
-        It is as of the last call of another method, which reads the file.
+        This does not read the file. It sees what other methods have read.
         """
         known, count = self._touched, 0
         while True:
@@ -98,12 +92,12 @@ class Verdicts:
             yield changed
 
     def lines(self, file_hash: str, context: Mapping[str, str] = ANY_ROW) -> list[Line]:
-        """A photo's lines that were not undone, oldest first."""
+        """Return a photo's verdicts that were not undone and fit `context`, oldest first."""
         self._refresh()
         return self._fitting(file_hash, context)
 
     def knows(self, file_hash: str) -> bool:
-        """Whether any line is about this photo, even one that was undone."""
+        """Whether this photo has any verdict, even one that was undone."""
         self._refresh()
         return file_hash in self._written
 
@@ -112,7 +106,7 @@ class Verdicts:
         return line_id in self._ids
 
     def spot_checks(self, model_id: str) -> list[bool]:
-        """Whether each of a model's random spot checks was right, in the order of judging."""
+        """Return whether each of a model's spot-checked captions was right, in review order."""
         self._refresh()
         right: dict[str, bool] = {}
         for line in self._drawn:
@@ -122,18 +116,18 @@ class Verdicts:
         return list(right.values())
 
     def judgements(self) -> dict[str, dict[Words, bool]]:
-        """By the photo's hash: whether each wording is right. A draft that was edited was wrong."""
+        """Return, by photo hash, whether each reviewed caption is right. Edited drafts are not."""
         self._refresh()
         return {key: said for key, lines in self._lines.items() if (said := judged(lines))}
 
     def is_right(
         self, file_hash: str, caption: str, context: Mapping[str, str] = ANY_ROW
     ) -> bool | None:
-        """None if nobody has said."""
+        """Whether reviewers found this caption right for this photo. None if nobody reviewed it."""
         return judged(self.lines(file_hash, context)).get(words(caption))
 
     def create(self) -> None:
-        """Make the file and its backup. Raises OSError unless lines can be added."""
+        """Create the verdicts file and its backup. Raise OSError if either is not writable."""
         with self._journal.locked():
             self._stamp = None  # an earlier read may have left the backup unmade
             self._refresh(has_lock=True)
@@ -146,10 +140,10 @@ class Verdicts:
         seen: str | None = None,
         applies: Applies | None = None,
     ) -> None:
-        """Returns once the line is on disk. Adding an id again does nothing, so retries are safe.
+        """Write a verdict to disk. Adding the same id again does nothing, so retries are safe.
 
-        An accept or an edit comes with its `photo`, and with the id of the verdict that stood
-        when the person judged, if they had `seen` one.
+        An accept or an edit needs the `photo`'s bytes. `seen` is the id of the verdict that the
+        reviewer was shown, if any. Replacing any other verdict's caption raises Conflict.
         """
         with self._journal.locked():
             if not self._journal.has_backup():
@@ -160,10 +154,10 @@ class Verdicts:
             if line.gives_caption:
                 before = self._current(line.file_hash, applies)
                 if before and before.caption != line.caption and before.id != seen:
-                    raise Conflict(f"{line.name} has been corrected to: {before.caption}")
-                self._keep(line, photo)
-            elif line.verdict == "undo" and self._is_overtaken(line, applies):
-                raise Conflict(f"{line.name} has had another verdict since.")
+                    raise Conflict(f"{line.name} has already been corrected to: {before.caption}")
+                self._keep_photo(line, photo)
+            elif line.verdict == "undo" and self._is_superseded(line, applies):
+                raise Conflict(f"{line.name} has a newer verdict, so this one cannot be restored.")
             changes = {"time": datetime.now(timezone.utc).isoformat(timespec="seconds")}
             if line.verdict == "edit" and not line.is_correction:
                 changes["verdict"] = "accept"
@@ -174,8 +168,8 @@ class Verdicts:
             self._apply(line)
             self._stamp = self._journal.stamp()
 
-    def _is_overtaken(self, redo: Line, applies: Applies | None) -> bool:
-        """Whether a later verdict would hide the line that this one brings back."""
+    def _is_superseded(self, redo: Line, applies: Applies | None) -> bool:
+        """Whether a later verdict would override the undone verdict that `redo` restores."""
         written = self._written.get(redo.file_hash, [])
         later = dropwhile(lambda line: (line.id, line.verdict) != (redo.undoes, "undo"), written)
         active = self._lines.get(redo.file_hash, ())
@@ -242,11 +236,11 @@ class Verdicts:
         for name in spare - ours:
             _link(name, self.backup, self.folder)
         if lost := len(spare - ours):
-            progress.warn(f"Photos that {self.folder / PHOTOS} had lost are restored: {lost:,}.")
+            progress.warn(f"Restored {lost:,} photos to {self.folder / PHOTOS} from the backup.")
 
-    def _keep(self, line: Line, photo: bytes | None) -> None:
+    def _keep_photo(self, line: Line, photo: bytes | None) -> None:
         if photo is None:
-            raise InputError(f"A caption for {line.name} cannot be kept without its photo.")
+            raise InputError(f"The caption of {line.name} cannot be saved without the photo.")
         atomic.write_bytes(self.folder / PHOTOS / line.file_hash, photo)
         _link(line.file_hash, self.folder, self.backup)
 
@@ -263,7 +257,7 @@ def _identity(text: str) -> tuple[str, str] | None:
 def _link(file_hash: str, source: Path, target: Path) -> None:
     original, copy = source / PHOTOS / file_hash, target / PHOTOS / file_hash
     try:
-        os.link(original, copy)  # which is atomic, and whose content is on disk already
+        os.link(original, copy)  # a hard link is atomic, and needs no data to be written
         atomic.sync(copy.parent)
     except OSError:  # such as for the first photo, or on a disk without hard links
         with atomic.staged(copy) as stage:

@@ -1,4 +1,4 @@
-"""BLEU, ROUGE-L and CIDEr-D as the COCO caption evaluation computes them, without Java."""
+"""This package computes BLEU, ROUGE-L and CIDEr-D as the COCO evaluation does, without Java."""
 
 from captions.metrics.cider import CiderReward
 from captions.metrics.ptb import scoring_tokens

@@ -1,4 +1,4 @@
-"""Corpus BLEU (Papineni et al., 2002): counts per caption, then their sum, then the score."""
+"""This module computes corpus BLEU (Papineni et al., 2002) from summed per-caption counts."""
 
 import math
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from captions.metrics.ngrams import ORDERS, Tokens, ngrams
 
 Counts = tuple[int, ...]
-"""The caption's length, the closest reference's, then per order: matches, then n-grams."""
+"""A caption's length, its closest reference's, 4 counts of n-gram matches, and 4 n-gram totals."""
 
 
 class Hypothesis:
@@ -18,7 +18,7 @@ class Hypothesis:
 
 
 class References:
-    """All the references of one photo."""
+    """The n-grams of one photo's reference captions, against which BLEU counts a caption."""
 
     def __init__(self, references: Sequence[Tokens]) -> None:
         self._lengths = sorted({len(tokens) for tokens in references})
@@ -33,7 +33,7 @@ class References:
 
 
 def bleu(sums: Sequence[float], order: int) -> float:
-    """BLEU-`order`, from 0 to 100, of the sum of the captions' `Counts`."""
+    """Return BLEU-`order`, from 0 to 100, given the sum of the captions' `Counts`."""
     length, reference_length = sums[:2]
     if length == 0:
         return 0.0
@@ -45,7 +45,7 @@ def bleu(sums: Sequence[float], order: int) -> float:
 
 
 def _occurrences(tokens: Tokens, order: int) -> set[Hashable]:
-    """The n-grams, with repeats numbered, so that intersecting sets clips as BLEU does."""
+    """Return the n-grams with repeats numbered, so that set intersection gives clipped counts."""
     found: set[Hashable] = set(ngrams(tokens, order))
     if len(found) <= len(tokens) - order:
         counts = Counter(ngrams(tokens, order))

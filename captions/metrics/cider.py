@@ -1,4 +1,4 @@
-"""CIDEr-D (Vedantam et al., 2015), as a metric and as a reward."""
+"""This module computes CIDEr-D (Vedantam et al., 2015), as a metric and as a training reward."""
 
 import math
 from collections import Counter
@@ -18,7 +18,7 @@ class _Vector(NamedTuple):
 
 
 class CiderReward:
-    """The CIDEr-D of a caption for one of these photos, as defined: from 0 to 10, not x100.
+    """A callable that scores one caption with CIDEr-D, from 0 to 10 (not multiplied by 100).
 
     `references[photo]` holds that photo's captions, as words or as token ids.
     """
@@ -27,7 +27,7 @@ class CiderReward:
         self._references = references
         self._vectors: dict[int, list[_Vector]] = {}
         self._rare = math.log(max(len(references), 1))
-        # Most n-grams belong to one photo, and weigh what an unseen one does: they are not kept.
+        # An n-gram that occurs for one photo only has an unseen n-gram's IDF, so it is not stored.
         self._idf: dict[Ngram, float] = {}
         for order in ORDERS:
             photos: Counter[Ngram] = Counter()

@@ -1,4 +1,4 @@
-"""What a caption states of the columns that it must get right, and whether it is right."""
+"""This module checks whether a caption states its row's values, such as the brand or colour."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,29 +11,29 @@ from captions.text.tokenizer import CHARACTER, LETTER, clean
 
 OUTCOMES = ("right", "wrong", "missing")
 _CONFUSIONS, _EXAMPLES = 10, 3
-_LONGEST = 12  # words of a value
+_LONGEST = 12  # the most words that a value can have and still be matched
 _WORD = regex.compile(rf"{CHARACTER}|{LETTER}+", regex.V1)
 _POSSESSIVE = regex.compile(r"['’]s\b")
-_SHORTEST_PLURAL = 4  # letters, so that "XS" is not "X". Nor is "500S" "500".
-_MOST_VALUES = 1000  # of a context column, that a model looks for in its captions
-_MOST_CONTRADICTED = 0.05  # of the training captions, or a column says nothing of a caption's truth
+_SHORTEST_PLURAL = 4  # letters, so that "XS" is not read as the plural of "X"
+_MOST_VALUES = 1000  # the most values of one context column that are looked for in captions
+_MOST_CONTRADICTED = 0.05  # a column is ignored if more of the training captions contradict it
 
 Row = Mapping[str, str]
 Words = tuple[str, ...]
 
 
 def words(text: str) -> Words:
-    """Without case and punctuation."""
+    """Return the words of a text, in lower case and without punctuation."""
     return tuple(_WORD.findall(clean(text).casefold()))
 
 
 def bare_words(text: str) -> Words:
-    """Without possessives too: "Men's" is "men"."""
+    """Return the `words` of a text without possessive endings, so that "Men's" gives "men"."""
     return words(_POSSESSIVE.sub("", text.casefold()))
 
 
 def _key(text: str) -> Words:
-    """What a value is matched by. "Boy", "Boy's" and "Boys" have one key."""
+    """Return the words by which a value is matched. "Boy", "Boy's" and "Boys" give the same."""
     return tuple(
         word.removesuffix("s") if len(word) >= _SHORTEST_PLURAL and word.isalpha() else word
         for word in bare_words(text)
@@ -41,7 +41,7 @@ def _key(text: str) -> Words:
 
 
 def singular_or_plural(value: str) -> str:
-    """The other way to write a value that `Facts` matches: "Boy" for "Boys", "Mens" for "Men"."""
+    """Return the plural of a singular value or the reverse, if `Facts` treats the two as equal."""
     other = value[:-1] if value.endswith(("s", "S")) else f"{value}s"
     return other if _key(other) == _key(value) else value
 
@@ -54,7 +54,7 @@ class Facts:
     def __init__(
         self, values: Mapping[str, Iterable[str]], equal: Sequence[Sequence[str]] = ()
     ) -> None:
-        """`values` holds each column's known values. `equal` is `data.equal_values`."""
+        """Match captions to each column's known `values`. `equal` is `data.equal_values`."""
         self.values = {column: sorted(set(filter(_key, each))) for column, each in values.items()}
         self.equal = equal
         self._equals = {_key(value): group for group in equal for value in group}
@@ -77,7 +77,7 @@ class Facts:
         examples: Sequence[tuple[str, Row]],
         equal: Sequence[Sequence[str]] = (),
     ) -> "Facts":
-        """The values that these captions state, in the columns that they seldom contradict."""
+        """Build Facts from the values that `examples` state, in columns they seldom contradict."""
         sample, values = examples[:: len(examples) // _MOST_VALUES + 1], dict[str, list[str]]()
         spellings = cls({}, equal).spellings
         for name in columns:
@@ -92,22 +92,22 @@ class Facts:
         return cls(values, equal)
 
     def spellings(self, value: str) -> Sequence[str]:
-        """The value, and those that the user has listed as equal to it."""
+        """Return the value and its synonyms from `data.equal_values`."""
         return self._equals.get(_key(value), [value])
 
     def usual(self, column: str, value: str) -> str:
-        """One known value that stands for all that match this one. Empty if there is none."""
+        """Return the column's canonical spelling of `value`, or "" if the value is unknown."""
         return self._known.get(_key(value), {}).get(column, "")
 
     def stated(self, caption: str, row: Row) -> dict[str, list[str]]:
-        """By column, the values in a caption: the row's own first, as the row spells it.
+        """Return the values that a caption states, by column. The row's own value comes first.
 
-        The longest match wins, so "Navy Blue" is not "Blue", and the brand "Red Tape" no colour.
+        The longest match wins: "Navy Blue" is not "Blue", and the brand "Red Tape" is not a colour.
         """
         own: dict[Words, dict[str, str]] = defaultdict(dict)
         for column, value in row.items():
             for key in map(_key, self.spellings(value)):
-                # Another column's value hides the facts inside it, but not one that it equals.
+                # A value of a non-fact column masks fact values inside it, unless it equals one.
                 if key and (column in self.values or key not in self._known):
                     own[key][column] = value
         text, found = _key(caption), {column: list[str]() for column in self.values}
@@ -129,7 +129,7 @@ class Facts:
         return "wrong" in self.outcomes(caption, row).values()
 
     def outcomes(self, caption: str, row: Row) -> dict[str, str]:
-        """One of OUTCOMES, for each column whose cell is not empty."""
+        """Return "right", "wrong" or "missing" for each fact column that the row has filled."""
         return {
             column: "missing" if not each else "right" if each[0] == row[column] else "wrong"
             for column, each in self.stated(caption, row).items()
@@ -137,7 +137,7 @@ class Facts:
         }
 
     def shares(self, captions: Sequence[str], rows: Sequence[Row]) -> dict[str, dict[str, float]]:
-        """The `facts` of a run's scores."""
+        """Return, by column, the shares of captions in which it is right, wrong or missing."""
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for caption, row in zip(captions, rows, strict=True):
             for column, outcome in self.outcomes(caption, row).items():
@@ -150,7 +150,7 @@ class Facts:
         }
 
     def confusions(self, rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """The commonest, among rows with an `id`, a `caption` and `labels`."""
+        """Return the commonest (true value, stated value) errors in these captioned rows."""
         found = defaultdict(list)
         for row in rows:
             stated = self.stated(row["caption"], row["labels"])
@@ -159,18 +159,13 @@ class Facts:
                     found[column, row["labels"][column], stated[column][0]].append(row["id"])
         ranked = sorted(found.items(), key=lambda item: (-len(item[1]), item[0]))[:_CONFUSIONS]
         return [
-            {
-                "column": c,
-                "true": true,
-                "stated": said,
-                "photos": len(ids),
-                "examples": ids[:_EXAMPLES],
-            }
-            for (c, true, said), ids in ranked
+            {"column": column, "true": true, "stated": said}
+            | {"photos": len(ids), "examples": ids[:_EXAMPLES]}
+            for (column, true, said), ids in ranked
         ]
 
-    def is_borne_out(self, caption: str, row: Row, references: Sequence[str]) -> bool:
-        """It states each fact and no other value, in words of the row and its references alone."""
+    def is_supported(self, caption: str, row: Row, references: Sequence[str]) -> bool:
+        """Whether the caption states just the row's facts, in words of the row or references."""
         facts = {c: [row[c]] if _key(row.get(c, "")) else [] for c in self.values}
         if not any(facts.values()) or self.stated(caption, row) != facts:
             return False
@@ -181,6 +176,6 @@ class Facts:
 
 
 def is_right(caption: str, references: Sequence[str], row: Row, facts: Facts) -> bool:
-    """As far as rules can tell. A person may yet find it right."""
+    """Whether a caption equals a reference or is supported by the facts. False means unproven."""
     is_reference = bool(words(caption)) and words(caption) in map(words, references)
-    return is_reference or facts.is_borne_out(caption, row, references)
+    return is_reference or facts.is_supported(caption, row, references)

@@ -1,4 +1,4 @@
-"""Runs of words, which BLEU and CIDEr-D both count."""
+"""This module extracts the n-grams that BLEU and CIDEr-D count."""
 
 from collections.abc import Hashable, Iterator, Sequence
 

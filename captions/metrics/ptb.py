@@ -1,7 +1,7 @@
-"""The words that scores are computed on.
+"""This module splits captions into the tokens on which scores are computed.
 
 The COCO evaluation runs Stanford's Penn Treebank tokenizer, lowers the case and drops most
-punctuation. This does the same for what occurs in captions; the tests compare the two.
+punctuation. This module does the same for the text found in captions. Tests compare the two.
 """
 
 import sys
@@ -39,7 +39,7 @@ _SPELLINGS = str.maketrans(
 )
 _WIDTHS = regex.compile(r"[\uff01-\uffee]+")  # full-width Latin and half-width kana
 _DROPPED = dict.fromkeys("'\"`.?!,:;-«»‹›„¿¡。、「」『』《》・।॥،؛؟", "")
-# The evaluation means to drop brackets, but looks for their names in upper case, so they stay.
+# COCO's evaluation keeps brackets by mistake (it looks for upper-case names), so they stay here.
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _SIGNS = {"£": "#", "€": "$", "¢": "cents", "½": "1/2"}
 _TWO_WORDS = ("can not", "gon na", "wan na", "got ta", "lem me", "gim me")

@@ -1,4 +1,4 @@
-"""ROUGE-L (Lin, 2004), with the best precision and the best recall over the references."""
+"""This module computes ROUGE-L (Lin, 2004), from the best precision and recall of any reference."""
 
 from collections.abc import Hashable, Sequence
 
@@ -8,7 +8,7 @@ _BETA = 1.2
 
 
 def rouge_l(caption: Tokens, references: Sequence[Tokens]) -> float:
-    """From 0 to 100."""
+    """Return the ROUGE-L of one caption against its references, from 0 to 100."""
     common = [(common_length(caption, tokens), len(tokens)) for tokens in references]
     longest = max(shared for shared, _ in common)
     if longest == 0:
@@ -19,7 +19,7 @@ def rouge_l(caption: Tokens, references: Sequence[Tokens]) -> float:
 
 
 def common_length(first: Tokens, second: Tokens) -> int:
-    """The longest common subsequence's length. One integer holds a row of the usual table."""
+    """Return the longest common subsequence's length. An integer's bits hold one table row."""
     places: dict[Hashable, int] = {}
     for place, token in enumerate(first):
         places[token] = places.get(token, 0) | 1 << place

@@ -1,4 +1,4 @@
-"""Scores, and how far to trust them, for captions of one set of photos."""
+"""This module scores the captions of a set of photos, and gives confidence intervals."""
 
 import random
 from collections.abc import Iterable, Sequence
@@ -25,10 +25,10 @@ _LONG_ENOUGH = 0.25  # the share of references that must have n words for BLEU-n
 
 
 class Scorer:
-    """`references[i]` holds the raw captions of photo i; methods take one caption per photo."""
+    """Scores one caption per photo against `references`, which holds each photo's raw captions."""
 
     def __init__(self, references: Sequence[Sequence[str]], groups: Sequence[str] = ()) -> None:
-        """`groups` names each photo's product or scene. Intervals resample whole groups."""
+        """Take each photo's product or scene from `groups`. The bootstrap resamples groups."""
         self.groups = groups
         if not references or not all(references):
             raise InputError("Scoring needs at least one photo, and a reference for every photo.")
@@ -37,7 +37,7 @@ class Scorer:
 
     @property
     def highest_order(self) -> int:
-        """The longest n-grams that the references have, up to 4."""
+        """The largest n, up to 4, for which enough references have n words to compute BLEU-n."""
         lengths = [len(tokens) for each in self._references for tokens in each]
         return max((n for n in ORDERS if fmean(k >= n for k in lengths) >= _LONG_ENOUGH), default=1)
 
@@ -51,23 +51,23 @@ class Scorer:
         }
 
     def report(self, captions: Sequence[str], split: str) -> dict[str, Any]:
-        """The scores with what they were computed on, as every command's JSON has them."""
+        """Return the scores with the split, photo count and signature, for a command's JSON."""
         if len(captions) == 1:
             progress.warn(
-                f"CIDEr is 0 for the one photo of {split}, whatever its caption: it weighs each "
-                "word by how few of the photos have it, so it needs several."
+                f"Only one photo ({split}) is scored, so CIDEr is 0 whatever the caption. CIDEr "
+                "weighs each word by how few photos have it, which needs several photos."
             )
         about = {"split": split, "images": len(captions), "signature": SIGNATURE}
         return {**self.score(captions), **about}
 
     def per_photo(self, captions: Sequence[str]) -> list[float]:
-        """CIDEr-D x100. The mean of these is the `cider` score."""
+        """Return each photo's CIDEr-D, multiplied by 100. Their mean is the `cider` score."""
         return [100 * self._cider(*pair) for pair in enumerate(self._tokens(captions))]
 
     def permuted(
         self, captions: Sequence[str], metric: str, count: int = 99, seed: int = 0
     ) -> list[float]:
-        """The "bleuN" or "cider" of the same captions, permuted so that no photo keeps its own."""
+        """Return the `metric` for `count` shuffles that give each photo another photo's caption."""
         tokens = self._tokens(captions)
         if len(tokens) < 2:
             raise InputError("A permutation test takes at least two photos.")
@@ -85,18 +85,18 @@ class Scorer:
         return [bleu.bleu(each, _BLEU[metric]) for each in sums]
 
     def interval(self, captions: Sequence[str], metric: str, seed: int = 0) -> tuple[float, float]:
-        """The 95% bootstrap interval of "bleuN" or "cider"."""
+        """Return the 95% bootstrap confidence interval of the `metric`, "bleuN" or "cider"."""
         return _middle(self._resampled(captions, metric, seed))
 
     def paired_interval(
         self, captions: Sequence[str], others: Sequence[str], metric: str, seed: int = 0
     ) -> tuple[float, float]:
-        """The 95% interval of the score of `captions` minus that of `others`."""
+        """Return the 95% bootstrap interval of the score of `captions` minus that of `others`."""
         ours, theirs = (self._resampled(each, metric, seed) for each in (captions, others))
         return _middle([a - b for a, b in zip(ours, theirs, strict=True)])
 
     def gains(self, captions: Sequence[str], others: Sequence[str]) -> dict[str, Any]:
-        """By metric: the score of `captions` minus that of `others`, and its 95% interval."""
+        """Return, by metric, the score of `captions` minus that of `others`, with its interval."""
         ours, theirs = self.score(captions), self.score(others)
         return {
             metric: {
@@ -119,7 +119,7 @@ class Scorer:
         return list(map(bleu.References.count, self._bleu, captions))
 
     def _resampled(self, captions: Sequence[str], metric: str, seed: int) -> list[float]:
-        """The score on each resample. One seed draws the same photos for any captions."""
+        """Return the score on each bootstrap resample. The seed alone decides the resamples."""
         import numpy as np  # plain scoring starts faster without it
 
         if metric in _BLEU:
@@ -128,7 +128,7 @@ class Scorer:
             rows = np.array([(score, 1) for score in self.per_photo(captions)])
         else:
             raise ValueError(f"There is no interval for {metric}")
-        # Numbered in order of first appearance, so that single photos are drawn as with no groups.
+        # Number groups by first appearance, so that groups of one photo resample as no groups do.
         numbers: dict[object, int] = {}
         places = [numbers.setdefault(g, len(numbers)) for g in self.groups or range(len(rows))]
         sums = (_draws(len(numbers), seed)[:, places] @ rows).tolist()
@@ -140,7 +140,7 @@ class Scorer:
 
 @lru_cache(maxsize=1)
 def _draws(size: int, seed: int) -> Any:
-    """[resamples, groups]: how often each resample holds each group."""
+    """Return how often each bootstrap resample draws each group: [resamples, groups]."""
     import numpy as np
 
     generator = np.random.RandomState(seed)  # its stream is the same in every NumPy

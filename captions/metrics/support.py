@@ -1,4 +1,4 @@
-"""The words of captions that their photos' references do not bear out."""
+"""This module finds the words that a model writes but that the photo's references do not use."""
 
 import re
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ _WORDS, _EXAMPLES = 15, 3
 
 
 def unsupported_words(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The words that `caption` most often has where `references` lack them, with photos' `id`s."""
+    """Return the caption words that most often appear in no reference, with example photo ids."""
     used, unsupported = _counted(rows)
     ranked = sorted(unsupported.items(), key=lambda item: (-len(item[1]), item[0]))
     return [
@@ -40,5 +40,5 @@ def _counted(rows: Sequence[dict[str, Any]]) -> tuple[Counter[str], dict[str, li
 
 
 def _stem(word: str) -> str:
-    """So that "runs" supports "running". Other languages are mostly compared as they are."""
+    """Strip English endings, so that "runs" matches "running". Other languages change little."""
     return re.sub(r"(.)\1$", r"\1", re.sub(r"(?<=...)(ing|ed|es|(?<!s)s|e)$", "", word))

@@ -1,1 +1,1 @@
-"""Decoding photos, their identity, and the survey of a data set's photos."""
+"""This package decodes photos, identifies them, finds duplicates and assigns them to splits."""

@@ -1,4 +1,4 @@
-"""A photo's pixels as a person is meant to see them: upright, in 8-bit sRGB, on a ground."""
+"""This module makes a photo look as a viewer shows it: upright, 8-bit sRGB and opaque."""
 
 import io
 import itertools
@@ -24,22 +24,22 @@ _GREY = (96, 96, 96)  # shows white artwork, and any black outline that it has
 
 
 def turn(image: Image.Image) -> Image.Transpose | None:
-    """What makes it upright. Metadata that cannot be read says nothing."""
+    """Return the rotation or flip that makes the image upright, or None if EXIF gives none."""
     if image.format == "PNG":
-        image.load()  # its EXIF may follow the pixels, whose damage must not be passed over
+        image.load()  # EXIF may follow the pixels; load them here so that damage to them raises
     with unless_damaged():
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Whether the file has 16 bits for a channel. For colour, Pillow forgets that as it loads."""
+    """Whether the file has 16 bits per channel. Call this before Pillow loads a colour image."""
     stored = str(getattr(image, "tile", ""))
     return image.mode.startswith("I") or re.search(r"RGBA?;16[BLN]", stored) is not None
 
 
 def in_8_bits(image: Image.Image) -> Image.Image:
-    """Scanners and sensors write 8 to 14 bits into a 16-bit file, and leave the top ones empty."""
+    """Scale a 16-bit image to 8 bits. Scanners and sensors may use only its low 8 to 14 bits."""
     if image.mode.startswith("I"):
         image = image.convert("I")
         white = _white(cast(int, image.getextrema()[1]), 65535)
@@ -50,9 +50,9 @@ def in_8_bits(image: Image.Image) -> Image.Image:
 
 
 def to_srgb(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
-    """None if it has no profile, an sRGB one, or one that is damaged or not for its channels."""
+    """Return the transform to sRGB, or None if the colour profile is absent, sRGB or unusable."""
     profile = image.info.get("icc_profile")
-    if not isinstance(profile, bytes) or image.mode == "LAB":  # convert() sees to Lab
+    if not isinstance(profile, bytes) or image.mode == "LAB":  # convert() handles Lab
         return None
     base = "L" if image.mode != "P" and Image.getmodebase(image.mode) == "L" else "RGB"
     return _transform(profile, "CMYK" if image.mode == "CMYK" else base)
@@ -67,13 +67,13 @@ def in_srgb(image: Image.Image, transform: ImageCms.ImageCmsTransform) -> Image.
     return converted
 
 
-def ground(image: Image.Image) -> tuple[int, int, int]:
-    """What an RGBA image is laid on: white, unless that would hide what is drawn."""
+def background(image: Image.Image) -> tuple[int, int, int]:
+    """Return the colour to put behind a transparent image: white, or grey for white artwork."""
     alpha = image.getchannel("A")
     drawn = image.convert("L").histogram(alpha.point(lambda level: 255 * (level > 16)))
-    has_ground = ImageStat.Stat(alpha).mean[0] < 0.9 * 255
+    has_background = ImageStat.Stat(alpha).mean[0] < 0.9 * 255
     is_white = sum(drawn[_NEARLY_WHITE:]) > 0.9 * sum(drawn)
-    return _GREY if has_ground and is_white else (255, 255, 255)
+    return _GREY if has_background and is_white else (255, 255, 255)
 
 
 def _white(brightest: float, full: int) -> int:
@@ -93,7 +93,7 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         )
     except ImageCms.PyCMSError:
         return None
-    # sRGB has dozens of profiles under as many names, so it is known by what it does.
+    # sRGB profiles have dozens of names, so recognise one by its leaving colours unchanged.
     colours = bytes(itertools.chain(*itertools.product(range(0, 256, 17), repeat=3)))
     probe = Image.frombytes("RGB", (64, 64), colours).convert(mode)
     change = ImageStat.Stat(ImageChops.difference(transform.apply(probe), probe.convert("RGB")))

@@ -1,4 +1,4 @@
-"""Who wrote the captions of a data set, as far as a home's record and verdicts can tell."""
+"""This module works out who wrote a data set's captions, from the home's records and verdicts."""
 
 import math
 import re
@@ -28,7 +28,7 @@ Times = dict[str, dict[str, float]]  # by a caption's digest: when each author f
 
 
 def known_to(home: Path | None, files: Files) -> Revise | None:
-    """For `dataset.load`. None if no model of the home is known to have written anything."""
+    """Return the `revise` function for `dataset.load`, or None if no model caption is recorded."""
     if home is None:
         return None
     reviewed = list(_reviewed(home))
@@ -46,7 +46,7 @@ def _revised(
     for line in chain(authorship.lines(home), reviewed):
         if line.author != PERSON and line.text in since:
             since[line.text] = min(since[line.text], line.time)
-    # Only photos with a mark, or with words that the home wrote for some photo, are opened.
+    # Open only photos with a caption that is marked as showtell's, or that matches a recorded one.
     doubtful = [
         photo
         for photo, its in zip(photos, digests, strict=True)
@@ -62,7 +62,7 @@ def _revised(
 
 
 def _digests(caption: str, photos: int) -> list[str]:
-    """`caption --into` joins the captions of a gallery's `photos` in one cell."""
+    """Return digests of a caption and, if `caption --into` joined it from several, of its parts."""
     parts = re.split(r"(?<!\\)[,;|]", caption) if photos > 1 else []
     return [digest(each) for each in (caption, *(parts if len(parts) == photos else ()))]
 
@@ -70,7 +70,7 @@ def _digests(caption: str, photos: int) -> list[str]:
 def _times(
     photos: Sequence[Photo], home: Path, files: Files, reviewed: list[Attribution]
 ) -> dict[str, Times]:
-    """By product, since its photos may share the caption of one of them, or else by path."""
+    """Return when each author first wrote each caption, by product or else by photo path."""
     hashes, names = _hashes([photo.path for photo in photos], home, files), defaultdict(set)
     for photo in photos:
         names[hashes[photo.path]].add(photo.product or photo.path)
@@ -93,7 +93,7 @@ def _sources(photo: Photo, digests: dict[str, list[str]], times: Times) -> dict[
             if any(times.get(each, {}).get(author, math.inf) < first for each in (whole, *parts))
         ]
         if marked == MODEL:
-            # If the home wrote only other words for this photo, a person has rewritten them since.
+            # If the model wrote only other captions for this photo, a person has edited this one.
             is_rewritten = MODEL not in authors and any(MODEL in each for each in times.values())
             sources[caption] = DRAFT if is_rewritten else MODEL
         elif marked and (DRAFT in authors or PERSON not in authors):
@@ -104,9 +104,10 @@ def _sources(photo: Photo, digests: dict[str, list[str]], times: Times) -> dict[
 
 
 def _unless_overwritten(photos: list[Photo], known: list[Times]) -> list[Photo]:
-    """Where a model's captions have replaced most of people's, trust none that the model wrote.
+    """If a model's captions have overwritten most human ones, mark all that it wrote as drafts.
 
-    Only those that it got right would remain as references, and it would look perfect.
+    Otherwise only the captions that it got right would remain references, and it would look
+    perfect.
     """
     replaced, untouched, repeated = 0, 0, []
     for index, (photo, times) in enumerate(zip(photos, known, strict=True)):
@@ -117,7 +118,7 @@ def _unless_overwritten(photos: list[Photo], known: list[Times]) -> list[Photo]:
             repeated.append(index)
         else:
             untouched += 1
-    # With no earlier run to tell, the sign is that nothing is left but what the model wrote too.
+    # With no earlier run to compare with, suspect this if the model also wrote every reference.
     has_run = any(a.get(PERSON) == authorship.IN_THE_DATA for its in known for a in its.values())
     is_all_ours = not (has_run or untouched) and len(repeated) < len(photos)
     for index in repeated if replaced > untouched or is_all_ours else ():
@@ -143,7 +144,6 @@ def _hashes(paths: list[str], home: Path, files: Files) -> dict[str, str]:
 
 
 def _reviewed(home: Path) -> Iterator[Attribution]:
-    """What the verdicts say: each draft, and the words that a person gave."""
     given = verdicts.Verdicts(home / verdicts.FOLDER)
     for file_hash in list(given.latest()):
         photo, author = file_hash[: authorship.PHOTO_DIGITS], PERSON
@@ -159,7 +159,7 @@ def _reviewed(home: Path) -> Iterator[Attribution]:
 
 
 def _earlier_data(home: Path) -> Iterator[Attribution]:
-    """Earlier releases recorded nothing. Until a run does, their shards show what the data had."""
+    """Yield the human captions in old shards, if no run has yet recorded the data's authors."""
     from captions.readers.containers import tfrecord
 
     if any(line.time == authorship.IN_THE_DATA for line in authorship.lines(home)):

@@ -1,4 +1,4 @@
-"""Near-duplicates: one photo, saved again at another size or quality, or in another format.
+"""This module finds near-duplicates: one photo saved at another size, quality or format.
 
 Perceptual hashes find the candidates. They cannot tell a copy from a look-alike, such as the same
 product in another colour, so small thumbnails decide.
@@ -20,17 +20,17 @@ _FIELDS = np.dtype(
         ("grey", "u1", _SIDE**2),
     ]
 )
-# Levels of 255 by which copies may differ, in their mean colour and in any pixel of a thumbnail.
-# Look-alikes from one studio have one size, so there only the noise of compression is allowed.
+# Copies may differ by this many levels of 255, in mean colour and in any pixel of a thumbnail.
+# Look-alikes from one studio have the same size, so at equal sizes only JPEG noise is allowed.
 _MEAN, _SAME_SIZE, _RESIZED_COLOUR, _RESIZED_GREY = 2.5, 8, 10, 18
-_SMALL_SIDE, _MOST_LEEWAY = 160, 2.5  # a smaller photo lends each of those pixels fewer of its own
+_SMALL_SIDE, _MOST_LEEWAY = 160, 2.5  # small photos have noisier thumbnails, so get more leeway
 _MOST_LEEWAY_AT_ONE_SIZE = 1.5  # any more, and a small shape that has moved by a pixel would pass
-_NEIGHBOURS = 16  # compared in a crowd of equal hashes, which keeps the time linear
+_NEIGHBOURS = 16  # photos compared among those with equal hashes, which keeps the time linear
 _PAIRS_AT_ONCE = 2**12
 
 
 def fingerprint(photo: bytes) -> bytes:
-    """Of a JPEG or PNG that `normalise` gave."""
+    """Return the hashes and thumbnails by which `groups` compares a normalised photo."""
     with Image.open(io.BytesIO(photo)) as image:
         size = np.array(image.size, "u4")
         drafted = image.draft(None, (3 * _SIDE, 3 * _SIDE))  # a JPEG decodes at a fraction
@@ -43,8 +43,8 @@ def fingerprint(photo: bytes) -> bytes:
 
 
 def groups(fingerprints: Mapping[str, bytes]) -> list[list[str]]:
-    """The keys of each set of two or more copies. The order of the keys has no effect."""
-    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and workers do without
+    """Return the keys of each set of two or more near-duplicates, whatever the input's order."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import; workers never need it
 
     keys = sorted(fingerprints)
     if len(keys) < 2:
@@ -61,7 +61,7 @@ def groups(fingerprints: Mapping[str, bytes]) -> list[list[str]]:
 
 
 def _candidates(photos: np.ndarray) -> Iterator[np.ndarray]:
-    """Pairs [n, 2] that share a quarter of a hash, and have about the same mean colour."""
+    """Yield index pairs [n, 2] of photos that share a quarter of a hash and a mean colour."""
     means = photos["colour"].mean(1)  # [photos, 3]
     for number, band in enumerate(photos["bands"].T):
         order = np.lexsort([means[:, number % 3], band])

@@ -1,7 +1,7 @@
-"""Whether one photo is another that was cropped, mirrored or watermarked.
+"""This module detects that one photo is a cropped, mirrored or watermarked copy of another.
 
-One is laid over the other, and they must then agree in most places that have any detail. Two
-photos of like things, or one product in two colours, do not.
+The two photos are aligned, and must then agree in most patches that have any detail. Photos of
+similar things, or of one product in two colours, do not agree.
 """
 
 import io
@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 LEAST_SIDE = 100  # a smaller photo has too little detail to tell a crop from a look-alike
-_SIDE, _PATCH = 64, 8  # of what is compared
+_SIDE, _PATCH = 64, 8  # pixels on a side of the compared image, and of one patch
 _FIRST_CUTS, _MOST_CUT = (0.0, 0.1, 0.2), 0.3  # as shares of a side, at each edge
 _STEPS = (0.04, 0.02, 0.01, 0.005, 0.0025)
-_HOPELESS = 25  # the mean difference, of 255, past which no finer fit is tried
+_MAX_COARSE_ERROR = 25  # a mean difference, of 255, above which no finer fit is tried
 _DETAIL, _NOISE, _SLACK = 6, 4, 0.25  # levels of 255, and a share of a patch's deviation
 _LEAST_PATCHES, _AGREEING = 10, 0.55
 
@@ -31,25 +31,27 @@ def thumbnail(photo: bytes) -> Image.Image | None:
 
 
 def is_edit(one: Image.Image, other: Image.Image) -> bool:
-    """Of two thumbnails, in either order."""
+    """Whether either of two thumbnails is a cropped, mirrored or watermarked copy of the other."""
     return agreement(one, other) >= _AGREEING
 
 
 def agreement(one: Image.Image, other: Image.Image) -> float:
-    """The share of the patches with detail in which they agree, at the best fit."""
+    """Return the share of detailed patches in which two thumbnails agree, once they are aligned."""
     ways = [(a, c) for a, b in ((one, other), (other, one)) for c in (b, ImageOps.mirror(b))]
-    tried = [(*_roughly(*way), way) for way in ways]
-    hopeful = [each for each in sorted(tried, key=lambda each: each[0])[:2] if each[0] < _HOPELESS]
-    return max((_agreeing(*way, _finely(*way, cuts)) for _, cuts, way in hopeful), default=0.0)
+    tried = [(*_coarse_fit(*way), way) for way in ways]
+    best = [
+        each for each in sorted(tried, key=lambda each: each[0])[:2] if each[0] < _MAX_COARSE_ERROR
+    ]
+    return max((_agreeing(*way, _fine_fit(*way, cuts)) for _, cuts, way in best), default=0.0)
 
 
-def _roughly(whole: Image.Image, part: Image.Image) -> tuple[float, Cuts]:
+def _coarse_fit(whole: Image.Image, part: Image.Image) -> tuple[float, Cuts]:
     small, wanted = whole.convert("L").reduce(4), _pixels(part.convert("L"), 12)
     every = itertools.product(_FIRST_CUTS, repeat=4)
     return min((float(abs(_pixels(small, 12, cuts) - wanted).mean()), cuts) for cuts in every)
 
 
-def _finely(whole: Image.Image, part: Image.Image, cuts: Cuts) -> Cuts:
+def _fine_fit(whole: Image.Image, part: Image.Image, cuts: Cuts) -> Cuts:
     whole, wanted = whole.convert("L"), _pixels(part.convert("L"), 32)
 
     def difference(cuts: Cuts) -> float:
@@ -61,11 +63,8 @@ def _finely(whole: Image.Image, part: Image.Image, cuts: Cuts) -> Cuts:
         while before != cuts:
             before = cuts
             for edge, change in itertools.product(range(4), (step, -step)):
-                moved = (
-                    *cuts[:edge],
-                    min(max(cuts[edge] + change, 0), _MOST_CUT),
-                    *cuts[edge + 1 :],
-                )
+                cut = min(max(cuts[edge] + change, 0), _MOST_CUT)
+                moved = (*cuts[:edge], cut, *cuts[edge + 1 :])
                 if (found := difference(moved)) < least:
                     least, cuts = found, moved
     return cuts
@@ -74,9 +73,8 @@ def _finely(whole: Image.Image, part: Image.Image, cuts: Cuts) -> Cuts:
 def _agreeing(whole: Image.Image, part: Image.Image, cuts: Cuts) -> float:
     def patches(pixels: np.ndarray) -> np.ndarray:  # [patches, pixels, 3]
         count = _SIDE // _PATCH
-        return (
-            pixels.reshape(count, _PATCH, count, _PATCH, 3).swapaxes(1, 2).reshape(count**2, -1, 3)
-        )
+        grid = pixels.reshape(count, _PATCH, count, _PATCH, 3)
+        return grid.swapaxes(1, 2).reshape(count**2, -1, 3)
 
     a, b = patches(_pixels(whole, _SIDE, cuts)), patches(_pixels(part, _SIDE))
     detail = np.minimum(a.std(1).max(1), b.std(1).max(1))

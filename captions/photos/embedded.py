@@ -1,7 +1,7 @@
-"""Photos inside containers: the paths that stand for them, and reading their bytes.
+"""This module addresses and reads photos that are stored inside container files, such as tars.
 
-`shard.tar::1536+700/a.jpg` is the 700 bytes from 1536, and `.base64` may follow the numbers. In
-Parquet they are a row group and a row, and `:column` follows. Reading is quick in `order`.
+The path `shard.tar::1536+700/a.jpg` means the 700 bytes from offset 1536. `.base64` may follow the
+numbers. In Parquet, the numbers are a row group and a row, and `:column` follows.
 """
 
 import re
@@ -17,24 +17,24 @@ from captions.readers.document import from_base64
 from captions.storage.files import Files
 
 _PATH = re.compile(r"(.*?)::(\d+)\+(\d+)([^/]*)/.*", re.DOTALL)
-_KEPT_BYTES = 32_000_000  # that were read last, for threads that ask a little out of order
+_KEPT_BYTES = 32_000_000  # recent bytes are kept for threads that read slightly out of order
 _lock = threading.Lock()
 _last: "WeakKeyDictionary[Files, tuple[str, Any]]" = WeakKeyDictionary()
 
 
 def position(path: str) -> tuple[str, int, int, str] | None:
-    """The container and the place in it; None for a photo that is a file."""
+    """Return an embedded photo's (container, number, number, suffix), or None for a plain file."""
     match = _PATH.fullmatch(path) if "::" in path else None
     return (match[1], int(match[2]), int(match[3]), match[4]) if match else None
 
 
 def order(path: str) -> tuple[str, int, int, str]:
-    """A sort key that leaves files as they are, and puts the others in their containers' order."""
+    """Return a sort key that puts embedded photos in storage order, in which they read fastest."""
     return position(path) or ("", 0, 0, "")
 
 
 def batches(paths: Sequence[str], size: int) -> Iterator[slice]:
-    """Cuts paths that are in `order` only where a reader can start without going back."""
+    """Slice sorted paths into batches, only at points where a container can be read from."""
     start, before = 0, None
     for index, path in enumerate(paths):
         container, first, _, column = order(path)
@@ -48,7 +48,7 @@ def batches(paths: Sequence[str], size: int) -> Iterator[slice]:
 
 
 def read(path: str, files: Files) -> bytes:
-    """Raises OSError. The container stays open, for as long as `files` is kept."""
+    """Return an embedded photo's bytes, or raise OSError. The last container is kept open."""
     container, first, second, column = order(path)
     with _lock:
         if files not in _last or _last[files][0] != container:
@@ -57,7 +57,7 @@ def read(path: str, files: Files) -> bytes:
 
                 _last[files] = container, Cursor(files.open(container))
             else:
-                _last[files] = container, _Spans(unzipped(files.open(container), container))
+                _last[files] = container, _ByteRanges(unzipped(files.open(container), container))
         try:
             return _last[files][1].read(first, second, column)
         except (EOFError, zlib.error, ValueError, LookupError) as error:
@@ -65,8 +65,8 @@ def read(path: str, files: Files) -> bytes:
             raise OSError(str(error)) from None
 
 
-class _Spans:
-    """Bytes by offset. Going back in a compressed file would start it again."""
+class _ByteRanges:
+    """Reads byte ranges. It caches recent bytes, since seeking back in a gzip file restarts it."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._start, self._kept = file, 0, bytearray()

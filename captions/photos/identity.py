@@ -1,4 +1,4 @@
-"""What a photo is known by. That decides its split, and keys its features."""
+"""This module defines the hash that identifies a photo, decides its split and keys its features."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -12,29 +12,30 @@ def content_hash(data: bytes) -> str:
 
 @dataclass(frozen=True)
 class PhotoIds:
-    """A photo is known by the hash of its file.
+    """A home's rules and records for identifying photos and keeping them in their splits.
 
-    Homes from release 0.1 hashed it after any conversion, which another Pillow may do to other
-    bytes. They go on doing so, or trained photos would move into `eval`, and note each answer.
+    A photo's identity is its file's hash. Release 0.1 hashed the converted photo, which may differ
+    between Pillow versions. Its homes keep that rule and record each hash in `noted`, because
+    trained photos could otherwise move into `eval`.
     """
 
     by_file: bool = True
     noted: dict[str, str] = field(default_factory=dict)  # a converted file's hash -> its identity
-    # What keeps a photo in its split when near-duplicates of it come and go.
-    trained: frozenset[str] = frozenset()  # a model has learned from these
+    # The next two fields keep a photo in its split when its near-duplicates are added or removed.
+    trained: frozenset[str] = frozenset()  # photos that a model was trained on
     placed: dict[str, str] = field(default_factory=dict)  # splits that earlier runs gave
-    eval_share: float | None = None  # the least that a run has drawn with
-    home: Path | None = field(default=None, compare=False)  # whose `Pictures` apply; not stored
+    eval_share: float | None = None  # the smallest data.eval_share that a run has used
+    home: Path | None = field(default=None, compare=False)  # has the `Pictures`; not stored
 
     def of(self, file_hash: str, converted_hash: str) -> str:
         return file_hash if self.by_file else self.noted.get(file_hash, converted_hash)
 
     def stored(self) -> dict[str, Any]:
-        """What models keep of it."""
+        """Return the fields that are saved with a model."""
         return {"by_file": self.by_file, "noted": self.noted, "eval_share": self.eval_share}
 
     def updated(self, later: "PhotoIds") -> "PhotoIds":
-        """With what `later` knows. A photo that it places at "" has no place any more."""
+        """Return a copy merged with `later`, in which a split of "" removes a photo's placement."""
         placed = {photo: split for photo, split in (self.placed | later.placed).items() if split}
         share = min(filter(None, [self.eval_share, later.eval_share]), default=None)
         noted, trained = self.noted | later.noted, self.trained | later.trained

@@ -1,4 +1,4 @@
-"""The one function that turns any photo into bytes that TensorFlow reads as Pillow does."""
+"""This module converts any photo to JPEG or PNG bytes that TensorFlow and Pillow decode alike."""
 
 import hashlib
 import io
@@ -19,28 +19,28 @@ from captions.storage.files import Files
 __all__ = ["PHOTO_SUFFIXES", "PhotoError", "from_image", "normalise", "read_file"]
 
 _LOSSY = {"JPEG", "MPO", "WEBP", "AVIF", "HEIF"}
-_RGB_CODED = re.compile(rb"colrnclx....\0\0", re.DOTALL)  # which only lossless AVIF and HEIC are
+_RGB_CODED = re.compile(rb"colrnclx....\0\0", re.DOTALL)  # marks a lossless AVIF or HEIC
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not a data byte, restart or padding
 _END_OF_IMAGE, _START_OF_SCAN = 0xD9, 0xDA
 _BETWEEN_SCANS = (_START_OF_SCAN, 0xC4, 0xDD)  # also Huffman tables and restart intervals
-# Coded data with each restart marker, which a decoder reads only if the picture is unfinished.
+# JPEG data with every restart marker. A decoder reads it only if the image before it is incomplete.
 _FILLER = b"".join(bytes([*range(254, 0, -1), 0xFF, marker]) for marker in range(0xD0, 0xD8))
 _NOT_PHOTOS = {  # how each kind of file starts
     "an SVG drawing": rb"(\xef\xbb\xbf)?\s*(?!<!?(?i:doctype )?(?i:html))(?=<).*<svg",
     "a PDF document": rb"%PDF-",
     "a text file": rb"\xff\xfe|\xfe\xff|(?!\xff|\x89PNG|GIF8|RIFF)[^\0-\x08\x0e-\x1f]+\Z",
 }
-_MOST_PARTS = 100_000  # of a file, that are looked through for damaged metadata
+_MOST_PARTS = 100_000  # the most chunks or segments of one file that are searched for metadata
 _TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 
 
 class PhotoError(InputError):
-    """One photo cannot be used. The message is the reason, to follow the photo's name."""
+    """One photo cannot be used. The message gives the reason, and follows the photo's name."""
 
 
 def read_file(path: str, files: Files) -> bytes:
-    """A photo's bytes, as the user has them."""
+    """Return a photo's original bytes, from a file or a container. Raise PhotoError on failure."""
     try:
         if embedded.position(path):
             return embedded.read(path, files)
@@ -54,7 +54,7 @@ def read_file(path: str, files: Files) -> bytes:
 
 
 def normalise(data: bytes, keep_lossless: bool = True) -> bytes:
-    """Return a whole, plain JPEG or PNG as it is, and any other photo upright and in sRGB.
+    """Return an intact, plain JPEG or PNG unchanged. Convert any other photo to upright sRGB.
 
     Without `keep_lossless`, lossless WebP and AVIF become JPEG too, as in homes of format 1.
     """
@@ -68,7 +68,7 @@ def normalise(data: bytes, keep_lossless: bool = True) -> bytes:
 
 
 def identity_bytes_of_format_1(data: bytes) -> bytes:
-    """Homes of format 1 know a photo by the hash of these bytes, so they must never change."""
+    """Return the bytes whose hash identifies a photo in a format 1 home. They must never change."""
     try:
         return _prepared(data, False, _pixels_of_format_1)
     except PhotoError:
@@ -76,7 +76,7 @@ def identity_bytes_of_format_1(data: bytes) -> bytes:
 
 
 def picture_digest(data: bytes) -> str:
-    """Equal for two files that differ only in metadata that does not change how they look."""
+    """Return a hash of the photo that ignores metadata, except what changes how the photo looks."""
     parts = [data]
     with suppress(PhotoError), _opened(data) as image:
         if image.format in ("JPEG", "MPO", "PNG"):  # these need no decoding
@@ -89,14 +89,11 @@ def picture_digest(data: bytes) -> str:
 
 
 def looks_different_now(data: bytes) -> bool:
-    """Whether features that a home of format 1 or 2 made of this photo are of other pixels."""
+    """Whether this photo now decodes to other pixels than it did in a home of format 1 or 2."""
     try:
         with _opened(data) as image:
-            if not (
-                appearance.to_srgb(image)
-                or appearance.is_deep(image)
-                or image.has_transparency_data
-            ):
+            has_other_colours = appearance.to_srgb(image) or appearance.is_deep(image)
+            if not (has_other_colours or image.has_transparency_data):
                 return False
         return identity_bytes_of_format_1(data) != normalise(data, keep_lossless=False)
     except PhotoError:
@@ -104,7 +101,7 @@ def looks_different_now(data: bytes) -> bool:
 
 
 def from_image(image: Image.Image) -> bytes:
-    """A PNG of pixels that are already in memory. `image` is left as it is."""
+    """Encode a Pillow image as a normalised PNG, without changing `image`."""
     if image.width * image.height > MAX_PIXELS:
         raise PhotoError(_TOO_MANY_PIXELS)
     try:
@@ -148,7 +145,7 @@ def _prepared(
         if image.format == "PNG":
             # Decoding skips the checksums, which TensorFlow insists on.
             Image.open(io.BytesIO(data)).verify()
-        image.draft(None, (1, 1))  # reads all of a JPEG, but makes an eighth of its width
+        image.draft(None, (1, 1))  # checks the whole JPEG, but decodes at an eighth of the width
         image.load()
         return data
 
@@ -165,15 +162,15 @@ def _is_plain(image: Image.Image, data: bytes) -> bool:
         bit_depth = data[24]
         fits = bit_depth == 8 and not image.has_transparency_data and data.endswith(_PNG_END)
     else:
-        fits = image.format in ("JPEG", "MPO") and _ends_well(data, "progressive" in image.info)
+        fits = image.format in ("JPEG", "MPO") and _has_valid_end(data, "progressive" in image.info)
     return fits and image.mode in ("RGB", "L") and appearance.turn(image) is None
 
 
-def _ends_well(jpeg: bytes, progressive: bool) -> bool:
-    """Pillow stops at the last pixel. TensorFlow reads on, and fails at a stray marker.
+def _has_valid_end(jpeg: bytes, progressive: bool) -> bool:
+    """Whether a JPEG has no stray marker after its pixels, on which TensorFlow would fail.
 
-    libjpeg-turbo cannot answer this: lenient, it accepts those, and strict, it also refuses
-    files that TensorFlow reads, which would then be converted and lose their identity.
+    libjpeg-turbo cannot check this. Its lenient mode accepts such files. Its strict mode also
+    refuses files that TensorFlow reads, which would then be converted and lose their identity.
     """
     allowed = None
     for code, _ in _segments(jpeg):
@@ -187,7 +184,6 @@ def _ends_well(jpeg: bytes, progressive: bool) -> bool:
 
 
 def _segments(jpeg: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each marker's code, and the header that follows it."""
     position = 2
     while marker := _JPEG_MARKER.search(jpeg, position):
         start = marker.end()
@@ -233,7 +229,7 @@ def _is_lossless(image: Image.Image, data: bytes) -> bool:
 
 
 def _without_metadata(data: bytes, keep_look: bool = True) -> bytes:
-    """A PNG or JPEG without the parts whose damage stops Pillow, though viewers pass over them.
+    """Strip a PNG's or JPEG's metadata, because damaged metadata stops Pillow but not viewers.
 
     `keep_look` keeps the parts that hold its orientation and colour profile.
     """
@@ -273,7 +269,7 @@ def _pixels(image: Image.Image) -> Image.Image:
         image = appearance.in_srgb(image, transform)
     if image.has_transparency_data:
         image = image.convert("RGBA")
-        image = _laid_on(appearance.ground(image), image)
+        image = _laid_on(appearance.background(image), image)
     return image
 
 

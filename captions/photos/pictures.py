@@ -1,7 +1,7 @@
-"""Lets a photo keep its identity when only its metadata changes, such as a keyword or a caption.
+"""This module lets a photo keep its identity when only its metadata, such as a keyword, changes.
 
-A home knows a photo by the hash that its file had when the home first saw it. The ledger
-`pictures/` leads from a digest of the picture alone to that hash.
+A home identifies a photo by the hash that its file had when the home first saw it. The ledger
+`pictures/` maps a digest of the image without its metadata to that hash.
 """
 
 from collections import defaultdict
@@ -19,13 +19,13 @@ FOLDER = "pictures"
 
 
 class Pictures:
-    """Without a home, a photo is known by the hash of its file."""
+    """Maps a photo to the hash that its home first saw. With no home, it gives the file's hash."""
 
     def __init__(self, home: Path | None, may_write: bool = True) -> None:
         self._ledger, self._may_write = Ledger(home, FOLDER) if home else None, may_write
 
     def identify(self, photo: bytes, known: Container[str] = ()) -> str:
-        """The hash by which the home knows this photo. A new photo is recorded."""
+        """Return the hash by which the home identifies this photo, recording a new photo."""
         if self._ledger is None:
             return content_hash(photo)
         picture = picture_digest(photo)
@@ -36,7 +36,7 @@ class Pictures:
         return identity
 
     def find(self, picture: str, file_hash: str, known: Container[str] = ()) -> str:
-        """As `identify`, from a photo's two digests. Nothing is recorded."""
+        """Return what `identify` would, given the photo's two digests, and record nothing."""
         return self._identity(picture, file_hash, known, self._recorded(picture))
 
     def record(self, identities: Iterable[tuple[str, str]]) -> None:
@@ -44,7 +44,7 @@ class Pictures:
         self._add([(p, each) for p, each in identities if each not in self._recorded(p)])
 
     def _identity(self, picture: str, own: str, known: Container[str], recorded: list[str]) -> str:
-        """A file whose `own` hash is `known` keeps it, even if another has the same picture."""
+        """Choose the first hash recorded for this picture, unless its `own` is already known."""
         earlier = [*recorded, *self._reviewed.get(picture, ())]
         return own if not earlier or own in earlier or own in known else earlier[0]
 
@@ -61,7 +61,7 @@ class Pictures:
 
     @cached_property
     def _reviewed(self) -> dict[str, list[str]]:
-        """A home that has no ledger yet starts it from the copies of its reviewed photos."""
+        """The reviewed photos' hashes by picture digest, to seed a ledger that is still absent."""
         found = defaultdict(list)
         if self._ledger and not self._ledger.folder.exists():
             copies = self._ledger.folder.with_name(verdicts.FOLDER) / verdicts.PHOTOS

@@ -1,7 +1,4 @@
-"""Keeping near-duplicates, and the photos of one product, in one split.
-
-Otherwise a model would be scored on what it has already seen.
-"""
+"""This module keeps near-duplicates and photos of one product in one split, to avoid leakage."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
@@ -13,16 +10,16 @@ from captions.readers.splits import assign
 from captions.records import SPLITS, Checked, Skip
 from captions.settings import DataSettings
 
-# A picture that more products share, such as a size chart, is of none of them.
+# An image that more products than this share, such as a size chart, belongs to none of them.
 _MOST_PRODUCTS = 3
-_LEAKS = "the teacher's captions are not used, since this photo or another of its group is held out"
-_WRONG = "the teacher's captions are not used, since a caption of this photo was marked wrong"
+_LEAKS = "its teacher captions are not used, since it or a photo of its group is held out"
+_WRONG = "its teacher captions are not used, since a reviewer marked one of its captions wrong"
 
 
 def keep_together(
     photos: Sequence[Checked], ids: PhotoIds, settings: DataSettings
 ) -> list[Checked]:
-    """The same photos, with each group's members moved to one split where the data lets them."""
+    """Return the photos with each group's members in one split, unless the data fixes the split."""
     placed = []
     for members in _linked(photos):
         target = _split_for(members, ids, settings)
@@ -41,10 +38,10 @@ def teachable(
     settings: DataSettings,
     wrong: Container[str],
 ) -> list[Checked | Skip]:
-    """Puts the teacher's photos in `train`, unless that would tell a model about a held-out photo.
+    """Put teacher-captioned photos in `train`, and skip those that would leak a held-out photo.
 
-    `theirs` are the photos with people's captions, in their splits and with their fingerprints.
-    `wrong` has the file hashes of the photos that have a caption which a reviewer marked wrong.
+    `theirs` are the photos with people's captions, with their splits and fingerprints. `wrong` has
+    the file hashes of the photos that have a caption which a reviewer marked wrong.
     """
 
     def scene(one: Checked) -> str:
@@ -63,7 +60,7 @@ def teachable(
         captioned = {one.group for one in members if one.group and not one.photo.is_taught}
         for one in (one for one in members if one.photo.is_taught):
             if one.hash in seen or one.picture in seen or one.group in captioned:
-                continue  # a person's caption comes first, and a repeated photo is taught once
+                continue  # prefer a person's caption, and use a repeated photo only once
             seen.add(one.hash)
             if would_leak or one.file_hash in wrong:
                 results.append(Skip(one.photo.path, _LEAKS if would_leak else _WRONG, fault=False))
@@ -73,7 +70,7 @@ def teachable(
 
 
 def _linked(photos: Sequence[Checked]) -> list[list[Checked]]:
-    """The photos in sets that are joined by being copies, or by showing one product."""
+    """Group the photos into sets that are connected by being copies or by showing one product."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
     found = copies.groups({one.hash: one.fingerprint for one in photos if one.fingerprint})
@@ -97,7 +94,7 @@ def _linked(photos: Sequence[Checked]) -> list[list[Checked]]:
 
 
 def to_remember(photos: Iterable[Checked], ids: PhotoIds, settings: DataSettings) -> dict[str, str]:
-    """Changes to `PhotoIds.placed`: every drawn photo that is held out, or that was moved."""
+    """Return updates to `PhotoIds.placed`: the hash-split photos that are held out or moved."""
     placed = {}
     for one in photos:
         if _is_fixed(one, settings):
@@ -114,12 +111,12 @@ def _is_fixed(one: Checked, settings: DataSettings) -> bool:
 
 
 def _split_for(group: Sequence[Checked], ids: PhotoIds, settings: DataSettings) -> str:
-    """Where any of them must be or has been, `train` first; else where one of them is drawn."""
+    """Choose a group's split: one that a member must keep (`train` first), or else by hash."""
     claims = {one.split if _is_fixed(one, settings) else ids.placed.get(one.hash) for one in group}
     if any(one.hash in ids.trained for one in group):
         claims.add("train")
     if len({one.hash for one in group}) == 1 and group[0].photo.references:
-        claims &= {"train"}  # a photo that followed others into `train` stays after they have gone
+        claims &= {"train"}  # a photo that was moved to `train` stays after its copies are gone
     has_references = any(one.photo.references for one in group)  # drafts alone cannot evaluate
     drawn = min(group, key=lambda one: one.hash).split if has_references else "train"
     return next((split for split in SPLITS if split in claims), drawn)

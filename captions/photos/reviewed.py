@@ -1,4 +1,4 @@
-"""What the verdicts of the review page change in a data set."""
+"""This module applies reviewers' verdicts to a data set, adding captions and photos to it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -19,10 +19,11 @@ from captions.settings import DataSettings
 from captions.storage.files import Files, stem
 from captions.text.tokenizer import clean
 
-FORMAT = "reviews"  # of data that has no captions but the verdicts'
+FORMAT = "reviews"  # the format's name when all of the captions come from verdicts
 MORE = (
-    "A run needs captions to train on, and others to be judged by. `showtell review PHOTOS`, "
-    "with no --model, asks for both: the second kind is written into an empty box."
+    "A run needs captions to train on, and others to evaluate with. To add both kinds, run "
+    "`showtell review PHOTOS` with the same --home and no --model. Evaluation captions are the "
+    "ones that it asks you to write into an empty box."
 )
 
 
@@ -33,9 +34,9 @@ def load(
     warn: bool = True,
     home: Path | None = None,
 ) -> DataSet:
-    """The data, which needs no captions of its own where verdicts give them.
+    """Read the data set. It may have no captions of its own if `verdicts` supply some.
 
-    The `home` can tell which captions its models wrote, even if they carry no mark.
+    The records in `home` identify captions that its models wrote, even if the data does not say so.
     """
     began_here = any(verdict.held_out for verdict in verdicts)
     if verdicts and settings.path == str(verdicts[0].path.parent):
@@ -47,17 +48,18 @@ def load(
         if may_have_some or "{" in str(settings.path):
             raise
         if not verdicts:
-            advice = "If there are none yet, `showtell review` drafts them."
+            advice = "If you have no captions yet, `showtell review` can draft some."
             raise InputError(f"{refusal} {advice}") from None
         found = _verdicts_alone(settings, verdicts)
         if warn:
             why = str(refusal).removesuffix(LIST_OF_FORMATS)
-            progress.say(f"Only the verdicts are learnt from. {why}")
+            progress.say(f"Training uses only the captions from review. {why}")
         return found
     if any(SHEET_KEY in photo.labels for photo in (*found.photos, *found.by_model)):
         raise InputError(
-            f"{settings.path} holds a table of `showtell review --export`, whose captions are a "
-            "model's drafts. Give it to `showtell review --import`, and move it out of the data."
+            f"{settings.path} holds a sheet from `showtell review --export`, whose captions are a "
+            "model's drafts. Import it with `showtell review --import SHEET` and the same --home, "
+            "and then move it out of the data."
         )
     if verdicts and found.by_model and not found.photos:
         return _verdicts_alone(settings, verdicts)
@@ -71,21 +73,21 @@ def load(
 
 
 def _verdicts_alone(settings: DataSettings, verdicts: Sequence[Verdict]) -> DataSet:
-    """`survey.place` adds their photos, as it does to any data."""
+    """Return an empty data set, to which `survey.place` will add the reviewed photos."""
     columns.checked(list(map(as_photo, verdicts)), settings)
     return DataSet(FORMAT, (), ())
 
 
 def require_enough(verdicts: Sequence[Verdict]) -> None:
-    """For a run that has nothing else."""
+    """Refuse a run on verdicts alone, unless they give both training and eval captions."""
     held_out = sum(verdict.held_out for verdict in verdicts)
     if held_out in (0, len(verdicts)):
         counts = f"train {len(verdicts) - held_out:,}, eval {held_out:,}"
-        raise InputError(f"The verdicts are too few ({counts}). {MORE}")
+        raise InputError(f"Too few photos have been reviewed ({counts}). {MORE}")
 
 
 def as_photo(verdict: Verdict) -> Photo:
-    """Only one that was drawn at random may judge a model: the others were doubtful."""
+    """Turn a verdict into a Photo. It goes in `eval` only if it was drawn at random for that."""
     name = f"reviewed/{clean(stem(verdict.name))}-{verdict.file_hash[:8]}"
     split = "eval" if verdict.held_out else "train"
     photo = Photo(name, str(verdict.path), (verdict.caption,), split, verdict.context)
@@ -93,18 +95,18 @@ def as_photo(verdict: Verdict) -> Photo:
 
 
 def new_photos(verdicts: Sequence[Verdict], known: Iterable[Checked]) -> list[Photo]:
-    """Those that the data lacks. They have no captions yet."""
+    """Return the reviewed photos that are not in the data, as yet without their captions."""
     present = {one.file_hash for one in known}
     return [replace(as_photo(v), captions=()) for v in verdicts if v.file_hash not in present]
 
 
 def with_verdict(one: Checked, verdict: Verdict | None, context: Sequence[str] = ()) -> Checked:
-    """In `train` a correction replaces the captions. What began as a draft is never a reference."""
+    """Add a photo's reviewed caption. In `train`, a correction replaces the other captions."""
     if verdict is None or not (verdict.is_reference or one.split == "train"):
         return one
     own = columns.context_of(one.photo.labels, context, one.photo.id)
     if not same_context(verdict.context, own):
-        return one  # it is about another row with this photo, and may name that row's brand
+        return one  # the verdict is for another row with this photo, and may name that row's brand
     caption = " ".join(clean(verdict.caption).split())
     replaces = verdict.corrected and one.split == "train"
     kept = () if replaces else tuple(c for c in one.photo.captions if c != caption)
@@ -117,7 +119,7 @@ def with_verdict(one: Checked, verdict: Verdict | None, context: Sequence[str] =
 
 
 def count(verdicts: Sequence[Verdict], photos: Iterable[Checked]) -> dict[str, int]:
-    """What became of each verdict. `new_photos` counts some of the first two again."""
+    """Count the verdicts by how they are used. `new_photos` overlaps `corrected` and `accepted`."""
     by_file = {one.file_hash: one for one in photos}
     fates: Counter[str] = Counter()
     for verdict in verdicts:
@@ -137,11 +139,11 @@ def describe(counts: dict[str, int]) -> str:
         "{new_photos:,} of them for new photos."
     )
     if counts["corrected_references"]:
-        sentence += " {corrected_references:,} captions written with no draft are references."
+        sentence += " {corrected_references:,} captions written with no draft are used for scoring."
     if counts["unused"]:
         sentence += (
-            " {unused:,} verdicts are unused: words that began as a model's draft are never a "
-            "held-out photo's reference, a verdict holds only for the context that was reviewed, "
-            "and a photo that cannot be read is skipped."
+            " {unused:,} verdicts are unused. A verdict is unused if its photo is held out and its "
+            "caption began as a model's draft, if the row's context has changed since the review, "
+            "or if the photo cannot be read."
         )
     return sentence.format(**counts)

@@ -1,5 +1,6 @@
-"""Opening every photo of a data set and summing up, for a run and for `showtell check`."""
+"""This module opens every photo of a data set and summarises it, for a run or `showtell check`."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -33,8 +34,8 @@ from captions.text.vocabulary import kept_words, unknown_rate
 
 _THREADS = 4
 _BATCH = 256
-_CHANGED = "it is no longer the photo that was reviewed"
-_ONLY_DRAFTS = "it is held out, and a caption that began as a model's draft is never a reference"
+_CHANGED = "the file has changed since it was reviewed"
+_ONLY_DRAFTS = "it is held out, and its captions are a model's drafts, so they cannot be references"
 
 InspectMany = Callable[[list[Photo]], Iterable[Checked | Skip]]
 
@@ -50,8 +51,7 @@ class Survey:
         vocabulary: VocabularySettings,
         verdicts: Sequence[Verdict],
     ) -> None:
-        """`results` are what `place` gave, in any order."""
-        self.format, self.drops = dataset.format, dataset.drops
+        self.format, self.spans = dataset.format, dataset.spans
         self.notes, self.options = dataset.notes, dataset.options
         self.settings, self.vocabulary = settings, vocabulary
         self.checked = [result for result in results if isinstance(result, Checked)]
@@ -74,12 +74,12 @@ class Survey:
         self.lengths.sort()
 
     def summary(self) -> dict[str, Any]:
-        """The JSON of `showtell check`."""
+        """Return the data set's statistics, for the JSON of `showtell check`."""
         known = kept_words(self.word_counts, self.vocabulary)
         lengths = self.lengths or [0]
         return {
             "format": self.format,
-            "drops": list(self.drops),
+            "drops": list(self.spans),
             "splits": {
                 name: {"images": len(photos), "captions": _captions(photos)}
                 for name, photos in self.splits.items()
@@ -104,7 +104,7 @@ class Survey:
         }
 
     def samples(self, count: int) -> list[dict[str, Any]]:
-        """Photos from all over the data, with the captions that the shards will hold."""
+        """Return `count` evenly spaced photos, with the captions that the shards will hold."""
         count, keep_case = min(count, len(self._theirs)), self.vocabulary.keep_case
         return [
             {
@@ -118,14 +118,13 @@ class Survey:
         ]
 
     def repeated_captions(self) -> dict[str, Any]:
-        """The share of captions that repeat an earlier one. A high one suggests a wrong column."""
+        """Return the share of repeated captions. A high share suggests the wrong caption column."""
         counts = Counter(caption for photo in self.photos for caption in photo.captions)
         commonest, most = counts.most_common(1)[0] if counts else (None, 0)
         share = 1 - len(counts) / counts.total() if counts else 0.0
         return {"share": share, "commonest": commonest if most > 1 else None}
 
     def outsize_captions(self) -> list[dict[str, Any]]:
-        """Those that are far longer than the rest, longest first."""
         limit = outsize_above(self.lengths)
         found = [
             (len(tokenize(caption, self.vocabulary.keep_case)), photo.id)
@@ -136,23 +135,22 @@ class Survey:
         return [{"item": id, "tokens": n} for n, id in sorted(found, reverse=True) if n > limit]
 
     def copies(self) -> list[list[Checked]]:
-        """Each set of identical photos and near-duplicates."""
+        """Return each set of photos that are identical or near-duplicates."""
         return self._sets(lambda one: one.group or one.hash)
 
     def products(self) -> list[list[Checked]]:
-        """Each set of two or more different photos of one product or scene."""
+        """Return each set of two or more different photos of one product or scene."""
         sets = self._sets(lambda one: group_of(one.photo, self.settings))
         return [same for same in sets if len({one.hash for one in same}) > 1]
 
     def _sets(self, key: Callable[[Checked], str]) -> list[list[Checked]]:
-        """The sets of two or more photos with the same `key`. An empty key joins none."""
         sets = defaultdict(list)
         for one in self.checked:
             sets[key(one)].append(one)
         return [same for name, same in sets.items() if name and len(same) > 1]
 
     def groups(self) -> dict[str, int]:
-        """In each split, the number of products, and of other photos that are not copies."""
+        """Count each split's photos, with a product or a set of copies counting as one."""
         return {
             name: len({group_of(c.photo, self.settings) or c.group or c.hash for c in photos})
             for name, photos in self.splits.items()
@@ -170,7 +168,7 @@ class Survey:
         ]
 
     def require_usable(self) -> None:
-        """Refuse data that cannot be trained on and judged."""
+        """Raise InputError if too much of the data is skipped, or if train or eval is empty."""
         photos = self._theirs
         for what, whole, kept in (
             ("photos", True, len(photos)),
@@ -185,29 +183,30 @@ class Survey:
                     f"{len(skips):,} of {total:,} {what} in {self.settings.path} would be skipped, "
                     f"and data.max_skipped allows {100 * self.settings.max_skipped:g}%. For "
                     f"example, {'; '.join(f'{s.item}: {s.reason}' for s in skips[:3])}. "
-                    f"`showtell check` lists them all.{advice}"
+                    "To list them all, run `showtell check "
+                    f"{shlex.quote(str(self.settings.path))}` with the same settings.{advice}"
                 )
         if not photos:
             raise InputError(f"The annotations at {self.settings.path} name no photos.")
         if self.settings.pseudo_labels and not self.taught:
             raise InputError(
-                f"data.pseudo_labels: no photo of {self.settings.pseudo_labels} can be taught. "
-                "Have the teacher caption photos that have no person's caption, and that are of "
-                "no eval or test photo's group."
+                f"data.pseudo_labels: no photo of {self.settings.pseudo_labels} can be used for "
+                "training. Have the teacher caption photos that no person has captioned, and that "
+                "are not copies of an eval or test photo, or of the same product as one."
             )
         counts = ", ".join(f"{name} {len(split):,}" for name, split in self.splits.items())
         why = ""
         if any(checked.group for checked in photos) or self.products():
             why = (
                 " Near-duplicates share a split, as do the photos of one product. They stay in "
-                "train once a model has learned from one of them; a new --home splits them afresh."
+                "train once a model has learned from one of them. A new --home splits them afresh."
             )
         if any(checked.photo.sources for checked in photos):
             why += " Captions that began as a model's draft are only for training."
         if self.format == reviewed.FORMAT and not (self.splits["train"] and self.splits["eval"]):
-            raise InputError(f"The verdicts are too few ({counts}). {reviewed.MORE}")
+            raise InputError(f"Too few photos have been reviewed ({counts}). {reviewed.MORE}")
         for name, remedy in (
-            ("train", "A split named in a file's or folder's name holds for all that is in it."),
+            ("train", "Add training photos. A file or folder named val or test is all held out."),
             ("eval", "Add photos, give some the split `val`, or raise data.eval_share." + why),
         ):
             if not self.splits[name]:
@@ -217,7 +216,7 @@ class Survey:
 
 
 def inspect(photo: Photo, files: Files, by_file: bool = True) -> Checked | Skip:
-    """Until `place` completes it, the result has no split, and `hash` is what 0.1 knew it by."""
+    """Open and fingerprint one photo, or say why it is skipped. `place` sets its split and hash."""
     try:
         original = read_file(photo.path, files)
         data = normalise(original, keep_lossless=by_file)
@@ -239,7 +238,7 @@ def place(
     settings: DataSettings,
     verdicts: Sequence[Verdict] = (),
 ) -> list[Checked | Skip]:
-    """Complete what `inspect` gave, and add what was reviewed. A split may depend on all photos."""
+    """Give each inspected photo its identity and split, and add what reviewers captioned."""
     pictures = Pictures(ids.home)
     known = {*ids.trained, *ids.placed, *ids.noted, *(verdict.file_hash for verdict in verdicts)}
 
@@ -263,7 +262,7 @@ def place(
         found = identify(inspect(photo, LocalFiles(), ids.by_file))
         results.append(_lost(photo, found.reason) if isinstance(found, Skip) else found)
     theirs = [one for one in results if isinstance(one, Checked)]
-    # A teacher's photo moves no other photo, until a model has learned from it.
+    # A teacher's photo affects the split of other photos only once a model has trained on it.
     learnt = [one for one in taught if one.hash in ids.trained]
     usable = placement.keep_together([*theirs, *learnt], ids, settings)
     usable = [one for one in usable if not one.photo.is_taught]
@@ -278,18 +277,14 @@ def place(
     usable = [
         reviewed.with_verdict(one, by_file.get(one.file_hash), settings.context) for one in usable
     ]
-    return [
-        *(
-            _for_its_split(one) if one.photo.captions else _lost(one.photo, _CHANGED)
-            for one in usable
-        ),
-        *added,
-        *skipped,
+    placed = [
+        _for_its_split(one) if one.photo.captions else _lost(one.photo, _CHANGED) for one in usable
     ]
+    return [*placed, *added, *skipped]
 
 
 def _for_its_split(one: Checked) -> Checked | Skip:
-    """A held-out photo keeps only the captions that people wrote."""
+    """Remove a held-out photo's drafts, and skip the photo if no person's caption remains."""
     if one.split == "train" or not one.photo.sources:
         return one
     if not one.photo.references:
@@ -298,8 +293,8 @@ def _for_its_split(one: Checked) -> Checked | Skip:
 
 
 def _lost(photo: Photo, reason: str) -> Skip:
-    """The copy of a reviewed photo. The data is not at fault."""
-    cause = f"the copy that review kept of {photo.id} cannot be used: {reason}"
+    """Skip a reviewed photo whose copy in the home is unusable, without blaming the data."""
+    cause = f"the home's copy of the reviewed photo {photo.id} cannot be used: {reason}"
     return Skip(photo.path, f"{cause}. Restore it from a backup, or review it again", fault=False)
 
 
@@ -311,7 +306,7 @@ def inspect_all(
     verdicts: Sequence[Verdict] = (),
     inspect_many: InspectMany | None = None,
 ) -> list[Checked | Skip]:
-    """Open and place every photo. Threads open them, unless the pipeline gives `inspect_many`."""
+    """Open every photo and assign its split. `inspect_many` replaces the default thread pool."""
     photos = sorted(dataset.photos, key=lambda photo: embedded.order(photo.path))
     inspected = inspect_many(photos) if inspect_many else _in_threads(photos, files, ids.by_file)
     return place(inspected, ids, settings, verdicts)
@@ -336,7 +331,7 @@ def check(
     home: Path | None = None,
     inspect_many: InspectMany | None = None,
 ) -> Survey:
-    """Read the data and open every photo. Warns of held-out photos that cannot be scored."""
+    """Read the data, open every photo and assign splits. Warn of leaks between the splits."""
     dataset = teacher.added_to(reviewed.load(settings, files, verdicts, home=home), settings, files)
     ids = ids or PhotoIds()
     settings = with_eval_share(settings, dataset.photos, ids.eval_share)

@@ -1,4 +1,4 @@
-"""Small copies of photos, for the pages, the report and endpoints."""
+"""This module makes small JPEG copies of photos, for web pages, the report and endpoints."""
 
 import base64
 import io
@@ -7,7 +7,7 @@ from PIL import Image
 
 
 def jpeg(photo: bytes, side: int, quality: int = 80) -> bytes:
-    """A JPEG with no metadata, whose longer side is at most `side`. `photo` is normalised."""
+    """Shrink a normalised photo to a JPEG with no metadata, whose longer side is at most `side`."""
     image, small = Image.open(io.BytesIO(photo)), io.BytesIO()
     image.draft(None, (2 * side, 2 * side))  # a large JPEG is decoded at a fraction of its size
     rgb = image.convert("RGB")

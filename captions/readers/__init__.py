@@ -1,1 +1,1 @@
-"""From a path to photos with their captions and splits. No photo is opened."""
+"""This package reads annotation files into a list of photos with their captions and splits."""

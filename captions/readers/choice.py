@@ -1,4 +1,4 @@
-"""Which files of a source hold its captions and its splits, and in what format."""
+"""This module chooses which files of a data source hold its captions and splits."""
 
 import os
 import re
@@ -31,21 +31,21 @@ _UNREAD = {
     **dict.fromkeys((".db", ".sqlite", ".sql", ".mdb", ".lrcat"), "a database or catalogue"),
     **dict.fromkeys((".arrow", ".pkl", ".h5", ".hdf5", ".npy", ".npz", ".mat"), "a program's dump"),
 }
-# Google Takeout describes a(1).jpg in a.jpg(1).json, or in a.jpg.supplemental-metadata(1).json cut
-# to a length. The name inside the file lacks the number.
+# Google Takeout describes a(1).jpg in a.jpg(1).json, or in a.jpg.supplemental-metadata(1).json,
+# which it may truncate. The name inside the file lacks the number.
 _TAKEOUT = re.compile(r"(.*?)(\.\w+)(?:\.(?:s|su|sup[a-z-]*)?)?(\(\d+\))?\.json", re.IGNORECASE)
-_TELLING = re.compile("caption|metadata|dataset_|annotation|description", re.IGNORECASE)
+_CAPTION_FILE = re.compile("caption|metadata|dataset_|annotation|description", re.IGNORECASE)
 
 
 class Part(NamedTuple):
     document: Document
     table: Table
     origin: str
-    """The value of data.files that reads it."""
+    """The value of data.files that selects this file."""
 
 
 class Candidates:
-    """The ways to read a source. Files are parsed only as far as the ways are asked for."""
+    """The possible ways to read a data source. Files are parsed only as iteration reaches them."""
 
     def __init__(self, resolver: Resolver) -> None:
         source = resolver.source
@@ -68,12 +68,12 @@ class Candidates:
         self._lists = list_splits([each.path for each in self._documents if not each.photo])
 
     def __iter__(self) -> Iterator[list[Part]]:
-        """Sets of files in one format, the likeliest first."""
+        """Yield each set of files that share a format, the likeliest to hold the captions first."""
         source, format = self._source, self._source.settings.format
         wanted = [each for each in self._documents if source.is_wanted(each.path)]
         wanted = self._documents[:1] if source.file else wanted
         wanted = [each for each in wanted if container_of(each.path) != "metadata"]
-        own = [each for each in wanted if not source.file and self._is_one_photos(each)]
+        own = [each for each in wanted if not source.file and self._is_sidecar(each)]
         rest = sorted(set(wanted) - set(own), key=lambda each: each.path)
         light = ("json_values", "delimited", None)
         groups: dict[tuple[bool, int], list[Part]] = defaultdict(list)
@@ -86,16 +86,16 @@ class Candidates:
                     groups[not usual, FORMATS.index(part.table.format)].append(part)
             for key in sorted(key for key in groups if packed or not key[0]):
                 found = True
-                yield _telling(groups.pop(key))
+                yield _preferred(groups.pop(key))
         # Photos often carry some old caption, which must not hide a table that needs a setting.
         unclear = any(not isinstance(e, Unmapped) or e.options for e in self._errors.values())
-        is_last_hope = not (format or found or unclear or source.settings.files)
-        wants_metadata = not source.file and (format == "metadata" or is_last_hope)
+        is_fallback = not (format or found or unclear or source.settings.files)
+        wants_metadata = not source.file and (format == "metadata" or is_fallback)
         if wants_metadata and (parts := self._metadata()):
             yield parts
 
     def refusal(self) -> InputError:
-        """Why there is no candidate."""
+        """Return the error that explains why no captions were found."""
         errors = [e for each, e in self._errors.items() if each.path not in self._lists]
         unmapped = []
         for error in errors or self._errors.values():
@@ -116,21 +116,21 @@ class Candidates:
         return NoCaptions(message, options)
 
     def left_out(self, chosen: list[Part]) -> list[str]:
-        """Raises if a broken file looks like part of the data; a stray one is passed over."""
+        """Return the annotation files that are not read. Raise if a damaged one looks like data."""
         taken, first = {part.document for part in chosen}, chosen[0].document.path
         for document, error in self._errors.items():
             name = self._source.relative(document.path)
             alike = suffix(name) == suffix(first) != ".txt"
             alike |= container_of(name) == container_of(first) == "tfrecord"
             is_broken = not isinstance(error, Unmapped) and document not in taken
-            if is_broken and (_TELLING.search(name) or split_in_path(name) or alike):
+            if is_broken and (_CAPTION_FILE.search(name) or split_in_path(name) or alike):
                 raise error
         lists = {document for document, _ in self.lists(chosen)}
         others = (each for each in self._documents if each not in taken and each not in lists)
         return [self._source.relative(d.path) for d in others if self._source.is_wanted(d.path)]
 
     def lists(self, chosen: list[Part]) -> list[tuple[Document, str]]:
-        """The files that name the photos of a split."""
+        """Return the text files that list the photos of a split, each with its split."""
         taken = {part.document for part in chosen}
         found = [each for each in self._documents if each.path in self._lists and each not in taken]
         return [(d, self._lists[d.path]) for d in found if self._is_list(d)]
@@ -169,26 +169,26 @@ class Candidates:
                     table = table._replace(rows=[])  # the one table stands for both sidecars
         return parts
 
-    def _is_one_photos(self, document: Document) -> bool:
+    def _is_sidecar(self, document: Document) -> bool:
         if suffix(document.path) not in texts.SUFFIXES or document.path in self._lists:
             return False
         return bool(document.photo) or self._resolver.has(stem(document.path))
 
     def _sidecars(self, own: list[Document], rest: list[Document]) -> Iterator[Part]:
-        """Texts beside their photos or, if there are none, in a folder like the photos'."""
+        """Yield per-photo text files: those beside the photos, or else those in another folder."""
         unread = [each for each in rest if each in self._errors and each.path not in self._lists]
         unread = [each for each in unread if suffix(each.path) in texts.SUFFIXES]
         beside = [each for each in own if each.photo]
         found = beside or [*own, *(each for each in unread if each.is_photo(stem(each.path)))]
         kinds = Counter((parent(each.path), suffix(each.path)) for each in found)
         captioned = {each.path.removesuffix(".caption") for each in found}
-        twins = Counter(parent(d.path) for d in found if d.path[:-4] in captioned)
+        paired = Counter(parent(d.path) for d in found if d.path[:-4] in captioned)
         folders = {parent(path) for path in self._resolver.real}
         for document in sorted({*own, *unread}, key=lambda each: each.path):
             folder, ending = parent(document.path), suffix(document.path)
-            # With both, as kohya's trainers keep them, the .txt files hold tags.
-            tags = ending == ".txt" and 0 < kinds[folder, ".txt"] <= 2 * twins[folder]
-            # A text whose photo is gone is still one of them.
+            # Where .caption and .txt files are paired, as for kohya's trainers, .txt holds tags.
+            tags = ending == ".txt" and 0 < kinds[folder, ".txt"] <= 2 * paired[folder]
+            # Include a text file even if its photo is missing, so that the photo is reported.
             if kinds[folder, ending] and not tags and (beside or not _is_numbers(document)):
                 name = self._source.relative(document.path)
                 bare = stem(name) if folder in folders else os.path.splitext(name)[0]
@@ -207,7 +207,7 @@ def tables_in(document: Document) -> list[Table]:
 
 
 def _why_unread(path: str) -> str:
-    """A sentence, if its ending is that of a format that people keep captions in."""
+    """Return advice if the file has a caption format that showtell cannot read, or else ""."""
     if suffix(path) in _ARCHIVES:
         return f"{path} is an archive. Unpack it."
     if kind := _UNREAD.get(suffix(path)):
@@ -216,7 +216,7 @@ def _why_unread(path: str) -> str:
 
 
 def _is_numbers(document: Document) -> bool:
-    """YOLO keeps boxes in a folder like that of the photos."""
+    """Whether a text file holds only numbers, as YOLO's bounding boxes do."""
     return re.fullmatch(rb"\s*\d[\d\s.e-]*", document.read()) is not None
 
 
@@ -224,8 +224,8 @@ def _pattern(name: str) -> str:
     return name.removesuffix(base_name(name)) + "*" + os.path.splitext(name)[1]
 
 
-def _telling(parts: list[Part]) -> list[Part]:
-    """Without a header, keywords look like captions, and only the file's name tells."""
-    named = [part for part in parts if _TELLING.search(base_name(part.origin))]
+def _preferred(parts: list[Part]) -> list[Part]:
+    """Of headerless files, prefer those named like caption files. Others may hold keywords."""
+    named = [part for part in parts if _CAPTION_FILE.search(base_name(part.origin))]
     chosen = parts[0].document.settings.files
     return named if named and parts[0].table.format == "lines" and not chosen else parts

@@ -1,4 +1,4 @@
-"""The columns of a row beside its photo and caption: a model's context, and the facts."""
+"""This module validates the columns that data.context and data.facts name."""
 
 import difflib
 from collections import Counter
@@ -18,7 +18,7 @@ OFTEN = 0.5  # of the photos
 
 
 def require_columns(wanted: Sequence[str], present: Collection[str], place: str, why: str) -> None:
-    """`why` starts the sentence, as in "data.context names"."""
+    """Raise InputError if a wanted column is absent. `why` is the start of the message."""
     for name in wanted:
         if name not in present:
             nearest = difflib.get_close_matches(name, present, 8, cutoff=0)
@@ -27,24 +27,24 @@ def require_columns(wanted: Sequence[str], present: Collection[str], place: str,
 
 
 def context_of(row: Mapping[str, str], columns: Sequence[str], place: str) -> dict[str, str]:
-    """Each column's value on one line, and empty where the row has none."""
+    """Return the row's value for each context column, on one line. A missing value is ""."""
     context = {name: " ".join(clean(row.get(name, "")).split()) for name in columns}
     for name, value in context.items():
         if len(value.encode()) > MAX_CONTEXT_BYTES:
             raise InputError(
-                f"The {name} of {place} is longer than the limit of {MAX_CONTEXT_BYTES} bytes "
-                "for context."
+                f"The {name!r} value of {place} is longer than the limit of {MAX_CONTEXT_BYTES} "
+                "bytes for a context value. Shorten it."
             )
     return context
 
 
 def known_context(given: Mapping[str, object], columns: Sequence[str]) -> dict[str, str]:
-    """As text. Refuses what a model with these `columns` would not read."""
+    """Return the `given` context values as text. Refuse names that are not among `columns`."""
     for name, value in given.items():
         if not columns:
             raise InputError(
                 f"This model takes no context, so it cannot use {name!r:.60}. "
-                "One that was trained with data.context does."
+                "To give a model context, train it with data.context."
             )
         if name not in columns:
             raise InputError(
@@ -56,7 +56,7 @@ def known_context(given: Mapping[str, object], columns: Sequence[str]) -> dict[s
 
 
 def _text(value: object) -> str:
-    """pandas has NaN for an empty cell, and 9.0 for 9."""
+    """Return a cell's value as text, undoing pandas' NaN for an empty cell and 9.0 for 9."""
     if isinstance(value, str):
         return value
     return "" if value is None or value != value else str(value).removesuffix(".0")
@@ -65,7 +65,7 @@ def _text(value: object) -> str:
 def given_context(
     given: Mapping[str, object], columns: Sequence[str], how: str, place: str = "the context"
 ) -> dict[str, str]:
-    """A caller's values for every column. `how` shows the way to give one, with {} for its name."""
+    """Validate that a caller gave a value for every column. `how` is the hint if one is absent."""
     known = known_context(given, columns)
     if missing := [name for name in columns if name not in given]:
         raise InputError(
@@ -76,22 +76,23 @@ def given_context(
 
 
 def checked(photos: Sequence[Photo], settings: DataSettings) -> list[Photo]:
-    """Refuses `context` and `facts` that the data cannot give. Their values are put on one line."""
+    """Validate data.context and data.facts, and return the photos with context on one line."""
     if not (photos and (settings.context or settings.facts)):
         return list(photos)
     present = {name for photo in photos for name in photo.labels}
     for setting in ("context", "facts"):
         if settings.caption_column in (names := getattr(settings, setting)):
             raise InputError(
-                f"data.{setting} names {settings.caption_column!r}, the caption itself."
+                f"data.{setting} names {settings.caption_column!r}, which is the caption itself. "
+                f"Remove it from data.{setting}."
             )
-        place = f"{settings.path}, beside its photos, captions, ids and splits,"
+        place = f"{settings.path} (apart from its photo, caption, id and split columns)"
         require_columns(names, present, place, f"data.{setting} names")
     for name in settings.context:
         if _is_the_caption(name, _sample(photos)):
             raise InputError(
                 f"data.context names {name!r}, which holds the caption itself. The model would "
-                "learn to copy it, and a new photo has none."
+                "learn to copy it, but new photos have no caption. Remove it from data.context."
             )
     return [
         replace(one, labels=one.labels | context_of(one.labels, settings.context, one.id))
@@ -100,7 +101,7 @@ def checked(photos: Sequence[Photo], settings: DataSettings) -> list[Photo]:
 
 
 def in_captions(photos: Sequence[Photo]) -> dict[str, float]:
-    """By column, highest first: the share of photos with its value in a caption."""
+    """Return, by column, the share of photos whose captions state its value, highest first."""
     sample, counts = _sample(photos), Counter[str]()
     for photo in sample:
         for name, value in photo.labels.items():
@@ -109,7 +110,7 @@ def in_captions(photos: Sequence[Photo]) -> dict[str, float]:
 
 
 def unstated_facts(photos: Sequence[Photo], settings: DataSettings) -> list[str]:
-    """A warning for each of `data.facts` that most captions do not state."""
+    """Return a warning for each column of `data.facts` that most captions do not state."""
     sample, warnings = _sample(photos), []
     spellings = Facts({}, settings.equal_values).spellings
     for name in settings.facts:
@@ -136,7 +137,7 @@ def worth_trying(photos: Sequence[Photo]) -> list[str]:
 
 
 def _is_the_caption(name: str, photos: Sequence[Photo]) -> bool:
-    """Also inside a longer text, such as a page's title."""
+    """Whether a column usually contains the caption, alone or inside a longer text."""
     filled = [photo for photo in photos if words(photo.labels.get(name, ""))]
     same = sum(any(states(p.labels[name], caption) for caption in p.captions) for p in filled)
     return same > OFTEN * len(filled)

@@ -1,4 +1,4 @@
-"""From the data settings to a list of photos with their captions. No photo is decoded."""
+"""This module loads a data set's photos and captions from its settings. It decodes no photo."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -20,15 +20,15 @@ from captions.settings import DataSettings
 from captions.storage.files import Files, suffix
 
 Revise = Callable[[Sequence[Photo]], list[Photo]]
-"""Gives the same photos, with what else is known of their captions' sources."""
+"""A function that returns the same photos with the authors of their captions filled in."""
 
 BY_MODEL = "a model wrote the caption"
 _SOURCE_NOTES = {
-    MODEL: "Captions that a model wrote are left out: they are neither trained on nor references",
-    DRAFT: "Captions that began as a model's draft are trained on, but are never references",
+    MODEL: "Captions that a model wrote are left out of training and scoring",
+    DRAFT: "Captions that began as a model's draft are used for training, but never for scoring",
 }
-_MOST_TRIES = 6  # of other settings. Each reads all the annotations.
-_LARGEST_PRODUCT = 50  # photos. A value that more share is a placeholder or a category.
+_MOST_TRIES = 6  # the most alternative settings to try, since each try reads all the annotations
+_LARGEST_PRODUCT = 50  # photos; a product id that more share is a placeholder or a category
 
 
 def load(
@@ -53,7 +53,7 @@ def load(
 
 
 def read_rows(path: str, settings: DataSettings, files: Files) -> list[tuple[Entry, Match]]:
-    """Each photo of each row of a table that is to be captioned, found as a run would find it."""
+    """Read a table of photos to be captioned. Return each row's entries and their photo files."""
     source = Source(path if "/" in path else f"./{path}", settings, files)
     resolver = Resolver(source, source.photos)
     document = Document(source.annotations[0], files, settings, resolver, needs_captions=False)
@@ -67,7 +67,7 @@ def read_rows(path: str, settings: DataSettings, files: Files) -> list[tuple[Ent
 def suggest(
     options: Sequence[Option], settings: DataSettings, files: Files, need_photos: bool = True
 ) -> dict[str, object]:
-    """The first of `options` that finds most photos, with any that its own reading asks for."""
+    """Try the `options`, and return the first settings under which most photos are found."""
     waiting, best = list(options), {}
     for _ in range(_MOST_TRIES):
         if not waiting:
@@ -86,7 +86,7 @@ def suggest(
 
 
 def fingerprint(settings: DataSettings, files: Files) -> str:
-    """Changes when any file that `load` could use is added, removed, moved or written to."""
+    """Return a hash that changes when any data file is added, removed, moved or modified."""
     digest = hashlib.sha256()
     for source in sources(settings, files):
         for info in (*source.annotations, *source.photos):
@@ -98,13 +98,13 @@ def require_captions(found: DataSet, path: str | None) -> None:
     if found.by_model and not found.photos:
         raise InputError(
             f"A model wrote the captions of all {len(found.by_model):,} photos in {path}, and a "
-            "model's captions are never trained on or used as references. Give captions that "
-            "people wrote, or accept and correct these with `showtell review`."
+            "model's captions are never used for training or scoring. Give captions that people "
+            "wrote, or accept and correct these with `showtell review`."
         )
 
 
 def without_placeholders(photos: Sequence[Photo]) -> list[Photo]:
-    """The same photos, without a `product` that too many of them share."""
+    """Clear any product id that too many photos share, since it cannot name a single product."""
     sizes = Counter(photo.product for photo in photos if photo.product)
     return [replace(p, product="") if sizes[p.product] > _LARGEST_PRODUCT else p for p in photos]
 
@@ -126,14 +126,13 @@ def _load(
         tuple(columns.checked(revise(photos) if revise else photos, settings)),
         *(
             tuple(each for part in parts for each in getattr(part, name))
-            for name in ("skipped", "drops", "notes", "options", "remarks", "uncaptioned")
+            for name in ("skipped", "spans", "notes", "options", "remarks", "uncaptioned")
         ),
     )
     return _without_models(found) if any(photo.sources for photo in found.photos) else found
 
 
 def _without_models(found: DataSet) -> DataSet:
-    """Leave out the captions that a model wrote, and say so."""
     photos, by_model, skipped, notes = [], [], [], []
     for photo in found.photos:
         drafts = {text: source for text, source in photo.sources.items() if source != MODEL}
@@ -154,7 +153,7 @@ def _without_models(found: DataSet) -> DataSet:
 
 
 def _read(source: Source, need_photos: bool, opens_photos: bool) -> DataSet:
-    """The first candidate that finds its photos, or else the one that finds most."""
+    """Read a source in the first format that finds its photos, or else the one that finds most."""
     # Scoring against one file need not list the folder that it happens to lie in.
     is_listed = need_photos or opens_photos or not source.file
     resolver = Resolver(source, source.photos if is_listed else [])
@@ -172,21 +171,22 @@ def _read(source: Source, need_photos: bool, opens_photos: bool) -> DataSet:
     sentences = _counted(notes)
     if unread := candidates.left_out(best.parts):
         sentences.append(
-            f"{source.path} is read as {best.format}, which leaves out {examples(unread)}."
+            f"{source.path} is read in the {best.format} format, which leaves out these files: "
+            f"{examples(unread)}."
         )
     photos, skipped = best.photos(), best.skipped
     endings = Counter(map(suffix, source.others))
     remarks = [not_photos(source.path, endings)] if endings else []
     if items and not source.shares_photos():
         skipped += map(without_caption, items)
-    elif items and not source.drop:
-        remarks.append(f"Photos that {source.path} does not name: {examples(items)}.")
+    elif items and not source.span:
+        remarks.append(f"These photos are not listed in {source.path}: {examples(items)}.")
     options = list({repr(note.option): note.option for note in notes if note.option}.values())
     if len(best.missing) > best.found:
         options = for_missing(best.missing, best.parts[0].document.path, source)
-    drops = (source.drop,) if source.drop else ()
+    spans = (source.span,) if source.span else ()
     found = DataSet(
-        best.format, (*photos,), (*skipped,), drops, (*sentences,), (*options,), (*remarks,)
+        best.format, (*photos,), (*skipped,), spans, (*sentences,), (*options,), (*remarks,)
     )
     return replace(found, uncaptioned=tuple(best.rows_without_captions()))
 

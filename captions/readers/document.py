@@ -1,4 +1,4 @@
-"""One annotation file, as text or as JSON, and what is to be said about reading it."""
+"""This module decodes one annotation file as text or JSON, and defines the readers' errors."""
 
 import base64
 import hashlib
@@ -17,9 +17,9 @@ from captions.readers.suggestions import Option, as_options
 from captions.settings import DataSettings
 from captions.storage.files import FileInfo, Files, suffix
 
-# Offered every encoding, the library misreads short Western files.
+# charset_normalizer misreads short Western files if it may choose from every encoding.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_WITHOUT_A_MARK = ["utf_16_le", "utf_16_be"]  # which nearly any bytes without a NUL would fit too
+_WITHOUT_A_MARK = ["utf_16_le", "utf_16_be"]  # without a BOM, tried only if the data has a NUL
 _UTF_8_ACCENT = re.compile("[ÂÃ][\xa0-\xbf]|â€|\\Aï»¿")  # as Windows-1252 shows one
 # How JPEG, PNG, WebP and GIF begin in base64. JSON may escape a slash or a line break.
 _STARTS = (b"/9j/", b"_9j_", b"/9j\\/", b"iVBORw0KGg", b"UklGR", b"R0lGOD")
@@ -32,7 +32,7 @@ _VISIBLE = re.compile(r"[^\s\ufeff\x1a]")
 
 
 class Unclear(InputError):
-    """A refusal that one of `options` may settle."""
+    """The data cannot be read as configured, but one of the settings in `options` may help."""
 
     def __init__(self, message: str, options: Sequence[Option] = ()) -> None:
         super().__init__(message)
@@ -45,7 +45,7 @@ class Unclear(InputError):
 
 
 class Unmapped(Unclear):
-    """A file is sound, but nothing says that it holds captions, or where."""
+    """A file is valid, but showtell cannot tell where its photos or captions are."""
 
 
 class NoCaptions(Unclear):
@@ -53,7 +53,7 @@ class NoCaptions(Unclear):
 
 
 class Note(NamedTuple):
-    """Something that was not taken as written. Notes with the same `what` are counted together."""
+    """A warning that something was repaired, guessed or left out. Equal `what`s are merged."""
 
     what: str
     place: str
@@ -61,9 +61,9 @@ class Note(NamedTuple):
 
 
 class Document:
-    """Reads and parses when first asked.
+    """One annotation file, which is read and parsed on first use.
 
-    Without `needs_captions` it is a table of photos to caption, whose rows are written back.
+    If `needs_captions` is False, it is a table of photos to caption, whose rows are written back.
     """
 
     def __init__(
@@ -78,11 +78,11 @@ class Document:
         self.files, self.settings = files, settings
         self._resolver, self.needs_captions = resolver, needs_captions
         self.base64: dict[str, tuple[str, bytes]] = {}
-        """The place and digest of each photo in it, by the name that stands for it in `text`."""
+        """The position and digest of each base64 photo, by its placeholder name in `text`."""
         self.base64_texts: dict[str, str] = {}
-        """The text that each of those names replaced. It is kept only to be written back."""
+        """The base64 text that each placeholder replaced, kept so that rows can be written back."""
         self.photo: str | None = None
-        """The photo beside it with the same name, if there is one."""
+        """The photo that this file is a sidecar of (same folder, same name), if there is one."""
         self.notes: list[Note] = []
 
     @classmethod
@@ -92,7 +92,7 @@ class Document:
         return cls(info, files, settings)
 
     def is_photo(self, name: str) -> bool:
-        """Whether a name leads to a photo. It tells which column holds them."""
+        """Whether `name` matches a photo of the data. This helps to detect the photo column."""
         if not self._resolver or (self.base64 and not self._resolver.real):
             return name in self.base64
         return name in self.base64 or self._resolver.knows(name)
@@ -100,7 +100,7 @@ class Document:
     def read(self) -> bytes:
         if self.size > MAX_ANNOTATION_BYTES:
             limit = MAX_ANNOTATION_BYTES // 10**9
-            raise InputError(f"{self.path} is larger than the limit of {limit} GB. Divide it.")
+            raise InputError(f"{self.path} is larger than the limit of {limit} GB. Split the file.")
         with explaining(f"{self.path} cannot be read"):
             return self.files.read(self.path)
 
@@ -119,7 +119,7 @@ class Document:
         return name.encode()
 
     def decode(self, data: bytes, place: str) -> str:
-        """With `\\n` for every kind of line end."""
+        """Decode bytes in the given or detected encoding, and turn every line ending into `\\n`."""
         given = self.settings.encoding
         offered = _ENCODINGS + _WITHOUT_A_MARK if b"\0" in data else _ENCODINGS
         found = None if given else from_bytes(data, cp_isolation=offered).best()
@@ -132,7 +132,7 @@ class Document:
             line, guess = data.count(b"\n", 0, error.start) + 1, from_bytes(data).best()
             raise Unclear(
                 f"{place}, line {line}, is not {encoding} text. Save it as UTF-8, "
-                "or set data.encoding to what it is, such as cp1251, gbk or shift_jis.",
+                "or set data.encoding to its encoding, such as cp1251, gbk or shift_jis.",
                 [{"encoding": guess.encoding}] if guess and guess.coherence else [],
             ) from None
         if not given and encoding == "cp1252":
@@ -152,20 +152,20 @@ class Document:
         return re.match(r'\s*(\[\s*)?\{\s*"', self.text) is not None
 
     def values(self) -> list[tuple[int, Any]]:
-        """Each JSON value with its line: one for a JSON file, many for JSON Lines."""
+        """Return each top-level JSON value with its line number. JSON Lines has one per line."""
         text = self.text
         del self.text  # hundreds of megabytes, for COCO
         return parse_json(text, self.path)
 
 
 def from_base64(text: bytes) -> bytes:
-    """In either alphabet, with or without padding. Raises ValueError."""
+    """Decode standard or URL-safe base64, with or without padding. Raise ValueError if invalid."""
     text = text.replace(b"\\n", b"").translate(bytes.maketrans(b"-_", b"+/"), b"\\=")
     return base64.b64decode(text + b"=" * (-len(text) % 4))
 
 
 def base64_in(value: str) -> bytes:
-    """The base64 of a photo, if that is all that the value holds."""
+    """Return the base64 text if the whole value is a base64 photo, or else b""."""
     found = _BASE64.fullmatch(value.encode()) if len(value) > 40 else None
     return found[1] if found else b""
 
@@ -196,7 +196,7 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _without_tokens(value: dict[str, Any]) -> dict[str, Any]:
-    """Karpathy's files repeat each caption as a list of words, which would treble the memory."""
+    """Remove each caption's `tokens` in Karpathy's files, since they would treble the memory."""
     if "raw" in value:
         value.pop("tokens", None)
     return value

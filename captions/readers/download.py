@@ -1,6 +1,6 @@
-"""Fetching the public data sets.
+"""This module downloads and unpacks the public data sets.
 
-pooch starts a broken download again from its first byte, and COCO's largest archive is 13 GB.
+It does not use pooch, which cannot resume a download, because COCO's largest archive is 13 GB.
 """
 
 import shutil
@@ -14,7 +14,7 @@ import requests
 import tenacity
 
 from captions import progress
-from captions.errors import InputError, ShowtellError, explaining
+from captions.errors import InputError, ShowtellError, explaining, writing_to
 from captions.readers.splits import SPLIT_LISTS
 from captions.storage import atomic
 from captions.storage.files import base_name
@@ -24,7 +24,7 @@ class Archive(NamedTuple):
     url: str
     size: int
     members: tuple[str, ...]
-    """The files and folders at its top that are wanted."""
+    """The top-level files and folders to unpack from the archive."""
 
 
 _FLICKR = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
@@ -44,31 +44,30 @@ DATA_SETS = {
     ),
 }
 
-_ATTEMPTS, _PAUSE = 8, tenacity.wait_exponential(max=15)  # each goes on from the last one's bytes
+_ATTEMPTS, _PAUSE = 8, tenacity.wait_exponential(max=15)  # each attempt resumes the last one
 _TIMEOUT = 60
 _CHUNK = 1 << 16
 _MEGABYTE = 10**6
 
 
 def download(name: str, folder: str | Path) -> None:
-    """Fetch and unpack a data set. Run again, it carries on from where it stopped."""
+    """Download and unpack a data set. If it was interrupted, calling it again resumes it."""
     if name not in DATA_SETS:
         raise InputError(f"There is no data set named {name!r}, only {' and '.join(DATA_SETS)}.")
     folder = Path(folder)
-    with explaining(f"The folder {folder} cannot be made"):
+    with explaining(f"The folder {folder} cannot be made"), writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(folder / ".download.lock", timeout=0):
-            _complete(DATA_SETS[name], folder)
-    except filelock.Timeout:
-        raise InputError(f"Another download into {folder} is running.") from None
-    except OSError as error:
-        raise ShowtellError(f"Writing to {folder} failed: {error.strerror or error}.") from None
+    lock = filelock.FileLock(folder / ".download.lock", timeout=0)
+    with explaining(f"Writing to {folder} failed", ShowtellError), writing_to(folder):
+        try:
+            with lock:
+                _complete(DATA_SETS[name], folder)
+        except filelock.Timeout:
+            raise InputError(f"Another download into {folder} is running. Wait for it.") from None
 
 
 def _complete(archives: tuple[Archive, ...], folder: Path) -> None:
-    for leftover in folder.glob(f"{atomic.STAGING_PREFIX}*"):
-        atomic.remove(leftover)
+    atomic.tidy(folder)
     wanted = {
         archive: folder / f".{base_name(archive.url)}.part"
         for archive in archives
@@ -84,7 +83,7 @@ def _complete(archives: tuple[Archive, ...], folder: Path) -> None:
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             part.unlink()
             raise ShowtellError(
-                f"What came from {archive.url} is damaged ({error}). Run again to fetch it anew."
+                f"The download of {archive.url} is damaged ({error}). Run the command again."
             ) from None
         part.unlink()
 
@@ -101,8 +100,8 @@ def _fetch(archive: Archive, part: Path) -> None:
             retrying(_fetch_rest, archive, part)
     except requests.RequestException as error:
         raise ShowtellError(
-            f"{archive.url} could not be fetched ({type(error).__name__}). Run again to carry on "
-            f"from {_size(part):,} of its {archive.size:,} bytes."
+            f"{archive.url} could not be fetched ({type(error).__name__}). Run the command again "
+            f"to resume from {_size(part):,} of its {archive.size:,} bytes."
         ) from None
 
 
@@ -160,7 +159,7 @@ def _unpack(archive: Archive, part: Path, folder: Path) -> None:
 def _require_room(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(folder).free
     if needed > free:
-        raise InputError(f"{folder} needs {needed / 1e9:.1f} GB free, and has {free / 1e9:.1f} GB.")
+        raise InputError(f"{folder} needs {needed / 1e9:.1f} GB free, but has {free / 1e9:.1f} GB.")
 
 
 def _size(path: Path) -> int:

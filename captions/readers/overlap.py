@@ -1,4 +1,4 @@
-"""Annotation files that give different captions to the same photos."""
+"""This module detects annotation files that give different captions to the same photos."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,11 +7,11 @@ from captions.readers.document import Note, Unclear
 from captions.readers.suggestions import Option
 from captions.text.tokenizer import tokenize
 
-Origin = tuple[str, str]  # the values of data.files and data.rows that read it
+Origin = tuple[str, str]  # the values of data.files and data.rows that select one table
 
 _COMPARED = 300  # photos
-# Of one file's words, the share that the other has too. Five people's captions of one photo have
-# most in common; a translation shares little but names and numbers.
+# Two files are in one language if they share this much of their words. Different people's captions
+# of a photo share most words, but a translation shares little except names and numbers.
 _ONE_LANGUAGE = 0.25
 
 
@@ -24,7 +24,7 @@ class Overlap:
     def add(
         self, photo: object, origin: Origin, new: list[str], first: Origin, old: list[str]
     ) -> None:
-        """`origin` gives `new` captions to a photo that `first` was the first to name."""
+        """Record that the file `origin` adds `new` captions to a photo first seen in `first`."""
         self._photos[origin].add(photo)
         pair = (first, origin)
         if origin != first and new and old and photo not in self._shared[pair]:
@@ -35,7 +35,7 @@ class Overlap:
                 ours += new
 
     def notes(self) -> list[Note]:
-        """Refuses a translation. Other people's captions of the same photos are merged."""
+        """Return a note on each pair of overlapping files. Raise if one seems a translation."""
         pairs = {pair: len(self._shared[pair]) for pair in self._texts}
         rivals = [p for p, n in pairs.items() if 2 * n > min(len(self._photos[o]) for o in p)]
         option = self._one_of_each(rivals) if rivals else None
@@ -47,17 +47,17 @@ class Overlap:
                 raise Unclear(
                     f"{_names(pair)} describe {pairs[pair]:,} of the same photos in different "
                     "words, as a translation does. Name the files to read in data.files"
-                    f"{sheet}; '*' merges them all.",
+                    f"{sheet}. To merge them all, set data.files to '*'.",
                     [option or {}],
                 )
         what = (
-            "Files that give the same photos different captions are merged; "
-            "data.files can name those to read"
+            "Files that give the same photos different captions are merged. "
+            "To read only some of them, set data.files"
         )
         return [Note(what, f"{_names(p)} ({n:,} photos)", option) for p, n in pairs.items()]
 
     def _one_of_each(self, rivals: list[tuple[Origin, Origin]]) -> Option:
-        """Of two rivals, the original is likely to have more photos, or else the shorter name."""
+        """Suggest settings that keep one of each overlapping set, preferring the largest file."""
         dropped: set[Origin] = set()
         for first in dict.fromkeys(pair[0] for pair in rivals):
             same = [first, *(other for each, other in rivals if each == first)]

@@ -1,4 +1,4 @@
-"""One way to read a source: its tables' entries, resolved and gathered into photos."""
+"""This module merges the rows of a source's tables into photos, matching names to files."""
 
 import posixpath
 import re
@@ -12,7 +12,7 @@ from captions.readers.choice import Part
 from captions.readers.document import Document, Note
 from captions.readers.mappings import cells
 from captions.readers.mappings.columns import plain
-from captions.readers.mappings.mending import mended
+from captions.readers.mappings.repairs import repaired
 from captions.readers.mappings.table import entries
 from captions.readers.mappings.values import MISSING, Caption, Entry, Marked, Rejected
 from captions.readers.overlap import Overlap
@@ -25,8 +25,8 @@ from captions.text.tokenizer import clean, tokenize
 
 
 @dataclass(slots=True)
-class _Draft:
-    """A photo, while the entries that mention it in one way are gathered."""
+class _Pending:
+    """A photo whose captions are still being collected from the rows that name it."""
 
     id: str
     match: Match
@@ -41,7 +41,7 @@ class _Draft:
 
     @property
     def sources(self) -> dict[str, str]:
-        """A caption that is also there without a mark is taken as unmarked."""
+        """The authors of the captions marked as showtell's, except any that also occur unmarked."""
         unmarked = set(map(plain, self.captions)) if self.marked else set()
         return {text: source for text, source in self.marked.items() if plain(text) not in unmarked}
 
@@ -60,8 +60,8 @@ class Reading:
         self.notes: list[Note] = []
         self.overlap = Overlap()
         self._listed = self._read_lists(lists)
-        self._drafts: dict[tuple[object, str], _Draft] = {}
-        self._mentions: list[tuple[Entry, Match, _Draft | None]] = []  # only for `in_order`
+        self._drafts: dict[tuple[object, str], _Pending] = {}
+        self._mentions: list[tuple[Entry, Match, _Pending | None]] = []  # only for `in_order`
         for document, table, origin in parts:
             name = self._source.relative(document.path)
             split = split_in_path(parent(name) if document.photo or "*" in origin else name)
@@ -80,12 +80,12 @@ class Reading:
         splits = [d.split for d in self._drafts.values() if not d.match.problem and d.captions]
         self.found = len(splits)
         self.is_good = self.found > len(self.missing) and (None in splits or "train" in splits)
-        """Whether it finds most of its photos, and has some to train on."""
+        """Whether this reading finds most of its photos, and has some to train on."""
 
     def photos(self) -> list[Photo]:
         drafts = self._usable()
         given = {draft.split for draft in drafts}
-        # The split that is given, and what the stable hash makes of it in place of a missing one.
+        # Where the data lacks a split, divide a given split by hash: this maps it to its parts.
         divided: dict[str | None, tuple[str, ...]] = {None: SPLITS}
         if not given & {"eval", None}:
             divided["train"] = ("train", "eval")
@@ -115,14 +115,14 @@ class Reading:
         ]
 
     def in_order(self) -> Iterator[tuple[Entry, Match]]:
-        """Each entry of a table of photos to caption, with its id and its photo."""
+        """Yield each entry of a table of photos to caption, in order, with its matching photo."""
         for entry, own, draft in self._mentions:
-            match = draft.match if draft and not own.problem else own  # a rival may have won it
+            match = draft.match if draft and not own.problem else own  # another name may win it
             given = "" if entry.position else entry.id  # a row's id is that of its first photo
             yield entry._replace(id=given or _usual_id(match.path)), match
 
     def uncaptioned(self) -> list[str]:
-        """Photos that lie among captioned ones; other folders are not part of the data."""
+        """Return the photos that no row names, in the folders that also hold named photos."""
         named = {photo for photo, _ in self._drafts}
         folders = {parent(d.match.path) for d in self._drafts.values() if not d.match.problem}
         stems = {posixpath.splitext(draft.match.path)[0] for draft in self._drafts.values()}
@@ -139,18 +139,18 @@ class Reading:
 
     def _add(
         self, entry: Entry, document: Document, origin: tuple[str, str], split: str | None
-    ) -> tuple[Match, _Draft | None]:
+    ) -> tuple[Match, _Pending | None]:
         match, photo = self._locate(entry, document)
         if self._listed and not split:
             split = self._listed.get(photo) or self._listed.get(name_key(entry.name))
         draft = self._drafts.get((photo, match.claim))
         if draft is None:
             identity = entry.id or _usual_id(match.path)
-            draft = _Draft(identity, match, split, origin, entry._replace(captions=()))
+            draft = _Pending(identity, match, split, origin, entry._replace(captions=()))
             self._drafts[photo, match.claim] = draft
         draft.split = draft.split or split
         draft.labels = {**entry.labels, **draft.labels}
-        # A second copy of a file adds nothing, but an embedded photo's rows may span two shards.
+        # Skip captions that another file already gave, but keep new ones: rows may span shards.
         elsewhere = draft.origin != origin
         known = {plain(text) or text for text in draft.captions} if elsewhere else ()
         new = []
@@ -173,7 +173,7 @@ class Reading:
         return match, draft
 
     def _locate(self, entry: Entry, document: Document) -> tuple[Match, object]:
-        """The photo's path or where it was expected, and what is the same for its every path."""
+        """Return the entry's matching file, and a key that is equal for every path to that file."""
         name = entry.name.replace("\\", "/")
         if inside := entry.embedded:
             path = f"{document.path}::{inside.where}/{name}"
@@ -194,7 +194,7 @@ class Reading:
         return match, self._resolver.real.get(match.path, match.path)
 
     def _settle_claims(self) -> None:
-        """A name that only resembles a photo's must not take one that belongs to another name."""
+        """Reject an inexact name match if another name, or another naming scheme, has the photo."""
         rivals = defaultdict(list)
         for (photo, _), draft in self._drafts.items():
             rivals[photo].append(draft)
@@ -209,16 +209,16 @@ class Reading:
                 if len(drafts) > 1:
                     why = f"also named as {drafts[draft is drafts[0]].entry.name[:120]}"
                 elif draft.match.guess and (draft.origin, parent(path)) in straight:
-                    why = "among photos that are named in another way"
+                    why = "not used, as other rows name the photos of its folder exactly"
                 else:
                     if draft.match.guess:
-                        what = "Names that fit a photo only in part are taken to mean it"
+                        what = "Names that partly match a photo's name are taken to mean it"
                         self.notes.append(Note(what, f"{entry.name} as {path}"))
                     continue
                 problem = f"{MISSING_PHOTO} ({entry.place}); {self._item('', path)} is {why}"
                 draft.match = Match(entry.name, problem)
 
-    def _usable(self) -> list[_Draft]:
+    def _usable(self) -> list[_Pending]:
         lists_are_whole = "train" in self._listed.values() and self._need_photos
         usable = []
         for draft in self._drafts.values():
@@ -230,7 +230,7 @@ class Reading:
                 is_fault = first.fault or any(skip.fault for skip in draft.faults)
                 self.skipped.append(Skip(item, first.reason, True, is_fault, first.cause))
             elif lists_are_whole and not draft.split:
-                self.skipped.append(Skip(item, "it is in none of the lists of splits"))
+                self.skipped.append(Skip(item, "it is not in train.txt or any other split list"))
             else:
                 self.skipped += draft.faults
                 usable.append(draft)
@@ -245,18 +245,18 @@ class Reading:
                 if listed.setdefault(key, split) != split:
                     raise InputError(
                         f"{document.path} lists {name}, which the {listed[key]} list has too. "
-                        "Remove it from one."
+                        "Remove the photo from one of the two lists."
                     )
         return listed
 
     def _caption(self, text: Caption, place: str) -> tuple[str, str]:
-        """The caption on one line, and what is wrong with it, if anything."""
+        """Return the cleaned caption, and the reason to skip it, which is "" if it is usable."""
         if isinstance(text, Rejected):
             return "", text.reason
         if isinstance(text, Marked):
             text = text.text
         if len(text) <= cells.LONGEST:
-            text, changes = mended(text)
+            text, changes = repaired(text)
             self.notes += [Note(change, place) for change in changes]
         if len(text) > MAX_CAPTION_CHARACTERS:
             limit = f"{MAX_CAPTION_CHARACTERS:,} characters"
@@ -269,7 +269,7 @@ class Reading:
         return text, ""
 
     def _grouped(self, labels: dict[str, str], path: str) -> dict[str, str]:
-        """The labels, with the group under the name that `group_by` spells."""
+        """Return the labels, with the grouping column renamed to match `data.group_by` exactly."""
         group = self._source.settings.group_by
         if group is None or group in labels:
             return labels
@@ -281,7 +281,7 @@ class Reading:
 
     def _item(self, identity: str, path: str) -> str:
         name = clean(identity or self._source.relative(path))
-        return f"{self._source.drop}/{name}" if self._source.drop else name
+        return f"{self._source.span}/{name}" if self._source.span else name
 
 
 def without_caption(item: str) -> Skip:

@@ -1,6 +1,6 @@
-"""From a name in an annotation file to exactly one photo, through an index that is built once.
+"""This module matches a name in an annotation file to exactly one photo, through an index.
 
-Only listed photos can be the answer, so no name leads outside the folders that the user gave.
+Only listed photos can match, so no name can lead outside the folders that the user gave.
 """
 
 import os
@@ -19,15 +19,15 @@ from captions.readers.splits import SPLIT_NAMES, split_in_path
 from captions.records import PHOTO_SUFFIXES
 from captions.storage.files import FileInfo, base_name, join, parent, stem, suffix
 
-_OUTSIDE = "the path leads outside the data's folders; data.photo_folder can name another"
+_OUTSIDE = "the path leads outside the data's folders; set data.photo_folder to the photos' folder"
 MISSING_PHOTO = "the photo is missing"
-_ADDRESS = "no local photo has the name that ends the address, and nothing is fetched"
-_CROWD = 32  # namesakes that a name is compared with, which keeps the time linear
+_ADDRESS = "no local photo has the file name in this URL, and showtell does not download photos"
+_MAX_SAME_NAME = 32  # compare a name with at most this many photos, to keep the time linear
 # Words in a folder's name that do not say which photos it holds.
 _GENERIC = re.compile(r"(image|img|photo|picture|pic|file|upload|download|jpe?g|png)s?|media|data")
 _UPLOAD = re.compile(r"^[0-9a-f]{8}-")  # what Label Studio puts before an uploaded file's name
 _SEPARATOR = re.compile(r"[-_. #]")
-_MOST_ALIASED = 6  # photos that are kept under one alias; two already make it useless
+_MOST_ALIASED = 6  # photos indexed under one part of a name; two already make it ambiguous
 
 Folders = tuple[str, ...]
 Marker = str | Folders  # a folder that photos are under, or the end of their folders
@@ -36,11 +36,11 @@ Marker = str | Folders  # a folder that photos are under, or the end of their fo
 class Match(NamedTuple):
     path: str = ""
     problem: str = ""
-    """Why there is no path."""
+    """The reason why no photo matched, or "" if one did."""
     claim: str = ""
-    """The part of the name that does not match the path. Two such claims cannot both be right."""
+    """The part of the name that differs from the path. Two such names cannot share one photo."""
     guess: bool = False
-    """Whether it is only to be believed if no name leads straight to the photo's folder."""
+    """True for a weak match, which is rejected if other names match that folder directly."""
 
 
 class _File(NamedTuple):
@@ -51,13 +51,13 @@ class _File(NamedTuple):
 
 
 def name_key(name: str) -> str:
-    """A photo's name without folder, suffix or case, however its accents are stored."""
+    """Return a photo's name without its folder or extension, in lower case and Unicode NFKC."""
     name = base_name(_fold(name.strip().replace("\\", "/")))
     return stem(name) if suffix(name) in PHOTO_SUFFIXES else name
 
 
 def local_part(name: str) -> tuple[str, str]:
-    """The path in a name, and the host if it is an address."""
+    """Return the file path in a name or URL, and the URL's host, which is "" for a plain path."""
     name, host = name.strip().replace("\\", "/"), ""
     if re.match(r"(\w+://|//|/[^?]*\?)[^\[\]]*$", name):
         try:
@@ -74,7 +74,7 @@ class Resolver:
     def __init__(self, source: Source, photos: Sequence[FileInfo]) -> None:
         self.source = source
         self.real = {info.path: info.real or info.path for info in photos}
-        """Paths that lead to one file through links have the same value."""
+        """Each photo's path with links resolved, so that links to one file have equal values."""
         self._by_path = {posixpath.normpath(path): path for path in self.real}
         self._by_name: dict[str, list[_File]] = defaultdict(list)
         self._splits: dict[str, set[str | None]] = defaultdict(set)  # under each folder
@@ -83,7 +83,7 @@ class Resolver:
         for info in photos:
             folders, split = about(parent(info.path))
             self._by_name[name_key(info.path)].append(_File(info.path, folders, info.size, split))
-        self._crowd, self._search = cache(self._index), cache(self._searched)
+        self._cached_index, self._search = cache(self._index), cache(self._searched)
         self._split = cache(lambda document: split_in_path(source.relative(document)))
         self.find = lru_cache(64)(self._find)  # a photo's captions tend to follow one another
 
@@ -91,13 +91,13 @@ class Resolver:
         return name_key(name) in self._by_name
 
     def knows(self, name: str) -> bool:
-        """Whether a name could be a photo's. Without photos, whether it looks like an id."""
+        """Whether a name could match a photo. If none are listed, whether it looks like an id."""
         if not self.real:
             return re.fullmatch(r"\S*\d\S*", name) is not None
         return 0 < len(name) < 2000 and bool(self._keys(local_part(name)[0])[0])
 
     def namesakes(self, name: str) -> list[str]:
-        """For a name from outside the data: the photos of that name whose folders fit it best."""
+        """Return the paths of the photos with this file name whose folders match it best."""
         if not self.has(name := name.replace("\\", "/")):
             return []
         folders = _folders(name)
@@ -106,7 +106,7 @@ class Resolver:
         return [file.path for file in _likeliest(found, name, folders, None, None) or found]
 
     def _find(self, name: str, document: str, split: str | None = None) -> Match:
-        """The photo that `name` means in the annotation file `document`."""
+        """Return the photo that `name` refers to in the annotation file `document`."""
         name, own = name.replace("\\", "/"), parent(document)
         for base in (own, self.source.photo_folders[0]):
             if path := self._by_path.get(posixpath.normpath(posixpath.join(base, name))):
@@ -127,11 +127,11 @@ class Resolver:
         keys, claim, guess = self._keys(name)
         scope = next((each for each in ancestors(own) if each in self._splits), "")
         split = split if split in self._splits.get(scope, ()) else None
-        # A bare name stays near its file, so that train's missing 1.jpg is not taken from test.
+        # Look for a bare name near its file only, so that train's 1.jpg is never found in test.
         scopes = [scope, ""] if folders or scope != own else [scope]
         for marker in [*_tails(folders), *scopes]:
             found = [file for key in keys for file in self._among(key, marker, scope)]
-            if len(found) > _CROWD:
+            if len(found) > _MAX_SAME_NAME:
                 return self._ambiguous(found[:3], " and many more")
             if found := _likeliest(found, name, folders, split, row_split):
                 break
@@ -166,7 +166,7 @@ class Resolver:
         return Match(problem=f"the name fits {paths}; give its folder, or set data.photo_folder")
 
     def _keys(self, name: str) -> tuple[list[str], str, bool]:
-        """The indexed names that it may mean, with the claim and whether that is a guess."""
+        """Return the index keys that a name may match, with its Match's `claim` and `guess`."""
         if (key := name_key(name)) in self._by_name:
             return [key], "", False
         if found := self._by_spelling.get(spelling := _spelling(key)):
@@ -199,11 +199,11 @@ class Resolver:
         return index
 
     def _among(self, key: str, marker: Marker, scope: str) -> list[_File]:
-        """The photos of that name under a folder, or whose folders end so; near ones if any."""
-        index = self._crowd(key) if len(self._by_name[key]) > 1 else self._index(key)
+        """Return the photos named `key` in `marker`'s folders, preferring those under `scope`."""
+        index = self._cached_index(key) if len(self._by_name[key]) > 1 else self._index(key)
         fewer, more = sorted((index.get(marker, {}), index.get(scope, {})), key=len)
-        near = list(islice((file for file in fewer if file in more), _CROWD + 1))
-        return near or list(islice(index.get(marker, {}), _CROWD + 1))
+        near = list(islice((file for file in fewer if file in more), _MAX_SAME_NAME + 1))
+        return near or list(islice(index.get(marker, {}), _MAX_SAME_NAME + 1))
 
     def _index(self, key: str) -> dict[Marker, dict[_File, None]]:
         index: dict[Marker, dict[_File, None]] = defaultdict(dict)
@@ -236,7 +236,7 @@ def _likeliest(
 
 
 def _contradict(written: Folders, found: Folders) -> bool:
-    """`summer` is not `winter`, but `train` may have been renamed to `train_images`."""
+    """Whether two folders conflict. `summer` and `winter` do; `train` and `train_images` don't."""
     ours, theirs = (
         {
             SPLIT_NAMES.get(word, word)
@@ -249,14 +249,14 @@ def _contradict(written: Folders, found: Folders) -> bool:
 
 
 def _spelling(key: str) -> str:
-    """One for `0007`, `7` and `7.0`, and for `a b`, `a%20b` and `a_b`."""
+    """Normalise a name, so that `0007`, `7` and `7.0` are equal, as are `a%20b` and `a_b`."""
     if number := re.fullmatch(r"0*(\d+?)(?:\.0)?", key):
         return number[1]
     return unquote(key).replace(" ", "_")
 
 
 def _parts(key: str) -> set[str]:
-    """What is left without a prefix or without a suffix, if it has a digit, as ids do."""
+    """Return the parts of a name that could be an id: its prefixes and suffixes with a digit."""
     cuts = [match.start() for match in _SEPARATOR.finditer(key)]
     parts = [part for cut in cuts for part in (key[:cut], key[cut + 1 :])]
     parts += re.findall(r"^[a-z]+(\d+)$", key)
@@ -269,12 +269,10 @@ def _folders(path: str) -> Folders:
 
 
 def _tails(folders: Folders) -> list[Marker]:
-    """The longest first."""
     return [folders[start:] for start in range(len(folders))]
 
 
 def ancestors(folder: str) -> Iterator[str]:
-    """The folder itself first."""
     yield folder
     while folder != (folder := parent(folder)):
         yield folder

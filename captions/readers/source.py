@@ -1,4 +1,4 @@
-"""The files that the settings point at: one folder, one annotation file, or several drops."""
+"""This module lists the files of `data.path`: a folder, an annotation file or data spans."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from captions.records import PHOTO_SUFFIXES
 from captions.settings import DataSettings
 from captions.storage.files import HOME_MARKER, FileInfo, Files, base_name, join, parent, suffix
 
-# Each module in containers/, with how the names of its files end.
+# This maps each module in containers/ to the file name endings that it reads.
 _CONTAINERS = {
     "json_values": r"\.(json|jsonl|ndjson)",
     "delimited": r"\.(csv|tsv|txt|token|caption)",
@@ -32,7 +32,7 @@ _NOT_CAPTIONS = re.compile(
     r"|(readme|licen[sc]e|.*\.lemma\.token|(expert|crowdflower)annotations)\.txt",
     re.IGNORECASE,
 )
-# Ends the name of a picture that is made from the photo whose name comes before it.
+# This matches the end of a derived image's name, such as the `_mask` of `a_mask.png`.
 COMPANION = re.compile(
     r"[-_. ](mask|masklabel|condlabel|seg|segmentation|matte|alpha|depth|thumb|thumbnail|edited)"
     r"[-_]?\d*$",
@@ -44,10 +44,10 @@ _PLACEHOLDERS = {"{SPAN}": r"\d+", "{YYYY}": r"\d{4}", "{MM}": r"\d\d?", "{DD}":
 
 
 class Source:
-    """One folder or annotation file, listed once."""
+    """One folder or annotation file of the data. Its files are listed once, on first use."""
 
-    def __init__(self, path: str, settings: DataSettings, files: Files, drop: str = "") -> None:
-        self.path, self.settings, self.files, self.drop = path, settings, files, drop
+    def __init__(self, path: str, settings: DataSettings, files: Files, span: str = "") -> None:
+        self.path, self.settings, self.files, self.span = path, settings, files, span
         self.file = files.stat(path)
         self.folder = parent(path) if self.file else path
         self.photo_folders = [self.folder]
@@ -65,7 +65,7 @@ class Source:
 
     @cached_property
     def other_names(self) -> set[str]:
-        """The names, in lower case, of the files among the photos that are no photos."""
+        """The lower-case names of the files in the photo folders that are not photos."""
         paths = (info.path for info in self._in_photo_folders)
         return {base_name(path).lower() for path in paths if suffix(path) not in PHOTO_SUFFIXES}
 
@@ -86,9 +86,8 @@ class Source:
             and base_name(info.path) != self.settings.marker
         ]
         if teacher := self.settings.pseudo_labels:  # its files may lie among the data's
-            found = [
-                each for each in found if teacher not in (each.path, parent(each.path))
-            ] or found
+            own = [each for each in found if teacher not in (each.path, parent(each.path))]
+            found = own or found
         if self.settings.files and not any(self.is_wanted(info.path) for info in found):
             raise InputError(f"data.files matches none of {self.describe()}.")
         return found
@@ -110,15 +109,15 @@ class Source:
         return not patterns or any(name == each or fnmatchcase(name, each) for each in patterns)
 
     def describe(self) -> str:
-        """The files that were seen."""
+        """Summarise the source's files for an error message: some names, and a count of photos."""
         paths = [info.path for info in ([self.file] if self.file else self._listing)]
         others = [self.relative(path) for path in paths if suffix(path) not in PHOTO_SUFFIXES]
-        count = f"{len(paths) - len(others):,} photos"
+        count = progress.counted(len(paths) - len(others), "photo")
         return f"{examples(others, 8)}{'' if self.file else f' and {count}'}" if others else count
 
     def shares_photos(self) -> bool:
-        """Whether annotations that are not being read may caption the photos that these do not."""
-        if self.drop:
+        """Whether other annotation files, which are not being read, may caption the same folder."""
+        if self.span:
             return bool(self.file or self.settings.photo_folder)
         return self.file is not None and any(
             info.path != self.path and suffix(info.path) == suffix(self.path)
@@ -126,7 +125,7 @@ class Source:
         )
 
     def relative(self, path: str) -> str:
-        """The path without the folder that the user named."""
+        """Return a path relative to the data folder or the photo folder that the user named."""
         named = self.photo_folders[0] if suffix(path) in PHOTO_SUFFIXES else self.folder
         for folder in (named, self.folder, parent(self.folder)):
             if path.startswith(prefix := join(folder, "")):
@@ -149,17 +148,18 @@ class Source:
 
 
 def sources(settings: DataSettings, files: Files) -> list[Source]:
-    """What to read, with drops oldest first."""
+    """Return the sources to read: one for a plain path, or one for each data span, oldest first."""
     if settings.path is None:
-        raise InputError("No data is named. Pass --data, or set data.path.")
+        raise InputError("No data was given. Pass --data, or set data.path.")
     path = _tidy(settings.path)
     if any(placeholder in path for placeholder in _PLACEHOLDERS):
-        found = [Source(at, settings, files, drop) for drop, at in _drops(path, files)]
+        found = [Source(at, settings, files, span) for span, at in _spans(path, files)]
         if not found:
-            raise InputError(f"No drop matches {path}.")
+            raise InputError(f"No data span (folder or file) matches the pattern {path}.")
     elif settings.window:
         raise InputError(
-            f"data.window counts drops, but {path} has no {{SPAN}} or {{YYYY}}-{{MM}}-{{DD}}."
+            f"data.window counts data spans, but {path} has no {{SPAN}} or {{YYYY}}-{{MM}}-{{DD}}. "
+            "Put one of those patterns in the path, or unset data.window."
         )
     else:
         found = [Source(path, settings, files)]
@@ -169,7 +169,7 @@ def sources(settings: DataSettings, files: Files) -> list[Source]:
         if not found:
             raise InputError(f"Nothing at {path} has the file {marker} (data.marker) yet.")
         if waiting:
-            progress.say(f"Left until {marker} is there: {examples(s.drop for s in waiting)}.")
+            progress.say(f"Skipping spans that lack {marker}: {examples(s.span for s in waiting)}.")
     return found[-settings.window :] if settings.window else found
 
 
@@ -184,8 +184,8 @@ def examples(items: Iterable[str], most: int = 5) -> str:
     return ", ".join(item[:120] for item in listed[:most]) + more
 
 
-def _drops(pattern: str, files: Files) -> list[tuple[str, str]]:
-    """The name and path of everything that matches, oldest first."""
+def _spans(pattern: str, files: Files) -> list[tuple[str, str]]:
+    """Return the name and path of each data span that matches the pattern, oldest first."""
     used = [placeholder for placeholder in _PLACEHOLDERS if placeholder in pattern]
     if used not in (["{SPAN}"], ["{YYYY}", "{MM}", "{DD}"]):
         raise InputError(f"{pattern} needs either {{SPAN}} or all of {{YYYY}}, {{MM}} and {{DD}}.")
@@ -196,17 +196,17 @@ def _drops(pattern: str, files: Files) -> list[tuple[str, str]]:
         name, escaped = placeholder.strip("{}"), re.escape(placeholder)
         expression = expression.replace(escaped, f"(?P<{name}>{_PLACEHOLDERS[placeholder]})", 1)
         expression = expression.replace(escaped, f"(?P={name})")
-    drop = re.compile(f"{expression}(?=/|$)")
+    span = re.compile(f"{expression}(?=/|$)")
     ages = {
         match[0]: [int(match[placeholder.strip("{}")]) for placeholder in used]
         for info in visible_files(folder, files)
-        if (match := drop.match(info.path[len(prefix) :]))
+        if (match := span.match(info.path[len(prefix) :]))
     }
     return [(name, prefix + name) for name in sorted(ages, key=lambda name: (ages[name], name))]
 
 
 def visible_files(folder: str, files: Files) -> list[FileInfo]:
-    """The files under a folder, without hidden ones or the pipeline's own output."""
+    """Return the files under a folder, except hidden files and those inside a showtell home."""
     start = len(join(folder, ""))
     found = [info for info in files.list(folder) if not HIDDEN.search(info.path[start:])]
     homes = tuple(
@@ -218,7 +218,7 @@ def visible_files(folder: str, files: Files) -> list[FileInfo]:
 
 
 def photos_under(folder: str, files: Files) -> list[str]:
-    """The paths of a folder's photos. Says how many other files it has."""
+    """Return the paths of a folder's photos, and report how many other files the folder has."""
     paths = [info.path for info in visible_files(folder, files)]
     if endings := Counter(suffix(path) for path in paths if suffix(path) not in PHOTO_SUFFIXES):
         progress.say(not_photos(folder, endings))
@@ -227,9 +227,8 @@ def photos_under(folder: str, files: Files) -> list[str]:
 
 def not_photos(folder: str, endings: Counter[str]) -> str:
     kinds = (f"{count:,} {ending or 'with no ending'}" for ending, count in endings.most_common())
-    return (
-        f"Files in {folder} that are not taken for photos: {endings.total():,} ({examples(kinds)})."
-    )
+    count = progress.counted(endings.total(), "non-photo file")
+    return f"Ignored {count} in {folder}: {examples(kinds)}."
 
 
 def _tidy(path: str) -> str:

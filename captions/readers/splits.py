@@ -1,4 +1,4 @@
-"""Which split a photo is in: as the data names it, or by a stable hash."""
+"""This module decides each photo's split: the one that the data names, or else one by its hash."""
 
 import hashlib
 import re
@@ -8,9 +8,9 @@ from captions.records import Photo
 from captions.settings import USUAL_EVAL_SHARE, DataSettings
 from captions.storage.files import base_name
 
-# In groups. Two thirds of a small eval split calibrate, and 52 show 0.9 with two errors.
+# Sizes count groups of photos. Two thirds of 78 calibrate, and 52 certify 0.9 with two errors.
 _FIRST_EVAL = 78
-_AMPLE_EVAL = 225  # from here on, the share falls as the data grows
+_AMPLE_EVAL = 225  # once eval has this many groups, its share falls as the data grows
 _MOST_HELD_OUT = 0.3
 
 SPLIT_NAMES = {
@@ -30,7 +30,7 @@ _LIST = re.compile(rf"(.*?)({'|'.join(sorted(SPLIT_NAMES, key=len)[::-1])})([^/]
 
 
 def list_splits(paths: Sequence[str]) -> dict[str, str]:
-    """Those that are named as lists are: `train.txt`, or `oursval.txt` with an `ourstrain.txt`."""
+    """Map each split list to its split: `train.txt`, or `oursval.txt` beside `ourstrain.txt`."""
     found = {path: _LIST.fullmatch(base_name(path)) for path in paths}
     named = {path: (SPLIT_NAMES[m[2].lower()], m[1], m[3]) for path, m in found.items() if m}
     kinds = set(named.values())
@@ -44,7 +44,7 @@ def list_splits(paths: Sequence[str]) -> dict[str, str]:
 
 
 def split_in_path(path: str) -> str | None:
-    """The split named in a path such as `captions_val2017.json` or `train/metadata.csv`."""
+    """Return the split named in a path such as `captions_val2017.json` or `train/metadata.csv`."""
     for part in reversed(path.split("/")):
         words = map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", part))
         named = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
@@ -54,19 +54,19 @@ def split_in_path(path: str) -> str | None:
 
 
 def group_of(photo: Photo, settings: DataSettings) -> str:
-    """The product or scene that a photo shows, or "" if the data does not say."""
+    """Return the product or scene that a photo shows, or "" if the data does not say."""
     value = "" if photo.split else photo.labels.get(settings.group_by or "")
     return f"{settings.group_by} {value}" if value else photo.product
 
 
 def one_of_each_group(photos: Sequence[Photo], settings: DataSettings) -> list[Photo]:
-    """Of the photos that could evaluate a model. One that is in no group stands for itself."""
+    """Return one photo with references from each group, and every such photo that has no group."""
     usable = (photo for photo in photos if photo.references)
     return list({group_of(p, settings) or number: p for number, p in enumerate(usable)}.values())
 
 
 def drawn(photos: Sequence[Photo], settings: DataSettings) -> int:
-    """How many groups `eval_share` applies to."""
+    """Return the number of photo groups that are split by hash, to which `eval_share` applies."""
     free = [photo for photo in photos if not photo.split and "train" in photo.choices]
     return len(one_of_each_group(free, settings))
 
@@ -74,9 +74,9 @@ def drawn(photos: Sequence[Photo], settings: DataSettings) -> int:
 def with_eval_share(
     settings: DataSettings, photos: Sequence[Photo], earlier: float | None
 ) -> DataSettings:
-    """Unless it is set, enough of a small set to back a promise.
+    """Choose `eval_share` if it is unset, so that even a small data set can certify a precision.
 
-    It never rises above an `earlier` run's, or trained photos would move into `eval`.
+    The share never rises above an `earlier` run's, or trained photos would move into `eval`.
     """
     if settings.eval_share or not (count := drawn(photos, settings)):
         return settings
@@ -86,7 +86,7 @@ def with_eval_share(
 
 
 def assign(photo: Photo, content_hash: str, settings: DataSettings) -> str:
-    """Depends on no other photo, so a photo stays where it is as the set grows."""
+    """Return a photo's split. It depends on no other photo, so it stays fixed as the data grows."""
     if photo.split:
         return photo.split
     key = photo.labels.get(settings.group_by or "") or content_hash

@@ -1,4 +1,4 @@
-"""Settings that may read the data better. `dataset.suggest` tries them before any is shown."""
+"""This module proposes settings that may read the data better, for `dataset.suggest` to try."""
 
 import json
 import posixpath
@@ -11,7 +11,7 @@ from captions.readers.source import Source
 from captions.storage.files import base_name, join, parent
 
 Option = dict[str, Any]
-"""Values for the `data` settings, under which the data may read better."""
+"""A set of values for the `data` settings, under which the data may be read better."""
 
 _PHOTO_FOLDERS = ("images", "Images", "photos", "imgs", "img", "pictures", "media")
 
@@ -22,7 +22,7 @@ def as_options(settings: Mapping[str, Any]) -> str:
 
 
 def for_missing(names: Sequence[str], document: str, source: Source) -> list[Option]:
-    """Folders outside the data that hold the first of the missing photos."""
+    """Suggest values of data.photo_folder: nearby folders that hold the first missing photos."""
     folders = []
     above = posixpath.normpath(join(source.folder, "..")) if "://" not in document else ""
     above = above or parent(source.folder)

@@ -1,7 +1,4 @@
-"""Reads `data.pseudo_labels`: the captions that a teacher model wrote with `caption` or `backfill`.
-
-Unlike the data, such a file names photos that lie anywhere, and its own folder is not listed.
-"""
+"""This module reads `data.pseudo_labels`: a teacher model's output from `caption` or `backfill`."""
 
 import hashlib
 import os
@@ -31,22 +28,20 @@ from captions.storage.files import FileInfo, Files, base_name, join, parent, ste
 from captions.text.tokenizer import clean, tokenize
 
 MARKED_WRONG = "marked wrong"
-# A caption that went to review for one of these reasons is not taught.
+# A teacher's caption that went to review for one of these reasons is not trained on.
 FAULTS = ("empty photo", "cut short", "contradicts its context")
 
 _PART = re.compile(r"part-\d+\.jsonl")
 
 
 class _Answer(NamedTuple):
-    """One of the teacher's captions for a photo."""
-
     caption: str
     reason: str
     source: str
 
 
 def added_to(data: DataSet, settings: DataSettings, files: Files) -> DataSet:
-    """The data with the teacher's photos. `placement.teachable` later leaves some of them out."""
+    """Add the teacher's photos to the data. `placement.teachable` later leaves some of them out."""
     if not settings.pseudo_labels:
         return data
     photos, skipped = _read(data, settings, files)
@@ -63,12 +58,12 @@ def added_to(data: DataSet, settings: DataSettings, files: Files) -> DataSet:
 def describe(counts: Mapping[str, int]) -> str:
     return (
         "The training data includes {captions:,} captions that a teacher wrote for {images:,} "
-        "photos. None of them is a reference."
+        "photos. These captions are never used for scoring."
     ).format(**counts)
 
 
 def _read(data: DataSet, settings: DataSettings, files: Files) -> tuple[list[Photo], list[Skip]]:
-    """A photo that has a row in the `data` takes that row's columns, product and split."""
+    """Read the teacher's photos. One with a row in `data` takes its columns, product and split."""
     rows = {os.path.realpath(photo.path): photo for photo in (*data.uncaptioned, *data.by_model)}
     found: dict[tuple[str, ...], Photo] = {}
     answers: dict[tuple[str, ...], list[_Answer]] = defaultdict(list)
@@ -94,7 +89,7 @@ def _read(data: DataSet, settings: DataSettings, files: Files) -> tuple[list[Pho
             )
         else:
             why = next(filter(None, (each.reason for each in answers[key])), "no caption")
-            reasons[photo.path] = f"the teacher wrote nothing to learn from: {why}"
+            reasons[photo.path] = f"the teacher wrote no usable caption: {why}"
     if not photos:
         raise InputError(f"data.pseudo_labels: {settings.pseudo_labels} has no usable captions.")
     for_context = settings.model_copy(update={"path": settings.pseudo_labels, "facts": []})
@@ -103,7 +98,7 @@ def _read(data: DataSet, settings: DataSettings, files: Files) -> tuple[list[Pho
 
 
 def fingerprint(settings: DataSettings, files: Files) -> str:
-    """`dataset.fingerprint`, which then also changes with the teacher's files and photos."""
+    """Return a hash that changes with the data's files, or with the teacher's files and photos."""
     of_the_data = dataset.fingerprint(settings, files)
     if not settings.pseudo_labels:
         return of_the_data
@@ -127,9 +122,9 @@ def _files_at(path: str, files: Files) -> list[FileInfo]:
 
 
 def _mentions(settings: DataSettings, files: Files) -> Iterator[tuple[Photo, list[_Answer], bool]]:
-    """Each photo of each row, with the teacher's answers, and whether the photo was found."""
-    drops = sources(settings, files)
-    resolver = Resolver(drops[-1], [info for drop in drops for info in drop.photos])
+    """Yield each photo of the teacher's files, with its captions and whether the photo exists."""
+    spans = sources(settings, files)
+    resolver = Resolver(spans[-1], [info for span in spans for info in span.photos])
     for info in _files_at(str(settings.pseudo_labels), files):
         document, tables = _opened(info, settings, files, resolver)
         for table in tables:
@@ -145,14 +140,14 @@ def _mentions(settings: DataSettings, files: Files) -> Iterator[tuple[Photo, lis
                     path = match.path if exists else path
                 photo = _photo(entry, path, table, settings, entry.place in galleries)
                 if settings.group_by == "folder":
-                    photo.labels.setdefault("folder", clean(parent(drops[-1].relative(path))))
+                    photo.labels.setdefault("folder", clean(parent(spans[-1].relative(path))))
                 yield photo, _answers(entry, table, document), exists
 
 
 def _opened(
     info: FileInfo, settings: DataSettings, files: Files, resolver: Resolver
 ) -> tuple[Document, list[Table]]:
-    """A copy of the user's table has the data's columns. Other outputs have showtell's own."""
+    """Open a teacher's file with the data's column settings, or else with the defaults."""
     named = settings.model_dump(include={"photo_column", "caption_column"})
     with suppress(Unmapped):
         document = Document(info, files, DataSettings(**named), resolver, needs_captions=False)
@@ -162,7 +157,7 @@ def _opened(
 
 
 def _working_folder(listed: Sequence[Entry], path: str, files: Files) -> str:
-    """Relative paths start from where `caption` ran, which is the file's folder or one above it."""
+    """Guess the folder in which `caption` ran: the one above `path` that finds the most photos."""
     names = [entry.name for entry in sample_of(listed)]
 
     def found_under(folder: str) -> int:
@@ -177,7 +172,6 @@ def _joined(folder: str, name: str) -> str:
 
 
 def _stat(path: str, files: Files) -> FileInfo | None:
-    """Of the photo, or of the container that holds it."""
     with suppress(InputError):  # a web address, which is never fetched
         return files.stat(path) or files.stat(path.partition("::")[0])
     return None
@@ -217,13 +211,13 @@ def _answers(entry: Entry, table: Table, document: Document) -> list[_Answer]:
             f"data.pseudo_labels: {document.path} has no caption column among "
             f"{examples(map(repr, row), 12)}. Name it with data.caption_column."
         )
-    # `caption --into` marks nothing, and a gallery's one cell cannot be told apart by photo.
+    # `caption --into` writes no source column, and joins a gallery's captions in one cell.
     texts = [] if entry.position else as_list(row.get(table.columns.captions[0]))
     return [_Answer(text, "", "") for text in texts if isinstance(text, str)]
 
 
 def _usable(answers: Sequence[_Answer]) -> tuple[str, ...]:
-    """A photo's captions are much alike, so a verdict on one of them rules out the others."""
+    """Return the captions to train on. They are much alike, so one marked wrong rules out all."""
     accepted = [each for each in answers if each.source == PERSON]
     if not accepted and any(each.reason == MARKED_WRONG for each in answers):
         return ()

@@ -1,1 +1,1 @@
-"""Reading and writing files safely: atomic writes, checksums and append-only files."""
+"""This package reads and writes files safely, with atomic writes, checksums and backups."""

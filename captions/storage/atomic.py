@@ -1,4 +1,4 @@
-"""Writing so that a kill or a full disk never leaves half a file under its final name."""
+"""This module writes atomically, so that a kill or a full disk never leaves a half-written file."""
 
 import json
 import os
@@ -11,36 +11,39 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from captions.errors import writing_to
+
 STAGING_PREFIX = ".staging-"
-STAGE = rf"{re.escape(STAGING_PREFIX)}[0-9a-f]{{12}}[^/]*"  # matches the name of one
+STAGE = rf"{re.escape(STAGING_PREFIX)}[0-9a-f]{{12}}[^/]*"  # matches a staging file's name
 
 _postponed: ContextVar[set[Path] | None] = ContextVar("postponed", default=None)
 
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
-    """Yield an unused path beside `target`; the file or folder made there becomes `target`.
+    """Yield a temporary path beside `target`, and rename it to `target` when the block succeeds.
 
-    A file replaces an existing one, with its permissions. A folder needs `target` to be absent.
+    A file replaces an existing one and keeps its permissions. A folder needs `target` to be absent.
     """
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # The name keeps its suffix because NumPy and Keras go by it.
+    # The name keeps its suffix, because NumPy and Keras choose the format by it.
     stage = target.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex[:12]}{target.suffix[:32]}")
     replaced = target.stat() if target.is_file() else None
-    try:
-        if replaced:
-            stage.touch(0o600)  # as private while it is written as any file may be
-        yield stage
-        if replaced:
-            with suppress(PermissionError):
-                os.chown(stage, replaced.st_uid, replaced.st_gid)
-            stage.chmod(replaced.st_mode)
-        for path in [*stage.rglob("*"), stage] if stage.is_dir() else [stage]:
-            _sync(path)
-        os.replace(stage, target)
-        sync(target.parent)
-    finally:
-        remove(stage)
+    with writing_to(target.parent):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if replaced:
+                stage.touch(0o600)  # the file that it replaces may be private
+            yield stage
+            if replaced:
+                with suppress(PermissionError):
+                    os.chown(stage, replaced.st_uid, replaced.st_gid)
+                stage.chmod(replaced.st_mode)
+            for path in [*stage.rglob("*"), stage] if stage.is_dir() else [stage]:
+                _sync(path)
+            os.replace(stage, target)
+            sync(target.parent)
+        finally:
+            remove(stage)
 
 
 def write_bytes(target: Path, data: bytes) -> None:
@@ -58,21 +61,24 @@ def write_json(target: Path, value: Any) -> None:
 
 
 def link(source: str | Path, target: str | Path) -> None:
-    """Share a file that never changes. Where hard links are not to be had, copy it."""
+    """Hard-link a file that never changes, or copy it if the file system cannot link it."""
     Path(target).unlink(missing_ok=True)
     try:
         os.link(source, target)
     except OSError:
-        shutil.copy2(source, target)
+        with writing_to(Path(target).parent):
+            shutil.copy2(source, target)
 
 
 def copy_file(source: str | Path, target: str | Path) -> None:
-    """A file that is shared by hard links stays shared, and any other is copied."""
-    (link if os.stat(source).st_nlink > 1 else shutil.copy2)(source, target)
+    """Copy a file, or hard-link it if it already has other hard links."""
+    with writing_to(Path(target).parent):
+        (link if os.stat(source).st_nlink > 1 else shutil.copy2)(source, target)
 
 
 def copy_folder(source: Path, target: Path) -> None:
-    shutil.copytree(source, target, copy_function=copy_file)
+    with writing_to(target.parent):
+        shutil.copytree(source, target, copy_function=copy_file)
 
 
 def remove(path: Path) -> None:
@@ -87,12 +93,12 @@ def remove(path: Path) -> None:
 
 
 def leftovers(folder: Path) -> list[Path]:
-    """What killed writers left in a folder."""
+    """Return the staging files and folders that killed writers left in a folder."""
     return [path for path in folder.glob(f"{STAGING_PREFIX}*") if re.fullmatch(STAGE, path.name)]
 
 
 def tidy(folder: Path) -> None:
-    """Delete those. No writer may be running."""
+    """Delete a folder's leftover staging files. Call this only while no writer is running."""
     for path in leftovers(folder):
         remove(path)
 
@@ -107,9 +113,9 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def syncing_once() -> Iterator[None]:
-    """For many small writes, each of which would otherwise wait for the disk several times.
+    """Postpone every `sync` to the end of the block, so that many small writes are fast.
 
-    A power failure may undo writes that were made inside it. A staged file is still never torn.
+    A power failure may undo the block's writes, but still never leaves a staged file half written.
     """
     postponed: set[Path] = set()
     token = _postponed.set(postponed)
@@ -125,6 +131,7 @@ def syncing_once() -> Iterator[None]:
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        with writing_to(path if path.is_dir() else path.parent):
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Noticing that the files of a folder are no longer what was written, and restoring them."""
+"""This module detects damaged files by their checksums, and restores them from intact copies."""
 
 import hashlib
 import json
@@ -11,17 +11,17 @@ from typing import Any
 from captions import progress
 from captions.storage import atomic
 
-# By path within a folder: {"size": bytes, "sha256": digest}
+# A manifest maps each path within a folder to {"size": bytes, "sha256": digest}.
 Manifest = Mapping[str, Mapping[str, Any]]
 
-# What a quick check reads of one folder. Each takes another sample, and knows every file's size.
+# A quick check compares every file's size, but hashes only a random sample of this many bytes.
 _SAMPLE_BYTES = 2**30
 _REMEMBERED_BYTES = 2**24  # a smaller file is quick to read again
 _remembered: dict[tuple[int, ...], str] = {}
 
 
 def sha256_of(path: Path) -> str:
-    """A large file is read once per process, however many hard links it has."""
+    """Return a file's SHA-256. A large file is read once per process, even through hard links."""
     status = path.stat()
     version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     if status.st_size < _REMEMBERED_BYTES:
@@ -45,7 +45,6 @@ def of_folder(folder: Path, without: Container[str] = ()) -> Manifest:
 
 
 def parse(text: str | bytes) -> Manifest:
-    """Raises ValueError for what is not a manifest."""
     manifest = json.loads(text)
     if not isinstance(manifest, dict) or not all(
         isinstance(entry, dict) and isinstance(entry.get("size"), int) and "sha256" in entry
@@ -56,17 +55,17 @@ def parse(text: str | bytes) -> Manifest:
 
 
 def faults(folder: Path, manifest: Manifest, quick: bool = False) -> dict[str, str]:
-    """How each damaged file differs, as words that follow its name. Added files do not count."""
+    """Map each damaged file's name to a phrase such as "is missing". Extra files are ignored."""
     read = _sample(manifest) if quick else manifest
     found = {name: _fault(folder / name, entry, name in read) for name, entry in manifest.items()}
     return {name: words for name, words in found.items() if words}
 
 
 def damage(folder: Path, manifest: Manifest, quick: bool = False) -> str | None:
-    """The `faults` as one sentence, which starts with a file's name and has no full stop."""
+    """Describe a folder's damaged files in one sentence with no full stop, or return None."""
     found = [f"{name} {words}" for name, words in faults(folder, manifest, quick).items()]
     if len(found) > 1:
-        return f"{found[0]}, and {len(found) - 1:,} more of its files are damaged"
+        return f"{found[0]}, and {len(found) - 1:,} more files are damaged"
     return found[0] if found else None
 
 
@@ -76,9 +75,9 @@ def restore(
     sources: Callable[[str], Iterable[Path]],
     copy: Callable[[Path, Path], object] = shutil.copyfile,
 ) -> bool:
-    """Replace each damaged file with the first intact one of its `sources`, and say so.
+    """Replace each damaged file with the first intact copy among its `sources`, with a warning.
 
-    A folder that does not exist yet is filled silently. Returns whether any file was damaged.
+    A folder that does not exist yet is filled silently. Return whether any file was damaged.
     """
     existed, found = folder.exists(), faults(folder, manifest)
     for parent in {(folder / name).parent for name in manifest}:
@@ -97,7 +96,7 @@ def restore(
 def _fault(path: Path, entry: Mapping[str, Any], read: bool = True) -> str | None:
     try:
         if (size := path.stat().st_size) != entry["size"]:
-            return f"has {size:,} bytes, and not {entry['size']:,}"
+            return f"has {size:,} bytes instead of {entry['size']:,}"
         return "has changed" if read and sha256_of(path) != entry["sha256"] else None
     except (FileNotFoundError, NotADirectoryError):
         return "is missing"
@@ -106,7 +105,6 @@ def _fault(path: Path, entry: Mapping[str, Any], read: bool = True) -> str | Non
 
 
 def _sample(manifest: Manifest) -> set[str]:
-    """All of its files, or as many, chosen at random, as make _SAMPLE_BYTES."""
     chosen, total = set(), 0
     for name in random.SystemRandom().sample(list(manifest), len(manifest)):
         if total < _SAMPLE_BYTES:

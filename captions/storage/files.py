@@ -1,7 +1,7 @@
-"""The little that the readers need of a file system, so that a bucket can stand in for a disk.
+"""This module defines the file system interface of the readers, which buckets also implement.
 
-Paths are strings with `/`, and may start with a scheme such as `s3://`. fsspec's listing does not
-enter linked folders, which is how many data sets hold their photos, so the disk is walked here.
+Paths are strings with `/`, and may start with a scheme such as `s3://`. The local disk is walked
+here because fsspec does not enter linked folders, in which many data sets keep their photos.
 """
 
 import os
@@ -11,7 +11,7 @@ from typing import IO, NamedTuple, Protocol
 
 from captions.errors import explaining
 
-HOME_MARKER = "showtell-home.json"  # makes a folder a home, whose files are never data
+HOME_MARKER = "showtell-home.json"  # this file marks a home, whose files are never read as data
 
 
 class FileInfo(NamedTuple):
@@ -19,25 +19,25 @@ class FileInfo(NamedTuple):
     size: int
     mtime: float
     real: str = ""
-    """The path without links, in a listing of a file system that has them."""
+    """The path with symbolic links resolved. Only a listing of a local disk sets it."""
 
 
 class Files(Protocol):
     def list(self, folder: str) -> Iterable[FileInfo]:
-        """Every file under `folder`, as `folder/...`; nothing if there is no such folder."""
+        """List every file under `folder`, as `folder/...`. A missing folder has no files."""
 
     def stat(self, path: str) -> FileInfo | None:
-        """None for a folder, or for nothing."""
+        """Return a file's size and time, or None if the path is a folder or does not exist."""
 
     def read(self, path: str) -> bytes:
-        """The whole file. Raises OSError."""
+        """Return the whole file's bytes, or raise OSError."""
 
     def open(self, path: str) -> IO[bytes]:
-        """To read and seek in. Raises OSError."""
+        """Open a file for reading and seeking, or raise OSError."""
 
 
 class LocalFiles:
-    """The local disk. Links are followed, and folders such as `.git` are not entered."""
+    """Reads the local disk. It follows links, and skips hidden folders such as `.git`."""
 
     def list(self, folder: str) -> Iterable[FileInfo]:
         return self._walk(folder, frozenset()) if os.path.isdir(folder) else ()
@@ -91,5 +91,4 @@ def stem(path: str) -> str:
 
 
 def suffix(path: str) -> str:
-    """The ending of the name with its dot, in lower case."""
     return os.path.splitext(path)[1].lower()

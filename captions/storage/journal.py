@@ -1,4 +1,4 @@
-"""A file of lines that only grows, and a backup of it. Each restores what the other loses."""
+"""This module keeps an append-only text file and its backup, each restoring the other's losses."""
 
 import codecs
 from collections import defaultdict
@@ -9,18 +9,18 @@ from pathlib import Path
 import filelock
 
 from captions import progress
-from captions.errors import InputError
+from captions.errors import InputError, writing_to
 from captions.storage import atomic
 
 UNREADABLE = "unreadable-lines.txt"
-_HAS_BACKUP = ".has-backup"  # beside the file, so that a backup that was deleted whole is missed
+_HAS_BACKUP = ".has-backup"  # lies beside the file, to reveal that a backup has been deleted
 _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Journal:
-    """People may edit `file`. A line that they change stays changed, and one that is lost returns.
+    """An append-only file with a backup. Edited lines stay edited, and lost lines are restored.
 
-    `identify` gives what a line keeps through an edit, or None if the line cannot be read.
+    `identify` returns a key that a line keeps when it is edited, or None if the line is unreadable.
     """
 
     def __init__(
@@ -30,24 +30,25 @@ class Journal:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        self.file.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self.file.with_name("lock")):
-            yield
+        with writing_to(self.file.parent):
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(self.file.with_name("lock")):
+                yield
 
     def has_backup(self) -> bool:
-        """Whether it ever had one. Until then, reading writes nothing."""
+        """Whether a backup was ever made. Until one is, reading the journal writes nothing."""
         return self.backup.parent.exists() or self.file.with_name(_HAS_BACKUP).exists()
 
     def stamp(self) -> list[tuple[int, ...] | None]:
-        """Changes whenever either file does."""
+        """Return a value that changes whenever the file or its backup changes."""
         return [_stamp(self.file), _stamp(self.backup)]
 
     def read(self, has_lock: bool = False) -> list[str]:
-        """Every line that either file has. Both files are repaired, if they can be written."""
+        """Return the lines of the file and its backup, merged. Repair both if they are writable."""
         data, spare = _read(self.file), _read(self.backup)
         if data == spare or not (has_lock or self.has_backup()):
             return list(_decode(data))
-        if not has_lock:  # a writer may be between the two files
+        if not has_lock:  # a writer may have updated only one of the two files so far
             with suppress(OSError), self.locked():
                 return self.read(has_lock=True)
         lines, saved = self._identified(data), self._identified(spare)
@@ -68,28 +69,29 @@ class Journal:
                     atomic.write_bytes(path, data)
                 self.create()
                 if unsaved > 0 and had_backup:
-                    progress.warn(f"{self.backup} lacked {unsaved:,} lines, and was written again.")
+                    progress.warn(f"Restored {unsaved:,} missing lines to {self.backup}.")
         return texts
 
     def create(self) -> None:
-        """Raises OSError unless lines can be added. The caller holds the lock."""
+        """Create both files, or raise OSError if they are read-only. The caller holds the lock."""
         for path in (self.file, self.backup, self.file.with_name(_HAS_BACKUP)):
             if not path.exists():
                 with atomic.staged(path) as stage:  # which puts its name on disk too
                     stage.touch()
-            path.open("ab").close()
+            with writing_to(path.parent):
+                path.open("ab").close()
 
     def append(self, text: str) -> None:
-        """Returns after `atomic.sync` of both files. The caller holds the lock."""
+        """Append a line to the file and its backup, and sync both. Hold the lock to call it."""
         self.create()
         for path in (self.file, self.backup):
-            with path.open("a+b") as file:
+            with writing_to(path.parent), path.open("a+b") as file:
                 size = file.tell()
                 file.seek(0)
                 encoding = _UTF_16.get(file.read(2), "utf-8")  # as an editor may have left it
                 newline = "\n".encode(encoding)
                 file.seek(max(size - len(newline), 0))
-                if size and file.read() != newline:  # a torn line must not take this one with it
+                if size and file.read() != newline:  # first end any half-written line
                     file.write(b"\0" * (size % len(newline)) + newline)
                 file.write(text.encode(encoding) + newline)
             atomic.sync(path)
@@ -98,7 +100,7 @@ class Journal:
         return [(self._identify(text) if text.strip() else None, text) for text in _decode(data)]
 
     def _set_aside(self, texts: set[str]) -> None:
-        """A line that cannot be read may be someone's edit, with a typing error."""
+        """Save unreadable lines in a separate file, since they may be a person's mistyped edits."""
         if kept := sorted(filter(str.strip, texts)):
             with self.file.with_name(UNREADABLE).open("a", encoding="utf-8") as file:
                 file.writelines(f"{text}\n" for text in kept)
@@ -108,7 +110,7 @@ class Journal:
 def _merged(
     lines: list[tuple[Hashable | None, str]], saved: list[tuple[Hashable | None, str]]
 ) -> list[str]:
-    """The readable `lines`, with each line that only `saved` has after the line before it."""
+    """Return the readable `lines`, with each line that only the backup has put back in order."""
     present = {key for key, _ in lines}
     following: dict[Hashable | None, list[str]] = defaultdict(list)
     previous = None
@@ -142,7 +144,7 @@ def _read(path: Path) -> bytes:
 
 
 def _decode(data: bytes) -> Iterator[str]:
-    """Line by line, since what was added to a file saved as Windows-1252 is in UTF-8."""
+    """Decode each line separately, since UTF-8 lines may follow lines saved as Windows-1252."""
     if data[:2] in _UTF_16:
         data = data.decode("utf-16", errors="replace").encode()
     for line in data.removeprefix(codecs.BOM_UTF8).splitlines():

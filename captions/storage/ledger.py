@@ -1,7 +1,7 @@
-"""A large set of short lines in a home, kept in files of `lines` that each have a second copy.
+"""This module stores a large set of short lines in a home, with two copies of each file.
 
-A line starts with a hexadecimal key, whose first two digits choose its file. So a lookup reads
-only a small part of the set.
+A line starts with a hexadecimal key, whose first two digits choose its file. So a lookup reads only
+a small part of the set.
 """
 
 from collections import defaultdict
@@ -22,7 +22,7 @@ class Ledger:
         self.folder = home / name
 
     def add(self, new: Iterable[str]) -> None:
-        """Nothing happens if the folder above is no home, or cannot be written to."""
+        """Add lines to the ledger. Do nothing unless it lies in a home that can be written to."""
         by_name = defaultdict(list)
         for line in new:
             by_name[line[:2]].append(line)
@@ -34,7 +34,7 @@ class Ledger:
                         lines.append(path, group)
 
     def find(self, key: str) -> list[str]:
-        """The lines that start with this key, oldest first."""
+        """Return the ledger's lines that start with this key, oldest first."""
         found = (line for path in self._copies(key[:2]) for line in lines.read(path, key))
         return list(dict.fromkeys(found))
 
@@ -42,7 +42,7 @@ class Ledger:
         return chain.from_iterable(map(self.find, _FILES))
 
     def repair(self) -> None:
-        """Give each copy the lines that only the other one has."""
+        """Restore the lines that either copy of a file has lost, from the other copy."""
         for name in _FILES:
             held = {path: dict.fromkeys(lines.read(path)) for path in self._copies(name)}
             for path, other in permutations(held):

@@ -1,4 +1,4 @@
-"""Files of lines that only grow. Any number of processes may add to one without a lock.
+"""This module keeps append-only files that many processes can add lines to without a lock.
 
 Each line ends with its checksum, so a line that a kill or a bad disk has damaged is left out.
 """
@@ -9,30 +9,31 @@ from contextlib import suppress
 from pathlib import Path
 
 from captions import progress
+from captions.errors import writing_to
 from captions.storage import atomic
 
 
 def append(path: Path, lines: Iterable[str]) -> None:
-    """In one write. The newline comes first, so that a torn line takes no other with it."""
-    with path.open("ab", buffering=0) as file:
+    """Append lines in one write. Each starts with a newline, to end any half-written line."""
+    with writing_to(path.parent), path.open("ab", buffering=0) as file:
         file.write(b"".join(b"\n" + _signed(line.encode()) for line in lines))
 
 
 def read(path: Path, start: str = "") -> list[str]:
-    """The intact lines that begin with `start`, oldest first."""
+    """Return the file's intact lines that begin with `start`, oldest first."""
     return _intact(_content(path), start.encode())
 
 
 def open_cache(path: Path, title: str) -> list[str]:
-    """The intact lines of a file whose first line is `title`. The file is made if it is missing.
+    """Return the intact lines of a cache file, creating it with the first line `title` if absent.
 
-    Damaged lines are dropped from the file, and so is all of a file that has another title.
+    Damaged lines are removed from the file. A file that has another title is emptied.
     """
     content = _content(path)
     has_title = content.partition(b"\n")[0] == title.encode()
     intact = _intact(content) if has_title else []
     if has_damage := len(intact) < content.count(b"\n"):
-        progress.say(f"{path} is damaged or out of date, so some of its work is done again.")
+        progress.say(f"The cache {path} is damaged or out of date, so some work will be redone.")
     if has_damage or not has_title:
         with atomic.staged(path) as stage:
             stage.write_bytes(title.encode())

@@ -1,4 +1,4 @@
-"""A JSON object that nothing could rebuild. It is stored twice, and each copy has a checksum."""
+"""This module stores a JSON object that cannot be rebuilt, in two copies with checksums."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ def write(path: Path, value: Mapping[str, Any]) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """Either copy. If neither is intact, raises the first one's OSError or ValueError."""
+    """Read the first intact copy. If neither is intact, raise the first's OSError or ValueError."""
     first, second = _copies(path)
     try:
         return _read(first)
@@ -29,14 +29,14 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def get(path: Path) -> dict[str, Any]:
-    """As `read`, but empty if neither copy is intact."""
+    """Read the first intact copy, or return {} if neither copy is intact."""
     with suppress(OSError, ValueError):
         return read(path)
     return {}
 
 
 def repair(path: Path) -> None:
-    """Write a copy that is damaged, missing or out of date again, from the other."""
+    """Rewrite a damaged, missing or outdated copy of the file from the other copy."""
     if not (value := get(path)):
         return
     for copy, other in permutations(_copies(path)):

@@ -1,4 +1,4 @@
-"""TensorFlow and Beam read `[`, `*` and `?` in a path as a pattern, and share no way to escape."""
+"""This module hides `[`, `*` and `?` in paths from TensorFlow and Beam, which expand them."""
 
 import glob
 import tempfile
@@ -9,7 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def avoided(folder: str | Path) -> Iterator[Path]:
-    """The folder or, if its path has a wildcard as `x [1]` does, a link to it."""
+    """Yield the folder, or a temporary link to it if its path has a wildcard, as `x [1]` does."""
     if glob.escape(str(folder)) == str(folder):
         yield Path(folder)
         return

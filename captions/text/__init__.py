@@ -1,1 +1,1 @@
-"""Captions as words: the tokenizer, the vocabulary and caption lengths."""
+"""This package handles captions as text: tokens, vocabulary, lengths and context for prompts."""

@@ -1,4 +1,4 @@
-"""What is known of a photo beside its pixels: the values of some of its row's columns."""
+"""This module prepares a photo's context (column values, such as its brand) for the model."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -11,19 +11,19 @@ NO_TOKEN = -1  # pads a context's ids
 
 
 def as_text(context: Context) -> str:
-    """As a prompt has it: a line for each column. Each value is on one line already."""
+    """Format a context for the prompt, as one `name: value` line for each column."""
     lines = (f"{' '.join(name.split())}: {value}" for name, value in context.items())
     return "".join("\n" + line.rstrip(" ") for line in lines)
 
 
 def padded(ids: Sequence[Sequence[int]]) -> np.ndarray:
-    """[photos, longest]"""
+    """Pad each photo's token ids with NO_TOKEN, into an array of shape [photos, longest]."""
     longest = max(map(len, ids))
     return np.array([[*each, *[NO_TOKEN] * (longest - len(each))] for each in ids], np.int32)
 
 
 def template(columns: Sequence[str], examples: Sequence[tuple[str, Context]]) -> list[str]:
-    """The columns that these captions state, in the order in which they mostly do."""
+    """Return the columns whose values the captions state, in their usual order in a caption."""
     places: dict[str, list[int]] = {name: [] for name in columns}
     for caption, row in examples:
         for name in columns:

@@ -1,4 +1,4 @@
-"""Captions to the model's tokens and back, in any script."""
+"""This module splits captions in any script into the model's tokens, and joins them again."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import regex
 
 GLUE = "\uffed"
-"""Starts a token that follows the one before it without a space."""
+"""The prefix of a token that follows the previous token without a space."""
 
 # Scripts written without spaces: each character, with its marks, is a token.
 _UNSPACED = (
@@ -31,14 +31,14 @@ _BLANK = regex.compile(r"[\p{Cc}\u200b]")
 
 
 def clean(text: str) -> str:
-    """One spelling for each accent, and no invisible or control characters."""
+    """Return the text in Unicode NFC form, without invisible or control characters."""
     if text.isascii() and text.isprintable():
         return text
     return unicodedata.normalize("NFC", _BLANK.sub(" ", _INVISIBLE.sub("", text)))
 
 
 def tokenize(text: str, keep_case: bool = False) -> list[str]:
-    """Lower-case words without punctuation or, with `keep_case`, all that was written."""
+    """Split text into lower-case words. With `keep_case`, keep its case and punctuation."""
     text = clean(text) if keep_case else clean(text).replace("İ", "i").lower().replace("’", "'")
     bare = text.rstrip(" .")
     if not keep_case and bare.isascii() and bare.replace(" ", "").isalpha():

@@ -1,4 +1,4 @@
-"""Counting words, and how many of them a vocabulary lacks."""
+"""This module counts words, and measures how many of them a vocabulary lacks."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from captions.settings import VocabularySettings
 from captions.text.tokenizer import tokenize
 
-MANY_UNKNOWN = 0.1  # all of Flickr8k leaves 0.03
+MANY_UNKNOWN = 0.1  # warn above this share of unknown words; all of Flickr8k gives 0.03
 
 
 def count_words(captions: Iterable[str], keep_case: bool) -> Counter[str]:
@@ -14,7 +14,7 @@ def count_words(captions: Iterable[str], keep_case: bool) -> Counter[str]:
 
 
 def kept_words(counts: Mapping[str, int], settings: VocabularySettings) -> list[str]:
-    """The vocabulary that Transform will build, which also breaks ties by the later word."""
+    """Return the vocabulary that Transform will build. As there, ties go to the later word."""
     ranked = sorted(counts, key=lambda word: (counts[word], word), reverse=True)
     return [word for word in ranked[: settings.max_size] if counts[word] >= settings.min_count]
 
@@ -25,10 +25,11 @@ def unknown_rate(counts: Mapping[str, int], vocabulary: Iterable[str]) -> float:
 
 
 def unknown_warning(words: int, rate: float) -> str | None:
-    """For a model from scratch that knows `words`, and not `rate` of the words in `eval`."""
+    """Return a warning if a vocabulary of size `words` lacks a large `rate` of eval's words."""
     if rate <= MANY_UNKNOWN:
         return None
     return (
-        f"A model from scratch knows only {words:,} words, and can never write {rate:.0%} of those "
-        "in eval's references. The pretrained smolvlm-256m (`--config pretrained`) can write any."
+        f"The vocabulary of a model trained from scratch has only {words:,} words, and lacks "
+        f"{rate:.0%} of the words in the eval captions. The model can never write those. To use "
+        "smolvlm-256m, which can write any word, pass `--config pretrained`."
     )

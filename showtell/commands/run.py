@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from captions import progress
-from captions.errors import InputError, ShowtellError, explaining
+from captions.errors import InputError, ShowtellError, explaining, writing_to
 from pipeline.home.folder import Home
 from showtell.commands import options, showtell, terminal
 from trainer.cluster import members, supervisor
@@ -117,7 +117,11 @@ def init(file: Path, data: str | None) -> None:
     from pipeline.config import reference
 
     text = reference.commented_config(options.Settings().load(data).data.path)
-    with explaining(f"Cannot create {file}"), file.open("x", encoding="utf-8") as target:
+    with (
+        explaining(f"Cannot create {file}"),
+        writing_to(file.parent),
+        file.open("x", encoding="utf-8") as target,
+    ):
         target.write(text)
     terminal.answer(
         {"config": str(file)}, f"Wrote {file}. Use it with: showtell run --config {file}"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from captions.errors import InputError, explaining
+from captions.errors import InputError, explaining, writing_to
 from captions.records import PHOTO_SUFFIXES
 from captions.storage import atomic
 from trainer.captioners.store import is_store
@@ -18,7 +18,7 @@ class OutputFile:
     def __init__(self, output: Path, inputs: Sequence[str | Path]) -> None:
         """Refuses before the work. `inputs` are the files and folders that the command reads."""
         self._path = output.resolve()
-        with explaining(f"Cannot write {output}"):
+        with explaining(f"Cannot write {output}"), writing_to(self._path.parent):
             if self._path.exists():
                 _require_replaceable(output, inputs)
             self._path.parent.mkdir(parents=True, exist_ok=True)

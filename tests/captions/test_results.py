@@ -57,7 +57,7 @@ def test_photos_of_one_name_are_told_apart_by_their_folder(tmp_path):
 def test_a_photo_that_could_not_be_captioned_is_reported(tmp_path, caplog):
     scores = scored(tmp_path, [{"image_id": 1, "caption": "a"}, {"image_id": 2, "error": "empty"}])
     assert (scores["images"], scores["failed"]) == (1, ["2"])
-    assert "Not scored" in caplog.text
+    assert "are not scored" in caplog.text
 
 
 def test_a_split_is_the_one_that_the_pipeline_makes(tmp_path):
@@ -73,12 +73,16 @@ def test_a_split_is_the_one_that_the_pipeline_makes(tmp_path):
 @pytest.mark.parametrize(
     ("results", "options", "message"),
     [
-        ([{"image_id": 7, "caption": "a"}], {}, "1 of the 1 ids .*: 7. Its ids are like 1, 139, 2"),
+        (
+            [{"image_id": 7, "caption": "a"}],
+            {},
+            "1 of the 1 ids .*: 7. .* look like this: 1, 139, 2",
+        ),
         ([{"image_id": 1, "caption": "a"}] * 2, {}, "more than one caption for 1"),
-        ([{"image_id": 1}], {}, "item 1 is not like"),
+        ([{"image_id": 1}], {}, "item 1 needs the form"),
         ([], {}, "has no captions"),
         ([{"image_id": 1, "caption": "a"}], {"split": "train"}, "None of the 1 results"),
-        ([{"image_id": 1, "caption": "a"}], {"split": "test"}, "goes by the photos' contents"),
+        ([{"image_id": 1, "caption": "a"}], {"split": "test"}, "photos from which to compute one"),
     ],
 )
 def test_results_that_do_not_fit_are_refused(tmp_path, results, options, message):

@@ -40,7 +40,7 @@ def test_mistakes_raise_input_error(tmp_path):
         (lambda: api.run(settings={"train.epoch": 1}, home=tmp_path), "nearest is train.epochs"),
         (lambda: api.run("", home=tmp_path), "path is empty"),
         (lambda: api.load_model(home=tmp_path), "No model has been pushed"),
-        (lambda: api.score([{"caption": "a cat"}], tmp_path), "item 1 is not like"),
+        (lambda: api.score([{"caption": "a cat"}], tmp_path), "item 1 needs the form"),
     ]:
         with pytest.raises(api.InputError, match=sentence):
             mistake()

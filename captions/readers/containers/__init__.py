@@ -1,1 +1,1 @@
-"""Containers yield rows, each with its place. A module's `read` takes a Document to Tables."""
+"""This package has a module for each file format, whose `read` turns a Document into Tables."""

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, with a header. Hugging Face's `metadata.csv` is one."""
+"""This module reads CSV, TSV and other delimited text, such as Hugging Face's `metadata.csv`."""
 
 import csv
 import re
@@ -17,7 +17,7 @@ from captions.storage.files import base_name
 
 HEADER_WITHIN = 50  # lines
 
-_KAGGLE = ("captions.txt", "results.csv")  # Flickr8k and Flickr30k, as it has them
+_KAGGLE = ("captions.txt", "results.csv")  # Kaggle's names for Flickr8k's and Flickr30k's files
 _NAME_AND_MORE = re.compile(rf"({PHOTO_NAME})\s+(\S.*)", re.IGNORECASE | re.DOTALL)
 _NUMBER_AND_MORE = re.compile(r"(\d+)\s+(\S.*)", re.DOTALL)
 
@@ -50,7 +50,7 @@ def read(document: Document) -> list[Table]:
 
 
 def best_header(headers: list[Header], document: Document) -> Header:
-    """A title may happen to look like a header, but then a fuller one follows."""
+    """Choose the header with the most columns, since a title line may also look like a header."""
     if not headers:
         caption = " and a caption" if document.needs_captions else ""
         raise Unmapped(f"{document.path} has no header with a photo{caption} column.")
@@ -82,7 +82,7 @@ def table_under(header: Header, lines: Lines, name: str, document: Document, at:
 
 
 def _headers(document: Document) -> Iterator[Header]:
-    """Every way to read one of the first lines as two or more names."""
+    """Yield every way to split one of the file's first lines into two or more column names."""
     for number, line in enumerate(document.text[:100_000].split("\n")[:HEADER_WITHIN], 1):
         for delimiter in ",\t;|":
             spaced = "\t".join(line.split()) if delimiter == "\t" and "\t" not in line else ""
@@ -96,7 +96,7 @@ def _headers(document: Document) -> Iterator[Header]:
 
 
 def _bare_header(document: Document) -> Header | None:
-    """Of a table with one column, or with no header: then its columns are known by number."""
+    """Return a Header for a one-column table, or numbered columns for a table with no header."""
     first, second, *_ = f"{document.text[:100_000]}\n".split("\n", 2)
     delimiter = max(",\t;|", key=lambda each: (each in first) + (each == "\t" and each in first))
     cells, below = (next(csv.reader([line], delimiter=delimiter), []) for line in (first, second))
@@ -111,7 +111,7 @@ def _bare_header(document: Document) -> Header | None:
 
 
 def _written(document: Document, header: Header, lines: Lines) -> Iterator[Written]:
-    """`_lines` drops spaces to find the cells. Here they are put back."""
+    """Yield each row as the file has it, restoring the spaces that `_lines` removed."""
     texts, delimiter = document.text.split("\n"), header.delimiter
 
     def untrimmed(line: int, cells: list[str]) -> list[str]:
@@ -131,7 +131,7 @@ def _written(document: Document, header: Header, lines: Lines) -> Iterator[Writt
 
 
 def _lines(document: Document, header: Header) -> Lines:
-    """Each row's first line and cells. A row whose quotes do not pair up is taken as written."""
+    """Return each row's line number and cells. A row with unbalanced quotes is split literally."""
     delimiter = header.delimiter
     body = re.sub(rf'(?<!")" +(?=[{delimiter}]|$)', '"', document.text, flags=re.MULTILINE)
     texts, rows, start = body.split("\n"), [], header.line
@@ -141,13 +141,13 @@ def _lines(document: Document, header: Header) -> Lines:
         try:
             for cells in reader:
                 end = first + reader.line_num
-                if end > start + 1 and _swallows(texts[start:end], header, document):
+                if end > start + 1 and _joins_rows(texts[start:end], header, document):
                     raise csv.Error
                 rows.append((start + 1, cells))
                 start = end
         except csv.Error:
             if delimiter in "\t|":
-                # Between tabs or bars, captions are often written with any quotes that they hold.
+                # Files with tabs or bars seldom escape quotes, so treat all quotes as plain text.
                 return [(n + 1, texts[n].split(delimiter)) for n in range(header.line, len(texts))]
             start += 1
             rows.append((start, [_unquoted(cell) for cell in texts[start - 1].split(delimiter)]))
@@ -156,8 +156,8 @@ def _lines(document: Document, header: Header) -> Lines:
     return rows
 
 
-def _swallows(texts: list[str], header: Header, document: Document) -> bool:
-    """Whether the first of a row's lines and a later one each name a photo, in the same column."""
+def _joins_rows(texts: list[str], header: Header, document: Document) -> bool:
+    """Whether a stray quote has merged rows: two of the lines name a photo in the same column."""
     first, *later = (text.split(header.delimiter) for text in texts)
     count = min(len(header.names), len(first))
     for index in range(-count, count):
@@ -180,21 +180,22 @@ def _row(cells: list[str], header: Header, columns: Columns, place: str) -> dict
     while not cells[-1].strip():
         cells.pop()
     if len(cells) < len(names):
-        cells = _parted(cells, names, columns)
+        cells = _split_at_space(cells, names, columns)
     if len(cells) > len(names):
-        # Only with no other column can the surplus belong to nothing but the caption.
+        # Extra cells must be part of the caption only if it is last and no other column is unused.
         if names[-1] not in columns.captions or not columns.used.issuperset(names):
             raise InputError(
-                f"{place} has {len(cells)} cells, but the header has {len(names)}. Put a pair of "
-                f'quotes around any caption that holds {header.delimiter!r}, and "" for one inside.'
+                f"{place} has {len(cells)} cells, but the header has {len(names)}. Put double "
+                f"quotes around any caption that contains {header.delimiter!r}, and write each "
+                "quote inside a caption twice."
             )
         joint = " " if header.delimiter == "\t" else f"{header.delimiter} "
         cells[len(names) - 1 :] = [joint.join(map(str.lstrip, cells[len(names) - 1 :]))]
     return dict(zip(names, cells, strict=False))
 
 
-def _parted(cells: list[str], names: list[str], columns: Columns) -> list[str]:
-    """Mend a row with a space for a delimiter, as one in Flickr30k's `results.csv` has."""
+def _split_at_space(cells: list[str], names: list[str], columns: Columns) -> list[str]:
+    """Repair a row that has a space in place of a delimiter, as one in Flickr30k's CSV has."""
     for index, (name, cell) in enumerate(zip(names, cells, strict=False)):
         match = None
         if name in columns.photos:

@@ -1,4 +1,4 @@
-"""Lines of a photo and its caption, with no header: Flickr's `a.jpg#0<tab>caption`, and others."""
+"""This module reads headerless lines of a photo and a caption, such as `a.jpg#0<tab>caption`."""
 
 import csv
 import re
@@ -19,7 +19,7 @@ _NO_PAIR = "the line is not a photo's name and one caption"
 
 def flickr(document: Document) -> Table | None:
     first = [_tidy(line) for line in document.text[:50_000].split("\n") if line.strip()][:30]
-    # Without the numbers, a first line of another kind is a header, whose names should decide.
+    # Without `#0` numbers, the first line must match too. Otherwise that line is a header.
     if not (any(map(_NUMBERED.fullmatch, first)) or any(map(_UNNUMBERED.fullmatch, first[:1]))):
         return None
 
@@ -34,7 +34,7 @@ def flickr(document: Document) -> Table | None:
 
 
 def read(document: Document) -> Table | None:
-    """The photos' column is the one whose values lead to photos. Columns are known by number."""
+    """Read a headerless table, finding the photo column by its values. None if there is none."""
     lines = list(_lines(document))
     sample = [line for _, line in sample_of(lines)]
     if document.is_photo(sample[0].strip()) and is_file_name(sample[0]):
@@ -70,11 +70,11 @@ def _table(
     ragged = delimiter != "\t" and any(len(row) != width for row in sample) and photo in (0, -1)
     rest = width == 2 or delimiter == " " or (ragged and others[0] == int(min(wordy or "0")) - 1)
     if rest and not any(is_wordy(" ".join(row[1:] if photo == 0 else row[:-1])) for row in sample):
-        raise Unmapped(f"{document.path} names photos, but has no sentences.")
+        raise Unmapped(f"{document.path} names photos, but has no text that looks like captions.")
     if not rest and chosen not in columns and len(wordy) != 1:
         raise Unmapped(
             f"{document.path} has no header, and sentences in {len(wordy)} of its {width} columns. "
-            "Give the captions' number as data.caption_column.",
+            "Set data.caption_column to the number of the caption column, counting from 1.",
             [{"caption_column": number} for number in wordy],
         )
 
@@ -118,7 +118,6 @@ def _name(cell: str) -> str:
 
 
 def _unquoted(text: str) -> str:
-    """A spreadsheet puts quotes around a caption that holds one."""
     return quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(text)) else text
 
 

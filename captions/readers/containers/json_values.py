@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, and where the rows are in a value that is not a list of them."""
+"""This module reads JSON and JSON Lines, and finds the rows inside nested JSON values."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -45,7 +45,7 @@ def read(document: Document) -> list[Table]:
 
 
 def _shaped_tables(root: Any, document: Document) -> list[Table]:
-    """One table, or one for each split."""
+    """Find the rows inside a JSON value. Return one table, or one table for each split."""
     found, refusals = {}, []
     wanted = document.settings.rows
     for path, rows in _row_lists(root, "", document):
@@ -86,7 +86,7 @@ def _rows(value: Any, document: Document) -> list[dict[str, Any]]:
         return value if all(isinstance(each, dict) for each in value) else []
     if not isinstance(value, dict) or not value:
         return []
-    # What pandas writes: names and rows apart, or each column by the rows' numbers.
+    # pandas writes {"columns": names, "data": rows}, or each column keyed by row number.
     names, data = value.get("columns"), value.get("data")
     if isinstance(names, list) and isinstance(data, list):
         rows = (row for row in data if isinstance(row, list))

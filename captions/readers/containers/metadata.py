@@ -1,4 +1,4 @@
-"""The caption that a photo tool keeps in a photo's XMP, IPTC or EXIF, or in an XMP sidecar."""
+"""This module reads captions from a photo's XMP, IPTC or EXIF metadata, or from an XMP sidecar."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,8 +41,8 @@ _OLDER = {  # each field's key in `stored_in`, and the encoding in which Pillow 
     "png": ("Description", "utf-8"),
 }
 _MOST_ALT_TEXT = 250  # characters, by IPTC's standard
-# What cameras write by themselves. The short words are phones' shooting modes. They are listed,
-# because a person's caption can be a single word too.
+# These are descriptions that cameras write by themselves. The short words are phones' shooting
+# modes. They are listed one by one, because a person's caption can be a single word too.
 _BY_CAMERA = re.compile(
     r"(?i:<?(\w+ )?(digital (still )?camera|dsc)>?|dcim[/\\].*|default|exif_jpeg\w*|\S+\.jpe?g"
     r"|<?samsung( camera pictures| csc| digimax [^>]*)?>?|<(digimax|kenox|vluu) [^>]*>"
@@ -55,17 +55,17 @@ Fields = Mapping[str, str]  # the texts of one file, by the names above
 
 
 class Described(NamedTuple):
-    """What a photo's metadata says, in all the files that hold it."""
+    """The caption fields of one photo, from its own metadata and from its sidecar files."""
 
     files: Sequence[Fields]
-    """The sidecars and then the photo. A sidecar is newer than the photo, so it comes first."""
+    """The fields of each sidecar and then of the photo. Sidecars are newer, so they come first."""
 
     def is_ours(self, text: str) -> bool:
         marks = (each["ours"] for each in self.files if "ours" in each)
         return any(text in (mark, as_alt_text(mark)) for mark in marks)
 
     def by_people(self, columns: Sequence[str] = _CAPTIONS) -> list[str]:
-        """A person's text for each of these columns that has one, from the first file with any."""
+        """Return the human-written texts in these columns, from the first file that has any."""
         for fields in self.files:
             texts = (self._by_a_person(fields, column) for column in columns)
             if found := list(dict.fromkeys(filter(None, texts))):
@@ -83,18 +83,18 @@ class Described(NamedTuple):
 
 
 def read(photo: Document, sidecars: Sequence[Document]) -> Table | None:
-    """None if the photo has no caption."""
+    """Return a one-row table with the caption in a photo's metadata, or None if it has none."""
     document, wanted = [*sidecars, photo][0], photo.settings.caption_column
     if wanted and not (wanted := pick(list(_COLUMNS), wanted)):
         raise InputError(
-            f"In photos' metadata, data.caption_column is one of {', '.join(_COLUMNS)}."
+            f"To read photos' metadata, data.caption_column must be one of {', '.join(_COLUMNS)}."
         )
     columns, files = [wanted] if wanted else _CAPTIONS, list(map(beside, sidecars))
     if not Described(files).by_people(columns):  # only then must the photo be opened
         files.append(inside(photo))
     texts: Sequence[str | Marked] = Described(files).by_people(columns)
     if len(texts) > 1:
-        what = "Of a description and an alt text, the first is read; data.caption_column can choose"
+        what = "A photo's description is read, not its alt text. To choose, set data.caption_column"
         document.notes.append(Note(what, document.path, {"caption_column": "alt_text"}))
     if not texts and wanted != "title" and not Described(files).is_emptied:
         marks = (each for each in files if "ours" in each)
@@ -103,7 +103,7 @@ def read(photo: Document, sidecars: Sequence[Document]) -> Table | None:
 
 
 def as_alt_text(caption: str) -> str:
-    """The caption, cut after a whole word if it is too long."""
+    """Return the caption, shortened at a word boundary if it exceeds IPTC's limit for alt text."""
     if len(caption) <= _MOST_ALT_TEXT:
         return caption
     return caption[:_MOST_ALT_TEXT].rsplit(" ", 1)[0][: _MOST_ALT_TEXT - 1] + "…"
@@ -129,16 +129,13 @@ def inside(photo: Document) -> dict[str, str]:
 
 
 def stored_in(photo: Document, exif_tags: Iterable[int] = ()) -> dict[object, Any]:
-    """A photo's metadata, as Pillow gives it: by IPTC dataset, by EXIF tag, or by name.
-
-    Damage to one of the standards leaves the others to be read.
-    """
+    """Return a photo's undamaged metadata, keyed by IPTC dataset, EXIF tag or Pillow's name."""
     stored: dict[Any, Any] = {}
     with unless_damaged(), photo.files.open(photo.path) as file:
         image = Image.open(file, formats=FORMATS)
         with unless_damaged():
             stored |= IptcImagePlugin.getiptcinfo(image) or {}
-        # Only within the limit, because a PNG is decoded to reach its end.
+        # Skip EXIF above the pixel limit, because Pillow decodes a whole PNG to reach its EXIF.
         for tag in exif_tags if image.width * image.height <= MAX_PIXELS else ():
             with unless_damaged():
                 stored[tag] = image.getexif()[tag]

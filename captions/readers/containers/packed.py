@@ -1,4 +1,4 @@
-"""What the containers that hold photos have in common."""
+"""This module has the helpers for formats with photos inside them: tar, Parquet and TFRecord."""
 
 import gzip
 import hashlib
@@ -18,7 +18,7 @@ _PHOTO_KEY = re.compile(r"(^|[./])(bytes|encoded|data|image|img|photo|jpe?g|png|
 
 
 def value_of(data: bytes, key: str, where: str) -> Embedded | str:
-    """Formats that have only bytes keep both photos and text in them."""
+    """Return a bytes field as text, or as an embedded photo if its key or its content says so."""
     if not (data and _PHOTO_KEY.search(key)):
         try:
             return data.decode()

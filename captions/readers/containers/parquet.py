@@ -1,4 +1,4 @@
-"""Parquet, with the photos' bytes in it (Hugging Face, img2dataset) or with their names."""
+"""This module reads Parquet files that hold photos (Hugging Face, img2dataset) or their names."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ def read(document: Document) -> list[Table]:
 
 
 class Cursor:
-    """Goes through a row group's column once, as long as rows are asked for roughly in order."""
+    """Reads photos from a Parquet file, in one pass if rows are requested roughly in order."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._part, self._end = stream, (-1, ""), 0
@@ -57,7 +57,7 @@ class Cursor:
             self._kept.clear()
         while self._end <= row:
             if (batch := next(self._batches, None)) is None:
-                raise EOFError("its row is gone")
+                raise EOFError("the Parquet file no longer has its row")
             self._kept.append((self._end, batch.column(0)))
             self._end += len(batch)
         start, column = next(kept for kept in reversed(self._kept) if kept[0] <= row)
@@ -72,7 +72,7 @@ def _batches(file: parquet.ParquetFile, group: int, names: list[str]) -> Iterato
 
 
 def _is_vector(kind: pyarrow.DataType) -> bool:
-    """Embeddings and masks are large, and never captions."""
+    """Whether a column holds lists of numbers, such as embeddings, which are large and unused."""
     inner = getattr(kind, "value_type", None)
     if inner is None or pyarrow.types.is_dictionary(kind):
         return False
@@ -80,7 +80,7 @@ def _is_vector(kind: pyarrow.DataType) -> bool:
 
 
 def _placed(value: Any, key: str, where: str) -> Any:
-    """With each photo's place instead of its bytes."""
+    """Return a Parquet value with each photo's bytes replaced by their position in the file."""
     if isinstance(value, bytes):
         return value_of(value, key, where)
     if isinstance(value, str) and (photo := base64_in(value)):

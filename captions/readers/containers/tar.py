@@ -1,4 +1,4 @@
-"""WebDataset's tars. A sample's key ends at the first dot of a name, and the rest is the field."""
+"""This module reads WebDataset tars, in which a file is named `<sample key>.<field>`."""
 
 import posixpath
 import tarfile
@@ -20,7 +20,7 @@ from captions.storage.files import suffix
 _MOST_DOTS = 20
 _TEXTS = ("caption", "txt", "text")  # the first that a photo has is its caption
 
-Name = tuple[str, int]  # with how often it has come, as tars that were joined repeat their names
+Name = tuple[str, int]  # a member's name and its occurrence, since joined tars repeat names
 
 
 def read(document: Document) -> list[Table]:
@@ -36,12 +36,11 @@ def read(document: Document) -> list[Table]:
             seen[name] += 1
             ending, place = suffix(name), f"{document.path}, {name}"
             if ending in PHOTO_SUFFIXES:
-                photos[name, seen[name]] = Embedded(
-                    f"{member.offset_data}+{member.size}", name=name
-                )
+                where = f"{member.offset_data}+{member.size}"
+                photos[name, seen[name]] = Embedded(where, name=name)
             elif ending[1:] in (*_TEXTS, "json", "cls"):
                 if member.size > MAX_ROW_BYTES:
-                    raise InputError(f"{place} is past the limit of {MAX_ROW_BYTES // 10**6} MB.")
+                    raise InputError(f"{place} is over the limit of {MAX_ROW_BYTES // 10**6} MB.")
                 file.seek(member.offset_data)
                 text = document.decode(file.read(member.size), place)
                 values[name, seen[name]] = _json(text, place) if ending == ".json" else text
@@ -54,7 +53,7 @@ def read(document: Document) -> list[Table]:
 
 
 def _rows(photos: dict[Name, Embedded], values: dict[Name, Any], document: Document) -> list[Row]:
-    """A plain folder's names have dots too, so a.1.txt is for a.1.jpg alone, if that exists."""
+    """Pair a tar's photos with their texts. `a.1.txt` belongs only to `a.1.jpg`, if it exists."""
     owners = {(start, n) for name, n in photos for start in _starts(name)[:2]}
     fields: dict[Name, dict[str, Any]] = defaultdict(dict)
     dotted = set()
@@ -73,7 +72,7 @@ def _rows(photos: dict[Name, Embedded], values: dict[Name, Any], document: Docum
             document.notes.append(Note(COMPANIONS_LEFT_OUT, place))
             continue
         if key_n in keys and shared and not own:
-            document.notes.append(Note("The photos of a sample share its captions", place))
+            document.notes.append(Note("Photos in one tar sample share its captions", place))
         keys.add(key_n)
         rows.append(_row(shared | own, photo, place, document))
     return rows + [
@@ -86,7 +85,7 @@ def _rows(photos: dict[Name, Embedded], values: dict[Name, Any], document: Docum
 
 
 def _starts(name: str) -> list[str]:
-    """`d/a.b.txt`, `d/a.b` and `d/a`, which is the key."""
+    """Return a name's prefixes at each dot: `d/a.b.txt`, `d/a.b`, and the sample's key `d/a`."""
     folder, slash, base = name.rpartition("/")
     parts = base.split(".", _MOST_DOTS)
     return [folder + slash + ".".join(parts[:count]) for count in range(len(parts), 0, -1)]
@@ -99,7 +98,7 @@ def _json(text: str, place: str) -> dict[str, Any]:
 
 def _row(fields: dict[str, Any], photo: Embedded | None, place: str, document: Document) -> Row:
     row: dict[str, Any] = {}
-    # Those that come last win: plain fields over named ones, and texts over JSON.
+    # Later fields overwrite earlier ones: `txt` beats `en.txt`, and text files beat JSON.
     ranks = {name: rank for rank, name in enumerate(("caption.txt", *reversed(_TEXTS)), 1)}
     for name in sorted(fields, key=lambda name: (ranks.get(name, 0), "." not in name)):
         if name.endswith("json"):

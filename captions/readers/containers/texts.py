@@ -1,4 +1,4 @@
-"""A text file for each photo, and the marks by which showtell knows the ones that it wrote."""
+"""This module reads one text file per photo, and recognises the files that showtell wrote."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from captions.readers.document import Document, Note
 from captions.readers.mappings.columns import PAIR
-from captions.readers.mappings.mending import THOUGHTS_REMOVED, without_thoughts
+from captions.readers.mappings.repairs import THOUGHTS_REMOVED, without_thoughts
 from captions.readers.mappings.table import Table
 from captions.readers.mappings.values import Marked, Row
 from captions.records import DRAFT, MODEL, PERSON
@@ -27,7 +27,7 @@ _ONE_TEXT = re.compile(r"\S[^\S\n]*\n\s*\n\s*\S|\A[A-Z][^\n]{50,}[a-z,]\n[a-z]")
 
 
 class Mark(NamedTuple):
-    """A text file as showtell wrote it. The mark is kept elsewhere, so the text stays plain."""
+    """A record that showtell wrote a text file. It is stored apart, so the text stays plain."""
 
     name: str
     digests: list[str]  # of its lines
@@ -39,12 +39,12 @@ class Mark(NamedTuple):
 
 
 def sidecar_names(photo: str, *endings: str) -> list[str]:
-    """darktable and digiKam keep the photo's ending in the name, and Lightroom does not."""
+    """Return a photo's possible sidecar names: `a.jpg.xmp` (darktable) and `a.xmp` (Lightroom)."""
     return [start + ending for start in (photo, os.path.splitext(photo)[0]) for ending in endings]
 
 
 def read(document: Document, name: str) -> Table:
-    """`name` leads to its photo, if none lies beside it."""
+    """Read a text file as one photo's captions. `name` finds the photo if it is not beside it."""
 
     def rows() -> Iterator[Row]:  # read only if these are the files that are chosen
         marks = marks_in(parent(document.path), document.files).get(base_name(document.path), [])
@@ -64,13 +64,13 @@ def _with_source(text: str, marks: list[Mark]) -> str | Marked:
 
 
 def digests(lines: Iterable[str]) -> list[str]:
-    """Spacing and blank lines do not count, since an editor may change them as it saves."""
+    """Hash each line, ignoring spacing and blank lines, which an editor may change on saving."""
     texts = filter(None, (" ".join(line.split()) for line in lines))
     return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
 
 
 def marks_in(folder: str, files: Files) -> dict[str, list[Mark]]:
-    """By file name, oldest first."""
+    """Return the records of the text files that showtell wrote in a folder, by file name."""
     info = files.stat(join(folder, MARKS))
     return _marks(info, files.read) if info else {}
 
@@ -88,13 +88,13 @@ def _marks(info: FileInfo, read_file: Callable[[str], bytes]) -> dict[str, list[
 def captions(text: str, document: Document) -> list[str]:
     if document.settings.join_lines:
         return [text]
-    if (answer := without_thoughts(text)) != text:  # they run over several lines
+    if (answer := without_thoughts(text)) != text:  # a <think> block may span several lines
         document.notes.append(Note(THOUGHTS_REMOVED, document.path))
         text = answer
     if _ONE_TEXT.search(text):
         what = (
-            "Each line is a caption, even in texts that have paragraphs or wrapped lines; "
-            "data.join_lines=true makes one caption of a file"
+            "Each line is a caption, even in text files that have paragraphs or wrapped lines. "
+            "To read each file as one caption, set data.join_lines=true"
         )
         document.notes.append(Note(what, document.path, {"join_lines": True}))
     return [line for line in text.split("\n") if line.strip()]

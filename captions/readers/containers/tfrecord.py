@@ -1,4 +1,4 @@
-"""TFRecords of tf.Example, and of SequenceExample as im2txt writes them, without TensorFlow."""
+"""This module reads TFRecords of tf.Example or im2txt's SequenceExample, without TensorFlow."""
 
 import struct
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from captions.readers.mappings.values import Row
 from captions.settings import DataSettings
 from captions.storage.files import LocalFiles
 
-# Each message's fields, in the order of their numbers. An Example is the first half of a Record.
+# These are the protobuf messages, with fields in order. A Record without lists is an Example.
 _MESSAGES = {
     "Record": ["Features context", "Lists lists"],
     "Features": ["repeated Named items"],
@@ -56,7 +56,7 @@ def read(document: Document) -> list[Table]:
 
 
 def rows_of_shard(path: Path) -> list[dict[str, Any]]:
-    """Of a shard that a run wrote. TensorFlow would take longer to import than it takes to read."""
+    """Return the rows of a shard that a run wrote, without the slow import of TensorFlow."""
     settings = DataSettings(photo_column="hash", caption_column="captions")
     tables = read(Document.at(str(path), LocalFiles(), settings))
     return [row for table in tables for _, row in table.rows]
@@ -69,7 +69,7 @@ def _values(feature: Any, key: str, data: bytes, offset: int) -> list[Any]:
 
 
 def _records(file: IO[bytes], document: Document) -> Iterator[tuple[int, bytes]]:
-    """Each is its length, a checksum, the data, and a checksum."""
+    """Yield the offset and data of each record in a TFRecord file, verifying its checksums."""
     offset = 0
     while header := file.read(12):
         size, checksum = struct.unpack("<QI", header)

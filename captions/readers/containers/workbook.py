@@ -1,4 +1,4 @@
-"""Excel's workbooks. Each sheet that has captions is a table."""
+"""This module reads Excel workbooks. Each sheet that has captions becomes a table."""
 
 import io
 import re
@@ -30,7 +30,7 @@ def read(document: Document) -> list[Table]:
             for sheet in book.sheets_metadata
         ]
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise InputError(f"{document.path} is damaged, locked or no workbook: {error}.") from None
+        raise InputError(f"{document.path} is damaged, encrypted or not xlsx: {error}.") from None
     tables, refusals = {}, []
     for sheet, rows in sheets:
         lines = [(number, list(map(_text, row))) for number, row in enumerate(rows, 1)]
@@ -43,7 +43,7 @@ def read(document: Document) -> list[Table]:
         hidden = sheet.visible != SheetVisibleEnum.Visible
         try:
             if settings.rows != sheet.name and (hidden or settings.rows):
-                raise Unmapped(f"{document.path} has no sheet to read. See data.rows.")
+                raise Unmapped(f"{document.path} has no sheet to read. Name one in data.rows.")
             header = best_header(headers, document)
             table = table_under(header, lines[header.line :], "xlsx", document, f"{at}, row")
             names = lines[header.line - 1][1]
@@ -55,7 +55,7 @@ def read(document: Document) -> list[Table]:
         except Unmapped as error:
             refusals.append(error)
             if rows:
-                document.notes.append(Note("Sheets are left out", at))
+                document.notes.append(Note("Some of the workbook's sheets are not read", at))
     if not tables:
         raise max(refusals, key=lambda error: len(error.options))
     if len(tables) > 1 and not all(table.split for table in tables.values()):
@@ -68,7 +68,7 @@ def _text(cell: object) -> str:
 
 
 def _check_size(data: bytes, document: Document) -> None:
-    """The library unpacks all of a sheet, and makes room for every cell up to the farthest."""
+    """Refuse a workbook that would use too much memory: every cell up to the last is allocated."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         check_expansion(sum(member.file_size for member in archive.infolist()), document)
         for member in archive.infolist():
@@ -79,5 +79,6 @@ def _check_size(data: bytes, document: Document) -> None:
             if width * height > MAX_SHEET_CELLS:
                 raise InputError(
                     f"{document.path} has a sheet of {height:,} rows and {width:,} columns, past "
-                    f"the limit of {MAX_SHEET_CELLS:,} cells. Remove the stray cells far outside."
+                    f"the limit of {MAX_SHEET_CELLS:,} cells. Delete any stray cells far from the "
+                    "table."
                 )

@@ -1,1 +1,1 @@
-"""Mappings pick the photo, the captions, the split and the labels out of a container's rows."""
+"""This package picks the photo, captions, split and labels out of the rows of any file format."""

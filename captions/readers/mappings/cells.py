@@ -1,4 +1,4 @@
-"""Text that holds more than it seems to: several photos, or several captions."""
+"""This module parses table cells that hold a list of several photos or captions."""
 
 import ast
 import json
@@ -10,7 +10,7 @@ from typing import Any
 from captions.records import PHOTO_SUFFIXES
 
 PHOTO_NAME = rf"[^\t\n]{{1,1000}}?(?:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})"
-LONGEST = 131_072  # characters that are looked into
+LONGEST = 131_072  # a cell with more characters than this is not parsed
 
 _FILE_NAME = re.compile(rf"\w+://\S+|{PHOTO_NAME}", re.IGNORECASE)
 _AFTER_NAME = re.compile(
@@ -27,7 +27,7 @@ def is_file_name(value: Any) -> bool:
 
 
 def photo_names(cell: str) -> list[str]:
-    """A shop's export puts all of a product's photos in one cell."""
+    """Split a cell into photo names. A shop's export may list all of a product's photos in one."""
     if len(listed := items(cell)) != 1 or listed[0] != cell:
         return listed
     if cell.count(".") < 2:
@@ -37,7 +37,7 @@ def photo_names(cell: str) -> list[str]:
 
 
 def separator_in(cell: Any) -> str:
-    """What stands between the photos' names, if the cell lists several."""
+    """Return the separator between the photo names in a cell, or "" if it names fewer than two."""
     names = photo_names(cell.strip()) if isinstance(cell, str) else []
     if len(names) < 2 or not names[0]:
         return ""
@@ -46,7 +46,7 @@ def separator_in(cell: Any) -> str:
 
 
 def items(cell: str) -> list[str]:
-    """The texts of a list, as JSON, Python or NumPy prints one; else the cell itself."""
+    """Parse a cell that holds a JSON, Python or NumPy list of texts. Otherwise return [cell]."""
     if not cell.startswith(("[", "(", "{", "array(", "list(")) or len(cell) > LONGEST:
         return [cell]
     for parse in (json.loads, _printed, ast.literal_eval):
@@ -65,7 +65,7 @@ def items(cell: str) -> list[str]:
 
 
 def _printed(cell: str) -> list[str]:
-    """NumPy puts no commas between strings, so Python would join them."""
+    """Parse a list of strings as NumPy prints it, without commas. Python would join the strings."""
     match = _PRINTED.fullmatch(cell)
     if not match or _ITEM.sub("", body := match[1] or match[2] or "").strip(", \n[]"):
         raise ValueError(cell)
@@ -73,7 +73,7 @@ def _printed(cell: str) -> list[str]:
 
 
 def wordiest(columns: Mapping[str, list[Any]]) -> list[str]:
-    """The columns that hold sentences, those with the most distinct text first."""
+    """Return the columns that hold sentences, those with the most distinct text first."""
     texts = {
         name: {v for v in values if isinstance(v, str) and is_wordy(v)}
         for name, values in columns.items()

@@ -1,4 +1,4 @@
-"""Which column is which. A nested value's column is its path, such as `de.caption`."""
+"""This module detects the photo, caption, split and id columns, also nested ones (`de.caption`)."""
 
 import re
 from collections import Counter
@@ -12,7 +12,7 @@ from captions.readers.mappings.values import Embedded, as_list
 from captions.readers.source import examples
 from captions.settings import DataSettings
 
-# Likeliest first, and without case, spaces or punctuation.
+# These are the usual column names, likeliest first, without case, spaces or punctuation.
 _IDS = ("imageid", "photoid", "imgid", "cocoid")
 _PHOTOS = (
     "sourcefile",  # ExifTool's, whose FileName lacks the folder
@@ -21,7 +21,7 @@ _PHOTOS = (
     *("imagesrc", "productimageurl"),  # Shopify's, beside which a variant may name its own photo
     *("path", "images", "photos", "imageurl", "url", "sourceurl", *_IDS),
 )
-_KEYS = ("key", "imagekey", "id", "name", "sku", "uid", "uuid")  # if they lead to photos
+_KEYS = ("key", "imagekey", "id", "name", "sku", "uid", "uuid")  # used if they match photos
 _CAPTIONS = (
     *("caption", "captions", "captiontext", "imagecaption", "text", "sentence", "sentences"),
     *("description", "descriptions", "desc", "captionabstract", "imagedescription", "alttext"),
@@ -45,11 +45,11 @@ class Columns(NamedTuple):
     split: str | None
     id: str | None
     used: frozenset[str]
-    """Those that are not labels."""
+    """The columns that have a role, such as photo or caption. All other columns become labels."""
     usual: bool = True
-    """False if they were found by their values, or by less telling names."""
+    """True if the columns were recognised by well-known names, rather than guessed."""
     name: str | None = None
-    """What a photo that lies inside the container is called."""
+    """The column that gives the file name of a photo that is embedded in the container."""
     marks: Mapping[str, str] = {}
     """The caption columns that showtell added, each with the column that names its source."""
 
@@ -63,7 +63,7 @@ def plain(name: str) -> str:
 
 
 def is_header(names: Sequence[str], document: Document) -> bool:
-    """Whether these name a photo column, and a caption column if the document needs one."""
+    """Whether `names` include a photo column, and a caption column if the document needs one."""
     settings = document.settings
     if not pick(names, settings.photo_column, _PHOTOS):
         return False
@@ -81,7 +81,7 @@ def pick(names: Sequence[str], chosen: str | None, usual: Sequence[str] = ()) ->
 def find_columns(
     names: Sequence[str], sample: Sample, document: Document, nested: Sequence[str] = ()
 ) -> Columns:
-    """`names` are the rows' own keys, and `nested` the paths to the values inside those."""
+    """Detect each column's role. `names` are top-level keys, and `nested` are paths below them."""
     settings, every = document.settings, [*names, *nested]
     values = {
         name: [v for row in sample for v in as_list(row.get(name)) if v not in (None, "")]
@@ -132,7 +132,7 @@ def find_columns(
 def _photos(
     names: Sequence[str], values: dict[str, list[Any]], inside: list[str], document: Document
 ) -> tuple[str, ...]:
-    """The likeliest column that leads to photos, or all that do if nothing ranks them."""
+    """Return the likeliest photo column, or all columns that match photos if none is likelier."""
     every = list(values)
     if chosen := document.settings.photo_column:
         name = pick(every, chosen)
@@ -151,7 +151,7 @@ def _photos(
     partial = [n for n in files if n not in fit and _found(values[n], document)]
     ids = [name for name in usual if name not in named and name in fit]
     keys = [name for n in _KEYS for name in every if _leaf(name) == n and (usual or not files)]
-    # An id may name the downloaded copy of an address. It never stands in for a missing file.
+    # An id may name the downloaded copy of a URL, but must not replace a missing file's name.
     if partial or any(n in files and "://" not in str(values[n][0]) for n in named):
         ids, keys = [], []
     return tuple(
@@ -169,17 +169,17 @@ def _photos(
 def _own_captions(
     names: Sequence[str], own: Mapping[str, list[Any]], ours: Mapping[str, str], document: Document
 ) -> tuple[str, ...]:
-    """In a table that showtell has captioned, a person's own column comes before showtell's."""
+    """Choose the caption column of a table that showtell captioned, preferring a person's own."""
     found = _captions([name for name in names if name in own], list(own), document.settings)
     found = found or tuple(name for name in own if "alttext" in plain(name))
     if found:
-        what = f"{found[0]!r} is read, as showtell wrote {next(iter(ours))!r}"
-        document.notes.append(Note(f"{what}; data.caption_column can choose", document.path))
+        what = f"Captions are read from {found[0]!r}, because showtell wrote {next(iter(ours))!r}"
+        document.notes.append(Note(f"{what}. To choose, set data.caption_column", document.path))
     return found or tuple(ours)[:1]
 
 
 def _captions(names: list[str], every: list[str], settings: DataSettings) -> tuple[str, ...]:
-    """The usual column or else a nested one, with the captions that lie inside it."""
+    """Return the caption columns that their names suggest, with any captions nested inside them."""
     chosen = settings.caption_column
     if not chosen and "alt_text" in names and "description.rendered" in every:
         return ("alt_text",)  # WordPress, whose description is the HTML of an attachment's page
@@ -199,13 +199,15 @@ def _captions(names: list[str], every: list[str], settings: DataSettings) -> tup
 def _by_contents(
     named: tuple[str, ...], values: dict[str, list[Any]], rows: int, document: Document
 ) -> tuple[str, ...]:
-    """The columns that their names chose, unless they hold no captions and a like one does."""
+    """Return the `named` caption columns, or a similar column if they are empty or only filler."""
     texts = {n: [v.strip() for v in values[n] if isinstance(v, str) and v.strip()] for n in values}
     ours = [text for name in named for text in texts[name]]
     rivals = [
         name
         for name in cells.wordiest(texts)
-        if not (_is_within(name, *named) or set(texts[name]) <= set(ours) or _is_stock(texts[name]))
+        if not (
+            _is_within(name, *named) or set(texts[name]) <= set(ours) or _is_filler(texts[name])
+        )
         and 2 * sum(map(cells.is_wordy, texts[name])) >= rows
     ]
     usual = {*_CAPTIONS, *_ANSWERS} - {"prompt"}
@@ -213,30 +215,28 @@ def _by_contents(
         n for n in rivals if _leaf(n) in usual or re.search("caption|descript|alttext", plain(n))
     ]
     alike.sort(key=lambda name: _leaf(name) == "comment")
-    is_poor = _is_stock(ours) or not any(values[name] for name in named)
+    is_poor = _is_filler(ours) or not any(values[name] for name in named)
     if is_poor and alike and _leaf(alike[0]) != "comment":
-        what = f"{alike[0]!r} is read, as {named[0]!r} is empty, repeats itself or holds credits"
-        document.notes.append(Note(f"{what}; data.caption_column can choose", document.path))
+        what = f"Captions are read from {alike[0]!r}, as {named[0]!r} is empty or boilerplate"
+        document.notes.append(Note(f"{what}. To choose, set data.caption_column", document.path))
         return (alike[0],)
-    # Beside a telling name and sound contents, a product's name or a title is no rival.
+    # Do not suggest a title column if the chosen column has a caption's name and good contents.
     if other := alike or (rivals if rows > 2 and (is_poor or _leaf(named[0]) == "comment") else []):
-        what = f"{named[0]!r} is read, though {other[0]!r} could hold the captions too"
+        what = f"Captions are read from {named[0]!r}, but {other[0]!r} could hold them too"
         document.notes.append(Note(what, document.path, {"caption_column": other[0]}))
     elif len(set(ours)) == 1 and len(ours) > 5:
-        document.notes.append(
-            Note(f"{named[0]!r} is read, though it repeats one text", document.path)
-        )
+        what = f"Captions are read from {named[0]!r}, though it repeats one text"
+        document.notes.append(Note(what, document.path))
     return named
 
 
-def _is_stock(texts: list[str]) -> bool:
-    """Whether most are credits, or one phrase that a program wrote."""
+def _is_filler(texts: list[str]) -> bool:
     counts = Counter("©" if _CREDIT.match(text) else text for text in texts)
     return any(2 * n > len(texts) and (n > 2 or text == "©") for text, n in counts.items())
 
 
 def _numbered(names: Sequence[str], chosen: str | None, usual: Sequence[str]) -> list[str]:
-    """The chosen or likeliest column, or all of `caption_1`, `caption_2`..."""
+    """Return the chosen or likeliest column, or a numbered series: `caption_1`, `caption_2`..."""
     if chosen:
         return list(filter(None, [pick(names, chosen)]))
     unnumbered = {name: plain(name).rstrip("0123456789") for name in names}
@@ -245,7 +245,7 @@ def _numbered(names: Sequence[str], chosen: str | None, usual: Sequence[str]) ->
 
 
 def _are_alike(names: Sequence[str]) -> bool:
-    """Whether the innermost of them differ only by number: `de.text` and `en.text` do not."""
+    """Whether the innermost column names differ only by a number, unlike `de.text`, `en.text`."""
     ends = [n for n in names if not any(other != n and _is_within(other, n) for other in names)]
     return len({re.sub(r"\d", "", plain(name)) for name in ends}) == 1
 

@@ -1,4 +1,4 @@
-"""The columns that showtell writes beside a caption, which say who wrote it."""
+"""This module recognises the columns that showtell adds to a table to say who wrote a caption."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,18 +10,18 @@ from captions.records import DRAFT, MODEL, PERSON
 PREFIX = "showtell_"  # goes before a name that the user's table already has
 # In showtell's output, `person` may be a draft that a person accepted or edited.
 _SOURCES = {"model": MODEL, "person": DRAFT}
-# Further captions of the model's: of a gallery's other photos, from --n-best, and in a backfill.
+# These columns hold a model's extra captions: for a row's other photos, --n-best or a backfill.
 FURTHER = re.compile(rf"({PREFIX})*photo_\d+_caption|(captions|model)(\..*)?")
 
 
 def our_columns(values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
-    """Each caption column that showtell added, with its source column, or "" if it has none.
+    """Map each caption column that showtell added to its source column, or to "" if it has none.
 
     `values` is a sample of each column's cells that are not empty.
     """
 
     def named(name: str) -> list[str]:
-        """Newest first, which is the one with the most prefixes."""
+        """Return the columns called `name` after any prefixes, newest (most prefixes) first."""
         found = (each for each in values if re.fullmatch(f"({PREFIX})*{name}", each.lower()))
         return sorted(found, key=len, reverse=True)
 
@@ -39,14 +39,14 @@ def our_columns(values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
 
 
 def source_of(row: Mapping[str, Any], column: str) -> str:
-    """A row that showtell could not caption has an empty source, so a person filled it in."""
+    """Return who wrote a row's caption. An empty source cell means that a person filled it in."""
     if column:
         return _SOURCES.get(str(row.get(column)).strip().lower(), PERSON)
     return DRAFT if str(row.get("log_prob")) in ("0", "0.0") else MODEL
 
 
 def column_for(position: int, name: str) -> str:
-    """In a gallery's row, each photo after the first has columns such as `photo_2_caption`."""
+    """Return the output column for a row's nth photo: `caption`, then `photo_2_caption`, etc."""
     return f"photo_{position + 1}_{name}" if position else name
 
 

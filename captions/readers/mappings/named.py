@@ -1,4 +1,4 @@
-"""The mappings of COCO Captions and of Karpathy's `dataset_*.json`."""
+"""This module reads two fixed JSON layouts: COCO Captions and Karpathy's `dataset_*.json`."""
 
 import posixpath
 from collections import defaultdict
@@ -12,7 +12,7 @@ from captions.readers.mappings.nested import rejection
 from captions.readers.mappings.table import Table
 from captions.readers.mappings.values import Row, as_list, objects_of, text_of
 
-# The keys of an image that are no labels.
+# These standard keys of an image are not kept as labels.
 _COCO = {"id", "license", "width", "height", "date_captured", "coco_url", "flickr_url", "url"}
 _KARPATHY = {"filepath", "filename", "imgid", "cocoid"}
 
@@ -57,7 +57,7 @@ def _coco(root: dict[str, Any], photo: str, document: Document) -> Iterator[Row]
             names[identity] = name
             yield place, {**image, photo: name, "": captions.pop(identity, [])}
         elif names[identity] != name:
-            raise InputError(f"{place}: {name} has the id {identity!r} of {names[identity]}.")
+            raise InputError(f"{place}: {name} and {names[identity]} share the id {identity!r}.")
     for identity, texts in captions.items():  # not among the images, so the id is all there is
         yield f"{path}, image_id {identity}", {photo: identity, "id": identity, "": texts}
 

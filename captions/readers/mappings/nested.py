@@ -1,4 +1,4 @@
-"""Nested rows: values by their paths, chats, Label Studio's tasks and rejected annotations."""
+"""This module flattens nested rows, including chats and Label Studio tasks."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _IMG = re.compile(r"<img>([^<>]+)</img>")  # as Qwen-VL's prompts name the photo
 
 
 def flattened(row: dict[str, Any], place: str, document: Document) -> dict[str, Any]:
-    """`{"a": [{"b": 1}, {"b": 2}]}` becomes `{"a": None, "a.b": [1, 2]}`."""
+    """Flatten a row: `{"a": [{"b": 1}, {"b": 2}]}` becomes `{"a": None, "a.b": [1, 2]}`."""
     if not any(isinstance(value, dict | list) for value in row.values()):
         return row
     flat: dict[str, Any] = {}
@@ -47,7 +47,7 @@ def rejection(row: dict[str, Any]) -> Rejected | None:
 
 
 def label_studio(task: dict[str, Any]) -> dict[str, Any]:
-    """A task's data, with what was typed for it. Predictions and drafts are not captions."""
+    """Turn a Label Studio task into a row with its annotators' captions, ignoring predictions."""
     annotations = task.get("annotations", task.get("completions"))
     if not (isinstance(task.get("data"), dict) and isinstance(annotations, list)):
         return task
@@ -74,7 +74,7 @@ def _flags(keys: tuple[str, ...]) -> list[tuple[str, str]]:
 def _leaves(
     value: Any, path: str, listed: bool, place: str, document: Document
 ) -> Iterator[tuple[str, Any, bool]]:
-    """Each plain value with its path, and whether that leads through a list."""
+    """Yield each scalar in a nested value, with its path and whether it lies inside a list."""
     if isinstance(value, dict):
         yield path, None, False  # so that a setting can name it
         rejected = rejection(value)
@@ -101,7 +101,7 @@ def _role(turn: Any) -> str:
 def _chat(
     turns: list[Any], path: str, place: str, document: Document
 ) -> Iterator[tuple[str, Any, bool]]:
-    """The first answer, and any photos. Later answers are to questions about details."""
+    """Yield a chat's photos, and its first answer as the caption. Later answers concern details."""
     answers = []
     for turn in (each for each in turns if isinstance(each, dict)):
         texts = []
@@ -115,5 +115,5 @@ def _chat(
         if _role(turn) in _ANSWERERS:
             answers.append(" ".join(texts))
     if len(answers) > 1:
-        document.notes.append(Note("Of a chat's answers, only the first is a caption", place))
+        document.notes.append(Note("Only a chat's first answer is read as a caption", place))
     yield f"{path}.answer", answers[0], False

@@ -1,4 +1,4 @@
-"""Rows that show one product, and the columns that a shop fills only in its first row."""
+"""This module finds the rows of a shop's export that belong to one product."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ from captions.readers.mappings.columns import pick, plain
 from captions.readers.mappings.values import MISSING
 
 HANDLES = ("handle", "urlhandle", "handleid")  # Shopify's and Wix's
-# The widest first: a product has variants, and each variant has a SKU.
+# These columns identify a product, broadest first: a product has variants, and each has a SKU.
 _KEYS = (
     *(*HANDLES, "itemgroupid", "parentsku", "parent"),
     *("productid", "productcode", "itemid", "sku", "variantsku"),
@@ -21,7 +21,7 @@ _OF_ONE_PHOTO = re.compile(
 
 
 def product_of(row: Mapping[str, Any]) -> str:
-    """Its product's name, or "". WooCommerce names a parent by its SKU, or else as `id:7`."""
+    """Return a row's product id, or "". WooCommerce names a parent by its SKU or as `id:7`."""
     for name, prefix in _key_columns(tuple(row)):
         value = str(row[name]).strip()
         if value.strip("-0. ") and value.lower() not in MISSING:

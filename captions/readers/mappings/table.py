@@ -1,4 +1,4 @@
-"""Rows with their columns, which every container gives, and the entries that they make."""
+"""This module defines the Table that every format is read into, and turns its rows into entries."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from captions.records import PERSON
 from captions.storage.files import stem
 from captions.text.tokenizer import clean
 
-SAMPLE = 40  # rows whose values help to tell the columns
+SAMPLE = 40  # the number of rows that are sampled to detect the columns
 
 
 class Table(NamedTuple):
@@ -31,13 +31,13 @@ class Table(NamedTuple):
     columns: Columns
     rows: Iterable[Row]
     split: str | None = None
-    """For rows that name none."""
+    """The split of the rows that do not name their own."""
     part: str = ""
     """The value of data.rows that reads this table alone, if the file has others like it."""
     written: Mapping[str, Written] = {}
-    """By place, for writing back, where `rows` are not as the file has them."""
+    """The original rows by their place in the file, to write back where `rows` were altered."""
     no_photo: str = "it names no photo"
-    """The reason to give for a row that has none."""
+    """The reason to report when a row is skipped because it names no photo."""
 
 
 def sample_of(rows: Sequence[Any]) -> Sequence[Any]:
@@ -45,7 +45,7 @@ def sample_of(rows: Sequence[Any]) -> Sequence[Any]:
 
 
 def table_of(format: str, rows: list[Row], document: Document, usual: bool = True) -> Table:
-    """For rows that may be nested, and may lack keys or spell them in several ways."""
+    """Build a Table from rows that may be nested, lack keys, or spell a key in several ways."""
     spellings: dict[str, str] = {}
     paths: dict[str, None] = {}
     kept = [] if document.needs_captions else rows
@@ -62,7 +62,7 @@ def table_of(format: str, rows: list[Row], document: Document, usual: bool = Tru
 
 
 def entries(table: Table, document: Document) -> Iterator[Entry]:
-    """An entry for each photo of each row, in order. A row with no photo gives one with no name."""
+    """Yield an Entry for each photo of each row. A row with no photo yields one with no name."""
     columns, rows = table.columns, list(table.rows)
     if not document.needs_captions:  # then every other column is a label
         columns = columns._replace(captions=(), split=None, used=frozenset(columns.photos))
@@ -80,12 +80,12 @@ def entries(table: Table, document: Document) -> Iterator[Entry]:
                 if not photos:
                     continue  # a size or colour that has no photo of its own
                 captions = first
-                document.notes.append(Note("Further photos take their product's caption", place))
+                document.notes.append(Note("Photos with no caption take their product's", place))
         paired = len(photos) == len(captions) > 1 and len(columns.captions) == len(columns.photos)
         if len(photos) > 1 and document.needs_captions:
             product = product or place
             how = "take its captions in order" if paired or has_ours else "share its captions"
-            document.notes.append(Note(f"The photos of a row with several {how}", place))
+            document.notes.append(Note(f"Where a row has several photos, they {how}", place))
         split = split_of(row.get(columns.split), place) if columns.split else None
         identity = text_of(row.get(columns.id), place) if columns.id else ""
         for number, photo in enumerate(photos or [""]):
@@ -95,7 +95,7 @@ def entries(table: Table, document: Document) -> Iterator[Entry]:
             if photo in document.base64:
                 photo = Embedded(*document.base64[photo])
                 if document.needs_captions:
-                    document.notes.append(Note("Photos are read from their base64", place))
+                    document.notes.append(Note("Photos are decoded from base64 text", place))
             entry = Entry(
                 photo, texts, place, split or table.split, identity, labels, None, product, number
             )
@@ -108,10 +108,10 @@ def entries(table: Table, document: Document) -> Iterator[Entry]:
 
 
 def _with_row(entry: Entry, row: dict[str, Any], table: Table, document: Document) -> Entry:
-    """With its row as the file has it, and with a label for each column whose cell is empty."""
+    """Return the entry with its original row attached, and an empty label for each empty cell."""
 
     def restored(value: Any) -> Any:
-        """Puts base64 back where the file has it, and a name in place of a photo's bytes."""
+        """Replace placeholders with their base64 text, and embedded photos with their names."""
         if isinstance(value, list):
             return list(map(restored, value))
         if isinstance(value, dict):
@@ -138,10 +138,10 @@ def _captions(row: dict[str, Any], columns: Columns, place: str) -> list[Caption
             if isinstance(value, str):  # in misread UTF-8, other spaces may be half of a letter
                 items = cells.items(value.lstrip().rstrip(" \t\r\n"))
                 texts += items if source == PERSON else [Marked(item, source) for item in items]
+            elif isinstance(value, Rejected | Marked):
+                texts.append(value)
             else:
-                texts.append(
-                    value if isinstance(value, Rejected | Marked) else text_of(value, place)
-                )
+                texts.append(text_of(value, place))
     # A photo need not fill every one of caption_1, caption_2...
     return [text for text in texts if text or len(columns.captions) == 1]
 
@@ -157,7 +157,7 @@ def _photos(row: dict[str, Any], columns: Columns, place: str) -> list[Any]:
 
 
 def _shares_captions(row: dict[str, Any], columns: Columns) -> bool:
-    """Shopify writes a product's text once, in its first row. An alt text is of one photo."""
+    """Whether a product's rows share one caption, as Shopify's do. Alt text is never shared."""
     name = columns.captions[0] if columns.captions else ""
     is_shared = name and "alt" not in plain(name) and name not in columns.marks
     return bool(is_shared and pick(list(row), None, products.HANDLES))

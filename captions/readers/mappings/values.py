@@ -1,4 +1,4 @@
-"""What a row holds, and the checks on the values that are taken from it."""
+"""This module defines the values that a table's row can hold, and validates them."""
 
 import math
 from collections.abc import Container, Mapping, Sequence
@@ -9,7 +9,7 @@ from captions.readers.splits import SPLIT_NAMES
 from captions.text.tokenizer import clean
 
 Row = tuple[str, dict[str, Any]]
-"""A place in a file, and the values there by column."""
+"""A row's place in its file, such as "a.csv, line 3", and its values by column."""
 
 # What spreadsheets, databases and pandas write for a missing value.
 MISSING = {
@@ -20,7 +20,7 @@ MISSING = {
 
 
 class Embedded(NamedTuple):
-    """A photo inside a container. `where` is for `embedded.read`."""
+    """A photo stored inside a container file. `where` is its position, as `embedded.read` needs."""
 
     where: str
     digest: bytes = b""
@@ -28,13 +28,13 @@ class Embedded(NamedTuple):
 
 
 class Rejected(NamedTuple):
-    """In place of a caption that the data itself marks as no description."""
+    """Replaces a caption that the data itself marks as rejected, canned or cancelled."""
 
     reason: str
 
 
 class Marked(NamedTuple):
-    """A caption that showtell wrote. Its source is DRAFT or MODEL."""
+    """A caption that showtell itself wrote into the data. Its `source` is DRAFT or MODEL."""
 
     text: str
     source: str
@@ -44,19 +44,19 @@ Caption = str | Rejected | Marked
 
 
 class Written(NamedTuple):
-    """A row as its file has it, with nothing trimmed or mended. Names may repeat, or be empty."""
+    """A row exactly as its file has it, to write back. Column names may repeat or be empty."""
 
     names: Sequence[str]
     cells: Sequence[Any]
     delimiter: str = ""  # in a text file
     sheet: str = ""
-    header: int = 0  # its line, or its row in the sheet
+    header: int = 0  # the header's line number, or its row number in the sheet
     line: int = 0
     separator: str = ""  # between the photos' names, if one cell lists several
 
 
 class Entry(NamedTuple):
-    """One mention of a photo. Those of the same photo are merged later."""
+    """One row's mention of one photo. Entries for the same photo are merged later."""
 
     name: str
     captions: Sequence[Caption]
@@ -71,7 +71,7 @@ class Entry(NamedTuple):
 
 
 def text_of(value: Any, place: str) -> str:
-    """A name, id or caption as text, so that the ids 7, 7.0 and "7" are the same."""
+    """Return a name, id or caption as text, so that the ids 7, 7.0 and "7" are the same."""
     if isinstance(value, str):
         return value.strip()
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -96,7 +96,7 @@ def split_of(value: Any, place: str) -> str | None:
 
 
 def labels_of(row: Mapping[str, Any], used: Container[str]) -> dict[str, str]:
-    """The plain values that no mapping has a use for."""
+    """Return a row's labels: its non-empty scalar values in the columns that are not `used`."""
     plain = {
         clean(key): clean(str(value).lower() if isinstance(value, bool) else text_of(value, key))
         for key, value in row.items()

@@ -65,7 +65,7 @@ def test_undo_brings_back_what_stood_and_a_retry_adds_nothing(log):
 
 def test_a_correction_is_replaced_only_by_someone_who_saw_it(log):
     correction = judge(Verdicts(log.folder), b"a", "edit", "a cat")
-    with pytest.raises(Conflict, match="a.jpg has been corrected to: a cat"):
+    with pytest.raises(Conflict, match="a.jpg has already been corrected to: a cat"):
         judge(log, b"a", "accept", "a dog")
     learnt = judge(log, b"a", "accept", "a cat", model_caption="a cat", seen=correction)
     assert stands(log.folder) == [("a.jpg", "a cat", True)]
@@ -75,7 +75,7 @@ def test_a_correction_is_replaced_only_by_someone_who_saw_it(log):
 
 def test_a_caption_without_its_photo_is_refused(log):
     line = Line(file_hash=content_hash(b"a"), name="a.jpg", verdict="edit", caption="a cat")
-    with pytest.raises(InputError, match="without its photo"):
+    with pytest.raises(InputError, match="without the photo"):
         log.add(line)
     assert stands(log.folder) == []
 

@@ -165,10 +165,10 @@ def test_verdicts_change_training_and_a_models_words_are_never_references(tmp_pa
         "unused": 3,
     }
     assert "2 corrected and 2 accepted" in said()
-    assert ["no longer the photo" in skip.reason for skip in found.skipped] == [True]
+    assert ["changed since it was reviewed" in skip.reason for skip in found.skipped] == [True]
 
     for verdict in standing:
         verdict.path.unlink()
     found, _ = check(data, reviewed=standing)
-    assert ["copy that review kept" in skip.reason for skip in found.skipped] == [True] * 3
+    assert ["copy of the reviewed photo" in skip.reason for skip in found.skipped] == [True] * 3
     found.require_usable()  # the data is not to blame

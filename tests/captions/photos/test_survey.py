@@ -92,7 +92,7 @@ def test_the_summary_of_data_with_no_test_split(tmp_path, caplog):
         ("", "name no photos"),
         ("0.png,a,test", "train split .* is empty"),
         ("0.png,a,train", "eval split .* is empty"),
-        ("0.png,a,train\n0.png,,train", "1 of 2 captions.*lists them all.$"),
+        ("0.png,a,train\n0.png,,train", "1 of 2 captions.*`showtell check /.*settings.$"),
         ("0.png,a,train\ngone.png,a,val", "If the photos are elsewhere, set data.photo_folder.$"),
     ],
 )
@@ -118,7 +118,7 @@ def test_commands_import_no_more_than_they_need(module, unwanted):
 
 def test_only_data_with_no_captions_at_all_is_sent_to_review(tmp_path):
     write(tmp_path, {"0.png": None})
-    with pytest.raises(InputError, match="The formats are .* `showtell review` drafts them.$"):
+    with pytest.raises(InputError, match="The formats are .* `showtell review` can draft some.$"):
         checked(tmp_path)
     with pytest.raises(InputError, match="No captions in coco format") as refusal:
         checked(tmp_path, format="coco")

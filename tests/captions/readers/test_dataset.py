@@ -115,7 +115,7 @@ def test_a_bucket_is_read_through_one_listing():
 def test_drops_are_ordered_by_number_and_wait_for_their_marker(tmp_path):
     write(tmp_path, drop("day-2") | drop("day-9") | drop("day-10") | drop("day-11", ready=False))
     pattern = tmp_path / "day-{SPAN}"
-    assert read(pattern).drops == ("day-2", "day-9", "day-10", "day-11")
+    assert read(pattern).spans == ("day-2", "day-9", "day-10", "day-11")
     assert captions_in(pattern, marker=".done", window=2) == {
         "day-9/a": ["day-9"],
         "day-10/a": ["day-10"],
@@ -137,9 +137,9 @@ def test_dated_drops(tmp_path, pattern):
     ("path", "settings", "message"),
     [
         ("nowhere", {}, "There is no file"),
-        ("week-{SPAN}", {}, "No drop matches"),
+        ("week-{SPAN}", {}, "No data span .* matches"),
         ("day-{YYYY}", {}, "needs either"),
-        ("day-1", {"window": 2}, "data.window counts drops"),
+        ("day-1", {"window": 2}, "data.window counts data spans"),
         ("day-{SPAN}", {"marker": "READY"}, "has the file READY"),
         ("day-1", {"group_by": "shop"}, "no such column. It can be folder"),
         ("day-1", {"split_column": "part"}, "data.split_column"),

@@ -1,5 +1,6 @@
 """Against a loopback server: the public hosts are never contacted."""
 
+import errno
 import io
 import threading
 import zipfile
@@ -98,7 +99,7 @@ def test_a_download_is_recognised_and_not_fetched_twice(host, tmp_path, name, la
 @pytest.mark.parametrize("resumes", [True, False])
 def test_a_broken_download_carries_on(host, tmp_path, resumes):
     host.stops_at = 200_000
-    with pytest.raises(ShowtellError, match="Run again to carry on"):
+    with pytest.raises(ShowtellError, match="again to resume"):
         download("flickr8k", tmp_path)
     assert not (tmp_path / "Flicker8k_Dataset").exists()
     host.starts, host.resumes, host.stops_at = [], resumes, None
@@ -142,3 +143,12 @@ def test_refusals_come_before_any_request(host, tmp_path):
     with pytest.raises(InputError, match="GB free"):
         download("coco", tmp_path)
     assert host.starts == []
+
+
+def test_a_disk_that_fills_during_a_download_is_named(host, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(module.shutil, "copyfileobj", full)
+    with pytest.raises(ShowtellError, match=f"The disk that holds {tmp_path} is full"):
+        download("coco", tmp_path)

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 
 import pytest
 from PIL import Image
@@ -223,7 +224,7 @@ def test_files_that_are_not_photos_are_counted(tmp_path, caplog):
     write(tmp_path, dict.fromkeys(["a.HIF", "b.CR3", "c.cr3", "d.mov", ".hidden"]))
     assert photos_under(str(tmp_path), LocalFiles()) == [f"{tmp_path}/a.HIF"]
     read(write(tmp_path, {"a.txt": "A dog"}))
-    assert caplog.text.count("not taken for photos: 3 (2 .cr3, 1 .mov)") == 2
+    assert len(re.findall(r"Ignored 3 non-photo files in .*: 2 .cr3, 1 .mov", caplog.text)) == 2
 
 
 @pytest.mark.parametrize(

@@ -201,7 +201,7 @@ def test_settings_name_the_columns_the_encoding_and_the_photo_folder(tmp_path):
         ("x.csv", "image,caption,split\na.jpg,a,holdout\n", "line 2.*'holdout'.*split_column"),
         ("x.csv", "image,caption,size\na.jpg,red, blue,4\n", "line 2 has 4 cells"),
         ("x.csv", 'image,caption,size\na.jpg,"red, blue,4\n', "line 2 has 4 cells"),
-        ("x.xlsx", b"PK\3\4\xff", "damaged, locked or no workbook"),
+        ("x.xlsx", b"PK\3\4\xff", "damaged, encrypted or not xlsx"),
         ("x.parquet", b"version https://git-lfs", "x.parquet cannot be read as Parquet"),
         ("x.tar", b"<html>", "x.tar cannot be read as a tar"),
         ("x.tfrecord", b"<html>Not found</html>", "TFRecords: it is damaged at byte 0"),
@@ -236,7 +236,7 @@ def test_a_broken_part_of_the_data_is_not_passed_over(tmp_path):
 
 def test_a_file_that_is_not_read_is_named(tmp_path, caplog):
     read(write(tmp_path, LAYOUTS["csv"][1] | {"more.csv": "bild,titel\n"}))
-    assert "leaves out more.csv" in caplog.text
+    assert "leaves out these files: more.csv" in caplog.text
 
 
 def test_real_flickr8k():

@@ -93,7 +93,7 @@ def test_a_rows_split_tells_photos_of_one_name_apart(tmp_path):
 
 def test_an_address_without_a_local_photo_says_so(tmp_path):
     found_for(tmp_path, ["a.jpg"], ["a.jpg", "https://example.com/b.jpg"])
-    assert "nothing is fetched" in read(tmp_path).skipped[0].reason
+    assert "does not download" in read(tmp_path).skipped[0].reason
 
 
 def test_a_photo_reached_through_a_link_is_one_photo(tmp_path):

@@ -219,7 +219,7 @@ def test_the_teachers_photos_do_not_hide_that_peoples_are_missing(data, tmp_path
         ([result("https://photos.invalid/a.png", "A mug.")], "are missing"),
         ([{"file": "new/a.png", "error": "bad"}], "has no usable captions"),
         ([{"file": "new/a.png", "size": 3}], "has no caption column"),
-        ([result("data/e.png", "A mug.")], "no photo of .* can be taught"),
+        ([result("data/e.png", "A mug.")], "no photo of .* can be used for training"),
     ],
 )
 def test_refusals(data, tmp_path, rows, message):

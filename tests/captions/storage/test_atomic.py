@@ -1,9 +1,14 @@
+import errno
 import json
 import os
+import pickle
+from pathlib import Path
 
 import pytest
 
-from captions.storage import atomic
+from captions.errors import InputError, explaining
+from captions.storage import atomic, lines
+from captions.storage.journal import Journal
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -63,3 +68,60 @@ def test_a_file_that_is_replaced_keeps_its_permissions(tmp_path, mode):
 def test_the_longest_name_can_be_written(tmp_path):
     atomic.write_json(tmp_path / f"a.{'b' * 248}.json", 1)
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def fail_with(code):
+    def fail(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    return fail
+
+
+def append_to_journal(folder):
+    Journal(folder / "log", folder / "backup/log", str).append("line")
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+@pytest.mark.parametrize(
+    "failing, write",
+    [
+        ("pathlib.Path.write_bytes", lambda folder: atomic.write_json(folder / "a.json", {})),
+        ("pathlib.Path.mkdir", lambda folder: atomic.write_json(folder / "a.json", {})),
+        ("os.fsync", lambda folder: atomic.write_json(folder / "a.json", {})),
+        ("os.fsync", lambda folder: atomic.sync(folder / "log")),
+        ("shutil.copy2", lambda folder: atomic.copy_file(__file__, folder / "copy")),
+        ("shutil.copy2", lambda folder: atomic.copy_folder(Path(__file__).parent, folder / "copy")),
+        ("pathlib.Path.open", lambda folder: lines.append(folder / "log", ["line"])),
+        ("pathlib.Path.open", append_to_journal),
+    ],
+)
+def test_a_full_disk_names_the_folder(tmp_path, monkeypatch, code, failing, write):
+    (tmp_path / "log").touch()
+    with monkeypatch.context() as patch, pytest.raises(OSError) as caught:
+        patch.setattr(failing, fail_with(code))
+        patch.setattr(os, "link", fail_with(errno.EXDEV))
+        write(tmp_path)
+    error = pickle.loads(pickle.dumps(caught.value))  # as it comes back from a worker process
+    assert (error.errno, error.filename) == (code, str(tmp_path))
+    assert str(error) == (
+        f"The disk that holds {tmp_path} is full ({os.strerror(code)}). "
+        "Free some space there and try again."
+    )
+
+
+@pytest.mark.parametrize(
+    "code, message",
+    [
+        (errno.ENOSPC, "Cannot write a.csv. The disk that holds {} is full (No space left on"),
+        (errno.EACCES, "Cannot write a.csv: Permission denied."),
+    ],
+)
+def test_an_explained_failure_names_the_folder_of_a_full_disk(tmp_path, monkeypatch, code, message):
+    monkeypatch.chdir(tmp_path)
+    with (
+        pytest.raises(InputError) as caught,
+        explaining("Cannot write a.csv"),
+        atomic.staged(Path("a.csv")),
+    ):
+        fail_with(code)()
+    assert str(caught.value).startswith(message.format(tmp_path))

@@ -392,7 +392,7 @@ def test_unknown_words_are_shown_and_may_reject(rate, limit, passes):
 
 def test_cider_of_one_photo_comes_with_a_warning(said):
     assert Scorer(REFERENCES[:1]).report(RIGHT[:1], "test")["cider"] == 0
-    assert "CIDEr is 0 for the one photo" in said()
+    assert "is scored, so CIDEr is 0" in said()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Undoing what exporters, templates and models do to a caption's text."""
+"""This module repairs captions that have HTML, escapes, model markers or a wrong encoding."""
 
 import html
 import re
@@ -10,7 +10,7 @@ import ftfy
 
 from captions.readers.mappings.values import MISSING
 
-THOUGHTS_REMOVED = "A model's thoughts in tags such as <think> are removed from captions"
+THOUGHTS_REMOVED = "A model's reasoning in tags such as <think> is removed from captions"
 
 _MARKERS = re.compile(
     r"(?:<\|?/?(?:start|end|s|[bse]os|pad|image|answer|(?:begin|end)_of_box|(?:start|end)(?:seq|oftext))\|?>"
@@ -31,17 +31,17 @@ _ESCAPE = re.compile(r"\\[nrt]|_x000[9AD]_|\\(?=[\"'])")  # the second is Excel'
 _MEANT_BACKSLASH = re.compile(r"\b[A-Z]:\\|\\[^nrt\"']")  # as in a path or a formula
 
 
-def mended(text: str) -> tuple[str, list[str]]:
-    """The text, and a sentence for each kind of change."""
+def repaired(text: str) -> tuple[str, list[str]]:
+    """Return the repaired caption, and a sentence for each kind of repair that was made."""
     changes = []
-    for mend, change in (
-        (_decoded, "Captions in UTF-8 that an exporter took for Latin-1 are mended"),
-        (_unescaped, "Escaped line breaks and quotes in captions are read as what they stand for"),
+    for repair, change in (
+        (_decoded, "Captions in UTF-8 that an exporter took for Latin-1 are repaired"),
+        (_unescaped, "Escaped line breaks and quotes in captions, such as \\n, are unescaped"),
         (without_thoughts, THOUGHTS_REMOVED),
         (_without_markers, "Markers such as <start> and <end> are removed from captions"),
         (_without_html, "HTML tags and entities are removed from captions"),
     ):
-        before, text = text, mend(text)
+        before, text = text, repair(text)
         if text != before:
             changes.append(change)
     return text, changes
