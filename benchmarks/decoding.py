@@ -41,7 +41,7 @@ def main() -> None:
     encoded = Encoded(steps["ImageEncoder"].outputs["encoded"])
     model = open_captioner(layout.saved_model(steps["Trainer"].outputs["model"]))
     held_out = HeldOut(encoded)
-    records = held_out.judging(held_out.fair)
+    records = held_out.scored(held_out.fair)
     photos = encoded.photos("eval").read(record.hash for record in records)
     contexts = [record.context(model.card.context) for record in records]
     items = [Item.of("", its, held=photo) for photo, its in zip(photos, contexts, strict=True)]

@@ -1,9 +1,9 @@
-"""Our TFX components, their Beam jobs and the Transform function."""
+"""The pipeline's TFX components, with their Beam jobs, artifacts and release gate."""
 
 import os
 
-# Before any module here imports TFX: Google's auth library would look for a cloud metadata
-# server, and TensorFlow would start without the settings that the trainer package gives it.
+# These lines must run before TFX is imported. Otherwise Google's auth library looks for a cloud
+# metadata server, and TensorFlow starts without the settings that the trainer package gives it.
 os.environ.setdefault("NO_GCE_CHECK", "true")
 
 import trainer  # noqa: F401

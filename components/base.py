@@ -1,4 +1,4 @@
-"""What our TFX components share: their spec, their driver and their part of the cache key.
+"""These base classes give showtell's TFX components their spec, driver and cache key.
 
 TFX's cache key includes the import paths of a component and of its executor, and the names and
 values of its parameters. Renaming one of those reruns the step in every home.
@@ -22,14 +22,14 @@ from tfx.utils.import_utils import import_class_by_path
 
 
 class Driver(dsl_driver.BaseDriver, base_driver.BaseDriver):
-    """Adds properties to a step when it is launched, just before TFX looks in its cache."""
+    """Adds a step's version and observed state to its cache key, just before the cache lookup."""
 
     def run(self, execution_info: ExecutionInfo) -> DriverOutput:
         component = import_class_by_path(execution_info.pipeline_node.node_info.type.name)
         artifact = execution_info.output_dict[min(execution_info.output_dict)][0]
         properties = {
             "step_version": component.VERSION,
-            # A copy of a home must not be handed artifacts that lie in the original.
+            # Keeps a copied home from reusing artifacts that are stored in the original home.
             "outputs": str(Path(artifact.uri).parent),
             **component.observe(execution_info),
         }
@@ -40,10 +40,10 @@ class Driver(dsl_driver.BaseDriver, base_driver.BaseDriver):
 
 
 class Versioned(BaseComponent):
-    """A component whose cache key includes the version of its code and the state of the world."""
+    """A component that reruns when its VERSION, or anything that `observe` returns, changes."""
 
-    # Raise a step's version when the same inputs give it another output, so that the cache does
-    # not answer. tests/golden notices if you forget.
+    # Raise a step's version when a code change alters its output, so that cached outputs are not
+    # reused. The tests in tests/golden fail if you forget.
     VERSION: ClassVar[str] = "1"
     EXECUTOR: ClassVar[type[BaseExecutor]]
     DRIVER_CLASS = Driver
@@ -56,7 +56,7 @@ class Versioned(BaseComponent):
 
     @classmethod
     def observe(cls, info: ExecutionInfo) -> dict[str, str]:
-        """Whatever else should rerun the step when it changes. The executor receives it too."""
+        """Return outside state that belongs in the cache key. The executor also receives it."""
         return {}
 
 
@@ -67,7 +67,7 @@ class _EmptySpec(types.ComponentSpec):
 
 
 class Component(Versioned):
-    """Builds its spec from the artifact types in INPUTS and OUTPUTS, added to any SPEC_CLASS."""
+    """A component whose TFX spec is built from its INPUTS and OUTPUTS, added to SPEC_CLASS."""
 
     INPUTS: ClassVar[dict[str, type[types.Artifact]]] = {}
     OPTIONAL_INPUTS: ClassVar[tuple[str, ...]] = ()
@@ -75,7 +75,7 @@ class Component(Versioned):
     SPEC_CLASS = _EmptySpec
 
     def __init__(self, **arguments: Any) -> None:
-        """`arguments` has a channel for each input. The others become the executor's properties."""
+        """Take a channel for each input. Any other argument becomes an executor property."""
         base = self.SPEC_CLASS
         inputs = base.INPUTS | {
             name: ChannelParameter(kind, optional=name in self.OPTIONAL_INPUTS)
@@ -88,7 +88,7 @@ class Component(Versioned):
         }
         fields = {"INPUTS": inputs, "OUTPUTS": outputs, "PARAMETERS": parameters | base.PARAMETERS}
         channels = {name: types.Channel(type=output.type) for name, output in outputs.items()}
-        # Not `super()`: the constructor of a stock component would build the stock spec.
+        # Skip `super()`, because a standard TFX component's constructor would build its own spec.
         BaseComponent.__init__(self, type("Spec", (base,), fields)(**values, **channels))
 
 
@@ -97,7 +97,7 @@ class BeamComponent(Component, BaseBeamComponent):
 
 
 def _storable(value: Any) -> Any:
-    """ML Metadata stores neither paths nor booleans."""
+    """Convert a path to text and a boolean to an integer, since ML Metadata stores neither."""
     if isinstance(value, Path):
         return str(value)
     return int(value) if isinstance(value, bool) else value

@@ -1,4 +1,4 @@
-"""BaselineCheck: before the expensive steps, does the served model load, and has the data moved?"""
+"""The BaselineCheck step checks that the served model loads, and measures data drift."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,13 +20,15 @@ from components.artifacts.types import Artifacts, DataDrift, folder, shards
 from components.base import Component
 from components.gate.predictions import is_usable
 from components.settings import ValidationSettings
+from trainer.model.family import family
+from trainer.registry import MODELS
 from trainer.stored import card
 
 
 def profile(
     captions: CaptionShards, vocabulary: Iterable[str], keep_case: bool
 ) -> dict[str, float]:
-    """The training split in three figures, as a model with this vocabulary sees it."""
+    """Return the training split's photo count, mean caption length and unknown-word rate."""
     train, counts = captions.summary["splits"]["train"], captions.word_counts(keep_case)
     return {
         "photos": train["images"],
@@ -36,24 +38,36 @@ def profile(
 
 
 def compare(
-    then: dict[str, float], now: dict[str, float], limits: ValidationSettings
+    then: dict[str, float], now: dict[str, float], limits: ValidationSettings, has_fixed_words: bool
 ) -> list[dict[str, Any]]:
-    """One entry per figure, with a sentence, and whether it passed its limit."""
+    """Compare two results of `profile`, giving each figure a sentence and an `exceeded` flag."""
     unknown = now["unknown_rate"] - then["unknown_rate"]
     length = abs(now["mean_length"] / then["mean_length"] - 1)
     photos = 1 - now["photos"] / then["photos"]
     changes = [
-        ("unknown_rate", "unknown words {:.1%} to {:.1%}", unknown, "max_unknown_rate_rise"),
-        ("mean_length", "caption length {:.1f} to {:.1f}", length, "max_length_change"),
-        ("photos", "training photos {:,} to {:,}", photos, "max_photo_drop"),
+        (
+            "unknown_rate",
+            "unknown words went from {:.1%} to {:.1%}",
+            unknown,
+            "max_unknown_rate_rise",
+        ),
+        (
+            "mean_length",
+            "words per caption went from {:.1f} to {:.1f}",
+            length,
+            "max_length_change",
+        ),
+        ("photos", "training photos went from {:,} to {:,}", photos, "max_photo_drop"),
     ]
+    if not has_fixed_words and limits.max_unknown_rate_rise is None:
+        del changes[0]  # a pretrained model can write any word
     entries = []
     for name, wording, change, setting in changes:
         limit = getattr(limits, setting)
         exceeded = limit is not None and change > limit
         sentence = wording.format(then[name], now[name])
         if exceeded:
-            sentence += f", past validation.{setting} = {limit:g}"
+            sentence += f", a larger change than validation.{setting}={limit:g} allows"
         figures = {"name": name, "served": then[name], "now": now[name]}
         entries.append({**figures, "exceeded": exceeded, "sentence": sentence})
     return entries
@@ -67,18 +81,22 @@ class Executor(base_executor.BaseExecutor):
             about, captions = card.read_card(served.path), CaptionShards(folder(inputs, "captions"))
             now = profile(captions, card.vocabulary(served.path), about.keep_case)
             limits = ValidationSettings.model_validate_json(properties["limits"])
-            entries = compare(about.data, now, limits)
+            has_fixed_words = about.model in MODELS and family(about.model).has_fixed_words
+            entries = compare(about.data, now, limits, has_fixed_words)
             changes = "; ".join(entry["sentence"] for entry in entries)
             if any(entry["exceeded"] for entry in entries):
-                raise InputError(f"The data has drifted from the served model's: {changes}.")
-            progress.say(f"Since the served model's data: {changes}.")
+                raise InputError(
+                    f"The data has drifted from the served model's training data: {changes}. If "
+                    "you expected this change, raise the limit."
+                )
+            progress.say(f"Compared with the served model's training data: {changes}.")
         atomic.write_json(folder(outputs, "drift") / layout.DRIFT, entries)
 
 
 class BaselineCheck(Component):
-    """Reports drift against the model served from `serving`, and fails past a limit."""
+    """Reports how the data differs from the served model's, and fails if a limit is exceeded."""
 
-    VERSION = "1"
+    VERSION = "2"
     EXECUTOR = Executor
     INPUTS = {"captions": standard_artifacts.Examples}
     OUTPUTS = {"drift": DataDrift}

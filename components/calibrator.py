@@ -1,4 +1,4 @@
-"""Calibrator: caption held-out photos, and give the model the promise that they earn."""
+"""The Calibrator step fits the confidence threshold above which captions are published."""
 
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ class Executor(JobExecutor):
                 self, model, requests, encoded, Path(properties["predictions"])
             )
         except BaseException:
-            held.release()  # otherwise the Evaluator goes on with the model, and releases it
+            held.release()  # on success the model stays loaded, and the Evaluator releases it
             raise
         rows = {record.hash: row for record, row in zip(records, found, strict=True)}
         contexts = {each.photo: each.context for each in requests}
@@ -79,11 +79,11 @@ class Executor(JobExecutor):
 
 
 class Calibrator(BeamComponent):
-    """Outputs the Trainer's `model` with a confidence and, if the evidence allows, a promise.
+    """Adds a calibrated confidence to the trained model and, if eval supports one, a promise.
 
-    `predictions` is the Evaluator's, which then captions no photo again. `reviews` has verdicts.
-    With `serving` too, weights whose promise was refuted by spot checks earn none, and the next
-    model must pass spot checks before it publishes.
+    Give it the Evaluator's `predictions` folder, so that no photo is captioned twice. `reviews`
+    holds reviewers' verdicts. If `serving` is also given, weights that failed their spot checks get
+    no promise, and the next model must pass spot checks before it publishes.
     """
 
     VERSION = "3"

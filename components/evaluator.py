@@ -1,4 +1,4 @@
-"""Evaluator: caption held-out photos with the exported model, score them, and judge."""
+"""The Evaluator step scores the new model on held-out photos and applies the release gate."""
 
 from pathlib import Path
 from typing import Any
@@ -46,15 +46,16 @@ class Executor(JobExecutor):
         judged = details.blessing(evaluation, evidence)
         judged |= {"scores": files[layout.SCORES], "cache": cache}
         atomic.write_json(blessing / layout.BLESSING, judged)
-        # The standard form, which any TFX Pusher understands.
+        # Also write the blessing in TFX's standard form, which any TFX Pusher understands.
         (blessing / ("BLESSED" if judged["blessed"] else "NOT_BLESSED")).touch()
         outputs["blessing"][0].set_int_custom_property("blessed", int(judged["blessed"]))
 
 
 class Evaluator(BeamComponent):
-    """Judges `model` against the one served from `serving`. Captions are kept in `predictions`.
+    """Compares `model` with the served model, and blesses it if it passes the gate's checks.
 
-    With `reviews`, a served promise that spot checks refuted holds no candidate back.
+    Captions are cached in `predictions`. If `reviews` is given and its spot checks refute the
+    served model's promise, the new model does not have to match that promise.
     """
 
     VERSION = "7"
@@ -85,8 +86,8 @@ class Evaluator(BeamComponent):
         serving = Serving(Path(info.exec_properties["serving"]))
         inputs = sorted(artifacts[0].uri for artifacts in info.input_dict.values())
         question = digest(inputs, info.exec_properties["gate"], cls.VERSION)
-        # If the answer to this very question made the last push, it still stands: ask it as it
-        # was asked then, so that the cache answers and the model is not compared with itself.
+        # If an evaluation of these same inputs led to the last push, reuse its cache key. TFX then
+        # returns the cached result, and the model is not compared with itself.
         if current := serving.current():
             release = current.release
             intact = release.get("stamp") == stamp(current.path)

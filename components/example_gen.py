@@ -1,4 +1,4 @@
-"""CaptionExampleGen: photos and captions, as people keep them, to TFRecord shards."""
+"""The CaptionExampleGen step reads the user's photos and captions into TFRecord shards."""
 
 import hashlib
 import math
@@ -36,7 +36,7 @@ from components.beam.storage import AnyFiles
 from trainer.data.records import Record, write_shard
 
 PHOTOS_PER_INSPECTION = 256
-# Small enough to spread over workers and to redo after a failure.
+# Shards are kept small, so that they spread over workers and are quick to rewrite after a failure.
 SHARD_BYTES = 64 * 2**20
 SHARD_PHOTOS = 2048
 _OUTPUTS = ("examples", "captions")
@@ -55,13 +55,13 @@ def _to_record(checked: Checked, keep_case: bool, image: bytes = b"") -> Record:
 
 
 def _read_again(checked: Checked, files: Files, keep_lossless: bool) -> bytes:
-    """The bytes that were inspected. Most photos pass through, and need no second decoding."""
+    """Read a checked photo again and verify its hash. Decode it only if it needs converting."""
     path = checked.photo.path
     with suppress(normalise.PhotoError):
         image = normalise.read_file(path, files)
         if content_hash(image) == checked.read_as:
             return normalise.normalise(image, keep_lossless) if checked.converted else image
-    raise ShowtellError(f"{path} changed while the data was being read. Run again.")
+    raise ShowtellError(f"{path} changed while the data was being read. Repeat the run.")
 
 
 def _order(checked: Checked) -> tuple[str, int, int, str]:
@@ -86,9 +86,9 @@ def _write_shards(
 
 
 def plan_shards(members: Sequence[Checked], seed: int) -> dict[str, list[Checked]]:
-    """File names and their photos, in a seeded order that no runner can change.
+    """Assign photos to shard file names, in a seeded order that is the same on every runner.
 
-    Photos inside containers go to a shard with their neighbours, so that it reads only one stretch.
+    Neighbouring photos in a container file share a shard, so that it reads one part of that file.
     """
     size = sum(one.size for one in members)
     count = min(len(members), math.ceil(max(size / SHARD_BYTES, len(members) / SHARD_PHOTOS)))
@@ -115,13 +115,13 @@ class Executor(JobExecutor):
         ids = PhotoIds(eval_share=data.eval_share or USUAL_EVAL_SHARE)
         if state:
             ids = replace(PhotoIds.from_json(state["splits"]), home=Path(state["home"]))
-        standing = [
+        current = [
             verdicts.Verdict(**each | {"path": Path(each["path"])})
             for each in state.get("verdicts", [])
         ]
         words = VocabularySettings(keep_case=bool(properties["keep_case"]))
         in_jobs = partial(self._inspect_in_jobs, ids.by_file)
-        found = survey.check(data, words, AnyFiles(), ids, standing, ids.home, in_jobs)
+        found = survey.check(data, words, AnyFiles(), ids, current, ids.home, in_jobs)
         summary = _summary(found) | {
             "fingerprint": (state or properties)["fingerprint"],
             "synthetic": state.get("synthetic", False),
@@ -164,7 +164,7 @@ class Executor(JobExecutor):
 
 def _summary(found: survey.Survey) -> dict[str, Any]:
     summary = found.summary()
-    del summary["vocabulary"]  # Transform's job, with settings that this step does not read
+    del summary["vocabulary"]  # Transform builds it, from settings that this step does not read
     content = {
         name: sorted((c.hash, c.photo.captions, sorted(c.photo.labels.items())) for c in members)
         for name, members in found.splits.items()
@@ -172,7 +172,7 @@ def _summary(found: survey.Survey) -> dict[str, Any]:
     }
     return summary | {
         "corrected": [one.hash for one in found.splits["train"] if one.review == "corrected"],
-        "content": digest(content),  # unlike the fingerprint, the same for a copy of the data
+        "content": digest(content),  # unlike the fingerprint, this survives copying the data
         "keep_case": found.vocabulary.keep_case,
         "context": found.settings.context,
         "facts": found.settings.facts,
@@ -183,19 +183,19 @@ def _summary(found: survey.Survey) -> dict[str, Any]:
 def _report_and_check(found: survey.Survey, summary: dict[str, Any], skipped_list: Path) -> None:
     sizes = ", ".join(f"{len(members):,} {name}" for name, members in found.splits.items())
     progress.say(f"Photos ({summary['format']}): {sizes}.")
-    # Outside the artifact, which TFX deletes when too much is skipped and the step fails.
+    # The list is kept outside the artifact, because TFX deletes a failed step's artifacts.
     atomic.write_json(skipped_list, summary["skipped"])
     if found.skipped:
         progress.warn(f"Skipped {len(found.skipped):,} items. The reasons are in {skipped_list}.")
     try:
         found.require_usable()
     except InputError as error:
-        where = f" The list is in {skipped_list}." if found.skipped else ""
+        where = f" The skipped items are listed in {skipped_list}." if found.skipped else ""
         raise InputError(f"{error}{where}") from None
 
 
 def _note_in_the_home(photos: list[Checked], home: Path | None) -> None:
-    """Record each photo's identity, and who wrote the captions."""
+    """Record in the home each photo's identity, and whether a person or a model captioned it."""
     Pictures(home).record(sorted((one.picture, one.file_hash) for one in photos))
     theirs = ((one.file_hash, caption) for one in photos for caption in one.photo.references)
     authorship.record(home, theirs, PERSON, authorship.IN_THE_DATA)
@@ -208,7 +208,7 @@ def _note_in_the_home(photos: list[Checked], home: Path | None) -> None:
 def _photo_ids(
     found: survey.Survey, photos: list[Checked], ids: PhotoIds, data: DataSettings
 ) -> dict[str, Any]:
-    """What a home must remember, so that later runs put these photos in the same splits."""
+    """Return what the home must store so that later runs put these photos in the same splits."""
     if not ids.by_file:
         ids = ids.updated(PhotoIds(noted={p.file_hash: p.hash for p in photos if p.converted}))
     if drawn(found.photos, data):
@@ -219,7 +219,7 @@ def _photo_ids(
 class CaptionExampleGen(BeamComponent):
     """Outputs `examples`, one record per photo, and `captions`, the same without photo bytes.
 
-    With ImportHome's `state`, reviewed captions are used, and trained photos never leave `train`.
+    If ImportHome's `state` is given, reviewed captions are used and trained photos stay in `train`.
     """
 
     VERSION = "7"
@@ -242,6 +242,6 @@ class CaptionExampleGen(BeamComponent):
     @classmethod
     def observe(cls, info: ExecutionInfo) -> dict[str, str]:
         if info.input_dict.get("state"):
-            return {}  # that is another artifact whenever the data has changed
+            return {}  # ImportHome already makes a new `state` whenever the data changes
         data = DataSettings.model_validate_json(info.exec_properties["data"])
         return {"fingerprint": teacher.fingerprint(data, AnyFiles())}

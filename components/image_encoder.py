@@ -1,4 +1,4 @@
-"""ImageEncoder: run the frozen encoder once per photo, ever."""
+"""The ImageEncoder step runs the frozen encoder on each new photo, and stores the features."""
 
 import shutil
 from functools import partial
@@ -33,15 +33,13 @@ from trainer.pretrained import contrastive
 from trainer.settings import ModelSettings
 from trainer.stored import manifest
 
-# One job is one chunk of the feature store, and the most that a kill can lose.
+# Each job writes one chunk of the feature store, so a killed run loses only the jobs in progress.
 PHOTOS_PER_JOB = 256
-_GFLOP_PER_JOB, _GPU_FACTOR = 8000, 8  # a slow encoder gets fewer, so that progress shows
+_GFLOP_PER_JOB, _GPU_FACTOR = 8000, 8  # slow encoders get smaller jobs, so that progress shows
 
 
 class PhotoBatch(NamedTuple):
-    """Photos to encode."""
-
-    shards: dict[str, Path]  # by content hash
+    shards: dict[str, Path]  # the shard that holds each photo, by the photo's content hash
 
     def read(self) -> dict[str, bytes]:
         records = read_records(dict.fromkeys(self.shards.values()))
@@ -49,7 +47,7 @@ class PhotoBatch(NamedTuple):
 
 
 def _encode(described: str, folder: Path, job: PhotoBatch) -> None:
-    """What a Beam worker does with one job."""
+    """Encode one batch of photos into the feature store. This runs in a Beam worker."""
 
     def load() -> tuple[FrozenEncoder, FeatureStore]:
         backbone = Backbone.model_validate_json(described)
@@ -60,7 +58,7 @@ def _encode(described: str, folder: Path, job: PhotoBatch) -> None:
 
 
 def plan_jobs(wanted: dict[str, Path], size: int) -> list[PhotoBatch]:
-    """Full jobs, even when the new photos are scattered over many shards."""
+    """Group the photos into batches of `size`, regardless of which shards hold them."""
     return [PhotoBatch(dict(batch)) for batch in in_batches(list(wanted.items()), size)]
 
 
@@ -73,11 +71,11 @@ def _locate(properties: dict[str, Any]) -> tuple[Backbone, Path]:
 
 
 def _encode_prompts(checker: Path, captions: CaptionShards, store_folder: Path) -> list[str]:
-    """Store the vector of each claim that the Checker will learn, and return their hashes."""
+    """Encode the text prompts that the Checker compares photos with, and return their hashes."""
     claims = Claims(captions.records("train"), captions.summary["context"], captions.facts())
     store, prompts = FeatureStore(store_folder, None), claims.prompts
     if missing := store.missing(prompts, exact=True):
-        with progress.working(f"Encoding {len(missing):,} words and values for the Checker"):
+        with progress.working(f"Encoding {len(missing):,} text prompts for the Checker"):
             vectors = contrastive.text_vectors(checker, [prompts[each] for each in missing])
         store.add(missing, vectors, None, exact=True)
     return list(prompts)
@@ -111,7 +109,7 @@ class Executor(JobExecutor):
             f"on {devices.describe()}."
         )
         if jobs:
-            # Workers on other machines see the home, but not this one's download cache.
+            # Workers on other machines can read the home, but not this machine's download cache.
             copies = store_folder / layout.BASE_WEIGHTS
             reachable = backbone if self._runs_here() else backbone.copied_to(copies)
             encode = partial(_encode, reachable.model_dump_json(), store_folder)
@@ -144,7 +142,10 @@ class Executor(JobExecutor):
         read = made.photos(*splits).read
         edited, untaught = copies_in_training(list(scored), list(trained), taught, made.store, read)
         if untaught:
-            progress.say(f"Not taught: {len(untaught):,} edited copies of eval or test photos.")
+            progress.say(
+                f"{len(untaught):,} photos with a teacher's captions are left out of training, "
+                "because they are edited copies of eval or test photos."
+            )
             atomic.write_json(encoded / layout.UNTAUGHT, untaught)
         atomic.write_json(encoded / layout.EDITED_COPIES, edited)
 
@@ -153,7 +154,7 @@ class Executor(JobExecutor):
 
 
 class ImageEncoder(BeamComponent):
-    """Fills the store under `features`. Its output `encoded` points there, and at the photos."""
+    """Adds missing photos to the feature store in `features`. Its output points to that store."""
 
     VERSION = f"4, features {PREPROCESSING_VERSION}"
     EXECUTOR = Executor

@@ -1,4 +1,4 @@
-"""ImportHome: what a home knows of its photos, as an artifact, so that lineage shows it."""
+"""The ImportHome step makes an artifact of the home's verdicts and splits, for TFX's lineage."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -20,19 +20,19 @@ from components.beam.storage import AnyFiles
 
 class Executor(base_executor.BaseExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:
-        standing = verdicts.current(Path(properties["reviews"]))
+        current = verdicts.current(Path(properties["reviews"]))
         state = {
             "fingerprint": properties["fingerprint"],
             "synthetic": bool(properties["synthetic"]),
             "home": str(Path(properties["reviews"]).parent),
             "splits": safe_json.read(Path(properties["splits"])),
-            "verdicts": [asdict(each) | {"path": str(each.path)} for each in standing],
+            "verdicts": [asdict(each) | {"path": str(each.path)} for each in current],
         }
         atomic.write_json(folder(outputs, "state") / layout.STATE, state)
 
 
 class ImportHome(Component):
-    """Outputs `state`: the verdicts, and the splits as they stood when this data was first seen."""
+    """Outputs `state`: reviewers' verdicts, and the splits as they were when the data changed."""
 
     VERSION = "2"
     EXECUTOR = Executor
@@ -44,11 +44,11 @@ class ImportHome(Component):
 
     @classmethod
     def observe(cls, info: ExecutionInfo) -> dict[str, str]:
-        """Not the splits: every run adds to them, and the same photos are split the same again."""
+        """Hash the data and the verdicts. The splits are left out, since every run adds to them."""
         data = DataSettings.model_validate_json(info.exec_properties["data"])
         fingerprint = teacher.fingerprint(data, AnyFiles())
         reviews = Path(info.exec_properties["reviews"])
-        if data.pseudo_labels:  # such a verdict takes a photo away from the teacher
+        if data.pseudo_labels:  # a photo whose caption was marked wrong loses its teacher's caption
             fingerprint = digest(fingerprint, sorted(verdicts.marked_wrong(reviews)))
         reviewed = sorted(
             (v.file_hash, v.caption, v.corrected, v.is_reference, v.path.exists(), v.held_out)

@@ -1,4 +1,4 @@
-"""Pusher: TFX's, with the copy tried out and made atomic, and the versions numbered 1, 2, 3."""
+"""The Pusher step tests a copy of a blessed model, then publishes it as the next version."""
 
 import uuid
 from pathlib import Path
@@ -42,19 +42,22 @@ class Executor(stock.Executor):
             kept = ("model_id", "weights_id", "uncalibrated_id", "scores", "best_version", "cache")
             release = {key: blessing[key] for key in kept}
             release |= {"run_id": run_id, "tried_with": tf.__version__}
-            # A new calibration changes only a few numbers of a model that was already tried out.
+            # Skip the test if only the calibration differs from the served model, which passed it.
             same = ("uncalibrated_id", "tried_with")
             is_tried = current and all(current.release.get(key) == release[key] for key in same)
             model = Path(self.GetModelPath(inputs))
             return serving.publish(model, release, None if is_tried else try_out)
         if current and current.model_id == blessing["model_id"]:
-            # Either an earlier run pushed it, or this one did and is being retried.
+            # The model was pushed by an earlier run, or by an earlier attempt of this step.
             return current if current.release.get("run_id") == run_id else None
-        raise ShowtellError("The served model changed after the gate had judged. Run again.")
+        raise ShowtellError(
+            "The served model changed after the gate compared the new model with it, so nothing "
+            "was pushed. Repeat the run."
+        )
 
 
 class Pusher(Versioned, components.Pusher):
-    """Copies a model that our Evaluator blessed to `serving/N`, unless it is served already."""
+    """Copies a model that the Evaluator blessed to `serving/N`, unless it is already served."""
 
     EXECUTOR = Executor
 
@@ -68,4 +71,4 @@ class Pusher(Versioned, components.Pusher):
 
     @classmethod
     def observe(cls, info: ExecutionInfo) -> dict[str, str]:
-        return {"never_cached": uuid.uuid4().hex}  # only `serving/` knows if a push is due
+        return {"never_cached": uuid.uuid4().hex}  # always check `serving/` itself

@@ -1,4 +1,4 @@
-"""The settings of the checks that stand before training and before a push."""
+"""These settings control the data checks before training and the release gate before a push."""
 
 from typing import Literal
 
@@ -8,43 +8,43 @@ from captions.section import Section
 
 
 class ValidationSettings(Section):
-    """What stops a run before training. Drift is always reported; a limit makes it stop the run."""
+    """Data checks before training. Drift is always reported, and stops the run only at a limit."""
 
     schema_file: str | None = None
-    """A TensorFlow Data Validation schema to use in place of the built-in one."""
+    """The path of a TensorFlow Data Validation schema that replaces the built-in schema."""
     max_unknown_rate_rise: float | None = Field(default=None, ge=0, le=1)
-    """Largest rise in the share of words that the served model does not know (0.05 is 5 points)."""
+    """Stop if the share of words new to the served model rises by more (0.05 is 5 points)."""
     max_length_change: float | None = Field(default=None, ge=0)
-    """Largest change in mean caption length, as a share of that in the served model's data."""
+    """Stop if mean caption length differs from the served model's data by more than this share."""
     max_photo_drop: float | None = Field(default=None, ge=0, le=1)
-    """Largest fall in the number of training photos, as a share of the served model's."""
+    """Stop if the number of training photos is below the served model's by more than this share."""
 
 
 class GateSettings(Section):
-    """What a candidate must show on the `eval` split to be pushed."""
+    """The checks that a new model must pass on the `eval` split before it is pushed."""
 
     metric: Literal["bleu4", "cider"] | None = None
-    """The score that decides. Unset, it has a floor, and finer evidence compares two models."""
+    """If set, this score alone compares models. Unset, the run picks one and uses more tests."""
     min_bleu4: float = Field(default=5.0, ge=0)
-    """The floor when the metric is `bleu4`, or the lower order that short references call for."""
+    """The lowest BLEU-4 that passes. A lower-order BLEU is used if the references are short."""
     min_cider: float = Field(default=10.0, ge=0)
-    """The floor when the metric is `cider`."""
+    """The lowest CIDEr that passes, when CIDEr is the deciding metric."""
     min_lift: float = Field(default=1.25, ge=0)
-    """How many times the score of the same captions, permuted among the photos, it must reach."""
+    """The score must be this many times that of the same captions shuffled among the photos."""
     min_gain: float | None = None
-    """If set, the score must gain this much. If negative, it counts from the best version."""
+    """Points to gain over the served model. A negative value allows a loss from the best one."""
     keep_promise: bool = True
-    """A candidate that would publish clearly less than the served model waits for an audit."""
+    """Hold a new model for an audit if it would publish much less than the served model does."""
     require_yardstick: bool = False
-    """Reject, and not only warn, below the nearest photos' captions, or the template's."""
+    """Reject a model that scores below the nearest-neighbour baseline, instead of warning."""
     max_unknown_rate: float | None = Field(default=None, ge=0, le=1)
-    """Reject a model from scratch that lacks a larger share of the references' words."""
+    """Reject a from-scratch model if more than this share of reference words is unknown to it."""
     skip_broken_baseline: bool = False
-    """Go on without a served model that no longer loads, instead of failing."""
+    """If the served model no longer loads, continue without comparing to it instead of failing."""
 
     @property
     def goes_by_score(self) -> bool:
-        """Whether the user has said how to compare a candidate with the served model."""
+        """Whether the score alone compares two models, because `metric` or `min_gain` is set."""
         return self.metric is not None or self.min_gain is not None
 
     @property

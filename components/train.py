@@ -1,4 +1,4 @@
-"""Trainer: TFX's, with the `run_fn` that hands its artifacts to the trainer package."""
+"""The Trainer step extends TFX's Trainer with a `run_fn` that calls the trainer package."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -43,7 +43,9 @@ def run_fn(args: FnArgs) -> None:
     _warn_of_unknown_words(job.spec, jobs.held_out.fair)
     for number, member in enumerate(members, 1):
         if others:
-            progress.say(f"Member {number} of {len(members)}: {member.spec.decoder.name}.")
+            progress.say(
+                f"Training ensemble member {number} of {len(members)} ({member.spec.decoder.name})."
+            )
         run.train(member)
         machine.release_memory()
     search, model = SearchSettings.model_validate(config["search"]), Path(args.serving_model_dir)
@@ -54,7 +56,7 @@ def run_fn(args: FnArgs) -> None:
 
 
 def _for_the_card(jobs: training_job.Jobs, job: Job, config: dict[str, Any]) -> dict[str, Any]:
-    """The settings and the data that made the model."""
+    """Return the settings and the summary of the data that the model card records."""
     spec, captions = job.spec, jobs.encoded.captions
     settings = {
         "confidence": config["confidence"],
@@ -85,11 +87,11 @@ class Executor(stock.GenericExecutor):
 
 
 class Trainer(training_job.TrainingComponent, components.Trainer):
-    """Trains under `checkpoints`, where a retry resumes, and exports a SavedModel.
+    """Trains a model and exports a SavedModel. A retry resumes from `checkpoints`.
 
-    `serving` is where a warm start looks for its model. `model` must be the ImageEncoder's.
-    `tensorboard` gets a link to each training's logs, named after the run. The model publishes
-    nothing until a Calibrator, which takes `confidence` from it unless given its own, has run.
+    `model` must match the ImageEncoder's. A warm start takes its weights from `serving`. Each
+    training's logs are linked from `tensorboard`. The exported model publishes no caption until it
+    is calibrated; `confidence` is stored in it as the Calibrator's default.
     """
 
     VERSION = f"2, training {run.VERSION}, export {saved_model.VERSION}"

@@ -1,4 +1,4 @@
-"""What the Trainer and the Tuner share, and the training jobs that they make of their inputs."""
+"""The Trainer and the Tuner share this code, which turns their inputs into training jobs."""
 
 import hashlib
 import json
@@ -54,7 +54,7 @@ def common_config(
 
 
 class TrainingComponent(Component):
-    """TFX's Trainer or Tuner, but with the ImageEncoder's output as its only kind of examples."""
+    """The base of the Trainer and the Tuner, which take ImageEncoder's output as `examples`."""
 
     INPUTS = {"examples": EncodedExamples}
 
@@ -84,7 +84,7 @@ class TrainingComponent(Component):
 def for_stock_executor(
     inputs: Artifacts, properties: Config, context: BaseExecutor.Context | None
 ) -> tuple[Artifacts, Config]:
-    """Give the examples TFX's own type. Add the run's id now, to keep it out of the cache key."""
+    """Adapt the arguments for TFX's executor. The run id is added here, outside the cache key."""
     examples = as_examples(folder(inputs, "examples"), like=inputs["examples"][0])
     run_id = context and context.pipeline_run_id
     config = json.loads(properties["custom_config"]) | {"run_id": run_id}
@@ -109,14 +109,16 @@ class Jobs:
         self._words = read_words(args.transform_graph_path)
         self.context: list[str] = self.encoded.captions.summary["context"]
         if self.context and not self.family.reads_context:
-            raise InputError(f"The Trainer's model is {self.model.name}, which reads no context.")
+            raise InputError(
+                f"The model {self.model.name} cannot read data.context. Use a pretrained model."
+            )
         splits = self.held_out.train, self.held_out.eval
         self._contents = [_content_digest(records, self.context) for records in splits]
 
     def make(
         self, model: ModelSettings, decoder: DecoderSettings, train: TrainSettings, part: str = ""
     ) -> Job:
-        """`part` tells it from the run's other trainings in TensorBoard."""
+        """Build a training job. `part` is added to the run's id to name the job in TensorBoard."""
         config, backbone = self._config, self.family.read_by(decoder, self.encoded.backbone)
         checkpoints = Path(config["checkpoints"]) / self._key(decoder)
         served = Serving(Path(config["serving"])).current() if config["serving"] else None
@@ -131,7 +133,7 @@ class Jobs:
             ),
             settings=train,
             train=self.held_out.train,
-            eval=self.held_out.choosing(self.held_out.fair),
+            eval=self.held_out.selection(self.held_out.fair),
             features=self.encoded.store,
             photos=self.encoded.photos("train", "eval"),
             checkpoints=checkpoints,
@@ -143,17 +145,17 @@ class Jobs:
         )
         if train.warm_start == "auto":
             job = run.warm_or_cold(job)
-        # Inside the last phase's folder, so that a training's curves stay whole if it is resumed.
+        # Log inside the last phase's checkpoint folder, so that resuming keeps the curves.
         job = replace(job, logs=run.folders(job)[-1] / "tensorboard")
         if job.name and config["tensorboard"]:
             _link(Path(config["tensorboard"]) / job.name, job.logs)
         return job
 
     def _key(self, decoder: DecoderSettings) -> str:
-        """By content, not by artifact, since TFX gives every retry new folders.
+        """Name the checkpoint folder by its inputs' content, since TFX's paths change on a retry.
 
-        The model to start from is left out: it changes with every push, and the result would be
-        trained again.
+        The warm-start model is left out of the name. It changes with every push, so including it
+        would retrain the model that was just pushed.
         """
         backbone, hashes = self.encoded.backbone, (record.hash for record in self.held_out.train)
         facts = [
@@ -165,7 +167,7 @@ class Jobs:
             _decoder_digest(decoder.name),
         ]
         if backbone.encoder.precision == "float32" and self.encoded.store.has_inexact(hashes):
-            facts.append("float32")  # earlier checkpoints may have learned from the 16-bit rows
+            facts.append("float32")  # earlier checkpoints may have been trained on 16-bit features
         photos = layout.read(self.encoded.folder / layout.HASHES)
         own_store = self.encoded.store_folder.with_name(backbone.feature_key)
         return digest(*facts, *migration.checkpoint_facts(own_store, photos))
@@ -195,7 +197,7 @@ def _content_digest(records: list[Record], columns: list[str]) -> str:
 
 
 def _withdrawn(config: dict[str, Any]) -> frozenset[str]:
-    """The models that a warm start must not descend from."""
+    """Return the ids of the rolled-back models that a warm start must not descend from."""
     if not (config["serving"] and config["train"]["warm_start"]):
         return frozenset()
     return Serving(Path(config["serving"])).withdrawn_ancestors()

@@ -1,4 +1,4 @@
-"""Transform: the vocabulary, from the training split alone."""
+"""The Transform step builds the vocabulary from the training split."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -36,7 +36,7 @@ def preprocessing_fn(inputs: dict[str, Any], custom_config: dict[str, Any]) -> d
 
 
 def read_words(transform_graph: str | Path) -> list[str]:
-    """The vocabulary, most frequent first. The trainer adds the special tokens."""
+    """Return the vocabulary's words, most frequent first, without the special tokens."""
     path = tft.TFTransformOutput(str(transform_graph)).vocabulary_file_by_name(_VOCABULARY)
     return Path(str(path)).read_bytes().decode().removesuffix("\n").split("\n")
 
@@ -46,7 +46,7 @@ def read_settings(transform_graph: str | Path) -> VocabularySettings:
 
 
 def _tokenize_again(captions: Path, target: Path, keep_case: bool) -> None:
-    """The tokenizer is Python, which a preprocessing_fn cannot call."""
+    """Rewrite the training shards with new tokens. A preprocessing_fn cannot call the tokenizer."""
     layout.split(target, "train").mkdir(parents=True, exist_ok=True)
     for shard in shards_in(layout.split(captions, "train")):
         records = (
@@ -78,9 +78,9 @@ class Executor(stock.Executor):
 
 
 class Transform(Versioned, components.Transform):
-    """TFX's, set to write the vocabulary and to copy no example.
+    """TFX's Transform, configured to write only the vocabulary and no transformed examples.
 
-    Where `settings` leaves `keep_case` unset, it is CaptionExampleGen's.
+    If `settings` leaves `keep_case` unset, the value that CaptionExampleGen used applies.
     """
 
     VERSION = "2"

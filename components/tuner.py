@@ -1,4 +1,4 @@
-"""Tuner: TFX's, with the `tuner_fn` that hands its artifacts to KerasTuner."""
+"""The Tuner step extends TFX's Tuner with a `tuner_fn` that runs trials with KerasTuner."""
 
 import tempfile
 from pathlib import Path
@@ -26,7 +26,7 @@ def tuner_fn(args: FnArgs) -> TunerFnResult:
     settings = TuneSettings.model_validate(config["tune"])
     space = settings.for_model(jobs.family)
     as_given = {key: config[key.partition(".")[0]][key.partition(".")[2]] for key in space}
-    # Trials are compared, so all must start alike.
+    # Turn off automatic warm starts, so that all trials start alike and can be compared.
     cold = {"warm_start": False} if jobs.train.warm_start == "auto" else {}
 
     def make_job(number: int, values: dict[str, Any]) -> Job:
@@ -53,7 +53,7 @@ class Executor(stock.Executor):
 
 
 class Tuner(training_job.TrainingComponent, components.Tuner):
-    """Trains its trials under the Trainer's `checkpoints`, so the best is not trained twice."""
+    """Searches hyperparameters. Trials use the Trainer's `checkpoints`, so none trains twice."""
 
     VERSION = f"1, training {run.VERSION}"
     EXECUTOR = Executor

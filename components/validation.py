@@ -1,4 +1,4 @@
-"""The checked-in schema, and an ExampleValidator that stops the run on an anomaly."""
+"""These steps import the data schema, and stop the run if the data does not fit it."""
 
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ SCHEMA_FILE = Path(__file__).with_name("schema.pbtxt")
 
 
 class ImportSchemaGen(Versioned, schema_gen.ImportSchemaGen):
-    """TFX's, but it notices an edit to the file."""
+    """TFX's ImportSchemaGen, extended to rerun when the schema file's content changes."""
 
     def __init__(self, schema_file: str | None = None) -> None:
         super().__init__(schema_file or str(SCHEMA_FILE))
@@ -48,6 +48,6 @@ class Executor(stock.Executor):
 
 
 class ExampleValidator(components.ExampleValidator):
-    """TFX's, which only reports anomalies, made to fail on them."""
+    """TFX's ExampleValidator, extended to fail the run on an anomaly and not only report it."""
 
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)

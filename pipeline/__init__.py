@@ -1,1 +1,1 @@
-"""The config, the graph, its runners, and the home."""
+"""This package builds the TFX pipeline from a config, runs it, and manages its home folder."""

@@ -1,4 +1,4 @@
-"""The graph. Every runner gets it from here, and each step gets only the settings it reads."""
+"""This module builds the TFX pipeline for every runner, giving each step only its settings."""
 
 from tfx.components import StatisticsGen
 from tfx.orchestration.pipeline import Pipeline
@@ -18,7 +18,7 @@ from pipeline.home.folder import Home
 
 
 def build(config: Config, home: Home, push: bool = True, tune: bool = False) -> Pipeline:
-    """`config` is for one kind of model. With `tune`, a Tuner replaces the Trainer and the rest."""
+    """Build the pipeline. With `tune`, a Tuner replaces the Trainer and the steps after it."""
     serving = home.serving.folder
     data = config.data.model_copy(update={"path": config.data.path or str(home.scenes)})
 
@@ -39,7 +39,7 @@ def build(config: Config, home: Home, push: bool = True, tune: bool = False) -> 
 
     grid = config.needs_grid(tune)
     encoder = ImageEncoder(examples, captions, config.encoder, home.features, grid, config.model)
-    encoder.add_upstream_nodes([baseline, transform])  # whatever can refuse the data goes first
+    encoder.add_upstream_nodes([baseline, transform])  # validate the data before encoding it
     encoded, words = encoder.outputs["encoded"], transform.outputs["transform_graph"]
 
     steps = [known, example_gen, schema_gen, statistics, validator, baseline, transform, encoder]

@@ -136,7 +136,7 @@ def _checks() -> Iterator[str]:
     warning: list[list[str]] = []
     for check in CHECKS:
         rows = rejecting if check.rejects(GateSettings()) else warning
-        rows.append([f"`{check.id}`", check.judge.__doc__ or ""])
+        rows.append([f"`{check.id}`", check.evaluate.__doc__ or ""])
     yield from ["## Gate checks", _GATE, _table(["id", "requirement"], rejecting)]
     yield from ["## Gate warnings", "By default, a model that fails these checks is still pushed:"]
     yield _table(["id", "expectation"], warning)

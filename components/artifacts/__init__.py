@@ -1,1 +1,1 @@
-"""What the steps hand to each other, what is served, and the cache's key."""
+"""Code that reads and writes the steps' artifacts and the served models."""

@@ -1,4 +1,4 @@
-"""Short, stable names for what goes into a cache key."""
+"""These hash functions turn values and files into short strings for TFX's cache key."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def digest(*values: Any) -> str:
-    """A short, stable name for JSON-able values."""
+    """Return a short hash, the same in every process, of values that JSON can represent."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
 
 

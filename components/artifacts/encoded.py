@@ -1,4 +1,4 @@
-"""Reading the data's artifacts: the caption records, and where their features and photos are."""
+"""These classes read the artifacts that hold the data: captions, photos and encoded features."""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -16,7 +16,7 @@ from trainer.model.backbone import Backbone
 
 
 class CaptionShards:
-    """CaptionExampleGen's `captions`."""
+    """Reads CaptionExampleGen's `captions` output: the TFRecord shards without photo bytes."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -26,19 +26,18 @@ class CaptionShards:
         return self.read(layout.SUMMARY)
 
     def read(self, name: str) -> Any:
-        """One of its JSON files."""
         return layout.read(self.folder / name)
 
     def photo_ids(self) -> PhotoIds:
-        """With only the places that this data changed, and no photo as trained."""
+        """Return the photo ids, with only the split assignments that this data added or changed."""
         return PhotoIds(**self.read(layout.PHOTO_IDS))
 
     def records(self, split: str) -> list[Record]:
-        """A split's photos, without their bytes, in the shards' shuffled order."""
+        """Return a split's records, without photo bytes, in the shards' shuffled order."""
         return list(read_records(shards_in(layout.split(self.folder, split))))
 
     def photo_shards(self, examples: Path, splits: Iterable[str]) -> dict[str, Path]:
-        """The shard of `examples` that holds each photo. It has the name of its caption shard."""
+        """Map each photo's hash to the shard of the `examples` artifact that holds its bytes."""
         return {
             record.hash: layout.split(examples, split) / shard.name
             for split in splits
@@ -47,26 +46,26 @@ class CaptionShards:
         }
 
     def facts(self) -> Facts:
-        """With the values of every split."""
+        """Return the `data.facts` columns, with the values that they take in any split."""
         columns = self.summary["facts"]
         records = [record for split in SPLITS for record in self.records(split)] if columns else []
         rows = [record.labels for record in records]
         return Facts.of(columns, rows, self.summary["equal_values"])
 
     def word_counts(self, keep_case: bool) -> Mapping[str, int]:
-        """Of the training captions."""
+        """Return how often each word occurs in the training captions."""
         if keep_case == self.summary["keep_case"]:
             return self.read(layout.WORD_COUNTS)
         return count_words((c for r in self.records("train") for c in r.captions), keep_case)
 
 
 class Encoded:
-    """ImageEncoder's `encoded`."""
+    """Reads ImageEncoder's `encoded` output, which points to features, captions and photos."""
 
     def __init__(
         self, folder: Path, captions: Path | None = None, examples: Path | None = None
     ) -> None:
-        """`captions` and `examples` say where those artifacts are, if the home may have moved."""
+        """Pass `captions` and `examples` to override the recorded paths, as in a moved home."""
         self.folder, sources = folder, layout.read(folder / layout.SOURCES)
         self.backbone = Backbone.model_validate(sources["backbone"])
         self.store_folder = Path(sources["store"])
@@ -78,7 +77,7 @@ class Encoded:
         return FeatureStore(self.store_folder, self.backbone.grid_size)
 
     def shards_of(self, hashes: set[str]) -> list[Path]:
-        """Those that hold any of these photos."""
+        """Return the paths of the photo shards that hold any of these photos."""
         shards = self.captions.photo_shards(self._examples, SPLITS)
         return list(dict.fromkeys(shard for photo, shard in shards.items() if photo in hashes))
 

@@ -1,4 +1,4 @@
-"""The names of the files inside our artifacts, for the steps and for whoever reads their output."""
+"""This module names the files inside each step's artifacts, for their writers and readers."""
 
 import json
 from collections.abc import Iterator
@@ -19,8 +19,8 @@ DRIFT = "drift.json"
 SOURCES = "sources.json"
 HASHES = "hashes.json"
 EDITED_COPIES = "edited_copies.json"
-UNTAUGHT = "untaught.json"  # if any of a teacher's photos are edited copies of held-out ones
-BASE_WEIGHTS = "weights"  # a folder in the feature store that it points at
+UNTAUGHT = "untaught.json"  # the teacher's photos that are edited copies of held-out photos
+BASE_WEIGHTS = "weights"  # a folder in the feature store, not in the artifact
 # Trainer's `model_run`
 CHECKPOINTS = "checkpoints.json"
 # Tuner's `tuner_results`
@@ -42,12 +42,12 @@ PUSH = "push.json"
 
 
 def split(examples: Path, name: str) -> Path:
-    """Where TFX keeps a split inside an Examples artifact."""
+    """Return the folder in which TFX keeps a split inside an Examples artifact."""
     return examples / f"Split-{name}"
 
 
 def saved_model(model: Path) -> Path:
-    """Where TFX keeps the SavedModel inside a Model artifact."""
+    """Return the folder in which TFX keeps the SavedModel inside a Model artifact."""
     return model / "Format-Serving"
 
 
@@ -56,7 +56,7 @@ def read(path: Path) -> Any:
 
 
 def records(examples: Path, name: str) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Those of one split, each with its shard. This needs no TensorFlow."""
+    """Yield each record of a split with the path of its shard, without importing TensorFlow."""
     from captions.readers.containers import tfrecord
 
     for shard in filter(Path.is_file, sorted(split(examples, name).glob("*-of-*.tfrecord"))):

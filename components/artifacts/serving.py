@@ -1,4 +1,4 @@
-"""The `serving/N/` folders. They alone say what is served: the highest N."""
+"""This module manages a home's `serving/N/` folders. The highest N is the served model."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ class Version:
 
     @property
     def release(self) -> dict[str, Any]:
-        """How this version came to be served. Empty for one that was put there by hand."""
+        """The record of how this version was pushed. It is empty for a model copied in by hand."""
         return safe_json.get(self.path / manifest.RELEASE)
 
     @property
@@ -32,7 +32,7 @@ class Version:
 
     @property
     def ids(self) -> set[str]:
-        """With the id of its weights, so that a later export of them is known too."""
+        """The ids of the model and of its weights, which also identify a later export of it."""
         return set(filter(None, [self.model_id, self.release.get("weights_id")]))
 
     def damage(self) -> str | None:
@@ -40,7 +40,7 @@ class Version:
 
 
 def stamp(model: Path) -> str:
-    """Changes when any of a model's files does, without reading them."""
+    """Return a hash of the names, sizes and times of a model's files, without reading them."""
     releases = [model / name for name in manifest.RELEASE_FILES]
     files = [p for p in sorted(model.rglob("*")) if p.is_file() and p not in releases]
     listing = [(str(p.relative_to(model)), p.stat().st_size, p.stat().st_mtime_ns) for p in files]
@@ -48,7 +48,7 @@ def stamp(model: Path) -> str:
 
 
 def best_version(versions: Sequence[Version]) -> int | None:
-    """The earlier one that scored best when the gate last judged one of these, if any did."""
+    """Return the number of the best-scoring earlier version, as the gate last recorded it."""
     noted = (v.release["best_version"] for v in reversed(versions) if "best_version" in v.release)
     return next(noted, None)
 
@@ -58,7 +58,7 @@ class Serving:
         self.folder = folder
 
     def versions(self) -> list[Version]:
-        """Oldest first."""
+        """Return the pushed versions, oldest first."""
         paths = [p for p in self.folder.glob("*") if p.name.isdecimal() and p.is_dir()]
         return sorted(map(Version, paths), key=lambda version: version.number)
 
@@ -66,9 +66,9 @@ class Serving:
         return next(reversed(self.versions()), None)
 
     def promises_of(self, weights_id: str | None) -> dict[str, float]:
-        """The precision promised by each model id that served these weights, oldest first.
+        """Map each model id that served these weights to its promised precision, oldest first.
 
-        Each release hands the list on, so pruning a version does not lose its spot checks.
+        Every push copies this list forward, so pruning a version does not lose its spot checks.
         """
         found: dict[str, float] = {}
         for version in self.versions():
@@ -80,12 +80,12 @@ class Serving:
         return found
 
     def withdrawn(self) -> set[str]:
-        """The ids of models that were rolled back from. Each release hands the list on."""
+        """Return the ids of the models that a rollback withdrew. Every push copies them forward."""
         releases = (version.release for version in reversed(self.versions()))
         return set(next(filter(None, releases), {}).get("withdrawn", []))
 
     def withdrawn_ancestors(self) -> frozenset[str]:
-        """Those that no new model may descend from: all but the served model's own ancestors."""
+        """Return the withdrawn model ids, except those that the served model descends from."""
         withdrawn = self.withdrawn()
         if current := self.current():
             with suppress(InputError):
@@ -94,7 +94,7 @@ class Serving:
         return frozenset(withdrawn)
 
     def state(self) -> str:
-        """Changes whenever the gate's result might."""
+        """Return a string that changes whenever the pushed versions do, for use in cache keys."""
         versions = self.versions()
         damaged = filter(None, (version.damage() for version in versions[-1:]))
         return " ".join([*(f"{v.number}:{stamp(v.path)}" for v in versions), *damaged])
@@ -102,9 +102,9 @@ class Serving:
     def publish(
         self, model: Path, release: dict[str, Any], try_out: Callable[[Path], None] | None = None
     ) -> Version:
-        """Copy a model in as the next version. A server sees all of it or none.
+        """Copy a model in as the next version. The copy appears atomically.
 
-        `try_out` is given the copy before any server can see it, and raises if it does not work.
+        `try_out` tests the copy before any server can see it, and raises if the copy does not work.
         """
         current = self.current()
         target = self.folder / str(current.number + 1 if current else 1)
@@ -125,10 +125,12 @@ class Serving:
         return Version(target)
 
     def rollback_target(self, number: int | None) -> Version:
-        """The version asked for, or else the newest earlier one that was not rolled back from."""
+        """Return version `number` or, by default, the newest earlier version not withdrawn."""
         versions = self.versions()
         if not versions:
-            raise InputError(f"Nothing has been pushed to {self.folder} yet.")
+            raise InputError(
+                f"No model has been pushed to {self.folder}, so there is none to roll back."
+            )
         current, withdrawn = versions[-1], self.withdrawn()
         others = [v for v in versions[:-1] if v.model_id != current.model_id or not v.model_id]
         choices = [
@@ -138,15 +140,21 @@ class Serving:
             return choices[-1]
         kept = ", ".join(str(version.number) for version in versions)
         if number is None:
-            raise InputError(f"There is no earlier model to go back to. Kept versions: {kept}.")
+            raise InputError(
+                f"There is no earlier model to go back to. The kept versions are: {kept}."
+            )
         if number in [version.number for version in versions]:
-            raise InputError(f"Version {number} holds the model that is being served now.")
-        raise InputError(f"There is no version {number} in {self.folder}. Kept versions: {kept}.")
+            raise InputError(f"Version {number} holds the model that is already being served.")
+        raise InputError(
+            f"There is no version {number} in {self.folder}. The kept versions are: {kept}."
+        )
 
     def roll_back(self, target: Version, try_out: Callable[[Path], None] | None = None) -> Version:
-        """Serve `target` again under a new number, since servers follow the highest."""
+        """Serve `target` again under a new version number, since servers load the highest."""
         if found := target.damage():
-            raise InputError(f"Version {target.number} is damaged: {found}. Name another.")
+            raise InputError(
+                f"Version {target.number} is damaged: {found}. Choose another version."
+            )
         later = {name for v in self.versions() if v.number > target.number for name in v.ids}
         kept = ("model_id", "weights_id", "uncalibrated_id", "run_id", "scores")
         release = {key: target.release.get(key) for key in kept} | {

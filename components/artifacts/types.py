@@ -1,4 +1,4 @@
-"""Our own artifact types, and helpers for the artifacts that TFX hands to an executor."""
+"""This module defines showtell's TFX artifact types, and helpers for executors' artifacts."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,7 +27,7 @@ class DataDrift(Artifact):
 
 
 def shards(channel: BaseChannel, wanted: str) -> BaseChannel:
-    """Tells CaptionExampleGen's outputs apart. Both are Examples, for stock components to read."""
+    """Return the channel, after checking that `examples` and `captions` were not swapped."""
     if getattr(channel, "output_key", None) == _OTHER_SHARDS[wanted]:
         raise TypeError(
             f"Argument {wanted} must be CaptionExampleGen's output {wanted!r}, "
@@ -37,7 +37,7 @@ def shards(channel: BaseChannel, wanted: str) -> BaseChannel:
 
 
 def as_examples(folder: Path, like: Artifact) -> Artifact:
-    """The shards in `folder`, as the type that a stock executor insists on."""
+    """Wrap `folder` in a plain Examples artifact, the only type that TFX's executors accept."""
     examples = standard_artifacts.Examples()
     examples.uri, examples.split_names = str(folder), like.split_names
     return examples

@@ -1,1 +1,1 @@
-"""What the Evaluator and BaselineCheck measure, and the checks that decide a push."""
+"""The release gate: what the Evaluator measures, and the checks that decide on a push."""

@@ -1,4 +1,4 @@
-"""The gate's checks that hold a candidate against the served model."""
+"""These gate checks compare the candidate (the newly trained model) with the served model."""
 
 import math
 import operator
@@ -19,26 +19,30 @@ from components.gate.evidence import (
 )
 from trainer.stored.card import Calibration
 
-_TELLS_APART = 1.0  # standard errors. Under that, the model that learnt from more is preferred.
+_MIN_STANDARD_ERRORS = 1.0  # below this, the model that was trained on more data wins
 _FIND_THE_CAUSE = [
     Tip("See which settings differ from the served model's", "compare"),
-    Tip("Look for wrong captions in the newest data", "check"),
+    Tip("Look for wrong captions in a sample of the data", "check"),
 ]
 _AUDIT_OR_SERVE = [
-    Tip("Judge its captions, and then run again", "audit"),
-    Tip("To serve it all the same, and review more", "serve anyway", {"gate.keep_promise": False}),
+    Tip("Review the new model's eval captions, and then repeat the run", "audit"),
+    Tip(
+        "Serve the new model anyway, and review more captions",
+        "serve anyway",
+        {"gate.keep_promise": False},
+    ),
 ]
 
 
 def _compare(
     evidence: Evidence, other: ScoredModel, metric: str, is_close: bool = False
 ) -> tuple[Gain, str, dict]:
-    """The candidate against a pushed model. A close call is made on the photos that choose."""
+    """Compare the candidate with a pushed model, on the model-selection photos if `is_close`."""
     role = "the served model" if other is evidence.baselines[-1] else "the best kept model"
     ours, theirs, photos = evidence.candidate, other, "the same photos"
-    if is_close and ours.choosing:
-        ours, theirs = ours.choosing, other.in_close_calls
-        photos = f"the {len(ours.captions):,} eval photos that choose between models"
+    if is_close and ours.selection:
+        ours, theirs = ours.selection, other.for_tie_breaks
+        photos = f"the {len(ours.captions):,} eval photos that are used for model selection"
     who = f"{role} (version {other.version}) on {photos}"
     gain, words, figures = ours.against(theirs, who, metric)
     return gain, words, figures | {"version": other.version}
@@ -48,13 +52,13 @@ def _after_losing(figures: Figures, settings: Figures) -> list[Tip]:
     if not figures["within_noise"]:
         return _FIND_THE_CAUSE
     margin = min(math.floor(10 * (figures["score"] - figures["baseline"])) / 10, 0)
-    why = "The gap in the score is within noise. To serve the newer model all the same"
+    why = "The difference in score could be chance. You can serve the new model anyway"
     return [Tip(why, "serve anyway", {"gate.min_gain": margin})]
 
 
 def _how_it_lost(figures: Figures) -> str:
     if figures.get("decided_by") == "data":
-        return f"Learnt from less than version {figures['version']}"
+        return f"Trained on less data than version {figures['version']}"
     is_worse = figures.get("decided_by") in ("likelihood", "clear fall")
     is_worse |= figures["score"] < figures["baseline"]
     return f"{'Worse than' if is_worse else 'Too little gain on'} version {figures['version']}"
@@ -66,14 +70,17 @@ def no_worse_than_served(evidence: Evidence) -> Iterator[Finding]:
     if version := evidence.served_as:
         yield Finding(True, f"This model is already served, as version {version}.")
     elif version := evidence.weights_served_as:  # with a margin, it would never be served
-        sentence = f"These are version {version}'s weights and captions, with a new confidence."
+        sentence = (
+            f"This model has the same weights and captions as the served version {version}. Only "
+            "its confidence calibration is new."
+        )
         yield Finding(True, sentence)
     elif not evidence.baselines:
         yield Finding(True, "There is no served model to compare with.")
     elif evidence.gate.goes_by_score:
         yield _by_the_margin(evidence)
     else:
-        yield _by_all_the_evidence(evidence)
+        yield _by_all_measures(evidence)
 
 
 def _by_the_margin(evidence: Evidence) -> Finding:
@@ -83,49 +90,50 @@ def _by_the_margin(evidence: Evidence) -> Finding:
         gain, words, figures = _compare(evidence, best, evidence.metric, is_close=True)
     passed = figures["score"] >= figures["baseline"] + margin
     meets = "meets" if passed else "is short of"
-    sentence = f"{words}, which {meets} the {margin:+g} required (gate.min_gain)."
+    sentence = f"{words}. That {meets} the required change of {margin:+g} (gate.min_gain)."
     return Finding(passed, sentence, figures | {"decided_by": "margin"})
 
 
-def _by_all_the_evidence(evidence: Evidence) -> Finding:
+def _by_all_measures(evidence: Evidence) -> Finding:
     served, metrics = evidence.baselines[-1], (evidence.metric, evidence.other_metric)
-    if evidence.best_baseline is not served:  # so that small losses cannot add up
+    if evidence.best_baseline is not served:  # so that small losses cannot add up over many pushes
         gain, words, figures = _compare(evidence, evidence.best_baseline, evidence.metric)
         if gain.high < 0:
-            sentence = f"It is clearly worse than an earlier model: {words}."
+            sentence = f"The new model is clearly worse than an earlier model: {words}."
             return Finding(False, sentence, figures | {"decided_by": "clear fall"})
     found = {metric: _compare(evidence, served, metric) for metric in metrics}
     if ours := evidence.candidate.right:
         gain = Gain.of(list(map(operator.sub, ours, served.right)), served.scorer.groups)
         words = (
-            f"{sum(ours):,} of its {len(ours):,} captions are wholly right, against "
+            f"{sum(ours):,} of its {len(ours):,} captions are entirely right, against "
             f"{sum(served.right):,} for the served model (version {served.version})"
         )
         found["right"] = gain, words, found[evidence.metric][2] | {"within_noise": False}
     close, likelihood = _compare(evidence, served, evidence.metric, is_close=True), None
     if not isinstance(evidence.likelihood, str):
-        likelihood = Gain.of(evidence.likelihood, served.in_close_calls.scorer.groups)
+        likelihood = Gain.of(evidence.likelihood, served.for_tie_breaks.scorer.groups)
     gains = {metric: gain for metric, (gain, _, _) in found.items()}
     passed, by, metric = decide(gains, close[0], likelihood, evidence.more_data)
     _, words, figures = close if by == "score" else found[metric]
     if by == "likelihood" and likelihood:
         sentence = (
-            f"It finds the held-out references {'more' if passed else 'less'} likely than the "
-            f"served model does, by {abs(likelihood.standard_errors):.1f} standard errors. "
-            f"That decides, since the scores are within noise: {words}."
+            f"The new model's validation loss is {'lower' if passed else 'higher'} than the "
+            f"served model's, by {abs(likelihood.standard_errors):.1f} standard errors. "
+            f"The loss decides, because the scores are too close to call: {words}."
         )
     elif by == "data":
         sentence = (
-            f"Nothing tells the two models apart, and {'this' if passed else 'the served'} one "
-            f"has learnt from {abs(evidence.more_data):,} more photos and corrections: {words}."
+            f"The two models are too close to call, so the {'new' if passed else 'served'} model "
+            f"wins, because it was trained on {abs(evidence.more_data):,} more photos and "
+            f"corrections. {words}."
         )
     elif by == "score":
         sentence = (
-            f"{TITLES[metric]} decides, though it is within noise: {words}. "
-            f"The references' likelihood is not used, since {evidence.likelihood}."
+            f"{TITLES[metric]} decides, although the difference could be chance: {words}. "
+            f"Validation loss is not compared, because {evidence.likelihood}."
         )
     else:
-        sentence = f"It is clearly {'better' if passed else 'worse'}: {words}."
+        sentence = f"The new model is clearly {'better' if passed else 'worse'}: {words}."
     more = {"decided_by": by, "likelihood": likelihood and likelihood.standard_errors}
     return Finding(passed, sentence, figures | more)
 
@@ -133,16 +141,17 @@ def _by_all_the_evidence(evidence: Evidence) -> Finding:
 class Decision(NamedTuple):
     is_better: bool
     by: Literal["clear fall", "clear gain", "likelihood", "score", "data"]
-    metric: str  # that showed it, or else the first
+    metric: str  # the metric that showed a clear difference, or else the main metric
 
 
 def decide(
     scores: Mapping[str, Gain], close_score: Gain, likelihood: Gain | None, more_data: int
 ) -> Decision:
-    """`scores` has the deciding metric first. `more_data` is negative if the candidate had less.
+    """Decide whether the candidate beats the served model. `scores` has the main metric first.
 
-    Only a clear difference in `scores` counts. `close_score` and `likelihood` are of the photos
-    that choose, so that a model does not stay served for its luck on those that calibrate.
+    A clear fall or gain in `scores` decides. Otherwise `likelihood`, or failing that `close_score`,
+    decides; both come from the model-selection photos, which keeps the calibration unbiased. If
+    that is close too, `more_data` decides. It is negative if the candidate had less training data.
     """
     for metric, gain in scores.items():
         if gain.high < 0:
@@ -152,7 +161,7 @@ def decide(
             return Decision(True, "clear gain", metric)
     first = next(iter(scores))
     lean = (likelihood or close_score).standard_errors
-    if more_data and abs(lean) < _TELLS_APART:
+    if more_data and abs(lean) < _MIN_STANDARD_ERRORS:
         return Decision(more_data > 0, "data", first)
     return Decision(lean >= 0, "likelihood" if likelihood else "score", first)
 
@@ -166,15 +175,16 @@ def other_metric(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.baselines:
         return
     gain, words, figures = _compare(evidence, evidence.best_baseline, evidence.other_metric)
-    # The margin is in the deciding metric's points, which may be much larger than this one's.
+    # The margin is in the main metric's points, so scale it up if this metric's scores are larger.
     scale = figures["baseline"] / max(evidence.best_baseline.scores[evidence.metric], 1)
     allowed = min(evidence.gate.margin, 0) * max(scale, 1)
     passed = gain.high >= allowed
-    beyond = f"noise and the {allowed:+.2f} that gate.min_gain allows" if allowed else "noise"
-    yield Finding(passed, f"{words}: {'no' if passed else 'a'} fall beyond {beyond}.", figures)
+    verdict = "That is no clear fall" if passed else "That is a clear fall"
+    beyond = f" beyond the {-allowed:.2f} that gate.min_gain allows" if allowed else ""
+    yield Finding(passed, f"{words}. {verdict}{beyond}.", figures)
 
 
-@check(_FIND_THE_CAUSE, "States fewer facts rightly", rejects=lambda gate: gate.margin >= 0)
+@check(_FIND_THE_CAUSE, "States fewer facts correctly", rejects=lambda gate: gate.margin >= 0)
 def facts_hold(evidence: Evidence) -> Iterator[Finding]:
     """The number of `data.facts` stated correctly must not clearly fall below the served model's.
 
@@ -185,8 +195,8 @@ def facts_hold(evidence: Evidence) -> Iterator[Finding]:
     served = evidence.baselines[-1]
     gain = Gain.of([a - b for a, b in zip(ours, served.facts, strict=True)], served.scorer.groups)
     sentence = (
-        f"It states {sum(ours):,} facts rightly, and the served model {sum(served.facts):,}: "
-        f"{'no' if gain.high >= 0 else 'a'} fall beyond noise."
+        f"The new model states {sum(ours):,} facts correctly, and the served model states "
+        f"{sum(served.facts):,}. That is {'no' if gain.high >= 0 else 'a'} clear fall."
     )
     yield Finding(gain.high >= 0, sentence, {"right": sum(ours), "served": sum(served.facts)})
 
@@ -205,25 +215,25 @@ def keeps_the_promise(evidence: Evidence) -> Iterator[Finding]:
     passed, why = share >= KEPT_SHARE * served.published_share, ""
     if not passed:
         if fitted and fitted.precision > served.precision:
-            why = ", since confidence.precision was raised"
+            why = ". That is accepted, because confidence.precision was raised"
         elif evidence.weights_served_as:
-            why = ", since the evidence no longer backs more"
+            why = ". The weights are the same, but the eval photos no longer support the old share"
         elif not evidence.gate.keep_promise:
-            why = ", which gate.keep_promise allows"
-        elif not holds_its_place(theirs, fitted.to_judge if fitted else 0):
-            why = ". That does not hold it back, because the served promise may be luck"
+            why = ". That is accepted, because gate.keep_promise is false"
+        elif not blocks_candidate(theirs, fitted.to_judge if fitted else 0):
+            why = ". That is accepted, because the served model's share may be due to luck"
     sentence = (
-        f"It would publish {share:.0%} of the photos, where the served model publishes "
-        f"{served.published_share:.0%}{why}."
+        f"The new model would publish {share:.0%} of its captions without review, and the served "
+        f"model publishes {served.published_share:.0%}{why}."
     )
     figures = {"published_share": share, "served_share": served.published_share}
     yield Finding(passed or bool(why), sentence, figures)
 
 
-def holds_its_place(served: Calibration, candidate_to_judge: int) -> bool:
-    """Whether a served promise may keep out a candidate that would publish less.
+def blocks_candidate(served: Calibration, candidate_to_judge: int) -> bool:
+    """Return whether the served model's promise may block a candidate that would publish less.
 
-    If any promise could, the luckiest model of all the runs would be served for good.
+    A promise that may be luck does not, or the luckiest model of all would be served for good.
     """
     if not (made := served.promise):
         return False

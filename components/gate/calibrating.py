@@ -1,4 +1,4 @@
-"""From a captioner's held-out captions to its calibration, for the Calibrator and `certify`."""
+"""This module calibrates a captioner on held-out photos, for the Calibrator and `certify`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -24,10 +24,13 @@ class Calibrated(NamedTuple):
 
 
 def calibrating_photos(held_out: HeldOut, trained: Iterable[str]) -> list[Record]:
-    """The `eval` photos that calibrate a model that was trained on these photos."""
+    """Return the `eval` photos for calibrating a model that was trained on the `trained` ones."""
     if not (unseen := held_out.unseen(held_out.eval, trained)):
-        raise ShowtellError("No eval photo is left to judge by: the model was trained on them all.")
-    # If every photo chooses, one stands in for the fit. One photo can back no promise.
+        raise ShowtellError(
+            "No eval photo is left to evaluate on, because the model was trained on all of them. "
+            "Add new captioned photos."
+        )
+    # If all are model-selection photos, fit on one of them, which is too few to give a promise.
     return held_out.calibrating(unseen) or unseen[:1]
 
 
@@ -41,9 +44,10 @@ def calibrate(
     serving: Serving | None,
     predecessor: ModelCard | None = None,
 ) -> Calibrated:
-    """Fit on `splits["eval"]`. `rows` has each photo's caption and signals, by the photo's hash.
+    """Fit a calibration on `splits["eval"]`. `rows` maps a photo's hash to the model's output.
 
-    A model is on trial if spot checks left the served model, or its `predecessor`, in doubt.
+    If spot checks cast doubt on the served model or on `predecessor`, the new model is put on
+    trial: it must pass spot checks of its own before it publishes.
     """
     furthest = calibration.unfamiliar_above([rows[r.hash]["distance"] for r in splits["eval"]])
     contexts = [record.context(about.context) for record in splits["eval"]]
@@ -76,7 +80,7 @@ def calibrate(
     own, earlier = SpotChecks(about, serving, verdicts), [SpotChecks.of_served(serving, verdicts)]
     if predecessor:
         earlier.append(SpotChecks(predecessor, serving, verdicts))
-    is_settled = own.refute(precision) or own.bear_out(precision)
+    is_settled = own.refute(precision) or own.confirm(precision)
     on_trial = not is_settled and any(each.leave_in_doubt(precision) for each in earlier if each)
     fitted = calibration.fit(audits["eval"], furthest, precision, own.refute, on_trial)
     return Calibrated(fitted, audits)

@@ -1,4 +1,4 @@
-"""What the Evaluator writes: its scores, its blessing, and what a report reads."""
+"""This module builds the Evaluator's output: scores, the blessing and the report's data."""
 
 import random
 from typing import Any
@@ -18,15 +18,16 @@ from trainer.stored import card
 PER_GROUP = 8
 WITH_ATTENTION = 4
 SIDE = 320
-EXAMPLE_SIDE = 128  # of the examples of errors, which are many
+EXAMPLE_SIDE = 128  # pixels; smaller than SIDE, because there are many examples of errors
 
 
 def blessing(evaluation: Evaluation, evidence: Evidence) -> dict[str, Any]:
-    judged, about = checks.judge(evidence), evaluation.card
+    judged, about = checks.evaluate(evidence), evaluation.card
     if evaluation.held_out.is_divided:
         judged["notes"].append(
-            f"{len(evaluation.eval):,} eval photos were scored. {len(evaluation.choosing):,} "
-            "others chose the checkpoint, and choose between models that score alike."
+            f"The scores come from {len(evaluation.eval):,} eval photos. Another "
+            f"{len(evaluation.selection):,} are used only to select the checkpoint and to break "
+            "ties between models."
         )
     return judged | {
         "model_id": about.model_id,
@@ -39,7 +40,7 @@ def blessing(evaluation: Evaluation, evidence: Evidence) -> dict[str, Any]:
 
 
 def files(evaluation: Evaluation, evidence: Evidence) -> dict[str, Any]:
-    """The JSON files of the output `evaluation`, by name."""
+    """Return the contents of the JSON files in the `evaluation` artifact, by file name."""
     served = evaluation.served(evidence)
     rows = _rows(evaluation, evidence.candidate, served)
     errors = {
@@ -66,7 +67,7 @@ def files(evaluation: Evaluation, evidence: Evidence) -> dict[str, Any]:
 
 
 def _scores(evaluation: Evaluation, served: ScoredModel | None) -> dict[str, Any]:
-    """The six figures for each split, with what they were computed on."""
+    """Return BLEU-1 to BLEU-4, ROUGE-L and CIDEr for each split and for the baselines."""
     scores: dict[str, Any] = {"test": None, "served": None, "nearest": evaluation.nearest.scores}
     for split, records in {"eval": evaluation.eval, "test": evaluation.test}.items():
         if texts := [caption.text for caption in evaluation.captions[split]]:
@@ -128,7 +129,7 @@ def gallery_groups(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]
 def gallery(
     rows: list[dict[str, Any]], photos: PhotoShards, wanted: set[str], model: ServedModel | None
 ) -> dict[str, Any]:
-    """Groups of photo ids, a base64 JPEG of those and of `wanted`, and `model`'s attention."""
+    """Return the report's photo groups, thumbnails (also of `wanted`) and attention maps."""
     groups = gallery_groups(rows)
     shown = {row["id"]: row["hash"] for group in groups.values() for row in group}
     images = dict(zip(shown, photos.read(shown.values()), strict=True))

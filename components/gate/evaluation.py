@@ -1,4 +1,4 @@
-"""One candidate against what is served, on the photos that none of them was trained on."""
+"""This module measures the candidate and the served model on photos that neither trained on."""
 
 import random
 from collections.abc import Sequence
@@ -28,12 +28,12 @@ from trainer.model.family import family
 from trainer.request import Caption, Request
 from trainer.stored import card
 
-SIGNATURE_SAMPLE, SMALLER_SIGNATURE_SAMPLE = 16, 4  # the second is for a large encoder
+SIGNATURE_SAMPLE, SMALLER_SIGNATURE_SAMPLE = 16, 4  # the smaller is for a large encoder
 CORRECTIONS_SAMPLE = 50
 
 
 class Evaluation:
-    """Chooses the models and the photos to compare. Nothing is captioned until `gather`."""
+    """Picks the models and photos to compare. `gather` then captions and measures them."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Evaluation:
         serving: Serving,
         stored: Path,
     ) -> None:
-        """`stored` is the folder of every model's captions."""
+        """`stored` is the folder that caches every model's captions."""
         self._executor, self._gate, self._serving, self._stored = executor, gate, serving, stored
         self.encoded, self.model, self.card = encoded, model, card.read_card(model)
         self.held_out, self.facts = HeldOut(encoded), encoded.captions.facts()
@@ -56,21 +56,21 @@ class Evaluation:
         )
         self.baselines = [] if self._is_served else self._baseline_versions()
         self._left_out = self._choose_photos()
-        self.scorer, self._choosing_scorer = (
+        self.scorer, self._selection_scorer = (
             Scorer([record.captions for record in records], self.held_out.groups(records))
-            for records in (self.eval, self.choosing)
+            for records in (self.eval, self.selection)
         )
 
     def gather(self, served_is_refuted: bool) -> Evidence:
-        """One model is loaded at a time, so all that needs the candidate goes first."""
+        """Take all measurements for the gate. Only one model is in memory, the candidate first."""
         evidence = self._of_the_candidate()
         if self.card.context:
             self._with_shuffled_photos(evidence)
         cards = [card.read_card(version.path) for version in self.baselines]
-        # Stored for a first model too, so that the run that compares with it need not load it.
+        # Cache the likelihood even with no baseline, so that a later run need not load this model.
         is_unused = self._gate.goes_by_score or likelihood.misleads(self.card, self.card, False)
         if not (is_unused or self._is_served or (cards and cards[-1].ids & self.card.ids)):
-            self._likelihood(self.model, self.choosing)
+            self._likelihood(self.model, self.selection)
 
         evidence.baselines = [self._scored_on_both(v.path, v.number) for v in self.baselines]
         if self.current and (served := self.served(evidence)):
@@ -78,7 +78,7 @@ class Evaluation:
             if served.captions == evidence.candidate.captions and self.current.ids & self.card.ids:
                 evidence.weights_served_as = served.version
         if self.baselines and not (self._gate.goes_by_score or evidence.weights_served_as):
-            self._beyond_the_scores(evidence, self.baselines[-1].path)
+            self._add_tie_breakers(evidence, self.baselines[-1].path)
         is_first_of_its_kind = not self._is_served and all(
             c.model != self.card.model for c in cards
         )
@@ -89,25 +89,25 @@ class Evaluation:
         return evidence
 
     def served(self, evidence: Evidence) -> ScoredModel | None:
-        """The served model's captions, if it is among the baselines."""
+        """Return the served model's scored captions, or None if it is not among the baselines."""
         return evidence.baselines[-1] if self.current in self.baselines else None
 
     @cached_property
     def captions(self) -> dict[str, list[Caption]]:
-        """The candidate's, by split."""
+        """The candidate's captions, by split."""
         found = self._caption(self.model, self.eval + self.test)
         return {"eval": found[: len(self.eval)], "test": found[len(self.eval) :]}
 
     @cached_property
     def nearest(self) -> ScoredModel:
-        """The baseline that needs no model."""
+        """The baseline without a model: a filled template, or the nearest photo's caption."""
         train, context = self.held_out.train, self.card.context
         if context:
             return ScoredModel(filled_template(self.eval, train, context), self.scorer)
         return ScoredModel(nearest_captions(self.eval, train, self.encoded.store), self.scorer)
 
     def _baseline_versions(self) -> list[Version]:
-        """The pushed models to compare with, the served one last."""
+        """Return the pushed models to compare the candidate with, ending with the served one."""
         versions, gate = self._serving.versions(), self._gate
         if not gate.goes_by_score and versions:
             best = best_version(versions)
@@ -125,11 +125,12 @@ class Evaluation:
         seen = seen.union(*(card.trained_hashes(version.path) for version in self.baselines))
         fair = self.held_out.unseen(self.held_out.eval, seen)
         who = "the candidate or a model it is compared with"
-        self.eval = self.held_out.judging(fair)
-        self.choosing = self.held_out.choosing(fair) or self.eval[:1]
+        self.eval = self.held_out.scored(fair)
+        self.selection = self.held_out.selection(fair) or self.eval[:1]
         if not self.eval:
             raise ShowtellError(
-                f"No eval photo is left to judge by: {who} was trained on them, or on copies."
+                f"No eval photo is left to evaluate on: {who} was trained on all of them, or on "
+                "copies of them. Add new captioned photos."
             )
         return [
             LeftOut("test", len(every_test) - len(self.test), len(every_test), "the candidate"),
@@ -168,7 +169,7 @@ class Evaluation:
             own, others = (self._likelihood(self.model, each) for each in (self.eval, records))
             evidence.photo_likelihood = likelihood.gains(own, others)
 
-    def _beyond_the_scores(self, evidence: Evidence, served: Path) -> None:
+    def _add_tie_breakers(self, evidence: Evidence, served: Path) -> None:
         theirs, both = card.read_card(served), (self.model, served)
         now, then = map(card.trained_hashes, both)
         verdicts = self.card.data["verdicts"] - theirs.data.get("verdicts", 0)
@@ -176,7 +177,7 @@ class Evaluation:
         evidence.more_data = more_data(len(now - then), len(then - now), verdicts, taught)
         cut = max(_cut_short(self._caption(model, self.eval)) for model in both)
         misleads = likelihood.misleads(self.card, theirs, cut > len(self.eval) // 100)
-        read = (self._likelihood(model, self.choosing) for model in both)
+        read = (self._likelihood(model, self.selection) for model in both)
         evidence.likelihood = misleads or likelihood.gains(*read)
 
     def _likelihood(
@@ -212,7 +213,7 @@ class Evaluation:
         return [decided(row, about.calibration, request.context) for row, request in pairs]
 
     def _scored(self, model: Path, records: list[Record]) -> ScoredModel:
-        """`records` are the rows that judge, perhaps with other photos."""
+        """Caption and score `records`: the scored eval rows, possibly with shuffled photos."""
         captions = [caption.text for caption in self._caption(model, records)]
         if not self.facts.values:
             return ScoredModel(captions, self.scorer)
@@ -222,16 +223,16 @@ class Evaluation:
         return ScoredModel(captions, self.scorer, facts=facts, right=right)
 
     def _scored_on_both(self, model: Path, version: int | None = None) -> ScoredModel:
-        """On the photos that judge, and on those that choose."""
+        """Score a model on both the scored eval photos and the model-selection photos."""
         scored = self._scored(model, self.eval)
-        captions = [caption.text for caption in self._caption(model, self.choosing)]
+        captions = [caption.text for caption in self._caption(model, self.selection)]
         return replace(
-            scored, version=version, choosing=ScoredModel(captions, self._choosing_scorer)
+            scored, version=version, selection=ScoredModel(captions, self._selection_scorer)
         )
 
 
 def more_data(new: int, lost: int, verdicts: int, taught: int) -> int:
-    """How many more of people's captions the candidate learnt from than the served model did.
+    """Return how many more human-captioned photos the candidate had than the served model.
 
     `new` and `lost` count the photos that only the candidate, and only the served model, trained
     on. `verdicts` and `taught` are how many more verdicts and teacher's photos the candidate had.
@@ -245,5 +246,5 @@ def _cut_short(captions: Sequence[Caption]) -> int:
 
 
 def _requests(about: card.ModelCard, records: Sequence[Record]) -> list[Request[str]]:
-    """Each model reads its own columns of the same rows."""
+    """Build a request for each record, with the context columns that this model reads."""
     return [Request(record.hash, context=record.context(about.context)) for record in records]

@@ -1,4 +1,4 @@
-"""What the gate's checks are given, and what they give."""
+"""These types are the input (Evidence) and the output (Finding, Tip) of the gate's checks."""
 
 import math
 from collections import defaultdict
@@ -43,31 +43,34 @@ class Gain(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoredModel:
-    """A model's captions for the photos that judge it."""
+    """A model's captions for the held-out photos, with the scorer that holds their references."""
 
     captions: list[str]
     scorer: Scorer
     version: int | None = None  # None for the candidate
-    facts: Sequence[int] = ()  # how many each caption states rightly, if there are any to state
-    right: Sequence[bool] = ()  # whether each is wholly right by the rules, if there are facts
-    choosing: "ScoredModel | None" = None  # the same model on the photos that choose
+    facts: Sequence[int] = ()  # for each caption, how many of `data.facts` it states correctly
+    right: Sequence[bool] = ()  # for each caption, whether it is entirely right; needs `data.facts`
+    selection: "ScoredModel | None" = None  # the same model on the model-selection photos
 
     @cached_property
     def scores(self) -> dict[str, float]:
         return self.scorer.score(self.captions)
 
     @property
-    def in_close_calls(self) -> "ScoredModel":
-        """The photos that choose settle any difference that is within noise."""
-        return self.choosing or self
+    def for_tie_breaks(self) -> "ScoredModel":
+        """This model on the model-selection photos, which decide when scores are close."""
+        return self.selection or self
 
     def against(self, other: "ScoredModel", who: str, metric: str) -> tuple[Gain, str, dict]:
-        """The gain over `other`: as an interval, in words, and as a finding's figures."""
+        """Return the gain over `other`, a sentence that states it, and a Finding's figures."""
         score, theirs = self.scores[metric], other.scores[metric]
         low, high = self.scorer.paired_interval(self.captions, other.captions, metric)
+        change, (least, most) = (
+            ("gain", (low, high)) if score >= theirs else ("fall", (-high, -low))
+        )
         words = (
-            f"{TITLES[metric]} {score:.2f} against {theirs:.2f} for {who} is a gain of "
-            f"{score - theirs:+.2f} (95% interval {low:+.2f} to {high:+.2f})"
+            f"{TITLES[metric]} is {score:.2f} against {theirs:.2f} for {who}, a {change} of "
+            f"{abs(score - theirs):.2f} (95% interval {least:.2f} to {most:.2f})"
         )
         figures = {"metric": metric, "score": score, "baseline": theirs, "interval": [low, high]}
         return Gain(score - theirs, low, high), words, figures | {"within_noise": low <= 0 <= high}
@@ -77,41 +80,41 @@ class LeftOut(NamedTuple):
     split: str
     count_left_out: int
     photos: int
-    trained: str  # which model was trained on them, in words
+    trained: str  # a phrase that names the model that was trained on them
 
 
 @dataclass
 class Evidence:
-    """What is None was not measured, and its check says nothing."""
+    """The measurements that the checks read. A check is skipped if its measurement is None."""
 
     gate: GateSettings
     candidate: ScoredModel
-    # The served model, preceded by the best earlier one or, if the margin is negative, by all.
+    # The served model comes last, after the best earlier one (all, if the margin is negative).
     baselines: Sequence[ScoredModel] = ()
-    # Over the served model: each choosing photo's gain in likelihood, or why that would mislead.
+    # Each selection photo's likelihood gain over the served model, or why it was not measured.
     likelihood: Sequence[float] | str = "it was not measured"
-    more_data: int = 0  # photos and corrections that only the candidate learnt; negative if fewer
-    corrections: tuple[int, int] | None = None  # those that it repeats, and those that were tried
+    more_data: int = 0  # how many more photos and corrections the candidate trained on
+    corrections: tuple[int, int] | None = None  # corrections reproduced, and corrections tried
     references: int = 0
-    few_references: int = 0  # under this many, CIDEr decides unless the user chose
-    served_as: int | None = None  # the version that is this very model
-    weights_served_as: int | None = None  # one that has its weights and writes its captions
+    few_references: int = 0  # with fewer references than this, CIDEr decides by default
+    served_as: int | None = None  # the served version's number, if the candidate is that model
+    weights_served_as: int | None = None  # the same, if only the calibration differs
     was_withdrawn: bool = False
     untuned: ScoredModel | None = None
     nearest: ScoredModel | None = None  # the nearest photos' captions, or else the template's
-    shuffled_photos: ScoredModel | None = None  # with context: its captions for each row's values
-    # Each reference's gain in likelihood from its own photo, where those captions leave doubt.
+    shuffled_photos: ScoredModel | None = None  # its captions when photos are shuffled among rows
+    # Each row's likelihood gain from its own photo. It is measured only if CIDEr shows no gain.
     photo_likelihood: Sequence[float] | None = None
     calibration: Calibration | None = None
-    served_calibration: Calibration | None = None  # unless spot checks have refuted it
-    from_photos: list[str] | None = None  # the serving signature's, for the first photos
-    vocabulary: tuple[int, float] | None = None  # its words, and the references' share outside them
-    cut: tuple[int, float] | None = None  # the captions that hit the length limit, and that limit
+    served_calibration: Calibration | None = None  # None if spot checks have refuted it
+    from_photos: list[str] | None = None  # the exported model's captions for the first photo files
+    vocabulary: tuple[int, float] | None = None  # its size, and the references' unknown-word rate
+    cut: tuple[int, float] | None = None  # how many captions hit the length limit, and that limit
     left_out: Sequence[LeftOut] = ()
 
     @property
     def bleu(self) -> str:
-        """The highest order that the references have."""
+        """The name of the highest BLEU order that the references are long enough for."""
         return f"bleu{self.candidate.scorer.highest_order}"
 
     @property
@@ -120,7 +123,7 @@ class Evidence:
 
     @property
     def metric(self) -> str:
-        """The one that decides."""
+        """The name of the main metric, which decides between models."""
         return "cider" if self.prefers_cider or self.gate.metric == "cider" else self.bleu
 
     @property
@@ -128,8 +131,8 @@ class Evidence:
         return self.bleu if self.metric == "cider" else "cider"
 
     def best_of(self, models: Iterable[ScoredModel]) -> ScoredModel:
-        """The first of those that score best on the photos that choose."""
-        return max(models, key=lambda model: model.in_close_calls.scores[self.metric])
+        """Return the model with the best score on the model-selection photos; the first if tied."""
+        return max(models, key=lambda model: model.for_tie_breaks.scores[self.metric])
 
     @property
     def best_baseline(self) -> ScoredModel:
@@ -144,36 +147,36 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Tip:
-    """Something to try. pipeline/results/advice.py gives it a command and a time."""
+    """A suggestion for the user. pipeline/results/advice.py adds its command and its time."""
 
     why: str
     command: Literal[
         "run", "serve anyway", "audit", "check", "compare", "pretrained", "untuned"
     ] = "run"
-    settings: dict[str, Any] = field(default_factory=dict)  # that differ from this run's
+    settings: dict[str, Any] = field(default_factory=dict)  # the settings that the command changes
 
 
 @dataclass(frozen=True)
 class Check:
-    """A function that `@check` has described. Its name is the check's id, which never changes."""
+    """One check of the gate, made by `@check`. The function's name is its permanent id."""
 
-    judge: Callable[[Evidence], Iterator[Finding]]  # yields nothing where it does not apply
-    # What to try after a failure: tips, or a function of its figures and the run's settings.
+    evaluate: Callable[[Evidence], Iterator[Finding]]  # yields nothing where it does not apply
+    # What to try after a failure: tips, or a function of the figures and the run's settings.
     advice: Sequence[Tip] | Callable[[Figures, Figures], Iterable[Tip]]
     failure: str | Callable[[Figures], str] = ""  # the report's heading, if it fails
-    success: str = ""  # the heading if it passes, where that is not its name
-    named: str = ""  # what it requires, where its id does not say so
-    rejects: Callable[[GateSettings], bool] = lambda gate: True  # otherwise it only warns
-    explains_the_rest: bool = False  # so that its advice comes first
-    is_always_shown: bool = False  # even when it passes and could not have rejected
+    success: str = ""  # the report's heading if it passes; by default, its name
+    named: str = ""  # its name in results; by default, its id with spaces
+    rejects: Callable[[GateSettings], bool] = lambda gate: True  # if false, a failure only warns
+    explains_the_rest: bool = False  # its failure may cause others, so its advice comes first
+    is_always_shown: bool = False  # show its sentence even when it is only a warning that passed
 
     @property
     def id(self) -> str:
-        return self.judge.__name__
+        return self.evaluate.__name__
 
     @property
     def name(self) -> str:
-        """Results from before release 0.3 have only this."""
+        """The check's readable name. Results from before release 0.3 have this name but no id."""
         return self.named or self.id.replace("_", " ")
 
     def advise(self, figures: Figures, settings: Figures) -> Iterable[Tip]:
@@ -186,8 +189,8 @@ class Check:
 
 
 def check(*fields: Any, **more: Any) -> Callable[[Callable], Check]:
-    """Decorates a function with the other fields of its Check."""
-    return lambda judge: Check(judge, *fields, **more)
+    """Return a decorator that turns a function into a Check with these other fields."""
+    return lambda evaluate: Check(evaluate, *fields, **more)
 
 
 warning = partial(check, rejects=lambda gate: False)

@@ -1,8 +1,8 @@
-"""Divides `eval` into the photos that choose between models and the photos that calibrate.
+"""This module divides the `eval` split into model-selection photos and calibration photos.
 
-A model that was chosen for doing well on some photos looks better on them than it is. So a third
-of `eval` chooses checkpoints, trials and the served model, and the rest earns the promise. Photos
-of one product are not independent, so the unit is a group: a product's photos with their copies.
+A model that was selected for doing well on some photos looks better on them than it is. So a third
+of `eval` selects checkpoints, trials and the served model, and the rest calibrates the promise.
+The unit is a group (one product's photos and their copies), since those are not independent.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from components.artifacts import layout
 from components.artifacts.encoded import Encoded
 from trainer.data.records import Record
 
-ENOUGH_TO_DIVIDE = 400  # groups. From this many on, the photos that choose are not scored either.
+ENOUGH_TO_DIVIDE = 400  # from this many groups on, scores leave out the model-selection photos
 
 
 class HeldOut:
@@ -34,22 +34,22 @@ class HeldOut:
         self.fair = [record for record in self.eval if record.hash not in self.trained]
         if not self.fair:
             raise InputError(
-                f"No eval photo is left to judge by: all {len(self.eval):,} are training photos, "
-                "near-duplicates of them, or photos of the same products. `showtell check` lists "
-                "them."
+                f"No eval photo is left to evaluate on: all {len(self.eval):,} are training "
+                "photos, near-duplicates of them, or photos of the same products. Add different "
+                "photos. `showtell check DATA` lists the duplicates."
             )
-        # In order of hash, so that nearly every group keeps its part as `eval` grows. Even hashes
-        # come first, because they chose the checkpoints of release 0.3.
+        # Sort by hash, so that nearly every group stays in its part as `eval` grows. Even hashes
+        # come first, because release 0.3 selected checkpoints on them.
         names = sorted(set(self.groups(self.fair)), key=lambda name: (int(name, 16) % 2, name))
-        self._choosing = set(names[: max(len(names) - calibrating(len(names)), 1)])
+        self._selection = set(names[: max(len(names) - calibrating(len(names)), 1)])
         self.is_divided = len(names) >= ENOUGH_TO_DIVIDE
 
     def groups(self, records: Iterable[Record]) -> list[str]:
-        """The name of each photo's group."""
+        """Return the name of each record's group."""
         return [self._group_of.get(record.hash, record.hash) for record in records]
 
     def with_groups(self, hashes: Iterable[str]) -> set[str]:
-        """These photos, the others of their groups, and edited copies of any of them."""
+        """Return these photo hashes, with the rest of their groups and any edited copies."""
 
         def grown(found: set[str]) -> set[str]:
             return found.union(*(group for group in self._groups if not found.isdisjoint(group)))
@@ -58,29 +58,31 @@ class HeldOut:
         return grown(known | {copy for copy, original in self._edited.items() if original in known})
 
     def unseen(self, records: Iterable[Record], trained: Iterable[str]) -> list[Record]:
-        """Those that share a group with none of the `trained` photos, in order of id."""
+        """Return the records that share no group with a `trained` photo, sorted by id."""
         known = self.with_groups(trained)
         return sorted((r for r in records if r.hash not in known), key=lambda r: r.id)
 
-    def choosing(self, records: Iterable[Record]) -> list[Record]:
-        return [record for record in records if self._chooses(record)]
+    def selection(self, records: Iterable[Record]) -> list[Record]:
+        return [record for record in records if self._is_for_selection(record)]
 
-    def judging(self, records: Iterable[Record]) -> list[Record]:
-        """Those that are scored."""
-        return [record for record in records if not (self.is_divided and self._chooses(record))]
+    def scored(self, records: Iterable[Record]) -> list[Record]:
+        """Return the records to score: all, or only the calibration part if `eval` is large."""
+        return [
+            record for record in records if not (self.is_divided and self._is_for_selection(record))
+        ]
 
     def calibrating(self, records: Iterable[Record]) -> list[Record]:
-        """One photo of each group that chooses nothing, in order of id."""
-        rest = sorted((r for r in records if not self._chooses(r)), key=lambda r: r.hash)
+        """Return one record from each group that is not used for model selection, sorted by id."""
+        rest = sorted((r for r in records if not self._is_for_selection(r)), key=lambda r: r.hash)
         one_each = dict(zip(self.groups(rest), rest, strict=True))
         return sorted(one_each.values(), key=lambda record: record.id)
 
-    def _chooses(self, record: Record) -> bool:
-        return self._group_of.get(record.hash, record.hash) in self._choosing
+    def _is_for_selection(self, record: Record) -> bool:
+        return self._group_of.get(record.hash, record.hash) in self._selection
 
 
 def _merged(groups: Sequence[Sequence[str]]) -> list[set[str]]:
-    """Groups that share a photo become one."""
+    """Merge the groups that share a photo."""
     sets = DisjointSet(photo for group in groups for photo in group)
     for first, *others in groups:
         for photo in others:

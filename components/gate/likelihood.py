@@ -1,4 +1,4 @@
-"""How likely two models find the held-out references: evidence with less noise than a score."""
+"""This module compares two models by validation likelihood, which is less noisy than BLEU."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,19 +13,22 @@ from trainer.model.interface import ModelSpec, Tokenizer
 from trainer.settings import ModelSettings
 from trainer.stored import card
 
-_REFERENCES = 5  # of a photo
+_REFERENCES = 5  # the most references used for one photo
 
-Ids = list[list[list[int]]]  # by photo, reference and token, the end included
-LogProbs = list[list[list[float]]]  # of each of those
+Ids = list[list[list[int]]]  # token ids by photo and reference, including the end token
+LogProbs = list[list[list[float]]]  # the log probability of each token in Ids
 
 
 def misleads(ours: card.ModelCard, theirs: card.ModelCard, is_cut: bool) -> str | None:
-    """Why it cannot compare these. `is_cut`: the length limit stops either's captions."""
+    """Return why two models' likelihoods cannot be compared, or None if they can.
+
+    `is_cut` says whether the length limit cut off either model's captions.
+    """
     both = ours, theirs
     if theirs.format_version < card.FORMAT_VERSION:
-        return "the served model is of an earlier release"
+        return "the served model is from an earlier release"
     if len({(each.model, each.keep_case) for each in both}) > 1:
-        return "the two split text in different ways"
+        return "the two models tokenize text differently"
     if family(ours.model).links_weights and ours.features != theirs.features:
         return "the base weights or the Checker's network changed"
     recipes = [[each.settings["train"], *each.settings["train"]["phases"]] for each in both]
@@ -35,7 +38,7 @@ def misleads(ours: card.ModelCard, theirs: card.ModelCard, is_cut: bool) -> str 
         return "label smoothing changed"
     changed = {name for name in ours.search if ours.search[name] != theirs.search.get(name)}
     if changed - {"max_length"} or (changed and is_cut):
-        return "the search changed"
+        return "the search settings changed"
     return None
 
 
@@ -59,9 +62,9 @@ class ReferenceIds(NamedTuple):
 def gains(
     ours: tuple[ReferenceIds, LogProbs], theirs: tuple[ReferenceIds, LogProbs]
 ) -> list[float]:
-    """For each photo: the mean gain in the log probability of a reference.
+    """Return each photo's mean gain in reference log probability, of `ours` over `theirs`.
 
-    Two vocabularies differ a little, so only tokens that both know count.
+    Only tokens that are in both models' vocabularies count.
     """
     photos = zip(ours[1], theirs[1], ours[0].is_known, theirs[0].is_known, strict=True)
     return [

@@ -1,4 +1,4 @@
-"""What the training photos tell of a held-out one: a caption to beat, and whether it is a copy."""
+"""These functions find a photo's nearest training photos, for a baseline and to detect copies."""
 
 from collections.abc import Callable, Sequence, Set
 
@@ -13,15 +13,15 @@ from trainer.data.features import FeatureStore
 from trainer.data.records import Record
 
 _PHOTOS_AT_ONCE = 4096
-_CANDIDATES, _LEAST_COSINE = 3, 0.5  # for a photo that another may be a copy of
+_CANDIDATES, _LEAST_COSINE = 3, 0.5  # which neighbours are compared to detect a copy
 
 
 def nearest(
     photos: Sequence[str], training: Sequence[str], store: FeatureStore, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Places in `training` and cosines, [photos, count] each, nearest first.
+    """Return the indices in `training` of each photo's `count` nearest photos, and the cosines.
 
-    The cosine is between the frozen encoder's vectors, less their mean.
+    Both are [photos, count], nearest first. The cosine is between mean-centred encoder vectors.
     """
     vectors = store.vectors(photos)  # [photos, D]
     mean = vectors.mean(0)
@@ -51,7 +51,7 @@ def edited_copies(
     store: FeatureStore,
     read: Callable[[Sequence[str]], list[bytes]],
 ) -> dict[str, str]:
-    """Those that are a training photo cropped, mirrored or watermarked, each with that photo."""
+    """Map each photo that is a cropped, mirrored or watermarked training photo to its original."""
     found = {}
     places, cosines = nearest(photos, training, store, _CANDIDATES)
     for done, (photo, near, cosine) in enumerate(zip(photos, places, cosines, strict=True), 1):
@@ -72,9 +72,9 @@ def copies_in_training(
     store: FeatureStore,
     read: Callable[[Sequence[str]], list[bytes]],
 ) -> tuple[dict[str, str], list[str]]:
-    """`edited_copies`, and the `taught` photos that are left out of training for being such copies.
+    """Return `edited_copies`, and the teacher-captioned (`taught`) copies to drop from training.
 
-    A person's reference is worth more than a teacher's caption, so the held-out photo stays.
+    A human reference is worth more than a teacher's caption, so the held-out photo is the one kept.
     """
     left_out: set[str] = set()
     while True:
@@ -87,6 +87,6 @@ def copies_in_training(
 def filled_template(
     photos: Sequence[Record], training: Sequence[Record], columns: Sequence[str]
 ) -> list[str]:
-    """Each row's values, in the order in which the training captions have them."""
+    """Caption each row with its context values, in the order that training captions use."""
     order = template(columns, [(c, r.context(columns)) for r in training for c in r.captions])
     return [" ".join(filter(None, record.context(order).values())) for record in photos]

@@ -1,6 +1,7 @@
-"""Loading exported models, and their captions for a data set, each made once and then stored."""
+"""This module runs exported models on held-out photos, and caches their captions on disk."""
 
 import math
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import repeat
@@ -28,11 +29,11 @@ from trainer.stored import card, manifest
 
 FEATURES_PER_BATCH = 64
 PHOTOS_PER_BATCH = 16
-_BATCHES_IN_FLIGHT = 2  # a search has many small ops, and one batch would leave cores idle
-_ROUNDING_ERROR = 0.15  # of a photo's features, relative to their length
+_BATCHES_IN_FLIGHT = 2  # beam search has many small ops, so one batch leaves cores idle
+_ROUNDING_ERROR = 0.15  # the largest relative error in features that counts as 16-bit rounding
 
 
-class _Asked(NamedTuple):
+class _Query(NamedTuple):
     request: Request[str]
     ids: list[list[int]] | None
 
@@ -46,21 +47,23 @@ class _Asked(NamedTuple):
 
 
 def is_usable(version: Version, skip_broken: bool) -> bool:
-    """Whether a pushed model loads. For the served one, not to is an error unless `skip_broken`."""
+    """Return whether a pushed model loads. A broken served model raises, unless `skip_broken`."""
     try:
         if found := version.damage():
             raise ShowtellError(f"{found}.")
-        if version.release.get("tried_with") != tf.__version__:  # or it loaded as it was pushed
+        if version.release.get("tried_with") != tf.__version__:  # else the push tested the load
             ServedModel(version.path)
         card.trained_hashes(version.path)
         card.vocabulary(version.path)
     except (ShowtellError, OSError) as error:
         if not skip_broken and version == Serving(version.path.parent).current():
+            home = shlex.quote(str(version.path.parents[1]))
             raise ShowtellError(
-                f"The served model {version.path} no longer loads: {error} Use `showtell "
-                "rollback`, or set gate.skip_broken_baseline=true to go on without it."
+                f"The served model {version.path} no longer loads: {error} Use `showtell rollback "
+                f"--home {home}`, or set gate.skip_broken_baseline=true to continue without that "
+                "model."
             ) from error
-        progress.warn(f"Going on without {version.path}, which no longer loads: {error}")
+        progress.warn(f"Continuing without {version.path}, which no longer loads: {error}")
         return False
     finally:
         machine.release_memory()
@@ -68,7 +71,7 @@ def is_usable(version: Version, skip_broken: bool) -> bool:
 
 
 def load(model: Path) -> devices.Copies[ServedModel]:
-    """Nothing here depends on a calibration, so the Calibrator's copy serves the gate too."""
+    """Load a model, or reuse a loaded one that differs only in its calibration."""
     name = card.read_card(model).uncalibrated_id
     return held.model(name, lambda: devices.Copies(partial(ServedModel, model), _BATCHES_IN_FLIGHT))
 
@@ -81,15 +84,15 @@ def predict(
     folder: Path,
     ids: Sequence[list[list[int]]] = (),
 ) -> list[Row]:
-    """`ServedModel.measure` for photos named by their hashes, or `log_probs` of each one's `ids`.
+    """Caption the photos that `requests` name by hash, caching the results in `folder`.
 
-    `folder` keeps what was measured.
+    If `ids` is given, return the log probabilities of those token ids instead of captions.
     """
     stored = _store(model, folder)
-    asked = list(map(_Asked, requests, ids or repeat(None)))
+    asked = list(map(_Query, requests, ids or repeat(None)))
     if unknown := {each.key: each for each in asked if each.key not in stored}:
         jobs, sizes = _jobs(model, list(unknown.values()), encoded)
-        for rows in executor.map_jobs("Reading references" if ids else "Captioning", jobs, sizes):
+        for rows in executor.map_jobs("Scoring references" if ids else "Captioning", jobs, sizes):
             stored.add(rows)
     return [stored[each.key] for each in asked]
 
@@ -101,11 +104,11 @@ def as_served(
     encoded: Encoded,
     folder: Path,
 ) -> list[str]:
-    """The captions that the serving signature gives for the photos themselves.
+    """Return the captions that the serving signature writes from the photo files.
 
     The signature encodes in float32, and the `scored` captions may come from 16-bit features.
-    The scored caption is returned where only that rounding differs: the two sets of features are
-    close, and the search that scored gives the signature's caption from the signature's features.
+    If that rounding is the only cause of a difference, return the scored caption instead. It is the
+    cause if the features are close, and the scoring search agrees when given the float32 features.
     """
     stored, about = _store(model, folder), card.read_card(model)
     keys = [each.with_photo(f"served {each.photo}").digest for each in requests]
@@ -135,16 +138,16 @@ def _store(model: Path, folder: Path) -> Store:
 
 
 def _jobs(
-    model: Path, requests: list[_Asked], encoded: Encoded
+    model: Path, requests: list[_Query], encoded: Encoded
 ) -> tuple[list[Callable[[], dict[str, Row]]], list[int]]:
-    """From stored features where there are any, else from the shards. With each job's size."""
+    """Return captioning jobs and their sizes. Jobs read stored features, or else the photos."""
     about, lacking = card.read_card(model), {each.photo for each in requests}
     jobs: list[Callable[[], dict[str, Row]]] = []
     sizes: list[int] = []
-    if features := about.features:  # a fine-tuned model has none that are its own
+    if features := about.features:  # a model with a fine-tuned encoder has no stored features
         store = encoded.store_folder.with_name(features.key)
         if store.exists():
-            if store != encoded.store_folder:  # which the ImageEncoder has checked
+            if store != encoded.store_folder:  # the ImageEncoder has already verified its own store
                 manifest.verify_features(store)
             lacking = set(FeatureStore(store, features.grid_size).missing(list(lacking), False))
         ready = [each for each in requests if each.photo not in lacking]
@@ -159,7 +162,7 @@ def _jobs(
 
 
 def _from_features(
-    model: Path, folder: Path, grid_size: int | None, requests: Sequence[_Asked]
+    model: Path, folder: Path, grid_size: int | None, requests: Sequence[_Query]
 ) -> dict[str, Row]:
     read = stored_features(FeatureStore(folder, grid_size), with_grids=bool(grid_size))
 
@@ -172,7 +175,7 @@ def _from_features(
     return _measure(model, requests, features, size)
 
 
-def _from_photos(model: Path, shard: Path, requests: Sequence[_Asked]) -> dict[str, Row]:
+def _from_photos(model: Path, shard: Path, requests: Sequence[_Query]) -> dict[str, Row]:
     wanted = {each.photo for each in requests}
     photos = {r.hash: r.image for r in read_records([shard]) if r.hash in wanted}
     here = [each for each in requests if each.photo in photos]
@@ -183,11 +186,11 @@ def _from_photos(model: Path, shard: Path, requests: Sequence[_Asked]) -> dict[s
 
 def _measure(
     model: Path,
-    requests: Sequence[_Asked],
+    requests: Sequence[_Query],
     read: Callable[[list[str]], dict[str, Any]],
     batch_size: int,
 ) -> dict[str, Row]:
-    def measure(served: ServedModel, batch: Sequence[_Asked]) -> list[Row]:
+    def measure(served: ServedModel, batch: Sequence[_Query]) -> list[Row]:
         photos, contexts = read([each.photo for each in batch]), [e.request.context for e in batch]
         if ids := [each.ids for each in batch if each.ids]:
             return [{"log_probs": each} for each in served.log_probs(photos, contexts, ids)]

@@ -1,4 +1,4 @@
-"""The spot checks of a model's weights. A new calibration or an export does not discard them."""
+"""This module gathers reviewers' spot checks of a model, across its calibrations and exports."""
 
 from contextlib import suppress
 
@@ -11,9 +11,9 @@ from trainer.stored.certificates import Certificates
 
 
 class SpotChecks:
-    """An int8 export writes other captions than its SavedModel, so it has its own spot checks.
+    """The spot checks of one model's published captions, and what they say about its promise.
 
-    The SavedModel's checks cannot bear out its promise, but they do refute it.
+    An int8 export has its own checks. Its SavedModel's can refute its promise, but not confirm it.
     """
 
     def __init__(self, card: ModelCard, serving: Serving, verdicts: Verdicts) -> None:
@@ -33,7 +33,7 @@ class SpotChecks:
 
     @classmethod
     def of_served(cls, serving: Serving, verdicts: Verdicts) -> "SpotChecks | None":
-        """None if no model is served, or if it cannot be read, which the gate reports."""
+        """Return the served model's spot checks, or None if no readable model is served."""
         with suppress(InputError):
             if current := serving.current():
                 return cls(read_card(current.path), serving, verdicts)
@@ -41,34 +41,34 @@ class SpotChecks:
 
     @property
     def refute_the_promise(self) -> bool:
-        """Whether they refute the precision that this model was calibrated for."""
+        """Whether the spot checks refute the precision that this model was calibrated for."""
         return self._calibration is not None and self.refute(self._calibration.precision)
 
     def results(self, precision: float) -> list[bool]:
-        """Those that were made under this promise or a higher one, oldest first.
+        """Return whether each check was right, for promises of this precision or higher.
 
-        A lower promise publishes more captions, and is allowed more errors among them.
+        Checks under a lower promise are left out, because that promise allows more errors.
         """
         return [right for made, each in self._by_promise if made >= precision for right in each]
 
     def refute(self, precision: float) -> bool:
-        """Whether they refute this precision, or a lower one that was promised."""
+        """Return whether the checks refute this precision, or a lower one that was promised."""
         if self._source and self._source.refute(precision):
             return True
         tested = {min(made, precision) for made, _ in self._by_promise}
         return any(spot_checks.is_refuted(self.results(each), each) for each in tested)
 
-    def bear_out(self, precision: float) -> bool:
-        """Whether there are enough of them, and they do not refute this precision."""
+    def confirm(self, precision: float) -> bool:
+        """Return whether there are enough spot checks, and they do not refute this precision."""
         is_enough = len(self.results(precision)) >= spot_checks.checks_needed(precision)
         return is_enough and not self.refute(precision)
 
     def leave_in_doubt(self, precision: float) -> bool:
-        """Whether this model, or one before it, was refuted and no model has passed since.
+        """Return whether this or an earlier model was refuted, and none has been confirmed since.
 
-        Its `eval` photos then backed a false promise, so they cannot back the next one alone.
+        The `eval` photos then supported a false promise, so they cannot support the next one alone.
         """
         if not (fitted := self._calibration):
             return False
-        is_untried = fitted.on_trial and not self.bear_out(fitted.precision)
+        is_untried = fitted.on_trial and not self.confirm(fitted.precision)
         return is_untried or self.refute(precision)

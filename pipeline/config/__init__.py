@@ -1,1 +1,1 @@
-"""The config: its sections, presets and loading."""
+"""This package defines the config's sections and presets, and loads a config from YAML."""

@@ -1,4 +1,4 @@
-"""From a config back to a command line that gives it."""
+"""These functions turn a config into the `showtell` command line that reproduces it."""
 
 import shlex
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from trainer.registry import SCRATCH
 
 
 def differences(config: Config, preset: str | None) -> dict[str, Any]:
-    """The values of `--set` that make `config` of the preset. Secrets are left out."""
+    """Return the `--set` values that turn the preset into `config`, leaving out secrets."""
     base = loading.load(preset, config.data.path)
     ours, theirs = settings_of(config), settings_of(base.for_model(config.model.name))
     if base.model.name != config.model.name:
@@ -26,32 +26,32 @@ def differences(config: Config, preset: str | None) -> dict[str, Any]:
 
 
 def shortest(config: Config) -> tuple[str | None, dict[str, Any]]:
-    """The preset that is nearest to a config that a run has used, and the rest of its settings."""
+    """Return the preset that needs the fewest `--set` values to give `config`, and the values."""
     ways = []
     for preset in (None, *loading.PRESETS):
-        with suppress(InputError):  # it is for another kind of model, or needs data
+        with suppress(InputError):  # the preset is for another kind of model, or needs data
             ways.append((preset, differences(config, preset)))
     preset, settings = min(ways, key=lambda way: len(way[1]))
     if preset and settings.get("model.name") == SCRATCH:
-        del settings["model.name"]  # the preset's own settings say so
+        del settings["model.name"]  # the preset's other settings already imply it
     return preset, settings
 
 
 def line(*words: object, settings: Mapping[str, Any] | None = None) -> str:
-    """`showtell` with these arguments, quoted for a shell."""
+    """Return a `showtell` command with these arguments, quoted for a shell."""
     command = shlex.join(["showtell", *map(str, words)])
     return f"{command} {as_options(settings)}" if settings else command
 
 
 def run_line(preset: str | None, data: object, *flags: object, settings: Mapping[str, Any]) -> str:
-    """`showtell run`, with `--config` and `--data` if they have a value."""
+    """Return a `showtell run` command, with `--config` and `--data` if they have a value."""
     options = {"--config": preset, "--data": data}
     words = [word for option, value in options.items() if value for word in (option, value)]
     return line("run", *words, *flags, settings=settings)
 
 
 def settings_of(config: Config) -> dict[str, Any]:
-    """By the keys that `--set` takes."""
+    """Return every setting by the dotted key that `--set` takes, with secrets hidden."""
     sections = config.without_secrets()
     machines = {"machines": sections.pop("machines")}
     return {f"{name}.{k}": v for name, keys in sections.items() for k, v in keys.items()} | machines

@@ -1,4 +1,4 @@
-"""From a preset or a YAML file, `--data` and `--set` to a checked config."""
+"""This module loads and validates a config from a preset or YAML file, `--data` and `--set`."""
 
 import difflib
 import os
@@ -17,7 +17,7 @@ from trainer.registry import SCRATCH
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("presets/*.yaml"))}
 MAX_FILE_BYTES = 2**20
-UNSET = "unset"  # in the sections below, a value that leaves its setting for the run to choose
+UNSET = "unset"  # in the sections of _CHOSEN_IN, this value lets the run choose the setting
 _CHOSEN_IN = ("vocabulary", "model", "encoder", "decoder", "train", "search")
 
 _LOCAL_PATHS = ("model.weights", "encoder.weights", "validation.schema_file")
@@ -28,7 +28,7 @@ Tree = dict[str, Any]
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which YAML would silently keep the last."""
+    """A YAML loader that refuses a repeated key, instead of silently keeping the last value."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
@@ -47,13 +47,15 @@ def load(
     overrides: Mapping[str, Any] | None = None,
     otherwise: Callable[[], str | None] | None = None,
 ) -> Config:
-    """`source` is a preset's name or a file; `overrides` maps dotted keys to values.
+    """Load a config from a preset's name or a file, and apply `overrides` (by dotted key).
 
-    `otherwise` gives the data if none is named. With no data at all, the `synthetic` preset lies
-    underneath.
+    If no data is named, `otherwise` is called for a data path. If there is still no data, the
+    `synthetic` preset supplies the settings that were not given.
     """
     if data == "":
-        raise InputError("The data's path is empty.")
+        raise InputError(
+            "The data's path is empty. Give the path of a folder or an annotation file."
+        )
     tree = _read_source(str(source)) if source else {}
     for key, value in {**(overrides or {}), **({"data.path": str(data)} if data else {})}.items():
         _assign(tree, key, value)
@@ -67,14 +69,14 @@ def load(
     if source in PRESETS and source != "synthetic":
         raise InputError(f"The preset {source} is for real photos. Name them with --data PATH.")
     if config.model.name not in (AUTO, SCRATCH):
-        return config  # that preset is a recipe for a model from scratch
+        return config  # the synthetic preset applies only to a model trained from scratch
     return _validate(_merge(_read_source("synthetic"), tree), source)
 
 
 def origins(
     config: Config, source: str | None, data: str | None, overrides: Mapping[str, Any]
 ) -> dict[str, str]:
-    """By dotted key, which argument of `load` gave each setting that is set in its `config`."""
+    """Map each setting that is set in `config` to its source, such as `--set` or a preset."""
     layers = {"--data": {"data.path": data} if data else {}, "--set": dict(overrides)}
     if source:
         layers[f"preset {source}" if source in PRESETS else f"file {source}"] = _read_source(source)
@@ -84,13 +86,13 @@ def origins(
         for name, layer in layers.items():
             if any(f"{key}.".startswith(f"{given}.") for given in flatten(layer)):
                 return name
-        return "the home's verdicts"  # which are the data if none is named
+        return "the home's verdicts"  # they are the data if no other is named
 
     return {key: origin(key) for key in flatten(config.model_dump(exclude_unset=True))}
 
 
 def parse_overrides(assignments: Iterable[str]) -> Tree:
-    """`KEY=VALUE` strings, each value read as YAML."""
+    """Parse `KEY=VALUE` strings into a dictionary, reading each value as YAML."""
     overrides = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -113,7 +115,7 @@ def flatten(tree: Tree, prefix: str = "") -> Tree:
     for key, value in tree.items():
         if isinstance(value, list) and any(isinstance(item, dict) for item in value):
             for number, item in enumerate(value):
-                # An ensemble's member may set nothing, and still counts.
+                # Keep an ensemble member that sets nothing, because it is still a member.
                 place = f"{prefix}{key}.{number}"
                 flat.update(flatten({place: item}) or {place: {}})
         elif isinstance(value, dict):
@@ -124,7 +126,7 @@ def flatten(tree: Tree, prefix: str = "") -> Tree:
 
 
 def sections_in(annotation: Any) -> Iterator[type[Section]]:
-    """The Section classes that a field's type mentions."""
+    """Yield the Section classes that appear in a field's type annotation."""
     is_class = typing.get_origin(annotation) is None and isinstance(annotation, type)
     if is_class and issubclass(annotation, Section):
         yield annotation
@@ -195,7 +197,7 @@ def _merge(base: Tree, over: Tree) -> Tree:
 
 
 def _anchor_paths(tree: Tree, folder: Path) -> None:
-    """Make paths absolute, so that the cache and Beam's workers do not depend on where we stand."""
+    """Make paths absolute, so that the cache and Beam's workers ignore the current directory."""
     for setting in _PATHS:
         name, key = setting.split(".")
         section = tree.get(name)
@@ -225,7 +227,7 @@ def _explain(problem: Any) -> str:
         siblings = [k for k in keys if k.partition(".")[0] == problem["loc"][0] and "." in k]
         elsewhere = [k for k in keys if k.rpartition(".")[2] == name]
         nearest = difflib.get_close_matches(key, elsewhere or siblings or keys, 1, cutoff=0)[0]
-        return f"{key} is not a setting; the nearest is {nearest}."
+        return f"{key} is not a setting. Did you mean {nearest}?"
     if problem["type"] == "string_pattern_mismatch" and problem["loc"][0] in _FORMS:
         return f"{key} takes {_FORMS[problem['loc'][0]]}, but got {problem['input']!r}."
     return f"{describe(problem)}."

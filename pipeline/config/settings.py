@@ -1,4 +1,4 @@
-"""The whole config: each layer's sections, and those that only the runners read."""
+"""This module defines Config, which holds every section of a run's settings."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -27,7 +27,7 @@ from trainer.tuning.settings import TuneSettings, extremes
 BeamOptions = dict[str, bool | int | float | str | list[str]]
 
 AUTO = "auto"
-# From this many training captions on, `auto` is a model from scratch. docs/scores.md says why.
+# With this many training captions or more, `auto` trains from scratch. docs/scores.md says why.
 CROSSOVER = 30_000
 HIDDEN = "(hidden)"
 _FOR_ANY_MODEL = ("encoder.batch_size", "encoder.precision", "model.name")
@@ -35,32 +35,32 @@ _SECRET_WORDS = ("secret", "token", "password", "access_key", "credential", "oau
 
 
 class ModelChoice(ModelSettings):
-    """Which model a run trains. Only a pretrained one reads the settings after `name`."""
+    """Which model a run trains. The settings after `name` apply only to pretrained models."""
 
     NAMES = (AUTO,)
 
     name: str = AUTO
-    """`scratch` (encoder and decoder), `smolvlm-256m` or `smolvlm-500m` (pretrained), or `auto`."""
+    """The model: `scratch`, the pretrained `smolvlm-256m` or `smolvlm-500m`, or `auto`."""
 
 
 class RetentionSettings(Section):
-    """What `showtell prune` keeps."""
+    """How much `showtell prune` keeps when it deletes a home's old files."""
 
     automatic: bool = False
     """Prune at the end of every finished run."""
     versions: int = Field(default=5, ge=1)
-    """The newest versions kept in `serving/`."""
+    """How many of the newest model versions to keep in `serving/`."""
     runs: int = Field(default=3, ge=1)
-    """The newest distinct runs whose shards, features, checkpoints and models are kept."""
+    """Keep the shards, features and checkpoints of this many recent runs with distinct models."""
     reports: int = Field(default=30, ge=1)
-    """The newest runs whose report and log are kept."""
+    """How many of the newest runs keep their report and log."""
 
 
 class WebhookSettings(Section):
-    """Who hears of a push, a rejection or a failure."""
+    """Where to send a notification when a run pushes a model, rejects one or fails."""
 
     url: str | None = Field(default=None, pattern=r"^https?://\S+$")
-    """Receives the run's JSON by POST. Unset, the variable SHOWTELL_WEBHOOK_URL is used."""
+    """The URL that receives the run's JSON by POST. If unset, SHOWTELL_WEBHOOK_URL is used."""
 
 
 class Config(Section):
@@ -79,9 +79,9 @@ class Config(Section):
     retention: RetentionSettings = Field(default_factory=RetentionSettings)
     webhook: WebhookSettings = Field(default_factory=WebhookSettings)
     beam: BeamOptions = Field(default_factory=dict)
-    """Apache Beam's options, without their dashes, for sharding, encoding and evaluation."""
+    """Apache Beam's pipeline options, without their dashes, for the steps that process photos."""
     machines: list[Annotated[str, Field(pattern=r"^\S+:\d{1,5}$")]] = Field(default_factory=list)
-    """HOST:PORT of each machine that trains, the chief first. Empty, TF_CONFIG decides."""
+    """The HOST:PORT of each training machine, chief first. If empty, TF_CONFIG is used."""
     kubeflow: KubeflowSettings = Field(default_factory=KubeflowSettings)
 
     @model_validator(mode="after")
@@ -97,18 +97,18 @@ class Config(Section):
 
     @property
     def family(self) -> Family:
-        """Once `for_model` has settled it."""
+        """The chosen model's family. It is available once `for_model` has replaced `auto`."""
         return family(self.model.name)
 
     def needs_grid(self, tuning: bool = False) -> bool:
-        """Whether any decoder that will be trained reads one. Imports the user's own decoders."""
+        """Return whether any decoder to be trained needs a grid of features for each photo."""
         names = [each.name for each, _ in self.ensemble.recipes(self.decoder, self.train)]
         if tuning:
             names += self.tune.decoder_names
-        return max(map(decoders.needs_grid, names))  # unlike `any`, it tries every import
+        return max(map(decoders.needs_grid, names))  # unlike `any`, this imports every decoder
 
     def given_for(self, sections: Iterable[str]) -> list[str]:
-        """The changed keys in these sections of a network that only its own family reads."""
+        """Return the changed settings in these sections, except those that every model reads."""
         keys = []
         for section in sections:
             changed = getattr(self, section).model_dump(exclude_defaults=True)
@@ -117,36 +117,38 @@ class Config(Section):
         return [key for key in keys if key not in _FOR_ANY_MODEL]
 
     def conflict(self, chosen: Family) -> str | None:
-        """What is asked that this family cannot do."""
+        """Describe a setting that this model family cannot support, or return None."""
         if self.data.context and not chosen.reads_context:
             return (
-                f"model.name is {chosen.name}, which cannot take data.context: it reads no text, "
-                "and writes only the words that it was trained on"
+                f"model.name is {chosen.name}, which cannot take data.context: it reads no text. "
+                "Use a pretrained model (--config pretrained), or leave out data.context"
             )
         unread = [name for name in family(SCRATCH).sections if name not in chosen.sections]
         keys = [*self.given_for(unread), *chosen.unsupported(self.train)]
-        return f"model.name is {chosen.name}, and {keys[0]} is only for scratch" if keys else None
+        if keys:
+            return f"model.name is {chosen.name}, and {keys[0]} is only for model.name=scratch"
+        return None
 
     def filled(self, defaults: Defaults) -> "Config":
-        """With these values for the settings that are unset. Raises ValueError."""
+        """Return a copy with `defaults` for the unset settings. Raise ValueError if invalid."""
         names = [name for name in defaults if name in Config.model_fields]
         sections = {name: getattr(self, name).with_defaults(defaults, name) for name in names}
         return self.model_copy(update=sections)
 
     def for_model(self, name: str) -> "Config":
-        """For one kind of model, with its defaults wherever the user set nothing."""
+        """Return a copy for the model `name`, with that model's defaults for the unset settings."""
         if conflict := self.conflict(family(name)):
             raise InputError(f"The config: {conflict}.")
         model = self.model.model_copy(update={"name": name})
         return self.model_copy(update={"model": model}).filled(family(name).defaults)
 
     def as_set(self) -> dict[str, Any]:
-        """Only the settings that are set, without secrets. Loading them gives this config again."""
+        """Return only the settings that were explicitly set, leaving out secrets."""
         settings = self.model_dump(mode="json", exclude_unset=True)
         return _without_hidden(settings, self.without_secrets())
 
-    def job(self, earlier: dict[str, Any]) -> dict[str, Any]:
-        """By dotted key, what a home remembers beside `data`, given what it remembered before."""
+    def to_remember(self, earlier: dict[str, Any]) -> dict[str, Any]:
+        """Return the confidence settings and the prompt to remember, by dotted key."""
         confidence = self.confidence.model_dump(mode="json", exclude_defaults=True)
         job = {f"confidence.{name}": value for name, value in confidence.items()}
         if "model" not in self.family.sections:
@@ -155,7 +157,7 @@ class Config(Section):
         return job if is_usual else job | {"model.prompt": self.model.prompt}
 
     def without_secrets(self) -> dict[str, Any]:
-        """The settings as history and reports may show them."""
+        """Return all settings with secrets hidden, for the history and the reports."""
         settings = self.model_dump(mode="json")
         settings["webhook"]["url"] = self.webhook.url and HIDDEN
         for options in (settings["beam"], settings["kubeflow"]["env"]):

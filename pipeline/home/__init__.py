@@ -1,1 +1,1 @@
-"""The folder that holds everything of one pipeline, and what is known of its runs."""
+"""This package manages a home: the pipeline's working directory and its history of runs."""

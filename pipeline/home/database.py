@@ -1,4 +1,4 @@
-"""The backup of a home's SQLite metadata, and the way back from damage. The caller has the lock."""
+"""These functions back up and restore a home's SQLite database. Call them with the home locked."""
 
 import gzip
 import sqlite3
@@ -9,26 +9,26 @@ from captions import progress
 from captions.errors import InputError, ShowtellError
 from captions.storage import atomic
 from pipeline.home.folder import Home
-from pipeline.home.metadata import WAY_BACK, Metadata
+from pipeline.home.metadata import RESTORE_HINT, Metadata
 
-_CHANGE_COUNTER = slice(24, 28)  # of SQLite's header: every transaction raises it
+_CHANGE_COUNTER = slice(24, 28)  # bytes of SQLite's header that every transaction increments
 
 
 def back_up(home: Home) -> None:
-    """A database that is damaged, or a full disk, leaves the earlier backup."""
+    """Back up the database. If it is damaged or the disk is full, keep the earlier backup."""
     if not home.mysql and not _fault(home, None):
         with suppress(OSError), atomic.staged(home.sqlite_backup) as stage:
             stage.write_bytes(gzip.compress(home.sqlite.read_bytes(), compresslevel=1))
 
 
 def require_intact(home: Home) -> None:
-    """Before deleting what the database does not list."""
+    """Raise if the database is damaged. Call this before deleting files that it does not list."""
     if fault := _fault(home, _read_backup(home)):
-        raise InputError(f"{home.sqlite} {fault}, so nothing was deleted. {WAY_BACK}")
+        raise InputError(f"{home.sqlite} {fault}, so nothing was deleted. {RESTORE_HINT}")
 
 
 def repair(home: Home) -> None:
-    """Put the backup in the place of a damaged database or, without one, start it again."""
+    """Replace a damaged database with its backup or, if there is none, with an empty database."""
     backup = _read_backup(home)
     if not (fault := _fault(home, backup)):
         return
@@ -37,7 +37,7 @@ def repair(home: Home) -> None:
         home.sqlite.replace(home.sqlite.with_name(f"{home.sqlite.name}.damaged"))
     if backup:
         atomic.write_bytes(home.sqlite, backup)
-        progress.warn(f"{home.sqlite} {fault}. It is restored as the last run left it.")
+        progress.warn(f"{home.sqlite} {fault}. It was restored from the last run's backup.")
     else:
         Metadata(home).create()
         progress.warn(
@@ -52,7 +52,7 @@ def _read_backup(home: Home) -> bytes | None:
     except FileNotFoundError:
         return None
     except (OSError, EOFError, zlib.error) as error:
-        progress.warn(f"{home.sqlite_backup} is damaged ({error}), and is made again.")
+        progress.warn(f"{home.sqlite_backup} is damaged ({error}). The next backup replaces it.")
         return None
 
 
@@ -62,10 +62,10 @@ def _fault(home: Home, backup: bytes | None) -> str | None:
     if not home.sqlite.exists():  # as in a home where nothing has run yet
         return "is missing" if home.artifacts.exists() or home.sqlite_backup.exists() else None
     try:
-        # This also undoes the transaction that a killed run left open.
+        # Connecting also rolls back any transaction that a killed run left open.
         with closing(sqlite3.connect(home.sqlite)) as connection:
             (integrity,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
-        # SQLite checks its structure and not its values. The backup tells, if no run came after it.
+        # That check misses changed values, so compare with the backup if no write came after it.
         now = home.sqlite.read_bytes()
         if backup and now[_CHANGE_COUNTER] == backup[_CHANGE_COUNTER] and now != backup:
             return "has changed"
@@ -73,7 +73,7 @@ def _fault(home: Home, backup: bytes | None) -> str | None:
             return "is damaged"
         Metadata(home).runs()
     except (sqlite3.OperationalError, ShowtellError) as error:
-        # Neither says anything against the file.
+        # A lock, a full disk or an I/O error does not mean that the file is damaged.
         if any(sign in str(error) for sign in ("is locked", "disk is full", "disk I/O error")):
             return None
         return "is damaged"

@@ -1,8 +1,8 @@
-"""The files that showtell makes in a home. It deletes no other, and none through a link.
+"""This module lists the files that showtell makes in a home, which are all that it may delete.
 
 Verdicts, splits, pushed models and the history cannot be rebuilt. They are written atomically, and
-each has a second copy to restore it from. All other files are caches: whoever reads a damaged one
-drops it and makes it again.
+each has a second copy to restore it from. All other files are caches: code that reads a damaged one
+deletes and rebuilds it. Nothing is deleted through a symbolic link.
 """
 
 import re
@@ -16,7 +16,7 @@ _STEP = (
     "ImportHome|CaptionExampleGen|ImportSchemaGen|StatisticsGen|ExampleValidator|BaselineCheck"
     "|Transform|ImageEncoder|Trainer|Tuner|Calibrator|Evaluator|Pusher"
 )
-# By folder of the home: the path of one thing that can be deleted, and those of the files in it.
+# For each folder of the home: a pattern for a deletable entry, and one for the files inside it.
 _DELETABLE = {
     "serving": (r"\d+", _MODEL),
     "serving-backup": (r"[0-9a-f]{20}", _MODEL),
@@ -42,7 +42,7 @@ _VERDICTS = ("reviews", "reviews-backup")
 
 
 def clashes(folder: Path) -> list[str]:
-    """Why a folder cannot become a home. Copied models and verdicts are welcome."""
+    """Return the names in `folder` that a new home needs. Copied models and verdicts are fine."""
     names = [name for name in (*_DELETABLE, *_OTHERS, *_VERDICTS) if _holds_any(folder / name)]
     if all((path / "assets.extra").is_dir() for path in children(folder / "serving")):
         names = [name for name in names if name != "serving" or (folder / name).is_file()]
@@ -51,7 +51,7 @@ def clashes(folder: Path) -> list[str]:
 
 
 def made(home: Path, folder: str) -> list[Path]:
-    """What may be deleted from one of its folders: it has our name, and holds only our files."""
+    """Return the entries of a home's folder that showtell made and that hold only its files."""
     name, inside = _DELETABLE[folder]
     stage = rf"(.+/)?{atomic.STAGE}(/.+)?"
     return [
@@ -68,14 +68,14 @@ def made(home: Path, folder: str) -> list[Path]:
 
 
 def leftovers(home: Path) -> list[Path]:
-    """Of writes and deletions that were killed."""
+    """Return the temporary files that interrupted writes and deletions left behind."""
     folders = [home, *(p for name in _DELETABLE for p in _walk(home / name, 2) if p.is_dir())]
     found = {path for folder in folders for path in atomic.leftovers(folder)}
     return [path for path in found if found.isdisjoint(path.parents)]
 
 
 def _walk(path: Path, depth: int) -> Iterator[Path]:
-    """It and what lies so deep below it, without links."""
+    """Yield `path` and everything up to `depth` levels below it, skipping symbolic links."""
     if not path.is_symlink():
         yield path
         for child in children(path) if depth else ():
@@ -87,5 +87,5 @@ def children(folder: Path) -> list[Path]:
 
 
 def _holds_any(path: Path) -> bool:
-    """An empty folder, or a link to one on a larger disk, is no clash."""
+    """Return whether anything is at `path`. An empty folder, or a link to one, does not count."""
     return bool(children(path)) if path.is_dir() else path.exists() or path.is_symlink()

@@ -1,4 +1,4 @@
-"""The folder that holds everything of one pipeline."""
+"""The Home class gives the paths in the pipeline's working directory, and reads its marker file."""
 
 import os
 from contextlib import suppress
@@ -19,7 +19,7 @@ DEFAULT = "showtell-home"
 
 class Home:
     def __init__(self, path: str | Path) -> None:
-        """Touches nothing. Refuses a home that a newer showtell wrote."""
+        """Read the marker file, writing nothing. Refuse a home that a newer showtell wrote."""
         self.path = Path(os.path.abspath(Path(path).expanduser()))
         self.artifacts = self.path / "artifacts"  # TFX's pipeline root
         self.checkpoints = self.path / "checkpoints"
@@ -42,7 +42,10 @@ class Home:
     def existing(cls, path: str | Path) -> "Home":
         home = cls(path)
         if not home.exists:
-            raise InputError(f"{home.path} is not a showtell home: nothing has run there yet.")
+            raise InputError(
+                f"{home.path} is not a showtell home: nothing has run there yet. Give --home the "
+                "folder of an earlier run."
+            )
         return home
 
     @property
@@ -51,12 +54,12 @@ class Home:
 
     @property
     def mysql(self) -> dict[str, Any] | None:
-        """The host, port, database and user of a cluster's metadata. None means SQLite."""
+        """The MySQL host, port, database and user for ML Metadata, or None if SQLite is used."""
         return self.marker.get("mysql")
 
     @property
     def reading(self) -> dict[str, Any]:
-        """The `data` settings that its runs remember, and whether that data `has_captions`."""
+        """The `data` settings remembered from earlier runs, and the flag `has_captions`."""
         return self.marker.get("reading", {})
 
     @property
@@ -64,9 +67,11 @@ class Home:
         return self.marker.get("format_version", FORMAT_VERSION)
 
     def create(self, mysql: dict[str, Any] | None = None) -> None:
-        """Make the home if there is none, and note where its database is."""
+        """Create the home if it does not exist, and record the MySQL database if one is given."""
         if self.exists and mysql and not self.mysql:
-            raise InputError(f"{self.path} keeps its metadata in SQLite. Give MySQL a new home.")
+            raise InputError(
+                f"{self.path} keeps its metadata in SQLite. To use MySQL, start a new home."
+            )
         if not self.exists:
             if taken := files.clashes(self.path):
                 raise InputError(
@@ -87,20 +92,20 @@ class Home:
         return current.path
 
     def served_card(self) -> ModelCard | None:
-        """None if nothing is served, or it cannot be read."""
+        """Return the served model's card, or None if there is none or it cannot be read."""
         with suppress(InputError):
             return read_card(self.served_model())
         return None
 
     def has_captioned_data(self) -> bool:
-        """Whether its runs read captions from elsewhere than its verdicts."""
+        """Return whether this home's runs have used captions other than reviewers' verdicts."""
         if self.reading:
             return self.reading["has_captions"]
         served = self.served_card()
         return bool(served and not served.is_synthetic) and not self.holds_out()
 
     def verdicts_as_data(self) -> str | None:
-        """The `data.path` of a run that is given none, if it should learn from the verdicts."""
+        """Return the folder of reviewed photos, if a run without --data should train on them."""
         from captions.evidence import verdicts
 
         if self.has_captioned_data() or not verdicts.current(self.reviews):
@@ -109,13 +114,13 @@ class Home:
         return None if is_for_scenes else str(self.reviews / verdicts.PHOTOS)
 
     def holds_out(self) -> bool:
-        """Whether it began with no captions, and so review has drawn photos for `eval`."""
+        """Return whether review has set photos aside for `eval`, because none had captions."""
         from captions.evidence import verdicts
 
         return any(verdict.held_out for verdict in verdicts.current(self.reviews))
 
     def reload(self) -> None:
-        """Call this after taking the lock, since another command may have written the marker."""
+        """Reread the marker file. Call this after locking, in case another command changed it."""
         self.marker = self._read_marker()
 
     def write_marker(self, **changes: Any) -> None:
@@ -127,7 +132,7 @@ class Home:
     def _read_marker(self) -> dict[str, Any]:
         path = self.path / HOME_MARKER
         with suppress(OSError, ValueError, KeyError, TypeError):
-            # First, since a newer showtell may compute the checksum in another way.
+            # Check the version before the checksum, which a newer showtell may compute differently.
             self._unless_newer(layout.read(path))
         try:
             return self._unless_newer(safe_json.read(path))

@@ -1,8 +1,8 @@
-"""One writer at a time in a home.
+"""These locks allow only one writer at a time in a home.
 
-A command holds a file lock, which the system frees when its process dies. A run on Kubeflow is
-many processes, with gaps between them, so it holds a lease: a file that names the run and counts
-until it has gone untouched for too long. Each kind of holder respects the other.
+A command holds a file lock, which the system frees when its process dies. A Kubeflow run is many
+processes with gaps between them, so it holds a lease instead: a file that names the run, and that
+expires unless it is touched regularly. A lock blocks a lease, and a lease blocks a lock.
 """
 
 import _thread
@@ -22,17 +22,17 @@ from captions.storage import atomic
 from components.artifacts import layout
 from pipeline.home.folder import Home
 
-# Tasks of one run start side by side, and each has the lock for a moment.
+# Parallel tasks of one Kubeflow run each take the lock briefly, so they wait this long for it.
 SECONDS_TO_WAIT = 5.0
 REFRESHES_PER_TERM = 20
-_SECONDS_OF_A_LOOK = 0.2  # `is_running` has the lock for less than this
+_BRIEF_WAIT_SECONDS = 0.2  # longer than `is_running` holds the lock
 
 
 @contextmanager
 def locked(home: Home, holder: str) -> Iterator[None]:
-    """Hold the home, or refuse at once. The system frees the lock when its process dies."""
+    """Lock the home for the block, or raise InputError if another command or run is using it."""
     note = home.path / "lock-holder"
-    with _file_lock(home, _SECONDS_OF_A_LOOK):
+    with _file_lock(home, _BRIEF_WAIT_SECONDS):
         _refuse_if_leased(home)
         try:
             with suppress(OSError):  # `prune` must still work on a full disk
@@ -46,7 +46,7 @@ def locked(home: Home, holder: str) -> Iterator[None]:
 
 @contextmanager
 def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
-    """Take or renew a run's lease, and keep it fresh. It lasts `seconds` beyond this block."""
+    """Hold a run's lease during the block. The lease expires `seconds` after its last renewal."""
     with _file_lock(home, SECONDS_TO_WAIT):
         if not _refresh(home, run_id):
             _refuse_if_leased(home)
@@ -55,11 +55,13 @@ def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
 
     def keep_fresh() -> None:
         nonlocal lost
-        with suppress(OSError):  # a volume that stalls may be back for the next try
+        with suppress(OSError):  # a stalled volume may have recovered by the next renewal
             if not lost and not _refresh(home, run_id):
                 lost = True
-                progress.warn(f"Run {run_id} no longer holds {home.path}, so it stops.")
-                # Not SIGINT, which a process that was started in the background ignores.
+                progress.warn(
+                    f"The run {run_id} is stopping: it has lost its lease on {home.path}."
+                )
+                # Send SIGTERM, because a process started in the background ignores SIGINT.
                 _thread.interrupt_main(signal.SIGTERM)
 
     with periodic.every(seconds / REFRESHES_PER_TERM, keep_fresh):
@@ -67,7 +69,7 @@ def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
 
 
 def release(home: Home, run_id: str) -> None:
-    """End a run's lease, and leave another's alone."""
+    """End this run's lease. If another run holds the lease, do nothing."""
     if _lease(home)[0] == run_id:
         with _file_lock(home, SECONDS_TO_WAIT):
             if _lease(home)[0] == run_id:
@@ -75,7 +77,7 @@ def release(home: Home, run_id: str) -> None:
 
 
 def is_running(home: Home, run_id: str) -> bool:
-    """Whether that run holds the home now. A killed one leaves its note, but not its lock."""
+    """Return whether this run still holds the home's lease or lock. A killed run holds no lock."""
     holder, end = _lease(home)
     if holder == run_id:
         return end > time.time()
@@ -104,7 +106,7 @@ def _file_lock(home: Home, wait: float) -> Iterator[None]:
         first = "another command"
         with suppress(OSError, ValueError):
             first = note.read_text(encoding="utf-8") or first
-        raise InputError(f"{home.path} is in use by {first}.") from None
+        raise InputError(f"{home.path} is in use by {first}. Try again when it ends.") from None
     try:
         yield
     finally:
@@ -112,7 +114,7 @@ def _file_lock(home: Home, wait: float) -> Iterator[None]:
 
 
 def _lease(home: Home) -> tuple[str | None, float]:
-    """The run that has the lease, and when that ends."""
+    """Return the id of the run that holds the lease, and the time at which the lease expires."""
     path = home.path / "lease"
     try:
         lease = layout.read(path)

@@ -1,7 +1,8 @@
-"""What ML Metadata knows of a home's runs. This imports neither TFX nor TensorFlow."""
+"""This module reads and writes a home's runs in ML Metadata, without importing TensorFlow."""
 
 import json
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,14 +24,16 @@ MANIFEST = "manifest"  # the property of an artifact that lists its files' check
 
 TUNED = "tuned"  # the outcome of `showtell tune`
 
-_OUR_TYPE = "showtell_run"  # holds the config and the result
-_TFX_TYPE = "pipeline_run"  # holds the executions, under the same name
-# ML Metadata does not say which.
+_OUR_TYPE = "showtell_run"  # the context type that holds a run's config and result
+_TFX_TYPE = "pipeline_run"  # the context type, with the same run name, that holds TFX's executions
+# ML Metadata reports the same error for an unreachable server and for a refused login.
 _NO_CONNECTION = (
     f"the server is out of reach, or refused the login. Check {PASSWORD_VARIABLE}, and that the "
     "user logs in with mysql_native_password."
 )
-WAY_BACK = "The next `showtell run` restores it, and keeps the served models and the features."
+RESTORE_HINT = (
+    "The next `showtell run` restores the database, and keeps the models and the features."
+)
 _STATES = {proto.Execution.COMPLETE: "ran", proto.Execution.CACHED: "cached"}
 
 
@@ -41,12 +44,12 @@ class Run:
     config: dict[str, Any]
     result: dict[str, Any] | None  # what `showtell run --json` printed; None until it ends
     ended: datetime | None
-    error: str | None  # the cause that a failed step left
-    resolved: dict[str, Any] | None = None  # what `resolve` gave, once the run has passed its check
+    error: str | None  # the error message of the step that failed, if any
+    resolved: dict[str, Any] | None = None  # the settings to remember and the expected times
 
     @property
     def finished(self) -> bool:
-        """Whether it got as far as judging a model."""
+        """Whether the run reached the gate's decision. Failed runs and tuning runs did not."""
         return bool(self.result and "error" not in self.result and self.result["outcome"] != TUNED)
 
 
@@ -58,13 +61,13 @@ class StepRun:
     manifests: dict[str, str] = field(default_factory=dict, repr=False)  # by output, as JSON
 
     def damage(self, output: str) -> str | None:
-        """None too for an output that has no manifest."""
+        """Describe any damage to an output. Return None if it is intact or has no checksums."""
         manifest = self.manifests.get(output)
         return damage(self.outputs[output], manifest) if manifest else None
 
 
 def damage(folder: Path, manifest: str, quick: bool = False) -> str | None:
-    """What is wrong with a step's output, as a sentence without its full stop."""
+    """Describe how a folder differs from its checksums, or return None if it is intact."""
     try:
         found = checksums.damage(folder, checksums.parse(manifest), quick)
     except ValueError:
@@ -77,7 +80,10 @@ def connection_config(home: Home) -> proto.ConnectionConfig:
     if home.mysql:
         password = os.environ.get(PASSWORD_VARIABLE)
         if password is None:
-            raise InputError(f"{home.path} keeps its metadata in MySQL. Set {PASSWORD_VARIABLE}.")
+            raise InputError(
+                f"{home.path} keeps its metadata in MySQL. Set the environment variable "
+                f"{PASSWORD_VARIABLE} to the password."
+            )
         config.mysql.MergeFrom(type(config.mysql)(**home.mysql, password=password))
     else:
         config.sqlite.filename_uri = home.sqlite.as_uri()
@@ -91,19 +97,19 @@ class Metadata:
 
     @contextmanager
     def _store(self) -> Iterator[mlmd.MetadataStore]:
-        """A new connection each time: MySQL drops one that sits idle through training."""
+        """Open a new connection, because MySQL closes one that sits idle during training."""
         config, mysql = connection_config(self._home), self._home.mysql
         sqlite = self._home.sqlite
-        # A new, empty database would make everything in the home look unused.
+        # Do not create an empty database here: it would make every artifact look unused.
         is_lost = not (mysql or (sqlite.exists() and sqlite.stat().st_size))
         if is_lost and self._home.artifacts.exists():
-            raise InputError(f"{sqlite} is missing or empty. {WAY_BACK}")
+            raise InputError(f"{sqlite} is missing or empty. {RESTORE_HINT}")
         try:
             yield mlmd.MetadataStore(config)
         except (errors.StatusError, RuntimeError, ValueError, KeyError, DecodeError) as error:
             where = f"MySQL at {mysql['host']}:{mysql['port']}" if mysql else sqlite
             reason = _NO_CONNECTION if "mysql_real_connect" in str(error) else error
-            advice = "" if mysql else f"\n{WAY_BACK}"
+            advice = "" if mysql else f"\n{RESTORE_HINT}"
             raise ShowtellError(
                 f"The metadata in {where} cannot be used: {reason}{advice}"
             ) from error
@@ -136,7 +142,7 @@ class Metadata:
                 store.put_contexts([context])
 
     def runs(self) -> list[Run]:
-        """Oldest first."""
+        """Return all of the home's runs, oldest first."""
         with self._store() as store:
             contexts = store.get_contexts_by_type(_OUR_TYPE)
             return [_to_run(context) for context in sorted(contexts, key=lambda one: one.id)]
@@ -145,11 +151,15 @@ class Metadata:
         with self._store() as store:
             context = store.get_context_by_type_and_name(_OUR_TYPE, run_id)
         if context is None:
-            raise InputError(f"{self._home.path} has no run {run_id}. See `showtell history`.")
+            path = self._home.path
+            raise InputError(
+                f"{path} has no run {run_id}. `showtell history --home {shlex.quote(str(path))}` "
+                "lists the runs."
+            )
         return _to_run(context)
 
     def steps(self, run_id: str) -> dict[str, StepRun]:
-        """The steps that a run launched, in order."""
+        """Return the steps that a run launched, by name and in launch order."""
         with self._store() as store:
             context = store.get_context_by_type_and_name(_TFX_TYPE, run_id)
             executions = store.get_executions_by_context(context.id) if context else []
@@ -177,7 +187,7 @@ class Metadata:
         return name, StepRun(state, elapsed / 1e3, outputs, manifests)
 
     def forget(self, folders: set[Path]) -> None:
-        """Mark artifacts as deleted, so that the cache stops offering them."""
+        """Mark the artifacts in these folders as deleted, so that TFX's cache stops using them."""
         with self._store() as store:
             live = [a for a in store.get_artifacts() if a.state != proto.Artifact.DELETED]
             gone = [artifact for artifact in live if self._here(artifact.uri) in folders]
@@ -186,7 +196,7 @@ class Metadata:
             store.put_artifacts(gone)
 
     def _here(self, uri: str) -> Path:
-        """<step>/<output>/<number> under this home, which may have been moved since."""
+        """Return an artifact's path under this home, which may have moved since it was recorded."""
         return self._home.artifacts.joinpath(*Path(uri).parts[-3:])
 
 

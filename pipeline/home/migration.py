@@ -1,6 +1,6 @@
-"""Homes of formats 1 to 3. The first command that writes to one brings it to today's format.
+"""This module upgrades homes of formats 1 to 3, the first time that a command writes to one.
 
-Commands that only read get the same in memory, since the home may be read-only.
+Commands that only read convert the old data in memory, since the home may be read-only.
 """
 
 from contextlib import suppress
@@ -29,24 +29,24 @@ if TYPE_CHECKING:
     from pipeline.home.metadata import StepRun
 
 _SECTIONS = ("data", "vocabulary", "model", "encoder", "decoder", "train", "search", "gate")
-# Earlier releases recorded these values where today's records null.
+# Earlier releases recorded these values for settings that are now recorded as null when unset.
 _WHEN_UNSET: dict[str, dict[str, Any]] = {
     "data": {"eval_share": 0.1},
     "search": {"max_length": 20},
     "gate": {"metric": "bleu4", "min_gain": 0.0},
 }
-_CONSTANTS_NOW = ("scheduled_sampling_step", "scheduled_sampling_max")  # of a phase
+_CONSTANTS_NOW = ("scheduled_sampling_step", "scheduled_sampling_max")  # former phase settings
 
 
 def upgrade(home: Home) -> None:
-    """For a command that does not hold the home, before it adds verdicts."""
+    """Lock an older home and migrate it. Use this when the caller does not hold the lock."""
     if home.format_version < FORMAT_VERSION:
         with locked(home, "the upgrade of its format"):
             migrate(home)
 
 
 def migrate(home: Home) -> None:
-    """The caller holds the home. The marker goes last, so a kill means only doing it again."""
+    """Migrate a locked home. The format number is written last, so an interruption is safe."""
     home.reload()
     if home.format_version == FORMAT_VERSION:
         return
@@ -55,22 +55,25 @@ def migrate(home: Home) -> None:
         safe_json.write(home.splits_file, converted)
         home.write_marker(has_outdated_features=True)
     if (verdicts := Verdicts(home.reviews)).file.exists():
-        verdicts.create()  # which makes their second copy
-    # If the history cannot be read now, `remembered` reads it when it can.
+        verdicts.create()  # this also makes the verdicts' backup copy
+    # If the history cannot be read now, `remembered` tries to read it again later.
     job = _job_of_last_run(home)
     home.write_marker(format_version=FORMAT_VERSION, **({} if job is None else {"remembered": job}))
-    progress.say(f"{home.path} now has format {FORMAT_VERSION}, which earlier releases refuse.")
+    progress.say(
+        f"{home.path} was upgraded to format {FORMAT_VERSION}. Earlier releases of showtell can no "
+        "longer open it."
+    )
 
 
 def remembered(home: Home) -> dict[str, Any]:
-    """The home's `Config.job`. Before format 4, only its history had those settings."""
+    """Return the remembered confidence settings and prompt, from the history before format 4."""
     if "remembered" in home.marker:
         return home.marker["remembered"]
     return _job_of_last_run(home) or {}
 
 
 def _job_of_last_run(home: Home) -> dict[str, Any] | None:
-    """None if the history cannot be read, as without MySQL's password or ML Metadata."""
+    """Return the settings to remember from past runs, or None if the history cannot be read."""
     job: dict[str, Any] = {}
     try:
         from pipeline.home.metadata import Metadata
@@ -78,14 +81,14 @@ def _job_of_last_run(home: Home) -> dict[str, Any] | None:
         runs = Metadata(home).runs() if home.exists and home.runs.exists() else []
     except (ModuleNotFoundError, ShowtellError):
         return None
-    for now in (_today(run.config) for run in runs if run.finished):
-        job = Config.model_validate({k: now[k] for k in ("model", "confidence")}).job(job)
+    for now in (_with_current_keys(run.config) for run in runs if run.finished):
+        job = Config.model_validate({k: now[k] for k in ("model", "confidence")}).to_remember(job)
     return job
 
 
 def _add_checksums(home: Home) -> None:
     for version in home.serving.versions():
-        # Format 1 noted only sizes and times. Any copy that still has those gives the checksums.
+        # Format 1 stored only sizes and times. Compute checksums from a copy that matches them.
         if "files" not in version.release and (noted := version.release.get("stamp")):
             copies = (model for model in [version.path, *_models(home)] if stamp(model) == noted)
             if intact := next(copies, None):
@@ -94,7 +97,7 @@ def _add_checksums(home: Home) -> None:
 
 
 def splits(home: Home) -> dict[str, Any] | None:
-    """What `splits.json` would hold. Before format 3, the marker, two files and the models did."""
+    """Build the content of `splits.json` for a home older than format 3. Otherwise return None."""
     if home.format_version >= 3:
         return None
     ids, placed = card.photo_ids_of(_models(home)), {}
@@ -102,16 +105,16 @@ def splits(home: Home) -> dict[str, Any] | None:
         ids = ids.updated(PhotoIds(noted=layout.read(home.path / "photo-ids.json")))
     with suppress(OSError, ValueError, AttributeError):
         stored = layout.read(home.splits_file)
-        stored = stored.get("placed", stored)  # the first, after a kill during `migrate`
+        stored = stored.get("placed", stored)  # an interrupted `migrate` may have converted it
         placed = {photo: name for photo, name in stored.items() if name in SPLITS}
     by_file = home.marker.get("hash_files", home.format_version > 1)
     return ids.to_json() | {"placed": placed, "by_file": by_file, "eval_share": EVAL_SHARE}
 
 
 def drop_outdated_features(home: Home, data: DataSettings) -> None:
-    """Before format 3, some photos were encoded in other colours. Only their files tell which.
+    """Delete the stored features of photos whose colours were decoded differently before format 3.
 
-    The files are read only once, so the features of photos that this data lacks are dropped too.
+    Finding those needs the photo files, so features of photos outside this data are deleted too.
     """
     if not (home.marker.get("has_outdated_features") and data.path):
         return
@@ -119,10 +122,10 @@ def drop_outdated_features(home: Home, data: DataSettings) -> None:
     from components.beam.storage import files_for
     from trainer.data import features
 
-    files, standing = files_for(data.path), list(Verdicts(home.reviews).current().values())
-    photos = [(photo.path, files) for photo in reviewed.load(data, files, standing, False).photos]
+    files, reviews = files_for(data.path), list(Verdicts(home.reviews).current().values())
+    photos = [(photo.path, files) for photo in reviewed.load(data, files, reviews, False).photos]
     stored, current, outdated = safe_json.get(home.splits_file), set[str](), set[str]()
-    for path, source in [*photos, *((str(each.path), LocalFiles()) for each in standing)]:
+    for path, source in [*photos, *((str(each.path), LocalFiles()) for each in reviews)]:
         with suppress(normalise.PhotoError):
             file_hash = content_hash(photo := normalise.read_file(path, source))
             known_as = {file_hash, stored.get("noted", {}).get(file_hash, file_hash)}
@@ -142,19 +145,21 @@ def _models(home: Home) -> list[Path]:
 
 
 def config(recorded: dict[str, Any]) -> Config:
-    """What shaped and judged the model of a run, from its recorded settings."""
-    return Config.model_validate({k: v for k, v in _today(recorded).items() if k in _SECTIONS})
+    """Rebuild a past run's Config, with only the sections that affect training and the gate."""
+    return Config.model_validate(
+        {k: v for k, v in _with_current_keys(recorded).items() if k in _SECTIONS}
+    )
 
 
 def settings(recorded: dict[str, Any]) -> dict[str, Any]:
-    """All of them, with today's keys, and a value for each that was unset."""
-    now = _today(recorded)
+    """Return a past run's settings under the current names, with unset values filled in."""
+    now = _with_current_keys(recorded)
     for section, usual in _WHEN_UNSET.items():
         now[section] |= {key: value for key, value in usual.items() if now[section][key] is None}
     return now | {"train": TrainSettings.model_validate(now["train"]).model_dump(mode="json")}
 
 
-def _today(recorded: dict[str, Any]) -> dict[str, Any]:
+def _with_current_keys(recorded: dict[str, Any]) -> dict[str, Any]:
     now = _with_keys_of(Config().model_dump(mode="json"), {"model": {"name": SCRATCH}, **recorded})
     if "keep_promise" not in recorded.get("gate", {}):  # before 0.3, these were the defaults
         now["gate"]["min_gain"] = now["gate"]["min_gain"] or None
@@ -174,7 +179,7 @@ def _with_keys_of(default: Any, given: Any) -> Any:
 
 
 def errors_and_reliability(steps: dict[str, "StepRun"]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Of a run. In format 2 both were one file of the Evaluator's, and format 1 had neither."""
+    """Return a run's error analysis and calibration figures. Format 2 kept both in one file."""
     path = steps["Evaluator"].outputs["evaluation"] / layout.ERRORS
     errors = layout.read(path) if path.exists() else {}
     if "Calibrator" not in steps:
@@ -183,7 +188,7 @@ def errors_and_reliability(steps: dict[str, "StepRun"]) -> tuple[dict[str, Any],
 
 
 def gallery_groups(groups: dict[str, list[str]], rows: dict[str, Any]) -> dict[str, list[str]]:
-    """Format 1 kept the photos that got better and worse in one group."""
+    """Split format 1's gallery group `most_changed` into the groups `worse` and `better`."""
     groups = dict(groups)
     if "most_changed" in groups:
         gain = {p: rows[p]["cider"] - rows[p]["served_cider"] for p in groups.pop("most_changed")}

@@ -1,4 +1,4 @@
-"""Whether a model may still publish, given the spot checks and the rollbacks in a home."""
+"""This module decides whether a model may still publish, after spot checks and rollbacks."""
 
 import threading
 from contextlib import suppress
@@ -17,7 +17,7 @@ EXPORTS = "exports.json"
 
 
 class Promises:
-    """Each call sees the home as it is then, so a running server needs no restart."""
+    """Tracks withdrawn promises. It notices changes to the home, so a server needs no restart."""
 
     def __init__(self, home: str | Path, verdicts: Verdicts | None = None) -> None:
         self._home, self._lock = Home(home), threading.Lock()
@@ -27,12 +27,12 @@ class Promises:
         self._withdrawals: dict[str, str | None] = {}  # by model id
 
     def spot_checks(self, card: ModelCard) -> list[bool]:
-        """Whether each spot check of this model's promise was right, oldest first."""
+        """Return, oldest first, whether each spot-checked caption of this model was right."""
         checks = SpotChecks(card, self._home.serving, self._verdicts)
         return checks.results(card.calibration.precision) if card.calibration else []
 
     def withdrawal(self, card: ModelCard) -> str | None:
-        """The reason to review every caption of this model, if it may no longer publish."""
+        """Return the reason that this model may no longer publish captions, or None if it may."""
         with self._lock:
             self._verdicts.latest()  # reads the file again if it has changed
             folder = self._home.serving.folder
@@ -52,7 +52,7 @@ class Promises:
         return None
 
     def note_export(self, folder: Path) -> None:
-        """Remember an ONNX export, to name it if its model is withdrawn."""
+        """Record an ONNX export's folder, to warn about it if its model is later withdrawn."""
         if self._home.exists:
             folders = sorted({*self._exports(), str(folder.resolve())})
             try:
@@ -61,15 +61,15 @@ class Promises:
                 progress.warn(f"{self._home.path} cannot record this export: {error.strerror}.")
 
     def export_warnings(self) -> list[str]:
-        """A sentence for each ONNX export that would still publish where it has no home."""
+        """Return a warning for each recorded ONNX export whose model has been withdrawn."""
         warnings = []
         for folder in self._exports():
             with suppress(InputError):  # the export has been deleted
                 if (card := read_card(folder)).promise and (reason := self.withdrawal(card)):
                     warnings.append(
-                        f"The ONNX export {folder} must no longer publish ({reason}), but it does "
-                        "wherever it runs without this home. Delete it and its copies, or export "
-                        "the served model in its place."
+                        f"The ONNX export {folder} must no longer publish ({reason}). It still "
+                        "marks captions as publishable wherever it runs without this home. Delete "
+                        "it and its copies, or export the served model in its place."
                     )
         return warnings
 

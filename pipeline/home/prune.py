@@ -1,4 +1,4 @@
-"""Delete what no kept run or version uses. The caller holds the home's lock."""
+"""This module deletes what no kept run or version uses. Call it with the home locked."""
 
 import re
 import time
@@ -19,8 +19,8 @@ from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Run, StepRun
 from trainer.data import features
 
-_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}|[0-9a-f-]{36}")  # ours, or Kubeflow's
-_DAYS_TO_REMEMBER = 30  # captions that `caption` or `review` used, whatever their model
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}|[0-9a-f-]{36}")  # a local or a Kubeflow run id
+_DAYS_TO_REMEMBER = 30  # how long unused captions cached by `caption` or `review` are kept
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,16 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
     finished = [run for run in runs if run.finished]
     made = partial(files.made, home.path)
     ids = {run.id for run in runs}
-    # A run that the database lacks outlived one that was lost.
+    # A run folder that the database does not list was made before an earlier database was lost.
     logged = [path for path in made("runs") if path.name in ids or _RUN_ID.fullmatch(path.name)]
     unknown = sorted({path.name for path in logged} - ids)
     if unknown and not finished and home.artifacts.exists():
         raise InputError(
-            f"The metadata of {home.path} lacks the run {unknown[-1]} and has no finished one, so "
-            "it cannot tell what is in use. Nothing was deleted. Let one `showtell run` finish."
+            f"The metadata of {home.path} lacks the run {unknown[-1]} and has no finished run, so "
+            "showtell cannot tell which files are in use. Nothing was deleted. Prune again after "
+            "one `showtell run` has finished."
         )
-    # What the runs since the last finished one left is where the next one carries on from.
+    # Keep what was written since the last finished run, because the next run resumes from it.
     unfinished = runs[runs.index(finished[-1]) + 1 :] if finished else runs
     since = unfinished[0].started.timestamp() if unfinished else float("inf")
     kept = _newest_distinct(finished, retention.runs) + unfinished[-retention.runs :]
@@ -62,13 +63,13 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
     reported = {run.id for run in kept + runs[-retention.reports :]}
     reported.update([*unknown, *(run.id for run in runs)][-retention.reports :])
     wanted, stores, checkpoints = {}, [], []
-    if _can_tell(steps, "encoded", "features"):
+    if _lists_are_intact(steps, "encoded", "features"):
         wanted = _wanted_features(outputs["encoded"])
         stores = [path for path in made("features") if _last_written(path) < since]
-    if _can_tell(steps, "model_run", "checkpoints"):
+    if _lists_are_intact(steps, "model_run", "checkpoints"):
         checkpoints = list(_old_checkpoints(home, outputs["model_run"], since))
     other_captions = [path for path in made("predictions") if path.name.split(".")[0] not in models]
-    doomed = {
+    to_delete = {
         *artifacts,
         *files.leftovers(home.path),
         *old_versions,
@@ -78,11 +79,11 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
         *(path for path in other_captions if not _is_in_use(path)),
         *(path for path in logged if path.name not in reported),
     }
-    paths = sorted(path for path in doomed if doomed.isdisjoint(path.parents))
+    paths = sorted(path for path in to_delete if to_delete.isdisjoint(path.parents))
     freed = _size(file for path in paths for file in _files(path))
     if not dry_run:
-        # Deleted first, so that a full disk has room for the database's journal. A kill between
-        # the two is safe: TFX does not offer an artifact whose folder is gone.
+        # Delete the files first, so that a full disk has room for the database's journal. An
+        # interruption here is safe, because TFX does not reuse an artifact whose folder is gone.
         for path in paths:
             atomic.remove(path)
         metadata.forget(artifacts)
@@ -92,8 +93,8 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
     return Pruned(paths, freed)
 
 
-def _can_tell(steps: list[StepRun], output: str, what: str) -> bool:
-    """Whether the outputs that list `what` is in use are intact."""
+def _lists_are_intact(steps: list[StepRun], output: str, what: str) -> bool:
+    """Return whether the step outputs that list the `what` in use are intact, and warn if not."""
     for step in steps:
         folder = step.outputs.get(output)
         if folder and folder.is_dir() and (damage := step.damage(output)):
@@ -103,13 +104,13 @@ def _can_tell(steps: list[StepRun], output: str, what: str) -> bool:
 
 
 def _is_in_use(captions: Path) -> bool:
-    """Only the stores of commands, not those of the gate, have a second id in their names."""
+    """Return whether this is a recent caption cache of a command (its name has two ids)."""
     days = (time.time() - captions.stat().st_mtime) / (24 * 3600)
     return captions.match("*.*.captions") and days < _DAYS_TO_REMEMBER
 
 
 def _newest_distinct(finished: list[Run], count: int) -> list[Run]:
-    """Nights on which nothing changed do not push other models out."""
+    """Return the newest run of each of the last `count` distinct models."""
     newest: dict[str, Run] = {}
     for run in reversed(finished):
         newest.setdefault(run.result["model_id"] if run.result else run.id, run)
@@ -117,7 +118,7 @@ def _newest_distinct(finished: list[Run], count: int) -> list[Run]:
 
 
 def _old_versions(home: Home, count: int) -> list[Path]:
-    """The best version stays too, or small losses could add up."""
+    """Return the versions to delete. The best one is kept, for the gate to compare against."""
     versions = home.serving.versions()
     best, ours = best_version(versions[-count:]), files.made(home.path, "serving")
     old = (v for v in versions[:-count] if v.release and v.number != best)
@@ -138,7 +139,7 @@ def _old_checkpoints(home: Home, model_runs: Iterable[Path], since: float) -> It
 
 
 def _old_links(home: Home, checkpoints: list[Path], runs: set[str]) -> Iterator[Path]:
-    """TensorBoard's, to logs that go or of runs whose reports go."""
+    """Yield the TensorBoard links whose logs, or whose run's report, are being deleted."""
     going = {path.resolve() for path in checkpoints}
     for link in [] if home.tensorboard.is_symlink() else files.children(home.tensorboard):
         target = link.resolve()
@@ -153,7 +154,7 @@ def _old_links(home: Home, checkpoints: list[Path], runs: set[str]) -> Iterator[
 
 
 def _wanted_features(encoded: Iterable[Path]) -> dict[str, set[str]]:
-    """The content hashes to keep, by the name of their store."""
+    """Return the hashes of the photos whose features are kept, by feature store name."""
     wanted = defaultdict(set)
     for folder in encoded:
         store = Path(layout.read(folder / layout.SOURCES)["store"]).name
@@ -168,7 +169,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _size(files: Iterable[Path]) -> int:
-    """What deleting these frees: a hard-linked file counts once, and only if all its links go."""
+    """Return the bytes freed by deleting these files. A file still linked elsewhere frees none."""
     found = [file.lstat() for file in set(files)]
     links = Counter(status.st_ino for status in found)
     return sum({s.st_ino: s.st_size for s in found if links[s.st_ino] >= s.st_nlink}.values())

@@ -1,4 +1,4 @@
-"""Restoring the files of a home that cannot be rebuilt. The caller holds the home."""
+"""These functions restore a home's damaged files from copies. Call them with the home locked."""
 
 import json
 import random
@@ -19,11 +19,11 @@ from trainer.model.backbone import Backbone
 from trainer.model.family import family
 from trainer.stored import certificates, manifest
 
-_EARLIER_VERSIONS = 2  # read in each run, chosen at random: a home may hold hundreds
+_EARLIER_VERSIONS = 2  # how many older versions each run verifies; a home may hold hundreds
 
 
 def records(home: Home) -> None:
-    """The small files that say what the home is, and how each version came to be served."""
+    """Migrate the home if needed, and repair its marker, splits and other small record files."""
     migration.migrate(home)
     for name in (HOME_MARKER, certificates.FILE):
         safe_json.repair(home.path / name)
@@ -36,7 +36,7 @@ def records(home: Home) -> None:
 
 
 def models(home: Home, backbone: Backbone | None = None, also: Version | None = None) -> None:
-    """The base weights, then the served model, `also`, a sample of the others, and the backup."""
+    """Repair the base weights, the served model, the version `also` and a few older versions."""
     if backbone:
         store = home.features / backbone.store_key
         copies = store / layout.BASE_WEIGHTS
@@ -54,7 +54,7 @@ def models(home: Home, backbone: Backbone | None = None, also: Version | None = 
 
 
 def back_up_served(home: Home) -> None:
-    """Keep a second copy of the served model, since pruning deletes the Trainer's in time."""
+    """Keep a second copy of the served model, since pruning later deletes the Trainer's copy."""
     served = home.serving.current()
     if served is None or not (listed := served.release.get("files")):
         return
@@ -70,11 +70,11 @@ def back_up_served(home: Home) -> None:
                 atomic.remove(path)
         checksums.restore(backup, listed, lambda name: [served.path / name], _copy)
     except OSError as error:
-        progress.warn(f"The served model has no backup: {error}")
+        progress.warn(f"The served model could not be backed up: {error}")
 
 
 def _restore(home: Home, version: Version) -> bool:
-    """Replace each damaged file with one that has its checksum. Returns whether any was damaged."""
+    """Replace a version's damaged files with intact copies. Return whether any was damaged."""
     listed = version.release.get("files", {})
     if not listed or version.path.is_symlink():  # it was put there by hand
         return False
@@ -82,7 +82,7 @@ def _restore(home: Home, version: Version) -> bool:
 
 
 def _copies(home: Home, name: str) -> list[Path]:
-    """Every place where the home may have this file of a model."""
+    """Return every path in the home that may hold a copy of the model file `name`."""
     models = [
         *home.serving_backup.glob("*"),
         *(version.path for version in reversed(home.serving.versions())),
@@ -93,12 +93,12 @@ def _copies(home: Home, name: str) -> list[Path]:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """All models share one copy of the base weights."""
+    """Copy a model file, or hard-link it if it is part of the base weights that models share."""
     (atomic.link if source.parent.name == layout.BASE_WEIGHTS else atomic.copy_file)(source, target)
 
 
 def _scene_list(home: Home) -> None:
-    """A run without data draws the scenes again, but it adds to their list."""
+    """Delete the list of synthetic scenes if it is damaged, so that the next run rewrites it."""
     path = home.scenes / "metadata.jsonl"
     if home.scenes.is_symlink():
         return
@@ -111,4 +111,4 @@ def _scene_list(home: Home) -> None:
     except (ValueError, KeyError, TypeError):
         pass
     atomic.remove(path)
-    progress.warn(f"{path} does not list the synthetic scenes, and is made again.")
+    progress.warn(f"The list of synthetic scenes, {path}, is damaged and will be rewritten.")

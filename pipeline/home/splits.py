@@ -1,4 +1,4 @@
-"""A home's `splits.json`: what each photo is known by, where it went, and whether it was learnt."""
+"""This module keeps `splits.json`: each photo's id, its split, and whether it was trained on."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,23 +18,26 @@ def read(home: Home) -> PhotoIds:
 
 
 def _stored(home: Home) -> PhotoIds:
-    """Without the file, what the pushed models know."""
+    """Read `splits.json`. If it is missing or damaged, use what the pushed models recorded."""
     stored = migration.splits(home) or safe_json.get(home.splits_file)
     if "trained" in stored:
         return PhotoIds.from_json(stored)
     if home.splits_file.exists():
-        progress.warn(f"{home.splits_file} and its copy are damaged. Trained photos stay in train.")
+        progress.warn(
+            f"{home.splits_file} and its backup are damaged. Photos that the pushed models were "
+            "trained on stay in train, and other photos may change split."
+        )
     return card.photo_ids_of(version.path for version in home.serving.versions())
 
 
 def repair(home: Home) -> None:
-    """Also takes in a model that was copied into `serving/` by hand."""
+    """Restore `splits.json`, and add the served model's photos in case it was copied in by hand."""
     safe_json.repair(home.splits_file)
     _add(home, card.photo_ids_of(version.path for version in home.serving.versions()[-1:]))
 
 
 def record(home: Home, outputs: Mapping[str, Path]) -> None:
-    """What a step's outputs say of the photos."""
+    """Add to `splits.json` the split assignments and trained photos in a step's outputs."""
     if captions := outputs.get("captions"):
         _add(home, PhotoIds(**layout.read(captions / layout.PHOTO_IDS)))
     if model := outputs.get("model"):

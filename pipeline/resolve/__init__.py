@@ -1,4 +1,4 @@
-"""A run's final config. Local runs, Kubeflow, `check`, `tune` and `config` all get it here.
+"""This package works out a run's final config, for every command and runner.
 
 A setting that the user gave always wins. The others come, in this order, from what the home
 remembers, from the amount of data, from the kind of model, and from the config classes.
@@ -16,16 +16,16 @@ from trainer.model.family import DataSize
 
 
 class Resolved(NamedTuple):
-    config: Config  # the final one, in which `model.name` is never `auto` and every setting is set
+    config: Config  # the final config: `model.name` is not `auto`, and every setting is set
     given: Config  # only the user's settings and the remembered ones
-    origins: dict[str, str]  # by dotted key, for each setting that `resolve` filled in
+    origins: dict[str, str]  # where each setting that `resolve` filled in came from
     size: DataSize
-    has_captions: bool  # beside those of the verdicts
-    to_remember: dict[str, Any]  # for the home's marker, once the run has read its data
+    has_captions: bool  # whether the data has captions other than reviewers' verdicts
+    to_remember: dict[str, Any]  # saved in the home's marker once the run has read its data
 
 
 class UnsuitableModel(InputError):
-    """The chosen model cannot do what the config asks. The data can be read, with `given`."""
+    """Raised when the chosen model cannot do what the config asks. `given` can still read data."""
 
     def __init__(self, message: str, given: Config) -> None:
         super().__init__(message)
@@ -33,7 +33,7 @@ class UnsuitableModel(InputError):
 
 
 def resolve(asked: Config, home: Home) -> Resolved:
-    """From what `loading.load` gives. It reads the annotations, and opens no photo or weights."""
+    """Turn a loaded config into the final one. This reads annotations, but no photo or weights."""
     reading, served = remembered.with_reading(asked, home), home.served_card()
     data, has_captions = size.measure(reading.data, home)
     choice = model.choose(reading, served, data)
@@ -45,7 +45,10 @@ def resolve(asked: Config, home: Home) -> Resolved:
     if choice.reason and config.data.path:
         progress.say(choice.explain())
     if "model" not in config.family.sections and (unread := config.given_for(["model"])):
-        progress.warn(f"Only a pretrained model reads {', '.join(unread)}.")
+        progress.warn(
+            "These settings are ignored, because only a pretrained model reads them: "
+            f"{', '.join(unread)}."
+        )
 
     size_origin = "the served model and the data's size" if served else "the data's size"
     sized = given.filled(model.defaults_for_size(given, choice.model, data, served))
@@ -56,7 +59,7 @@ def resolve(asked: Config, home: Home) -> Resolved:
         known |= origins.keys()
     if choice.reason:
         origins["model.name"] = f"chosen because {choice.reason}"
-    # No step can then tell a setting that was given from one that was left at its default.
+    # Mark every setting as set, so that a step treats a given value and a default alike.
     final = Config.model_validate(config.model_dump())
     to_remember = remembered.after(config, home, has_captions)
     return Resolved(final, given, origins, data, has_captions, to_remember)
@@ -65,11 +68,10 @@ def resolve(asked: Config, home: Home) -> Resolved:
 def pinned(
     settings: dict[str, Any], preset: str | None, run: Config, home: Home, data: DataSize
 ) -> dict[str, Any]:
-    """The values of `--set` for a suggested command that varies `run` in this home.
+    """Return the `--set` values for a suggested command that changes `run` in this home.
 
-    `settings` leaves out what has its default value, as `command.differences` does. This adds each
-    default that `resolve` would otherwise replace, such as a precision of 0.9 in a home that
-    remembers 0.8.
+    `settings` leaves out default values, as `command.differences` does. This adds back each default
+    that `resolve` would replace, such as a precision of 0.9 in a home that remembers 0.8.
     """
     asked, name = loading.load(preset, run.data.path, settings), run.model.name
     meant = command.settings_of(asked.for_model(name))

@@ -1,6 +1,6 @@
-"""How long a run takes, and how much it stores. No TensorFlow, and no weights.
+"""These functions estimate a run's time and disk space, without loading TensorFlow or weights.
 
-The choice of model, `check`, the advice and the run itself all use this one estimate.
+The choice of model, `check`, the advice and the run itself all use these estimates.
 """
 
 import math
@@ -17,33 +17,33 @@ from trainer.model.family import DataSize, Workload
 from trainer.registry import PRETRAINED
 from trainer.settings import FineTunePhase, SelfCriticalPhase, TrainSettings
 
-# These were fitted on the two cores of docs/performance.md, which have bfloat16.
+# These rates were measured on the two cores of docs/performance.md, which support bfloat16.
 _REDUCED_RATE, _EXACT_RATE = 700, 400  # GFLOP/s of encoding, in 16 bits and in float32
 _TUNING_RATE = 190  # GFLOP/s of fine-tuning an encoder
-_FIXED_SECONDS = 120  # of the imports, the small steps, tracing and the export
-_USUAL_WORDS = 11  # in the captions that were timed
-SHORTEST_SECONDS = 30  # a shorter part is mostly start-up, and its time says little about a rate
+_FIXED_SECONDS = 120  # for imports, the small steps, tracing and the export
+_USUAL_WORDS = 11  # the mean length of the captions that were timed
+SHORTEST_SECONDS = 30  # anything shorter is mostly start-up, so its time gives no useful rate
 
 
 class Parts(NamedTuple):
-    """The times of a run's parts, which add up to the whole."""
+    """The time that each part of a run takes. The three add up to the whole run."""
 
     encode: float
     train: float
-    evaluate: float  # and export, and the small steps
+    evaluate: float  # includes the export and the small steps
 
 
-_WITHOUT_BFLOAT16 = Parts(3.0, 1.6, 1.6)  # times as long
+_WITHOUT_BFLOAT16 = Parts(3.0, 1.6, 1.6)  # how many times slower each part is without bfloat16
 
 
 def seconds_on_two_cores(config: Config, data: DataSize) -> Parts:
-    """For a first run, which encodes every photo and trains from the start."""
+    """Estimate the seconds of a first run, which encodes every photo and has no warm start."""
     rate = _REDUCED_RATE if config.encoder.precision == "auto" else _EXACT_RATE
     work = config.family.workload(config.model, config.encoder, config.decoder)
     encode = work.encode_gflop * data.photos / rate
     recipes = config.ensemble.recipes(config.decoder, config.train)
     train = sum(_training_seconds(work, settings, data) for _, settings in recipes)
-    # The gate also captions eval with the untuned model, and with shuffled photos beside a context.
+    # The gate captions eval again for an untuned model, and with shuffled photos if it has context.
     captioned = data.test + data.eval * (1 + config.family.has_untuned + bool(config.data.context))
     length = max(1, data.words / _USUAL_WORDS)
     return Parts(encode, length * train, _FIXED_SECONDS + length * captioned * work.write_seconds)
@@ -52,7 +52,7 @@ def seconds_on_two_cores(config: Config, data: DataSize) -> Parts:
 def _training_seconds(work: Workload, train: TrainSettings, data: DataSize) -> float:
     seconds, validated = 0.0, min(data.eval, train.validation_photos or data.eval)
     for phase in (train, *train.phases):
-        # A pass forwards and backwards costs about three times a pass forwards.
+        # A training step costs about three times as much as a forward pass.
         if isinstance(phase, SelfCriticalPhase):
             examples, each = data.train, 3 * phase.samples * work.learn_seconds
         elif isinstance(phase, FineTunePhase):
@@ -67,24 +67,24 @@ def _training_seconds(work: Workload, train: TrainSettings, data: DataSize) -> f
 
 
 def untuned_seconds(data: DataSize) -> float:
-    """For `caption --pretrained`, on the two cores."""
+    """Estimate the seconds that `showtell caption --pretrained` takes on two cores."""
     config = Config().filled({"model": {"checker": False}}).for_model(PRETRAINED)
     work = config.family.workload(config.model, config.encoder, config.decoder)
     return data.photos * (work.encode_gflop / _REDUCED_RATE + work.write_seconds)
 
 
 def stored_bytes(config: Config, data: DataSize) -> float:
-    """In the home, beside the photos' shards."""
+    """Estimate the bytes of models and features that a run stores, not counting the shards."""
     work = config.family.workload(config.model, config.encoder, config.decoder)
     return work.model_bytes + work.photo_bytes * data.photos
 
 
 def announce(config: Config, data: DataSize, home: Home, stored: int, tuning: bool = False) -> None:
-    """Say how long a run should take. `stored` photos have their features already."""
-    new = data.photos - stored  # too many by the duplicates and the unreadable ones
+    """Print how long a run should take. `stored` is the number of photos already encoded."""
+    new = data.photos - stored  # an overestimate: it includes duplicates and unreadable photos
     encode, train, evaluate = seconds_on_two_cores(config, data)
     encode *= new / max(data.photos, 1)
-    # With next to nothing left to encode, the training is likely to be cached too.
+    # If almost nothing is left to encode, the training is probably cached too.
     if encode + (0 if stored else train) < 60:
         return
     if tuning:
@@ -99,25 +99,25 @@ def announce(config: Config, data: DataSize, home: Home, stored: int, tuning: bo
     ours, quicker = ENCODERS[config.encoder.name].gflop, ENCODERS["resnet50"].gflop
     if "encoder" in config.family.sections and ours > 2 * quicker:
         progress.say(
-            "`--set encoder.name=resnet50` would encode in "
-            f"{max(1, round(minutes.encode * quicker / ours)):,} min, for weaker captions."
+            "`--set encoder.name=resnet50` would encode the photos in "
+            f"{max(1, round(minutes.encode * quicker / ours)):,} min, but gives worse captions."
         )
 
 
 def minutes_here(config: Config, expected: Parts, home: Home) -> Parts:
-    """Whole minutes on this machine, for what takes `expected` seconds on the two cores.
+    """Convert `expected` seconds on the two reference cores to whole minutes on this machine.
 
-    Each part goes at the pace of the home's last run that measured it with the same model.
+    Each part is scaled by the speed measured in the home's last run with the same model, if any.
     """
     slower = Parts(1, 1, 1) if machine.has_fast_bfloat16() else _WITHOUT_BFLOAT16
     pace = {part: times * 2 / machine.cores() for part, times in slower._asdict().items()}
     if home.runs.exists():
         from pipeline.home.metadata import Metadata  # slow to import, and a new home needs none
 
-        with suppress(ShowtellError):  # as without MySQL's password
+        with suppress(ShowtellError):  # for example, MySQL's password is not set
             for run in Metadata(home).runs():
                 if run.finished and run.result and run.resolved and _is_alike(run.config, config):
-                    pace |= _pace(Parts(**run.resolved["expected"]), run.result, run.config)
+                    pace |= _time_ratios(Parts(**run.resolved["expected"]), run.result, run.config)
     parts = expected._asdict().items()
     return Parts(*(max(1, round(seconds * pace[part] / 60)) for part, seconds in parts))
 
@@ -127,14 +127,16 @@ def _is_alike(earlier: dict[str, Any], config: Config) -> bool:
     return names == (config.model.name, config.encoder.name)
 
 
-def _pace(expected: Parts, result: dict[str, Any], config: dict[str, Any]) -> dict[str, float]:
-    """For each part that a finished run measured, its real time over its expected time."""
+def _time_ratios(
+    expected: Parts, result: dict[str, Any], config: dict[str, Any]
+) -> dict[str, float]:
+    """Return the ratio of real to expected time, for each part that a finished run measured."""
     steps = {name: step["seconds"] for name, step in result["steps"].items()}
     new_share = result["data"]["newly_encoded"] / DataSize.of(result["data"]["splits"]).photos
     encoding, training = steps["ImageEncoder"], result["training_seconds"]
     times = {"encode": (encoding, expected.encode * new_share)}
     if not (config["train"]["warm_start"] and result["served_scores"]):  # a warm start is shorter
         times["train"] = training, expected.train
-    if steps["Trainer"] >= training:  # or else the model, and maybe its captions, were stored
+    if steps["Trainer"] >= training:  # otherwise the Trainer's output came from the cache
         times["evaluate"] = sum(steps.values()) - encoding - training, expected.evaluate
     return {part: took / due for part, (took, due) in times.items() if due >= SHORTEST_SECONDS}

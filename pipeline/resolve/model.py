@@ -1,6 +1,6 @@
-"""Which model a run trains, and the defaults that follow the amount of data.
+"""This module chooses a run's model, and the defaults that depend on the amount of data.
 
-docs/scores.md has what each of those defaults earns.
+docs/scores.md has the measured effect of each default.
 """
 
 from typing import Any, NamedTuple
@@ -15,30 +15,31 @@ from trainer.model.family import DataSize, family
 from trainer.registry import LARGER, MODELS, PRETRAINED, SCRATCH
 from trainer.stored.card import ModelCard
 
-_MOST_SECONDS, _MOST_BYTES = 12 * 3600, 20e9  # of a first run on two cores
-_TWO_EPOCHS_FROM = 700  # captions
+_MOST_SECONDS, _MOST_BYTES = 12 * 3600, 20e9  # limits on a first run, on two cores
+_TWO_EPOCHS_FROM = 700  # training captions
 _ATTENTION = {"decoder": {"name": "attention"}}
 _SELF_CRITICAL = {"kind": "self_critical", "epochs": 4, "learning_rate": 0.0002}
-_FEWEST_REFERENCES = 3  # a photo, so that the reward is their consensus and not one's own wording
-# For the larger model: bytes that leave a laptop room for other programs, and cores on which it
-# takes no longer than the smaller does on two.
+_FEWEST_REFERENCES = 3  # per photo, for self-critical training to reward a consensus
+# The larger model needs enough memory to leave a laptop room for other programs, and enough cores
+# to take no longer than the smaller model does on two.
 _MEMORY, _CORES = 12e9, 4
 
 
 class ChosenModel(NamedTuple):
     model: str
-    reason: str = ""  # empty if the user named it
-    by_setting: bool = False  # the reason is a setting that the other kind refuses
+    reason: str = ""  # why it was chosen; empty if the user named it
+    by_setting: bool = False  # whether the reason is a setting that the other kind of model refuses
 
     def explain(self) -> str:
-        other = "--config pretrained" if self.model == SCRATCH else f"--set model.name={SCRATCH}"
+        other = f"`--set model.name={SCRATCH}` trains a model from scratch"
+        if self.model == SCRATCH:
+            other = "`--config pretrained` fine-tunes a pretrained model"
         condition = "Without that setting, " if self.by_setting else ""
-        why = f"The model is {self.model}, because {self.reason}."
-        return f"{why} {condition}`{other}` chooses the other kind."
+        return f"The model is {self.model}, because {self.reason}. {condition}{other} instead."
 
 
 def pretrained(config: Config, memory: float | None = None) -> ChosenModel:
-    """The size that suits this machine, whatever is free just now."""
+    """Choose the size of pretrained model from this machine's cores and total memory."""
     if config.model.name not in (AUTO, SCRATCH):
         return ChosenModel(config.model.name)
     if config.model.weights:
@@ -47,13 +48,13 @@ def pretrained(config: Config, memory: float | None = None) -> ChosenModel:
     if is_quick and (memory or machine.memory()) >= _MEMORY:
         return ChosenModel(LARGER)
     needs = f"{_MEMORY / 1e9:.0f} GB of memory, and {_CORES} cores or a GPU"
-    return ChosenModel(PRETRAINED, f" (the better {LARGER} is chosen with {needs})")
+    return ChosenModel(PRETRAINED, f" (the better {LARGER} is chosen on machines with {needs})")
 
 
 def choose(
     config: Config, served: ModelCard | None, data: DataSize, memory: float | None = None
 ) -> ChosenModel:
-    """By what is asked, what is served and the data; never by which weights are at hand."""
+    """Choose the model from the settings, the served model and the amount of data."""
     if config.model.name != AUTO:
         return ChosenModel(config.model.name)
     named = [key for key in ("encoder.name", "decoder.name") if key in flatten(config.as_set())]
@@ -65,7 +66,7 @@ def choose(
     if config.data.pseudo_labels and not (served and served.taught_photos):
         return ChosenModel(SCRATCH, "data.pseudo_labels is set")
     if served and served.model in MODELS and not served.is_synthetic:
-        return ChosenModel(served.model, "this home serves one of that kind")
+        return ChosenModel(served.model, "this home already serves that kind of model")
     size = f"the data has about {data.captions:,} training captions"
     if data.captions >= CROSSOVER:
         return ChosenModel(SCRATCH, f"{size}, which is {CROSSOVER:,} or more")
@@ -73,14 +74,14 @@ def choose(
 
 
 def for_size(config: Config, model: str, data: DataSize, served: ModelCard | None) -> Config:
-    """`Config.for_model`, with the defaults for this amount of data before the model's own."""
+    """Return the config for `model`, with the defaults that suit this amount of data."""
     return config.filled(defaults_for_size(config, model, data, served)).for_model(model)
 
 
 def defaults_for_size(
     config: Config, model: str, data: DataSize, served: ModelCard | None
 ) -> Defaults:
-    """A home keeps the network that it serves, however its data grows."""
+    """Return the defaults for this amount of data. A served model's architecture is kept."""
     kept = served.settings if served and served.model == model and not served.is_synthetic else {}
     if "model" in family(model).sections:
         return _tuned(config, data, kept)

@@ -1,4 +1,4 @@
-"""The settings that define a home's job, which its next run reuses unless it is given others."""
+"""A home remembers its data, confidence and prompt settings. This module reuses them in a run."""
 
 from itertools import combinations
 from typing import Any
@@ -20,33 +20,36 @@ from trainer.registry import SCRATCH
 
 _COLUMNS = ("photo_column", "caption_column", "split_column", "id_column")
 _LABELS = ("context", "facts", "group_by")
-# The other `data` settings are reused only for the same path. Other data would be misread.
+# These `data` settings apply to any data. The others are reused only for the same `data.path`.
 _FOR_ANY_DATA = (*_COLUMNS, *_LABELS, "equal_values", "eval_share", "test_share", "seed")
 
 
 def offered(config: Config, home: Home, name: str) -> dict[str, Any]:
-    """By dotted key, what the home remembers, `config` leaves unset, and the model `name` reads."""
+    """Return the remembered settings that `config` leaves unset and the model `name` reads."""
     return _dotted(_reading(config, home)) | _job(config, home, name)
 
 
 def with_reading(config: Config, home: Home) -> Config:
-    """With the home's `data` settings, where none is given and the data has those columns."""
+    """Fill unset `data` settings from the home's, skipping columns that this data lacks."""
     known = _reading(config, home)
     usable = _usable(known, config.data, home)
     config = _with(config, _dotted(usable))
     if left := _dotted({name: value for name, value in known.items() if name not in usable}):
-        progress.warn(f"Not reused, since {config.data.path} cannot be read so: {as_options(left)}")
+        progress.warn(
+            f"These settings from earlier runs do not fit {config.data.path}, so they are not "
+            f"reused: {as_options(left)}"
+        )
     return config
 
 
 def with_job(config: Config, home: Home, name: str) -> Config:
-    """With the home's `confidence` settings, and its prompt if the model `name` reads one."""
+    """Fill in the home's remembered `confidence` settings, and its prompt if the model has one."""
     return _with(config, _job(config, home, name))
 
 
 def after(config: Config, home: Home, has_captions: bool) -> dict[str, Any]:
-    """The changes to the home's marker. What this run has no use for stays remembered."""
-    changes = {"remembered": config.job(migration.remembered(home))}
+    """Return the updates to the home's marker after a run. Unused settings stay remembered."""
+    changes = {"remembered": config.to_remember(migration.remembered(home))}
     if (data := config.data).path is not None:
         kept = {k: v for k, v in home.reading.items() if k in _FOR_ANY_DATA}
         settings, usual = kept | config.as_set()["data"], DataSettings().model_dump()
@@ -60,10 +63,10 @@ def _reading(config: Config, home: Home) -> dict[str, Any]:
         return {}
     is_same_path = home.reading.get("path") == config.data.path
     names = set(DataSettings.model_fields if is_same_path else _FOR_ANY_DATA)
-    if model.choose(config, None, DataSize()).model == SCRATCH:  # it was asked for
+    if model.choose(config, None, DataSize()).model == SCRATCH:  # the user's settings ask for it
         names.remove("context")
     served = home.served_card()
-    # A student that was rejected or rolled back must not change how its teacher is retrained.
+    # Reuse a teacher's captions only if a student is served, not after a rejection or a rollback.
     if served and not (served.taught_photos and config.model.name in (AUTO, served.model)):
         names.discard("pseudo_labels")
     return {k: v for k, v in home.reading.items() if k in names - config.as_set()["data"].keys()}
@@ -93,11 +96,11 @@ def _usable(known: dict[str, Any], data: DataSettings, home: Home) -> dict[str, 
     layout = {name: value for name, value in known.items() if name not in _COLUMNS + _LABELS}
     if known == layout:
         return known
-    standing = verdicts.current(home.reviews)
+    current = verdicts.current(home.reviews)
 
     def reads(changes: dict[str, Any]) -> bool:
         try:
-            reviewed.load(data.model_copy(update=changes), files_for(data.path), standing, False)
+            reviewed.load(data.model_copy(update=changes), files_for(data.path), current, False)
         except InputError:
             return False
         return True

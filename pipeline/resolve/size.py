@@ -1,4 +1,4 @@
-"""How much data a run has, from its annotations alone."""
+"""This module measures the size of a run's data from its annotations, without opening photos."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,30 +16,30 @@ from pipeline.home import splits
 from pipeline.home.folder import Home
 from trainer.model.family import DataSize
 
-SCENES = 1500  # drawn for a run that has no data
+SCENES = 1500  # how many synthetic scenes a run without data trains on
 
 
 def measure(data: DataSettings, home: Home) -> tuple[DataSize, bool]:
-    """The size, and whether the data has any captions beside those of the verdicts."""
+    """Return the data's size, and whether it has any captions other than reviewers' verdicts."""
     if data.path is None:
         return DataSize(SCENES, captions=SCENES), True
-    standing = verdicts.current(home.reviews)
-    # CaptionExampleGen gives the warnings.
-    found = reviewed.load(data, AnyFiles(), standing, warn=False, home=home.path)
+    current = verdicts.current(home.reviews)
+    # Do not warn here, because CaptionExampleGen reports the same problems later.
+    found = reviewed.load(data, AnyFiles(), current, warn=False, home=home.path)
     photos = found.photos
     shares = with_eval_share(data, photos, splits.read(home).eval_share)
-    # No photo is opened, so other verdicts may be of photos that are counted already.
-    added = [reviewed.as_photo(each) for each in standing if each.held_out or not photos]
+    # Add only held-out verdicts, since others may be for photos that were already counted.
+    added = [reviewed.as_photo(each) for each in current if each.held_out or not photos]
     groups = size_of(one_of_each_group([*photos, *added], data), shares).eval
     theirs = {photo.path for photo in photos}
     with_taught = teacher.added_to(found, data, AnyFiles()).photos
     added += [replace(p, split="train") for p in with_taught if p.path not in theirs]
     size = size_of([*photos, *added], shares)._replace(eval_groups=groups)
-    return size, bool(photos) or not standing
+    return size, bool(photos) or not current
 
 
 def size_of(photos: Sequence[Photo], data: DataSettings) -> DataSize:
-    """No photo is opened, so where the hash decides the split, these are its expected shares."""
+    """Estimate the size of each split. A photo with no split yet counts by the expected shares."""
     counts, captions = dict.fromkeys(("train", "eval", "test"), 0.0), 0.0
     for photo in photos:
         if photo.split or "train" not in photo.choices:

@@ -1,1 +1,1 @@
-"""What a finished run says: its result, its promise and its advice."""
+"""This package builds a finished run's result, with its audit status and its advice."""

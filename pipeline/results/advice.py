@@ -1,4 +1,4 @@
-"""What to try after a rejection or a warning: two things at most, with times and commands."""
+"""This module suggests up to two commands to try after a rejection or a warning."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,14 +19,14 @@ from trainer.registry import PRETRAINED
 MOST = 2
 _RETRAIN = ("data.", "vocabulary.", "model.", "encoder.", "decoder.", "train.", "ensemble.")
 _CAN_REJECT = (*_RETRAIN, "search.", "gate.")
-_AUDIT_SECONDS = 5  # for a person to judge a caption
+_AUDIT_SECONDS = 5  # the time that a person takes to review one caption
 
 
 class Adviser:
     def __init__(
         self, config: Config, home: Home, result: dict[str, Any], runs: Sequence[Run] = ()
     ) -> None:
-        """`result` is this run's, and `runs` the home's."""
+        """`result` is this run's result, and `runs` is the home's history."""
         self._config, self._result, self._home = config, result, home
         self._home_flag = "--home", home.path
         self._data = config.data.path or home.scenes
@@ -35,8 +35,8 @@ class Adviser:
             k: v for k, v in command.differences(config, None).items() if k.startswith("data.")
         }
         served, self._runs = home.serving.current(), [run for run in runs if run.finished]
-        maker = served.release.get("run_id") if served else None
-        self._maker = next((run for run in self._runs if run.id == maker), None)
+        served_run_id = served.release.get("run_id") if served else None
+        self._served_run = next((run for run in self._runs if run.id == served_run_id), None)
         self._size = DataSize.of(result["data"]["splits"])
 
     def advise(self) -> list[str]:
@@ -46,7 +46,7 @@ class Adviser:
             failed = [(check_of(e), e["figures"]) for e in entries if not e["passed"]]
             failed.sort(key=lambda each: not each[0].explains_the_rest)
             return [
-                list(filter(None, map(self._written, check.advise(figures, settings))))
+                list(filter(None, map(self._with_command, check.advise(figures, settings))))
                 for check, figures in failed
             ]
 
@@ -57,10 +57,10 @@ class Adviser:
         return list(dict.fromkeys(filter(None, ranked)))[:MOST]
 
     def _undo(self) -> str | None:
-        """Go back to the settings of the served model or, with none, to those of the preset."""
+        """Suggest restoring the served model's settings or, if none is served, the preset's."""
         ours = {k: v for k, v in self._settings.items() if k.startswith(_CAN_REJECT)}
-        if self._maker:
-            since, earlier = "the served model's run", migration.config(self._maker.config)
+        if self._served_run:
+            since, earlier = "the served model's run", migration.config(self._served_run.config)
             if earlier.model.name != self._config.model.name:
                 return None
             theirs = command.differences(earlier, self._preset)
@@ -78,7 +78,9 @@ class Adviser:
         if not (changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]):
             return None
         settings = {k: v for k, v in self._settings.items() if k not in ours} | theirs
-        return self._run(f"Undo what differs from {since} ({', '.join(changed)})", settings)
+        return self._run(
+            f"Undo the settings that differ from {since} ({', '.join(changed)})", settings
+        )
 
     def _with_usual(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Add to `settings` the defaults that a run would choose for this amount of data."""
@@ -86,8 +88,8 @@ class Adviser:
         sized = for_size(asked, self._config.model.name, self._size, None)
         return command.differences(sized, self._preset)
 
-    def _written(self, tip: Tip) -> str | None:
-        """None if it does not suit this run."""
+    def _with_command(self, tip: Tip) -> str | None:
+        """Return the tip with its time and command, or None if it does not suit this run."""
         match tip.command:
             case "run" | "serve anyway":
                 must_push = tip.command == "serve anyway"
@@ -98,9 +100,13 @@ class Adviser:
                 return _sentence(tip.why, self._seconds("CaptionExampleGen"), line)
             case "audit":
                 count, line = self._result["audit"].values()
-                return _sentence(tip.why, _AUDIT_SECONDS * count, line) if count else None
+                why = f"{tip.why}. There are {count:,} to review"
+                return _sentence(why, _AUDIT_SECONDS * count, line) if count else None
             case "compare":
-                runs = [*([self._maker.id] if self._maker else []), self._result["run_id"]]
+                runs = [
+                    *([self._served_run.id] if self._served_run else []),
+                    self._result["run_id"],
+                ]
                 return _sentence(tip.why, 0, command.line("compare", *runs, *self._home_flag))
             case "untuned":
                 line = command.line("caption", self._data, "--pretrained")
@@ -108,7 +114,7 @@ class Adviser:
         return self._with_the_pretrained_model(tip.why)
 
     def _with_the_pretrained_model(self, why: str) -> str | None:
-        # A preset is a recipe for its own kind of model.
+        # Do not suggest another kind of model to a user who chose a preset.
         is_free = self._config.data.path and not (self._preset or self._config.family.has_untuned)
         if not is_free or self._size.captions >= CROSSOVER:
             return None
@@ -117,7 +123,7 @@ class Adviser:
         return _sentence(why, seconds, line, two_cores=True)
 
     def command(self, changes: dict[str, Any]) -> str:
-        """The command that serves this run's model with these settings changed."""
+        """Return the command that repeats this run with these settings changed, and pushes."""
         return self._line(self._settings | changes, must_push=True)
 
     def _run(self, why: str, settings: dict[str, Any], must_push: bool = False) -> str | None:
@@ -136,7 +142,7 @@ class Adviser:
         return self._home_flag if pushes else (*self._home_flag, "--no-push")
 
     def _run_seconds(self, settings: dict[str, Any]) -> float:
-        """From what the steps that would run again took in this home."""
+        """Estimate a suggested run's seconds, from the recorded times of the steps it repeats."""
         changed = [k for k in settings | self._settings if settings.get(k) != self._settings.get(k)]
         if all(key.startswith("gate.") for key in changed):
             return self._seconds("Evaluator")
@@ -151,7 +157,7 @@ class Adviser:
         return seconds
 
     def _training_seconds(self, config: Config) -> float:
-        """At the pace of this run's training, unless that was too short to show a pace."""
+        """Estimate training time from this run's speed, unless this run was too short to tell."""
         took = self._result["training_seconds"]
         ours, theirs = (cost.seconds_on_two_cores(c, self._size) for c in (self._config, config))
         if took >= cost.SHORTEST_SECONDS and ours.train:
@@ -159,7 +165,7 @@ class Adviser:
         return took + theirs.train
 
     def _seconds(self, step: str) -> float:
-        """When it last ran."""
+        """Return the seconds that a step took the last time that it ran without the cache."""
         results = [*(run.result or {} for run in self._runs), self._result]
         times = [each["steps"].get(step, {}) for each in results]
         return next((t["seconds"] for t in reversed(times) if t.get("state") == "ran"), 0)
@@ -169,4 +175,4 @@ def _sentence(why: str, seconds: float, line: str, two_cores: bool = False) -> s
     minutes = seconds / 60
     time = f"about {minutes / 60:.1f} hours" if minutes > 90 else f"about {minutes:.0f} min"
     time = "under a minute" if minutes < 1 else time
-    return f"{why}, in {time}{' on two cores' if two_cores else ''}: `{line}`"
+    return f"{why}. This command takes {time}{' on two cores' if two_cores else ''}: `{line}`"

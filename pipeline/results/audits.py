@@ -1,4 +1,4 @@
-"""The audit of a trained or certified model: what it has earned, and what is left to judge."""
+"""This module finds a model's eval captions for an audit, in which a person reviews them."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from trainer.captioners.store import SUFFIX, Store
 from trainer.stored.card import ModelCard
 from trainer.stored.certificates import Certificates
 
-WAITING = "waiting"  # the outcome of a run whose model passed every check but for the promise
+WAITING = "waiting"  # a run's outcome when its model failed only the check `keeps_the_promise`
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Audited:
     captions: list[HeldOutCaption]
     examples: Path  # the artifact whose `eval` shards hold their photos
     run: Run | None = None
-    certified_as: str | None = None  # the `--model` of `showtell certify`, if no run made it
+    certified_as: str | None = None  # the `--model` given to `showtell certify`; None for a run's
 
     @classmethod
     def of_run(cls, model_id: str, steps: dict[str, StepRun]) -> "Audited":
@@ -36,7 +36,7 @@ class Audited:
 
     @classmethod
     def find(cls, home: Home, model_id: str | None = None) -> "Audited":
-        """Of that model, or else of the newest one that was blessed or waits."""
+        """Find the audit data of `model_id`, or else of the newest blessed or waiting model."""
         metadata = Metadata(home)
         for about in Certificates(home.path).cards:
             if about.model_id == model_id:
@@ -50,17 +50,21 @@ class Audited:
                     return replace(cls.of_run(result["model_id"], metadata.steps(run.id)), run=run)
                 except (KeyError, OSError, ValueError):
                     raise InputError(
-                        f"The eval captions of the run {run.id} are not kept: it was pruned, or is "
-                        "of an earlier release. Repeat `showtell run`, which trains nothing again."
+                        f"The eval captions of the run {run.id} are no longer stored: the run was "
+                        "pruned, or is from an earlier release. Repeat its `showtell run` command."
                     ) from None
         which = "made that model" if model_id else "made a model that passed the gate"
         said = f"No run in {home.path} has {which}, so there is nothing to audit."
-        raise InputError(f"{said} Start with `showtell certify`." if model_id else said)
+        hint = " First calibrate the model with `showtell certify`." if model_id else ""
+        raise InputError(said + hint)
 
     @classmethod
     def _of_certified(cls, home: Home, about: ModelCard, metadata: Metadata) -> "Audited":
         if not (about.calibration and (kept := store_of(home, about).get(about.model_id))):
-            raise InputError("That model's eval captions are not kept. Repeat `showtell certify`.")
+            raise InputError(
+                "That model's eval captions are no longer stored. Repeat its `showtell certify` "
+                "command."
+            )
         run, captions = metadata.run(kept["run_id"]), [HeldOutCaption(*c) for c in kept["captions"]]
         examples = metadata.steps(run.id)["CaptionExampleGen"].outputs["examples"]
         precision = about.calibration.precision
@@ -70,7 +74,7 @@ class Audited:
         return Audit(self.captions, judgements)
 
     def needed(self, home: Home) -> dict[str, Any]:
-        """How many captions to judge, at least, to publish as much as is served, and how."""
+        """Return how many captions to audit to match the served model's share, and the command."""
         served = home.served_card()
         share = served.promise["published_share"] if served and served.promise else 0.0
         left = self.audit(verdicts.judgements(home.reviews)).to_judge(self.precision, share)
@@ -81,7 +85,7 @@ class Audited:
 
 
 def store_of(home: Home, about: ModelCard) -> Store:
-    """A captioner's `eval` captions with their signals. A SavedModel's are the Calibrator's."""
+    """Return the cache of a captioner's eval captions. A SavedModel shares the Calibrator's."""
     name, is_saved_model = about.uncalibrated_id, about.pixels and not about.onnx
     return Store(home.predictions / f"{name}{'' if is_saved_model else '.eval'}{SUFFIX}", name)
 
@@ -89,7 +93,7 @@ def store_of(home: Home, about: ModelCard) -> Store:
 def keep(
     home: Home, about: ModelCard, name: str, run_id: str, captions: list[HeldOutCaption]
 ) -> None:
-    """Keep what the audit of a certified model needs. The photos are those of that run."""
+    """Store a certified model's eval captions for an audit, with the run that has their photos."""
     kept = {"name": name, "run_id": run_id, "captions": captions}
     store_of(home, about).add({about.model_id: kept})
 
@@ -97,10 +101,12 @@ def keep(
 def waiting(needed: dict[str, Any]) -> str:
     if not needed["captions"]:
         return (
-            "A new model waits, since it would publish less than the served one, and nothing is "
-            "left to judge. Run again if you have audited it. gate.keep_promise=false serves it."
+            "A new model waits to be served, because it would publish less than the served model. "
+            "It has no captions left to audit. If you have audited it, repeat the run. To serve "
+            "it anyway, add `--set gate.keep_promise=false`."
         )
     return (
-        f"A new model waits, since it would publish less than the served one. Its eval captions to "
-        f"judge: {needed['captions']:,}, with `{needed['command']}`. Then run again."
+        "A new model waits to be served, because it would publish less than the served model. "
+        f"Review {needed['captions']:,} of its eval captions with `{needed['command']}`, and then "
+        "repeat the run."
     )

@@ -1,4 +1,4 @@
-"""A run's result, as `showtell run --json` prints it and the webhook receives it."""
+"""This module builds a run's result, which `showtell run --json` prints and the webhook gets."""
 
 from pathlib import Path
 from typing import Any
@@ -75,7 +75,7 @@ def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, StepRu
 def _outcome(
     blessing: dict[str, Any], was_pushed: bool, home: Home, audit: dict[str, Any]
 ) -> tuple[str, list[str]]:
-    """What became of the model, and the reasons, with failures first."""
+    """Return the run's outcome, such as "pushed" or "rejected", and its reasons, failures first."""
     checks = sorted(blessing["checks"], key=lambda check: check["passed"])
     reasons = [check["sentence"] for check in checks] + blessing["notes"] + blessing["warnings"]
     if was_pushed:

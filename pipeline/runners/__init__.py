@@ -1,1 +1,1 @@
-"""Running the graph, on this machine or on Kubeflow."""
+"""This package runs the pipeline's graph, on this machine or on Kubeflow."""

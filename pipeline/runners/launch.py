@@ -1,4 +1,4 @@
-"""Launch one step of the graph. The only file that uses the private side of TFX's orchestration."""
+"""This module launches one step. It is the only user of TFX's private orchestration API."""
 
 import copy
 import gc
@@ -31,13 +31,13 @@ from pipeline.home.folder import Home
 from pipeline.home.metadata import MANIFEST, Metadata, StepRun, connection_config, damage
 from pipeline.runners import beam_options
 
-# TFX's modules stay for good. Each collection after a step would spend half a second on them.
+# Exempt TFX's modules from garbage collection, which would scan them for 0.5 s after each step.
 gc.collect()
 gc.freeze()
 
-# The others read captions only, and are quicker done where they are launched.
-_SPREAD = ("CaptionExampleGen", "ImageEncoder", "Calibrator", "Evaluator")
-# TFX's own executors, which hand their paths to Beam and TensorFlow as patterns.
+# These steps get the user's Beam options. The others read only captions, and are faster locally.
+_DISTRIBUTED_STEPS = ("CaptionExampleGen", "ImageEncoder", "Calibrator", "Evaluator")
+# TFX's executors for these steps pass their paths to Beam and TensorFlow as glob patterns.
 _TAKE_PATTERNS = ("StatisticsGen", "ExampleValidator", "Transform")
 
 
@@ -46,7 +46,7 @@ def _each(artifacts: dict[str, list[Any]]) -> list[Any]:
 
 
 class _BeamOperator(BeamExecutorOperator):
-    """Supplies Beam's options at launch. In the graph they would be part of the cache key."""
+    """Passes Beam's options to a step at launch, which keeps them out of the cache key."""
 
     def __init__(self, options: BeamOptions, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -58,10 +58,10 @@ class _BeamOperator(BeamExecutorOperator):
 
 
 class _NodeLauncher(launcher.Launcher):
-    """Gives every output a manifest of checksums, and lets the cache offer only what matches it."""
+    """Records checksums of each step's outputs, and reuses a cached output only if it matches."""
 
     def _prepare_execution(self) -> Any:
-        # TFX would record its answer at once, so it is told not to look.
+        # Turn off TFX's cache lookup, which would record a hit before checksums are verified.
         self._pipeline_node.execution_options.caching_options.enable_cache = False
         prepared = super()._prepare_execution()
         if not prepared.is_execution_needed:
@@ -90,7 +90,7 @@ class _NodeLauncher(launcher.Launcher):
 
     def _run_executor(self, execution_info: Any) -> Any:
         folders = {key: Path(one.uri) for key, (one,) in execution_info.output_dict.items()}
-        # A retried step reuses its execution and its folders. Nothing of the last attempt may stay.
+        # A retried step reuses its output folders, so clear what the last attempt left in them.
         for folder in folders.values():
             atomic.remove(folder)
         with self._without_wildcards(execution_info) as info:
@@ -118,7 +118,7 @@ class _NodeLauncher(launcher.Launcher):
     def _publish_failed_execution(
         self, execution_id: int, contexts: list[Any], executor_output: Any = None
     ) -> None:
-        # Without the cache key, which comes last: the retry may see other data.
+        # Leave out the last context, which is the cache key, because a retry may see other data.
         own = contexts[: len(self._pipeline_node.contexts.contexts)]
         super()._publish_failed_execution(execution_id, own, executor_output)
 
@@ -137,13 +137,13 @@ class Launcher:
 
     @property
     def steps(self) -> dict[str, list[str]]:
-        """Each step's name and those it waits for, in an order in which they can run."""
+        """A map from each step's name to the steps that it waits for, in a valid running order."""
         return {name: list(node.upstream_nodes) for name, node in self._nodes.items()}
 
     def launch(self, name: str) -> StepRun:
-        """Run a step or take it from the cache. Doing so again in the same run is harmless."""
+        """Run a step, or reuse its cached output. It is safe to repeat this within a run."""
         deployment = runner_utils.extract_local_deployment_config(self._compiled)
-        operator = partial(_BeamOperator, self._beam if name in _SPREAD else {})
+        operator = partial(_BeamOperator, self._beam if name in _DISTRIBUTED_STEPS else {})
         node = _NodeLauncher(
             pipeline_node=self._nodes[name],
             mlmd_connection=tfx_metadata.Metadata(connection_config(self._home)),
@@ -160,7 +160,7 @@ class Launcher:
         except Exception:
             self._discard_damaged_outputs()
             raise
-        # When it cannot find a step's inputs, TFX returns as if all were well.
+        # TFX returns without an error when it cannot find a step's inputs, so check that it ran.
         step = Metadata(self._home).steps(self._run_id).get(name)
         if step is None or step.state == "failed":
             raise ShowtellError(f"{name} did not run: the steps before it left no output.")
@@ -168,7 +168,7 @@ class Launcher:
         return step
 
     def _discard_damaged_outputs(self) -> None:
-        """After a failure, read all that the cache's quick check took only a sample of."""
+        """Verify the run's outputs in full after a failure, and delete those that are damaged."""
         for name, step in Metadata(self._home).steps(self._run_id).items():
             for output, folder in step.outputs.items():
                 if found := step.damage(output):

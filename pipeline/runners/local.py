@@ -1,4 +1,4 @@
-"""Run the graph on this machine, a step at a time."""
+"""This module runs the pipeline on this machine, one step at a time."""
 
 import secrets
 from collections.abc import Callable
@@ -24,11 +24,14 @@ def run(
     logging_to: Callable[[Path], AbstractContextManager[object]] = nullcontext,
     tune: bool = False,
 ) -> Result:
-    """`logging_to` is entered with the path of the run's log, once there is a home for it."""
+    """Run the pipeline and return its result. `logging_to` is entered with the log's path."""
     run_id = f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     cluster = members.find(config.machines)
     if cluster and cluster.place:
-        raise InputError("This machine is not the chief. Start it with `showtell run`.")
+        raise InputError(
+            "This machine is a worker, not the chief (the first in `machines` or TF_CONFIG). "
+            "Start it with `showtell run`, which then waits for the chief."
+        )
     with ExitStack() as stack:
 
         def enter_home() -> None:
@@ -41,7 +44,7 @@ def run(
             if cluster:
                 stack.enter_context(supervisor.leading(cluster, home.path))
 
-        # A busy home is refused at once, but a new one is not made for a run that is refused.
+        # Lock an existing home at once. Create a new home only after the checks have passed.
         is_new = not home.exists
         if not is_new:
             enter_home()

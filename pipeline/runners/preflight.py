@@ -1,4 +1,4 @@
-"""Refuse a run that cannot work, and say what one will cost, before the expensive imports."""
+"""These checks refuse a run that cannot work, and estimate its time, before TFX is imported."""
 
 import shlex
 from pathlib import Path
@@ -20,7 +20,7 @@ from trainer.hardware import machine
 from trainer.model.backbone import Backbone
 from trainer.registry import LARGER, PRETRAINED, SCRATCH
 
-_WAYS_OUT = {
+_SMALLER_MODEL_HINTS = {
     LARGER: f" `--set model.name={PRETRAINED}` tunes a smaller model, which is a little weaker.",
     PRETRAINED: f" `--set model.name={SCRATCH}` trains a smaller model, which is much weaker on "
     "few captions.",
@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 
 
 def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
-    """Resolves the config and finds the model's weights. Writes nothing to the home."""
+    """Resolve the config, find the weights and check the memory, without writing to the home."""
     require_data(asked, home)
     resolved = resolve(asked, home)
     config, data = resolved.config, resolved.size
@@ -44,8 +44,11 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
     if members.find(config.machines) and any(
         getattr(phase, "train_batch_norm", False) for phase in config.train.phases
     ):
-        raise InputError("A phase with train_batch_norm cannot train across machines.")
-    config.needs_grid(tuning)  # a decoder of the user's that cannot be imported is refused here
+        raise InputError(
+            "train_batch_norm cannot be used when training across machines. Turn it off in "
+            "train.phases, or train on one machine."
+        )
+    config.needs_grid(tuning)  # raises now if a custom decoder cannot be imported
     if config.beam:
         from pipeline.runners import beam_options
 
@@ -56,15 +59,15 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
         raise InputError(
             "tune.space.model is only for a pretrained model. Add --config pretrained."
         )
-    # Neither shortage chooses a weaker model: it may be gone tomorrow, and the model would stay.
-    way_out = _WAYS_OUT.get(config.model.name, "")
+    # Never fall back to a weaker model: the shortage may pass, but that model would stay served.
+    hint = _SMALLER_MODEL_HINTS.get(config.model.name, "")
     try:
         backbone = config.family.locate(config.model, config.encoder, config.needs_grid(tuning))
         backbone = config.family.with_checker(backbone, config.model)
     except InputError:
         raise
     except ShowtellError as error:
-        raise InputError(f"{error} Or run again once the hub answers.{way_out}") from error
+        raise InputError(f"{error} Or run again when the model hub is reachable.{hint}") from error
     if "model" in config.family.sections and config.model.checker and not backbone.checker:
         progress.warn(
             f"{config.model.weights} has no folder `checker`, so the Checker is weaker and fewer "
@@ -73,10 +76,13 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
         )
     needed, of_batches = config.family.memory(backbone, config.model, config.train, data)
     if needed > (free := machine.free_memory()):
-        smaller = " Raise train.accumulation_steps." if needed - of_batches < free else ""
+        smaller = (
+            " Raising train.accumulation_steps needs less." if needed - of_batches < free else ""
+        )
         raise InputError(
             f"Training {backbone.name} needs about {needed / 1e9:.1f} GB of memory, and "
-            f"{free / 1e9:.1f} GB is free.{smaller} Free some, or use a larger machine.{way_out}"
+            f"{free / 1e9:.1f} GB is free. Free some memory, or use a larger "
+            f"machine.{smaller}{hint}"
         )
     if config.data.path and not tuning:
         progress.say(promise.outlook(data.eval_groups, config.confidence.precision))
@@ -98,7 +104,7 @@ def begin(plan: Plan, home: Home, run_id: str) -> None:
 
 
 def announce(plan: Plan, home: Home, tuning: bool = False) -> None:
-    """Say how long the run should take on this machine. This one imports TensorFlow."""
+    """Print how long the run should take on this machine. This imports TensorFlow."""
     from trainer.hardware import cuda, devices
 
     if devices.configure():
@@ -112,12 +118,12 @@ def announce(plan: Plan, home: Home, tuning: bool = False) -> None:
 
 
 def require_data(config: Config, home: Home) -> None:
-    """On synthetic scenes a toy would beat any real model, and be served in its place."""
+    """Refuse a run without data in a home with a real model, which a toy model would replace."""
     served = home.served_card()
     is_real = home.serving.current() and not (served and served.is_synthetic)
     if config.data.path is None and is_real:
         path = shlex.quote(home.reading.get("path", "PATH"))
         raise InputError(
             f"No data was given, and {home.path} serves a model that was not trained on the "
-            f"synthetic scenes. Give --data {path}, or another --home for the scenes."
+            f"synthetic scenes. Give --data {path}, or use another --home for a synthetic run."
         )

@@ -32,8 +32,19 @@ def test_only_a_limit_that_is_set_and_passed_stops_a_run(change, exceeded):
         max_unknown_rate_rise=0.05, max_length_change=0.2, max_photo_drop=0.2
     )
     assert [
-        e["name"] for e in baseline.compare(THEN, THEN | change, limits) if e["exceeded"]
+        e["name"] for e in baseline.compare(THEN, THEN | change, limits, True) if e["exceeded"]
     ] == exceeded
     assert not any(
-        e["exceeded"] for e in baseline.compare(THEN, THEN | change, ValidationSettings())
+        e["exceeded"] for e in baseline.compare(THEN, THEN | change, ValidationSettings(), True)
     )
+
+
+@pytest.mark.parametrize(
+    "has_fixed_words, limit, is_shown", [(True, None, True), (False, None, False), (False, 1, True)]
+)
+def test_a_model_that_can_write_any_word_shows_unknown_words_only_for_a_limit(
+    has_fixed_words, limit, is_shown
+):
+    limits = ValidationSettings(max_unknown_rate_rise=limit)
+    sentences = [e["sentence"] for e in baseline.compare(THEN, THEN, limits, has_fixed_words)]
+    assert ("unknown words" in str(sentences)) is is_shown and len(sentences) == 2 + is_shown

@@ -138,7 +138,7 @@ def test_beam_settings_rerun_nothing(two_workers):
 def test_the_gate_reruns_only_the_verdict(team, strict):
     assert ran(strict) - CHEAP == {"Evaluator"}
     assert (strict["blessed"], strict["scores"]) == (False, team.first["scores"])
-    assert "below the floor of 101" in strict["reasons"][0]
+    assert "below the minimum of 101" in strict["reasons"][0]
 
 
 def test_search_exports_again_from_the_finished_checkpoint(team, wider):
@@ -156,7 +156,7 @@ def test_a_worse_model_is_rejected_and_the_first_stays(team, rejected):
     worse = rejected.result
     assert ran(worse) - CHEAP == {"Trainer", "Calibrator", "Evaluator"}
     assert (worse["blessed"], worse["pushed"]) == (False, None)
-    assert any("It is clearly worse" in reason for reason in worse["reasons"])
+    assert any("new model is clearly worse" in reason for reason in worse["reasons"])
     (compared,) = [c["figures"] for c in worse["checks"] if c["id"] == "no_worse_than_served"]
     assert compared["likelihood"] < -5  # standard errors
     assert worse["served_scores"]["bleu4"] == team.first["scores"]["eval"]["bleu4"]

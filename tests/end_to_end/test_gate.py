@@ -48,7 +48,7 @@ def test_two_word_captions_are_pushed_without_their_leaked_photos(first):
     assert first["scores"]["eval"]["bleu4"] < 1 < 60 < first["scores"]["eval"]["bleu2"]
     assert first["scores"]["eval"]["images"] == first["data"]["splits"]["eval"]["images"] - LEAKS
     said = " ".join(first["reasons"])
-    for words in ("BLEU-2 decides", "near-duplicates", "nearest training photo", "lack 0.0%"):
+    for words in ("BLEU-2 decides", "near-duplicates", "nearest training photo", "covers 100.0%"):
         assert words in said
     assert (
         showtell(*shlex.split(re.search("`showtell (check.*)`", str(first["advice"][0]))[1])).status
@@ -70,7 +70,7 @@ def test_a_new_precision_is_served_without_training_whatever_the_margin(first, a
     published = [each["confidence"]["splits"]["test"]["published"] for each in (first, again)]
     assert published[0] > 0.5 and published[1] == 0
     assert first["promise"]["precision"] == 0.9 and again["promise"] is None
-    assert "since confidence.precision was raised" in str(again["reasons"])
+    assert "because confidence.precision was raised" in str(again["reasons"])
 
 
 @pytest.fixture(scope="module")

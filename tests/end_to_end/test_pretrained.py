@@ -213,8 +213,8 @@ def test_a_warm_start_names_its_parent_and_warns_of_cut_captions(later, first):
     warm = later.warm
     assert later.warm_card.warm_started_from == first["model_id"]
     assert check(warm, "no worse than untuned") is None
-    assert any("were cut by the limit of 21 tokens" in each for each in warm["warnings"])
-    assert "were cut by the limit" in later.report
+    assert any("were cut off at the limit of 21 tokens" in each for each in warm["warnings"])
+    assert "were cut off at the limit" in later.report
 
 
 @pytest.mark.long

@@ -37,7 +37,7 @@ def test_the_components_under_the_stock_runner(scenes, tmp_path, monkeypatch):
 
 def test_mistakes_raise_input_error(tmp_path):
     for mistake, sentence in [
-        (lambda: api.run(settings={"train.epoch": 1}, home=tmp_path), "nearest is train.epochs"),
+        (lambda: api.run(settings={"train.epoch": 1}, home=tmp_path), "you mean train.epochs"),
         (lambda: api.run("", home=tmp_path), "path is empty"),
         (lambda: api.load_model(home=tmp_path), "No model has been pushed"),
         (lambda: api.score([{"caption": "a cat"}], tmp_path), "item 1 needs the form"),

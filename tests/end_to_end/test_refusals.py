@@ -78,7 +78,7 @@ def test_drift_past_a_limit_stops_the_run(pushed_home, data, tmp_path):
     metadata.write_text(metadata.read_text().replace("circle", "disc"))
     outcome = showtell(*run_arguments(data, home, "validation.max_unknown_rate_rise=0.02"))
     assert outcome.status == 2
-    assert "past validation.max_unknown_rate_rise" in outcome.json["error"]
+    assert "change than validation.max_unknown_rate_rise" in outcome.json["error"]
     assert "ImageEncoder" not in launched(home)
 
 

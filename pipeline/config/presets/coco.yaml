@@ -1,8 +1,8 @@
 # showtell run --config coco --data PATH/TO/COCO
 #
-# The flickr8k preset's methods, with less regularization and larger batches for twenty times the
-# data. It has NOT been run at full size, so there is no measured time or score; a test runs each
-# phase for a few steps. It is meant for a GPU.
+# This preset uses the flickr8k preset's methods, with less regularization and larger batches for
+# twenty times the data. It is meant for a GPU. It has NOT been run at full size, so there is no
+# measured time or score; a test runs each phase for a few steps.
 vocabulary:
   min_count: 5
 encoder:

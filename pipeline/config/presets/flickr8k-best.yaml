@@ -1,7 +1,7 @@
 # showtell run --config flickr8k-best --data PATH/TO/FLICKR8K
 #
-# The best recipe found for Flickr8k, chosen on its eval split: an ensemble of three attention
-# decoders and a Transformer. docs/scores.md has its scores and its time.
+# This preset trains an ensemble of three attention decoders and a Transformer. It is the best
+# recipe found on Flickr8k's eval split. docs/scores.md has its scores and its time.
 vocabulary:
   min_count: 5
 encoder:

@@ -1,7 +1,8 @@
 # showtell run --config flickr8k --data PATH/TO/FLICKR8K
 #
-# A single decoder for Flickr8k, chosen on its eval split. It takes about 42 minutes on two
-# cores with bfloat16, and up to twice that without. Expect BLEU-4 33 and CIDEr 87 on test.
+# This preset trains one attention decoder, with settings chosen on Flickr8k's eval split. It takes
+# about 42 minutes on two cores with bfloat16, and up to twice that without. Expect BLEU-4 33 and
+# CIDEr 87 on the test split.
 vocabulary:
   min_count: 5
 encoder:

@@ -1,16 +1,16 @@
 # showtell run --config paper --data PATH/TO/COCO
 #
-# The recipe of im2txt, the code released with Show and Tell. It has NOT been run at full size, so
-# there is no measured time or score; a test runs each phase for a few steps. It needs a GPU.
+# This preset follows im2txt, the code released with Show and Tell. It needs a GPU. It has NOT been
+# run at full size, so there is no measured time or score; a test runs each phase for a few steps.
 #
-# Where it departs from im2txt:
+# It differs from im2txt in these ways:
 # - Inception V3 has timm's ImageNet weights, not TF-Slim's.
 # - The first phase reads features encoded once, from the centre 299 of 346 pixels, so it has no
 #   augmentation and no encoder dropout. Fine-tuning has both.
 # - Validation photos are never trained on, and the best weights are kept, not the last.
 # - An epoch of the schedule is one pass over your captions, not a fixed 586,363.
 # - The loss is divided by the mean number of tokens in a batch, not by each batch's own.
-# - Weight decay is applied beside the clipped gradient, not inside it.
+# - Weight decay is applied separately from the clipped gradient, not as part of it.
 # - Captions are split by this project's tokenizer, which drops punctuation, not by NLTK.
 # - Search never emits the unknown word. Dropout rates are rounded to 1/256.
 vocabulary:

@@ -1,6 +1,6 @@
 # showtell run --config pretrained --data PATH
 #
-# Tunes SmolVLM-256M, the quicker size, whatever the amount of data and memory.
+# This preset fine-tunes SmolVLM-256M, the faster size, with any amount of data and memory.
 # docs/pretrained.md has its cost.
 model:
   name: smolvlm-256m

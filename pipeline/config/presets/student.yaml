@@ -1,6 +1,6 @@
 # showtell run --config student --data PATH --set data.pseudo_labels=TEACHERS_CAPTIONS
 #
-# A small, fast model that learns from a larger model's captions, and keeps their case and
+# This preset trains a small, fast model on a larger model's captions, keeping their case and
 # punctuation. docs/student.md has its scores and its time.
 vocabulary:
   min_count: 3

@@ -1,7 +1,7 @@
 # showtell run
 #
-# For the synthetic scenes that are drawn when no data is given. It takes a minute or two on two
-# cores. Expect BLEU-4 100, which says nothing about real photos.
+# This preset is used when no data is given, and trains on synthetic scenes. It takes a minute or
+# two on two cores. Expect BLEU-4 100, which says nothing about real photos.
 vocabulary:
   min_count: 1
 encoder:

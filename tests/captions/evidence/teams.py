@@ -9,7 +9,7 @@ from scipy.special import expit, ndtri
 
 from captions.evidence import promise
 from captions.evidence.audit import KEPT_SHARE
-from components.gate.against_served import decide, holds_its_place
+from components.gate.against_served import blocks_candidate, decide
 from components.gate.evidence import Gain
 from trainer.stored.card import Calibration, Promise
 
@@ -88,7 +88,7 @@ def year(photos: int, day: Day, precision: float, seed: int) -> float:
         if wins and gain(model, best).high >= 0:
             ours = calibrated(model)
             shares = [c.promise.published_share if c.promise else 0 for c in (ours, theirs)]
-            if shares[0] >= KEPT_SHARE * shares[1] or not holds_its_place(theirs, 1):
+            if shares[0] >= KEPT_SHARE * shares[1] or not blocks_candidate(theirs, 1):
                 served, theirs = model, ours
                 best = model if close_scores[model] >= close_scores[best] else best
         days += theirs.promise is not None

@@ -71,7 +71,9 @@ def test_a_withdrawn_model_stays_withdrawn_after_later_pushes(serving, tmp_path)
     assert serving.withdrawn() == {"c"}
 
 
-@pytest.mark.parametrize("number, says", [(3, "being served now"), (9, "Kept versions: 1, 2, 3")])
+@pytest.mark.parametrize(
+    "number, says", [(3, "already being served"), (9, "versions are: 1, 2, 3")]
+)
 def test_a_version_that_cannot_be_gone_back_to_is_refused(serving, number, says):
     with pytest.raises(InputError, match=says):
         serving.rollback_target(number)

@@ -32,7 +32,7 @@ def scored(captions, version=None):
 
 
 def findings(check, candidate, gate=None, **evidence):
-    return list(check.judge(Evidence(gate or GateSettings(), candidate, **evidence)))
+    return list(check.evaluate(Evidence(gate or GateSettings(), candidate, **evidence)))
 
 
 def finding(*arguments, **evidence):
@@ -68,6 +68,11 @@ def test_beating_every_permutation_is_not_enough_without_the_lift():
     check = finding(checks.depends_on_photo, scored(RIGHT), GateSettings(min_lift=50))
     assert check.figures["score"] > check.figures["permuted_best"]
     assert not check.passed
+
+
+def test_a_fall_is_stated_as_a_positive_number_with_its_interval():
+    gain, words, _ = scored(wrong_for(30)).against(scored(RIGHT), "the served model", "cider")
+    assert f"a fall of {-gain.mean:.2f} (95% interval {-gain.high:.2f} to {-gain.low:.2f})" in words
 
 
 def test_one_photo_proves_nothing():
@@ -112,10 +117,10 @@ def test_which_evidence_decides(cider, bleu, likely, more_data, expected):
 @pytest.mark.parametrize(
     "evidence, passes, says",
     [
-        ({"likelihood": [1, 2] * 30}, True, "references more likely than the served model does"),
-        ({"likelihood": [-1, -2] * 30, "more_data": 9}, False, "references less likely"),
-        ({"likelihood": [-1, 1] * 30, "more_data": 9}, True, "learnt from 9 more photos"),
-        ({"likelihood": "the search changed"}, False, "not used, since the search changed"),
+        ({"likelihood": [1, 2] * 30}, True, "loss is lower than the served model's"),
+        ({"likelihood": [-1, -2] * 30, "more_data": 9}, False, "validation loss is higher"),
+        ({"likelihood": [-1, 1] * 30, "more_data": 9}, True, "trained on 9 more photos"),
+        ({"likelihood": "the search changed"}, False, "not compared, because the search changed"),
         ({"likelihood": [1, 2] * 30, "gate": GateSettings(min_gain=0)}, False, "is short of"),
         ({"likelihood": [1, 2] * 30, "gate": GateSettings(metric="bleu4")}, False, "is short of"),
     ],
@@ -150,8 +155,8 @@ def described(model=SCRATCH, phases=(), smoothing=0.1, **changes):
         (described(search={"max_length": 24}), False, None),
         (described(search={"max_length": 5}), True, "search"),
         (described(search={"beam_size": 1}), False, "search"),
-        (described(PRETRAINED), False, "split text"),
-        (described(keep_case=True), False, "split text"),
+        (described(PRETRAINED), False, "tokenize text"),
+        (described(keep_case=True), False, "tokenize text"),
         (described(phases=[{"kind": "self_critical"}]), False, "self-critical"),
         (described(smoothing=0), False, "smoothing"),
         (described(format_version=2), False, "earlier release"),
@@ -175,7 +180,7 @@ def test_a_clear_change_in_right_captions_decides_when_the_scores_tie(ours, thei
     served = replace(scored(RIGHT, 1), right=[n < theirs for n in range(60)])
     candidate = replace(scored(RIGHT), right=[n < ours for n in range(60)])
     found = finding(no_worse_than_served, candidate, baselines=[served], more_data=theirs - ours)
-    assert found.passed is passes and f"{ours} of its 60 captions are wholly" in found.sentence
+    assert found.passed is passes and f"{ours} of its 60 captions are entirely" in found.sentence
 
 
 def calibrated(share, precision=0.9, photos=30, **fields):
@@ -214,8 +219,8 @@ def test_when_a_candidate_that_would_publish_clearly_less_waits(candidate, serve
 def test_the_photos_that_choose_settle_all_but_a_clear_difference(
     gate, mistakes, choosing_mistakes, passes
 ):
-    candidate = replace(scored(wrong_for(mistakes)), choosing=scored(wrong_for(choosing_mistakes)))
-    served = replace(scored(wrong_for(15), 1), choosing=scored(wrong_for(5)))
+    candidate = replace(scored(wrong_for(mistakes)), selection=scored(wrong_for(choosing_mistakes)))
+    served = replace(scored(wrong_for(15), 1), selection=scored(wrong_for(5)))
     check = finding(no_worse_than_served, candidate, gate, baselines=[served])
     assert check.passed is passes
 
@@ -304,7 +309,7 @@ def test_cider_decides_for_a_pretrained_model_on_few_references(
     evidence = Evidence(
         GateSettings(**given), scored(RIGHT), few_references=few, references=references
     )
-    (floor,) = checks.floor.judge(evidence)
+    (floor,) = checks.floor.evaluate(evidence)
     assert evidence.metric == metric
     assert ("CIDEr decides, because" in floor.sentence) == (metric == "cider")
 

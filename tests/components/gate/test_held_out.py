@@ -34,16 +34,16 @@ def held_out(folder, train, eval, copies=(), edited=(), products=()):
 
 def parts(photos):
     """The photos that choose, that calibrate and that are scored."""
-    found = (photos.choosing, photos.calibrating, photos.judging)
+    found = (photos.selection, photos.calibrating, photos.scored)
     return [{int(record.id) for record in part(photos.fair)} for part in found]
 
 
 @pytest.mark.parametrize("count", [2, 32, 150, 399, 400])
 def test_no_photo_both_chooses_and_calibrates(tmp_path, count):
-    choosing, calibrating, scored = parts(held_out(tmp_path, [-1], range(count)))
-    assert choosing | calibrating == set(range(count)) and not choosing & calibrating
-    assert len(choosing) == max(count // 3, 1)
-    assert scored == (calibrating if count >= 400 else choosing | calibrating)
+    selection, calibrating, scored = parts(held_out(tmp_path, [-1], range(count)))
+    assert selection | calibrating == set(range(count)) and not selection & calibrating
+    assert len(selection) == max(count // 3, 1)
+    assert scored == (calibrating if count >= 400 else selection | calibrating)
 
 
 def test_nearly_every_photo_keeps_its_part_as_eval_grows(tmp_path):
@@ -54,10 +54,10 @@ def test_nearly_every_photo_keeps_its_part_as_eval_grows(tmp_path):
 def test_a_group_shares_a_part_and_calibrates_once(tmp_path):
     products = [range(n, n + 4) for n in range(0, 120, 4)]
     photos = held_out(tmp_path, [-1], range(120), [(3, 4)], products=[(-1, 119), *products])
-    choosing, calibrating, scored = parts(photos)
+    selection, calibrating, scored = parts(photos)
     assert scored == set(range(116))  # the last product has a training photo
     for group in (range(8), *products[2:-1]):  # a copy joins the first two products
-        counts = len(choosing.intersection(group)), len(calibrating.intersection(group))
+        counts = len(selection.intersection(group)), len(calibrating.intersection(group))
         assert counts in ((len(group), 0), (0, 1))
 
 

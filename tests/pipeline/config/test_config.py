@@ -61,10 +61,10 @@ def test_set_reaches_into_phases_and_keeps_text_as_text():
 @pytest.mark.parametrize(
     "assignment, says",
     [
-        ("train.epocs=1", "the nearest is train.epochs"),
-        ("trian.epochs=1", "the nearest is train."),
-        ("train.beam_size=1", "the nearest is search.beam_size"),
-        ("train.phases=[{kind: self_critical, sample: 3}]", "the nearest is train.phases.samples"),
+        ("train.epocs=1", "Did you mean train.epochs"),
+        ("trian.epochs=1", "Did you mean train?"),
+        ("train.beam_size=1", "Did you mean search.beam_size"),
+        ("train.phases=[{kind: self_critical, sample: 3}]", "Did you mean train.phases.samples"),
         ("train.epochs=-1", "train.epochs: input should be greater than 0 (got -1)"),
         ("gate.min_gain=.nan", "finite"),
         ("encoder.name=vgg", "resnet50"),

@@ -1,5 +1,6 @@
 """Which kind of model a run trains, and what it says before it starts."""
 
+import re
 from contextlib import nullcontext
 
 import huggingface_hub.constants
@@ -64,7 +65,7 @@ def offline(monkeypatch, tmp_path):
 )
 def test_in_a_new_home(chosen, said, settings, model, reason):
     assert chosen(settings).model.name == model
-    assert reason in said() and "chooses the other kind" in said()
+    assert reason in said() and re.search("` (trains|fine-tunes) a .* instead", said())
 
 
 def test_many_captions_and_the_released_presets_mean_scratch(chosen):
@@ -174,7 +175,7 @@ def test_adapting_the_prompt_takes_more_time_and_memory(chosen, monkeypatch, tmp
     monkeypatch.setattr(machine, "free_memory", lambda: enough)
     monkeypatch.setattr(size, "measure", lambda *_: (FEW, True))
     preflight.check(plain, Home(tmp_path))
-    with pytest.raises(InputError, match="Raise train.accumulation_steps"):
+    with pytest.raises(InputError, match="Raising train.accumulation_steps"):
         preflight.check(adapting, Home(tmp_path))
 
 
@@ -205,18 +206,20 @@ def test_each_kind_has_its_defaults_and_the_user_has_the_last_word(chosen):
     ],
 )
 def test_what_the_pretrained_model_would_ignore_is_refused(chosen, settings):
-    with pytest.raises(InputError, match="is only for scratch"):
+    with pytest.raises(InputError, match="is only for model.name=scratch"):
         chosen(settings, source="pretrained")
 
 
 def test_a_schedule_that_only_scratch_can_follow_is_refused_and_does_not_choose_it(chosen):
-    with pytest.raises(InputError, match="only for scratch.* `--set model.name=scratch`"):
+    with pytest.raises(
+        InputError, match="only for model.name=scratch.* `--set model.name=scratch`"
+    ):
         chosen({"train.precision": "float16"})
 
 
 def test_what_scratch_ignores_is_named(chosen, said):
     chosen({"model.rank": 4, "model.name": SCRATCH})
-    assert "Only a pretrained model reads model.weights, model.rank" in said()
+    assert "only a pretrained model reads them: model.weights, model.rank" in said()
 
 
 @pytest.mark.parametrize("command", ["run --data", "run --config=pretrained --data"])

@@ -62,7 +62,7 @@ def test_check_and_run_give_the_same_time(home, scenes, said):
 def test_a_first_run_names_the_quicker_encoder(home, said):
     cost.announce(config_for(SCRATCH), FLICKR8K, home, stored=0)
     assert "7 to encode 8,000 photos" in said()
-    assert "`--set encoder.name=resnet50` would encode in 2 min" in said()
+    assert "`--set encoder.name=resnet50` would encode the photos in 2 min" in said()
 
 
 def test_only_photos_without_features_count(home, said):
@@ -115,5 +115,5 @@ def test_the_times_that_a_home_measured_correct_the_estimate(home):
 
 def test_a_real_run_leaves_what_the_next_estimate_needs(pushed_home):
     run = Metadata(Home(pushed_home)).runs()[0]
-    pace = cost._pace(cost.Parts(**run.resolved["expected"]), run.result, run.config)
+    pace = cost._time_ratios(cost.Parts(**run.resolved["expected"]), run.result, run.config)
     assert 0 < pace["evaluate"] < 100

@@ -228,6 +228,6 @@ def test_a_home_reads_its_data_as_before_and_says_so(shop, tmp_path, said):
 def test_remembered_columns_break_no_other_data(shop, said):
     table, recalled, _ = shop
     assert recalled(table("june.csv", title="a blue boot")) == {"caption_column": "title"}
-    assert "Not reused" in said() and json.dumps(["brand"]) in said()
+    assert "not reused" in said() and json.dumps(["brand"]) in said()
     labels = {"context": ["brand"], "facts": ["brand"]}
     assert recalled(table("july.csv", caption="a blue boot", brand="Nike")) == labels

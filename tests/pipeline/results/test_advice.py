@@ -90,7 +90,7 @@ def test_every_failed_check_has_advice_that_can_be_run_and_has_a_time(check, tmp
     commands = advise(config, tmp_path, *failed)
     assert 1 <= len(commands) <= 2 and "s3cret" not in str(commands)
     assert all(
-        re.search(", in (under a minute|about .*):", t) for t in tips(config, tmp_path, *failed)
+        re.search("takes (under a minute|about .*):", t) for t in tips(config, tmp_path, *failed)
     )
     for _, verb, *arguments in commands:
         cli.showtell.get_command(None, verb).make_context(verb, list(arguments))
@@ -104,7 +104,7 @@ def test_a_rejection_comes_before_warnings_and_the_margin_covers_the_gap(tmp_pat
     first, second = advise(config, tmp_path, *failed, push=False)
     assert config_of(first).gate.min_gain == -0.3 and "--no-push" not in first
     assert config_of(second).model.name == "smolvlm-256m" and "--no-push" in second
-    assert "in about 9 min on two cores" in tips(config, tmp_path, *failed)[1]
+    assert "takes about 9 min on two cores" in tips(config, tmp_path, *failed)[1]
     assert advise(config, tmp_path) == []
 
 
@@ -112,7 +112,7 @@ def test_a_rejection_comes_before_warnings_and_the_margin_covers_the_gap(tmp_pat
 def test_advice_first_undoes_what_differs_from_the_preset_and_keeps_it(tmp_path, data):
     config = resolved("synthetic", data, {"train.epochs": 1, "beam.direct_num_workers": 2})
     undo, longer = tips(config, tmp_path, ["floor"], ["knows_the_words"])
-    assert "(train.epochs)" in undo and "in about 17 min" in longer
+    assert "(train.epochs)" in undo and "takes about 17 min" in longer
     first, second = map(config_of, advise(config, tmp_path, ["floor"], ["knows_the_words"]))
     assert (first.train.epochs, second.train.epochs) == (10, 2) and first.beam == config.beam
     assert first.encoder.name == second.encoder.name == "tiny"
@@ -136,14 +136,14 @@ def test_with_a_served_model_it_goes_back_to_that_ones_settings(tmp_path):
 def test_the_time_of_a_very_short_training_is_not_scaled_up(tmp_path):
     config = resolved("synthetic", DATA, {"train.max_steps": 1})
     undo, *_ = tips(config, tmp_path, ["floor"], training=10)
-    assert "(train.max_steps), in about 12 min" in undo  # nearly all of it for the other steps
+    assert "(train.max_steps). This command takes about 12 min" in undo  # mostly the other steps
 
 
 def test_training_for_longer_raises_the_limit_that_holds_and_never_past_what_is_allowed(tmp_path):
     longer, _ = advise(resolved("paper", DATA), tmp_path, ["floor"])
     assert config_of(longer).train.max_steps == 2 * resolved("paper", DATA).train.max_steps
     most = resolved("flickr8k", DATA, {"train.epochs": 100_000})
-    assert "Train for longer" not in str(tips(most, tmp_path, ["floor"]))
+    assert "Train for twice as long" not in str(tips(most, tmp_path, ["floor"]))
 
 
 def test_undoing_a_setting_that_the_home_remembers_names_its_default(tmp_path):

@@ -70,7 +70,7 @@ def test_a_rejected_run_in_a_browser(marked_up_run, first_run):
 
         assert texts("h1") == ["Rejected"]
         assert set(texts(".check p")) == {check["sentence"] for check in marked_up_run["checks"]}
-        assert texts(".check h3")[0] == "Below the floor"
+        assert texts(".check h3")[0] == "Below the minimum score"
         assert texts("#advice li") == [line.replace("`", "") for line in marked_up_run["advice"]]
         assert texts("#advice code")[0].startswith("showtell ")
         assert texts(".remark") + texts(".warning") == [

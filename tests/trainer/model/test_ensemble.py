@@ -117,7 +117,7 @@ def test_averaged_checkpoints_are_the_last_ones_even_across_a_pause(job, tmp_pat
         ({"ensemble.members": [{"decoder": {"nme": 1}}]}, "members.0.decoder.nme: no such setting"),
         ({"ensemble.members": [{}, {"train": {"epochs": 0}}]}, "members.1.train.epochs"),
         ({"ensemble.members": [{}], "train.phases": [{"kind": "fine_tune"}]}, "one frozen encoder"),
-        ({"ensemble.members": [{}], "model.name": "smolvlm-256m"}, "only for scratch"),
+        ({"ensemble.members": [{}], "model.name": "smolvlm-256m"}, "model.name=scratch"),
         ({"decoder.name": "transformer", "decoder.heads": 7}, "must divide 512 and 256"),
     ],
 )
