@@ -39,7 +39,8 @@ RUN cd /tmp/showtell && touch README.md \
     && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends g++ \
     && python3 -m pip install --quiet --no-cache-dir uv \
     && uv pip install --quiet --system --no-cache --compile-bytecode \
-        --requirements setup.py --extra dask ${GPU:+--extra gpu} --constraints current.txt \
+        --requirements setup.py --extra dask --extra mlflow \
+        ${GPU:+--extra gpu} --constraints current.txt \
     && apt-get purge -qq --auto-remove g++ \
     && rm -rf /var/lib/apt/lists/* /tmp/showtell
 

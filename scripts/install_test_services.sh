@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the servers that the tests start, MySQL and SeaweedFS, from conda-forge.
+# Installs the servers that the tests start, MySQL, SeaweedFS and MLflow, from conda-forge.
 # It prints the folders that hold them, so:   PATH="$PATH:$(scripts/install_test_services.sh)"
 set -euo pipefail
 cache=${SHOWTELL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/showtell}
@@ -16,4 +16,7 @@ install() {
 
 install mysql-8.4 'mysql-server=8.4'
 install seaweedfs seaweedfs
-echo "$cache/mysql-8.4/bin:$cache/seaweedfs/bin"
+install mlflow 'mlflow>=3'
+# mlflow-skinny also installs a command called `mlflow`, which cannot run a server.
+mkdir -p "$cache/bin" && ln -sf "$cache/mlflow/bin/mlflow" "$cache/bin/mlflow-full"
+echo "$cache/mysql-8.4/bin:$cache/seaweedfs/bin:$cache/bin"

@@ -28,7 +28,8 @@ both. Paths in a file are relative to that file. An unknown key is an error.
 
 These are the defaults for real data. A run with no data starts from the `synthetic` preset.
 Where the default is `unset`, the run chooses a value that suits the model and the data.
-`showtell config` shows the value that a run would use, and where that value comes from."""
+`showtell config` shows the value that a run would use, and
+[where it comes from](scripting.md#where-a-setting-comes-from)."""
 
 _COMMANDS = """\
 `showtell COMMAND --help` prints the same text as this page. Every command also takes `--json`;
@@ -44,7 +45,8 @@ skips any check that does not apply. A model that fails one of these checks is n
 
 _REASONS = """\
 Each caption has a `decision`: `publish` or `review`. A caption for review also has one of these
-values as its `reason`. [The promise](confidence.md) explains when a caption is published."""
+values as its `reason`. [The promise](confidence.md) explains when a caption is published.
+An ONNX graph gives the reason's number, or 0 for a caption to publish."""
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -144,7 +146,9 @@ def _checks() -> Iterator[str]:
     reasons = {JUDGED_WRONG: "A reviewer marked this caption as wrong for this photo."}
     reasons |= EXPLANATIONS
     yield from ["## Why a caption is not published", _REASONS]
-    yield _table(["reason", "meaning"], ([f"`{r}`", reasons[r]] for r in sorted(reasons) if r))
+    numbers = {reason: number for number, reason in enumerate(EXPLANATIONS)}
+    rows = [[f"`{each}`", reasons[each], str(numbers.get(each, "-"))] for each in sorted(reasons)]
+    yield _table(["reason", "meaning", "number"], rows[1:])  # the first is "", for no reason
 
 
 def pages() -> dict[Path, str]:

@@ -1,9 +1,10 @@
 """This module defines Config, which holds every section of a run's settings."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from captions.errors import InputError
 from captions.section import Defaults, Section
@@ -63,6 +64,22 @@ class WebhookSettings(Section):
     """The URL that receives the run's JSON by POST. If unset, SHOWTELL_WEBHOOK_URL is used."""
 
 
+class MlflowSettings(Section):
+    """The MLflow server that receives each run's config, scores, curves and report."""
+
+    uri: str | None = None
+    """The tracking server's URL, such as `http://mlflow:5000`. If unset, nothing is logged."""
+    experiment: str = Field(default="showtell", min_length=1)
+    """The MLflow experiment that holds the runs. It is created if it does not exist."""
+
+    @field_validator("uri")
+    @classmethod
+    def _is_a_server(cls, uri: str | None) -> str | None:
+        if uri and not re.fullmatch(r"https?://([^\s/?#\[\]]+@)?[\w.:\[\]-]+(/[^\s?#@]*)?", uri):
+            raise ValueError("Must be a server's URL: http(s)://[USER:PASSWORD@]HOST[:PORT][/PATH]")
+        return uri
+
+
 class Config(Section):
     data: DataSettings = Field(default_factory=DataSettings)
     vocabulary: VocabularySettings = Field(default_factory=VocabularySettings)
@@ -78,6 +95,7 @@ class Config(Section):
     gate: GateSettings = Field(default_factory=GateSettings)
     retention: RetentionSettings = Field(default_factory=RetentionSettings)
     webhook: WebhookSettings = Field(default_factory=WebhookSettings)
+    mlflow: MlflowSettings = Field(default_factory=MlflowSettings)
     beam: BeamOptions = Field(default_factory=dict)
     """Apache Beam's pipeline options, without their dashes, for the steps that process photos."""
     machines: list[Annotated[str, Field(pattern=r"^\S+:\d{1,5}$")]] = Field(default_factory=list)
@@ -160,6 +178,8 @@ class Config(Section):
         """Return all settings with secrets hidden, for the history and the reports."""
         settings = self.model_dump(mode="json")
         settings["webhook"]["url"] = self.webhook.url and HIDDEN
+        if "@" in (self.mlflow.uri or ""):
+            settings["mlflow"]["uri"] = HIDDEN
         for options in (settings["beam"], settings["kubeflow"]["env"]):
             for name in options:
                 if any(word in name.lower() for word in _SECRET_WORDS):

@@ -127,7 +127,7 @@ class Launcher:
     def __init__(
         self, config: Config, home: Home, run_id: str, push: bool = True, tune: bool = False
     ) -> None:
-        self._beam, self._home, self._run_id = config.beam, home, run_id
+        self._beam, self.home, self._run_id = config.beam, home, run_id
         self._compiled = compiler.Compiler().compile(graph.build(config, home, push, tune))
         runtime_parameter_utils.substitute_runtime_parameter(
             self._compiled, {constants.PIPELINE_RUN_ID_PARAMETER_NAME: run_id}
@@ -146,7 +146,7 @@ class Launcher:
         operator = partial(_BeamOperator, self._beam if name in _DISTRIBUTED_STEPS else {})
         node = _NodeLauncher(
             pipeline_node=self._nodes[name],
-            mlmd_connection=tfx_metadata.Metadata(connection_config(self._home)),
+            mlmd_connection=tfx_metadata.Metadata(connection_config(self.home)),
             pipeline_info=self._compiled.pipeline_info,
             pipeline_runtime_spec=self._compiled.runtime_spec,
             executor_spec=runner_utils.extract_executor_spec(deployment, name),
@@ -161,15 +161,15 @@ class Launcher:
             self._discard_damaged_outputs()
             raise
         # TFX returns without an error when it cannot find a step's inputs, so check that it ran.
-        step = Metadata(self._home).steps(self._run_id).get(name)
+        step = Metadata(self.home).steps(self._run_id).get(name)
         if step is None or step.state == "failed":
             raise ShowtellError(f"{name} did not run: the steps before it left no output.")
-        splits.record(self._home, step.outputs)
+        splits.record(self.home, step.outputs)
         return step
 
     def _discard_damaged_outputs(self) -> None:
         """Verify the run's outputs in full after a failure, and delete those that are damaged."""
-        for name, step in Metadata(self._home).steps(self._run_id).items():
+        for name, step in Metadata(self.home).steps(self._run_id).items():
             for output, folder in step.outputs.items():
                 if found := step.damage(output):
                     atomic.remove(folder)

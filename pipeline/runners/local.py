@@ -57,7 +57,7 @@ def run(
             preflight.announce(plan, home, tune)
             lifecycle.launch_steps(config, home, run_id, push, tune)
         except (Exception, KeyboardInterrupt) as error:
-            lifecycle.fail(config, home, run_id, lifecycle.explain(error), report)
+            lifecycle.fail(config, home, run_id, lifecycle.explain(error, home), report)
             raise
         if tune:
             return lifecycle.finish_tuning(plan.resolved.given, config, home, run_id, report)

@@ -14,6 +14,7 @@ from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from pipeline.resolve import Resolved, cost, resolve
 from pipeline.resolve.size import SCENES
+from pipeline.runners import tracking
 from trainer.cluster import members
 from trainer.data.features import FeatureStore
 from trainer.hardware import machine
@@ -35,6 +36,7 @@ class Plan(NamedTuple):
 def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
     """Resolve the config, find the weights and check the memory, without writing to the home."""
     require_data(asked, home)
+    tracking.require_client(asked)
     resolved = resolve(asked, home)
     config, data = resolved.config, resolved.size
     if not resolved.has_captions:

@@ -126,7 +126,7 @@ def repeating(run: "Run", home: Home, changes: Mapping[str, Any] | None = None) 
     from pipeline.resolve import pinned
 
     config = migration.config(run.config)
-    for name in ("ensemble", "confidence", "validation", "retention", "beam"):
+    for name in ("ensemble", "confidence", "validation", "retention", "mlflow", "beam"):
         with suppress(KeyError, ValidationError):  # as in a run of an earlier release
             section = getattr(Config.model_validate({name: run.config[name]}), name)
             config = config.model_copy(update={name: section})

@@ -20,6 +20,10 @@ from pipeline.runners.webhook import URL_VARIABLE
 from trainer.model.family import DataSize
 
 _SECONDS_BETWEEN_ATTEMPTS = 30
+_SECRET_VARIABLES = {
+    "webhook.url": URL_VARIABLE,
+    "mlflow.uri": "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
+}
 
 
 def compile_package(config: Config, given: Config, home: Home, push: bool = True) -> str:
@@ -165,10 +169,10 @@ def _refuse_secrets(config: Config) -> None:
     """Whoever can see the pipeline can read the package."""
     for key, value in flatten(config.without_secrets()).items():
         if value == HIDDEN:
-            variable = URL_VARIABLE if key == "webhook.url" else "it, as an environment variable,"
+            variable = _SECRET_VARIABLES.get(key, "it, as an environment variable,")
             raise InputError(
-                f"{key} is a secret, and would be readable in the package. Remove it, and give "
-                f"the pods {variable} through kubeflow.secret_env."
+                f"{key} is a secret, and would be readable in the package. Remove the secret, and "
+                f"give the pods {variable} through kubeflow.secret_env."
             )
 
 

@@ -102,7 +102,7 @@ class Tasks:
                 return None
             noted = metadata.run(self.run_id).error
         except Exception as error:
-            return lifecycle.explain(error)
+            return lifecycle.explain(error, self.home)
         unfinished = [name for name, step in steps.items() if step.state == "failed"]
         return noted or (
             f"{' and '.join(unfinished) or 'A task'} left no word: its pod was killed, or never "
@@ -127,7 +127,7 @@ class Tasks:
             with lock.leased(self.home, self.run_id, self.config.kubeflow.lease_minutes * 60):
                 yield
         except (Exception, KeyboardInterrupt) as error:
-            cause = _explain(name, error)
+            cause = _explain(name, error, self.home)
             with suppress(ShowtellError):
                 metadata.note_error(self.run_id, cause)
             raise (InputError if isinstance(error, InputError) else ShowtellError)(cause) from error
@@ -154,11 +154,11 @@ def prepare(
         raise
 
 
-def _explain(task: str, error: BaseException) -> str:
+def _explain(task: str, error: BaseException, home: Home) -> str:
     """A sentence that starts with the task's name."""
     if isinstance(error, KeyboardInterrupt):
         return f"{task} was stopped: its pod was deleted or evicted, or ran out of time."
-    cause = lifecycle.explain(error)
+    cause = lifecycle.explain(error, home)
     return cause if cause.startswith(f"{task} ") else f"{task} failed. {cause}"
 
 

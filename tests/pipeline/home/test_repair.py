@@ -84,5 +84,6 @@ def test_a_read_only_home_and_too_little_memory_are_named(home, scenes, monkeypa
     monkeypatch.setattr(os, "access", lambda _, mode: mode != os.W_OK)  # root may write anywhere
     outcome = showtell(*run_arguments(scenes, home.path))
     assert outcome.status == 2 and f"The home {home.path} is read-only" in outcome.err
-    assert "read-only" in explain(OSError(30, "Read-only file system"))
-    assert "too little memory" in explain(RuntimeError("Traceback ... MemoryError [while running]"))
+    assert "read-only" in explain(OSError(30, "Read-only file system"), home)
+    on_a_worker = RuntimeError("Traceback ... MemoryError [while running]")
+    assert "too little memory" in explain(on_a_worker, home)

@@ -8,8 +8,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from tests import needs
 
@@ -40,6 +42,9 @@ def serving(command, port, log):
             time.sleep(0.1)
         yield
     finally:
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(process.pid).children(recursive=True):
+                child.kill()
         process.kill()
         process.wait()
 
@@ -96,6 +101,18 @@ def dask(port, folder):
             yield
         finally:
             os.killpg(nannies.pid, signal.SIGKILL)
+
+
+@contextmanager
+def mlflow(folder):
+    """Yields the URL of a tracking server that sends no telemetry and downloads nothing."""
+    (port,) = free_ports(1)
+    command = ["env", "-u", "PYTHONPATH", "MLFLOW_DISABLE_TELEMETRY=true"]
+    command += ["MLFLOW_MODEL_CATALOG_URI=", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false"]
+    command += [needs.program("mlflow-full"), "server", "--backend-store-uri=sqlite:///mlflow.db"]
+    command += ["--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    with serving(command, port, folder / "log"):
+        yield f"http://127.0.0.1:{port}"
 
 
 @contextmanager
