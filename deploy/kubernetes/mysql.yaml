@@ -1,4 +1,4 @@
-# The pipeline's own metadata store.
+# The MySQL database that holds the pipeline's metadata. Kubeflow's own database is not used.
 apiVersion: v1
 kind: Service
 metadata:
@@ -23,12 +23,22 @@ spec:
     metadata:
       labels:
         app: showtell-mysql
-        # With a sidecar, a Kubeflow profile's policy would turn away the tasks, which have none.
+        # The tasks have no Istio sidecar. If MySQL had one, it would refuse their connections.
         sidecar.istio.io/inject: "false"
     spec:
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 999 # the image's user `mysql`
+        runAsGroup: 999
+        fsGroup: 999
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: mysql
           image: docker.io/library/mysql:8.4
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           args:
             # ML Metadata cannot log in with MySQL's default, caching_sha2_password.
             - --mysql-native-password=ON

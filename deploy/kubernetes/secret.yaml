@@ -1,5 +1,5 @@
-# The secret's shape. Fill in a copy outside version control, or use `kubectl create secret` as
-# docs/clusters.md does. MySQL does not start while the password is empty.
+# A template of the secret. Fill in a copy outside version control, or use `kubectl create secret` as
+# docs/kubeflow.md does. MySQL does not start while the password is empty.
 apiVersion: v1
 kind: Secret
 metadata:

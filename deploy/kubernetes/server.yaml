@@ -11,13 +11,17 @@ spec:
     metadata:
       labels: {app: showtell-server}
     spec:
-      # The pause below, an upload's 60 seconds, and the queue's 30.
+      # Long enough for the preStop pause, an upload (60 s) and the wait in the queue (30 s).
       terminationGracePeriodSeconds: 120
       securityContext:
         runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: server
           image: showtell:serve
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           args: [serve, --host, 0.0.0.0, --model, /showtell/serving]
           env:
             - name: SHOWTELL_TOKEN

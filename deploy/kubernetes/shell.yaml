@@ -9,11 +9,15 @@ metadata:
 spec:
   securityContext:
     runAsNonRoot: true
+    seccompProfile: {type: RuntimeDefault}
     fsGroup: 10001
     fsGroupChangePolicy: OnRootMismatch
   containers:
     - name: shell
       image: showtell:latest # the same as kubeflow.image
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
       command: [sleep, infinity]
       env:
         - name: SHOWTELL_MYSQL_PASSWORD

@@ -27,15 +27,19 @@ spec:
       restartPolicy: Never
       securityContext:
         runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: train
           image: showtell:gpu
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           args:
             - run
             - --data=/data/photos
-            - --home=/showtell/machines # its own: the home of a Kubeflow pipeline uses MySQL
+            - --home=/showtell/machines # a separate home, because the Kubeflow home uses MySQL
             - --set=machines=[showtell-train-0.showtell-train:2222, showtell-train-1.showtell-train:2222]
           env:
             - {name: HF_HUB_CACHE, value: /showtell/model-hub} # every machine reads the weights here
