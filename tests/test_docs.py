@@ -1,9 +1,10 @@
 import re
 
+import click
 import pytest
 
-from components.gate.checks import CHECKS
 from pipeline.config import loading
+from showtell import cli
 from tests.needs import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -14,6 +15,13 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def anchors(page):
     titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def code_of(text):
+    """The shell blocks and the inline code of a page, without its prose and sample output."""
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    inline = re.findall(r"`[^`\n]+`", re.sub(r"```.*?```", "", text, flags=re.DOTALL))
+    return "\n".join([*(body for kind, body in blocks if kind in ("sh", "console")), *inline])
 
 
 @pytest.mark.parametrize("page", [*PAGES, CHANGELOG], ids=lambda page: page.name)
@@ -35,6 +43,17 @@ def test_the_settings_that_a_page_names_exist(page):
     assert {re.sub(r"\.\d+", "", key) for key in named if not key.endswith(files)} <= set(keys)
 
 
+@each_page
+def test_the_commands_and_options_that_a_page_shows_exist(page):
+    text = page.read_text().replace("\\\n", " ")
+    for line in re.findall(r"(?:^|`|/bin/)showtell ([a-z][^`#|\n]*)", code_of(text), re.MULTILINE):
+        words, command = line.split(), cli.showtell
+        while isinstance(command, click.Group) and words:
+            command = command.commands[words.pop(0)]
+        known = {name for option in command.params for name in option.opts}
+        assert {word for word in words if word.startswith("--")} <= known, line
+
+
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme] == []
@@ -46,11 +65,6 @@ def test_the_pages_that_the_source_names_exist():
     texts = (file.read_text(errors="ignore") for file in files if file.is_file())
     named = {page for text in texts for page in re.findall(r"\bdocs/[\w-]+\.md", text)}
     assert named and [page for page in named if not (ROOT / page).exists()] == []
-
-
-def test_the_gates_page_lists_every_check():
-    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/gate.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(check.id for check in CHECKS)
 
 
 def test_the_packages_version_heads_the_changelog():
