@@ -1,6 +1,6 @@
 """This module chooses a run's model, and the defaults that depend on the amount of data.
 
-docs/scores.md has the measured effect of each default.
+docs/scores.md has the measurements behind these choices.
 """
 
 from typing import Any, NamedTuple

@@ -1,7 +1,7 @@
 # showtell run --config flickr8k-best --data PATH/TO/FLICKR8K
 #
 # This preset trains an ensemble of three attention decoders and a Transformer. It is the best
-# recipe found on Flickr8k's eval split. docs/scores.md has its scores and its time.
+# recipe found on Flickr8k's eval split. docs/scores.md has its scores.
 vocabulary:
   min_count: 5
 encoder:

@@ -1,8 +1,7 @@
 # showtell run --config flickr8k --data PATH/TO/FLICKR8K
 #
-# This preset trains one attention decoder, with settings chosen on Flickr8k's eval split. It takes
-# about 42 minutes on two cores with bfloat16, and up to twice that without. Expect BLEU-4 33 and
-# CIDEr 87 on the test split.
+# This preset trains one attention decoder, with settings chosen on Flickr8k's eval split.
+# docs/scores.md has its scores, and `showtell check` estimates its time.
 vocabulary:
   min_count: 5
 encoder:

@@ -1,5 +1,5 @@
 # showtell run --config pretrained-best --data PATH
 #
-# This preset fine-tunes SmolVLM-500M on any machine. docs/pretrained.md has its cost.
+# This preset fine-tunes SmolVLM-500M on any machine. docs/performance.md has its cost.
 model:
   name: smolvlm-500m

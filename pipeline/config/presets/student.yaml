@@ -1,7 +1,7 @@
 # showtell run --config student --data PATH --set data.pseudo_labels=TEACHERS_CAPTIONS
 #
 # This preset trains a small, fast model on a larger model's captions, keeping their case and
-# punctuation. docs/student.md has its scores and its time.
+# punctuation. docs/student.md explains how to use it.
 vocabulary:
   min_count: 3
   keep_case: true
