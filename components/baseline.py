@@ -45,27 +45,17 @@ def compare(
     length = abs(now["mean_length"] / then["mean_length"] - 1)
     photos = 1 - now["photos"] / then["photos"]
     changes = [
-        (
-            "unknown_rate",
-            "unknown words went from {:.1%} to {:.1%}",
-            unknown,
-            "max_unknown_rate_rise",
-        ),
-        (
-            "mean_length",
-            "words per caption went from {:.1f} to {:.1f}",
-            length,
-            "max_length_change",
-        ),
-        ("photos", "training photos went from {:,} to {:,}", photos, "max_photo_drop"),
+        ("unknown_rate", "unknown words", ".1%", unknown, "max_unknown_rate_rise"),
+        ("mean_length", "words per caption", ".1f", length, "max_length_change"),
+        ("photos", "training photos", ",", photos, "max_photo_drop"),
     ]
     if not has_fixed_words and limits.max_unknown_rate_rise is None:
         del changes[0]  # a pretrained model can write any word
     entries = []
-    for name, wording, change, setting in changes:
+    for name, title, form, change, setting in changes:
         limit = getattr(limits, setting)
         exceeded = limit is not None and change > limit
-        sentence = wording.format(then[name], now[name])
+        sentence = f"{title} went from {then[name]:{form}} to {now[name]:{form}}"
         if exceeded:
             sentence += f", a larger change than validation.{setting}={limit:g} allows"
         figures = {"name": name, "served": then[name], "now": now[name]}

@@ -195,7 +195,6 @@ def _report_and_check(found: survey.Survey, summary: dict[str, Any], skipped_lis
 
 
 def _note_in_the_home(photos: list[Checked], home: Path | None) -> None:
-    """Record in the home each photo's identity, and whether a person or a model captioned it."""
     Pictures(home).record(sorted((one.picture, one.file_hash) for one in photos))
     theirs = ((one.file_hash, caption) for one in photos for caption in one.photo.references)
     authorship.record(home, theirs, PERSON, authorship.IN_THE_DATA)

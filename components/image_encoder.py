@@ -47,7 +47,6 @@ class PhotoBatch(NamedTuple):
 
 
 def _encode(described: str, folder: Path, job: PhotoBatch) -> None:
-    """Encode one batch of photos into the feature store. This runs in a Beam worker."""
 
     def load() -> tuple[FrozenEncoder, FeatureStore]:
         backbone = Backbone.model_validate_json(described)
@@ -58,7 +57,6 @@ def _encode(described: str, folder: Path, job: PhotoBatch) -> None:
 
 
 def plan_jobs(wanted: dict[str, Path], size: int) -> list[PhotoBatch]:
-    """Group the photos into batches of `size`, regardless of which shards hold them."""
     return [PhotoBatch(dict(batch)) for batch in in_batches(list(wanted.items()), size)]
 
 

@@ -50,10 +50,7 @@ class Executor(stock.Executor):
         if current and current.model_id == blessing["model_id"]:
             # The model was pushed by an earlier run, or by an earlier attempt of this step.
             return current if current.release.get("run_id") == run_id else None
-        raise ShowtellError(
-            "The served model changed after the gate compared the new model with it, so nothing "
-            "was pushed. Repeat the run."
-        )
+        raise ShowtellError("The served model changed after the gate ran. Repeat the run.")
 
 
 class Pusher(Versioned, components.Pusher):

@@ -43,9 +43,7 @@ def run_fn(args: FnArgs) -> None:
     _warn_of_unknown_words(job.spec, jobs.held_out.fair)
     for number, member in enumerate(members, 1):
         if others:
-            progress.say(
-                f"Training ensemble member {number} of {len(members)} ({member.spec.decoder.name})."
-            )
+            progress.say(f"Ensemble member {number} of {len(members)}: {member.spec.decoder.name}.")
         run.train(member)
         machine.release_memory()
     search, model = SearchSettings.model_validate(config["search"]), Path(args.serving_model_dir)
@@ -56,7 +54,6 @@ def run_fn(args: FnArgs) -> None:
 
 
 def _for_the_card(jobs: training_job.Jobs, job: Job, config: dict[str, Any]) -> dict[str, Any]:
-    """Return the settings and the summary of the data that the model card records."""
     spec, captions = job.spec, jobs.encoded.captions
     settings = {
         "confidence": config["confidence"],

@@ -109,9 +109,7 @@ class Jobs:
         self._words = read_words(args.transform_graph_path)
         self.context: list[str] = self.encoded.captions.summary["context"]
         if self.context and not self.family.reads_context:
-            raise InputError(
-                f"The model {self.model.name} cannot read data.context. Use a pretrained model."
-            )
+            raise InputError(f"data.context needs a pretrained model, not {self.model.name}.")
         splits = self.held_out.train, self.held_out.eval
         self._contents = [_content_digest(records, self.context) for records in splits]
 
@@ -197,7 +195,6 @@ def _content_digest(records: list[Record], columns: list[str]) -> str:
 
 
 def _withdrawn(config: dict[str, Any]) -> frozenset[str]:
-    """Return the ids of the rolled-back models that a warm start must not descend from."""
     if not (config["serving"] and config["train"]["warm_start"]):
         return frozenset()
     return Serving(Path(config["serving"])).withdrawn_ancestors()

@@ -53,7 +53,6 @@ class CaptionShards:
         return Facts.of(columns, rows, self.summary["equal_values"])
 
     def word_counts(self, keep_case: bool) -> Mapping[str, int]:
-        """Return how often each word occurs in the training captions."""
         if keep_case == self.summary["keep_case"]:
             return self.read(layout.WORD_COUNTS)
         return count_words((c for r in self.records("train") for c in r.captions), keep_case)
@@ -77,7 +76,6 @@ class Encoded:
         return FeatureStore(self.store_folder, self.backbone.grid_size)
 
     def shards_of(self, hashes: set[str]) -> list[Path]:
-        """Return the paths of the photo shards that hold any of these photos."""
         shards = self.captions.photo_shards(self._examples, SPLITS)
         return list(dict.fromkeys(shard for photo, shard in shards.items() if photo in hashes))
 

@@ -42,7 +42,6 @@ PUSH = "push.json"
 
 
 def split(examples: Path, name: str) -> Path:
-    """Return the folder in which TFX keeps a split inside an Examples artifact."""
     return examples / f"Split-{name}"
 
 

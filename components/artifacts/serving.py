@@ -128,9 +128,7 @@ class Serving:
         """Return version `number` or, by default, the newest earlier version not withdrawn."""
         versions = self.versions()
         if not versions:
-            raise InputError(
-                f"No model has been pushed to {self.folder}, so there is none to roll back."
-            )
+            raise InputError(f"Cannot roll back: no model has been pushed to {self.folder} yet.")
         current, withdrawn = versions[-1], self.withdrawn()
         others = [v for v in versions[:-1] if v.model_id != current.model_id or not v.model_id]
         choices = [
@@ -138,23 +136,17 @@ class Serving:
         ]
         if choices:
             return choices[-1]
-        kept = ", ".join(str(version.number) for version in versions)
+        kept = "The kept versions are: " + ", ".join(str(each.number) for each in versions)
         if number is None:
-            raise InputError(
-                f"There is no earlier model to go back to. The kept versions are: {kept}."
-            )
+            raise InputError(f"There is no earlier model to go back to. {kept}.")
         if number in [version.number for version in versions]:
             raise InputError(f"Version {number} holds the model that is already being served.")
-        raise InputError(
-            f"There is no version {number} in {self.folder}. The kept versions are: {kept}."
-        )
+        raise InputError(f"There is no version {number} in {self.folder}. {kept}.")
 
     def roll_back(self, target: Version, try_out: Callable[[Path], None] | None = None) -> Version:
         """Serve `target` again under a new version number, since servers load the highest."""
         if found := target.damage():
-            raise InputError(
-                f"Version {target.number} is damaged: {found}. Choose another version."
-            )
+            raise InputError(f"Version {target.number} is damaged: {found}. Choose another one.")
         later = {name for v in self.versions() if v.number > target.number for name in v.ids}
         kept = ("model_id", "weights_id", "uncalibrated_id", "run_id", "scores")
         release = {key: target.release.get(key) for key in kept} | {

@@ -26,11 +26,7 @@ _FIND_THE_CAUSE = [
 ]
 _AUDIT_OR_SERVE = [
     Tip("Review the new model's eval captions, and then repeat the run", "audit"),
-    Tip(
-        "Serve the new model anyway, and review more captions",
-        "serve anyway",
-        {"gate.keep_promise": False},
-    ),
+    Tip("Serve the new model, and publish less", "serve anyway", {"gate.keep_promise": False}),
 ]
 
 
@@ -70,10 +66,7 @@ def no_worse_than_served(evidence: Evidence) -> Iterator[Finding]:
     if version := evidence.served_as:
         yield Finding(True, f"This model is already served, as version {version}.")
     elif version := evidence.weights_served_as:  # with a margin, it would never be served
-        sentence = (
-            f"This model has the same weights and captions as the served version {version}. Only "
-            "its confidence calibration is new."
-        )
+        sentence = f"This model is the served version {version}, with a new confidence calibration."
         yield Finding(True, sentence)
     elif not evidence.baselines:
         yield Finding(True, "There is no served model to compare with.")
@@ -123,9 +116,9 @@ def _by_all_measures(evidence: Evidence) -> Finding:
         )
     elif by == "data":
         sentence = (
-            f"The two models are too close to call, so the {'new' if passed else 'served'} model "
-            f"wins, because it was trained on {abs(evidence.more_data):,} more photos and "
-            f"corrections. {words}."
+            f"The models are too close to call. The {'new' if passed else 'served'} one wins, as "
+            "it "
+            f"was trained on {abs(evidence.more_data):,} more photos and corrections. {words}."
         )
     elif by == "score":
         sentence = (
@@ -179,9 +172,9 @@ def other_metric(evidence: Evidence) -> Iterator[Finding]:
     scale = figures["baseline"] / max(evidence.best_baseline.scores[evidence.metric], 1)
     allowed = min(evidence.gate.margin, 0) * max(scale, 1)
     passed = gain.high >= allowed
-    verdict = "That is no clear fall" if passed else "That is a clear fall"
-    beyond = f" beyond the {-allowed:.2f} that gate.min_gain allows" if allowed else ""
-    yield Finding(passed, f"{words}. {verdict}{beyond}.", figures)
+    fell = f"The score has {'not ' if passed else ''}clearly fallen"
+    beyond = f" by more than the {-allowed:.2f} that gate.min_gain allows" if allowed else ""
+    yield Finding(passed, f"{words}. {fell}{beyond}.", figures)
 
 
 @check(_FIND_THE_CAUSE, "States fewer facts correctly", rejects=lambda gate: gate.margin >= 0)
@@ -196,7 +189,7 @@ def facts_hold(evidence: Evidence) -> Iterator[Finding]:
     gain = Gain.of([a - b for a, b in zip(ours, served.facts, strict=True)], served.scorer.groups)
     sentence = (
         f"The new model states {sum(ours):,} facts correctly, and the served model states "
-        f"{sum(served.facts):,}. That is {'no' if gain.high >= 0 else 'a'} clear fall."
+        f"{sum(served.facts):,}. The count has {'not ' if gain.high >= 0 else ''}clearly fallen."
     )
     yield Finding(gain.high >= 0, sentence, {"right": sum(ours), "served": sum(served.facts)})
 

@@ -26,10 +26,7 @@ class Calibrated(NamedTuple):
 def calibrating_photos(held_out: HeldOut, trained: Iterable[str]) -> list[Record]:
     """Return the `eval` photos for calibrating a model that was trained on the `trained` ones."""
     if not (unseen := held_out.unseen(held_out.eval, trained)):
-        raise ShowtellError(
-            "No eval photo is left to evaluate on, because the model was trained on all of them. "
-            "Add new captioned photos."
-        )
+        raise ShowtellError("The model was trained on every eval photo. Add new captioned photos.")
     # If all are model-selection photos, fit on one of them, which is too few to give a promise.
     return held_out.calibrating(unseen) or unseen[:1]
 

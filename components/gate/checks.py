@@ -55,12 +55,7 @@ def floor(evidence: Evidence) -> Iterator[Finding]:
     yield _reaches_floor(evidence, metric, why)
 
 
-@check(
-    _better_model_or_usual_floor,
-    "Below the minimum BLEU",
-    "Reaches the minimum BLEU",
-    named="floor for BLEU-4",
-)
+@check(_better_model_or_usual_floor, "Below the minimum BLEU", named="floor for BLEU-4")
 def bleu_floor(evidence: Evidence) -> Iterator[Finding]:
     """If you changed `gate.min_bleu4`, BLEU must reach it even where showtell chose CIDEr."""
     if evidence.prefers_cider and evidence.gate.min_bleu4 != GateSettings().min_bleu4:
@@ -81,7 +76,7 @@ def _check_the_data(figures: Figures, settings: Figures) -> Iterator[Tip]:
     if "shuffled_photos" in figures:
         why = "If the data.context columns are enough to write the captions, skip this check"
         yield Tip(why, "serve anyway", {"gate.min_lift": 1})
-    yield Tip("Check in a sample that the captions belong to their photos", "check")
+    yield Tip("Look at a sample to see whether the captions belong to their photos", "check")
     yield from _better_model(figures, settings)
 
 
@@ -95,11 +90,7 @@ def depends_on_photo(evidence: Evidence) -> Iterator[Finding]:
     with `data.context`, the right photo must add a clear gain to what the row alone gives.
     """
     if len(evidence.candidate.captions) < 2:
-        yield Finding(
-            False,
-            "With only one eval photo, the gate cannot test whether the captions depend on the "
-            "photo. Add captioned photos.",
-        )
+        yield Finding(False, "One eval photo is too few to test that captions depend on the photo.")
         return
     if evidence.shuffled_photos:
         yield _gain_over_context(evidence, evidence.shuffled_photos)
@@ -209,8 +200,7 @@ def takes_in_corrections(evidence: Evidence) -> Iterator[Finding]:
     if evidence.corrections:
         same, tried = evidence.corrections
         sentence = (
-            f"For {same:,} of {tried:,} corrected training photos, the model now writes the "
-            "reviewer's caption."
+            f"The model writes the reviewer's caption for {same} of {tried} corrected photos."
         )
         yield Finding(same > 0, sentence, {"same": same, "photos": tried})
 
@@ -236,10 +226,8 @@ def knows_the_words(evidence: Evidence) -> Iterator[Finding]:
         return
     (words, rate), limit = evidence.vocabulary, evidence.gate.max_unknown_rate
     too_few = unknown_warning(words, rate)
-    covers = (
-        f"The vocabulary ({words:,} words) covers {1 - rate:.1%} of the words in the references."
-    )
-    sentence = too_few or covers
+    covers = f"covers {1 - rate:.1%} of the words in the references"
+    sentence = too_few or f"The vocabulary ({words:,} words) {covers}."
     passed = not too_few if limit is None else rate <= limit
     if limit is not None:
         sentence += (
@@ -309,9 +297,7 @@ def unseen_photos(evidence: Evidence) -> Iterator[Finding]:
 def enough_photos(evidence: Evidence) -> Iterator[Finding]:
     """The eval split should have at least 200 photos, or its scores are noisy."""
     photos = len(evidence.candidate.captions)
-    sentence = (
-        f"The eval split has {photos} photos to score, and reliable scores need {FEW_PHOTOS}."
-    )
+    sentence = f"The scores use {photos} eval photos, and reliable scores need {FEW_PHOTOS}."
     yield Finding(photos >= FEW_PHOTOS, sentence, {"photos": photos})
 
 

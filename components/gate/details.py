@@ -67,7 +67,6 @@ def files(evaluation: Evaluation, evidence: Evidence) -> dict[str, Any]:
 
 
 def _scores(evaluation: Evaluation, served: ScoredModel | None) -> dict[str, Any]:
-    """Return BLEU-1 to BLEU-4, ROUGE-L and CIDEr for each split and for the baselines."""
     scores: dict[str, Any] = {"test": None, "served": None, "nearest": evaluation.nearest.scores}
     for split, records in {"eval": evaluation.eval, "test": evaluation.test}.items():
         if texts := [caption.text for caption in evaluation.captions[split]]:

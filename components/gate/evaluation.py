@@ -94,7 +94,6 @@ class Evaluation:
 
     @cached_property
     def captions(self) -> dict[str, list[Caption]]:
-        """The candidate's captions, by split."""
         found = self._caption(self.model, self.eval + self.test)
         return {"eval": found[: len(self.eval)], "test": found[len(self.eval) :]}
 
@@ -246,5 +245,4 @@ def _cut_short(captions: Sequence[Caption]) -> int:
 
 
 def _requests(about: card.ModelCard, records: Sequence[Record]) -> list[Request[str]]:
-    """Build a request for each record, with the context columns that this model reads."""
     return [Request(record.hash, context=record.context(about.context)) for record in records]

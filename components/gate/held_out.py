@@ -45,7 +45,6 @@ class HeldOut:
         self.is_divided = len(names) >= ENOUGH_TO_DIVIDE
 
     def groups(self, records: Iterable[Record]) -> list[str]:
-        """Return the name of each record's group."""
         return [self._group_of.get(record.hash, record.hash) for record in records]
 
     def with_groups(self, hashes: Iterable[str]) -> set[str]:
@@ -82,7 +81,6 @@ class HeldOut:
 
 
 def _merged(groups: Sequence[Sequence[str]]) -> list[set[str]]:
-    """Merge the groups that share a photo."""
     sets = DisjointSet(photo for group in groups for photo in group)
     for first, *others in groups:
         for photo in others:

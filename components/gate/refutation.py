@@ -33,7 +33,6 @@ class SpotChecks:
 
     @classmethod
     def of_served(cls, serving: Serving, verdicts: Verdicts) -> "SpotChecks | None":
-        """Return the served model's spot checks, or None if no readable model is served."""
         with suppress(InputError):
             if current := serving.current():
                 return cls(read_card(current.path), serving, verdicts)
@@ -41,7 +40,6 @@ class SpotChecks:
 
     @property
     def refute_the_promise(self) -> bool:
-        """Whether the spot checks refute the precision that this model was calibrated for."""
         return self._calibration is not None and self.refute(self._calibration.precision)
 
     def results(self, precision: float) -> list[bool]:

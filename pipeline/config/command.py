@@ -44,7 +44,6 @@ def line(*words: object, settings: Mapping[str, Any] | None = None) -> str:
 
 
 def run_line(preset: str | None, data: object, *flags: object, settings: Mapping[str, Any]) -> str:
-    """Return a `showtell run` command, with `--config` and `--data` if they have a value."""
     options = {"--config": preset, "--data": data}
     words = [word for option, value in options.items() if value for word in (option, value)]
     return line("run", *words, *flags, settings=settings)

@@ -53,9 +53,7 @@ def load(
     `synthetic` preset supplies the settings that were not given.
     """
     if data == "":
-        raise InputError(
-            "The data's path is empty. Give the path of a folder or an annotation file."
-        )
+        raise InputError("The data's path is empty. Name a folder or an annotation file.")
     tree = _read_source(str(source)) if source else {}
     for key, value in {**(overrides or {}), **({"data.path": str(data)} if data else {})}.items():
         _assign(tree, key, value)
@@ -92,7 +90,6 @@ def origins(
 
 
 def parse_overrides(assignments: Iterable[str]) -> Tree:
-    """Parse `KEY=VALUE` strings into a dictionary, reading each value as YAML."""
     overrides = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -126,7 +123,6 @@ def flatten(tree: Tree, prefix: str = "") -> Tree:
 
 
 def sections_in(annotation: Any) -> Iterator[type[Section]]:
-    """Yield the Section classes that appear in a field's type annotation."""
     is_class = typing.get_origin(annotation) is None and isinstance(annotation, type)
     if is_class and issubclass(annotation, Section):
         yield annotation

@@ -175,7 +175,6 @@ class Config(Section):
         return job if is_usual else job | {"model.prompt": self.model.prompt}
 
     def without_secrets(self) -> dict[str, Any]:
-        """Return all settings with secrets hidden, for the history and the reports."""
         settings = self.model_dump(mode="json")
         settings["webhook"]["url"] = self.webhook.url and HIDDEN
         if "@" in (self.mlflow.uri or ""):

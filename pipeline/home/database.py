@@ -68,7 +68,7 @@ def _fault(home: Home, backup: bytes | None) -> str | None:
         # That check misses changed values, so compare with the backup if no write came after it.
         now = home.sqlite.read_bytes()
         if backup and now[_CHANGE_COUNTER] == backup[_CHANGE_COUNTER] and now != backup:
-            return "has changed"
+            return "differs from its backup, although no run has written to it"
         if integrity != "ok":
             return "is damaged"
         Metadata(home).runs()

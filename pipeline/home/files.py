@@ -68,7 +68,6 @@ def made(home: Path, folder: str) -> list[Path]:
 
 
 def leftovers(home: Path) -> list[Path]:
-    """Return the temporary files that interrupted writes and deletions left behind."""
     folders = [home, *(p for name in _DELETABLE for p in _walk(home / name, 2) if p.is_dir())]
     found = {path for folder in folders for path in atomic.leftovers(folder)}
     return [path for path in found if found.isdisjoint(path.parents)]

@@ -42,10 +42,7 @@ class Home:
     def existing(cls, path: str | Path) -> "Home":
         home = cls(path)
         if not home.exists:
-            raise InputError(
-                f"{home.path} is not a showtell home: nothing has run there yet. Give --home the "
-                "folder of an earlier run."
-            )
+            raise InputError(f"{home.path} is not a showtell home: nothing has run there yet.")
         return home
 
     @property
@@ -69,9 +66,7 @@ class Home:
     def create(self, mysql: dict[str, Any] | None = None) -> None:
         """Create the home if it does not exist, and record the MySQL database if one is given."""
         if self.exists and mysql and not self.mysql:
-            raise InputError(
-                f"{self.path} keeps its metadata in SQLite. To use MySQL, start a new home."
-            )
+            raise InputError(f"{self.path} keeps its metadata in SQLite. MySQL needs a new home.")
         if not self.exists:
             if taken := files.clashes(self.path):
                 raise InputError(
@@ -92,7 +87,6 @@ class Home:
         return current.path
 
     def served_card(self) -> ModelCard | None:
-        """Return the served model's card, or None if there is none or it cannot be read."""
         with suppress(InputError):
             return read_card(self.served_model())
         return None

@@ -58,9 +58,7 @@ def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
         with suppress(OSError):  # a stalled volume may have recovered by the next renewal
             if not lost and not _refresh(home, run_id):
                 lost = True
-                progress.warn(
-                    f"The run {run_id} is stopping: it has lost its lease on {home.path}."
-                )
+                progress.warn(f"Run {run_id} lost its lease on {home.path}, so it is stopping.")
                 # Send SIGTERM, because a process started in the background ignores SIGINT.
                 _thread.interrupt_main(signal.SIGTERM)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from ml_metadata import errors, proto
 
 from captions.errors import InputError, ShowtellError
 from captions.storage import checksums
+from pipeline.config import command
 from pipeline.home.folder import Home
 
 PASSWORD_VARIABLE = "SHOWTELL_MYSQL_PASSWORD"
@@ -31,9 +31,7 @@ _NO_CONNECTION = (
     f"the server is out of reach, or refused the login. Check {PASSWORD_VARIABLE}, and that the "
     "user logs in with mysql_native_password."
 )
-RESTORE_HINT = (
-    "The next `showtell run` restores the database, and keeps the models and the features."
-)
+RESTORE_HINT = "The next `showtell run` restores the database, and keeps the models and features."
 _STATES = {proto.Execution.COMPLETE: "ran", proto.Execution.CACHED: "cached"}
 
 
@@ -151,11 +149,8 @@ class Metadata:
         with self._store() as store:
             context = store.get_context_by_type_and_name(_OUR_TYPE, run_id)
         if context is None:
-            path = self._home.path
-            raise InputError(
-                f"{path} has no run {run_id}. `showtell history --home {shlex.quote(str(path))}` "
-                "lists the runs."
-            )
+            line = command.line("history", "--home", self._home.path)
+            raise InputError(f"{self._home.path} has no run {run_id}. `{line}` lists the runs.")
         return _to_run(context)
 
     def steps(self, run_id: str) -> dict[str, StepRun]:

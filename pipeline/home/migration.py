@@ -59,10 +59,7 @@ def migrate(home: Home) -> None:
     # If the history cannot be read now, `remembered` tries to read it again later.
     job = _job_of_last_run(home)
     home.write_marker(format_version=FORMAT_VERSION, **({} if job is None else {"remembered": job}))
-    progress.say(
-        f"{home.path} was upgraded to format {FORMAT_VERSION}. Earlier releases of showtell can no "
-        "longer open it."
-    )
+    progress.say(f"{home.path} now has format {FORMAT_VERSION}. Older releases cannot open it.")
 
 
 def remembered(home: Home) -> dict[str, Any]:
@@ -146,9 +143,8 @@ def _models(home: Home) -> list[Path]:
 
 def config(recorded: dict[str, Any]) -> Config:
     """Rebuild a past run's Config, with only the sections that affect training and the gate."""
-    return Config.model_validate(
-        {k: v for k, v in _with_current_keys(recorded).items() if k in _SECTIONS}
-    )
+    now = _with_current_keys(recorded)
+    return Config.model_validate({name: now[name] for name in _SECTIONS})
 
 
 def settings(recorded: dict[str, Any]) -> dict[str, Any]:

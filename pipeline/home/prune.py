@@ -139,7 +139,6 @@ def _old_checkpoints(home: Home, model_runs: Iterable[Path], since: float) -> It
 
 
 def _old_links(home: Home, checkpoints: list[Path], runs: set[str]) -> Iterator[Path]:
-    """Yield the TensorBoard links whose logs, or whose run's report, are being deleted."""
     going = {path.resolve() for path in checkpoints}
     for link in [] if home.tensorboard.is_symlink() else files.children(home.tensorboard):
         target = link.resolve()
@@ -154,7 +153,6 @@ def _old_links(home: Home, checkpoints: list[Path], runs: set[str]) -> Iterator[
 
 
 def _wanted_features(encoded: Iterable[Path]) -> dict[str, set[str]]:
-    """Return the hashes of the photos whose features are kept, by feature store name."""
     wanted = defaultdict(set)
     for folder in encoded:
         store = Path(layout.read(folder / layout.SOURCES)["store"]).name

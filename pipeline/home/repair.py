@@ -82,7 +82,6 @@ def _restore(home: Home, version: Version) -> bool:
 
 
 def _copies(home: Home, name: str) -> list[Path]:
-    """Return every path in the home that may hold a copy of the model file `name`."""
     models = [
         *home.serving_backup.glob("*"),
         *(version.path for version in reversed(home.serving.versions())),

@@ -45,10 +45,7 @@ def resolve(asked: Config, home: Home) -> Resolved:
     if choice.reason and config.data.path:
         progress.say(choice.explain())
     if "model" not in config.family.sections and (unread := config.given_for(["model"])):
-        progress.warn(
-            "These settings are ignored, because only a pretrained model reads them: "
-            f"{', '.join(unread)}."
-        )
+        progress.warn(f"Ignoring {', '.join(unread)}, which only a pretrained model reads.")
 
     size_origin = "the served model and the data's size" if served else "the data's size"
     sized = given.filled(model.defaults_for_size(given, choice.model, data, served))

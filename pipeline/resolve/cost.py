@@ -117,7 +117,7 @@ def minutes_here(config: Config, expected: Parts, home: Home) -> Parts:
         with suppress(ShowtellError):  # for example, MySQL's password is not set
             for run in Metadata(home).runs():
                 if run.finished and run.result and run.resolved and _is_alike(run.config, config):
-                    pace |= _time_ratios(Parts(**run.resolved["expected"]), run.result, run.config)
+                    pace |= _ratios(Parts(**run.resolved["expected"]), run.result, run.config)
     parts = expected._asdict().items()
     return Parts(*(max(1, round(seconds * pace[part] / 60)) for part, seconds in parts))
 
@@ -127,9 +127,7 @@ def _is_alike(earlier: dict[str, Any], config: Config) -> bool:
     return names == (config.model.name, config.encoder.name)
 
 
-def _time_ratios(
-    expected: Parts, result: dict[str, Any], config: dict[str, Any]
-) -> dict[str, float]:
+def _ratios(expected: Parts, result: dict[str, Any], config: dict[str, Any]) -> dict[str, float]:
     """Return the ratio of real to expected time, for each part that a finished run measured."""
     steps = {name: step["seconds"] for name, step in result["steps"].items()}
     new_share = result["data"]["newly_encoded"] / DataSize.of(result["data"]["splits"]).photos

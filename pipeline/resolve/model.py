@@ -74,7 +74,6 @@ def choose(
 
 
 def for_size(config: Config, model: str, data: DataSize, served: ModelCard | None) -> Config:
-    """Return the config for `model`, with the defaults that suit this amount of data."""
     return config.filled(defaults_for_size(config, model, data, served)).for_model(model)
 
 

@@ -26,7 +26,6 @@ class Adviser:
     def __init__(
         self, config: Config, home: Home, result: dict[str, Any], runs: Sequence[Run] = ()
     ) -> None:
-        """`result` is this run's result, and `runs` is the home's history."""
         self._config, self._result, self._home = config, result, home
         self._home_flag = "--home", home.path
         self._data = config.data.path or home.scenes
@@ -78,9 +77,7 @@ class Adviser:
         if not (changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]):
             return None
         settings = {k: v for k, v in self._settings.items() if k not in ours} | theirs
-        return self._run(
-            f"Undo the settings that differ from {since} ({', '.join(changed)})", settings
-        )
+        return self._run(f"Undo the changes from {since} ({', '.join(changed)})", settings)
 
     def _with_usual(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Add to `settings` the defaults that a run would choose for this amount of data."""
@@ -103,10 +100,9 @@ class Adviser:
                 why = f"{tip.why}. There are {count:,} to review"
                 return _sentence(why, _AUDIT_SECONDS * count, line) if count else None
             case "compare":
-                runs = [
-                    *([self._served_run.id] if self._served_run else []),
-                    self._result["run_id"],
-                ]
+                if not self._served_run:
+                    return None
+                runs = self._served_run.id, self._result["run_id"]
                 return _sentence(tip.why, 0, command.line("compare", *runs, *self._home_flag))
             case "untuned":
                 line = command.line("caption", self._data, "--pretrained")

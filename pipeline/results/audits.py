@@ -55,16 +55,13 @@ class Audited:
                     ) from None
         which = "made that model" if model_id else "made a model that passed the gate"
         said = f"No run in {home.path} has {which}, so there is nothing to audit."
-        hint = " First calibrate the model with `showtell certify`." if model_id else ""
-        raise InputError(said + hint)
+        line = command.line("certify", "--model", "MODEL", "--home", home.path)
+        raise InputError(f"{said} First calibrate it with `{line}`." if model_id else said)
 
     @classmethod
     def _of_certified(cls, home: Home, about: ModelCard, metadata: Metadata) -> "Audited":
         if not (about.calibration and (kept := store_of(home, about).get(about.model_id))):
-            raise InputError(
-                "That model's eval captions are no longer stored. Repeat its `showtell certify` "
-                "command."
-            )
+            raise InputError("The model's eval captions are missing. Repeat `showtell certify`.")
         run, captions = metadata.run(kept["run_id"]), [HeldOutCaption(*c) for c in kept["captions"]]
         examples = metadata.steps(run.id)["CaptionExampleGen"].outputs["examples"]
         precision = about.calibration.precision
@@ -99,14 +96,11 @@ def keep(
 
 
 def waiting(needed: dict[str, Any]) -> str:
+    waits = "A new model waits to be served, because it would publish less than the served model."
     if not needed["captions"]:
         return (
-            "A new model waits to be served, because it would publish less than the served model. "
-            "It has no captions left to audit. If you have audited it, repeat the run. To serve "
-            "it anyway, add `--set gate.keep_promise=false`."
+            f"{waits} It has no captions left to audit. If you have audited it, repeat the run. "
+            "To serve it anyway, add `--set gate.keep_promise=false`."
         )
-    return (
-        "A new model waits to be served, because it would publish less than the served model. "
-        f"Review {needed['captions']:,} of its eval captions with `{needed['command']}`, and then "
-        "repeat the run."
-    )
+    audit = f"Review {needed['captions']:,} of its eval captions with `{needed['command']}`"
+    return f"{waits} {audit}, and then repeat the run."

@@ -75,7 +75,6 @@ def of_finished(config: Config, home: Home, run_id: str, steps: dict[str, StepRu
 def _outcome(
     blessing: dict[str, Any], was_pushed: bool, home: Home, audit: dict[str, Any]
 ) -> tuple[str, list[str]]:
-    """Return the run's outcome, such as "pushed" or "rejected", and its reasons, failures first."""
     checks = sorted(blessing["checks"], key=lambda check: check["passed"])
     reasons = [check["sentence"] for check in checks] + blessing["notes"] + blessing["warnings"]
     if was_pushed:

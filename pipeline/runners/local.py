@@ -28,10 +28,7 @@ def run(
     run_id = f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     cluster = members.find(config.machines)
     if cluster and cluster.place:
-        raise InputError(
-            "This machine is a worker, not the chief (the first in `machines` or TF_CONFIG). "
-            "Start it with `showtell run`, which then waits for the chief."
-        )
+        raise InputError("This machine is a worker, not the chief. Start it with `showtell run`.")
     with ExitStack() as stack:
 
         def enter_home() -> None:

@@ -46,10 +46,7 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
     if members.find(config.machines) and any(
         getattr(phase, "train_batch_norm", False) for phase in config.train.phases
     ):
-        raise InputError(
-            "train_batch_norm cannot be used when training across machines. Turn it off in "
-            "train.phases, or train on one machine."
-        )
+        raise InputError("train_batch_norm needs one machine. Turn it off in train.phases.")
     config.needs_grid(tuning)  # raises now if a custom decoder cannot be imported
     if config.beam:
         from pipeline.runners import beam_options
@@ -78,13 +75,10 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
         )
     needed, of_batches = config.family.memory(backbone, config.model, config.train, data)
     if needed > (free := machine.free_memory()):
-        smaller = (
-            " Raising train.accumulation_steps needs less." if needed - of_batches < free else ""
-        )
+        smaller = " Or raise train.accumulation_steps." if needed - of_batches < free else ""
         raise InputError(
             f"Training {backbone.name} needs about {needed / 1e9:.1f} GB of memory, and "
-            f"{free / 1e9:.1f} GB is free. Free some memory, or use a larger "
-            f"machine.{smaller}{hint}"
+            f"{free / 1e9:.1f} GB is free. Free some, or use a larger machine.{smaller}{hint}"
         )
     if config.data.path and not tuning:
         progress.say(promise.outlook(data.eval_groups, config.confidence.precision))

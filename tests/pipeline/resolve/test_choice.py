@@ -175,7 +175,7 @@ def test_adapting_the_prompt_takes_more_time_and_memory(chosen, monkeypatch, tmp
     monkeypatch.setattr(machine, "free_memory", lambda: enough)
     monkeypatch.setattr(size, "measure", lambda *_: (FEW, True))
     preflight.check(plain, Home(tmp_path))
-    with pytest.raises(InputError, match="Raising train.accumulation_steps"):
+    with pytest.raises(InputError, match="Or raise train.accumulation_steps"):
         preflight.check(adapting, Home(tmp_path))
 
 
@@ -219,7 +219,7 @@ def test_a_schedule_that_only_scratch_can_follow_is_refused_and_does_not_choose_
 
 def test_what_scratch_ignores_is_named(chosen, said):
     chosen({"model.rank": 4, "model.name": SCRATCH})
-    assert "only a pretrained model reads them: model.weights, model.rank" in said()
+    assert "model.weights, model.rank, which only a pretrained model reads" in said()
 
 
 @pytest.mark.parametrize("command", ["run --data", "run --config=pretrained --data"])

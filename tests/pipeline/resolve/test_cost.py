@@ -115,5 +115,5 @@ def test_the_times_that_a_home_measured_correct_the_estimate(home):
 
 def test_a_real_run_leaves_what_the_next_estimate_needs(pushed_home):
     run = Metadata(Home(pushed_home)).runs()[0]
-    pace = cost._time_ratios(cost.Parts(**run.resolved["expected"]), run.result, run.config)
+    pace = cost._ratios(cost.Parts(**run.resolved["expected"]), run.result, run.config)
     assert 0 < pace["evaluate"] < 100
