@@ -51,7 +51,7 @@ class DataSettings(Section):
     group_by: str | None = None
     """A column, or `folder`. Photos with the same value share a split, unless the data sets it."""
     eval_share: float | None = Field(default=None, gt=0, lt=1)
-    """The share of photos for `eval`, if the data has none. Unset: 0.1, or up to 0.3 if few."""
+    """The share held out for `eval` if the data has none. Unset: 0.1, up to 0.3 for small data."""
     test_share: float = Field(default=0.1, ge=0, lt=1)
     """The share of photos held out for `test` when the data gives no splits."""
     seed: int = Field(default=0, ge=0, lt=2**31)

@@ -1,4 +1,4 @@
-"""This module records hashes of who wrote each caption, to tell a model's from a person's."""
+"""This module records who wrote each caption, so that a model's never passes for a person's."""
 
 import hashlib
 import time

@@ -85,7 +85,10 @@ def in_words(made: Mapping[str, float]) -> str:
 
 
 def certify(scores: Sequence[float], right: Judged, precision: float) -> Threshold | None:
-    """Return the lowest threshold that certifies `precision`. `scores` must not use `right`."""
+    """Return the lowest threshold that certifies `precision`, or None if none does.
+
+    `scores` rank the captions, and must have been chosen without knowing which captions are right.
+    """
     promise = None
     for chosen in _sets(scores, precision):
         wrong = sum(not right[each] for each in chosen)

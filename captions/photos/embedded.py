@@ -34,7 +34,7 @@ def order(path: str) -> tuple[str, int, int, str]:
 
 
 def batches(paths: Sequence[str], size: int) -> Iterator[slice]:
-    """Slice sorted paths into batches, only at points where a container can be read from."""
+    """Slice sorted paths into batches that can each be read without rereading a container."""
     start, before = 0, None
     for index, path in enumerate(paths):
         container, first, _, column = order(path)

@@ -194,7 +194,7 @@ class Reading:
         return match, self._resolver.real.get(match.path, match.path)
 
     def _settle_claims(self) -> None:
-        """Reject an inexact name match if another name, or another naming scheme, has the photo."""
+        """Reject inexact name matches that compete with other names for a photo or a folder."""
         rivals = defaultdict(list)
         for (photo, _), draft in self._drafts.items():
             rivals[photo].append(draft)

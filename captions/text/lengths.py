@@ -17,7 +17,7 @@ def outsize_above(lengths: Sequence[int]) -> int:
 
 
 def needed(lengths: Sequence[int]) -> int:
-    """Return a maximum length for decoding: one more than the longest caption but for outliers."""
+    """Return a length limit for decoding: one more than the longest caption, ignoring outliers."""
     capped = [min(length, MAX_CAPTION_TOKENS) for length in lengths]
     limit = outsize_above(capped)
     return 1 + max((length for length in capped if length <= limit), default=0)
