@@ -1,6 +1,6 @@
-"""Starts the `showtell` command, and its Beam workers, with our own packages.
+"""Start the `showtell` command or one of its Beam workers, importing showtell's own packages.
 
-A team's project often has a `pipeline` or a `trainer` too, which may come first on Python's path.
+A user's project may have its own `pipeline` or `trainer` package earlier on Python's path.
 """
 
 import ctypes
@@ -11,16 +11,16 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
 
-# Each may import those before it.
+# In import order: each package may import the ones before it.
 PACKAGES = ("captions", "trainer", "components", "pipeline", "showtell")
 ROOT = Path(__file__).resolve().parent
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # of glibc's mallopt
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # parameter numbers of glibc's mallopt
 
 
 def _allocate_with_glibc() -> None:
-    """oneDNN's own allocator never gives memory back, so each step would add to the last's.
+    """Make oneDNN allocate through glibc, because its own allocator never returns memory.
 
-    glibc's is about as fast if it too keeps what is freed, until `machine.release_memory`.
+    glibc is about as fast if it keeps freed memory, which `machine.release_memory` then returns.
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
@@ -47,8 +47,8 @@ def main() -> None:
     cli.main()
 
 
-if __name__ == "__main__":  # as `python -m MODULE`
-    sys.path[:] = [*sys.path[1:], sys.path[0]]  # this file's folder must not hide the library
+if __name__ == "__main__":  # Run the module named in the first argument, like `python -m MODULE`.
+    sys.path[:] = [*sys.path[1:], sys.path[0]]  # so this folder cannot shadow the standard library
     _allocate_with_glibc()
     _import_our_packages()
     runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)

@@ -1,4 +1,4 @@
-"""The `showtell` command: its errors, its exit status and its signals."""
+"""Run the `showtell` command line, and turn errors and signals into messages and exit codes."""
 
 import gc
 import importlib
@@ -17,7 +17,7 @@ from showtell.commands import showtell, terminal
 INTERRUPTED = 130
 
 for module in ("data", "deploy", "kubeflow", "operate", "review", "run", "use"):
-    importlib.import_module(f"showtell.commands.{module}")  # which adds its commands
+    importlib.import_module(f"showtell.commands.{module}")  # importing registers its commands
 
 
 def invoke(arguments: Sequence[str]) -> int:
@@ -32,10 +32,13 @@ def invoke(arguments: Sequence[str]) -> int:
         except click.Abort:
             status, sentence = INTERRUPTED, "Interrupted."
             if state["carries_on"]:
-                sentence += " The same command carries on from here."
+                sentence += " Run the same command again to resume."
             print(sentence, file=sys.stderr)
-        except ModuleNotFoundError as error:  # as in an install that is only for serving
-            status, sentence = 1, f"This command needs {error.name}, which is not installed."
+        except ModuleNotFoundError as error:  # for example, in an install made only for serving
+            status, sentence = (
+                1,
+                f"This command needs the package {error.name}, which is not installed.",
+            )
             print(f"Error: {sentence}", file=sys.stderr)
         except (ShowtellError, OSError) as error:
             status, sentence = 2 if isinstance(error, InputError) else 1, str(error)
@@ -49,7 +52,7 @@ def invoke(arguments: Sequence[str]) -> int:
 
 
 def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Python swallows an interruption that lands inside a finalizer."""
+    """Send Ctrl-C again if it arrived inside a finalizer, where Python ignores exceptions."""
     if isinstance(unraisable.exc_value, KeyboardInterrupt):
         threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
     else:
@@ -57,12 +60,12 @@ def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
 
 
 def main() -> None:
-    # At the default threshold, a fifth of the time of importing TFX goes to looking for garbage.
+    # At the default threshold, garbage collection takes a fifth of the time of importing TFX.
     gc.set_threshold(50_000)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as Ctrl-C does
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # treat SIGTERM like Ctrl-C
     sys.unraisablehook = _interrupt_again
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     status = invoke(sys.argv[1:])
-    gc.freeze()  # or Python would spend over a second collecting TensorFlow's objects as it exits
+    gc.freeze()  # avoids over a second of collecting TensorFlow's objects at exit
     sys.exit(status)

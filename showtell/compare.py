@@ -1,4 +1,4 @@
-"""Runs side by side, on `eval`."""
+"""Compare runs on the `eval` split, for `showtell compare`."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,15 +19,15 @@ _SHAPE_THE_MODEL = (
 
 
 class _Judged(NamedTuple):
-    """The photos that a run's gate scored."""
+    """The photos that a run's Evaluator scored, with each model's captions for them."""
 
     model_id: str
     photos: list[dict[str, Any]]
-    captions: dict[str, list[str]]  # by model id: its own, and those of its baselines
+    captions: dict[str, list[str]]  # by model id, for the run's model and its baselines
 
 
 def compare(home: Home, run_ids: Sequence[str] = ()) -> list[dict[str, Any]]:
-    """Each run against the first. With no ids: the first run of every model, oldest first."""
+    """Compare each run with the first. With no ids, use the run that first made each model."""
     metadata = Metadata(home)
     runs = [metadata.run(run_id) for run_id in run_ids] or _one_per_model(metadata.runs())
     if not runs:
@@ -64,7 +64,7 @@ def _one_per_model(runs: list[Run]) -> list[Run]:
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    """A later phase appears with only the settings that are not its defaults."""
+    """Return the run's settings that affect the model, leaving out a later phase's defaults."""
     config = migration.settings(run.config)
     sections = {name: config[name] for name in _SHAPE_THE_MODEL}
     phases = TrainSettings.model_validate(sections["train"]).phases
@@ -74,7 +74,7 @@ def _settings(run: Run) -> dict[str, Any]:
 
 
 def _judged(metadata: Metadata, run: Run) -> _Judged | None:
-    """None once the run has been pruned."""
+    """Load the photos and captions that the run was scored on, or None if they were pruned."""
     evaluator = metadata.steps(run.id).get("Evaluator")
     if not (run.result and run.finished and evaluator):
         return None
@@ -88,7 +88,7 @@ def _judged(metadata: Metadata, run: Run) -> _Judged | None:
 
 
 def _shared(ours: _Judged, theirs: _Judged) -> list[tuple[dict[str, Any], str, str]]:
-    """Each photo's row and both captions. If a gate compared these models, they are the gate's."""
+    """Return each shared photo with both captions, from a gate that compared both if any did."""
     for gate in (ours, theirs):
         if {ours.model_id, theirs.model_id} <= gate.captions.keys():
             both = gate.captions[ours.model_id], gate.captions[theirs.model_id]
@@ -99,7 +99,7 @@ def _shared(ours: _Judged, theirs: _Judged) -> list[tuple[dict[str, Any], str, s
 
 
 def _paired(ours: _Judged | None, theirs: _Judged | None) -> dict[str, Any] | None:
-    """The gain and its 95% interval, on the photos that both models were scored on."""
+    """Return the gains and 95% intervals on the photos that both models were scored on."""
     shared = _shared(ours, theirs) if ours and theirs else []
     if not shared:
         return None

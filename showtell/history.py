@@ -1,4 +1,4 @@
-"""What has happened in a home: its runs, and whether it is still being looked after."""
+"""Read a home's list of runs and its health, for `showtell history` and `showtell status`."""
 
 import re
 from contextlib import suppress
@@ -7,6 +7,7 @@ from typing import Any
 
 from captions.errors import InputError
 from captions.evidence import spot_checks
+from pipeline.config import command
 from pipeline.config.loading import flatten
 from pipeline.home import migration
 from pipeline.home.folder import Home
@@ -21,7 +22,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 def changed_settings(before: Run, after: Run) -> dict[str, list[Any]]:
     old, new = flatten(migration.settings(before.config)), flatten(migration.settings(after.config))
-    # Between two runs of an earlier release, a setting that has since gone may have changed.
+    # Runs of an earlier release may differ in a setting that has since been removed.
     then, now = flatten(before.config), flatten(after.config)
     for key in now.keys() - new.keys():
         if key in then or ".phases." in key:
@@ -43,7 +44,7 @@ def _result(home: Home, run: Run) -> dict[str, Any]:
 
 
 def entries(home: Home) -> list[dict[str, Any]]:
-    """One entry per run, oldest first: its result, and what was changed since the run before."""
+    """Return an entry per run, oldest first, with its result and the settings that it changed."""
     runs = Metadata(home).runs()
     return [
         {
@@ -60,32 +61,34 @@ def entries(home: Home) -> list[dict[str, Any]]:
 def parse_age(text: str) -> timedelta:
     match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdw])", text.strip())
     if not match:
-        raise InputError(f"{text!r} is not an age such as 90m, 36h, 7d or 2w.")
+        raise InputError(f"--max-age: {text!r} is not an age such as 90m, 36h, 7d or 2w.")
     return timedelta(**{_UNITS[match[2]]: float(match[1])})
 
 
 def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
     runs, versions = Metadata(home).runs(), home.serving.versions()
     finished = [run.ended for run in runs if run.finished and run.ended]
-    # A rollback is not a push: it brings no newer model.
+    # A rollback does not count as a push, because it brings no newer model.
     pushes = [run.ended for run in runs if run.ended and run.result and run.result["pushed"]]
     pushes += [datetime.fromisoformat(v.release["time"]) for v in versions if "cache" in v.release]
     last = {"finished run": max(finished, default=None), "push": max(pushes, default=None)}
     problems = [] if versions else ["No model is being served."]
     if versions and (found := versions[-1].damage()):
         problems.append(
-            f"The served model is damaged: {found}. The next `showtell run` restores it, "
-            "if the home has an intact copy."
+            f"The served model is damaged: {found}. The next run restores it, if the home has an "
+            "intact copy."
         )
     for what, time in last.items():
         if max_age is not None and time is None:
             problems.append(f"There has been no {what}.")
         elif max_age is not None and time and datetime.now(timezone.utc) - time > max_age:
-            problems.append(f"The last {what}, at {time:%Y-%m-%d %H:%M} UTC, is too old.")
+            problems.append(
+                f"The last {what}, at {time:%Y-%m-%d %H:%M} UTC, is too old for --max-age."
+            )
     newest = next((run.result for run in reversed(runs) if run.finished), None)
     waits = None
     if newest and newest["outcome"] == audits.WAITING:
-        with suppress(InputError):  # it was pruned
+        with suppress(InputError):  # the run was pruned
             waits = audits.Audited.find(home, newest["model_id"]).needed(home)
     served, promises = home.served_card(), Promises(home.path)
     made, checks = served and served.promise, None
@@ -98,8 +101,8 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
             made = None
             problems.append(
                 f"The promise of {precision:g} is withdrawn, because too many spot checks were "
-                "wrong. Every caption now goes to review. Correct more captions with `showtell "
-                "review`, and train a new model with `showtell run`."
+                "wrong. Every caption now goes to review. Correct more captions with "
+                f"`{command.line('review', 'PHOTOS', '--home', home.path)}`, and train a new model."
             )
         elif not made:
             problems.append(f"Nothing is published. {EXPLANATIONS[served.calibration.reason]}")

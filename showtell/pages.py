@@ -1,4 +1,4 @@
-"""HTML from templates, for the report and the two servers' pages. Every value is escaped."""
+"""Render the HTML templates of the report, the server and the review page, escaping all values."""
 
 from pathlib import Path
 from typing import Any

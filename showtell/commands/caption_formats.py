@@ -1,4 +1,4 @@
-"""The formats that `showtell caption` writes, and the arguments that choose among them."""
+"""Define the output formats of `showtell caption`, and validate that command's arguments."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from trainer.confidence.reasons import EXPLANATIONS
 Rows = list[dict[str, Any]]
 
 SIDECARS = ("sidecar", "xmp")
-# `source` is how the readers know that the captions are a model's.
+# The `source` column tells showtell's data readers that a model wrote the caption.
 _COLUMNS = (
     *("image_id", "file", "caption", "log_prob", "error"),
     *("confidence", "decision", "reason", "source", "doubt"),
@@ -31,7 +31,7 @@ def _json_lines(rows: Rows) -> str:
 
 
 def _csv(rows: Rows) -> str:
-    """One line for each caption, so a photo with several has several."""
+    """Return CSV text with one line per caption, so a photo with several captions repeats."""
     from showtell.inference.tables import as_text  # slow to import for `--help`
 
     text = io.StringIO()
@@ -46,9 +46,9 @@ def _csv(rows: Rows) -> str:
 
 class Format(NamedTuple):
     ending: str
-    """Of its files. `tables.encoded` writes the rows of a user's table, by this ending."""
+    """The file extension, which also tells `tables.encoded` how to write a user's table."""
     of_rows: Callable[[Rows], str] | None = None
-    """Writes photos that come from no table. Without it, `tables.encoded` writes those too."""
+    """The function that writes photos given without a table. If None, `tables.encoded` does."""
 
 
 FORMATS = {
@@ -60,7 +60,7 @@ FORMATS = {
 
 
 def lines(rows: Rows, confidence: bool) -> list[str]:
-    """A line for each caption, then with `confidence` one for each reason that came up."""
+    """Return a line per caption. With `confidence`, add decisions and explain each reason."""
     found = [
         (row, each) for row in rows if "error" not in row for each in row.get("captions", [row])
     ]
@@ -75,7 +75,7 @@ def lines(rows: Rows, confidence: bool) -> list[str]:
 
 def _trust(caption: dict[str, Any]) -> str:
     if caption.get("source") == "person":
-        return "publish: a person's words"
+        return "publish: from a reviewer"
     sure = "" if caption["confidence"] is None else f"{caption['confidence']:.2f}, "
     if "reason" not in caption:
         return sure + caption["decision"]
@@ -85,7 +85,7 @@ def _trust(caption: dict[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class Arguments:
-    """Those of `caption`, but for the decoding options. Any that conflict are refused."""
+    """The arguments of `showtell caption`, except decoding options. Conflicts raise InputError."""
 
     paths: Sequence[str]
     model: str | None
@@ -106,15 +106,16 @@ class Arguments:
         is_beside = self.asked in SIDECARS
         if self.pretrained and self.model:
             raise InputError(
-                "Give --pretrained or --model, not both. Its folder is --set model.weights=DIR."
+                "Give --pretrained or --model, not both. To load the pretrained model from a "
+                "folder, use --pretrained --set model.weights=DIR."
             )
         if (self.overwrite or self.everything) and not is_beside:
-            raise InputError("--overwrite and --all are for --format sidecar or xmp.")
+            raise InputError("--overwrite and --all only work with --format sidecar or xmp.")
         if self.embed and self.asked != "xmp":
-            raise InputError("--embed is for --format xmp.")
+            raise InputError("--embed only works with --format xmp.")
         if self.output and is_beside:
             raise InputError(
-                f"--format {self.asked} writes beside each photo, so it takes no --output."
+                f"--format {self.asked} writes a file beside each photo, so leave out --output."
             )
         if self.into is not None and (not self.output or self.asked == "coco"):
             raise InputError("--into writes a copy of a table. Name the copy with --output.")
@@ -122,14 +123,14 @@ class Arguments:
             raise InputError("--format xlsx needs --output.")
         if self.as_json and not (self.output or is_beside) and self.asked not in (None, "coco"):
             raise InputError(
-                f"--json takes standard output, so --format {self.asked} needs --output."
+                f"--json prints to standard output, so --format {self.asked} needs --output FILE."
             )
 
     def format_name(self) -> str | None:
-        """None for lines of text."""
+        """Return the format named by --format or the output's extension, or None for plain text."""
         if self.asked or not self.output:
             return self.asked
         names = {each.ending: name for name, each in FORMATS.items()}
         if self.output.suffix.lower() not in names:
-            raise InputError(f"{self.output} ends in none of {', '.join(names)}, so give --format.")
+            raise InputError(f"{self.output} does not end in {', '.join(names)}. Give --format.")
         return names[self.output.suffix.lower()]

@@ -1,4 +1,4 @@
-"""The work of `showtell caption`: from its photos and model to a table, sidecars or text."""
+"""Carry out `showtell caption`: caption the photos and write a table, sidecar files or text."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -26,26 +26,26 @@ class CaptionResult(NamedTuple):
     rows: Rows
     lines: list[str]  # for standard output
     lists_failures: bool  # whether the output itself names each photo that failed
-    counts: Mapping[str, int] = {}  # of photos, by what the writer did with them
+    counts: Mapping[str, int] = {}  # how many photos had each outcome, such as "written"
 
 
 class CaptionJob:
     def __init__(self, given: Arguments, search: Options) -> None:
-        """Reads the photos' names and the tables. The model is loaded only when it is needed."""
+        """List the photos and read the tables. The model is loaded later, when it is needed."""
         is_read = any(map(items.is_table, given.paths)) or is_endpoint(given.model)
         is_read = is_read and not given.settings.beyond(given.model, "data.")
         has_settings = given.settings.words()
         if has_settings and not (given.pretrained or is_read):
             raise InputError(
-                "--config and --set are for --pretrained, or say how a table is read (data.*). "
-                "An exported model has its own settings, and an endpoint takes model.prompt."
+                "With a trained model, --config and --set can only change how a table is read "
+                "(data.*). An endpoint also takes model.prompt. Other settings need --pretrained."
             )
         context, usual = items.parse_context(given.context), items.photo_column_of(given.home)
         self._given, self._search, self._data = given, search, DataSettings()
         self._inputs: list[str | Path | None] = [*given.paths, given.home, given.settings.source]
         columns: list[str] = []
         self._open: Callable[[], LazyCaptioner]
-        if given.pretrained:  # it is opened last, since it may have weights to download
+        if given.pretrained:  # open this model last, because it may have weights to download
             config = given.settings.load_untuned(given.paths[0])
             name = f"untuned:{config.model.name}"
             self._open = partial(open_captioner, name, config.model, config.search)
@@ -93,9 +93,9 @@ class CaptionJob:
         )
 
     def _write_table(self, name: str) -> CaptionResult:
-        """To the output file, or else as lines for standard output."""
+        """Write the captions in this format to --output, or return them for standard output."""
         (ending, of_rows), output = FORMATS[name], self._given.output
-        # A table comes back with its own columns, unless COCO's results are asked for by name.
+        # Keep the input table's columns, unless the user asked for --format coco.
         if any(item.table for item in self._items) and self._given.asked != "coco":
             of_rows = None
 
@@ -106,7 +106,7 @@ class CaptionJob:
 
         if not of_rows:
             self._require_one_caption()
-            encoded([{}] * len(self._items))  # refuses now what the file cannot hold
+            encoded([{}] * len(self._items))  # fail before captioning if the format cannot hold it
         if output:
             return CaptionResult(
                 self._save(output, self._items, encoded), [f"Wrote {output}."], True
@@ -125,7 +125,7 @@ class CaptionJob:
         if self._given.asked or not (first.row.delimiter and ending == suffix(first.table)):
             ending = FORMATS[self._given.format_name() or ""].ending
         encoded = partial(into.encoded, ending)
-        encoded([{"caption": "a", "decision": "publish"}] * len(into.wanted))  # refuses before work
+        encoded([{"caption": "a", "decision": "publish"}] * len(into.wanted))  # fail early
         rows = self._save(output, into.wanted, encoded)
         self._warn_of_wrong_cells(into.filled)
         filled = sum(row.get("decision") == "publish" for row in rows)
@@ -136,7 +136,7 @@ class CaptionJob:
         return captioning.file_hash(photo, self._people)
 
     def _warn_of_wrong_cells(self, filled: Sequence[tuple[items.Item, str]]) -> None:
-        """A cell that is not empty is never changed, so the user must be told."""
+        """Warn about filled cells that a reviewer rejected, because --into never changes them."""
         wrong = [
             f"{item.id} ({text})"
             for item, text in (filled if self._people.has_home else ())
@@ -163,7 +163,7 @@ class CaptionJob:
         spare: Path | None = None,
         write: Callable[[Row], None] = lambda row: None,
     ) -> Rows:
-        """Captions are remembered in the home. If it cannot hold them, `spare` is their file."""
+        """Caption these photos, caching captions in the home, or in `spare` without a home."""
         rows = []
         if wanted:
             with terminal.noise_to():
@@ -178,5 +178,5 @@ class CaptionJob:
     def _require_one_caption(self) -> None:
         if self._search.n_best:
             raise InputError(
-                "A table has one caption for each row. For --n-best, give --format coco."
+                "A table has one caption for each row. To use --n-best, give --format coco."
             )

@@ -1,4 +1,4 @@
-"""What `showtell caption` says at its end. It goes to standard error, away from the captions."""
+"""Print the closing summary of `showtell caption` to standard error, apart from the captions."""
 
 import os
 import shlex
@@ -17,8 +17,8 @@ _WRITERS_NOTES = {
     "theirs": "Left alone, because a person wrote or deleted the caption: {}. "
     "--overwrite would replace those captions.",
     "filled before": "Left alone, because the cell is not empty: {}.",
-    "held": "Given no caption: {}. --all would also write captions that need review.",
-    "withdrawn": "An earlier caption is no longer `publish`, and was taken out: {}.",
+    "held": "No caption written, pending review: {}. Add --all to write those captions too.",
+    "withdrawn": "Old caption removed, because it is no longer marked `publish`: {}.",
     "outdated inside": "An outdated caption is still inside {}. Add --embed to update it.",
 }
 
@@ -37,7 +37,7 @@ def tell(result: CaptionResult, given: Arguments) -> None:
     reasons = Counter(row["reason"] for row in captioned if row["decision"] != "publish")
     if captioned:
         people = sum(row.get("source") == "person" for row in captioned)
-        by_people = f" ({people:,} from verdicts)" if people else ""
+        by_people = f" ({people:,} from reviewers)" if people else ""
         why = "; ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common())
         progress.say(
             f"Captions to publish: {len(captioned) - reasons.total():,}{by_people}. "
@@ -51,6 +51,7 @@ def tell(result: CaptionResult, given: Arguments) -> None:
 
 
 def _next_step(given: Arguments, reasons: Counter[str]) -> str:
+    """Return the command to suggest for captions that were sent to review."""
     home = () if given.home == DEFAULT else ("--home", given.home)
     model = ("--model", given.model) if given.model else ()
     if reasons.most_common(1)[0][0] == REASONS[NEEDS_AUDIT]:
@@ -59,6 +60,8 @@ def _next_step(given: Arguments, reasons: Counter[str]) -> str:
     paths = list(given.paths)
     if len(paths) > _PATHS_SHOWN:  # such as all that `photos/*.jpg` matched
         paths = sorted({os.path.dirname(p) or "." if os.path.isfile(p) else p for p in paths})
-    words = [*paths, *home, *model, *(["--pretrained"] if given.pretrained else [])]
-    words += given.settings.words()
-    return f"Next, review them: {shlex.join(['showtell', 'review', *words])}"
+    # `review` has no --context, and reads the same values from a table's columns.
+    how = " in a TABLE that has the --context columns" if given.context else ""
+    words = [*(["TABLE"] if how else paths), *home, *model]
+    words += [*(["--pretrained"] if given.pretrained else []), *given.settings.words()]
+    return f"Next, review them{how}: {shlex.join(['showtell', 'review', *words])}"

@@ -1,4 +1,4 @@
-"""`showtell check`, `score` and `download`. None of them imports TensorFlow."""
+"""Define the commands `check`, `score` and `download`. None of them imports TensorFlow."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +14,7 @@ from showtell.commands import options, showtell, terminal
 from trainer.encoders import ENCODERS
 from trainer.registry import MODELS, SCRATCH
 
-LINES_SHOWN = 10  # of each list that `check` prints
+LINES_SHOWN = 10  # the most items that `check` prints from each list
 DATA_SETS = ["flickr8k", "coco"]
 _PUBLISHED_MODELS = [name for name in MODELS if name != SCRATCH]
 _PUBLISHED_ENCODERS = [name for name, spec in ENCODERS.items() if spec.pretrained]
@@ -26,9 +26,11 @@ _PUBLISHED_ENCODERS = [name for name, spec in ENCODERS.items() if spec.pretraine
 @options.settings
 @options.home
 def check(path: str | None, samples: int, settings: options.Settings, home: str) -> None:
-    """Show what is in a data set, and what a run would skip.
+    """Inspect a data set before you train on it.
 
-    With no PATH, that is the verdicts of a home that began with no captions.
+    PATH is a folder or file of photos and captions. The command shows the splits, duplicates, what
+    a run would skip, and how long training would take. Without PATH, it inspects the captions that
+    reviewers saved with `showtell review` in a home that has no other data.
     """
     from captions.evidence import promise, verdicts
     from captions.photos import survey
@@ -40,7 +42,7 @@ def check(path: str | None, samples: int, settings: options.Settings, home: str)
     at = Home(home)
     config, refusal = settings.load(path, at), None
     if config.data.path is None:
-        raise InputError("Name the data to check: showtell check PATH.")
+        raise InputError("Name the data to check: showtell check PATH")
     try:
         resolved = resolve(config, at)
     except UnsuitableModel as error:
@@ -67,15 +69,12 @@ def check(path: str | None, samples: int, settings: options.Settings, home: str)
         "suggested_settings": dataset.suggest(found.options, config.data, files),
         "first_run": first_run,
     }
-    terminal.answer(summary, *_check_lines(summary))
+    has_vocabulary = not refusal and config.family.has_fixed_words
+    terminal.answer(summary, *_check_lines(summary, has_vocabulary))
     for unstated in columns.unstated_facts(found.photos, config.data):
         progress.warn(unstated)
-    words = summary["vocabulary"]
-    if refusal:
-        progress.warn(refusal)
-    elif config.family.has_fixed_words and (
-        warning := unknown_warning(words["size"], words["eval_unknown_rate"])
-    ):
+    size_and_rate = (summary["vocabulary"][key] for key in ("size", "eval_unknown_rate"))
+    if warning := refusal or (has_vocabulary and unknown_warning(*size_and_rate)):
         progress.warn(warning)
     try:
         found.require_usable()
@@ -83,7 +82,7 @@ def check(path: str | None, samples: int, settings: options.Settings, home: str)
         progress.warn(f"A run would refuse this data. {error}")
 
 
-def _check_lines(summary: dict[str, Any]) -> Iterator[str]:
+def _check_lines(summary: dict[str, Any], has_vocabulary: bool) -> Iterator[str]:
     from captions.readers.suggestions import as_options
 
     yield f"Format: {summary['format']}\n"
@@ -94,26 +93,27 @@ def _check_lines(summary: dict[str, Any]) -> Iterator[str]:
     if summary["products"]:
         counts = ", ".join(f"{count:,} in {name}" for name, count in summary["groups"].items())
         yield (
-            f"\n{summary['products']:,} products or scenes have several photos. Each counts as one "
-            f"photo in calibration, which leaves {counts}."
+            f"\n{summary['products']:,} products or scenes have several photos. Calibration counts "
+            f"each of them once, which leaves {counts}."
         )
     for sample in summary["samples"]:
         yield "\n{id} ({split}): {file}".format(**sample)
         yield from map("  {} [{:,} tokens]".format, sample["captions"], sample["tokens"])
     repeated, length = summary["repeated_captions"], summary["caption_length"]
     commonest = f", most often {repeated['commonest'][:80]!r}" if repeated["commonest"] else ""
-    yield (
-        "\nVocabulary: {size:,} words; unknown are {unknown_rate:.1%} of the training tokens and "
-        "{eval_unknown_rate:.1%} of eval's".format(**summary["vocabulary"])
-    )
-    yield "Caption length: {min} to {max} tokens, mean {mean:.1f}".format(**length)
+    yield "\nCaption length: {min} to {max} tokens, mean {mean:.1f}".format(**length)
+    if has_vocabulary:
+        yield (
+            "Vocabulary: {size:,} words. It is missing {unknown_rate:.1%} of the words in the "
+            "train captions, and {eval_unknown_rate:.1%} in eval.".format(**summary["vocabulary"])
+        )
     yield f"Repeated captions: {repeated['share']:.1%}{commonest}"
     lists = {
         "Sets of identical photos and near-duplicates": [
             " = ".join(map("{} ({})".format, same["ids"], same["splits"]))
             for same in summary["duplicates"]
         ],
-        "Outsize captions": [
+        "Unusually long captions": [
             "{item}: {tokens:,} tokens".format(**each) for each in summary["outsize_captions"]
         ],
         "Skipped": ["{item}: {reason}".format(**each) for each in summary["skipped"]],
@@ -127,24 +127,30 @@ def _check_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Columns whose values appear in the captions: {', '.join(shares)}"
     if names := summary["context_to_try"]:
         as_context = as_options({"data.context": names})
-        yield f"\nGive the model those of them that you know when a new photo arrives: {as_context}"
-        yield f"To measure how often it states them rightly: {as_options({'data.facts': names})}"
+        yield f"\nTo give the model these columns as input, if new photos have them: {as_context}"
+        yield f"To measure how often captions get them right: {as_options({'data.facts': names})}"
     yield f"\n{summary['outlook']}"
     if run := summary["first_run"]:
         decoder = f" ({run['decoder']})" if run["decoder"] else ""
         yield (
-            f"A first run would train {run['model']}{decoder}, in about {run['minutes']:,.0f} min "
-            f"on this CPU, and take {run['bytes'] / 1e9:.1f} GB beside its copy of the photos."
+            f"A first run would train {run['model']}{decoder} in about {run['minutes']:,.0f} min "
+            f"on this CPU. It would need {run['bytes'] / 1e9:.1f} GB of disk, plus a copy of the "
+            "photos."
         )
     if suggested := summary["suggested_settings"]:
-        yield f"\nAnother reading, which may be the one you mean: {as_options(suggested)}"
+        yield f"\nIf the data was not read as you meant, try: {as_options(suggested)}"
 
 
 @showtell.command()
 @click.argument("results", type=click.Path(dir_okay=False))
-@click.option("--references", required=True, type=click.Path(), help="Data in any format.")
-@click.option("--split", type=options.SPLIT, help="Use only this split.")
-@click.option("--meteor", is_flag=True, help="Add METEOR; needs Java and showtell[meteor].")
+@click.option(
+    "--references",
+    required=True,
+    type=click.Path(),
+    help="The reference captions, in any data format.",
+)
+@click.option("--split", type=options.SPLIT, help="Score against this split only.")
+@click.option("--meteor", is_flag=True, help="Also compute METEOR (needs Java, showtell[meteor]).")
 @options.settings
 @options.home
 def score(
@@ -155,7 +161,11 @@ def score(
     settings: options.Settings,
     home: str,
 ) -> None:
-    """Score any system's captions, given in COCO's results layout."""
+    """Score a file of captions against reference captions.
+
+    RESULTS is a JSON file in COCO's results format, written by showtell or any other system. The
+    command prints BLEU, ROUGE-L and CIDEr.
+    """
     from captions.results import score_results
     from pipeline.home import splits
 
@@ -169,7 +179,7 @@ def score(
 @click.argument("name", type=click.Choice([*DATA_SETS, *_PUBLISHED_MODELS, *_PUBLISHED_ENCODERS]))
 @click.argument("folder", metavar="DIR", type=options.FOLDER)
 def download(name: str, folder: Path) -> None:
-    """Fetch a public data set, or the weights of the pretrained model or of an encoder."""
+    """Download a public data set or pretrained weights into DIR."""
     if name in DATA_SETS:
         from captions.readers.download import download as download_data
 
@@ -180,10 +190,10 @@ def download(name: str, folder: Path) -> None:
         from trainer.model.family import family
 
         family(name).download(folder)
-        use = f"--set model.name={name} --set model.weights={folder}"
+        use = f"--data PATH --set model.name={name} --set model.weights={folder}"
     else:
         from trainer.encoders import weights
 
         weights.download(name, folder)
-        use = f"--set encoder.name={name} --set encoder.weights={folder}"
+        use = f"--data PATH --set encoder.name={name} --set encoder.weights={folder}"
     terminal.answer({"name": name, "folder": str(folder)}, f"Use it with: showtell run {use}")

@@ -1,4 +1,4 @@
-"""`showtell serve`, `export`, `certify` and `backfill`."""
+"""Define the commands `serve`, `export`, `certify` and `backfill`."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -21,16 +21,21 @@ from showtell.commands import options, showtell, terminal
     "--host",
     metavar="ADDRESS",
     default="127.0.0.1",
-    help="Beyond loopback, set SHOWTELL_TOKEN or give --no-token.",
+    help="The address to listen on. Any but loopback needs SHOWTELL_TOKEN or --no-token.",
 )
 @options.port(8501)
-@click.option("--name", default="showtell", help="The model's name in routes.")
-@click.option("--no-token", is_flag=True, help="Something in front checks who may call.")
-@options.number("--queue-mb", 200, "Beyond this much waiting, the answer is 503.", least=1)
+@click.option("--name", default="showtell", help="The model's name in /v1/models/NAME.")
+@click.option("--no-token", is_flag=True, help="Require no token, as behind your own proxy.")
+@options.number("--queue-mb", 200, "Answer 503 once waiting requests hold this many MB.", least=1)
 def serve(
     model: str | None, home: str, host: str, port: int, name: str, no_token: bool, queue_mb: int
 ) -> None:
-    """Serve a page to try the model, TensorFlow Serving's and OpenAI's routes, and metrics."""
+    """Serve a model over HTTP.
+
+    The server has a web page for trying photos, TensorFlow Serving's REST API, an OpenAI-compatible
+    API and Prometheus metrics. It loads each newly pushed model by itself. To make callers send a
+    token, set the environment variable SHOWTELL_TOKEN.
+    """
     from showtell.inference import captioning
     from showtell.inference.people import people_for
     from showtell.server import Server, access
@@ -42,7 +47,7 @@ def serve(
         with terminal.noise_to():
             version = server.load(folder)
         predict = f"{server.url}/v1/models/{name}:predict"
-        with suppress(KeyboardInterrupt):  # the usual way to stop, and no failure
+        with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to stop
             terminal.answer(
                 {"url": server.url, "predict": predict, "version": version},
                 f"Serving version {version} at {server.url} until Ctrl-C.",
@@ -56,14 +61,16 @@ def serve(
 
 @showtell.command()
 @click.argument("folder", metavar="DIR", type=options.FOLDER)
-@click.option("--format", type=click.Choice(["onnx"]), default="onnx", expose_value=False)
-@click.option("--int8", is_flag=True, help="Store and multiply the weights as 8-bit integers.")
+@click.option(
+    "--format", type=click.Choice(["onnx"]), default="onnx", expose_value=False, help="File format."
+)
+@click.option("--int8", is_flag=True, help="Quantize the model to 8-bit integers, for speed.")
 @click.option(
     "--max-cider-drop",
     default=2.0,
-    help="With --int8, refuse a model whose CIDEr on eval falls by more.",
+    help="With --int8, write nothing if CIDEr on the eval split falls by more than this.",
 )
-@options.number("--photos", 200, "Check on at most this many eval photos.", least=2)
+@options.number("--photos", 200, "Check the export on at most this many eval photos.", least=2)
 @options.model
 @options.data_config_and_home
 def export(
@@ -76,7 +83,10 @@ def export(
     data: str | None,
     settings: options.Settings,
 ) -> None:
-    """Write a model that runs without TensorFlow, and check it on its own eval photos."""
+    """Export a model to DIR as ONNX, to run without TensorFlow.
+
+    The export is kept only if it captions the eval photos as well as the original model does.
+    """
     from showtell.inference import captioning, conversion
     from showtell.inference.people import home_of
 
@@ -93,8 +103,8 @@ def export(
     terminal.answer(
         result,
         f"Wrote {folder} ({result['megabytes']:,.0f} MB). On {result['photos']:,} eval photos it "
-        f"repeats {result['same_captions']:.1%} of the SavedModel's captions, and scores CIDEr "
-        f"{result['cider']:.1f} against {result['saved_model_cider']:.1f}.",
+        f"repeats {result['same_captions']:.1%} of the SavedModel's captions. Its CIDEr is "
+        f"{result['cider']:.1f}, and the SavedModel's is {result['saved_model_cider']:.1f}.",
         *(_what_it_earned(result["certified"]) if result["certified"] else ()),
     )
 
@@ -104,7 +114,12 @@ def export(
 @options.home
 @options.settings
 def certify(model: str | None, home: str, settings: options.Settings) -> None:
-    """Calibrate an ONNX export or an endpoint on the home's eval photos, so that it may publish."""
+    """Certify the precision of an ONNX export or an endpoint.
+
+    The command calibrates --model on the eval photos of the home's last run. If they show that its
+    most confident captions reach confidence.precision, the model earns a promise (a certified
+    precision) and marks such captions `publish`.
+    """
     from showtell.inference import captioning
     from showtell.inference.people import home_of
     from trainer.captioners.kinds import is_endpoint
@@ -112,8 +127,8 @@ def certify(model: str | None, home: str, settings: options.Settings) -> None:
     read = ("confidence.", "model.prompt=") if is_endpoint(model) else "confidence."
     if others := [each for each in settings.assignments if not each.startswith(read)]:
         raise InputError(
-            "certify reads only confidence.precision, and for an endpoint model.prompt; "
-            f"not {others[0]}."
+            f"Leave out --set {others[0]}. certify reads only confidence.precision, and for an "
+            "endpoint model.prompt."
         )
     config = settings.load(None)
     precision = config.confidence.precision if config.confidence.model_fields_set else None
@@ -142,18 +157,18 @@ def _note_export(folder: Path, home: Home) -> None:
 
 
 def _what_it_earned(certified: dict[str, Any]) -> Iterator[str]:
-    """Of `certify`'s JSON."""
+    """Describe the result of `certify` in sentences, with the next step if there is one."""
     from captions.evidence.promise import in_words
 
     if certified["promise"]:
         yield in_words(certified["promise"])
     else:
         yield (
-            f"{certified['photos']:,} eval photos earn no promise of {certified['precision']:g}, "
-            f"so every caption goes to review ({certified['reason']})."
+            f"The {certified['photos']:,} eval photos cannot certify a precision of "
+            f"{certified['precision']:g}, so every caption goes to review ({certified['reason']})."
         )
     if not certified["applied"]:
-        yield "A run's own model is never rewritten. `showtell run` serves what it has earned."
+        yield "A model inside a home is never changed. Repeat its run to serve this result."
     elif (audit := certified["audit"])["captions"]:
         yield (
             f"To publish more, judge at least {audit['captions']:,} of its captions with "
@@ -168,7 +183,9 @@ def _what_it_earned(certified: dict[str, Any]) -> Iterator[str]:
 @options.home
 @options.context
 @options.settings
-@click.option("--retry-failed", is_flag=True, help="Try the photos that failed before again.")
+@click.option(
+    "--retry-failed", is_flag=True, help="Retry the photos that failed in an earlier run."
+)
 def backfill(
     photos: str,
     output: Path,
@@ -178,9 +195,10 @@ def backfill(
     settings: options.Settings,
     retry_failed: bool,
 ) -> int:
-    """Caption the photos of a folder, bucket, list or table with Beam, into sharded JSON Lines.
+    """Caption a large set of photos with Apache Beam.
 
-    Run again, it captions only the photos that are new or were replaced.
+    SOURCE is a folder, a bucket, a list of paths or a table. The captions go to JSON Lines shards
+    in the folder OUTPUT. A second run captions only the photos that are new or were replaced.
     """
     from showtell import backfill as backfilling
     from showtell.inference import items
@@ -188,7 +206,8 @@ def backfill(
     read = ("beam.", "data.") if items.is_table(photos) else ("beam.",)
     if others := settings.beyond(model, *read):
         raise InputError(
-            f"A backfill reads only the beam settings, and data.* for a table; not {others[0]}."
+            f"Leave out --set {others[0]}. A backfill reads only the beam settings, and data.* for "
+            "a table."
         )
     config, given = settings.load(photos), items.parse_context(context)
     options.carries_on()
@@ -204,7 +223,8 @@ def backfill(
     )
     terminal.answer(
         result,
-        f"{output} has {result['photos']:,} photos, {result['new']:,} of them new, by version "
-        f"{result['version']}. {result['failed']:,} failed, each with its `error`.",
+        f"{output} has {result['photos']:,} photos, {result['new']:,} of them new, captioned by "
+        f"version {result['version']}. Photos that failed, whose rows have an `error`: "
+        f"{result['failed']:,}.",
     )
     return 0 if result["failed"] < result["photos"] else 1

@@ -1,4 +1,4 @@
-"""`showtell history`, `compare`, `status`, `rollback` and `prune`."""
+"""Define the commands `history`, `compare`, `status`, `rollback` and `prune`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from showtell.commands import options, showtell, terminal
 @showtell.command()
 @options.home
 def history(home: str) -> None:
-    """List each run's data, changed settings, scores and outcome."""
+    """List every run with its data, settings, scores and outcome."""
     from showtell.history import entries
 
     runs = entries(Home.existing(home))
@@ -38,7 +38,11 @@ def _history_lines(run: dict[str, Any]) -> Iterator[str]:
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
 @options.home
 def compare(run_ids: Sequence[str], home: str) -> None:
-    """Put runs side by side on `eval`, each against the first, with 95% paired intervals."""
+    """Compare the scores of several runs on the eval split.
+
+    Each RUN is an id from `showtell history`. By default, every trained model is compared. A gain
+    is measured against the first run, and has a 95% paired bootstrap interval.
+    """
     from showtell import compare as comparing
 
     rows = comparing.compare(Home.existing(home), run_ids)
@@ -59,21 +63,30 @@ def _compared(row: dict[str, Any]) -> Iterator[str]:
 
 
 @showtell.command()
-@click.option("--max-age", metavar="AGE", help="Fail if the last run or push is older: 36h, 7d.")
+@click.option(
+    "--max-age",
+    metavar="AGE",
+    help="Fail if the last run or push is older than AGE, such as 36h or 7d.",
+)
 @options.home
 def status(max_age: str | None, home: str) -> int:
-    """Say what is served, and fail if nothing is, or it is damaged, stale or breaks its promise."""
+    """Show which model is served, and check its health.
+
+    The exit status is 1 if no model is served, or the model is damaged or older than --max-age. It
+    is also 1 if reviewers' spot checks have refuted the model's promise (its certified precision).
+    """
     from showtell import history as past
 
     limit = None if max_age is None else past.parse_age(max_age)
     found = past.status(Home.existing(home), limit)
-    terminal.answer(found, *_status_lines(found))
+    terminal.answer(found, *_status_lines(found, home))
     return 0 if found["ok"] else 1
 
 
-def _status_lines(found: dict[str, Any]) -> Iterator[str]:
+def _status_lines(found: dict[str, Any], home: str) -> Iterator[str]:
     from captions.evidence.promise import in_words
     from captions.evidence.spot_checks import clearly_false
+    from pipeline.config import command
 
     for key in ("served", "last_push", "last_finished_run", "last_outcome"):
         yield f"{key.replace('_', ' ').capitalize()}: {found[key] or 'none'}"
@@ -82,9 +95,9 @@ def _status_lines(found: dict[str, Any]) -> Iterator[str]:
         yield "Spot checks: {wrong:,} wrong of {checked:,}".format(**checks)
         if found["promise"] and checks["checked"] < checks["needed"]:
             yield (
-                f"About {checks['needed']:,} spot checks are needed to catch a true precision of "
-                f"{clearly_false(found['promise']['precision']):.2f}. `showtell review PHOTOS` "
-                "asks for them."
+                f"About {checks['needed']:,} spot checks are needed to detect a true precision as "
+                f"low as {clearly_false(found['promise']['precision']):.2f}. To do them, review "
+                f"new photos with `{command.line('review', 'PHOTOS', '--home', home)}`."
             )
     if found["waiting"]:
         yield found["waiting"]["sentence"]
@@ -95,7 +108,10 @@ def _status_lines(found: dict[str, Any]) -> Iterator[str]:
 @click.argument("version", type=click.IntRange(min=1), required=False)
 @options.home
 def rollback(version: int | None, home: str) -> None:
-    """Serve an earlier model again: VERSION, or the one before the current."""
+    """Serve an earlier model again.
+
+    VERSION is a folder number under serving/ in the home. By default, it is the previous model.
+    """
     from pipeline.home import repair
     from pipeline.home.lock import locked
     from pipeline.home.promises import Promises
@@ -119,11 +135,14 @@ def rollback(version: int | None, home: str) -> None:
 
 
 @showtell.command()
-@click.option("--dry-run", is_flag=True, help="List what would go, and delete nothing.")
+@click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
 @options.settings
 @options.home
 def prune(dry_run: bool, settings: options.Settings, home: str) -> None:
-    """Delete what the `retention` settings do not keep. By default, the last run's apply."""
+    """Delete old models, artifacts and reports to free disk space.
+
+    The `retention` settings say what is kept. They default to the values that the last run used.
+    """
     from pipeline.home import database
     from pipeline.home import prune as pruning
     from pipeline.home.lock import locked

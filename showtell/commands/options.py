@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""Define the command-line options that several commands share."""
 
 import functools
 import glob
@@ -23,23 +23,27 @@ home = click.option(
     "--home",
     type=click.Path(file_okay=False),
     default=DEFAULT,
-    help="The folder that holds everything of this pipeline, including how photos are split.",
+    help="The home: the pipeline's working directory, with its models, runs and reviews.",
 )
 data = click.option(
-    "--data", type=click.Path(), help="Photos and captions: a folder, a file, s3:// or gs://."
+    "--data",
+    type=click.Path(),
+    help="The photos and captions: a folder, a file, or an s3:// or gs:// path.",
 )
 model = click.option(
     "--model",
     type=click.Path(file_okay=False),
-    help="An exported model, or openai:NAME for an endpoint. Unset, the one that the home serves.",
+    help="A model's folder, or openai:NAME for an OpenAI-compatible endpoint. By default, the "
+    "model that the home serves.",
 )
 context = click.option(
     "--context",
     multiple=True,
     metavar="COLUMN=VALUE",
-    help="What is known of every photo, for a model that reads that column. May be repeated.",
+    help="A known value for all photos, such as brand=Puma, if the model was trained with that "
+    "column in data.context. May be repeated.",
 )
-no_push = click.option("--no-push", is_flag=True, help="Keep the model, and serve nothing.")
+no_push = click.option("--no-push", is_flag=True, help="Train and evaluate, but do not serve.")
 
 
 def number(flag: str, default: int, about: str, least: int, most: int | None = None) -> Callable:
@@ -47,46 +51,48 @@ def number(flag: str, default: int, about: str, least: int, most: int | None = N
 
 
 def port(default: int) -> Callable:
-    return number("--port", default, "0 picks a free one.", least=0, most=65535)
+    return number(
+        "--port", default, "The port to listen on; 0 picks a free one.", least=0, most=65535
+    )
 
 
 def together(*options: Callable) -> Callable:
-    """One decorator that adds these options, in this order."""
+    """Combine several option decorators into one, keeping their order."""
     return lambda command: functools.reduce(lambda done, add: add(done), options[::-1], command)
 
 
 class Settings(NamedTuple):
-    """What `--config` and `--set` were given."""
+    """The values of the `--config` and `--set` options."""
 
     source: str | None = None
     assignments: tuple[str, ...] = ()
 
     def words(self) -> list[str]:
-        """These options again, for a command that showtell suggests. Empty if none was given."""
+        """Return these options as command-line arguments, for use in a suggested command."""
         preset = ["--config", self.source] if self.source else []
         return preset + [word for each in self.assignments for word in ("--set", each)]
 
     def beyond(self, model: str | None, *starts: str) -> list[str]:
-        """The assignments that have none of these `starts`, and that `model` does not read."""
+        """Return the unused `--set` values: those that match no prefix and `model` ignores."""
         from trainer.captioners.kinds import is_endpoint
 
         starts += ("model.prompt=", "data.context=") if is_endpoint(model) else ()
         return [each for each in self.assignments if not each.startswith(starts)]
 
     def plus(self, section: str, **values: object) -> "Settings":
-        """With the values of options that stand for a setting, such as `--trials`."""
+        """Return a copy that also sets `values` in `section`, for options such as `--trials`."""
         more = [f"{section}.{name}={value}" for name, value in values.items() if value is not None]
         return Settings(self.source, (*self.assignments, *more))
 
     def load(self, path: str | None, home: Home | None = None) -> "Config":
-        """With a `home` that began with no captions, its verdicts are the data if none is named."""
+        """Load the config. With no data path, fall back on the captions reviewed in `home`."""
         from pipeline.config.loading import load, parse_overrides
 
         otherwise = home.verdicts_as_data if home else None
         return load(self.source, path, parse_overrides(self.assignments), otherwise)
 
     def load_untuned(self, path: str) -> "Config":
-        """For the pretrained model that is named, or else the one that a run would take."""
+        """Load the config for an untuned pretrained model, choosing one if none is named."""
         from pipeline.resolve.model import pretrained
 
         name = pretrained(self.load(path)).model
@@ -106,15 +112,15 @@ def _complete_source(context: click.Context, parameter: click.Parameter, typed: 
 
 
 def settings(command: Command) -> Command:
-    """Adds `--config` and `--set`, which the command receives as one `Settings`."""
+    """Add `--config` and `--set` to a command, which receives them as one `Settings`."""
 
     @click.option(
         "--config",
         "source",
         metavar="PRESET|FILE",
         shell_complete=_complete_source,
-        help="A YAML file or a preset: pretrained, pretrained-best, flickr8k, flickr8k-best, "
-        "student, coco, paper, synthetic.",
+        help="A YAML file of settings, or a preset: pretrained, pretrained-best, flickr8k, "
+        "flickr8k-best, student, coco, paper, synthetic.",
     )
     @click.option(
         "--set",
@@ -135,5 +141,5 @@ data_config_and_home = together(data, settings, home)
 
 
 def carries_on(does: bool = True) -> None:
-    """Say that, if this command is interrupted from now on, running it again loses little."""
+    """Record whether the command can resume from here, for the message shown after Ctrl-C."""
     click.get_current_context().obj["carries_on"] = does

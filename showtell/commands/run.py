@@ -1,4 +1,4 @@
-"""`showtell run`, `tune`, `config` and `init`."""
+"""Define the commands `run`, `tune`, `config` and `init`."""
 
 import json
 from pathlib import Path
@@ -19,20 +19,23 @@ if TYPE_CHECKING:
 @showtell.command()
 @options.data_config_and_home
 @options.no_push
-@click.option("--verbose", is_flag=True, help="Also show every score and check, and some captions.")
+@click.option("--verbose", is_flag=True, help="Also print all scores, checks and some captions.")
 def run(
     data: str | None, settings: options.Settings, home: str, no_push: bool, verbose: bool
 ) -> None:
-    """Train a model, and serve it if it passes the gate.
+    """Run the pipeline: train, evaluate and push a model.
 
-    With no data, it learns from the verdicts of `showtell review`, or else from synthetic scenes.
+    The model is pushed to serving/ in the home only if it passes the gate (the Evaluator's checks).
+    Steps whose inputs have not changed come from the cache. Without --data, the run trains on the
+    captions saved by `showtell review`, or else on synthetic scenes as a demonstration.
     """
+    from pipeline.config import command
     from showtell.commands import run_summary
 
     place = Home(home)
     config = settings.load(data, place)
     if (cluster := members.find(config.machines)) and cluster.place:
-        progress.say(f"Waiting for the chief, {cluster.addresses[0]}.")
+        progress.say(f"Waiting for the chief (the first machine) at {cluster.addresses[0]}.")
         supervisor.follow(cluster, place.path)
         terminal.answer({"chief": cluster.addresses[0]})
         return
@@ -40,15 +43,20 @@ def run(
     lines = [*run_summary.details(result, place)] if verbose else []
     lines += run_summary.summary(result, place)
     if config.data.path is None:
-        lines.append("These were synthetic scenes. For real photos: make run DATA=PATH")
+        real = command.line("run", "--data", "PATH", "--home", home)
+        lines.append(f"This run used synthetic scenes. To train on your own photos: {real}")
     terminal.answer(result, *lines)
 
 
 @showtell.command()
 @options.data_config_and_home
-@click.option("--trials", type=int, help="How many to try. Unset, tune.trials.")
+@click.option("--trials", type=int, help="How many trials to run. By default, tune.trials.")
 def tune(data: str | None, settings: options.Settings, home: str, trials: int | None) -> None:
-    """Search for better settings on `eval`, and write them as a config. Nothing is pushed."""
+    """Search for better hyperparameters.
+
+    Each trial is scored on the eval split. The best settings are written to a config file that
+    `showtell run --config` accepts. No model is pushed.
+    """
     place = Home(home)
     result = _launch(settings.plus("tune", trials=trials).load(data, place), place, tune=True)
     header = ["trial", "trained", result["metric"], *result["trials"][0]["settings"]]
@@ -67,9 +75,18 @@ def _trial_row(trial: dict[str, Any]) -> list[object]:
 
 @showtell.command("config")
 @options.data_config_and_home
-@click.option("--no-push", "--verbose", is_flag=True, expose_value=False, help="No effect here.")
+@click.option(
+    "--no-push",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    help="Ignored, as only `run` uses it.",
+)
 def show_config(data: str | None, settings: options.Settings, home: str) -> None:
-    """Show the settings that `run` would use with these options, and where each comes from."""
+    """Show the settings that `showtell run` would use.
+
+    Give it the same options as `run`. Each line has a setting, its value and where that came from.
+    """
     from pipeline.config import loading
     from pipeline.resolve import resolve
     from pipeline.runners import preflight
@@ -113,7 +130,7 @@ def _launch(config: "Config", home: Home, push: bool = False, tune: bool = False
 @click.argument("file", type=options.FILE, default="showtell.yaml")
 @options.data
 def init(file: Path, data: str | None) -> None:
-    """Write a config in which every setting is explained."""
+    """Write a config file that explains every setting."""
     from pipeline.config import reference
 
     text = reference.commented_config(options.Settings().load(data).data.path)

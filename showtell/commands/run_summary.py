@@ -1,4 +1,4 @@
-"""What `showtell run` says at its end. The report has everything else."""
+"""Write the closing summary of `showtell run`. The HTML report has the full results."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,19 +14,19 @@ from showtell.commands import terminal
 from trainer.confidence import reasons
 
 SAMPLE_CAPTIONS = 4
-_NEARLY_ALL = 0.95  # a model always holds back the few photos that are least familiar
+_NEARLY_ALL = 0.95  # a model always sends its few least familiar photos to review
 
 _HEADLINES = {
     "pushed": "Pushed to {pushed}.",
     "rejected": "Not pushed, because the gate rejected the model.",
     "waiting": "Not pushed. {reasons[0]}",
     "unchanged": "Not pushed. {reasons[0]}",
-    "not pushed": "Passed the gate, and not pushed. The model is in {model}.",
+    "not pushed": "Passed the gate, and not pushed because of --no-push. The model is in {model}.",
 }
 
 
 def summary(result: dict[str, Any], home: Home) -> Iterator[str]:
-    """Whether the model was pushed, how much it publishes, and one step that would raise that."""
+    """Yield lines that say whether the model was pushed, what it publishes and what to do next."""
     yield "\n" + _HEADLINES[result["outcome"]].format(**result)
     if result["outcome"] == "rejected":
         first, *others = (each["sentence"] for each in result["checks"] if not each["passed"])
@@ -35,7 +35,7 @@ def summary(result: dict[str, Any], home: Home) -> Iterator[str]:
     else:
         yield from _published(result)
         is_enough = result["promise"] and result["promise"]["published_share"] >= _NEARLY_ALL
-        if not (is_enough or result["outcome"] == "waiting"):  # whose headline has the step
+        if not (is_enough or result["outcome"] == "waiting"):  # its headline says what to do
             yield f"Next: {_next_step(result, home)}"
     if result["outcome"] in ("rejected", "waiting"):  # so that it can be tried with `--model`
         yield f"The model is in {result['model']}."
@@ -52,8 +52,9 @@ def _published(result: dict[str, Any]) -> Iterator[str]:
     verb = "publishes" if result["outcome"] in ("pushed", "unchanged") else "would publish"
     if made:
         yield (
-            f"This model {verb} about {made['published_share']:.0%} of its captions. With "
-            f"{1 - promise.RISK:.0%} certainty, at least {asked * 100:g}% of those are right."
+            f"This model {verb} about {made['published_share']:.0%} of its captions without "
+            f"review. With {1 - promise.RISK:.0%} certainty, at least {asked * 100:g}% of those "
+            "are right."
         )
     else:
         yield f"This model {verb} nothing at a precision of {asked:g}: all captions go to review."
@@ -62,7 +63,8 @@ def _published(result: dict[str, Any]) -> Iterator[str]:
     if any(row["published"] for row in rows) and not is_on_trial:
         header = ["confidence.precision", *(f"{row['precision']:g}" for row in rows)]
         shares = ["published", *(f"{row['published']:.0%}" for row in rows)]
-        yield from ["", *terminal.table(header, [shares]), ""]
+        yield from ["", "Share of captions published at each precision that you could set:"]
+        yield from [*terminal.table(header, [shares]), ""]
 
 
 def _next_step(result: dict[str, Any], home: Home) -> str:
@@ -84,7 +86,7 @@ def _next_step(result: dict[str, Any], home: Home) -> str:
 
 
 def details(result: dict[str, Any], home: Home) -> Iterator[str]:
-    """What `--verbose` adds."""
+    """Yield the lines that `--verbose` adds: sample captions, scores, checks and advice."""
     evaluation = Metadata(home).steps(result["run_id"])["Evaluator"].outputs["evaluation"]
     samples = layout.read(evaluation / layout.PHOTOS)[:SAMPLE_CAPTIONS]
     yield from ["", *(f"{row['id']}: {row['caption']}" for row in samples), ""]

@@ -1,4 +1,4 @@
-"""What the command line shows, kept apart from what the libraries print."""
+"""Print results and progress to the terminal, and keep the libraries' own output off it."""
 
 import json
 import logging
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from rich.progress import Progress, Task
 
 JSON = "showtell.json"  # the key in click's context that says whether `--json` was given
-SECONDS_BETWEEN_LINES = 20  # of progress, when nobody has a terminal to redraw
+SECONDS_BETWEEN_LINES = 20  # between progress lines, when the output is not a terminal
 _SECONDS_BETWEEN_TICKS = 0.5
 _SCORE_NAMES = {f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3, 4)}
 _SCORE_NAMES |= {"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR"}
 
-# The C0 and C1 controls but tab and newline: a caption or file name must not steer the terminal.
+# Replace control characters (but not tab or newline), so a caption cannot send terminal escapes.
 _CONTROLS = {code: "\ufffd" for code in (*range(32), *range(127, 160)) if code not in (9, 10)}
 
 
@@ -46,7 +46,7 @@ def wants_json() -> bool:
 
 
 def answer(value: Any, *lines: object) -> None:
-    """A command's result: `value` with `--json`, and otherwise these lines."""
+    """Print a command's result: `value` as JSON if `--json` was given, and otherwise `lines`."""
     if wants_json():
         show_json(value)
     else:
@@ -54,7 +54,7 @@ def answer(value: Any, *lines: object) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """The lines of a table that is aligned on a screen, and is Markdown when pasted."""
+    """Return the lines of an aligned Markdown table."""
     cells = [[" ".join(str(c).split()).replace("|", r"\|") for c in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
@@ -82,7 +82,9 @@ def score_tables(by_split: dict[str, dict[str, Any]]) -> Iterator[str]:
 
 def answer_with_scores(scores: dict[str, Any]) -> None:
     confusions = [
-        "{column}: {stated} in place of {true}, for {photos:,} such as ".format(**each)
+        "{column}: wrote {stated} in place of {true}, in {photos:,} of the photos, such as ".format(
+            **each
+        )
         + ", ".join(each["examples"])
         for each in scores.get("confusions", [])
     ]
@@ -96,17 +98,21 @@ def answer_with_scores(scores: dict[str, Any]) -> None:
         for name, each in scores.get("against_served", {}).items()
     ]
     answer(
-        scores, *score_tables(by_row), *gains, *confusions, f"Computed as: {scores['signature']}"
+        scores,
+        *score_tables(by_row),
+        *gains,
+        *confusions,
+        f"Metric signature: {scores['signature']}",
     )
 
 
 class _Display(logging.Handler):
-    """Shows the `showtell` logger's sentences, and hands its counts to rich's progress bars."""
+    """A log handler that prints showtell's messages, and draws its progress with rich's bars."""
 
     def __init__(self, stream: TextIO) -> None:
         super().__init__()
         self._stream = stream
-        self._bars: Progress | None = None  # only while one is open, so that output can follow
+        self._bars: Progress | None = None  # None between bars, so that other output can print
         self._last_line = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -118,7 +124,7 @@ class _Display(logging.Handler):
                 self._print(prefix + record.getMessage())
 
     def tick(self) -> None:
-        """Called by a timer, so that a long step never looks like a hang in a log or a pipe."""
+        """Print progress now and then in a log or pipe, so a long step does not look hung."""
         assert self.lock is not None
         with self.lock, suppress(OSError):
             is_due = time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES
@@ -131,10 +137,10 @@ class _Display(logging.Handler):
         has_ended = total is not None and done >= total
         if task is None and not has_ended:
             self._bars = self._bars or _start_bars(self._stream)
-            # rich measures the speed between advances, so the start must be one.
+            # rich measures speed between calls to `advance`, so call it once at the start.
             self._bars.advance(self._bars.add_task(label, total=total, completed=done - 1))
         elif task and self._bars and has_ended:
-            for ended in tasks[tasks.index(task) :]:  # and any that an error left open inside it
+            for ended in tasks[tasks.index(task) :]:  # also remove inner bars left by an error
                 self._bars.remove_task(ended.id)
             if not self._bars.tasks:
                 self.close()
@@ -155,7 +161,7 @@ class _Display(logging.Handler):
 
 
 def _start_bars(stream: TextIO) -> "Progress":
-    """Unless `stream` is a terminal, they draw nothing and only keep the counts and the times."""
+    """Start rich's progress bars. Outside a terminal, they only track counts and times."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, ProgressColumn
 
@@ -192,7 +198,7 @@ def _duration(seconds: float) -> str:
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """Send progress to standard error as it is now, whatever `noise_to` does to it later."""
+    """Show progress on the current standard error, even after `noise_to` redirects it."""
     with open(os.dup(2), "w", errors="backslashreplace") as stream:
         display = _Display(stream)
         progress.logger.setLevel(logging.DEBUG)
@@ -209,9 +215,9 @@ def showing_progress() -> Iterator[None]:
 
 @contextmanager
 def noise_to(log: Path | None = None) -> Iterator[None]:
-    """Send standard output and error to `log`, or to nowhere.
+    """Redirect standard output and error to `log`, or discard them if there is no log.
 
-    This swaps the descriptors themselves, since most of the noise comes from C++ and from workers.
+    This replaces the file descriptors, because most library output comes from C++ and workers.
     """
     if log:
         log.parent.mkdir(parents=True, exist_ok=True)

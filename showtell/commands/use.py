@@ -1,4 +1,4 @@
-"""`showtell caption`, `evaluate` and `report`."""
+"""Define the commands `caption`, `evaluate` and `report`."""
 
 import sys
 from typing import Any
@@ -15,7 +15,11 @@ from trainer import request
 def _decoding_options(command: options.Command) -> options.Command:
     for name, option in reversed(request.OPTIONS.items()):
         is_list = option.kind is str
-        said = f"{option.help} Unset, as exported." if option.default is None else option.help
+        said = (
+            f"{option.help} By default, the value saved with the model."
+            if option.default is None
+            else option.help
+        )
         said = f"{said} May be repeated." if is_list else said
         add = click.option(request.flag(name), name, type=option.kind, multiple=is_list, help=said)
         command = add(command)
@@ -28,32 +32,43 @@ def _decoding_options(command: options.Command) -> options.Command:
 )
 @options.model
 @options.home
-@click.option(
-    "--pretrained", is_flag=True, help="Use the pretrained model, untuned. Needs no home."
-)
+@click.option("--pretrained", is_flag=True, help="Use the pretrained model without any training.")
 @options.context
 @options.settings
 @_decoding_options
-@click.option("--output", type=options.FILE, help="Write to this file.")
+@click.option("--output", type=options.FILE, help="Write the captions to this file.")
 @click.option(
     "--format",
     "asked",
     type=click.Choice([*FORMATS, *SIDECARS]),
-    help="Unset, by the file's ending. sidecar writes a .txt beside each photo, and xmp an .xmp.",
+    help="The output format; by default, the extension of --output decides. `sidecar` writes a "
+    ".txt file beside each photo, and `xmp` an .xmp file.",
 )
 @click.option(
-    "--into", metavar="COLUMN", help="Fill this column's empty cells, and add no columns."
+    "--into",
+    metavar="COLUMN",
+    help="Copy the table to --output, with this column's empty cells filled by `publish` captions.",
 )
 @click.option("--embed", is_flag=True, help="With --format xmp, write into the photos themselves.")
-@click.option("--overwrite", is_flag=True, help="In sidecars, replace what others wrote.")
-@click.option("--all", "everything", is_flag=True, help="In sidecars, add what needs review.")
+@click.option("--overwrite", is_flag=True, help="With sidecar or xmp, replace people's captions.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="With sidecar or xmp, also write captions marked `review`.",
+)
 @click.option(
     "--confidence/--no-confidence",
     default=None,
-    help="Add confidence and decision to text. Unset, they are added in a terminal.",
+    help="Show each caption's confidence and decision in plain text. By default, only in a "
+    "terminal.",
 )
 def caption(**arguments: Any) -> int:
-    """Caption photos, those under folders, or the rows of a table."""
+    """Caption photos, folders of photos, or the rows of a table.
+
+    Each caption comes with a decision: `publish` if the model is certified to be reliable at that
+    confidence, and otherwise `review`. A table keeps its own columns and gets new ones.
+    """
     from showtell.commands import caption_job, caption_summary
 
     decoding = {name: arguments.pop(name) for name in request.OPTIONS}
@@ -61,7 +76,7 @@ def caption(**arguments: Any) -> int:
     result = caption_job.CaptionJob(given, request.Options(**decoding)).run()
     terminal.answer(result.rows, *result.lines)
     caption_summary.tell(result, given)
-    # When every photo has its caption already, the rows that name no photo are no failure.
+    # If other rows were already captioned, rows without a photo do not count as failures.
     tried = [row for row in result.rows if row["file"] or not any(result.counts.values())]
     return 1 if tried and all("error" in row for row in tried) else 0
 
@@ -69,11 +84,14 @@ def caption(**arguments: Any) -> int:
 @showtell.command()
 @options.model
 @options.data_config_and_home
-@click.option("--split", type=options.SPLIT, default="test")
+@click.option("--split", type=options.SPLIT, default="test", help="The split to score on.")
 def evaluate(
     model: str | None, home: str, data: str | None, split: str, settings: options.Settings
 ) -> None:
-    """Score a model on one split of a data set. An endpoint is compared with the served model."""
+    """Score a model on one split of a data set.
+
+    The command prints BLEU, ROUGE-L and CIDEr. An endpoint is also compared with the served model.
+    """
     from showtell.inference import captioning, evaluation
 
     config = settings.load(data)
@@ -91,7 +109,10 @@ def evaluate(
 @options.home
 @click.option("--no-open", is_flag=True, help="Do not open a browser.")
 def report(run_id: str | None, home: str, no_open: bool) -> None:
-    """Rebuild and open the report of RUN, or of the last run."""
+    """Open a run's HTML report.
+
+    RUN is an id from `showtell history`. By default, it is the last run.
+    """
     import webbrowser
 
     from showtell import report as reporting

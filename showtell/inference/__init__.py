@@ -1,1 +1,1 @@
-"""Captioning and scoring with a model, outside a run."""
+"""Caption photos and score models outside a pipeline run."""

@@ -1,7 +1,7 @@
-"""The loop from photos to captions, for `caption`, `review`, `evaluate`, `backfill` and `serve`.
+"""Turn photos into captions for `caption`, `review`, `evaluate`, `backfill` and `serve`.
 
-Each photo is read and identified. Unless its caption is remembered, it is captioned in a batch.
-Then the home has its say: a person's words come first, and a withdrawn promise publishes nothing.
+Each photo is read and hashed, and is captioned in a batch unless its caption is cached. Then the
+home's verdicts apply: a reviewer's caption wins, and a withdrawn promise sends all to review.
 """
 
 import io
@@ -41,7 +41,7 @@ BATCH_PHOTOS = 16
 BATCH_PIXELS = 32_000_000
 BATCH_BYTES = 64_000_000
 
-Instead = Callable[[Subject], Row | None]  # gives a row if the model must not caption the photo
+Instead = Callable[[Subject], Row | None]  # returns a row to use instead of calling the model
 
 
 def find_model(
@@ -50,9 +50,9 @@ def find_model(
     config: "Config | None" = None,
     given: Iterable[str] = (),
 ) -> LazyCaptioner:
-    """For `--model` and `--home`. Of a folder of versions, the newest is taken.
+    """Open the model that `--model` names, or else the one that the home serves.
 
-    Only an endpoint reads `config`, and takes whatever columns of context are `given`.
+    In a folder of versions, the newest is used. `config` and `given` are only for endpoints.
     """
     if is_endpoint(model):
         from showtell.inference import endpoints
@@ -65,17 +65,17 @@ def find_model(
 
 
 class Draft(NamedTuple):
-    """A photo with the model's own answer, before the home's verdicts are applied."""
+    """A photo with the model's own result, before reviewers' verdicts are applied."""
 
     item: Item
     subject: Subject
     row: Row  # the caption's fields, or `error`. It is empty while the photo waits for its batch.
-    sha256: str = ""  # of the file as it is now, if it could be read
-    photo: bytes = b""  # as the model reads it, unless the row was remembered
+    sha256: str = ""  # the hash of the file as it is now, if it could be read
+    photo: bytes = b""  # normalised for the model; empty if the caption was cached
 
 
 class Loop:
-    """A `store` holds only the model's own answers, so it never hides a later verdict."""
+    """Captions photos in batches. `store` caches only model output, so new verdicts apply."""
 
     def __init__(
         self, model: LazyCaptioner, people: People = NOBODY, store: Store | None = None
@@ -83,16 +83,13 @@ class Loop:
         self.model, self._people, self._store = model, people, store
 
     def take_process(self) -> "Loop":
-        """For a command that only runs this loop. Call it before the model is loaded.
-
-        Two batches of a large model run at once, so TensorFlow gives each half of the cores.
-        """
+        """Give each of two concurrent batches half of the cores. Call before loading the model."""
         if self.model.card.cpu_precision:
             os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, machine.cores() // 2)))
         return self
 
     def caption(self, items: Sequence[Item], options: Options = AS_EXPORTED) -> Iterator[Row]:
-        """The JSON of `showtell caption`: a row for each item, as soon as it exists."""
+        """Yield each item's result, in the JSON form of `showtell caption`, once it is ready."""
         instead = None if options.n_best else self._people.words_for
         if self.model.card.endpoint:
             self.model.announce(self._requests_needed(items, options, instead), is_exact=True)
@@ -103,7 +100,7 @@ class Loop:
             progress.advance("Captioning", done, len(items))
 
     def final(self, draft: Draft) -> Row:
-        """The row to give out. The home first records that a model wrote the draft."""
+        """Record that a model wrote the draft, and return its row with the verdicts applied."""
         if draft.row.get("source") == "person":
             return draft.row
         self._people.record(draft.subject.file_hash, draft.row, draft.item.labels)
@@ -112,12 +109,12 @@ class Loop:
     def drafts(
         self, items: Iterable[Item], options: Options = AS_EXPORTED, instead: Instead | None = None
     ) -> Iterator[Draft]:
-        """One for each item, in order. At most two batches of photos are in memory at a time."""
+        """Yield a draft for each item, in order, with at most two batches in memory."""
         reader, card = Reader(), self.model.card
         prepared = (self._prepared(item, options, instead, reader) for item in items)
         # An endpoint's photos are shrunk one at a time, and small batches would leave it idle.
         batches = _batches(prepared, math.inf if card.endpoint else BATCH_PIXELS)
-        # A large encoder fills the cores that the search of the batch before leaves idle.
+        # Overlap a large model's batches, so that one encodes while the other decodes.
         each = _two_at_a_time if card.cpu_precision else map
         for batch in each(partial(self._answered, options), batches):
             yield from batch
@@ -149,13 +146,13 @@ class Loop:
         return self._store.get(self._key(file_hash, options, context)) if self._store else None
 
     def _key(self, file_hash: str, options: Options, context: Context) -> str:
-        """Empty for a request that is not remembered."""
+        """Return a request's cache key, or "" if it is not cached."""
         return Request(file_hash, options, context).digest if self._store and file_hash else ""
 
     def _prepared(
         self, item: Item, options: Options, instead: Instead | None, reader: "Reader"
     ) -> Draft:
-        """The photo is prepared exactly as for the model's training."""
+        """Read an item's photo and look it up in the cache, or normalise it as training does."""
         draft = Draft(item, Subject.of("", item.labels, item.context), {})
         try:
             if item.problem:
@@ -172,13 +169,13 @@ class Loop:
         return draft._replace(row=(instead and instead(subject)) or known or {}, photo=photo)
 
     def _ask(self, requests: Sequence[Request[bytes]]) -> list[Row]:
-        """With no requests, the model need not be loaded."""
+        """Return the model's rows for the requests, loading the model only if there are any."""
         return self.model.loaded().rows(requests) if requests else []
 
     def _requests_needed(
         self, items: Sequence[Item], options: Options, instead: Instead | None
     ) -> int:
-        """This reads every photo once more, which costs little beside a request."""
+        """Count the requests that an endpoint will get. This reads every photo one extra time."""
         model, reader = self.model.loaded(), Reader()
         model.require_support(options)
         drafts = (self._prepared(item, options, instead, reader) for item in items)
@@ -191,7 +188,7 @@ class Loop:
 
 
 class Reader:
-    """Reads photos from disks and buckets. A container stays open from one photo to the next."""
+    """Reads photos from disks and buckets, keeping an archive open between its photos."""
 
     def __init__(self) -> None:
         self._opened: dict[type, Files] = {}
@@ -205,7 +202,7 @@ class Reader:
 
 
 def file_hash(path: str, people: People = NOBODY) -> str:
-    """The hash by which verdicts know a photo. It is empty for a file that cannot be read."""
+    """Return the hash that identifies a photo in verdicts, or "" if it cannot be read."""
     try:
         return people.identify(Reader().read(path))
     except PhotoError:
@@ -223,7 +220,7 @@ def _two_at_a_time(
 
 
 def _batches(drafts: Iterable[Draft], most_pixels: float) -> Iterator[list[Draft]]:
-    """Only the photos that wait for a caption count. Without any, a draft is passed on at once."""
+    """Group drafts into batches, counting only those that still need a caption."""
     batch: list[Draft] = []
     waiting = pixels = size = 0
     for draft in drafts:

@@ -1,4 +1,4 @@
-"""`showtell certify`: calibrate any captioner on the `eval` photos of the home's last run."""
+"""Implement `showtell certify`: calibrate a model on the eval photos of the home's last run."""
 
 import os
 from collections.abc import Sequence
@@ -32,13 +32,14 @@ _OUTPUTS = {
 
 class Certifier:
     def __init__(self, home: Home) -> None:
-        """Raises InputError if the home cannot certify, so that no photo is captioned in vain."""
+        """Find the last run's eval photos. Raise InputError now if the home cannot certify."""
         history = metadata.Metadata(home)
         runs = [run for run in history.runs() if run.finished] if home.exists else []
         if not runs:
             raise InputError(
                 f"No run has finished in {home.path}, so it has no eval photos to calibrate on. "
-                "Give --home, or start with `showtell run`."
+                "Give another --home, or start with "
+                f"`{command.line('run', '--data', 'PATH', '--home', home.path)}`."
             )
         if not os.access(home.path, os.W_OK):
             raise InputError(f"The home {home.path} is read-only, so it cannot record a promise.")
@@ -50,17 +51,17 @@ class Certifier:
             if not folder.is_dir() or (listed and metadata.damage(folder, listed, quick=True)):
                 raise InputError(
                     f"The eval photos of the last run are missing or damaged in {folder}. Repeat "
-                    "`showtell run`, which trains nothing again."
+                    "that run to restore them. It does not train again."
                 )
         self.encoded = Encoded(*folders)
 
     def certify(
         self, model: LazyCaptioner, precision: float | None = None, name: str | Path | None = None
     ) -> dict[str, Any]:
-        """The command's JSON. `name` is where the model will be, if it is about to be moved."""
+        """Calibrate the model and return the JSON result. `name` is its final path, if it moves."""
         require_checker(model)
         if model.folder:
-            manifest.require_intact(model.folder)  # remembered captions need no loading
+            manifest.require_intact(model.folder)  # cached captions would hide a damaged model
         is_applied = not _is_of_a_run(model)
         if is_applied and model.folder and not os.access(model.folder, os.W_OK):
             raise InputError(f"{model.folder} is read-only, so it cannot be given a calibration.")
@@ -94,13 +95,13 @@ class Certifier:
         }
 
     def _photos(self, model: LazyCaptioner) -> list[Record]:
-        """A named captioner has learnt from the served model's photos, through its Checker."""
+        """Return the calibration photos, without any that the model or its Checker trained on."""
         held_out = HeldOut(self.encoded)
         trained = card.trained_hashes(model.folder or self._home.served_model())
         return calibrating_photos(held_out, trained | held_out.trained)
 
     def _captions(self, model: LazyCaptioner, records: Sequence[Record]) -> dict[str, Row]:
-        """By the photo's hash. They are remembered, because an audit judges these very words."""
+        """Return each photo's caption by hash. They are cached, so an audit sees the same text."""
         store, photos = audits.store_of(self._home, model.card), self.encoded.photos("eval")
         requests = [Request(r.hash, context=r.context(model.card.context)) for r in records]
         lacking, errors = [each for each in requests if each.digest not in store], []
@@ -125,25 +126,25 @@ class Certifier:
 def require_checker(model: LazyCaptioner) -> None:
     if model.card.endpoint and not model.card.endpoint.checker:
         raise InputError(
-            f"The confidence of {model.name} comes from the Checker of the served model, and this "
-            "home serves no model that has one. Push one with `showtell run`."
+            f"The confidence of {model.name} comes from the served model's Checker (its caption "
+            "verifier), and this home serves no model that has one. Train one with `showtell run`."
         )
     if str(model.name).startswith("untuned:") or (model.folder and not model.card.alternatives):
         raise InputError(
-            f"{model.name} has no Checker to rank its captions, because it is untuned or from an "
-            "earlier release. `showtell run` makes a model that has one."
+            f"{model.name} has no Checker (the verifier that gives a caption its confidence), "
+            "because it is untuned or from an earlier release. Train a model with `showtell run`."
         )
 
 
 def _is_of_a_run(model: LazyCaptioner) -> bool:
-    """Whether it is a SavedModel inside a home, which is never rewritten."""
+    """Return whether the model is a SavedModel inside a home, which must never be changed."""
     if not model.folder or model.card.onnx:
         return False
     return any(Home(folder).exists for folder in model.folder.resolve().parents)
 
 
 def _attach(model: LazyCaptioner, fitted: card.Calibration) -> None:
-    """A named captioner has no folder, and finds its calibration in the home."""
+    """Write the calibration into the model's folder. An endpoint's stays in the home."""
     if model.folder and model.card.onnx:
         from trainer.onnx import convert
 

@@ -1,4 +1,4 @@
-"""`showtell export`: an ONNX copy of a model, which is kept only if it passes a check on `eval`."""
+"""Implement `showtell export`: convert a model to ONNX, and check the copy on eval photos."""
 
 import hashlib
 import os
@@ -22,12 +22,12 @@ from trainer.hardware import machine
 from trainer.stored import manifest
 from trainer.stored.card import CARD, EXTRAS, read_card
 
-LEAST_SAME = 0.96  # of the captions, in float32. Rounding tips a few near-ties in the search.
+LEAST_SAME = 0.96  # share of captions that float32 must repeat; rounding changes a few
 RANGE_PHOTOS = 16
 
 
 def data_of(model: Path, home: str) -> DataSettings:
-    """What the last finished run read: in the home that holds the model, or else in `home`."""
+    """Return the data settings of the last finished run in the model's home, or in `home`."""
     from pipeline.home.metadata import Metadata
 
     place = evaluation.home_of(model, home)
@@ -47,7 +47,7 @@ def export(
     max_drop: float,
     home: Home,
 ) -> dict[str, Any]:
-    """An int8 export is certified on the `eval` photos of `home`, if it has any."""
+    """Export and check the model, and return the JSON result. An int8 copy is also certified."""
     _check(model, folder, data)
     original = open_captioner(model)
     try:
@@ -76,8 +76,8 @@ def export(
         exact = LazyCaptioner(model, original.card, partial(ServedModel, model, accelerate=False))
         with progress.working("Converting"):
             convert.write(cast(ServedModel, exact.loaded()), model, stage, int8, samples)
-        # int8 is judged as it is served. A float32 export must repeat the captions, and bfloat16
-        # changes some, so there both models run in float32.
+        # Compare int8 with the original as it is served. Compare float32 with the original in
+        # float32, because bfloat16 changes some captions.
         original = original if int8 and original.card.cpu_precision else exact
         del exact
         expected = evaluation.texts(original, photos)
@@ -103,7 +103,7 @@ def export(
                 f"The ONNX model repeats only {same:.0%} of the captions of {len(photos):,} eval "
                 f"photos, where {LEAST_SAME:.0%} are needed. Nothing was written."
             )
-        if not int8:  # the check did not run it as it is served
+        if not int8:  # also try it with the settings that serving uses
             evaluation.texts(open_captioner(stage), photos[:1])
         if certifier:
             certified = certifier.certify(exported, name=folder)
@@ -125,12 +125,12 @@ def export(
 
 
 def _some(photos: list[Photo], count: int) -> list[Photo]:
-    """The same ones each time, in no order of the data's."""
+    """Return a repeatable sample of the photos that does not depend on their order."""
     return sorted(photos, key=lambda p: hashlib.sha256(repr(p.captions).encode()).digest())[:count]
 
 
 def _training_photos(model: LazyCaptioner, data: DataSettings) -> list[bytes]:
-    """They set the encoder's int8 ranges. `eval` photos would then look better than new ones."""
+    """Return training photos to set the int8 ranges. Using eval photos would bias the check."""
     try:
         photos, _ = evaluation.choose_photos(model, data, "train")
     except InputError as error:
@@ -146,22 +146,24 @@ def _require_replaceable(folder: Path) -> None:
         return
     listed = folder / manifest.MANIFEST
     if not (listed.exists() and (folder / EXTRAS / CARD).exists() and read_card(folder).onnx):
-        raise InputError(f"{folder} is not empty, and is no ONNX export. Give a new folder.")
+        raise InputError(f"{folder} is not empty, and is not an ONNX export. Give a new folder.")
     ours = {listed, folder / EXTRAS}
     with suppress(ValueError):
         ours |= {folder / name for name in manifest.files(folder)}
     if others := sorted({*folder.rglob("*")} - ours):
-        raise InputError(f"{others[0]} is no part of that export. Move it, or give a new folder.")
+        raise InputError(
+            f"{others[0]} is not part of the earlier export. Move it, or give a new folder."
+        )
 
 
 def _check(model: Path, folder: Path, data: DataSettings) -> None:
     about = read_card(model)
     if about.onnx:
-        raise InputError(f"{model} is an ONNX model already. Name the SavedModel.")
+        raise InputError(f"{model} is an ONNX model already. Give --model the SavedModel.")
     if not about.pixels:
         raise InputError(
-            f"The model in {model} is from release 0.1, which cannot be converted. The same "
-            "`showtell run` exports it again from its checkpoint, without training."
+            f"The model in {model} is from release 0.1, which cannot be converted. Repeat the run "
+            "that made it, which exports it again from its checkpoint without training."
         )
     _require_replaceable(folder)
     if not os.access(next(p for p in folder.absolute().parents if p.exists()), os.W_OK):

@@ -1,4 +1,4 @@
-"""What a home gives `openai:NAME`: its prompt, its examples of style, its Checker and a promise."""
+"""Set up an `openai:NAME` endpoint with the home's prompt, examples, Checker and calibration."""
 
 import json
 from collections.abc import Iterable
@@ -36,7 +36,7 @@ _MOST_CANDIDATES = 2000  # captions, each of which is looked for among all the h
 def in_home(
     name: str, home: Home, config: "Config | None" = None, given: Iterable[str] = ()
 ) -> LazyCaptioner:
-    """`config` may set `model.prompt` and `data.context`. `given` names further context."""
+    """Open an endpoint. `config` may set its prompt and context; `given` adds context columns."""
     served, asked = home.served_card(), config.as_set() if config else {}
     remembered = migration.remembered(home).get("model.prompt", ModelSettings().prompt)
     prompt = asked.get("model", {}).get("prompt", remembered)
@@ -64,14 +64,14 @@ def in_home(
     def load() -> Captioner:
         if not home.exists:
             home.create()
-            progress.say(f"Made the home {home.path}, which remembers the endpoint's answers.")
+            progress.say(f"Created the home {home.path}, to cache the endpoint's answers.")
         return EndpointCaptioner(card)
 
     return LazyCaptioner(name, card, load)
 
 
 def with_checker(card: ModelCard, checker: Path | None) -> LazyCaptioner:
-    """The endpoint of this card, with a copy of its Checker, or with none."""
+    """Return the card's endpoint, set to use the Checker in this folder, or no Checker."""
     assert card.endpoint
     endpoint = card.endpoint.model_copy(update={"checker": str(checker) if checker else None})
     card = card.model_copy(update={"endpoint": endpoint})
@@ -79,7 +79,7 @@ def with_checker(card: ModelCard, checker: Path | None) -> LazyCaptioner:
 
 
 def remember_prompt(home: Home, prompt: str) -> None:
-    """For `certify`, so that later commands use the prompt that the promise is for."""
+    """Save a certified prompt in the home, so that later commands use the same prompt."""
     home.reload()
     home.write_marker(remembered=migration.remembered(home) | {"model.prompt": prompt})
     progress.say("This prompt is now the home's model.prompt, also for the next `showtell run`.")
@@ -95,9 +95,10 @@ def _change(before: ModelCard, now: ModelCard) -> str:
 
 
 def _examples(home: Home) -> list[Example]:
-    """They are chosen once and kept, since new ones would end a promise and cost new requests.
+    """Return the example captions for the prompt, choosing them once and then keeping them.
 
-    One is replaced only when it has left the training data, or has become a held-out caption.
+    New examples would end the promise and repeat every request. So an example is replaced only when
+    it leaves the training data, or becomes a held-out caption.
     """
     path, kept, checked_with = home.path / EXAMPLES_FILE, [], None
     with suppress(OSError, ValueError, KeyError, TypeError):
@@ -109,10 +110,10 @@ def _examples(home: Home) -> list[Example]:
         if not shards or summary.get("synthetic") or summary["content"] == checked_with:
             return kept
         chosen = _chosen(shards, kept, home)
-    # An install for serving has no metadata, and a pruned run has no shards.
+    # A serving-only install has no ML Metadata, and a pruned run has no shards.
     except (ModuleNotFoundError, ShowtellError, OSError, ValueError, KeyError) as error:
         if not kept:
-            progress.warn(f"The prompt has no examples of style, since none can be read: {error}")
+            progress.warn(f"The prompt has no example captions, because none can be read: {error}")
         return kept
     if kept and chosen != kept:
         progress.warn("The data changed the prompt's examples, so photos will be sent again.")
@@ -122,7 +123,7 @@ def _examples(home: Home) -> list[Example]:
 
 
 def _caption_shards(home: Home) -> Path | None:
-    """Of the last finished run, or else of the last run that read its data."""
+    """Return the caption shards of the last finished run, or of the last that read its data."""
     if not (home.exists and home.runs.exists()):
         return None
     from pipeline.home.metadata import Metadata
@@ -135,7 +136,7 @@ def _caption_shards(home: Home) -> Path | None:
 
 
 def _chosen(shards: Path, kept: list[Example], home: Home) -> list[Example]:
-    """The shards are shuffled. A teacher's captions and accepted drafts are not the team's."""
+    """Choose example captions that people wrote for training photos, keeping earlier choices."""
     held_out = {
         _spaced(caption)
         for split in ("eval", "test")
@@ -162,5 +163,5 @@ def _chosen(shards: Path, kept: list[Example], home: Home) -> list[Example]:
 
 
 def _spaced(caption: str) -> str:
-    """So that one caption contains another only as whole words, in any case."""
+    """Normalise a caption and pad it with spaces, so that `in` matches only whole words."""
     return f" {' '.join(words(caption))} "

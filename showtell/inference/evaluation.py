@@ -1,4 +1,4 @@
-"""Scoring any model on any data set, outside a run."""
+"""Score any model on any data set, for `showtell evaluate` and `showtell export`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -31,13 +31,13 @@ if TYPE_CHECKING:
 def choose_photos(
     model: LazyCaptioner, data: DataSettings, split: str, home: str | Path = DEFAULT
 ) -> tuple[list[dataset.Photo], Facts]:
-    """The split's usable photos, less those that the model was trained on. Needs no TensorFlow.
+    """Return the split's usable photos that the model was not trained on, and the data's facts.
 
-    They are split and captioned as for a run in the model's home. The facts have the values of
-    every split. For an endpoint, the served model's training photos are left out.
+    The data is split as a run in the model's home would split it. For an endpoint, the served
+    model's training photos are left out. This needs no TensorFlow.
     """
     if split not in SPLITS:
-        raise InputError(f"There is no split named {split!r}. They are {', '.join(SPLITS)}.")
+        raise InputError(f"There is no split named {split!r}. Use one of {', '.join(SPLITS)}.")
     place, folder = home_of(model.name, home), (_rival(model, home) or model).folder
     standing = verdicts.current(place.reviews)
     usable = [v for v in standing if v.is_reference or split == "train"]
@@ -47,11 +47,11 @@ def choose_photos(
     opened = _opened(listed, data, split, ids, usable)
     if not (members := [one for one in opened if one.split == split]):
         raise InputError(
-            f"{data.path} has no usable photo in the {split} split. "
-            "`showtell check` shows its splits, and --split chooses another."
+            f"{data.path} has no usable photo in the {split} split. `showtell check {data.path}` "
+            "shows its splits, and --split chooses another."
         )
     seen = card.trained_hashes(folder) if folder and split != "train" else set()
-    if model.card.endpoint and split != "train":  # the prompt must hold no reference
+    if model.card.endpoint and split != "train":  # skip photos whose caption is in the prompt
         examples = {words(caption) for caption, _ in model.card.endpoint.examples}
         seen |= {one.hash for one in members if examples & set(map(words, one.photo.captions))}
 
@@ -73,7 +73,7 @@ def choose_photos(
 def evaluate(
     model: LazyCaptioner, config: "Config", split: str, home: str | Path
 ) -> dict[str, Any]:
-    """The data is read as the runs in the model's home read theirs."""
+    """Score the model on one split, reading the data with the settings of the model's home."""
     from pipeline.resolve import remembered
 
     data = remembered.with_reading(config, home_of(model.name, home)).data
@@ -83,7 +83,7 @@ def evaluate(
     if model.card.endpoint:
         from showtell.inference import endpoints
 
-        model.loaded()  # which makes the home that remembers the answers
+        model.loaded()  # loading creates the home that caches the answers
         model = endpoints.with_checker(model.card, None)  # scores need no confidence
     captions = texts(model, photos)
     scores = _scores(captions, photos, scorer, facts, split)
@@ -123,7 +123,7 @@ def _scores(
 
 
 def texts(model: LazyCaptioner, photos: list[dataset.Photo]) -> list[str]:
-    """The model's own caption of each. It is empty where an endpoint gives none."""
+    """Return the model's caption for each photo, or "" where an endpoint fails to give one."""
     items = [
         Item.of(photo.path, context_of(photo.labels, model.card.context, photo.id))
         for photo in sorted(photos, key=lambda photo: embedded.order(photo.path))
@@ -143,7 +143,7 @@ def texts(model: LazyCaptioner, photos: list[dataset.Photo]) -> list[str]:
 def _opened(
     listed: DataSet, data: DataSettings, split: str, ids: PhotoIds, usable: list[verdicts.Verdict]
 ) -> list[survey.Checked]:
-    """Opens only the photos that can be in the split, and others of the same products."""
+    """Inspect only the photos that can be in the split, and others of the same products."""
     files = files_for(data.path)
     data = with_eval_share(data, listed.photos, ids.eval_share)
     ids_in = {p.id for p in listed.photos if split in ((p.split,) if p.split else p.choices)}
@@ -153,6 +153,6 @@ def _opened(
     if skipped := [*listed.skipped, *(each for each in results if isinstance(each, Skip))]:
         progress.warn(
             f"Skipped {len(skipped):,} items, such as {skipped[-1].item}: {skipped[-1].reason}. "
-            "`showtell check` lists them all."
+            f"`showtell check {data.path}` lists them all."
         )
     return [each for each in results if not isinstance(each, Skip)]

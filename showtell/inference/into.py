@@ -1,4 +1,4 @@
-"""`caption --into COLUMN`: the user's table with that column's empty cells filled."""
+"""Implement `caption --into COLUMN`: copy a table, filling that column's empty cells."""
 
 import codecs
 import io
@@ -18,7 +18,7 @@ from showtell.inference import tables
 from showtell.inference.items import Item, by_row
 from trainer.request import Row
 
-# In the name of a column that is about each photo. Other columns are about the product.
+# Matches the name of a column that describes each photo, rather than the whole product.
 _OF_A_PHOTO = re.compile("(?<![a-z])alt|caption|image|photo", re.IGNORECASE)
 
 
@@ -42,12 +42,12 @@ class Into:
             self._slots.append(list(zip(photos, texts, strict=False)) if is_fillable else [])
             products.add(handle)
         self.wanted = [item for slots in self._slots for item, text in slots if not text]
-        """The photos whose cell is empty."""
+        """The photos whose cell is empty, and so need a caption."""
         self.filled = [(item, text) for slots in self._slots for item, text in slots if text]
-        """The others, with their cell's text."""
+        """The photos whose cell already has text, each with that text."""
 
     def encoded(self, ending: str, results: Sequence[Row]) -> bytes:
-        """`results` has a row for each of `wanted`."""
+        """Return the filled table's file contents. `results` has a row for each of `wanted`."""
         captions = (r["caption"] if r.get("decision") == "publish" else "" for r in results)
         texts = []  # by row, and empty where the cell stays as it is
         for slots in self._slots:
@@ -78,7 +78,7 @@ class Into:
         return found
 
     def _text(self) -> str:
-        """Shops import only UTF-8, so a file in another encoding is converted."""
+        """Return the table's text, converted to UTF-8 because shop platforms import only that."""
         document = Document.at(self._table, LocalFiles(), self._settings)
         data, given = document.read(), self._settings.encoding or "utf-8"
         if codecs.lookup(given).name.startswith("utf-8") and b"\0" not in data:
@@ -88,7 +88,7 @@ class Into:
 
 
 def _parted(cell: object, separator: str, photos: int) -> list[str]:
-    """A cell's text for each photo, or one text for all. A gallery's cell may be a list."""
+    """Split a cell into one text per photo of its row, or return one text if it is no list."""
     text = "" if cell is None or cell != cell else str(cell).strip()
     if photos == 1 or not separator:
         return [text]
@@ -107,7 +107,7 @@ def _joined(slots: Sequence[tuple[Item, str]], captions: Sequence[str]) -> str:
 
 
 def _spliced(text: str, cells: Sequence[tuple[Written, int, str]], path: str) -> str:
-    """The file's own text with new cells, so that its quotes, spacing and line ends all stay."""
+    """Insert the new cells into a CSV's text, keeping its quotes, spacing and line endings."""
     starts = [0]
     for line in io.StringIO(text, newline=""):
         starts.append(starts[-1] + len(line))
@@ -125,7 +125,9 @@ def _spliced(text: str, cells: Sequence[tuple[Written, int, str]], path: str) ->
         start, end = (spans[-1][1],) * 2 if missing else spans[-1]
         expected = row.cells[index] if index < len(row.cells) else ""
         if plain(text[start:end]) != plain(expected) or len(spans) != len(row.cells[: index + 1]):
-            raise InputError(f"{path}, line {row.line}, has unpaired quotes. Fix it for --into.")
+            raise InputError(
+                f"--into: {path}, line {row.line}, has unpaired quotes. Fix that line."
+            )
         new = tables.as_text(new)
         if text.startswith('"', start) or re.search(rf'[{delimiter}"\n]', new):
             new = '"' + new.replace('"', '""') + '"'

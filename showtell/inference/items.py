@@ -1,4 +1,4 @@
-"""From a command's photos, folders and tables to what is to be captioned, in order."""
+"""Turn a command's photos, folders and tables into an ordered list of items to caption."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,34 +23,34 @@ from captions.text.context import Context
 from pipeline.home.folder import Home
 
 Held = bytes | Image.Image
-_UNREAD_TABLES = (".xls", ".ods", ".numbers")  # which the readers refuse with advice
+_UNREAD_TABLES = (".xls", ".ods", ".numbers")  # the readers refuse these, with advice
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A photo that was named, or one photo of a table's row."""
+    """One photo to caption, given by itself or in a table's row."""
 
     id: str
     photo: str
-    """For `read_file`. With a `problem`, where it was expected, or empty."""
+    """The photo's path. If there is a `problem`, this is the expected path, or empty."""
     row: Written
-    """The user's own cells. A photo that is in no table has one, `file`."""
+    """The row's cells as the user wrote them. Without a table, there is one cell, `file`."""
     problem: str = ""
-    """Why there is no photo to caption."""
+    """The reason why there is no photo to caption, or empty."""
     context: Context = field(default_factory=dict)
-    """As the model reads it, for `Request.context`."""
+    """The row's values in the columns that the model takes as input."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """The row's other columns as clean text, to show and to filter by."""
     table: str = ""
-    """The file that has the row."""
+    """The path of the table that the row is in, or empty."""
     held: Held | None = None
-    """A photo that is no file, because Python or a request to the server gave it."""
+    """The photo itself, if it came from Python or an HTTP request instead of a file."""
     position: int = 0
-    """Its place among the photos of its row. A row's items follow each other."""
+    """The photo's index among the photos of its row. A row's items are consecutive."""
 
     @classmethod
     def of(cls, path: str, context: Context, problem: str = "", held: Held | None = None) -> "Item":
-        """A photo that is in no table."""
+        """Return the item for a photo that is not in a table."""
         return cls(stem(path), path, Written(["file"], [path]), problem, context, context, "", held)
 
 
@@ -63,10 +63,10 @@ def read_items(
     usual_column: str | None = None,
     how: str = "a table, or --context {}=VALUE",
 ) -> list[Item]:
-    """Refuses, by name, any of a model's `columns` (its card's `context`) that nothing gives.
+    """List the items in these paths. Raise InputError if one of the model's `columns` is missing.
 
-    `given` is the context of every photo, and fills what a table lacks. `settings` says how tables
-    are read, such as data.photo_column. Without that, `usual_column` is taken if a table has it.
+    `given` is context for every photo, and fills the gaps in a table. If `settings` names no photo
+    column, `usual_column` is used when the table has it.
     """
     given, files = known_context(given or {}, columns), files or LocalFiles()
     named, items = list(map(str, paths)), []
@@ -88,23 +88,23 @@ def read_items(
 
 
 def is_table(path: str) -> bool:
-    """By its name."""
+    """Return whether the file's name is that of a table format."""
     return container_of(path) not in (None, "metadata") or suffix(path) in _UNREAD_TABLES
 
 
 def by_row(items: Sequence[Item]) -> list[range]:
-    """The indices of each row's items."""
+    """Return the range of item indices that belongs to each table row."""
     starts = [n for n, item in enumerate(items) if not (n and item.position)]
     return [range(*pair) for pair in pairwise([*starts, len(items)])]
 
 
 def photo_column_of(home: str | Path | None) -> str | None:
-    """The one that its runs were told of."""
+    """Return the `data.photo_column` that the home's runs used, if any."""
     return None if home is None else Home(home).reading.get("photo_column")
 
 
 def find_photos(path: str) -> list[str]:
-    """A file as it is named, or the photos under a folder in order of name."""
+    """Return the path itself if it is a file, or the photos under it, sorted by name."""
     if not os.path.exists(path):
         raise InputError(f"There is no file or folder {path}.")
     if not (found := photos_under(path, LocalFiles()) if os.path.isdir(path) else [path]):
@@ -113,7 +113,7 @@ def find_photos(path: str) -> list[str]:
 
 
 def parse_context(assignments: Sequence[str]) -> dict[str, str]:
-    """The values of `--context`."""
+    """Parse the COLUMN=VALUE arguments of `--context`."""
     context: dict[str, str] = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
@@ -125,7 +125,7 @@ def parse_context(assignments: Sequence[str]) -> dict[str, str]:
 
 
 def _is_a_photo(path: str, files: Files) -> bool:
-    """Whatever its name."""
+    """Return whether the file's contents are an image, whatever its extension."""
     with suppress(OSError, ValueError), files.open(path) as file:
         return bool(Image.open(file, formats=FORMATS))
     return False

@@ -1,4 +1,4 @@
-"""Applies a home's verdicts to a model's captions, and withholds a promise that was withdrawn."""
+"""Apply a home's verdicts (reviewers' decisions) and withdrawn promises to a model's captions."""
 
 from collections.abc import Container
 from pathlib import Path
@@ -23,23 +23,22 @@ JUDGED_WRONG = "marked wrong"
 
 
 class Subject(NamedTuple):
-    """A photo in one row, to which a verdict may apply."""
+    """A photo together with its table row, which is what a verdict applies to."""
 
     file_hash: str
     context: Context
     """The row's values in the columns that the model reads."""
     row: Context = {}
-    """Its values in all columns."""
+    """The row's values in all columns."""
 
     @classmethod
     def of(cls, file_hash: str, cells: Context, context: Context) -> "Subject":
-        """`context` is as the model reads it."""
         row = {name: as_kept(text) for name, text in {**cells, **context}.items()}
         return cls(file_hash, context, row)
 
 
 class People:
-    """Each call sees the verdicts as they are then. Without a home, captions pass unchanged."""
+    """Applies reviewers' latest verdicts to captions. Without a home, it changes nothing."""
 
     def __init__(
         self,
@@ -47,26 +46,25 @@ class People:
         use_verdicts: bool = True,
         judged: Container[str] | None = None,
     ) -> None:
-        """Without `use_verdicts` the answer is the model's own, but its promise is checked.
+        """With `use_verdicts=False`, captions stay the model's, but withdrawals still apply.
 
-        Given the hashes of the photos that are `judged`, `identify` does not read the verdicts.
+        `judged` holds the hashes of photos with verdicts, and saves `identify` from reading them.
         """
         place = None if home is None else Home(home)
         verdicts = Verdicts(place.reviews) if place else None
         self._home = place.path if place else None
         self.store_folder = place.predictions if place and place.exists else None
-        """Where the home remembers its models' captions."""
+        """The folder in which the home caches its models' captions, or None without a home."""
         self.pictures, self._all_verdicts, self._judged = Pictures(self._home), verdicts, judged
         self._verdicts = verdicts if use_verdicts else None
         self._promises = None if home is None else Promises(home, verdicts)
 
     @property
     def has_home(self) -> bool:
-        """Without one, nothing is looked up or recorded."""
         return self._home is not None and self._home.is_dir()
 
     def identify(self, photo: bytes) -> str:
-        """The hash by which the home's verdicts know this file."""
+        """Return the hash that identifies this photo in the home's verdicts."""
         if not self.has_home:
             return content_hash(photo)
         if self._judged is None and self._all_verdicts:
@@ -74,7 +72,7 @@ class People:
         return self.pictures.identify(photo, self._judged or ())
 
     def has_judged(self, file_hash: str) -> bool:
-        """Whether this home has ever had a verdict on the photo, and its verdicts are used."""
+        """Return whether verdicts are in use, and the home has ever had one on this photo."""
         return bool(self._verdicts and self._verdicts.knows(file_hash))
 
     def called_wrong(self, subject: Subject, caption: str) -> bool:
@@ -84,7 +82,7 @@ class People:
         )
 
     def words_for(self, subject: Subject) -> Row | None:
-        """The newest caption that was accepted or edited, and not called wrong since."""
+        """Return the newest caption that a reviewer approved, unless it was later marked wrong."""
         wrong = set()
         lines = self._verdicts.lines(subject.file_hash, subject.context) if self._verdicts else []
         for line in reversed(lines):
@@ -96,9 +94,9 @@ class People:
         return None
 
     def record(self, file_hash: str, row: Row, cells: Context | None = None) -> None:
-        """Note that a model wrote this row's captions, so that they never pass for a person's.
+        """Record that a model wrote the row's captions, so they are never taken for a person's.
 
-        `cells` are those of the user's own row. A caption that is among them was a person's first.
+        A caption that is already among the user's own `cells` is recorded as a person's.
         """
         written = [each["caption"] for each in row.get("captions", [row]) if "caption" in each]
         ours = cells and MODEL in (cells.get("source"), cells.get("showtell_source"))
@@ -108,11 +106,11 @@ class People:
         authorship.record(self._home, [(file_hash, caption) for caption in written])
 
     def withdrawal(self, card: ModelCard | None) -> str | None:
-        """The reason to review every caption of this model, if it may no longer publish."""
+        """Return why this model may no longer publish, or None if it still may."""
         return self._promises.withdrawal(card) if self._promises and card else None
 
     def answer(self, row: Row, subject: Subject, card: ModelCard | None = None) -> Row:
-        """The `row` that the model with this `card` wrote, with its `source` and final decision."""
+        """Apply the verdicts to a model's row, and add its `source` and final decision."""
         theirs, found = self.words_for(subject), []
         if "error" in row:
             return theirs or row
@@ -133,13 +131,13 @@ NOBODY = People()
 
 
 def people_for(model: str | Path | None, home: str | Path) -> People:
-    """For a command's `--model` and `--home`. A model that is named answers in its own words."""
+    """Return the verdicts to apply. With `--model`, reviewers' captions are not substituted."""
     if model is None:
         return People(home)
     return People(home_of(model, home).path, use_verdicts=False)
 
 
 def home_of(model: str | Path, home: str | Path) -> Home:
-    """The home that holds the model, or else `home`."""
+    """Return the home that contains the model, or else `home`."""
     above = () if is_named(model) else Path(model).absolute().parents
     return next((each for each in map(Home, above) if each.exists), Home(home))

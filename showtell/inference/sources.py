@@ -1,4 +1,4 @@
-"""What Python callers may pass as photos."""
+"""Convert the photos that Python callers pass (paths, bytes, images, arrays) into items."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +25,7 @@ def as_items(
     settings: DataSettings | None,
     usual_column: str | None,
 ) -> list[Item]:
-    """`context` is that of every photo, or a list with one for each."""
+    """Return an item per photo. `context` is one dict for all, or a list with one for each."""
     if not (context is None or isinstance(context, Mapping)):
         items = as_items(photos, (), None, settings, usual_column)
         rows = list(context) if isinstance(context, Iterable) else []

@@ -1,4 +1,4 @@
-"""Tables for people: the user's own rows as they were, and our columns after them."""
+"""Write result tables: the user's own rows unchanged, followed by showtell's columns."""
 
 import csv
 import datetime
@@ -24,13 +24,13 @@ MEDIA_TYPES = {
 _SIGNED = re.compile(r"[-+][^(!|]*")
 
 Cells = Mapping[str, Any]  # by column: text, a number, or None
-Column = tuple[str, int]  # a name, and how often it came before
+Column = tuple[str, int]  # a column's name, and how many earlier columns have that name
 
 
 def result_cells(result: Row) -> Cells:
-    """The columns that a caption, or the `error` in its place, adds to a row."""
+    """Return the cells that a caption, or an error in its place, adds to a table's row."""
     confidence = result.get("confidence")
-    has_photo = result.get("file") != ""  # the row of a size or a colour often names none
+    has_photo = result.get("file") != ""  # a product variant's row often has no photo
     return {
         "caption": result.get("caption", ""),
         "confidence": None if confidence is None else round(confidence, 4),
@@ -43,7 +43,7 @@ def result_cells(result: Row) -> Cells:
 
 def ending_of(path: Path) -> str:
     if path.suffix.lower() not in MEDIA_TYPES:
-        raise InputError(f"{path} ends in none of {', '.join(MEDIA_TYPES)}.")
+        raise InputError(f"{path} must end in one of {', '.join(MEDIA_TYPES)}.")
     return path.suffix.lower()
 
 
@@ -52,7 +52,7 @@ def files_of(items: Sequence[Item]) -> list[str]:
 
 
 def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> bytes:
-    """A table of `ours`, which all have the same columns, each after its item's own cells."""
+    """Return a table file in which each row has its item's own cells, and then `ours`."""
     if items:
         ours, items = _one_for_each_row(ours, items)
     taken = {name.strip().lower() for name, _ in _own_columns(items)}
@@ -65,7 +65,7 @@ def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> b
 
 
 def written(ending: str, items: Sequence[Item], ours: Sequence[Cells]) -> bytes:
-    """A new table of the items' rows. Each of `ours` replaces the cell of its name, or is added."""
+    """Return a new table of the items' rows, with the cells in `ours` replaced or added."""
     rows = list(_own_cells(ending, items)) or [{} for _ in ours]
     for row, new in zip(rows, ours, strict=True):
         for name, cell in new.items():
@@ -80,20 +80,20 @@ def written(ending: str, items: Sequence[Item], ours: Sequence[Cells]) -> bytes:
 
         return package.new([header, *cells])
     text, delimiters = io.StringIO(), {item.row.delimiter for item in items} or {""}
-    # Where Excel saves with semicolons, it opens only those.
+    # An Excel that saves CSV with semicolons cannot open one with commas.
     writer = csv.writer(text, delimiter=";" if delimiters == {";"} else ",")
     writer.writerows([header if all(delimiters) else map(as_text, header), *cells])
     return _utf_8("\ufeff" + text.getvalue())  # without the mark, Excel misreads accents
 
 
 def workbook_of(items: Sequence[Item]) -> str | None:
-    """The workbook that all of these items come from, if there is one."""
+    """Return the path of the workbook that all of these items come from, if there is one."""
     is_one = len({item.table for item in items}) == 1
     return items[0].table if is_one and items[0].row.sheet else None
 
 
 def as_text(cell: Any) -> Any:
-    """For a CSV. A spreadsheet would run a cell that starts with one of these as a formula."""
+    """Escape a CSV cell that a spreadsheet would otherwise run as a formula."""
     if not isinstance(cell, str):
         return "" if cell is None else cell
     cell = cell.replace("\0", " ")  # which no CSV can hold
@@ -102,14 +102,14 @@ def as_text(cell: Any) -> Any:
 
 
 def from_text(cell: str) -> str:
-    """What `as_text` was given."""
+    """Undo the formula escaping of `as_text`."""
     return cell[1:] if as_text(cell[1:]) == cell else cell
 
 
 def _one_for_each_row(
     ours: Sequence[Cells], items: Sequence[Item]
 ) -> tuple[list[Cells], list[Item]]:
-    """The further photos of a gallery get columns of their own, such as `photo_2_caption`."""
+    """Merge each row's photos into one row, with extra columns such as `photo_2_caption`."""
     rows, empty = by_row(items), dict.fromkeys(ours[0], "")
     most = max(map(len, rows))
     merged: list[Cells] = [
@@ -124,7 +124,7 @@ def _one_for_each_row(
 
 
 def _own_cells(ending: str, items: Sequence[Item]) -> Iterator[dict[Column, Any]]:
-    """A CSV gets a workbook's numbers and dates as its sheets show them."""
+    """Yield each row's original cells. For a CSV, a workbook's values are formatted as shown."""
     formats = {}
     for item in items:
         row = item.row
@@ -144,7 +144,7 @@ def _own_cells(ending: str, items: Sequence[Item]) -> Iterator[dict[Column, Any]
 
 
 def _for_csv(cell: Any) -> Any:
-    """With three decimals, an Excel that expects a decimal comma would read thousands."""
+    """Format a CSV cell. Floats get four decimals, as Excel may read 0.123 as thousands."""
     return f"{cell:.4f}" if isinstance(cell, float) else as_text(cell)
 
 
@@ -166,7 +166,7 @@ def _unused(name: str, taken: set[str]) -> str:
 
 
 def _key(column: Column, columns: Sequence[Column]) -> str:
-    """JSON cannot repeat a name, so the second `size` is `size.1`."""
+    """Return a unique JSON key for a column, so that a second `size` becomes `size.1`."""
     name, before = column
     key = f"{name}.{before}" if before else name
     return _key((key, 1), columns) if before and (key, 0) in columns else key

@@ -1,4 +1,4 @@
-"""A run's report: one HTML file that opens offline. Building it needs no TensorFlow."""
+"""Build a run's report: one HTML file that opens offline. This needs no TensorFlow."""
 
 import re
 import shlex
@@ -23,7 +23,7 @@ def last_run(home: Home) -> str:
 
 
 def write(home: Home, run_id: str) -> Path:
-    """Build the report. Of a pruned run, the earlier report is kept, or else a short one made."""
+    """Write the report and return its path. A pruned run keeps its old report, if it has one."""
     metadata = Metadata(home)
     run, path = metadata.run(run_id), home.report(run_id)
     if run.result is None:
@@ -51,10 +51,10 @@ def write(home: Home, run_id: str) -> Path:
 
 
 def _save(path: Path, page: str, home: Home) -> Path:
-    """A run's commands name the home where it ran, which may have been moved or copied since."""
+    """Write the page, updating `--home` in its commands in case the home has been moved."""
 
     def moved(command: re.Match[str]) -> str:
-        with suppress(ValueError, IndexError):  # it names no home
+        with suppress(ValueError, IndexError):  # the command has no --home
             words = shlex.split(unescape(command[0]))
             if (old := words[words.index("--home") + 1]) != str(home.path) and old.startswith("/"):
                 inside = re.compile(rf"^{re.escape(old)}(?=/|$)")

@@ -1,4 +1,4 @@
-"""What the Evaluator's rows, one for each eval photo, and training's curve say beyond scores."""
+"""Compute the report's breakdowns from the Evaluator's per-photo rows and the training curve."""
 
 import math
 from collections import Counter, defaultdict
@@ -17,7 +17,7 @@ Row = dict[str, Any]
 
 
 class Cut(NamedTuple):
-    """The start of a list, and how much of it is left out."""
+    """The first items of a list, and the number of items left out."""
 
     shown: list[Any]
     hidden: int
@@ -35,7 +35,7 @@ def cut(items: Sequence[Any], most: int) -> Cut:
 
 
 def by_length(rows: list[Row]) -> list[Slice]:
-    """Bands of about equal size, by the references' length, which is the same for both models."""
+    """Split the photos into bands of similar size by the mean length of their references."""
     lengths = [round(fmean(len(tokenize(text)) for text in row["references"])) for row in rows]
     ordered = sorted(lengths)
     bands = defaultdict(list)
@@ -51,16 +51,16 @@ def by_length(rows: list[Row]) -> list[Slice]:
 
 
 def by_label(rows: list[Row]) -> Cut:
-    """Each label with its commonest values. Those with few values, which say most, come first.
+    """Return mean CIDEr by value for each label (table column), those with few values first.
 
-    The photos that lack a label have a last row, whose name is empty.
+    Photos with no value for a label form its last row, whose name is empty.
     """
     groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         for label, value in row["labels"].items():
             if value.strip():
                 groups[label][value].append(row)
-    # One that differs for every photo, such as an address, groups nothing.
+    # Skip a label that differs for every photo, such as a URL, because it groups nothing.
     useful = [label for label, values in groups.items() if max(map(len, values.values())) > 1]
     blank = {
         label: [row for row in rows if not row["labels"].get(label, "").strip()] for label in useful
@@ -90,7 +90,7 @@ def variety(rows: list[Row]) -> dict[str, Any]:
 
 
 def confidence_format(rows: list[Row], threshold: float | None) -> str:
-    """Four decimals, or as many more as show every lower confidence as below the threshold."""
+    """Return a format with enough decimals that no confidence rounds up to the threshold."""
     limit = threshold or 0
     lower = [each for row in rows if (each := row.get("confidence")) and each < limit]
     nearest = max(lower, default=-1)
@@ -98,7 +98,7 @@ def confidence_format(rows: list[Row], threshold: float | None) -> str:
 
 
 def judged_step(curve: list[Row], metric: str) -> int | None:
-    """Whose weights training kept: the best, and of equals the last in the first phase."""
+    """Return the step of the best checkpoint. Ties go to the earliest phase's latest step."""
     key, sign = ("eval_loss", -1) if metric == "loss" else (metric, 1)
     best = max(
         (point for point in curve if math.isfinite(point[key])),

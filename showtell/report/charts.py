@@ -1,7 +1,6 @@
-"""Where a line chart's points and ticks go. The template draws them as SVG.
+"""Compute the positions of a line chart's points and ticks, which a template draws as SVG.
 
-Eight charts take 0.02 CPU seconds and 28 kB. Matplotlib took 1.7 seconds and 88 kB, and pygal 0.16
-seconds and 162 kB.
+A plotting library is not used because matplotlib is far slower, and triples the charts' size.
 """
 
 import math
@@ -13,7 +12,7 @@ WIDTH, HEIGHT = 330, 190
 LEFT, RIGHT, TOP, BOTTOM = 38, 312, 10, 154  # the plot's edges
 MAX_POINTS = 200
 
-_STEPS = 4  # between ticks, at most, before the range is rounded outwards
+_STEPS = 4  # the most intervals between ticks, before the range is rounded outwards
 
 
 class Series(NamedTuple):
@@ -24,7 +23,7 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
-    """Every position is in the SVG's own units."""
+    """A line chart that is ready to draw, with every position in SVG coordinates."""
 
     title: str
     x_name: str
@@ -32,13 +31,13 @@ class Chart:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     marks: list[float]
-    stride: int  # every so-manyth point is drawn
+    stride: int  # only one point in this many is drawn
     judged: float | None
     size: tuple[int, int] = (WIDTH, HEIGHT)
 
 
 class _Axis:
-    """Round ticks that enclose the values, spread from `start` to `end`."""
+    """A chart axis with round-numbered ticks, mapped to the coordinates `start` to `end`."""
 
     def __init__(self, values: list[float], start: int, end: int, least_step: float) -> None:
         low, high = min(values), max(values)
@@ -69,7 +68,7 @@ def chart(
     judged: float | None = None,
     least_step: float = 1,
 ) -> Chart | None:
-    """None if there is nothing to draw. `marks` and `judged` are values of x to rule a line at."""
+    """Lay out a chart, or return None without points. `marks` and `judged` get vertical lines."""
     finite = [s._replace(points=[p for p in s.points if math.isfinite(p[1])]) for s in series]
     points = [point for each in finite for point in each.points]
     if not points:

@@ -1,4 +1,4 @@
-"""What a report shows, gathered from a run's artifacts and the home's history."""
+"""Gather the contents of a report from a run's artifacts and the home's history."""
 
 import base64
 import io
@@ -17,6 +17,8 @@ from pipeline.home.metadata import Run, StepRun
 from showtell.report import analysis, charts
 from showtell.report.analysis import Cut, Row, cut
 from trainer.confidence.reasons import EXPLANATIONS
+from trainer.model.family import family
+from trainer.registry import MODELS, SCRATCH
 from trainer.stored import card
 
 MAX_SKIPPED = 100
@@ -25,14 +27,14 @@ MAX_SETTINGS = 300
 MAX_REFERENCES = 5
 MAX_ATTENDED_WORDS = 30
 _LINK_SIDE = 96
-_COINCIDE = 0.02  # groups of photos whose confidences are this close are one point
+_COINCIDE = 0.02  # groups of photos whose confidences are this close are drawn as one point
 
-# How opaque the veil over a photo is, of 255: black where the weight is 0, white at its highest.
+# The attention overlay's opacity (of 255): black at a weight of 0, and white at the highest weight.
 _SHADE, _GLOW = 185, 50
 
 
 def details(run: Run, steps: dict[str, StepRun]) -> dict[str, Any]:
-    """Raises FileNotFoundError once the run has been pruned."""
+    """Load the report's data from a run's artifacts. Raise FileNotFoundError if it was pruned."""
     evaluation = steps["Evaluator"].outputs["evaluation"]
     rows, gallery = (layout.read(evaluation / name) for name in (layout.PHOTOS, layout.GALLERY))
     model = layout.saved_model(steps["Trainer"].outputs["model"])
@@ -85,11 +87,18 @@ def details(run: Run, steps: dict[str, StepRun]) -> dict[str, Any]:
 
 
 def settings(run: Run) -> Cut:
-    return cut([item for item in flatten(run.config).items() if item[1] is not None], MAX_SETTINGS)
+    """Return the run's settings that have a value, without sections that it did not read."""
+    config, unread = run.config, {"tune"}
+    if (name := config.get("model", {}).get("name")) in MODELS:
+        unread |= set(family(SCRATCH).sections) - set(family(name).sections)
+    if run.result and run.result["outcome"] == "tuned":
+        unread.remove("tune")
+    flat = flatten({key: value for key, value in config.items() if key not in unread})
+    return cut([item for item in flat.items() if item[1] is not None], MAX_SETTINGS)
 
 
 def history(runs: list[Run], last: Run) -> dict[str, Any]:
-    """The runs up to `last`, newest first, and their eval scores against their numbers."""
+    """Return the runs up to `last`, newest first, and charts of their eval scores."""
     numbered = list(enumerate(runs[: [run.id for run in runs].index(last.id) + 1], 1))
     scored = {n: run.result for n, run in numbered[-MAX_RUNS:] if run.result and run.finished}
     drawn = []
@@ -117,7 +126,7 @@ def _confidence(found: dict[str, Any]) -> dict[str, Any]:
         "splits": splits,
         "points": points,
         "chart": charts.chart(
-            "Reliability: the share right", "confidence", [ideal, *dots], least_step=0.01
+            "Share right, by confidence", "confidence", [ideal, *dots], least_step=0.01
         ),
         "in_words": promise.in_words(found["promise"]) if found.get("promise") else None,
         "way_to_one": EXPLANATIONS[found.get("reason", "")],
@@ -143,7 +152,7 @@ def _curves(curve: list[dict[str, Any]], judged: int | None) -> list[charts.Char
     def series(key: str, name: str, style: str, points: list[Row] = curve) -> charts.Series:
         return charts.Series(name, style, [(p["step"], p[key]) for p in points if key in p])
 
-    # The loss of self-critical training is on another scale: its reward is drawn instead.
+    # Self-critical training has a loss on another scale, so its reward is drawn instead.
     taught = [point for point in curve if "reward" not in point]
     lines = {
         "Loss": [
@@ -169,7 +178,7 @@ def _attended(words: list[str], maps: list[list[list[float]]]) -> Cut:
 
 
 def _veil(weights: list[list[float]]) -> str:
-    """A PNG in base64 with one pixel per cell, which the browser stretches over the photo."""
+    """Return attention weights as a base64 PNG, which the browser stretches over the photo."""
     flat = [weight for row in weights for weight in row]
     highest = max(flat) or 1
     shares = [weight / highest for weight in flat]

@@ -1,4 +1,4 @@
-"""The top of a report: what each check found, whether a gap is noise, and what was changed."""
+"""Build the top of a report: the gate's checks, their significance, and what changed."""
 
 from collections import Counter
 from typing import Any
@@ -17,7 +17,7 @@ MAX_CHANGES = 20
 
 
 def summary(home: Home, run: Run, runs: list[Run], intervals: dict[str, Any]) -> dict[str, Any]:
-    """Of a finished run. `intervals` is empty once it has been pruned."""
+    """Summarise a finished run's checks. `intervals` is empty if the run has been pruned."""
     assert run.result
     metric = run.result.get("metric") or migration.settings(run.config)["gate"]["metric"]
     checks = sorted(run.result["checks"], key=lambda check: check["passed"])
@@ -33,7 +33,7 @@ def summary(home: Home, run: Run, runs: list[Run], intervals: dict[str, Any]) ->
 
 
 def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str | None:
-    """For a comparison with another model, or a floor that was missed."""
+    """Say whether the gap to another model, or to a missed minimum score, is significant."""
     figures = check["figures"]
     metric = figures.get("metric", metric)
     if "interval" in figures:
@@ -41,8 +41,10 @@ def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str 
         (low, high), gain = figures["interval"], figures["score"] - figures["baseline"]
         gap = f"The gap of {gain:+.2f} {TITLES[metric]} to {other}"
         if low <= 0 <= high:
-            return f"{gap} is within noise: that score cannot tell which model is better."
-        return f"{gap} is beyond noise: this model is {'better' if low > 0 else 'worse'}."
+            return f"{gap} is within noise, so this score cannot tell which model is better."
+        return (
+            f"{gap} is statistically significant: this model is {'better' if low > 0 else 'worse'}."
+        )
     if check_of(check) is floor and not check["passed"] and metric in intervals:
         is_near = figures["floor"] <= intervals[metric]["candidate"][1]
         return (
@@ -53,7 +55,7 @@ def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str 
 
 
 def _changes(home: Home, run: Run, runs: list[Run]) -> dict[str, Any] | None:
-    """Since the run that made the served model, or else since the last one that finished."""
+    """Return what changed since the served model's run, or else since the last finished run."""
     assert run.result
     position = [each.id for each in runs].index(run.id)
     earlier = {each.id: each for each in runs[:position] if each.finished}
@@ -65,13 +67,13 @@ def _changes(home: Home, run: Run, runs: list[Run]) -> dict[str, Any] | None:
         for each in earlier.values()
         if each.result and each.result["pushed"]
     }
-    # No run pushed the version that a rollback made, but it names the run of its model.
+    # A version made by a rollback was not pushed by a run, but it records its model's run.
     release = Version(home.serving.folder / str(version)).release
     maker = earlier.get(pushed_by.get(str(version)) or release.get("run_id", ""))
     before = maker or list(earlier.values())[-1]
     assert before.result
     old, new = before.result["data"], run.result["data"]
-    # What an unset setting came to depends on the model and the data, so it is shown as unset.
+    # An unset setting's value depends on the model and the data, so show it as unset.
     given = flatten(before.config), flatten(run.config)
     settings = [
         (key, [config.get(key, value) for config, value in zip(given, values, strict=True)])

@@ -1,1 +1,1 @@
-"""`showtell review`: people judge captions, on a page or in a spreadsheet."""
+"""Implement `showtell review`, in which people judge captions on a page or in a spreadsheet."""

@@ -1,7 +1,4 @@
-"""Changes to a sheet's captions that a spreadsheet accident explains better than a person's edit.
-
-Each function gives the reason to refuse a caption, or None.
-"""
+"""Detect changes to an imported sheet's captions that look like spreadsheet accidents."""
 
 import re
 from collections import Counter
@@ -10,7 +7,7 @@ from itertools import groupby
 
 from captions.evidence.verdicts import words
 
-# Such as #NAME?, #N/A and their translations, LibreOffice's Err:509, and a formula's own text.
+# Matches #NAME?, #N/A and their translations, LibreOffice's Err:509, and a formula's text.
 _ERROR = re.compile(r"#[^a-z\s]*|Err:\d+|=[A-Z]+[\d(].*")
 _PLACEHOLDER = re.compile(
     r"[a-z]|n a|na|nan|none|null|nil|tb[acd]|to ?do|xx+|ok|okay|good|fine|bad|yes|no|true|false"
@@ -25,21 +22,21 @@ _LONG_RUN = 3
 
 
 def damage(caption: str, draft: str) -> str | None:
-    """What no person would have written, whatever the row's verdict says."""
+    """Return why the caption is corrupt, such as an error value, or None if it is intact."""
     if not caption:
-        return "the caption was emptied, or is an error value"  # a workbook's is read as empty
+        return "the caption was emptied, or is an error value"  # workbooks read those as empty
     if _ERROR.fullmatch(caption):
         return f"{caption} is a spreadsheet's error value or formula"
     if _lost_letters(caption, draft):
         return (
-            "letters of the caption were lost. Save the sheet as CSV UTF-8, or set data.encoding "
-            "to what it is"
+            "letters of the caption were lost. Save the sheet as CSV UTF-8, or name its encoding "
+            "with --set data.encoding=NAME"
         )
     return None
 
 
 def no_caption(caption: str, draft: str, other_cells: Collection[str]) -> str | None:
-    """What a person is unlikely to have meant as a caption."""
+    """Return why the text is probably not meant as a caption, or None if it looks like one."""
     if _NUMBER.fullmatch(caption):
         return f"{caption} is a number or a date"
     if not words(caption) or _PLACEHOLDER.fullmatch(" ".join(words(caption))):
@@ -55,23 +52,23 @@ def no_caption(caption: str, draft: str, other_cells: Collection[str]) -> str | 
 
 
 def moved(captions: Sequence[str], drafts: Sequence[str]) -> list[int]:
-    """The rows that hold a draft which another row has lost, as after sorting the column alone."""
+    """Return the rows that now hold another row's draft, as after sorting only that column."""
     changed = [n for n, caption in enumerate(captions) if caption != drafts[n]]
     lost = {drafts[n] for n in changed} - {""}
     return [n for n in changed if captions[n] in lost]
 
 
 def is_shuffled(captions: Sequence[str], drafts: Sequence[str]) -> bool:
-    """Whether most changes only move drafts between rows. Then no verdict can be trusted."""
+    """Return whether most changes only move drafts between rows, so the sheet is misaligned."""
     changed = [pair for pair in zip(captions, drafts, strict=True) if pair[0] != pair[1]]
     gained, lost = (Counter(filter(None, (pair[side] for pair in changed))) for side in (0, 1))
     return (count := (gained & lost).total()) > 1 and count > gained.total() / 2
 
 
 def filled(captions: Sequence[str], drafts: Sequence[str]) -> Iterator[int]:
-    """The rows over which a neighbour's cell seems to have been dragged.
+    """Yield the rows that seem to have been filled by dragging a neighbouring cell.
 
-    A caption that also occurs elsewhere in the sheet may well be right for several rows in a row.
+    A run of new captions is allowed if that caption also occurs elsewhere in the sheet.
     """
     counts = Counter(captions)
     for caption, group in groupby(range(len(captions)), captions.__getitem__):
@@ -82,7 +79,7 @@ def filled(captions: Sequence[str], drafts: Sequence[str]) -> Iterator[int]:
 
 
 def _lost_letters(caption: str, draft: str) -> bool:
-    """Excel's plain CSV has a ? or a similar letter for each letter that its code page lacks."""
+    """Return whether saving in the wrong encoding garbled letters of the draft."""
     if _LOST.search(caption) and not _LOST.search(draft):
         return True
     misread = (draft.encode().decode(page, "ignore") for page in ("cp1252", "mac_roman"))

@@ -1,4 +1,4 @@
-"""The routes of the review page and the audit's. They are the pages' own, and may change."""
+"""Define the HTTP routes of the review and audit pages. They are internal, and may change."""
 
 from pydantic import TypeAdapter, ValidationError
 from starlette.applications import Starlette
@@ -18,12 +18,12 @@ from showtell.review.judging import Judging, Posted, Wanted
 from showtell.review.worklist import Worklist
 from showtell.server import web
 
-SIDE, THUMBNAIL_SIDE = 1280, 480  # of a photo on the page, at most
+SIDE, THUMBNAIL_SIDE = 1280, 480  # longest side of a photo on the page, in pixels
 _FRESH = {"Cache-Control": "no-store", "Cross-Origin-Resource-Policy": "same-origin"}
 
 
 def app_for(work: Judging) -> Starlette:
-    """Starlette runs the routes that are not `async` in threads."""
+    """Build the web app for a review or an audit. Routes that are not `async` run in threads."""
     several = TypeAdapter(list[Posted])
 
     def page(request: Request) -> Response:
@@ -39,7 +39,7 @@ def app_for(work: Judging) -> Starlette:
         return Response(jpeg, media_type="image/jpeg", headers=headers)
 
     async def verdict(request: Request) -> Response:
-        # A browser names the site that posts, and asks first before it posts JSON to another.
+        # Block other sites: browsers send Origin, and need permission to post JSON across sites.
         ours = f"http://{request.url.netloc}"
         is_json = request.headers.get("content-type", "").partition(";")[0] == "application/json"
         if request.headers.get("origin", ours) != ours or not is_json:
@@ -51,11 +51,13 @@ def app_for(work: Judging) -> Starlette:
             saved = await run_in_threadpool(work.record, posted)
         except ValidationError as error:
             why = verdicts.explain(error).lstrip("0123456789: ")
-            raise InputError(f"It was refused: {why}.") from None
+            raise InputError(f"The verdict was refused: {why}.") from None
         except verdicts.Conflict as error:
             raise HTTPException(409, str(error)) from None
         except OSError as error:
-            raise HTTPException(507, f"It cannot be written: {error.strerror}.") from None
+            raise HTTPException(
+                507, f"The verdict cannot be written to {work.verdicts.file}: {error.strerror}."
+            ) from None
         return JSONResponse(saved)
 
     routes = [
@@ -78,7 +80,9 @@ def _queue_routes(worklist: Worklist) -> list[Route]:
 
     def table(request: Request) -> Response:
         if (ending := f".{request.path_params['ending']}") not in tables.MEDIA_TYPES:
-            raise HTTPException(404, f"A table is one of {', '.join(tables.MEDIA_TYPES)}.")
+            raise HTTPException(
+                404, f"The table's extension must be one of {', '.join(tables.MEDIA_TYPES)}."
+            )
         headers = _FRESH | {"Content-Disposition": f'attachment; filename="finished{ending}"'}
         return Response(worklist.finished(ending), 200, headers, tables.MEDIA_TYPES[ending])
 

@@ -1,4 +1,4 @@
-"""`showtell review --audit`: which held-out caption to ask about next. It loads no model."""
+"""Choose the held-out captions that `showtell review --audit` asks about. No model is loaded."""
 
 import json
 import math
@@ -24,7 +24,7 @@ from showtell.review.judging import Judging, Posted, Sent, Wanted
 from trainer.confidence import reasons
 from trainer.stored.card import ModelCard
 
-_LOWEST_PERCENT = 50  # below it, a precision is not worth offering
+_LOWEST_PERCENT = 50  # the lowest precision that a failed audit offers instead
 
 
 class AuditList(Judging):
@@ -43,7 +43,9 @@ class AuditList(Judging):
             self._photos[row["hash"]] = f"{shard}::{row['image'].where}/photo"
             self._labels[row["hash"]] = json.loads(row.get("labels") or "{}")
         if any(one.hash not in self._photos for one in self.audited.captions):
-            raise InputError(f"That model's eval photos are not kept. Repeat `{self.command}`.")
+            raise InputError(
+                f"That model's eval photos are no longer stored. Run `{self.command}` first."
+            )
 
     def now(self) -> Audit:
         with self._lock:
@@ -72,10 +74,10 @@ class AuditList(Judging):
             )
             said += f" To {aim}, judge up to {progress.counted(left, 'more caption')}. {margin}"
         elif earned:
-            said += " No more verdicts could raise that."
+            said += " More verdicts would not raise the share that is published."
         elif len(audit.captions) < (needed := promise.photos_needed(precision)):
             said += (
-                f" It needs {needed:,} eval photos that calibrate, and this model has "
+                f" That precision needs {needed:,} eval photos for calibration, and this model has "
                 f"{len(audit.captions):,}. Add captioned photos."
             )
         else:
@@ -90,7 +92,7 @@ class AuditList(Judging):
         return figures | {"sentence": said, "margin": margin, "command": command}
 
     def _command(self, precision: float | None = None) -> str:
-        """The command that makes the promise, at this precision or else at the audit's."""
+        """Return the command that applies the audit's result, optionally at another precision."""
         run, name = self.audited.run, self.audited.certified_as
         if name:
             return next_run.certifying(name, self._home, precision or self.audited.precision)
@@ -98,7 +100,7 @@ class AuditList(Judging):
         return next_run.repeating(run, self._home, changes) if run else ""
 
     def _errors_left(self, audit: Audit) -> int:
-        """How many of the captions that are asked about next may be wrong without ending it."""
+        """Return how many of the next captions may be wrong before the audit gains nothing."""
         precision = self.audited.precision
         asked, before = audit.to_judge(precision), audit.earned(precision)
         known = {
@@ -115,7 +117,7 @@ class AuditList(Judging):
         return max(bisect_left(range(len(asked) + 1), True, key=fails) - 1, 0)
 
     def state(self, wanted: Wanted) -> dict[str, Any]:
-        """Neither the confidence nor the references, which would sway the verdict."""
+        """Return the page's data, without the confidence or references, which would bias people."""
         audit = self.now()
         asked = audit.to_judge(self.audited.precision)
         asked.sort(key=lambda one: one.file_hash != wanted.first)
@@ -131,7 +133,7 @@ class AuditList(Judging):
         return self.outcome(audit) | {"photos": photos}
 
     def sheet_rows(self) -> Iterator[tuple[Sent, Cells, Context]]:
-        """Those that matter most come first."""
+        """Yield a row for each undecided caption, with those that could be published first."""
         audit, latest = self.now(), self.verdicts.latest()
         needed = {one.hash: "if the rows above pass" for one in audit.ranked}
         needed |= {one.hash: "yes" for one in audit.to_judge(self.audited.precision)}
@@ -152,7 +154,7 @@ class AuditList(Judging):
             if each.verdict not in ("right", "wrong", "undo"):
                 raise InputError("An audit takes only right and wrong.")
             if each.verdict != "undo" and each.caption != one.caption:
-                raise Conflict("The audit is now of another model.")
+                raise Conflict("The audit is now of another model. Reload the page.")
             said = self.verdicts.is_right(one.file_hash, one.caption)
             if each.verdict != "undo" and said == (each.verdict == "wrong"):
                 raise Conflict(f"{one.id} was judged {'right' if said else 'wrong'} elsewhere.")
@@ -160,12 +162,12 @@ class AuditList(Judging):
             yield each, Line(**self._about(one), **given), None
 
     def _about(self, one: HeldOutCaption) -> dict[str, Any]:
-        """The fields of a line that do not depend on the verdict."""
+        """Return the fields of this photo's log line that do not depend on the verdict."""
         known = {"name": one.id, "model_caption": one.caption, "model_id": self.audited.model_id}
         return known | {"file_hash": one.file_hash, "context": one.context or None}
 
     def _shown_labels(self, one: HeldOutCaption) -> dict[str, str]:
-        """What the model read, and the facts that its caption must get right."""
+        """Return the values to show beside the caption: the model's context and the facts."""
         return one.context | {name: self._labels[one.hash].get(name, "") for name in self._facts}
 
     def _find(self, file_hash: str) -> HeldOutCaption:
@@ -175,6 +177,6 @@ class AuditList(Judging):
 
 
 def _highest(audit: Audit, asked: float) -> dict[str, float] | None:
-    """The promise with the highest precision below `asked` that the verdicts earn."""
+    """Return the promise with the highest precision below `asked` that the verdicts support."""
     percents = range(math.ceil(round(100 * asked, 6)) - 1, _LOWEST_PERCENT - 1, -1)
     return next(filter(None, (audit.earned(percent / 100) for percent in percents)), None)

@@ -1,4 +1,4 @@
-"""The photos under review, which are captioned in the background while people judge them."""
+"""Caption the photos under review in the background, while people judge the finished ones."""
 
 import math
 import os
@@ -32,20 +32,20 @@ NO_DRAFT: Row = {"caption": "", "confidence": None, "decision": "review", "reaso
 
 @dataclass(eq=False, slots=True)
 class ListedPhoto:
-    """One file or row. Several may have the same `file_hash`."""
+    """One file or table row in the review queue. Several may share a `file_hash`."""
 
     key: str
     item: Item
-    name: str  # below the folder that all share
+    name: str  # the path, relative to the folder that holds all the photos
     file_hash: str
     row: Row  # what `showtell caption` gives, or NO_DRAFT
     alternatives: list[Row] | None = None  # None until they are asked for
-    text: str = field(init=False)  # for searching
-    judged_text: str = ""  # the same, of its verdict
-    view: Literal["skipped", "reviewed", "wrong"] | None = None  # None while it waits
-    last: Line | None = None  # the line that gives its caption, or else its last
+    text: str = field(init=False)  # lower-case text that searches look in
+    judged_text: str = ""  # the same for the caption in its verdict
+    view: Literal["skipped", "reviewed", "wrong"] | None = None  # None until it has a verdict
+    last: Line | None = None  # the log line that gave its caption, or else its latest line
     subject: Subject = field(init=False)
-    # The rows that it is listed for, itself first. Empty if it is listed under another.
+    # The rows that this entry represents, itself first. Empty if another entry represents it.
     stands_for: list["ListedPhoto"] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
@@ -62,7 +62,7 @@ class ListedPhoto:
 
     @property
     def certainty(self) -> float:
-        """Without a confidence, the mean probability of the words still gives a useful order."""
+        """Return the confidence to sort by, or the mean word probability if there is none."""
         if (sure := self.row["confidence"]) is not None:
             return sure
         if self.row["log_prob"] is None:  # an endpoint's draft, which may have the Checker's doubt
@@ -71,7 +71,7 @@ class ListedPhoto:
 
     @property
     def context(self) -> dict[str, str]:
-        """Each column that a model could be given, since a later one may be."""
+        """Return every short column of the row, because a later model may use any as context."""
         values = {name: " ".join(clean(text).split()) for name, text in self.item.labels.items()}
         short = {n: text for n, text in values.items() if len(text.encode()) <= MAX_CONTEXT_BYTES}
         return short | dict(self.item.context)  # which has the empty cells too
@@ -88,7 +88,7 @@ def read(path: str, file_hash: str, pictures: Pictures) -> bytes:
 
 
 class Drafter:
-    """Other threads may read `photos` and `results`, from a copy."""
+    """Writes a draft caption for each photo. Other threads must copy `photos` to read it."""
 
     def __init__(
         self,
@@ -102,8 +102,8 @@ class Drafter:
         self._loop, self.pictures = Loop(model, people, self._store), people.pictures
         self.photos: dict[str, ListedPhoto] = {}  # by key, in the order of captioning
         self._first_rows: dict[str, ListedPhoto] = {}  # by hash
-        self.results: dict[int, tuple[str, Row]] = {}  # by item: its hash, and its row
-        self.unreadable: list[str] = []  # a sentence each
+        self.results: dict[int, tuple[str, Row]] = {}  # the file hash and result, by item number
+        self.unreadable: list[str] = []  # an error message for each photo
         folders = {
             os.path.dirname(os.path.abspath(item.photo)) for item in items if not item.problem
         }
@@ -111,14 +111,14 @@ class Drafter:
         self._waiting = [number for number in range(len(items)) if not self._recall(number)]
 
     def find(self, key: str) -> ListedPhoto | None:
-        """By a row's key, or a file's hash."""
+        """Return the photo with this row key or file hash, or None."""
         return self.photos.get(key) or self._first_rows.get(key)
 
     def run(self) -> None:
-        """Caption what the store lacks."""
+        """Caption every photo that has no cached caption."""
         model = self._loop.model
         model.announce(len(self._waiting))
-        size = least = BATCH_PHOTOS if model.card.endpoint else 1  # which takes them concurrently
+        size = least = BATCH_PHOTOS if model.card.endpoint else 1  # endpoints work concurrently
         start = 0
         while start < len(self._waiting):
             began, batch = time.monotonic(), self._waiting[start : start + size]
@@ -132,7 +132,7 @@ class Drafter:
             progress.warn(f"{count} cannot be read, such as {self.unreadable[0]}")
 
     def alternatives(self, photo: ListedPhoto) -> list[Row]:
-        """Made only for the photos that someone looks at, since they need a wider search."""
+        """Return the model's next-best captions. They need a wider beam, so are made on demand."""
         if photo.alternatives is None:
             data = read(photo.item.photo, photo.file_hash, self.pictures)
             [draft] = self._loop.drafts([replace(photo.item, held=data)], _WIDER)
@@ -142,7 +142,7 @@ class Drafter:
         return photo.alternatives
 
     def _recall(self, number: int) -> bool:
-        """Offer a file that an earlier review has read. A restart then need not read it again."""
+        """List a photo from the cache without reading its file. Return whether it was cached."""
         item = self.items[number]
         if item.problem or not (key := stamp(item)) or not (seen := self._store.get(key)):
             return False
@@ -173,7 +173,7 @@ class Drafter:
     def _offer(self, number: int, file_hash: str, row: Row) -> None:
         item = self.items[number]
         name = printable(os.path.abspath(item.photo).removeprefix(self._folder))
-        # The key outlasts a restart, so that an open page cannot judge another row.
+        # The key is stable across restarts, so an open page never judges the wrong row.
         key = f"{file_hash}-{content_hash(ascii((name, item.id, item.labels)).encode())[:12]}"
         has_others = row is not NO_DRAFT and not self._loop.model.card.endpoint
         photo = ListedPhoto(key, item, name, file_hash, row, None if has_others else [])
@@ -182,7 +182,7 @@ class Drafter:
 
 
 def stamp(item: Item) -> str:
-    """A key that changes if the photo's file does. It is empty if there is no such file."""
+    """Return a key that changes when the photo's file does, or "" if there is no such file."""
     try:
         found = os.stat(embedded.order(item.photo)[0] or item.photo)
     except (OSError, ValueError):
@@ -192,5 +192,5 @@ def stamp(item: Item) -> str:
 
 
 def printable(path: str) -> str:
-    """A file's name need not be valid UTF-8, and JSON must."""
+    """Return the path with invalid UTF-8 replaced, so that it can be sent as JSON."""
     return os.fsencode(path).decode(errors="replace")

@@ -1,4 +1,4 @@
-"""`--import`: compares a sheet with what was exported, and records its verdicts."""
+"""Implement `review --import`: compare a sheet with its export, and record its verdicts."""
 
 import os
 import uuid
@@ -27,9 +27,9 @@ from showtell.review.captioner import printable, read
 from showtell.review.judging import Sent
 from showtell.review.sheets import OURS
 
-_VERDICTS = ("right", "wrong", "corrected")  # the last confirms a caption that looks accidental
-_CONFIRM = "If you meant it, put corrected under verdict"
-_CHECK = "check-"  # starts the id of a line that only records a spot check
+_VERDICTS = ("right", "wrong", "corrected")  # "corrected" confirms a suspicious caption
+_CONFIRM = "If you meant it, put corrected in the verdict column"
+_CHECK = "check-"  # id prefix of a log line that only records a spot check
 
 
 @dataclass
@@ -50,9 +50,9 @@ class Returned:
 def take(
     source: Path, verdicts: Verdicts, encoding: str | None = None, precision: float | None = None
 ) -> dict[str, Any]:
-    """The JSON of `--import`. A sheet that cannot be understood changes nothing.
+    """Import a sheet's verdicts and return the JSON result. A malformed sheet changes nothing.
 
-    `precision` is the one that its spot checks test.
+    `precision` is the promised precision that the sheet's spot checks test.
     """
     sent, sheet = sheets.exported(verdicts), printable(os.path.abspath(source))
     rows, problems = _returned(source, sent, encoding)
@@ -93,11 +93,13 @@ def take(
 
 
 def _cells(source: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each row's place and cells. Our own columns get their usual names."""
+    """Yield each row's location and cells, with showtell's columns under their usual names."""
     settings = DataSettings(photo_column="file", caption_column="caption", encoding=encoding)
     for table in tables_in(Document.at(str(source), LocalFiles(), settings)):
         if not pick(table.columns.photos, "file"):
-            raise InputError(f"{source} has lost its header, with {', '.join(OURS)}.")
+            raise InputError(
+                f"{source} has lost its header. Restore the row with {', '.join(OURS)}."
+            )
         for place, values in table.rows:
             ours = {pick(list(values), name): name for name in (*OURS, SHEET_KEY)}
             yield place, {ours.get(n, n): str(v or "").strip() for n, v in values.items()}
@@ -106,7 +108,7 @@ def _cells(source: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, 
 def _returned(
     source: Path, sent: Mapping[str, Sent], encoding: str | None
 ) -> tuple[list[Returned], list[str]]:
-    """The rows that are known, and a sentence for each other."""
+    """Return the rows that match an export, and an error message for each other row."""
     keys: dict[str, list[str]] = {}  # by file, the newest last
     for key, each in sent.items():
         keys.setdefault(each.file, []).append(key)
@@ -126,13 +128,15 @@ def _returned(
         named = sent[key] if file == sent[key].file else sent[keys.get(file, [key])[-1]]
         if named.file_hash != sent[key].file_hash:
             raise InputError(
-                f"{place}: {file} is beside the {SHEET_KEY} of {sent[key].file}. Were only some "
-                "columns sorted?"
+                f"{place}: {file} has the {SHEET_KEY} of {sent[key].file}. If only some columns "
+                "were sorted, undo the sort."
             )
         notes = {name: text for name, text in cells.items() if _is_note(text, sent[key])}
         row = Returned(place, key, sent[key], caption, verdict, notes)
         if ((first := rows.setdefault(key, row)).caption, first.verdict) != (caption, verdict):
-            raise InputError(f"{place} is of {file} too, and disagrees with {first.place}.")
+            raise InputError(
+                f"{place} repeats {file}, and disagrees with {first.place}. Delete one of them."
+            )
     if not has_verdicts and (noted := [name for row in rows.values() for name in row.notes]):
         raise InputError(
             f"{source} has text under {noted[0]!r}, and nothing under verdict. If that column "
@@ -142,7 +146,7 @@ def _returned(
 
 
 def _key_by_file(place: str, keys: list[str], caption: str, sent: Mapping[str, Sent]) -> str:
-    """For a row that has lost its key. An earlier export's draft must not pass for a correction."""
+    """Find a row's lost key by file name, preferring the export whose draft it still holds."""
     keys = [key for key in keys if sent[key].draft == caption] or keys
     if len(keys) > 1 and keys[-1].partition("-")[0] == keys[-2].partition("-")[0]:
         raise InputError(f"{place}: several rows have this file, so it needs its {SHEET_KEY}.")
@@ -156,14 +160,14 @@ def _is_note(text: str, sent: Sent) -> bool:
 
 
 def _screen(source: Path, rows: list[Returned]) -> None:
-    """Give each row that cannot be taken at its word a `refusal`."""
+    """Set `refusal` on each row whose change looks like an accident."""
     drafts = [row.sent.draft for row in rows]
     captions = [row.sent.draft if row.verdict == "corrected" else row.caption for row in rows]
     if accidents.is_shuffled(captions, drafts):
         raise InputError(
             f"{rows[accidents.moved(captions, drafts)[0]].place} has another row's draft, as most "
-            f"changed rows of {source} do. Was the caption column sorted or moved alone? If you "
-            "meant these captions, put corrected under verdict."
+            f"changed rows of {source} do. Was the caption column sorted or moved alone? "
+            f"{_CONFIRM}."
         )
     copies = dict.fromkeys(accidents.moved(captions, drafts), "this is another row's draft")
     copies |= dict.fromkeys(accidents.filled(captions, drafts), "it was filled from a neighbour")
@@ -175,12 +179,16 @@ def _refusal(row: Returned, copied: str | None) -> str | None:
     draft = row.sent.draft
     for column, text in row.notes.items():
         if text.casefold() in _VERDICTS and not row.verdict and not row.is_changed:
-            return f"{text} is under {column!r}. Put it under verdict"
+            return f"{text} is under {column!r}. Move it to the verdict column"
     if not row.is_changed:
         if row.verdict and not draft:
             return "this photo is held out and has no draft to judge. Write its caption"
         is_empty_claim = row.verdict == "corrected"
-        return "it says corrected, but the caption is the draft" if is_empty_claim else None
+        return (
+            "its verdict is corrected, but the caption is still the draft"
+            if is_empty_claim
+            else None
+        )
     is_same = words(row.caption) == words(draft)
     damage = accidents.damage(row.caption, draft)
     if row.verdict == "corrected":
@@ -194,7 +202,7 @@ def _refusal(row: Returned, copied: str | None) -> str | None:
     if damage:
         return damage
     if is_same:
-        advice = "Put right or wrong under verdict"
+        advice = "Put right or wrong in the verdict column"
         return None if row.verdict else f"only capitals or punctuation changed. {advice}"
     return f"{doubt or copied}. {_CONFIRM}" if doubt or copied else None
 
@@ -212,7 +220,7 @@ def _lines(row: Returned, sheet: str) -> list[Line]:
         return [line(kind, sent.draft)] if row.verdict else []
     if not is_audit:
         return [line("edit", row.caption)]
-    # An audit gives no photo a caption, or the model would have to be trained again.
+    # An audit only judges captions. Changing a photo's caption would force retraining.
     rejected = [] if words(row.caption) == words(sent.draft) else [line("wrong", sent.draft)]
     return [*rejected, line("right", row.caption)]
 
@@ -226,12 +234,12 @@ def _holds(line: Line, sent: Sent, verdicts: Verdicts) -> bool:
 
 
 def _imported(row: Returned, verdicts: Verdicts) -> list[Line]:
-    """What any copy of this row has said so far."""
+    """Return the log lines that were imported from any copy of this exported row."""
     return [x for x in verdicts.lines(row.sent.file_hash) if x.id.startswith(f"{row.key}-")]
 
 
 def _is_another_copy(rows: list[Returned], verdicts: Verdicts, sheet: str) -> bool:
-    """Whether the sheet lacks most of the work that was imported from a file of the same name."""
+    """Return whether this sheet lacks most verdicts imported earlier from the same path."""
     has_work = Counter(
         bool(row.verdict or row.is_changed)
         for row in rows
@@ -241,7 +249,7 @@ def _is_another_copy(rows: list[Returned], verdicts: Verdicts, sheet: str) -> bo
 
 
 def _add(lines: list[Line], row: Returned, verdicts: Verdicts, may_replace: bool) -> bool:
-    """Returns whether they replace what an earlier import of the same sheet said."""
+    """Record a row's log lines. Return whether they replace an earlier import of this sheet."""
     sent, own = row.sent, _imported(row, verdicts)
     earlier = list(filter(sent.applies, verdicts.lines(sent.file_hash)))
     start = max((n + 1 for n, line in enumerate(earlier) if line.id == sent.seen), default=0)
@@ -250,14 +258,14 @@ def _add(lines: list[Line], row: Returned, verdicts: Verdicts, may_replace: bool
         for line in earlier[start:]
         if line not in own and line.verdict != "skip" and not line.id.startswith(_CHECK)
     ]
-    if not sent.path:  # in an audit, only what was said of these words matters
+    if not sent.path:  # in an audit, only verdicts on the same caption can conflict
         draft = words(sent.draft)
         others = [
             x for x in others if draft in map(words, (x.caption or "", x.model_caption or ""))
         ]
     if others:
         fate = f"{others[-1].verdict}: {others[-1].caption}"
-        raise Conflict(f"{sent.file} was decided elsewhere meanwhile ({fate}).")
+        raise Conflict(f"{sent.file} was decided elsewhere after the export ({fate}).")
     if own and not (may_replace and own[-1].sheet in (None, lines[0].sheet)):
         raise Conflict(
             f"{sent.file} has an earlier verdict ({own[-1].verdict}: {own[-1].caption}) from "
@@ -280,10 +288,10 @@ def _add(lines: list[Line], row: Returned, verdicts: Verdicts, may_replace: bool
 def _record_spot_checks(
     name: str, sent: Mapping[str, Sent], verdicts: Verdicts, precision: float | None
 ) -> int:
-    """Returns how many of an export's spot checks need a verdict before they count.
+    """Record an export's spot checks, or return how many of them still need a verdict.
 
-    A list of errors alone is no sample, unless it refutes the promise even if all the rest are
-    right. Nor is a sorted list, so the checks keep the export's order.
+    Partly judged checks are not a random sample, so they count only if their errors already refute
+    the promise. They are recorded in the export's order, because the user may have sorted them.
     """
     drawn = {k: row for k, row in sent.items() if k.startswith(name) and row.line.get("spot_check")}
     right = {

@@ -1,4 +1,4 @@
-"""What the review queue and an audit share: each is a list of captions that a person judges."""
+"""Define what the review queue and the audit share: a list of captions for a person to judge."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -19,12 +19,12 @@ View = Literal["waiting", "skipped", "reviewed", "wrong", "all"]
 
 
 class Wanted(BaseModel):
-    """The photos that a page asks for."""
+    """The query with which the review page asks for photos."""
 
     view: View = "waiting"
     start: int = 0
     count: int = Field(6, ge=1, le=100)
-    first: str | None = None  # leads, whatever its view
+    first: str | None = None  # the key of a photo to show first, whichever list it is in
     search: str = ""
     only: str = ""  # such as reason=low confidence
     column: str = ""
@@ -32,21 +32,21 @@ class Wanted(BaseModel):
 
 
 class Posted(Line, frozen=True):
-    """A verdict as a page sends it."""
+    """A verdict as the review page sends it."""
 
-    key: str = ""  # of the row, if several share the photo
+    key: str = ""  # identifies the row, if several rows share the photo
     seen: str | None = None  # the id of the photo's last line, as the page showed it
-    in_turn: bool = False  # the queue brought it up, and no search
+    in_turn: bool = False  # True if the photo came up in the queue, not through a search
 
 
 class Sent(NamedTuple):
-    """A sheet's row as it was exported."""
+    """A row of a review spreadsheet, as it was exported."""
 
     file: str
     path: str  # absolute, and empty in an audit
-    line: dict[str, Any]  # the fields of its verdict's line that are known already
+    line: dict[str, Any]  # the fields of its future log line that are already known
     seen: str | None  # the id of the photo's last line
-    context: Context = {}  # this and the next are those of its `Subject`
+    context: Context = {}  # `context` and `row` are copied from the row's `Subject`
     row: Context = {}
     cells: list[str] | None = None  # the text of its other columns
 
@@ -63,41 +63,38 @@ class Sent(NamedTuple):
 
 
 class Judging(ABC):
-    template: str  # of its page
-    captioner: Drafter | None = None  # if it has drafts to write
+    template: str  # the HTML template of the page
+    captioner: Drafter | None = None  # None in an audit, whose captions already exist
 
     def __init__(self, home: Home) -> None:
         self.verdicts, self._lock = open_verdicts(home), threading.Lock()
 
     @abstractmethod
     def state(self, wanted: Wanted) -> dict[str, Any]:
-        """All that the page shows."""
+        """Return the data that the page shows."""
 
     @abstractmethod
     def count(self) -> int:
-        """How many photos it offers."""
+        """Return the number of photos to judge."""
 
     @abstractmethod
     def read(self, file_hash: str) -> bytes:
-        """The file of one of its photos."""
+        """Return the contents of one photo's file."""
 
     @abstractmethod
     def sheet_rows(self) -> Iterator[tuple[Sent, Cells, Context]]:
-        """Each caption that needs a verdict, with our cells for it and the user's own."""
+        """Yield each caption that needs a verdict, with showtell's cells and the user's cells."""
 
     @abstractmethod
     def say_outcome(self, with_next_run: bool) -> None:
-        """Tell the terminal what the verdicts so far amount to."""
+        """Print what the verdicts so far mean for the promise and the next run."""
 
     @abstractmethod
     def _lines(self, posted: Sequence[Posted]) -> Iterator[tuple[Posted, Line, Applies | None]]:
-        """The line that each verdict adds, if any, and a test for the lines about the same row."""
+        """Yield the log line for each new verdict, and a filter for lines about the same row."""
 
     def record(self, posted: Sequence[Posted]) -> dict[str, list[str]]:
-        """The `ids` that are now stored, and why each photo that cannot be read was `refused`.
-
-        Whatever else would refuse one of them is found before any is written.
-        """
+        """Store verdicts. Return the stored `ids`, and an error for each unreadable photo."""
         with self._lock:
             new, refused = [each for each in posted if not self.verdicts.has(each.id)], []
             for each, line, is_about_its_row in list(self._lines(new)):

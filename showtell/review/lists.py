@@ -1,7 +1,7 @@
-"""The page's lists. A verdict moves one photo, so it costs little however many there are.
+"""Keep the review page's lists in order, updating only the photos whose verdicts change.
 
-The queue has the doubtful captions first, mixed with two samples that are drawn at random. Only
-those samples may judge a model, because a photo that comes up for being doubtful is no fair test.
+The queue has the least confident captions first, mixed with two random samples: held-out photos and
+spot checks. Only those samples may evaluate a model, because the rest are a biased selection.
 """
 
 import hashlib
@@ -17,14 +17,14 @@ from showtell.review.captioner import Drafter, ListedPhoto
 from showtell.review.judging import View
 from trainer.confidence.reasons import NEEDS_SPOT_CHECKS, REASONS
 
-FEW_SPOT_CHECKS = 10  # what a review draws once the promise has had the checks that it needs
+FEW_SPOT_CHECKS = 10  # spot checks per review, once the promise has had all that it needs
 _SPOT_CHECK_EVERY = 5
 _AMPLE_HELD_OUT = eval_needed(0.9, wrong=2)
-_MOST_HELD_OUT, _LEAST_HELD_OUT = 0.3, 0.1  # shares, as `data.eval_share` has them
+_MOST_HELD_OUT, _LEAST_HELD_OUT = 0.3, 0.1  # the same range as `data.eval_share`
 
 
 def held_out(verdicts: Verdicts, photos: int, draws_more: bool) -> Callable[[str], bool]:
-    """Whether the photo with this hash is shown with no draft."""
+    """Return a test of whether a photo, given its hash, is held out and shown with no draft."""
     standing = verdicts.current()
     known = {key: False for key, line in verdicts.latest().items() if line.verdict != "skip"}
     known |= {key: verdict.held_out for key, verdict in standing.items()}
@@ -34,9 +34,9 @@ def held_out(verdicts: Verdicts, photos: int, draws_more: bool) -> Callable[[str
 
 
 class Lists:
-    """Call `update` before reading any.
+    """The review page's lists of photos. Call `update` before reading any of them.
 
-    Rows that share a photo are listed once, as long as one verdict would reach them all.
+    Rows that share a photo are listed once, as long as one verdict would apply to them all.
     """
 
     def __init__(self, captioner: Drafter, verdicts: Verdicts, checks_to_draw: int) -> None:
@@ -44,15 +44,15 @@ class Lists:
         self._held_before = sum(verdict.held_out for verdict in verdicts.current().values())
         self._changes = verdicts.follow()
         self._sharing: dict[str, list[ListedPhoto]] = {}  # by the file's hash
-        self._judged: set[ListedPhoto] = set()  # before this review began
+        self._judged: set[ListedPhoto] = set()  # photos that were judged before this review began
         self._queue: list[ListedPhoto] = []
         self._members: dict[View, dict[ListedPhoto, None]] = {name: {} for name in get_args(View)}
         self.spot_checks: set[ListedPhoto] = set()
-        self.publishable: set[ListedPhoto] = set()  # of those that wait
+        self.publishable: set[ListedPhoto] = set()  # waiting photos that are marked `publish`
         self.reasons: list[str] = []
 
     def of(self, view: View) -> list[ListedPhoto]:
-        """In the queue's order, or else with the latest verdict first."""
+        """Return a list's photos: in queue order if waiting, or else the latest verdict first."""
         members = self._members[view]
         return list(members if view in ("waiting", "all") else reversed(members))
 
@@ -60,13 +60,13 @@ class Lists:
         return {name: len(members) for name, members in self._members.items()}
 
     def repeats(self) -> int:
-        """How many rows or files are listed under another."""
+        """Return how many rows or files are represented by another entry with the same photo."""
         return len(self._queue) - len(self._members["all"])
 
     def update(self) -> None:
         captioner, members = self._captioner, self._members
         latest, changed = self._verdicts.latest(), next(self._changes)
-        # While a large set is captioned, it is ordered only when it has grown by a fiftieth.
+        # While a large set is being captioned, sort again only after it has grown by 2%.
         is_done = len(captioner.results) == len(captioner.items)
         is_stale = len(captioner.photos) > len(self._queue) * (1 if is_done else 1.02)
         new = list(captioner.photos.copy().values())[len(self._queue) :] if is_stale else []
@@ -102,9 +102,9 @@ class Lists:
             else:
                 is_sure = photo.row.get("reason") in (None, REASONS[NEEDS_SPOT_CHECKS])
                 (sure if is_sure else doubtful).append(photo)
-        # Files' hashes are random, and so are their ends. Each model gets another sample.
+        # Draw by the end of each file's hash, salted so that each model gets a different sample.
         salt = int(hashlib.sha256(self._captioner.model_id.encode()).hexdigest()[:12], 16)
-        one_each = {photo.file_hash: photo for photo in reversed(sure)}  # to be independent
+        one_each = {photo.file_hash: photo for photo in reversed(sure)}  # one check per photo
         drawn = sorted(one_each, key=lambda file_hash: int(file_hash[-12:], 16) ^ salt)
         checks = [one_each[file_hash] for file_hash in drawn[: self._to_draw]]
         self.spot_checks = set(checks)
@@ -124,9 +124,9 @@ class Lists:
         self._queue = [row for photo in mixed + queue[taken:] + done for row in following[photo]]
 
     def _place(self, rows: Sequence[ListedPhoto]) -> bool:
-        """Put the rows of one photo in their lists. Returns whether the queue must be rebuilt."""
+        """Put one photo's rows in their lists. Return whether the queue must be rebuilt."""
         members, lines = self._members, self._verdicts.lines(rows[0].file_hash)
-        # A caption that states a value, such as a brand, does not reach rows with another value.
+        # A caption that states a value, such as a brand, does not apply to rows with another one.
         stated = {
             name
             for line in lines
@@ -158,7 +158,7 @@ class Lists:
 def _view_of(
     photo: ListedPhoto, line: Line | None
 ) -> Literal["skipped", "reviewed", "wrong"] | None:
-    """None if it waits: what was judged may be another model's caption."""
+    """Return the list that a photo's last verdict puts it in, or None if it needs review."""
     if not line or line.verdict == "right":
         return None
     if line.verdict == "wrong":

@@ -1,4 +1,4 @@
-"""What the verdicts mean for the model's promise and for the next run, and that run's command."""
+"""Explain what the verdicts mean for the promise and the next run, and give that run's command."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -39,14 +39,14 @@ class Outlook:
         holds_out: bool,
         options: Sequence[str] = (),
     ) -> None:
-        """`options` are those of `review` that a first run needs too."""
+        """`options` are the arguments of `review` to repeat in the suggested `run` command."""
         self._card, self._promises, self._holds_out = card, Promises(home.path, log), holds_out
         self._precision = migration.remembered(home).get("confidence.precision", 0.9)
         self._verdicts, self._changes = log, log.follow()
         self._photos: dict[str, set[str]] = {"train": set(), "eval": set(), "unused": set()}
         self.command = line(home, "run", *options, *(() if holds_out else ("--data", "PATH")))
         self.held_out_in_data: set[str] = set()
-        # An install for serving has no metadata, and a pruned run no shards.
+        # A serving-only install has no ML Metadata, and a pruned run has no shards.
         with suppress(ModuleNotFoundError, ShowtellError, KeyError):
             if home.runs.exists():
                 self._follow_the_last_run(home)
@@ -57,7 +57,7 @@ class Outlook:
         metadata = Metadata(home)
         for run in [run for run in metadata.runs() if run.finished][-1:]:
             if self._holds_out and not run.config["data"]["path"]:
-                return  # that was of synthetic scenes
+                return  # that run used synthetic scenes
             self.command = repeating(run, home)
             captions = metadata.steps(run.id)["CaptionExampleGen"].outputs["captions"]
             self.held_out_in_data = {
@@ -76,18 +76,18 @@ class Outlook:
                 self._photos["eval" if last.held_out else use].add(key)
         train, held, unused = map(len, self._photos.values())
         said = f"The next run trains on {counted(train, 'caption')} from review"
-        said += f", and is judged by {held:,} held out." if held or self._holds_out else "."
+        said += f", and is evaluated on {held:,} held out." if held or self._holds_out else "."
         if unused:
-            said += f" It does not train on {unused:,} more, whose photos the data holds out."
+            said += f" It does not train on {unused:,} more, whose photos are in eval or test."
         more = max(WORTH_A_RUN["train"] - train, 0), max(WORTH_A_RUN["eval"] - held, 0)
         needed = sum(more) if self._holds_out else 0
         if needed:
             said = (
-                f"A run is worth it after {counted(needed, 'more verdict')}: {more[0]:,} to train "
-                f"on, and {more[1]:,} in an empty box."
+                f"Training is worthwhile after {counted(needed, 'more verdict')}: {more[0]:,} on "
+                f"drafts, and {more[1]:,} on held-out photos, which have an empty box."
             )
         elif self._holds_out and (lacking := eval_needed(self._precision) - held) > 0:
-            said += f" To publish any unread, it needs at least {lacking:,} more held out."
+            said += f" To publish without review, it needs at least {lacking:,} more held out."
         counts = {"train": train, "eval": held, "needed": needed}
         return counts | {"sentence": said, "command": self.command}
 
@@ -95,7 +95,7 @@ class Outlook:
         return self._promises.withdrawal(self._card) if self._card else None
 
     def spot_checks(self) -> dict[str, Any]:
-        """What the model's spot checks say of its promise, and how many more it needs."""
+        """Return the state of the model's spot checks, and how many more are needed."""
         card, reason = self._card, self.withdrawal()
         if not (card and (precision := card.tested_precision)):
             return {"needed": 0, "withdrawn": bool(reason), "sentence": ""}
@@ -110,7 +110,7 @@ class Outlook:
             said += f" again to earn the promise of {precision:g}."
         elif needed:
             said += (
-                f" The promise of {precision:g} needs {needed:,} more, to catch a true precision "
+                f" The promise of {precision:g} needs {needed:,} more, to detect a true precision "
                 f"as low as {clearly_false(precision):.2g}."
             )
         return {"needed": needed, "withdrawn": bool(reason), "sentence": said}

@@ -1,6 +1,6 @@
-"""`--export`: the queue, or an audit, as a spreadsheet.
+"""Implement `review --export`: write the review queue or an audit as a spreadsheet.
 
-The home keeps what each row said when it left, so that `--import` can tell what was changed.
+The home records each exported row, so that `--import` can tell what was changed.
 """
 
 import json
@@ -25,26 +25,26 @@ _UNTOUCHED, _IMPORTED = "exported", "imported"  # folders whose files are named 
 
 
 def require_free(target: Path, reviews: Path) -> None:
-    """A file is replaced only if it is exactly as it was exported, or the home has a copy of it."""
+    """Refuse to overwrite `target`, unless it is an unchanged export or was fully imported."""
     tables.ending_of(target)
     if not os.path.lexists(target) or (target.is_file() and not target.stat().st_size):
         return
     data = target.read_bytes() if target.is_file() else b""
     if not any(_named(reviews, kind, target, data).exists() for kind in (_UNTOUCHED, _IMPORTED)):
         raise InputError(
-            f"{target} is no export of this home, or has changes that are not imported yet. Give "
-            "it to --import, or give --export another name."
+            f"{target} is not an export from this home, or has changes that are not imported yet. "
+            "Pass it to --import first, or give --export another file name."
         )
 
 
 def keep_imported(source: Path, verdicts: Verdicts) -> None:
-    """For a sheet that was imported in full. The copy keeps its comments and formatting."""
+    """Keep a copy of a fully imported sheet in the home, with its comments and formatting."""
     data = source.read_bytes()
     atomic.write_bytes(_named(verdicts.folder, _IMPORTED, source, data), data)
 
 
 def exported(verdicts: Verdicts) -> dict[str, Sent]:
-    """Every row that was exported, by key, the newest last."""
+    """Return every row that was ever exported, by key, with the newest last."""
     folders = (verdicts.backup / FOLDER, verdicts.folder / FOLDER)
     paths = [path for folder in folders for path in folder.glob("k*.json")]
     sent, names = dict[str, Sent](), set()
@@ -53,7 +53,9 @@ def exported(verdicts: Verdicts) -> dict[str, Sent]:
             try:
                 rows = [Sent(*row) for row in json.loads(path.read_bytes())]
             except (OSError, ValueError, TypeError):
-                progress.warn(f"{path} is damaged, and is left out.")
+                progress.warn(
+                    f"{path}, the record of an exported sheet, is damaged and is ignored."
+                )
             else:
                 names.add(path.name)
                 sent |= {f"{path.stem}-{number}": row for number, row in enumerate(rows)}
@@ -61,14 +63,14 @@ def exported(verdicts: Verdicts) -> dict[str, Sent]:
 
 
 def export(target: Path, work: Judging) -> int:
-    """Write the captions that need a verdict. Returns how many there are."""
+    """Write the captions that need a verdict to `target`, and return their number."""
     sent, cells, verdicts = [], [], work.verdicts
     require_free(target, verdicts.folder)  # again, since captioning may have taken hours
     for row, ours, theirs in work.sheet_rows():
         texts = [cell for cell in (*ours.values(), *theirs.values()) if isinstance(cell, str)]
         sent.append(row._replace(file=_file_to_open(row, work), cells=texts))
         cells.append((ours, theirs))
-    # With a letter first, a spreadsheet takes it for no number or date.
+    # Start with a letter, so that a spreadsheet does not convert the key to a number or date.
     name = f"k{content_hash(json.dumps(sent).encode())[:12]}"
     for folder in (verdicts.folder, verdicts.backup):
         atomic.write_json(folder / FOLDER / f"{name}.json", sent)
@@ -95,7 +97,7 @@ def _named(reviews: Path, kind: str, sheet: Path, data: bytes) -> Path:
 
 
 def _file_to_open(row: Sent, work: Judging) -> str:
-    """The photo's path from here, or that of a copy if other programs could not open the photo."""
+    """Return a path at which the reviewer can open the photo, extracting a copy if needed."""
     path = row.path
     if not path or embedded.position(path) or printable(path) != path:
         data = work.read(row.file_hash)

@@ -1,4 +1,4 @@
-"""Which photos the page shows next, and what a person's choice becomes."""
+"""Choose the photos that the review page shows, and turn a reviewer's choices into verdicts."""
 
 import os
 import re
@@ -23,12 +23,12 @@ from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import Row
 
 PROBLEMS_SHOWN = 100
-MOST_AT_ONCE = 500  # verdicts, all of which a preview shows
-_MOST_VALUES = 50  # of a column that is offered as a filter
-_LETTER = r"[\p{Latin}\p{Cyrillic}\p{Greek}\d]"  # of scripts that put spaces between words
+MOST_AT_ONCE = 500  # the most captions that one Replace changes, all of which are previewed
+_MOST_VALUES = 50  # a column with more values than this is not offered as a filter
+_LETTER = r"[\p{Latin}\p{Cyrillic}\p{Greek}\d]"  # letters of scripts with spaces between words
 _WORD_LETTER = "[a-z\u00df-\u024f\u0370-\u052f\u1e00-\u1fff]"  # the same in lower case, for `re`
 _SHEET_NOTES = {
-    "held out": "held out: write its caption yourself, since a run is judged by it",
+    "held out": "held out: write its caption yourself, because new models are evaluated on it",
     "spot check": "spot check: drawn at random, so mark it whether it is right or wrong",
 }
 
@@ -41,7 +41,7 @@ class Worklist(Judging):
         self, items: Sequence[Item], model: LazyCaptioner, home: Home, options: Sequence[str] = ()
     ) -> None:
         super().__init__(home)
-        # Captioning must not read the verdicts: each new one would make it read the file again.
+        # Pass a snapshot, or the captioning thread would reread the log after each new verdict.
         self._people = people.People(home.path, judged=frozenset(self.verdicts.latest()))
         self._card = model.card if model.folder or model.card.calibration else None
         self._recorded: set[ListedPhoto] = set()
@@ -63,7 +63,7 @@ class Worklist(Judging):
         raise InputError("That photo is not among those under review, or is not captioned yet.")
 
     def decided(self, photo: ListedPhoto, row: Row) -> Row:
-        """A draft with the decision that `showtell caption` would now give it."""
+        """Return the draft with the decision that `showtell caption` would give it now."""
         if row["decision"] != "publish":
             return row
         said = self.verdicts.is_right(photo.file_hash, row["caption"], photo.subject.context)
@@ -100,14 +100,14 @@ class Worklist(Judging):
         self.outlook.say(with_next_run)
 
     def state(self, wanted: Wanted) -> dict[str, Any]:
-        """Counts, and a few photos of a view."""
+        """Return the page's data: the counts, and the next few photos of the requested list."""
         captioner = self.captioner
-        done = len(captioner.results)  # before the photos, which then hold all that it counts
+        done = len(captioner.results)  # read first, so the lists hold all that it counts
         with self._lock:
             listed = self._matching(wanted)
             first = captioner.photos.get(wanted.first or "")
             start = max(0, min(wanted.start, len(listed) - 1))
-            # In the other lists a verdict moves its photo, and so the places of the rest.
+            # In the other lists, a verdict moves its photo and so shifts the other photos.
             if first and wanted.view != "waiting" and first in listed:
                 start = listed.index(first)
             shown = listed[start : start + wanted.count]
@@ -132,7 +132,7 @@ class Worklist(Judging):
             }
 
     def replacements(self, wanted: Wanted, phrase: str, by: str) -> dict[str, Any]:
-        """The verdicts that would replace whole words in the captions that a search found."""
+        """Preview replacing `phrase`, as whole words, in the captions that match the search."""
         if not phrase.strip():
             raise InputError("Give the words to replace.")
         before, after = (bool(regex.match(_LETTER, phrase[n])) for n in (0, -1))
@@ -155,7 +155,7 @@ class Worklist(Judging):
         return {"found": len(changes), "changes": shown}
 
     def finished(self, ending: str) -> bytes:
-        """The user's rows, as `showtell caption` would now write them."""
+        """Return the user's table with captions, as `showtell caption` would write it now."""
         items, theirs = self.captioner.items, self._people
         waiting = "", {"error": "not captioned yet"}
         results = [self.captioner.results.get(number, waiting) for number in range(len(items))]
@@ -171,7 +171,7 @@ class Worklist(Judging):
         return tables.encoded(ending, list(map(tables.result_cells, rows)), items)
 
     def _matching(self, wanted: Wanted) -> list[ListedPhoto]:
-        """Of rows that are listed as one, the first that matches."""
+        """Return the photos that match the search and filters, one for each group of rows."""
         self.lists.update()
         tests: list[Callable[[ListedPhoto], object]] = []
         kind, _, value = wanted.only.partition("=")
@@ -194,7 +194,7 @@ class Worklist(Judging):
         return [row for row in rows if row not in repeats]
 
     def _verdict_on(self, photo: ListedPhoto) -> str | None:
-        """A person's words stay an edit, even if they were accepted later."""
+        """Return the photo's kind of verdict. An edit stays an edit if it is accepted later."""
         if verdict := self.verdicts.of(photo.file_hash, photo.applies):
             return "edit" if verdict.corrected else "accept"
         return photo.last.verdict if photo.last else None
@@ -207,7 +207,7 @@ class Worklist(Judging):
                 yield each, line, photo.applies if photo else None
 
     def _stands(self, line: Line, photo: ListedPhoto) -> bool:
-        """Saving such a line again would turn a correction into an accepted caption."""
+        """Return whether this caption is saved already. Saving it again would lose its "edit"."""
         last, caption = photo.last, line.caption or ""
         is_same = line.gives_caption and last and last.gives_caption and last.caption == caption
         return bool(
@@ -215,19 +215,19 @@ class Worklist(Judging):
         )
 
     def _line(self, posted: Posted) -> Line:
-        """The page says what was chosen. All else is taken from what the server knows."""
+        """Build a verdict's log line, trusting the page only for the reviewer's choice."""
         line = Line(
             **posted.model_dump(include={"id", "file_hash", "name", "verdict", "caption", "undoes"})
         )
         if line.verdict == "undo":
             return line
         if (photo := self.find(posted.key or line.file_hash)).file_hash != line.file_hash:
-            raise InputError("That row has another photo.")
+            raise InputError("That row now has a different photo. Reload the page.")
         if line.verdict != "skip":
             _require_seen(photo, posted)
         caption = line.caption and " ".join(line.caption.split())
         draft = {"caption": posted.model_caption, "confidence": posted.confidence}
-        # Typing out one of the model's other captions does not make it a person's.
+        # A typed caption that equals one of the model's alternatives still counts as the model's.
         for row in (*(photo.alternatives or ()), photo.row):
             if caption and words(row["caption"]) == words(caption):
                 draft = row
@@ -239,7 +239,7 @@ class Worklist(Judging):
         return line.model_copy(update=changes)
 
     def _about(self, photo: ListedPhoto, draft: Row, is_spot_check: bool) -> dict[str, Any]:
-        """The fields of a line that do not depend on the verdict."""
+        """Return the fields of this photo's log line that do not depend on the verdict."""
         name = os.path.basename(photo.name)
         known = {"file_hash": photo.file_hash, "name": name, "context": photo.context or None}
         if photo.is_held_out:
@@ -252,13 +252,13 @@ class Worklist(Judging):
         }
 
     def _record_drafts(self, photos: Iterable[ListedPhoto]) -> None:
-        """Before they are shown, so that no later run takes them for a person's captions."""
+        """Record that a model wrote these drafts, so no later run takes them for a person's."""
         for photo in set(photos) - self._recorded:
             self._people.record(photo.file_hash, photo.row, photo.item.labels)
             self._recorded.add(photo)
 
     def _description(self, photo: ListedPhoto) -> dict[str, Any]:
-        """What the page knows of a photo. Every field of its draft and alternatives is in it."""
+        """Return the JSON that describes one photo to the page, with its draft and alternatives."""
         self._record_drafts([photo])
         verdict = self.verdicts.of(photo.file_hash, photo.applies)
         lines = filter(photo.applies, self.verdicts.lines(photo.file_hash))
@@ -292,7 +292,7 @@ def _require_seen(photo: ListedPhoto, posted: Posted) -> None:
 
 
 def _has_word(term: str) -> Callable[[ListedPhoto], object]:
-    """A term must start a word, so that "men" does not find "women". A number may be anywhere."""
+    """Return a test for a search term. It must start a word, so "men" does not find "women"."""
     literal = re.escape(term)  # first, since `re` scans quickly for a pattern's literal start
     is_word = re.match(_WORD_LETTER, term)
     search = re.compile(f"{literal}(?<!{_WORD_LETTER}{literal})" if is_word else literal).search

@@ -1,4 +1,4 @@
-"""`showtell serve`: a page, the routes of TensorFlow Serving and of OpenAI, probes and metrics."""
+"""Implement `showtell serve`: a web page, TensorFlow Serving and OpenAI APIs, and metrics."""
 
 import re
 import time
@@ -18,7 +18,7 @@ from showtell.server.web import Listener
 
 
 class Server(ExitStack):
-    """Answers probes from the start. Leaving its `with` block finishes what was accepted."""
+    """The HTTP server. It answers probes while loading, and finishes open requests on exit."""
 
     def __init__(
         self,
@@ -41,16 +41,16 @@ class Server(ExitStack):
         app = Routes(watcher, batcher, memory, monitor, name, guard).app()
         self.callback(monitor.close)
         self.callback(batcher.close)
-        # No limit on finishing: uploads time out, and the queue is bounded.
+        # Shutdown needs no time limit, because uploads time out and the queue is bounded.
         self._thread = self.enter_context(listener.serving(app, seconds_to_finish=None))
         self.callback(watcher.stop)
 
     def load(self, folder: Path) -> int:
-        """Returns the version that is served first."""
+        """Load the first model from `folder`, and return its version number."""
         return self._watcher.start(folder).version
 
     def follow(self) -> None:
-        """Serve each new version, until a signal."""
+        """Block until interrupted, loading each new version of the model that appears."""
         while self._thread.is_alive():
             time.sleep(SECONDS_BETWEEN_LOOKS)
             self._watcher.look()

@@ -1,4 +1,4 @@
-"""Who may call the server."""
+"""Control who may call the server, with a token or by accepting only local requests."""
 
 import base64
 import hmac
@@ -18,7 +18,7 @@ PROBES = ("/healthz", "/readyz")
 
 
 def guard(host: str, token: str | None, no_token: bool) -> Middleware | None:
-    """Refuses to open the server to a network by mistake."""
+    """Return the access-control middleware. A public address needs a token or `no_token`."""
     token = (token or "").strip()  # a secret made with `echo` ends in a line break
     if token and no_token:
         raise InputError(f"{TOKEN_VARIABLE} is set, and --no-token is given. Choose one.")
@@ -29,7 +29,7 @@ def guard(host: str, token: str | None, no_token: bool) -> Middleware | None:
     if not ipaddress.ip_address(web.resolve(host)[1]).is_loopback:
         raise InputError(
             f"Other machines could call a server on {host}. Set {TOKEN_VARIABLE} to a secret that "
-            "they must send, or give --no-token if something in front checks them."
+            "they must send, or give --no-token if a proxy already authenticates them."
         )
     return web.own_names_only(host)
 
@@ -53,7 +53,7 @@ class _RequireToken:
 
 def _refusal(path: str, is_for_a_person: bool) -> Response:
     challenge = {"WWW-Authenticate": 'Basic realm="showtell: the token is the password"'}
-    if is_for_a_person:  # who sees this on closing the browser's own box
+    if is_for_a_person:  # shown when they dismiss the browser's password prompt
         sentence = f"This server needs its token. {IN_A_BROWSER} Reload to be asked again."
         return PlainTextResponse(sentence, 401, challenge)
     sentence = f"Send the server's token as `Authorization: Bearer TOKEN`. {IN_A_BROWSER}"

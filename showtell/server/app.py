@@ -1,4 +1,4 @@
-"""The routes."""
+"""Define the HTTP routes of `showtell serve`."""
 
 import asyncio
 import difflib
@@ -35,7 +35,7 @@ from trainer.request import OPTIONS, Options, Row
 
 MAX_UPLOAD_BYTES = 50_000_000
 _SECONDS_BETWEEN_WAITS = 0.05
-_CONTEXT = "context."  # starts the name of a form's field, or of a key in the query
+_CONTEXT = "context."  # prefix of a form field or query key that gives context
 _HOW = "?context.{}=VALUE"
 
 Sent = list[tuple[bytes, dict[str, Any]]]  # each photo with its own context
@@ -47,7 +47,7 @@ class Routes:
     batcher: Batcher
     memory: Memory
     monitor: Monitor
-    name: str  # of the model, in the routes under /v1/
+    name: str  # the model's name in the routes under /v1/
     guard: Middleware | None
 
     def app(self) -> Starlette:
@@ -95,7 +95,7 @@ class Routes:
         return JSONResponse(_described(await self._model(request)))
 
     async def caption(self, request: Request) -> Response:
-        """The body is one photo, of any kind that training takes, or a form with one."""
+        """Caption one photo, sent as the request body or in a multipart form."""
         async with self._admitted(request) as (model, body):
             sent = await _form(request, body, 1) or [(body, {})]
             job = _submission(request, model, sent, also=THUMBNAIL)
@@ -106,7 +106,7 @@ class Routes:
         return JSONResponse(row | {"version": model.version})
 
     async def captions(self, request: Request) -> Response:
-        """Many such photos, in a form or as `predict` takes them. Each fails alone."""
+        """Caption many photos, sent as a form or as `predict` JSON. A bad one fails alone."""
         async with self._admitted(request) as (model, body):
             columns = model.card.context
             sent = await _form(request, body, protocol.MAX_PHOTOS)
@@ -150,13 +150,13 @@ class Routes:
         return JSONResponse(protocol.metadata(self.name, model.version, model.card))
 
     async def _model(self, request: Request) -> LazyCaptioner:
-        """The one that is asked for. A request that comes before the first is loaded waits."""
+        """Return the model that the request names, waiting if the first one is still loading."""
         while (model := self.watcher.current) is None:
             if self.watcher.is_stopped:
                 raise HTTPException(503, "The server stopped before it had a model.")
             await asyncio.sleep(_SECONDS_BETWEEN_WAITS)
         name = request.path_params.get("name", self.name)
-        # It stays text, because Python refuses to make a number of thousands of digits.
+        # Compare as text, because `int` raises an error for thousands of digits.
         version = request.path_params.get("version")
         if name != self.name or (version and version.lstrip("0") != str(model.version).lstrip("0")):
             wanted = f"Latest({name})" if version is None else f"Specific({name}, {version[:20]})"
@@ -165,7 +165,7 @@ class Routes:
 
     @asynccontextmanager
     async def _admitted(self, request: Request) -> AsyncIterator[tuple[LazyCaptioner, bytes]]:
-        self.batcher.require_short_wait()  # before an upload that would be in vain
+        self.batcher.require_short_wait()  # refuse before the client uploads
         with self.memory.claim() as claim:
             model, grow = await self._model(request), partial(self.memory.grow, claim)
             claim.uploading_since = time.monotonic()
@@ -184,11 +184,11 @@ def _described(model: LazyCaptioner) -> dict[str, Any]:
 
 
 async def _form(request: Request, body: bytes, most: int) -> Sent:
-    """The files of a form, under any field names. Empty if the request is not a form."""
+    """Return a multipart form's photos with their context, or [] if the body is not a form."""
     kind = request.headers.get("content-type", "")
     if not kind.lower().startswith("multipart/form-data"):
         return []
-    # Latin-1 keeps each byte. Starlette would guess at text that is not UTF-8, and we refuse it.
+    # Latin-1 preserves the bytes, so text that is not UTF-8 can be refused instead of guessed at.
     headers = Headers({"content-type": f"{kind}; charset=latin-1"})
     # It is parsed a piece at a time, so that other requests are answered in between.
     pieces: Any = iterate_in_threadpool(iter(partial(io.BytesIO(body).read, 2**18), b""))
@@ -202,8 +202,8 @@ async def _form(request: Request, body: bytes, most: int) -> Sent:
                 photos.append(await value.read())
             elif not name.startswith(_CONTEXT):
                 raise InputError(
-                    f"The form's {column[:40]!r} is no file. Send a photo as -F image=@FILE, "
-                    "context as -F context.COLUMN=VALUE, and options in the query."
+                    f"The form field {column[:40]!r} is not a file. Send a photo as -F "
+                    "image=@FILE, context as -F context.COLUMN=VALUE, and options in the query."
                 )
             elif column in context:
                 raise InputError(f"The form gives {_CONTEXT}{column[:40]} more than once.")
@@ -224,7 +224,7 @@ def _submission(
     also: str = "",
     how: str = _HOW,
 ) -> Submission:
-    """The query has the options beside those `in_body`, and context for photos that lack theirs."""
+    """Build a captioning job, adding the options and default context from the query string."""
     given: dict[str, Any] = dict(in_body or {})
     shared: dict[str, str] = {}
     for name in request.query_params:
@@ -234,7 +234,7 @@ def _submission(
         if name not in OPTIONS and not is_context:
             known = [*OPTIONS, *(_CONTEXT + each for each in model.card.context)]
             [nearest] = difflib.get_close_matches(name[:40], known, 1, 0)
-            raise InputError(f"{name[:40]!r} is not an option; the nearest is {nearest}.")
+            raise InputError(f"{name[:40]!r} is not an option. Did you mean {nearest}?")
         if len(values) > 1 and (is_context or OPTIONS[name].kind is not str):
             raise InputError(f"{name[:40]} is given more than once.")
         if is_context:

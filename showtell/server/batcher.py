@@ -1,6 +1,6 @@
-"""The queue, and the one thread that decodes photos and runs the model.
+"""Queue the server's requests, and caption them in batches on one thread.
 
-A batch is whatever is waiting when the last one ends, so a lone request never waits for company.
+A batch is whatever is waiting when the previous one ends, so a single request is never delayed.
 """
 
 import math
@@ -21,14 +21,14 @@ from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import SAMPLE, Options, Row
 
 THUMBNAIL, _THUMBNAIL_SIDE = "thumbnail", 480
-LONGEST_WAIT = 30  # seconds of work ahead, beyond which a request is refused
-_BATCH_BEAMS = 64  # what requests may ask of one batch: each beam has a cache of its own
-_NEWEST_WEIGHT = 0.2  # of a batch, in the running mean of seconds a photo
+LONGEST_WAIT = 30  # refuse a request if this many seconds of work are ahead of it
+_BATCH_BEAMS = 64  # the most beams in one batch, since each beam has its own cache
+_NEWEST_WEIGHT = 0.2  # the newest batch's weight in the moving average of seconds per photo
 
 
 @dataclass(eq=False)
 class Submission:
-    """The photos of one request."""
+    """One request's photos, options and results, as it passes through the queue."""
 
     model: LazyCaptioner
     options: Options
@@ -41,7 +41,7 @@ class Submission:
 
     @property
     def batch_photos(self) -> int:
-        if self.options.signature == SAMPLE:  # an older model's draws depend on the whole batch
+        if self.options.signature == SAMPLE:  # an older model's samples depend on its batch
             return 1
         beams = max(self.options.beam_size or 1, self.options.n_best or 1)
         return min(BATCH_PHOTOS, _BATCH_BEAMS // beams)
@@ -81,7 +81,7 @@ class Batcher:
             return sum(len(job.photos) - job.taken for job in self._jobs)
 
     def _wait(self) -> float:
-        """For a new request's first photo. Requests take turns, so a long one counts as short."""
+        """Estimate the seconds until a new request starts. Requests take turns, photo by photo."""
         return len(self._jobs) * (self._seconds_each or 1.0)
 
     def require_short_wait(self) -> None:
@@ -97,10 +97,10 @@ class Batcher:
     def _work(self) -> None:
         while batch := self._take():
             self._run(batch)
-            del batch  # or the last photos, and a replaced model, would stay while all is quiet
+            del batch  # free the photos, and any replaced model, while the server is idle
 
     def _take(self) -> list[tuple[Submission, Item]]:
-        """A photo from each request in turn, up to one for another version or other options."""
+        """Fill a batch with a photo from each request in turn, while model and options match."""
         batch: list[tuple[Submission, Item]] = []
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._closed)
@@ -126,7 +126,7 @@ class Batcher:
                 rows.append(loop.final(draft))
                 if job.wants_thumbnails and draft.photo:
                     rows[-1][THUMBNAIL] = thumbnails.in_base64(draft.photo, _THUMBNAIL_SIDE)
-        except Exception as error:  # it fails these requests, and the server goes on
+        except Exception as error:  # fail these requests, and keep the server running
             for job in jobs:
                 self._end(job).set_exception(error)
             return

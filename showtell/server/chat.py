@@ -1,7 +1,7 @@
-"""The JSON of OpenAI's chat completions, as far as a captioner can answer it.
+"""Parse and answer requests in the format of OpenAI's chat completions.
 
-The model has its own prompt and search, so a request's instructions and sampling settings are not
-read. Chat front ends send those by default, and the promise covers only the default search.
+A request's instructions and sampling settings are ignored. Chat front ends send them by default,
+but the model's precision is certified only for its own prompt and search settings.
 """
 
 import base64
@@ -48,7 +48,7 @@ class _StreamOptions(BaseModel):
 
 
 class Chat(BaseModel):
-    """The fields of a request that are read. `context` is our own."""
+    """The fields of a chat request that showtell reads. `context` is showtell's extension."""
 
     messages: list[_Message]
     context: dict[str, Any] | None = None
@@ -79,19 +79,19 @@ class Chat(BaseModel):
             raise InputError("The photo's data URL is not in standard base64.") from None
 
     def context_for(self, columns: Sequence[str]) -> dict[str, Any]:
-        """A chat front end cannot add a field, so its user types lines such as `brand: Puma`."""
+        """Return the context, from the `context` field and from typed lines like `brand: Puma`."""
         lines = (line for part in self._last_turn() for line in (part.text or "").splitlines())
         cells = (line.split(":", 1) for line in lines if ":" in line)
         typed = {name.strip(): value for name, value in cells if name.strip() in columns}
         return typed | (self.context or {})
 
     def options(self, max_length: int) -> dict[str, int]:
-        """A token limit can only shorten a caption. Some clients send -1 for no limit."""
+        """Return `max_length` if the request's token limit is lower. A limit of -1 means none."""
         limit = self.max_completion_tokens or self.max_tokens or 0
         return {"max_length": limit} if 0 < limit < max_length else {}
 
     def _last_turn(self) -> list[_Part]:
-        """What the user has sent since the last answer. Front ends repeat all the earlier turns."""
+        """Return what the user sent after the last answer, since clients resend earlier turns."""
         parts: list[_Part] = []
         for message in self.messages:
             if message.role == "assistant":
@@ -105,11 +105,11 @@ def parse(body: bytes) -> Chat:
     try:
         return Chat.model_validate(protocol.decoded(body, _MOST_VALUES, "a chat needs"))
     except ValidationError as error:
-        raise InputError(f"The request was refused at {explain(error)}.") from None
+        raise InputError(f"The chat request is invalid at {explain(error)}.") from None
 
 
 def completion(row: Row, name: str) -> dict[str, Any]:
-    """The row's fields other than its caption, such as `decision`, stand beside OpenAI's."""
+    """Return a caption as an OpenAI chat completion, with extra fields such as `decision`."""
     message = {"role": "assistant", "content": row["caption"]}
     finish = "length" if row.get("reason") == REASONS[CUT_SHORT] else "stop"
     return {
@@ -123,7 +123,7 @@ def completion(row: Row, name: str) -> dict[str, Any]:
 
 
 def events(whole: dict[str, Any], chat: Chat) -> str:
-    """A `completion` as server-sent events. Beam search has no words to give until it ends."""
+    """Return a completion as server-sent events, all at once since beam search cannot stream."""
     [choice] = whole["choices"]
     chunk = whole | {"object": "chat.completion.chunk", "usage": None}
     chunks: list[dict[str, Any]] = [

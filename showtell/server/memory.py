@@ -1,11 +1,11 @@
-"""The bytes that unanswered requests hold. Only the event loop touches these."""
+"""Limit the memory that unanswered requests hold. Only the event loop may use this module."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-SLOW_UPLOAD = 2  # seconds, after which an upload gives way to a request that needs its room
+SLOW_UPLOAD = 2  # seconds after which an upload may be dropped to make room for another
 _OVERHEAD_BYTES = 50_000  # of a request and its connection
 
 
@@ -16,7 +16,7 @@ class Reservation:
 
 
 class Memory:
-    """It counts what has arrived, since a client can declare any size and send nothing."""
+    """Counts the bytes that requests have sent, since a declared size may never arrive."""
 
     def __init__(self, most_bytes: int, busy: Callable[[], Exception]) -> None:
         self._most_bytes, self._busy = most_bytes, busy
@@ -34,15 +34,15 @@ class Memory:
             self._release(claim)
 
     def grow(self, claim: Reservation, expected: int, arrived: int) -> None:
-        """Take room for bytes that `arrived`, if there is also room for those still `expected`."""
-        if claim not in self._claims:  # it gave way
+        """Reserve memory for bytes that `arrived`, if those still `expected` will fit too."""
+        if claim not in self._claims:  # it was dropped as a slow upload
             raise self._busy()
         lacking = self.used + arrived + expected - self._most_bytes
         if lacking > 0:
             began = time.monotonic() - SLOW_UPLOAD
             others = [each for each in self._claims if each is not claim]
             slow = [c for c in others if c.uploading_since and c.uploading_since <= began]
-            # One alone always fits.
+            # A request is always admitted if no others would remain.
             if lacking > sum(each.size for each in slow) and len(slow) < len(others):
                 raise self._busy()
             for other in slow:

@@ -1,4 +1,4 @@
-"""Prometheus metrics, and a line of JSON for each request. Neither holds photos or tokens."""
+"""Keep Prometheus metrics, and log each request as JSON, without photos or tokens."""
 
 import json
 import os
@@ -19,7 +19,7 @@ _LINES_WAITING = 10_000
 
 class Monitor:
     def __init__(self) -> None:
-        # A thread writes the log, so a reader that stalls costs lines, and never a request.
+        # A thread writes the log, so a stalled reader loses log lines but never blocks a request.
         self._lines: queue.Queue[bytes] = queue.Queue(_LINES_WAITING)
         self._writer = threading.Thread(target=self._write, args=(os.dup(2),), daemon=True)
         self._writer.start()
@@ -36,7 +36,7 @@ class Monitor:
         self._photos = Counter(
             "photos", "Photos, by publish, review or error.", ["decision"], **ours
         )
-        self._lost = Counter("log_lines_lost", "Lines that nobody read in time.", **ours)
+        self._lost = Counter("log_lines_lost", "Log lines dropped unread.", **ours)
         self.queue_bytes = Gauge("queue_bytes", "Bytes of unanswered requests.", **ours)
         self.queue_photos = Gauge("queue_photos", "Photos waiting for the model.", **ours)
         self.version = Gauge("model_version", "The version being served; 0 while loading.", **ours)
@@ -49,7 +49,7 @@ class Monitor:
             self._photos.labels(row.get("decision", "error")).inc()
 
     def observed(self, app: ASGIApp) -> ASGIApp:
-        """Middleware that reports each request, with what its handler put in `scope["logged"]`."""
+        """Wrap an app to count and log each request, with any fields in `scope["logged"]`."""
 
         async def answer(scope: Scope, receive: Receive, send: Send) -> None:
             began, status = time.monotonic(), 500
@@ -72,7 +72,7 @@ class Monitor:
         self._writer.join(1)
 
     def _report(self, scope: Scope, status: int, seconds: float) -> None:
-        # The handler's name, not the path, in which a caller can write anything.
+        # Label by the handler's name, because a caller can put anything in the path.
         route = getattr(scope.get("endpoint"), "__name__", "other")
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(seconds)

@@ -1,6 +1,6 @@
-"""The JSON of TensorFlow Serving's REST interface, for the `serving_default` signature.
+"""Parse and answer TensorFlow Serving's REST requests for the `serving_default` signature.
 
-What is accepted here, the real server accepts too. The reverse need not hold.
+TensorFlow Serving accepts every request that this module accepts, but not always the reverse.
 """
 
 import base64
@@ -23,7 +23,7 @@ _NONE = {"confidence": -1.0, "reason": ""}  # a tensor cannot hold null
 
 
 def signature(card: ModelCard) -> dict[str, Any]:
-    """For `metadata`. An ONNX model answers as the SavedModel that it was made from."""
+    """Describe the model's signature for the metadata route, alike for ONNX and SavedModel."""
 
     def column(name: str, *sizes: int) -> dict[str, Any]:
         dtype = "DT_FLOAT" if name in ("log_prob", "confidence") else "DT_STRING"
@@ -40,7 +40,7 @@ def signature(card: ModelCard) -> dict[str, Any]:
 
 
 def decoded(body: bytes, most_values: int, need: str) -> Any:
-    # Parsing millions of values would hold every other thread up, and take a gigabyte.
+    # Parsing millions of values would block every other thread, and take a gigabyte.
     if sum(map(body.count, (b"[", b"{", b","))) > most_values:
         raise InputError(f"JSON Parse error: it has more values than {need}.")
     try:
@@ -52,10 +52,10 @@ def decoded(body: bytes, most_values: int, need: str) -> Any:
 def parse(
     body: bytes, columns: Sequence[str], strict: bool
 ) -> tuple[list[tuple[bytes, dict[str, Any]]], bool]:
-    """The photos of a request with the context of each, and whether it is in row format.
+    """Return a request's photos, each with its context, and whether it is in row format.
 
-    The real server takes a context only beside `image`, and as a list in the order of `columns`.
-    Unless `strict`, it may also stand beside `b64`, and be an object.
+    With `strict`, context must be a list beside `image`, in the order of `columns`, as TensorFlow
+    Serving requires. Otherwise it may also stand beside `b64`, and be an object.
     """
     request = decoded(body, 10 * (1 + len(columns)) * MAX_PHOTOS, f"{MAX_PHOTOS:,} photos need")
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
@@ -82,14 +82,14 @@ def parse(
 
 
 def checked(item: Item) -> Item:
-    """With a problem, unless the photo is of a kind that the real server takes."""
+    """Return the item, marked as failed unless it is JPEG or PNG like TensorFlow Serving needs."""
     if isinstance(item.held, bytes) and item.held.startswith(_MAGIC):
         return item
     return replace(item, problem="it is neither JPEG nor PNG. Convert it first.")
 
 
 def answer(rows: list[Row], in_rows: bool, described: dict[str, Any]) -> dict[str, Any]:
-    """With the outputs that the model's signature has, which are fewer in a model of 0.1."""
+    """Build the `predict` response, with only the outputs that the model's signature has."""
     for number, row in enumerate(rows):
         if "error" in row:
             raise InputError(f"Photo {number}: {row['error']}")
@@ -118,7 +118,7 @@ def _is_named(value: Any) -> bool:
 
 
 def _parts(value: Any) -> tuple[Any, Any]:
-    """The photo or photos, and the context."""
+    """Split a request's value into its photo (or photos) and its context."""
     if not isinstance(value, dict):
         return value, None
     rest = {name: each for name, each in value.items() if name != "context"}
@@ -138,7 +138,7 @@ def _context(given: Any, columns: Sequence[str], strict: bool) -> dict[str, Any]
 
 def _how_to_give(columns: Sequence[str]) -> str:
     if not columns:
-        return "This model takes no context. One that was trained with data.context does."
+        return "This model takes no context, because it was trained without data.context."
     values = ", ".join(f'"<{name}>"' for name in columns)
     return (
         f'Give each photo as {{"image": {{"b64": "..."}}, "context": [{values}]}}, with "" for a '
@@ -148,7 +148,7 @@ def _how_to_give(columns: Sequence[str]) -> str:
 
 def _photo(value: Any, number: int) -> bytes:
     if not (isinstance(value, dict) and list(value) == ["b64"] and isinstance(value["b64"], str)):
-        raise InputError(f'Photo {number} is not like {{"b64": "..."}}.')
+        raise InputError(f'Photo {number} must have the form {{"b64": "..."}}.')
     try:
         return base64.b64decode(value["b64"], validate=True)
     except ValueError:

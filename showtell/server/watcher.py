@@ -1,4 +1,4 @@
-"""The model being served, which follows pushes and rollbacks."""
+"""Hold the model that is being served, and replace it after a push or a rollback."""
 
 import gc
 import io
@@ -14,14 +14,14 @@ SECONDS_BETWEEN_LOOKS = 1
 
 
 class Watcher:
-    """A request reads `current` just once."""
+    """Watches serving/ for new models. `current` may change, so read it once per request."""
 
     def __init__(self) -> None:
         self.current: LazyCaptioner | None = None
         self.is_stopped = False
 
     def start(self, folder: Path) -> LazyCaptioner:
-        """`folder` holds numbered versions, or is one model."""
+        """Load and return the first model. `folder` is one model, or holds numbered versions."""
         self._serving = Serving(folder)
         newest = self._serving.current()
         path = newest.path if newest else folder
@@ -33,17 +33,20 @@ class Watcher:
         self.is_stopped = True
 
     def look(self) -> None:
-        """A version that failed is tried again only when its files change."""
+        """Load the newest version, if it is new. One that failed is retried if its files change."""
         assert self.current
         try:
             newest = self._serving.current()
             if newest is None or (found := (newest.path, stamp(newest.path))) == self._tried:
                 return
             self._tried = found
-            gc.collect()  # models are full of cycles, and the last but one may have been in use
+            gc.collect()  # free the previous model first; reference cycles keep it alive
             self.current = _load(newest.path)
-        except Exception as error:  # whatever is wrong with the new one, the old one must go on
-            progress.warn(f"Still serving version {self.current.version}. {error}")
+        except Exception as error:  # keep serving the old model, whatever went wrong
+            progress.warn(
+                f"The new model cannot be loaded. Still serving version {self.current.version}. "
+                f"{error}"
+            )
         else:
             progress.say(f"Now serving version {self.current.version}.")
             gc.collect()
@@ -52,5 +55,5 @@ class Watcher:
 def _load(path: Path) -> LazyCaptioner:
     model, blank = open_captioner(path), io.BytesIO()
     Image.new("RGB", (8, 8)).save(blank, "PNG")
-    model.loaded().caption([blank.getvalue()])  # the first call is slow, and shows that it works
+    model.loaded().caption([blank.getvalue()])  # warm the model up, and check that it works
     return model

@@ -1,4 +1,4 @@
-"""What `serve` and `review` share: a port, bounded requests, and errors as JSON."""
+"""Provide the HTTP plumbing of `serve` and `review`: the socket, size limits and JSON errors."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ from showtell import pages
 from trainer.confidence.reasons import EXPLANATIONS
 
 HOST = "127.0.0.1"
-SECONDS_TO_FINISH = 10  # for the requests under way, when told to stop
+SECONDS_TO_FINISH = 10  # time given to open requests at shutdown
 SECONDS_TO_ANSWER = 60  # after which a page gives up, and offers to try again
 SECONDS_TO_UPLOAD, SECONDS_OF_SILENCE = 60, 10  # for a whole body, and between its parts
 
@@ -31,12 +31,12 @@ def resolve(host: str) -> tuple[socket.AddressFamily, str]:
     try:
         found = min(socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM))  # IPv4 first
     except (OSError, UnicodeError):
-        raise InputError(f"--host {host!r} is not an address, or the name of one.") from None
+        raise InputError(f"--host {host!r} is not an address or a known host name.") from None
     return found[0], str(found[4][0])
 
 
 class Listener:
-    """Takes the port at once; connections wait until `serving` answers them."""
+    """A listening socket. It binds the port at once, and connections wait for `serving`."""
 
     def __init__(self, port: int, host: str = HOST) -> None:
         family, address = resolve(host)
@@ -55,7 +55,7 @@ class Listener:
     def serving(
         self, app: Starlette, seconds_to_finish: int | None = SECONDS_TO_FINISH
     ) -> Iterator[threading.Thread]:
-        """Answer requests in a thread. Leaving the block finishes those that are under way."""
+        """Answer requests in a thread. Leaving the `with` block waits for open requests."""
         config = uvicorn.Config(
             app,
             ws="none",
@@ -80,7 +80,7 @@ def _in_url(host: str) -> str:
 
 
 def own_names_only(host: str = HOST) -> Middleware:
-    """Another site could point its own name at a loopback address, and then read the answers."""
+    """Return middleware that rejects unexpected Host headers, to prevent DNS rebinding."""
     return Middleware(TrustedHostMiddleware, allowed_hosts=[_in_url(host), HOST, "localhost"])
 
 
@@ -95,14 +95,14 @@ def make_app(routes: Sequence[Route], *middleware: Middleware | None) -> Starlet
 
 def page(template: str, **values: object) -> Response:
     html = pages.render(template, reasons=EXPLANATIONS, seconds=SECONDS_TO_ANSWER, **values)
-    # In another site's frame, the page could be made to take clicks meant for something else.
+    # Forbid framing, so that another site cannot trick a user into clicking on this page.
     return HTMLResponse(html, headers={"Cache-Control": "no-store", "X-Frame-Options": "DENY"})
 
 
 async def body(
     request: Request, megabytes: int, claim: Callable[[int, int], None] = lambda *sizes: None
 ) -> bytes:
-    """`claim` is told how many bytes are still expected and have just arrived, and may refuse."""
+    """Read a body within size and time limits, calling `claim(expected, arrived)` per chunk."""
     received, chunk, loop = bytearray(), b"", asyncio.get_running_loop()
     deadline, chunks = loop.time() + SECONDS_TO_UPLOAD, request.stream()
     declared = int(request.headers.get("content-length", 0))  # a chunked request declares none
@@ -122,7 +122,7 @@ async def body(
 def failure(
     path: str, sentence: str, status: int, headers: Mapping[str, str] | None = None
 ) -> Response:
-    """Under /v1/, the routes of one model are TensorFlow Serving's, and the rest are OpenAI's."""
+    """Return an error response in OpenAI's format for its routes, or else as {"error": ...}."""
     if not path.startswith("/v1/") or path.startswith("/v1/models/"):
         return JSONResponse({"error": sentence}, status, headers)
     kind = "invalid_request_error" if status < 500 else "server_error"

@@ -1,4 +1,4 @@
-// Shared by the server's page and the review page.
+// Helpers that the server's page and the review page share.
 const REASONS = {{ reasons|tojson }}, SECONDS = {{ seconds }};
 const byId = (id) => document.getElementById(id);
 const made = (tag, properties = {}, ...children) => {
@@ -8,14 +8,14 @@ const made = (tag, properties = {}, ...children) => {
 };
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-// The server's JSON. A failure has `error`, with the `status` if the server answered at all.
+// Fetch JSON from the server. A failure has `error`, and also `status` if the server answered.
 async function ask(path, options = {}) {
   try {
-    // From the origin, since `fetch` refuses an address that has a password in it.
+    // Build the URL from the origin, because `fetch` refuses a URL that contains a password.
     const response = await fetch(new URL(path, location.origin), { ...options, signal: AbortSignal.timeout(SECONDS * 1000) });
     const answer = await response.json().catch((error) => {
       if (error.name !== "SyntaxError") throw error;
-      return { error: `Something else answers at this address, with status ${response.status}.` };
+      return { error: `A program other than showtell answered at this address, with status ${response.status}.` };
     });
     return answer.error ? { ...answer, status: response.status } : answer;
   } catch (error) {
@@ -28,7 +28,7 @@ async function ask(path, options = {}) {
   }
 }
 
-// What both pages say about a caption, from the fields that the server gives it.
+// Show a caption's decision, confidence, reason and doubtful words in `element`.
 function showTrust(element, { confidence, decision, reason, doubt }) {
   const label = decision === "publish" ? made("b", { className: "good" }, "Publish") : made("b", { className: "warn" }, "Review");
   const sure = confidence === null ? "" : ` Confidence ${confidence.toFixed(4)}.`;

@@ -39,6 +39,6 @@ def test_the_readmes_commands_work(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "synthetic scenes" in done.stderr and "tensorflow" not in done.stderr.lower()
-    assert "Pushed to" in done.stdout and "make run DATA=" in done.stdout
+    assert "Pushed to" in done.stdout and "showtell run --data PATH" in done.stdout
     assert Home(tmp_path / "showtell-home").served_card().is_synthetic  # so real data replaces it
     assert len(re.findall(r"scene-\d+.* (circle|square|triangle)", done.stdout)) >= 5

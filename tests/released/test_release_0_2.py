@@ -34,7 +34,7 @@ def test_its_home_opens(old):
     assert (status.status, status.json["promise"]) == (0, None)
     Path(old.run["report"]).unlink()
     assert showtell("report", "--home", "home", "--no-open").status == 0
-    assert "release made no promise" in Path(old.run["report"]).read_text()
+    assert "this run had no promises" in Path(old.run["report"]).read_text()
 
 
 @pytest.mark.long

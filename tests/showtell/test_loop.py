@@ -61,7 +61,7 @@ def test_the_whole_loop(tiny_smolvlm, tmp_path, monkeypatch):
                 blank.append(not tab.caption and "held out" in tab.text("#trust"))
                 tab.write(title(tab.name))
             assert blank == [False, False, True]
-            assert "28 to train on, and 11 in an empty box" in tab.text("#outlook")
+            assert "28 on drafts, and 11 on held-out photos" in tab.text("#outlook")
             command = tab.text("#command")
             process.kill()
             process.wait()

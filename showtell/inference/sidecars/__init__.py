@@ -1,1 +1,1 @@
-"""`caption --format sidecar` and `xmp`: captions beside photos, or inside them."""
+"""Write captions beside photos or inside them, for `caption --format sidecar` and `xmp`."""

@@ -1,4 +1,4 @@
-"""Writing fields into a photo with ExifTool, which leaves its pixels and other metadata alone."""
+"""Write metadata into a photo with ExifTool, which leaves its pixels and other fields alone."""
 
 import os
 import shutil
@@ -36,7 +36,7 @@ def require() -> str:
 
 
 def write(photo: Path, changes: Mapping[str, str]) -> None:
-    """An empty text deletes its field. The photo is replaced only if the result reads back."""
+    """Set fields in the photo; "" deletes one. It is replaced only if the result reads back."""
     if not os.access(photo, os.W_OK):
         raise InputError("it is read-only, so its caption cannot be embedded")
     command = [require(), "-config", str(_CONFIG), "-quiet"]

@@ -1,4 +1,4 @@
-"""Making and editing the XML of an XMP sidecar."""
+"""Create and edit the XML of an XMP sidecar file."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,7 +26,7 @@ _EMPTY = (
     f'<x:xmpmeta xmlns:x="adobe:ns:meta/">\n <rdf:RDF xmlns:rdf="{RDF[1:-1]}">\n </rdf:RDF>\n'
     "</x:xmpmeta>"
 ).encode()
-# An XMP field, its kind of list, and the IPTC dataset and EXIF tag that stand for it.
+# Each entry is an XMP field, its kind of list, and the equivalent IPTC dataset and EXIF tag.
 _OLDER = (
     (f"{_DC}title", "Alt", 5, None),
     (f"{_DC}subject", "Bag", 25, ExifTags.Base.XPKeywords),
@@ -41,7 +41,7 @@ _NOT_COPIED = ("darktable.sf.net", "ns.adobe.com/camera-raw-settings", "ns.adobe
 
 
 def of_photo(photo: Document) -> bytes:
-    """A sidecar with the photo's own metadata, since darktable ignores that once there is one."""
+    """Return a new sidecar with a copy of the photo's metadata, which darktable then ignores."""
     root, stored = _parsed(_EMPTY), stored_in(photo, [tag for *_, tag in _OLDER if tag])
     with unless_damaged():
         root.replace(root[0], next(_parsed(stored["xmp"]).iter(f"{RDF}RDF")))
@@ -56,13 +56,13 @@ def of_photo(photo: Document) -> bytes:
 
 
 def is_bare(sidecar: Path) -> bool:
-    """Whether the file holds only what showtell writes, so that no other program keeps it."""
+    """Return whether the sidecar holds only showtell's fields, so no other program uses it."""
     root = _parsed(sidecar.read_bytes() or _EMPTY)
     return not root.attrib and _fields(root) <= {*XMP_FIELDS.values(), f"{RDF}about"}
 
 
 def changed(packet: bytes, changes: Mapping[str, str]) -> bytes:
-    """An empty text deletes its field. The field's other languages and all else stay."""
+    """Return the XMP packet with these fields changed; "" deletes one. Translations are kept."""
     root = _parsed(packet)
     rdf = next(root.iter(f"{RDF}RDF"))
     for name, text in changes.items():
@@ -78,7 +78,7 @@ def changed(packet: bytes, changes: Mapping[str, str]) -> bytes:
 
 
 def _texts(values: list[Any], kind: str) -> list[str]:
-    """The texts in an IPTC or EXIF field, as Pillow gives it."""
+    """Decode the values of an IPTC or EXIF field, as Pillow returns them, into strings."""
     texts = []
     for each in values:
         data = each if isinstance(each, bytes) else str(each).encode("latin-1", "replace")
@@ -99,7 +99,7 @@ def _fields(root: Any) -> set[str]:
 
 
 def _remove(rdf: Any, tag: str) -> None:
-    """A field may be written as an attribute or as an element."""
+    """Remove an XMP field, whether it is written as an attribute or as an element."""
     for about in rdf.iterfind("*"):
         about.attrib.pop(tag, None)
         for field in about.findall(tag):
@@ -107,7 +107,7 @@ def _remove(rdf: Any, tag: str) -> None:
 
 
 def _add(rdf: Any, tag: str, kind: str, texts: list[str]) -> Any:
-    """Gives the element that holds the texts."""
+    """Add an XMP field, and return the element that holds its texts."""
     about = rdf.find(f"{RDF}Description")
     if about is None:
         about = etree.SubElement(rdf, f"{RDF}Description", {f"{RDF}about": ""})

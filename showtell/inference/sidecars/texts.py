@@ -1,4 +1,4 @@
-"""`--format sidecar`: a .txt beside each photo, with a caption on each line."""
+"""Implement `--format sidecar`: write a .txt file beside each photo, one caption per line."""
 
 import os
 from contextlib import suppress
@@ -20,7 +20,7 @@ class Texts(Writer):
     WROTE = "Wrote {:,} .txt files."
 
     def store_path(self) -> Path | None:
-        """Without it, checking our earlier files would mean captioning every photo again."""
+        """Return a caption cache beside the photos, so a second run need not caption them again."""
         photos = [item.photo for item in self.wanted if not item.problem]
         return _path(photos[0]).with_name(_ANSWERS) if photos else None
 
@@ -33,14 +33,14 @@ class Texts(Writer):
         if not (mark or self._is_free(row["file"])):
             return "theirs"
         if not captions:
-            # Release 0.3 left no mark, so its files are known only by their words.
+            # Release 0.3 did not mark its files, so recognise them by their text.
             is_wrong = row.get("reason") == JUDGED_WRONG and before == digests([row["caption"]])
             if mark or is_wrong:
                 path.unlink()
             return outcome(False, bool(mark) or is_wrong)
         lines = [" ".join(each["caption"].split()) for each in captions]
         new = Mark(path.name, digests(lines), captions[0]["source"])
-        if new != mark:  # first, so that a kill never leaves a text without its mark
+        if new != mark:  # save the mark first, so a crash never leaves an unmarked text
             new.save(path.parent)
             self._marks[path.parent].setdefault(path.name, []).append(new)
         if new.digests != before:
@@ -48,12 +48,12 @@ class Texts(Writer):
         return outcome(True, new.digests != before)
 
     def _is_free(self, photo: str) -> bool:
-        """Whether the photo has no text under any name that the readers know."""
+        """Return whether a caption may be written: the photo has no text file, or --overwrite."""
         names = sidecar_names(photo, *SUFFIXES)
         return self._overwrite or not (os.path.islink(_path(photo)) or any(map(existing, names)))
 
     def _mark(self, photo: str) -> Mark | None:
-        """The file's mark, if the file is still as showtell wrote it and may be changed."""
+        """Return the record that showtell wrote this .txt, if it is unedited and may be changed."""
         if (path := _path(photo)).parent not in self._marks:
             self._marks[path.parent] = marks_in(str(path.parent), LocalFiles())
         marks = self._marks[path.parent].get(path.name, [])

@@ -1,4 +1,4 @@
-"""What the writers of .txt and XMP share: which captions are written, and the checks before."""
+"""Define what the .txt and XMP writers share: the early checks, and which captions to write."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ from trainer.request import Row
 
 
 class Writer(ABC):
-    """What showtell wrote is marked, so it is kept up to date, and nothing else is replaced."""
+    """Writes captions beside photos. It marks its own captions, and updates only those."""
 
     WROTE: str  # the sentence for standard output, with a place for the count
 
@@ -29,15 +29,18 @@ class Writer(ABC):
         everything: bool,
         has_verdict: Callable[[str], bool],
     ) -> None:
-        """Refuses, before any photo is captioned, whatever could not be written.
+        """Choose the photos to caption, and raise InputError now for any unwritable sidecar.
 
-        A reviewer's words are replaced only if the home `has_verdict` on the photo at that path.
+        A reviewer's caption is replaced only if `has_verdict` is true for that photo's path.
         """
         self._overwrite, self._everything, self._has_verdict = overwrite, everything, has_verdict
         self.counts = Counter[str]()
-        """Photos by outcome: written, unchanged, held (for review), withdrawn, theirs."""
+        """The number of photos by outcome: written, unchanged, held, withdrawn or theirs."""
         for item in (item for item in items if embedded.position(item.photo)):
-            raise InputError(f"{item.table} holds its photos. Use --output FILE instead.")
+            raise InputError(
+                f"{item.table} holds its photos inside it, so they can have no sidecars. Use "
+                "--output FILE instead."
+            )
         self.wanted, sharing = list[Item](), defaultdict(set)
         for item in items:
             paths = [] if item.problem else self._paths(item.photo)
@@ -52,8 +55,8 @@ class Writer(ABC):
             is_input = str(path) in tables or (path.suffix == ".txt" and str(path) in photos)
             if len(set(map(os.path.realpath, photos))) > 1 or is_input:
                 raise InputError(
-                    f"{path} cannot be the caption of {' and '.join(photos)}. "
-                    "Give each photo a name of its own, apart from its ending."
+                    f"{path} cannot be the caption of {' and '.join(photos)}. Rename the photos so "
+                    "that they differ in more than their extension."
                 )
             if len({tuple(context) for _, *context in requests}) > 1:
                 raise InputError(
@@ -64,7 +67,7 @@ class Writer(ABC):
                 raise InputError(f"Cannot write {path}. Use --output FILE instead.")
 
     def write(self, row: Row) -> None:
-        """If a file cannot be written, that becomes the row's `error`."""
+        """Write the row's caption. If its file cannot be written, set the row's `error`."""
         if "caption" not in row:
             return
         found = row.get("captions", [row])
@@ -80,18 +83,18 @@ class Writer(ABC):
             row["error"] = f"its caption cannot be written: {error.strerror}"
 
     def store_path(self) -> Path | None:
-        """The file that remembers the model's captions if no home can, or None for no such file."""
+        """Return a file in which to cache captions when there is no home, or None."""
         return None
 
     @abstractmethod
     def _paths(self, photo: str) -> list[Path]:
-        """The files that may change. There are none if the photo's caption is a person's."""
+        """Return the files that may change for this photo: none if a person wrote its caption."""
 
     @abstractmethod
     def _update(self, row: Row, captions: list[Row]) -> str:
-        """Write `captions`, or take out ours if there are none. Gives a key of `counts`.
+        """Write `captions`, or remove showtell's if there are none. Return a key of `counts`.
 
-        It reads the files again, because a person may have edited them since `_paths`.
+        The files are read again, because a person may have edited them since `_paths` was called.
         """
 
 
@@ -102,13 +105,13 @@ def outcome(has_caption: bool, is_changed: bool) -> str:
 
 
 def existing(name: str) -> list[Path]:
-    """The file with this name, if it exists. Some programs write its ending in capitals."""
+    """Return a list of the file with this name, if any, trying an upper-case extension too."""
     start, ending = os.path.splitext(name)
     return [real(each) for each in (name, start + ending.upper()) if os.path.exists(each)][:1]
 
 
 def real(name: str | Path) -> Path:
-    """Writing through a link must change its target, and keep the link."""
+    """Resolve symbolic links, so that a write changes the target and keeps the link."""
     return Path(os.path.realpath(name))
 
 

@@ -1,4 +1,4 @@
-"""`--format xmp`: the description and alt text, in a sidecar or, with `--embed`, in the photo."""
+"""Implement `--format xmp`: write the description and alt text to a sidecar or the photo."""
 
 import re
 from pathlib import Path
@@ -56,11 +56,11 @@ class Xmp(Writer):
     def _may_change(self, photo: str, found: _Photo) -> bool:
         sources = {each.get("source") for each in found.described.files if "ours" in each}
         if PERSON in sources and not self._has_verdict(photo):
-            return self._overwrite  # a model alone replaces no words from a verdict
+            return self._overwrite  # a model's caption never replaces a reviewer's
         return found.is_free or bool(sources)
 
     def _targets(self, photo: str, found: _Photo) -> list[Path]:
-        """The sidecar that the user's programs keep, or a new one, and any other that is ours."""
+        """Return the sidecars to write: the main one, and any other that showtell wrote to."""
         first = next(iter(found.sidecars), None)
         if first is None or packets.is_bare(first):  # darktable does not read release 0.3's a.xmp
             name = sidecar_names(photo, ".xmp")[0]
@@ -73,13 +73,13 @@ class InsidePhoto(Xmp):
     WROTE = "Wrote into {:,} of the photos."
 
     def _targets(self, photo: str, found: _Photo) -> list[Path]:
-        """A sidecar that exists is updated too, since programs prefer it to the photo."""
+        """Return the photo and its existing sidecars, which photo programs read first."""
         exiftool.require()
         return [real(photo), *found.sidecars]
 
 
 def _write(path: Path, photo: str, found: _Photo, caption: str, source: str) -> bool:
-    """Update one file, which is a sidecar or the photo itself. Says whether it changed."""
+    """Update one file, which is a sidecar or the photo itself. Return whether it changed."""
     if path == real(photo):
         if changes := _changes(found.inside, found, caption, source, is_inside=True):
             exiftool.write(path, changes)
@@ -96,7 +96,7 @@ def _write(path: Path, photo: str, found: _Photo, caption: str, source: str) -> 
 def _changes(
     fields: Fields, photo: _Photo, caption: str, source: str, is_inside: bool = False
 ) -> dict[str, str]:
-    """The fields of one file that must get another text. An empty text deletes its field."""
+    """Return the fields of one file that need new text, where "" deletes a field."""
     fills = bool(caption) and photo.is_free
 
     def is_writable(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""A copy of the user's workbook with columns added, or with empty cells filled."""
+"""Copy the user's workbook with columns added, or with empty cells filled."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _CAPTION_WIDTH, _OTHER_WIDTH = 50, 18  # in characters
 
 
 def extended(path: str, rows: Sequence[Written], added: Sequence[Mapping[str, Any]]) -> bytes:
-    """The `added` columns join each sheet's table or filter, so that a sort moves them too."""
+    """Return the workbook with columns added inside its tables or filters, so they sort too."""
     package, names = Package(path), list(added[0])
     for name, header in {row.sheet: row for row in rows}.items():
         own = {row.line: new for row, new in zip(rows, added, strict=True) if row.sheet == name}
@@ -26,7 +26,7 @@ def extended(path: str, rows: Sequence[Written], added: Sequence[Mapping[str, An
 
 
 def filled(path: str, cells: Sequence[tuple[Written, int, str]]) -> bytes:
-    """Each of `cells` is a row, an index into it and its new text. A formula is never replaced."""
+    """Return the workbook with each (row, column index, text) written. Formulas are refused."""
     package = Package(path)
     for row, index, text in cells:
         cell = package.sheet(row.sheet).cells[row.line].get(index + 1)
@@ -83,7 +83,7 @@ def _area(element: Any) -> CellRange:
 
 
 def _last_column(sheet: Sheet, data: CellRange, wanted: int, ranges: list[Any]) -> int:
-    """The first column, from the data's last, that has `wanted` free columns after it."""
+    """Return the first column, at or after the data's end, with `wanted` free columns after it."""
     areas = map(_area, [*ranges, *sheet.root.iterfind("{*}mergeCells/{*}mergeCell")])
     beside = [a for a in areas if a.min_row <= data.max_row and data.min_row <= a.max_row]
     used = {column for each in beside for column in range(each.min_col, each.max_col + 1)}
@@ -96,7 +96,7 @@ def _last_column(sheet: Sheet, data: CellRange, wanted: int, ranges: list[Any]) 
 
 
 def _widen(area: Any, header: Written, last: int, names: Sequence[str]) -> bool:
-    """Extend a table or filter over our columns. False if unrelated cells lie on the way."""
+    """Extend a table or filter over the new columns. Return False if other cells are between."""
     between = [*header.names, *[""] * last][_area(area).max_col : last]
     if not all(map(str.strip, between)):
         return False
@@ -115,7 +115,7 @@ def _widen(area: Any, header: Written, last: int, names: Sequence[str]) -> bool:
 
 
 def _show_columns(root: Any, last: int, names: Sequence[str]) -> None:
-    """Give our columns a width. Many sheets hide every column after their own."""
+    """Give the new columns a width, because many sheets hide every column after their own."""
     tag, end = root.tag.removesuffix("worksheet"), last + len(names)
     if (listing := root.find("{*}cols")) is None:
         root.find("{*}sheetData").addprevious(listing := etree.SubElement(root, f"{tag}cols"))

@@ -1,4 +1,4 @@
-"""A workbook's numbers and dates as its sheets show them, with English separators and names."""
+"""Format a workbook's numbers and dates as Excel shows them, in an English locale."""
 
 import re
 from datetime import date, datetime, time, timedelta
@@ -41,7 +41,7 @@ class Formats:
 
 
 def formatted(value: Any, code: str) -> str:
-    """With a fraction, an exponent or a condition in `code`, the value is written in full."""
+    """Apply an Excel format code to a value. Fractions, exponents and conditions are ignored."""
     sections: list[list[str]] = [[]]
     for token in (each[0] for each in _TOKEN.finditer(code)):
         if token == ";":

@@ -1,4 +1,4 @@
-"""A new workbook, and the parts and cells of an existing one."""
+"""Create new xlsx workbooks, and give access to the XML parts and cells of existing ones."""
 
 import io
 import posixpath
@@ -39,7 +39,7 @@ def new(rows: Sequence[Sequence[Any]]) -> bytes:
 
 
 class Package:
-    """A workbook's files by name. Those that are asked for are parsed, and may be edited."""
+    """The files inside an xlsx archive. Indexing by name gives parsed XML that may be edited."""
 
     def __init__(self, path: str) -> None:
         with zipfile.ZipFile(path) as archive:
@@ -54,7 +54,7 @@ class Package:
         return self._parsed[name]
 
     def links(self, name: str, kind: str) -> dict[str, str]:
-        """By id, the parts of one kind that a part refers to."""
+        """Return the parts of one kind that a part refers to, by relationship id."""
         folder, file = posixpath.split(name)
         listing = f"{folder}/_rels/{file}.rels"
         return {
@@ -64,7 +64,7 @@ class Package:
         }
 
     def as_xlsx(self) -> bytes:
-        """Without any macros, since Excel refuses an .xlsx that has them."""
+        """Return the edited workbook without macros, because Excel refuses an .xlsx with them."""
         for name in [name for name in self.parts if "vbaProject" in name]:
             del self.parts[name]
         for listing in self.parts.keys() & {"[Content_Types].xml", "xl/_rels/workbook.xml.rels"}:
@@ -86,7 +86,7 @@ class Package:
 
 
 class Sheet:
-    """Rows and columns are counted from 1."""
+    """The XML of one worksheet, with its rows and columns numbered from 1."""
 
     def __init__(self, package: Package, name: str) -> None:
         sheets = package[WORKBOOK].findall("{*}sheets/{*}sheet")
@@ -104,7 +104,7 @@ class Sheet:
                 self.cells[number][column] = cell
 
     def put(self, number: int, column: int, value: Any, style: str | None = None) -> None:
-        """Text is written as text, so it is never a formula, and keeps its zeros."""
+        """Set a cell. Strings are stored as text, so they are never formulas and keep zeros."""
         if value in (None, ""):
             return
         row, cells = self.rows[number], self.cells[number]
@@ -128,7 +128,7 @@ class Sheet:
 
 
 def _storable(value: Any, cell: str) -> Any:
-    """A number, or escaped text. Excel keeps 15 digits, so a longer number becomes text."""
+    """Return a value that Excel can store. A number of over 15 digits becomes text."""
     if not isinstance(value, str) and abs(value) < 10**15:
         return value
     text = _ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value))

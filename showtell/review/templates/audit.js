@@ -6,10 +6,10 @@ async function show(first = "") {
   if (state.error) return failed(state, () => show(first));
   [photo] = state.photos;
   byId("work").hidden = byId("progress").hidden = byId("accept").disabled = byId("wrong").disabled = !photo;
-  drawEmpty(!photo, "The audit is finished", state.promise ? "The command below serves the promise, and trains nothing."
-    : state.lower ? `It earned a precision of ${state.lower.precision}, which is less than was asked. The command below serves that.`
-    : "No verdict could now earn a promise.");
-  byId("left").textContent = state.promise ? `Earned so far: publish ${Math.round(100 * state.promise.published_share)}%` : "Nothing earned yet";
+  drawEmpty(!photo, "The audit is finished", state.promise ? "Run the command below to serve the model with its promise. It does not train again."
+    : state.lower ? `The audit certifies a precision of ${state.lower.precision}, which is less than was asked. The command below serves the model at that precision.`
+    : "More verdicts cannot certify this model at this precision.");
+  byId("left").textContent = state.promise ? `Certified so far: publish ${Math.round(100 * state.promise.published_share)}%` : "Nothing certified yet";
   drawNextRun(state, Boolean(state.promise || state.lower));
   if (!photo) return;
   drawImage(photo);

@@ -1,6 +1,6 @@
-// The photo that is open: its caption box, the captions to choose from, and edits that are not saved yet.
+// Manage the open photo's caption box, the captions to choose from, and unsaved edits.
 const box = byId("caption");
-let chosen = 0, photo = null;  // `photo` changes only when the person moves on, however the order does meanwhile
+let chosen = 0, photo = null;  // `photo` changes only when the reviewer moves on, even if the queue is reordered
 const alternatives = new Map();  // by photo: a list, or why there is none
 const edits = kept("edits", {});  // by photo, until they are saved
 
@@ -8,7 +8,7 @@ const tidy = (text) => text.trim().replace(/\s+/g, " ");
 const isEdited = () => Boolean(photo) && tidy(box.value) !== tidy(choices()[chosen].caption);
 const othersOf = (each) => each.alternatives ?? alternatives.get(each.key);
 
-// What the arrow keys choose. A verdict that stands comes first, so that Enter keeps it.
+// Return the captions that the arrow keys cycle through. A saved verdict comes first, so Enter keeps it.
 function choices(each = photo) {
   const others = othersOf(each), { verdict } = each;
   const written = [each, ...(Array.isArray(others) ? others : [])].map((row) => ({ ...row, model_caption: row.caption }));
@@ -24,11 +24,11 @@ function drawChoices() {
     made("span", { className: "words", dir: "auto" }, caption), made("span", { className: "soft" }, note),
   )));
   if (choice.id) trust.textContent = `This caption was ${choice.corrected ? "written" : "accepted"} by a person.`;
-  else if (photo.held_out) trust.textContent = "This photo is held out to judge each new model, so it has no draft: a model cannot be judged by its own words. Write its caption as you would want it published.";
+  else if (photo.held_out) trust.textContent = "This photo is held out to evaluate new models. It has no draft, because a draft would bias that evaluation. Write its caption as you would want it published.";
   else if (photo.view === "wrong" && !chosen) trust.textContent = "This caption is marked wrong. Correct it, and the next run learns from it.";
   else showTrust(trust, choice);
-  if (photo.spot_check && !photo.view) trust.append(" A spot check: it was drawn at random, to test the promise.");
-  if (photo.held_out_in_data && !photo.held_out) trust.append(" The data holds this photo out, so no run trains on it.");
+  if (photo.spot_check && !photo.view) trust.append(" This is a spot check: it was drawn at random, to test the model's certified precision.");
+  if (photo.held_out_in_data && !photo.held_out) trust.append(" This photo is in the eval or test split, so no run trains on it.");
   const others = othersOf(photo) ?? "Looking for alternatives…";
   byId("searching").textContent = Array.isArray(others) ? "" : others;
   drawActions();
@@ -41,7 +41,7 @@ function noteEdit(isShown) {
   keep("edits", edits);
 }
 
-// An edit is set aside, and never wiped: it becomes the last choice.
+// Show one of the choices. An unsaved edit is kept as the last choice.
 function choose(number) {
   const own = photo && edits[photo.key];
   if (!photo || number >= choices().length + Boolean(own)) return;
@@ -60,7 +60,7 @@ function focusBox(isAtEnd = isEdited()) {
   box.setSelectionRange(isAtEnd ? box.value.length : 0, box.value.length);
 }
 
-// Returns whether there is a caption to type in. `text` was typed while the page was moving on.
+// Focus the caption box, and return whether there is one. `text` was typed while the next photo loaded.
 function startTyping(text) {
   if (!photo) return false;
   if (document.activeElement !== box) focusBox();

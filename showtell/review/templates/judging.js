@@ -1,4 +1,4 @@
-// Shared by the review page and the audit's: verdicts, undo, errors and the keyboard.
+// Code that the review and audit pages share: saving verdicts, undo, errors and the keyboard.
 // Each page defines KEYS, STRAY, `show(key)`, `look()` and `startTyping(text)`.
 const UNDO_DEPTH = 500, MILLISECONDS_BETWEEN_LOOKS = 1500;
 const main = document.querySelector("main");
@@ -8,7 +8,7 @@ const say = (sentence) => { byId("status").textContent = sentence; };
 
 let isBusy = false, retry = null, isOffline = false;
 let attempt = null;  // the last verdicts sent without an answer
-// This tab's. An undo is a line too, so to redo is to undo it.
+// This tab's undo and redo stacks. An undo is itself a log line, so a redo undoes the undo.
 const past = kept("past", { undo: [], redo: [] });
 
 function complain(sentence, again = null) {
@@ -18,7 +18,7 @@ function complain(sentence, again = null) {
   byId("retry").hidden = !again;
 }
 
-// `undone` says what did not happen, if anything is to be sent again.
+// Show a failed request. `undone` says what did not happen, and `again` retries it.
 function failed(answer, again, undone = "") {
   isOffline = !answer.status && { undone, again };
   complain(`${undone} ${answer.error}`.trim(), answer.status === 400 ? null : again);
@@ -51,7 +51,7 @@ async function post(lines, about, stack = null) {
   return answer;
 }
 
-// `then` moves on, and is given the number of lines that were saved.
+// Save verdicts, then call `then` with the number of lines that were saved.
 async function save(lines, about, then) {
   const answer = await post(lines, about);
   if (answer.error && answer.status !== 409) return failed(answer, () => save(lines, about, then), "Not saved.");
@@ -76,7 +76,7 @@ async function turnBack(from) {
   await show(last.lines[0].key ?? last.lines[0].file_hash);
 }
 
-// A new element, since the old one would show the last photo beside this caption until it loads.
+// Use a new element, because the old one would show the previous photo until the new one loads.
 function drawImage({ file_hash, name, labels, path }) {
   const image = made("img", { id: "photo", alt: byId("photo").alt, src: `/photos/${file_hash}` });
   image.onerror = image.onload = ({ type }) => { if (image.isConnected) byId("lost").hidden = type === "load"; };
@@ -100,14 +100,14 @@ function drawNextRun({ sentence, command }, showsCommand = true) {
 }
 
 let ahead = "";  // what was typed while the page was moving on
-let isStray = false;  // words were typed that reached no caption, so the Enter after them must not accept
+let isStray = false;  // true if typing reached no caption box, so that the next Enter does not accept
 
 function setBusy(is) {
   main.setAttribute("aria-busy", isBusy = is);
   for (const stack of ["undo", "redo"]) byId(stack).disabled = !past[stack].length;
 }
 
-// A key that is pressed while the page is moving on would judge a photo that nobody has seen.
+// Run one action at a time, so that a key pressed during loading cannot judge an unseen photo.
 async function exclusively(action) {
   if (isBusy) return;
   setBusy(true);
@@ -128,7 +128,7 @@ function stray() {
   if (byId("problem").hidden) complain(STRAY);
 }
 
-// No key that types is ever a command. A command returns false to leave its key to the browser.
+// Keys that type text are never commands. A command returns false to pass its key to the browser.
 document.onkeydown = (event) => {
   const { key, target } = event, isCharacter = [...key].length === 1;
   const isShortcut = event.metaKey || event.ctrlKey !== event.altKey;  // AltGr, which types, reports both

@@ -2,7 +2,7 @@ const STRAY = "What you typed did not reach a caption, so Enter accepts nothing.
 const VIEWS = ["waiting", "skipped", "reviewed", "wrong", "all"], SHOWN = 6, MILLISECONDS_TO_SEARCH = 200;
 const ONLY = { "": "Any decision", "decision=review": "Needs review", "decision=publish": "Could be published", "verdict=edit": "Corrected", "verdict=accept": "Accepted" };
 
-// What is listed, and where in it. The address holds it, so a reload keeps the place.
+// The current list, filters and position. They are kept in the URL, so they survive a reload.
 let place = { view: "waiting", start: 0, search: "", only: "", column: "", value: "", grid: "", before: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
 let state = null, isSearching = false, loads = 0, looksWaited = 0, changes = [];
 let cards = [];  // the grid's photos, which change only when the person moves on
@@ -77,13 +77,13 @@ function drawState() {
   byId("progress").textContent = [
     isFiltered() ? `Found ${counted(found, "photo")}${view === "all" ? "" : " in this list"}.` : view === "waiting" || view === "all" ? "Least certain first." : "Latest first.",
     !isDone && `Captioned ${captioned.toLocaleString("en")} of ${counted(files, "file")} so far.`,
-    isQueue && publishable && `${publishable === counts.waiting ? "All" : publishable.toLocaleString("en")} could be published unread.`,
+    isQueue && publishable && `${publishable === counts.waiting ? "All" : publishable.toLocaleString("en")} could be published without review.`,
     copies && `${counted(copies, "repeat")} of a photo will get that photo's caption.`,
     isQueue && state.spot_checks.sentence,
     place.grid && isShown && "Untick what is not right. Click a photo to correct it.",
   ].filter(Boolean).join(" ");
 
-  const [title, lead] = isFiltered() ? ["Nothing is found", view === "all" ? "" : "The list All has every photo."]
+  const [title, lead] = isFiltered() ? ["Nothing is found", view === "all" ? "" : "Try the All list, which has every photo."]
     : view !== "waiting" && view !== "all" ? [`No photo is ${view}`, ""]
     : !isDone ? ["Captioning…", "A photo appears as soon as the model has loaded and captioned it."]
     : ["Nothing is left to review", [counts.skipped && `You skipped ${counted(counts.skipped, "photo")}.`, state.next_run.needed && "For more verdicts, start review again with more photos."].filter(Boolean).join(" ")];
@@ -103,7 +103,7 @@ function drawState() {
   drawActions();
 }
 
-// No more than can be seen at once, since one key accepts them all.
+// Return how many photos fit on the screen. The grid shows no more, because one key accepts them all.
 function screenful() {
   const columns = Math.max(2, Math.floor(main.clientWidth / 220));
   const rows = Math.max(1, Math.floor((innerHeight - byId("progress").getBoundingClientRect().bottom - scrollY - 110) / 270));
@@ -134,20 +134,20 @@ async function load(moves = {}, first = "") {
 
 const show = (first = "") => load({}, place.grid ? "" : first);
 
-// While captioning goes on, the counts and the order change. What is on the page does not.
+// Poll for new counts and order while captioning continues, without changing the open photo.
 async function look() {
   const isShown = Boolean(photo || cards.length);
   if (!state || (isShown && state.captioned === state.files)) return;
   const before = loads, answer = await ask(`/state?${query(place, { first: photo?.key ?? "" })}`);
   if (answer.error || before !== loads || isBusy) return;
   state = answer;
-  // The very first caption is of any photo. A moment later there are many to choose from.
+  // Wait a moment before showing a photo, so that the least confident of several comes first.
   if (!isShown && state.photos.length && (state.captioned === state.files || ++looksWaited > 2)) draw();
   drawState();
   search();
 }
 
-// One request at a time, for this photo and then the next, so that a verdict never queues behind them.
+// Fetch alternative captions for this photo and the next, one request at a time so verdicts are not delayed.
 async function search() {
   const wanted = photo && [photo, state.photos[1]].find((each) => each && !othersOf(each));
   if (isSearching || !wanted) return;
@@ -189,7 +189,7 @@ function acceptGrid() {
   if (lines.length) return save(lines, `${counted(lines.length, "caption")} accepted`, moveOn);
 }
 
-// Every line of the photo, or an earlier caption would come back.
+// Undo every log line of the photo, because otherwise an earlier caption would come back.
 function withdraw() {
   if (byId("withdraw").hidden) return;
   const { key, file_hash, name, lines } = photo;

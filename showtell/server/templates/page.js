@@ -3,7 +3,7 @@ const SECONDS_BETWEEN_LOOKS = 5;
 const COLUMNS = ["file", "caption", "confidence", "decision", "reason", "version", "error", "source", "doubt"];
 
 // A result is {key, name, file, context, thumbnail, answer}. It keeps its `file` while a retry could help.
-const cards = new Map();  // by result, in the order of the page turned upside down
+const cards = new Map();  // by result, in the reverse of the page's order
 const waiting = [];
 let isSending = false, lastKey = 0, model = {{ model|tojson }};
 
@@ -47,7 +47,7 @@ function drawModel() {
   ].join(" ");
 }
 
-// The probe needs no token, so this never makes the browser ask for one.
+// Poll the server's status. /readyz needs no token, so the browser never prompts for one here.
 async function look() {
   const { ready, version, error } = await ask("/readyz");
   const status = ready ? `Serving version ${version}` : !error ? "The server is starting or stopping" : navigator.onLine ? "The server does not answer" : "This device is offline";
@@ -60,7 +60,7 @@ async function look() {
 
 async function copyText(text) {
   if (navigator.clipboard) return navigator.clipboard.writeText(text).then(() => true, () => false);
-  // Over plain HTTP from another machine, a browser has only the older way.
+  // Browsers offer no clipboard API over plain HTTP from another machine.
   const put = (event) => { event.clipboardData.setData("text/plain", text); event.preventDefault(); };
   document.addEventListener("copy", put);
   const isCopied = document.execCommand("copy");
@@ -129,7 +129,7 @@ async function send(results) {
 
 async function caption(result) {
   if (result.file.size > MAX_BYTES) return settle(result, { error: "the file is larger than the limit" });
-  // Read first, since a request fails in the same way for a lost file as for a lost server.
+  // Read the file first, because `fetch` fails in the same way for a missing file and a stopped server.
   const body = await result.file.arrayBuffer().catch(() => null);
   if (!body) return settle(result, { error: "the file cannot be read. It may have been moved or changed." });
   const context = { ...typed(), ...result.context };  // the model may have changed since
@@ -143,7 +143,7 @@ async function caption(result) {
   if (!answer.error || (answer.status && answer.status !== 401)) {
     return settle(result, answer, answer.status >= 500 || (answer.error && model.version !== sentTo));
   }
-  // The others would each meet the same silence, or the same question.
+  // The server is unreachable or needs its token, so fail the waiting photos too.
   await Promise.all([result, ...waiting.splice(0)].map((each) => settle(each, answer, true)));
 }
 
@@ -190,7 +190,7 @@ byId("save").onclick = () => {
 byId("retry").onclick = () => send([...cards.keys()].reverse().filter(canRetry));
 byId("clear").onclick = async () => {
   if (!confirm(`Remove ${counted(cards.size, "photo")} from this page?`)) return;
-  const keys = [...cards.keys()].map(({ key }) => key);  // another tab's stay
+  const keys = [...cards.keys()].map(({ key }) => key);  // leave other tabs' results alone
   for (const card of cards.values()) URL.revokeObjectURL(card.querySelector("img").src);
   waiting.length = 0;
   cards.clear();
@@ -215,7 +215,7 @@ drawModel();
 
 stored((store) => store.getAll()).then((results = []) => {
   for (const result of results) {
-    result.answer ??= { error: "the page was closed before its turn." };
+    result.answer ??= { error: "the page was closed before this photo was sent." };
     show(result);
   }
   drawTools();

@@ -197,7 +197,7 @@ def test_the_output_replaces_no_input(pushed_home, model, photo, tmp_path, monke
         (["--format", "xlsx"], "needs --output"),
         (["--context", "brand=Puma"], "takes no context, so it cannot use 'brand'"),
         (["--context", "Puma"], "takes COLUMN=VALUE"),
-        (["--all"], "for --format sidecar or xmp"),
+        (["--all"], "only work with --format sidecar or xmp"),
         (["--set", "data.photo_column=a"], "how a table is read"),
         (["--n-best", 2, "--output", "a.xlsx"], "one caption for each row"),
         (["--model", "empty"], "not a showtell model"),

@@ -71,7 +71,7 @@ def test_a_photo_with_no_possible_caption_gets_an_error(model):
     "query, sentence",
     [
         ("top_k=1.5", "top_k must be from 0 to 1,000,000 (a whole number)"),
-        ("banned_word=red", "the nearest is banned_words"),
+        ("banned_word=red", "Did you mean banned_words"),
         ("t=1", "is not an option"),
         ("n_best=1&n_best=2", "more than once"),
         ("top_p=nan", "top_p must be from"),

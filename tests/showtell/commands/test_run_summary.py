@@ -33,8 +33,8 @@ def summary(outcome="pushed", shares=(0.64, 0.45), reason="low confidence", to_j
 def test_a_pushed_model_has_its_shares_and_one_step():
     assert summary(to_judge=8, warnings=["Few photos."]) == [
         "Pushed to /home/serving/1.",
-        "This model publishes about 45% of its captions. With 90% certainty, at least 90% of those "
-        "are right.",
+        "This model publishes about 45% of its captions without review. With 90% certainty, at "
+        "least 90% of those are right.",
         "| confidence.precision | 0.8 | 0.9 |",
         "| -------------------- | --- | --- |",
         "| published            | 64% | 45% |",

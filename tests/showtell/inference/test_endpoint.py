@@ -246,7 +246,7 @@ def test_after_ctrl_c_nothing_is_paid_for_twice(mock, said, work):
         process.send_signal(signal.SIGINT)
         assert any("Waiting for the requests" in line for line in process.stderr)
         go.set()
-        assert "carries on from here" in process.stderr.read() and process.wait() == 130
+        assert "again to resume" in process.stderr.read() and process.wait() == 130
     assert len(caption()) == len(mock.requests) == 12 and "Sending 3 requests" in said()
 
 

@@ -152,10 +152,10 @@ def test_a_stopped_caption_keeps_its_work_and_writes_no_output(model, photos, tm
     output, side = tmp_path / "out.json", tmp_path / "out.json.partial"
     arguments = ["caption", photos, "--model", model]
     reads.stop = 40, KeyboardInterrupt
-    assert "carries on" not in showtell(*arguments).err
+    assert "to resume" not in showtell(*arguments).err
     reads.clear()
     stopped = showtell(*arguments, "--output", output)
-    assert stopped.status == 130 and "carries on" in stopped.err and not output.exists()
+    assert stopped.status == 130 and "to resume" in stopped.err and not output.exists()
     with side.open("a") as file:
         file.write('\n0123abcd ["a", {"fi')  # as a kill leaves it
     kept = side.read_bytes()
@@ -199,8 +199,8 @@ def test_sidecars_replace_nothing_unless_told(model, photos, reads):
     assert len(mine.read_text().splitlines()) == 2 and "blue circle" in mine.read_text()
     shutil.copy(photos / "scene-000003.jpg", photos / "scene-000003.png")
     for more, sentence in [
-        (["--overwrite"], "a name of its own"),
-        (["--output", "a.csv"], "no --output"),
+        (["--overwrite"], "Rename the photos"),
+        (["--output", "a.csv"], "leave out --output"),
     ]:
         outcome = showtell(*arguments, *more)
         assert outcome.status == 2 and sentence in outcome.err

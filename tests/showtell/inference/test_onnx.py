@@ -114,9 +114,9 @@ def test_refusals(onnx_export, pushed_home, tmp_path):
     annotated = shutil.copytree(onnx_export["path"], tmp_path / "annotated")
     (annotated / "notes.txt").write_text("mine")
     for arguments, sentence in [
-        ([annotated, "--home", pushed_home], "notes.txt is no part of that export"),
-        ([tmp_path, "--home", pushed_home], "is not empty, and is no ONNX export"),
-        ([moved, "--home", pushed_home], "is not empty, and is no ONNX export"),
+        ([annotated, "--home", pushed_home], "notes.txt is not part of the earlier export"),
+        ([tmp_path, "--home", pushed_home], "is not empty, and is not an ONNX export"),
+        ([moved, "--home", pushed_home], "is not empty, and is not an ONNX export"),
         ([tmp_path / "new", "--model", onnx_export["path"]], "is an ONNX model already"),
         ([tmp_path / "new", "--model", moved, "--home", tmp_path], "Name them with --data"),
         ([tmp_path / "new", "--model", moved, "--data", tmp_path / "absent"], "absent"),

@@ -194,9 +194,9 @@ def test_sidecars_follow_the_verdicts_and_the_summary_says_so(judge, said, caplo
     outcome = showtell(*arguments)
     assert outcome.out.startswith("Wrote 1 ") and "Zoë" in Path(f"photos/a{ending}").read_text()
     assert caplog.messages[-4:] == [
-        "Captions to publish: 2 (1 from verdicts). Captions to review: 1 (marked wrong: 1).",
+        "Captions to publish: 2 (1 from reviewers). Captions to review: 1 (marked wrong: 1).",
         "Already up to date: 1 photo.",
-        "An earlier caption is no longer `publish`, and was taken out: 1 photo.",
+        "Old caption removed, because it is no longer marked `publish`: 1 photo.",
         "Next, review them: showtell review photos",
     ]
 

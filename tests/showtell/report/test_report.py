@@ -76,7 +76,7 @@ def test_a_rejected_run_in_a_browser(marked_up_run, first_run):
         assert texts(".remark") + texts(".warning") == [
             line.replace("`", "") for line in marked_up_run["notes"] + marked_up_run["warnings"]
         ]
-        assert "to the floor is beyond noise" in texts("#noise")[0]
+        assert "to the minimum score is statistically significant" in texts("#noise")[0]
         assert "which made version 1" in texts("#changes p")[0]
         changes = {"decoder.name: show_and_tell → attention", "The data's files changed."}
         assert changes <= set(texts("#changes li"))
@@ -319,8 +319,8 @@ def test_the_judged_checkpoint_is_the_one_that_training_keeps(metric, step):
     ("score", "interval", "heading", "noise"),
     [
         (19, [-3, 1], "Worse than version 4", "-1.00 BLEU-2 to version 4 is within noise"),
-        (15, [-7, -3], "Worse than version 4", "beyond noise: this model is worse"),
-        (22, [1, 3], "Too little gain on version 4", "beyond noise: this model is better"),
+        (15, [-7, -3], "Worse than version 4", "significant: this model is worse"),
+        (22, [1, 3], "Too little gain on version 4", "significant: this model is better"),
     ],
 )
 def test_a_failed_comparison_says_what_happened(score, interval, heading, noise):
@@ -373,7 +373,7 @@ def test_the_promise_and_its_figures_are_the_calibrators(pushed_home, first_run)
     assert f"error {ours['calibration_error']:.3f} {test['calibration_error']:.3f}" in text
     for row in ours["by_precision"]:
         assert f" {row['precision']:g} {row['published']:.0%} " in text
-    plot = Path(first_run["report"]).read_text().partition("Reliability:")[2].partition("</svg>")[0]
+    plot = Path(first_run["report"]).read_text().partition("by confidence<")[2].partition("</svg>")[0]
     assert 2 <= plot.count("<circle") <= len(ours["reliability"]) + len(test["reliability"])
 
 

@@ -261,7 +261,7 @@ def test_a_sheet_that_cannot_be_trusted_changes_nothing(review, model, home, mon
     good = one | {"verdict": "right"}
     for sheet, encoding, sentence in [
         ([good, two | {"verdict": "ok"}], "utf-8", "line 3: a verdict is right, wrong, corr"),
-        ([good, two | {"file": one["file"]}], "utf-8", "only some columns sorted"),
+        ([good, two | {"file": one["file"]}], "utf-8", "only some columns were sorted"),
         ([good, one | {"verdict": "wrong"}], "utf-8", "disagrees with"),
         ([{"file": "other.jpg", "caption": "a kite"}], "utf-8", "not exported from this home"),
         (rows, "cp1252", "letters of the caption were lost"),
@@ -273,7 +273,7 @@ def test_a_sheet_that_cannot_be_trusted_changes_nothing(review, model, home, mon
     assert review("--import", "bad.csv", "--set", "data.encoding=cp1251").json["left_alone"] == 5
 
     Path("mine.csv").write_text("file,caption\nother.jpg,a kite\n")
-    assert "no export of this home" in review("photos", "--export", "mine.csv").err
+    assert "not an export from this home" in review("photos", "--export", "mine.csv").err
     assert "a model's drafts" in showtell("check", "q.csv", "--home", home).err
 
 
