@@ -54,7 +54,7 @@ def direct(
     folder: Path, paths: list[str], alone: int, options: Options = AS_EXPORTED
 ) -> dict[str, Any]:
     """What `caption` does, after loading and one batch; then photo by photo."""
-    loop, items = Loop(open_captioner(folder)).take_process(), [Item.of(path, {}) for path in paths]
+    loop, items = Loop(open_captioner(folder)).share_cores(), [Item.of(path, {}) for path in paths]
     list(loop.caption(items[:2], options))
     began = time.monotonic()
     list(loop.caption(items, options))

@@ -12,13 +12,13 @@ from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata, Run
 from trainer.settings import TrainSettings
 
-_SHAPE_THE_MODEL = (
+_MODEL_SECTIONS = (
     *("data", "vocabulary", "model", "encoder"),
     *("decoder", "train", "ensemble", "search"),
 )
 
 
-class _Judged(NamedTuple):
+class _Scored(NamedTuple):
     """The photos that a run's Evaluator scored, with each model's captions for them."""
 
     model_id: str
@@ -32,7 +32,7 @@ def compare(home: Home, run_ids: Sequence[str] = ()) -> list[dict[str, Any]]:
     runs = [metadata.run(run_id) for run_id in run_ids] or _one_per_model(metadata.runs())
     if not runs:
         raise InputError(f"No run has finished in {home.path} yet.")
-    first_settings, first_judged = _settings(runs[0]), _judged(metadata, runs[0])
+    first_settings, first_scored = _settings(runs[0]), _load_scored(metadata, runs[0])
     rows = []
     for run in runs:
         if not (run.result and run.finished):
@@ -40,7 +40,7 @@ def compare(home: Home, run_ids: Sequence[str] = ()) -> list[dict[str, Any]]:
         settings = _settings(run)
         differing = [key for key in settings | first_settings if key not in first_settings]
         differing += [key for key, value in first_settings.items() if settings.get(key) != value]
-        paired = None if run is runs[0] else _paired(_judged(metadata, run), first_judged)
+        paired = None if run is runs[0] else _paired(_load_scored(metadata, run), first_scored)
         rows.append(
             {
                 "run_id": run.id,
@@ -66,14 +66,14 @@ def _one_per_model(runs: list[Run]) -> list[Run]:
 def _settings(run: Run) -> dict[str, Any]:
     """Return the run's settings that affect the model, leaving out a later phase's defaults."""
     config = migration.settings(run.config)
-    sections = {name: config[name] for name in _SHAPE_THE_MODEL}
+    sections = {name: config[name] for name in _MODEL_SECTIONS}
     phases = TrainSettings.model_validate(sections["train"]).phases
     brief = [phase.model_dump(exclude_defaults=True) for phase in phases]
     flat = flatten(sections | {"train": sections["train"] | {"phases": brief}})
     return {key: flat[key] for key in flat if key not in ("train.phases", "ensemble.members")}
 
 
-def _judged(metadata: Metadata, run: Run) -> _Judged | None:
+def _load_scored(metadata: Metadata, run: Run) -> _Scored | None:
     """Load the photos and captions that the run was scored on, or None if they were pruned."""
     evaluator = metadata.steps(run.id).get("Evaluator")
     if not (run.result and run.finished and evaluator):
@@ -84,10 +84,10 @@ def _judged(metadata: Metadata, run: Run) -> _Judged | None:
     rows = layout.read(folder / layout.PHOTOS)
     models = layout.read(folder / layout.BASELINES) if (folder / layout.BASELINES).exists() else {}
     models[model_id] = [row["caption"] for row in rows]
-    return _Judged(model_id, rows, models)
+    return _Scored(model_id, rows, models)
 
 
-def _shared(ours: _Judged, theirs: _Judged) -> list[tuple[dict[str, Any], str, str]]:
+def _shared(ours: _Scored, theirs: _Scored) -> list[tuple[dict[str, Any], str, str]]:
     """Return each shared photo with both captions, from a gate that compared both if any did."""
     for gate in (ours, theirs):
         if {ours.model_id, theirs.model_id} <= gate.captions.keys():
@@ -98,7 +98,7 @@ def _shared(ours: _Judged, theirs: _Judged) -> list[tuple[dict[str, Any], str, s
     return [(row, row["caption"], other[row["hash"]]) for row in rows]
 
 
-def _paired(ours: _Judged | None, theirs: _Judged | None) -> dict[str, Any] | None:
+def _paired(ours: _Scored | None, theirs: _Scored | None) -> dict[str, Any] | None:
     """Return the gains and 95% intervals on the photos that both models were scored on."""
     shared = _shared(ours, theirs) if ours and theirs else []
     if not shared:

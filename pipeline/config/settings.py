@@ -31,7 +31,7 @@ AUTO = "auto"
 # With this many training captions or more, `auto` trains from scratch. docs/scores.md says why.
 CROSSOVER = 30_000
 HIDDEN = "(hidden)"
-_FOR_ANY_MODEL = ("encoder.batch_size", "encoder.precision", "model.name")
+FOR_ANY_MODEL = ("encoder.batch_size", "encoder.precision", "model.name")
 _SECRET_WORDS = ("secret", "token", "password", "access_key", "credential", "oauth")
 
 
@@ -132,7 +132,7 @@ class Config(Section):
             changed = getattr(self, section).model_dump(exclude_defaults=True)
             keys += [f"{section}.{key}" for key in changed]
             keys += [f"tune.space.{section}"] if section in self.tune.space else []
-        return [key for key in keys if key not in _FOR_ANY_MODEL]
+        return [key for key in keys if key not in FOR_ANY_MODEL]
 
     def conflict(self, chosen: Family) -> str | None:
         """Describe a setting that this model family cannot support, or return None."""

@@ -27,7 +27,7 @@ def caption_part(name: str) -> None:
     try:
         output.require_room()
         model = held.model(output.about["model_id"], output.open_model)
-        drafts = Loop(model, people).take_process().drafts(items)
+        drafts = Loop(model, people).share_cores().drafts(items)
         for line, draft in zip(lines, drafts, strict=True):
             known_as = draft.subject.file_hash
             for cells in line.pop("cells", [draft.item.labels]):

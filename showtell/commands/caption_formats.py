@@ -68,12 +68,12 @@ def lines(rows: Rows, confidence: bool) -> list[str]:
         return [f"{row['file']}: {each['caption']}" for row, each in found]
     reasons = {each.get("reason") for _, each in found}
     return [
-        *(f"{row['file']}: {each['caption']}  [{_trust(each)}]" for row, each in found),
+        *(f"{row['file']}: {each['caption']}  [{_decision_note(each)}]" for row, each in found),
         *(f"[{code}] {sentence}" for code, sentence in EXPLANATIONS.items() if code in reasons),
     ]
 
 
-def _trust(caption: dict[str, Any]) -> str:
+def _decision_note(caption: dict[str, Any]) -> str:
     if caption.get("source") == "person":
         return "publish: from a reviewer"
     sure = "" if caption["confidence"] is None else f"{caption['confidence']:.2f}, "

@@ -140,7 +140,7 @@ class CaptionJob:
         wrong = [
             f"{item.id} ({text})"
             for item, text in (filled if self._people.has_home else ())
-            if self._people.called_wrong(Subject(self._hash(item.photo), item.context), text)
+            if self._people.is_marked_wrong(Subject(self._hash(item.photo), item.context), text)
         ]
         if wrong:
             progress.warn(
@@ -169,7 +169,7 @@ class CaptionJob:
             with terminal.noise_to():
                 model = self._open()
                 remembered = store.of_model(model, self._people.store_folder, spare)
-                loop = captioning.Loop(model, self._people, remembered).take_process()
+                loop = captioning.Loop(model, self._people, remembered).share_cores()
                 for row in loop.caption(wanted, self._search):
                     write(row)
                     rows.append(row)

@@ -105,7 +105,7 @@ def export(
         f"Wrote {folder} ({result['megabytes']:,.0f} MB). On {result['photos']:,} eval photos it "
         f"repeats {result['same_captions']:.1%} of the SavedModel's captions. Its CIDEr is "
         f"{result['cider']:.1f}, and the SavedModel's is {result['saved_model_cider']:.1f}.",
-        *(_what_it_earned(result["certified"]) if result["certified"] else ()),
+        *(_certification_lines(result["certified"]) if result["certified"] else ()),
     )
 
 
@@ -144,7 +144,7 @@ def certify(model: str | None, home: str, settings: options.Settings) -> None:
         endpoints.remember_prompt(place, config.model.prompt)
     if found.folder and found.card.onnx:
         _note_export(found.folder, place)
-    terminal.answer(result, *_what_it_earned(result))
+    terminal.answer(result, *_certification_lines(result))
 
 
 def _note_export(folder: Path, home: Home) -> None:
@@ -156,7 +156,7 @@ def _note_export(folder: Path, home: Home) -> None:
         progress.warn(warning)
 
 
-def _what_it_earned(certified: dict[str, Any]) -> Iterator[str]:
+def _certification_lines(certified: dict[str, Any]) -> Iterator[str]:
     """Describe the result of `certify` in sentences, with the next step if there is one."""
     from captions.evidence.promise import in_words
 

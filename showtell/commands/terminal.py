@@ -129,7 +129,7 @@ class _Display(logging.Handler):
         with self.lock, suppress(OSError):
             is_due = time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES
             if self._bars and is_due and not self._stream.isatty():
-                self._print(_in_words(self._bars.tasks[-1]))
+                self._print(_progress_line(self._bars.tasks[-1]))
 
     def _move(self, label: str, done: int, total: int | None) -> None:
         tasks = self._bars.tasks if self._bars else []
@@ -165,13 +165,13 @@ def _start_bars(stream: TextIO) -> "Progress":
     from rich.console import Console
     from rich.progress import BarColumn, Progress, ProgressColumn
 
-    class InWords(ProgressColumn):
+    class ProgressText(ProgressColumn):
         def render(self, task: "Task") -> str:
-            return _in_words(task)
+            return _progress_line(task)
 
     bars = Progress(
         BarColumn(),
-        InWords(),
+        ProgressText(),
         console=Console(file=stream, markup=False),
         disable=not stream.isatty(),
         transient=True,
@@ -185,7 +185,7 @@ def _start_bars(stream: TextIO) -> "Progress":
     return bars
 
 
-def _in_words(task: "Task") -> str:
+def _progress_line(task: "Task") -> str:
     count = "working" if task.total is None else f"{task.completed:,} of {task.total:,}"
     if task.time_remaining is None:
         return f"{task.description}: {count}, {_duration(task.elapsed or 0)} so far"

@@ -41,7 +41,7 @@ BATCH_PHOTOS = 16
 BATCH_PIXELS = 32_000_000
 BATCH_BYTES = 64_000_000
 
-Instead = Callable[[Subject], Row | None]  # returns a row to use instead of calling the model
+Substitute = Callable[[Subject], Row | None]  # returns a row to use instead of calling the model
 
 
 def find_model(
@@ -82,7 +82,7 @@ class Loop:
     ) -> None:
         self.model, self._people, self._store = model, people, store
 
-    def take_process(self) -> "Loop":
+    def share_cores(self) -> "Loop":
         """Give each of two concurrent batches half of the cores. Call before loading the model."""
         if self.model.card.cpu_precision:
             os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, machine.cores() // 2)))
@@ -90,7 +90,7 @@ class Loop:
 
     def caption(self, items: Sequence[Item], options: Options = AS_EXPORTED) -> Iterator[Row]:
         """Yield each item's result, in the JSON form of `showtell caption`, once it is ready."""
-        instead = None if options.n_best else self._people.words_for
+        instead = None if options.n_best else self._people.approved_caption
         if self.model.card.endpoint:
             self.model.announce(self._requests_needed(items, options, instead), is_exact=True)
         progress.advance("Captioning", 0, len(items))
@@ -107,7 +107,10 @@ class Loop:
         return self._people.answer(draft.row, draft.subject, self.model.card)
 
     def drafts(
-        self, items: Iterable[Item], options: Options = AS_EXPORTED, instead: Instead | None = None
+        self,
+        items: Iterable[Item],
+        options: Options = AS_EXPORTED,
+        instead: Substitute | None = None,
     ) -> Iterator[Draft]:
         """Yield a draft for each item, in order, with at most two batches in memory."""
         reader, card = Reader(), self.model.card
@@ -150,7 +153,7 @@ class Loop:
         return Request(file_hash, options, context).digest if self._store and file_hash else ""
 
     def _prepared(
-        self, item: Item, options: Options, instead: Instead | None, reader: "Reader"
+        self, item: Item, options: Options, instead: Substitute | None, reader: "Reader"
     ) -> Draft:
         """Read an item's photo and look it up in the cache, or normalise it as training does."""
         draft = Draft(item, Subject.of("", item.labels, item.context), {})
@@ -173,7 +176,7 @@ class Loop:
         return self.model.loaded().rows(requests) if requests else []
 
     def _requests_needed(
-        self, items: Sequence[Item], options: Options, instead: Instead | None
+        self, items: Sequence[Item], options: Options, instead: Substitute | None
     ) -> int:
         """Count the requests that an endpoint will get. This reads every photo one extra time."""
         model, reader = self.model.loaded(), Reader()

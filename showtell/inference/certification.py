@@ -62,7 +62,7 @@ class Certifier:
         require_checker(model)
         if model.folder:
             manifest.require_intact(model.folder)  # cached captions would hide a damaged model
-        is_applied = not _is_of_a_run(model)
+        is_applied = not _is_inside_a_home(model)
         if is_applied and model.folder and not os.access(model.folder, os.W_OK):
             raise InputError(f"{model.folder} is read-only, so it cannot be given a calibration.")
         home, certificates = self._home, Certificates(self._home.path)
@@ -136,7 +136,7 @@ def require_checker(model: LazyCaptioner) -> None:
         )
 
 
-def _is_of_a_run(model: LazyCaptioner) -> bool:
+def _is_inside_a_home(model: LazyCaptioner) -> bool:
     """Return whether the model is a SavedModel inside a home, which must never be changed."""
     if not model.folder or model.card.onnx:
         return False

@@ -22,7 +22,7 @@ from trainer.hardware import machine
 from trainer.stored import manifest
 from trainer.stored.card import CARD, EXTRAS, read_card
 
-LEAST_SAME = 0.96  # share of captions that float32 must repeat; rounding changes a few
+MIN_SAME_SHARE = 0.96  # share of captions that float32 must repeat; rounding changes a few
 RANGE_PHOTOS = 16
 
 
@@ -50,13 +50,7 @@ def export(
     """Export and check the model, and return the JSON result. An int8 copy is also certified."""
     _check(model, folder, data)
     original = open_captioner(model)
-    try:
-        photos, _ = evaluation.choose_photos(original, data, "eval")
-    except InputError as error:
-        raise InputError(
-            f"The export is checked on eval photos, which --data names. {error}"
-        ) from None
-    photos = _some(photos, most_photos)
+    photos = _sample(original, data, "eval", most_photos)
     samples = _training_photos(original, data) if int8 else []
 
     from showtell.inference.certification import Certifier, require_checker
@@ -98,10 +92,10 @@ def export(
                 f"{least:.1f} to {most:.1f}. Nothing was written. Leave out --int8, or raise "
                 "--max-cider-drop."
             )
-        if not int8 and same < LEAST_SAME:
+        if not int8 and same < MIN_SAME_SHARE:
             raise ShowtellError(
                 f"The ONNX model repeats only {same:.0%} of the captions of {len(photos):,} eval "
-                f"photos, where {LEAST_SAME:.0%} are needed. Nothing was written."
+                f"photos, where {MIN_SAME_SHARE:.0%} are needed. Nothing was written."
             )
         if not int8:  # also try it with the settings that serving uses
             evaluation.texts(open_captioner(stage), photos[:1])
@@ -124,21 +118,19 @@ def export(
     }
 
 
-def _some(photos: list[Photo], count: int) -> list[Photo]:
-    """Return a repeatable sample of the photos that does not depend on their order."""
+def _sample(model: LazyCaptioner, data: DataSettings, split: str, count: int) -> list[Photo]:
+    """Return a repeatable sample of a split's photos that does not depend on their order."""
+    try:
+        photos, _ = evaluation.choose_photos(model, data, split)
+    except InputError as error:
+        raise InputError(f"The export needs {split} photos, which --data names. {error}") from None
     return sorted(photos, key=lambda p: hashlib.sha256(repr(p.captions).encode()).digest())[:count]
 
 
 def _training_photos(model: LazyCaptioner, data: DataSettings) -> list[bytes]:
     """Return training photos to set the int8 ranges. Using eval photos would bias the check."""
-    try:
-        photos, _ = evaluation.choose_photos(model, data, "train")
-    except InputError as error:
-        raise InputError(
-            f"--int8 needs a few training photos, which --data names. {error}"
-        ) from None
-    reader, keeps_lossless = Reader(), model.card.keeps_lossless
-    return [normalise(reader.read(p.path), keeps_lossless) for p in _some(photos, RANGE_PHOTOS)]
+    reader, photos = Reader(), _sample(model, data, "train", RANGE_PHOTOS)
+    return [normalise(reader.read(photo.path), model.card.keeps_lossless) for photo in photos]
 
 
 def _require_replaceable(folder: Path) -> None:

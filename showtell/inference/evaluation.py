@@ -38,13 +38,13 @@ def choose_photos(
     """
     if split not in SPLITS:
         raise InputError(f"There is no split named {split!r}. Use one of {', '.join(SPLITS)}.")
-    place, folder = home_of(model.name, home), (_rival(model, home) or model).folder
-    standing = verdicts.current(place.reviews)
-    usable = [v for v in standing if v.is_reference or split == "train"]
+    place, folder = home_of(model.name, home), (_served_baseline(model, home) or model).folder
+    current = verdicts.current(place.reviews)
+    usable = [v for v in current if v.is_reference or split == "train"]
     data = data.model_copy(update={"context": model.card.context})
-    listed = reviewed.load(data, files_for(data.path), standing, home=place.path)
+    listed = reviewed.load(data, files_for(data.path), current, home=place.path)
     ids = (card.photo_ids(folder) if folder else PhotoIds()).updated(splits.read(place))
-    opened = _opened(listed, data, split, ids, usable)
+    opened = _inspect_split(listed, data, split, ids, usable)
     if not (members := [one for one in opened if one.split == split]):
         raise InputError(
             f"{data.path} has no usable photo in the {split} split. `showtell check {data.path}` "
@@ -79,7 +79,7 @@ def evaluate(
     data = remembered.with_reading(config, home_of(model.name, home)).data
     photos, facts = choose_photos(model, data, split, home)
     scorer = metrics.Scorer([p.captions for p in photos], [p.product or p.path for p in photos])
-    rival = _rival(model, home)
+    baseline = _served_baseline(model, home)
     if model.card.endpoint:
         from showtell.inference import endpoints
 
@@ -89,16 +89,16 @@ def evaluate(
     scores = _scores(captions, photos, scorer, facts, split)
     if model.card.endpoint:
         scores["failed"] = captions.count("")
-    if rival:
-        theirs = texts(rival, photos)
+    if baseline:
+        theirs = texts(baseline, photos)
         scores["served"] = _scores(theirs, photos, scorer, facts, split) | {
-            "version": rival.version
+            "version": baseline.version
         }
         scores["against_served"] = scorer.gains(captions, theirs)
     return scores
 
 
-def _rival(model: LazyCaptioner, home: str | Path) -> LazyCaptioner | None:
+def _served_baseline(model: LazyCaptioner, home: str | Path) -> LazyCaptioner | None:
     """If `model` is an endpoint, return the home's served model to compare it with."""
     served = Home(home).serving.current() if model.card.endpoint else None
     return open_captioner(served.path) if served else None
@@ -140,7 +140,7 @@ def texts(model: LazyCaptioner, photos: list[dataset.Photo]) -> list[str]:
     return [by_path[photo.path] for photo in photos]
 
 
-def _opened(
+def _inspect_split(
     listed: DataSet, data: DataSettings, split: str, ids: PhotoIds, usable: list[verdicts.Verdict]
 ) -> list[survey.Checked]:
     """Inspect only the photos that can be in the split, and others of the same products."""

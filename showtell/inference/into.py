@@ -19,7 +19,7 @@ from showtell.inference.items import Item, by_row
 from trainer.request import Row
 
 # Matches the name of a column that describes each photo, rather than the whole product.
-_OF_A_PHOTO = re.compile("(?<![a-z])alt|caption|image|photo", re.IGNORECASE)
+_PHOTO_COLUMN = re.compile("(?<![a-z])alt|caption|image|photo", re.IGNORECASE)
 
 
 class Into:
@@ -30,7 +30,7 @@ class Into:
         self._firsts = [items[indices[0]] for indices in by_row(items)]
         self.column = self._find(column)
         self._slots: list[list[tuple[Item, str]]] = []  # by row: each photo, with its present text
-        is_of_photo, products = bool(_OF_A_PHOTO.search(self.column)), set[str]()
+        is_of_photo, products = bool(_PHOTO_COLUMN.search(self.column)), set[str]()
         for indices in by_row(items):
             photos = [items[n] for n in (indices if is_of_photo else indices[:1])]
             row = photos[0].row
@@ -38,7 +38,7 @@ class Into:
             handle = str(cells.get(pick(list(cells), None, HANDLES) or "", ""))
             # Shopify takes a title on a product's later row for the start of another product.
             is_fillable = row.names and (is_of_photo or not (handle and handle in products))
-            texts = _parted(cells.get(self.column), row.separator, len(photos))
+            texts = _split_cell(cells.get(self.column), row.separator, len(photos))
             self._slots.append(list(zip(photos, texts, strict=False)) if is_fillable else [])
             products.add(handle)
         self.wanted = [item for slots in self._slots for item, text in slots if not text]
@@ -87,7 +87,7 @@ class Into:
         return "\ufeff" + document.decode(data, self._table)
 
 
-def _parted(cell: object, separator: str, photos: int) -> list[str]:
+def _split_cell(cell: object, separator: str, photos: int) -> list[str]:
     """Split a cell into one text per photo of its row, or return one text if it is no list."""
     text = "" if cell is None or cell != cell else str(cell).strip()
     if photos == 1 or not separator:

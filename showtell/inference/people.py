@@ -75,13 +75,13 @@ class People:
         """Return whether verdicts are in use, and the home has ever had one on this photo."""
         return bool(self._verdicts and self._verdicts.knows(file_hash))
 
-    def called_wrong(self, subject: Subject, caption: str) -> bool:
+    def is_marked_wrong(self, subject: Subject, caption: str) -> bool:
         verdicts = self._verdicts
         return bool(
             verdicts and verdicts.is_right(subject.file_hash, caption, subject.context) is False
         )
 
-    def words_for(self, subject: Subject) -> Row | None:
+    def approved_caption(self, subject: Subject) -> Row | None:
         """Return the newest caption that a reviewer approved, unless it was later marked wrong."""
         wrong = set()
         lines = self._verdicts.lines(subject.file_hash, subject.context) if self._verdicts else []
@@ -111,12 +111,12 @@ class People:
 
     def answer(self, row: Row, subject: Subject, card: ModelCard | None = None) -> Row:
         """Apply the verdicts to a model's row, and add its `source` and final decision."""
-        theirs, found = self.words_for(subject), []
+        theirs, found = self.approved_caption(subject), []
         if "error" in row:
             return theirs or row
         objection = REASONS[OTHER_DECODING] if theirs else self.withdrawal(card)
         for each in row.get("captions", [row]):
-            if self.called_wrong(subject, each["caption"]):
+            if self.is_marked_wrong(subject, each["caption"]):
                 each = each | {"decision": "review", "reason": JUDGED_WRONG}
             elif objection and each["decision"] == "publish":
                 each = each | {"decision": "review", "reason": objection}

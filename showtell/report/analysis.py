@@ -16,7 +16,7 @@ MAX_REPEATED = 10
 Row = dict[str, Any]
 
 
-class Cut(NamedTuple):
+class Truncated(NamedTuple):
     """The first items of a list, and the number of items left out."""
 
     shown: list[Any]
@@ -30,8 +30,8 @@ class Slice(NamedTuple):
     served_cider: float | None
 
 
-def cut(items: Sequence[Any], most: int) -> Cut:
-    return Cut(list(items[:most]), max(0, len(items) - most))
+def cut(items: Sequence[Any], most: int) -> Truncated:
+    return Truncated(list(items[:most]), max(0, len(items) - most))
 
 
 def by_length(rows: list[Row]) -> list[Slice]:
@@ -50,7 +50,7 @@ def by_length(rows: list[Row]) -> list[Slice]:
     return slices
 
 
-def by_label(rows: list[Row]) -> Cut:
+def by_label(rows: list[Row]) -> Truncated:
     """Return mean CIDEr by value for each label (table column), those with few values first.
 
     Photos with no value for a label form its last row, whose name is empty.
@@ -73,8 +73,8 @@ def by_label(rows: list[Row]) -> Cut:
         slices.sort(key=lambda each: (-each.photos, each.name))
         shown, hidden = cut(slices, MAX_LABEL_VALUES)
         shown += [_slice("", blank[label])] if blank[label] else []
-        tables.append((label, Cut(shown, hidden)))
-    return Cut(tables, len(groups) - len(tables))
+        tables.append((label, Truncated(shown, hidden)))
+    return Truncated(tables, len(groups) - len(tables))
 
 
 def variety(rows: list[Row]) -> dict[str, Any]:
@@ -97,7 +97,7 @@ def confidence_format(rows: list[Row], threshold: float | None) -> str:
     return f".{next((n for n in range(4, 17) if round(nearest, n) < round(limit, n)), 17)}f"
 
 
-def judged_step(curve: list[Row], metric: str) -> int | None:
+def best_step(curve: list[Row], metric: str) -> int | None:
     """Return the step of the best checkpoint. Ties go to the earliest phase's latest step."""
     key, sign = ("eval_loss", -1) if metric == "loss" else (metric, 1)
     best = max(

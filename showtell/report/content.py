@@ -12,13 +12,14 @@ from captions.readers import teacher
 from components.artifacts import layout
 from components.gate.evidence import NAMES
 from pipeline.config.loading import flatten
+from pipeline.config.settings import FOR_ANY_MODEL
 from pipeline.home import migration
 from pipeline.home.metadata import Run, StepRun
 from showtell.report import analysis, charts
-from showtell.report.analysis import Cut, Row, cut
+from showtell.report.analysis import Row, Truncated, cut
 from trainer.confidence.reasons import EXPLANATIONS
 from trainer.model.family import family
-from trainer.registry import MODELS, SCRATCH
+from trainer.registry import MODELS
 from trainer.stored import card
 
 MAX_SKIPPED = 100
@@ -50,7 +51,7 @@ def details(run: Run, steps: dict[str, StepRun]) -> dict[str, Any]:
     groups = {name: list(map(shown, photos)) for name, photos in ids.items()}
     gains = [row["cider"] - row.get("served_cider", row["cider"]) for row in rows]
     metric = migration.settings(run.config)["train"]["validation_metric"]
-    judged = analysis.judged_step(training["curve"], metric)
+    judged = analysis.best_step(training["curve"], metric)
     errors, confidence = migration.errors_and_reliability(steps)
     small, reviews = gallery.get("examples", {}), summary.get("reviews") or {}
     return {
@@ -76,7 +77,7 @@ def details(run: Run, steps: dict[str, StepRun]) -> dict[str, Any]:
         "notes": training["notes"],
         "groups": groups,
         "attention": [
-            shown(photo) | {"words": _attended(**seen)}
+            shown(photo) | {"words": _attention_by_word(**seen)}
             for photo, seen in gallery["attention"].items()
         ],
         "by_length": analysis.by_length(rows),
@@ -86,15 +87,18 @@ def details(run: Run, steps: dict[str, StepRun]) -> dict[str, Any]:
     }
 
 
-def settings(run: Run) -> Cut:
+def settings(run: Run) -> Truncated:
     """Return the run's settings that have a value, without sections that it did not read."""
-    config, unread = run.config, {"tune"}
-    if (name := config.get("model", {}).get("name")) in MODELS:
-        unread |= set(family(SCRATCH).sections) - set(family(name).sections)
-    if run.result and run.result["outcome"] == "tuned":
-        unread.remove("tune")
-    flat = flatten({key: value for key, value in config.items() if key not in unread})
-    return cut([item for item in flat.items() if item[1] is not None], MAX_SETTINGS)
+    unread = set() if run.result and run.result["outcome"] == "tuned" else {"tune"}
+    if (name := run.config.get("model", {}).get("name")) in MODELS:
+        unread |= {section for each in MODELS for section in family(each).sections}
+        unread -= set(family(name).sections)
+    shown = [
+        (key, value)
+        for key, value in flatten(run.config).items()
+        if value is not None and (key.partition(".")[0] not in unread or key in FOR_ANY_MODEL)
+    ]
+    return cut(shown, MAX_SETTINGS)
 
 
 def history(runs: list[Run], last: Run) -> dict[str, Any]:
@@ -129,7 +133,7 @@ def _confidence(found: dict[str, Any]) -> dict[str, Any]:
             "Share right, by confidence", "confidence", [ideal, *dots], least_step=0.01
         ),
         "in_words": promise.in_words(found["promise"]) if found.get("promise") else None,
-        "way_to_one": EXPLANATIONS[found.get("reason", "")],
+        "explanation": EXPLANATIONS[found.get("reason", "")],
     }
 
 
@@ -172,17 +176,19 @@ def _smaller(jpeg: str) -> str:
     return thumbnails.in_base64(base64.b64decode(jpeg), _LINK_SIDE)
 
 
-def _attended(words: list[str], maps: list[list[list[float]]]) -> Cut:
+def _attention_by_word(words: list[str], maps: list[list[list[float]]]) -> Truncated:
     kept = cut(list(zip(words, maps, strict=True)), MAX_ATTENDED_WORDS)
-    return kept._replace(shown=[(word, _veil(weights)) for word, weights in kept.shown])
+    return kept._replace(
+        shown=[(word, _attention_overlay(weights)) for word, weights in kept.shown]
+    )
 
 
-def _veil(weights: list[list[float]]) -> str:
+def _attention_overlay(weights: list[list[float]]) -> str:
     """Return attention weights as a base64 PNG, which the browser stretches over the photo."""
     flat = [weight for row in weights for weight in row]
     highest = max(flat) or 1
     shares = [weight / highest for weight in flat]
-    veil, png = Image.new("LA", (len(weights[0]), len(weights))), io.BytesIO()
-    veil.putdata([(round(255 * s**2), round(_SHADE + (_GLOW - _SHADE) * s)) for s in shares])
-    veil.save(png, "PNG")
+    overlay, png = Image.new("LA", (len(weights[0]), len(weights))), io.BytesIO()
+    overlay.putdata([(round(255 * s**2), round(_SHADE + (_GLOW - _SHADE) * s)) for s in shares])
+    overlay.save(png, "PNG")
     return base64.b64encode(png.getvalue()).decode()

@@ -14,7 +14,7 @@ from captions.limits import MAX_CAPTION_CHARACTERS
 from captions.photos import thumbnails
 from captions.photos.normalise import normalise
 from showtell.inference import tables
-from showtell.review.judging import Judging, Posted, Wanted
+from showtell.review.judging import Judging, PageQuery, PostedVerdict
 from showtell.review.worklist import Worklist
 from showtell.server import web
 
@@ -24,13 +24,13 @@ _FRESH = {"Cache-Control": "no-store", "Cross-Origin-Resource-Policy": "same-ori
 
 def app_for(work: Judging) -> Starlette:
     """Build the web app for a review or an audit. Routes that are not `async` run in threads."""
-    several = TypeAdapter(list[Posted])
+    several = TypeAdapter(list[PostedVerdict])
 
     def page(request: Request) -> Response:
         return web.page(work.template, max_characters=MAX_CAPTION_CHARACTERS)
 
     def state(request: Request) -> Response:
-        return JSONResponse(work.state(_wanted(request)), headers=_FRESH)
+        return JSONResponse(work.state(_page_query(request)), headers=_FRESH)
 
     def photo(request: Request) -> Response:
         side = THUMBNAIL_SIDE if "small" in request.query_params else SIDE
@@ -47,7 +47,11 @@ def app_for(work: Judging) -> Starlette:
         body = await web.body(request, megabytes=16)
         try:
             is_list = body.lstrip().startswith(b"[")
-            posted = several.validate_json(body) if is_list else [Posted.model_validate_json(body)]
+            posted = (
+                several.validate_json(body)
+                if is_list
+                else [PostedVerdict.model_validate_json(body)]
+            )
             saved = await run_in_threadpool(work.record, posted)
         except ValidationError as error:
             why = verdicts.explain(error).lstrip("0123456789: ")
@@ -76,7 +80,7 @@ def _queue_routes(worklist: Worklist) -> list[Route]:
 
     def replacements(request: Request) -> Response:
         phrase, by = (request.query_params.get(name, "") for name in ("phrase", "by"))
-        return JSONResponse(worklist.replacements(_wanted(request), phrase, by), headers=_FRESH)
+        return JSONResponse(worklist.replacements(_page_query(request), phrase, by), headers=_FRESH)
 
     def table(request: Request) -> Response:
         if (ending := f".{request.path_params['ending']}") not in tables.MEDIA_TYPES:
@@ -93,8 +97,8 @@ def _queue_routes(worklist: Worklist) -> list[Route]:
     ]
 
 
-def _wanted(request: Request) -> Wanted:
+def _page_query(request: Request) -> PageQuery:
     try:
-        return Wanted.model_validate(dict(request.query_params))
+        return PageQuery.model_validate(dict(request.query_params))
     except ValidationError as error:
         raise InputError(verdicts.explain(error)) from None

@@ -20,7 +20,7 @@ from pipeline.home.folder import Home
 from pipeline.results.audits import Audited
 from showtell.inference.tables import Cells
 from showtell.review import next_run
-from showtell.review.judging import Judging, Posted, Sent, Wanted
+from showtell.review.judging import ExportedRow, Judging, PageQuery, PostedVerdict
 from trainer.confidence import reasons
 from trainer.stored.card import ModelCard
 
@@ -82,7 +82,11 @@ class AuditList(Judging):
             )
         else:
             said += f" {reasons.EXPLANATIONS[reasons.REASONS[reasons.NEEDS_BETTER_MODEL]]}"
-        if not (earned or left) and self.audited.run and (lower := _highest(audit, precision)):
+        if (
+            not (earned or left)
+            and self.audited.run
+            and (lower := _highest_promise(audit, precision))
+        ):
             command = self._command(lower["precision"])
             said += (
                 f" The highest precision that these verdicts earn is {lower['precision']:g}, which "
@@ -116,7 +120,7 @@ class AuditList(Judging):
 
         return max(bisect_left(range(len(asked) + 1), True, key=fails) - 1, 0)
 
-    def state(self, wanted: Wanted) -> dict[str, Any]:
+    def state(self, wanted: PageQuery) -> dict[str, Any]:
         """Return the page's data, without the confidence or references, which would bias people."""
         audit = self.now()
         asked = audit.to_judge(self.audited.precision)
@@ -132,7 +136,7 @@ class AuditList(Judging):
         ]
         return self.outcome(audit) | {"photos": photos}
 
-    def sheet_rows(self) -> Iterator[tuple[Sent, Cells, Context]]:
+    def sheet_rows(self) -> Iterator[tuple[ExportedRow, Cells, Context]]:
         """Yield a row for each undecided caption, with those that could be published first."""
         audit, latest = self.now(), self.verdicts.latest()
         needed = {one.hash: "if the rows above pass" for one in audit.ranked}
@@ -140,7 +144,11 @@ class AuditList(Judging):
         for one in sorted(audit.undecided, key=lambda one: not one.may_publish):
             seen = latest[one.file_hash].id if one.file_hash in latest else None
             ours = {"needed": needed.get(one.hash, "no")}
-            yield Sent(one.id, "", self._about(one), seen), ours, self._shown_labels(one)
+            yield (
+                ExportedRow(one.id, "", self._log_fields(one), seen),
+                ours,
+                self._shown_labels(one),
+            )
 
     def say_outcome(self, with_next_run: bool) -> None:
         outcome = self.outcome(self.now())
@@ -148,7 +156,7 @@ class AuditList(Judging):
             outcome["sentence"] + (f" Then: {outcome['command']}" if with_next_run else "")
         )
 
-    def _lines(self, posted: Sequence[Posted]) -> Iterator[tuple[Posted, Line, None]]:
+    def _lines(self, posted: Sequence[PostedVerdict]) -> Iterator[tuple[PostedVerdict, Line, None]]:
         for each in posted:
             one = self._find(each.file_hash)
             if each.verdict not in ("right", "wrong", "undo"):
@@ -159,9 +167,9 @@ class AuditList(Judging):
             if each.verdict != "undo" and said == (each.verdict == "wrong"):
                 raise Conflict(f"{one.id} was judged {'right' if said else 'wrong'} elsewhere.")
             given = each.model_dump(include={"id", "verdict", "caption", "undoes"})
-            yield each, Line(**self._about(one), **given), None
+            yield each, Line(**self._log_fields(one), **given), None
 
-    def _about(self, one: HeldOutCaption) -> dict[str, Any]:
+    def _log_fields(self, one: HeldOutCaption) -> dict[str, Any]:
         """Return the fields of this photo's log line that do not depend on the verdict."""
         known = {"name": one.id, "model_caption": one.caption, "model_id": self.audited.model_id}
         return known | {"file_hash": one.file_hash, "context": one.context or None}
@@ -176,7 +184,7 @@ class AuditList(Judging):
         return self._captions[file_hash]
 
 
-def _highest(audit: Audit, asked: float) -> dict[str, float] | None:
+def _highest_promise(audit: Audit, asked: float) -> dict[str, float] | None:
     """Return the promise with the highest precision below `asked` that the verdicts support."""
     percents = range(math.ceil(round(100 * asked, 6)) - 1, _LOWEST_PERCENT - 1, -1)
     return next(filter(None, (audit.earned(percent / 100) for percent in percents)), None)

@@ -46,7 +46,7 @@ class ListedPhoto:
     last: Line | None = None  # the log line that gave its caption, or else its latest line
     subject: Subject = field(init=False)
     # The rows that this entry represents, itself first. Empty if another entry represents it.
-    stands_for: list["ListedPhoto"] = field(default_factory=list, repr=False)
+    represents: list["ListedPhoto"] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
         self.subject = Subject.of(self.file_hash, self.item.labels, self.item.context)
@@ -108,7 +108,9 @@ class Drafter:
             os.path.dirname(os.path.abspath(item.photo)) for item in items if not item.problem
         }
         self._folder = os.path.join(os.path.commonpath(folders or ["/"]), "")
-        self._waiting = [number for number in range(len(items)) if not self._recall(number)]
+        self._waiting = [
+            number for number in range(len(items)) if not self._list_from_cache(number)
+        ]
 
     def find(self, key: str) -> ListedPhoto | None:
         """Return the photo with this row key or file hash, or None."""
@@ -141,7 +143,7 @@ class Drafter:
             photo.alternatives = others[:ALTERNATIVES]
         return photo.alternatives
 
-    def _recall(self, number: int) -> bool:
+    def _list_from_cache(self, number: int) -> bool:
         """List a photo from the cache without reading its file. Return whether it was cached."""
         item = self.items[number]
         if item.problem or not (key := stamp(item)) or not (seen := self._store.get(key)):
@@ -151,7 +153,7 @@ class Drafter:
             file_hash, AS_EXPORTED, item.context
         )
         if row:
-            self._offer(number, file_hash, row)
+            self._add_to_list(number, file_hash, row)
         return bool(row)
 
     def _caption(self, numbers: list[int]) -> None:
@@ -161,7 +163,7 @@ class Drafter:
         for number, key, (item, subject, row, *_) in zip(numbers, stamps, drafts, strict=True):
             if "error" not in row:
                 self._store.add({key: {"hash": subject.file_hash}})
-                self._offer(number, subject.file_hash, row)
+                self._add_to_list(number, subject.file_hash, row)
                 continue
             if item.photo:  # a row that names no photo, such as a size, has nothing to review
                 self.unreadable.append(printable(f"{item.photo}: {row['error']}"))
@@ -170,7 +172,7 @@ class Drafter:
     def _no_draft(self, file_hash: str) -> Row | None:
         return NO_DRAFT if self._is_held_out(file_hash) else None
 
-    def _offer(self, number: int, file_hash: str, row: Row) -> None:
+    def _add_to_list(self, number: int, file_hash: str, row: Row) -> None:
         item = self.items[number]
         name = printable(os.path.abspath(item.photo).removeprefix(self._folder))
         # The key is stable across restarts, so an open page never judges the wrong row.

@@ -24,7 +24,7 @@ from captions.storage.files import LocalFiles
 from showtell.inference import tables
 from showtell.review import accidents, sheets
 from showtell.review.captioner import printable, read
-from showtell.review.judging import Sent
+from showtell.review.judging import ExportedRow
 from showtell.review.sheets import OURS
 
 _VERDICTS = ("right", "wrong", "corrected")  # "corrected" confirms a suspicious caption
@@ -33,10 +33,10 @@ _CHECK = "check-"  # id prefix of a log line that only records a spot check
 
 
 @dataclass
-class Returned:
+class ImportedRow:
     place: str
     key: str
-    sent: Sent
+    sent: ExportedRow
     caption: str
     verdict: str  # one of _VERDICTS, or empty
     notes: dict[str, str]  # what was written in other columns
@@ -55,8 +55,8 @@ def take(
     `precision` is the promised precision that the sheet's spot checks test.
     """
     sent, sheet = sheets.exported(verdicts), printable(os.path.abspath(source))
-    rows, problems = _returned(source, sent, encoding)
-    _screen(source, rows)
+    rows, problems = _imported_rows(source, sent, encoding)
+    _flag_accidents(source, rows)
     problems += [f"{row.place}: {row.refusal}." for row in rows if row.refusal]
     usable = [row for row in rows if not row.refusal]
     if problems and not usable:
@@ -68,7 +68,7 @@ def take(
         try:
             if not (lines := _lines(row, sheet)):
                 counts["left_alone"] += 1
-            elif _holds(lines[-1], row.sent, verdicts):
+            elif _is_recorded(lines[-1], row.sent, verdicts):
                 counts["unchanged"] += 1
             else:
                 counts["replaced"] += _add(lines, row, verdicts, may_replace)
@@ -105,14 +105,14 @@ def _cells(source: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, 
             yield place, {ours.get(n, n): str(v or "").strip() for n, v in values.items()}
 
 
-def _returned(
-    source: Path, sent: Mapping[str, Sent], encoding: str | None
-) -> tuple[list[Returned], list[str]]:
+def _imported_rows(
+    source: Path, sent: Mapping[str, ExportedRow], encoding: str | None
+) -> tuple[list[ImportedRow], list[str]]:
     """Return the rows that match an export, and an error message for each other row."""
     keys: dict[str, list[str]] = {}  # by file, the newest last
     for key, each in sent.items():
         keys.setdefault(each.file, []).append(key)
-    rows: dict[str, Returned] = {}
+    rows: dict[str, ImportedRow] = {}
     problems, has_verdicts = [], False
     for place, raw in _cells(source, encoding):
         cells = {name: " ".join(tables.from_text(text).split()) for name, text in raw.items()}
@@ -132,7 +132,7 @@ def _returned(
                 "were sorted, undo the sort."
             )
         notes = {name: text for name, text in cells.items() if _is_note(text, sent[key])}
-        row = Returned(place, key, sent[key], caption, verdict, notes)
+        row = ImportedRow(place, key, sent[key], caption, verdict, notes)
         if ((first := rows.setdefault(key, row)).caption, first.verdict) != (caption, verdict):
             raise InputError(
                 f"{place} repeats {file}, and disagrees with {first.place}. Delete one of them."
@@ -145,7 +145,7 @@ def _returned(
     return list(rows.values()), problems
 
 
-def _key_by_file(place: str, keys: list[str], caption: str, sent: Mapping[str, Sent]) -> str:
+def _key_by_file(place: str, keys: list[str], caption: str, sent: Mapping[str, ExportedRow]) -> str:
     """Find a row's lost key by file name, preferring the export whose draft it still holds."""
     keys = [key for key in keys if sent[key].draft == caption] or keys
     if len(keys) > 1 and keys[-1].partition("-")[0] == keys[-2].partition("-")[0]:
@@ -153,13 +153,13 @@ def _key_by_file(place: str, keys: list[str], caption: str, sent: Mapping[str, S
     return keys[-1] if keys else ""
 
 
-def _is_note(text: str, sent: Sent) -> bool:
+def _is_note(text: str, sent: ExportedRow) -> bool:
     if sent.cells is None:  # an earlier release did not record them
         return text.casefold() in _VERDICTS
     return any(map(str.isalpha, text)) and words(text) not in map(words, sent.cells)
 
 
-def _screen(source: Path, rows: list[Returned]) -> None:
+def _flag_accidents(source: Path, rows: list[ImportedRow]) -> None:
     """Set `refusal` on each row whose change looks like an accident."""
     drafts = [row.sent.draft for row in rows]
     captions = [row.sent.draft if row.verdict == "corrected" else row.caption for row in rows]
@@ -175,7 +175,7 @@ def _screen(source: Path, rows: list[Returned]) -> None:
         row.refusal = _refusal(row, copies.get(number))
 
 
-def _refusal(row: Returned, copied: str | None) -> str | None:
+def _refusal(row: ImportedRow, copied: str | None) -> str | None:
     draft = row.sent.draft
     for column, text in row.notes.items():
         if text.casefold() in _VERDICTS and not row.verdict and not row.is_changed:
@@ -207,7 +207,7 @@ def _refusal(row: Returned, copied: str | None) -> str | None:
     return f"{doubt or copied}. {_CONFIRM}" if doubt or copied else None
 
 
-def _lines(row: Returned, sheet: str) -> list[Line]:
+def _lines(row: ImportedRow, sheet: str) -> list[Line]:
     sent, is_audit = row.sent, not row.sent.path
 
     def line(verdict: str, caption: str) -> Line:
@@ -225,7 +225,7 @@ def _lines(row: Returned, sheet: str) -> list[Line]:
     return [*rejected, line("right", row.caption)]
 
 
-def _holds(line: Line, sent: Sent, verdicts: Verdicts) -> bool:
+def _is_recorded(line: Line, sent: ExportedRow, verdicts: Verdicts) -> bool:
     if line.gives_caption:
         now = verdicts.of(line.file_hash, sent.applies)
         return bool(now and now.caption == line.caption)
@@ -233,12 +233,12 @@ def _holds(line: Line, sent: Sent, verdicts: Verdicts) -> bool:
     return said == (line.verdict == "right")
 
 
-def _imported(row: Returned, verdicts: Verdicts) -> list[Line]:
+def _imported(row: ImportedRow, verdicts: Verdicts) -> list[Line]:
     """Return the log lines that were imported from any copy of this exported row."""
     return [x for x in verdicts.lines(row.sent.file_hash) if x.id.startswith(f"{row.key}-")]
 
 
-def _is_another_copy(rows: list[Returned], verdicts: Verdicts, sheet: str) -> bool:
+def _is_another_copy(rows: list[ImportedRow], verdicts: Verdicts, sheet: str) -> bool:
     """Return whether this sheet lacks most verdicts imported earlier from the same path."""
     has_work = Counter(
         bool(row.verdict or row.is_changed)
@@ -248,7 +248,7 @@ def _is_another_copy(rows: list[Returned], verdicts: Verdicts, sheet: str) -> bo
     return has_work[False] >= has_work[True] and has_work[False] > 0
 
 
-def _add(lines: list[Line], row: Returned, verdicts: Verdicts, may_replace: bool) -> bool:
+def _add(lines: list[Line], row: ImportedRow, verdicts: Verdicts, may_replace: bool) -> bool:
     """Record a row's log lines. Return whether they replace an earlier import of this sheet."""
     sent, own = row.sent, _imported(row, verdicts)
     earlier = list(filter(sent.applies, verdicts.lines(sent.file_hash)))
@@ -264,8 +264,8 @@ def _add(lines: list[Line], row: Returned, verdicts: Verdicts, may_replace: bool
             x for x in others if draft in map(words, (x.caption or "", x.model_caption or ""))
         ]
     if others:
-        fate = f"{others[-1].verdict}: {others[-1].caption}"
-        raise Conflict(f"{sent.file} was decided elsewhere after the export ({fate}).")
+        decision = f"{others[-1].verdict}: {others[-1].caption}"
+        raise Conflict(f"{sent.file} was decided elsewhere after the export ({decision}).")
     if own and not (may_replace and own[-1].sheet in (None, lines[0].sheet)):
         raise Conflict(
             f"{sent.file} has an earlier verdict ({own[-1].verdict}: {own[-1].caption}) from "
@@ -286,7 +286,7 @@ def _add(lines: list[Line], row: Returned, verdicts: Verdicts, may_replace: bool
 
 
 def _record_spot_checks(
-    name: str, sent: Mapping[str, Sent], verdicts: Verdicts, precision: float | None
+    name: str, sent: Mapping[str, ExportedRow], verdicts: Verdicts, precision: float | None
 ) -> int:
     """Record an export's spot checks, or return how many of them still need a verdict.
 

@@ -18,7 +18,7 @@ from showtell.review.captioner import Drafter
 View = Literal["waiting", "skipped", "reviewed", "wrong", "all"]
 
 
-class Wanted(BaseModel):
+class PageQuery(BaseModel):
     """The query with which the review page asks for photos."""
 
     view: View = "waiting"
@@ -31,7 +31,7 @@ class Wanted(BaseModel):
     value: str = ""
 
 
-class Posted(Line, frozen=True):
+class PostedVerdict(Line, frozen=True):
     """A verdict as the review page sends it."""
 
     key: str = ""  # identifies the row, if several rows share the photo
@@ -39,7 +39,7 @@ class Posted(Line, frozen=True):
     in_turn: bool = False  # True if the photo came up in the queue, not through a search
 
 
-class Sent(NamedTuple):
+class ExportedRow(NamedTuple):
     """A row of a review spreadsheet, as it was exported."""
 
     file: str
@@ -70,7 +70,7 @@ class Judging(ABC):
         self.verdicts, self._lock = open_verdicts(home), threading.Lock()
 
     @abstractmethod
-    def state(self, wanted: Wanted) -> dict[str, Any]:
+    def state(self, wanted: PageQuery) -> dict[str, Any]:
         """Return the data that the page shows."""
 
     @abstractmethod
@@ -82,7 +82,7 @@ class Judging(ABC):
         """Return the contents of one photo's file."""
 
     @abstractmethod
-    def sheet_rows(self) -> Iterator[tuple[Sent, Cells, Context]]:
+    def sheet_rows(self) -> Iterator[tuple[ExportedRow, Cells, Context]]:
         """Yield each caption that needs a verdict, with showtell's cells and the user's cells."""
 
     @abstractmethod
@@ -90,10 +90,12 @@ class Judging(ABC):
         """Print what the verdicts so far mean for the promise and the next run."""
 
     @abstractmethod
-    def _lines(self, posted: Sequence[Posted]) -> Iterator[tuple[Posted, Line, Applies | None]]:
+    def _lines(
+        self, posted: Sequence[PostedVerdict]
+    ) -> Iterator[tuple[PostedVerdict, Line, Applies | None]]:
         """Yield the log line for each new verdict, and a filter for lines about the same row."""
 
-    def record(self, posted: Sequence[Posted]) -> dict[str, list[str]]:
+    def record(self, posted: Sequence[PostedVerdict]) -> dict[str, list[str]]:
         """Store verdicts. Return the stored `ids`, and an error for each unreadable photo."""
         with self._lock:
             new, refused = [each for each in posted if not self.verdicts.has(each.id)], []

@@ -19,16 +19,16 @@ from trainer.confidence.reasons import NEEDS_SPOT_CHECKS, REASONS
 
 FEW_SPOT_CHECKS = 10  # spot checks per review, once the promise has had all that it needs
 _SPOT_CHECK_EVERY = 5
-_AMPLE_HELD_OUT = eval_needed(0.9, wrong=2)
+_TARGET_HELD_OUT = eval_needed(0.9, wrong=2)
 _MOST_HELD_OUT, _LEAST_HELD_OUT = 0.3, 0.1  # the same range as `data.eval_share`
 
 
 def held_out(verdicts: Verdicts, photos: int, draws_more: bool) -> Callable[[str], bool]:
     """Return a test of whether a photo, given its hash, is held out and shown with no draft."""
-    standing = verdicts.current()
+    current = verdicts.current()
     known = {key: False for key, line in verdicts.latest().items() if line.verdict != "skip"}
-    known |= {key: verdict.held_out for key, verdict in standing.items()}
-    share = _AMPLE_HELD_OUT / max(photos, len(standing), 1)
+    known |= {key: verdict.held_out for key, verdict in current.items()}
+    share = _TARGET_HELD_OUT / max(photos, len(current), 1)
     share = min(max(share, _LEAST_HELD_OUT), _MOST_HELD_OUT) if draws_more else 0
     return lambda file_hash: known.get(file_hash, int(file_hash[:12], 16) < share * 16**12)
 
@@ -81,7 +81,7 @@ class Lists:
             self._arrange()
             self.reasons = sorted({photo.row.get("reason") or "" for photo in self._queue} - {""})
         if is_stale:
-            members["all"] = {photo: None for photo in self._queue if photo.stands_for}
+            members["all"] = {photo: None for photo in self._queue if photo.represents}
             waiting = members["waiting"] = {p: None for p in members["all"] if not p.view}
             self.publishable = {photo for photo in waiting if photo.row["decision"] == "publish"}
 
@@ -118,7 +118,7 @@ class Lists:
         mixed, taken = [], 0
         blank.sort(key=attrgetter("file_hash"))
         for number, photo in enumerate(blank, self._held_before):
-            between = 2 if number < _AMPLE_HELD_OUT else 9
+            between = 2 if number < _TARGET_HELD_OUT else 9
             mixed += [*queue[taken : taken + between], photo]
             taken += between
         self._queue = [row for photo in mixed + queue[taken:] + done for row in following[photo]]
@@ -140,17 +140,17 @@ class Lists:
             last = max(own, key=lambda line: line.gives_caption, default=None)
             if photo.view:
                 members[photo.view].pop(photo, None)
-            photo.last, photo.view, photo.stands_for = last, _view_of(photo, last), []
+            photo.last, photo.view, photo.represents = last, _view_of(photo, last), []
             photo.judged_text = (last.caption or "").casefold() if last else ""
             values = map(photo.item.labels.get, stated)
             kind = (*photo.item.context.values(), last and last.id, *values)
-            first.setdefault(kind, photo).stands_for.append(photo)
-            is_stale |= bool(photo.stands_for) != (photo in members["all"])
-            if photo.stands_for and photo.view:
+            first.setdefault(kind, photo).represents.append(photo)
+            is_stale |= bool(photo.represents) != (photo in members["all"])
+            if photo.represents and photo.view:
                 members[photo.view][photo] = None
                 members["waiting"].pop(photo, None)
                 self.publishable.discard(photo)
-            elif photo.stands_for:
+            elif photo.represents:
                 is_stale |= photo not in members["waiting"]
         return is_stale
 

@@ -17,7 +17,7 @@ from captions.readers.mappings.columns import plain
 from captions.storage import atomic
 from showtell.inference import tables
 from showtell.review.captioner import printable
-from showtell.review.judging import Judging, Sent
+from showtell.review.judging import ExportedRow, Judging
 
 FOLDER = "sheets"
 OURS = ("file", "caption", "verdict")
@@ -43,15 +43,15 @@ def keep_imported(source: Path, verdicts: Verdicts) -> None:
     atomic.write_bytes(_named(verdicts.folder, _IMPORTED, source, data), data)
 
 
-def exported(verdicts: Verdicts) -> dict[str, Sent]:
+def exported(verdicts: Verdicts) -> dict[str, ExportedRow]:
     """Return every row that was ever exported, by key, with the newest last."""
     folders = (verdicts.backup / FOLDER, verdicts.folder / FOLDER)
     paths = [path for folder in folders for path in folder.glob("k*.json")]
-    sent, names = dict[str, Sent](), set()
+    sent, names = dict[str, ExportedRow](), set()
     for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
         if path.name not in names:
             try:
-                rows = [Sent(*row) for row in json.loads(path.read_bytes())]
+                rows = [ExportedRow(*row) for row in json.loads(path.read_bytes())]
             except (OSError, ValueError, TypeError):
                 progress.warn(
                     f"{path}, the record of an exported sheet, is damaged and is ignored."
@@ -96,7 +96,7 @@ def _named(reviews: Path, kind: str, sheet: Path, data: bytes) -> Path:
     return reviews / FOLDER / kind / f"{content_hash(data)[:32]}{sheet.suffix.lower()}"
 
 
-def _file_to_open(row: Sent, work: Judging) -> str:
+def _file_to_open(row: ExportedRow, work: Judging) -> str:
     """Return a path at which the reviewer can open the photo, extracting a copy if needed."""
     path = row.path
     if not path or embedded.position(path) or printable(path) != path:

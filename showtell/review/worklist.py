@@ -16,7 +16,7 @@ from pipeline.home.folder import Home
 from showtell.inference import people, tables
 from showtell.inference.items import Item
 from showtell.review.captioner import NO_DRAFT, Drafter, ListedPhoto, printable, read
-from showtell.review.judging import Judging, Posted, Sent, Wanted
+from showtell.review.judging import ExportedRow, Judging, PageQuery, PostedVerdict
 from showtell.review.lists import FEW_SPOT_CHECKS, Lists, held_out
 from showtell.review.next_run import Outlook
 from trainer.captioners.kinds import LazyCaptioner
@@ -79,14 +79,19 @@ class Worklist(Judging):
     def read(self, file_hash: str) -> bytes:
         return read(self.find(file_hash).item.photo, file_hash, self.captioner.pictures)
 
-    def sheet_rows(self) -> Iterator[tuple[Sent, tables.Cells, Context]]:
+    def sheet_rows(self) -> Iterator[tuple[ExportedRow, tables.Cells, Context]]:
         self.lists.update()
         photos = self.lists.of("waiting") + self.lists.of("skipped") + self.lists.of("wrong")
         self._record_drafts(photos)
         for photo in photos:
             is_check, seen = photo in self.lists.spot_checks, photo.last.id if photo.last else None
-            line, path = self._about(photo, photo.row, is_check), os.path.abspath(photo.item.photo)
-            sent = Sent(photo.item.id, path, line, seen, photo.subject.context, photo.subject.row)
+            line, path = (
+                self._log_fields(photo, photo.row, is_check),
+                os.path.abspath(photo.item.photo),
+            )
+            sent = ExportedRow(
+                photo.item.id, path, line, seen, photo.subject.context, photo.subject.row
+            )
             ours = tables.result_cells(self.decided(photo, photo.row))
             reason = "spot check" if is_check else ours["reason"]
             shown = {"decision": ours["decision"], "reason": _SHEET_NOTES.get(reason, reason)}
@@ -99,7 +104,7 @@ class Worklist(Judging):
     def say_outcome(self, with_next_run: bool) -> None:
         self.outlook.say(with_next_run)
 
-    def state(self, wanted: Wanted) -> dict[str, Any]:
+    def state(self, wanted: PageQuery) -> dict[str, Any]:
         """Return the page's data: the counts, and the next few photos of the requested list."""
         captioner = self.captioner
         done = len(captioner.results)  # read first, so the lists hold all that it counts
@@ -131,7 +136,7 @@ class Worklist(Judging):
                 "photos": list(map(self._description, shown)),
             }
 
-    def replacements(self, wanted: Wanted, phrase: str, by: str) -> dict[str, Any]:
+    def replacements(self, wanted: PageQuery, phrase: str, by: str) -> dict[str, Any]:
         """Preview replacing `phrase`, as whole words, in the captions that match the search."""
         if not phrase.strip():
             raise InputError("Give the words to replace.")
@@ -170,7 +175,7 @@ class Worklist(Judging):
         )
         return tables.encoded(ending, list(map(tables.result_cells, rows)), items)
 
-    def _matching(self, wanted: Wanted) -> list[ListedPhoto]:
+    def _matching(self, wanted: PageQuery) -> list[ListedPhoto]:
         """Return the photos that match the search and filters, one for each group of rows."""
         self.lists.update()
         tests: list[Callable[[ListedPhoto], object]] = []
@@ -185,12 +190,12 @@ class Worklist(Judging):
         listed = self.lists.of(wanted.view)
         if not tests:
             return listed
-        rows = [row for photo in listed for row in photo.stands_for]
+        rows = [row for photo in listed for row in photo.represents]
         for test in tests:
             rows = list(filter(test, rows))
         found, repeats = set(rows), set[ListedPhoto]()
         for photo in listed if self.lists.repeats() else ():
-            repeats.update([row for row in photo.stands_for if row in found][1:])
+            repeats.update([row for row in photo.represents if row in found][1:])
         return [row for row in rows if row not in repeats]
 
     def _verdict_on(self, photo: ListedPhoto) -> str | None:
@@ -199,14 +204,16 @@ class Worklist(Judging):
             return "edit" if verdict.corrected else "accept"
         return photo.last.verdict if photo.last else None
 
-    def _lines(self, posted: Sequence[Posted]) -> Iterator[tuple[Posted, Line, Applies | None]]:
+    def _lines(
+        self, posted: Sequence[PostedVerdict]
+    ) -> Iterator[tuple[PostedVerdict, Line, Applies | None]]:
         self.lists.update()
         for each in posted:
             line, photo = self._line(each), self.captioner.find(each.key or each.file_hash)
-            if not (photo and self._stands(line, photo)):
+            if not (photo and self._is_already_saved(line, photo)):
                 yield each, line, photo.applies if photo else None
 
-    def _stands(self, line: Line, photo: ListedPhoto) -> bool:
+    def _is_already_saved(self, line: Line, photo: ListedPhoto) -> bool:
         """Return whether this caption is saved already. Saving it again would lose its "edit"."""
         last, caption = photo.last, line.caption or ""
         is_same = line.gives_caption and last and last.gives_caption and last.caption == caption
@@ -214,7 +221,7 @@ class Worklist(Judging):
             is_same and self.verdicts.is_right(photo.file_hash, caption, photo.subject.context)
         )
 
-    def _line(self, posted: Posted) -> Line:
+    def _line(self, posted: PostedVerdict) -> Line:
         """Build a verdict's log line, trusting the page only for the reviewer's choice."""
         line = Line(
             **posted.model_dump(include={"id", "file_hash", "name", "verdict", "caption", "undoes"})
@@ -233,12 +240,12 @@ class Worklist(Judging):
                 draft = row
         draft = draft if draft["caption"] else photo.row
         is_check = posted.in_turn and photo in self.lists.spot_checks
-        changes = self._about(photo, draft, is_check) | {"caption": caption}
+        changes = self._log_fields(photo, draft, is_check) | {"caption": caption}
         if photo.is_held_out and line.gives_caption:
             changes["verdict"] = "edit"
         return line.model_copy(update=changes)
 
-    def _about(self, photo: ListedPhoto, draft: Row, is_spot_check: bool) -> dict[str, Any]:
+    def _log_fields(self, photo: ListedPhoto, draft: Row, is_spot_check: bool) -> dict[str, Any]:
         """Return the fields of this photo's log line that do not depend on the verdict."""
         name = os.path.basename(photo.name)
         known = {"file_hash": photo.file_hash, "name": name, "context": photo.context or None}
@@ -282,13 +289,13 @@ class Worklist(Judging):
         }
 
 
-def _require_seen(photo: ListedPhoto, posted: Posted) -> None:
+def _require_seen(photo: ListedPhoto, posted: PostedVerdict) -> None:
     last = photo.last
     if not last or last.id == posted.seen or photo.view not in ("reviewed", "wrong"):
         return
     if (last.gives_caption, last.caption) != (posted.gives_caption, posted.caption):
-        fate = f"given the caption “{last.caption}”" if last.gives_caption else "marked wrong"
-        raise Conflict(f"{photo.name} was {fate} elsewhere.")
+        decision = f"given the caption “{last.caption}”" if last.gives_caption else "marked wrong"
+        raise Conflict(f"{photo.name} was {decision} elsewhere.")
 
 
 def _has_word(term: str) -> Callable[[ListedPhoto], object]:

@@ -13,7 +13,7 @@ from showtell.server.app import Routes
 from showtell.server.batcher import Batcher
 from showtell.server.memory import Memory
 from showtell.server.monitoring import Monitor
-from showtell.server.watcher import SECONDS_BETWEEN_LOOKS, Watcher
+from showtell.server.watcher import POLL_SECONDS, Watcher
 from showtell.server.web import Listener
 
 
@@ -52,6 +52,6 @@ class Server(ExitStack):
     def follow(self) -> None:
         """Block until interrupted, loading each new version of the model that appears."""
         while self._thread.is_alive():
-            time.sleep(SECONDS_BETWEEN_LOOKS)
+            time.sleep(POLL_SECONDS)
             self._watcher.look()
         raise ShowtellError("The server stopped listening.")

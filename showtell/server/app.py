@@ -38,7 +38,7 @@ _SECONDS_BETWEEN_WAITS = 0.05
 _CONTEXT = "context."  # prefix of a form field or query key that gives context
 _HOW = "?context.{}=VALUE"
 
-Sent = list[tuple[bytes, dict[str, Any]]]  # each photo with its own context
+Uploads = list[tuple[bytes, dict[str, Any]]]  # each photo with its own context
 
 
 @dataclass
@@ -183,7 +183,7 @@ def _described(model: LazyCaptioner) -> dict[str, Any]:
     return {"version": model.version, "context": model.card.context}
 
 
-async def _form(request: Request, body: bytes, most: int) -> Sent:
+async def _form(request: Request, body: bytes, most: int) -> Uploads:
     """Return a multipart form's photos with their context, or [] if the body is not a form."""
     kind = request.headers.get("content-type", "")
     if not kind.lower().startswith("multipart/form-data"):
@@ -219,7 +219,7 @@ async def _form(request: Request, body: bytes, most: int) -> Sent:
 def _submission(
     request: Request,
     model: LazyCaptioner,
-    sent: Sent,
+    sent: Uploads,
     in_body: dict[str, int] | None = None,
     also: str = "",
     how: str = _HOW,

@@ -10,7 +10,7 @@ from captions import progress
 from components.artifacts.serving import Serving, stamp
 from trainer.captioners.kinds import LazyCaptioner, open_captioner
 
-SECONDS_BETWEEN_LOOKS = 1
+POLL_SECONDS = 1
 
 
 class Watcher:

@@ -7,6 +7,7 @@ import pytest
 
 from captions.storage.files import HOME_MARKER
 from pipeline.home.folder import FORMAT_VERSION
+from showtell import cli
 from tests.needs import ROOT
 from tests.runs import showtell, showtell_process
 
@@ -74,6 +75,21 @@ def test_check_counts_and_lists(scenes):
     found = showtell("check", scenes, "--json").json
     assert found["splits"]["train"] == {"images": 280, "captions": 1400}
     assert "| train | 280 " in showtell("check", scenes).out
+
+
+@pytest.mark.parametrize("model, is_shown", [("scratch", True), ("smolvlm-256m", False)])
+def test_check_shows_a_vocabulary_only_for_a_model_that_has_one(scenes, model, is_shown):
+    outcome = showtell("check", scenes, "--set", f"model.name={model}")
+    assert outcome.status == 0 and ("Vocabulary" in outcome.out) == is_shown
+
+
+def test_every_command_and_option_has_help():
+    commands = [cli.showtell]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        assert command.help, command.name
+        for option in command.params:
+            assert option.param_type_name == "argument" or option.help, (command.name, option.name)
 
 
 def test_init_does_not_overwrite(tmp_path):

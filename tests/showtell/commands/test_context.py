@@ -214,3 +214,9 @@ def test_the_page_has_fields_and_works_behind_a_token(model, tmp_path):
         assert field.get_property("value") == TITLES[5]
         browser.resize(page, 320)
         assert not browser.scrolls_sideways(page)
+
+
+def test_review_is_suggested_with_a_table_because_it_takes_no_context_option(model):
+    context = ("--context", "brand=Puma", "--context", "gender=Men")
+    said = showtell("caption", "photos/a.jpg", "--model", model, *context).err
+    assert f"the --context columns: showtell review TABLE --model {model}" in said

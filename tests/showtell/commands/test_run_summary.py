@@ -35,6 +35,7 @@ def test_a_pushed_model_has_its_shares_and_one_step():
         "Pushed to /home/serving/1.",
         "This model publishes about 45% of its captions without review. With 90% certainty, at "
         "least 90% of those are right.",
+        "Share of captions published at each precision that you could set:",
         "| confidence.precision | 0.8 | 0.9 |",
         "| -------------------- | --- | --- |",
         "| published            | 64% | 45% |",

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import webbrowser
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -22,11 +23,12 @@ from captions.storage import atomic
 from components.artifacts import layout
 from components.gate import details
 from components.gate.checks import check_of
+from pipeline.config.settings import Config
 from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from pipeline.results import result
 from showtell import cli, report
-from showtell.report import analysis, charts, outcome
+from showtell.report import analysis, charts, content, outcome
 from tests.runs import showtell
 from tests.showtell import browser
 from tests.showtell.markup import MARKUP, MARKUP_NAME
@@ -59,6 +61,19 @@ def test_a_first_run_has_nothing_to_compare_with(first_run):
     text = text_of(first_run["report"])
     assert "Pushed as version 1" in text and "Version 1" not in text and "Attention" not in text
     assert f"{first_run['scores']['test']['cider']:.2f}" in text
+
+
+@pytest.mark.parametrize(
+    "model, shown, hidden",
+    [("scratch", "decoder.name", "model.rank"), ("smolvlm-256m", "model.rank", "decoder.name")],
+)
+def test_settings_that_the_run_did_not_read_are_left_out(model, shown, hidden):
+    config = Config().model_dump(mode="json")
+    config["model"]["name"] = model
+    run = SimpleNamespace(config=config, result={"outcome": "pushed"})
+    keys = dict(content.settings(run).shown).keys()
+    assert {shown, "model.name", "encoder.precision"} <= keys
+    assert not {hidden, "tune.trials"} & keys
 
 
 def test_a_rejected_run_in_a_browser(marked_up_run, first_run):
@@ -312,7 +327,7 @@ def test_the_judged_checkpoint_is_the_one_that_training_keeps(metric, step):
         {"step": n, "phase_number": phase, "cider": cider, "bleu4": n, "eval_loss": n}
         for n, (phase, cider) in enumerate([(1, 5), (1, 9), (1, 9), (2, 9)], 1)
     ]
-    assert analysis.judged_step(curve, metric) == step
+    assert analysis.best_step(curve, metric) == step
 
 
 @pytest.mark.parametrize(
@@ -373,7 +388,9 @@ def test_the_promise_and_its_figures_are_the_calibrators(pushed_home, first_run)
     assert f"error {ours['calibration_error']:.3f} {test['calibration_error']:.3f}" in text
     for row in ours["by_precision"]:
         assert f" {row['precision']:g} {row['published']:.0%} " in text
-    plot = Path(first_run["report"]).read_text().partition("by confidence<")[2].partition("</svg>")[0]
+    plot = (
+        Path(first_run["report"]).read_text().partition("by confidence<")[2].partition("</svg>")[0]
+    )
     assert 2 <= plot.count("<circle") <= len(ours["reliability"]) + len(test["reliability"])
 
 
