@@ -88,8 +88,9 @@ def details(run: Run, steps: dict[str, StepRun]) -> dict[str, Any]:
 
 
 def settings(run: Run) -> Truncated:
-    """Return the run's settings that have a value, without sections that it did not read."""
-    unread = set() if run.result and run.result["outcome"] == "tuned" else {"tune"}
+    """Return the run's settings that have a value, without Kubeflow's or any it did not read."""
+    is_tuning = run.result and run.result["outcome"] == "tuned"
+    unread = {"kubeflow"} if is_tuning else {"kubeflow", "tune"}
     if (name := run.config.get("model", {}).get("name")) in MODELS:
         unread |= {section for each in MODELS for section in family(each).sections}
         unread -= set(family(name).sections)

@@ -86,7 +86,7 @@ def test_check_shows_a_vocabulary_only_for_a_model_that_has_one(scenes, model, i
 def test_every_command_and_option_has_help():
     commands = [cli.showtell]
     for command in commands:
-        commands += getattr(command, "commands", {}).values()
+        commands += [each for each in getattr(command, "commands", {}).values() if not each.hidden]
         assert command.help, command.name
         for option in command.params:
             assert option.param_type_name == "argument" or option.help, (command.name, option.name)

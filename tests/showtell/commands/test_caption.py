@@ -190,7 +190,7 @@ def test_the_output_replaces_no_input(pushed_home, model, photo, tmp_path, monke
         (["--temperature", "nan"], "temperature must be from"),
         (["--temperature", 1, "--beam-size", 2], "not both"),
         (["--seed", 1], "Give a temperature too"),
-        (["--output", "captions.jpg"], "give --format"),
+        (["--output", "captions.jpg"], "Give --format"),
         (["--output", "file/captions.csv"], "Cannot write"),
         (["--output", "pipe.csv"], "not a plain file"),
         (["--json", "--format", "csv"], "needs --output"),

@@ -164,7 +164,7 @@ def test_a_requests_bad_context_is_refused(url):
     for route, request, sentence in [
         ("caption?context.brand=Puma", {"data": PHOTO}, "needs the context gender"),
         ("caption?context.brnd=Puma", {"data": PHOTO}, "no column 'brnd'"),
-        ("caption?brand=Puma", {"data": PHOTO}, "nearest is context.brand"),
+        ("caption?brand=Puma", {"data": PHOTO}, "Did you mean context.brand"),
         ("caption?context.brand=a&context.brand=b", {"data": PHOTO}, "more than once"),
         ("caption?context.brand=Caf%E9&context.gender=", {"data": PHOTO}, "UTF-8"),
         ("captions", one({"brand": {}, "gender": ""}), "brand must be text"),
@@ -216,7 +216,8 @@ def test_the_page_has_fields_and_works_behind_a_token(model, tmp_path):
         assert not browser.scrolls_sideways(page)
 
 
-def test_review_is_suggested_with_a_table_because_it_takes_no_context_option(model):
+def test_review_is_suggested_with_a_table_because_it_takes_no_context_option(model, capfd):
     context = ("--context", "brand=Puma", "--context", "gender=Men")
-    said = showtell("caption", "photos/a.jpg", "--model", model, *context).err
+    assert showtell("caption", "photos/a.jpg", "--model", model, *context).status == 0
+    said = capfd.readouterr().err
     assert f"the --context columns: showtell review TABLE --model {model}" in said
