@@ -32,7 +32,7 @@ def context_of(row: Mapping[str, str], columns: Sequence[str], place: str) -> di
     for name, value in context.items():
         if len(value.encode()) > MAX_CONTEXT_BYTES:
             raise InputError(
-                f"The {name!r} value of {place} is longer than the limit of {MAX_CONTEXT_BYTES} "
+                f"The {name} of {place} is longer than the limit of {MAX_CONTEXT_BYTES} "
                 "bytes for a context value. Shorten it."
             )
     return context

@@ -45,7 +45,7 @@ def test_check_warns_of_a_fact_that_the_captions_do_not_state(shop):
         ("data.facts=[brnad]", "It has brand, "),
         ("data.context=[page]", "holds the caption itself"),
         ("data.context=[caption]", "apart from its photo, caption"),
-        ("data.context=[notes]", "The 'notes' value of 0 is longer than the limit of 200 bytes"),
+        ("data.context=[notes]", "The notes of 0 is longer than the limit of 200 bytes"),
         ("data.context=[brand] --set=model.name=scratch", "it reads no text"),
         ("data.context=[brand] --set=encoder.name=tiny", "because encoder.name is set"),
     ],
