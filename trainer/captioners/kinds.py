@@ -107,7 +107,7 @@ def load(folder: Path) -> Captioner:
         return kind(folder)
     except ModuleNotFoundError as error:
         raise InputError(
-            f"The model in {folder} needs the package {error.name}, which is not installed. "
+            f"The model in {folder} needs {error.name}, a package that is not installed. "
             "Install requirements/serve.txt for any model, or requirements/onnx.txt for ONNX "
             "only."
         ) from None
