@@ -118,7 +118,7 @@ def test_averaged_checkpoints_are_the_last_ones_even_across_a_pause(job, tmp_pat
         ({"ensemble.members": [{}, {"train": {"epochs": 0}}]}, "members.1.train.epochs"),
         ({"ensemble.members": [{}], "train.phases": [{"kind": "fine_tune"}]}, "one frozen encoder"),
         ({"ensemble.members": [{}], "model.name": "smolvlm-256m"}, "model.name=scratch"),
-        ({"decoder.name": "transformer", "decoder.heads": 7}, "must divide 512 and 256"),
+        ({"decoder.name": "transformer", "decoder.heads": 7}, "must divide .*512.* and .*256"),
     ],
 )
 def test_refusals(settings, sentence):
