@@ -1,6 +1,6 @@
-"""showtell from Python: run a config, load a model and caption, score. See docs/python.md.
+"""The Python interface of showtell, which docs/python.md describes.
 
-The modules beside this one are what uses a model or a home: the commands, the servers, the report.
+The modules in this package use a trained model or a home: the commands, servers and report.
 """
 
 import importlib.util as _util
@@ -9,14 +9,24 @@ import typing as _typing
 from pathlib import Path as _Path
 
 if _typing.TYPE_CHECKING:
-    from showtell.api import InputError, Model, ShowtellError, load_model, run, score
+    from showtell.api import *  # noqa: F403
 
-__all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
+__all__ = [  # noqa: F405
+    "InputError",
+    "Model",
+    "ShowtellError",
+    "export_review",
+    "import_review",
+    "load_model",
+    "run",
+    "score",
+]
 
 
 def _refuse_if_hidden() -> None:
+    """Raise ImportError if one of the user's modules has the name of one of our packages."""
     root = _Path(__file__).resolve().parents[1]
-    # On the path, our packages win over a plain folder of data such as `captions/`.
+    # With `root` on sys.path, our packages take priority over a data folder such as `captions/`.
     if str(root) not in _sys.path:
         _sys.path.append(str(root))
     for name in ("captions", "trainer", "components", "pipeline"):
@@ -30,7 +40,7 @@ def _refuse_if_hidden() -> None:
 
 
 def __getattr__(name: str) -> object:
-    """On first use, since every command imports this package and must start quickly."""
+    """Import the interface on first use, so that the commands start quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'showtell' has no attribute {name!r}")
     from showtell import api

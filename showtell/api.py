@@ -1,25 +1,26 @@
 """The functions that `import showtell` offers."""
 
 import json
+import shlex
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from captions.errors import InputError, ShowtellError
+from captions.errors import InputError as InputError
+from captions.errors import ShowtellError as ShowtellError
+from captions.readers.suggestions import as_options
 from captions.results import score_results
 from components.beam.storage import files_for
 from pipeline.config import loading
 from pipeline.config.settings import Config
 from pipeline.home import splits
 from pipeline.home.folder import DEFAULT, Home
-from showtell.inference import captioning, evaluation, items
+from showtell.inference import captioning, evaluation, frames, items
 from showtell.inference.people import People, people_for
 from showtell.inference.sources import Contexts, Given, as_items
 from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import Options
-
-__all__ = ["InputError", "Model", "ShowtellError", "load_model", "run", "score"]
 
 Location = str | Path
 Settings = Mapping[str, Any]
@@ -33,8 +34,11 @@ def run(
     home: Location = DEFAULT,
     push: bool = True,
 ) -> dict[str, Any]:
-    """`showtell run`. `config` is a preset or a file, and `settings` maps dotted keys to values."""
-    from pipeline.runners import local  # ML Metadata, which captioning and scoring do without
+    """Run the pipeline, and return the result that `showtell run --json` prints.
+
+    `config` is a preset or a YAML file. `settings` maps keys such as `train.epochs` to values.
+    """
+    from pipeline.runners import local  # imported late, because only a run needs ML Metadata
     from showtell import report
 
     place = Home(home)
@@ -43,7 +47,7 @@ def run(
 
 
 class Model:
-    """A model that `load_model` has loaded. `card` says what made it."""
+    """A loaded model. `path` is its folder, and `card` describes how it was trained."""
 
     def __init__(self, model: LazyCaptioner, home: Path, people: People) -> None:
         model.loaded()
@@ -57,16 +61,20 @@ class Model:
         context: Contexts = None,
         settings: Settings | None = None,
         **options: Any,
-    ) -> list[dict[str, Any]]:
-        """`showtell caption`, of files, folders, tables, bytes, Pillow images or NumPy arrays.
+    ) -> Any:
+        """Caption files, folders, tables, bytes, Pillow images, NumPy arrays or a DataFrame.
 
-        `context` maps columns to values for every photo, or is a list with one for each. The other
-        keywords are the decoding options of docs/using-a-model.md, such as `n_best=3`.
+        Return a list with a dict for each photo or, for a DataFrame, a copy with added columns.
+        `context` maps columns to values for every photo, or is a list with a mapping for each.
+        The other keywords are the decoding options in docs/commands.md, such as `n_best=3`.
         """
         search, data = Options(**options), _config(None, ".", settings).data if settings else None
+        if search.n_best and frames.is_frame(photos):
+            raise InputError("A DataFrame gets one caption per photo. For n_best, give a list.")
         usual = items.photo_column_of(self._home)
         found = as_items(photos, self._model.card.context, context, data, usual)
-        return list(captioning.Loop(self._model, self._people).caption(found, search))
+        rows = list(captioning.Loop(self._model, self._people).caption(found, search))
+        return frames.with_captions(photos, found, rows) if frames.is_frame(photos) else rows
 
     def evaluate(
         self,
@@ -76,14 +84,14 @@ class Model:
         config: Location | None = None,
         settings: Settings | None = None,
     ) -> dict[str, Any]:
-        """`showtell evaluate`."""
+        """Caption one split of a data set and return its scores, as `showtell evaluate` does."""
         return evaluation.evaluate(self._model, _config(config, data, settings), split, self._home)
 
 
 def load_model(model: Location | None = None, *, home: Location = DEFAULT) -> Model:
-    """An exported model, the newest in a folder of versions, or else the one that `home` serves.
+    """Load the model that `home` serves, or the one that `model` names.
 
-    `openai:NAME` is an endpoint, which gets the home's prompt.
+    `model` is an exported model, a folder of versions (the newest is used), or `openai:NAME`.
     """
     return Model(captioning.find_model(model, home), Home(home).path, people_for(model, home))
 
@@ -97,7 +105,7 @@ def score(
     settings: Settings | None = None,
     home: Location = DEFAULT,
 ) -> dict[str, Any]:
-    """`showtell score`, of a results file or of rows with `image_id` and `caption`."""
+    """Score captions against references. `results` is a file, or rows like `Model.caption`'s."""
     data = _config(config, references, settings).data
     with tempfile.TemporaryDirectory() as folder:
         if not isinstance(results, str | Path):
@@ -109,8 +117,47 @@ def score(
         )
 
 
+def export_review(
+    sheet: Location,
+    photos: Location | Iterable[Location] = (),
+    *,
+    audit: bool = False,
+    model: Location | None = None,
+    settings: Settings | None = None,
+    home: Location = DEFAULT,
+) -> dict[str, Any]:
+    """Write the captions that need a verdict to a spreadsheet, as `review --export` does."""
+    from showtell.commands import options, review
+
+    if frames.is_frame(photos):
+        raise InputError("export_review takes files. Save the DataFrame with to_csv first.")
+    paths = [str(photos)] if isinstance(photos, str | Path) else list(map(str, photos))
+    if bool(paths) == audit or (audit and settings):
+        raise InputError("export_review takes either photos (and settings), or audit=True.")
+    assignments = tuple(shlex.split(as_options(_plain(settings)))[1::2])  # the values of --set
+    given = options.Settings(None, assignments)
+    return review.export_sheet(Path(sheet), paths, _text(model), Home(home), given)
+
+
+def import_review(
+    sheet: Location,
+    *,
+    model: Location | None = None,
+    encoding: str | None = None,
+    home: Location = DEFAULT,
+) -> dict[str, Any]:
+    """Record the verdicts in a filled-in spreadsheet, as `review --import` does."""
+    from showtell.commands import review
+
+    return review.import_sheet(Path(sheet), Home.existing(home), _text(model), encoding)
+
+
 def _config(source: Location | None, data: Location | None, settings: Settings | None) -> Config:
     return loading.load(source, data, _plain(settings))
+
+
+def _text(model: Location | None) -> str | None:
+    return None if model is None else str(model)
 
 
 def _plain(settings: Settings | None) -> Settings:

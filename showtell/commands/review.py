@@ -1,10 +1,10 @@
-"""`showtell review`."""
+"""The `showtell review` command. showtell/api.py also calls its export and import."""
 
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -23,16 +23,26 @@ if TYPE_CHECKING:
 
 PROBLEMS_SHOWN = 20
 
+Answer = Callable[[dict[str, Any], str], None]  # shows a result, given as JSON and as a sentence
+
 
 @showtell.command()
 @click.argument("paths", metavar="[PHOTO|FOLDER|TABLE]...", nargs=-1, type=click.Path())
-@click.option("--audit", is_flag=True, help="Judge a model's held-out captions, to earn a promise.")
-@click.option("--export", type=options.FILE, help="Write the queue as a table, and show no page.")
-@click.option("--import", "sheet", type=options.FILE, help="Take the verdicts from such a table.")
+@click.option(
+    "--audit",
+    is_flag=True,
+    help="Judge the model's eval captions, so that it can earn a promise (a certified precision).",
+)
+@click.option("--export", type=options.FILE, help="Write a .csv or .xlsx file, and open no page.")
+@click.option(
+    "--import", "sheet", type=options.FILE, help="Read the verdicts in a filled-in spreadsheet."
+)
 @options.model
 @options.home
 @click.option(
-    "--pretrained", is_flag=True, help="Draft with the untuned model, as a home with none does."
+    "--pretrained",
+    is_flag=True,
+    help="Draft captions with the untuned pretrained model. This is the default if none is served.",
 )
 @options.settings
 @options.port(8502)
@@ -47,34 +57,48 @@ def review(
     settings: options.Settings,
     port: int,
 ) -> int:
-    """Accept or correct captions on a page at 127.0.0.1, for the next run to train on."""
-    from showtell.review import sheets
+    """Accept or correct the model's captions, on a local web page or in a spreadsheet.
+
+    Each decision that you make on a caption is a verdict. Verdicts are saved in the home, and the
+    next `showtell run` trains on them. The page is served at 127.0.0.1.
+    """
     from showtell.review.audit import AuditList
     from showtell.server.web import Listener
 
     if bool(paths) + audit + bool(sheet) != 1:
-        raise InputError("Give one of these: photos, folders or tables; --audit; --import FILE.")
+        raise InputError("Give one of these: the photos to review, --audit, or --import FILE.")
     if sheet and export:
         raise InputError("Give --import or --export, not both.")
     if pretrained and (model or not paths):
-        raise InputError("--pretrained drafts photos, and takes no --model, --audit or --import.")
+        raise InputError("--pretrained cannot be combined with --model, --audit or --import.")
     if audit and settings.words():
-        raise InputError("An audit has its run's settings, so it takes no --config or --set.")
+        raise InputError("--audit uses the settings of the model's run. Remove --config and --set.")
     if sheet:
         encoding = settings.load(str(sheet)).data.encoding
-        return _import(sheet, Home.existing(home), model, encoding)
+        taken = import_sheet(sheet, Home.existing(home), model, encoding, terminal.answer)
+        return 1 if taken["problems"] else 0
     place = Home(home)
     if export:
-        sheets.require_free(export, place.reviews)
+        export_sheet(export, paths, model, place, settings, pretrained, terminal.answer, _quietly)
+        return 0
     audited = AuditList(place, _named_card(model, place)) if audit else None
-    listener = None if export else Listener(port)  # before a review makes a home
+    listener = Listener(port)  # first, so that a busy port is refused before a home is created
     work = audited or _worklist(paths, model, place, pretrained, settings)
-    if export:
-        _export(work, export, place, model)
-    elif listener:
-        _serve(work, listener)
-    work.say_outcome(with_next_run=not export)
+    _serve(work, listener)
+    work.say_outcome(with_next_run=True)
     return 0
+
+
+def _log(result: dict[str, Any], sentence: str) -> None:
+    progress.say(sentence)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide TensorFlow's output while the command captions, and mark the work as resumable."""
+    options.carries_on()
+    with terminal.noise_to():
+        yield
 
 
 def _named_card(model: str | None, home: Home) -> "ModelCard | None":
@@ -101,7 +125,9 @@ def _worklist(
     if model or (home.serving.current() and not pretrained):
         config = settings.load(paths[0])
         if unread := [each.split(".")[0] for each in settings.beyond(model, "data.")]:
-            progress.warn(f"The model has its own settings, so {min(unread)}.* is not read.")
+            progress.warn(
+                f"{min(unread)}.* is ignored, because a trained model has its own settings."
+            )
         drafter = captioning.find_model(model, home.path, config)
     else:
         config = settings.load_untuned(paths[0])
@@ -112,13 +138,16 @@ def _worklist(
         usual_column=items.photo_column_of(home.path),
         how="a table that has the column {}",
     )
-    if not drafter:  # last, since it may have weights to download
-        progress.say("The pretrained model drafts, untuned.")
+    if not drafter:  # opened after the photos are checked, since it may download weights
+        progress.say("The untuned pretrained model will write the draft captions.")
         drafter = open_captioner(f"untuned:{config.model.name}", config.model, config.search)
     return Worklist(found, drafter, home, settings.words())
 
 
-def _import(sheet: Path, home: Home, model: str | None, encoding: str | None) -> int:
+def import_sheet(
+    sheet: Path, home: Home, model: str | None, encoding: str | None, answer: Answer = _log
+) -> dict[str, Any]:
+    """Record the verdicts in a spreadsheet, and return the counts and any refused rows."""
     from showtell.review import importing
     from showtell.review.audit import AuditList
     from showtell.review.judging import open_verdicts
@@ -129,58 +158,79 @@ def _import(sheet: Path, home: Home, model: str | None, encoding: str | None) ->
     with atomic.syncing_once():
         taken = importing.take(sheet, verdicts, encoding, card.tested_precision if card else None)
     outlook = Outlook(home, verdicts, card, not home.has_captioned_data() and home.holds_out())
-    terminal.answer(
-        taken | {"promise_withdrawn": bool(outlook.withdrawal())},
-        "Imported {right:,} right, {wrong:,} wrong and {corrected:,} corrected. Already known: "
-        "{unchanged:,}. With no verdict: {left_alone:,}.".format(**taken),
+    taken["promise_withdrawn"] = bool(outlook.withdrawal())
+    answer(
+        taken,
+        "Imported {right:,} right, {wrong:,} wrong and {corrected:,} corrected captions. Rows that "
+        "were imported before: {unchanged:,}. Rows with no verdict: {left_alone:,}.".format(
+            **taken
+        ),
     )
     if replaced := taken["replaced"]:
-        progress.say(f"{replaced:,} of them replace verdicts from an earlier import of this sheet.")
+        progress.say(f"Verdicts replaced from an earlier import of this sheet: {replaced:,}.")
     if columns := ", ".join(name or "a column with no name" for name in taken["unread_columns"]):
-        progress.warn(f"Only caption and verdict are imported, not what was written in {columns}.")
+        progress.warn(f"Edits in {columns} were ignored. Only caption and verdict are imported.")
     refused = taken["conflicts"] + taken["problems"]
     for sentence in refused[:PROBLEMS_SHOWN]:
         progress.warn(f"Not imported: {sentence}")
     if len(refused) > PROBLEMS_SHOWN:
         progress.warn(f"{len(refused):,} rows were not imported. --json lists them all.")
     if taken["audit"]:
-        with suppress(InputError):  # its run was pruned
+        with suppress(InputError):  # the audited run was pruned
             AuditList(home, named).say_outcome(with_next_run=True)
     else:
         if unjudged := taken["unjudged_spot_checks"]:
-            progress.say(f"The sheet's spot checks will count once {unjudged:,} more are judged.")
+            progress.say(f"The sheet's spot checks count only after you judge {unjudged:,} more.")
         outlook.say(with_next_run=True)
-    return 1 if taken["problems"] else 0
+    return taken
 
 
-def _export(work: "Judging", file: Path, home: Home, model: str | None) -> None:
+def export_sheet(
+    file: Path,
+    paths: Sequence[str],
+    model: str | None,
+    home: Home,
+    settings: options.Settings,
+    pretrained: bool = False,
+    answer: Answer = _log,
+    while_captioning: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> dict[str, Any]:
+    """Write the captions of `paths` that need a verdict or, with no paths, those of an audit."""
     from showtell.review import sheets
+    from showtell.review.audit import AuditList
     from showtell.review.next_run import line
 
+    sheets.require_free(file, home.reviews)
+    if paths:
+        work: Judging = _worklist(paths, model, home, pretrained, settings)
+    else:
+        work = AuditList(home, _named_card(model, home))
     if captioner := work.captioner:
-        options.carries_on()
-        with terminal.noise_to():
+        with while_captioning():
             captioner.run()
         if not captioner.photos:
-            raise InputError(f"No photo can be read. {captioner.unreadable[0]}")
+            raise InputError(f"None of the photos can be read. {captioner.unreadable[0]}")
     named = ("--model", model) if model else ()
     rows, back = sheets.export(file, work), line(home, "review", "--import", str(file), *named)
-    terminal.answer(
-        {"file": str(file), "rows": rows, "command": back},
-        f"Wrote {counted(rows, 'row')} to {file}. Correct a caption, or put right or wrong "
-        f"under verdict. Then: {back}",
+    result = {"file": str(file), "rows": rows, "command": back}
+    answer(
+        result,
+        f"Wrote {counted(rows, 'row')} to {file}. In each row, correct the caption, or type right "
+        f"or wrong in the verdict column. Then run: {back}",
     )
+    work.say_outcome(with_next_run=False)
+    return result
 
 
 def _serve(work: "Judging", listener: "Listener") -> None:
     from showtell.review.app import app_for
 
     photos, file = work.count(), str(work.verdicts.file)
-    with suppress(KeyboardInterrupt):  # the usual way to stop, and no failure
+    with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to finish
         terminal.answer(
             {"url": listener.url, "photos": photos, "verdicts": file},
-            f"Review {counted(photos, 'photo')} at {listener.url} until Ctrl-C.",
-            f"Verdicts go to {file}",
+            f"Review {counted(photos, 'photo')} at {listener.url} and press Ctrl-C to finish.",
+            f"Your verdicts are saved in {file}",
         )
         with terminal.noise_to(), listener.serving(app_for(work)) as server:
             try:

@@ -11,6 +11,7 @@ from PIL import Image
 from captions.errors import InputError
 from captions.readers.columns import given_context
 from captions.settings import DataSettings
+from showtell.inference.frames import FrameFile, is_frame
 from showtell.inference.items import Held, Item, read_items
 
 Given = str | Path | bytes | Image.Image | np.ndarray
@@ -33,6 +34,11 @@ def as_items(
             raise InputError(f"context must be a dict, or a list of {len(items):,} dicts.")
         own = (given_context(row, columns, _HOW, f"photo {n}") for n, row in enumerate(rows))
         return [replace(i, context=its, labels=its) for i, its in zip(items, own, strict=True)]
+    if is_frame(photos):
+        file = FrameFile(photos)
+        data = file.with_photo_folder(settings or DataSettings())
+        paths = [file.path] if len(photos) else []
+        return read_items(paths, columns, context, data, file, usual_column, _HOW)
     given = [photos] if isinstance(photos, Given) or not isinstance(photos, Iterable) else photos
     given, items = list(given), []
     if all(isinstance(photo, str | Path) for photo in given):

@@ -53,15 +53,20 @@ def files_of(items: Sequence[Item]) -> list[str]:
 
 def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> bytes:
     """Return a table file in which each row has its item's own cells, and then `ours`."""
-    if items:
-        ours, items = _one_for_each_row(ours, items)
-    taken = {name.strip().lower() for name, _ in _own_columns(items)}
-    ours = [{_unused(name, taken): cell for name, cell in cells.items()} for cells in ours]
+    ours, items = added_cells(ours, items)
     if ending == ".xlsx" and (book := workbook_of(items)):
         from showtell.inference.workbooks import editing
 
         return editing.extended(book, [item.row for item in items], ours)
     return written(ending, items, ours)
+
+
+def added_cells(ours: Sequence[Cells], items: Sequence[Item]) -> tuple[list[Cells], Sequence[Item]]:
+    """Return the cells to add to each row, under names that are free, and each row's first item."""
+    if items:
+        ours, items = _one_for_each_row(ours, items)
+    taken = {name.strip().lower() for name, _ in _own_columns(items)}
+    return [{_unused(name, taken): cell for name, cell in cells.items()} for cells in ours], items
 
 
 def written(ending: str, items: Sequence[Item], ours: Sequence[Cells]) -> bytes:

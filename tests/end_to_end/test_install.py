@@ -51,7 +51,8 @@ def test_import_showtell_gives_the_interface_even_beside_folders_of_data(tmp_pat
     code = """
 import showtell
 from showtell import api
-assert sorted(name for name in dir(showtell) if name[0] != "_") == sorted(api.__all__)
+assert sorted(name for name in dir(showtell) if name[0] != "_") == sorted(showtell.__all__)
+assert all(getattr(showtell, name) is getattr(api, name) for name in showtell.__all__)
 assert showtell.run is api.run
 """
     assert python(code, tmp_path).stderr == ""

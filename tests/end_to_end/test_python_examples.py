@@ -4,8 +4,10 @@ import importlib
 import re
 from pathlib import Path
 
+import pandas
 import pytest
 
+import showtell
 from showtell import api
 from tests.needs import ROOT
 
@@ -25,6 +27,16 @@ def test_the_interface(tmp_path, monkeypatch):
     assert (choices["image_id"], choices["file"], len(choices["captions"])) == ("0", None, 3)
     assert names["same"] == pytest.approx(result["scores"]["test"])
     assert names["scores"]["cider"] == pytest.approx(names["same"]["cider"])
+
+    products, captioned = names["products"], names["captioned"]
+    pandas.testing.assert_frame_equal(captioned[products.columns], products)
+    by_file = {row["file"]: (row["caption"], row["decision"]) for row in names["rows"]}
+    expected = [by_file[file] for file in products["image"]]
+    assert list(zip(captioned["caption"], captioned["decision"], strict=True)) == expected
+    assert names["exported"]["rows"] == len(names["sheet"]) > 0
+    assert (names["imported"]["corrected"], names["imported"]["problems"]) == (1, [])
+    [corrected] = names["model"].caption(names["sheet"].loc[0, "file"])
+    assert (corrected["caption"], corrected["source"]) == ("a shape on a plain ground", "person")
 
 
 @pytest.mark.long
@@ -49,6 +61,6 @@ def test_mistakes_raise_input_error(tmp_path):
 def test_every_public_name_exists():
     rows = PAGE.partition("## What is public")[2].splitlines()
     public = {found[0]: found[1:] for row in rows if (found := re.findall(r"`([\w.]+)`", row))}
-    assert sorted(public["showtell"]) == sorted(api.__all__)
+    assert sorted(public["showtell"]) == sorted(showtell.__all__)
     for module, names in public.items():
         assert set(names) <= set(dir(importlib.import_module(module))), module

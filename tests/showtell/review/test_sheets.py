@@ -126,7 +126,7 @@ def test_a_sheet_is_replaced_only_if_nothing_would_be_lost(rows, worklist, said)
     assert sheets.export(Path("q.csv"), worklist) == 5
     rows[0]["verdict"] = "right"
     assert take([row | {"notes": "ask Ana"} for row in rows]).json["right"] == 1
-    assert "written in notes" in said()
+    assert "Edits in notes were ignored" in said()
     with pytest.raises(InputError, match="not imported yet"):
         sheets.export(Path("q.csv"), worklist)
     take(rows)
