@@ -48,8 +48,8 @@ def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str 
     if check_of(check) is floor and not check["passed"] and metric in intervals:
         is_near = figures["floor"] <= intervals[metric]["candidate"][1]
         return (
-            f"The gap of {figures['score'] - figures['floor']:+.2f} {TITLES[metric]} to the floor "
-            f"is {'within' if is_near else 'beyond'} noise."
+            f"The gap of {figures['score'] - figures['floor']:+.2f} {TITLES[metric]} to the "
+            f"minimum score is {'within noise' if is_near else 'statistically significant'}."
         )
     return None
 

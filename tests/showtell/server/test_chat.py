@@ -109,7 +109,7 @@ def test_errors_have_openais_shape(client):
         ([user(PHOTO, OTHER)], {}, "it has 2"),
         ([user(b"no photo")], {"stream": True}, "it is not a photo"),
         ([user("data:image/png;base64,é")], {}, "standard base64"),
-        ([user(PHOTO)], {"n": 2}, "refused at n:"),
+        ([user(PHOTO)], {"n": 2}, "invalid at n:"),
         ([user(PHOTO)], {"response_format": {"type": "json_object"}}, "at response_format"),
         ([user(PHOTO)], {"extra_body": {"context": {"brand": "Puma"}}}, "takes no context"),
         ([{"role": "user", "content": 3}], {}, "at messages: 0: content"),
