@@ -21,6 +21,7 @@ from tests import runs
 from tests.pipeline.runners.kubeflow import services
 from tests.pipeline.runners.kubeflow.cluster import Run, compile_package
 from tests.pipeline.runners.kubeflow.services import MYSQL_PASSWORD
+from tests.pipeline.runners.test_tracking import logged
 
 
 @pytest.fixture(scope="module")
@@ -187,6 +188,18 @@ def test_a_repeated_result_and_an_exit_without_the_database_announce_nothing_mor
 ):
     assert second.repeated == [0, 0]
     assert used.announced(first.run)["outcome"] == "pushed"
+
+
+@pytest.mark.long
+def test_the_pods_log_each_run_to_mlflow_once(empty, tmp_path):
+    with services.mlflow(tmp_path) as server:
+        finished = empty.new_run(f"mlflow.uri={server}").walk()
+        assert finished.here("result").status == 0  # as a retried pod would
+        failed = empty.new_run(f"mlflow.uri={server}", "data.caption_column=absent").walk()
+        newer, older = logged(server, "showtell")
+    assert (older["run_name"], older["tags"]["outcome"]) == (finished.id, "pushed")
+    assert older["metrics"]["eval.bleu4"] == empty.announced(finished)["scores"]["eval"]["bleu4"]
+    assert (newer["run_name"], newer["status"]) == (failed.id, "FAILED")
 
 
 def test_a_run_holds_the_home_between_its_pods(empty, scenes):
