@@ -64,12 +64,12 @@ def log_run(config: Config, home: Home, result: Result) -> None:
         progress.say(f"Logged the run to MLflow: {page}")
         return
     except subprocess.TimeoutExpired:
-        cause = f"The server did not finish within {_DEADLINE_SECONDS} seconds."
+        cause = f"it did not finish within {_DEADLINE_SECONDS} seconds."
     except subprocess.CalledProcessError as error:
         cause = error.stderr.strip().rpartition("\n")[2][:500]
-    except (OSError, ShowtellError) as error:
+    except (OSError, ValueError, ShowtellError) as error:
         cause = str(error)
-    progress.warn(f"Logging to MLflow at {server} failed, which does not affect the run. {cause}")
+    progress.warn(f"Logging to MLflow at {server} failed, which does not affect the run: {cause}")
 
 
 def _record(config: Config, home: Home, result: Result) -> dict[str, Any]:

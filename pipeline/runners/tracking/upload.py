@@ -14,6 +14,7 @@ def _key(name: str) -> str:
 
 
 def upload(server: str, record: dict[str, Any]) -> str:
+    """Create the run on the server, and return the URL of its page."""
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param
 
@@ -22,7 +23,8 @@ def upload(server: str, record: dict[str, Any]) -> str:
     tags["home"] = record["home"]
     tags |= {f"gate.{check['id']}": str(check["passed"]) for check in result.get("checks", [])}
     # MLflow shows this tag as Markdown. Indentation makes it plain text.
-    tags["mlflow.note.content"] = textwrap.indent("\n".join(result["reasons"]), "    ")
+    lines = (line for reason in result["reasons"] for line in textwrap.wrap(reason))
+    tags["mlflow.note.content"] = "".join(f"    {line}\n" for line in lines)
     params = {_key(name): str(value) for name, value in record["params"].items()}
     points = [(name, value, 0) for name, value in record["scores"].items()]
     for point in record["curve"]:
@@ -45,4 +47,8 @@ if __name__ == "__main__":
     try:
         print(upload(sys.argv[1], json.load(sys.stdin)))
     except Exception as error:
-        sys.exit(" ".join(str(error).split()))  # on one line, which becomes part of the warning
+        root: BaseException = error
+        while root.__context__:
+            root = root.__context__
+        # "Connection refused" says more than the three errors that wrap it.
+        sys.exit(" ".join(str(root if isinstance(root, OSError) else error).split()))

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import shutil
 import sys
 import threading
@@ -141,7 +142,8 @@ def test_a_failed_run_arrives_and_the_client_contacts_nothing_else(server, tmp_p
 
     [run] = logged(server, "refused")
     assert (outcome.status, run["status"], run["tags"]["outcome"]) == (2, "FAILED", "failed")
-    assert run["tags"]["mlflow.note.content"].strip() == outcome.json["error"]
+    description = run["tags"]["mlflow.note.content"]
+    assert "".join(description.split()) == "".join(outcome.json["error"].split())
     seen = json.loads((tmp_path / "seen.json").read_text())
     assert seen == {"hosts": ["127.0.0.1"], "has_client": False, "off_anyway": False}
 
@@ -163,7 +165,7 @@ def test_a_password_is_sent_as_a_login_and_never_shown(tmp_path, said):
 def test_a_server_that_is_down_gives_a_warning(tmp_path, said):
     [port] = services.free_ports(1)
     tracking.log_run(config_for(f"http://127.0.0.1:{port}"), Home(tmp_path), FAILED)
-    assert "does not affect the run" in said() and "Connection refused" in said()
+    assert re.search(r"does not affect the run: \[Errno \d+\] Connection refused$", said())
 
 
 def test_a_server_that_never_finishes_its_answer_is_abandoned(tmp_path, said, monkeypatch):
