@@ -1,4 +1,4 @@
-"""The `kubeflow` section of the config."""
+"""The settings in the `kubeflow` section of the config."""
 
 from typing import Annotated, Literal
 
@@ -16,55 +16,59 @@ GpuStep = Literal["ImageEncoder", "Trainer", "Calibrator", "Evaluator"]
 
 
 class MysqlSettings(Section):
-    """The MySQL that holds the pipeline's metadata. Kubeflow's own is not used."""
+    """The MySQL server that holds the pipeline's metadata. Kubeflow's database is not used."""
 
     host: str = Field(default="showtell-mysql", min_length=1)
-    """Its host, as the pods reach it."""
+    """The host name of the MySQL server, as the pods reach it."""
     port: int = Field(default=3306, ge=1, le=65535)
-    """Its port."""
+    """The port of the MySQL server."""
     database: str = Field(default="showtell", pattern=r"^\w{1,64}$")
-    """The database. Each home needs its own."""
+    """The name of the database. Each home needs a separate database."""
     user: str = Field(default="showtell", min_length=1)
-    """A user who logs in with `mysql_native_password`, and the secret showtell/mysql-password."""
+    """The MySQL user, with `mysql_native_password`. The secret `showtell` has its password."""
 
 
 class PodSettings(Section):
-    """What a task's pod is given."""
+    """The resources, time limit and retries of a task's pod."""
 
     cpu: float = Field(default=2, ge=0.01, le=1024)
-    """Cores requested."""
+    """The CPU cores that the pod requests."""
     memory_gb: int = Field(default=4, ge=1, le=16384)
-    """Memory requested, in GiB."""
+    """The memory that the pod requests, in GiB."""
     timeout_minutes: int = Field(default=24 * 60, ge=1, le=365 * 24 * 60)
-    """When one attempt is stopped."""
+    """How long one attempt may run before Kubernetes stops it."""
     retries: int = Field(default=2, ge=0, le=100)
-    """Further attempts after a failure or a kill. Each carries on from what the last one stored."""
+    """How many times Kubeflow may retry a step. A retry continues from the saved work."""
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.memory_gb * 2**30
 
 
 class Toleration(Section):
     """A Kubernetes toleration."""
 
     key: str | None = None
-    """The taint's key. Unset, any."""
+    """The key of the taint to tolerate. If unset, any key matches."""
     value: str | None = None
-    """The taint's value. Unset, any."""
+    """The value of the taint to tolerate. If unset, any value matches."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
-    """The taint's effect. Unset, any."""
+    """The effect of the taint to tolerate. If unset, any effect matches."""
 
 
 class GpuSettings(Section):
-    """GPUs, and the nodes that have them."""
+    """Which steps get GPUs, and on which nodes those steps run."""
 
     count: Literal[0, 1, 2, 4, 8, 16] = 0
-    """GPUs for the Trainer. Above 0, each other step in `steps` gets one."""
+    """The number of GPUs for the Trainer. If above 0, each other step in `steps` gets one."""
     resource: str = Field(default="nvidia.com/gpu", min_length=1)
-    """The name by which Kubernetes knows them."""
+    """The Kubernetes resource name of a GPU."""
     steps: tuple[GpuStep, ...] = ("ImageEncoder", "Trainer", "Calibrator", "Evaluator")
     """The steps that get GPUs. Leave out those whose Beam jobs run elsewhere."""
     node_selector: dict[str, str] = Field(default_factory=dict)
-    """Labels that those steps' nodes must have."""
+    """The labels that a node must have to run a GPU step."""
     tolerations: tuple[Toleration, ...] = ()
-    """Taints that those steps accept."""
+    """The node taints that the GPU steps tolerate."""
 
 
 class KubeflowSettings(Section):
@@ -77,9 +81,9 @@ class KubeflowSettings(Section):
     namespace: Name | None = None
     """Your namespace on a multi-user installation. `--namespace` sets it too."""
     service_account: Name | None = None
-    """The pods' service account. Unset, the installation's default."""
+    """The pods' service account. If unset, the installation's default is used."""
     pull_secrets: tuple[Name, ...] = ()
-    """Secrets with which the image is pulled."""
+    """The Kubernetes secrets that hold the login for pulling the image."""
     home_claim: Name = "showtell-home"
     """The volume claim that is mounted at `--home`."""
     volumes: dict[Name, Annotated[str, Field(pattern="^/.")]] = Field(default_factory=dict)
@@ -89,15 +93,15 @@ class KubeflowSettings(Section):
     secret_env: dict[Variable, SecretKey] = Field(default_factory=dict)
     """Variables taken from secrets, as SECRET/KEY: {SHOWTELL_WEBHOOK_URL: showtell/webhook-url}."""
     mysql: MysqlSettings = Field(default_factory=MysqlSettings)
-    """The metadata store."""
+    """The MySQL server that holds the pipeline's metadata."""
     pod: PodSettings = Field(default_factory=PodSettings)
-    """What every task is given."""
+    """The resources, time limit and retries of every task."""
     steps: dict[str, PodSettings] = Field(default_factory=dict)
     """Changes to `pod` for single steps: {Trainer: {memory_gb: 32}}."""
     gpu: GpuSettings = Field(default_factory=GpuSettings)
-    """GPUs."""
+    """Which steps get GPUs, and on which nodes those steps run."""
     lease_minutes: int = Field(default=60, ge=1, le=7 * 24 * 60)
-    """How long a run holds the home with no pod running: above the longest wait for a node."""
+    """How long the home stays locked between two pods. Set it above the wait for a node."""
 
     def pod_of(self, task: str) -> PodSettings:
         changes = self.steps.get(task, PodSettings()).model_dump(exclude_unset=True)

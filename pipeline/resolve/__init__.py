@@ -32,11 +32,11 @@ class UnsuitableModel(InputError):
         self.given = given
 
 
-def resolve(asked: Config, home: Home) -> Resolved:
+def resolve(asked: Config, home: Home, on_kubeflow: bool = False) -> Resolved:
     """Turn a loaded config into the final one. This reads annotations, but no photo or weights."""
     reading, served = remembered.with_reading(asked, home), home.served_card()
     data, has_captions = size.measure(reading.data, home)
-    choice = model.choose(reading, served, data)
+    choice = model.choose(reading, served, data, asked.kubeflow if on_kubeflow else None)
     given = remembered.with_job(reading, home, choice.model)
     try:
         config = model.for_size(given, choice.model, data, served)

@@ -6,6 +6,7 @@ docs/scores.md has the measurements behind these choices.
 from typing import Any, NamedTuple
 
 from captions.section import Defaults
+from pipeline.config.kubeflow import KubeflowSettings
 from pipeline.config.loading import flatten
 from pipeline.config.settings import AUTO, CROSSOVER, Config
 from pipeline.resolve import cost
@@ -38,21 +39,29 @@ class ChosenModel(NamedTuple):
         return f"The model is {self.model}, because {self.reason}. {condition}{other} instead."
 
 
-def pretrained(config: Config, memory: float | None = None) -> ChosenModel:
-    """Choose the size of pretrained model from this machine's cores and total memory."""
+def pretrained(config: Config, cluster: KubeflowSettings | None = None) -> ChosenModel:
+    """Choose the size of pretrained model for this machine, or for the `cluster`'s Trainer pod."""
     if config.model.name not in (AUTO, SCRATCH):
         return ChosenModel(config.model.name)
     if config.model.weights:
         return ChosenModel(PRETRAINED)
-    is_quick = machine.cores() >= _CORES or (cuda.has_driver() and not cuda.is_hidden())
-    if is_quick and (memory or machine.memory()) >= _MEMORY:
+    if cluster:  # a pod sees its whole node, but can rely only on what it requests
+        pod = cluster.pod_of("Trainer")
+        cores, memory, has_gpu = pod.cpu, pod.memory_bytes, bool(cluster.gpus_of("Trainer"))
+    else:
+        cores, memory = machine.cores(), machine.memory()
+        has_gpu = cuda.has_driver() and not cuda.is_hidden()
+    if (cores >= _CORES or has_gpu) and memory >= _MEMORY:
         return ChosenModel(LARGER)
     needs = f"{_MEMORY / 1e9:.0f} GB of memory, and {_CORES} cores or a GPU"
     return ChosenModel(PRETRAINED, f" (the better {LARGER} is chosen on machines with {needs})")
 
 
 def choose(
-    config: Config, served: ModelCard | None, data: DataSize, memory: float | None = None
+    config: Config,
+    served: ModelCard | None,
+    data: DataSize,
+    cluster: KubeflowSettings | None = None,
 ) -> ChosenModel:
     """Choose the model from the settings, the served model and the amount of data."""
     if config.model.name != AUTO:
@@ -60,7 +69,7 @@ def choose(
     named = [key for key in ("encoder.name", "decoder.name") if key in flatten(config.as_set())]
     if given := named + config.given_for(family(SCRATCH).sections):
         return ChosenModel(SCRATCH, f"{given[0]} is set", by_setting=True)
-    name, why_no_larger, _ = pretrained(config, memory)
+    name, why_no_larger, _ = pretrained(config, cluster)
     if config.data.context and not (served and served.model != SCRATCH):
         return ChosenModel(name, f"data.context is set{why_no_larger}", by_setting=True)
     if config.data.pseudo_labels and not (served and served.taught_photos):

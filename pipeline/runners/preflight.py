@@ -33,11 +33,11 @@ class Plan(NamedTuple):
     backbone: Backbone
 
 
-def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
+def check(asked: Config, home: Home, tuning: bool = False, on_kubeflow: bool = False) -> Plan:
     """Resolve the config, find the weights and check the memory, without writing to the home."""
     require_data(asked, home)
     tracking.require_client(asked)
-    resolved = resolve(asked, home)
+    resolved = resolve(asked, home, on_kubeflow)
     config, data = resolved.config, resolved.size
     if not resolved.has_captions:
         reviewed.require_enough(verdicts.current(home.reviews))
@@ -74,7 +74,13 @@ def check(asked: Config, home: Home, tuning: bool = False) -> Plan:
             f"{config.model.weights}` to add it."
         )
     needed, of_batches = config.family.memory(backbone, config.model, config.train, data)
-    if needed > (free := machine.free_memory()):
+    if on_kubeflow:  # training runs in another pod, so this pod's free memory says nothing
+        if needed > config.kubeflow.pod_of("Trainer").memory_bytes:
+            progress.warn(
+                f"Training {backbone.name} needs more memory than its pod requests, so the pod "
+                f"may be evicted. Set kubeflow.steps.Trainer.memory_gb to {needed / 2**30 + 1:.0f}."
+            )
+    elif needed > (free := machine.free_memory()):
         smaller = " Or raise train.accumulation_steps." if needed - of_batches < free else ""
         raise InputError(
             f"Training {backbone.name} needs about {needed / 1e9:.1f} GB of memory, and "

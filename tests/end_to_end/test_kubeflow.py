@@ -8,6 +8,7 @@ import time
 import uuid
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import tensorflow as tf
@@ -17,11 +18,14 @@ from kfp.pipeline_spec import pipeline_spec_pb2
 from components import image_encoder
 from pipeline.home.folder import Home
 from pipeline.home.metadata import PASSWORD_VARIABLE, Metadata
+from pipeline.runners import preflight
+from pipeline.runners.kubeflow import server
 from tests import runs
 from tests.pipeline.runners.kubeflow import services
-from tests.pipeline.runners.kubeflow.cluster import Run, compile_package
+from tests.pipeline.runners.kubeflow.cluster import Package, Run, compile_package
 from tests.pipeline.runners.kubeflow.services import MYSQL_PASSWORD
 from tests.pipeline.runners.test_tracking import logged
+from trainer.stored.card import read_card
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +71,19 @@ class Deployment:
         changes = [part for setting in settings for part in ("--set", setting)]
         if (key := tuple(changes)) not in self._packages:
             self._packages[key] = compile_package(self.folder, *self._arguments, *changes)
-        package = self._packages[key]
+        return self._run(self._packages[key], password, **parameters)
+
+    def new_check(self, monkeypatch, password=MYSQL_PASSWORD):
+        """The run that `showtell kubeflow check` submits for a config that also names real data."""
+        fake = mock.Mock(**{"wait.return_value": ("SUCCEEDED", None)})
+        monkeypatch.setattr(server, "KubeflowServer", lambda *_: fake)
+        settings = [f"kubeflow={json.dumps(self._settings)}", "data.path=/none", "train.seed=7"]
+        changes = [f"--set={setting}" for setting in settings]
+        outcome = runs.showtell("kubeflow", "check", "--host=h", "--home", self.home, *changes)
+        assert outcome.status == 0, outcome.err
+        return self._run(Package(*fake.submit.call_args.args), password)
+
+    def _run(self, package, password, **parameters):
         secrets = {"showtell/mysql-password": password, "showtell/webhook-url": self._webhook.url}
         return Run(package, str(uuid.uuid4()), secrets, self.folder, **parameters)
 
@@ -153,6 +169,41 @@ def test_the_first_model_is_pushed(used, first):
     assert (result["outcome"], result["pushed"]) == ("pushed", str(used.home / "serving/1"))
     assert runs.ran(result) == set(result["steps"])
     assert not (used.home / "metadata.sqlite").exists()
+
+
+def test_the_pods_train_the_model_of_a_local_run(used, first, pushed_home):
+    in_pods, local = (read_card(home / "serving/1") for home in (used.home, pushed_home))
+    assert in_pods.weights_id == local.weights_id
+
+
+def test_a_check_of_the_cluster_tests_mysql_and_leaves_no_trace(empty, monkeypatch, webhook):
+    run = empty.new_check(monkeypatch, password="wr0ng-one").walk()
+    assert "refused the login" in run.failed["check"]
+    run = empty.new_check(monkeypatch)
+    assert all(len(run.package.upstream(name)) <= 1 for name in run.package.guarded)
+    assert len({tuple(run.package.upstream(name)) for name in run.package.guarded}) == len(
+        run.package.guarded
+    )
+    assert not any("retryPolicy" in task for task in run.package.tasks.values())
+    monkeypatch.setattr(preflight, "SCENES", 5)
+    terminated, not_ours = (empty.home / f"kubeflow-check-{uuid.uuid4()}" for _ in range(2))
+    not_ours.mkdir()
+    Home(terminated).create()
+    assert run.here("check").status == 0, run.failed
+    not_ours.rmdir()
+    (scratch,) = empty.home.iterdir()
+    assert Metadata(Home(scratch)).run(run.id).config["train"]["seed"] != 7
+    assert run.here("exit").status == 1  # no step ran
+    assert list(empty.home.iterdir()) == []
+    assert [one for one in webhook.heard if one["run_id"] == run.id] == []
+
+
+@pytest.mark.long
+def test_a_check_of_the_cluster_pushes_a_model_outside_the_real_history(empty, monkeypatch):
+    run = empty.new_check(monkeypatch).walk()
+    assert (run.failed, run.metrics["pushed"], list(empty.home.iterdir())) == ({}, 1, [])
+    assert empty.new_run().here("check").status == 0
+    assert len(empty.showtell("history").json) == 1
 
 
 def test_the_home_remembers_its_data(used, first, scenes):
@@ -262,7 +313,9 @@ def test_a_run_id_that_was_not_resolved_is_refused(empty):
 @pytest.mark.long
 def test_a_killed_pod_is_announced_and_its_retry_carries_on(used, killed):
     assert killed.exit.status == 1
-    assert killed.announced["error"].startswith("Trainer left no word: its pod was killed")
+    assert killed.announced["error"].startswith(
+        "Trainer ended without an error message: its pod was killed"
+    )
     assert killed.dry_run.status == 0  # the home is free
     assert killed.retried.failed == {}
     assert killed.result["pushed"] == str(used.home / "serving/2")

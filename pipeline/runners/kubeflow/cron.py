@@ -1,4 +1,4 @@
-"""From cron as people write it to cron as Kubeflow reads it."""
+"""Convert a standard five-field cron expression to Kubeflow's six-field form."""
 
 import re
 from datetime import datetime
@@ -16,7 +16,7 @@ class Cron:
         fields = text.lower().split()
         refusal = InputError(
             f"--cron takes five fields (minute, hour, day, month, weekday), such as '0 2 * * *' "
-            f"for 02:00 every day, and {text!r} is not that."
+            f"for 02:00 every day, but got {text!r}."
         )
         is_named = len(fields) == 1 and fields[0].startswith("@")  # such as @daily
         is_plain = len(fields) == 5 and all(re.fullmatch(f"{_ITEM}(,{_ITEM})*", f) for f in fields)
@@ -26,7 +26,7 @@ class Cron:
             expanded = croniter(" ".join(fields)).expanded
         except CroniterError:
             raise refusal from None
-        # Plain lists mean the same to every cron. Kubeflow's refuses 7 for Sunday, for one.
+        # Expand ranges and names to lists, since Kubeflow refuses some forms, such as 7 for Sunday.
         self._fields = " ".join(",".join(map(str, values)) for values in expanded)
         try:
             self.firings(datetime(2000, 1, 1), 1)
@@ -35,7 +35,7 @@ class Cron:
 
     @property
     def for_kubeflow(self) -> str:
-        """Seconds come first there. Five fields would be accepted, and mean something else."""
+        """The expression with seconds first. Kubeflow accepts five fields, but misreads them."""
         return f"0 {self._fields}"
 
     def firings(self, after: datetime, count: int) -> list[datetime]:

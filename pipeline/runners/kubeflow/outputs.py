@@ -1,4 +1,4 @@
-"""What Kubeflow's run page shows: the scores and the outcome as metrics, and the report."""
+"""Write a run's scores, outcome and report where Kubeflow's run page shows them."""
 
 import html
 import json
@@ -10,7 +10,7 @@ from pipeline.results.result import Result
 
 
 def publish(result: Result, report: Path, executor_input: str) -> None:
-    """`executor_input` is Kubeflow's description of the task, which says where to answer."""
+    """Write the metrics and the report. `executor_input` is Kubeflow's JSON with their path."""
     scores = result["scores"] | {"served": result["served_scores"]}
     metrics = {"blessed": int(result["blessed"]), "pushed": int(bool(result["pushed"]))} | {
         f"{split}_{name}": round(value, 2)

@@ -1,4 +1,4 @@
-"""Compile the graph to a KFP 2 package: a task per step, between a check and an exit handler."""
+"""Compile the pipeline to a Kubeflow package: a check, a task per step, and an exit handler."""
 
 import json
 import tempfile
@@ -26,15 +26,19 @@ _SECRET_VARIABLES = {
 }
 
 
-def compile_package(config: Config, given: Config, home: Home, push: bool = True) -> str:
-    """The package's YAML.
+def compile_package(
+    config: Config, given: Config, home: Home, push: bool = True, scratch: bool = False
+) -> str:
+    """Return the package as YAML.
 
-    `given` is `config` without the synthetic preset underneath. The package holds that one, since
-    only a run's `data` parameter says whether the preset applies.
+    `given` is `config` without the defaults of the synthetic preset. The package stores `given`,
+    because each run's `data` parameter decides whether that preset applies. With `scratch`, the
+    tasks use a temporary home inside `home`, for `showtell kubeflow check`.
     """
     if config.machines:
         raise InputError(
-            "On Kubeflow the Trainer is one pod. For `machines`, see deploy/kubernetes/train.yaml."
+            "On Kubeflow the Trainer runs in one pod, so remove the setting `machines`. To train "
+            "on several machines, use deploy/kubernetes/train.yaml."
         )
     _refuse_secrets(config)
     _check_paths(config, home)
@@ -43,16 +47,19 @@ def compile_package(config: Config, given: Config, home: Home, push: bool = True
     settings = config.kubeflow
     steps = Launcher(_likely(config), home, "compiling", push).steps  # the same for every model
     if unknown := [name for name in settings.steps if name not in steps]:
-        raise InputError(f"kubeflow.steps.{unknown[0]} is none of the steps: {', '.join(steps)}.")
+        raise InputError(f"kubeflow.steps has no step {unknown[0]}. Choose {', '.join(steps)}.")
     options = ["--home", str(home.path), "--settings", _as_argument(given)]
     options += [] if push else ["--no-push"]
+    if scratch:  # its database is SQLite, so only one pod may run at a time
+        options.append("--scratch")
+        steps = {name: list(steps)[:index][-1:] for index, name in enumerate(steps)}
 
     def add(name: str, data: Any) -> dsl.PipelineTask:
         # The placeholder is resolved only where it is the whole value of an input.
         task = _component(name, settings.image, options)(
             run_id=dsl.PIPELINE_JOB_ID_PLACEHOLDER, data=data
         )
-        task.set_caching_options(False)  # TFX's cache does that, and knows when the data changed
+        task.set_caching_options(False)  # TFX's own cache notices changed data, Kubeflow's does not
         _give_resources(task, name, settings)
         # Weights that one pod downloads must be there for the next.
         for key, value in {"HF_HUB_CACHE": str(home.path / "model-hub"), **settings.env}.items():
@@ -98,9 +105,9 @@ def _task_name(step: str) -> str:
 
 
 def _give_time_for_retries(spec: Any, steps: list[str], settings: KubeflowSettings) -> None:
-    """Argo ends a step's retries this long after its first attempt began.
+    """Set how long after a step's first attempt Argo may still retry the step.
 
-    The SDK's default is an hour, and the older stack's refuses to write more, so it is set here.
+    The SDK's default is an hour, and kfp 2.5 refuses a longer time, so the spec is edited directly.
     """
     tasks = {
         name: task for part in spec.components.values() for name, task in part.dag.tasks.items()
@@ -115,9 +122,10 @@ def _give_time_for_retries(spec: Any, steps: list[str], settings: KubeflowSettin
 
 
 def _as_argument(config: Config) -> str:
+    """Return the settings as JSON for a task's command line."""
     settings = config.as_set()
     del settings["data"]["path"]  # a parameter of the run
-    # Argo and Kubernetes would expand {{...}} and $(...), which can only stand inside strings.
+    # Argo would expand {{...}} and Kubernetes $(...), so write those characters as JSON escapes.
     return json.dumps(settings).replace("{{", r"\u007b\u007b").replace("$", r"\u0024")
 
 
@@ -132,10 +140,10 @@ def _give_resources(task: dsl.PipelineTask, name: str, settings: KubeflowSetting
 
 
 def _kubernetes_fields(name: str, settings: KubeflowSettings, home: Home) -> dict[str, Any]:
-    """A task's KubernetesExecutorConfig, in fields that every server from 2.5 on has.
+    """Return a task's volumes, secrets and node placement, in fields that Kubeflow 2.5 knows.
 
-    A server refuses a field that it does not know. kfp-kubernetes writes newer ones on the current
-    stack, and on the older stack lacks half of these.
+    A server refuses an unknown field. kfp-kubernetes is not used, because its new versions write
+    newer fields and its old versions lack half of these.
     """
     volumes = {settings.home_claim: str(home.path), **settings.volumes}
     secrets = {PASSWORD_VARIABLE: PASSWORD_SECRET, **settings.secret_env}
@@ -166,7 +174,7 @@ def _secret_as_env(variable: str, place: str) -> dict[str, Any]:
 
 
 def _refuse_secrets(config: Config) -> None:
-    """Whoever can see the pipeline can read the package."""
+    """Refuse a config that holds a secret, since every Kubeflow user can read the package."""
     for key, value in flatten(config.without_secrets()).items():
         if value == HIDDEN:
             variable = _SECRET_VARIABLES.get(key, "it, as an environment variable,")
@@ -181,11 +189,12 @@ def _check_paths(config: Config, home: Home) -> None:
     mounts = [home.path, *map(Path, settings.volumes.values())]
     if settings.home_claim in settings.volumes or len(set(mounts)) < len(mounts):
         raise InputError(
-            "kubeflow.volumes must name each path once, and neither kubeflow.home_claim nor --home."
+            "kubeflow.volumes must name each path once. It must not repeat the home's claim "
+            "(kubeflow.home_claim) or the home's path (--home), which are mounted already."
         )
     for path in (config.data.path, config.data.pseudo_labels):
         if path and "://" not in path and not any(map(Path(path).is_relative_to, mounts)):
-            progress.warn(f"The pods will look for {path}, which is on none of kubeflow.volumes.")
+            progress.warn(f"The pods may not find {path}: no kubeflow.volumes entry mounts it.")
     likely = _likely(config)
     if needed := likely.family.on_the_hub(likely.model, likely.encoder):
         progress.warn(
@@ -195,6 +204,5 @@ def _check_paths(config: Config, home: Home) -> None:
 
 
 def _likely(config: Config) -> Config:
-    """For the model that a new home with little data gets. Only the pods see the real ones."""
-    memory = 1e9 * config.kubeflow.pod.memory_gb
-    return config.for_model(choose(config, None, DataSize(), memory).model)
+    """Return the config with the model that a run will probably choose. The pods decide."""
+    return config.for_model(choose(config, None, DataSize(), config.kubeflow).model)

@@ -1,4 +1,4 @@
-"""Runs and recurring runs on a Kubeflow Pipelines server."""
+"""A client that starts, watches and schedules runs on a Kubeflow Pipelines server."""
 
 import hashlib
 import io
@@ -23,6 +23,7 @@ from captions import progress
 from captions.errors import InputError, ShowtellError
 from pipeline.config.kubeflow import KubeflowSettings
 from pipeline.runners.kubeflow.cron import Cron
+from pipeline.runners.kubeflow.diagnosis import Problem, find_problems
 
 SECONDS_TO_ANSWER = 20
 SECONDS_BETWEEN_POLLS = 10.0
@@ -35,17 +36,19 @@ class KubeflowServer:
     def __init__(
         self, host: str, settings: KubeflowSettings, token: str | None, cookie: str | None
     ) -> None:
-        """Refuses a host that cannot be reached, and a login that is not accepted."""
+        """Connect to the server. Raises if it cannot be reached or refuses the login."""
         if not re.fullmatch(r"https?://[^\s@?#]+", host):
             raise InputError(
                 "--host takes an address such as https://HOST/pipeline, with no login."
             )
         self._host, self._settings = host.rstrip("/"), settings
         token, cookie = (secret and secret.strip() for secret in (token, cookie))
-        # An HTTP library would refuse it too, but by quoting it.
+        # The HTTP library would also refuse such a value, but its error would show the secret.
         if not re.fullmatch(r"[ -~]*", f"{token}{cookie}"):
             raise InputError("The token or cookie has a line break or a character beyond ASCII.")
-        self._namespace = self._greet(token, cookie)
+        login = {"Authorization": token and f"Bearer {token}", "Cookie": cookie}
+        self._login = {name: value for name, value in login.items() if value}
+        self._namespace = self._greet()
         proxies = requests.utils.get_environ_proxies(host)
         with self._asking("connect"):
             self._client = kfp.Client(
@@ -67,30 +70,60 @@ class KubeflowServer:
     def address_of(self, run_id: str) -> str:
         return f"{self._host}/#/runs/details/{run_id}"
 
-    def wait(self, run_id: str) -> str:
-        """The state in which the run ends."""
-        last, failures = None, 0
+    def wait(self, run_id: str, patience: float | None = None) -> tuple[str, Problem | None]:
+        """Wait for a run to end. Return its state and, unless it succeeded, its first problem.
+
+        With `patience`, terminate the run when a pod can never start, or has not started after
+        that many seconds.
+        """
+        waiting_since: dict[str, float] = {}
+        said = set()
+        while (state := self._state(run_id)) not in _FINAL_STATES:
+            waiting = [problem for problem in self._problems(run_id) if problem.is_waiting]
+            news = [problem.describe() for problem in waiting if not problem.is_starting]
+            for line in [f"The run is {(state or 'pending').lower()}.", *news]:
+                if line not in said:
+                    said.add(line)
+                    progress.say(line)
+            for problem in waiting if patience is not None else ():
+                since = waiting_since.setdefault(problem.pod, time.monotonic())
+                if problem.is_permanent or time.monotonic() - since >= (patience or 0):
+                    with self._asking("terminate the run"):
+                        self._client.terminate_run(run_id)
+                    return "CANCELED", problem
+            time.sleep(SECONDS_BETWEEN_POLLS)
+        first = next(iter(self._problems(run_id)), None) if state == "FAILED" else None
+        return state, first and first.with_log(self._log(run_id, first.pod))
+
+    def _state(self, run_id: str) -> str:
+        failures = 0
         while True:
             try:
                 with self._asking("report on the run"):
-                    state = self._client.get_run(run_id).state
+                    return self._client.get_run(run_id).state
             except ShowtellError as error:
                 failures += 1
                 if isinstance(error, InputError) or failures > POLLS_THAT_MAY_FAIL:
                     raise ShowtellError(f"{error} The run itself was not stopped.") from error
-            else:
-                if state in _FINAL_STATES:
-                    return state
-                if state and state != last:
-                    progress.say(f"The run is {state.lower()}.")
-                last, failures = state, 0
             time.sleep(SECONDS_BETWEEN_POLLS)
+
+    def _problems(self, run_id: str) -> list[Problem]:
+        """Only version 1 of the API gives the pods' messages. A server without it gives none."""
+        with suppress(requests.RequestException, ValueError, KeyError):
+            runtime = self._call("GET", f"v1beta1/runs/{run_id}").json()["pipeline_runtime"]
+            return find_problems(json.loads(runtime["workflow_manifest"]))
+        return []
+
+    def _log(self, run_id: str, pod: str) -> str:
+        with suppress(requests.RequestException):
+            return self._call("GET", f"v1alpha1/runs/{run_id}/nodes/{pod}/log").text
+        return ""
 
     def schedule(self, package: str, cron: Cron) -> str:
         """Make this the one recurring run of its name, and return its id.
 
-        There is no call to change one. The new one is made before the old ones go, so that no
-        failure leaves the nights without a run.
+        The API cannot change a recurring run. The new one is created before the old ones are
+        deleted, so that a failure never leaves the pipeline without a schedule.
         """
         target, old = self._target(package), self._recurring_runs()
         try:
@@ -104,7 +137,7 @@ class KubeflowServer:
                 )
             self._delete(old)
         except (ShowtellError, KeyboardInterrupt):
-            # A call that failed may still have had its effect, so look. An old one is kept.
+            # A failed call may still have taken effect. Keep one recurring run, preferably an old.
             with suppress(ShowtellError):
                 self._delete(sorted(self._recurring_runs(), key=lambda one: one not in old)[1:])
             raise
@@ -116,16 +149,17 @@ class KubeflowServer:
         self._delete(found)
         return found
 
-    def _greet(self, token: str | None, cookie: str | None) -> str | None:
-        """The namespace to use. kfp's client has no timeout, and follows a redirect to a login."""
-        headers = {"Authorization": token and f"Bearer {token}", "Cookie": cookie}
+    def _call(self, method: str, path: str) -> requests.Response:
+        """Call the API without kfp's client, which has no timeout and follows login redirects."""
+        url = f"{self._host}/apis/{path}"
+        return requests.request(
+            method, url, headers=self._login, timeout=SECONDS_TO_ANSWER, allow_redirects=False
+        )
+
+    def _greet(self) -> str | None:
+        """Check that the server accepts the login, and return the namespace to use, if any."""
         with self._asking("answer"):
-            response = requests.get(
-                f"{self._host}/apis/v2beta1/healthz",
-                headers={name: value for name, value in headers.items() if value},
-                timeout=SECONDS_TO_ANSWER,
-                allow_redirects=False,
-            )
+            response = self._call("GET", "v2beta1/healthz")
         if response.is_redirect or response.status_code in (401, 403):
             raise self._refused(response.status_code)
         try:
@@ -138,16 +172,16 @@ class KubeflowServer:
             ) from None
         namespace = self._settings.namespace
         if multi_user and not namespace:
-            raise InputError(f"{self._host} has many users. Name yours with --namespace.")
+            raise InputError(f"{self._host} is multi-user. Name your namespace with --namespace.")
         if namespace and not multi_user:
-            progress.warn(f"{self._host} has one user, and runs pods in its own namespace.")
+            progress.warn(f"{self._host} is single-user, so it ignores the namespace {namespace}.")
         return namespace if multi_user else None
 
     def _target(self, package: str) -> dict[str, Any]:
-        """What a run needs. The pipeline, its version and the experiment are made if missing."""
+        """Return the ids of the pipeline, its version and the experiment, creating any missing."""
         client, name, namespace = self._client, self._settings.name, self._namespace
         version_name = f"{name}-{hashlib.sha256(package.encode()).hexdigest()[:12]}"
-        with tempfile.TemporaryDirectory() as folder, self._asking("take the package"):
+        with tempfile.TemporaryDirectory() as folder, self._asking("accept the package"):
             path = str(Path(folder) / f"{name}.yaml")
             Path(path).write_text(package, encoding="utf-8")
             found = client.list_pipelines(filter=_named(name), namespace=namespace).pipelines
@@ -179,11 +213,16 @@ class KubeflowServer:
     def _delete(self, ids: list[str]) -> None:
         for one in ids:
             with self._asking(f"delete the recurring run {one}"):
-                self._client.delete_recurring_run(one)
+                # By default Kubernetes also deletes a run in progress, without its exit task.
+                path = f"v2beta1/recurringruns/{one}?propagation_policy=ORPHAN"
+                if (response := self._call("DELETE", path)).status_code != 200:
+                    error = ApiException(response.status_code, response.reason)
+                    error.body = response.text
+                    raise error
 
     @contextmanager
     def _asking(self, to: str) -> Iterator[None]:
-        """Turns the client's errors into sentences, and keeps its links off standard output."""
+        """Turn the client's errors into sentences, and hide the links that it prints."""
         try:
             with redirect_stdout(io.StringIO()), warnings.catch_warnings():
                 warnings.simplefilter("ignore", FutureWarning)

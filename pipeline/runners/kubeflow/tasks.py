@@ -1,4 +1,4 @@
-"""What runs in the pods: the check, each step, the result, and the exit handler."""
+"""The code that Kubeflow's pods run: the check, each step, the result, and the exit handler."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from captions import progress
 from captions.errors import InputError, ShowtellError, explaining
+from captions.storage import atomic
 from pipeline.config.loading import load
 from pipeline.config.settings import Config, WebhookSettings
 from pipeline.home import lock, repair
@@ -20,13 +21,14 @@ from pipeline.results.result import Result, of_failure
 from pipeline.runners import lifecycle, preflight, webhook
 
 CHECK, RESULT, EXIT = "Check", "Result", "Exit"
+_SCRATCH = "kubeflow-check-"  # followed by the run's id
 
 
 @dataclass(frozen=True)
 class Tasks:
     """The tasks of one run. Each is called in a process of its own, and may be called again."""
 
-    config: Config  # as the package gives it. The steps use `resolved()`
+    config: Config  # the package's settings; the steps use the final ones, from `resolved()`
     home: Home
     run_id: str
     push: bool
@@ -36,14 +38,15 @@ class Tasks:
         # With an unresolved placeholder all runs would share one id, and only the first would work.
         if not re.fullmatch(r"\w[\w.-]{0,99}", self.run_id):
             raise InputError(
-                f"{self.run_id!r} is not a run id. Kubeflow Pipelines gives its tasks one from "
-                "version 2.5 on."
+                f"{self.run_id!r} is not a run id. Upgrade Kubeflow Pipelines to 2.5 or later: "
+                "older servers do not give a task the id of its run."
             )
 
     def check(self) -> None:
         with self._task(CHECK):
             repair.records(self.home)
-            preflight.begin(preflight.check(self.config, self.home), self.home, self.run_id)
+            plan = preflight.check(self.config, self.home, on_kubeflow=True)
+            preflight.begin(plan, self.home, self.run_id)
             progress.say("The volumes, the database, the data and the weights are in order.")
 
     def step(self, name: str) -> None:
@@ -59,7 +62,7 @@ class Tasks:
             return self._finish()
 
     def exit(self) -> None:
-        """End a run that did not end itself, and free the home. Raises if the run failed."""
+        """Record and announce a run that ended early, and unlock the home. Raises if it failed."""
         try:
             if not self._announced.exists() and (cause := self._cause_of_failure()):
                 lifecycle.fail(self.config, self.home, self.run_id, cause, self.report)
@@ -71,13 +74,13 @@ class Tasks:
 
     @property
     def _announced(self) -> Path:
-        """Says that the run finished and the webhook was told, whatever becomes of the database."""
+        """A file that exists once the webhook was told that the run finished."""
         return self.home.runs / self.run_id / "announced"
 
     def resolved(self) -> Config:
-        """The final config, which the check stored. A package has no secrets to hide in it."""
+        """Return the run's final config, which the check task stored in the database."""
         if (run := Metadata(self.home).run(self.run_id)).resolved is None:
-            raise ShowtellError(f"The task {CHECK} has not stored this run's config. Start again.")
+            raise ShowtellError(f"The task {CHECK} stored no config for this run. Start a new run.")
         return Config.model_validate(run.config)
 
     def _finish(self) -> Result:
@@ -92,9 +95,9 @@ class Tasks:
         return result
 
     def _cause_of_failure(self) -> str | None:
-        """None if every step succeeded, in which case the run is finished here."""
+        """Return why the run failed. If every step succeeded, finish the run and return None."""
         try:
-            metadata = self._begin()  # what stopped the check this early stops this too
+            metadata = self._begin()  # raises the same error as it did in the check task
             steps = metadata.steps(self.run_id)
             last = steps.get("Pusher" if self.push else "Evaluator")
             if last and last.state != "failed":
@@ -105,21 +108,24 @@ class Tasks:
             return lifecycle.explain(error, self.home)
         unfinished = [name for name, step in steps.items() if step.state == "failed"]
         return noted or (
-            f"{' and '.join(unfinished) or 'A task'} left no word: its pod was killed, or never "
-            "started. The usual causes are kubeflow.pod.memory_gb and timeout_minutes, an image "
-            "that cannot be pulled, and a node that was taken away."
+            f"{' and '.join(unfinished) or 'A task'} ended without an error message: its pod "
+            "was killed, or never started. Raise kubeflow.pod.memory_gb or timeout_minutes if it "
+            "ran out of either, and start a new run. Finished work is kept."
         )
 
     def _begin(self) -> Metadata:
-        _check_volumes(self.config, self.home)
-        self.home.create(self.config.kubeflow.mysql.model_dump())
+        self._create_home()
         metadata = Metadata(self.home)
         metadata.begin(self.run_id, self.config.without_secrets())
         return metadata
 
+    def _create_home(self) -> None:
+        _check_volumes(self.config, self.home.path)
+        self.home.create(self.config.kubeflow.mysql.model_dump())
+
     @contextmanager
     def _task(self, name: str) -> Iterator[None]:
-        """Hold the home, and leave the cause of a failure for the exit handler."""
+        """Lock the home during a task, and record the cause of a failure for the exit handler."""
         metadata = self._begin()
         if (metadata.run(self.run_id).error or "").startswith(f"{name} "):
             metadata.note_error(self.run_id, "")  # of an earlier attempt
@@ -133,6 +139,37 @@ class Tasks:
             raise (InputError if isinstance(error, InputError) else ShowtellError)(cause) from error
 
 
+class ScratchTasks(Tasks):
+    """The tasks of `showtell kubeflow check`, whose home is a temporary folder in the real one."""
+
+    def check(self) -> None:
+        super().check()
+        # A terminated run has no exit task, so its folder stays until a later check.
+        for path in self.home.path.parent.glob(f"{_SCRATCH}????????-????-????-????-????????????"):
+            with suppress(ShowtellError, OSError):
+                if not lock.is_running(Home.existing(path), path.name.removeprefix(_SCRATCH)):
+                    atomic.remove(path)
+
+    def result(self) -> Result:
+        if not (result := super().result())["pushed"]:
+            raise ShowtellError(f"The gate rejected the test model. {' '.join(result['reasons'])}")
+        return result
+
+    def exit(self) -> None:
+        try:
+            super().exit()
+        finally:
+            atomic.remove(self.home.path)
+
+    def _create_home(self) -> None:
+        """Log in to the real MySQL, but keep this run in SQLite, out of the real home's history."""
+        _check_volumes(self.config, self.home.path.parent)
+        probe = Home(self.home.path)
+        probe.marker = {"mysql": self.config.kubeflow.mysql.model_dump()}
+        Metadata(probe).runs()
+        self.home.create()
+
+
 def prepare(
     task: str,
     run_id: str,
@@ -141,13 +178,16 @@ def prepare(
     settings: str,
     push: bool,
     report: lifecycle.WriteReport,
+    scratch: bool = False,
 ) -> Tasks:
-    """From a task's arguments. The image may be of another version than the package."""
+    """Build the tasks from a pod's arguments, which another version of showtell may have made."""
+    if scratch:
+        os.environ.pop(webhook.URL_VARIABLE, None)  # nobody must hear that a test model was pushed
     try:
-        place = Home(home)
+        place = Home(f"{home}/{_SCRATCH}{run_id}" if scratch else home)
         otherwise = place.verdicts_as_data if task == CHECK else None
         config = load(None, data.strip() or None, json.loads(settings), otherwise)
-        return Tasks(config, place, run_id, push, report)
+        return (ScratchTasks if scratch else Tasks)(config, place, run_id, push, report)
     except InputError as error:
         if task == EXIT:
             webhook.notify(WebhookSettings(), of_failure(run_id, str(error), {}))
@@ -155,18 +195,18 @@ def prepare(
 
 
 def _explain(task: str, error: BaseException, home: Home) -> str:
-    """A sentence that starts with the task's name."""
+    """Describe a task's error in a sentence that starts with the task's name."""
     if isinstance(error, KeyboardInterrupt):
         return f"{task} was stopped: its pod was deleted or evicted, or ran out of time."
     cause = lifecycle.explain(error, home)
     return cause if cause.startswith(f"{task} ") else f"{task} failed. {cause}"
 
 
-def _check_volumes(config: Config, home: Home) -> None:
+def _check_volumes(config: Config, home: Path) -> None:
     settings = config.kubeflow
-    for claim, path in {settings.home_claim: str(home.path), **settings.volumes}.items():
+    for claim, path in {settings.home_claim: str(home), **settings.volumes}.items():
         if not (os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK)):
             raise InputError(f"User {os.getuid()} cannot read the volume {claim} at {path}.")
-    failure = f"User {os.getuid()} cannot write to the volume {settings.home_claim} at {home.path}"
-    with explaining(failure), tempfile.TemporaryFile(dir=home.path, buffering=0) as file:
+    failure = f"User {os.getuid()} cannot write to the volume {settings.home_claim} at {home}"
+    with explaining(failure), tempfile.TemporaryFile(dir=home, buffering=0) as file:
         file.write(bytes(4096))

@@ -18,7 +18,7 @@ from pipeline.runners.kubeflow import package, tasks
 from tests.runs import showtell
 from trainer.decoders.family import Scratch
 from trainer.hardware import machine
-from trainer.registry import PRETRAINED, SCRATCH
+from trainer.registry import LARGER, PRETRAINED, SCRATCH
 
 JOB = {"confidence.precision": 0.8, "model.prompt": "Name the shoe.", "data.test_share": 0.0}
 
@@ -231,3 +231,32 @@ def test_remembered_columns_break_no_other_data(shop, said):
     assert "not reused" in said() and json.dumps(["brand"]) in said()
     labels = {"context": ["brand"], "facts": ["brand"]}
     assert recalled(table("july.csv", caption="a blue boot", brand="Nike")) == labels
+
+
+@pytest.mark.parametrize(
+    ("cluster", "node_memory", "expected"),
+    [
+        ({}, 256e9, PRETRAINED),
+        ({"steps": {"Trainer": {"cpu": 8, "memory_gb": 16}}}, 4e9, LARGER),
+        ({"pod": {"memory_gb": 16}, "gpu": {"count": 1}}, 4e9, LARGER),
+    ],
+)
+def test_on_kubeflow_the_models_size_follows_the_trainers_request_and_not_the_node(
+    monkeypatch, home, few, cluster, node_memory, expected
+):
+    monkeypatch.setattr(machine, "memory", lambda: node_memory)
+    monkeypatch.setattr(machine, "cores", lambda: 64)
+    config = loading.load(None, few, {"kubeflow": cluster})
+    assert resolve(config, home, on_kubeflow=True).config.model.name == expected
+    assert package._likely(config).model.name == expected
+
+
+def test_on_kubeflow_a_small_request_is_a_warning_and_the_checks_node_is_ignored(
+    monkeypatch, home, few, tiny_smolvlm, said
+):
+    monkeypatch.setattr(machine, "free_memory", lambda: 1)
+    for memory_gb in (64, 1):
+        assert "may be evicted" not in said()
+        given = {"model.weights": str(tiny_smolvlm), "kubeflow.pod.memory_gb": memory_gb}
+        preflight.check(loading.load(None, few, given), home, on_kubeflow=True)
+    assert "may be evicted" in said()

@@ -1,4 +1,4 @@
-"""A stand-in for the Kubeflow Pipelines API that enforces its rules. No real one can run here."""
+"""A stand-in for the Kubeflow Pipelines API that behaves as version 2.17.0 was seen to."""
 
 import email
 import json
@@ -36,6 +36,9 @@ class Api(ThreadingHTTPServer):
         self.packages = {}
         self.login = None  # a header and its value; with one, the installation has many users
         self.states = ["SUCCEEDED"]  # of a run, at each look; a number is a status to fail with
+        self.workflow = None  # of every run; None is a server without version 1 of the API
+        self.logs = {}  # by pod
+        self.stopped = []  # the runs that were terminated, and the schedules whose runs were
         self.calls = []
         self.fails = lambda call: None  # returns "before" or "after", to fail a call
 
@@ -113,6 +116,13 @@ class Api(ThreadingHTTPServer):
                 state = self.states.pop(0)
                 _require(isinstance(state, str), state, "Not now")
                 return self._get("runs", run_id) | {"state": state}
+            case ["POST", "runs", action] if action.endswith(":terminate"):
+                self.stopped.append(action.removesuffix(":terminate"))
+                return {}
+            case ["GET", "", "pipeline", "apis", "v1beta1", "runs", _] if self.workflow:
+                return {"pipeline_runtime": {"workflow_manifest": json.dumps(self.workflow)}}
+            case ["GET", "", "pipeline", "apis", "v1alpha1", "runs", _, "nodes", pod, "log"]:
+                return self.logs.get(pod, "")
             case ["GET", "recurringruns"]:
                 return self._list("recurringRuns", query, namespace=self._namespace(namespace))
             case ["POST", "recurringruns"]:
@@ -123,6 +133,7 @@ class Api(ThreadingHTTPServer):
                 return self._add_job("recurringRuns", body)
             case ["DELETE", "recurringruns", one]:
                 self.stored["recurringRuns"].remove(self._get("recurringRuns", one))
+                self.stopped += [one] * (query.get("propagation_policy") != "ORPHAN")
                 return {}
         raise Refusal(404, "Not Found")
 
@@ -148,7 +159,7 @@ class _Handler(BaseHTTPRequestHandler):
         if status == 302:
             self.send_header("Location", "/login")
         self.end_headers()
-        self.wfile.write(json.dumps(answer).encode())
+        self.wfile.write((answer if isinstance(answer, str) else json.dumps(answer)).encode())
 
     do_GET = do_POST = do_DELETE = _serve
 

@@ -144,7 +144,7 @@ def test_a_pod_with_several_gpus_has_shared_memory(package):
 
 def test_the_manuals_secret_has_every_key_that_a_manifest_reads():
     secret = yaml.safe_load((ROOT / "deploy/kubernetes/secret.yaml").read_text())
-    made = re.findall(r"--from-literal=([\w-]+)=", (ROOT / "docs/clusters.md").read_text())
+    made = re.findall(r"--from-literal=([\w-]+)=", (ROOT / "docs/kubeflow.md").read_text())
     assert set(made) == set(secret["stringData"])
 
 
@@ -226,3 +226,19 @@ def test_the_manifests_make_what_the_default_settings_name():
     env = {one["name"]: one.get("value") or one["valueFrom"] for one in server["env"]}
     assert (env["MYSQL_DATABASE"], env["MYSQL_USER"]) == (mysql.database, mysql.user)
     assert env["MYSQL_PASSWORD"] == {"secretKeyRef": {"name": secret, "key": key}}
+
+
+def test_every_pod_of_the_manifests_meets_pod_securitys_restricted_level():
+    files = sorted((ROOT / "deploy/kubernetes").glob("*.yaml"))
+    specs = [one.get("spec", {}) for file in files for one in yaml.safe_load_all(file.read_text())]
+    pods = [spec.get("template", {"spec": spec})["spec"] for spec in specs]
+    pods = [pod for pod in pods if "containers" in pod]
+    assert len(pods) == 4
+    for pod in pods:
+        assert pod["securityContext"]["runAsNonRoot"] is True
+        assert pod["securityContext"]["seccompProfile"] == {"type": "RuntimeDefault"}
+        for volume in pod.get("volumes", []):
+            assert volume.keys() <= {"name", "persistentVolumeClaim", "emptyDir"}
+        for container in pod["containers"]:
+            expected = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+            assert container["securityContext"] == expected

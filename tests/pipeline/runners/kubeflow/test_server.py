@@ -143,6 +143,12 @@ def test_one_recurring_run_is_left_of_several_pages_and_others_stay(api):
     assert len(api.stored["recurringRuns"]) == 25
 
 
+def test_replacing_or_removing_a_schedule_does_not_kill_its_run_in_progress(api):
+    for arguments in (NIGHTLY, NIGHTLY, ("schedule", "--remove")):
+        assert kubeflow(api, *arguments).status == 0
+    assert (scheduled(api), api.stopped) == ([], [])
+
+
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_one_recurring_run_is_left_whichever_call_fails(api, when):
     kubeflow(api, *NIGHTLY)
@@ -168,3 +174,95 @@ def test_a_repeat_tidies_up_after_a_server_that_went_away_halfway(api):
 @pytest.mark.parametrize("arguments", [[], ["--cron", "@daily", "--remove"], ["--cron", "2 am"]])
 def test_a_mistaken_schedule_is_refused_before_any_call(api, arguments):
     assert (kubeflow(api, "schedule", *arguments).status, api.calls) == (2, [])
+
+
+def workflow(*attempts):
+    """An Argo workflow's status, with a pod for each (task, phase, message), in that order."""
+    nodes = [
+        {
+            "id": f"run-abc-{number}",
+            "name": f"run-abc(0).root(0).exit-handler-1(0).{task}(0).executor({number})",
+            "type": "Pod",
+            "templateName": "system-container-impl",
+            "startedAt": f"2027-01-02T10:00:0{number}Z",
+            "phase": phase,
+            "message": message,
+        }
+        for number, (task, phase, message) in enumerate(attempts)
+    ]
+    group = {"id": "run-abc", "name": "run-abc(0)", "type": "DAG", "phase": "Failed"}
+    return {"status": {"nodes": {node["id"]: node for node in [group, *reversed(nodes)]}}}
+
+
+EXITED = "main: Error (exit code 1)"
+NO_NODE = "Unschedulable: 0/1 nodes are available: "
+
+
+def test_waiting_ends_with_the_error_of_the_first_task_that_failed_for_good(api):
+    api.states = ["FAILED"]
+    api.workflow = workflow(
+        ("transform", "Error", "pod deleted"),
+        ("transform", "Succeeded", ""),
+        ("trainer", "Failed", EXITED),
+        ("exit", "Failed", EXITED),
+    )
+    log = "Error: Trainer failed. No luck.\nF0102 failed to execute\nError: exit status 1\n"
+    api.logs["run-abc-system-container-impl-2"] = log
+    outcome = showtell("kubeflow", "submit", "--wait", "--host", api.url)
+    assert outcome.out.endswith("The task trainer failed: Trainer failed. No luck.\n")
+
+
+def test_waiting_says_once_why_a_pod_cannot_start_and_leaves_the_run_alone(api, capfd):
+    api.states = ["RUNNING", "RUNNING", "SUCCEEDED"]
+    api.workflow = workflow(("check", "Pending", "ImagePullBackOff: Back-off pulling image"))
+    outcome = kubeflow(api, "submit", "--wait")
+    assert capfd.readouterr().err.count("The task check cannot start: ImagePullBackOff") == 1
+    assert (outcome.status, api.stopped) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("message", "part", "at_once"),
+    [
+        ('ImagePullBackOff: Back-off pulling image "showtell:gpu"', "image", True),
+        ('CreateContainerConfigError: secret "showtell" not found', "secret", True),
+        (NO_NODE + 'persistentvolumeclaim "showtell-home" not found.', "volume", True),
+        (NO_NODE + "pod has unbound immediate PersistentVolumeClaims.", "volume", False),
+        ("PodInitializing", "volume", False),
+        (NO_NODE + "1 Insufficient nvidia.com/gpu.", "GPU", False),
+        (NO_NODE + "1 Insufficient memory.", "resources", False),
+    ],
+)
+def test_check_terminates_a_run_that_cannot_start_and_names_the_part(api, message, part, at_once):
+    api.workflow = workflow(("check", "Pending", message))
+    api.states = ["RUNNING", "SUCCEEDED"]
+    assert kubeflow(api, "check").json["ok"] is not at_once  # an autoscaler may add a node
+    api.states = ["RUNNING"]
+    outcome = kubeflow(api, "check", "--start-minutes", "0")
+    assert (outcome.status, outcome.json["part"]) == (1, part)
+    assert api.stopped[-1] == outcome.json["run_id"]
+
+
+@pytest.mark.parametrize(
+    ("message", "log", "part"),
+    [
+        (EXITED, "Error: The metadata in MySQL at db:3306 cannot be used: no login", "MySQL"),
+        (EXITED, "Error: User 10001 cannot write to the volume home at /showtell", "volume"),
+        (EXITED, "Error: Trainer failed. A GPU was asked for, and TensorFlow sees none.", "GPU"),
+        (EXITED, "Error: No such option: --scratch", "image"),
+        (EXITED, 'F0102 exec: "showtell": executable file not found in $PATH', "image"),
+        ("main: OOMKilled (exit code 137)", "", "resources"),
+        ('pods "x" is forbidden: violates PodSecurity "restricted:latest"', "", "pod security"),
+        (EXITED, "Error: Something new.", "pipeline"),
+    ],
+)
+def test_check_names_the_part_that_failed(api, message, log, part):
+    api.states, api.workflow = ["FAILED"], workflow(("check", "Failed", message))
+    api.logs["run-abc-system-container-impl-0"] = f"{log}\nError: exit status 1\n"
+    outcome = kubeflow(api, "check")
+    assert (outcome.status, outcome.json["part"], api.stopped) == (1, part, [])
+
+
+def test_check_fails_on_a_server_that_gives_no_cause(api):
+    api.states = ["FAILED"]
+    outcome = kubeflow(api, "check")
+    assert (outcome.status, outcome.json["cause"]) == (1, "The run ended as FAILED.")
