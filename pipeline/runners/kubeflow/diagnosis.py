@@ -1,5 +1,8 @@
 """Work out why a Kubeflow run is stuck or has failed, from the status of its Argo workflow."""
 
+import base64
+import gzip
+import json
 import re
 from typing import Any, NamedTuple
 
@@ -47,14 +50,17 @@ _PARTS = (
     ),
     (
         "resources",
-        r"Unschedulable|OOMKilled|exit code 137|low on resource|exceeded quota|deadline",
+        r"Unschedulable|OOMKilled|exit code 137|killed|low on resource|exceeded quota|deadline",
         "Change cpu, memory_gb or timeout_minutes under kubeflow.pod or kubeflow.steps, so that "
         "the task has enough and a node can hold it.",
     ),
 )
 _STARTING = ("", "PodInitializing", "ContainerCreating")
 # Waiting cannot fix these, unlike a missing node, which an autoscaler may add.
-_PERMANENT = r"ImagePullBackOff|InvalidImageName|CreateContainerConfigError|claim \S+ not found"
+_PERMANENT = (
+    r"ImagePullBackOff|InvalidImageName|CreateContainerConfigError|claim \S+ not found"
+    r"|violates PodSecurity"
+)
 
 
 class Problem(NamedTuple):
@@ -73,7 +79,7 @@ class Problem(NamedTuple):
     @property
     def is_permanent(self) -> bool:
         """Whether the pod will not start until someone changes the setup."""
-        return self.is_waiting and bool(re.search(_PERMANENT, self.message))
+        return bool(re.search(_PERMANENT, self.message))
 
     def describe(self) -> str:
         if self.is_starting:
@@ -90,16 +96,19 @@ class Problem(NamedTuple):
 
     def with_log(self, log: str) -> "Problem":
         """Replace Kubernetes' message, such as an exit code, by the error in the pod's log."""
-        # Kubeflow's launcher and Argo write their own last lines after the task's.
-        errors = re.findall(
-            r"^Error: (?!exit status)(.*)|(exec[: ].*(?:not found|format).*)", log, re.M
+        # The task's own error comes first. Kubeflow's launcher names a signal or a missing program.
+        found = re.search(
+            r"(?m)^Error: (?!exit status)(.*)|((?:signal: |exec: |fork/exec ).*)", log
         )
-        return self._replace(message="".join(errors[0])) if errors else self
+        return self._replace(message=found[1] or found[2]) if found else self
 
 
 def find_problems(workflow: dict[str, Any]) -> list[Problem]:
     """Return the problem of each task's last attempt, earliest first."""
-    nodes = (workflow.get("status", {}).get("nodes") or {}).values()
+    status = workflow.get("status", {})
+    if compressed := status.get("compressedNodes"):  # Argo compresses a large status
+        status = {"nodes": json.loads(gzip.decompress(base64.b64decode(compressed)))}
+    nodes = (status.get("nodes") or {}).values()
     last_attempts = {}
     for node in sorted(nodes, key=lambda node: node.get("startedAt") or ""):
         if node["type"] == "Pod":

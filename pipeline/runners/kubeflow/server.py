@@ -79,7 +79,7 @@ class KubeflowServer:
         waiting_since: dict[str, float] = {}
         said = set()
         while (state := self._state(run_id)) not in _FINAL_STATES:
-            waiting = [problem for problem in self._problems(run_id) if problem.is_waiting]
+            waiting = [one for one in self._problems(run_id) if one.is_waiting or one.is_permanent]
             news = [problem.describe() for problem in waiting if not problem.is_starting]
             for line in [f"The run is {(state or 'pending').lower()}.", *news]:
                 if line not in said:

@@ -1,5 +1,8 @@
 """`submit` and `schedule`, through the real kfp.Client."""
 
+import base64
+import gzip
+import json
 import threading
 from datetime import datetime, timedelta, timezone
 
@@ -251,7 +254,7 @@ def test_check_terminates_a_run_that_cannot_start_and_names_the_part(api, messag
         (EXITED, "Error: No such option: --scratch", "image"),
         (EXITED, 'F0102 exec: "showtell": executable file not found in $PATH', "image"),
         ("main: OOMKilled (exit code 137)", "", "resources"),
-        ('pods "x" is forbidden: violates PodSecurity "restricted:latest"', "", "pod security"),
+        (EXITED, "F0102 failed to execute component: signal: killed", "resources"),
         (EXITED, "Error: Something new.", "pipeline"),
     ],
 )
@@ -260,6 +263,15 @@ def test_check_names_the_part_that_failed(api, message, log, part):
     api.logs["run-abc-system-container-impl-0"] = f"{log}\nError: exit status 1\n"
     outcome = kubeflow(api, "check")
     assert (outcome.status, outcome.json["part"], api.stopped) == (1, part, [])
+
+
+def test_check_stops_argos_hundreds_of_retries_of_a_forbidden_pod(api):
+    forbidden = 'pods "x" is forbidden: violates PodSecurity "restricted:latest"'
+    nodes = json.dumps(workflow(("check", "Error", forbidden))["status"]["nodes"])
+    compressed = base64.b64encode(gzip.compress(nodes.encode())).decode()
+    api.states, api.workflow = ["RUNNING"], {"status": {"compressedNodes": compressed}}
+    outcome = kubeflow(api, "check")
+    assert (outcome.json["part"], api.stopped) == ("pod security", [outcome.json["run_id"]])
 
 
 def test_check_fails_on_a_server_that_gives_no_cause(api):
