@@ -135,8 +135,8 @@ def export_review(
     if bool(paths) == audit or (audit and settings):
         raise InputError("export_review takes either photos (and settings), or audit=True.")
     assignments = tuple(shlex.split(as_options(_plain(settings)))[1::2])  # the values of --set
-    given = options.Settings(None, assignments)
-    return review.export_sheet(Path(sheet), paths, _text(model), Home(home), given)
+    given, named = options.Settings(None, assignments), str(model) if model else None
+    return review.export_sheet(Path(sheet), paths, named, Home(home), given)
 
 
 def import_review(
@@ -149,15 +149,12 @@ def import_review(
     """Record the verdicts in a filled-in spreadsheet, as `review --import` does."""
     from showtell.commands import review
 
-    return review.import_sheet(Path(sheet), Home.existing(home), _text(model), encoding)
+    named = str(model) if model else None
+    return review.import_sheet(Path(sheet), Home.existing(home), named, encoding)
 
 
 def _config(source: Location | None, data: Location | None, settings: Settings | None) -> Config:
     return loading.load(source, data, _plain(settings))
-
-
-def _text(model: Location | None) -> str | None:
-    return None if model is None else str(model)
 
 
 def _plain(settings: Settings | None) -> Settings:

@@ -1,8 +1,8 @@
 """The `showtell review` command. showtell/api.py also calls its export and import."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from trainer.stored.card import ModelCard
 
 PROBLEMS_SHOWN = 20
-
-Answer = Callable[[dict[str, Any], str], None]  # shows a result, given as JSON and as a sentence
+_IMPORTED = (
+    "Imported {right:,} right, {wrong:,} wrong and {corrected:,} corrected captions. Rows that "
+    "were imported before: {unchanged:,}. Rows with no verdict: {left_alone:,}."
+)
 
 
 @showtell.command()
@@ -75,11 +77,19 @@ def review(
         raise InputError("--audit uses the settings of the model's run. Remove --config and --set.")
     if sheet:
         encoding = settings.load(str(sheet)).data.encoding
-        taken = import_sheet(sheet, Home.existing(home), model, encoding, terminal.answer)
+        taken = import_sheet(sheet, Home.existing(home), model, encoding)
+        terminal.answer(taken, _IMPORTED.format(**taken))
         return 1 if taken["problems"] else 0
     place = Home(home)
     if export:
-        export_sheet(export, paths, model, place, settings, pretrained, terminal.answer, _quietly)
+        options.carries_on(not audit)
+        with terminal.noise_to():
+            result = export_sheet(export, paths, model, place, settings, pretrained)
+        terminal.answer(
+            result,
+            f"Wrote {counted(result['rows'], 'row')} to {export}. In each row, correct the "
+            f"caption, or type right or wrong in the verdict column. Then run: {result['command']}",
+        )
         return 0
     audited = AuditList(place, _named_card(model, place)) if audit else None
     listener = Listener(port)  # first, so that a busy port is refused before a home is created
@@ -87,18 +97,6 @@ def review(
     _serve(work, listener)
     work.say_outcome(with_next_run=True)
     return 0
-
-
-def _log(result: dict[str, Any], sentence: str) -> None:
-    progress.say(sentence)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hide TensorFlow's output while the command captions, and mark the work as resumable."""
-    options.carries_on()
-    with terminal.noise_to():
-        yield
 
 
 def _named_card(model: str | None, home: Home) -> "ModelCard | None":
@@ -145,7 +143,7 @@ def _worklist(
 
 
 def import_sheet(
-    sheet: Path, home: Home, model: str | None, encoding: str | None, answer: Answer = _log
+    sheet: Path, home: Home, model: str | None, encoding: str | None
 ) -> dict[str, Any]:
     """Record the verdicts in a spreadsheet, and return the counts and any refused rows."""
     from showtell.review import importing
@@ -159,13 +157,6 @@ def import_sheet(
         taken = importing.take(sheet, verdicts, encoding, card.tested_precision if card else None)
     outlook = Outlook(home, verdicts, card, not home.has_captioned_data() and home.holds_out())
     taken["promise_withdrawn"] = bool(outlook.withdrawal())
-    answer(
-        taken,
-        "Imported {right:,} right, {wrong:,} wrong and {corrected:,} corrected captions. Rows that "
-        "were imported before: {unchanged:,}. Rows with no verdict: {left_alone:,}.".format(
-            **taken
-        ),
-    )
     if replaced := taken["replaced"]:
         progress.say(f"Verdicts replaced from an earlier import of this sheet: {replaced:,}.")
     if columns := ", ".join(name or "a column with no name" for name in taken["unread_columns"]):
@@ -192,8 +183,6 @@ def export_sheet(
     home: Home,
     settings: options.Settings,
     pretrained: bool = False,
-    answer: Answer = _log,
-    while_captioning: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> dict[str, Any]:
     """Write the captions of `paths` that need a verdict or, with no paths, those of an audit."""
     from showtell.review import sheets
@@ -206,20 +195,13 @@ def export_sheet(
     else:
         work = AuditList(home, _named_card(model, home))
     if captioner := work.captioner:
-        with while_captioning():
-            captioner.run()
+        captioner.run()
         if not captioner.photos:
             raise InputError(f"None of the photos can be read. {captioner.unreadable[0]}")
     named = ("--model", model) if model else ()
     rows, back = sheets.export(file, work), line(home, "review", "--import", str(file), *named)
-    result = {"file": str(file), "rows": rows, "command": back}
-    answer(
-        result,
-        f"Wrote {counted(rows, 'row')} to {file}. In each row, correct the caption, or type right "
-        f"or wrong in the verdict column. Then run: {back}",
-    )
     work.say_outcome(with_next_run=False)
-    return result
+    return {"file": str(file), "rows": rows, "command": back}
 
 
 def _serve(work: "Judging", listener: "Listener") -> None:
