@@ -1,1 +1,1 @@
-"""What the Beam steps share: spreading jobs, and reading from buckets."""
+"""This package spreads the steps' jobs over Beam's workers, and reads data from buckets."""

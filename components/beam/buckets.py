@@ -1,4 +1,4 @@
-"""Data in buckets, through the clients behind Beam's file systems.
+"""Reads data in S3 and Cloud Storage buckets, through the clients behind Beam's file systems.
 
 Beam's `FileSystems` makes a new client, and so a new connection, for every call, and reads `[` and
 `*` in a folder's name as a pattern. fsspec holds a whole listing in memory: s3fs took 28 MB for
@@ -19,7 +19,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from captions.errors import InputError, ShowtellError
 from captions.storage.files import FileInfo, join
 
-# An instance's own role is asked for only when the user sets this to false.
+# boto3 asks EC2's metadata server for credentials only if the user sets this to false.
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 
 _LOGINS = {
@@ -33,7 +33,7 @@ class BeamFiles:
     """The readers' file interface for buckets. Credentials come from the environment."""
 
     def list(self, folder: str) -> Iterable[FileInfo]:
-        """A page at a time. Beam's own listing keeps every name, and ends at an empty page."""
+        """List a page at a time. Beam's own listing keeps every name, and stops at empty pages."""
         (scheme, bucket, prefix), client = _parts(join(folder, "")), _client(join(folder, ""))
         with _explaining(folder, is_object=False):
             for key, size, changed in _objects(client, scheme, bucket, prefix):
@@ -44,7 +44,7 @@ class BeamFiles:
         if not _parts(path)[2] or path.endswith("/"):
             return None
         (scheme, bucket, key), client = _parts(path), _client(path)
-        # Beam's own calls take a request for each figure, so this asks the client beneath them.
+        # Beam would send one request for the size and another for the time, so use its client.
         try:
             with _explaining(path):
                 if scheme == "s3":
@@ -61,13 +61,13 @@ class BeamFiles:
             return file.read()
 
     def open(self, path: str) -> IO[bytes]:
-        _client(path)  # says what is wrong with the bucket, if anything
-        with _explaining(path):  # with a client of its own, as it is read between other calls
+        _client(path)  # raises a clear error if the bucket cannot be read
+        with _explaining(path):  # a new client, since other calls happen while the file is open
             return io.BufferedReader(_Explained(path, _connect(*_parts(path)).open(path, "rb")))
 
 
 class _Explained(io.RawIOBase):
-    """An object that is being read, whose failures are told apart as those of `read` are."""
+    """An open object in a bucket, whose read errors are translated by `_explaining`."""
 
     def __init__(self, path: str, file: Any) -> None:
         self._path, self._file = path, file
@@ -88,7 +88,7 @@ class _Explained(io.RawIOBase):
 
 
 def _objects(client: Any, scheme: str, bucket: str, prefix: str) -> Iterator[tuple]:
-    """Each one's key, size and time of change."""
+    """Yield the key, size and modification time of each object under `prefix`."""
     if scheme == "s3":
         paginator = client.client.client.get_paginator("list_objects_v2")
         for page in paginator.paginate(Bucket=bucket, Prefix=prefix):
@@ -100,13 +100,14 @@ def _objects(client: Any, scheme: str, bucket: str, prefix: str) -> Iterator[tup
 
 
 def _parts(path: str) -> tuple[str, str, str]:
-    """The scheme, the bucket and the key."""
+    """Split a URL into its scheme, bucket and key."""
     scheme, _, rest = path.partition("://")
     bucket, _, key = rest.partition("/")
     return scheme, bucket, key
 
 
 def _client(path: str) -> Any:
+    """Return this thread's client for the path's bucket, connecting on first use."""
     scheme, bucket, key = _parts(path)
     name = f"{scheme}://{bucket}"
     if name not in vars(_clients):
@@ -115,14 +116,17 @@ def _client(path: str) -> Any:
         except Exception as error:  # the two clouds' libraries have no base class in common
             reason = str(error).strip().partition("\n")[0].rstrip(".")
             raise InputError(
-                f"The bucket {name} cannot be read: {reason}. Check its name, and "
-                f"{_LOGINS[scheme]}."
+                f"The bucket {name} cannot be read: {reason}. Check the bucket's name, and the "
+                f"credentials in {_LOGINS[scheme]}."
             ) from None
     return vars(_clients)[name]
 
 
 def _connect(scheme: str, bucket: str, key: str) -> Any:
-    """Asks once without Beam, which retries for minutes and takes a missing bucket for empty."""
+    """Return a client after one test request that bypasses Beam's retries.
+
+    Beam would retry for minutes, and would treat a missing bucket as an empty one.
+    """
     if scheme == "s3":
         from apache_beam.io.aws.s3io import S3IO
 
@@ -138,7 +142,10 @@ def _connect(scheme: str, bucket: str, key: str) -> Any:
 
 @contextmanager
 def _explaining(path: str, is_object: bool = True) -> Iterator[None]:
-    """A missing object is an OSError, which skips one photo. An outage must stop the run."""
+    """Translate a client's errors, so that a missing photo is skipped but an outage stops the run.
+
+    A missing object becomes FileNotFoundError, and any other error becomes ShowtellError.
+    """
     try:
         yield
     except Exception as error:

@@ -1,6 +1,6 @@
-"""The one model that a worker process holds, however many jobs and threads use it.
+"""Keeps one loaded model in each worker process, for all of that process's jobs and threads.
 
-Beam's own ways to share one rest on `DoFn.setup`, which Dask calls never, or for every job.
+Beam's own way to share a model needs `DoFn.setup`, which Dask calls either never or for every job.
 """
 
 import threading
@@ -16,6 +16,7 @@ _held: dict[Hashable, Any] = {}
 
 
 def model(key: Hashable, load: Callable[[], T]) -> T:
+    """Return the model with this key, and call `load` if the process holds another or none."""
     with _loading:
         if key not in _held:
             release()  # first, so that two large models are never held at once
@@ -24,6 +25,7 @@ def model(key: Hashable, load: Callable[[], T]) -> T:
 
 
 def release() -> None:
+    """Free the memory of the model that this process holds."""
     if _held:
         _held.clear()
         machine.release_memory()

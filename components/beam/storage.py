@@ -1,4 +1,4 @@
-"""Which file interface reaches a path. Beam is imported only for buckets."""
+"""Chooses the file interface for a path: the local disk, or a bucket (which imports Beam)."""
 
 from collections.abc import Iterable
 from typing import IO
@@ -19,7 +19,7 @@ def files_for(path: str | None) -> Files:
 
 
 class AnyFiles:
-    """For photos that may lie partly on a disk and partly in a bucket."""
+    """A file interface that chooses the local disk or a bucket separately for each path."""
 
     def list(self, folder: str) -> Iterable[FileInfo]:
         return files_for(folder).list(folder)

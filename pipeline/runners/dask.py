@@ -1,4 +1,4 @@
-"""Beam's runner for Dask, on a scheduler that the user runs."""
+"""Runs Beam pipelines on a Dask scheduler that the user has started."""
 
 import importlib.metadata
 from typing import Any
@@ -14,7 +14,7 @@ from pipeline.config.settings import BeamOptions
 
 
 class Runner(dask_runner.DaskRunner):
-    """Beam 2.59's wait fails on today's Dask, and no Beam closes its client."""
+    """Waits for a pipeline and closes Dask's client. Beam 2.59's own wait fails on recent Dask."""
 
     def run_pipeline(self, pipeline: Any, options: PipelineOptions) -> PipelineResult:
         result = super().run_pipeline(pipeline, options)
@@ -24,7 +24,7 @@ class Runner(dask_runner.DaskRunner):
 
 
 def complete(options: BeamOptions) -> BeamOptions:
-    """Without `runner`, which Beam 2.59 would hand to Dask's client like any other option."""
+    """Add our defaults, and remove `runner`, which Beam 2.59 would pass on to Dask's client."""
     options = {name: value for name, value in options.items() if name != "runner"}
     if "partition_size" in _parsed({}) and "dask_npartitions" not in options:
         options.setdefault("dask_partition_size", 1)  # by default, 128 jobs go to one worker
@@ -32,7 +32,7 @@ def complete(options: BeamOptions) -> BeamOptions:
 
 
 def check(options: BeamOptions) -> None:
-    """Reaches the scheduler, and asks each of its workers for showtell."""
+    """Check the options, that the scheduler answers, and that its workers have our version."""
     for name, value in options.items():
         if not name.startswith("dask_") or not _parsed({name: value}, drop_default=True):
             raise InputError(f"beam.{name} is not an option of this Beam's DaskRunner.")

@@ -1,5 +1,7 @@
-"""The photos of a folder, a bucket or a list, indexed on disk so that memory stays flat; or
-the rows of a table."""
+"""Lists a backfill's photos, from a folder, a bucket, a list of paths or a table.
+
+Paths are indexed in a temporary SQLite file, so that memory does not grow with their number.
+"""
 
 import io
 import json
@@ -27,8 +29,8 @@ from trainer.request import Row
 
 _LONGEST_LINE = 5000
 _LISTS = (".txt", ".lst", ".list", "")
-Missing = Callable[[Iterable[Row]], Iterator[Row]]  # given the lines that exist, those to add
-StampOf = Callable[[str], str]  # a file's size and time, or nothing if there is no such file
+Missing = Callable[[Iterable[Row]], Iterator[Row]]  # from the output's lines to those it lacks
+StampOf = Callable[[str], str]  # gives a file's size and modification time, or "" if it is missing
 
 
 @contextmanager
@@ -39,7 +41,10 @@ def listed(
     settings: DataSettings | None,
     usual_column: str | None,
 ) -> Iterator[tuple[Missing, StampOf]]:
-    """With absolute paths, so that every worker finds them."""
+    """List the photos of `source`, and yield a `Missing` and a `StampOf` function for them.
+
+    The paths are made absolute, so that every worker can find them.
+    """
     files, source = files_for(source), _absolute(os.path.expanduser(source), ".")
     if files.stat(source) is None:
         if "://" not in source and not os.path.isdir(source):
@@ -52,7 +57,7 @@ def listed(
         yield partial(_missing_rows, rows), _stamp_of
         return
     else:
-        raise InputError(f"{source} is no folder, table, or .txt list with one photo to a line.")
+        raise InputError(f"{source} is not a folder, a table, or a .txt list of photos' paths.")
     context = given_context(given, columns, "a table, or --context {}=VALUE")
 
     def missing(assigned: Iterable[Row]) -> Iterator[Row]:
@@ -93,7 +98,7 @@ def _stamp(info: FileInfo) -> str:
 
 
 def _has_columns(source: str, files: Files) -> bool:
-    """Excel saves a table with tabs as .txt."""
+    """Return whether a .txt file is a table, as Excel saves one, and not a list of paths."""
     with files.open(source) as file:
         start = file.read(_LONGEST_LINE)
     first = start.decode(json.detect_encoding(start), "replace").partition("\n")[0].strip()
@@ -101,7 +106,7 @@ def _has_columns(source: str, files: Files) -> bool:
 
 
 class Index:
-    """A set of paths, which it gives in order, with the stamps that a listing gave."""
+    """A sorted set of paths in SQLite, each with its stamp (size and modification time)."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -112,7 +117,7 @@ class Index:
         self._database.executemany("INSERT OR IGNORE INTO photos VALUES (?, ?)", rows)
 
     def stamp_of(self, path: str) -> str:
-        """From the listing if it has one, which spares a bucket a request for each photo."""
+        """Return a file's stamp, from the listing if possible, to save a request to its bucket."""
         query = "SELECT stamp FROM photos WHERE path = ? AND stamp != ''"
         listed = self._database.execute(query, (os.fsencode(path),)).fetchone()
         return listed[0] if listed else _stamp_of(path)
@@ -142,7 +147,7 @@ def _indexed(paths: Iterable[tuple[str, str]], source: str) -> Iterator[Index]:
             with progress.working("Listing photos"):
                 index.add(paths)
             for marker in [path for path in index if base_name(path) == HOME_MARKER]:
-                index.remove_under(parent(marker))  # the pipeline's own output
+                index.remove_under(parent(marker))  # skip the files in a showtell home
             if next(iter(index), None) is None:
                 raise InputError(f"There are no photos ({', '.join(PHOTO_SUFFIXES)}) in {source}.")
             yield index
@@ -166,7 +171,7 @@ def _under(folder: str, files: Files) -> Iterator[tuple[str, str]]:
 
 def _listed(source: str, files: Files) -> Iterator[str]:
     with files.open(source) as file:
-        encoding = json.detect_encoding(file.read(4))  # which Unicode it is
+        encoding = json.detect_encoding(file.read(4))  # UTF-8, UTF-16 or UTF-32
         file.seek(0)
         lines = io.TextIOWrapper(file, encoding, errors="surrogateescape")
         for number, line in enumerate(iter(lambda: lines.readline(_LONGEST_LINE), ""), 1):

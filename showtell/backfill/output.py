@@ -1,6 +1,6 @@
-"""A backfill's folder.
+"""Manages a backfill's output folder: its part files, its pending jobs and its copy of the model.
 
-Each photo is first written into the job of one numbered part, and only then captioned. So it
+Each photo is first assigned to the job file of one numbered part, and only then captioned. So it
 appears exactly once, even if a killed backfill's workers are still running when the next begins.
 """
 
@@ -28,13 +28,15 @@ from trainer.request import Row
 from trainer.stored import manifest
 from trainer.stored.card import ModelCard
 
-FORMAT_VERSION = 2  # in 1, a job is a list of paths
+FORMAT_VERSION = 2  # in format 1, a job file is a plain list of paths
 _ASKED = ("image_id", "file", "context")
 _NOT_AN_ANSWER = (*_ASKED, "sha256", "known_as", "stamp", "row", "version")
-_PART_BYTES = 100_000  # about
+_PART_BYTES = 100_000  # the approximate size of one part file
 
 
 class Output:
+    """A backfill's output folder. `about` says which model captions it, and for which home."""
+
     PHOTOS_PER_PART = 256
 
     def __init__(self, folder: Path) -> None:
@@ -46,15 +48,17 @@ class Output:
 
     @contextmanager
     def locked(self, model: LazyCaptioner | None, home: Path, use_verdicts: bool) -> Iterator[None]:
-        """Hold the folder. A new one copies `model`, out of reach of a push or a prune.
+        """Lock the folder. A new folder copies `model`, so that no push or prune can change it.
 
-        From then on `home` says whether that model may publish and, with `use_verdicts`, which
-        captions people have replaced.
+        From then on, `home` decides whether that model may publish. With `use_verdicts`, the
+        home's verdicts also replace the model's captions.
         """
         if not (self.about or self._jobs.is_dir()) and any(
             p != self._own for p in self.folder.rglob("*")
         ):
-            raise InputError(f"{self.folder} is not empty, and is no backfill. Give a new folder.")
+            raise InputError(
+                f"{self.folder} is not empty, and is not a backfill. Give a new folder."
+            )
         try:
             self._jobs.mkdir(parents=True, exist_ok=True)
             lock = filelock.FileLock(self._own / "lock").acquire(timeout=0)
@@ -86,15 +90,16 @@ class Output:
         return People(home or self.about.get("model_home"), use_verdicts=bool(home))
 
     def assigned(self) -> Iterator[Row]:
-        """Every photo in a job or a part. Jobs first, since workers turn them into parts."""
+        """Yield every photo in a job or a part. Read jobs first: workers turn them into parts."""
         for job in self.unfinished():
             yield from self.photos_in(Path(job))
         yield from (row for part in self._parts() for row in _rows(part))
 
     def assign(self, photos: Iterable[Row]) -> None:
-        """Each starts its line, with `image_id`, `file`, `stamp`, and any `context` or `error`.
+        """Write new job files for these photos, each given as the start of its output line.
 
-        The line of a table's photo also has `row`, and until it is captioned, its rows' `cells`.
+        A line has `image_id`, `file`, `stamp`, and perhaps `context` or `error`. A photo from a
+        table also has `row`, and until it is captioned, the `cells` of its rows.
         """
         jobs = [int(Path(job).stem) for job in self.unfinished()]
         parts = [int(part.stem.removeprefix("part-")) for part in self._parts()]
@@ -107,7 +112,7 @@ class Output:
 
     @staticmethod
     def photos_in(job: Path) -> list[Row]:
-        """None, if a worker has finished it."""
+        """Return the photos of a job file, or an empty list if a worker has finished that job."""
         try:
             listed = json.loads(job.read_bytes())
         except FileNotFoundError:
@@ -120,7 +125,7 @@ class Output:
         job.with_suffix(".problem").unlink(missing_ok=True)
 
     def require_room(self) -> None:
-        """So that a full disk is noticed before a part is captioned in vain."""
+        """Raise an error if the disk has no room for a part, before time is spent captioning it."""
         failure = f"Cannot write to {self.folder}"
         with explaining(failure, ShowtellError), tempfile.TemporaryFile(dir=self._own) as file:
             file.write(os.urandom(_PART_BYTES))
@@ -137,17 +142,18 @@ class Output:
             note.unlink()
 
     def problem(self) -> str:
+        """Return a sentence that says why some parts are unfinished."""
         try:
             self.require_room()
         except ShowtellError as error:
             return str(error)
-        unknown = "The runner ended without them."
+        unknown = "Beam's runner stopped without reporting an error."
         return next((json.loads(note.read_bytes()) for note in self.noted_problems()), unknown)
 
     def forget_outdated(self, stamp_of: Callable[[str], str], failures: bool) -> None:
-        """Drop the lines of photos that were replaced, and with `failures` those with an error.
+        """Drop the lines of photos that were replaced, and with `failures`, lines with errors.
 
-        `stamp_of` gives a file's size and time, so that only files that were touched are read.
+        `stamp_of` gives a file's size and time, so that only files that changed are read.
         """
 
         def current(row: Row) -> Row | None:
@@ -167,7 +173,7 @@ class Output:
                 _write(part, now)
 
     def follow_verdicts(self) -> None:
-        """Bring the finished parts up to date. A home that is gone changes nothing."""
+        """Apply the home's current verdicts to the finished parts, if the home still exists."""
         if not (people := self.people()).has_home:
             return
         card = self.open_model().card
@@ -190,9 +196,12 @@ class Output:
         return sorted(self.folder.glob(f"part-{'[0-9]' * 7}.jsonl"))
 
     def _pin(self, model: LazyCaptioner | None) -> None:
-        """An endpoint keeps the prompt, the Checker and the calibration that it began with."""
+        """Record and copy a new backfill's model, or check that a resumed one has the same model.
+
+        An endpoint keeps the prompt, the Checker and the calibration that the backfill began with.
+        """
         if model and "card" in self.about and not self._parts():
-            # Nothing is finished, as after a mistyped model name or URL, so it may start anew.
+            # No part is finished, as after a mistyped model name or URL, so start again.
             for path in (*map(Path, self.unfinished()), self._own / "about.json", self.model):
                 atomic.remove(path)
             self.about = {}
@@ -231,31 +240,31 @@ class Output:
         try:
             about = json.loads(path.read_bytes())
         except ValueError as error:
-            raise InputError(f"{path} cannot be read: {error}.") from None
+            raise InputError(f"{path} cannot be read: {error}. Give a new folder.") from None
         if about["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.folder} was written by a newer showtell. Upgrade showtell.")
         return about
 
 
 def line_for(path: str, context: Context) -> Row:
-    """The start of the line of a photo that is in no table."""
+    """Return the first fields of the output line for a photo that is not from a table."""
     return {"image_id": stem(path), "file": path} | ({"context": context} if context else {})
 
 
 def key_of(row: Row) -> str:
-    """One photo with two contexts is two requests."""
+    """Return what identifies an output line. One photo with two contexts has two lines."""
     return json.dumps([row.get(name) for name in _ASKED], sort_keys=True)
 
 
 def judged(row: Row, people: People, card: ModelCard) -> Row:
-    """A line as the verdicts leave it. If they change it, `model` keeps what the model said."""
+    """Apply reviewers' verdicts to a line. If they change it, `model` keeps the model's answer."""
     if "error" in row:
         return row
     line = {name: row[name] for name in _NOT_AN_ANSWER if name in row}
     if "sha256" not in line and people.has_home:  # from an earlier release
         line["sha256"] = captioning.file_hash(line["file"])
     said = row.get("model") or {k: v for k, v in row.items() if k not in (*line, "source")}
-    known_as = line.get("known_as") or line.get("sha256", "")  # by which verdicts know the photo
+    known_as = line.get("known_as") or line.get("sha256", "")  # the hash that verdicts use
     now = people.answer(said, Subject(known_as, line.get("context", {}), line.get("row", {})), card)
     return line | now | ({} if now == said | {"source": "model"} else {"model": said})
 
@@ -265,7 +274,7 @@ def _rows(part: Path) -> list[Row]:
         return [json.loads(line) for line in part.read_bytes().splitlines()]
     except ValueError as error:
         raise ShowtellError(
-            f"{part} is damaged ({error}). Delete it, and its photos are captioned again."
+            f"{part} is damaged ({error}). Delete it and run again, to caption its photos again."
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""What a Beam worker does with one job of a backfill."""
+"""This is the code that a Beam worker runs for each job of a backfill."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from showtell.inference.items import Item
 
 
 def caption_part(name: str) -> None:
+    """Caption the photos that the job file `name` lists, and write them as one part file."""
     job = Path(name)
     output = Output(job.parents[2])
     if not output.about:
@@ -39,6 +40,6 @@ def caption_part(name: str) -> None:
             row = line | draft.row | {"version": output.about["version"]}
             rows.append(judged(row, people, model.card))
         output.finish(job, rows)
-    # Such as a bucket's outage or a full disk, which is no photo's fault.
+    # A bucket's outage or a full disk is not a photo's fault, so the job stays unfinished.
     except (ShowtellError, OSError) as error:
         output.note_problem(job, str(error))  # a runner would bury it in a traceback
