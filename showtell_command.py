@@ -42,6 +42,10 @@ def _import_our_packages() -> None:
 def main() -> None:
     _allocate_with_glibc()
     _import_our_packages()
+    if sys.argv[1:] and sys.argv[1].startswith("--id="):  # Flink or Spark is starting a worker
+        from components.beam import boot
+
+        boot.main()
     from showtell import cli
 
     cli.main()

@@ -152,6 +152,8 @@ class Executor(JobExecutor):
                 sizes.append(len(shard))
         self.map_jobs("Writing shards", jobs, sizes)
         for key in _OUTPUTS:
+            for split in splits:  # TFX would read a killed worker's half-written shard too
+                atomic.tidy(layout.split(folder(outputs, key), split))
             declare_splits(outputs, key, splits)
 
     def _inspect_in_jobs(self, by_file: bool, photos: list[Photo]) -> list[Checked | Skip]:

@@ -35,6 +35,7 @@ install() {
   python3 -m pip install --quiet --no-deps --no-compile --target . \
     "apache-flink==$flink" "apache-flink-libraries==$flink" "pyspark==$spark"
   job_server "flink-${flink%.*}" flink.FlinkJobServerDriver
+  rm pyspark/jars/guava-*.jar # too old for Beam, which brings its own
   # Beam's library does not bring Spark. A job server sends its jars to the workers with every
   # job, so the large ones that Beam never loads are left out.
   # shellcheck disable=SC2046

@@ -1,8 +1,8 @@
-"""How our three Beam steps spread their work.
+"""Spreads a step's jobs over Beam's workers. A job is a function call on one batch of photos.
 
-Only the names of job files pass through Beam's shuffle, never photo bytes. A job writes its
-result to one file of its own, atomically, so a retried bundle duplicates nothing. The pipeline is
-one Create and one Map: Dask's runner gets some other transforms wrong, in silence.
+Only the names of job files pass through Beam's shuffle, never photo bytes. A job writes its result
+atomically to a file of its own, so a retry duplicates nothing. The pipeline is one Create and one
+Map, because Dask's runner gives wrong results for some other transforms.
 """
 
 import pickle
@@ -30,19 +30,20 @@ class JobExecutor(BaseBeamExecutor):
     """An executor that runs lists of picklable jobs as Beam pipelines."""
 
     def scratch_folder(self) -> Path:
-        """A new folder that the workers can see."""
+        """Make a new temporary folder that the workers can read and write."""
         scratch = Path(self._get_tmp_dir())
         scratch.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=scratch))
-        folder.chmod(scratch.stat().st_mode)  # workers may be another user
+        folder.chmod(scratch.stat().st_mode)  # the workers may run as another user
         return folder
 
     def map_jobs(
         self, label: str, jobs: Sequence[Callable[[], T]], sizes: Sequence[int]
     ) -> list[T]:
         """Call every job on a worker, and return the results in order. `sizes` counts photos."""
-        if not jobs:
-            return []
+        if len(jobs) < 2:  # there is nothing to spread, and a cluster would load the model again
+            with progress.working(label):
+                return [job() for job in jobs]
         folder = self.scratch_folder()
         names = [str(folder / f"{number}.job") for number in range(len(jobs))]
         for name, job in zip(names, jobs, strict=True):
@@ -57,15 +58,16 @@ class JobExecutor(BaseBeamExecutor):
 
 
 def _run(name: str) -> None:
+    """Run the job in the file `name` on a worker, and write its result beside that file."""
     job = Path(name)
     if not job.exists():
         raise ShowtellError(f"A Beam worker cannot see {name}. Mount the home there, at that path.")
-    if _is_done(job):  # Dask repeats all that a lost worker had finished
+    if _is_done(job):  # an engine repeats the jobs that a lost worker had finished
         return
     try:
         result = pickle.loads(job.read_bytes())()
     except ShowtellError as error:
-        result = error  # raised again by the launcher; a runner would bury it in a traceback
+        result = error  # map_jobs raises it again, since a runner would bury it in a traceback
     atomic.write_bytes(job.with_suffix(".done"), pickle.dumps(result))
 
 

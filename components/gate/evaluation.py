@@ -223,6 +223,7 @@ class Evaluation:
 
     def _scored_on_both(self, model: Path, version: int | None = None) -> ScoredModel:
         """Score a model on both the scored eval photos and the model-selection photos."""
+        self._caption(model, self.eval + self.selection)  # stores both, in one Beam pipeline
         scored = self._scored(model, self.eval)
         captions = [caption.text for caption in self._caption(model, self.selection)]
         return replace(

@@ -1,4 +1,4 @@
-"""From the `beam` section to a Beam pipeline."""
+"""Checks the `beam` section of the config, and makes Beam pipelines from it."""
 
 import difflib
 import logging
@@ -14,29 +14,19 @@ from apache_beam.transforms.environments import Environment
 
 from captions.errors import InputError
 from pipeline.config.settings import BeamOptions
+from pipeline.runners import engines
 from trainer import PYTHON_M
 
-# The direct runner's engine. Under its short name, newer Beams first try to download Prism.
+# The engine behind DirectRunner. Given that short name, newer Beams try to download Prism.
 LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
-# Workers have our code if one of these brings it, or if the user starts them.
-_CODE_OPTIONS = (
-    "sdk_container_image",
-    "environment_config",
-    "environment_options",
-    "extra_package",
-)
-_OWN_WORKERS = ("LOOPBACK", "EXTERNAL", "PROCESS")
+# A runner such as Dataflow starts its own workers, and one of these options must bring our code.
+_CODE_OPTIONS = ("sdk_container_image", "environment_", "extra_package")
 _NO_PACKAGE_LIST = "disable_logging_submission_environment"
-_WORKER_IMAGE = (
-    "Build them an image with `docker build -f deploy/Dockerfile --target beam-worker -t IMAGE .` "
-    "and `docker push IMAGE`, and give `--set beam.sdk_container_image=IMAGE`. If you start the "
-    "workers yourself, set beam.environment_type to EXTERNAL, PROCESS or LOOPBACK."
-)
 
 
 class _LocalRunner(FnApiRunner):
-    """Its worker processes import our packages, whatever the current folder holds."""
+    """Runs pipelines on this machine. Workers import our packages, not the current folder's."""
 
     def run_via_runner_api(self, pipeline_proto: Any, options: PipelineOptions) -> Any:
         worker = "apache_beam.runners.worker.sdk_worker_main"
@@ -46,13 +36,13 @@ class _LocalRunner(FnApiRunner):
         try:
             return super().run_via_runner_api(pipeline_proto, options)
         except RuntimeError as error:
-            if str(error).startswith("KeyboardInterrupt"):  # Beam wraps one that lands in its work
+            if str(error).startswith("KeyboardInterrupt"):  # Beam wraps a Ctrl-C during a job
                 raise KeyboardInterrupt from error
             raise
 
 
 def complete(options: BeamOptions) -> BeamOptions:
-    """The user's options, with those that follow from them."""
+    """Return the user's options with our defaults added. This contacts no server."""
     options = {name.lstrip("-"): value for name, value in options.items()}
     if str(options.get("runner", "direct")).lower() in ("direct", "directrunner", "fnapirunner"):
         options["runner"] = LOCAL_RUNNER
@@ -65,10 +55,11 @@ def complete(options: BeamOptions) -> BeamOptions:
         options["experiments"] = list(dict.fromkeys([*listed, _NO_PACKAGE_LIST]))
     elif options.get("direct_num_workers", 1) != 1:
         options.setdefault("direct_running_mode", "multi_processing")
-    return options
+    return engines.with_defaults(options) if engines.engine(options) else options
 
 
 def to_flags(options: BeamOptions) -> list[str]:
+    """Return the options as Beam's command-line flags. A list becomes a repeated flag."""
     flags = []
     for name, value in options.items():
         if isinstance(value, bool):
@@ -79,7 +70,7 @@ def to_flags(options: BeamOptions) -> list[str]:
 
 
 def check(options: BeamOptions) -> None:
-    """Beam ignores an option that it does not know, and exits on a value that it dislikes."""
+    """Raise InputError for bad options. Beam would ignore unknown ones, and exit on bad values."""
     options, known = complete(options), list(PipelineOptions([]).get_all_options())
     if _is_dask(options):
         _dask().check(_dask().complete(options))
@@ -90,31 +81,35 @@ def check(options: BeamOptions) -> None:
             if name not in known:
                 nearest = difflib.get_close_matches(name, known, 1, cutoff=0)[0]
                 raise InputError(f"beam.{name} is not an option; the nearest is beam.{nearest}.")
-    elif str(options.get("environment_type")).upper() not in _OWN_WORKERS and not any(
-        name.startswith(_CODE_OPTIONS) for name in options
-    ):
+    elif not any(name.startswith(_CODE_OPTIONS) for name in options):
         raise InputError(
-            f"The workers of {options['runner']} would lack showtell's code. {_WORKER_IMAGE}"
+            f"The workers of {options['runner']} would lack showtell's code. Build them an image "
+            "with `docker build -f deploy/Dockerfile --target beam-worker -t IMAGE .` and "
+            "`docker push IMAGE`, and give `--set beam.sdk_container_image=IMAGE`."
         )
-    for name, value in options.items():
+    for name in filter(known.__contains__, options):
         try:
-            PipelineOptions(to_flags({name: value})).get_all_options()
+            PipelineOptions(to_flags({name: options[name]})).get_all_options()
         except SystemExit:
             raise InputError(f"beam.{name}: Apache Beam does not accept that value.") from None
     try:
         portable = make_pipeline(options).options.view_as(PortableOptions)
         if str(portable.environment_type).upper() in ("PROCESS", "EXTERNAL"):
-            Environment.from_options(portable)  # which Beam builds only when it submits
+            Environment.from_options(portable)  # Beam would check this only when it submits
     except (ValueError, TypeError) as error:
         raise InputError(f"Apache Beam refuses the beam settings: {error}") from None
 
 
 def make_pipeline(options: BeamOptions) -> beam.Pipeline:
+    """Return an empty pipeline for the runner that the options name."""
     logging.getLogger("apache_beam").setLevel(logging.WARNING)
     options = complete(options)
     if _is_dask(options):
         return beam.Pipeline(_dask().Runner(), PipelineOptions(to_flags(_dask().complete(options))))
-    runner = _LocalRunner() if options["runner"] == LOCAL_RUNNER else None
+    runner: Any = _LocalRunner() if options["runner"] == LOCAL_RUNNER else None
+    if engine := engines.engine(options):
+        options = engines.connect(options)
+        runner = engines.Runner(engine, to_flags(options))
     return beam.Pipeline(runner, PipelineOptions(to_flags(options)))
 
 

@@ -1,4 +1,4 @@
-"""`showtell backfill`: a Beam job that captions whatever its output folder lacks."""
+"""`showtell backfill` uses Beam to caption the photos that its output folder does not have yet."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -7,6 +7,7 @@ from typing import Any
 
 from captions import periodic, progress
 from captions.errors import ShowtellError
+from captions.storage import atomic
 from captions.text.context import Context
 from components.beam import held
 from pipeline.config.settings import Config
@@ -29,6 +30,7 @@ def run(
     quiet: Callable[[], AbstractContextManager] = nullcontext,
     context: Context | None = None,
 ) -> dict[str, Any]:
+    """Caption the photos of `source` into `folder`, and return the counts of photos."""
     output, beam_options, context = Output(folder), config.beam, context or {}
     name = model or output.about.get("name")
     chosen = (
@@ -44,7 +46,7 @@ def run(
         place = home_of(chosen.name, home) if chosen else Home(home)
         with output.locked(chosen, place.path, use_verdicts=not model), ExitStack() as stack:
             stack.callback(held.release)
-            with progress.working("Finding what is missing"):
+            with progress.working("Finding the photos that still need a caption"):
                 output.forget_outdated(stamp_of, failures=retry_failed)
                 before = output.count()["photos"]
                 new = missing(output.assigned())
@@ -55,7 +57,7 @@ def run(
                 from pipeline.runners.beam_options import make_pipeline
 
                 if (pinned := output.open_model()).card.endpoint:
-                    # Loading checks the environment, and makes the home that remembers answers.
+                    # Loading checks the endpoint's settings, and creates the home that caches it.
                     (chosen or pinned).loaded()
                     pinned.announce(sum(len(output.photos_in(Path(job))) for job in jobs))
                 output.forget_problems()
@@ -64,18 +66,19 @@ def run(
                 def count() -> None:
                     progress.advance(label, len(jobs) - len(output.unfinished()), len(jobs))
 
-                # Only Create and Map, which every runner gets right. Each job writes its own file.
+                # Use only Create and Map, which every runner gets right.
                 with (
                     periodic.every(_SECONDS_BETWEEN_COUNTS, count),
                     make_pipeline(beam_options) as pipeline,
                 ):
                     _ = pipeline | beam.Create(jobs) | beam.Map(worker.caption_part)
                 count()
+                atomic.tidy(output.folder)  # a killed worker leaves its half-written part
             output.follow_verdicts()
             if left := output.unfinished():
                 raise ShowtellError(
                     f"{len(left):,} parts are unfinished. {output.problem()} "
-                    "The same command carries on from here."
+                    "Run the same command again to finish them."
                 )
             counts = output.count()
     about = {name: output.about[name] for name in ("model_id", "version")}

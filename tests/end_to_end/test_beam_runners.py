@@ -1,7 +1,7 @@
 """The Beam steps give the same answers wherever their jobs run.
 
 Beam's servers listen on every interface, so the runs happen in a network namespace that has only
-loopback, driven by this file as a program.
+loopback, driven by this file as a program. Flink and Spark add two workers' namespaces to it.
 """
 
 import json
@@ -12,13 +12,14 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from apache_beam.runners.portability import local_job_service
+from apache_beam.utils.subprocess_server import JavaJarServer
 from google.protobuf import text_format
 from tfx.orchestration.portable import python_executor_operator
 
@@ -35,6 +36,7 @@ from pipeline.runners.launch import Launcher
 from showtell import backfill
 from showtell.backfill.output import Output
 from tests import needs, runs, sharing
+from tests.end_to_end import clusters
 from tests.pipeline.runners.kubeflow import services
 from trainer.data.records import read_records
 from trainer.model.family import Family
@@ -43,14 +45,20 @@ JOB_PORT, DASK_PORT = 8099, 8786
 ENGINES = {
     # Beam runs each bundle twice, as a runner does that has lost a worker.
     "processes": {"direct_num_workers": 2, "direct_runner_bundle_repeat": 1},
-    # One of its two worker processes is killed while it encodes, and Dask starts another.
+    # One of its two worker processes is killed twice, and each time Dask starts another.
     "dask": {"runner": "DaskRunner", "dask_client_address": f"tcp://127.0.0.1:{DASK_PORT}"},
     "portable": {
         "runner": "PortableRunner",
         "job_endpoint": f"localhost:{JOB_PORT}",
         "environment_type": "LOOPBACK",
     },
+    # Each loses one of its two hosts while it encodes, and again during a backfill.
+    "flink": clusters.Flink.options,
+    "spark": clusters.Spark.options,
 }
+CLUSTERS = {"flink": clusters.Flink, "spark": clusters.Spark}
+LOSE_A_WORKER = ["dask", *CLUSTERS]
+PHOTOS_PER_JOB = 40
 # The portable runner needs no worker processes, so it is the one that `make test` runs.
 EACH_ENGINE = [
     engine if engine == "portable" else pytest.param(engine, marks=pytest.mark.long)
@@ -114,37 +122,46 @@ def do_the_other_steps_once():
     python_executor_operator.run_with_executor = run
 
 
-def run_on(engines, scenes, reference, folder):
-    """With each engine in a new home, a run up to the verdict."""
-    # Small jobs, so that there are some for every worker.
-    image_encoder.PHOTOS_PER_JOB, Family.photos_per_job = 40, 8
-    server = [sys.executable, "-m", "apache_beam.runners.portability.local_job_service_main"]
-    os.environ["SPY_FOLDER"] = str(folder)
-    if "processes" in engines:
+def start(engine, folder, stack):
+    """Starts the engine's servers. Returns what replaces the workers that were killed."""
+    if engine in CLUSTERS:
+        clusters.make_network(folder)
+        JavaJarServer.JAR_CACHE = str(clusters.installed())
+        return stack.enter_context(CLUSTERS[engine](folder / "cluster")).start_workers
+    if engine == "processes":
         fork_the_local_workers()
-    do_the_other_steps_once()
-    with (
-        services.serving([*server, f"--port={JOB_PORT}"], JOB_PORT, folder / "job-server.log"),
-        services.dask(DASK_PORT, folder) if "dask" in engines else nullcontext(),
-    ):
-        for engine in engines:
-            options = ENGINES[engine]
-            beam_options.check(options)
-            home = Home(folder / engine)
-            home.create()
-            repair.records(home)
-            # Training is not in question: this leaves the Trainer only the export.
-            shutil.copytree(Home(reference).checkpoints, home.checkpoints)
-            stored = Metadata(Home(reference)).runs()[0].config
-            launcher = Launcher(loading.load(None, scenes, stored | {"beam": options}), home, "run")
-            for step in launcher.steps:
-                (folder / "now").write_text(f"{engine}-{step}")
-                lifecycle.launch_step(launcher, step)
-        if "dask" in engines:
-            (folder / "now").write_text("dask-backfill")
-            Output.PHOTOS_PER_PART = 50
-            config = Config(beam=ENGINES["dask"])
-            backfill.run(str(scenes), folder / "backfill", None, str(reference), config)
+    elif engine == "dask":
+        stack.enter_context(services.dask(DASK_PORT, folder))
+    else:
+        server = "apache_beam.runners.portability.local_job_service_main"
+        command = [sys.executable, "-m", server, f"--port={JOB_PORT}"]
+        stack.enter_context(services.serving(command, JOB_PORT, folder / "job-server.log"))
+    return lambda: None
+
+
+def run_on(engine, scenes, reference, folder, stack):
+    """In a new home, a run up to the gate's decision. Then a backfill, if workers can be lost."""
+    options, replace_dead_workers = ENGINES[engine], start(engine, folder, stack)
+    beam_options.check(options)
+    home = Home(folder / engine)
+    home.create()
+    repair.records(home)
+    # Training is not in question: this leaves the Trainer only the export.
+    shutil.copytree(Home(reference).checkpoints, home.checkpoints)
+    stored = Metadata(Home(reference)).runs()[0].config
+    launcher = Launcher(loading.load(None, scenes, stored | {"beam": options}), home, "run")
+    # Small jobs, so that there are some for every worker.
+    image_encoder.PHOTOS_PER_JOB = Output.PHOTOS_PER_PART = PHOTOS_PER_JOB
+    for step in launcher.steps:
+        # The Evaluator's jobs are of the Calibrator's kind, and a cluster is slow to start them.
+        Family.photos_per_job = 256 if step == "Evaluator" and engine in CLUSTERS else 8
+        (folder / "now").write_text(f"{engine}-{step}")
+        lifecycle.launch_step(launcher, step)
+    if engine in LOSE_A_WORKER:
+        replace_dead_workers()
+        (folder / "now").write_text(f"{engine}-backfill")
+        output = folder / f"{engine}-backfill"
+        backfill.run(str(scenes), output, None, str(reference), Config(beam=options))
 
 
 def run_isolated(engines, scenes, reference, folder):
@@ -172,8 +189,21 @@ def portable_only(scenes, pushed_home, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def folder(scenes, pushed_home, tmp_path_factory):
-    """Holds a home for every engine, and the notes of spy/sitecustomize.py."""
-    return run_isolated(ENGINES, scenes, pushed_home, tmp_path_factory.mktemp("engines"))
+    """Holds a home for each engine that needs no Java, and the notes of spy/sitecustomize.py."""
+    engines = [engine for engine in ENGINES if engine not in CLUSTERS]
+    return run_isolated(engines, scenes, pushed_home, tmp_path_factory.mktemp("engines"))
+
+
+@pytest.fixture(scope="module")
+def flink(scenes, pushed_home, tmp_path_factory):
+    clusters.installed()
+    return run_isolated(["flink"], scenes, pushed_home, tmp_path_factory.mktemp("flink"))
+
+
+@pytest.fixture(scope="module")
+def spark(scenes, pushed_home, tmp_path_factory):
+    clusters.installed()
+    return run_isolated(["spark"], scenes, pushed_home, tmp_path_factory.mktemp("spark"))
 
 
 @pytest.fixture(params=EACH_ENGINE)
@@ -183,7 +213,8 @@ def engine(request):
 
 @pytest.fixture
 def its_folder(request, engine):
-    return request.getfixturevalue("portable_only" if engine == "portable" else "folder")
+    names = {"portable": "portable_only", "processes": "folder", "dask": "folder"}
+    return request.getfixturevalue(names.get(engine, engine))
 
 
 def outputs(home, run_id):
@@ -222,10 +253,11 @@ def test_the_captions_and_scores_are_the_same(pair):
         assert ours == theirs
 
 
-def calls(folder, engine, step, name):
-    """How often each process made the call."""
+def calls(folder, engine, step, name, by="process"):
+    """How often each process, or each host, made the call."""
     lines = (folder / f"{engine}-{step}.log").read_text().splitlines()
-    return Counter(line.split()[1] for line in lines if line.startswith(name))
+    column = {"process": 1, "host": 2}[by]
+    return Counter(line.split()[column] for line in lines if line.startswith(name))
 
 
 @pytest.mark.long
@@ -247,20 +279,41 @@ def test_jobs_spread_over_the_processes(folder, engine):
 
 
 @pytest.mark.long
-def test_a_killed_dask_worker_costs_only_the_job_in_hand(folder):
-    assert (folder / "killed").read_text() in calls(folder, "dask", "ImageEncoder", "FeatureStore")
-    once, ours = (calls(folder, e, "ImageEncoder", "FeatureStore") for e in ("portable", "dask"))
-    assert ours.total() == once.total() + 1 and len(ours) > 1
+@pytest.mark.parametrize("engine", CLUSTERS)
+def test_the_work_is_done_on_the_clusters_hosts(its_folder, engine):
+    for step, call in zip(STEPS, ("write_shard", "FeatureStore.add", "ServedModel"), strict=True):
+        hosts = calls(its_folder, engine, step, call, by="host")
+        assert hosts and hosts.keys() <= set(clusters.WORKERS), step
+    for step, call in (("ImageEncoder", "FeatureStore.add"), ("backfill", "_write")):
+        assert calls(its_folder, engine, step, call, by="host").keys() == set(clusters.WORKERS)
+    assert set(calls(its_folder, engine, "Calibrator", "ServedModel", by="host").values()) == {1}
 
 
 @pytest.mark.long
-def test_a_backfill_on_dask_has_each_photo_once(folder, scenes, pushed_home):
-    rows = [json.loads(line) for part in folder.glob("backfill/*.jsonl") for line in part.open()]
-    expected = runs.showtell("caption", scenes, "--home", pushed_home, "--json").json
-    assert sorted((r["file"], r["caption"]) for r in rows) == [
-        (r["file"], r["caption"]) for r in expected
-    ]
-    assert set(calls(folder, "dask", "backfill", "ServedModel").values()) == {1}
+@pytest.mark.parametrize("engine", LOSE_A_WORKER)
+@pytest.mark.parametrize(
+    ("step", "call"), [("ImageEncoder", "FeatureStore"), ("backfill", "_write")]
+)
+def test_a_killed_worker_costs_only_the_job_in_hand(its_folder, engine, step, call):
+    made = calls(its_folder, engine, step, call)
+    assert made[(its_folder / f"{engine}-{step}.killed").read_text()] == 2
+    repeated = made.total() - runs.SCENES // PHOTOS_PER_JOB
+    assert 1 <= repeated <= (2 if engine == "flink" else 1)  # Flink stops the other worker too
+
+
+@pytest.fixture(scope="module")
+def local_captions(scenes, pushed_home):
+    rows = runs.showtell("caption", scenes, "--home", pushed_home, "--json").json
+    return [(row["file"], row["caption"]) for row in rows]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("engine", LOSE_A_WORKER)
+def test_a_backfill_has_each_photo_once(its_folder, engine, local_captions):
+    parts = its_folder.glob(f"{engine}-backfill/*.jsonl")
+    rows = [json.loads(line) for part in parts for line in part.read_text().splitlines()]
+    assert sorted((row["file"], row["caption"]) for row in rows) == local_captions
+    assert set(calls(its_folder, engine, "backfill", "ServedModel").values()) == {1}
 
 
 def test_a_worker_loads_a_model_once(its_folder, engine):
@@ -271,4 +324,8 @@ def test_a_worker_loads_a_model_once(its_folder, engine):
 
 if __name__ == "__main__":
     sharing.start(Path(sys.argv[2]))
-    run_on(sys.argv[1].split(","), *map(Path, sys.argv[3:]))
+    os.environ["SPY_FOLDER"] = sys.argv[-1]
+    do_the_other_steps_once()
+    for name in sys.argv[1].split(","):
+        with ExitStack() as servers:
+            run_on(name, *map(Path, sys.argv[3:]), servers)

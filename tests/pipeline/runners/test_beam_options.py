@@ -4,6 +4,7 @@ import pytest
 import yaml
 from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.portability.stager import Stager
 from apache_beam.transforms.environments import Environment
 
@@ -12,7 +13,7 @@ from pipeline.runners import beam_options
 from tests.needs import ROOT
 from tests.pipeline.runners.kubeflow.services import free_ports
 
-JOB_SERVER = {"runner": "PortableRunner", "job_endpoint": "localhost:8099"}
+JOB_SERVER = {"runner": "PortableRunner", "job_endpoint": "embed"}  # which is inside this process
 
 
 def parsed(options):
@@ -44,7 +45,7 @@ def test_switches_and_lists():
 )
 def test_a_job_server_takes_its_engines_options_and_downloads_no_sdk(workers):
     runner, values = parsed(JOB_SERVER | workers | {"only_flink_knows": 4})
-    assert (type(runner).__name__, values["sdk_location"]) == ("PortableRunner", "container")
+    assert isinstance(runner, PortableRunner) and values["sdk_location"] == "container"
 
 
 @pytest.mark.parametrize(
@@ -53,8 +54,11 @@ def test_a_job_server_takes_its_engines_options_and_downloads_no_sdk(workers):
         ({"direct_workers": 2}, "the nearest is beam.direct_num_workers"),
         ({"direct_num_workers": "many"}, "beam.direct_num_workers: Apache Beam does not accept"),
         ({"runner": "Flunk", "environment_type": "LOOPBACK"}, "Flunk"),
-        (JOB_SERVER, "would lack showtell's code.* --target beam-worker .*docker push"),
-        (JOB_SERVER | {"environment_type": "PROCESS"}, "process_command"),
+        (
+            {"runner": "DataflowRunner"},
+            "would lack showtell's code.* --target beam-worker .*docker push",
+        ),
+        (JOB_SERVER | {"environment_options": ["process_variables=A=b"]}, "process_command"),
         ({"runner": "DaskRunner"}, "beam.dask_client_address"),
         ({"runner": "DaskRunner", "direct_num_workers": 2}, "not an option of this Beam's Dask"),
     ],
@@ -75,10 +79,9 @@ def test_a_dask_scheduler_that_is_not_there_is_refused():
 def test_the_manuals_recipes_make_environments_and_stage_nothing(tmp_path):
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.DOTALL)
     recipes = [yaml.safe_load(block)["beam"] for block in blocks if block.startswith("beam:")]
-    assert len(recipes) == 3
+    assert len(recipes) == 2
     for recipe in recipes:
         options = PipelineOptions(beam_options.to_flags(beam_options.complete(recipe)))
-        assert set(recipe) - {"parallelism"} <= set(options.get_all_options())
+        assert set(recipe) <= set(options.get_all_options())
         assert Stager.create_job_resources(options, str(tmp_path)) == []
-        if "environment_type" in recipe:
-            Environment.from_options(options.view_as(PortableOptions))
+        Environment.from_options(options.view_as(PortableOptions))

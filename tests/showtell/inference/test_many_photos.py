@@ -63,6 +63,18 @@ def rows_in(output):
     return [json.loads(line) for part in sorted(output.glob("*.jsonl")) for line in part.open()]
 
 
+def test_a_killed_workers_half_written_part_is_removed(model, photos, tmp_path, monkeypatch):
+    finish = Output.finish
+
+    def after_a_kill(output, job, rows):
+        (output.folder / f"{atomic.STAGING_PREFIX}0123456789ab.jsonl").write_text("{}\n")
+        finish(output, job, rows)
+
+    monkeypatch.setattr(Output, "finish", after_a_kill)
+    assert showtell("backfill", photos, tmp_path / "out", "--model", model).status == 0
+    assert len(rows_in(tmp_path / "out")) == COUNT
+
+
 def test_a_backfill_captions_only_what_is_missing_with_one_model(model, photos, tmp_path, reads):
     serving, output = Serving(tmp_path / "home/serving"), tmp_path / "out"
     for _ in range(2):
@@ -126,11 +138,11 @@ def test_backfill_refusals(model, photos, pushed_home, tmp_path):
     assert showtell("backfill", photos, output, "--model", model).status == 0
     for arguments, sentence in [
         ([photos, output, "--model", pushed_home / "serving"], "by another model"),
-        ([photos, photos, "--model", model], "is not empty, and is no backfill"),
+        ([photos, photos, "--model", model], "is not empty, and is not a backfill"),
         ([tmp_path / "absent", output], "There is no file or folder"),
         ([pushed_home, output], "There are no photos"),
         ([tmp_path / "table.csv", output], "table.csv is empty"),
-        ([tmp_path / "notes.pdf", output], "no folder, table, or .txt list"),
+        ([tmp_path / "notes.pdf", output], "not a folder, a table, or a .txt list"),
         ([photos, output, "--set", "search.beam_size=1"], "only the beam settings"),
         ([photos, output, "--set", "beam.workers=1"], "is not an option"),
     ]:
@@ -235,7 +247,7 @@ def test_a_full_disk_stops_a_backfill_with_a_sentence(model, photos, tmp_path, m
     with monkeypatch.context() as patch:
         patch.setattr(Output, "finish", fill_up)
         stopped = showtell(*arguments)
-    assert stopped.status == 1 and "No space left on device. The same command" in stopped.err
+    assert stopped.status == 1 and "No space left on device. Run the same command" in stopped.err
     assert len(reads) == Output.PHOTOS_PER_PART
     (mine := tmp_path / "out/.staging-mine").write_text("mine")
     assert showtell(*arguments, "--json").json["photos"] == COUNT and mine.exists()
