@@ -22,7 +22,7 @@ from tfx.utils.import_utils import import_class_by_path
 
 
 class Driver(dsl_driver.BaseDriver, base_driver.BaseDriver):
-    """Adds a step's version and observed state to its cache key, just before the cache lookup."""
+    """A TFX driver that adds a step's VERSION and `observe` result to the step's cache key."""
 
     def run(self, execution_info: ExecutionInfo) -> DriverOutput:
         component = import_class_by_path(execution_info.pipeline_node.node_info.type.name)
@@ -56,7 +56,7 @@ class Versioned(BaseComponent):
 
     @classmethod
     def observe(cls, info: ExecutionInfo) -> dict[str, str]:
-        """Return outside state that belongs in the cache key. The executor also receives it."""
+        """Return state outside TFX, such as file hashes, for the cache key and the executor."""
         return {}
 
 

@@ -40,7 +40,7 @@ def profile(
 def compare(
     then: dict[str, float], now: dict[str, float], limits: ValidationSettings, has_fixed_words: bool
 ) -> list[dict[str, Any]]:
-    """Compare two results of `profile`, giving each figure a sentence and an `exceeded` flag."""
+    """Measure the drift between two data profiles, and flag each figure that exceeds `limits`."""
     unknown = now["unknown_rate"] - then["unknown_rate"]
     length = abs(now["mean_length"] / then["mean_length"] - 1)
     photos = 1 - now["photos"] / then["photos"]
@@ -77,14 +77,14 @@ class Executor(base_executor.BaseExecutor):
             if any(entry["exceeded"] for entry in entries):
                 raise InputError(
                     f"The data has drifted from the served model's training data: {changes}. If "
-                    "you expected this change, raise the limit."
+                    "you expected this change, raise the limit in the `validation` settings."
                 )
             progress.say(f"Compared with the served model's training data: {changes}.")
         atomic.write_json(folder(outputs, "drift") / layout.DRIFT, entries)
 
 
 class BaselineCheck(Component):
-    """Reports how the data differs from the served model's, and fails if a limit is exceeded."""
+    """A step that reports drift from the served model's training data, and fails above a limit."""
 
     VERSION = "2"
     EXECUTOR = Executor

@@ -79,11 +79,12 @@ class Executor(JobExecutor):
 
 
 class Calibrator(BeamComponent):
-    """Adds a calibrated confidence to the trained model and, if eval supports one, a promise.
+    """A step that calibrates the model's confidence and, if eval supports one, adds a promise.
 
     Give it the Evaluator's `predictions` folder, so that no photo is captioned twice. `reviews`
-    holds reviewers' verdicts. If `serving` is also given, weights that failed their spot checks get
-    no promise, and the next model must pass spot checks before it publishes.
+    holds reviewers' verdicts, including spot checks (random reviews of published captions). If
+    `serving` is also given, weights that failed their spot checks get no promise, and the next
+    model must pass spot checks before it publishes.
     """
 
     VERSION = "3"

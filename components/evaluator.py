@@ -52,10 +52,10 @@ class Executor(JobExecutor):
 
 
 class Evaluator(BeamComponent):
-    """Compares `model` with the served model, and blesses it if it passes the gate's checks.
+    """A step that compares `model` with the served one, and blesses it if it passes the gate.
 
-    Captions are cached in `predictions`. If `reviews` is given and its spot checks refute the
-    served model's promise, the new model does not have to match that promise.
+    Captions are cached in the folder `predictions`. If the verdicts in `reviews` refute the served
+    model's promise, the new model does not have to match that promise.
     """
 
     VERSION = "7"

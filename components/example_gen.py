@@ -88,7 +88,7 @@ def _write_shards(
 def plan_shards(members: Sequence[Checked], seed: int) -> dict[str, list[Checked]]:
     """Assign photos to shard file names, in a seeded order that is the same on every runner.
 
-    Neighbouring photos in a container file share a shard, so that it reads one part of that file.
+    If the photos are inside an archive, each shard gets consecutive ones, which are quick to read.
     """
     size = sum(one.size for one in members)
     count = min(len(members), math.ceil(max(size / SHARD_BYTES, len(members) / SHARD_PHOTOS)))
@@ -218,9 +218,10 @@ def _photo_ids(
 
 
 class CaptionExampleGen(BeamComponent):
-    """Outputs `examples`, one record per photo, and `captions`, the same without photo bytes.
+    """A step that outputs `examples`, a record per photo, and `captions`, the same without images.
 
-    If ImportHome's `state` is given, reviewed captions are used and trained photos stay in `train`.
+    With the ImportHome step's `state`, it adds reviewers' captions, and keeps photos that a model
+    has trained on in the `train` split.
     """
 
     VERSION = "7"

@@ -69,7 +69,7 @@ def _locate(properties: dict[str, Any]) -> tuple[Backbone, Path]:
 
 
 def _encode_prompts(checker: Path, captions: CaptionShards, store_folder: Path) -> list[str]:
-    """Encode the text prompts that the Checker compares photos with, and return their hashes."""
+    """Encode the texts that the Checker (caption verifier) uses, and return their hashes."""
     claims = Claims(captions.records("train"), captions.summary["context"], captions.facts())
     store, prompts = FeatureStore(store_folder, None), claims.prompts
     if missing := store.missing(prompts, exact=True):
@@ -152,7 +152,7 @@ class Executor(JobExecutor):
 
 
 class ImageEncoder(BeamComponent):
-    """Adds missing photos to the feature store in `features`. Its output points to that store."""
+    """A step that encodes new photos into the store in the folder `features`, and points to it."""
 
     VERSION = f"4, features {PREPROCESSING_VERSION}"
     EXECUTOR = Executor

@@ -32,7 +32,7 @@ class Executor(base_executor.BaseExecutor):
 
 
 class ImportHome(Component):
-    """Outputs `state`: reviewers' verdicts, and the splits as they were when the data changed."""
+    """A step that outputs `state`: the verdicts, and each photo's split at the last data change."""
 
     VERSION = "2"
     EXECUTOR = Executor

@@ -54,7 +54,7 @@ class Executor(stock.Executor):
 
 
 class Pusher(Versioned, components.Pusher):
-    """Copies a model that the Evaluator blessed to `serving/N`, unless it is already served."""
+    """A step that copies a blessed model to `serving/N`, unless that model is already served."""
 
     EXECUTOR = Executor
 

@@ -44,7 +44,7 @@ class GateSettings(Section):
 
     @property
     def goes_by_score(self) -> bool:
-        """Whether the score alone compares two models, because `metric` or `min_gain` is set."""
+        """Whether `metric` or `min_gain` is set, so that the gate uses no tie-breakers."""
         return self.metric is not None or self.min_gain is not None
 
     @property

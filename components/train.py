@@ -84,11 +84,11 @@ class Executor(stock.GenericExecutor):
 
 
 class Trainer(training_job.TrainingComponent, components.Trainer):
-    """Trains a model and exports a SavedModel. A retry resumes from `checkpoints`.
+    """A step that trains a model and exports a SavedModel. A retry resumes from `checkpoints`.
 
-    `model` must match the ImageEncoder's. A warm start takes its weights from `serving`. Each
-    training's logs are linked from `tensorboard`. The exported model publishes no caption until it
-    is calibrated; `confidence` is stored in it as the Calibrator's default.
+    The `model` settings must match the ImageEncoder's. A warm start takes its weights from the
+    folder `serving`. The folder `tensorboard` gets links to the logs. The exported model publishes
+    no caption until it is calibrated; the `confidence` settings are stored in it for that step.
     """
 
     VERSION = f"2, training {run.VERSION}, export {saved_model.VERSION}"

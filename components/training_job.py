@@ -84,7 +84,7 @@ class TrainingComponent(Component):
 def for_stock_executor(
     inputs: Artifacts, properties: Config, context: BaseExecutor.Context | None
 ) -> tuple[Artifacts, Config]:
-    """Adapt the arguments for TFX's executor. The run id is added here, outside the cache key."""
+    """Convert a step's inputs and properties for TFX's own executor, adding the run's id."""
     examples = as_examples(folder(inputs, "examples"), like=inputs["examples"][0])
     run_id = context and context.pipeline_run_id
     config = json.loads(properties["custom_config"]) | {"run_id": run_id}
@@ -109,7 +109,10 @@ class Jobs:
         self._words = read_words(args.transform_graph_path)
         self.context: list[str] = self.encoded.captions.summary["context"]
         if self.context and not self.family.reads_context:
-            raise InputError(f"data.context needs a pretrained model, not {self.model.name}.")
+            raise InputError(
+                f"data.context needs a pretrained model, not {self.model.name}. Add --config "
+                "pretrained, or set data.context=[]."
+            )
         splits = self.held_out.train, self.held_out.eval
         self._contents = [_content_digest(records, self.context) for records in splits]
 
@@ -150,10 +153,10 @@ class Jobs:
         return job
 
     def _key(self, decoder: DecoderSettings) -> str:
-        """Name the checkpoint folder by its inputs' content, since TFX's paths change on a retry.
+        """Return the checkpoint folder's name: a hash of the training data, features and code.
 
-        The warm-start model is left out of the name. It changes with every push, so including it
-        would retrain the model that was just pushed.
+        Paths are left out, since TFX changes them on a retry. So is the warm-start model: it
+        changes with every push, so including it would retrain the model that was just pushed.
         """
         backbone, hashes = self.encoded.backbone, (record.hash for record in self.held_out.train)
         facts = [
@@ -178,7 +181,10 @@ def _link(name: Path, logs: Path) -> None:
         name.unlink(missing_ok=True)
         name.symlink_to(os.path.relpath(logs.resolve(), name.parent.resolve()))
     except OSError as error:
-        progress.warn(f"Cannot link {name}: {error.strerror}. TensorBoard's files are in {logs}.")
+        progress.warn(
+            f"Cannot link {name} to the training logs: {error.strerror}. TensorBoard's files are "
+            f"in {logs}."
+        )
 
 
 def _decoder_digest(name: str) -> str:

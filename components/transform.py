@@ -36,7 +36,6 @@ def preprocessing_fn(inputs: dict[str, Any], custom_config: dict[str, Any]) -> d
 
 
 def read_words(transform_graph: str | Path) -> list[str]:
-    """Return the vocabulary's words, most frequent first, without the special tokens."""
     path = tft.TFTransformOutput(str(transform_graph)).vocabulary_file_by_name(_VOCABULARY)
     return Path(str(path)).read_bytes().decode().removesuffix("\n").split("\n")
 

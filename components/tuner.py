@@ -53,7 +53,7 @@ class Executor(stock.Executor):
 
 
 class Tuner(training_job.TrainingComponent, components.Tuner):
-    """Searches hyperparameters. Trials use the Trainer's `checkpoints`, so none trains twice."""
+    """A step that searches hyperparameters. It shares `checkpoints`, so no model trains twice."""
 
     VERSION = f"1, training {run.VERSION}"
     EXECUTOR = Executor

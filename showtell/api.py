@@ -17,7 +17,7 @@ from pipeline.config.settings import Config
 from pipeline.home import splits
 from pipeline.home.folder import DEFAULT, Home
 from showtell.inference import captioning, evaluation, frames, items
-from showtell.inference.people import People, people_for
+from showtell.inference.people import VerdictApplier, people_for
 from showtell.inference.sources import Contexts, Given, as_items
 from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import Options
@@ -49,7 +49,7 @@ def run(
 class Model:
     """A loaded model. `path` is its folder, and `card` describes how it was trained."""
 
-    def __init__(self, model: LazyCaptioner, home: Path, people: People) -> None:
+    def __init__(self, model: LazyCaptioner, home: Path, people: VerdictApplier) -> None:
         model.loaded()
         self._model, self._home, self._people = model, home, people
         self.path, self.card = model.folder, model.card.model_dump()

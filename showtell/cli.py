@@ -21,9 +21,8 @@ for module in ("data", "deploy", "kubeflow", "operate", "review", "run", "use"):
 
 
 def invoke(arguments: Sequence[str]) -> int:
-    """Run a command line and return its exit status."""
     with terminal.showing_progress():
-        suggested, state = None, {"carries_on": False}
+        suggested, state = None, {"is_resumable": False}
         try:
             return showtell.main(arguments, "showtell", standalone_mode=False, obj=state) or 0
         except click.ClickException as error:
@@ -31,7 +30,7 @@ def invoke(arguments: Sequence[str]) -> int:
             status, sentence = error.exit_code, error.format_message()
         except click.Abort:
             status, sentence = INTERRUPTED, "Interrupted."
-            if state["carries_on"]:
+            if state["is_resumable"]:
                 sentence += " Run the same command again to resume."
             print(sentence, file=sys.stderr)
         except ModuleNotFoundError as error:  # for example, in an install made only for serving

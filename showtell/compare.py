@@ -19,8 +19,6 @@ _MODEL_SECTIONS = (
 
 
 class _Scored(NamedTuple):
-    """The photos that a run's Evaluator scored, with each model's captions for them."""
-
     model_id: str
     photos: list[dict[str, Any]]
     captions: dict[str, list[str]]  # by model id, for the run's model and its baselines
@@ -64,7 +62,7 @@ def _one_per_model(runs: list[Run]) -> list[Run]:
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    """Return the run's settings that affect the model, leaving out a later phase's defaults."""
+    """Return the run's settings that affect the model. Training phases list only non-defaults."""
     config = migration.settings(run.config)
     sections = {name: config[name] for name in _MODEL_SECTIONS}
     phases = TrainSettings.model_validate(sections["train"]).phases
@@ -88,7 +86,7 @@ def _load_scored(metadata: Metadata, run: Run) -> _Scored | None:
 
 
 def _shared(ours: _Scored, theirs: _Scored) -> list[tuple[dict[str, Any], str, str]]:
-    """Return each shared photo with both captions, from a gate that compared both if any did."""
+    """Return each photo that both runs scored, with each model's caption for it."""
     for gate in (ours, theirs):
         if {ours.model_id, theirs.model_id} <= gate.captions.keys():
             both = gate.captions[ours.model_id], gate.captions[theirs.model_id]
@@ -99,7 +97,6 @@ def _shared(ours: _Scored, theirs: _Scored) -> list[tuple[dict[str, Any], str, s
 
 
 def _paired(ours: _Scored | None, theirs: _Scored | None) -> dict[str, Any] | None:
-    """Return the gains and 95% intervals on the photos that both models were scored on."""
     shared = _shared(ours, theirs) if ours and theirs else []
     if not shared:
         return None

@@ -29,11 +29,10 @@ class CaptionShards:
         return layout.read(self.folder / name)
 
     def photo_ids(self) -> PhotoIds:
-        """Return the photo ids, with only the split assignments that this data added or changed."""
+        """Return the photo ids, with only the split assignments that are new to the home."""
         return PhotoIds(**self.read(layout.PHOTO_IDS))
 
     def records(self, split: str) -> list[Record]:
-        """Return a split's records, without photo bytes, in the shards' shuffled order."""
         return list(read_records(shards_in(layout.split(self.folder, split))))
 
     def photo_shards(self, examples: Path, splits: Iterable[str]) -> dict[str, Path]:
@@ -64,7 +63,7 @@ class Encoded:
     def __init__(
         self, folder: Path, captions: Path | None = None, examples: Path | None = None
     ) -> None:
-        """Pass `captions` and `examples` to override the recorded paths, as in a moved home."""
+        """Read the artifact. `captions` and `examples` replace its recorded input folders."""
         self.folder, sources = folder, layout.read(folder / layout.SOURCES)
         self.backbone = Backbone.model_validate(sources["backbone"])
         self.store_folder = Path(sources["store"])

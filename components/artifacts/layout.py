@@ -46,7 +46,6 @@ def split(examples: Path, name: str) -> Path:
 
 
 def saved_model(model: Path) -> Path:
-    """Return the folder in which TFX keeps the SavedModel inside a Model artifact."""
     return model / "Format-Serving"
 
 

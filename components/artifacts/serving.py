@@ -32,7 +32,7 @@ class Version:
 
     @property
     def ids(self) -> set[str]:
-        """The ids of the model and of its weights, which also identify a later export of it."""
+        """The ids of this model and of its weights. A recalibrated model has the same weights."""
         return set(filter(None, [self.model_id, self.release.get("weights_id")]))
 
     def damage(self) -> str | None:
@@ -48,7 +48,7 @@ def stamp(model: Path) -> str:
 
 
 def best_version(versions: Sequence[Version]) -> int | None:
-    """Return the number of the best-scoring earlier version, as the gate last recorded it."""
+    """Return the number of the best-scoring pushed version, as the gate last recorded it."""
     noted = (v.release["best_version"] for v in reversed(versions) if "best_version" in v.release)
     return next(noted, None)
 
@@ -58,7 +58,6 @@ class Serving:
         self.folder = folder
 
     def versions(self) -> list[Version]:
-        """Return the pushed versions, oldest first."""
         paths = [p for p in self.folder.glob("*") if p.name.isdecimal() and p.is_dir()]
         return sorted(map(Version, paths), key=lambda version: version.number)
 
@@ -66,9 +65,10 @@ class Serving:
         return next(reversed(self.versions()), None)
 
     def promises_of(self, weights_id: str | None) -> dict[str, float]:
-        """Map each model id that served these weights to its promised precision, oldest first.
+        """Map the id of each pushed model with these weights to its promised precision.
 
-        Every push copies this list forward, so pruning a version does not lose its spot checks.
+        The oldest comes first. Each push copies this map into the new version's record, so
+        reviewers' checks of a model can still be found after its version is pruned.
         """
         found: dict[str, float] = {}
         for version in self.versions():
@@ -80,12 +80,12 @@ class Serving:
         return found
 
     def withdrawn(self) -> set[str]:
-        """Return the ids of the models that a rollback withdrew. Every push copies them forward."""
+        """Return the ids of all models that a rollback withdrew, even if since pruned."""
         releases = (version.release for version in reversed(self.versions()))
         return set(next(filter(None, releases), {}).get("withdrawn", []))
 
     def withdrawn_ancestors(self) -> frozenset[str]:
-        """Return the withdrawn model ids, except those that the served model descends from."""
+        """Return the ids of rolled-back models, except any that the served one was trained from."""
         withdrawn = self.withdrawn()
         if current := self.current():
             with suppress(InputError):

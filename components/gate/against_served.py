@@ -33,7 +33,11 @@ _AUDIT_OR_SERVE = [
 def _compare(
     evidence: Evidence, other: ScoredModel, metric: str, is_close: bool = False
 ) -> tuple[Gain, str, dict]:
-    """Compare the candidate with a pushed model, on the model-selection photos if `is_close`."""
+    """Return the new model's gain over the pushed model `other`, a sentence and the figures.
+
+    Set `is_close` to break a near tie. It uses only the part of `eval` reserved for selecting
+    models, and not the eval photos that the reported scores come from.
+    """
     role = "the served model" if other is evidence.baselines[-1] else "the best kept model"
     ours, theirs, photos = evidence.candidate, other, "the same photos"
     if is_close and ours.selection:
@@ -62,7 +66,7 @@ def _how_it_lost(figures: Figures) -> str:
 
 @check(_after_losing, _how_it_lost, named="no worse than now")
 def no_worse_than_served(evidence: Evidence) -> Iterator[Finding]:
-    """The model must beat the served model on the same photos, or be that model recalibrated."""
+    """The new model must beat the served model on the same photos, or be it, recalibrated."""
     if version := evidence.served_as:
         yield Finding(True, f"This model is already served, as version {version}.")
     elif version := evidence.weights_served_as:  # with a margin, it would never be served
@@ -140,11 +144,12 @@ class Decision(NamedTuple):
 def decide(
     scores: Mapping[str, Gain], close_score: Gain, likelihood: Gain | None, more_data: int
 ) -> Decision:
-    """Decide whether the candidate beats the served model. `scores` has the main metric first.
+    """Decide whether the new model beats the served one, from its gains over that model.
 
-    A clear fall or gain in `scores` decides. Otherwise `likelihood`, or failing that `close_score`,
-    decides; both come from the model-selection photos, which keeps the calibration unbiased. If
-    that is close too, `more_data` decides. It is negative if the candidate had less training data.
+    `scores` has the gain in each metric, the main one first. A significant fall or gain there
+    decides. Otherwise the gain in `likelihood` decides or, if it is None, `close_score` (the main
+    metric's gain). Both come from eval photos that calibration does not use. If that is close too,
+    `more_data` decides: it is positive if the new model had more training photos.
     """
     for metric, gain in scores.items():
         if gain.high < 0:
@@ -161,7 +166,7 @@ def decide(
 
 @check(_FIND_THE_CAUSE, "The other metric fell", named="other metric holds")
 def other_metric(evidence: Evidence) -> Iterator[Finding]:
-    """Whichever of BLEU and CIDEr does not decide must not clearly fall (by its 95% interval).
+    """The secondary metric (BLEU or CIDEr) must not fall significantly below the served model's.
 
     A negative `gate.min_gain` allows a fall here too.
     """
@@ -179,7 +184,7 @@ def other_metric(evidence: Evidence) -> Iterator[Finding]:
 
 @check(_FIND_THE_CAUSE, "States fewer facts correctly", rejects=lambda gate: gate.margin >= 0)
 def facts_hold(evidence: Evidence) -> Iterator[Finding]:
-    """The number of `data.facts` stated correctly must not clearly fall below the served model's.
+    """The captions must not state significantly fewer `data.facts` values than the served model's.
 
     With a negative `gate.min_gain`, this check only warns.
     """
@@ -198,8 +203,9 @@ def facts_hold(evidence: Evidence) -> Iterator[Finding]:
 def keeps_the_promise(evidence: Evidence) -> Iterator[Finding]:
     """The model must publish at least three quarters as many captions as the served model.
 
-    This applies only if the served promise rests on an audit or on very strong evidence. A model
-    that fails only this check waits for an audit, unless `gate.keep_promise` is false.
+    This applies only if the served model's promise rests on an audit (a person's review of its eval
+    captions) or on very strong evidence. A model that fails only this check waits for an audit,
+    unless `gate.keep_promise` is false.
     """
     theirs, fitted = evidence.served_calibration, evidence.calibration
     if not (theirs and (served := theirs.promise)):
@@ -224,9 +230,10 @@ def keeps_the_promise(evidence: Evidence) -> Iterator[Finding]:
 
 
 def blocks_candidate(served: Calibration, candidate_to_judge: int) -> bool:
-    """Return whether the served model's promise may block a candidate that would publish less.
+    """Return whether the served model's promise may block a new model that would publish less.
 
-    A promise that may be luck does not, or the luckiest model of all would be served for good.
+    `candidate_to_judge` counts the new model's eval captions that a reviewer could still audit. A
+    promise that may be luck does not block, or the luckiest model would be served for good.
     """
     if not (made := served.promise):
         return False

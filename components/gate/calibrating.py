@@ -1,4 +1,4 @@
-"""This module calibrates a captioner on held-out photos, for the Calibrator and `certify`."""
+"""This module calibrates a model on held-out photos, for the Calibrator and `showtell certify`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -43,8 +43,8 @@ def calibrate(
 ) -> Calibrated:
     """Fit a calibration on `splits["eval"]`. `rows` maps a photo's hash to the model's output.
 
-    If spot checks cast doubt on the served model or on `predecessor`, the new model is put on
-    trial: it must pass spot checks of its own before it publishes.
+    If reviewers' checks of published captions cast doubt on the served model's promise, or on that
+    of `predecessor` (the model certified before), the new model must pass such checks to publish.
     """
     furthest = calibration.unfamiliar_above([rows[r.hash]["distance"] for r in splits["eval"]])
     contexts = [record.context(about.context) for record in splits["eval"]]

@@ -43,7 +43,7 @@ def _better_model_or_usual_floor(figures: Figures, settings: Figures) -> Iterato
 
 @check(_better_model_or_usual_floor, "Below the minimum score", "Reaches the minimum score")
 def floor(evidence: Evidence) -> Iterator[Finding]:
-    """The model's score must reach `gate.min_bleu4`, or `gate.min_cider` if CIDEr decides."""
+    """The model's main metric must reach its minimum, `gate.min_bleu4` or `gate.min_cider`."""
     metric, why = evidence.metric, ""
     if evidence.prefers_cider:
         why = (
@@ -57,7 +57,7 @@ def floor(evidence: Evidence) -> Iterator[Finding]:
 
 @check(_better_model_or_usual_floor, "Below the minimum BLEU", named="floor for BLEU-4")
 def bleu_floor(evidence: Evidence) -> Iterator[Finding]:
-    """If you changed `gate.min_bleu4`, BLEU must reach it even where showtell chose CIDEr."""
+    """If you changed `gate.min_bleu4`, BLEU must reach it even when CIDEr is the main metric."""
     if evidence.prefers_cider and evidence.gate.min_bleu4 != GateSettings().min_bleu4:
         yield _reaches_floor(evidence, evidence.bleu)
 
@@ -86,8 +86,8 @@ def _check_the_data(figures: Figures, settings: Figures) -> Iterator[Tip]:
 def depends_on_photo(evidence: Evidence) -> Iterator[Finding]:
     """The captions must score better on their own photos than on shuffled photos.
 
-    They must beat all 99 shuffles and reach `gate.min_lift` times their mean score. For a model
-    with `data.context`, the right photo must add a clear gain to what the row alone gives.
+    They must beat all 99 shuffles and reach `gate.min_lift` times the shuffles' mean score. For a
+    model that reads `data.context` columns, the photo must add a clear gain to those columns alone.
     """
     if len(evidence.candidate.captions) < 2:
         yield Finding(False, "One eval photo is too few to test that captions depend on the photo.")
@@ -108,7 +108,6 @@ def depends_on_photo(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _gain_over_context(evidence: Evidence, shuffled: ScoredModel) -> Finding:
-    """Test what the photo adds to the context columns, by shuffling the photos among the rows."""
     who = "the same rows with shuffled photos"
     gain, words, figures = evidence.candidate.against(shuffled, who, "cider")
     adds, is_waived = gain.low > 0, evidence.gate.min_lift <= 1
@@ -170,7 +169,7 @@ def serves_what_was_scored(evidence: Evidence) -> Iterator[Finding]:
     "Worse than untuned",
 )
 def no_worse_than_untuned(evidence: Evidence) -> Iterator[Finding]:
-    """A home's first fine-tuned model must score at least as well as it did before training."""
+    """A home's first fine-tuned model must score at least as well as its untuned base model."""
     if evidence.untuned:
         who = "the pretrained model before any training"
         gain, words, figures = evidence.candidate.against(evidence.untuned, who, evidence.metric)
@@ -337,6 +336,6 @@ def evaluate(evidence: Evidence) -> dict[str, Any]:
 
 
 def check_of(entry: Figures) -> Check:
-    """Return the Check behind an entry of `checks` or `remarks`, from any release's result."""
+    """Return the Check that produced one entry of a run result's `checks` or `remarks`."""
     key = "id" if "id" in entry else "name"
     return next(each for each in CHECKS if getattr(each, key) == entry[key])

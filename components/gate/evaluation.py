@@ -1,4 +1,4 @@
-"""This module measures the candidate and the served model on photos that neither trained on."""
+"""This module measures the new model and the served model on photos that neither trained on."""
 
 import random
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ CORRECTIONS_SAMPLE = 50
 
 
 class Evaluation:
-    """Picks the models and photos to compare. `gather` then captions and measures them."""
+    """Picks the models and photos that the gate compares. `gather` captions and scores them."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Evaluation:
         serving: Serving,
         stored: Path,
     ) -> None:
-        """`stored` is the folder that caches every model's captions."""
+        """Prepare to evaluate `model`. The folder `stored` caches every model's captions."""
         self._executor, self._gate, self._serving, self._stored = executor, gate, serving, stored
         self.encoded, self.model, self.card = encoded, model, card.read_card(model)
         self.held_out, self.facts = HeldOut(encoded), encoded.captions.facts()
@@ -62,7 +62,7 @@ class Evaluation:
         )
 
     def gather(self, served_is_refuted: bool) -> Evidence:
-        """Take all measurements for the gate. Only one model is in memory, the candidate first."""
+        """Measure each model in turn. If `served_is_refuted`, ignore the served model's promise."""
         evidence = self._of_the_candidate()
         if self.card.context:
             self._with_shuffled_photos(evidence)
@@ -89,7 +89,6 @@ class Evaluation:
         return evidence
 
     def served(self, evidence: Evidence) -> ScoredModel | None:
-        """Return the served model's scored captions, or None if it is not among the baselines."""
         return evidence.baselines[-1] if self.current in self.baselines else None
 
     @cached_property
@@ -99,14 +98,13 @@ class Evaluation:
 
     @cached_property
     def nearest(self) -> ScoredModel:
-        """The baseline without a model: a filled template, or the nearest photo's caption."""
+        """Score a baseline: the nearest training photo's caption, or a filled-in template."""
         train, context = self.held_out.train, self.card.context
         if context:
             return ScoredModel(filled_template(self.eval, train, context), self.scorer)
         return ScoredModel(nearest_captions(self.eval, train, self.encoded.store), self.scorer)
 
     def _baseline_versions(self) -> list[Version]:
-        """Return the pushed models to compare the candidate with, ending with the served one."""
         versions, gate = self._serving.versions(), self._gate
         if not gate.goes_by_score and versions:
             best = best_version(versions)
@@ -212,7 +210,7 @@ class Evaluation:
         return [decided(row, about.calibration, request.context) for row, request in pairs]
 
     def _scored(self, model: Path, records: list[Record]) -> ScoredModel:
-        """Caption and score `records`: the scored eval rows, possibly with shuffled photos."""
+        """Caption and score `records`, which are the eval rows, or those with photos shuffled."""
         captions = [caption.text for caption in self._caption(model, records)]
         if not self.facts.values:
             return ScoredModel(captions, self.scorer)
@@ -222,7 +220,7 @@ class Evaluation:
         return ScoredModel(captions, self.scorer, facts=facts, right=right)
 
     def _scored_on_both(self, model: Path, version: int | None = None) -> ScoredModel:
-        """Score a model on both the scored eval photos and the model-selection photos."""
+        """Score a model on the eval photos, and separately on those used to select models."""
         self._caption(model, self.eval + self.selection)  # stores both, in one Beam pipeline
         scored = self._scored(model, self.eval)
         captions = [caption.text for caption in self._caption(model, self.selection)]
@@ -232,10 +230,11 @@ class Evaluation:
 
 
 def more_data(new: int, lost: int, verdicts: int, taught: int) -> int:
-    """Return how many more human-captioned photos the candidate had than the served model.
+    """Return how many more human-captioned photos the new model trained on than the served one.
 
-    `new` and `lost` count the photos that only the candidate, and only the served model, trained
-    on. `verdicts` and `taught` are how many more verdicts and teacher's photos the candidate had.
+    `new` and `lost` count the photos that only the new, and only the served, model trained on.
+    `verdicts` and `taught` are the increases in verdicts and in photos captioned by a teacher
+    model.
     """
     new, lost = max(new - max(taught, 0), verdicts, 0), max(lost + min(taught, 0), 0)
     return new if new >= lost else new - lost

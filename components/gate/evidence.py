@@ -20,7 +20,7 @@ Figures = Mapping[str, Any]
 
 
 class Gain(NamedTuple):
-    """The candidate's gain over another model, with its 95% interval."""
+    """The new model's gain in a score over another model, with its 95% interval."""
 
     mean: float
     low: float
@@ -28,7 +28,7 @@ class Gain(NamedTuple):
 
     @classmethod
     def of(cls, gains: Sequence[float], groups: Sequence[str] = ()) -> "Gain":
-        """Average the photos' gains. The photos of one group are first averaged into one gain."""
+        """Average per-photo gains. Related photos (one of `groups`) count as a single sample."""
         by_group = defaultdict(list)
         for group, gain in zip(groups or range(len(gains)), gains, strict=True):
             by_group[group].append(gain)
@@ -58,11 +58,11 @@ class ScoredModel:
 
     @property
     def for_tie_breaks(self) -> "ScoredModel":
-        """This model on the model-selection photos, which decide when scores are close."""
+        """This model's scores on the part of `eval` that breaks near ties, or else on all of it."""
         return self.selection or self
 
     def against(self, other: "ScoredModel", who: str, metric: str) -> tuple[Gain, str, dict]:
-        """Return the gain over `other`, a sentence that states it, and a Finding's figures."""
+        """Return the gain over `other`, a sentence that calls that model `who`, and the figures."""
         score, theirs = self.scores[metric], other.scores[metric]
         low, high = self.scorer.paired_interval(self.captions, other.captions, metric)
         change, (least, most) = (
@@ -85,7 +85,7 @@ class LeftOut(NamedTuple):
 
 @dataclass
 class Evidence:
-    """The measurements that the checks read. A check is skipped if its measurement is None."""
+    """The measurements that the gate's checks read. A check is skipped if its input is None."""
 
     gate: GateSettings
     candidate: ScoredModel
@@ -123,7 +123,6 @@ class Evidence:
 
     @property
     def metric(self) -> str:
-        """The name of the main metric, which decides between models."""
         return "cider" if self.prefers_cider or self.gate.metric == "cider" else self.bleu
 
     @property
@@ -131,7 +130,7 @@ class Evidence:
         return self.bleu if self.metric == "cider" else "cider"
 
     def best_of(self, models: Iterable[ScoredModel]) -> ScoredModel:
-        """Return the model with the best score on the model-selection photos; the first if tied."""
+        """Return the model that scores best on the eval photos for selection; the first if tied."""
         return max(models, key=lambda model: model.for_tie_breaks.scores[self.metric])
 
     @property
@@ -189,7 +188,7 @@ class Check:
 
 
 def check(*fields: Any, **more: Any) -> Callable[[Callable], Check]:
-    """Return a decorator that turns a function into a Check with these other fields."""
+    """Return a decorator that turns a function into a gate Check, passing on the arguments."""
     return lambda evaluate: Check(evaluate, *fields, **more)
 
 

@@ -1,8 +1,9 @@
 """This module divides the `eval` split into model-selection photos and calibration photos.
 
 A model that was selected for doing well on some photos looks better on them than it is. So a third
-of `eval` selects checkpoints, trials and the served model, and the rest calibrates the promise.
-The unit is a group (one product's photos and their copies), since those are not independent.
+of `eval` selects checkpoints, trials and the served model, and the rest calibrates the promise. A
+group (one product's photos and their copies) is never divided, since those photos are not
+independent.
 """
 
 from collections.abc import Iterable, Sequence
@@ -48,7 +49,7 @@ class HeldOut:
         return [self._group_of.get(record.hash, record.hash) for record in records]
 
     def with_groups(self, hashes: Iterable[str]) -> set[str]:
-        """Return these photo hashes, with the rest of their groups and any edited copies."""
+        """Return these photo hashes, plus those of the same products and of any edited copies."""
 
         def grown(found: set[str]) -> set[str]:
             return found.union(*(group for group in self._groups if not found.isdisjoint(group)))
@@ -57,7 +58,7 @@ class HeldOut:
         return grown(known | {copy for copy, original in self._edited.items() if original in known})
 
     def unseen(self, records: Iterable[Record], trained: Iterable[str]) -> list[Record]:
-        """Return the records that share no group with a `trained` photo, sorted by id."""
+        """Return the records with no product or copy in common with `trained` photos, by id."""
         known = self.with_groups(trained)
         return sorted((r for r in records if r.hash not in known), key=lambda r: r.id)
 
@@ -65,13 +66,13 @@ class HeldOut:
         return [record for record in records if self._is_for_selection(record)]
 
     def scored(self, records: Iterable[Record]) -> list[Record]:
-        """Return the records to score: all, or only the calibration part if `eval` is large."""
+        """Return the records to score. A large `eval` split omits those used to select models."""
         return [
             record for record in records if not (self.is_divided and self._is_for_selection(record))
         ]
 
     def calibrating(self, records: Iterable[Record]) -> list[Record]:
-        """Return one record from each group that is not used for model selection, sorted by id."""
+        """Return the records to calibrate on: one per product, and none used to select models."""
         rest = sorted((r for r in records if not self._is_for_selection(r)), key=lambda r: r.hash)
         one_each = dict(zip(self.groups(rest), rest, strict=True))
         return sorted(one_each.values(), key=lambda record: record.id)

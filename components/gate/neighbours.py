@@ -72,9 +72,10 @@ def copies_in_training(
     store: FeatureStore,
     read: Callable[[Sequence[str]], list[bytes]],
 ) -> tuple[dict[str, str], list[str]]:
-    """Return `edited_copies`, and the teacher-captioned (`taught`) copies to drop from training.
+    """Find held-out `photos` with edited copies in `training`, and the copies to stop training on.
 
-    A human reference is worth more than a teacher's caption, so the held-out photo is the one kept.
+    Copies in `taught` (captioned by a teacher model) are returned second, to be dropped, since a
+    human reference is worth more. The first result maps each other held-out photo to its copy.
     """
     left_out: set[str] = set()
     while True:

@@ -106,9 +106,10 @@ def as_served(
 ) -> list[str]:
     """Return the captions that the serving signature writes from the photo files.
 
-    The signature encodes in float32, and the `scored` captions may come from 16-bit features.
-    If that rounding is the only cause of a difference, return the scored caption instead. It is the
-    cause if the features are close, and the scoring search agrees when given the float32 features.
+    `scored` has the captions that the gate scored, which may come from cached 16-bit features. The
+    signature encodes in float32. If that rounding is the only cause of a difference, return the
+    scored caption instead. It is the cause if the features are close, and the search that wrote
+    `scored` agrees with the signature when given the float32 features.
     """
     stored, about = _store(model, folder), card.read_card(model)
     keys = [each.with_photo(f"served {each.photo}").digest for each in requests]
@@ -140,7 +141,6 @@ def _store(model: Path, folder: Path) -> Store:
 def _jobs(
     model: Path, requests: list[_Query], encoded: Encoded
 ) -> tuple[list[Callable[[], dict[str, Row]]], list[int]]:
-    """Return captioning jobs and their sizes. Jobs read stored features, or else the photos."""
     about, lacking = card.read_card(model), {each.photo for each in requests}
     jobs: list[Callable[[], dict[str, Row]]] = []
     sizes: list[int] = []

@@ -1,4 +1,4 @@
-"""This module gathers reviewers' spot checks of a model, across its calibrations and exports."""
+"""This module gathers a model's spot checks: reviewers' verdicts on random published captions."""
 
 from contextlib import suppress
 
@@ -11,9 +11,10 @@ from trainer.stored.certificates import Certificates
 
 
 class SpotChecks:
-    """The spot checks of one model's published captions, and what they say about its promise.
+    """Reviewers' verdicts on a random sample of a model's published captions, to test its promise.
 
-    An int8 export has its own checks. Its SavedModel's can refute its promise, but not confirm it.
+    An int8 export has its own sample. The original model's can refute the export's promise, but
+    cannot confirm it.
     """
 
     def __init__(self, card: ModelCard, serving: Serving, verdicts: Verdicts) -> None:
@@ -43,26 +44,26 @@ class SpotChecks:
         return self._calibration is not None and self.refute(self._calibration.precision)
 
     def results(self, precision: float) -> list[bool]:
-        """Return whether each check was right, for promises of this precision or higher.
+        """Return whether each sampled caption was right, under promises of at least `precision`.
 
-        Checks under a lower promise are left out, because that promise allows more errors.
+        Captions published under a lower promise are left out, because it allows more errors.
         """
         return [right for made, each in self._by_promise if made >= precision for right in each]
 
     def refute(self, precision: float) -> bool:
-        """Return whether the checks refute this precision, or a lower one that was promised."""
+        """Return whether the reviewed captions refute `precision`, or a lower promised one."""
         if self._source and self._source.refute(precision):
             return True
         tested = {min(made, precision) for made, _ in self._by_promise}
         return any(spot_checks.is_refuted(self.results(each), each) for each in tested)
 
     def confirm(self, precision: float) -> bool:
-        """Return whether there are enough spot checks, and they do not refute this precision."""
+        """Return whether enough published captions were reviewed, and do not refute `precision`."""
         is_enough = len(self.results(precision)) >= spot_checks.checks_needed(precision)
         return is_enough and not self.refute(precision)
 
     def leave_in_doubt(self, precision: float) -> bool:
-        """Return whether this or an earlier model was refuted, and none has been confirmed since.
+        """Return whether reviewers refuted this or an earlier promise, and confirmed none since.
 
         The `eval` photos then supported a false promise, so they cannot support the next one alone.
         """

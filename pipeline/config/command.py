@@ -38,7 +38,7 @@ def shortest(config: Config) -> tuple[str | None, dict[str, Any]]:
 
 
 def line(*words: object, settings: Mapping[str, Any] | None = None) -> str:
-    """Return a `showtell` command with these arguments, quoted for a shell."""
+    """Return a `showtell` command, quoted for a shell, with a `--set` for each of `settings`."""
     command = shlex.join(["showtell", *map(str, words)])
     return f"{command} {as_options(settings)}" if settings else command
 
@@ -50,7 +50,6 @@ def run_line(preset: str | None, data: object, *flags: object, settings: Mapping
 
 
 def settings_of(config: Config) -> dict[str, Any]:
-    """Return every setting by the dotted key that `--set` takes, with secrets hidden."""
     sections = config.without_secrets()
     machines = {"machines": sections.pop("machines")}
     return {f"{name}.{k}": v for name, keys in sections.items() for k, v in keys.items()} | machines

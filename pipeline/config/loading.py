@@ -49,8 +49,8 @@ def load(
 ) -> Config:
     """Load a config from a preset's name or a file, and apply `overrides` (by dotted key).
 
-    If no data is named, `otherwise` is called for a data path. If there is still no data, the
-    `synthetic` preset supplies the settings that were not given.
+    `source` is the preset or file. If no data is named, `otherwise` is called for a data path. If
+    there is still no data, the `synthetic` preset supplies the settings that were not given.
     """
     if data == "":
         raise InputError("The data's path is empty. Name a folder or an annotation file.")

@@ -18,7 +18,6 @@ _CHOSEN = ("model.adapt_prompt", "encoder.name", "decoder.name", "train.phases")
 
 
 def default_text(field: FieldInfo) -> str:
-    """Return a setting's default value as JSON."""
     if field.is_required():
         return "(required)"
     value = pydantic_core.to_jsonable_python(field.get_default(call_default_factory=True))

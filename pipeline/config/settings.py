@@ -135,7 +135,7 @@ class Config(Section):
         return [key for key in keys if key not in FOR_ANY_MODEL]
 
     def conflict(self, chosen: Family) -> str | None:
-        """Describe a setting that this model family cannot support, or return None."""
+        """Describe a setting that the model family `chosen` cannot support, or return None."""
         if self.data.context and not chosen.reads_context:
             return (
                 f"model.name is {chosen.name}, which cannot take data.context: it reads no text. "
@@ -161,12 +161,11 @@ class Config(Section):
         return self.model_copy(update={"model": model}).filled(family(name).defaults)
 
     def as_set(self) -> dict[str, Any]:
-        """Return only the settings that were explicitly set, leaving out secrets."""
         settings = self.model_dump(mode="json", exclude_unset=True)
         return _without_hidden(settings, self.without_secrets())
 
     def to_remember(self, earlier: dict[str, Any]) -> dict[str, Any]:
-        """Return the confidence settings and the prompt to remember, by dotted key."""
+        """Return the confidence settings and prompt for later runs. `earlier` has the old ones."""
         confidence = self.confidence.model_dump(mode="json", exclude_defaults=True)
         job = {f"confidence.{name}": value for name, value in confidence.items()}
         if "model" not in self.family.sections:

@@ -42,7 +42,7 @@ _VERDICTS = ("reviews", "reviews-backup")
 
 
 def clashes(folder: Path) -> list[str]:
-    """Return the names in `folder` that a new home needs. Copied models and verdicts are fine."""
+    """Return the entries of `folder` that a new home would clash with, bar models and verdicts."""
     names = [name for name in (*_DELETABLE, *_OTHERS, *_VERDICTS) if _holds_any(folder / name)]
     if all((path / "assets.extra").is_dir() for path in children(folder / "serving")):
         names = [name for name in names if name != "serving" or (folder / name).is_file()]
@@ -51,7 +51,7 @@ def clashes(folder: Path) -> list[str]:
 
 
 def made(home: Path, folder: str) -> list[Path]:
-    """Return the entries of a home's folder that showtell made and that hold only its files."""
+    """Return the entries of `home / folder` that showtell made, and that hold no user's files."""
     name, inside = _DELETABLE[folder]
     stage = rf"(.+/)?{atomic.STAGE}(/.+)?"
     return [
@@ -74,7 +74,6 @@ def leftovers(home: Path) -> list[Path]:
 
 
 def _walk(path: Path, depth: int) -> Iterator[Path]:
-    """Yield `path` and everything up to `depth` levels below it, skipping symbolic links."""
     if not path.is_symlink():
         yield path
         for child in children(path) if depth else ():

@@ -1,4 +1,4 @@
-"""The Home class gives the paths in the pipeline's working directory, and reads its marker file."""
+"""The Home class gives the paths in a home, and reads the marker file that holds its settings."""
 
 import os
 from contextlib import suppress
@@ -19,7 +19,7 @@ DEFAULT = "showtell-home"
 
 class Home:
     def __init__(self, path: str | Path) -> None:
-        """Read the marker file, writing nothing. Refuse a home that a newer showtell wrote."""
+        """Open a home without writing to it. Refuse a home that a newer showtell wrote."""
         self.path = Path(os.path.abspath(Path(path).expanduser()))
         self.artifacts = self.path / "artifacts"  # TFX's pipeline root
         self.checkpoints = self.path / "checkpoints"
@@ -56,7 +56,7 @@ class Home:
 
     @property
     def reading(self) -> dict[str, Any]:
-        """The `data` settings remembered from earlier runs, and the flag `has_captions`."""
+        """The `data` settings of earlier runs, and `has_captions`: whether that data had any."""
         return self.marker.get("reading", {})
 
     @property
@@ -66,7 +66,10 @@ class Home:
     def create(self, mysql: dict[str, Any] | None = None) -> None:
         """Create the home if it does not exist, and record the MySQL database if one is given."""
         if self.exists and mysql and not self.mysql:
-            raise InputError(f"{self.path} keeps its metadata in SQLite. MySQL needs a new home.")
+            raise InputError(
+                f"{self.path} keeps its metadata in SQLite. MySQL needs a new home, so give --home "
+                "a new folder."
+            )
         if not self.exists:
             if taken := files.clashes(self.path):
                 raise InputError(
@@ -108,13 +111,13 @@ class Home:
         return None if is_for_scenes else str(self.reviews / verdicts.PHOTOS)
 
     def holds_out(self) -> bool:
-        """Return whether review has set photos aside for `eval`, because none had captions."""
+        """Return whether `showtell review` has reserved any photos for the `eval` split."""
         from captions.evidence import verdicts
 
         return any(verdict.held_out for verdict in verdicts.current(self.reviews))
 
     def reload(self) -> None:
-        """Reread the marker file. Call this after locking, in case another command changed it."""
+        """Reread the home's settings. Call this after locking, in case they have changed."""
         self.marker = self._read_marker()
 
     def write_marker(self, **changes: Any) -> None:

@@ -46,7 +46,7 @@ def locked(home: Home, holder: str) -> Iterator[None]:
 
 @contextmanager
 def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
-    """Hold a run's lease during the block. The lease expires `seconds` after its last renewal."""
+    """Reserve the home for a Kubeflow run, with a lease that lasts `seconds` unless renewed."""
     with _file_lock(home, SECONDS_TO_WAIT):
         if not _refresh(home, run_id):
             _refuse_if_leased(home)
@@ -58,7 +58,9 @@ def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
         with suppress(OSError):  # a stalled volume may have recovered by the next renewal
             if not lost and not _refresh(home, run_id):
                 lost = True
-                progress.warn(f"Run {run_id} lost its lease on {home.path}, so it is stopping.")
+                progress.warn(
+                    f"Run {run_id} lost its lease (its lock) on {home.path}, so it is stopping."
+                )
                 # Send SIGTERM, because a process started in the background ignores SIGINT.
                 _thread.interrupt_main(signal.SIGTERM)
 
@@ -67,7 +69,7 @@ def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
 
 
 def release(home: Home, run_id: str) -> None:
-    """End this run's lease. If another run holds the lease, do nothing."""
+    """End this Kubeflow run's lease (its lock on the home). Leave another run's lease alone."""
     if _lease(home)[0] == run_id:
         with _file_lock(home, SECONDS_TO_WAIT):
             if _lease(home)[0] == run_id:
@@ -112,7 +114,7 @@ def _file_lock(home: Home, wait: float) -> Iterator[None]:
 
 
 def _lease(home: Home) -> tuple[str | None, float]:
-    """Return the id of the run that holds the lease, and the time at which the lease expires."""
+    """Return the id of the Kubeflow run that has reserved the home, and when that expires."""
     path = home.path / "lease"
     try:
         lease = layout.read(path)

@@ -140,7 +140,6 @@ class Metadata:
                 store.put_contexts([context])
 
     def runs(self) -> list[Run]:
-        """Return all of the home's runs, oldest first."""
         with self._store() as store:
             contexts = store.get_contexts_by_type(_OUR_TYPE)
             return [_to_run(context) for context in sorted(contexts, key=lambda one: one.id)]
@@ -154,7 +153,6 @@ class Metadata:
         return _to_run(context)
 
     def steps(self, run_id: str) -> dict[str, StepRun]:
-        """Return the steps that a run launched, by name and in launch order."""
         with self._store() as store:
             context = store.get_context_by_type_and_name(_TFX_TYPE, run_id)
             executions = store.get_executions_by_context(context.id) if context else []

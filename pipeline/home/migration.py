@@ -63,14 +63,14 @@ def migrate(home: Home) -> None:
 
 
 def remembered(home: Home) -> dict[str, Any]:
-    """Return the remembered confidence settings and prompt, from the history before format 4."""
+    """Return the home's saved confidence settings and prompt, or an older home's last used ones."""
     if "remembered" in home.marker:
         return home.marker["remembered"]
     return _job_of_last_run(home) or {}
 
 
 def _job_of_last_run(home: Home) -> dict[str, Any] | None:
-    """Return the settings to remember from past runs, or None if the history cannot be read."""
+    """Return the confidence settings and prompt of past runs, or None if they cannot be read."""
     job: dict[str, Any] = {}
     try:
         from pipeline.home.metadata import Metadata
@@ -109,9 +109,10 @@ def splits(home: Home) -> dict[str, Any] | None:
 
 
 def drop_outdated_features(home: Home, data: DataSettings) -> None:
-    """Delete the stored features of photos whose colours were decoded differently before format 3.
+    """Delete cached features that a home before format 3 computed from wrongly decoded colours.
 
-    Finding those needs the photo files, so features of photos outside this data are deleted too.
+    Finding those needs the photo files, so features of photos that are not in `data` are deleted
+    too.
     """
     if not (home.marker.get("has_outdated_features") and data.path):
         return
@@ -175,7 +176,7 @@ def _with_keys_of(default: Any, given: Any) -> Any:
 
 
 def errors_and_reliability(steps: dict[str, "StepRun"]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return a run's error analysis and calibration figures. Format 2 kept both in one file."""
+    """Return a run's error analysis and calibration figures. Older homes keep both in one file."""
     path = steps["Evaluator"].outputs["evaluation"] / layout.ERRORS
     errors = layout.read(path) if path.exists() else {}
     if "Calibrator" not in steps:
@@ -184,7 +185,7 @@ def errors_and_reliability(steps: dict[str, "StepRun"]) -> tuple[dict[str, Any],
 
 
 def gallery_groups(groups: dict[str, list[str]], rows: dict[str, Any]) -> dict[str, list[str]]:
-    """Split format 1's gallery group `most_changed` into the groups `worse` and `better`."""
+    """Update an old report's photo groups, splitting `most_changed` into `worse` and `better`."""
     groups = dict(groups)
     if "most_changed" in groups:
         gain = {p: rows[p]["cider"] - rows[p]["served_cider"] for p in groups.pop("most_changed")}

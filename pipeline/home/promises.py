@@ -1,4 +1,4 @@
-"""This module decides whether a model may still publish, after spot checks and rollbacks."""
+"""This module decides whether a model may still publish, after new verdicts and rollbacks."""
 
 import threading
 from contextlib import suppress
@@ -17,7 +17,7 @@ EXPORTS = "exports.json"
 
 
 class Promises:
-    """Tracks withdrawn promises. It notices changes to the home, so a server needs no restart."""
+    """Tracks which promises are withdrawn. It rereads the home, so a server needs no restart."""
 
     def __init__(self, home: str | Path, verdicts: Verdicts | None = None) -> None:
         self._home, self._lock = Home(home), threading.Lock()
@@ -27,7 +27,7 @@ class Promises:
         self._withdrawals: dict[str, str | None] = {}  # by model id
 
     def spot_checks(self, card: ModelCard) -> list[bool]:
-        """Return, oldest first, whether each spot-checked caption of this model was right."""
+        """Return whether reviewers found each sampled published caption right, oldest first."""
         checks = SpotChecks(card, self._home.serving, self._verdicts)
         return checks.results(card.calibration.precision) if card.calibration else []
 
@@ -58,7 +58,10 @@ class Promises:
             try:
                 safe_json.write(self._home.path / EXPORTS, {"folders": folders})
             except OSError as error:
-                progress.warn(f"{self._home.path} cannot record this export: {error.strerror}.")
+                progress.warn(
+                    f"{self._home.path} cannot record this export: {error.strerror}. The export "
+                    "works, but you will not be warned if its promise is withdrawn."
+                )
 
     def export_warnings(self) -> list[str]:
         """Return a warning for each recorded ONNX export whose model has been withdrawn."""

@@ -94,7 +94,7 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
 
 
 def _lists_are_intact(steps: list[StepRun], output: str, what: str) -> bool:
-    """Return whether the step outputs that list the `what` in use are intact, and warn if not."""
+    """Return whether each step's `output` is intact. If not, warn that no `what` are deleted."""
     for step in steps:
         folder = step.outputs.get(output)
         if folder and folder.is_dir() and (damage := step.damage(output)):
@@ -104,13 +104,12 @@ def _lists_are_intact(steps: list[StepRun], output: str, what: str) -> bool:
 
 
 def _is_in_use(captions: Path) -> bool:
-    """Return whether this is a recent caption cache of a command (its name has two ids)."""
+    """Return whether this caption cache is recent, and was written by a command and not a run."""
     days = (time.time() - captions.stat().st_mtime) / (24 * 3600)
     return captions.match("*.*.captions") and days < _DAYS_TO_REMEMBER
 
 
 def _newest_distinct(finished: list[Run], count: int) -> list[Run]:
-    """Return the newest run of each of the last `count` distinct models."""
     newest: dict[str, Run] = {}
     for run in reversed(finished):
         newest.setdefault(run.result["model_id"] if run.result else run.id, run)
@@ -118,7 +117,7 @@ def _newest_distinct(finished: list[Run], count: int) -> list[Run]:
 
 
 def _old_versions(home: Home, count: int) -> list[Path]:
-    """Return the versions to delete. The best one is kept, for the gate to compare against."""
+    """Return the pushed versions to delete: not the last `count`, nor the best-scoring one."""
     versions = home.serving.versions()
     best, ours = best_version(versions[-count:]), files.made(home.path, "serving")
     old = (v for v in versions[:-count] if v.release and v.number != best)

@@ -23,7 +23,7 @@ _EARLIER_VERSIONS = 2  # how many older versions each run verifies; a home may h
 
 
 def records(home: Home) -> None:
-    """Migrate the home if needed, and repair its marker, splits and other small record files."""
+    """Migrate the home if needed, and restore its small files, such as splits, from backups."""
     migration.migrate(home)
     for name in (HOME_MARKER, certificates.FILE):
         safe_json.repair(home.path / name)
@@ -36,7 +36,7 @@ def records(home: Home) -> None:
 
 
 def models(home: Home, backbone: Backbone | None = None, also: Version | None = None) -> None:
-    """Repair the base weights, the served model, the version `also` and a few older versions."""
+    """Repair the pretrained weights, the served model, the version `also` and a few older ones."""
     if backbone:
         store = home.features / backbone.store_key
         copies = store / layout.BASE_WEIGHTS
@@ -74,7 +74,7 @@ def back_up_served(home: Home) -> None:
 
 
 def _restore(home: Home, version: Version) -> bool:
-    """Replace a version's damaged files with intact copies. Return whether any was damaged."""
+    """Repair a pushed model's files from copies in the home. Return whether any was damaged."""
     listed = version.release.get("files", {})
     if not listed or version.path.is_symlink():  # it was put there by hand
         return False
@@ -97,7 +97,6 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _scene_list(home: Home) -> None:
-    """Delete the list of synthetic scenes if it is damaged, so that the next run rewrites it."""
     path = home.scenes / "metadata.jsonl"
     if home.scenes.is_symlink():
         return

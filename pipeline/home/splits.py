@@ -18,7 +18,7 @@ def read(home: Home) -> PhotoIds:
 
 
 def _stored(home: Home) -> PhotoIds:
-    """Read `splits.json`. If it is missing or damaged, use what the pushed models recorded."""
+    """Read `splits.json`. If it is missing or damaged, use the pushed models' splits."""
     stored = migration.splits(home) or safe_json.get(home.splits_file)
     if "trained" in stored:
         return PhotoIds.from_json(stored)
@@ -37,7 +37,6 @@ def repair(home: Home) -> None:
 
 
 def record(home: Home, outputs: Mapping[str, Path]) -> None:
-    """Add to `splits.json` the split assignments and trained photos in a step's outputs."""
     if captions := outputs.get("captions"):
         _add(home, PhotoIds(**layout.read(captions / layout.PHOTO_IDS)))
     if model := outputs.get("model"):

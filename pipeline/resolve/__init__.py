@@ -25,7 +25,7 @@ class Resolved(NamedTuple):
 
 
 class UnsuitableModel(InputError):
-    """Raised when the chosen model cannot do what the config asks. `given` can still read data."""
+    """The chosen model cannot do what the config asks. `given` is that config, for reading data."""
 
     def __init__(self, message: str, given: Config) -> None:
         super().__init__(message)
@@ -65,10 +65,10 @@ def resolve(asked: Config, home: Home, on_kubeflow: bool = False) -> Resolved:
 def pinned(
     settings: dict[str, Any], preset: str | None, run: Config, home: Home, data: DataSize
 ) -> dict[str, Any]:
-    """Return the `--set` values for a suggested command that changes `run` in this home.
+    """Return the `--set` values that a suggested command needs to get `settings` in this home.
 
-    `settings` leaves out default values, as `command.differences` does. This adds back each default
-    that `resolve` would replace, such as a precision of 0.9 in a home that remembers 0.8.
+    `settings` holds only differences from `preset`. This adds each default that the home or the
+    data's size would override, such as a precision of 0.9 in a home that remembers 0.8.
     """
     asked, name = loading.load(preset, run.data.path, settings), run.model.name
     meant = command.settings_of(asked.for_model(name))

@@ -26,7 +26,7 @@ SHORTEST_SECONDS = 30  # anything shorter is mostly start-up, so its time gives 
 
 
 class Parts(NamedTuple):
-    """The time that each part of a run takes. The three add up to the whole run."""
+    """A run's whole time, divided into encoding, training and evaluating."""
 
     encode: float
     train: float
@@ -74,7 +74,6 @@ def untuned_seconds(data: DataSize) -> float:
 
 
 def stored_bytes(config: Config, data: DataSize) -> float:
-    """Estimate the bytes of models and features that a run stores, not counting the shards."""
     work = config.family.workload(config.model, config.encoder, config.decoder)
     return work.model_bytes + work.photo_bytes * data.photos
 
@@ -105,7 +104,7 @@ def announce(config: Config, data: DataSize, home: Home, stored: int, tuning: bo
 
 
 def minutes_here(config: Config, expected: Parts, home: Home) -> Parts:
-    """Convert `expected` seconds on the two reference cores to whole minutes on this machine.
+    """Convert `expected` seconds on a two-core reference CPU to whole minutes on this machine.
 
     Each part is scaled by the speed measured in the home's last run with the same model, if any.
     """
@@ -128,7 +127,6 @@ def _is_alike(earlier: dict[str, Any], config: Config) -> bool:
 
 
 def _ratios(expected: Parts, result: dict[str, Any], config: dict[str, Any]) -> dict[str, float]:
-    """Return the ratio of real to expected time, for each part that a finished run measured."""
     steps = {name: step["seconds"] for name, step in result["steps"].items()}
     new_share = result["data"]["newly_encoded"] / DataSize.of(result["data"]["splits"]).photos
     encoding, training = steps["ImageEncoder"], result["training_seconds"]

@@ -89,7 +89,6 @@ def for_size(config: Config, model: str, data: DataSize, served: ModelCard | Non
 def defaults_for_size(
     config: Config, model: str, data: DataSize, served: ModelCard | None
 ) -> Defaults:
-    """Return the defaults for this amount of data. A served model's architecture is kept."""
     kept = served.settings if served and served.model == model and not served.is_synthetic else {}
     if "model" in family(model).sections:
         return _tuned(config, data, kept)

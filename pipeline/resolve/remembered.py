@@ -25,12 +25,12 @@ _FOR_ANY_DATA = (*_COLUMNS, *_LABELS, "equal_values", "eval_share", "test_share"
 
 
 def offered(config: Config, home: Home, name: str) -> dict[str, Any]:
-    """Return the remembered settings that `config` leaves unset and the model `name` reads."""
+    """Return the settings of earlier runs that `config` leaves unset and the model `name` uses."""
     return _dotted(_reading(config, home)) | _job(config, home, name)
 
 
 def with_reading(config: Config, home: Home) -> Config:
-    """Fill unset `data` settings from the home's, skipping columns that this data lacks."""
+    """Fill unset `data` settings from earlier runs, except columns that the new data lacks."""
     known = _reading(config, home)
     usable = _usable(known, config.data, home)
     config = _with(config, _dotted(usable))
@@ -48,7 +48,7 @@ def with_job(config: Config, home: Home, name: str) -> Config:
 
 
 def after(config: Config, home: Home, has_captions: bool) -> dict[str, Any]:
-    """Return the updates to the home's marker after a run. Unused settings stay remembered."""
+    """Return the settings that the home should remember after a run with `config`."""
     changes = {"remembered": config.to_remember(migration.remembered(home))}
     if (data := config.data).path is not None:
         kept = {k: v for k, v in home.reading.items() if k in _FOR_ANY_DATA}
@@ -89,7 +89,10 @@ def _with(config: Config, values: dict[str, Any]) -> Config:
         return config.filled(defaults)
     except ValueError as error:
         listed = ", ".join(f"{key}={value}" for key, value in values.items())
-        raise InputError(f"The config, with the remembered {listed}: {error}.") from None
+        raise InputError(
+            f"The config conflicts with the remembered {listed}, from this home's earlier runs: "
+            f"{error}. Override that with --set."
+        ) from None
 
 
 def _usable(known: dict[str, Any], data: DataSettings, home: Home) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def measure(data: DataSettings, home: Home) -> tuple[DataSize, bool]:
 
 
 def size_of(photos: Sequence[Photo], data: DataSettings) -> DataSize:
-    """Estimate the size of each split. A photo with no split yet counts by the expected shares."""
+    """Estimate the size of each split. Unassigned photos are divided by the split ratios."""
     counts, captions = dict.fromkeys(("train", "eval", "test"), 0.0), 0.0
     for photo in photos:
         if photo.split or "train" not in photo.choices:

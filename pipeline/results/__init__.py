@@ -1,1 +1,1 @@
-"""This package builds a finished run's result, with its audit status and its advice."""
+"""This package builds a finished run's result and advice, and finds its captions for review."""

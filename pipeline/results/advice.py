@@ -119,7 +119,6 @@ class Adviser:
         return _sentence(why, seconds, line, two_cores=True)
 
     def command(self, changes: dict[str, Any]) -> str:
-        """Return the command that repeats this run with these settings changed, and pushes."""
         return self._line(self._settings | changes, must_push=True)
 
     def _run(self, why: str, settings: dict[str, Any], must_push: bool = False) -> str | None:
@@ -153,7 +152,6 @@ class Adviser:
         return seconds
 
     def _training_seconds(self, config: Config) -> float:
-        """Estimate training time from this run's speed, unless this run was too short to tell."""
         took = self._result["training_seconds"]
         ours, theirs = (cost.seconds_on_two_cores(c, self._size) for c in (self._config, config))
         if took >= cost.SHORTEST_SECONDS and ours.train:
@@ -161,7 +159,6 @@ class Adviser:
         return took + theirs.train
 
     def _seconds(self, step: str) -> float:
-        """Return the seconds that a step took the last time that it ran without the cache."""
         results = [*(run.result or {} for run in self._runs), self._result]
         times = [each["steps"].get(step, {}) for each in results]
         return next((t["seconds"] for t in reversed(times) if t.get("state") == "ran"), 0)

@@ -36,7 +36,7 @@ class Audited:
 
     @classmethod
     def find(cls, home: Home, model_id: str | None = None) -> "Audited":
-        """Find the audit data of `model_id`, or else of the newest blessed or waiting model."""
+        """Find the eval captions of `model_id`, or of the newest model not rejected."""
         metadata = Metadata(home)
         for about in Certificates(home.path).cards:
             if about.model_id == model_id:
@@ -61,7 +61,10 @@ class Audited:
     @classmethod
     def _of_certified(cls, home: Home, about: ModelCard, metadata: Metadata) -> "Audited":
         if not (about.calibration and (kept := store_of(home, about).get(about.model_id))):
-            raise InputError("The model's eval captions are missing. Repeat `showtell certify`.")
+            raise InputError(
+                "The model's eval captions are missing. Repeat the `showtell certify` command "
+                "that calibrated it."
+            )
         run, captions = metadata.run(kept["run_id"]), [HeldOutCaption(*c) for c in kept["captions"]]
         examples = metadata.steps(run.id)["CaptionExampleGen"].outputs["examples"]
         precision = about.calibration.precision
@@ -71,7 +74,7 @@ class Audited:
         return Audit(self.captions, judgements)
 
     def needed(self, home: Home) -> dict[str, Any]:
-        """Return how many captions to audit to match the served model's share, and the command."""
+        """Return how many captions to review to publish as much as the served model, and how."""
         served = home.served_card()
         share = served.promise["published_share"] if served and served.promise else 0.0
         left = self.audit(verdicts.judgements(home.reviews)).to_judge(self.precision, share)
@@ -90,7 +93,7 @@ def store_of(home: Home, about: ModelCard) -> Store:
 def keep(
     home: Home, about: ModelCard, name: str, run_id: str, captions: list[HeldOutCaption]
 ) -> None:
-    """Store a certified model's eval captions for an audit, with the run that has their photos."""
+    """Store a certified model's eval captions for later review. Run `run_id` holds the photos."""
     kept = {"name": name, "run_id": run_id, "captions": captions}
     store_of(home, about).add({about.model_id: kept})
 

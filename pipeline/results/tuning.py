@@ -19,7 +19,10 @@ from pipeline.results import result
 def conclude(
     given: Config, chosen: Config, home: Home, run_id: str, steps: dict[str, StepRun]
 ) -> result.Result:
-    """Write the best config and return the result. `chosen` is `given` with its model resolved."""
+    """Write the best trial's config and return the result of `showtell tune`.
+
+    `given` is the user's config, and `chosen` is that config with its model resolved.
+    """
     found = layout.read(steps["Tuner"].outputs["tuner_results"] / layout.TRIALS)
     first, best = found["trials"][0], found["trials"][found["best"] - 1]
     metric, path = chosen.train.validation_metric, home.tuned / f"{run_id}.yaml"

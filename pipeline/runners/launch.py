@@ -58,7 +58,7 @@ class _BeamOperator(BeamExecutorOperator):
 
 
 class _NodeLauncher(launcher.Launcher):
-    """Records checksums of each step's outputs, and reuses a cached output only if it matches."""
+    """TFX's step launcher, extended to reuse a cached output only if its checksums still match."""
 
     def _prepare_execution(self) -> Any:
         # Turn off TFX's cache lookup, which would record a hit before checksums are verified.

@@ -24,11 +24,14 @@ def run(
     logging_to: Callable[[Path], AbstractContextManager[object]] = nullcontext,
     tune: bool = False,
 ) -> Result:
-    """Run the pipeline and return its result. `logging_to` is entered with the log's path."""
+    """Run the pipeline and return its result. `logging_to(path)` redirects output to the log."""
     run_id = f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     cluster = members.find(config.machines)
     if cluster and cluster.place:
-        raise InputError("This machine is a worker, not the chief. Start it with `showtell run`.")
+        raise InputError(
+            "This machine is a worker, not the chief (the first of `machines`). Start it with the "
+            "same `showtell run` command as the chief."
+        )
     with ExitStack() as stack:
 
         def enter_home() -> None:

@@ -69,9 +69,9 @@ def check(asked: Config, home: Home, tuning: bool = False, on_kubeflow: bool = F
         raise InputError(f"{error} Or run again when the model hub is reachable.{hint}") from error
     if "model" in config.family.sections and config.model.checker and not backbone.checker:
         progress.warn(
-            f"{config.model.weights} has no folder `checker`, so the Checker is weaker and fewer "
-            f"captions are published. Run `showtell download {config.model.name} "
-            f"{config.model.weights}` to add it."
+            f"{config.model.weights} has no folder `checker`, so the Checker (the caption "
+            "verifier) is weaker and fewer captions are published. Run `showtell download "
+            f"{config.model.name} {config.model.weights}` to add it."
         )
     needed, of_batches = config.family.memory(backbone, config.model, config.train, data)
     if on_kubeflow:  # training runs in another pod, so this pod's free memory says nothing
@@ -92,7 +92,7 @@ def check(asked: Config, home: Home, tuning: bool = False, on_kubeflow: bool = F
 
 
 def begin(plan: Plan, home: Home, run_id: str) -> None:
-    """Store the final config with the run, repair the models, and draw any synthetic scenes."""
+    """Record the start of a run, repair damaged model files, and generate any synthetic data."""
     config, metadata = plan.resolved.config, Metadata(home)
     expected = cost.seconds_on_two_cores(config, plan.resolved.size)  # for later estimates
     stored = {"to_remember": plan.resolved.to_remember, "expected": expected._asdict()}
@@ -120,7 +120,7 @@ def announce(plan: Plan, home: Home, tuning: bool = False) -> None:
 
 
 def require_data(config: Config, home: Home) -> None:
-    """Refuse a run without data in a home with a real model, which a toy model would replace."""
+    """Refuse a run without data if its synthetic model would replace a real one in the home."""
     served = home.served_card()
     is_real = home.serving.current() and not (served and served.is_synthetic)
     if config.data.path is None and is_real:

@@ -21,7 +21,7 @@ from captions.storage import atomic
 from captions.storage.files import stem
 from captions.text.context import Context
 from showtell.inference import captioning
-from showtell.inference.people import People, Subject
+from showtell.inference.people import Subject, VerdictApplier
 from trainer.captioners.kinds import LazyCaptioner, open_captioner
 from trainer.confidence.reasons import EXPLANATIONS
 from trainer.request import Row
@@ -85,9 +85,9 @@ class Output:
         checker = self.model if self.model.exists() else None
         return endpoints.with_checker(ModelCard.model_validate(self.about["card"]), checker)
 
-    def people(self) -> People:
+    def people(self) -> VerdictApplier:
         home = self.about["home"]
-        return People(home or self.about.get("model_home"), use_verdicts=bool(home))
+        return VerdictApplier(home or self.about.get("model_home"), use_verdicts=bool(home))
 
     def assigned(self) -> Iterator[Row]:
         """Yield every photo in a job or a part. Read jobs first: workers turn them into parts."""
@@ -256,7 +256,7 @@ def key_of(row: Row) -> str:
     return json.dumps([row.get(name) for name in _ASKED], sort_keys=True)
 
 
-def judged(row: Row, people: People, card: ModelCard) -> Row:
+def judged(row: Row, people: VerdictApplier, card: ModelCard) -> Row:
     """Apply reviewers' verdicts to a line. If they change it, `model` keeps the model's answer."""
     if "error" in row:
         return row

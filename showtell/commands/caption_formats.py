@@ -127,7 +127,6 @@ class Arguments:
             )
 
     def format_name(self) -> str | None:
-        """Return the format named by --format or the output's extension, or None for plain text."""
         if self.asked or not self.output:
             return self.asked
         names = {each.ending: name for name, each in FORMATS.items()}

@@ -16,7 +16,7 @@ from showtell.commands import options, terminal
 from showtell.commands.caption_formats import FORMATS, SIDECARS, Arguments, Rows, lines
 from showtell.inference import captioning, items, tables
 from showtell.inference.output_file import OutputFile
-from showtell.inference.people import People, Subject, people_for
+from showtell.inference.people import Subject, VerdictApplier, people_for
 from trainer.captioners import store
 from trainer.captioners.kinds import LazyCaptioner, is_endpoint, open_captioner
 from trainer.request import Options, Row
@@ -49,7 +49,7 @@ class CaptionJob:
             config = given.settings.load_untuned(given.paths[0])
             name = f"untuned:{config.model.name}"
             self._open = partial(open_captioner, name, config.model, config.search)
-            self._data, self._people = config.data, People(given.home, use_verdicts=False)
+            self._data, self._people = config.data, VerdictApplier(given.home, use_verdicts=False)
             self._inputs.append(config.model.weights)
         else:
             asked = given.settings.load(given.paths[0]) if has_settings else None
@@ -68,7 +68,7 @@ class CaptionJob:
             return self._fill(given.output, given.into)
         if name := given.format_name():
             return self._write_table(name)
-        options.carries_on(is_endpoint(given.model))
+        options.mark_resumable(is_endpoint(given.model))
         rows = self._caption(self._items)
         confidence = sys.stdout.isatty() if given.confidence is None else given.confidence
         return CaptionResult(rows, lines(rows, confidence), False)
@@ -85,7 +85,7 @@ class CaptionJob:
             given.everything,
             lambda photo: self._people.has_judged(self._hash(photo)),
         )
-        options.carries_on(kind is texts.Texts or bool(self._people.store_folder))
+        options.mark_resumable(kind is texts.Texts or bool(self._people.store_folder))
         with atomic.syncing_once():
             rows = self._caption(writer.wanted, writer.store_path(), writer.write)
         return CaptionResult(
@@ -93,7 +93,6 @@ class CaptionJob:
         )
 
     def _write_table(self, name: str) -> CaptionResult:
-        """Write the captions in this format to --output, or return them for standard output."""
         (ending, of_rows), output = FORMATS[name], self._given.output
         # Keep the input table's columns, unless the user asked for --format coco.
         if any(item.table for item in self._items) and self._given.asked != "coco":
@@ -136,7 +135,7 @@ class CaptionJob:
         return captioning.file_hash(photo, self._people)
 
     def _warn_of_wrong_cells(self, filled: Sequence[tuple[items.Item, str]]) -> None:
-        """Warn about filled cells that a reviewer rejected, because --into never changes them."""
+        """Warn about existing captions that a reviewer rejected, as --into keeps them."""
         wrong = [
             f"{item.id} ({text})"
             for item, text in (filled if self._people.has_home else ())
@@ -145,14 +144,15 @@ class CaptionJob:
         if wrong:
             progress.warn(
                 f"{len(wrong):,} filled cells hold a caption that a reviewer marked wrong or "
-                f"corrected: {examples(wrong, 10)}. Empty those cells, and run this again."
+                f"corrected: {examples(wrong, 10)}. --into fills only empty cells, so empty those "
+                "in your table, and run this again."
             )
 
     def _save(
         self, output: Path, wanted: Sequence[items.Item], encoded: Callable[[Rows], bytes]
     ) -> Rows:
         file = OutputFile(output, [*filter(None, self._inputs), *tables.files_of(self._items)])
-        options.carries_on()
+        options.mark_resumable()
         rows = self._caption(wanted, file.partial)
         file.finish(encoded(rows))
         return rows
@@ -163,10 +163,10 @@ class CaptionJob:
         spare: Path | None = None,
         write: Callable[[Row], None] = lambda row: None,
     ) -> Rows:
-        """Caption these photos, caching captions in the home, or in `spare` without a home."""
+        """Caption `wanted`, passing each row to `write`. Without a home, cache in `spare`."""
         rows = []
         if wanted:
-            with terminal.noise_to():
+            with terminal.redirect_output():
                 model = self._open()
                 remembered = store.of_model(model, self._people.store_folder, spare)
                 loop = captioning.Loop(model, self._people, remembered).share_cores()

@@ -51,7 +51,6 @@ def tell(result: CaptionResult, given: Arguments) -> None:
 
 
 def _next_step(given: Arguments, reasons: Counter[str]) -> str:
-    """Return the command to suggest for captions that were sent to review."""
     home = () if given.home == DEFAULT else ("--home", given.home)
     model = ("--model", given.model) if given.model else ()
     if reasons.most_common(1)[0][0] == REASONS[NEEDS_AUDIT]:

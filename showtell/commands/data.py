@@ -183,7 +183,7 @@ def download(name: str, folder: Path) -> None:
     if name in DATA_SETS:
         from captions.readers.download import download as download_data
 
-        options.carries_on()
+        options.mark_resumable()
         download_data(name, folder)
         use = f"--data {folder}"
     elif name in MODELS:

@@ -44,7 +44,7 @@ def serve(
     captioning.find_model(model, home).exported()
     folder = Home(home).serving.folder if model is None else Path(model)
     with Server(name, host, port, guard, queue_mb * 10**6, people_for(model, home)) as server:
-        with terminal.noise_to():
+        with terminal.redirect_output():
             version = server.load(folder)
         predict = f"{server.url}/v1/models/{name}:predict"
         with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to stop
@@ -55,7 +55,7 @@ def serve(
                 f"Base URL for OpenAI's clients: {server.url}/v1",
                 *([access.IN_A_BROWSER] if access.needs_token(guard) else []),
             )
-            with terminal.noise_to():
+            with terminal.redirect_output():
                 server.follow()
 
 
@@ -97,7 +97,7 @@ def export(
     elif data:
         reading = reading.model_copy(update={"path": data})
     place = home_of(found, home)
-    with terminal.noise_to():
+    with terminal.redirect_output():
         result = conversion.export(found, folder, reading, photos, int8, max_cider_drop, place)
     _note_export(folder, place)
     terminal.answer(
@@ -134,7 +134,7 @@ def certify(model: str | None, home: str, settings: options.Settings) -> None:
     precision = config.confidence.precision if config.confidence.model_fields_set else None
     found = captioning.find_model(model, home, config)
     place = home_of(found.name, home)
-    with terminal.noise_to():
+    with terminal.redirect_output():
         from showtell.inference.certification import Certifier
 
         result = Certifier(place).certify(found, precision)
@@ -157,7 +157,6 @@ def _note_export(folder: Path, home: Home) -> None:
 
 
 def _certification_lines(certified: dict[str, Any]) -> Iterator[str]:
-    """Describe the result of `certify` in sentences, with the next step if there is one."""
     from captions.evidence.promise import in_words
 
     if certified["promise"]:
@@ -210,7 +209,7 @@ def backfill(
             "a table."
         )
     config, given = settings.load(photos), items.parse_context(context)
-    options.carries_on()
+    options.mark_resumable()
     result = backfilling.run(
         photos,
         output,
@@ -218,7 +217,7 @@ def backfill(
         home,
         config,
         retry_failed,
-        terminal.noise_to,
+        terminal.redirect_output,
         given,
     )
     terminal.answer(

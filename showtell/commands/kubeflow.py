@@ -45,7 +45,7 @@ _server_options = options.together(
 
 
 class _Request:
-    """A command's options, from which it compiles the package and connects to the server."""
+    """A `showtell kubeflow` command's options, used to compile the pipeline and connect."""
 
     def __init__(self, given: dict[str, Any], scratch: bool = False) -> None:
         self._scratch = scratch
@@ -65,7 +65,7 @@ class _Request:
         return KubeflowServer(given["host"], self._config.kubeflow, given["token"], given["cookie"])
 
     def compile(self) -> str:
-        with terminal.noise_to():
+        with terminal.redirect_output():
             from pipeline.runners.kubeflow.package import compile_package
 
             push = not self._given.get("no_push")
@@ -73,7 +73,7 @@ class _Request:
 
 
 def _for_check(settings: options.Settings) -> options.Settings:
-    """Keep only the settings that describe the cluster, with a separate name and no retries."""
+    """Return the cluster's settings for `kubeflow check`, with another run name and no retries."""
     config = settings.load("/")
     kept = {key: value for key, value in config.as_set().items() if key in ("kubeflow", "beam")}
     changes = [f"{section}={json.dumps(values)}" for section, values in kept.items()]
@@ -194,7 +194,7 @@ def schedule(cron: str | None, remove: bool, **given: Any) -> None:
 @click.option("--report", type=click.Path(path_type=Path))
 @click.option("--executor-input")
 def task(name: str, no_push: bool, report: Path, executor_input: str, **given: Any) -> None:
-    """Run one task of a compiled package."""
+    """Run one task of the pipeline inside a Kubeflow pod."""
     from pipeline.runners.kubeflow import outputs, tasks
     from showtell.report import write as write_report
 

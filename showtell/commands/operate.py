@@ -73,7 +73,8 @@ def status(max_age: str | None, home: str) -> int:
     """Show which model is served, and check its health.
 
     The exit status is 1 if no model is served, or the model is damaged or older than --max-age. It
-    is also 1 if reviewers' spot checks have refuted the model's promise (its certified precision).
+    is also 1 if reviews of its published captions have refuted its promise (its certified
+    precision).
     """
     from showtell import history as past
 
@@ -121,7 +122,7 @@ def rollback(version: int | None, home: str) -> None:
         repair.records(place)
         target = place.serving.rollback_target(version)
         repair.models(place, also=target)
-        with terminal.noise_to():
+        with terminal.redirect_output():
             from trainer.export.trial import try_out
 
             served = place.serving.roll_back(target, try_out)

@@ -57,23 +57,19 @@ def port(default: int) -> Callable:
 
 
 def together(*options: Callable) -> Callable:
-    """Combine several option decorators into one, keeping their order."""
     return lambda command: functools.reduce(lambda done, add: add(done), options[::-1], command)
 
 
 class Settings(NamedTuple):
-    """The values of the `--config` and `--set` options."""
-
     source: str | None = None
     assignments: tuple[str, ...] = ()
 
     def words(self) -> list[str]:
-        """Return these options as command-line arguments, for use in a suggested command."""
         preset = ["--config", self.source] if self.source else []
         return preset + [word for each in self.assignments for word in ("--set", each)]
 
     def beyond(self, model: str | None, *starts: str) -> list[str]:
-        """Return the unused `--set` values: those that match no prefix and `model` ignores."""
+        """Return the `--set` values that start with none of `starts` and that `model` ignores."""
         from trainer.captioners.kinds import is_endpoint
 
         starts += ("model.prompt=", "data.context=") if is_endpoint(model) else ()
@@ -112,8 +108,6 @@ def _complete_source(context: click.Context, parameter: click.Parameter, typed: 
 
 
 def settings(command: Command) -> Command:
-    """Add `--config` and `--set` to a command, which receives them as one `Settings`."""
-
     @click.option(
         "--config",
         "source",
@@ -140,6 +134,6 @@ def settings(command: Command) -> Command:
 data_config_and_home = together(data, settings, home)
 
 
-def carries_on(does: bool = True) -> None:
-    """Record whether the command can resume from here, for the message shown after Ctrl-C."""
-    click.get_current_context().obj["carries_on"] = does
+def mark_resumable(is_resumable: bool = True) -> None:
+    """Record whether rerunning the command would resume its work, for the message after Ctrl-C."""
+    click.get_current_context().obj["is_resumable"] = is_resumable

@@ -82,8 +82,8 @@ def review(
         return 1 if taken["problems"] else 0
     place = Home(home)
     if export:
-        options.carries_on(not audit)
-        with terminal.noise_to():
+        options.mark_resumable(not audit)
+        with terminal.redirect_output():
             result = export_sheet(export, paths, model, place, settings, pretrained)
         terminal.answer(
             result,
@@ -118,7 +118,10 @@ def _worklist(
 
     for path in () if home.exists else paths:
         if home.path.resolve().is_relative_to(Path(path).resolve()):
-            raise InputError(f"A new home would be made inside {path}. Give --home another folder.")
+            raise InputError(
+                f"A new home would be made inside {path}, among the photos. Give --home another "
+                "folder."
+            )
     drafter = None
     if model or (home.serving.current() and not pretrained):
         config = settings.load(paths[0])
@@ -149,13 +152,15 @@ def import_sheet(
     from showtell.review import importing
     from showtell.review.audit import AuditList
     from showtell.review.judging import open_verdicts
-    from showtell.review.next_run import Outlook
+    from showtell.review.next_run import NextRunAdvisor
 
     named = _named_card(model, home)
     card, verdicts = named or home.served_card(), open_verdicts(home)
     with atomic.syncing_once():
         taken = importing.take(sheet, verdicts, encoding, card.tested_precision if card else None)
-    outlook = Outlook(home, verdicts, card, not home.has_captioned_data() and home.holds_out())
+    outlook = NextRunAdvisor(
+        home, verdicts, card, not home.has_captioned_data() and home.holds_out()
+    )
     taken["promise_withdrawn"] = bool(outlook.withdrawal())
     if replaced := taken["replaced"]:
         progress.say(f"Verdicts replaced from an earlier import of this sheet: {replaced:,}.")
@@ -171,7 +176,10 @@ def import_sheet(
             AuditList(home, named).say_outcome(with_next_run=True)
     else:
         if unjudged := taken["unjudged_spot_checks"]:
-            progress.say(f"The sheet's spot checks count only after you judge {unjudged:,} more.")
+            progress.say(
+                "The sheet's spot checks (a random sample of published captions) test the promise "
+                f"only when all are judged. Judge {unjudged:,} more, and import the sheet again."
+            )
         outlook.say(with_next_run=True)
     return taken
 
@@ -214,7 +222,7 @@ def _serve(work: "Judging", listener: "Listener") -> None:
             f"Review {counted(photos, 'photo')} at {listener.url} and press Ctrl-C to finish.",
             f"Your verdicts are saved in {file}",
         )
-        with terminal.noise_to(), listener.serving(app_for(work)) as server:
+        with terminal.redirect_output(), listener.serving(app_for(work)) as server:
             try:
                 if work.captioner:
                     work.captioner.run()

@@ -116,9 +116,9 @@ def _launch(config: "Config", home: Home, push: bool = False, tune: bool = False
     from pipeline.runners import local
     from showtell import report
 
-    options.carries_on()
+    options.mark_resumable()
     try:
-        return local.run(config, home, report.write, push, terminal.noise_to, tune)
+        return local.run(config, home, report.write, push, terminal.redirect_output, tune)
     except InputError:
         raise
     except ShowtellError as error:

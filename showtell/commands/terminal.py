@@ -54,7 +54,6 @@ def answer(value: Any, *lines: object) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """Return the lines of an aligned Markdown table."""
     cells = [[" ".join(str(c).split()).replace("|", r"\|") for c in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
@@ -198,7 +197,7 @@ def _duration(seconds: float) -> str:
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """Show progress on the current standard error, even after `noise_to` redirects it."""
+    """Show progress on the current standard error, even after `redirect_output` redirects it."""
     with open(os.dup(2), "w", errors="backslashreplace") as stream:
         display = _Display(stream)
         progress.logger.setLevel(logging.DEBUG)
@@ -214,7 +213,7 @@ def showing_progress() -> Iterator[None]:
 
 
 @contextmanager
-def noise_to(log: Path | None = None) -> Iterator[None]:
+def redirect_output(log: Path | None = None) -> Iterator[None]:
     """Redirect standard output and error to `log`, or discard them if there is no log.
 
     This replaces the file descriptors, because most library output comes from C++ and workers.

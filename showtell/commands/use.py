@@ -98,8 +98,8 @@ def evaluate(
     if config.data.path is None:
         raise InputError("Name the photos and captions to score on with --data PATH.")
     found = captioning.find_model(model, home, config)
-    options.carries_on(bool(found.card.endpoint))
-    with terminal.noise_to():
+    options.mark_resumable(bool(found.card.endpoint))
+    with terminal.redirect_output():
         scores = evaluation.evaluate(found, config, split, home)
     terminal.answer_with_scores(scores)
 

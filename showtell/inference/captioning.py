@@ -27,7 +27,7 @@ from components.artifacts.serving import Serving
 from components.beam.storage import files_for
 from pipeline.home.folder import Home
 from showtell.inference.items import Item
-from showtell.inference.people import NOBODY, People, Subject
+from showtell.inference.people import NOBODY, Subject, VerdictApplier
 from trainer.captioners.kinds import LazyCaptioner, is_endpoint, is_named, open_captioner
 from trainer.captioners.store import Store
 from trainer.hardware import machine
@@ -52,7 +52,8 @@ def find_model(
 ) -> LazyCaptioner:
     """Open the model that `--model` names, or else the one that the home serves.
 
-    In a folder of versions, the newest is used. `config` and `given` are only for endpoints.
+    In a folder of versions, the newest is used. For an endpoint, `config` may set the prompt, and
+    `given` names more context columns.
     """
     if is_endpoint(model):
         from showtell.inference import endpoints
@@ -75,10 +76,10 @@ class Draft(NamedTuple):
 
 
 class Loop:
-    """Captions photos in batches. `store` caches only model output, so new verdicts apply."""
+    """Captions photos in batches. `store` caches model output, before verdicts are applied."""
 
     def __init__(
-        self, model: LazyCaptioner, people: People = NOBODY, store: Store | None = None
+        self, model: LazyCaptioner, people: VerdictApplier = NOBODY, store: Store | None = None
     ) -> None:
         self.model, self._people, self._store = model, people, store
 
@@ -100,7 +101,7 @@ class Loop:
             progress.advance("Captioning", done, len(items))
 
     def final(self, draft: Draft) -> Row:
-        """Record that a model wrote the draft, and return its row with the verdicts applied."""
+        """Return the draft's result with verdicts applied, and record its text as model-written."""
         if draft.row.get("source") == "person":
             return draft.row
         self._people.record(draft.subject.file_hash, draft.row, draft.item.labels)
@@ -112,7 +113,7 @@ class Loop:
         options: Options = AS_EXPORTED,
         instead: Substitute | None = None,
     ) -> Iterator[Draft]:
-        """Yield a draft for each item, in order, with at most two batches in memory."""
+        """Yield each item's model output, in order. `instead` may supply a reviewer's caption."""
         reader, card = Reader(), self.model.card
         prepared = (self._prepared(item, options, instead, reader) for item in items)
         # An endpoint's photos are shrunk one at a time, and small batches would leave it idle.
@@ -149,13 +150,12 @@ class Loop:
         return self._store.get(self._key(file_hash, options, context)) if self._store else None
 
     def _key(self, file_hash: str, options: Options, context: Context) -> str:
-        """Return a request's cache key, or "" if it is not cached."""
         return Request(file_hash, options, context).digest if self._store and file_hash else ""
 
     def _prepared(
         self, item: Item, options: Options, instead: Substitute | None, reader: "Reader"
     ) -> Draft:
-        """Read an item's photo and look it up in the cache, or normalise it as training does."""
+        """Read an item's photo. Return a draft with its known caption, or its normalised image."""
         draft = Draft(item, Subject.of("", item.labels, item.context), {})
         try:
             if item.problem:
@@ -172,7 +172,6 @@ class Loop:
         return draft._replace(row=(instead and instead(subject)) or known or {}, photo=photo)
 
     def _ask(self, requests: Sequence[Request[bytes]]) -> list[Row]:
-        """Return the model's rows for the requests, loading the model only if there are any."""
         return self.model.loaded().rows(requests) if requests else []
 
     def _requests_needed(
@@ -191,8 +190,6 @@ class Loop:
 
 
 class Reader:
-    """Reads photos from disks and buckets, keeping an archive open between its photos."""
-
     def __init__(self) -> None:
         self._opened: dict[type, Files] = {}
 
@@ -204,7 +201,7 @@ class Reader:
         return read_file(path, self._opened.setdefault(type(files), files))
 
 
-def file_hash(path: str, people: People = NOBODY) -> str:
+def file_hash(path: str, people: VerdictApplier = NOBODY) -> str:
     """Return the hash that identifies a photo in verdicts, or "" if it cannot be read."""
     try:
         return people.identify(Reader().read(path))
@@ -223,7 +220,6 @@ def _two_at_a_time(
 
 
 def _batches(drafts: Iterable[Draft], most_pixels: float) -> Iterator[list[Draft]]:
-    """Group drafts into batches, counting only those that still need a caption."""
     batch: list[Draft] = []
     waiting = pixels = size = 0
     for draft in drafts:

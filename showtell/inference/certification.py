@@ -42,7 +42,10 @@ class Certifier:
                 f"`{command.line('run', '--data', 'PATH', '--home', home.path)}`."
             )
         if not os.access(home.path, os.W_OK):
-            raise InputError(f"The home {home.path} is read-only, so it cannot record a promise.")
+            raise InputError(
+                f"The home {home.path} is read-only, so it cannot record a promise. Make it "
+                "writable."
+            )
         self._home, self._run = home, runs[-1]
         steps, folders = history.steps(self._run.id), []
         for output, step in _OUTPUTS.items():
@@ -58,13 +61,16 @@ class Certifier:
     def certify(
         self, model: LazyCaptioner, precision: float | None = None, name: str | Path | None = None
     ) -> dict[str, Any]:
-        """Calibrate the model and return the JSON result. `name` is its final path, if it moves."""
-        require_checker(model)
+        """Calibrate the model and return the JSON result, which calls the model `name` if given."""
+        require_checker(model, self._home)
         if model.folder:
             manifest.require_intact(model.folder)  # cached captions would hide a damaged model
         is_applied = not _is_inside_a_home(model)
         if is_applied and model.folder and not os.access(model.folder, os.W_OK):
-            raise InputError(f"{model.folder} is read-only, so it cannot be given a calibration.")
+            raise InputError(
+                f"{model.folder} is read-only, so it cannot be given a calibration. Make it "
+                "writable."
+            )
         home, certificates = self._home, Certificates(self._home.path)
         precision = precision or self._run.config["confidence"]["precision"]
         records = self._photos(model)
@@ -95,13 +101,13 @@ class Certifier:
         }
 
     def _photos(self, model: LazyCaptioner) -> list[Record]:
-        """Return the calibration photos, without any that the model or its Checker trained on."""
+        """Return the eval photos to calibrate on, leaving out any that were used for training."""
         held_out = HeldOut(self.encoded)
         trained = card.trained_hashes(model.folder or self._home.served_model())
         return calibrating_photos(held_out, trained | held_out.trained)
 
     def _captions(self, model: LazyCaptioner, records: Sequence[Record]) -> dict[str, Row]:
-        """Return each photo's caption by hash. They are cached, so an audit sees the same text."""
+        """Return each photo's caption by hash, cached so that reviewers see the same text."""
         store, photos = audits.store_of(self._home, model.card), self.encoded.photos("eval")
         requests = [Request(r.hash, context=r.context(model.card.context)) for r in records]
         lacking, errors = [each for each in requests if each.digest not in store], []
@@ -123,16 +129,17 @@ class Certifier:
         return {each.photo: store[each.digest] for each in requests if each.digest in store}
 
 
-def require_checker(model: LazyCaptioner) -> None:
+def require_checker(model: LazyCaptioner, home: Home) -> None:
+    train = command.line("run", "--data", "PATH", "--home", home.path)
     if model.card.endpoint and not model.card.endpoint.checker:
         raise InputError(
             f"The confidence of {model.name} comes from the served model's Checker (its caption "
-            "verifier), and this home serves no model that has one. Train one with `showtell run`."
+            f"verifier), and this home serves no model that has one. Train one with `{train}`."
         )
     if str(model.name).startswith("untuned:") or (model.folder and not model.card.alternatives):
         raise InputError(
             f"{model.name} has no Checker (the verifier that gives a caption its confidence), "
-            "because it is untuned or from an earlier release. Train a model with `showtell run`."
+            f"because it is untuned or from an earlier release. Train a model with `{train}`."
         )
 
 
@@ -144,7 +151,7 @@ def _is_inside_a_home(model: LazyCaptioner) -> bool:
 
 
 def _attach(model: LazyCaptioner, fitted: card.Calibration) -> None:
-    """Write the calibration into the model's folder. An endpoint's stays in the home."""
+    """Write the calibration into the model's folder. Do nothing for an endpoint, which has none."""
     if model.folder and model.card.onnx:
         from trainer.onnx import convert
 

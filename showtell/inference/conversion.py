@@ -27,7 +27,6 @@ RANGE_PHOTOS = 16
 
 
 def data_of(model: Path, home: str) -> DataSettings:
-    """Return the data settings of the last finished run in the model's home, or in `home`."""
     from pipeline.home.metadata import Metadata
 
     place = evaluation.home_of(model, home)
@@ -61,7 +60,7 @@ def export(
     certifier, certified = None, None
     try:
         if int8:
-            require_checker(original)
+            require_checker(original, home)
             certifier = Certifier(home)
     except InputError as error:
         progress.warn(f"The int8 export will not be certified, and will publish nothing. {error}")
@@ -94,8 +93,9 @@ def export(
             )
         if not int8 and same < MIN_SAME_SHARE:
             raise ShowtellError(
-                f"The ONNX model repeats only {same:.0%} of the captions of {len(photos):,} eval "
-                f"photos, where {MIN_SAME_SHARE:.0%} are needed. Nothing was written."
+                f"The ONNX model repeats only {same:.0%} of the original model's captions of "
+                f"{len(photos):,} eval photos, where {MIN_SAME_SHARE:.0%} are needed. Nothing was "
+                "written. Use the SavedModel instead."
             )
         if not int8:  # also try it with the settings that serving uses
             evaluation.texts(open_captioner(stage), photos[:1])
@@ -123,7 +123,9 @@ def _sample(model: LazyCaptioner, data: DataSettings, split: str, count: int) ->
     try:
         photos, _ = evaluation.choose_photos(model, data, split)
     except InputError as error:
-        raise InputError(f"The export needs {split} photos, which --data names. {error}") from None
+        raise InputError(
+            f"The export needs {split} photos. Name the data with --data PATH. {error}"
+        ) from None
     return sorted(photos, key=lambda p: hashlib.sha256(repr(p.captions).encode()).digest())[:count]
 
 
@@ -144,7 +146,8 @@ def _require_replaceable(folder: Path) -> None:
         ours |= {folder / name for name in manifest.files(folder)}
     if others := sorted({*folder.rglob("*")} - ours):
         raise InputError(
-            f"{others[0]} is not part of the earlier export. Move it, or give a new folder."
+            f"{others[0]} is not part of the earlier export in {folder}, which would be replaced. "
+            "Move that file, or give a new folder."
         )
 
 

@@ -1,6 +1,7 @@
-"""Set up an `openai:NAME` endpoint with the home's prompt, examples, Checker and calibration."""
+"""Set up a remote `openai:NAME` model with the prompt and calibration that the home stores."""
 
 import json
+import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
@@ -56,9 +57,12 @@ def in_home(
     promised = [each for each in certificates.of_its_kind(card) if each.promise]
     if promised and not card.calibration:
         what = _change(promised[-1], card)
+        certify = shlex.join(["showtell", "certify", "--model", name, "--home", str(home.path)])
+        if prompt != remembered:
+            certify += " --set " + shlex.quote(f"model.prompt={json.dumps(prompt)}")
         progress.warn(
-            f"The earlier promise of {name} does not hold, because {what} changed. "
-            "Its captions go to review until `showtell certify` has earned a new one."
+            f"The earlier promise of {name} does not hold, because {what} changed. Its captions go "
+            f"to review until `{certify}` has earned a new one."
         )
 
     def load() -> Captioner:
@@ -71,7 +75,7 @@ def in_home(
 
 
 def with_checker(card: ModelCard, checker: Path | None) -> LazyCaptioner:
-    """Return the card's endpoint, set to use the Checker in this folder, or no Checker."""
+    """Return the card's endpoint, using the caption verifier in the folder `checker`, if any."""
     assert card.endpoint
     endpoint = card.endpoint.model_copy(update={"checker": str(checker) if checker else None})
     card = card.model_copy(update={"endpoint": endpoint})
@@ -82,7 +86,7 @@ def remember_prompt(home: Home, prompt: str) -> None:
     """Save a certified prompt in the home, so that later commands use the same prompt."""
     home.reload()
     home.write_marker(remembered=migration.remembered(home) | {"model.prompt": prompt})
-    progress.say("This prompt is now the home's model.prompt, also for the next `showtell run`.")
+    progress.say("This prompt is now the home's model.prompt, which later runs also use.")
 
 
 def _change(before: ModelCard, now: ModelCard) -> str:
@@ -97,8 +101,8 @@ def _change(before: ModelCard, now: ModelCard) -> str:
 def _examples(home: Home) -> list[Example]:
     """Return the example captions for the prompt, choosing them once and then keeping them.
 
-    New examples would end the promise and repeat every request. So an example is replaced only when
-    it leaves the training data, or becomes a held-out caption.
+    New examples change the prompt, which ends the endpoint's promise and empties its cache. So an
+    example is replaced only when it leaves the training data, or becomes a held-out caption.
     """
     path, kept, checked_with = home.path / EXAMPLES_FILE, [], None
     with suppress(OSError, ValueError, KeyError, TypeError):
@@ -113,17 +117,22 @@ def _examples(home: Home) -> list[Example]:
     # A serving-only install has no ML Metadata, and a pruned run has no shards.
     except (ModuleNotFoundError, ShowtellError, OSError, ValueError, KeyError) as error:
         if not kept:
-            progress.warn(f"The prompt has no example captions, because none can be read: {error}")
+            progress.warn(
+                "The prompt has no example captions, because the home's training captions cannot "
+                f"be read: {error}"
+            )
         return kept
     if kept and chosen != kept:
-        progress.warn("The data changed the prompt's examples, so photos will be sent again.")
+        progress.warn(
+            "The data changed the prompt's example captions, so photos will be sent again to the "
+            "endpoint."
+        )
     with suppress(OSError):  # the home may be read-only
         atomic.write_json(path, {"data": summary["content"], "examples": chosen})
     return chosen
 
 
 def _caption_shards(home: Home) -> Path | None:
-    """Return the caption shards of the last finished run, or of the last that read its data."""
     if not (home.exists and home.runs.exists()):
         return None
     from pipeline.home.metadata import Metadata

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 def choose_photos(
     model: LazyCaptioner, data: DataSettings, split: str, home: str | Path = DEFAULT
 ) -> tuple[list[dataset.Photo], Facts]:
-    """Return the split's usable photos that the model was not trained on, and the data's facts.
+    """Return the split's usable photos that the model was not trained on, and their `data.facts`.
 
     The data is split as a run in the model's home would split it. For an endpoint, the served
     model's training photos are left out. This needs no TensorFlow.
@@ -61,7 +61,9 @@ def choose_photos(
     trained = {name for one in opened if one.hash in seen for name in names(one)}
     unseen = [one.photo for one in members if trained.isdisjoint(names(one))]
     if not unseen:
-        raise InputError(f"{model.name} was trained on every {split} photo of {data.path}.")
+        raise InputError(
+            f"{model.name} was trained on every {split} photo of {data.path}. Give other --data."
+        )
     if left_out := len(members) - len(unseen):
         progress.warn(
             f"{left_out:,} of {len(members):,} {split} photos are left out of the scores, "
@@ -99,7 +101,6 @@ def evaluate(
 
 
 def _served_baseline(model: LazyCaptioner, home: str | Path) -> LazyCaptioner | None:
-    """If `model` is an endpoint, return the home's served model to compare it with."""
     served = Home(home).serving.current() if model.card.endpoint else None
     return open_captioner(served.path) if served else None
 
@@ -143,7 +144,7 @@ def texts(model: LazyCaptioner, photos: list[dataset.Photo]) -> list[str]:
 def _inspect_split(
     listed: DataSet, data: DataSettings, split: str, ids: PhotoIds, usable: list[verdicts.Verdict]
 ) -> list[survey.Checked]:
-    """Inspect only the photos that can be in the split, and others of the same products."""
+    """Open and check the photos that may fall in `split`, and others of the same products."""
     files = files_for(data.path)
     data = with_eval_share(data, listed.photos, ids.eval_share)
     ids_in = {p.id for p in listed.photos if split in ((p.split,) if p.split else p.choices)}

@@ -47,7 +47,7 @@ class Into:
         """The photos whose cell already has text, each with that text."""
 
     def encoded(self, ending: str, results: Sequence[Row]) -> bytes:
-        """Return the filled table's file contents. `results` has a row for each of `wanted`."""
+        """Return the filled table as a file of type `ending`. `results` has the new captions."""
         captions = (r["caption"] if r.get("decision") == "publish" else "" for r in results)
         texts = []  # by row, and empty where the cell stays as it is
         for slots in self._slots:

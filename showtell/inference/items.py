@@ -50,7 +50,7 @@ class Item:
 
     @classmethod
     def of(cls, path: str, context: Context, problem: str = "", held: Held | None = None) -> "Item":
-        """Return the item for a photo that is not in a table."""
+        """Return the item for a lone photo. `problem` is an error; `held` is an in-memory photo."""
         return cls(stem(path), path, Written(["file"], [path]), problem, context, context, "", held)
 
 
@@ -63,10 +63,11 @@ def read_items(
     usual_column: str | None = None,
     how: str = "a table, or --context {}=VALUE",
 ) -> list[Item]:
-    """List the items in these paths. Raise InputError if one of the model's `columns` is missing.
+    """List the photos to caption in these files, folders and tables.
 
-    `given` is context for every photo, and fills the gaps in a table. If `settings` names no photo
-    column, `usual_column` is used when the table has it.
+    `columns` are the context columns that the model needs; a missing one raises InputError, with
+    the advice `how`. `given` is context for every photo, and fills the gaps in a table. If
+    `settings` names no photo column, `usual_column` is used when the table has it.
     """
     given, files = known_context(given or {}, columns), files or LocalFiles()
     named, items = list(map(str, paths)), []
@@ -88,7 +89,6 @@ def read_items(
 
 
 def is_table(path: str) -> bool:
-    """Return whether the file's name is that of a table format."""
     return container_of(path) not in (None, "metadata") or suffix(path) in _UNREAD_TABLES
 
 
@@ -99,12 +99,10 @@ def by_row(items: Sequence[Item]) -> list[range]:
 
 
 def photo_column_of(home: str | Path | None) -> str | None:
-    """Return the `data.photo_column` that the home's runs used, if any."""
     return None if home is None else Home(home).reading.get("photo_column")
 
 
 def find_photos(path: str) -> list[str]:
-    """Return the path itself if it is a file, or the photos under it, sorted by name."""
     if not os.path.exists(path):
         raise InputError(f"There is no file or folder {path}.")
     if not (found := photos_under(path, LocalFiles()) if os.path.isdir(path) else [path]):
@@ -113,7 +111,6 @@ def find_photos(path: str) -> list[str]:
 
 
 def parse_context(assignments: Sequence[str]) -> dict[str, str]:
-    """Parse the COLUMN=VALUE arguments of `--context`."""
     context: dict[str, str] = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
@@ -125,7 +122,6 @@ def parse_context(assignments: Sequence[str]) -> dict[str, str]:
 
 
 def _is_a_photo(path: str, files: Files) -> bool:
-    """Return whether the file's contents are an image, whatever its extension."""
     with suppress(OSError, ValueError), files.open(path) as file:
         return bool(Image.open(file, formats=FORMATS))
     return False

@@ -37,7 +37,7 @@ class Subject(NamedTuple):
         return cls(file_hash, context, row)
 
 
-class People:
+class VerdictApplier:
     """Applies reviewers' latest verdicts to captions. Without a home, it changes nothing."""
 
     def __init__(
@@ -46,7 +46,7 @@ class People:
         use_verdicts: bool = True,
         judged: Container[str] | None = None,
     ) -> None:
-        """With `use_verdicts=False`, captions stay the model's, but withdrawals still apply.
+        """Open the home's verdicts. With `use_verdicts=False`, only withdrawn promises apply.
 
         `judged` holds the hashes of photos with verdicts, and saves `identify` from reading them.
         """
@@ -64,7 +64,6 @@ class People:
         return self._home is not None and self._home.is_dir()
 
     def identify(self, photo: bytes) -> str:
-        """Return the hash that identifies this photo in the home's verdicts."""
         if not self.has_home:
             return content_hash(photo)
         if self._judged is None and self._all_verdicts:
@@ -106,7 +105,6 @@ class People:
         authorship.record(self._home, [(file_hash, caption) for caption in written])
 
     def withdrawal(self, card: ModelCard | None) -> str | None:
-        """Return why this model may no longer publish, or None if it still may."""
         return self._promises.withdrawal(card) if self._promises and card else None
 
     def answer(self, row: Row, subject: Subject, card: ModelCard | None = None) -> Row:
@@ -127,17 +125,16 @@ class People:
         return found[0] | ({"captions": found} if "captions" in row else {})
 
 
-NOBODY = People()
+NOBODY = VerdictApplier()
 
 
-def people_for(model: str | Path | None, home: str | Path) -> People:
-    """Return the verdicts to apply. With `--model`, reviewers' captions are not substituted."""
+def people_for(model: str | Path | None, home: str | Path) -> VerdictApplier:
+    """Return the home's verdicts. If a `model` is named, only withdrawn promises apply."""
     if model is None:
-        return People(home)
-    return People(home_of(model, home).path, use_verdicts=False)
+        return VerdictApplier(home)
+    return VerdictApplier(home_of(model, home).path, use_verdicts=False)
 
 
 def home_of(model: str | Path, home: str | Path) -> Home:
-    """Return the home that contains the model, or else `home`."""
     above = () if is_named(model) else Path(model).absolute().parents
     return next((each for each in map(Home, above) if each.exists), Home(home))

@@ -52,7 +52,7 @@ def files_of(items: Sequence[Item]) -> list[str]:
 
 
 def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> bytes:
-    """Return a table file in which each row has its item's own cells, and then `ours`."""
+    """Return a table file of type `ending`: the items' rows, plus the result cells in `ours`."""
     ours, items = added_cells(ours, items)
     if ending == ".xlsx" and (book := workbook_of(items)):
         from showtell.inference.workbooks import editing
@@ -62,7 +62,7 @@ def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> b
 
 
 def added_cells(ours: Sequence[Cells], items: Sequence[Item]) -> tuple[list[Cells], Sequence[Item]]:
-    """Return the cells to add to each row, under names that are free, and each row's first item."""
+    """Return the result cells `ours` by table row, with unused names, and each row's item."""
     if items:
         ours, items = _one_for_each_row(ours, items)
     taken = {name.strip().lower() for name, _ in _own_columns(items)}
@@ -70,7 +70,7 @@ def added_cells(ours: Sequence[Cells], items: Sequence[Item]) -> tuple[list[Cell
 
 
 def written(ending: str, items: Sequence[Item], ours: Sequence[Cells]) -> bytes:
-    """Return a new table of the items' rows, with the cells in `ours` replaced or added."""
+    """Return a new file of type `ending`: the items' rows, with the cells in `ours` put in."""
     rows = list(_own_cells(ending, items)) or [{} for _ in ours]
     for row, new in zip(rows, ours, strict=True):
         for name, cell in new.items():
@@ -92,7 +92,6 @@ def written(ending: str, items: Sequence[Item], ours: Sequence[Cells]) -> bytes:
 
 
 def workbook_of(items: Sequence[Item]) -> str | None:
-    """Return the path of the workbook that all of these items come from, if there is one."""
     is_one = len({item.table for item in items}) == 1
     return items[0].table if is_one and items[0].row.sheet else None
 
@@ -107,14 +106,13 @@ def as_text(cell: Any) -> Any:
 
 
 def from_text(cell: str) -> str:
-    """Undo the formula escaping of `as_text`."""
     return cell[1:] if as_text(cell[1:]) == cell else cell
 
 
 def _one_for_each_row(
     ours: Sequence[Cells], items: Sequence[Item]
 ) -> tuple[list[Cells], list[Item]]:
-    """Merge each row's photos into one row, with extra columns such as `photo_2_caption`."""
+    """Merge the results of a table row's photos, using columns such as `photo_2_caption`."""
     rows, empty = by_row(items), dict.fromkeys(ours[0], "")
     most = max(map(len, rows))
     merged: list[Cells] = [
@@ -129,7 +127,6 @@ def _one_for_each_row(
 
 
 def _own_cells(ending: str, items: Sequence[Item]) -> Iterator[dict[Column, Any]]:
-    """Yield each row's original cells. For a CSV, a workbook's values are formatted as shown."""
     formats = {}
     for item in items:
         row = item.row

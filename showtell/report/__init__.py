@@ -23,7 +23,7 @@ def last_run(home: Home) -> str:
 
 
 def write(home: Home, run_id: str) -> Path:
-    """Write the report and return its path. A pruned run keeps its old report, if it has one."""
+    """Write a run's report and return its path. If the run was pruned, keep its existing report."""
     metadata = Metadata(home)
     run, path = metadata.run(run_id), home.report(run_id)
     if run.result is None:

@@ -35,7 +35,6 @@ def cut(items: Sequence[Any], most: int) -> Truncated:
 
 
 def by_length(rows: list[Row]) -> list[Slice]:
-    """Split the photos into bands of similar size by the mean length of their references."""
     lengths = [round(fmean(len(tokenize(text)) for text in row["references"])) for row in rows]
     ordered = sorted(lengths)
     bands = defaultdict(list)

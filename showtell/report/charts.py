@@ -23,8 +23,6 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
-    """A line chart that is ready to draw, with every position in SVG coordinates."""
-
     title: str
     x_name: str
     series: list[Series]
@@ -37,8 +35,6 @@ class Chart:
 
 
 class _Axis:
-    """A chart axis with round-numbered ticks, mapped to the coordinates `start` to `end`."""
-
     def __init__(self, values: list[float], start: int, end: int, least_step: float) -> None:
         low, high = min(values), max(values)
         rough = max((high - low or abs(high) / 10 or 1) / _STEPS, least_step)
@@ -68,7 +64,11 @@ def chart(
     judged: float | None = None,
     least_step: float = 1,
 ) -> Chart | None:
-    """Lay out a chart, or return None without points. `marks` and `judged` get vertical lines."""
+    """Lay out a line chart, or return None if it has no points.
+
+    Vertical lines are drawn at the x values `marks`, and at `judged`, the evaluated checkpoint's
+    step. `least_step` is the smallest gap between ticks on the x axis.
+    """
     finite = [s._replace(points=[p for p in s.points if math.isfinite(p[1])]) for s in series]
     points = [point for each in finite for point in each.points]
     if not points:

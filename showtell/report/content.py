@@ -88,7 +88,7 @@ def details(run: Run, steps: dict[str, StepRun]) -> dict[str, Any]:
 
 
 def settings(run: Run) -> Truncated:
-    """Return the run's settings that have a value, without Kubeflow's or any it did not read."""
+    """Return the run's settings for the report, without unset, unused or Kubeflow settings."""
     is_tuning = run.result and run.result["outcome"] == "tuned"
     unread = {"kubeflow"} if is_tuning else {"kubeflow", "tune"}
     if (name := run.config.get("model", {}).get("name")) in MODELS:

@@ -17,7 +17,7 @@ MAX_CHANGES = 20
 
 
 def summary(home: Home, run: Run, runs: list[Run], intervals: dict[str, Any]) -> dict[str, Any]:
-    """Summarise a finished run's checks. `intervals` is empty if the run has been pruned."""
+    """Summarise a run's gate checks and changes. `intervals` has its scores' 95% intervals."""
     assert run.result
     metric = run.result.get("metric") or migration.settings(run.config)["gate"]["metric"]
     checks = sorted(run.result["checks"], key=lambda check: check["passed"])
@@ -33,7 +33,7 @@ def summary(home: Home, run: Run, runs: list[Run], intervals: dict[str, Any]) ->
 
 
 def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str | None:
-    """Say whether the gap to another model, or to a missed minimum score, is significant."""
+    """Say whether a gate check's gap to another model, or to a minimum score, is significant."""
     figures = check["figures"]
     metric = figures.get("metric", metric)
     if "interval" in figures:
@@ -55,7 +55,6 @@ def noise(check: dict[str, Any], metric: str, intervals: dict[str, Any]) -> str 
 
 
 def _changes(home: Home, run: Run, runs: list[Run]) -> dict[str, Any] | None:
-    """Return what changed since the served model's run, or else since the last finished run."""
     assert run.result
     position = [each.id for each in runs].index(run.id)
     earlier = {each.id: each for each in runs[:position] if each.finished}

@@ -22,7 +22,7 @@ _LONG_RUN = 3
 
 
 def damage(caption: str, draft: str) -> str | None:
-    """Return why the caption is corrupt, such as an error value, or None if it is intact."""
+    """Return why a cell's caption is corrupt, such as `#NAME?`, or None if it is intact."""
     if not caption:
         return "the caption was emptied, or is an error value"  # workbooks read those as empty
     if _ERROR.fullmatch(caption):
@@ -79,7 +79,7 @@ def filled(captions: Sequence[str], drafts: Sequence[str]) -> Iterator[int]:
 
 
 def _lost_letters(caption: str, draft: str) -> bool:
-    """Return whether saving in the wrong encoding garbled letters of the draft."""
+    """Return whether saving the sheet in a wrong encoding garbled the exported caption, `draft`."""
     if _LOST.search(caption) and not _LOST.search(draft):
         return True
     misread = (draft.encode().decode(page, "ignore") for page in ("cp1252", "mac_roman"))

@@ -23,7 +23,6 @@ _FRESH = {"Cache-Control": "no-store", "Cross-Origin-Resource-Policy": "same-ori
 
 
 def app_for(work: Judging) -> Starlette:
-    """Build the web app for a review or an audit. Routes that are not `async` run in threads."""
     several = TypeAdapter(list[PostedVerdict])
 
     def page(request: Request) -> Response:

@@ -96,7 +96,7 @@ class AuditList(Judging):
         return figures | {"sentence": said, "margin": margin, "command": command}
 
     def _command(self, precision: float | None = None) -> str:
-        """Return the command that applies the audit's result, optionally at another precision."""
+        """Return the command that turns the audit's verdicts into a promise, at `precision`."""
         run, name = self.audited.run, self.audited.certified_as
         if name:
             return next_run.certifying(name, self._home, precision or self.audited.precision)
@@ -104,7 +104,7 @@ class AuditList(Judging):
         return next_run.repeating(run, self._home, changes) if run else ""
 
     def _errors_left(self, audit: Audit) -> int:
-        """Return how many of the next captions may be wrong before the audit gains nothing."""
+        """Return how many captions still to review may be wrong, and yet improve the promise."""
         precision = self.audited.precision
         asked, before = audit.to_judge(precision), audit.earned(precision)
         known = {
@@ -121,7 +121,7 @@ class AuditList(Judging):
         return max(bisect_left(range(len(asked) + 1), True, key=fails) - 1, 0)
 
     def state(self, wanted: PageQuery) -> dict[str, Any]:
-        """Return the page's data, without the confidence or references, which would bias people."""
+        """Return the audit page's data. Confidences and references are hidden to avoid bias."""
         audit = self.now()
         asked = audit.to_judge(self.audited.precision)
         asked.sort(key=lambda one: one.file_hash != wanted.first)
@@ -137,7 +137,6 @@ class AuditList(Judging):
         return self.outcome(audit) | {"photos": photos}
 
     def sheet_rows(self) -> Iterator[tuple[ExportedRow, Cells, Context]]:
-        """Yield a row for each undecided caption, with those that could be published first."""
         audit, latest = self.now(), self.verdicts.latest()
         needed = {one.hash: "if the rows above pass" for one in audit.ranked}
         needed |= {one.hash: "yes" for one in audit.to_judge(self.audited.precision)}
@@ -160,7 +159,7 @@ class AuditList(Judging):
         for each in posted:
             one = self._find(each.file_hash)
             if each.verdict not in ("right", "wrong", "undo"):
-                raise InputError("An audit takes only right and wrong.")
+                raise InputError("An audit takes only the verdicts right and wrong.")
             if each.verdict != "undo" and each.caption != one.caption:
                 raise Conflict("The audit is now of another model. Reload the page.")
             said = self.verdicts.is_right(one.file_hash, one.caption)
@@ -170,12 +169,12 @@ class AuditList(Judging):
             yield each, Line(**self._log_fields(one), **given), None
 
     def _log_fields(self, one: HeldOutCaption) -> dict[str, Any]:
-        """Return the fields of this photo's log line that do not depend on the verdict."""
+        """Return what a verdict on this photo is stored with, apart from the reviewer's choice."""
         known = {"name": one.id, "model_caption": one.caption, "model_id": self.audited.model_id}
         return known | {"file_hash": one.file_hash, "context": one.context or None}
 
     def _shown_labels(self, one: HeldOutCaption) -> dict[str, str]:
-        """Return the values to show beside the caption: the model's context and the facts."""
+        """Return the table values to show beside a caption: `data.context` and `data.facts`."""
         return one.context | {name: self._labels[one.hash].get(name, "") for name in self._facts}
 
     def _find(self, file_hash: str) -> HeldOutCaption:

@@ -19,7 +19,7 @@ from captions.storage.files import LocalFiles
 from captions.text.tokenizer import clean
 from showtell.inference.captioning import BATCH_PHOTOS, Loop
 from showtell.inference.items import Item
-from showtell.inference.people import People, Subject
+from showtell.inference.people import Subject, VerdictApplier
 from trainer.captioners import store
 from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import AS_EXPORTED, Options, Row
@@ -71,7 +71,7 @@ class ListedPhoto:
 
     @property
     def context(self) -> dict[str, str]:
-        """Return every short column of the row, because a later model may use any as context."""
+        """Return the short cells of the photo's table row, as a model may use any as context."""
         values = {name: " ".join(clean(text).split()) for name, text in self.item.labels.items()}
         short = {n: text for n, text in values.items() if len(text.encode()) <= MAX_CONTEXT_BYTES}
         return short | dict(self.item.context)  # which has the empty cells too
@@ -83,7 +83,9 @@ def read(path: str, file_hash: str, pictures: Pictures) -> bytes:
     except PhotoError as error:
         raise InputError(f"{printable(path)}: {error}.") from None
     if pictures.identify(data, known=[file_hash]) != file_hash:
-        raise InputError(f"{printable(path)} has changed since it was captioned.")
+        raise InputError(
+            f"{printable(path)} has changed since it was captioned. Restart the review."
+        )
     return data
 
 
@@ -94,7 +96,7 @@ class Drafter:
         self,
         items: Sequence[Item],
         model: LazyCaptioner,
-        people: People,
+        people: VerdictApplier,
         is_held_out: Callable[[str], bool],
     ) -> None:
         self.items, self.model_id, self._is_held_out = items, model.card.model_id, is_held_out
@@ -113,11 +115,9 @@ class Drafter:
         ]
 
     def find(self, key: str) -> ListedPhoto | None:
-        """Return the photo with this row key or file hash, or None."""
         return self.photos.get(key) or self._first_rows.get(key)
 
     def run(self) -> None:
-        """Caption every photo that has no cached caption."""
         model = self._loop.model
         model.announce(len(self._waiting))
         size = least = BATCH_PHOTOS if model.card.endpoint else 1  # endpoints work concurrently
@@ -144,7 +144,6 @@ class Drafter:
         return photo.alternatives
 
     def _list_from_cache(self, number: int) -> bool:
-        """List a photo from the cache without reading its file. Return whether it was cached."""
         item = self.items[number]
         if item.problem or not (key := stamp(item)) or not (seen := self._store.get(key)):
             return False

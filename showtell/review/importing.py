@@ -52,7 +52,7 @@ def take(
 ) -> dict[str, Any]:
     """Import a sheet's verdicts and return the JSON result. A malformed sheet changes nothing.
 
-    `precision` is the promised precision that the sheet's spot checks test.
+    `precision` is the model's promise, which the sheet's sample of published captions tests.
     """
     sent, sheet = sheets.exported(verdicts), printable(os.path.abspath(source))
     rows, problems = _imported_rows(source, sent, encoding)
@@ -93,7 +93,6 @@ def take(
 
 
 def _cells(source: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield each row's location and cells, with showtell's columns under their usual names."""
     settings = DataSettings(photo_column="file", caption_column="caption", encoding=encoding)
     for table in tables_in(Document.at(str(source), LocalFiles(), settings)):
         if not pick(table.columns.photos, "file"):
@@ -108,7 +107,7 @@ def _cells(source: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, 
 def _imported_rows(
     source: Path, sent: Mapping[str, ExportedRow], encoding: str | None
 ) -> tuple[list[ImportedRow], list[str]]:
-    """Return the rows that match an export, and an error message for each other row."""
+    """Return the sheet's rows that match an exported row in `sent`, and an error for each other."""
     keys: dict[str, list[str]] = {}  # by file, the newest last
     for key, each in sent.items():
         keys.setdefault(each.file, []).append(key)
@@ -128,8 +127,8 @@ def _imported_rows(
         named = sent[key] if file == sent[key].file else sent[keys.get(file, [key])[-1]]
         if named.file_hash != sent[key].file_hash:
             raise InputError(
-                f"{place}: {file} has the {SHEET_KEY} of {sent[key].file}. If only some columns "
-                "were sorted, undo the sort."
+                f"{place}: {file} has the {SHEET_KEY} of {sent[key].file}, another photo. If only "
+                "some columns were sorted, undo the sort."
             )
         notes = {name: text for name, text in cells.items() if _is_note(text, sent[key])}
         row = ImportedRow(place, key, sent[key], caption, verdict, notes)
@@ -146,10 +145,16 @@ def _imported_rows(
 
 
 def _key_by_file(place: str, keys: list[str], caption: str, sent: Mapping[str, ExportedRow]) -> str:
-    """Find a row's lost key by file name, preferring the export whose draft it still holds."""
+    """Identify a sheet's row whose id cell is empty, among `keys`, the exported rows of its photo.
+
+    The newest that was exported with this `caption` is preferred. Return "" if there are none.
+    """
     keys = [key for key in keys if sent[key].draft == caption] or keys
     if len(keys) > 1 and keys[-1].partition("-")[0] == keys[-2].partition("-")[0]:
-        raise InputError(f"{place}: several rows have this file, so it needs its {SHEET_KEY}.")
+        raise InputError(
+            f"{place}: several rows have this file as their photo, so it needs its {SHEET_KEY}. "
+            "Restore that cell from the exported sheet."
+        )
     return keys[-1] if keys else ""
 
 
@@ -160,7 +165,7 @@ def _is_note(text: str, sent: ExportedRow) -> bool:
 
 
 def _flag_accidents(source: Path, rows: list[ImportedRow]) -> None:
-    """Set `refusal` on each row whose change looks like an accident."""
+    """Set `refusal` on each row whose edit looks like an accident, such as a dragged cell."""
     drafts = [row.sent.draft for row in rows]
     captions = [row.sent.draft if row.verdict == "corrected" else row.caption for row in rows]
     if accidents.is_shuffled(captions, drafts):
@@ -234,12 +239,12 @@ def _is_recorded(line: Line, sent: ExportedRow, verdicts: Verdicts) -> bool:
 
 
 def _imported(row: ImportedRow, verdicts: Verdicts) -> list[Line]:
-    """Return the log lines that were imported from any copy of this exported row."""
+    """Return the verdicts that earlier imports recorded for this spreadsheet row."""
     return [x for x in verdicts.lines(row.sent.file_hash) if x.id.startswith(f"{row.key}-")]
 
 
 def _is_another_copy(rows: list[ImportedRow], verdicts: Verdicts, sheet: str) -> bool:
-    """Return whether this sheet lacks most verdicts imported earlier from the same path."""
+    """Return whether the file `sheet` is another copy: it lacks most verdicts imported from it."""
     has_work = Counter(
         bool(row.verdict or row.is_changed)
         for row in rows
@@ -249,7 +254,7 @@ def _is_another_copy(rows: list[ImportedRow], verdicts: Verdicts, sheet: str) ->
 
 
 def _add(lines: list[Line], row: ImportedRow, verdicts: Verdicts, may_replace: bool) -> bool:
-    """Record a row's log lines. Return whether they replace an earlier import of this sheet."""
+    """Record a sheet row's verdicts, `lines`. Return whether they replace earlier imported ones."""
     sent, own = row.sent, _imported(row, verdicts)
     earlier = list(filter(sent.applies, verdicts.lines(sent.file_hash)))
     start = max((n + 1 for n, line in enumerate(earlier) if line.id == sent.seen), default=0)
@@ -288,10 +293,11 @@ def _add(lines: list[Line], row: ImportedRow, verdicts: Verdicts, may_replace: b
 def _record_spot_checks(
     name: str, sent: Mapping[str, ExportedRow], verdicts: Verdicts, precision: float | None
 ) -> int:
-    """Record an export's spot checks, or return how many of them still need a verdict.
+    """Record the verdicts on the random sample of published captions in the export `name`.
 
-    Partly judged checks are not a random sample, so they count only if their errors already refute
-    the promise. They are recorded in the export's order, because the user may have sorted them.
+    If some are still unjudged, return their number and record nothing, because a part is not a
+    random sample. The exception is when their errors already refute the promised `precision`. They
+    are recorded in the export's order, because the user may have sorted them.
     """
     drawn = {k: row for k, row in sent.items() if k.startswith(name) and row.line.get("spot_check")}
     right = {

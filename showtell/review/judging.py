@@ -1,4 +1,4 @@
-"""Define what the review queue and the audit share: a list of captions for a person to judge."""
+"""Define the base class of the review and audit pages: a list of captions for a person to judge."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -19,8 +19,6 @@ View = Literal["waiting", "skipped", "reviewed", "wrong", "all"]
 
 
 class PageQuery(BaseModel):
-    """The query with which the review page asks for photos."""
-
     view: View = "waiting"
     start: int = 0
     count: int = Field(6, ge=1, le=100)
@@ -32,16 +30,12 @@ class PageQuery(BaseModel):
 
 
 class PostedVerdict(Line, frozen=True):
-    """A verdict as the review page sends it."""
-
     key: str = ""  # identifies the row, if several rows share the photo
     seen: str | None = None  # the id of the photo's last line, as the page showed it
     in_turn: bool = False  # True if the photo came up in the queue, not through a search
 
 
 class ExportedRow(NamedTuple):
-    """A row of a review spreadsheet, as it was exported."""
-
     file: str
     path: str  # absolute, and empty in an audit
     line: dict[str, Any]  # the fields of its future log line that are already known
@@ -93,7 +87,7 @@ class Judging(ABC):
     def _lines(
         self, posted: Sequence[PostedVerdict]
     ) -> Iterator[tuple[PostedVerdict, Line, Applies | None]]:
-        """Yield the log line for each new verdict, and a filter for lines about the same row."""
+        """Yield each posted verdict, its record to store, and a filter for its row's records."""
 
     def record(self, posted: Sequence[PostedVerdict]) -> dict[str, list[str]]:
         """Store verdicts. Return the stored `ids`, and an error for each unreadable photo."""

@@ -1,7 +1,8 @@
 """Keep the review page's lists in order, updating only the photos whose verdicts change.
 
-The queue has the least confident captions first, mixed with two random samples: held-out photos and
-spot checks. Only those samples may evaluate a model, because the rest are a biased selection.
+The queue has the least confident captions first, mixed with two random samples: photos held out for
+evaluation, and spot checks of published captions. Only those samples may evaluate a model, because
+the rest are a biased selection.
 """
 
 import hashlib
@@ -24,7 +25,11 @@ _MOST_HELD_OUT, _LEAST_HELD_OUT = 0.3, 0.1  # the same range as `data.eval_share
 
 
 def held_out(verdicts: Verdicts, photos: int, draws_more: bool) -> Callable[[str], bool]:
-    """Return a test of whether a photo, given its hash, is held out and shown with no draft."""
+    """Return a function that says, from a photo's hash, whether it is reserved for evaluation.
+
+    Reviewers caption such photos without seeing a draft. New ones are drawn only if `draws_more`,
+    at a rate that depends on `photos`, the number under review.
+    """
     current = verdicts.current()
     known = {key: False for key, line in verdicts.latest().items() if line.verdict != "skip"}
     known |= {key: verdict.held_out for key, verdict in current.items()}
@@ -52,7 +57,7 @@ class Lists:
         self.reasons: list[str] = []
 
     def of(self, view: View) -> list[ListedPhoto]:
-        """Return a list's photos: in queue order if waiting, or else the latest verdict first."""
+        """Return the photos of one list: in queue order, or newest first if they have verdicts."""
         members = self._members[view]
         return list(members if view in ("waiting", "all") else reversed(members))
 
@@ -60,7 +65,7 @@ class Lists:
         return {name: len(members) for name, members in self._members.items()}
 
     def repeats(self) -> int:
-        """Return how many rows or files are represented by another entry with the same photo."""
+        """Return how many rows or files are hidden because another entry shows the same photo."""
         return len(self._queue) - len(self._members["all"])
 
     def update(self) -> None:
@@ -86,7 +91,7 @@ class Lists:
             self.publishable = {photo for photo in waiting if photo.row["decision"] == "publish"}
 
     def _arrange(self) -> None:
-        """Put every row in the order of review, and draw the spot checks."""
+        """Put every row in review order, and sample some publishable captions to check."""
         blank, doubtful, sure, done = (list[ListedPhoto]() for _ in range(4))
         same_draft: dict[Hashable, list[ListedPhoto]] = defaultdict(list)
         for file_hash, rows in self._sharing.items():
@@ -124,7 +129,7 @@ class Lists:
         self._queue = [row for photo in mixed + queue[taken:] + done for row in following[photo]]
 
     def _place(self, rows: Sequence[ListedPhoto]) -> bool:
-        """Put one photo's rows in their lists. Return whether the queue must be rebuilt."""
+        """File one photo's table rows in the lists. Return whether the queue must be rebuilt."""
         members, lines = self._members, self._verdicts.lines(rows[0].file_hash)
         # A caption that states a value, such as a brand, does not apply to rows with another one.
         stated = {
@@ -158,7 +163,6 @@ class Lists:
 def _view_of(
     photo: ListedPhoto, line: Line | None
 ) -> Literal["skipped", "reviewed", "wrong"] | None:
-    """Return the list that a photo's last verdict puts it in, or None if it needs review."""
     if not line or line.verdict == "right":
         return None
     if line.verdict == "wrong":

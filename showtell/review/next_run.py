@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 WORTH_A_RUN = {"train": 30, "eval": 12}
 
 
-class Outlook:
+class NextRunAdvisor:
     def __init__(
         self,
         home: Home,
@@ -39,7 +39,11 @@ class Outlook:
         holds_out: bool,
         options: Sequence[str] = (),
     ) -> None:
-        """`options` are the arguments of `review` to repeat in the suggested `run` command."""
+        """Follow the verdicts in `log`, to say what they mean for the promise and the next run.
+
+        `holds_out` says that review sets photos aside for `eval`, as the home has no other
+        captions. `options` are arguments to repeat in the suggested `showtell run` command.
+        """
         self._card, self._promises, self._holds_out = card, Promises(home.path, log), holds_out
         self._precision = migration.remembered(home).get("confidence.precision", 0.9)
         self._verdicts, self._changes = log, log.follow()
@@ -95,7 +99,7 @@ class Outlook:
         return self._promises.withdrawal(self._card) if self._card else None
 
     def spot_checks(self) -> dict[str, Any]:
-        """Return the state of the model's spot checks, and how many more are needed."""
+        """Return the state of the random checks of published captions, and the number to go."""
         card, reason = self._card, self.withdrawal()
         if not (card and (precision := card.tested_precision)):
             return {"needed": 0, "withdrawn": bool(reason), "sentence": ""}

@@ -25,7 +25,7 @@ _UNTOUCHED, _IMPORTED = "exported", "imported"  # folders whose files are named 
 
 
 def require_free(target: Path, reviews: Path) -> None:
-    """Refuse to overwrite `target`, unless it is an unchanged export or was fully imported."""
+    """Refuse to overwrite the sheet `target`, unless it is unedited or was fully imported."""
     tables.ending_of(target)
     if not os.path.lexists(target) or (target.is_file() and not target.stat().st_size):
         return
@@ -44,7 +44,7 @@ def keep_imported(source: Path, verdicts: Verdicts) -> None:
 
 
 def exported(verdicts: Verdicts) -> dict[str, ExportedRow]:
-    """Return every row that was ever exported, by key, with the newest last."""
+    """Return every row that was ever exported to a review sheet, by its id, oldest first."""
     folders = (verdicts.backup / FOLDER, verdicts.folder / FOLDER)
     paths = [path for folder in folders for path in folder.glob("k*.json")]
     sent, names = dict[str, ExportedRow](), set()
@@ -63,7 +63,6 @@ def exported(verdicts: Verdicts) -> dict[str, ExportedRow]:
 
 
 def export(target: Path, work: Judging) -> int:
-    """Write the captions that need a verdict to `target`, and return their number."""
     sent, cells, verdicts = [], [], work.verdicts
     require_free(target, verdicts.folder)  # again, since captioning may have taken hours
     for row, ours, theirs in work.sheet_rows():

@@ -18,7 +18,7 @@ from showtell.inference.items import Item
 from showtell.review.captioner import NO_DRAFT, Drafter, ListedPhoto, printable, read
 from showtell.review.judging import ExportedRow, Judging, PageQuery, PostedVerdict
 from showtell.review.lists import FEW_SPOT_CHECKS, Lists, held_out
-from showtell.review.next_run import Outlook
+from showtell.review.next_run import NextRunAdvisor
 from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import Row
 
@@ -42,11 +42,11 @@ class Worklist(Judging):
     ) -> None:
         super().__init__(home)
         # Pass a snapshot, or the captioning thread would reread the log after each new verdict.
-        self._people = people.People(home.path, judged=frozenset(self.verdicts.latest()))
+        self._people = people.VerdictApplier(home.path, judged=frozenset(self.verdicts.latest()))
         self._card = model.card if model.folder or model.card.calibration else None
         self._recorded: set[ListedPhoto] = set()
         holds_out = not home.has_captioned_data() and (not self._card or home.holds_out())
-        self.outlook = Outlook(home, self.verdicts, self._card, holds_out, options)
+        self.outlook = NextRunAdvisor(home, self.verdicts, self._card, holds_out, options)
         is_held_out = held_out(self.verdicts, len(items), holds_out)
         self.captioner = Drafter(items, model, self._people, is_held_out)
         checks = self.outlook.spot_checks()
@@ -63,7 +63,7 @@ class Worklist(Judging):
         raise InputError("That photo is not among those under review, or is not captioned yet.")
 
     def decided(self, photo: ListedPhoto, row: Row) -> Row:
-        """Return the draft with the decision that `showtell caption` would give it now."""
+        """Return the model's result `row`, sent to review if judged wrong or no longer promised."""
         if row["decision"] != "publish":
             return row
         said = self.verdicts.is_right(photo.file_hash, row["caption"], photo.subject.context)
@@ -137,7 +137,7 @@ class Worklist(Judging):
             }
 
     def replacements(self, wanted: PageQuery, phrase: str, by: str) -> dict[str, Any]:
-        """Preview replacing `phrase`, as whole words, in the captions that match the search."""
+        """Preview replacing the words `phrase` with `by`, in the captions that `wanted` selects."""
         if not phrase.strip():
             raise InputError("Give the words to replace.")
         before, after = (bool(regex.match(_LETTER, phrase[n])) for n in (0, -1))
@@ -160,7 +160,7 @@ class Worklist(Judging):
         return {"found": len(changes), "changes": shown}
 
     def finished(self, ending: str) -> bytes:
-        """Return the user's table with captions, as `showtell caption` would write it now."""
+        """Return the user's table with its current captions, as a file of type `ending`."""
         items, theirs = self.captioner.items, self._people
         waiting = "", {"error": "not captioned yet"}
         results = [self.captioner.results.get(number, waiting) for number in range(len(items))]
@@ -176,7 +176,7 @@ class Worklist(Judging):
         return tables.encoded(ending, list(map(tables.result_cells, rows)), items)
 
     def _matching(self, wanted: PageQuery) -> list[ListedPhoto]:
-        """Return the photos that match the search and filters, one for each group of rows."""
+        """Return the photos that match the page's search and filters, without repeated rows."""
         self.lists.update()
         tests: list[Callable[[ListedPhoto], object]] = []
         kind, _, value = wanted.only.partition("=")
@@ -199,7 +199,7 @@ class Worklist(Judging):
         return [row for row in rows if row not in repeats]
 
     def _verdict_on(self, photo: ListedPhoto) -> str | None:
-        """Return the photo's kind of verdict. An edit stays an edit if it is accepted later."""
+        """Return the photo's verdict, such as "accept". An accepted edit still counts as "edit"."""
         if verdict := self.verdicts.of(photo.file_hash, photo.applies):
             return "edit" if verdict.corrected else "accept"
         return photo.last.verdict if photo.last else None
@@ -214,7 +214,7 @@ class Worklist(Judging):
                 yield each, line, photo.applies if photo else None
 
     def _is_already_saved(self, line: Line, photo: ListedPhoto) -> bool:
-        """Return whether this caption is saved already. Saving it again would lose its "edit"."""
+        """Return whether the verdict `line` only repeats the photo's approved caption."""
         last, caption = photo.last, line.caption or ""
         is_same = line.gives_caption and last and last.gives_caption and last.caption == caption
         return bool(
@@ -222,7 +222,7 @@ class Worklist(Judging):
         )
 
     def _line(self, posted: PostedVerdict) -> Line:
-        """Build a verdict's log line, trusting the page only for the reviewer's choice."""
+        """Build the stored record of a verdict. Only the reviewer's choice comes from the page."""
         line = Line(
             **posted.model_dump(include={"id", "file_hash", "name", "verdict", "caption", "undoes"})
         )
@@ -246,7 +246,7 @@ class Worklist(Judging):
         return line.model_copy(update=changes)
 
     def _log_fields(self, photo: ListedPhoto, draft: Row, is_spot_check: bool) -> dict[str, Any]:
-        """Return the fields of this photo's log line that do not depend on the verdict."""
+        """Return what a verdict on this photo is stored with, apart from the reviewer's choice."""
         name = os.path.basename(photo.name)
         known = {"file_hash": photo.file_hash, "name": name, "context": photo.context or None}
         if photo.is_held_out:
@@ -265,7 +265,6 @@ class Worklist(Judging):
             self._recorded.add(photo)
 
     def _description(self, photo: ListedPhoto) -> dict[str, Any]:
-        """Return the JSON that describes one photo to the page, with its draft and alternatives."""
         self._record_drafts([photo])
         verdict = self.verdicts.of(photo.file_hash, photo.applies)
         lines = filter(photo.applies, self.verdicts.lines(photo.file_hash))

@@ -8,7 +8,7 @@ from pathlib import Path
 from starlette.middleware import Middleware
 
 from captions.errors import InputError, ShowtellError
-from showtell.inference.people import NOBODY, People
+from showtell.inference.people import NOBODY, VerdictApplier
 from showtell.server.app import Routes
 from showtell.server.batcher import Batcher
 from showtell.server.memory import Memory
@@ -18,7 +18,7 @@ from showtell.server.web import Listener
 
 
 class Server(ExitStack):
-    """The HTTP server. It answers probes while loading, and finishes open requests on exit."""
+    """The HTTP server. It answers health checks while loading, and finishes requests on exit."""
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class Server(ExitStack):
         port: int,
         guard: Middleware | None,
         queue_bytes: int,
-        people: People = NOBODY,
+        people: VerdictApplier = NOBODY,
     ) -> None:
         super().__init__()
         if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
@@ -46,7 +46,6 @@ class Server(ExitStack):
         self.callback(watcher.stop)
 
     def load(self, folder: Path) -> int:
-        """Load the first model from `folder`, and return its version number."""
         return self._watcher.start(folder).version
 
     def follow(self) -> None:
@@ -54,4 +53,4 @@ class Server(ExitStack):
         while self._thread.is_alive():
             time.sleep(POLL_SECONDS)
             self._watcher.look()
-        raise ShowtellError("The server stopped listening.")
+        raise ShowtellError("The server stopped listening unexpectedly. Start it again.")

@@ -106,7 +106,7 @@ class Routes:
         return JSONResponse(row | {"version": model.version})
 
     async def captions(self, request: Request) -> Response:
-        """Caption many photos, sent as a form or as `predict` JSON. A bad one fails alone."""
+        """Caption many photos, sent as a form or as JSON. A bad photo does not fail the others."""
         async with self._admitted(request) as (model, body):
             columns = model.card.context
             sent = await _form(request, body, protocol.MAX_PHOTOS)
@@ -184,7 +184,6 @@ def _described(model: LazyCaptioner) -> dict[str, Any]:
 
 
 async def _form(request: Request, body: bytes, most: int) -> Uploads:
-    """Return a multipart form's photos with their context, or [] if the body is not a form."""
     kind = request.headers.get("content-type", "")
     if not kind.lower().startswith("multipart/form-data"):
         return []
@@ -224,7 +223,11 @@ def _submission(
     also: str = "",
     how: str = _HOW,
 ) -> Submission:
-    """Build a captioning job, adding the options and default context from the query string."""
+    """Build a captioning job for the photos `sent`, with the query's options and context.
+
+    `in_body` has options from the request's body, `also` is a query parameter to skip, and `how` is
+    the advice to give if context is missing.
+    """
     given: dict[str, Any] = dict(in_body or {})
     shared: dict[str, str] = {}
     for name in request.query_params:

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from captions.photos import thumbnails
 from showtell.inference.captioning import BATCH_PHOTOS, Loop
 from showtell.inference.items import Item
-from showtell.inference.people import People
+from showtell.inference.people import VerdictApplier
 from showtell.server.monitoring import Monitor
 from trainer.captioners.kinds import LazyCaptioner
 from trainer.request import SAMPLE, Options, Row
@@ -28,8 +28,6 @@ _NEWEST_WEIGHT = 0.2  # the newest batch's weight in the moving average of secon
 
 @dataclass(eq=False)
 class Submission:
-    """One request's photos, options and results, as it passes through the queue."""
-
     model: LazyCaptioner
     options: Options
     photos: list[Item]
@@ -48,7 +46,7 @@ class Submission:
 
 
 class Batcher:
-    def __init__(self, monitor: Monitor, people: People) -> None:
+    def __init__(self, monitor: Monitor, people: VerdictApplier) -> None:
         self._monitor, self._people = monitor, people
         self._jobs: deque[Submission] = deque()
         self._changed = threading.Condition()
@@ -81,7 +79,7 @@ class Batcher:
             return sum(len(job.photos) - job.taken for job in self._jobs)
 
     def _wait(self) -> float:
-        """Estimate the seconds until a new request starts. Requests take turns, photo by photo."""
+        """Estimate the seconds that a new request would wait: one photo for each queued request."""
         return len(self._jobs) * (self._seconds_each or 1.0)
 
     def require_short_wait(self) -> None:

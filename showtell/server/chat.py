@@ -86,7 +86,7 @@ class Chat(BaseModel):
         return typed | (self.context or {})
 
     def options(self, max_length: int) -> dict[str, int]:
-        """Return `max_length` if the request's token limit is lower. A limit of -1 means none."""
+        """Return decoding options with the request's token limit, if it is below `max_length`."""
         limit = self.max_completion_tokens or self.max_tokens or 0
         return {"max_length": limit} if 0 < limit < max_length else {}
 

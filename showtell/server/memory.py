@@ -16,7 +16,7 @@ class Reservation:
 
 
 class Memory:
-    """Counts the bytes that requests have sent, since a declared size may never arrive."""
+    """Limits the memory of open requests, counting bytes received and not the declared size."""
 
     def __init__(self, most_bytes: int, busy: Callable[[], Exception]) -> None:
         self._most_bytes, self._busy = most_bytes, busy
@@ -34,7 +34,7 @@ class Memory:
             self._release(claim)
 
     def grow(self, claim: Reservation, expected: int, arrived: int) -> None:
-        """Reserve memory for bytes that `arrived`, if those still `expected` will fit too."""
+        """Add `arrived` bytes to a request's `claim`. Raise if the `expected` rest will not fit."""
         if claim not in self._claims:  # it was dropped as a slow upload
             raise self._busy()
         lacking = self.used + arrived + expected - self._most_bytes

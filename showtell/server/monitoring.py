@@ -49,7 +49,7 @@ class Monitor:
             self._photos.labels(row.get("decision", "error")).inc()
 
     def observed(self, app: ASGIApp) -> ASGIApp:
-        """Wrap an app to count and log each request, with any fields in `scope["logged"]`."""
+        """Wrap an ASGI app to count and log each request, with any fields in `scope["logged"]`."""
 
         async def answer(scope: Scope, receive: Receive, send: Send) -> None:
             began, status = time.monotonic(), 500

@@ -23,7 +23,7 @@ _NONE = {"confidence": -1.0, "reason": ""}  # a tensor cannot hold null
 
 
 def signature(card: ModelCard) -> dict[str, Any]:
-    """Describe the model's signature for the metadata route, alike for ONNX and SavedModel."""
+    """Describe the model's inputs and outputs, as TensorFlow Serving's metadata route does."""
 
     def column(name: str, *sizes: int) -> dict[str, Any]:
         dtype = "DT_FLOAT" if name in ("log_prob", "confidence") else "DT_STRING"
@@ -82,14 +82,14 @@ def parse(
 
 
 def checked(item: Item) -> Item:
-    """Return the item, marked as failed unless it is JPEG or PNG like TensorFlow Serving needs."""
+    """Return the item, marked as failed unless it is JPEG or PNG, as in TensorFlow Serving."""
     if isinstance(item.held, bytes) and item.held.startswith(_MAGIC):
         return item
     return replace(item, problem="it is neither JPEG nor PNG. Convert it first.")
 
 
 def answer(rows: list[Row], in_rows: bool, described: dict[str, Any]) -> dict[str, Any]:
-    """Build the `predict` response, with only the outputs that the model's signature has."""
+    """Build the `predict` response in row or column format, with the outputs in `described`."""
     for number, row in enumerate(rows):
         if "error" in row:
             raise InputError(f"Photo {number}: {row['error']}")
@@ -118,7 +118,6 @@ def _is_named(value: Any) -> bool:
 
 
 def _parts(value: Any) -> tuple[Any, Any]:
-    """Split a request's value into its photo (or photos) and its context."""
     if not isinstance(value, dict):
         return value, None
     rest = {name: each for name, each in value.items() if name != "context"}

@@ -33,7 +33,7 @@ class Watcher:
         self.is_stopped = True
 
     def look(self) -> None:
-        """Load the newest version, if it is new. One that failed is retried if its files change."""
+        """Load the newest model version, if it is new. Retry a failed one if its files change."""
         assert self.current
         try:
             newest = self._serving.current()

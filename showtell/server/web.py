@@ -36,7 +36,7 @@ def resolve(host: str) -> tuple[socket.AddressFamily, str]:
 
 
 class Listener:
-    """A listening socket. It binds the port at once, and connections wait for `serving`."""
+    """A socket that binds its port at once. Connections wait until `serving` starts the app."""
 
     def __init__(self, port: int, host: str = HOST) -> None:
         family, address = resolve(host)
@@ -102,7 +102,7 @@ def page(template: str, **values: object) -> Response:
 async def body(
     request: Request, megabytes: int, claim: Callable[[int, int], None] = lambda *sizes: None
 ) -> bytes:
-    """Read a body within size and time limits, calling `claim(expected, arrived)` per chunk."""
+    """Read a request's body within size and time limits. `claim` reserves memory for each chunk."""
     received, chunk, loop = bytearray(), b"", asyncio.get_running_loop()
     deadline, chunks = loop.time() + SECONDS_TO_UPLOAD, request.stream()
     declared = int(request.headers.get("content-length", 0))  # a chunked request declares none

@@ -15,7 +15,7 @@ from captions.storage.files import LocalFiles
 from captions.synthetic import COLOURS, draw_scene
 from pipeline.config import loading
 from pipeline.home.folder import Home
-from showtell.review.next_run import Outlook
+from showtell.review.next_run import NextRunAdvisor
 from tests.runs import showtell
 from tests.showtell import browser
 from tests.showtell.review.reviewer import (
@@ -70,7 +70,9 @@ def test_the_whole_loop(tiny_smolvlm, tmp_path, monkeypatch):
         assert showtell("review", *untuned, "--export", "q.csv").status == 0
         rows = [row | {"caption": title(row["file"])} for row in read_sheet("q.csv")]
         assert showtell("review", "--import", write_sheet("q.csv", rows)).status == 0
-        counts = Outlook(Home(home), verdicts.Verdicts(home / "reviews"), None, True).next_run()
+        counts = NextRunAdvisor(
+            Home(home), verdicts.Verdicts(home / "reviews"), None, True
+        ).next_run()
         assert counts["needed"] == 0 and counts["train"] + counts["eval"] == 80
 
         result = showtell(*shlex.split(command)[1:], "--json").json
@@ -140,5 +142,5 @@ def test_the_page_counts_only_what_the_next_run_trains_on(pushed_home, tmp_path)
     for index in (0, 1, 3, 6, 9000):  # scene 3 is in eval, 6 in test, and the last is new
         judge(tmp_path, index, model_caption="a draft")
     log = verdicts.Verdicts(tmp_path / "reviews")
-    said = Outlook(Home(pushed_home), log, None, False).next_run()
+    said = NextRunAdvisor(Home(pushed_home), log, None, False).next_run()
     assert said["train"] == 3 and "does not train on 2 more" in said["sentence"]

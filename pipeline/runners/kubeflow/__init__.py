@@ -1,1 +1,1 @@
-"""Running the graph on Kubeflow Pipelines 2."""
+"""This package runs the pipeline on Kubeflow Pipelines 2."""

@@ -73,7 +73,6 @@ class Problem(NamedTuple):
 
     @property
     def is_starting(self) -> bool:
-        """Whether the pod is waiting only for its images and volumes, as every pod does."""
         return self.is_waiting and self.message in _STARTING
 
     @property

@@ -10,7 +10,7 @@ from pipeline.results.result import Result
 
 
 def publish(result: Result, report: Path, executor_input: str) -> None:
-    """Write the metrics and the report. `executor_input` is Kubeflow's JSON with their path."""
+    """Write a run's metrics to the file that `executor_input` names, and copy its report."""
     scores = result["scores"] | {"served": result["served_scores"]}
     metrics = {"blessed": int(result["blessed"]), "pushed": int(bool(result["pushed"]))} | {
         f"{split}_{name}": round(value, 2)

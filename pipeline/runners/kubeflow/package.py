@@ -1,4 +1,4 @@
-"""Compile the pipeline to a Kubeflow package: a check, a task per step, and an exit handler."""
+"""Compile the pipeline to a Kubeflow package: a setup check, a task per step, an exit handler."""
 
 import json
 import tempfile
@@ -122,7 +122,6 @@ def _give_time_for_retries(spec: Any, steps: list[str], settings: KubeflowSettin
 
 
 def _as_argument(config: Config) -> str:
-    """Return the settings as JSON for a task's command line."""
     settings = config.as_set()
     del settings["data"]["path"]  # a parameter of the run
     # Argo would expand {{...}} and Kubernetes $(...), so write those characters as JSON escapes.
@@ -204,5 +203,5 @@ def _check_paths(config: Config, home: Home) -> None:
 
 
 def _likely(config: Config) -> Config:
-    """Return the config with the model that a run will probably choose. The pods decide."""
+    """Return the config with the model that a run will probably choose, data unseen."""
     return config.for_model(choose(config, None, DataSize(), config.kubeflow).model)

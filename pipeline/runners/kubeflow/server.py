@@ -45,7 +45,10 @@ class KubeflowServer:
         token, cookie = (secret and secret.strip() for secret in (token, cookie))
         # The HTTP library would also refuse such a value, but its error would show the secret.
         if not re.fullmatch(r"[ -~]*", f"{token}{cookie}"):
-            raise InputError("The token or cookie has a line break or a character beyond ASCII.")
+            raise InputError(
+                "The token or cookie has a line break or a character beyond ASCII. Check --token "
+                "and --cookie."
+            )
         login = {"Authorization": token and f"Bearer {token}", "Cookie": cookie}
         self._login = {name: value for name, value in login.items() if value}
         self._namespace = self._greet()
@@ -61,7 +64,6 @@ class KubeflowServer:
             )
 
     def submit(self, package: str) -> str:
-        """Start a run, and return its id."""
         target = self._target(package)
         name = f"{self._settings.name} {datetime.now(timezone.utc):%Y-%m-%d %H:%M:%S}"
         with self._asking("start the run"):
@@ -71,10 +73,10 @@ class KubeflowServer:
         return f"{self._host}/#/runs/details/{run_id}"
 
     def wait(self, run_id: str, patience: float | None = None) -> tuple[str, Problem | None]:
-        """Wait for a run to end. Return its state and, unless it succeeded, its first problem.
+        """Wait for a run to end. Return its state and, unless it succeeded, its first pod problem.
 
-        With `patience`, terminate the run when a pod can never start, or has not started after
-        that many seconds.
+        With `patience`, terminate the run when a pod can never start, or has not started after that
+        many seconds.
         """
         waiting_since: dict[str, float] = {}
         said = set()
@@ -104,11 +106,13 @@ class KubeflowServer:
             except ShowtellError as error:
                 failures += 1
                 if isinstance(error, InputError) or failures > POLLS_THAT_MAY_FAIL:
-                    raise ShowtellError(f"{error} The run itself was not stopped.") from error
+                    raise ShowtellError(
+                        f"{error} The run itself was not stopped: follow it on Kubeflow's page."
+                    ) from error
             time.sleep(SECONDS_BETWEEN_POLLS)
 
     def _problems(self, run_id: str) -> list[Problem]:
-        """Only version 1 of the API gives the pods' messages. A server without it gives none."""
+        """Return the run's failed or waiting pods, or none if the server lacks the v1 API."""
         with suppress(requests.RequestException, ValueError, KeyError):
             runtime = self._call("GET", f"v1beta1/runs/{run_id}").json()["pipeline_runtime"]
             return find_problems(json.loads(runtime["workflow_manifest"]))
@@ -120,7 +124,7 @@ class KubeflowServer:
         return ""
 
     def schedule(self, package: str, cron: Cron) -> str:
-        """Make this the one recurring run of its name, and return its id.
+        """Schedule the package, replacing any recurring run of the same name. Return the new id.
 
         The API cannot change a recurring run. The new one is created before the old ones are
         deleted, so that a failure never leaves the pipeline without a schedule.
@@ -144,7 +148,7 @@ class KubeflowServer:
         return new.recurring_run_id
 
     def unschedule(self) -> list[str]:
-        """Delete every recurring run of this name, and return their ids."""
+        """Delete every recurring run with the name in `kubeflow.name`, and return their ids."""
         found = self._recurring_runs()
         self._delete(found)
         return found
@@ -178,7 +182,6 @@ class KubeflowServer:
         return namespace if multi_user else None
 
     def _target(self, package: str) -> dict[str, Any]:
-        """Return the ids of the pipeline, its version and the experiment, creating any missing."""
         client, name, namespace = self._client, self._settings.name, self._namespace
         version_name = f"{name}-{hashlib.sha256(package.encode()).hexdigest()[:12]}"
         with tempfile.TemporaryDirectory() as folder, self._asking("accept the package"):
@@ -222,7 +225,7 @@ class KubeflowServer:
 
     @contextmanager
     def _asking(self, to: str) -> Iterator[None]:
-        """Turn the client's errors into sentences, and hide the links that it prints."""
+        """Turn kfp's errors into messages such as "HOST did not `to`", and hide what kfp prints."""
         try:
             with redirect_stdout(io.StringIO()), warnings.catch_warnings():
                 warnings.simplefilter("ignore", FutureWarning)

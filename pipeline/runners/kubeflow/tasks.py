@@ -1,4 +1,4 @@
-"""The code that Kubeflow's pods run: the check, each step, the result, and the exit handler."""
+"""The code that Kubeflow's pods run: a setup check, each step, the result and the exit handler."""
 
 import json
 import os
@@ -26,7 +26,7 @@ _SCRATCH = "kubeflow-check-"  # followed by the run's id
 
 @dataclass(frozen=True)
 class Tasks:
-    """The tasks of one run. Each is called in a process of its own, and may be called again."""
+    """The tasks of one Kubeflow run. Each is called in its own process, and may be retried."""
 
     config: Config  # the package's settings; the steps use the final ones, from `resolved()`
     home: Home
@@ -62,7 +62,7 @@ class Tasks:
             return self._finish()
 
     def exit(self) -> None:
-        """Record and announce a run that ended early, and unlock the home. Raises if it failed."""
+        """Unlock the home. If the run failed, record that, notify the webhook, and raise."""
         try:
             if not self._announced.exists() and (cause := self._cause_of_failure()):
                 lifecycle.fail(self.config, self.home, self.run_id, cause, self.report)
@@ -78,7 +78,7 @@ class Tasks:
         return self.home.runs / self.run_id / "announced"
 
     def resolved(self) -> Config:
-        """Return the run's final config, which the check task stored in the database."""
+        """Return the run's final config, which the run's first task stored in ML Metadata."""
         if (run := Metadata(self.home).run(self.run_id)).resolved is None:
             raise ShowtellError(f"The task {CHECK} stored no config for this run. Start a new run.")
         return Config.model_validate(run.config)
@@ -162,7 +162,7 @@ class ScratchTasks(Tasks):
             atomic.remove(self.home.path)
 
     def _create_home(self) -> None:
-        """Log in to the real MySQL, but keep this run in SQLite, out of the real home's history."""
+        """Test the volumes and the MySQL login, then create a temporary home that uses SQLite."""
         _check_volumes(self.config, self.home.path.parent)
         probe = Home(self.home.path)
         probe.marker = {"mysql": self.config.kubeflow.mysql.model_dump()}
@@ -180,7 +180,7 @@ def prepare(
     report: lifecycle.WriteReport,
     scratch: bool = False,
 ) -> Tasks:
-    """Build the tasks from a pod's arguments, which another version of showtell may have made."""
+    """Build a run's Tasks from a pod's command-line arguments. `scratch` uses a temporary home."""
     if scratch:
         os.environ.pop(webhook.URL_VARIABLE, None)  # nobody must hear that a test model was pushed
     try:
@@ -195,7 +195,6 @@ def prepare(
 
 
 def _explain(task: str, error: BaseException, home: Home) -> str:
-    """Describe a task's error in a sentence that starts with the task's name."""
     if isinstance(error, KeyboardInterrupt):
         return f"{task} was stopped: its pod was deleted or evicted, or ran out of time."
     cause = lifecycle.explain(error, home)

@@ -36,9 +36,9 @@ def require() -> str:
 
 
 def write(photo: Path, changes: Mapping[str, str]) -> None:
-    """Set fields in the photo; "" deletes one. It is replaced only if the result reads back."""
+    """Set fields in the photo; "" deletes one. The file is replaced only after a read-back test."""
     if not os.access(photo, os.W_OK):
-        raise InputError("it is read-only, so its caption cannot be embedded")
+        raise InputError("the photo is read-only, so its caption cannot be embedded")
     command = [require(), "-config", str(_CONFIG), "-quiet"]
     if "iptc" in changes:
         if not _fits_iptc(photo, changes["iptc"]):
@@ -57,7 +57,7 @@ def write(photo: Path, changes: Mapping[str, str]) -> None:
         stage.write_bytes(done.stdout)
         mark = metadata.inside(document(stage)).get("ours", "")
         if mark != changes.get("ours", mark):
-            raise InputError("its format cannot hold a caption. Leave out --embed for it.")
+            raise InputError("the photo's format cannot hold a caption. Leave out --embed for it.")
 
 
 def _fits_iptc(photo: Path, text: str) -> bool:

@@ -41,7 +41,7 @@ _NOT_COPIED = ("darktable.sf.net", "ns.adobe.com/camera-raw-settings", "ns.adobe
 
 
 def of_photo(photo: Document) -> bytes:
-    """Return a new sidecar with a copy of the photo's metadata, which darktable then ignores."""
+    """Return a new sidecar that copies the photo's metadata, as darktable then reads only it."""
     root, stored = _parsed(_EMPTY), stored_in(photo, [tag for *_, tag in _OLDER if tag])
     with unless_damaged():
         root.replace(root[0], next(_parsed(stored["xmp"]).iter(f"{RDF}RDF")))
@@ -99,7 +99,6 @@ def _fields(root: Any) -> set[str]:
 
 
 def _remove(rdf: Any, tag: str) -> None:
-    """Remove an XMP field, whether it is written as an attribute or as an element."""
     for about in rdf.iterfind("*"):
         about.attrib.pop(tag, None)
         for field in about.findall(tag):
@@ -107,7 +106,6 @@ def _remove(rdf: Any, tag: str) -> None:
 
 
 def _add(rdf: Any, tag: str, kind: str, texts: list[str]) -> Any:
-    """Add an XMP field, and return the element that holds its texts."""
     about = rdf.find(f"{RDF}Description")
     if about is None:
         about = etree.SubElement(rdf, f"{RDF}Description", {f"{RDF}about": ""})

@@ -20,7 +20,6 @@ class Texts(Writer):
     WROTE = "Wrote {:,} .txt files."
 
     def store_path(self) -> Path | None:
-        """Return a caption cache beside the photos, so a second run need not caption them again."""
         photos = [item.photo for item in self.wanted if not item.problem]
         return _path(photos[0]).with_name(_ANSWERS) if photos else None
 
@@ -48,12 +47,11 @@ class Texts(Writer):
         return outcome(True, new.digests != before)
 
     def _is_free(self, photo: str) -> bool:
-        """Return whether a caption may be written: the photo has no text file, or --overwrite."""
         names = sidecar_names(photo, *SUFFIXES)
         return self._overwrite or not (os.path.islink(_path(photo)) or any(map(existing, names)))
 
     def _mark(self, photo: str) -> Mark | None:
-        """Return the record that showtell wrote this .txt, if it is unedited and may be changed."""
+        """Return showtell's record of the photo's .txt file, or None if it must not change."""
         if (path := _path(photo)).parent not in self._marks:
             self._marks[path.parent] = marks_in(str(path.parent), LocalFiles())
         marks = self._marks[path.parent].get(path.name, [])

@@ -18,7 +18,7 @@ from trainer.request import Row
 
 
 class Writer(ABC):
-    """Writes captions beside photos. It marks its own captions, and updates only those."""
+    """A base class that writes captions beside photos, and updates only those that it wrote."""
 
     WROTE: str  # the sentence for standard output, with a place for the count
 
@@ -31,7 +31,9 @@ class Writer(ABC):
     ) -> None:
         """Choose the photos to caption, and raise InputError now for any unwritable sidecar.
 
-        A reviewer's caption is replaced only if `has_verdict` is true for that photo's path.
+        `overwrite` also replaces people's text, and `everything` also writes captions that need
+        review. Otherwise a reviewer's caption is replaced only if `has_verdict` is true for the
+        photo's path.
         """
         self._overwrite, self._everything, self._has_verdict = overwrite, everything, has_verdict
         self.counts = Counter[str]()
@@ -55,8 +57,8 @@ class Writer(ABC):
             is_input = str(path) in tables or (path.suffix == ".txt" and str(path) in photos)
             if len(set(map(os.path.realpath, photos))) > 1 or is_input:
                 raise InputError(
-                    f"{path} cannot be the caption of {' and '.join(photos)}. Rename the photos so "
-                    "that they differ in more than their extension."
+                    f"{path} cannot be the caption file of {' and '.join(photos)}. Rename the "
+                    "photos so that they differ in more than their extension."
                 )
             if len({tuple(context) for _, *context in requests}) > 1:
                 raise InputError(
@@ -92,7 +94,7 @@ class Writer(ABC):
 
     @abstractmethod
     def _update(self, row: Row, captions: list[Row]) -> str:
-        """Write `captions`, or remove showtell's if there are none. Return a key of `counts`.
+        """Write the photo's `captions`, or remove showtell's if none. Return the outcome's name.
 
         The files are read again, because a person may have edited them since `_paths` was called.
         """

@@ -60,7 +60,7 @@ class Xmp(Writer):
         return found.is_free or bool(sources)
 
     def _targets(self, photo: str, found: _Photo) -> list[Path]:
-        """Return the sidecars to write: the main one, and any other that showtell wrote to."""
+        """Return the photo's main .xmp file, and any other that holds a caption by showtell."""
         first = next(iter(found.sidecars), None)
         if first is None or packets.is_bare(first):  # darktable does not read release 0.3's a.xmp
             name = sidecar_names(photo, ".xmp")[0]
@@ -79,7 +79,7 @@ class InsidePhoto(Xmp):
 
 
 def _write(path: Path, photo: str, found: _Photo, caption: str, source: str) -> bool:
-    """Update one file, which is a sidecar or the photo itself. Return whether it changed."""
+    """Write the caption to `path`, a sidecar or the photo itself. Return whether it changed."""
     if path == real(photo):
         if changes := _changes(found.inside, found, caption, source, is_inside=True):
             exiftool.write(path, changes)
@@ -96,7 +96,7 @@ def _write(path: Path, photo: str, found: _Photo, caption: str, source: str) -> 
 def _changes(
     fields: Fields, photo: _Photo, caption: str, source: str, is_inside: bool = False
 ) -> dict[str, str]:
-    """Return the fields of one file that need new text, where "" deletes a field."""
+    """Return the metadata `fields` that must change to hold `caption`. "" deletes a field."""
     fills = bool(caption) and photo.is_free
 
     def is_writable(name: str) -> bool:

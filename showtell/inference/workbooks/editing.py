@@ -17,7 +17,7 @@ _CAPTION_WIDTH, _OTHER_WIDTH = 50, 18  # in characters
 
 
 def extended(path: str, rows: Sequence[Written], added: Sequence[Mapping[str, Any]]) -> bytes:
-    """Return the workbook with columns added inside its tables or filters, so they sort too."""
+    """Return the workbook with the `added` cells after each row, inside any table or filter."""
     package, names = Package(path), list(added[0])
     for name, header in {row.sheet: row for row in rows}.items():
         own = {row.line: new for row, new in zip(rows, added, strict=True) if row.sheet == name}
@@ -83,7 +83,7 @@ def _area(element: Any) -> CellRange:
 
 
 def _last_column(sheet: Sheet, data: CellRange, wanted: int, ranges: list[Any]) -> int:
-    """Return the first column, at or after the data's end, with `wanted` free columns after it."""
+    """Return the number of the column after which `wanted` new, empty columns fit beside `data`."""
     areas = map(_area, [*ranges, *sheet.root.iterfind("{*}mergeCells/{*}mergeCell")])
     beside = [a for a in areas if a.min_row <= data.max_row and data.min_row <= a.max_row]
     used = {column for each in beside for column in range(each.min_col, each.max_col + 1)}
@@ -96,7 +96,7 @@ def _last_column(sheet: Sheet, data: CellRange, wanted: int, ranges: list[Any]) 
 
 
 def _widen(area: Any, header: Written, last: int, names: Sequence[str]) -> bool:
-    """Extend a table or filter over the new columns. Return False if other cells are between."""
+    """Extend an Excel table or filter over the columns `names`. Return False if it cannot be."""
     between = [*header.names, *[""] * last][_area(area).max_col : last]
     if not all(map(str.strip, between)):
         return False
@@ -115,7 +115,7 @@ def _widen(area: Any, header: Written, last: int, names: Sequence[str]) -> bool:
 
 
 def _show_columns(root: Any, last: int, names: Sequence[str]) -> None:
-    """Give the new columns a width, because many sheets hide every column after their own."""
+    """Give the added columns `names` a width, because many sheets hide their unused columns."""
     tag, end = root.tag.removesuffix("worksheet"), last + len(names)
     if (listing := root.find("{*}cols")) is None:
         root.find("{*}sheetData").addprevious(listing := etree.SubElement(root, f"{tag}cols"))

@@ -20,8 +20,6 @@ _ROUNDING = Context(prec=400, rounding=ROUND_HALF_UP)
 
 
 class Formats:
-    """The number format of each cell of a workbook."""
-
     def __init__(self, path: str) -> None:
         self._package, self._codes = Package(path), {}
         for part in self._package.links(WORKBOOK, "styles").values():

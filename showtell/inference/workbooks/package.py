@@ -39,8 +39,6 @@ def new(rows: Sequence[Sequence[Any]]) -> bytes:
 
 
 class Package:
-    """The files inside an xlsx archive. Indexing by name gives parsed XML that may be edited."""
-
     def __init__(self, path: str) -> None:
         with zipfile.ZipFile(path) as archive:
             self.parts = {name: archive.read(name) for name in archive.namelist()}
@@ -54,7 +52,7 @@ class Package:
         return self._parsed[name]
 
     def links(self, name: str, kind: str) -> dict[str, str]:
-        """Return the parts of one kind that a part refers to, by relationship id."""
+        """Map relationship ids to the archive's files of type `kind` that `name` links to."""
         folder, file = posixpath.split(name)
         listing = f"{folder}/_rels/{file}.rels"
         return {
@@ -86,8 +84,6 @@ class Package:
 
 
 class Sheet:
-    """The XML of one worksheet, with its rows and columns numbered from 1."""
-
     def __init__(self, package: Package, name: str) -> None:
         sheets = package[WORKBOOK].findall("{*}sheets/{*}sheet")
         self.position = [each.get("name") for each in sheets].index(name)

@@ -12,7 +12,7 @@ SCRIPT = """
 import os, pathlib, sys
 from captions import progress
 from showtell.commands import terminal
-with terminal.showing_progress(), terminal.noise_to(pathlib.Path(sys.argv[1])):
+with terminal.showing_progress(), terminal.redirect_output(pathlib.Path(sys.argv[1])):
     os.write(1, b"noise on 1"), os.write(2, b"noise on 2")
     progress.advance("Counting [bold]", 1, 2)
     progress.say("halfway")

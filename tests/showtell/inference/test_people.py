@@ -11,7 +11,7 @@ from captions.synthetic import draw_scene
 from pipeline.home.folder import DEFAULT, Home
 from showtell import api
 from showtell.inference import captioning
-from showtell.inference.people import JUDGED_WRONG, People
+from showtell.inference.people import JUDGED_WRONG, VerdictApplier
 from showtell.server import Server, access, web
 from tests.captions.samples import table, write
 from tests.runs import showtell
@@ -171,7 +171,7 @@ def test_a_backfill_of_release_0_2_carries_on_and_gains_verdicts(judge):
 
 def test_a_running_server_sees_new_verdicts(home, judge):
     with Server(
-        "cap", web.HOST, 0, access.guard(web.HOST, None, False), 10**8, People(home.path)
+        "cap", web.HOST, 0, access.guard(web.HOST, None, False), 10**8, VerdictApplier(home.path)
     ) as server:
         server.load(home.serving.folder)
         url, body = server.url, {"instances": [b64(photo) for photo in PHOTOS.values()]}

@@ -12,7 +12,7 @@ from captions.synthetic import draw_scene
 from pipeline.home.folder import DEFAULT, Home
 from pipeline.home.promises import Promises
 from showtell import api
-from showtell.inference.people import People
+from showtell.inference.people import VerdictApplier
 from showtell.server import Server, access, web
 from tests.captions.samples import write
 from tests.runs import ran, run, showtell
@@ -78,7 +78,7 @@ def recalibrated(home, precision):
 
 def test_a_refuted_promise_publishes_nothing_until_the_verdicts_are_undone(home, onnx_export):
     model, guard = api.load_model(), access.guard(web.HOST, None, False)
-    with Server("cap", web.HOST, 0, guard, 10**8, People(home.path)) as server:
+    with Server("cap", web.HOST, 0, guard, 10**8, VerdictApplier(home.path)) as server:
         server.load(home.serving.folder)
 
         def answers():
