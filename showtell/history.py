@@ -44,7 +44,6 @@ def _result(home: Home, run: Run) -> dict[str, Any]:
 
 
 def entries(home: Home) -> list[dict[str, Any]]:
-    """Return an entry per run, oldest first, with its result and the settings that it changed."""
     runs = Metadata(home).runs()
     return [
         {

@@ -30,7 +30,7 @@ _clients = threading.local()  # Beam's client for S3 remembers the object that i
 
 
 class BeamFiles:
-    """The readers' file interface for buckets. Credentials come from the environment."""
+    """Lists and reads files in buckets. Credentials come from the environment."""
 
     def list(self, folder: str) -> Iterable[FileInfo]:
         """List a page at a time. Beam's own listing keeps every name, and stops at empty pages."""
@@ -67,7 +67,7 @@ class BeamFiles:
 
 
 class _Explained(io.RawIOBase):
-    """An open object in a bucket, whose read errors are translated by `_explaining`."""
+    """An open object in a bucket. Its read errors tell a missing object from an outage."""
 
     def __init__(self, path: str, file: Any) -> None:
         self._path, self._file = path, file
@@ -88,7 +88,6 @@ class _Explained(io.RawIOBase):
 
 
 def _objects(client: Any, scheme: str, bucket: str, prefix: str) -> Iterator[tuple]:
-    """Yield the key, size and modification time of each object under `prefix`."""
     if scheme == "s3":
         paginator = client.client.client.get_paginator("list_objects_v2")
         for page in paginator.paginate(Bucket=bucket, Prefix=prefix):
@@ -100,7 +99,6 @@ def _objects(client: Any, scheme: str, bucket: str, prefix: str) -> Iterator[tup
 
 
 def _parts(path: str) -> tuple[str, str, str]:
-    """Split a URL into its scheme, bucket and key."""
     scheme, _, rest = path.partition("://")
     bucket, _, key = rest.partition("/")
     return scheme, bucket, key

@@ -25,7 +25,6 @@ def model(key: Hashable, load: Callable[[], T]) -> T:
 
 
 def release() -> None:
-    """Free the memory of the model that this process holds."""
     if _held:
         _held.clear()
         machine.release_memory()

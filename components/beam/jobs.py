@@ -30,7 +30,6 @@ class JobExecutor(BaseBeamExecutor):
     """An executor that runs lists of picklable jobs as Beam pipelines."""
 
     def scratch_folder(self) -> Path:
-        """Make a new temporary folder that the workers can read and write."""
         scratch = Path(self._get_tmp_dir())
         scratch.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -77,7 +76,7 @@ def _is_done(job: Path) -> bool:
 
 @contextmanager
 def _watching(label: str, folder: Path, sizes: Sequence[int]) -> Iterator[None]:
-    """Show progress by counting results, which works wherever the workers are."""
+    """Show progress by counting the result files in `folder`. `sizes` has each job's photos."""
     total = sum(sizes)
 
     def count() -> None:

@@ -115,7 +115,6 @@ class Config(Section):
 
     @property
     def family(self) -> Family:
-        """The chosen model's family. It is available once `for_model` has replaced `auto`."""
         return family(self.model.name)
 
     def needs_grid(self, tuning: bool = False) -> bool:

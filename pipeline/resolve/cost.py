@@ -37,7 +37,6 @@ _WITHOUT_BFLOAT16 = Parts(3.0, 1.6, 1.6)  # how many times slower each part is w
 
 
 def seconds_on_two_cores(config: Config, data: DataSize) -> Parts:
-    """Estimate the seconds of a first run, which encodes every photo and has no warm start."""
     rate = _REDUCED_RATE if config.encoder.precision == "auto" else _EXACT_RATE
     work = config.family.workload(config.model, config.encoder, config.decoder)
     encode = work.encode_gflop * data.photos / rate
@@ -67,7 +66,6 @@ def _training_seconds(work: Workload, train: TrainSettings, data: DataSize) -> f
 
 
 def untuned_seconds(data: DataSize) -> float:
-    """Estimate the seconds that `showtell caption --pretrained` takes on two cores."""
     config = Config().filled({"model": {"checker": False}}).for_model(PRETRAINED)
     work = config.family.workload(config.model, config.encoder, config.decoder)
     return data.photos * (work.encode_gflop / _REDUCED_RATE + work.write_seconds)

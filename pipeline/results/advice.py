@@ -56,7 +56,6 @@ class Adviser:
         return list(dict.fromkeys(filter(None, ranked)))[:MOST]
 
     def _undo(self) -> str | None:
-        """Suggest restoring the served model's settings or, if none is served, the preset's."""
         ours = {k: v for k, v in self._settings.items() if k.startswith(_CAN_REJECT)}
         if self._served_run:
             since, earlier = "the served model's run", migration.config(self._served_run.config)

@@ -41,7 +41,7 @@ def listed(
     settings: DataSettings | None,
     usual_column: str | None,
 ) -> Iterator[tuple[Missing, StampOf]]:
-    """List the photos of `source`, and yield a `Missing` and a `StampOf` function for them.
+    """Yield functions that find the photos missing from an output, and a file's size and time.
 
     The paths are made absolute, so that every worker can find them.
     """
@@ -152,7 +152,10 @@ def _indexed(paths: Iterable[tuple[str, str]], source: str) -> Iterator[Index]:
                 raise InputError(f"There are no photos ({', '.join(PHOTO_SUFFIXES)}) in {source}.")
             yield index
     except sqlite3.OperationalError as error:
-        raise ShowtellError(f"The photos cannot be listed in a temporary file: {error}.") from None
+        raise ShowtellError(
+            f"The list of photos cannot be written to a temporary file: {error}. Free some space "
+            "in the temporary folder, or set TMPDIR to another."
+        ) from None
 
 
 def _under(folder: str, files: Files) -> Iterator[tuple[str, str]]:
@@ -176,7 +179,10 @@ def _listed(source: str, files: Files) -> Iterator[str]:
         lines = io.TextIOWrapper(file, encoding, errors="surrogateescape")
         for number, line in enumerate(iter(lambda: lines.readline(_LONGEST_LINE), ""), 1):
             if len(line) == _LONGEST_LINE or "\0" in line:
-                raise InputError(f"{source}, line {number}: this is not the path of a photo.")
+                raise InputError(
+                    f"{source}, line {number}: this is not the path of a photo. Fix or remove that "
+                    "line."
+                )
             if path := line.strip().strip('"'):
                 yield _absolute(path, parent(source))
 

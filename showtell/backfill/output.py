@@ -57,13 +57,16 @@ class Output:
             p != self._own for p in self.folder.rglob("*")
         ):
             raise InputError(
-                f"{self.folder} is not empty, and is not a backfill. Give a new folder."
+                f"The output folder {self.folder} is not empty, and is not a backfill's. Give a "
+                "new folder."
             )
         try:
             self._jobs.mkdir(parents=True, exist_ok=True)
             lock = filelock.FileLock(self._own / "lock").acquire(timeout=0)
         except filelock.Timeout:
-            raise InputError(f"Another backfill is writing to {self.folder}.") from None
+            raise InputError(
+                f"Another backfill is writing to {self.folder}. Try again when it ends."
+            ) from None
         except OSError as error:
             raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
         with lock:
@@ -198,7 +201,7 @@ class Output:
     def _pin(self, model: LazyCaptioner | None) -> None:
         """Record and copy a new backfill's model, or check that a resumed one has the same model.
 
-        An endpoint keeps the prompt, the Checker and the calibration that the backfill began with.
+        An endpoint keeps the prompt, caption verifier and calibration that the backfill began with.
         """
         if model and "card" in self.about and not self._parts():
             # No part is finished, as after a mistyped model name or URL, so start again.
@@ -215,9 +218,10 @@ class Output:
             )
         elif self.about:
             raise InputError(
-                f"{self.folder} was captioned by another model than {model and model.name}"
-                f"{', or with another prompt or URL' if card else ''}. One backfill has one model: "
-                "leave out --model to carry on with that one, or give a new folder."
+                f"The output folder {self.folder} was captioned by another model than "
+                f"{model and model.name}{', or with another prompt or URL' if card else ''}. One "
+                "`showtell backfill` job has one model: leave out --model to carry on with the "
+                "first model, or give a new folder for the output."
             )
         endpoint, folder = (model.card.endpoint, model.folder) if model else (None, None)
         folder = Path(endpoint.checker) if endpoint and endpoint.checker else folder
@@ -252,12 +256,12 @@ def line_for(path: str, context: Context) -> Row:
 
 
 def key_of(row: Row) -> str:
-    """Return what identifies an output line. One photo with two contexts has two lines."""
+    """Return what identifies a line of output: the photo and the context it was captioned with."""
     return json.dumps([row.get(name) for name in _ASKED], sort_keys=True)
 
 
 def judged(row: Row, people: VerdictApplier, card: ModelCard) -> Row:
-    """Apply reviewers' verdicts to a line. If they change it, `model` keeps the model's answer."""
+    """Apply verdicts to a line of output. If they change it, its `model` key keeps the original."""
     if "error" in row:
         return row
     line = {name: row[name] for name in _NOT_AN_ANSWER if name in row}

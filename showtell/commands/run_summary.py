@@ -26,7 +26,6 @@ _HEADLINES = {
 
 
 def summary(result: dict[str, Any], home: Home) -> Iterator[str]:
-    """Yield lines that say whether the model was pushed, what it publishes and what to do next."""
     yield "\n" + _HEADLINES[result["outcome"]].format(**result)
     if result["outcome"] == "rejected":
         first, *others = (each["sentence"] for each in result["checks"] if not each["passed"])

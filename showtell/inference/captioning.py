@@ -177,7 +177,6 @@ class Loop:
     def _requests_needed(
         self, items: Sequence[Item], options: Options, instead: Substitute | None
     ) -> int:
-        """Count the requests that an endpoint will get. This reads every photo one extra time."""
         model, reader = self.model.loaded(), Reader()
         model.require_support(options)
         drafts = (self._prepared(item, options, instead, reader) for item in items)

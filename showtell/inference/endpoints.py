@@ -59,7 +59,7 @@ def in_home(
         what = _change(promised[-1], card)
         certify = shlex.join(["showtell", "certify", "--model", name, "--home", str(home.path)])
         if prompt != remembered:
-            certify += " --set " + shlex.quote(f"model.prompt={json.dumps(prompt)}")
+            certify += " --set " + shlex.quote(f"model.prompt={prompt}")
         progress.warn(
             f"The earlier promise of {name} does not hold, because {what} changed. Its captions go "
             f"to review until `{certify}` has earned a new one."
@@ -83,7 +83,6 @@ def with_checker(card: ModelCard, checker: Path | None) -> LazyCaptioner:
 
 
 def remember_prompt(home: Home, prompt: str) -> None:
-    """Save a certified prompt in the home, so that later commands use the same prompt."""
     home.reload()
     home.write_marker(remembered=migration.remembered(home) | {"model.prompt": prompt})
     progress.say("This prompt is now the home's model.prompt, which later runs also use.")

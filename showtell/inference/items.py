@@ -93,7 +93,6 @@ def is_table(path: str) -> bool:
 
 
 def by_row(items: Sequence[Item]) -> list[range]:
-    """Return the range of item indices that belongs to each table row."""
     starts = [n for n, item in enumerate(items) if not (n and item.position)]
     return [range(*pair) for pair in pairwise([*starts, len(items)])]
 

@@ -16,7 +16,6 @@ _OUR_START = re.compile(rb'[\[{\s]*("image_id"|$)')  # how showtell's own output
 
 class OutputFile:
     def __init__(self, output: Path, inputs: Sequence[str | Path]) -> None:
-        """Check that `output` can be written, and would not replace one of the `inputs`."""
         self._path = output.resolve()
         with explaining(f"Cannot write {output}"), writing_to(self._path.parent):
             if self._path.exists():

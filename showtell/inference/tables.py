@@ -28,7 +28,6 @@ Column = tuple[str, int]  # a column's name, and how many earlier columns have t
 
 
 def result_cells(result: Row) -> Cells:
-    """Return the cells that a caption, or an error in its place, adds to a table's row."""
     confidence = result.get("confidence")
     has_photo = result.get("file") != ""  # a product variant's row often has no photo
     return {

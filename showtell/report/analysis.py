@@ -50,10 +50,6 @@ def by_length(rows: list[Row]) -> list[Slice]:
 
 
 def by_label(rows: list[Row]) -> Truncated:
-    """Return mean CIDEr by value for each label (table column), those with few values first.
-
-    Photos with no value for a label form its last row, whose name is empty.
-    """
     groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         for label, value in row["labels"].items():

@@ -35,7 +35,6 @@ _SHADE, _GLOW = 185, 50
 
 
 def details(run: Run, steps: dict[str, StepRun]) -> dict[str, Any]:
-    """Load the report's data from a run's artifacts. Raise FileNotFoundError if it was pruned."""
     evaluation = steps["Evaluator"].outputs["evaluation"]
     rows, gallery = (layout.read(evaluation / name) for name in (layout.PHOTOS, layout.GALLERY))
     model = layout.saved_model(steps["Trainer"].outputs["model"])

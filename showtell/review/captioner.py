@@ -193,5 +193,4 @@ def stamp(item: Item) -> str:
 
 
 def printable(path: str) -> str:
-    """Return the path with invalid UTF-8 replaced, so that it can be sent as JSON."""
     return os.fsencode(path).decode(errors="replace")

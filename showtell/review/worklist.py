@@ -105,7 +105,6 @@ class Worklist(Judging):
         self.outlook.say(with_next_run)
 
     def state(self, wanted: PageQuery) -> dict[str, Any]:
-        """Return the page's data: the counts, and the next few photos of the requested list."""
         captioner = self.captioner
         done = len(captioner.results)  # read first, so the lists hold all that it counts
         with self._lock:

@@ -109,7 +109,6 @@ def parse(body: bytes) -> Chat:
 
 
 def completion(row: Row, name: str) -> dict[str, Any]:
-    """Return a caption as an OpenAI chat completion, with extra fields such as `decision`."""
     message = {"role": "assistant", "content": row["caption"]}
     finish = "length" if row.get("reason") == REASONS[CUT_SHORT] else "stop"
     return {

@@ -106,9 +106,7 @@ class KubeflowServer:
             except ShowtellError as error:
                 failures += 1
                 if isinstance(error, InputError) or failures > POLLS_THAT_MAY_FAIL:
-                    raise ShowtellError(
-                        f"{error} The run itself was not stopped: follow it on Kubeflow's page."
-                    ) from error
+                    raise ShowtellError(f"{error} The run itself was not stopped.") from error
             time.sleep(SECONDS_BETWEEN_POLLS)
 
     def _problems(self, run_id: str) -> list[Problem]:

@@ -78,7 +78,6 @@ def changed(packet: bytes, changes: Mapping[str, str]) -> bytes:
 
 
 def _texts(values: list[Any], kind: str) -> list[str]:
-    """Decode the values of an IPTC or EXIF field, as Pillow returns them, into strings."""
     texts = []
     for each in values:
         data = each if isinstance(each, bytes) else str(each).encode("latin-1", "replace")

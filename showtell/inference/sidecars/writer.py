@@ -69,7 +69,6 @@ class Writer(ABC):
                 raise InputError(f"Cannot write {path}. Use --output FILE instead.")
 
     def write(self, row: Row) -> None:
-        """Write the row's caption. If its file cannot be written, set the row's `error`."""
         if "caption" not in row:
             return
         found = row.get("captions", [row])
