@@ -1,4 +1,4 @@
-"""Describes a setting's type and a given value in words, for errors about a wrong kind of value."""
+"""This module describes types and values in words, for errors about a setting's wrong type."""
 
 import reprlib
 from types import UnionType

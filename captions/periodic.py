@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 @contextmanager
 def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
-    """Call `action` from another thread at this interval, until the block ends."""
     stop = threading.Event()
 
     def repeat() -> None:

@@ -20,7 +20,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def advance(label: str, done: int, total: int) -> None:
-    """Move the progress bar with this label. It closes when `done` reaches `total`."""
     logger.debug("%s: %d of %d", label, done, total, extra={"bar": (label, done, total)})
 
 

@@ -37,7 +37,7 @@ class Photo:
 
     @property
     def references(self) -> tuple[str, ...]:
-        """The captions that a model may be evaluated against."""
+        """The photo's human-written captions, against which a model may be evaluated."""
         return tuple(caption for caption in self.captions if caption not in self.sources)
 
     @property
@@ -64,7 +64,7 @@ class Checked:
 
 
 class Cause(Enum):
-    """Reasons for skipping an item that other code needs to tell apart."""
+    """A reason for skipping a photo or caption, for the cases that other code handles specially."""
 
     NO_CAPTION = auto()
     PHOTO_NOT_FOUND = auto()

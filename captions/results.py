@@ -58,7 +58,10 @@ def score_results(
     source = Source(str(settings.path), settings, files)
     matched = _match(results, dataset.photos + dataset.by_model, results_path, source)
     if not (pairs := [pair for pair in matched if pair[0].references]):
-        raise InputError(f"{settings.path} has no human-written reference for any of the results.")
+        raise InputError(
+            f"{settings.path} has no human-written reference for any of the captions being scored. "
+            "Give data in which people captioned those photos."
+        )
     if left_out := len(matched) - len(pairs):
         progress.warn(f"Left out {left_out:,} results that have no human-written reference.")
     if split is not None:
@@ -79,7 +82,6 @@ def score_results(
 
 
 def _read(path: str, settings: DataSettings, files: Files) -> tuple[list[_Result], list[str]]:
-    """Return the file's captions, and the ids of its items that have an error and no caption."""
     document = Document.at(path, files, settings)
     rows = [value for _, value in document.values()] if document.is_json() else []
     rows = rows[0] if len(rows) == 1 and isinstance(rows[0], list) else rows
@@ -94,7 +96,9 @@ def _read(path: str, settings: DataSettings, files: Files) -> tuple[list[_Result
         if row.get("caption") is None:
             failed.append(identity or file)
         elif len(caption := text_of(row["caption"], place)) > MAX_CAPTION_CHARACTERS:
-            raise InputError(f"{place} has a caption over {MAX_CAPTION_CHARACTERS:,} characters.")
+            raise InputError(
+                f"{place} has a caption over {MAX_CAPTION_CHARACTERS:,} characters. Shorten it."
+            )
         else:
             results.append(_Result(identity or file, file, caption))
     if failed:
@@ -138,7 +142,10 @@ def _match(
             "from another column, set data.id_column."
         )
     if repeated := [name for name, n in Counter(photo.id for photo, _ in pairs).items() if n > 1]:
-        raise InputError(f"{results_path} has more than one caption for {examples(repeated)}.")
+        raise InputError(
+            f"{results_path} has more than one caption for {examples(repeated)}. Keep one for each "
+            "photo."
+        )
     return pairs
 
 
@@ -167,11 +174,17 @@ def _within(
         members = {each.photo.id for each in usable if each.split == split}
     kept = [pair for pair in pairs if pair[0].id in members]
     if not kept:
-        raise InputError(f"None of the {len(pairs):,} results is for a photo in the {split} split.")
+        raise InputError(
+            f"None of the {len(pairs):,} results is for a photo in the {split} split. Choose "
+            "another --split, or leave it out."
+        )
     if len(kept) < len(pairs):
         progress.say(f"Left out {len(pairs) - len(kept):,} results outside the {split} split.")
     if len(kept) < len(members):
-        progress.warn(f"Only {len(kept):,} of the {len(members):,} {split} photos have a result.")
+        progress.warn(
+            f"Only {len(kept):,} of the {len(members):,} {split} photos have a result. Only those "
+            "are scored."
+        )
     return kept
 
 

@@ -56,7 +56,6 @@ class Section(BaseModel):
 
     @classmethod
     def of(cls: type[Own], values: Mapping[str, Any], place: str) -> Own:
-        """Build the section from `values`. An error names the key under `place`, such as "data"."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:

@@ -142,7 +142,6 @@ def input_names(signature: str) -> dict[str, str]:
 
 
 def signature_inputs(signature: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert option values to a signature's inputs. A list of texts is joined with newlines."""
     return {
         name: "\n".join(values[option]) if OPTIONS[option].kind is str else values[option]
         for option, name in input_names(signature).items()
@@ -172,7 +171,10 @@ def _texts(name: str, given: Any) -> tuple[str, ...]:
         if not (isinstance(text, str) and text.strip() and text.strip().isprintable()):
             raise InputError(f"{name} holds {text!r}, but each entry must be a word or phrase.")
     if sum(len(text.encode()) for text in texts) > OPTIONS[name].high:
-        raise InputError(f"{name} is too long: it may hold {OPTIONS[name].high:,} bytes in all.")
+        raise InputError(
+            f"{name} is too long: it may hold {OPTIONS[name].high:,} bytes in all. Give fewer or "
+            "shorter entries."
+        )
     return tuple(sorted({text.strip() for text in texts}))
 
 
@@ -189,7 +191,7 @@ class Request(Generic[Photo]):
 
     @property
     def digest(self: "Request[str]") -> str:
-        """Return the request's cache key. `photo` must be a text that identifies its content."""
+        """Return the request's cache key. Its `photo` must be a hash or id, and not bytes."""
         facts = vars(self) | {"options": self.options.given}
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 

@@ -108,7 +108,7 @@ class DecoderSettings(Section):
         return self
 
     def for_keys(self) -> dict[str, Any]:
-        """Return the settings that key checkpoints, omitting unused Transformer defaults."""
+        """Return the settings that name a checkpoint's folder, without unused Transformer ones."""
         if self.name == "transformer":
             return self.model_dump()
         usual = {"layers", "heads"} - self.model_dump(exclude_defaults=True).keys()

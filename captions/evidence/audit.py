@@ -48,16 +48,12 @@ class Audit:
         return {"precision": precision, "published_share": share, **counts}
 
     def needs_verdicts(self, precision: float) -> bool:
-        """Whether the promise would publish clearly fewer captions without people's verdicts."""
+        """Whether far fewer captions would be certified if reviewers' verdicts were ignored."""
         ours, by_rules = (each.earned(precision) for each in (self, Audit(self.captions, {})))
         return bool(ours and (by_rules["photos"] if by_rules else 0) < KEPT_SHARE * ours["photos"])
 
     def to_judge(self, precision: float, share: float = 0.0) -> list[HeldOutCaption]:
-        """Return the captions that a reviewer must check for the publish threshold to fall.
-
-        They cover at least the most confident `share` of all captions. The list is empty once no
-        verdict could lower the threshold.
-        """
+        """Return the captions to review so that more are published, at least the top `share`."""
         if not (needed := promise.to_judge(self._scores, self._right, precision)):
             return []
         count = max(needed[-1] + 1, math.ceil(share * len(self.captions)))

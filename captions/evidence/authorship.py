@@ -45,7 +45,6 @@ def record(
 
 
 def is_a_models(home: Path, file_hash: str, caption: str) -> bool:
-    """Whether a model was the first to write these words for this photo."""
     found = Ledger(home, FOLDER).find(f"{file_hash[:PHOTO_DIGITS]} {digest(caption)}")
     return bool(found) and min(map(_parsed, found), key=lambda line: line.time).author == MODEL
 

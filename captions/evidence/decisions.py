@@ -50,15 +50,15 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
 
     @property
     def is_correction(self) -> bool:
-        """Whether a person changed the words of the draft, or wrote them with no draft."""
+        """Whether a person changed the model's caption, or wrote one without seeing a draft."""
         is_changed = words(self.caption or "") != words(self.model_caption or "")
         return self.verdict == "edit" and is_changed
 
     def fits(self, context: Mapping[str, str], row: Mapping[str, str] = ANY_ROW) -> bool:
-        """Whether this verdict applies to a table row that has the same photo.
+        """Whether this verdict, given on one table row, holds for another row of its photo.
 
-        The row's `context` (the columns that the model reads) must match the reviewed row's. Also,
-        the caption must not state a value of the reviewed row that differs in this `row`.
+        The other row's `context` (the columns that the model reads) must equal the reviewed row's.
+        The caption must also state no value that has changed in `row`, which has all its columns.
         """
         reviewed = self.context or {}
         if not same_context(reviewed, context):
@@ -86,7 +86,7 @@ class Verdict:
 
     @classmethod
     def of(cls, lines: list[Line], copies: Path) -> "Verdict | None":
-        """Combine one photo's accepts and edits, oldest first. `copies` is the photos' folder."""
+        """Merge a photo's accepts and edits, oldest first. The folder `copies` has the photo."""
         if not lines:
             return None
         last, caption = lines[-1], lines[-1].caption or ""
@@ -109,12 +109,11 @@ class Verdict:
 
     @property
     def is_reference(self) -> bool:
-        """Whether a person wrote it with no draft. Only such a caption is used to score a model."""
+        """Whether a person wrote the caption without a model's draft, so it may score models."""
         return self.corrected and not self.model_caption
 
 
 def explain(error: ValidationError) -> str:
-    """Return, in words, why a line of the verdicts file failed validation."""
     first = error.errors()[0]
     if first["type"] == "json_invalid":
         return "it is cut short, or is not JSON"
@@ -122,7 +121,7 @@ def explain(error: ValidationError) -> str:
 
 
 def judged(lines: list[Line]) -> dict[Words, bool]:
-    """Map each caption in one photo's verdicts to whether it is right. An edited draft is wrong."""
+    """Map each caption in one photo's verdicts to whether it is right. If edited, it was wrong."""
     said = {}
     for line in (line for line in lines if line.verdict != "skip"):
         if line.verdict == "edit" and line.model_caption:
@@ -132,7 +131,7 @@ def judged(lines: list[Line]) -> dict[Words, bool]:
 
 
 def same_context(reviewed: Mapping[str, str], context: Mapping[str, str]) -> bool:
-    """Whether a row's `context` agrees with the reviewed row in every column that both have."""
+    """Whether two table rows have equal values in every column that both of them have."""
     return all(as_kept(reviewed[n]) == as_kept(context[n]) for n in context if n in reviewed)
 
 

@@ -32,7 +32,7 @@ def is_certified(photos: int, wrong: int, precision: float, risk: float = RISK) 
 
 
 def is_beyond_luck(photos: int, wrong: int, precision: float) -> bool:
-    """Whether `precision` is certified even if this result was the best of 1,000 models'."""
+    """Whether `wrong` errors in `photos` certify `precision`, even as the best of 1,000 models."""
     return is_certified(photos, wrong, precision, RISK / 1000)
 
 
@@ -42,7 +42,6 @@ def calibrating(eval_photos: int) -> int:
 
 
 def eval_needed(precision: float, wrong: int = 0) -> int:
-    """Return the smallest eval split that can certify `precision` with `wrong` errors."""
     needed = photos_needed(precision, wrong)
     return needed + (needed - 1) // 2
 
@@ -99,7 +98,7 @@ def certify(scores: Sequence[float], right: Judged, precision: float) -> Thresho
 
 
 def to_judge(scores: Sequence[float], right: Judged, precision: float) -> list[int]:
-    """Return the indices of the unreviewed captions whose verdicts could lower the threshold."""
+    """Return the indices of unreviewed captions whose verdicts could get more published."""
     for chosen in _sets(scores, precision):
         if not is_certified(len(chosen), sum(not right[each] for each in chosen), precision):
             undecided = [each for each in chosen if right[each] is None]
@@ -109,7 +108,10 @@ def to_judge(scores: Sequence[float], right: Judged, precision: float) -> list[i
 
 
 def _sets(scores: Sequence[float], precision: float) -> Iterator[list[int]]:
-    """Yield growing sets of top captions, each allowing one more error. Ties stay together."""
+    """Yield ever larger sets of the top-scoring captions' indices, to test against `precision`.
+
+    Each set is large enough to pass with one more error than the last. Tied scores stay together.
+    """
     total, sizes = len(scores), list[int]()
     while (size := photos_needed(precision, len(sizes))) <= total:
         sizes.append(size)

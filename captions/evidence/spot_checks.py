@@ -20,18 +20,18 @@ _FROM_THE_START = 0.9
 
 
 def is_refuted(right: Sequence[bool], precision: float) -> bool:
-    """Whether the spot checks refute `precision`. `right` has their results, oldest first."""
+    """Whether random reviews of published captions (`right`, oldest first) refute `precision`."""
     return bool(_refuted(np.array([right], bool), precision).any())
 
 
 def clearly_false(precision: float) -> float:
-    """Return the lower, true precision that `checks_needed` spot checks are meant to detect."""
+    """Return a true precision so far below the promised one that reviews should detect the gap."""
     return float(1 - _error_rates(precision)[1])
 
 
 @cache
 def checks_needed(precision: float) -> int:
-    """Return how many spot checks refute a clearly false promise, with probability POWER."""
+    """Return how many random reviews are likely to expose a promise that is clearly false."""
     if precision > 0.99:  # only the number of errors matters here, and simulating would be slow
         return round(checks_needed(0.99) * 0.01 / (1 - precision))
     most = int(12 / (precision * (1 - precision)))
@@ -45,7 +45,7 @@ def _error_rates(precision: float) -> np.ndarray:
 
 
 def _refuted(right: np.ndarray, precision: float) -> np.ndarray:
-    """Return whether each sequence has refuted the promise by each check: [sequences, checks]."""
+    """Given review results [sequences, reviews], return whether `precision` is refuted by each."""
     rates, number = _error_rates(precision), np.arange(1, right.shape[1] + 1)
     steps = np.log(np.where(right[..., None], (1 - rates) / precision, rates / (1 - precision)))
     since_start = steps.cumsum(1)  # [sequences, checks, alternatives]

@@ -44,10 +44,11 @@ def marked_wrong(folder: Path) -> set[str]:
 
 
 class Verdicts:
-    """The verdicts in one folder. Any number of processes may read them and add to them.
+    """A store of reviewers' verdicts in one folder, which many processes may read and add to.
 
-    Several rows of a table may share a photo. To get the verdicts on one row, pass a method either
-    the filter `applies`, or the row's `context` (its values in the columns that the model reads).
+    Several rows of a data set may share a photo. Some methods can be limited to one row: they take
+    its `context` (the column values that the model reads), or `applies`, a function that says
+    whether a verdict belongs to the row.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -66,7 +67,6 @@ class Verdicts:
         self._stamp: object = None
 
     def current(self) -> dict[str, Verdict]:
-        """Return each photo's latest reviewed caption, by file hash, whichever row it was for."""
         self._refresh()
         return {key: verdict for key in self._lines if (verdict := self._current(key))}
 
@@ -82,7 +82,7 @@ class Verdicts:
     def follow(self) -> Iterator[list[str]]:
         """On each `next`, yield the photos whose verdicts may have changed since the last `next`.
 
-        This does not read the file. It sees what other methods have read.
+        This does not read the verdicts file. It sees only what other methods have read.
         """
         known, count = self._touched, 0
         while True:
@@ -92,12 +92,11 @@ class Verdicts:
             yield changed
 
     def lines(self, file_hash: str, context: Mapping[str, str] = ANY_ROW) -> list[Line]:
-        """Return a photo's verdicts that were not undone and fit `context`, oldest first."""
+        """Return a photo's verdicts, except undone ones, for the row whose values are `context`."""
         self._refresh()
         return self._fitting(file_hash, context)
 
     def knows(self, file_hash: str) -> bool:
-        """Whether this photo has any verdict, even one that was undone."""
         self._refresh()
         return file_hash in self._written
 
@@ -106,7 +105,7 @@ class Verdicts:
         return line_id in self._ids
 
     def spot_checks(self, model_id: str) -> list[bool]:
-        """Return whether each of a model's spot-checked captions was right, in review order."""
+        """Return whether each randomly reviewed caption of a model was right, in review order."""
         self._refresh()
         right: dict[str, bool] = {}
         for line in self._drawn:
@@ -116,7 +115,7 @@ class Verdicts:
         return list(right.values())
 
     def judgements(self) -> dict[str, dict[Words, bool]]:
-        """Return, by photo hash, whether each reviewed caption is right. Edited drafts are not."""
+        """Return, by photo hash, whether each reviewed caption is right. If edited, it was not."""
         self._refresh()
         return {key: said for key, lines in self._lines.items() if (said := judged(lines))}
 
@@ -127,7 +126,6 @@ class Verdicts:
         return judged(self.lines(file_hash, context)).get(words(caption))
 
     def create(self) -> None:
-        """Create the verdicts file and its backup. Raise OSError if either is not writable."""
         with self._journal.locked():
             self._stamp = None  # an earlier read may have left the backup unmade
             self._refresh(has_lock=True)
@@ -142,8 +140,9 @@ class Verdicts:
     ) -> None:
         """Write a verdict to disk. Adding the same id again does nothing, so retries are safe.
 
-        An accept or an edit needs the `photo`'s bytes. `seen` is the id of the verdict that the
-        reviewer was shown, if any. Replacing any other verdict's caption raises Conflict.
+        An accept or an edit needs the `photo`'s bytes. It raises Conflict if it would replace the
+        caption of a verdict other than `seen`, the id of the one that the reviewer was shown.
+        `applies` selects the earlier verdicts that belong to the same table row.
         """
         with self._journal.locked():
             if not self._journal.has_backup():
@@ -169,7 +168,7 @@ class Verdicts:
             self._stamp = self._journal.stamp()
 
     def _is_superseded(self, redo: Line, applies: Applies | None) -> bool:
-        """Whether a later verdict would override the undone verdict that `redo` restores."""
+        """Whether the undone verdict that `redo` restores has a newer one that passes `applies`."""
         written = self._written.get(redo.file_hash, [])
         later = dropwhile(lambda line: (line.id, line.verdict) != (redo.undoes, "undo"), written)
         active = self._lines.get(redo.file_hash, ())
@@ -203,7 +202,7 @@ class Verdicts:
             self._latest[key] = max(lines, key=lambda each: each.gives_caption)
 
     def _refresh(self, has_lock: bool = False) -> None:
-        """Read the file again if someone else has changed it. Only new lines are parsed."""
+        """Parse any lines that another process has added to or changed in the verdicts file."""
         if (stamp := self._journal.stamp()) == self._stamp:
             return
         texts = self._journal.read(has_lock)
@@ -236,7 +235,10 @@ class Verdicts:
         for name in spare - ours:
             _link(name, self.backup, self.folder)
         if lost := len(spare - ours):
-            progress.warn(f"Restored {lost:,} photos to {self.folder / PHOTOS} from the backup.")
+            progress.warn(
+                f"Restored {lost:,} missing reviewed photos to {self.folder / PHOTOS} from the "
+                "backup."
+            )
 
     def _keep_photo(self, line: Line, photo: bytes | None) -> None:
         if photo is None:

@@ -1,4 +1,4 @@
-"""This module checks whether a caption states its row's values, such as the brand or colour."""
+"""This module checks whether a caption states its photo's table values, such as the brand."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +23,6 @@ Words = tuple[str, ...]
 
 
 def words(text: str) -> Words:
-    """Return the words of a text, in lower case and without punctuation."""
     return tuple(_WORD.findall(clean(text).casefold()))
 
 
@@ -54,7 +53,7 @@ class Facts:
     def __init__(
         self, values: Mapping[str, Iterable[str]], equal: Sequence[Sequence[str]] = ()
     ) -> None:
-        """Match captions to each column's known `values`. `equal` is `data.equal_values`."""
+        """Take each column's known `values`, and the lists of synonyms among them (`equal`)."""
         self.values = {column: sorted(set(filter(_key, each))) for column, each in values.items()}
         self.equal = equal
         self._equals = {_key(value): group for group in equal for value in group}
@@ -77,7 +76,7 @@ class Facts:
         examples: Sequence[tuple[str, Row]],
         equal: Sequence[Sequence[str]] = (),
     ) -> "Facts":
-        """Build Facts from the values that `examples` state, in columns they seldom contradict."""
+        """Learn column values from (caption, row) `examples`, in columns seldom contradicted."""
         sample, values = examples[:: len(examples) // _MOST_VALUES + 1], dict[str, list[str]]()
         spellings = cls({}, equal).spellings
         for name in columns:
@@ -92,7 +91,6 @@ class Facts:
         return cls(values, equal)
 
     def spellings(self, value: str) -> Sequence[str]:
-        """Return the value and its synonyms from `data.equal_values`."""
         return self._equals.get(_key(value), [value])
 
     def usual(self, column: str, value: str) -> str:
@@ -129,7 +127,7 @@ class Facts:
         return "wrong" in self.outcomes(caption, row).values()
 
     def outcomes(self, caption: str, row: Row) -> dict[str, str]:
-        """Return "right", "wrong" or "missing" for each fact column that the row has filled."""
+        """Return whether a caption has each of the row's facts "right", "wrong" or "missing"."""
         return {
             column: "missing" if not each else "right" if each[0] == row[column] else "wrong"
             for column, each in self.stated(caption, row).items()
@@ -137,7 +135,7 @@ class Facts:
         }
 
     def shares(self, captions: Sequence[str], rows: Sequence[Row]) -> dict[str, dict[str, float]]:
-        """Return, by column, the shares of captions in which it is right, wrong or missing."""
+        """Return, by column, the shares of captions with its value right, wrong or missing."""
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for caption, row in zip(captions, rows, strict=True):
             for column, outcome in self.outcomes(caption, row).items():
@@ -165,7 +163,7 @@ class Facts:
         ]
 
     def is_supported(self, caption: str, row: Row, references: Sequence[str]) -> bool:
-        """Whether the caption states just the row's facts, in words of the row or references."""
+        """Whether a caption states exactly the row's facts, using only row or reference words."""
         facts = {c: [row[c]] if _key(row.get(c, "")) else [] for c in self.values}
         if not any(facts.values()) or self.stated(caption, row) != facts:
             return False
@@ -176,6 +174,6 @@ class Facts:
 
 
 def is_right(caption: str, references: Sequence[str], row: Row, facts: Facts) -> bool:
-    """Whether a caption equals a reference or is supported by the facts. False means unproven."""
+    """Whether a caption equals a reference or states just its row's facts. False means unproven."""
     is_reference = bool(words(caption)) and words(caption) in map(words, references)
     return is_reference or facts.is_supported(caption, row, references)

@@ -8,7 +8,6 @@ _BETA = 1.2
 
 
 def rouge_l(caption: Tokens, references: Sequence[Tokens]) -> float:
-    """Return the ROUGE-L of one caption against its references, from 0 to 100."""
     common = [(common_length(caption, tokens), len(tokens)) for tokens in references]
     longest = max(shared for shared, _ in common)
     if longest == 0:
@@ -19,7 +18,7 @@ def rouge_l(caption: Tokens, references: Sequence[Tokens]) -> float:
 
 
 def common_length(first: Tokens, second: Tokens) -> int:
-    """Return the longest common subsequence's length. An integer's bits hold one table row."""
+    """Return the length of the longest common subsequence, by a bit-parallel algorithm."""
     places: dict[Hashable, int] = {}
     for place, token in enumerate(first):
         places[token] = places.get(token, 0) | 1 << place

@@ -25,10 +25,8 @@ _LONG_ENOUGH = 0.25  # the share of references that must have n words for BLEU-n
 
 
 class Scorer:
-    """Scores one caption per photo against `references`, which holds each photo's raw captions."""
-
     def __init__(self, references: Sequence[Sequence[str]], groups: Sequence[str] = ()) -> None:
-        """Take each photo's product or scene from `groups`. The bootstrap resamples groups."""
+        """Take each photo's references, and its product or scene (`groups`) for the bootstrap."""
         self.groups = groups
         if not references or not all(references):
             raise InputError("Scoring needs at least one photo, and a reference for every photo.")
@@ -51,7 +49,7 @@ class Scorer:
         }
 
     def report(self, captions: Sequence[str], split: str) -> dict[str, Any]:
-        """Return the scores with the split, photo count and signature, for a command's JSON."""
+        """Return the scores for a command's JSON, with the split, photo count and method."""
         if len(captions) == 1:
             progress.warn(
                 f"Only one photo ({split}) is scored, so CIDEr is 0 whatever the caption. CIDEr "
@@ -70,7 +68,10 @@ class Scorer:
         """Return the `metric` for `count` shuffles that give each photo another photo's caption."""
         tokens = self._tokens(captions)
         if len(tokens) < 2:
-            raise InputError("A permutation test takes at least two photos.")
+            raise InputError(
+                "A permutation test takes at least two photos. Add photos to the split being "
+                "scored."
+            )
         generator = random.Random(seed)
         orders = [derangement(len(tokens), generator) for _ in range(count)]
         if metric == "cider":
@@ -119,7 +120,6 @@ class Scorer:
         return list(map(bleu.References.count, self._bleu, captions))
 
     def _resampled(self, captions: Sequence[str], metric: str, seed: int) -> list[float]:
-        """Return the score on each bootstrap resample. The seed alone decides the resamples."""
         import numpy as np  # plain scoring starts faster without it
 
         if metric in _BLEU:
@@ -140,7 +140,7 @@ class Scorer:
 
 @lru_cache(maxsize=1)
 def _draws(size: int, seed: int) -> Any:
-    """Return how often each bootstrap resample draws each group: [resamples, groups]."""
+    """Return how often each bootstrap resample draws each of `size` groups: [resamples, size]."""
     import numpy as np
 
     generator = np.random.RandomState(seed)  # its stream is the same in every NumPy

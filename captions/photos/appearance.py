@@ -24,7 +24,6 @@ _GREY = (96, 96, 96)  # shows white artwork, and any black outline that it has
 
 
 def turn(image: Image.Image) -> Image.Transpose | None:
-    """Return the rotation or flip that makes the image upright, or None if EXIF gives none."""
     if image.format == "PNG":
         image.load()  # EXIF may follow the pixels; load them here so that damage to them raises
     with unless_damaged():
@@ -39,7 +38,7 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def in_8_bits(image: Image.Image) -> Image.Image:
-    """Scale a 16-bit image to 8 bits. Scanners and sensors may use only its low 8 to 14 bits."""
+    """Scale a 16-bit image to 8 bits. Scanners and sensors may fill only the low 8 to 14 bits."""
     if image.mode.startswith("I"):
         image = image.convert("I")
         white = _white(cast(int, image.getextrema()[1]), 65535)

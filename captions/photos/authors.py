@@ -28,7 +28,7 @@ Times = dict[str, dict[str, float]]  # by a caption's digest: when each author f
 
 
 def known_to(home: Path | None, files: Files) -> Revise | None:
-    """Return the `revise` function for `dataset.load`, or None if no model caption is recorded."""
+    """Return a function that marks captions written by `home`'s models. None if there are none."""
     if home is None:
         return None
     reviewed = list(_reviewed(home))
@@ -62,7 +62,7 @@ def _revised(
 
 
 def _digests(caption: str, photos: int) -> list[str]:
-    """Return digests of a caption and, if `caption --into` joined it from several, of its parts."""
+    """Hash a caption and, if it lists one caption for each of `photos` photos, each of those."""
     parts = re.split(r"(?<!\\)[,;|]", caption) if photos > 1 else []
     return [digest(each) for each in (caption, *(parts if len(parts) == photos else ()))]
 
@@ -70,7 +70,7 @@ def _digests(caption: str, photos: int) -> list[str]:
 def _times(
     photos: Sequence[Photo], home: Path, files: Files, reviewed: list[Attribution]
 ) -> dict[str, Times]:
-    """Return when each author first wrote each caption, by product or else by photo path."""
+    """Return when a person or model first wrote each caption, keyed by product or photo path."""
     hashes, names = _hashes([photo.path for photo in photos], home, files), defaultdict(set)
     for photo in photos:
         names[hashes[photo.path]].add(photo.product or photo.path)
@@ -104,10 +104,10 @@ def _sources(photo: Photo, digests: dict[str, list[str]], times: Times) -> dict[
 
 
 def _unless_overwritten(photos: list[Photo], known: list[Times]) -> list[Photo]:
-    """If a model's captions have overwritten most human ones, mark all that it wrote as drafts.
+    """If a model has overwritten most human captions, stop using any that it also wrote to score.
 
     Otherwise only the captions that it got right would remain references, and it would look
-    perfect.
+    perfect. `known` says who wrote each photo's captions, and when.
     """
     replaced, untouched, repeated = 0, 0, []
     for index, (photo, times) in enumerate(zip(photos, known, strict=True)):
@@ -159,7 +159,7 @@ def _reviewed(home: Path) -> Iterator[Attribution]:
 
 
 def _earlier_data(home: Path) -> Iterator[Attribution]:
-    """Yield the human captions in old shards, if no run has yet recorded the data's authors."""
+    """Yield the human captions in earlier runs' TFRecords, if the home has no record of authors."""
     from captions.readers.containers import tfrecord
 
     if any(line.time == authorship.IN_THE_DATA for line in authorship.lines(home)):

@@ -30,7 +30,6 @@ _PAIRS_AT_ONCE = 2**12
 
 
 def fingerprint(photo: bytes) -> bytes:
-    """Return the hashes and thumbnails by which `groups` compares a normalised photo."""
     with Image.open(io.BytesIO(photo)) as image:
         size = np.array(image.size, "u4")
         drafted = image.draft(None, (3 * _SIDE, 3 * _SIDE))  # a JPEG decodes at a fraction
@@ -43,7 +42,6 @@ def fingerprint(photo: bytes) -> bytes:
 
 
 def groups(fingerprints: Mapping[str, bytes]) -> list[list[str]]:
-    """Return the keys of each set of two or more near-duplicates, whatever the input's order."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import; workers never need it
 
     keys = sorted(fingerprints)
@@ -61,7 +59,7 @@ def groups(fingerprints: Mapping[str, bytes]) -> list[list[str]]:
 
 
 def _candidates(photos: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield index pairs [n, 2] of photos that share a quarter of a hash and a mean colour."""
+    """Yield index pairs [n, 2] of photos with similar colours and partly equal image hashes."""
     means = photos["colour"].mean(1)  # [photos, 3]
     for number, band in enumerate(photos["bands"].T):
         order = np.lexsort([means[:, number % 3], band])

@@ -31,12 +31,10 @@ def thumbnail(photo: bytes) -> Image.Image | None:
 
 
 def is_edit(one: Image.Image, other: Image.Image) -> bool:
-    """Whether either of two thumbnails is a cropped, mirrored or watermarked copy of the other."""
     return agreement(one, other) >= _AGREEING
 
 
 def agreement(one: Image.Image, other: Image.Image) -> float:
-    """Return the share of detailed patches in which two thumbnails agree, once they are aligned."""
     ways = [(a, c) for a, b in ((one, other), (other, one)) for c in (b, ImageOps.mirror(b))]
     tried = [(*_coarse_fit(*way), way) for way in ways]
     best = [

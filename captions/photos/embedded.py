@@ -23,7 +23,7 @@ _last: "WeakKeyDictionary[Files, tuple[str, Any]]" = WeakKeyDictionary()
 
 
 def position(path: str) -> tuple[str, int, int, str] | None:
-    """Return an embedded photo's (container, number, number, suffix), or None for a plain file."""
+    """Parse the path of a photo inside a file as (file, number, number, suffix), or return None."""
     match = _PATH.fullmatch(path) if "::" in path else None
     return (match[1], int(match[2]), int(match[3]), match[4]) if match else None
 
@@ -66,7 +66,7 @@ def read(path: str, files: Files) -> bytes:
 
 
 class _ByteRanges:
-    """Reads byte ranges. It caches recent bytes, since seeking back in a gzip file restarts it."""
+    """A reader of byte ranges. It caches recent bytes, since seeking back in gzip starts again."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._start, self._kept = file, 0, bytearray()

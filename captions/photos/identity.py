@@ -15,8 +15,8 @@ class PhotoIds:
     """A home's rules and records for identifying photos and keeping them in their splits.
 
     A photo's identity is its file's hash. Release 0.1 hashed the converted photo, which may differ
-    between Pillow versions. Its homes keep that rule and record each hash in `noted`, because
-    trained photos could otherwise move into `eval`.
+    between Pillow versions. Homes from that release keep that rule and record each hash in `noted`,
+    because trained photos could otherwise move into `eval`.
     """
 
     by_file: bool = True
@@ -31,11 +31,10 @@ class PhotoIds:
         return file_hash if self.by_file else self.noted.get(file_hash, converted_hash)
 
     def stored(self) -> dict[str, Any]:
-        """Return the fields that are saved with a model."""
         return {"by_file": self.by_file, "noted": self.noted, "eval_share": self.eval_share}
 
     def updated(self, later: "PhotoIds") -> "PhotoIds":
-        """Return a copy merged with `later`, in which a split of "" removes a photo's placement."""
+        """Return these records merged with `later` ones, where a split of "" deletes an entry."""
         placed = {photo: split for photo, split in (self.placed | later.placed).items() if split}
         share = min(filter(None, [self.eval_share, later.eval_share]), default=None)
         noted, trained = self.noted | later.noted, self.trained | later.trained

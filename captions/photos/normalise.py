@@ -36,11 +36,10 @@ _TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 
 
 class PhotoError(InputError):
-    """One photo cannot be used. The message gives the reason, and follows the photo's name."""
+    """One photo cannot be used. The message is the reason, to be shown after the photo's name."""
 
 
 def read_file(path: str, files: Files) -> bytes:
-    """Return a photo's original bytes, from a file or a container. Raise PhotoError on failure."""
     try:
         if embedded.position(path):
             return embedded.read(path, files)
@@ -56,7 +55,7 @@ def read_file(path: str, files: Files) -> bytes:
 def normalise(data: bytes, keep_lossless: bool = True) -> bytes:
     """Return an intact, plain JPEG or PNG unchanged. Convert any other photo to upright sRGB.
 
-    Without `keep_lossless`, lossless WebP and AVIF become JPEG too, as in homes of format 1.
+    Without `keep_lossless`, lossless WebP and AVIF become JPEG, not PNG, as in release 0.1.
     """
     data = _with_end_marker(data)
     try:
@@ -68,7 +67,7 @@ def normalise(data: bytes, keep_lossless: bool = True) -> bytes:
 
 
 def identity_bytes_of_format_1(data: bytes) -> bytes:
-    """Return the bytes whose hash identifies a photo in a format 1 home. They must never change."""
+    """Return the bytes that release 0.1 hashed to identify a photo. They must never change."""
     try:
         return _prepared(data, False, _pixels_of_format_1)
     except PhotoError:
@@ -89,7 +88,7 @@ def picture_digest(data: bytes) -> str:
 
 
 def looks_different_now(data: bytes) -> bool:
-    """Whether this photo now decodes to other pixels than it did in a home of format 1 or 2."""
+    """Whether this photo now decodes to other pixels than it did before release 0.3."""
     try:
         with _opened(data) as image:
             has_other_colours = appearance.to_srgb(image) or appearance.is_deep(image)
@@ -101,7 +100,6 @@ def looks_different_now(data: bytes) -> bool:
 
 
 def from_image(image: Image.Image) -> bytes:
-    """Encode a Pillow image as a normalised PNG, without changing `image`."""
     if image.width * image.height > MAX_PIXELS:
         raise PhotoError(_TOO_MANY_PIXELS)
     try:
@@ -229,10 +227,7 @@ def _is_lossless(image: Image.Image, data: bytes) -> bool:
 
 
 def _without_metadata(data: bytes, keep_look: bool = True) -> bytes:
-    """Strip a PNG's or JPEG's metadata, because damaged metadata stops Pillow but not viewers.
-
-    `keep_look` keeps the parts that hold its orientation and colour profile.
-    """
+    """Strip metadata, which may be damaged. `keep_look` keeps orientation and colour profile."""
     chunks = (b"tRNS", b"eXIf", b"iCCP") if keep_look else (b"tRNS",)
     segments = (0xE1, 0xEE) if keep_look else (0xEE,)  # EXIF; how colours are coded
     is_png = data.startswith(b"\x89PNG")

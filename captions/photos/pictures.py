@@ -19,13 +19,13 @@ FOLDER = "pictures"
 
 
 class Pictures:
-    """Maps a photo to the hash that its home first saw. With no home, it gives the file's hash."""
+    """A home's record of each photo's first file hash, which stays its id after metadata edits."""
 
     def __init__(self, home: Path | None, may_write: bool = True) -> None:
         self._ledger, self._may_write = Ledger(home, FOLDER) if home else None, may_write
 
     def identify(self, photo: bytes, known: Container[str] = ()) -> str:
-        """Return the hash by which the home identifies this photo, recording a new photo."""
+        """Return a photo's id, and record it if new. A file hash in `known` stays the id."""
         if self._ledger is None:
             return content_hash(photo)
         picture = picture_digest(photo)
@@ -36,15 +36,15 @@ class Pictures:
         return identity
 
     def find(self, picture: str, file_hash: str, known: Container[str] = ()) -> str:
-        """Return what `identify` would, given the photo's two digests, and record nothing."""
+        """Return a photo's id from its hashes without and with metadata, and record nothing."""
         return self._identity(picture, file_hash, known, self._recorded(picture))
 
     def record(self, identities: Iterable[tuple[str, str]]) -> None:
-        """Store pairs of a picture's digest and the hash by which the home knows that picture."""
+        """Store pairs of a photo's hash without metadata and the id that the home gives it."""
         self._add([(p, each) for p, each in identities if each not in self._recorded(p)])
 
     def _identity(self, picture: str, own: str, known: Container[str], recorded: list[str]) -> str:
-        """Choose the first hash recorded for this picture, unless its `own` is already known."""
+        """Return the file's `own` hash if already in use, or else the image's first id."""
         earlier = [*recorded, *self._reviewed.get(picture, ())]
         return own if not earlier or own in earlier or own in known else earlier[0]
 
@@ -61,7 +61,7 @@ class Pictures:
 
     @cached_property
     def _reviewed(self) -> dict[str, list[str]]:
-        """The reviewed photos' hashes by picture digest, to seed a ledger that is still absent."""
+        """Reviewed photos' ids by their hash without metadata, for a home with no ledger yet."""
         found = defaultdict(list)
         if self._ledger and not self._ledger.folder.exists():
             copies = self._ledger.folder.with_name(verdicts.FOLDER) / verdicts.PHOTOS

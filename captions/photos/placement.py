@@ -38,7 +38,7 @@ def teachable(
     settings: DataSettings,
     wrong: Container[str],
 ) -> list[Checked | Skip]:
-    """Put teacher-captioned photos in `train`, and skip those that would leak a held-out photo.
+    """Put a teacher model's photos (`taught`) in `train`, skipping any that leak a held-out photo.
 
     `theirs` are the photos with people's captions, with their splits and fingerprints. `wrong` has
     the file hashes of the photos that have a caption which a reviewer marked wrong.
@@ -70,7 +70,6 @@ def teachable(
 
 
 def _linked(photos: Sequence[Checked]) -> list[list[Checked]]:
-    """Group the photos into sets that are connected by being copies or by showing one product."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
     found = copies.groups({one.hash: one.fingerprint for one in photos if one.fingerprint})
@@ -94,7 +93,10 @@ def _linked(photos: Sequence[Checked]) -> list[list[Checked]]:
 
 
 def to_remember(photos: Iterable[Checked], ids: PhotoIds, settings: DataSettings) -> dict[str, str]:
-    """Return updates to `PhotoIds.placed`: the hash-split photos that are held out or moved."""
+    """Return the splits to store for later runs, by photo hash. "" deletes a stored split.
+
+    A photo needs no entry if the data names its split, or if it is in `train` by its own hash.
+    """
     placed = {}
     for one in photos:
         if _is_fixed(one, settings):
@@ -111,7 +113,7 @@ def _is_fixed(one: Checked, settings: DataSettings) -> bool:
 
 
 def _split_for(group: Sequence[Checked], ids: PhotoIds, settings: DataSettings) -> str:
-    """Choose a group's split: one that a member must keep (`train` first), or else by hash."""
+    """Choose one split for related photos: one that any already has (`train` first), or by hash."""
     claims = {one.split if _is_fixed(one, settings) else ids.placed.get(one.hash) for one in group}
     if any(one.hash in ids.trained for one in group):
         claims.add("train")

@@ -53,7 +53,10 @@ def load(
         found = _verdicts_alone(settings, verdicts)
         if warn:
             why = str(refusal).removesuffix(LIST_OF_FORMATS)
-            progress.say(f"Training uses only the captions from review. {why}")
+            progress.say(
+                "Training uses only the captions from `showtell review`, as the data has none. "
+                f"{why}"
+            )
         return found
     if any(SHEET_KEY in photo.labels for photo in (*found.photos, *found.by_model)):
         raise InputError(
@@ -73,21 +76,22 @@ def load(
 
 
 def _verdicts_alone(settings: DataSettings, verdicts: Sequence[Verdict]) -> DataSet:
-    """Return an empty data set, to which `survey.place` will add the reviewed photos."""
     columns.checked(list(map(as_photo, verdicts)), settings)
     return DataSet(FORMAT, (), ())
 
 
 def require_enough(verdicts: Sequence[Verdict]) -> None:
-    """Refuse a run on verdicts alone, unless they give both training and eval captions."""
+    """Refuse a run whose only data is reviewed photos, unless both train and eval get some."""
     held_out = sum(verdict.held_out for verdict in verdicts)
     if held_out in (0, len(verdicts)):
         counts = f"train {len(verdicts) - held_out:,}, eval {held_out:,}"
-        raise InputError(f"Too few photos have been reviewed ({counts}). {MORE}")
+        raise InputError(
+            f"Too few photos have been reviewed to train on reviews alone ({counts}). {MORE}"
+        )
 
 
 def as_photo(verdict: Verdict) -> Photo:
-    """Turn a verdict into a Photo. It goes in `eval` only if it was drawn at random for that."""
+    """Turn a verdict into a Photo, in `train` unless the review drew it at random for `eval`."""
     name = f"reviewed/{clean(stem(verdict.name))}-{verdict.file_hash[:8]}"
     split = "eval" if verdict.held_out else "train"
     photo = Photo(name, str(verdict.path), (verdict.caption,), split, verdict.context)
@@ -95,7 +99,6 @@ def as_photo(verdict: Verdict) -> Photo:
 
 
 def new_photos(verdicts: Sequence[Verdict], known: Iterable[Checked]) -> list[Photo]:
-    """Return the reviewed photos that are not in the data, as yet without their captions."""
     present = {one.file_hash for one in known}
     return [replace(as_photo(v), captions=()) for v in verdicts if v.file_hash not in present]
 
@@ -119,7 +122,7 @@ def with_verdict(one: Checked, verdict: Verdict | None, context: Sequence[str] =
 
 
 def count(verdicts: Sequence[Verdict], photos: Iterable[Checked]) -> dict[str, int]:
-    """Count the verdicts by how they are used. `new_photos` overlaps `corrected` and `accepted`."""
+    """Count the verdicts by their use in the run. Those in `new_photos` are counted twice."""
     by_file = {one.file_hash: one for one in photos}
     fates: Counter[str] = Counter()
     for verdict in verdicts:

@@ -74,7 +74,6 @@ class Survey:
         self.lengths.sort()
 
     def summary(self) -> dict[str, Any]:
-        """Return the data set's statistics, for the JSON of `showtell check`."""
         known = kept_words(self.word_counts, self.vocabulary)
         lengths = self.lengths or [0]
         return {
@@ -104,7 +103,7 @@ class Survey:
         }
 
     def samples(self, count: int) -> list[dict[str, Any]]:
-        """Return `count` evenly spaced photos, with the captions that the shards will hold."""
+        """Return `count` evenly spaced photos, with their captions as a run will store them."""
         count, keep_case = min(count, len(self._theirs)), self.vocabulary.keep_case
         return [
             {
@@ -118,7 +117,7 @@ class Survey:
         ]
 
     def repeated_captions(self) -> dict[str, Any]:
-        """Return the share of repeated captions. A high share suggests the wrong caption column."""
+        """Return the share of captions that are repeats. If high, the wrong column may be read."""
         counts = Counter(caption for photo in self.photos for caption in photo.captions)
         commonest, most = counts.most_common(1)[0] if counts else (None, 0)
         share = 1 - len(counts) / counts.total() if counts else 0.0
@@ -135,11 +134,9 @@ class Survey:
         return [{"item": id, "tokens": n} for n, id in sorted(found, reverse=True) if n > limit]
 
     def copies(self) -> list[list[Checked]]:
-        """Return each set of photos that are identical or near-duplicates."""
         return self._sets(lambda one: one.group or one.hash)
 
     def products(self) -> list[list[Checked]]:
-        """Return each set of two or more different photos of one product or scene."""
         sets = self._sets(lambda one: group_of(one.photo, self.settings))
         return [same for same in sets if len({one.hash for one in same}) > 1]
 
@@ -150,7 +147,7 @@ class Survey:
         return [same for name, same in sets.items() if name and len(same) > 1]
 
     def groups(self) -> dict[str, int]:
-        """Count each split's photos, with a product or a set of copies counting as one."""
+        """Count each split's photos. A product's photos, or a photo's copies, count as one."""
         return {
             name: len({group_of(c.photo, self.settings) or c.group or c.hash for c in photos})
             for name, photos in self.splits.items()
@@ -187,12 +184,16 @@ class Survey:
                     f"{shlex.quote(str(self.settings.path))}` with the same settings.{advice}"
                 )
         if not photos:
-            raise InputError(f"The annotations at {self.settings.path} name no photos.")
+            raise InputError(
+                f"The annotations at {self.settings.path} name no photos. Check the path, and "
+                "data.photo_column."
+            )
         if self.settings.pseudo_labels and not self.taught:
             raise InputError(
                 f"data.pseudo_labels: no photo of {self.settings.pseudo_labels} can be used for "
-                "training. Have the teacher caption photos that no person has captioned, and that "
-                "are not copies of an eval or test photo, or of the same product as one."
+                "training. Have the teacher model caption other photos that no person has "
+                "captioned, and that are not copies of an eval or test photo, or of the same "
+                "product as one."
             )
         counts = ", ".join(f"{name} {len(split):,}" for name, split in self.splits.items())
         why = ""
@@ -216,7 +217,7 @@ class Survey:
 
 
 def inspect(photo: Photo, files: Files, by_file: bool = True) -> Checked | Skip:
-    """Open and fingerprint one photo, or say why it is skipped. `place` sets its split and hash."""
+    """Open and hash one photo, or say why it is skipped. `by_file=False` hashes as release 0.1."""
     try:
         original = read_file(photo.path, files)
         data = normalise(original, keep_lossless=by_file)
@@ -284,7 +285,7 @@ def place(
 
 
 def _for_its_split(one: Checked) -> Checked | Skip:
-    """Remove a held-out photo's drafts, and skip the photo if no person's caption remains."""
+    """Keep only the human-written captions of an eval or test photo. Skip it if it has none."""
     if one.split == "train" or not one.photo.sources:
         return one
     if not one.photo.references:
@@ -293,7 +294,7 @@ def _for_its_split(one: Checked) -> Checked | Skip:
 
 
 def _lost(photo: Photo, reason: str) -> Skip:
-    """Skip a reviewed photo whose copy in the home is unusable, without blaming the data."""
+    """Skip a reviewed photo whose copy in the home is unusable. `data.max_skipped` ignores it."""
     cause = f"the home's copy of the reviewed photo {photo.id} cannot be used: {reason}"
     return Skip(photo.path, f"{cause}. Restore it from a backup, or review it again", fault=False)
 
@@ -306,7 +307,6 @@ def inspect_all(
     verdicts: Sequence[Verdict] = (),
     inspect_many: InspectMany | None = None,
 ) -> list[Checked | Skip]:
-    """Open every photo and assign its split. `inspect_many` replaces the default thread pool."""
     photos = sorted(dataset.photos, key=lambda photo: embedded.order(photo.path))
     inspected = inspect_many(photos) if inspect_many else _in_threads(photos, files, ids.by_file)
     return place(inspected, ids, settings, verdicts)

@@ -95,7 +95,6 @@ class Candidates:
             yield parts
 
     def refusal(self) -> InputError:
-        """Return the error that explains why no captions were found."""
         errors = [e for each, e in self._errors.items() if each.path not in self._lists]
         unmapped = []
         for error in errors or self._errors.values():
@@ -116,7 +115,7 @@ class Candidates:
         return NoCaptions(message, options)
 
     def left_out(self, chosen: list[Part]) -> list[str]:
-        """Return the annotation files that are not read. Raise if a damaged one looks like data."""
+        """Return the annotation files not `chosen`. Raise if a damaged one may hold captions."""
         taken, first = {part.document for part in chosen}, chosen[0].document.path
         for document, error in self._errors.items():
             name = self._source.relative(document.path)
@@ -175,7 +174,7 @@ class Candidates:
         return bool(document.photo) or self._resolver.has(stem(document.path))
 
     def _sidecars(self, own: list[Document], rest: list[Document]) -> Iterator[Part]:
-        """Yield per-photo text files: those beside the photos, or else those in another folder."""
+        """Yield a table for each text file that captions one photo. Prefer those beside photos."""
         unread = [each for each in rest if each in self._errors and each.path not in self._lists]
         unread = [each for each in unread if suffix(each.path) in texts.SUFFIXES]
         beside = [each for each in own if each.photo]
@@ -225,7 +224,6 @@ def _pattern(name: str) -> str:
 
 
 def _preferred(parts: list[Part]) -> list[Part]:
-    """Of headerless files, prefer those named like caption files. Others may hold keywords."""
     named = [part for part in parts if _CAPTION_FILE.search(base_name(part.origin))]
     chosen = parts[0].document.settings.files
     return named if named and parts[0].table.format == "lines" and not chosen else parts

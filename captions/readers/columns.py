@@ -18,16 +18,18 @@ OFTEN = 0.5  # of the photos
 
 
 def require_columns(wanted: Sequence[str], present: Collection[str], place: str, why: str) -> None:
-    """Raise InputError if a wanted column is absent. `why` is the start of the message."""
+    """Raise InputError if a wanted column is absent. `why` opens the error: "The model reads"."""
     for name in wanted:
         if name not in present:
             nearest = difflib.get_close_matches(name, present, 8, cutoff=0)
             others = f"It has {', '.join(nearest)}." if nearest else "It has no other columns."
-            raise InputError(f"{why} the column {name!r}, which {place} lacks. {others}")
+            raise InputError(
+                f"{why} the column {name!r}, which {place} lacks. {others} Correct the name, or "
+                "add the column."
+            )
 
 
 def context_of(row: Mapping[str, str], columns: Sequence[str], place: str) -> dict[str, str]:
-    """Return the row's value for each context column, on one line. A missing value is ""."""
     context = {name: " ".join(clean(row.get(name, "")).split()) for name in columns}
     for name, value in context.items():
         if len(value.encode()) > MAX_CONTEXT_BYTES:
@@ -43,8 +45,8 @@ def known_context(given: Mapping[str, object], columns: Sequence[str]) -> dict[s
     for name, value in given.items():
         if not columns:
             raise InputError(
-                f"This model takes no context, so it cannot use {name!r:.60}. "
-                "To give a model context, train it with data.context."
+                f"This model takes no context, so it cannot use {name!r:.60}. To give a model "
+                "column values beside each photo, train it with data.context."
             )
         if name not in columns:
             raise InputError(
@@ -65,12 +67,12 @@ def _text(value: object) -> str:
 def given_context(
     given: Mapping[str, object], columns: Sequence[str], how: str, place: str = "the context"
 ) -> dict[str, str]:
-    """Validate that a caller gave a value for every column. `how` is the hint if one is absent."""
+    """Require a `given` value for each column. `how` shows the syntax for giving a missing one."""
     known = known_context(given, columns)
     if missing := [name for name in columns if name not in given]:
         raise InputError(
-            f"This model needs the context {', '.join(missing)}. Give {how.format(missing[0])}, "
-            "with an empty value if it is not known."
+            f"This model needs the context {', '.join(missing)} (column values) with each photo. "
+            f"Give {how.format(missing[0])}, with an empty value if it is not known."
         )
     return context_of(known, columns, place)
 
@@ -137,7 +139,6 @@ def worth_trying(photos: Sequence[Photo]) -> list[str]:
 
 
 def _is_the_caption(name: str, photos: Sequence[Photo]) -> bool:
-    """Whether a column usually contains the caption, alone or inside a longer text."""
     filled = [photo for photo in photos if words(photo.labels.get(name, ""))]
     same = sum(any(states(p.labels[name], caption) for caption in p.captions) for p in filled)
     return same > OFTEN * len(filled)

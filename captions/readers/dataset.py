@@ -39,7 +39,10 @@ def load(
     warn: bool = True,
     revise: Revise | None = None,
 ) -> DataSet:
-    """Read the annotations. Without `need_photos`, captions count even if their photo is absent."""
+    """Read a data set. Without `need_photos`, captions count even if their photo is absent.
+
+    `revise` is a function that marks the captions which a model wrote.
+    """
     try:
         found = _load(settings, files, need_photos, revise)
     except Unclear as error:
@@ -53,7 +56,7 @@ def load(
 
 
 def read_rows(path: str, settings: DataSettings, files: Files) -> list[tuple[Entry, Match]]:
-    """Read a table of photos to be captioned. Return each row's entries and their photo files."""
+    """Read a table of photos to be captioned. Return each photo that a row names, with its file."""
     source = Source(path if "/" in path else f"./{path}", settings, files)
     resolver = Resolver(source, source.photos)
     document = Document(source.annotations[0], files, settings, resolver, needs_captions=False)
@@ -67,7 +70,7 @@ def read_rows(path: str, settings: DataSettings, files: Files) -> list[tuple[Ent
 def suggest(
     options: Sequence[Option], settings: DataSettings, files: Files, need_photos: bool = True
 ) -> dict[str, object]:
-    """Try the `options`, and return the first settings under which most photos are found."""
+    """Try each set of data settings in `options`. Return the first that finds most photos."""
     waiting, best = list(options), {}
     for _ in range(_MOST_TRIES):
         if not waiting:
@@ -153,7 +156,7 @@ def _without_models(found: DataSet) -> DataSet:
 
 
 def _read(source: Source, need_photos: bool, opens_photos: bool) -> DataSet:
-    """Read a source in the first format that finds its photos, or else the one that finds most."""
+    """Read a source, trying each format until one finds its photos, or else using the best one."""
     # Scoring against one file need not list the folder that it happens to lie in.
     is_listed = need_photos or opens_photos or not source.file
     resolver = Resolver(source, source.photos if is_listed else [])

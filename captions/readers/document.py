@@ -53,7 +53,7 @@ class NoCaptions(Unclear):
 
 
 class Note(NamedTuple):
-    """A warning that something was repaired, guessed or left out. Equal `what`s are merged."""
+    """A warning that something was repaired, guessed or left out. Repeats are shown only once."""
 
     what: str
     place: str
@@ -63,7 +63,7 @@ class Note(NamedTuple):
 class Document:
     """One annotation file, which is read and parsed on first use.
 
-    If `needs_captions` is False, it is a table of photos to caption, whose rows are written back.
+    If `needs_captions` is False, it lists photos to be captioned, and its rows go into the output.
     """
 
     def __init__(
@@ -92,7 +92,6 @@ class Document:
         return cls(info, files, settings)
 
     def is_photo(self, name: str) -> bool:
-        """Whether `name` matches a photo of the data. This helps to detect the photo column."""
         if not self._resolver or (self.base64 and not self._resolver.real):
             return name in self.base64
         return name in self.base64 or self._resolver.knows(name)
@@ -159,7 +158,6 @@ class Document:
 
 
 def from_base64(text: bytes) -> bytes:
-    """Decode standard or URL-safe base64, with or without padding. Raise ValueError if invalid."""
     text = text.replace(b"\\n", b"").translate(bytes.maketrans(b"-_", b"+/"), b"\\=")
     return base64.b64decode(text + b"=" * (-len(text) % 4))
 
@@ -181,7 +179,9 @@ def parse_json(text: str, place: str) -> list[tuple[int, Any]]:
     except RecursionError:
         values = None
     if values is None or _too_deep([value for _, value in values]):
-        raise InputError(f"{place} is nested past the limit of {MAX_JSON_DEPTH} levels.")
+        raise InputError(
+            f"{place} is nested past the limit of {MAX_JSON_DEPTH} levels. Flatten the JSON."
+        )
     return values
 
 

@@ -112,11 +112,14 @@ def _fetch_rest(archive: Archive, part: Path) -> None:
         if response.status_code >= 500:
             response.raise_for_status()
         if response.status_code not in (200, 206):
-            raise ShowtellError(f"{archive.url} answered {response.status_code} {response.reason}.")
+            raise ShowtellError(
+                f"{archive.url} answered {response.status_code} {response.reason}. Check any "
+                "proxy, or try again later."
+            )
         done = start if response.status_code == 206 else 0  # some servers send it all again
         wrong_size = ShowtellError(
-            f"{archive.url} is not the expected {archive.size:,} bytes long. "
-            "The file has changed, or a proxy answered in its place."
+            f"{archive.url} is not the expected {archive.size:,} bytes long. The file has changed, "
+            "or a proxy answered in its place. Check any proxy, and run the command again."
         )
         if response.headers.get("Content-Length") not in (None, str(archive.size - done)):
             raise wrong_size
@@ -159,7 +162,10 @@ def _unpack(archive: Archive, part: Path, folder: Path) -> None:
 def _require_room(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(folder).free
     if needed > free:
-        raise InputError(f"{folder} needs {needed / 1e9:.1f} GB free, but has {free / 1e9:.1f} GB.")
+        raise InputError(
+            f"{folder} needs {needed / 1e9:.1f} GB free, but has {free / 1e9:.1f} GB. Free some "
+            "space, or download to another folder."
+        )
 
 
 def _size(path: Path) -> int:

@@ -24,7 +24,7 @@ class Overlap:
     def add(
         self, photo: object, origin: Origin, new: list[str], first: Origin, old: list[str]
     ) -> None:
-        """Record that the file `origin` adds `new` captions to a photo first seen in `first`."""
+        """Record that file `origin` gives `new` captions to a photo that file `first` has too."""
         self._photos[origin].add(photo)
         pair = (first, origin)
         if origin != first and new and old and photo not in self._shared[pair]:
@@ -35,7 +35,7 @@ class Overlap:
                 ours += new
 
     def notes(self) -> list[Note]:
-        """Return a note on each pair of overlapping files. Raise if one seems a translation."""
+        """Return a warning for each two files that share photos. Raise for a translation."""
         pairs = {pair: len(self._shared[pair]) for pair in self._texts}
         rivals = [p for p, n in pairs.items() if 2 * n > min(len(self._photos[o]) for o in p)]
         option = self._one_of_each(rivals) if rivals else None
@@ -57,7 +57,7 @@ class Overlap:
         return [Note(what, f"{_names(p)} ({n:,} photos)", option) for p, n in pairs.items()]
 
     def _one_of_each(self, rivals: list[tuple[Origin, Origin]]) -> Option:
-        """Suggest settings that keep one of each overlapping set, preferring the largest file."""
+        """Suggest settings that read only the largest of the files that caption the same photos."""
         dropped: set[Origin] = set()
         for first in dict.fromkeys(pair[0] for pair in rivals):
             same = [first, *(other for each, other in rivals if each == first)]

@@ -41,7 +41,7 @@ class _Pending:
 
     @property
     def sources(self) -> dict[str, str]:
-        """The authors of the captions marked as showtell's, except any that also occur unmarked."""
+        """The author of each caption that showtell wrote, unless a person's row also has it."""
         unmarked = set(map(plain, self.captions)) if self.marked else set()
         return {text: source for text, source in self.marked.items() if plain(text) not in unmarked}
 
@@ -115,7 +115,6 @@ class Reading:
         ]
 
     def in_order(self) -> Iterator[tuple[Entry, Match]]:
-        """Yield each entry of a table of photos to caption, in order, with its matching photo."""
         for entry, own, draft in self._mentions:
             match = draft.match if draft and not own.problem else own  # another name may win it
             given = "" if entry.position else entry.id  # a row's id is that of its first photo
@@ -194,7 +193,7 @@ class Reading:
         return match, self._resolver.real.get(match.path, match.path)
 
     def _settle_claims(self) -> None:
-        """Reject inexact name matches that compete with other names for a photo or a folder."""
+        """Reject inexact matches of names to photos if other rows match that photo or folder."""
         rivals = defaultdict(list)
         for (photo, _), draft in self._drafts.items():
             rivals[photo].append(draft)
@@ -269,7 +268,7 @@ class Reading:
         return text, ""
 
     def _grouped(self, labels: dict[str, str], path: str) -> dict[str, str]:
-        """Return the labels, with the grouping column renamed to match `data.group_by` exactly."""
+        """Return a row's values, with the grouping column spelt as `data.group_by` spells it."""
         group = self._source.settings.group_by
         if group is None or group in labels:
             return labels

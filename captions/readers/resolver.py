@@ -91,13 +91,13 @@ class Resolver:
         return name_key(name) in self._by_name
 
     def knows(self, name: str) -> bool:
-        """Whether a name could match a photo. If none are listed, whether it looks like an id."""
+        """Whether a name could match a photo or, if no photos were listed, looks like an id."""
         if not self.real:
             return re.fullmatch(r"\S*\d\S*", name) is not None
         return 0 < len(name) < 2000 and bool(self._keys(local_part(name)[0])[0])
 
     def namesakes(self, name: str) -> list[str]:
-        """Return the paths of the photos with this file name whose folders match it best."""
+        """Return the photos that have the file name in `name`, and best match its folders."""
         if not self.has(name := name.replace("\\", "/")):
             return []
         folders = _folders(name)
@@ -106,7 +106,6 @@ class Resolver:
         return [file.path for file in _likeliest(found, name, folders, None, None) or found]
 
     def _find(self, name: str, document: str, split: str | None = None) -> Match:
-        """Return the photo that `name` refers to in the annotation file `document`."""
         name, own = name.replace("\\", "/"), parent(document)
         for base in (own, self.source.photo_folders[0]):
             if path := self._by_path.get(posixpath.normpath(posixpath.join(base, name))):
@@ -166,7 +165,7 @@ class Resolver:
         return Match(problem=f"the name fits {paths}; give its folder, or set data.photo_folder")
 
     def _keys(self, name: str) -> tuple[list[str], str, bool]:
-        """Return the index keys that a name may match, with its Match's `claim` and `guess`."""
+        """Return the photo names that `name` may mean, its inexact part, and if it is a guess."""
         if (key := name_key(name)) in self._by_name:
             return [key], "", False
         if found := self._by_spelling.get(spelling := _spelling(key)):
@@ -199,7 +198,7 @@ class Resolver:
         return index
 
     def _among(self, key: str, marker: Marker, scope: str) -> list[_File]:
-        """Return the photos named `key` in `marker`'s folders, preferring those under `scope`."""
+        """Return the photos named `key` under the folders `marker`, preferring those in `scope`."""
         index = self._cached_index(key) if len(self._by_name[key]) > 1 else self._index(key)
         fewer, more = sorted((index.get(marker, {}), index.get(scope, {})), key=len)
         near = list(islice((file for file in fewer if file in more), _MAX_SAME_NAME + 1))

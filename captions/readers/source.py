@@ -1,4 +1,4 @@
-"""This module lists the files of `data.path`: a folder, an annotation file or data spans."""
+"""This module lists the files of `data.path`: a folder, a file, or a series of them (spans)."""
 
 import os
 import re
@@ -60,24 +60,27 @@ class Source:
     def photos(self) -> list[FileInfo]:
         found = [info for info in self._in_photo_folders if suffix(info.path) in PHOTO_SUFFIXES]
         if self.settings.photo_folder and not found:
-            raise InputError(f"There are no photos in data.photo_folder, {self.photo_folders[0]}.")
+            raise InputError(
+                f"There are no photos in data.photo_folder, {self.photo_folders[0]}. Correct that "
+                "setting."
+            )
         return found
 
     @cached_property
     def other_names(self) -> set[str]:
-        """The lower-case names of the files in the photo folders that are not photos."""
         paths = (info.path for info in self._in_photo_folders)
         return {base_name(path).lower() for path in paths if suffix(path) not in PHOTO_SUFFIXES}
 
     @cached_property
     def annotations(self) -> list[FileInfo]:
-        """The files that may hold captions or lists of splits."""
         if self.file:
             paths = (join(self.folder, name) for name in SPLIT_LISTS)
             lists = [info for info in map(self.files.stat, paths) if info and info != self.file]
             return [self.file, *lists]
         if not self._listing:
-            raise InputError(f"There is no file at or under {self.path}.")
+            raise InputError(
+                f"There is no file at or under {self.path}. Check --data or data.path."
+            )
         found = [
             info
             for info in self._listing
@@ -89,7 +92,7 @@ class Source:
             own = [each for each in found if teacher not in (each.path, parent(each.path))]
             found = own or found
         if self.settings.files and not any(self.is_wanted(info.path) for info in found):
-            raise InputError(f"data.files matches none of {self.describe()}.")
+            raise InputError(f"data.files matches none of {self.describe()}. Correct or unset it.")
         return found
 
     @cached_property
@@ -125,7 +128,6 @@ class Source:
         )
 
     def relative(self, path: str) -> str:
-        """Return a path relative to the data folder or the photo folder that the user named."""
         named = self.photo_folders[0] if suffix(path) in PHOTO_SUFFIXES else self.folder
         for folder in (named, self.folder, parent(self.folder)):
             if path.startswith(prefix := join(folder, "")):
@@ -148,18 +150,22 @@ class Source:
 
 
 def sources(settings: DataSettings, files: Files) -> list[Source]:
-    """Return the sources to read: one for a plain path, or one for each data span, oldest first."""
+    """Return the sources to read, oldest first: several if `data.path` has {SPAN} or a date."""
     if settings.path is None:
         raise InputError("No data was given. Pass --data, or set data.path.")
     path = _tidy(settings.path)
     if any(placeholder in path for placeholder in _PLACEHOLDERS):
         found = [Source(at, settings, files, span) for span, at in _spans(path, files)]
         if not found:
-            raise InputError(f"No data span (folder or file) matches the pattern {path}.")
+            raise InputError(
+                f"No data span (folder or file) matches the pattern {path}. Check --data or "
+                "data.path."
+            )
     elif settings.window:
         raise InputError(
-            f"data.window counts data spans, but {path} has no {{SPAN}} or {{YYYY}}-{{MM}}-{{DD}}. "
-            "Put one of those patterns in the path, or unset data.window."
+            "data.window keeps the newest data spans (numbered or dated folders or files), but "
+            f"{path} has no {{SPAN}} or {{YYYY}}-{{MM}}-{{DD}}. Put one of those patterns in the "
+            "path, or unset data.window."
         )
     else:
         found = [Source(path, settings, files)]
@@ -167,9 +173,15 @@ def sources(settings: DataSettings, files: Files) -> list[Source]:
         waiting = [each for each in found if not files.stat(join(each.folder, marker))]
         found = [each for each in found if each not in waiting]
         if not found:
-            raise InputError(f"Nothing at {path} has the file {marker} (data.marker) yet.")
+            raise InputError(
+                f"Nothing at {path} has the file {marker} (data.marker) yet, which marks a folder "
+                "as complete. Create that file, or unset data.marker."
+            )
         if waiting:
-            progress.say(f"Skipping spans that lack {marker}: {examples(s.span for s in waiting)}.")
+            progress.say(
+                f"Skipping data folders that lack {marker} (data.marker): "
+                f"{examples(s.span for s in waiting)}."
+            )
     return found[-settings.window :] if settings.window else found
 
 
@@ -185,7 +197,7 @@ def examples(items: Iterable[str], most: int = 5) -> str:
 
 
 def _spans(pattern: str, files: Files) -> list[tuple[str, str]]:
-    """Return the name and path of each data span that matches the pattern, oldest first."""
+    """Return the name and path of each folder or file that matches a {SPAN} or date pattern."""
     used = [placeholder for placeholder in _PLACEHOLDERS if placeholder in pattern]
     if used not in (["{SPAN}"], ["{YYYY}", "{MM}", "{DD}"]):
         raise InputError(f"{pattern} needs either {{SPAN}} or all of {{YYYY}}, {{MM}} and {{DD}}.")

@@ -30,7 +30,7 @@ _LIST = re.compile(rf"(.*?)({'|'.join(sorted(SPLIT_NAMES, key=len)[::-1])})([^/]
 
 
 def list_splits(paths: Sequence[str]) -> dict[str, str]:
-    """Map each split list to its split: `train.txt`, or `oursval.txt` beside `ourstrain.txt`."""
+    """Map each file that lists a split's photos, such as `train.txt`, to the name of the split."""
     found = {path: _LIST.fullmatch(base_name(path)) for path in paths}
     named = {path: (SPLIT_NAMES[m[2].lower()], m[1], m[3]) for path, m in found.items() if m}
     kinds = set(named.values())
@@ -54,7 +54,6 @@ def split_in_path(path: str) -> str | None:
 
 
 def group_of(photo: Photo, settings: DataSettings) -> str:
-    """Return the product or scene that a photo shows, or "" if the data does not say."""
     value = "" if photo.split else photo.labels.get(settings.group_by or "")
     return f"{settings.group_by} {value}" if value else photo.product
 
@@ -66,7 +65,7 @@ def one_of_each_group(photos: Sequence[Photo], settings: DataSettings) -> list[P
 
 
 def drawn(photos: Sequence[Photo], settings: DataSettings) -> int:
-    """Return the number of photo groups that are split by hash, to which `eval_share` applies."""
+    """Count the photos whose split is chosen by hash. A product's or scene's photos count once."""
     free = [photo for photo in photos if not photo.split and "train" in photo.choices]
     return len(one_of_each_group(free, settings))
 

@@ -22,7 +22,7 @@ def as_options(settings: Mapping[str, Any]) -> str:
 
 
 def for_missing(names: Sequence[str], document: str, source: Source) -> list[Option]:
-    """Suggest values of data.photo_folder: nearby folders that hold the first missing photos."""
+    """Suggest values of data.photo_folder: folders near `document` that hold missing `names`."""
     folders = []
     above = posixpath.normpath(join(source.folder, "..")) if "://" not in document else ""
     above = above or parent(source.folder)

@@ -41,7 +41,7 @@ class _Answer(NamedTuple):
 
 
 def added_to(data: DataSet, settings: DataSettings, files: Files) -> DataSet:
-    """Add the teacher's photos to the data. `placement.teachable` later leaves some of them out."""
+    """Add the photos that a teacher model captioned (`data.pseudo_labels`) to the data set."""
     if not settings.pseudo_labels:
         return data
     photos, skipped = _read(data, settings, files)
@@ -63,7 +63,7 @@ def describe(counts: Mapping[str, int]) -> str:
 
 
 def _read(data: DataSet, settings: DataSettings, files: Files) -> tuple[list[Photo], list[Skip]]:
-    """Read the teacher's photos. One with a row in `data` takes its columns, product and split."""
+    """Read the photos that a teacher model captioned, with their columns and split from `data`."""
     rows = {os.path.realpath(photo.path): photo for photo in (*data.uncaptioned, *data.by_model)}
     found: dict[tuple[str, ...], Photo] = {}
     answers: dict[tuple[str, ...], list[_Answer]] = defaultdict(list)
@@ -91,14 +91,17 @@ def _read(data: DataSet, settings: DataSettings, files: Files) -> tuple[list[Pho
             why = next(filter(None, (each.reason for each in answers[key])), "no caption")
             reasons[photo.path] = f"the teacher wrote no usable caption: {why}"
     if not photos:
-        raise InputError(f"data.pseudo_labels: {settings.pseudo_labels} has no usable captions.")
+        raise InputError(
+            f"data.pseudo_labels: {settings.pseudo_labels} has no usable captions. Give the output "
+            "of `showtell caption` or `showtell backfill`, or unset the setting."
+        )
     for_context = settings.model_copy(update={"path": settings.pseudo_labels, "facts": []})
     photos = dataset.without_placeholders(columns.checked(photos, for_context))
     return photos, [Skip(path, reason, fault=False) for path, reason in reasons.items()]
 
 
 def fingerprint(settings: DataSettings, files: Files) -> str:
-    """Return a hash that changes with the data's files, or with the teacher's files and photos."""
+    """Return a hash that changes with the data's files, or with those of `data.pseudo_labels`."""
     of_the_data = dataset.fingerprint(settings, files)
     if not settings.pseudo_labels:
         return of_the_data
@@ -122,7 +125,7 @@ def _files_at(path: str, files: Files) -> list[FileInfo]:
 
 
 def _mentions(settings: DataSettings, files: Files) -> Iterator[tuple[Photo, list[_Answer], bool]]:
-    """Yield each photo of the teacher's files, with its captions and whether the photo exists."""
+    """Yield each photo in `data.pseudo_labels`, with its captions and whether its file exists."""
     spans = sources(settings, files)
     resolver = Resolver(spans[-1], [info for span in spans for info in span.photos])
     for info in _files_at(str(settings.pseudo_labels), files):
@@ -147,7 +150,7 @@ def _mentions(settings: DataSettings, files: Files) -> Iterator[tuple[Photo, lis
 def _opened(
     info: FileInfo, settings: DataSettings, files: Files, resolver: Resolver
 ) -> tuple[Document, list[Table]]:
-    """Open a teacher's file with the data's column settings, or else with the defaults."""
+    """Open a file of pseudo-labels with the data's column settings, or else with the defaults."""
     named = settings.model_dump(include={"photo_column", "caption_column"})
     with suppress(Unmapped):
         document = Document(info, files, DataSettings(**named), resolver, needs_captions=False)
@@ -157,7 +160,7 @@ def _opened(
 
 
 def _working_folder(listed: Sequence[Entry], path: str, files: Files) -> str:
-    """Guess the folder in which `caption` ran: the one above `path` that finds the most photos."""
+    """Guess where `showtell caption` ran: the folder above `path` that has most `listed` photos."""
     names = [entry.name for entry in sample_of(listed)]
 
     def found_under(folder: str) -> int:
@@ -217,7 +220,7 @@ def _answers(entry: Entry, table: Table, document: Document) -> list[_Answer]:
 
 
 def _usable(answers: Sequence[_Answer]) -> tuple[str, ...]:
-    """Return the captions to train on. They are much alike, so one marked wrong rules out all."""
+    """Return a photo's pseudo-labels, preferring reviewed ones. One marked wrong voids the rest."""
     accepted = [each for each in answers if each.source == PERSON]
     if not accepted and any(each.reason == MARKED_WRONG for each in answers):
         return ()

@@ -82,7 +82,6 @@ def copy_folder(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Delete a file or folder if it is there, without following links."""
     if path.is_dir() and not path.is_symlink():
         # Renamed first, so that a kill leaves no half-deleted folder under a name that is read.
         doomed = path.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex[:12]}")
@@ -93,7 +92,6 @@ def remove(path: Path) -> None:
 
 
 def leftovers(folder: Path) -> list[Path]:
-    """Return the staging files and folders that killed writers left in a folder."""
     return [path for path in folder.glob(f"{STAGING_PREFIX}*") if re.fullmatch(STAGE, path.name)]
 
 

@@ -55,14 +55,14 @@ def parse(text: str | bytes) -> Manifest:
 
 
 def faults(folder: Path, manifest: Manifest, quick: bool = False) -> dict[str, str]:
-    """Map each damaged file's name to a phrase such as "is missing". Extra files are ignored."""
+    """Map each damaged file to a phrase such as "is missing". `quick` hashes only a sample."""
     read = _sample(manifest) if quick else manifest
     found = {name: _fault(folder / name, entry, name in read) for name, entry in manifest.items()}
     return {name: words for name, words in found.items() if words}
 
 
 def damage(folder: Path, manifest: Manifest, quick: bool = False) -> str | None:
-    """Describe a folder's damaged files in one sentence with no full stop, or return None."""
+    """Describe a folder's damaged files in a sentence, or return None. `quick` hashes a sample."""
     found = [f"{name} {words}" for name, words in faults(folder, manifest, quick).items()]
     if len(found) > 1:
         return f"{found[0]}, and {len(found) - 1:,} more files are damaged"
@@ -75,7 +75,7 @@ def restore(
     sources: Callable[[str], Iterable[Path]],
     copy: Callable[[Path, Path], object] = shutil.copyfile,
 ) -> bool:
-    """Replace each damaged file with the first intact copy among its `sources`, with a warning.
+    """Replace each damaged file with the first intact one in `sources(name)`, and warn of it.
 
     A folder that does not exist yet is filled silently. Return whether any file was damaged.
     """
@@ -89,7 +89,10 @@ def restore(
             if existed:
                 progress.warn(f"{folder / name} {words}. It is restored from {source}.")
         else:
-            progress.warn(f"{folder / name} {words}, and the home has no intact copy of it.")
+            progress.warn(
+                f"{folder / name} {words}, and the home has no intact copy of it. Restore it from "
+                "your own backup."
+            )
     return bool(found)
 
 

@@ -37,7 +37,7 @@ class Files(Protocol):
 
 
 class LocalFiles:
-    """Reads the local disk. It follows links, and skips hidden folders such as `.git`."""
+    """The local disk as `Files`. It follows links, and skips hidden folders such as `.git`."""
 
     def list(self, folder: str) -> Iterable[FileInfo]:
         return self._walk(folder, frozenset()) if os.path.isdir(folder) else ()

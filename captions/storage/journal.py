@@ -36,15 +36,14 @@ class Journal:
                 yield
 
     def has_backup(self) -> bool:
-        """Whether a backup was ever made. Until one is, reading the journal writes nothing."""
+        """Whether the journal's backup was ever made. Until then, reading writes nothing."""
         return self.backup.parent.exists() or self.file.with_name(_HAS_BACKUP).exists()
 
     def stamp(self) -> list[tuple[int, ...] | None]:
-        """Return a value that changes whenever the file or its backup changes."""
         return [_stamp(self.file), _stamp(self.backup)]
 
     def read(self, has_lock: bool = False) -> list[str]:
-        """Return the lines of the file and its backup, merged. Repair both if they are writable."""
+        """Return the merged lines of the journal and its backup, and repair both if possible."""
         data, spare = _read(self.file), _read(self.backup)
         if data == spare or not (has_lock or self.has_backup()):
             return list(_decode(data))
@@ -69,11 +68,13 @@ class Journal:
                     atomic.write_bytes(path, data)
                 self.create()
                 if unsaved > 0 and had_backup:
-                    progress.warn(f"Restored {unsaved:,} missing lines to {self.backup}.")
+                    progress.warn(
+                        f"Restored {unsaved:,} missing lines to the backup {self.backup}."
+                    )
         return texts
 
     def create(self) -> None:
-        """Create both files, or raise OSError if they are read-only. The caller holds the lock."""
+        """Create the journal and its backup, or raise OSError. Hold the journal's lock."""
         for path in (self.file, self.backup, self.file.with_name(_HAS_BACKUP)):
             if not path.exists():
                 with atomic.staged(path) as stage:  # which puts its name on disk too
@@ -82,7 +83,7 @@ class Journal:
                 path.open("ab").close()
 
     def append(self, text: str) -> None:
-        """Append a line to the file and its backup, and sync both. Hold the lock to call it."""
+        """Append a line to the journal and its backup, and sync both. Hold the journal's lock."""
         self.create()
         for path in (self.file, self.backup):
             with writing_to(path.parent), path.open("a+b") as file:
@@ -104,13 +105,13 @@ class Journal:
         if kept := sorted(filter(str.strip, texts)):
             with self.file.with_name(UNREADABLE).open("a", encoding="utf-8") as file:
                 file.writelines(f"{text}\n" for text in kept)
-            progress.warn(f"Lines that cannot be read were moved to {file.name}.")
+            progress.warn(f"Lines of {self.file} that cannot be read were moved to {file.name}.")
 
 
 def _merged(
     lines: list[tuple[Hashable | None, str]], saved: list[tuple[Hashable | None, str]]
 ) -> list[str]:
-    """Return the readable `lines`, with each line that only the backup has put back in order."""
+    """Merge a file's readable `lines` with those that only its backup (`saved`) has, in order."""
     present = {key for key, _ in lines}
     following: dict[Hashable | None, list[str]] = defaultdict(list)
     previous = None

@@ -22,7 +22,7 @@ class Ledger:
         self.folder = home / name
 
     def add(self, new: Iterable[str]) -> None:
-        """Add lines to the ledger. Do nothing unless it lies in a home that can be written to."""
+        """Append lines to the ledger's files. Do nothing unless they lie in a writable home."""
         by_name = defaultdict(list)
         for line in new:
             by_name[line[:2]].append(line)
@@ -34,7 +34,6 @@ class Ledger:
                         lines.append(path, group)
 
     def find(self, key: str) -> list[str]:
-        """Return the ledger's lines that start with this key, oldest first."""
         found = (line for path in self._copies(key[:2]) for line in lines.read(path, key))
         return list(dict.fromkeys(found))
 
@@ -42,7 +41,7 @@ class Ledger:
         return chain.from_iterable(map(self.find, _FILES))
 
     def repair(self) -> None:
-        """Restore the lines that either copy of a file has lost, from the other copy."""
+        """Repair the two copies that the ledger keeps of each file, by giving both every line."""
         for name in _FILES:
             held = {path: dict.fromkeys(lines.read(path)) for path in self._copies(name)}
             for path, other in permutations(held):

@@ -20,7 +20,6 @@ def append(path: Path, lines: Iterable[str]) -> None:
 
 
 def read(path: Path, start: str = "") -> list[str]:
-    """Return the file's intact lines that begin with `start`, oldest first."""
     return _intact(_content(path), start.encode())
 
 

@@ -18,7 +18,7 @@ def write(path: Path, value: Mapping[str, Any]) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """Read the first intact copy. If neither is intact, raise the first's OSError or ValueError."""
+    """Read the JSON at `path`, or else its backup. If both are bad, raise the error for `path`."""
     first, second = _copies(path)
     try:
         return _read(first)
@@ -29,14 +29,14 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def get(path: Path) -> dict[str, Any]:
-    """Read the first intact copy, or return {} if neither copy is intact."""
+    """Read the JSON at `path`, or else its backup. Return {} if both are damaged or missing."""
     with suppress(OSError, ValueError):
         return read(path)
     return {}
 
 
 def repair(path: Path) -> None:
-    """Rewrite a damaged, missing or outdated copy of the file from the other copy."""
+    """Keep the JSON file `path` and its backup equal, by rewriting a bad one from the other."""
     if not (value := get(path)):
         return
     for copy, other in permutations(_copies(path)):

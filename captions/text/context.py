@@ -11,13 +11,11 @@ NO_TOKEN = -1  # pads a context's ids
 
 
 def as_text(context: Context) -> str:
-    """Format a context for the prompt, as one `name: value` line for each column."""
     lines = (f"{' '.join(name.split())}: {value}" for name, value in context.items())
     return "".join("\n" + line.rstrip(" ") for line in lines)
 
 
 def padded(ids: Sequence[Sequence[int]]) -> np.ndarray:
-    """Pad each photo's token ids with NO_TOKEN, into an array of shape [photos, longest]."""
     longest = max(map(len, ids))
     return np.array([[*each, *[NO_TOKEN] * (longest - len(each))] for each in ids], np.int32)
 

@@ -24,7 +24,7 @@ def needed(lengths: Sequence[int]) -> int:
 
 
 def loop(captions: Sequence[Sequence[int]]) -> int:
-    """Return how many tokens, repeated back to back, mean that a model is stuck in a loop."""
+    """Return the length from which a phrase that comes twice in a row means a model is looping."""
     longest = sorted(map(_longest_doubled, captions), reverse=True) or [0]
     return max(_SHORTEST_LOOP, 1 + longest[int(_REPEATING_SHARE * len(captions))])
 

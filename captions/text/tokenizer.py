@@ -31,14 +31,12 @@ _BLANK = regex.compile(r"[\p{Cc}\u200b]")
 
 
 def clean(text: str) -> str:
-    """Return the text in Unicode NFC form, without invisible or control characters."""
     if text.isascii() and text.isprintable():
         return text
     return unicodedata.normalize("NFC", _BLANK.sub(" ", _INVISIBLE.sub("", text)))
 
 
 def tokenize(text: str, keep_case: bool = False) -> list[str]:
-    """Split text into lower-case words. With `keep_case`, keep its case and punctuation."""
     text = clean(text) if keep_case else clean(text).replace("İ", "i").lower().replace("’", "'")
     bare = text.rstrip(" .")
     if not keep_case and bare.isascii() and bare.replace(" ", "").isalpha():

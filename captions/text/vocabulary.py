@@ -14,7 +14,7 @@ def count_words(captions: Iterable[str], keep_case: bool) -> Counter[str]:
 
 
 def kept_words(counts: Mapping[str, int], settings: VocabularySettings) -> list[str]:
-    """Return the vocabulary that Transform will build. As there, ties go to the later word."""
+    """Return the vocabulary that TFX Transform will build. Ties go to the word that sorts last."""
     ranked = sorted(counts, key=lambda word: (counts[word], word), reverse=True)
     return [word for word in ranked[: settings.max_size] if counts[word] >= settings.min_count]
 
@@ -25,7 +25,7 @@ def unknown_rate(counts: Mapping[str, int], vocabulary: Iterable[str]) -> float:
 
 
 def unknown_warning(words: int, rate: float) -> str | None:
-    """Return a warning if a vocabulary of size `words` lacks a large `rate` of eval's words."""
+    """Return a warning if `rate`, the share of eval words outside the vocabulary, is high."""
     if rate <= MANY_UNKNOWN:
         return None
     return (

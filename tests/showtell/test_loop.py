@@ -124,7 +124,10 @@ def test_only_photos_drawn_at_random_judge_a_model_and_each_keeps_its_row(tmp_pa
     judge(tmp_path, 0, model_caption="a draft", context={"brand": "Puma"})
     judge(tmp_path, 1)
     outcome = showtell("run", "--home", tmp_path)
-    assert outcome.status == 2 and "been reviewed (train 2, eval 0)" in outcome.err
+    assert (
+        outcome.status == 2
+        and "been reviewed to train on reviews alone (train 2, eval 0)" in outcome.err
+    )
 
     judge(tmp_path, 2, held_out=True, context={"brand": "Nike"})
     config = loading.load(None, None, {"data.context": ["brand"]}, Home(tmp_path).verdicts_as_data)

@@ -68,21 +68,21 @@ class Captioner(ABC):
         ]
 
     def unanswered(self, requests: Iterable[Request[bytes]]) -> int:
-        """Count the requests that need new work. An endpoint excludes those it has answered."""
+        """Count the requests that need new work. An endpoint omits those that it has cached."""
         return sum(1 for _ in requests)
 
     def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
-        """Return each photo's best caption with its raw scores, `evidence` and `distance`.
+        """Return each photo's best caption, with the scores that `showtell certify` calibrates.
 
-        `showtell certify` calibrates on these rows. A failed photo's row has `error`. A row's
-        `reason` is valid only if it is one of `reasons.OWN_FAULTS`.
+        `evidence` scores the caption, and `distance` says how unlike the training photos the photo
+        is. A failed photo's row has `error`. Only a `reason` in `reasons.OWN_FAULTS` is valid.
         """
         raise InputError(
-            f"{self.card.model} cannot be certified: it has no Checker to score its captions."
+            f"{self.card.model} cannot be certified: it has no Checker (the network that scores "
+            "captions against photos). Certify a model that `showtell run` trained."
         )
 
     def context_of(self, row: Context, place: str = "a photo") -> dict[str, str]:
-        """Return the row's values for this model's context columns. A missing column is empty."""
         return context_of(row, self.card.context, place)
 
     def require_support(self, options: Options) -> None:
@@ -113,7 +113,7 @@ class Captioner(ABC):
     def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]: ...
 
     def _with_context_faults(self, request: Request[bytes], found: list[Caption]) -> list[Caption]:
-        """Mark captions for review if their context is missing or contradicted (older models)."""
+        """Send captions to review if the request's column values are missing or contradicted."""
         fitted, context = self.card.calibration, self.context_of(request.context)
         if fitted and lacks_context(context, fitted.may_be_empty):
             found = [reviewed(each, reasons.MISSING_CONTEXT) for each in found]
@@ -131,7 +131,7 @@ class Captioner(ABC):
     def _with_other_decoding(
         self, requests: Sequence[Request[bytes]], found: list[list[Caption]]
     ) -> list[list[Caption]]:
-        """Mark for review each caption that is not the default search's best caption.
+        """Mark for review each caption that differs from the best one under default decoding.
 
         The promise does not cover such captions. Current SavedModels do this in their own graph.
         """

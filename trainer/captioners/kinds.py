@@ -38,14 +38,14 @@ class LazyCaptioner:
 
     @property
     def version(self) -> int:
-        """Return N for a model in a numbered folder such as serving/N, and otherwise 1."""
         return int(self.folder.name) if self.folder and self.folder.name.isdecimal() else 1
 
     def exported(self) -> Path:
         """Return the model's folder, or raise if it has none (an endpoint or an untuned model)."""
         if not self.folder:
             raise InputError(
-                f"This command needs an exported model's folder, and {self.name} is not one."
+                f"This command needs an exported model's folder, and {self.name} is not one. Give "
+                "a folder such as HOME/serving/1."
             )
         return self.folder
 
@@ -67,7 +67,10 @@ def open_captioner(
     search: SearchSettings | None = None,
     **of_its_kind: Any,
 ) -> LazyCaptioner:
-    """Open KIND:NAME, or an exported model's folder. An exported model uses its own settings."""
+    """Open an exported model's folder, or a name such as `openai:NAME` or `untuned:NAME`.
+
+    The `model` and `search` settings apply only to a name. An exported model has its own.
+    """
     if not is_named(name):
         return LazyCaptioner(name, read_card(name), partial(load, Path(name)))
     kind, _, rest = str(name).partition(":")
@@ -85,7 +88,7 @@ def is_named(name: str | Path | None) -> bool:
 
 
 def card_for(name: str, identity: str, search: SearchSettings) -> ModelCard:
-    """Make the card of a KIND:NAME captioner. `identity` must cover all that affects captions."""
+    """Make the card of a captioner that has no folder. Its id is the hash of `identity`."""
     model_id = hashlib.sha256(identity.encode()).hexdigest()
     return ModelCard(
         model=name,
@@ -99,7 +102,6 @@ def card_for(name: str, identity: str, search: SearchSettings) -> ModelCard:
 
 
 def load(folder: Path) -> Captioner:
-    """Load an exported model, importing only the runtime that it needs (TensorFlow or ONNX)."""
     try:
         # TensorFlow would import all of Keras, which takes a second and which no model needs.
         with without_module("keras.src.optimizers"):

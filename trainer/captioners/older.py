@@ -21,7 +21,7 @@ class Older:
         return _inputs(widest)
 
     def call(self, name: str, inputs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Return the signature to call and its inputs. Constraints need `NAME_constrained`."""
+        """Return an old model's signature to call, and its inputs: `NAME_constrained` if needed."""
         inputs = {**inputs, "banned_words": inputs.get("banned_words", "").split("\n")}
         others = inputs.keys() & OPTIONS.keys() - _inputs(self._signatures[name])
         if any(inputs[key] not in (OPTIONS[key].default, [""]) for key in others):

@@ -47,7 +47,7 @@ class ServedModel(Captioner):
     _knows_other_decoding = True
 
     def __init__(self, model_dir: str | Path, accelerate: bool = True) -> None:
-        """Without `accelerate`, TensorFlow does all the work, in float32."""
+        """Load a SavedModel. Without `accelerate`, it uses neither OpenVINO nor bfloat16."""
         self.card, self._folder = read_card(model_dir), Path(model_dir)
         manifest.require_intact(model_dir)
         self._name = f"The model in {model_dir}"
@@ -60,7 +60,8 @@ class ServedModel(Captioner):
         except Exception as error:  # a damaged file can raise almost any exception
             cause = str(error).strip().partition("\n")[0]
             raise ShowtellError(
-                f"{self._name} does not load ({type(error).__name__}: {cause})."
+                f"{self._name} does not load ({type(error).__name__}: {cause}). "
+                "If it is a copy, copy it again."
             ) from error
         machine.release_memory()  # frees the buffers that the weights were read into
         self._signatures = self._model.signatures
@@ -89,7 +90,7 @@ class ServedModel(Captioner):
     def check(
         self, photos: Sequence[bytes], contexts: Sequence[Context], texts: Sequence[str]
     ) -> list[Row]:
-        """Score captions that another model wrote. Rows are like `measure`'s, with log_prob 0."""
+        """Score how well `texts`, which another model wrote, fit the photos and their contexts."""
         if not self._stage("check"):
             raise InputError(
                 f"{self._name} is from an earlier release, and cannot check another model's "
@@ -106,7 +107,6 @@ class ServedModel(Captioner):
     def log_probs(
         self, photos: Mapping[str, Any], contexts: Sequence[Context], ids: Sequence[list[list[int]]]
     ) -> list[list[list[float]]]:
-        """Return the log probability of each token in `ids`, nested by photo and by caption."""
         if "image" in photos:
             photos = (self.encoded if self._is_accelerated else self.features)(photos["image"])
         function, found = self._model.measured["log_probs"], [list[list[float]]() for _ in ids]
@@ -123,7 +123,8 @@ class ServedModel(Captioner):
     def attend(self, photos: Sequence[bytes]) -> list[Attention]:
         if not self.card.has_attention:
             raise InputError(
-                f"{self._name} has no attention maps. Train one with decoder.name=attention."
+                f"{self._name} has no attention maps. To get them, train a model with "
+                "decoder.name=attention."
             )
         if not photos:
             return []
@@ -137,7 +138,6 @@ class ServedModel(Captioner):
         return self._call(self._model.measured["features"], {"image": list(photos)})
 
     def as_served(self, requests: Sequence[Request[bytes]]) -> list[str]:
-        """Caption by calling the `serving_default` signature, as TensorFlow Serving would."""
         photos, contexts = [each.photo for each in requests], [each.context for each in requests]
         inputs = {"image": photos, "context": self._values(contexts)}
         outputs = self._call(self._signatures[SERVING_DEFAULT], inputs)
@@ -159,7 +159,7 @@ class ServedModel(Captioner):
         return self._captions(outputs, options.max_length)
 
     def _use_stages(self, stage: Callable[[str], Any], accelerate: bool = True) -> None:
-        """Set `stage`, which looks up a part of the graph by name (None in older models)."""
+        """Store `stage`, a function that returns a named part of the graph, or None if absent."""
         self._stage, self._compiling = stage, Lock()
         self._is_accelerated = (
             bool(accelerate and self.card.cpu_precision) and not devices.configure()
@@ -182,7 +182,7 @@ class ServedModel(Captioner):
         return self._call(self._signatures[name], inputs)
 
     def encoded(self, photos: Sequence[bytes], *names: str) -> dict[str, Any]:
-        """Return the photos' pixels, flags and features: all features, or only those in `names`."""
+        """Return the photos' pixels, flags such as `empty`, and features (at least `names`)."""
         prepared = self._call(self._stage("prepare"), {"image": list(photos)})
         if not self._is_accelerated:
             return prepared | self._call(self._stage("network"), prepared)
@@ -228,12 +228,16 @@ class ServedModel(Captioner):
     def _require_signatures(self) -> None:
         for name in (SERVING_DEFAULT, SEARCH, SAMPLE):
             if name not in self._signatures:
-                raise ShowtellError(f"{self._name} has unexpected signatures: it lacks `{name}`.")
+                raise ShowtellError(
+                    f"{self._name} has unexpected signatures: it lacks `{name}`. "
+                    "If it is a copy, copy it again."
+                )
             inputs = set(self._signatures[name].structured_input_signature[1])
             outputs = set(self._signatures[name].structured_outputs)
             others = inputs - {*input_names(name).values()}
             if others - {"context"} != {"image"} or not outputs >= {"caption", "log_prob"}:
                 raise ShowtellError(
                     f"{self._name} has unexpected signatures: `{name}` takes "
-                    f"{', '.join(sorted(inputs))} and gives {', '.join(sorted(outputs))}."
+                    f"{', '.join(sorted(inputs))} and gives {', '.join(sorted(outputs))}. "
+                    "If it is a copy, copy it again."
                 )

@@ -22,7 +22,6 @@ _TITLE = "showtell captions of "
 
 
 def is_store(path: Path) -> bool:
-    """Return whether a file is a caption cache, which showtell may replace or delete."""
     if path.is_symlink() or not path.is_file():
         return False
     with path.open("rb") as file:
@@ -30,7 +29,7 @@ def is_store(path: Path) -> bool:
 
 
 class Store:
-    """A cache of one model's captions. It drops damaged lines, and a file from another model.
+    """A cache of one model's captions. It drops damaged lines, and empties another model's file.
 
     Without a `path`, or once the file cannot be written, results are kept only in memory.
     """

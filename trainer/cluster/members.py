@@ -21,7 +21,6 @@ class Members(NamedTuple):
 
 
 def find(machines: Sequence[str]) -> Members | None:
-    """Return the cluster from the `machines` setting or TF_CONFIG, or None for a single machine."""
     if len(machines) > 1:
         ours = [n for n, address in enumerate(machines) if _is_here(address.rpartition(":")[0])]
         if len(ours) != 1:

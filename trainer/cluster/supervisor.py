@@ -54,7 +54,8 @@ class Chief:
                 failures = failures + 1 if saved == before else 1
                 if failures == _FAILURES_IN_A_ROW:
                     raise ShowtellError(
-                        f"Training across machines failed {failures} times: {cause}."
+                        f"Training across machines failed {failures} times: {cause}. Fix that "
+                        "cause, and run the same command on each machine to resume."
                     )
                 progress.warn(
                     f"{cause.capitalize()}. Training starts again from its last checkpoint."
@@ -64,7 +65,7 @@ class Chief:
             atomic.remove(self._home / _JOB)
 
     def _attempt(self) -> str | None:
-        """Run one attempt. Return None on success, or the cause of a failure that is retryable."""
+        """Try once to train the phase on all machines. Return None, or why a retry is needed."""
         self.announce(attempt=uuid.uuid4().hex)
         messages: _Messages = queue.SimpleQueue()
         with _process(self._members, self._home, messages) as process:
@@ -89,7 +90,7 @@ class Chief:
 
 @contextmanager
 def leading(members: Members, home: Path) -> Iterator[None]:
-    """Act as the chief during a run: write heartbeats, and then the run's outcome, to the home."""
+    """Lead a multi-machine run: write heartbeats, and then the run's outcome, to the home."""
     global chief
     chief, outcome = Chief(members, home), "failed"
     try:
@@ -103,7 +104,7 @@ def leading(members: Members, home: Path) -> Iterator[None]:
 
 
 def follow(members: Members, home: Path) -> None:
-    """Act as a worker: join each training attempt that the chief announces, until its run ends."""
+    """Act as a worker: join each training attempt of the chief machine, until the run ends."""
     state, heard, attempt = _read_state(home), time.monotonic(), None  # the state may be stale
     messages: _Messages = queue.SimpleQueue()
     with ExitStack() as running:

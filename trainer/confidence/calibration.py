@@ -35,7 +35,7 @@ def unfamiliar_above(distances: Sequence[float]) -> float:
 
 
 def may_be_empty(contexts: Sequence[Context], precision: float) -> dict[str, bool]:
-    """Return, for each context column, whether enough rows leave it empty to certify such rows."""
+    """Return, by column, whether enough rows leave it empty to certify `precision` on such rows."""
     needed = promise.photos_needed(precision)
     return {name: sum(not each[name] for each in contexts) >= needed for name in contexts[0]}
 
@@ -47,10 +47,12 @@ def fit(
     is_refuted: Callable[[float], bool] = lambda precision: False,
     on_trial: bool = False,
 ) -> Calibration:
-    """Fit the confidence scale, and a publishing threshold for each precision that can be met.
+    """Fit the map from score to confidence, and a publish threshold for each reachable precision.
 
-    `is_refuted(precision)` says whether spot checks have shown that these weights miss it. A model
-    `on_trial` follows a withdrawn promise: it gets thresholds, but no promise yet.
+    `audit` has the held-out captions and whether each is right. A photo further than
+    `unfamiliar_above` from the training photos goes to review. `is_refuted(precision)` says whether
+    random reviews have disproved that precision. `on_trial` means that an earlier model's promise
+    was withdrawn, so this one gets thresholds but no promise yet.
     """
     slope, intercept = _platt(
         np.array([one.evidence for one in audit.captions]),

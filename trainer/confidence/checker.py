@@ -30,7 +30,7 @@ _MOST_PER_TOKEN = 8  # the most claims that can steer one token
 
 
 class Checked(NamedTuple):
-    """The Checker's results for R captions. Every field has shape [R], except `doubt_tokens`."""
+    """The results of checking R captions against their photos. All but `doubt_tokens` are [R]."""
 
     log_prob: tf.Tensor  # that the caption's claims are true; averaged over words in free text
     preference: tf.Tensor  # to add to the search's score
@@ -41,7 +41,7 @@ class Checked(NamedTuple):
 
 
 class _Row(NamedTuple):
-    """The context of each caption, as phrase codes (hashes from `Phrases`)."""
+    """The column values given with each caption's photo, as hashes of the values and words."""
 
     values: tf.Tensor  # [R, C]: the code of each column's value, or 0
     words: tf.Tensor  # [R, X]: the codes of those values' words
@@ -51,7 +51,7 @@ class Checker:
     def __init__(
         self, claims: Claims, weights: np.ndarray, biases: np.ndarray, tokenizer: Tokenizer
     ) -> None:
-        """Build the Checker from the `weights` and `biases` that `claims.fit` returns."""
+        """Build a caption checker from linear probes, which predict each claim from a photo."""
         self._probes, self._tokenizer, self._context = (weights, biases), tokenizer, claims.context
         # ONNX Runtime cannot reduce an empty axis. A model with no columns gets a dummy column.
         columns = [*claims.context, *claims.predicted] or ["none"]
@@ -83,7 +83,7 @@ class Checker:
         self.alternatives = [": ".join(filter(None, each)) if each.column else "" for each in every]
 
     def log_probs(self, vectors: tf.Tensor) -> tf.Tensor:
-        """Return each claim's log probability [P, N], given the photos' vectors [P, D]."""
+        """Return the log probability [P, N] of each word or value, given photo vectors [P, D]."""
         weights, biases = self._probes
         around = [_FIRST_PROBED, len(self._fixed) - _FIRST_PROBED - len(biases)]
         logits = tf.matmul(tf.math.l2_normalize(vectors, 1), np.pad(weights, [[0, 0], around]))
@@ -95,7 +95,7 @@ class Checker:
         return found
 
     def bias(self, features: Features) -> tf.Tensor:
-        """Return a search bias [P, V] against the tokens of claims that are unlikely."""
+        """Return a beam search penalty [P, V] on the tokens of words that do not fit each photo."""
         found = self.log_probs(features["vector"])
         steering = tf.where(self._column == _NO_COLUMN, self._word_weight * found, 0.0)
         for own in self._predicted:  # the likeliest value costs nothing
@@ -109,11 +109,10 @@ class Checker:
         return tf.tensor_scatter_nd_update(bias, places, tf.zeros(tf.shape(ids)))
 
     def is_empty(self, context: tf.Tensor) -> tf.Tensor:
-        """Return whether each context column is empty [P, columns], given context ids [P, X]."""
         return ~tf.reduce_any(self._is_value(context), 1)
 
     def check(self, ids: tf.Tensor, features: Features) -> Checked:
-        """Score padded captions [R, T]. Each photo has the same number of consecutive rows."""
+        """Score how well captions [R, T] fit P photos. Each photo has R / P consecutive rows."""
         copies = tf.shape(ids)[0] // tf.maximum(tf.shape(features["vector"])[0], 1)
         log_probs, row = repeat_rows(
             (self.log_probs(features["vector"]), self._row(features)), copies
@@ -156,9 +155,9 @@ class Checker:
         )
 
     def _claims_in(self, ids: tf.Tensor, row: _Row) -> tuple[tf.Tensor, ...]:
-        """Find the claims in each caption. The longest value wins, so "Navy Blue" is not "Blue".
+        """Find the claims (words and column values) in each caption: "Navy Blue" is not "Blue".
 
-        For each position where a claim begins, return its id and phrase code [R, T] (elsewhere 0),
+        For each position where a claim begins, return the claim's id and hash [R, T] (elsewhere 0),
         whether it is the row's own value of each column [R, T, C], and its tokens' mask [R, T, T].
         """
         codes = self._phrases.codes(ids)  # [R, T, S]
@@ -185,7 +184,7 @@ class Checker:
         claims: tf.Tensor,
         log_probs: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Return the least likely claim's tokens and probability, and its best alternative."""
+        """Return each caption's least likely word or value, its probability, and a likelier one."""
         least, weakest = tf.reduce_min(terms, 1), tf.argmin(terms, 1, tf.int32)[:, None]
         is_doubted = least < _DOUBTFUL
         is_weakest = (tf.range(tf.shape(ids)[1]) == weakest) & is_doubted[:, None]
@@ -213,16 +212,16 @@ class Checker:
         return _Row(tf.pad(values, [[0, 0], [0, predicted]]), of_size(codes, word_sizes(codes)))
 
     def _is_value(self, context: tf.Tensor) -> tf.Tensor:
-        """Mask the tokens of each context column's value [P, X, columns]. A column is one line."""
         names = [self._tokenizer.context_ids(as_text({name: ""})) for name in self._context]
         line = tf.cumsum(tf.cast(context == names[0][0], tf.int32), 1) - 1
         in_line = (line[..., None] == tf.range(len(names))) & (context != NO_TOKEN)[..., None]
         return in_line & (tf.cumsum(tf.cast(in_line, tf.int32), 1) > list(map(len, names)))
 
     def _claims_by_token(self) -> np.ndarray:
-        """Return a table [V, M] of the claims that each word-initial token can be part of.
+        """Return a table [V, M] of the claims (words and values) that each token can be part of.
 
-        Other tokens occur in too many words to steer by, so they count only in the final ranking.
+        Only tokens that start a word are listed. The others occur in too many words to guide a
+        search.
         """
         spellings = self._tokenizer.spellings()
         opens = np.array([each.startswith(b" ") and each[1:2].isalnum() for each in spellings])
@@ -238,7 +237,7 @@ class Checker:
 
 
 def _spellings(claims: Claims, every: Sequence[Claim]) -> Iterator[tuple[str, int]]:
-    """Yield each spelling of each claim with the claim's id. Column values come before words."""
+    """Yield (spelling, index in `every`) for each way to write a column value or word."""
     values = [
         (spelling, number)
         for number, claim in enumerate(every)

@@ -35,12 +35,12 @@ class Claim(NamedTuple):
 
     @property
     def prompt(self) -> str:
-        """Return the text that SigLIP compares with the photo, such as "navy blue colour"."""
+        """Return the text that SigLIP compares with a photo, such as "navy blue colour"."""
         return f"{self.value or 'no'} {self.column}".strip()
 
 
 class Claims:
-    """The claims found in a set of training captions, with the data to fit a probe for each."""
+    """The words and column values in the training captions, with data to fit a probe for each."""
 
     def __init__(self, records: Sequence[Record], context: Sequence[str], facts: Facts) -> None:
         self.context = context
@@ -72,22 +72,22 @@ class Claims:
 
     @property
     def prompts(self) -> dict[str, str]:
-        """Return each probed claim's prompt, keyed by the hash that stores its vector."""
+        """Return the text that SigLIP embeds for each word or column value, keyed by its hash."""
         return {
             hashlib.sha256(repr((c, c.prompt)).encode()).hexdigest(): c.prompt for c in self.probed
         }
 
     @property
     def digest(self) -> str:
-        """Return a digest of everything that the Checker learns from, apart from the photos."""
+        """Hash everything that the claims' linear probes are fitted on, apart from the photos."""
         described = repr((self.probed, self.given.values, self.facts.values, self.facts.equal))
         targets = (part.tobytes() for each in self._targets.values() for part in each)
         return hashlib.sha256(b"".join([described.encode(), *targets])).hexdigest()
 
     def fit(self, photos: np.ndarray, prompts: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Fit weights [D, N] and biases [N] that map a photo's unit vector to the claims' logits.
+        """Fit weights [D, N] and biases [N] that predict N words and values from a photo's vector.
 
-        `photos` holds vectors for a prefix of `records`. `prompts` holds the claims' text vectors.
+        `photos` has the vectors of the first `records`. `prompts` has the N claims' text vectors.
         """
         photos, columns = normalize(photos), np.array([claim.column for claim in self.probed])
         texts = np.zeros((len(columns), photos.shape[1]))
@@ -101,13 +101,13 @@ class Claims:
         return weights, biases
 
     def same(self, claim: Claim, column: str) -> Claim:
-        """Return the claim that `column` has `claim`'s value, or one with an empty value."""
+        """Return `claim`'s value as a claim about `column`, empty if the column never has it."""
         known = self.given if column in self.context else self.facts
         return Claim(column, known.usual(column, claim.value) if claim.column else "")
 
     @cached_property
     def _targets(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Return, by column, two arrays [records, claims]: the labels, and which labels to use."""
+        """Return, by column, the probes' labels [photos, values] and a mask of usable ones."""
         targets, records = {}, self.records
         for column in self.predicted:
             values = [claim.value for claim in self.probed if claim.column == column]
@@ -131,9 +131,10 @@ class Claims:
 def _probe(
     photos: np.ndarray, texts: np.ndarray, truth: np.ndarray, known: np.ndarray, is_choice: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fit a logistic regression whose logits include a learnt multiple of the zero-shot logits.
+    """Fit a logistic regression on photo vectors, plus a learnt multiple of zero-shot logits.
 
-    `known` masks the labels `truth` [photos, N]. With `is_choice`, each row has one true claim.
+    The zero-shot logits compare `photos` with the N vectors `texts`. `known` masks the labels
+    `truth` [photos, N]. With `is_choice`, exactly one label of each photo is true.
     """
     mean, spread = photos.mean(0), photos.std(0)
     spread += 0.01 * spread.mean() + 1e-9

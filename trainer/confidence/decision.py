@@ -41,10 +41,11 @@ def decide(
     faults: Mapping[int, Any],
     is_usual: Any = True,
 ) -> tuple[Any, Any]:
-    """Return a caption's confidence and its reason code. `ops` is `numpy` or `tensorflow`.
+    """Return a caption's confidence, and a code for why it needs review (0 means publish).
 
-    `faults` maps each of FAULTS to where it is present. `is_usual` is true for the best caption of
-    the default search, which is the only caption that the promise covers.
+    `ops` is `numpy` or `tensorflow`, and `numbers` is the calibration. `evidence` is the caption's
+    score, and `distance` is the photo's from the training photos. `faults` maps reason codes to
+    masks. `is_usual` marks the default search's best caption, the only one the promise covers.
     """
     confidence = 1 / (1 + ops.exp(ops.minimum(-numbers.slope * evidence - numbers.intercept, 80.0)))
     is_sure = confidence >= numbers.threshold

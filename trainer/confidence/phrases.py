@@ -62,7 +62,7 @@ class Phrases:
     def codes(self, ids: tf.Tensor) -> tf.Tensor:
         """Hash the s + 1 tokens that start at each position of ids [R, T], giving [R, T, S].
 
-        A code is 0 unless its tokens are whole words. No phrase crosses the end token.
+        A hash is 0 unless its tokens are whole words. No phrase crosses the end token.
         """
         length = tf.shape(ids)[1]
         ids = tf.pad(ids, [[0, 0], [1, LONGEST]], constant_values=self._end)
@@ -81,7 +81,7 @@ class Phrases:
         return tf.where(starts[:, :, None] & tf.gather(ends, windows, axis=1) & is_inside, codes, 0)
 
     def whole(self, ids: tf.Tensor, parts: tf.Tensor) -> tf.Tensor:
-        """Return the code [R, C] of the longest phrase that starts each masked part [R, T, C]."""
+        """Hash the longest phrase at the start of each of C token masks [R, T, C], as [R, C]."""
         codes = self.codes(ids)
         longest = tf.reduce_max(tf.where(codes > 0, SIZES, 0), 2)
         starts = parts & (longest > 0)[..., None]
@@ -89,7 +89,6 @@ class Phrases:
         return tf.reduce_sum(tf.where(is_first, of_size(codes, longest)[..., None], 0), 1)
 
     def numbers(self, codes: tf.Tensor) -> tf.Tensor:
-        """Look up the id of each phrase code, giving 0 for an unknown phrase."""
         found = tf.gather(self._table, codes % len(self._table))
         return tf.reduce_sum(tf.where(found[..., 0] == codes[..., None], found[..., 1], 0), -1)
 

@@ -38,9 +38,10 @@ def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.
 
 
 def evidence(found: Captions, features: Features, end: int, checked: tf.Tensor) -> tf.Tensor:
-    """Return each caption's score [P, K] in log odds, from the Checker's and the model's scores.
+    """Return the log odds [P, K] that each caption is right, before calibration.
 
-    Tokens copied from the context are ignored: doubt about their position is not about their truth.
+    It combines the decoder's log probabilities with `checked`, which scores the words against the
+    photo. Tokens copied from the prompt are ignored: only their position can be in doubt.
     """
     terms = found.terms
     if "context" in features:
@@ -69,7 +70,7 @@ def log_length(vectors: tf.Tensor) -> tf.Tensor:
 def look(small: tf.Tensor) -> tf.Tensor:
     """Return simple statistics [P, 5] of each thumbnail: mean colour, contrast and roughness.
 
-    An encoder ignores much of a photo, so its vector alone cannot tell every unfamiliar one.
+    They reveal some photos that are unlike the training photos, but that an encoder finds ordinary.
     """
     colour = tf.reduce_mean(small, [1, 2])
     variance = tf.reduce_mean((small - colour[:, None, None]) ** 2, [1, 2, 3])
@@ -80,7 +81,6 @@ def look(small: tf.Tensor) -> tf.Tensor:
 
 
 def looks_unfamiliar(pixels: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:
-    """Return whether each photo's colour, contrast or roughness is outside the training range."""
     found, (least, most) = look(_thumbnails(pixels)), known.look_range
     return tf.reduce_max(tf.maximum(least - found, found - most), 1) > 0
 

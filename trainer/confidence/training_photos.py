@@ -1,4 +1,4 @@
-"""This module summarises the training photos and fits the Checker, for use in an exported model."""
+"""This module fits what an export needs to detect unfamiliar photos and unlikely caption words."""
 
 import io
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""This module augments training context, so that a model learns to copy new or missing values."""
+"""This module varies the column values in training prompts, so a model learns to copy new ones."""
 
 from collections.abc import Sequence
 

@@ -42,7 +42,6 @@ class FrozenEncoder:
         self.exact = self.dtype == "float32"
 
     def __call__(self, photos: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return float32 vectors [N, D], and float16 grids [N, G*G, C] or None if not needed."""
         vector_size, grid_shape = self._shapes
         vectors = np.empty((len(photos), vector_size), np.float32)
         grids = None if grid_shape is None else np.empty((len(photos), *grid_shape), np.float16)

@@ -64,7 +64,7 @@ class _Chunk:
 
 
 class FeatureStore:
-    """The stored features of one encoder. With a `grid_size`, it ignores rows without that grid."""
+    """One encoder's stored photo features. If `grid_size` is set, other grid sizes are ignored."""
 
     def __init__(self, folder: str | Path, grid_size: int | None) -> None:
         self.folder = Path(folder)
@@ -94,7 +94,7 @@ class FeatureStore:
             self._places = places
 
     def missing(self, hashes: Iterable[str], exact: bool) -> list[str]:
-        """Return the distinct hashes that need encoding. With `exact`, 16-bit rows do not count."""
+        """Return the photo hashes that have no stored features or, if `exact`, no float32 ones."""
         return [
             digest
             for digest in dict.fromkeys(hashes)
@@ -102,7 +102,7 @@ class FeatureStore:
         ]
 
     def has_inexact(self, hashes: Iterable[str]) -> bool:
-        """Return whether any of these photos has a 16-bit row, even beside a float32 one."""
+        """Return whether any of these photos has stored features that were computed in 16 bits."""
         wanted = set(hashes)
         with self._lock:
             chunks = [chunk for chunk in self._chunks.values() if chunk and not chunk.kind.exact]
@@ -111,7 +111,7 @@ class FeatureStore:
     def add(
         self, hashes: Sequence[str], vectors: np.ndarray, grids: np.ndarray | None, exact: bool
     ) -> None:
-        """Store vectors [N, D] and grids [N, cells, C] as one chunk. Repeating it is harmless."""
+        """Store photos' vectors [N, D] and grids [N, cells, C]. `exact` means float32 was used."""
         if (grids is None) != (self.grid_size is None):
             raise ValueError("a store takes grids if, and only if, it has a grid size")
         if len(vectors) != len(hashes) or (grids is not None and len(grids) != len(hashes)):
@@ -126,7 +126,6 @@ class FeatureStore:
             self._index(path, self._places)
 
     def vectors(self, hashes: Sequence[str]) -> np.ndarray:
-        """Return the photos' vectors, as float32 [N, D]."""
         groups = self._by_chunk(hashes)
         sample = self._sample()
         result = np.empty((len(hashes), sample.vector_size if sample else 0), np.float32)
@@ -136,7 +135,6 @@ class FeatureStore:
         return result
 
     def grids(self, hashes: Sequence[str]) -> np.ndarray:
-        """Read the photos' grids from disk, as float16 [N, cells, C]."""
         if self.grid_size is None:
             raise ValueError("this store was opened without a grid size")
         groups = self._by_chunk(hashes)
@@ -162,14 +160,14 @@ class FeatureStore:
             return next((chunk for chunk, _ in self._places.values()), None)
 
     def _by_chunk(self, hashes: Sequence[str]) -> dict[_Chunk, dict[int, int]]:
-        """Group the hashes by chunk, as {chunk: {position in `hashes`: row in the chunk}}."""
+        """Group photos by their features' file, as {file: {index in `hashes`: row in file}}."""
         if self.missing(hashes, exact=False):
             self.refresh()
             if absent := self.missing(hashes, exact=False):
                 raise ShowtellError(
                     f"{self.folder} lacks the features of {len(absent)} photo(s), the first with "
-                    f"hash {absent[0]}. Their files were deleted or damaged after they were "
-                    "encoded."
+                    f"hash {absent[0]}. Feature files were deleted or damaged. Repeat your "
+                    "`showtell run` to encode the photos again."
                 )
         groups: dict[_Chunk, dict[int, int]] = defaultdict(dict)
         for position, digest in enumerate(hashes):
@@ -179,7 +177,7 @@ class FeatureStore:
 
 
 def record_chunks(folder: Path) -> None:
-    """Record the chunks' checksums, so that later damage is noticed. Call it after all writes."""
+    """Record the feature files' checksums, so that damage is noticed. Call it after all writes."""
     paths = sorted(folder.glob(_CHUNKS))
     manifest.list_features(folder, (path for path in paths if _open(path, quietly=True)))
 

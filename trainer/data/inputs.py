@@ -58,7 +58,7 @@ class Corpus:
         return np.bincount(tokens, minlength=self._tokenizer.size)
 
     def example(self, item: int, generator: np.random.Generator) -> tuple[list[int], Context]:
-        """Return the ids and context of caption number `item`, with the context augmented."""
+        """Return caption number `item`'s token ids, and its column values, randomly augmented."""
         if self._variation is None:
             return self.flat[item], {}
         its_own = self._contexts[self.photo_of[item]]
@@ -73,7 +73,7 @@ class Corpus:
         source: Source,
         contexts: Sequence[Context] = (),
     ) -> dict[str, np.ndarray]:
-        """Build a batch with `each` caption slots a photo. `contexts` override the photos' own."""
+        """Build a batch, padded to `each` captions per photo. `source` loads photos' features."""
         longest = max(len(caption) for group in captions for caption in group)
         tokens = np.full((len(photos), each, longest), self._tokenizer.end, np.int32)
         weight = np.zeros((len(photos), each), np.float32)
@@ -144,7 +144,6 @@ class Batches:
 
 
 def signature_of(batch: Batch) -> dict[str, tf.TensorSpec]:
-    """Return TensorSpecs for batches like this one, with any number of photos and of tokens."""
     specs = {}
     for name, value in batch.items():
         tensor = tf.convert_to_tensor(value)

@@ -85,8 +85,6 @@ def read_records(shards: Iterable[Path]) -> Iterator[Record]:
 
 
 class PhotoShards:
-    """A reader of photo bytes by content hash. It indexes the shards on first use."""
-
     def __init__(self, shards: Sequence[Path]) -> None:
         self._shards = shards
         self._places: dict[str, tuple[Path, int, int]] = {}
@@ -115,7 +113,6 @@ class PhotoShards:
 
 
 def _scan(shard: Path) -> Iterator[tuple[int, bytes]]:
-    """Yield each record's offset and data. TensorFlow's reader verifies the checksums."""
     offset = 0
     for data in tf.compat.v1.io.tf_record_iterator(str(shard)):
         yield offset + _HEADER_SIZE, data

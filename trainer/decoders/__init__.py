@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 
 def decoder_class(name: str) -> "type[Decoder]":
-    """Import and validate the Decoder class that the setting `decoder.name` names."""
     module_name, _, class_name = (DECODERS[name].path if name in DECODERS else name).partition(":")
     found = getattr(_import(module_name, name), class_name, None)
     if found is None:

@@ -153,7 +153,7 @@ class DecoderModel(CaptionModel):
             self.decoder.words.bias.assign(np.log((counts + 1) / (counts + 1).sum()))
 
     def carry_over(self, weights: Arrays, words: Sequence[str]) -> str:
-        """Copy an earlier model's weights, moving each shared word's rows to its new id."""
+        """Copy an earlier model's weights, mapping its vocabulary `words` to this model's ids."""
         ours, theirs = self.tokenizer, WordTokenizer(words)
         common = sorted(set(words) & set(ours.words))
         old_ids, new_ids = ([*SPECIAL, *each.look_up(common)] for each in (theirs, ours))
@@ -212,8 +212,6 @@ def _by_position(prefix: str, layer: keras.layers.Layer) -> list[tuple[str, kera
 
 
 def _by_name(prefix: str, layer: keras.layers.Layer) -> list[tuple[str, keras.Variable]]:
-    """Name each weight by its attribute path in the layer, such as decoder.core.kernel."""
-
     def paths(path: str, value: Any) -> Iterator[tuple[int, str]]:
         if isinstance(value, keras.Variable):
             yield id(value), path

@@ -52,7 +52,7 @@ class Decoder(keras.layers.Layer):
         return Lstm(inputs, units, self.spec.precision)
 
     def start(self, vector: tf.Tensor, grid: tf.Tensor | None, drop: Dropout) -> tuple[Nest, Nest]:
-        """Return the constant memory and the first state, from vector [B, D] and grid [B, N, C]."""
+        """Return what all steps read, and the first state, for vector [B, D], grid [B, N, C]."""
         raise NotImplementedError
 
     def step(self, tokens: tf.Tensor, memory: Nest, state: Nest, drop: Dropout) -> Step:
@@ -68,7 +68,7 @@ class Decoder(keras.layers.Layer):
         return self.unroll(tokens, memory, state, drop, "output")
 
     def repeat_memory(self, memory: Nest, copies: int | tf.Tensor) -> Nest:
-        """Repeat each photo's memory for `copies` consecutive captions."""
+        """Repeat each photo's encoded features (`memory`) for each of its `copies` captions."""
         return repeat_rows(memory, copies)
 
     def unroll(

@@ -21,7 +21,7 @@ def multiply(
 
 
 def by_photo(values: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
-    """Reshape `values` to [P, positions, width], so that a photo's captions share its memory."""
+    """Reshape per-caption `values` to [P, positions, width], where `memory` has P photos."""
     photos, width = tf.shape(memory)[0], values.shape[-1]
     return tf.reshape(values, [photos, tf.size(values) // tf.maximum(photos * width, 1), width])
 

@@ -34,7 +34,6 @@ class Lstm(keras.layers.Layer):
         self.built = True
 
     def step(self, inputs: tf.Tensor, state: LstmState | None = None) -> LstmState:
-        """Return the state after one step on `inputs` [B, I]. A `state` of None means zeros."""
         gates = tf.nn.bias_add(multiply(inputs, self.kernel.value, self.precision), self.bias.value)
         if state is None:
             return _cell(gates, 0.0)[0]
@@ -42,7 +41,6 @@ class Lstm(keras.layers.Layer):
         return _cell(gates, state.cell)[0]
 
     def sequence(self, inputs: tf.Tensor, state: LstmState) -> tf.Tensor:
-        """Return the hidden states [B, T, H] for a whole sequence of `inputs` [B, T, I]."""
         inputs = tf.cast(tf.transpose(inputs, [1, 0, 2]), self.precision)
         hidden = (cudnn.unroll if self._in_cudnn else _unroll)(
             inputs,
@@ -85,8 +83,6 @@ def has_cudnn(precision: str) -> bool:
 
 
 class _TimeStep(NamedTuple):
-    """The values of one time step that the backward pass needs, each [B, H]."""
-
     input_gate: tf.Tensor
     forget_gate: tf.Tensor
     candidate: tf.Tensor

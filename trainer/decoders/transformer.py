@@ -40,7 +40,6 @@ class _Attention(keras.layers.Layer):
         return self._by_head(keys, source), self._by_head(values, source)
 
     def attend(self, inputs: tf.Tensor, pair: Pair, mask: tf.Tensor = 0.0) -> Pair:
-        """Attend from inputs [B, Q, H]. Return outputs and weights [B, heads, Q, keys]."""
         query = self._by_head(self.query(inputs), inputs)
         scores = tf.matmul(query, pair[0], transpose_b=True) / math.sqrt(query.shape[3])
         weights = tf.nn.softmax(scores + mask)
@@ -69,7 +68,7 @@ class _Block(keras.layers.Layer):
     def read(
         self, x: tf.Tensor, cells: Pair, cache: Pair, mask: tf.Tensor, drop: Dropout
     ) -> tuple[tf.Tensor, Pair, tf.Tensor]:
-        """Run the block on x [R, T, H]. Return its output, the new cache and the grid attention."""
+        """Run the block on x [R, T, H]. Return its output, new cache and attention over `cells`."""
         inputs = self.on_words.norm(x)
         keys, values = (
             growing(tf.concat([old, new], 2), [None, new.shape[1], None, new.shape[3]])
@@ -120,7 +119,6 @@ class Transformer(Decoder):
     def _read(
         self, tokens: tf.Tensor, memory: _Memory, caches: list[Pair], drop: Dropout
     ) -> tuple[tf.Tensor, list[Pair], tf.Tensor]:
-        """Decode new tokens [R, T]. Return outputs, new caches and the last block's attention."""
         cached = tf.shape(caches[0][0])[2]
         known = tf.range(cached + tf.shape(tokens)[1])
         mask = tf.where(known <= known[cached:, None], 0.0, _MASKED)  # [T, cached + T]
@@ -142,7 +140,6 @@ def _norm(width: int) -> keras.layers.Layer:
 
 
 def _positions(places: tf.Tensor, width: int) -> tf.Tensor:
-    """Return sinusoidal position encodings [len(places), width], scaled like a new embedding."""
     periods = tf.constant([1000.0 ** (-(n // 2) * 2 / width) for n in range(width)])
     phases = tf.constant([n % 2 * math.pi / 2 for n in range(width)])
     return Words.DEVIATION * tf.sin(tf.cast(places, tf.float32)[:, None] * periods + phases)

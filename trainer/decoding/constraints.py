@@ -34,7 +34,6 @@ class Constraints:
         self._pattern = tf.strings.join([f"(?is)(?:.*{_EDGE})?(?:", either, f")(?:{_EDGE}.*)?"])
 
     def without_repeats(self, scores: tf.Tensor, tokens: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-        """Rule out, in scores [R, V], each next token that would repeat an n-gram of `tokens`."""
         repeats = _repeats(tokens, length, tf.fill([length], self._ngram)) & (self._ngram > 0)
         return _ruled_out(scores, tokens[:, :length], repeats)
 
@@ -45,7 +44,7 @@ class Constraints:
         length: tf.Tensor,
         choose: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Call `choose(scores, attempt)` until no choice is banned. Return scores and choices.
+        """Call `choose(scores, attempt)` until no chosen token is banned. Return scores and tokens.
 
         Bans are matched on text, since subwords can spell a word in many ways. Only the chosen
         tokens [R, K] are checked: checking the whole vocabulary would be slower than the model.

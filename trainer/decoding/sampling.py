@@ -84,7 +84,7 @@ def sample(
 def _draw(
     scores: tf.Tensor, seed: tf.Tensor, number: tf.Tensor, rows: tf.Tensor, count: tf.Tensor
 ) -> tf.Tensor:
-    """Sample a token [R, 1] for each of `rows` [R, 1]. Each `number` gives an independent draw."""
+    """Sample a token for each row of `scores`, `count` rows a photo. `number` varies `seed`."""
     if seed.shape.rank == 1:
         return tf.random.stateless_categorical(scores, 1, fold(seed, number), dtype=tf.int32)
     # TensorFlow's generators take one seed for all rows, so each row hashes its own.
@@ -127,7 +127,6 @@ def scheduled_sampling(
 def as_drawn(
     tokenizer: Tokenizer, logits: tf.Tensor, temperature: tf.Tensor, may_end: tf.Tensor
 ) -> tf.Tensor:
-    """Return the logits [R, V] to sample from: text tokens, and the end token where `may_end`."""
     allowed = tokenizer.is_text() | ((tf.range(tokenizer.size) == tokenizer.end) & may_end)
     return logits / temperature + tf.where(allowed, 0.0, IMPOSSIBLE)
 

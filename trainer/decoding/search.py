@@ -112,7 +112,7 @@ class _Step(NamedTuple):
 
 
 class _Search:
-    """One beam search. With diversity, each group of beams is searched like its own photo."""
+    """One beam search. In diverse beam search, each group of beams acts as a separate photo."""
 
     def __init__(
         self,
@@ -188,7 +188,6 @@ class _Search:
         return [_Step(step.length + 1, tf.reshape(word, [-1]), state, alive, done, scores)]
 
     def _allowed(self, scores: tf.Tensor, written: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-        """Return next-token scores [B * K, V] with loops and constraint violations ruled out."""
         if (loop := self._limits.loop) is not None:
             scores = without_loops(self._model.tokenizer, scores, written, length, loop)
         if (rules := self._constraints) is None:
@@ -203,7 +202,6 @@ class _Search:
         return tf.cond(rules.bans, without_banned, lambda: scores)
 
     def _ended(self, step: _Step, end: tf.Tensor, ranked: tf.Tensor) -> tuple[Captions, tf.Tensor]:
-        """Merge the beams that end at this step into the finished captions, and return the best."""
         end = tf.reshape(tf.maximum(end, _LEAST_END), [self._photos, self._beams])
         ended, length, longest = step.alive.log_prob + end, step.length, self._options.max_length
         # A beam may end if its end token ranks among the top continuations, and must at the limit.
@@ -221,9 +219,10 @@ class _Search:
 def _diversity_penalty(
     total: tf.Tensor, word: tf.Tensor, groups: tf.Tensor, beams: tf.Tensor, diversity: tf.Tensor
 ) -> tf.Tensor:
-    """Return the diverse beam search penalty (Vijayakumar et al., 2018) for `total` [B * G, C].
+    """Return the diverse beam search penalty (Vijayakumar et al., 2018) for scores `total`.
 
-    A word costs `diversity` for each beam of an earlier group that takes it at this step.
+    `total` and `word` are [photos * groups, candidates]. A word costs `diversity` for each beam of
+    an earlier group that takes it at this step.
     """
     shape = [tf.shape(total)[0] // groups, groups, tf.shape(total)[1]]
     totals, words = tf.reshape(total, shape), tf.reshape(word, shape)

@@ -27,7 +27,6 @@ class _Block:
         return tf.nn.relu(self.layers.conv_norm(x, conv, norm, width, size, stride, padded, 1e-3))
 
     def chain(self, x: tf.Tensor, name: str, *steps: tuple[int, _Size]) -> tf.Tensor:
-        """Apply the convolutions NAME_1, NAME_2 and so on, each given as (width, size)."""
         for number, (width, size) in enumerate(steps, start=1):
             x = self.conv(x, f"{name}_{number}", width, size)
         return x

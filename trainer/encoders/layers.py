@@ -24,7 +24,6 @@ class Layers:
     block: int = 0
 
     def next_block(self) -> None:
-        """Mark the start of a block, the unit in which fine-tuning counts layers."""
         self.block += 1
 
     def standardise(
@@ -82,7 +81,7 @@ class Layers:
         return tf.nn.bias_add(tf.nn.conv2d(tf.cast(x, kernel.dtype), kernel, stride, "VALID"), bias)
 
     def _normalise_batch(self, x: tf.Tensor, names: tuple[str, str], epsilon: float) -> tf.Tensor:
-        """Normalise by this replica's batch, and move the running statistics towards it."""
+        """Apply batch norm with this replica's batch, and update the running mean and variance."""
         values = tf.cast(x, tf.float32)
         mean, variance = tf.nn.moments(values, [0, 1, 2])
         for name, moment in zip(names, (mean, variance), strict=True):

@@ -124,7 +124,6 @@ def weight_shapes(encoder: str) -> Shapes:
 
 
 def read_weights(encoder: str, path: str | Path | None) -> Arrays:
-    """Read the encoder's weights from a safetensors file, skipping any other tensors in it."""
     architecture = architecture_of(encoder)
     if path is None:
         if architecture.built_in is None:
@@ -150,8 +149,6 @@ def read_weights(encoder: str, path: str | Path | None) -> Arrays:
 
 @dataclass(frozen=True)
 class _WeightRequest:
-    """One layer's request for weights."""
-
     block: int
     shapes: Shapes
     prepare: Prepare

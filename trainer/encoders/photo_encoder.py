@@ -67,7 +67,6 @@ class PhotoEncoder(tf.Module):
 
     @property
     def grid_shape(self) -> tuple[int, int] | None:
-        """Return (cells, channels) of the grid features, or None if there is no grid."""
         return None if self._grid_side is None else (self._grid_side**2, self._spec.grid_channels)
 
     def __call__(

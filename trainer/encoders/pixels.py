@@ -11,7 +11,6 @@ _SMALLEST_CROP = 0.8  # of each side
 
 
 def decode(photos: tf.Tensor, side: int, method: str = "bicubic") -> tf.Tensor:
-    """Decode JPEG or PNG bytes [B], and resize each photo to a square without cropping it."""
     return of_each(lambda photo: squash(read(photo), side, method), photos, side)
 
 
@@ -43,7 +42,6 @@ def centre_crop(pixels: tf.Tensor, size: int) -> tf.Tensor:
 
 
 def random_crop(pixels: tf.Tensor, size: int, seed: tf.Tensor) -> tf.Tensor:
-    """Crop each image at random. An image already of `size` is cropped smaller, then enlarged."""
     count, side = tf.shape(pixels)[0], pixels.shape[1]
     draws = tf.random.stateless_uniform([2, count, 2], seed)
     if side > size:

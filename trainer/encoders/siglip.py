@@ -61,7 +61,6 @@ def _self_attention(layers: Layers, x: tf.Tensor, name: str, sizes: TowerSizes) 
 
 
 def _pooling_head(layers: Layers, x: tf.Tensor, sizes: TowerSizes, name: str) -> tf.Tensor:
-    """Pool tokens [B * tokens, width] to [B, width], by attending with one learned query."""
     width, head_width = sizes.width, sizes.width // sizes.heads
 
     def split(probe: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> list[tf.Tensor]:

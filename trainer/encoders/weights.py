@@ -31,7 +31,6 @@ class Weights:
 
 
 def locate(settings: EncoderSettings) -> Weights:
-    """Find the weights in the `encoder.weights` folder if that is set, or else fetch them."""
     if settings.weights is not None:
         path = Path(settings.weights).expanduser().absolute() / FILE_NAME
         try:

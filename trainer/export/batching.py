@@ -1,4 +1,4 @@
-"""This module decodes a batch whose photos have different options, as batching may cause."""
+"""This module decodes a serving batch in which the photos have different decoding options."""
 
 from collections.abc import Callable
 

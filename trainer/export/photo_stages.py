@@ -18,8 +18,6 @@ _LARGE_SIDE, _LARGE_PHOTOS_IN_FLIGHT = 512, 2
 
 
 class PhotoStages:
-    """The graph stages that decode photos, encode them, and flag empty or unfamiliar ones."""
-
     def __init__(
         self, encoder: Encoder, known: signals.TrainingPhotos | None, traces: Traces
     ) -> None:

@@ -11,8 +11,6 @@ _MOST_PARTS = 10_000  # the most segments or chunks that are searched for EXIF d
 
 
 def decode(photos: tf.Tensor, side: int, method: str) -> tf.Tensor:
-    """Decode uploaded photos to upright, opaque squares of pixels [B, side, side, 3]."""
-
     def decode_one(photo: tf.Tensor) -> tf.Tensor:
         is_png = tf.strings.substr(photo, 0, 4) == b"\x89PNG"
         image = tf.cond(
@@ -48,7 +46,6 @@ def _part(data: tf.Tensor, start: tf.Tensor, size: int) -> tf.Tensor:
 
 
 def _bytes(data: tf.Tensor, start: tf.Tensor, size: int) -> tf.Tensor:
-    """Return `size` bytes from `start` as integers, padded with zeros past the end of the data."""
     found = tf.cast(tf.io.decode_raw(_part(data, start, size), tf.uint8), tf.int64)
     return tf.pad(found, [[0, size - tf.size(found)]])
 

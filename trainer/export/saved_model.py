@@ -171,7 +171,7 @@ def _as_ensemble(jobs: Sequence[Job]) -> tuple[Job, Result]:
 
 
 def write_untuned(model: Path, folder: Path) -> None:
-    """Copy a tuned pretrained model with its adapters zeroed, to measure it as it was untuned."""
+    """Copy a fine-tuned model with its LoRA weights zeroed, to score it as it was before tuning."""
     about = card.read_card(model)
     weights_file = family(about.model).model_class.weights_file
     weights, stored = read_arrays(model / weights_file)
@@ -190,7 +190,7 @@ def write_untuned(model: Path, folder: Path) -> None:
 
 
 def _weights_id(job: Job, result: Result, search: SearchSettings) -> str:
-    """Return an id for the weights and search settings, which ignores the graph's version."""
+    """Return an id for the weights and search settings, which stays the same on a new export."""
     features = {"key": job.spec.backbone.feature_key, "grid_size": job.spec.backbone.grid_size}
     facts = [job.spec.words, job.model.architecture(job.spec), features]
     digest = hashlib.sha256(json.dumps([*facts, search.model_dump()], sort_keys=True).encode())

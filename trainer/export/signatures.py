@@ -41,7 +41,11 @@ class Signatures:
         checker: Checker | None = None,
         columns: Sequence[str] = (),
     ) -> None:
-        """Set up the graph. Confidence needs `known` (training photos) and `checker`."""
+        """Set up the graph. `columns` names the table columns that the model reads.
+
+        Confidence needs `known` (statistics of the training photos) and `checker` (scores
+        captions).
+        """
         self._defaults, self._traces = defaults(search.model_dump()), Traces()
         self._photos = PhotoStages(encoder, known, self._traces)
         self._stored, self._pixels = self._photos.features, self._photos.pixels
@@ -92,7 +96,7 @@ class Signatures:
         return self._photos.network() if name == "network" else self._from_features(name)
 
     def measured(self) -> dict[str, Callable]:
-        """Return the functions that the Calibrator and the gate call for scores and likelihoods."""
+        """Return the functions by which pipeline steps get features, raw scores and likelihoods."""
 
         def from_features(inputs: Tensors) -> Tensors:
             inputs = self._read(inputs)
@@ -198,7 +202,7 @@ class Signatures:
         return Constraints(self._model.tokenizer, **{name: options.pop(name) for name in names})
 
     def _encoded(self, given: Tensors) -> Tensors:
-        """Add the photos' features to the inputs, after validating their context."""
+        """Add the photos' features to the `given` inputs, after validating their column values."""
         checks = list(only(self._read(given), self._context).values())
         if self._columns:
             is_paired = tf.shape(given["values"])[0] == tf.size(given["image"])
@@ -231,7 +235,7 @@ class Signatures:
         rules: Constraints | None = None,
         diversity: tf.Tensor | None = None,
     ) -> Captions:
-        """Run beam search. If there are facts, the Checker biases it and reranks results."""
+        """Run beam search, favouring any predicted column values, such as colour, that fit."""
         checker, model, limits = self._checker, self._model, self._limits
         if not (checker and checker.steers):
             return beam_search(model, features, options, limits, rules, diversity)
@@ -270,7 +274,7 @@ class Signatures:
         return self._traces.call(check, self._features | _TOKENS, features | {"tokens": tokens})
 
     def _described(self, found: Captions, inputs: Tensors) -> Tensors:
-        """Return the captions' scores and decisions, with token ids and reason codes as text."""
+        """Return the `found` captions as text, with their scores, decisions and reasons."""
 
         def spell(inputs: Tensors) -> Tensors:
             return {"text": self._model.tokenizer.text(inputs["tokens"])}
@@ -287,8 +291,11 @@ class Signatures:
         return outputs
 
     def _decided(self, found: Captions, inputs: Tensors) -> Tensors:
-        """Compute each caption's scores, confidence and reason. `inputs` holds the features and
-        `max_length`, and optionally the flags `empty`, `unfamiliar` and `is_usual`, each [P]."""
+        """Compute each `found` caption's scores, confidence and reason for review.
+
+        `inputs` holds the features and `max_length`. It may also flag [P] photos as `empty` or
+        `unfamiliar`, and requests with default decoding as `is_usual`.
+        """
         end, numbers = self._model.tokenizer.end, self.calibration.read()
         log_prob = tf.maximum(found.log_prob, IMPOSSIBLE)  # JSON has no infinity
         yes, zeros = tf.fill(tf.shape(log_prob)[:1], True), tf.zeros_like(log_prob)
@@ -318,7 +325,7 @@ class Signatures:
         return outputs
 
     def _from_features(self, name: str) -> Any:
-        """Trace the part of a signature that follows the encoder. Each option has shape [P]."""
+        """Trace the part of the signature `name` that runs after the photo encoder."""
         kinds = {option: _DTYPES[OPTIONS[option].kind] for option in input_names(name)}
         options = {option: tf.TensorSpec([None], dtype) for option, dtype in kinds.items()}
 

@@ -26,7 +26,7 @@ class Traces:
         self._tracing = threading.RLock()  # an untuned model is traced by the threads that call it
 
     def of(self, function: Callable[[Tensors], Tensors], specs: Specs) -> Callable:
-        """Return the function's trace, tracing it on first use. It takes tensors as keywords."""
+        """Return `function` as a concrete function of the named tensors `specs`, traced once."""
 
         def by_name(**inputs: tf.Tensor) -> Tensors:
             return function(inputs)

@@ -15,4 +15,6 @@ def try_out(model: Path) -> None:
     finally:
         machine.release_memory()
     if not found:
-        raise ShowtellError(f"The model in {model} loads, but finds no caption for a test photo.")
+        raise ShowtellError(
+            f"The model in {model} loads, but finds no caption for a test photo. It is not served."
+        )

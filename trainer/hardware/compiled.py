@@ -33,7 +33,6 @@ class CompiledEncoder:
         self._compiled = openvino.Core().compile_model(model, "CPU", settings)
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
-        """Encode one or more photos [P, S, S, 3] in parallel, and return each output [P, ...]."""
         requests = [self._compiled.create_infer_request() for _ in pixels]
         for request, photo in zip(requests, pixels, strict=True):
             request.start_async([photo[None]])

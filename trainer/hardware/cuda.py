@@ -32,7 +32,6 @@ def is_hidden() -> bool:
 
 
 def was_given_a_gpu() -> bool:
-    """Return whether Kubernetes or a container runtime assigned a GPU to this process."""
     # NVIDIA's device plugin names the GPUs; "all" is merely the default of CUDA's base images.
     named = os.environ.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "none", "void", "all")
     # GKE's device plugin sets no variable, and only mounts the GPUs' device files.

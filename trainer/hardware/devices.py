@@ -89,7 +89,7 @@ def names() -> list[str]:
 
 
 class Copies(Generic[Model]):
-    """One copy of a model on each device. Each copy processes up to `in_flight` items at once."""
+    """A pool with a copy of a model on each device. Each takes up to `in_flight` items at once."""
 
     def __init__(self, load: Callable[[], Model], in_flight: int = 1) -> None:
         self._copies: dict[str | None, Model] = {}
@@ -133,7 +133,6 @@ def describe() -> str:
 
 @cache  # a second MirroredStrategy in one process can crash it
 def strategy() -> tf.distribute.Strategy:
-    """Return the distribution strategy: across the joined machines, or else the local devices."""
     if _across_machines:
         return _across_machines[0]
     if len(found := names()) == 1:

@@ -14,7 +14,6 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 
 def cores() -> int:
-    """Return how many cores this process may use, within its container's CPU quota."""
     return joblib.cpu_count()
 
 

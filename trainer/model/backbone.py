@@ -1,4 +1,4 @@
-"""This module describes a model's frozen encoder: its weights and its features' key."""
+"""This module describes a model's frozen encoder: its weights, and where its features are kept."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -37,14 +37,14 @@ class Backbone(BaseModel):
 
     @property
     def cpu_precision(self) -> str | None:
-        """Return the precision for OpenVINO to use, or None if the encoder is too small to gain."""
+        """Return the precision for OpenVINO, or None if the encoder is too small to run faster."""
         if self.gflop < _LEAST_ACCELERATED_GFLOP:
             return None
         may_reduce = self.encoder.precision == "auto" and "bfloat16" in self.reduced_precisions
         return "bfloat16" if may_reduce else "float32"
 
     def copied_to(self, folder: Path) -> "Backbone":
-        """Copy the weights to `folder`, repairing bad copies. Return the updated Backbone."""
+        """Copy the encoder's weights to `folder` if needed, and return a Backbone for the copy."""
         if self.weights.path is None:
             return self
         source = Path(self.weights.path)
@@ -57,7 +57,7 @@ class Backbone(BaseModel):
 
 
 def _photo_tower(checker: Weights, copy: Path) -> Weights:
-    """Copy only the Checker's vision encoder, in float16. That is an eighth of the full file."""
+    """Copy only the vision half of the SigLIP weights `checker`, in float16, to save space."""
     with safetensors.safe_open(str(checker.path), "np") as file:
         names = [name for name in list(file.keys()) if name.startswith(PHOTO_TOWER)]
         content = safetensors.numpy.save({n: file.get_tensor(n).astype("float16") for n in names})

@@ -77,11 +77,11 @@ class Family(ABC):
         """Find or download the weights. `grid` says whether a decoder needs grid features."""
 
     def with_checker(self, backbone: Backbone, model: ModelSettings) -> Backbone:
-        """Add the Checker's own network to the backbone. By default it uses the model's vector."""
+        """Add any separate network that checks captions against photos. The default has none."""
         return backbone
 
     def read_by(self, decoder: DecoderSettings, backbone: Backbone) -> Backbone:
-        """Return the backbone without any stored features that this decoder does not read."""
+        """Return the encoder's description, without grid features unless `decoder` reads them."""
         return backbone
 
     def on_the_hub(self, model: ModelSettings, encoder: EncoderSettings) -> tuple[str, str] | None:
@@ -94,7 +94,6 @@ class Family(ABC):
     def workload(
         self, model: ModelSettings, encoder: EncoderSettings, decoder: DecoderSettings
     ) -> Workload:
-        """Estimate the model's compute and storage costs, without reading its weights."""
         return Workload()
 
     def memory(

@@ -45,7 +45,6 @@ class Tokenizer(ABC):
         return tf.strings.strip(tf.strings.unicode_transcode(joined, "UTF-8", "UTF-8", "ignore"))
 
     def pieces(self, ids: tf.Tensor) -> tf.Tensor:
-        """Return each token's text separately, to label attention maps."""
         return self.text(ids[..., None])
 
     def context_ids(self, text: str) -> list[int]:
@@ -57,7 +56,6 @@ class Tokenizer(ABC):
         raise NotImplementedError
 
     def files(self) -> Mapping[str, Path]:
-        """Return the tokenizer's files to include in an exported model, by file name."""
         return {}
 
     def is_text(self) -> tf.Tensor:
@@ -145,7 +143,10 @@ class CaptionModel(ABC):
         cls, backbone: Backbone, tuned: Path | None, phase: FineTunePhase
     ) -> TunableEncoder:
         """Load the encoder for fine-tuning. `tuned` holds weights from earlier phases, if any."""
-        raise InputError(f"The encoder of {backbone.model} cannot be fine-tuned.")
+        raise InputError(
+            f"The encoder of {backbone.model} cannot be fine-tuned. Remove the fine_tune phase "
+            "from train.phases."
+        )
 
     @classmethod
     def servable(cls, spec: ModelSpec, weights: Arrays, tuned: Path | None) -> Servable:
@@ -197,14 +198,14 @@ class CaptionModel(ABC):
         raise NotImplementedError
 
     def initialize(self, sample: Callable[[str], np.ndarray], counts: np.ndarray) -> None:  # noqa: B027
-        """Initialize new weights from sampled features and from each token's count [V]."""
+        """Initialize new weights from features, `sample(name)`, and from token `counts` [V]."""
 
     def bonus_tokens(self, lengths: Sequence[int]) -> int | None:
         """Return how many tokens of a caption earn `word_bonus`, given the training lengths."""
         return None  # all of them
 
     def carry_over(self, weights: Arrays, words: Sequence[str]) -> str:
-        """Copy a compatible model's weights for a warm start, and describe what was copied."""
+        """Load an earlier model's `weights` for its vocabulary `words`. Say what was copied."""
         shapes = {name: tuple(variable.shape) for name, variable in self.variables.items()}
         if shapes != {name: array.shape for name, array in weights.items()}:
             raise ShowtellError("The served model's weights have different shapes from this run's.")

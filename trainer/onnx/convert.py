@@ -91,14 +91,13 @@ def _tensor(numbers: Numbers) -> onnx.TensorProto:
 def _name_calibration(
     graph: onnx.GraphProto, weights: dict[str, np.ndarray], fitted: card.Calibration | None
 ) -> None:
-    """Find the weight that holds the calibration, and make the graph read CALIBRATION instead."""
+    """Make the graph read its calibration by a fixed name, so that it can be replaced later."""
     numbers = np.array(calibration.numbers(fitted) if fitted else Numbers(), np.float32)
     [name] = (n for n, w in weights.items() if w.shape == numbers.shape and np.allclose(w, numbers))
     graphs.replace(graph, {name: CALIBRATION})
 
 
 def _convert(function: Any) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
-    """Convert a function to an ONNX graph that takes its weights as inputs. Return both."""
     graph, weights = freeze(function)
     inputs, outputs = ([t.name for t in each] for each in (function.inputs, function.outputs))
     names = dict(zip(inputs, sorted(function.structured_input_signature[1]), strict=False))
@@ -110,6 +109,9 @@ def _convert(function: Any) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     )
     known = {schema.name for schema in onnx.defs.get_all_schemas()}
     if lacking := {node.op_type for node in graphs.nodes(converted.graph)} - known:
-        raise ShowtellError(f"The model uses ops that ONNX lacks: {', '.join(sorted(lacking))}.")
+        raise ShowtellError(
+            f"The model uses ops that ONNX lacks: {', '.join(sorted(lacking))}. Serve the "
+            "SavedModel instead."
+        )
     graphs.hoist_invariants(converted.graph)
     return converted, weights

@@ -28,7 +28,6 @@ _CONSTANTS = {
 
 
 def quantize(model: onnx.ModelProto, weights: dict[str, np.ndarray]) -> None:
-    """Quantize the model's weight matrix products in place. All other ops stay in float32."""
     for node in nodes(model.graph):
         if node.op_type == "Transpose" and node.input[0] in weights:  # as with tied embeddings
             order = helper.get_node_attr_value(node, "perm")

@@ -33,7 +33,6 @@ _FATAL = 4
 
 class OnnxModel(Captioner):
     def __init__(self, folder: Path, accelerate: bool = True) -> None:
-        """Load an export. OpenVINO runs a large encoder, unless `accelerate` is false."""
         self.card = read_card(folder)
         manifest.require_intact(folder)
         stored = json.loads((folder / SPELLINGS).read_bytes())
@@ -53,7 +52,9 @@ class OnnxModel(Captioner):
         except ModuleNotFoundError:
             raise
         except Exception as error:  # ONNX Runtime's and OpenVINO's errors share no base class
-            raise ShowtellError(f"The model in {folder} does not load ({error}).") from error
+            raise ShowtellError(
+                f"The model in {folder} does not load ({error}). If it is a copy, copy it again."
+            ) from error
 
     def _options_taken(self, signature: str) -> Collection[str]:
         # tf2onnx converts neither seeded draws nor strings.
@@ -70,7 +71,6 @@ class OnnxModel(Captioner):
         return captions_in(self._outputs(requests))
 
     def _outputs(self, requests: Sequence[Request[bytes]]) -> dict[str, np.ndarray]:
-        """Run the graph, and turn its token ids into the texts that a SavedModel returns."""
         offered = defaults(self.card.search) | requests[0].options.given
         offered["pixels"] = np.stack([pixels(request.photo, self.card) for request in requests])
         if self._encoder:

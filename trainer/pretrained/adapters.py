@@ -51,7 +51,7 @@ class Adapters:
             )
 
     def factors(self, names: Sequence[str]) -> tuple[tf.Tensor, tf.Tensor] | None:
-        """Return A and scaled B [layers, …] for fused projections, or None if unadapted."""
+        """Return LoRA's A and scaled B for the fused projections `names`, or None without LoRA."""
         widths = [self._sizes.projections[name][1] for name in names]
         lefts, rights = [], []
         for place, name in enumerate(names):

@@ -1,4 +1,4 @@
-"""This module runs the Checker's SigLIP 2, which embeds photos and texts in one space."""
+"""This module runs SigLIP 2, which embeds photos and texts in one space, to check captions."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -41,7 +41,6 @@ def photo_tower(path: Path, weights: FrozenWeights, side: int) -> Callable[[tf.T
 
 
 def text_vectors(path: Path, texts: Sequence[str]) -> np.ndarray:
-    """Encode texts as SigLIP vectors [texts, D], with the weights file at `path`."""
     sizes, tokenizer = (
         _sizes(path, _TEXT_TOWER),
         Tokenizer.from_file(str(path.with_name(TOKENIZER))),
@@ -68,7 +67,7 @@ def width(path: Path) -> int:
 
 
 def _sizes(path: Path, tower: str) -> TowerSizes:
-    """Infer a tower's sizes from its weights. Text positions count as a square of patches."""
+    """Infer the sizes of SigLIP's vision or text `tower` from the weights file at `path`."""
     with safe_open(path, "np") as file:
         names = [name for name in list(file.keys()) if name.startswith(tower)]
         shapes = {name.removeprefix(tower): file.get_slice(name).get_shape() for name in names}

@@ -1,4 +1,4 @@
-"""This module locates the files of SmolVLM and of its Checker, without importing TensorFlow."""
+"""This module locates the files of SmolVLM and SigLIP 2, without importing TensorFlow."""
 
 import hashlib
 from collections.abc import Sequence

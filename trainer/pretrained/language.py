@@ -84,7 +84,8 @@ class LanguageModel:
     ) -> tuple[tf.Tensor, Cache]:
         """Process tokens [P, S] at `places` after the prompt. Return outputs and the new cache.
 
-        Tokens attend to the prompt, and as `visible` [P or 1, S, E + S] says to E `earlier` + S.
+        `earlier` caches E previous tokens. Every token attends to the prompt, and the mask
+        `visible` [P or 1, S, E + S] says which of the previous and new tokens it also attends to.
         """
         positions = tf.reduce_sum(tf.cast(prompt.is_real, tf.int32), 1, keepdims=True) + places
         inputs = self.embed(tokens)

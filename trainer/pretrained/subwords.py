@@ -34,7 +34,7 @@ def encode(
     is_known = ids != NO_TOKEN  # the vocabulary lacks a few bytes, which the library drops too
 
     def merge(ids: tf.Tensor, piece: tf.Tensor, _: tf.Tensor) -> tuple:
-        """Merge the first best-ranked pair in each piece. `ids` and `piece` have shape [N]."""
+        """Apply one BPE merge in each word. `piece` [N] says which word each of `ids` is in."""
         wanted = ids * size + tf.pad(ids[1:], [[0, 1]])
         place = tf.searchsorted(pairs, wanted)
         is_inside = tf.pad(piece[:-1] == piece[1:], [[0, 1]])

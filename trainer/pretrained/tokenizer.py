@@ -22,23 +22,27 @@ _MARKERS = ("<|im_start|>", "<fake_token_around_image>", "<global-img>", _END)
 
 
 class SubwordTokenizer(Tokenizer):
-    """SmolVLM's tokenizer. The prompt is `before`, the photo's tokens, `after`, then `start`.
+    """SmolVLM's tokenizer, which also holds the token ids of the prompt.
 
-    A context goes into `after` at `context_place`, which is the end of the user's turn.
+    The prompt is the attribute `before`, the photo's tokens, `after`, then `start`. A photo's
+    column values are inserted into `after` at `context_place`, the end of the user's turn.
     """
 
     def __init__(self, path: Path, size: int, prompt: str) -> None:
         try:
             self._subwords = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # the library raises nothing narrower
-            raise InputError(f"{path} is not a tokenizer: {error}.") from error
+            raise InputError(
+                f"{path} is not a tokenizer: {error}. Download the model's files again."
+            ) from error
         self._subwords.encode_special_tokens = True  # "<image>" in a caption is only text
         self._subwords.no_truncation()
         self._subwords.no_padding()
         markers = [self._subwords.token_to_id(marker) for marker in _MARKERS]
         if None in markers:
             raise InputError(
-                f"{path} is not a SmolVLM tokenizer: it lacks {_MARKERS[markers.index(None)]}."
+                f"{path} is not a SmolVLM tokenizer: it lacks {_MARKERS[markers.index(None)]}. "
+                "Download the model's files again."
             )
         opening, around, whole, self.end = markers
         self.before = [opening, *self._encode("User:"), around, whole]

@@ -13,7 +13,7 @@ from trainer.pretrained.weights import FrozenWeights, bound
 
 
 class VisionEncoder:
-    """SmolVLM's encoder. Its grid is the photo tokens; its vector is SigLIP 2's or their mean."""
+    """SmolVLM's photo encoder. It gives prompt tokens, and a vector: SigLIP 2's, or their mean."""
 
     def __init__(
         self, sizes: Sizes, weights: FrozenWeights, checker: tuple[Path, FrozenWeights] | None

@@ -36,7 +36,7 @@ class FrozenWeights(Protocol):
     def declare(self, shapes: Shapes, prepare: Prepare) -> list[Weight]: ...
 
     def declare_kernel(self, shapes: Shapes, prepare: Prepare) -> Weight:
-        """Declare one weight matrix that will be used only through `product`."""
+        """Declare a weight matrix that is only ever multiplied by this class's `product` method."""
         return self.declare(shapes, prepare)[0]
 
     def product(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -63,7 +63,8 @@ class LoadedWeights(FrozenWeights):
                     raise ValueError(f"{name} has shape {array.shape}, not {shape}")
         except (OSError, SafetensorError, ValueError) as error:
             raise InputError(
-                f"{self._path} does not hold the weights that its config describes: {error}."
+                f"{self._path} does not hold the weights that its config describes: {error}. "
+                "Download the model's files again."
             ) from error
         made = [tf.Variable(tf.cast(v, self._dtype), trainable=False) for v in prepare(*arrays)]
         self.variables += made
@@ -77,7 +78,6 @@ class DeferredWeights(tf.saved_model.experimental.TrackableResource):
     """
 
     def __init__(self, files: Mapping[str, Header]) -> None:
-        """Prepare the assets. `files` maps each safetensors file's name to its header."""
         super().__init__()
         self._is_packed = tf.Variable(0.0, trainable=False)
         self.variables = [self._is_packed]
@@ -154,7 +154,7 @@ class DeferredWeights(tf.saved_model.experimental.TrackableResource):
 def bound(
     network: Callable[[Layers, tf.Tensor], tf.Tensor], weights: FrozenWeights, shape: Sequence[int]
 ) -> Callable[[tf.Tensor], tf.Tensor]:
-    """Bind a network to its weights. `shape` is the shape of one example input."""
+    """Return `network` as a function of its input alone. `shape` is an example input's shape."""
     declared = {
         next(iter(use.shapes)): weights.declare(use.shapes, use.prepare)
         for use in trace_weight_requests(network, shape)
@@ -171,7 +171,7 @@ def stacked(*weights: tf.Tensor) -> list[tf.Tensor]:
 
 
 def header_of(start: bytes) -> Header:
-    """Parse the header from a safetensors file's first bytes. The library hides tensor offsets."""
+    """Parse a safetensors header from the file's `start`, for offsets that safetensors hides."""
     return json.loads(start[8 : 8 + int.from_bytes(start[:8], "little")])
 
 

@@ -127,9 +127,10 @@ class ModelCard(_Part):
 
     @property
     def calibrated_id(self) -> str:
-        """Return the id of the model whose captions this calibration was fitted on.
+        """Return the id of the model whose captions this card's calibration was fitted on.
 
-        An ONNX export has its SavedModel's calibration, until it is certified.
+        An ONNX export uses its source SavedModel's calibration, until `showtell certify` is run on
+        it.
         """
         return self.source_id if self.model_id == self.uncalibrated_id else self.model_id
 
@@ -149,7 +150,7 @@ class ModelCard(_Part):
 
     @property
     def tested_precision(self) -> float | None:
-        """Return the precision that spot checks test: the promised one, or one that awaits them."""
+        """Return the precision that random reviews test: promised, or awaiting such reviews."""
         fitted = self.calibration
         is_tested = self.promise or (fitted and fitted.on_trial and fitted.threshold)
         return fitted.precision if fitted and is_tested else None
@@ -175,7 +176,7 @@ class ModelCard(_Part):
 
 
 def lacks_context(context: Mapping[str, str], may_be_empty: Mapping[str, bool]) -> bool:
-    """Return whether a context value is empty in a column that the promise needs filled."""
+    """Return whether a photo's `context` has an empty value in a column that must be filled."""
     return not all(value or may_be_empty.get(name) for name, value in context.items())
 
 
@@ -195,7 +196,9 @@ def read_card(model_dir: str | Path) -> ModelCard:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))
         path = Path(model_dir) / EXTRAS / CARD
-        raise InputError(f"{path} is damaged at {place}: {fault['msg'].lower()}.") from None
+        raise InputError(
+            f"{path} is damaged at {place}: {fault['msg'].lower()}. If it is a copy, copy it again."
+        ) from None
 
 
 def trained_hashes(model_dir: str | Path) -> set[str]:
@@ -204,7 +207,6 @@ def trained_hashes(model_dir: str | Path) -> set[str]:
 
 
 def photo_ids(model_dir: str | Path) -> PhotoIds:
-    """Return the record of how the model's photos were identified and assigned to splits."""
     trained = trained_hashes(model_dir)
     is_old = migration.is_of_format_1(model_dir)
     stored = {"by_file": False} if is_old else _read(model_dir, PHOTO_IDS, dict)
@@ -239,5 +241,8 @@ def _read(model_dir: str | Path, name: str, kind: type) -> Any:
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {error}.") from error
     if not isinstance(value, kind):
-        raise InputError(f"{path} is damaged: it does not hold a JSON {kind.__name__}.")
+        raise InputError(
+            f"{path} is damaged: it does not hold a JSON {kind.__name__}. "
+            "If it is a copy, copy it again."
+        )
     return value

@@ -1,7 +1,7 @@
 """This module keeps a home's record of the captioners that `showtell certify` has calibrated.
 
-A named captioner has no folder, so its calibration is kept here. For any captioner, the record
-ties spot checks to the weights, so that a new calibration does not discard them.
+A captioner such as `openai:NAME` has no folder, so its calibration is kept here. The record also
+ties random reviews to a captioner's weights, so that a new calibration does not discard them.
 """
 
 from pathlib import Path
@@ -30,5 +30,4 @@ class Certificates:
         return card.with_calibration(own[-1].calibration) if own and own[-1].calibration else card
 
     def of_its_kind(self, card: ModelCard) -> list[ModelCard]:
-        """Return the recorded cards with the same model name and int8 status as `card`."""
         return [c for c in self.cards if (c.model, c.is_int8) == (card.model, card.is_int8)]

@@ -18,7 +18,6 @@ RELEASE_FILES = (RELEASE, f"{RELEASE}.copy")
 
 
 def write(model: Path) -> None:
-    """Record the checksums of all the model's files. Call this after the last change to them."""
     for name in RELEASE_FILES:  # they would describe the model that this one was copied from
         atomic.remove(model / name)
     atomic.write_json(model / MANIFEST, checksums.of_folder(model, [MANIFEST]))
@@ -40,7 +39,6 @@ def replace(model: Path, about: card.ModelCard, contents: Mapping[str, bytes]) -
 
 
 def files(model: Path) -> checksums.Manifest:
-    """Return a model's recorded checksums. Raise OSError or ValueError if they are unreadable."""
     if released := safe_json.get(model / RELEASE).get("files"):
         return released
     if not (model / MANIFEST).exists() and migration.is_of_format_1(model):
@@ -52,7 +50,6 @@ def files(model: Path) -> checksums.Manifest:
 
 
 def damage(model: Path) -> str | None:
-    """Describe what is wrong with the model's files, or return None if they are intact."""
     try:
         return checksums.damage(model, files(model))
     except FileNotFoundError:
@@ -63,21 +60,28 @@ def damage(model: Path) -> str | None:
 
 def require_intact(model: str | Path) -> None:
     if found := damage(Path(model)):
-        raise ShowtellError(f"The model in {model} is damaged: {found}.")
+        raise ShowtellError(
+            f"The model in {model} is damaged: {found}. If it is a copy, copy it again."
+        )
 
 
 def verify_features(store: Path, quick: bool = False) -> str:
-    """Delete a feature store's damaged chunks, and return its id. Hold the home's lock to call it.
+    """Delete a feature store's damaged files, and return the store's id. Hold the home's lock.
 
-    The id changes whenever features were lost, so that no cached output points at them.
+    The id changes whenever features were lost, so that no cached output points at them. `quick`
+    hashes only a sample of the files.
     """
     safe_json.repair(path := store / _FILE)
     if not (stored := safe_json.get(path)) and path.exists():
-        progress.warn(f"{path} is damaged, so it will be rebuilt.")
+        progress.warn(
+            f"The feature cache's list of checksums, {path}, is damaged, so it will be rebuilt."
+        )
     chunks = stored.get("chunks", {})
     found = checksums.faults(store, chunks, quick)
     for name, words in found.items():
-        progress.warn(f"{store / name} {words}. The photos in it will be encoded again.")
+        progress.warn(
+            f"{store / name} {words}. The photos whose features it held will be encoded again."
+        )
         atomic.remove(store / name)
         del chunks[name]
     if found or not stored.get("id"):
@@ -87,9 +91,10 @@ def verify_features(store: Path, quick: bool = False) -> str:
 
 
 def note_dropped(store: Path, outdated: Iterable[str]) -> None:
-    """Give a store a new id after features were dropped, and record the `outdated` photos.
+    """Give a feature store a new id after deleting the features of the `outdated` photos.
 
-    Their colours were decoded wrongly. The list is in the checkpoint key, so training is redone.
+    An earlier release decoded those photos' colours wrongly. Their hashes are recorded and become
+    part of checkpoint names, so that training on them is redone.
     """
     stored = safe_json.get(store / _FILE)
     dropped = sorted({*stored.get("dropped", ()), *outdated})
@@ -97,7 +102,7 @@ def note_dropped(store: Path, outdated: Iterable[str]) -> None:
 
 
 def list_features(store: Path, chunks: Iterable[Path]) -> None:
-    """Record the checksums of the store's new chunks. Call `verify_features` first."""
+    """Record the checksums of a feature store's new files. Call `verify_features` first."""
     stored = safe_json.get(store / _FILE)
     known = stored.get("chunks", {})
     now = {path.name: known.get(path.name) or checksums.of_file(path) for path in chunks}

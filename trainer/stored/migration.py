@@ -76,13 +76,13 @@ def phase_key(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def checkpoint_facts(store: Path, photos: Iterable[str]) -> list[list[str]]:
-    """Return an extra checkpoint key: any `photos` whose colours release 0.3 corrected."""
+    """Return the `photos` whose colours release 0.3 corrected, to add to a checkpoint's key."""
     corrected = set(safe_json.get(store / "manifest.json").get("dropped", ())) & set(photos)
     return [sorted(corrected)] if corrected else []
 
 
 def weights(arrays: Mapping[str, Array], decoder: "DecoderSettings") -> dict[str, Array]:
-    """Rename weights, and their moving averages, from format 1's names to the current ones."""
+    """Rename weights, and their moving averages, from release 0.1's names to the current ones."""
     names = weight_names(decoder)
     names |= {f"average.{old}": f"average.{new}" for old, new in names.items()}
     return {names.get(name, name): array for name, array in arrays.items()}
@@ -91,7 +91,7 @@ def weights(arrays: Mapping[str, Array], decoder: "DecoderSettings") -> dict[str
 def learner_state(
     state: Mapping[str, Array], trained: Sequence[str], decoder: "DecoderSettings"
 ) -> dict[str, Array]:
-    """Rename format 1's numbered optimizer slots (the decoder's, then the encoder's)."""
+    """Rename a release 0.1 checkpoint's numbered optimizer slots after the `trained` weights."""
     each = sum(name.startswith("slot.") for name in state) // len(trained)
     slots = [f"slot{n}.{name}" for name in in_stable_order(trained, decoder) for n in range(each)]
     names = {f"slot.{index}": name for index, name in enumerate(slots)}
@@ -104,7 +104,7 @@ def in_stable_order(names: Iterable[str], decoder: "DecoderSettings") -> list[st
 
 
 def weight_names(decoder: "DecoderSettings") -> dict[str, str]:
-    """Map format 1's numbered weight names to current ones. A custom decoder's stay numbered."""
+    """Map release 0.1's numbered weight names to current ones, except for a custom decoder."""
     names = {
         f"{feature}.{index:03}": f"{feature}.{name}"
         for feature in ("vector", "grid")

@@ -67,5 +67,4 @@ class Board:
 
 
 def _plain(text: str) -> str:
-    """Escape Markdown characters, so that TensorBoard shows the text literally."""
     return re.sub(r"[<>&*_`\[\]\\#|\n]", lambda match: f"&#{ord(match[0])};", text)

@@ -119,7 +119,10 @@ class PhaseFolder:
 
     def result(self) -> Result:
         if not self.finished:
-            raise ShowtellError(f"Training has not finished: {self.path} holds no result.")
+            raise ShowtellError(
+                f"Training has not finished: {self.path} holds no result. Repeat your `showtell "
+                "run` to finish it."
+            )
         weights, about = read_arrays(self._result / "decoder.safetensors")
         encoder = self._result / "encoder.safetensors"
         if is_tuned := about.get("has_encoder", encoder.exists()):
@@ -144,12 +147,11 @@ class PhaseFolder:
         if work and not withdrawn.isdisjoint(work.history.ancestors):
             progress.say(
                 f"The training in {self.path} was warm-started from a model that was later rolled "
-                "back, so it starts again."
+                "back, so the training starts again."
             )
             atomic.remove(self.path)
 
     def tidy(self) -> None:
-        """Remove what a killed run left half-written, and a checkpoint that is no longer needed."""
         atomic.tidy(self.path)
         if self.finished:
             atomic.remove(self._checkpoint)

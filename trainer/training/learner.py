@@ -63,7 +63,7 @@ class Learner:
     def learn(
         self, batch: Batch, step: int, rate_share: float, sampled_share: float = 0.0
     ) -> Outcome:
-        """Train on one batch, at `rate_share` of the peak learning rate. `step` counts from 0."""
+        """Train on one batch. The shares are of the peak learning rate and of sampled inputs."""
         numbers = tf.constant(step, tf.int64), tf.constant([rate_share, sampled_share], tf.float32)
         if self._update is None:
             self._update = tf.function(
@@ -89,7 +89,6 @@ class Learner:
         return Outcome(*outcome)
 
     def weights_to_keep(self, steps_done: int) -> dict[str, np.ndarray]:
-        """Return the moving average of the weights, or the current weights if there is none yet."""
         if self._averages and steps_done >= _DECAY_EVERY:
             return {name: average.numpy() for name, average in self._averages.items()}
         return self._model.get_weights()

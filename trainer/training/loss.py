@@ -33,8 +33,8 @@ def caption_loss(
 ) -> Loss:
     """Compute a batch's loss. `mixing` is the share and the seed for scheduled sampling.
 
-    With `sampled_in`, captions are scored under the distribution that they were sampled from.
-    Otherwise a bad sample's probability could be pushed down without limit, and training diverges.
+    `sampled_in` is the self-critical phase that sampled the captions, if any. They are then scored
+    under its sampling distribution, or a bad sample's probability could fall without limit.
     """
     tokenizer, shape = model.tokenizer, tf.shape(batch["tokens"])
     each = batch["tokens"].shape[1]

@@ -1,4 +1,4 @@
-"""This module is the process that trains one phase on one machine, reporting to its supervisor."""
+"""This module runs one machine's process in multi-machine training, for one training phase."""
 
 import json
 import logging

@@ -39,7 +39,7 @@ class TrainingContext:
 
 
 class PhaseRun:
-    """The run of training phase `index` (from 0), which continues from the result `start`."""
+    """The run of training phase `index` (from 0). `start` is the previous phase's result."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class PhaseRun:
         self._history.note(f"{self._name} resumed at step {self._position.step} of {self._total}.")
 
     def run(self, share: float = 1.0) -> None:
-        """Train the phase. With `share` < 1, record a score and pause there, to resume later."""
+        """Train the phase. With `share` < 1, pause after that share of its steps."""
         position, interval = self._position, self._steps_in(self._phase.validate_every)
         saved, pause = time.monotonic(), math.ceil(share * self._total)
         for batch in self._batches.dataset(position.step):
@@ -112,7 +112,7 @@ class PhaseRun:
         self._finish()
 
     def follow(self) -> None:
-        """Take the training steps as a worker. The chief validates, saves and may stop sooner."""
+        """Train as a worker machine. Only the chief machine validates, saves and stops early."""
         for batch in self._batches.dataset(self._position.step).take(
             self._total - self._position.step
         ):
@@ -243,7 +243,6 @@ def _mean(checkpoints: Sequence[Arrays]) -> Arrays:
 
 
 def scheduled_sampling_share(phase: AnyPhase, epoch: int) -> float:
-    """Return the share of input tokens that scheduled sampling replaces in `epoch` (from 1)."""
     if isinstance(phase, SelfCriticalPhase) or phase.scheduled_sampling_from is None:
         return 0.0
     epochs = max(0, epoch - phase.scheduled_sampling_from + 1)

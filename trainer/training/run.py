@@ -38,7 +38,6 @@ _WARM_START_RATE = 0.2  # a warm start's learning rate, as a share of the first 
 
 
 def train(job: Job) -> None:
-    """Train every unfinished phase. The final weights end up in the last of `folders(job)`."""
     phases = _usable_folders(job)
     first = _first_unfinished(phases)
     if first == len(phases):
@@ -55,7 +54,7 @@ def train(job: Job) -> None:
 
 
 def warm_or_cold(job: Job) -> Job:
-    """Resolve `warm_start: auto`: resume any training already begun, or else choose by the data."""
+    """Resolve `warm_start: auto`: resume begun training, or else warm-start if little is new."""
     # A warm job keeps the value `auto`, so its checkpoints differ from those of `warm_start: true`.
     cold = replace(job, settings=job.settings.model_copy(update={"warm_start": False}))
     for each in (cold, job):
@@ -65,7 +64,7 @@ def warm_or_cold(job: Job) -> Job:
 
 
 def train_until(job: Job, share: float) -> float:
-    """Train to `share` of the first phase (1 means all phases), and return the validation score."""
+    """Train `share` of the first phase's steps (1 means all phases). Return the eval score."""
     if share == 1:
         train(job)
         history = phase_folders(job)[-1].result().history
@@ -160,7 +159,9 @@ def _checkpoint_settings(phase: Phase) -> dict[str, Any]:
 def _context(job: Job, writes: bool) -> Iterator[TrainingContext]:
     began = time.monotonic()
     if not job.train or not job.eval:
-        raise InputError("Training needs at least one photo in each of `train` and `eval`.")
+        raise InputError(
+            "Training needs at least one photo in each of `train` and `eval`. Add captioned photos."
+        )
     strategy, backbone = devices.strategy(), job.spec.backbone
     precision = devices.precision(job.settings.precision, job.model.fits_float16)
     # Validate with default search settings, so that changing `search` does not change the weights.
@@ -209,7 +210,7 @@ def _first_weights(context: TrainingContext) -> Result:
 
 
 def _after_warm_start(phase: AnyPhase, settings: TrainSettings, captions: int) -> AnyPhase:
-    """Shorten a phase for a warm start. The first also gets a lower rate and a minimum of steps."""
+    """Shorten a phase that starts from a served model. The first also gets a lower rate."""
     share = min(1.0, settings.warm_start_epochs / settings.epochs)
     changes = {"epochs": phase.epochs * share}
     if phase is settings:

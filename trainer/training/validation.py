@@ -26,7 +26,6 @@ class Scores(NamedTuple):
     cider: float
 
     def objective(self, metric: str) -> float:
-        """Return the chosen metric as a value to maximize, so the loss is negated."""
         return -self.eval_loss if metric == "loss" else getattr(self, metric)
 
 

@@ -68,7 +68,7 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
 
 
 def replay_records(job: Job, history: History) -> list[Record]:
-    """Return warm-start data: each new photo `epochs` times, and as many old ones replayed."""
+    """Return a warm start's data: each new photo `epochs` times, and as many earlier photos."""
     is_new = set(history.new_hashes).__contains__
     new = [record for record in job.train if is_new(record.hash)] * math.ceil(job.settings.epochs)
     old = [record for record in job.train if not is_new(record.hash)]
@@ -85,6 +85,6 @@ def _carry_over(job: Job, folder: Path, model: CaptionModel) -> str:
     for name, value in model.architecture(job.spec).items():
         if theirs.get(name) != value:
             raise ShowtellError(
-                f"The served {name} is {theirs.get(name)}, but this run's is {value}."
+                f"The served model's {name} is {theirs.get(name)}, but this run's is {value}."
             )
     return model.carry_over(migration.weights(weights, job.spec.decoder), card.vocabulary(folder))

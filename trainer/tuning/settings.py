@@ -101,11 +101,9 @@ def _are_choices(values: Any) -> bool:
 
 
 def extremes(values: Values) -> list[Any]:
-    """Return the values that need validating: a range's two bounds, or every value of a list."""
     return [values.min, values.max] if isinstance(values, Range) else values
 
 
 def in_section(values: Mapping[str, Any], section: str) -> dict[str, Any]:
-    """Select the values whose dotted keys are in `section`, and drop that prefix from the keys."""
     prefix = f"{section}."
     return {key.removeprefix(prefix): v for key, v in values.items() if key.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""This module holds the KerasTuner tuner, which trains each trial as far as the oracle asks."""
+"""This module holds the KerasTuner tuner, which trains each trial for a share of its steps."""
 
 import time
 from collections.abc import Callable
@@ -53,7 +53,7 @@ class TrialRunner(BaseTuner):
             objective = run.train_until(job, share)
         except Diverged as error:
             row["error"] = str(error)
-            progress.say(f"Trial {number} was dropped. {error}")
+            progress.say(f"Tuning trial {number} failed, and the search continues. {error}")
             raise FailedTrialError from error
         except Exception as error:  # otherwise KerasTuner would treat a full disk as a bad trial
             raise FatalError from error

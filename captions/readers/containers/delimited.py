@@ -50,7 +50,6 @@ def read(document: Document) -> list[Table]:
 
 
 def best_header(headers: list[Header], document: Document) -> Header:
-    """Choose the header with the most columns, since a title line may also look like a header."""
     if not headers:
         caption = " and a caption" if document.needs_captions else ""
         raise Unmapped(f"{document.path} has no header with a photo{caption} column.")
@@ -82,7 +81,6 @@ def table_under(header: Header, lines: Lines, name: str, document: Document, at:
 
 
 def _headers(document: Document) -> Iterator[Header]:
-    """Yield every way to split one of the file's first lines into two or more column names."""
     for number, line in enumerate(document.text[:100_000].split("\n")[:HEADER_WITHIN], 1):
         for delimiter in ",\t;|":
             spaced = "\t".join(line.split()) if delimiter == "\t" and "\t" not in line else ""
@@ -111,7 +109,7 @@ def _bare_header(document: Document) -> Header | None:
 
 
 def _written(document: Document, header: Header, lines: Lines) -> Iterator[Written]:
-    """Yield each row as the file has it, restoring the spaces that `_lines` removed."""
+    """Yield each row exactly as the file has it, with the spaces around its cells restored."""
     texts, delimiter = document.text.split("\n"), header.delimiter
 
     def untrimmed(line: int, cells: list[str]) -> list[str]:
@@ -195,7 +193,7 @@ def _row(cells: list[str], header: Header, columns: Columns, place: str) -> dict
 
 
 def _split_at_space(cells: list[str], names: list[str], columns: Columns) -> list[str]:
-    """Repair a row that has a space in place of a delimiter, as one in Flickr30k's CSV has."""
+    """Repair a row that has a space in place of a delimiter, as a row of Flickr30k's CSV does."""
     for index, (name, cell) in enumerate(zip(names, cells, strict=False)):
         match = None
         if name in columns.photos:

@@ -34,7 +34,6 @@ def flickr(document: Document) -> Table | None:
 
 
 def read(document: Document) -> Table | None:
-    """Read a headerless table, finding the photo column by its values. None if there is none."""
     lines = list(_lines(document))
     sample = [line for _, line in sample_of(lines)]
     if document.is_photo(sample[0].strip()) and is_file_name(sample[0]):

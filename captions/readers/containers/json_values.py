@@ -40,12 +40,11 @@ def read(document: Document) -> list[Table]:
         name, rows = "jsonl", [(f"{path}, line {line}", row) for line, row in values]
     for place, row in rows:
         if not isinstance(row, dict):
-            raise InputError(f"{place} must be an object, not {str(row)[:60]!r}.")
+            raise InputError(f"{place} must be a JSON object, not {str(row)[:60]!r}.")
     return [table_of(name, rows, document)]
 
 
 def _shaped_tables(root: Any, document: Document) -> list[Table]:
-    """Find the rows inside a JSON value. Return one table, or one table for each split."""
     found, refusals = {}, []
     wanted = document.settings.rows
     for path, rows in _row_lists(root, "", document):

@@ -65,7 +65,7 @@ class Described(NamedTuple):
         return any(text in (mark, as_alt_text(mark)) for mark in marks)
 
     def by_people(self, columns: Sequence[str] = _CAPTIONS) -> list[str]:
-        """Return the human-written texts in these columns, from the first file that has any."""
+        """Return the human-written texts in these fields, from the first file that has any."""
         for fields in self.files:
             texts = (self._by_a_person(fields, column) for column in columns)
             if found := list(dict.fromkeys(filter(None, texts))):
@@ -113,7 +113,9 @@ def beside(sidecar: Document, strict: bool = False) -> dict[str, str]:
     try:
         return in_xmp(sidecar.read(), strict) if sidecar.size else {}
     except (ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{sidecar.path} is not valid XMP: {error}.") from None
+        raise InputError(
+            f"{sidecar.path} is not valid XMP: {error}. Fix or remove that file."
+        ) from None
 
 
 def inside(photo: Document) -> dict[str, str]:

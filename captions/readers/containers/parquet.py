@@ -26,7 +26,9 @@ def read(document: Document) -> list[Table]:
         groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
         check_expansion(sum(group.total_byte_size for group in groups), document)
         if file.metadata.num_rows > MAX_ROWS:
-            raise InputError(f"{document.path} has more than the limit of {MAX_ROWS:,} rows.")
+            raise InputError(
+                f"{document.path} has more than the limit of {MAX_ROWS:,} rows. Split the file."
+            )
         names = [field.name for field in file.schema_arrow if not _is_vector(field.type)]
         size = 0
         for group in range(len(groups)):
@@ -80,7 +82,6 @@ def _is_vector(kind: pyarrow.DataType) -> bool:
 
 
 def _placed(value: Any, key: str, where: str) -> Any:
-    """Return a Parquet value with each photo's bytes replaced by their position in the file."""
     if isinstance(value, bytes):
         return value_of(value, key, where)
     if isinstance(value, str) and (photo := base64_in(value)):

@@ -40,7 +40,10 @@ def read(document: Document) -> list[Table]:
                 photos[name, seen[name]] = Embedded(where, name=name)
             elif ending[1:] in (*_TEXTS, "json", "cls"):
                 if member.size > MAX_ROW_BYTES:
-                    raise InputError(f"{place} is over the limit of {MAX_ROW_BYTES // 10**6} MB.")
+                    raise InputError(
+                        f"{place} is over the limit of {MAX_ROW_BYTES // 10**6} MB for a text "
+                        "file. Shorten or remove it."
+                    )
                 file.seek(member.offset_data)
                 text = document.decode(file.read(member.size), place)
                 values[name, seen[name]] = _json(text, place) if ending == ".json" else text

@@ -1,4 +1,4 @@
-"""This module reads one text file per photo, and recognises the files that showtell wrote."""
+"""This module reads captions from one text file per photo, and tells which showtell wrote."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ _ONE_TEXT = re.compile(r"\S[^\S\n]*\n\s*\n\s*\S|\A[A-Z][^\n]{50,}[a-z,]\n[a-z]")
 
 
 class Mark(NamedTuple):
-    """A record that showtell wrote a text file. It is stored apart, so the text stays plain."""
+    """A record that showtell wrote a caption file. It is kept apart, so that file stays plain."""
 
     name: str
     digests: list[str]  # of its lines
@@ -44,7 +44,7 @@ def sidecar_names(photo: str, *endings: str) -> list[str]:
 
 
 def read(document: Document, name: str) -> Table:
-    """Read a text file as one photo's captions. `name` finds the photo if it is not beside it."""
+    """Read a text file as the captions of one photo: the one beside it, or else the one `name`d."""
 
     def rows() -> Iterator[Row]:  # read only if these are the files that are chosen
         marks = marks_in(parent(document.path), document.files).get(base_name(document.path), [])

@@ -69,7 +69,6 @@ def _values(feature: Any, key: str, data: bytes, offset: int) -> list[Any]:
 
 
 def _records(file: IO[bytes], document: Document) -> Iterator[tuple[int, bytes]]:
-    """Yield the offset and data of each record in a TFRecord file, verifying its checksums."""
     offset = 0
     while header := file.read(12):
         size, checksum = struct.unpack("<QI", header)

@@ -37,7 +37,6 @@ def photo_names(cell: str) -> list[str]:
 
 
 def separator_in(cell: Any) -> str:
-    """Return the separator between the photo names in a cell, or "" if it names fewer than two."""
     names = photo_names(cell.strip()) if isinstance(cell, str) else []
     if len(names) < 2 or not names[0]:
         return ""

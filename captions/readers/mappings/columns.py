@@ -63,7 +63,6 @@ def plain(name: str) -> str:
 
 
 def is_header(names: Sequence[str], document: Document) -> bool:
-    """Whether `names` include a photo column, and a caption column if the document needs one."""
     settings = document.settings
     if not pick(names, settings.photo_column, _PHOTOS):
         return False
@@ -132,7 +131,7 @@ def find_columns(
 def _photos(
     names: Sequence[str], values: dict[str, list[Any]], inside: list[str], document: Document
 ) -> tuple[str, ...]:
-    """Return the likeliest photo column, or all columns that match photos if none is likelier."""
+    """Return the columns that hold or name a row's photos. `inside` are those with photo bytes."""
     every = list(values)
     if chosen := document.settings.photo_column:
         name = pick(every, chosen)
@@ -169,7 +168,7 @@ def _photos(
 def _own_captions(
     names: Sequence[str], own: Mapping[str, list[Any]], ours: Mapping[str, str], document: Document
 ) -> tuple[str, ...]:
-    """Choose the caption column of a table that showtell captioned, preferring a person's own."""
+    """Choose the caption column: the user's `own` if any, or else one that showtell added."""
     found = _captions([name for name in names if name in own], list(own), document.settings)
     found = found or tuple(name for name in own if "alttext" in plain(name))
     if found:
@@ -179,7 +178,7 @@ def _own_captions(
 
 
 def _captions(names: list[str], every: list[str], settings: DataSettings) -> tuple[str, ...]:
-    """Return the caption columns that their names suggest, with any captions nested inside them."""
+    """Find the caption columns by name. `names` are top-level, and `every` includes nested ones."""
     chosen = settings.caption_column
     if not chosen and "alt_text" in names and "description.rendered" in every:
         return ("alt_text",)  # WordPress, whose description is the HTML of an attachment's page
@@ -199,7 +198,7 @@ def _captions(names: list[str], every: list[str], settings: DataSettings) -> tup
 def _by_contents(
     named: tuple[str, ...], values: dict[str, list[Any]], rows: int, document: Document
 ) -> tuple[str, ...]:
-    """Return the `named` caption columns, or a similar column if they are empty or only filler."""
+    """Return the caption columns `named`, or a likelier one if they are empty or boilerplate."""
     texts = {n: [v.strip() for v in values[n] if isinstance(v, str) and v.strip()] for n in values}
     ours = [text for name in named for text in texts[name]]
     rivals = [
@@ -236,7 +235,7 @@ def _is_filler(texts: list[str]) -> bool:
 
 
 def _numbered(names: Sequence[str], chosen: str | None, usual: Sequence[str]) -> list[str]:
-    """Return the chosen or likeliest column, or a numbered series: `caption_1`, `caption_2`..."""
+    """Return the `chosen` column, or else those with a `usual` name: `caption_1`, `caption_2`..."""
     if chosen:
         return list(filter(None, [pick(names, chosen)]))
     unnumbered = {name: plain(name).rstrip("0123456789") for name in names}
@@ -245,7 +244,6 @@ def _numbered(names: Sequence[str], chosen: str | None, usual: Sequence[str]) ->
 
 
 def _are_alike(names: Sequence[str]) -> bool:
-    """Whether the innermost column names differ only by a number, unlike `de.text`, `en.text`."""
     ends = [n for n in names if not any(other != n and _is_within(other, n) for other in names)]
     return len({re.sub(r"\d", "", plain(name)) for name in ends}) == 1
 

@@ -15,13 +15,13 @@ FURTHER = re.compile(rf"({PREFIX})*photo_\d+_caption|(captions|model)(\..*)?")
 
 
 def our_columns(values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
-    """Map each caption column that showtell added to its source column, or to "" if it has none.
+    """Map each caption column that showtell added to the column that names its author, or to "".
 
     `values` is a sample of each column's cells that are not empty.
     """
 
     def named(name: str) -> list[str]:
-        """Return the columns called `name` after any prefixes, newest (most prefixes) first."""
+        """Return the columns called `name`, with any of showtell's prefixes, newest first."""
         found = (each for each in values if re.fullmatch(f"({PREFIX})*{name}", each.lower()))
         return sorted(found, key=len, reverse=True)
 
@@ -39,7 +39,7 @@ def our_columns(values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
 
 
 def source_of(row: Mapping[str, Any], column: str) -> str:
-    """Return who wrote a row's caption. An empty source cell means that a person filled it in."""
+    """Return who wrote a row's caption, according to `column`. An empty cell means a person."""
     if column:
         return _SOURCES.get(str(row.get(column)).strip().lower(), PERSON)
     return DRAFT if str(row.get("log_prob")) in ("0", "0.0") else MODEL

@@ -46,7 +46,7 @@ def _coco(root: dict[str, Any], photo: str, document: Document) -> Iterator[Row]
     for number, each in enumerate(objects_of(root["annotations"], f"{path}: annotations"), 1):
         place = f"{path}, annotation {number}"
         if not (identity := text_of(each.get("image_id"), place)):
-            raise InputError(f"{place} has no image_id.")
+            raise InputError(f"{place} has no image_id. Add one, or remove the annotation.")
         captions[identity] += as_list(rejection(each) or each.get(key))
     names: dict[str, str] = {}
     for number, image in enumerate(objects_of(root.get("images", []), f"{path}: images"), 1):
@@ -57,7 +57,10 @@ def _coco(root: dict[str, Any], photo: str, document: Document) -> Iterator[Row]
             names[identity] = name
             yield place, {**image, photo: name, "": captions.pop(identity, [])}
         elif names[identity] != name:
-            raise InputError(f"{place}: {name} and {names[identity]} share the id {identity!r}.")
+            raise InputError(
+                f"{place}: {name} and {names[identity]} share the id {identity!r}. Give each its "
+                "own id."
+            )
     for identity, texts in captions.items():  # not among the images, so the id is all there is
         yield f"{path}, image_id {identity}", {photo: identity, "id": identity, "": texts}
 

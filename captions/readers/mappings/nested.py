@@ -74,7 +74,7 @@ def _flags(keys: tuple[str, ...]) -> list[tuple[str, str]]:
 def _leaves(
     value: Any, path: str, listed: bool, place: str, document: Document
 ) -> Iterator[tuple[str, Any, bool]]:
-    """Yield each scalar in a nested value, with its path and whether it lies inside a list."""
+    """Yield each scalar in a nested value, with its key path and whether it is inside a list."""
     if isinstance(value, dict):
         yield path, None, False  # so that a setting can name it
         rejected = rejection(value)
@@ -101,7 +101,7 @@ def _role(turn: Any) -> str:
 def _chat(
     turns: list[Any], path: str, place: str, document: Document
 ) -> Iterator[tuple[str, Any, bool]]:
-    """Yield a chat's photos, and its first answer as the caption. Later answers concern details."""
+    """Yield a chat's photos, and its first answer as the caption. Later answers are ignored."""
     answers = []
     for turn in (each for each in turns if isinstance(each, dict)):
         texts = []

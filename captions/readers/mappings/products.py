@@ -30,10 +30,7 @@ def product_of(row: Mapping[str, Any]) -> str:
 
 
 def carried_down(labels: Sequence[dict[str, str]], products: Iterable[str]) -> None:
-    """Fill each row's empty cells from its product's first row.
-
-    A column that differs within any product, such as a size, belongs to variants and is left alone.
-    """
+    """Fill empty cells from a product's first row, except in columns that vary within products."""
     firsts: dict[str, dict[str, str]] = {}
     later = [
         (row, first)

@@ -45,7 +45,6 @@ def sample_of(rows: Sequence[Any]) -> Sequence[Any]:
 
 
 def table_of(format: str, rows: list[Row], document: Document, usual: bool = True) -> Table:
-    """Build a Table from rows that may be nested, lack keys, or spell a key in several ways."""
     spellings: dict[str, str] = {}
     paths: dict[str, None] = {}
     kept = [] if document.needs_captions else rows
@@ -62,7 +61,7 @@ def table_of(format: str, rows: list[Row], document: Document, usual: bool = Tru
 
 
 def entries(table: Table, document: Document) -> Iterator[Entry]:
-    """Yield an Entry for each photo of each row. A row with no photo yields one with no name."""
+    """Yield an Entry for each photo of each row, or one nameless Entry if the row has no photo."""
     columns, rows = table.columns, list(table.rows)
     if not document.needs_captions:  # then every other column is a label
         columns = columns._replace(captions=(), split=None, used=frozenset(columns.photos))
@@ -108,10 +107,10 @@ def entries(table: Table, document: Document) -> Iterator[Entry]:
 
 
 def _with_row(entry: Entry, row: dict[str, Any], table: Table, document: Document) -> Entry:
-    """Return the entry with its original row attached, and an empty label for each empty cell."""
+    """Attach its original table row to the entry, so that the row can be written to the output."""
 
     def restored(value: Any) -> Any:
-        """Replace placeholders with their base64 text, and embedded photos with their names."""
+        """Undo the reader's changes to a cell: restore base64 text, and name embedded photos."""
         if isinstance(value, list):
             return list(map(restored, value))
         if isinstance(value, dict):

@@ -20,7 +20,7 @@ MISSING = {
 
 
 class Embedded(NamedTuple):
-    """A photo stored inside a container file. `where` is its position, as `embedded.read` needs."""
+    """A photo stored inside a file such as a tar. `where` is its position in that file."""
 
     where: str
     digest: bytes = b""
@@ -28,13 +28,13 @@ class Embedded(NamedTuple):
 
 
 class Rejected(NamedTuple):
-    """Replaces a caption that the data itself marks as rejected, canned or cancelled."""
+    """A placeholder for a caption that the data itself marks as rejected, canned or cancelled."""
 
     reason: str
 
 
 class Marked(NamedTuple):
-    """A caption that showtell itself wrote into the data. Its `source` is DRAFT or MODEL."""
+    """A caption that showtell wrote into the data. `source` says if a person has accepted it."""
 
     text: str
     source: str
@@ -44,7 +44,7 @@ Caption = str | Rejected | Marked
 
 
 class Written(NamedTuple):
-    """A row exactly as its file has it, to write back. Column names may repeat or be empty."""
+    """A row exactly as its file has it, for copying to the output. Column names may repeat."""
 
     names: Sequence[str]
     cells: Sequence[Any]
@@ -56,7 +56,7 @@ class Written(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One row's mention of one photo. Entries for the same photo are merged later."""
+    """One photo and its captions, as one row gives them. A photo's entries are merged later."""
 
     name: str
     captions: Sequence[Caption]

@@ -139,7 +139,7 @@ def test_dated_drops(tmp_path, pattern):
         ("nowhere", {}, "There is no file"),
         ("week-{SPAN}", {}, "No data span .* matches"),
         ("day-{YYYY}", {}, "needs either"),
-        ("day-1", {"window": 2}, "data.window counts data spans"),
+        ("day-1", {"window": 2}, "data.window keeps the newest data spans"),
         ("day-{SPAN}", {"marker": "READY"}, "has the file READY"),
         ("day-1", {"group_by": "shop"}, "no such column. It can be folder"),
         ("day-1", {"split_column": "part"}, "data.split_column"),

@@ -217,7 +217,7 @@ def test_settings_name_the_columns_the_encoding_and_the_photo_folder(tmp_path):
         ("x.json", [{"image": "a.jpg", "caption": True}], "item 1: expected text"),
         ("x.json", {"annotations": [{"caption": "a"}]}, "annotation 1 has no image_id"),
         ("x.json", {"version": 2}, "No captions in a known format"),
-        ("x.jsonl", '{"image": "a.jpg", "text": "a"}\n7\n', "line 2 must be an object"),
+        ("x.jsonl", '{"image": "a.jpg", "text": "a"}\n7\n', "line 2 must be a JSON object"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -43,7 +43,6 @@ class Address:
         self._secrets = sorted(secrets, key=len, reverse=True)
 
     def without_secrets(self, text: str) -> str:
-        """Hide credentials in a text, such as a server error that echoes the URL or headers."""
         text = re.sub(r"\b(Bearer|Basic) [\w+/=.~-]{8,}", r"\1 [hidden]", text)
         for secret in self._secrets:
             literal = re.escape(secret)

@@ -62,14 +62,12 @@ def caption_in(completion: dict[str, Any]) -> Row:
 
 
 def _without_reasoning(content: str) -> str:
-    """Remove the model's reasoning. If tags mark the answer, keep only the text inside them."""
     answer = _REASONING.sub("", content)
     marked = _ANSWER.match(answer)
     return marked[1] if marked else answer
 
 
 def _bare(answer: str) -> str:
-    """Return the answer on one line, without code fences, a preamble, JSON or quotation marks."""
     text = _PREAMBLE.sub("", _FENCE.sub("", answer).strip())
     with suppress(ValueError, KeyError, TypeError):  # the model may answer in JSON
         text = "" + json.loads(text)["caption"]

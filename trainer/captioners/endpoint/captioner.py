@@ -1,4 +1,4 @@
-"""This module captions with an endpoint, and scores the captions with a local model's Checker."""
+"""This module captions with a remote model's endpoint, and scores the captions with a local one."""
 
 import hashlib
 import io
@@ -37,8 +37,11 @@ def find(
     home: Path | None = None,
     checker: Path | None = None,
 ) -> kinds.Found:
-    """Return the card and loader for `openai:NAME`. `checker` is the folder of the exported model
-    that scores the captions. Changing it does not change `weights_id`."""
+    """Return the model card of the endpoint `openai:NAME`, and a function that loads it.
+
+    `columns` and the (caption, row) `examples` go into the prompt. `checker` is the folder of the
+    exported model that scores the captions. Changing it does not change `weights_id`.
+    """
     if not name.strip():
         raise InputError("Give the endpoint's model name after the colon: --model openai:NAME.")
     address, prompt = Address(), Prompt(model.prompt, columns, examples)
@@ -65,7 +68,7 @@ class EndpointCaptioner(Captioner):
         if address.digest != about.address:
             raise InputError(
                 f"This job was started with the endpoint at {about.host}, but {URL_VARIABLE} now "
-                "names another URL. Set it back to continue the job."
+                "names another URL. Set the variable to the original URL to continue the job."
             )
         self._prompt, grey = Prompt(about.prompt, card.context, about.examples), io.BytesIO()
         Image.new("RGB", (256, 256), "grey").save(grey, "JPEG")
@@ -100,7 +103,7 @@ class EndpointCaptioner(Captioner):
         return [[] if "error" in row else [Caption.from_row(row)] for row in self.rows(requests)]
 
     def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
-        """Caption each photo, without publishing. A Checker adds `evidence` and `distance`."""
+        """Caption each photo, adding uncalibrated scores if a local model checks the captions."""
         photos = [thumbnails.jpeg(request.photo, SIDE, _QUALITY) for request in requests]
         rows = self._written(requests, photos)
         written = [
@@ -115,7 +118,6 @@ class EndpointCaptioner(Captioner):
         ]
 
     def _written(self, requests: Sequence[Request[bytes]], photos: list[bytes]) -> list[Row]:
-        """Return each request's `caption` or `error`. Captions are cached; failures are not."""
         keys = list(map(self._key, requests))
         known = {key: row for key in keys if (row := self._recall(key))}
         waiting = {
@@ -127,7 +129,7 @@ class EndpointCaptioner(Captioner):
         return [known[key] for key in keys]
 
     def _key(self, request: Request[bytes]) -> str:
-        """Return the cache key, which ignores the Checker, the calibration and photo metadata."""
+        """Return a request's cache key, which ignores photo metadata and caption scoring."""
         return request.with_photo(f"{self.card.weights_id} {picture_digest(request.photo)}").digest
 
     def _recall(self, key: str) -> Row | None:

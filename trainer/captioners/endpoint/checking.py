@@ -1,4 +1,4 @@
-"""This module scores an endpoint's captions with the Checker of an exported model."""
+"""This module scores how well an endpoint's captions fit their photos, using an exported model."""
 
 import math
 from collections.abc import Sequence
@@ -24,12 +24,11 @@ class Checking:
         self._folder = folder
 
     def signals(self, written: Sequence[tuple[bytes, Context, str]]) -> list[Row]:
-        """Score each (photo, context, caption): `evidence`, `distance`, any `doubt` or `reason`."""
+        """Return the local model's uncalibrated scores for each (photo, column values, caption)."""
         return list(map(self._signals_in, self._model.check(*zip(*written, strict=True))))
 
     @cached_property
     def _model(self) -> Any:
-        """Load the model lazily, so that a wrong API key is reported before this slow step."""
         return kinds.load(self._folder)
 
     @cached_property
@@ -39,10 +38,10 @@ class Checking:
         return None if has_subwords else set(card.vocabulary(self._folder))
 
     def _signals_in(self, checked: Row) -> Row:
-        """Keep the Checker's scores, but not the confidence, which was fitted for another model.
+        """Keep the local model's raw scores for an endpoint's caption, but not its confidence.
 
-        Words outside the vocabulary lower the score. The Checker cannot see them, so a caption made
-        only of such words would otherwise get the best score.
+        That confidence was calibrated on the local model's own captions. Words outside its
+        vocabulary lower the score, or a caption made only of such words would get the best score.
         """
         names = ["doubt", "evidence", "distance"]
         names += ["reason"] if checked.get("reason") in reasons.OWN_FAULTS else []

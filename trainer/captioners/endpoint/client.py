@@ -32,7 +32,7 @@ _REPLACEMENTS = {"temperature": {}, "max_tokens": {"max_completion_tokens": answ
 
 class Client:
     def __init__(self, address: Address, model: str, probe: Content) -> None:
-        """Create a client. `probe` is a harmless request: if it fails too, the setup is wrong."""
+        """Create a client. If photos are rejected, the request `probe` tests the setup itself."""
         for library in ("httpx", "httpx2"):  # they log each URL, whose query may hold a key
             logging.getLogger(library).setLevel(logging.WARNING)
         self._address, self._model, self._probe, self._has_answered = address, model, probe, False
@@ -49,7 +49,6 @@ class Client:
     def captions(
         self, contents: Mapping[str, Content], keep: Callable[[str, str], None]
     ) -> dict[str, Row]:
-        """Return each key's `caption` or `error`, calling `keep(key, caption)` as each arrives."""
         rows: dict[str, Row] = {}
         while waiting := [each for each in contents.items() if each[0] not in rows]:
             # Send one request at a time until one succeeds, in case the key or name is wrong.

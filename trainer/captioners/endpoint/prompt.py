@@ -37,7 +37,7 @@ class Prompt(NamedTuple):
         return [*([_text(before)] if before else []), image, _text(after)]
 
     def known(self, row: Context) -> dict[str, str]:
-        """Return the row's non-empty context values. No other cell is sent to the endpoint."""
+        """Return the row's non-empty values in the prompt's columns. No other cell is sent."""
         return {name: row[name] for name in self.columns if row.get(name)}
 
 
