@@ -188,6 +188,7 @@ def test_refusals(home, monkeypatch):
     for arguments, sentence in [
         (["--model", "onnx", "--home", "nowhere"], "No run has finished"),
         (["--model", "earlier"], "has no Checker"),
+        (["--model", "earlier"], f"`showtell run --data PATH --home {home.path}`"),
         (["--model", "onnx", "--set", "train.epochs=1"], "reads only confidence.precision"),
     ]:
         outcome = showtell("certify", *arguments, "--json")

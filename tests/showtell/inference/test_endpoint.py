@@ -365,7 +365,10 @@ def test_a_promise_is_earned_and_ends_with_a_change(mock, home, scenes, said, mo
     mock.answer = right
 
     assert reasons(caption("photos", "--set", "model.prompt=Be brief.")) == {"uncalibrated"}
-    assert "does not hold, because the prompt changed" in said()
+    warning = said()
+    assert "does not hold, because the prompt changed" in warning
+    certify = f"showtell certify {' '.join(MODEL)} --home {home.path}"
+    assert f"`{certify} --set 'model.prompt=Be brief.'`" in warning
     other = showtell("caption", "photos", "--model", "openai:small", "--json").json
     assert reasons(other) == {"uncalibrated"}
     with monkeypatch.context() as retrained:
