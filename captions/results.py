@@ -52,7 +52,7 @@ def score_results(
     if dataset.skipped:
         first = dataset.skipped[0]
         progress.warn(
-            f"Skipped {len(dataset.skipped):,} photos or captions of the reference data. For "
+            f"Skipped {len(dataset.skipped):,} photos or captions of {settings.path}. For "
             f"example, {first.item}: {first.reason}."
         )
     source = Source(str(settings.path), settings, files)

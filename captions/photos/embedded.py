@@ -34,7 +34,7 @@ def order(path: str) -> tuple[str, int, int, str]:
 
 
 def batches(paths: Sequence[str], size: int) -> Iterator[slice]:
-    """Slice sorted paths into batches that can each be read without rereading a container."""
+    """Batch sorted paths by `size`, never splitting a gzip file or a Parquet row group."""
     start, before = 0, None
     for index, path in enumerate(paths):
         container, first, _, column = order(path)

@@ -74,7 +74,7 @@ class Journal:
         return texts
 
     def create(self) -> None:
-        """Create the journal and its backup, or raise OSError. Hold the journal's lock."""
+        """Create the journal and its backup, or raise OSError. The caller must hold the lock."""
         for path in (self.file, self.backup, self.file.with_name(_HAS_BACKUP)):
             if not path.exists():
                 with atomic.staged(path) as stage:  # which puts its name on disk too
@@ -83,7 +83,7 @@ class Journal:
                 path.open("ab").close()
 
     def append(self, text: str) -> None:
-        """Append a line to the journal and its backup, and sync both. Hold the journal's lock."""
+        """Append a line to the journal and its backup, and sync. The caller must hold the lock."""
         self.create()
         for path in (self.file, self.backup):
             with writing_to(path.parent), path.open("a+b") as file:

@@ -52,8 +52,8 @@ def find_model(
 ) -> LazyCaptioner:
     """Open the model that `--model` names, or else the one that the home serves.
 
-    In a folder of versions, the newest is used. For an endpoint, `config` may set the prompt, and
-    `given` names more context columns.
+    In a folder of versions, the newest is used. For a remote model (`openai:NAME`), `config` may
+    set the prompt, and `given` names more table columns to send with each photo.
     """
     if is_endpoint(model):
         from showtell.inference import endpoints

@@ -223,10 +223,10 @@ def _submission(
     also: str = "",
     how: str = _HOW,
 ) -> Submission:
-    """Build a captioning job for the photos `sent`, with the query's options and context.
+    """Build a captioning job for the photos `sent`, with the URL's options and column values.
 
     `in_body` has options from the request's body, `also` is a query parameter to skip, and `how` is
-    the advice to give if context is missing.
+    the advice to give if a column that the model reads has no value.
     """
     given: dict[str, Any] = dict(in_body or {})
     shared: dict[str, str] = {}

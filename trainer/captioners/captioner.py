@@ -75,7 +75,8 @@ class Captioner(ABC):
         """Return each photo's best caption, with the scores that `showtell certify` calibrates.
 
         `evidence` scores the caption, and `distance` says how unlike the training photos the photo
-        is. A failed photo's row has `error`. Only a `reason` in `reasons.OWN_FAULTS` is valid.
+        is. A failed photo's row has `error`. Nothing is calibrated yet, so ignore a row's `reason`
+        for review unless it is a fault of the caption itself (`reasons.OWN_FAULTS`).
         """
         raise InputError(
             f"{self.card.model} cannot be certified: it has no Checker (the network that scores "

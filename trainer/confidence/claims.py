@@ -72,7 +72,7 @@ class Claims:
 
     @property
     def prompts(self) -> dict[str, str]:
-        """Return the text that SigLIP embeds for each word or column value, keyed by its hash."""
+        """Return the sentence that SigLIP embeds for each claim, keyed by a hash of the claim."""
         return {
             hashlib.sha256(repr((c, c.prompt)).encode()).hexdigest(): c.prompt for c in self.probed
         }

@@ -66,7 +66,7 @@ def require_intact(model: str | Path) -> None:
 
 
 def verify_features(store: Path, quick: bool = False) -> str:
-    """Delete a feature store's damaged files, and return the store's id. Hold the home's lock.
+    """Delete a feature store's damaged files, and return its id. The caller locks the home.
 
     The id changes whenever features were lost, so that no cached output points at them. `quick`
     hashes only a sample of the files.
