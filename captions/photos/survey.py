@@ -175,7 +175,9 @@ class Survey:
             total = len(skips) + kept
             if skips and (not photos or len(skips) / total > self.settings.max_skipped):
                 is_lost = any(skip.cause is Cause.PHOTO_NOT_FOUND for skip in skips)
-                advice = " If the photos are elsewhere, set data.photo_folder." if is_lost else ""
+                advice = " Fix or remove them, or raise data.max_skipped to train without them."
+                if is_lost:
+                    advice = " If the photos are elsewhere, set data.photo_folder."
                 raise InputError(
                     f"{len(skips):,} of {total:,} {what} in {self.settings.path} would be skipped, "
                     f"and data.max_skipped allows {100 * self.settings.max_skipped:g}%. For "

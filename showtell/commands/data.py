@@ -127,7 +127,8 @@ def _check_lines(summary: dict[str, Any], has_vocabulary: bool) -> Iterator[str]
         yield f"Columns whose values appear in the captions: {', '.join(shares)}"
     if names := summary["context_to_try"]:
         as_context = as_options({"data.context": names})
-        yield f"\nTo give the model these columns as input, if new photos have them: {as_context}"
+        yield f"\nTo give the model these columns as input: {as_context}"
+        yield "Leave out any that new photos will not have, such as a colour to be recognised."
         yield f"To measure how often captions get them right: {as_options({'data.facts': names})}"
     yield f"\n{summary['outlook']}"
     if run := summary["first_run"]:

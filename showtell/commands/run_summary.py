@@ -73,8 +73,8 @@ def _next_step(result: dict[str, Any], home: Home) -> str:
         return reasons.EXPLANATIONS[measured["reason"]]
     if cause == reasons.TOO_FEW_PHOTOS:
         return (
-            "Add captioned photos, and run again. That precision needs at least "
-            f"{promise.eval_needed(measured['precision']):,} different photos or products in eval."
+            "Add captioned photos, and run again. To publish any, the eval split needs at least "
+            f"{promise.eval_needed(measured['precision']):,} different photos or products."
         )
     if audit["captions"]:
         step = f"judge at least {audit['captions']:,} of its captions with `{audit['command']}`"
