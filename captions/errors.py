@@ -15,7 +15,7 @@ class InputError(ShowtellError):
 
 
 class DiskFull(OSError):
-    """A write found no free space. Both `filename` and `strerror` name the folder."""
+    """An error for a full disk or quota. Its `filename` and `strerror` both name the folder."""
 
     def __str__(self) -> str:
         reason = str(self.strerror)
@@ -38,7 +38,7 @@ def writing_to(folder: str | os.PathLike[str]) -> Iterator[None]:
 
 @contextmanager
 def explaining(failure: str, kind: type[ShowtellError] = InputError) -> Iterator[None]:
-    """Turn an OSError into an error of this `kind`: the text `failure`, then the OS's reason."""
+    """Re-raise an OSError as a `kind` error, whose message is `failure` plus the OS's reason."""
     try:
         yield
     except DiskFull as error:

@@ -25,7 +25,7 @@ def advance(label: str, done: int, total: int) -> None:
 
 @contextmanager
 def working(label: str) -> Iterator[None]:
-    """Show `label` as work of unknown length, whenever no progress bar inside it is showing."""
+    """Show `label` with an indeterminate progress bar while the block runs."""
     logger.debug("%s began", label, extra={"bar": (label, 0, None)})
     try:
         yield

@@ -1,4 +1,4 @@
-"""This module defines the records for photos, skipped items and whole data sets."""
+"""This module defines the records for a photo, a skipped photo or caption, and a data set."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -31,7 +31,7 @@ class Photo:
     product: str = ""
     """An id that all photos of one product share. It is empty if the data names no product."""
     sources: dict[str, str] = field(default_factory=dict)
-    """The author (DRAFT, MODEL or TEACHER) of each caption that a person did not write alone."""
+    """The origin (DRAFT, MODEL or TEACHER) of each caption that a model wrote or drafted."""
     saved: float = field(default=0, compare=False)
     """The time at which the files that hold this photo's captions were last modified."""
 
@@ -48,7 +48,7 @@ class Photo:
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """A photo that was opened and is usable, with its identity (`hash`) and normalised `size`."""
+    """A photo that was opened and is usable. `size` is its byte count as a JPEG or PNG."""
 
     photo: Photo
     hash: str
@@ -77,7 +77,7 @@ class Skip:
     whole_photo: bool = True
     """False if only one caption was skipped, and not the whole photo."""
     fault: bool = True
-    """Whether this counts towards data.max_skipped. An intended exclusion does not."""
+    """Whether the skip counts towards data.max_skipped. An intended exclusion does not."""
     cause: Cause | None = None
 
 
@@ -87,7 +87,7 @@ class DataSet:
     photos: tuple[Photo, ...]
     skipped: tuple[Skip, ...]
     spans: tuple[str, ...] = ()
-    """The names of the data spans that were read, such as `day-1`, oldest first."""
+    """The numbered or dated data folders or files that were read, such as `day-1`, oldest first."""
     notes: tuple[str, ...] = ()
     """Warnings about anything in the data that was repaired, guessed or left out."""
     options: tuple[dict[str, Any], ...] = ()
@@ -95,6 +95,6 @@ class DataSet:
     remarks: tuple[str, ...] = field(default=(), compare=False)
     """Messages about other files in the data's folder. They do not affect the data set."""
     uncaptioned: tuple[Photo, ...] = field(default=(), compare=False)
-    """Photos that have a row with no caption. A teacher may caption them."""
+    """Photos that the annotations list with no caption. A teacher model may caption them."""
     by_model: tuple[Photo, ...] = ()
     """Photos that are left out, because a model wrote all their captions."""

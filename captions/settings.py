@@ -19,13 +19,13 @@ class DataSettings(Section):
     """Where the photos and captions are, and how to read and split them."""
 
     path: str | None = Field(default=None, min_length=1)
-    """A folder, an annotation file, or data spans (`day-{SPAN}`). Unset: synthetic scenes."""
+    """A folder, an annotation file, or a series of them (`day-{SPAN}`). Unset: synthetic scenes."""
     pseudo_labels: str | None = Field(default=None, min_length=1)
     """The output of `caption` or `backfill`, to train on as [a teacher's captions](student.md)."""
     format: str | None = None
     """The [data's format](data.md#formats), such as coco or sidecar. Unset: it is detected."""
     files: list[str] | None = None
-    """The annotation files to read, as names or patterns under `path`. Unset: all in the format."""
+    """The annotation files to read, as names or patterns under `path`. Unset: they are detected."""
     rows: str | None = None
     """The JSON key or the Excel sheet that holds the rows, if the file has several."""
     photo_column: str | None = None
@@ -49,7 +49,7 @@ class DataSettings(Section):
     equal_values: list[list[str]] = Field(default_factory=list)
     """Lists of values that state the same fact, such as `[[Navy, Navy Blue], [Black, Schwarz]]`."""
     group_by: str | None = None
-    """A column, or `folder`. Photos with the same value share a split, unless the data sets it."""
+    """Keep photos in one split if they share this column's value (or, with `folder`, a folder)."""
     eval_share: float | None = Field(default=None, gt=0, lt=1)
     """The share held out for `eval` if the data has none. Unset: 0.1, up to 0.3 for small data."""
     test_share: float = Field(default=0.1, ge=0, lt=1)
@@ -59,9 +59,9 @@ class DataSettings(Section):
     max_skipped: float = Field(default=0.1, ge=0, le=1)
     """The largest share of the photos, or of the captions, that a run may skip without stopping."""
     window: int | None = Field(default=None, ge=1)
-    """Read only this many of the newest data spans. Unset: read all of them."""
+    """If `path` is a numbered or dated series, read only this many of the newest. Unset: all."""
     marker: str | None = Field(default=None, min_length=1)
-    """The name of a file, such as `_READY`, that a data span must contain before it is read."""
+    """The name of a file, such as `_READY`, that a data folder must contain before it is read."""
 
     @field_validator("format")
     @classmethod

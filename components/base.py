@@ -67,7 +67,7 @@ class _EmptySpec(types.ComponentSpec):
 
 
 class Component(Versioned):
-    """A component whose TFX spec is built from its INPUTS and OUTPUTS, added to SPEC_CLASS."""
+    """A base component that builds its TFX spec from the subclass's INPUTS and OUTPUTS."""
 
     INPUTS: ClassVar[dict[str, type[types.Artifact]]] = {}
     OPTIONAL_INPUTS: ClassVar[tuple[str, ...]] = ()

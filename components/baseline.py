@@ -40,7 +40,7 @@ def profile(
 def compare(
     then: dict[str, float], now: dict[str, float], limits: ValidationSettings, has_fixed_words: bool
 ) -> list[dict[str, Any]]:
-    """Measure the drift between two data profiles, and flag each figure that exceeds `limits`."""
+    """Compare statistics of the old and new training data, and flag changes beyond `limits`."""
     unknown = now["unknown_rate"] - then["unknown_rate"]
     length = abs(now["mean_length"] / then["mean_length"] - 1)
     photos = 1 - now["photos"] / then["photos"]

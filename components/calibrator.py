@@ -79,7 +79,7 @@ class Executor(JobExecutor):
 
 
 class Calibrator(BeamComponent):
-    """A step that calibrates the model's confidence and, if eval supports one, adds a promise.
+    """A step that calibrates the model's confidence, and certifies its precision if it can.
 
     Give it the Evaluator's `predictions` folder, so that no photo is captioned twice. `reviews`
     holds reviewers' verdicts, including spot checks (random reviews of published captions). If

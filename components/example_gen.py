@@ -55,7 +55,7 @@ def _to_record(checked: Checked, keep_case: bool, image: bytes = b"") -> Record:
 
 
 def _read_again(checked: Checked, files: Files, keep_lossless: bool) -> bytes:
-    """Read a checked photo again and verify its hash. Decode it only if it needs converting."""
+    """Read a validated photo again as JPEG or PNG bytes. Raise if its file has since changed."""
     path = checked.photo.path
     with suppress(normalise.PhotoError):
         image = normalise.read_file(path, files)
@@ -218,7 +218,7 @@ def _photo_ids(
 
 
 class CaptionExampleGen(BeamComponent):
-    """A step that outputs `examples`, a record per photo, and `captions`, the same without images.
+    """A step that writes the data as TFRecords, with photos (`examples`) and without (`captions`).
 
     With the ImportHome step's `state`, it adds reviewers' captions, and keeps photos that a model
     has trained on in the `train` split.

@@ -69,7 +69,10 @@ def _locate(properties: dict[str, Any]) -> tuple[Backbone, Path]:
 
 
 def _encode_prompts(checker: Path, captions: CaptionShards, store_folder: Path) -> list[str]:
-    """Encode the texts that the Checker (caption verifier) uses, and return their hashes."""
+    """Store text embeddings of the training captions' words and column values; return keys.
+
+    The Checker, an image-text model, compares these with a photo to verify its caption.
+    """
     claims = Claims(captions.records("train"), captions.summary["context"], captions.facts())
     store, prompts = FeatureStore(store_folder, None), claims.prompts
     if missing := store.missing(prompts, exact=True):
@@ -152,7 +155,7 @@ class Executor(JobExecutor):
 
 
 class ImageEncoder(BeamComponent):
-    """A step that encodes new photos into the store in the folder `features`, and points to it."""
+    """A step that runs the image encoder on new photos, and caches the results in `features`."""
 
     VERSION = f"4, features {PREPROCESSING_VERSION}"
     EXECUTOR = Executor

@@ -32,7 +32,7 @@ class Executor(base_executor.BaseExecutor):
 
 
 class ImportHome(Component):
-    """A step that outputs `state`: the verdicts, and each photo's split at the last data change."""
+    """A step that copies reviewers' verdicts and the photos' stored splits into an artifact."""
 
     VERSION = "2"
     EXECUTOR = Executor
@@ -44,7 +44,7 @@ class ImportHome(Component):
 
     @classmethod
     def observe(cls, info: ExecutionInfo) -> dict[str, str]:
-        """Hash the data and the verdicts. The splits are left out, since every run adds to them."""
+        """Hash the data and verdicts for the cache key. Splits are omitted, as runs add to them."""
         data = DataSettings.model_validate_json(info.exec_properties["data"])
         fingerprint = teacher.fingerprint(data, AnyFiles())
         reviews = Path(info.exec_properties["reviews"])

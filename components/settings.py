@@ -8,12 +8,12 @@ from captions.section import Section
 
 
 class ValidationSettings(Section):
-    """Data checks before training. Drift is always reported, and stops the run only at a limit."""
+    """The data checks before training. Drift stops the run only if it exceeds a limit set here."""
 
     schema_file: str | None = None
     """The path of a TensorFlow Data Validation schema that replaces the built-in schema."""
     max_unknown_rate_rise: float | None = Field(default=None, ge=0, le=1)
-    """Stop if the share of words new to the served model rises by more (0.05 is 5 points)."""
+    """Stop if the share of words unknown to the served model rises by more than this (0 to 1)."""
     max_length_change: float | None = Field(default=None, ge=0)
     """Stop if mean caption length differs from the served model's data by more than this share."""
     max_photo_drop: float | None = Field(default=None, ge=0, le=1)
@@ -24,7 +24,7 @@ class GateSettings(Section):
     """The checks that a new model must pass on the `eval` split before it is pushed."""
 
     metric: Literal["bleu4", "cider"] | None = None
-    """If set, this score alone compares models. Unset, the run picks one and uses more tests."""
+    """The only metric that compares models. Unset: both do, and validation loss breaks ties."""
     min_bleu4: float = Field(default=5.0, ge=0)
     """The lowest BLEU-4 that passes. A lower-order BLEU is used if the references are short."""
     min_cider: float = Field(default=10.0, ge=0)
@@ -32,9 +32,9 @@ class GateSettings(Section):
     min_lift: float = Field(default=1.25, ge=0)
     """The score must be this many times that of the same captions shuffled among the photos."""
     min_gain: float | None = None
-    """Points to gain over the served model. A negative value allows a loss from the best one."""
+    """The score gain needed over the served model. If negative, the loss allowed from the best."""
     keep_promise: bool = True
-    """Hold a new model for an audit if it would publish much less than the served model does."""
+    """Hold back a new model that would publish far fewer captions than the served model."""
     require_yardstick: bool = False
     """Reject a model that scores below the nearest-neighbour baseline, instead of warning."""
     max_unknown_rate: float | None = Field(default=None, ge=0, le=1)

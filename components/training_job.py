@@ -119,7 +119,7 @@ class Jobs:
     def make(
         self, model: ModelSettings, decoder: DecoderSettings, train: TrainSettings, part: str = ""
     ) -> Job:
-        """Build a training job. `part` is added to the run's id to name the job in TensorBoard."""
+        """Build a training job. `part`, such as "trial-3", ends the job's name in TensorBoard."""
         config, backbone = self._config, self.family.read_by(decoder, self.encoded.backbone)
         checkpoints = Path(config["checkpoints"]) / self._key(decoder)
         served = Serving(Path(config["serving"])).current() if config["serving"] else None

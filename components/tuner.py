@@ -53,7 +53,7 @@ class Executor(stock.Executor):
 
 
 class Tuner(training_job.TrainingComponent, components.Tuner):
-    """A step that searches hyperparameters. It shares `checkpoints`, so no model trains twice."""
+    """A step that searches hyperparameters. The Trainer can reuse its trials' `checkpoints`."""
 
     VERSION = f"1, training {run.VERSION}"
     EXECUTOR = Executor

@@ -53,7 +53,10 @@ class Audit:
         return bool(ours and (by_rules["photos"] if by_rules else 0) < KEPT_SHARE * ours["photos"])
 
     def to_judge(self, precision: float, share: float = 0.0) -> list[HeldOutCaption]:
-        """Return the captions to review so that more are published, at least the top `share`."""
+        """Return the unreviewed captions whose review could let the model publish more captions.
+
+        If there are any, include every unreviewed one in the most confident `share` of captions.
+        """
         if not (needed := promise.to_judge(self._scores, self._right, precision)):
             return []
         count = max(needed[-1] + 1, math.ceil(share * len(self.captions)))

@@ -1,4 +1,4 @@
-"""This module records who wrote each caption, so that a model's never passes for a person's."""
+"""This module records who wrote each caption, so that model output is not taken as human."""
 
 import hashlib
 import time

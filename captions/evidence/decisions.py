@@ -26,9 +26,9 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
     confidence: float | None = None
     model_id: str | None = None
     context: dict[str, str] | None = None
-    """The other columns of the photo's row, if it came from a table."""
+    """The photo's other table columns, such as its brand, if the photo came from a table."""
     held_out: bool | None = None
-    """True if the photo was drawn at random for `eval`, and shown without a model's draft."""
+    """True if the photo was randomly chosen for `eval`, so the reviewer saw no model's caption."""
     spot_check: str | None = None
     """The published caption, if it was sampled at random to check the promised precision."""
     sheet: str | None = None
@@ -50,7 +50,7 @@ class Line(BaseModel, frozen=True, protected_namespaces=()):
 
     @property
     def is_correction(self) -> bool:
-        """Whether a person changed the model's caption, or wrote one without seeing a draft."""
+        """Whether the reviewer changed the model's caption, or wrote a caption from scratch."""
         is_changed = words(self.caption or "") != words(self.model_caption or "")
         return self.verdict == "edit" and is_changed
 
@@ -86,7 +86,7 @@ class Verdict:
 
     @classmethod
     def of(cls, lines: list[Line], copies: Path) -> "Verdict | None":
-        """Merge a photo's accepts and edits, oldest first. The folder `copies` has the photo."""
+        """Merge a photo's accepts and edits (`lines`, oldest first) into its current caption."""
         if not lines:
             return None
         last, caption = lines[-1], lines[-1].caption or ""
@@ -109,7 +109,7 @@ class Verdict:
 
     @property
     def is_reference(self) -> bool:
-        """Whether a person wrote the caption without a model's draft, so it may score models."""
+        """Whether a person wrote the caption from scratch, so models may be scored against it."""
         return self.corrected and not self.model_caption
 
 
@@ -121,7 +121,7 @@ def explain(error: ValidationError) -> str:
 
 
 def judged(lines: list[Line]) -> dict[Words, bool]:
-    """Map each caption in one photo's verdicts to whether it is right. If edited, it was wrong."""
+    """Map each caption in a photo's verdicts to whether it is right. An edited draft is wrong."""
     said = {}
     for line in (line for line in lines if line.verdict != "skip"):
         if line.verdict == "edit" and line.model_caption:

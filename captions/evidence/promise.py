@@ -32,7 +32,7 @@ def is_certified(photos: int, wrong: int, precision: float, risk: float = RISK) 
 
 
 def is_beyond_luck(photos: int, wrong: int, precision: float) -> bool:
-    """Whether `wrong` errors in `photos` certify `precision`, even as the best of 1,000 models."""
+    """Whether `wrong` errors in `photos` certify `precision` at a 1,000 times smaller RISK."""
     return is_certified(photos, wrong, precision, RISK / 1000)
 
 
@@ -84,7 +84,7 @@ def in_words(made: Mapping[str, float]) -> str:
 
 
 def certify(scores: Sequence[float], right: Judged, precision: float) -> Threshold | None:
-    """Return the lowest threshold that certifies `precision`, or None if none does.
+    """Return the lowest score above which captions have a certified `precision`, or None.
 
     `scores` rank the captions, and must have been chosen without knowing which captions are right.
     """
@@ -98,7 +98,10 @@ def certify(scores: Sequence[float], right: Judged, precision: float) -> Thresho
 
 
 def to_judge(scores: Sequence[float], right: Judged, precision: float) -> list[int]:
-    """Return the indices of unreviewed captions whose verdicts could get more published."""
+    """Return the indices of unreviewed captions that, if right, would lower the threshold.
+
+    A lower certified threshold lets the model publish more of its captions without review.
+    """
     for chosen in _sets(scores, precision):
         if not is_certified(len(chosen), sum(not right[each] for each in chosen), precision):
             undecided = [each for each in chosen if right[each] is None]

@@ -45,7 +45,7 @@ def _error_rates(precision: float) -> np.ndarray:
 
 
 def _refuted(right: np.ndarray, precision: float) -> np.ndarray:
-    """Given review results [sequences, reviews], return whether `precision` is refuted by each."""
+    """Return whether `precision` is refuted after each review. Shapes: [sequences, reviews]."""
     rates, number = _error_rates(precision), np.arange(1, right.shape[1] + 1)
     steps = np.log(np.where(right[..., None], (1 - rates) / precision, rates / (1 - precision)))
     since_start = steps.cumsum(1)  # [sequences, checks, alternatives]

@@ -30,7 +30,7 @@ class Conflict(InputError):
 
 
 def current(folder: Path) -> list[Verdict]:
-    """Return each photo's latest accept or edit that was not undone. Warn of damaged lines."""
+    """Return each photo's current reviewed caption: its latest accept or edit not undone."""
     return list(Verdicts(folder).current().values())
 
 
@@ -75,7 +75,7 @@ class Verdicts:
         return self._current(file_hash, applies)
 
     def latest(self) -> dict[str, Line]:
-        """Return each photo's latest accept or edit, or else its last verdict, in review order."""
+        """Map each photo's hash to its latest accept or edit or, with neither, its last verdict."""
         self._refresh()
         return self._latest  # not copied, because the review page asks after every verdict
 
@@ -92,7 +92,7 @@ class Verdicts:
             yield changed
 
     def lines(self, file_hash: str, context: Mapping[str, str] = ANY_ROW) -> list[Line]:
-        """Return a photo's verdicts, except undone ones, for the row whose values are `context`."""
+        """Return a photo's verdicts not undone, if given with the column values in `context`."""
         self._refresh()
         return self._fitting(file_hash, context)
 
@@ -115,7 +115,7 @@ class Verdicts:
         return list(right.values())
 
     def judgements(self) -> dict[str, dict[Words, bool]]:
-        """Return, by photo hash, whether each reviewed caption is right. If edited, it was not."""
+        """Map each photo's hash to its reviewed captions, each with whether it is right."""
         self._refresh()
         return {key: said for key, lines in self._lines.items() if (said := judged(lines))}
 
@@ -168,7 +168,7 @@ class Verdicts:
             self._stamp = self._journal.stamp()
 
     def _is_superseded(self, redo: Line, applies: Applies | None) -> bool:
-        """Whether the undone verdict that `redo` restores has a newer one that passes `applies`."""
+        """Whether the verdict that `redo` would restore has since been replaced by a newer one."""
         written = self._written.get(redo.file_hash, [])
         later = dropwhile(lambda line: (line.id, line.verdict) != (redo.undoes, "undo"), written)
         active = self._lines.get(redo.file_hash, ())

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from captions.metrics.ngrams import ORDERS, Tokens, ngrams
 
 Counts = tuple[int, ...]
-"""A caption's length, its closest reference's, 4 counts of n-gram matches, and 4 n-gram totals."""
+"""A caption's BLEU counts: its length, the closest reference's, n-gram matches, n-gram totals."""
 
 
 class Hypothesis:

@@ -53,7 +53,7 @@ class Facts:
     def __init__(
         self, values: Mapping[str, Iterable[str]], equal: Sequence[Sequence[str]] = ()
     ) -> None:
-        """Take each column's known `values`, and the lists of synonyms among them (`equal`)."""
+        """Take each table column's known `values`, and `equal`, lists of synonymous values."""
         self.values = {column: sorted(set(filter(_key, each))) for column, each in values.items()}
         self.equal = equal
         self._equals = {_key(value): group for group in equal for value in group}
@@ -76,7 +76,10 @@ class Facts:
         examples: Sequence[tuple[str, Row]],
         equal: Sequence[Sequence[str]] = (),
     ) -> "Facts":
-        """Learn column values from (caption, row) `examples`, in columns seldom contradicted."""
+        """Collect the column values that captions state, from (caption, table row) `examples`.
+
+        A column is left out if over 5% of the captions contradict their own row's value in it.
+        """
         sample, values = examples[:: len(examples) // _MOST_VALUES + 1], dict[str, list[str]]()
         spellings = cls({}, equal).spellings
         for name in columns:
@@ -127,7 +130,7 @@ class Facts:
         return "wrong" in self.outcomes(caption, row).values()
 
     def outcomes(self, caption: str, row: Row) -> dict[str, str]:
-        """Return whether a caption has each of the row's facts "right", "wrong" or "missing"."""
+        """Return, by column, whether the caption has the row's value right, wrong or missing."""
         return {
             column: "missing" if not each else "right" if each[0] == row[column] else "wrong"
             for column, each in self.stated(caption, row).items()
@@ -148,7 +151,7 @@ class Facts:
         }
 
     def confusions(self, rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """Return the commonest (true value, stated value) errors in these captioned rows."""
+        """Return the commonest cases of a caption stating another value than its table row's."""
         found = defaultdict(list)
         for row in rows:
             stated = self.stated(row["caption"], row["labels"])
@@ -163,7 +166,7 @@ class Facts:
         ]
 
     def is_supported(self, caption: str, row: Row, references: Sequence[str]) -> bool:
-        """Whether a caption states exactly the row's facts, using only row or reference words."""
+        """Whether a caption states just the row's values, in words from the row or references."""
         facts = {c: [row[c]] if _key(row.get(c, "")) else [] for c in self.values}
         if not any(facts.values()) or self.stated(caption, row) != facts:
             return False
@@ -174,6 +177,6 @@ class Facts:
 
 
 def is_right(caption: str, references: Sequence[str], row: Row, facts: Facts) -> bool:
-    """Whether a caption equals a reference or states just its row's facts. False means unproven."""
+    """Whether a caption is provably right: it equals a reference, or states its row's values."""
     is_reference = bool(words(caption)) and words(caption) in map(words, references)
     return is_reference or facts.is_supported(caption, row, references)

@@ -26,7 +26,7 @@ _LONG_ENOUGH = 0.25  # the share of references that must have n words for BLEU-n
 
 class Scorer:
     def __init__(self, references: Sequence[Sequence[str]], groups: Sequence[str] = ()) -> None:
-        """Take each photo's references, and its product or scene (`groups`) for the bootstrap."""
+        """Take each photo's references. Photos with equal `groups` ids are resampled together."""
         self.groups = groups
         if not references or not all(references):
             raise InputError("Scoring needs at least one photo, and a reference for every photo.")

@@ -28,7 +28,7 @@ Times = dict[str, dict[str, float]]  # by a caption's digest: when each author f
 
 
 def known_to(home: Path | None, files: Files) -> Revise | None:
-    """Return a function that marks captions written by `home`'s models. None if there are none."""
+    """Return a function that marks the captions that the home's models wrote, or else None."""
     if home is None:
         return None
     reviewed = list(_reviewed(home))
@@ -62,7 +62,7 @@ def _revised(
 
 
 def _digests(caption: str, photos: int) -> list[str]:
-    """Hash a caption and, if it lists one caption for each of `photos` photos, each of those."""
+    """Hash a table cell's text and, if it lists one caption per photo, each listed caption."""
     parts = re.split(r"(?<!\\)[,;|]", caption) if photos > 1 else []
     return [digest(each) for each in (caption, *(parts if len(parts) == photos else ()))]
 
@@ -104,7 +104,7 @@ def _sources(photo: Photo, digests: dict[str, list[str]], times: Times) -> dict[
 
 
 def _unless_overwritten(photos: list[Photo], known: list[Times]) -> list[Photo]:
-    """If a model has overwritten most human captions, stop using any that it also wrote to score.
+    """If model output has overwritten most human captions, stop scoring against ones it also wrote.
 
     Otherwise only the captions that it got right would remain references, and it would look
     perfect. `known` says who wrote each photo's captions, and when.

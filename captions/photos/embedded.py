@@ -23,13 +23,13 @@ _last: "WeakKeyDictionary[Files, tuple[str, Any]]" = WeakKeyDictionary()
 
 
 def position(path: str) -> tuple[str, int, int, str] | None:
-    """Parse the path of a photo inside a file as (file, number, number, suffix), or return None."""
+    """Split the path of a photo inside a tar or similar file into that file and a position."""
     match = _PATH.fullmatch(path) if "::" in path else None
     return (match[1], int(match[2]), int(match[3]), match[4]) if match else None
 
 
 def order(path: str) -> tuple[str, int, int, str]:
-    """Return a sort key that puts embedded photos in storage order, in which they read fastest."""
+    """Return a sort key that orders photos inside a tar or similar file as they are stored."""
     return position(path) or ("", 0, 0, "")
 
 
@@ -48,7 +48,7 @@ def batches(paths: Sequence[str], size: int) -> Iterator[slice]:
 
 
 def read(path: str, files: Files) -> bytes:
-    """Return an embedded photo's bytes, or raise OSError. The last container is kept open."""
+    """Return the bytes of a photo that is inside a tar or similar file, or raise OSError."""
     container, first, second, column = order(path)
     with _lock:
         if files not in _last or _last[files][0] != container:

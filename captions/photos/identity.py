@@ -1,4 +1,4 @@
-"""This module defines the hash that identifies a photo, decides its split and keys its features."""
+"""This module defines a photo's id: the hash that decides its split and keys cached features."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class PhotoIds:
         return {"by_file": self.by_file, "noted": self.noted, "eval_share": self.eval_share}
 
     def updated(self, later: "PhotoIds") -> "PhotoIds":
-        """Return these records merged with `later` ones, where a split of "" deletes an entry."""
+        """Merge in `later` records. A photo whose later split is "" loses its stored split."""
         placed = {photo: split for photo, split in (self.placed | later.placed).items() if split}
         share = min(filter(None, [self.eval_share, later.eval_share]), default=None)
         noted, trained = self.noted | later.noted, self.trained | later.trained

@@ -227,7 +227,7 @@ def _is_lossless(image: Image.Image, data: bytes) -> bool:
 
 
 def _without_metadata(data: bytes, keep_look: bool = True) -> bytes:
-    """Strip metadata, which may be damaged. `keep_look` keeps orientation and colour profile."""
+    """Return a photo's bytes without metadata, except orientation and colours if `keep_look`."""
     chunks = (b"tRNS", b"eXIf", b"iCCP") if keep_look else (b"tRNS",)
     segments = (0xE1, 0xEE) if keep_look else (0xEE,)  # EXIF; how colours are coded
     is_png = data.startswith(b"\x89PNG")

@@ -25,7 +25,10 @@ class Pictures:
         self._ledger, self._may_write = Ledger(home, FOLDER) if home else None, may_write
 
     def identify(self, photo: bytes, known: Container[str] = ()) -> str:
-        """Return a photo's id, and record it if new. A file hash in `known` stays the id."""
+        """Return and record a photo's id: its file's hash when the home first saw the image.
+
+        If the file's present hash is among the `known` ids, that hash is the id.
+        """
         if self._ledger is None:
             return content_hash(photo)
         picture = picture_digest(photo)
@@ -36,7 +39,7 @@ class Pictures:
         return identity
 
     def find(self, picture: str, file_hash: str, known: Container[str] = ()) -> str:
-        """Return a photo's id from its hashes without and with metadata, and record nothing."""
+        """Look up a photo's id, given its hashes without metadata (`picture`) and with it."""
         return self._identity(picture, file_hash, known, self._recorded(picture))
 
     def record(self, identities: Iterable[tuple[str, str]]) -> None:
@@ -44,7 +47,7 @@ class Pictures:
         self._add([(p, each) for p, each in identities if each not in self._recorded(p)])
 
     def _identity(self, picture: str, own: str, known: Container[str], recorded: list[str]) -> str:
-        """Return the file's `own` hash if already in use, or else the image's first id."""
+        """Return the id first given to this image, unless the file's `own` hash is an id too."""
         earlier = [*recorded, *self._reviewed.get(picture, ())]
         return own if not earlier or own in earlier or own in known else earlier[0]
 
@@ -61,7 +64,7 @@ class Pictures:
 
     @cached_property
     def _reviewed(self) -> dict[str, list[str]]:
-        """Reviewed photos' ids by their hash without metadata, for a home with no ledger yet."""
+        """Map reviewed photos' hashes without metadata to their ids, if none are recorded yet."""
         found = defaultdict(list)
         if self._ledger and not self._ledger.folder.exists():
             copies = self._ledger.folder.with_name(verdicts.FOLDER) / verdicts.PHOTOS

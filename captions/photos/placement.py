@@ -19,7 +19,7 @@ _WRONG = "its teacher captions are not used, since a reviewer marked one of its 
 def keep_together(
     photos: Sequence[Checked], ids: PhotoIds, settings: DataSettings
 ) -> list[Checked]:
-    """Return the photos with each group's members in one split, unless the data fixes the split."""
+    """Move near-duplicates, and photos of one product, into one split unless the data sets it."""
     placed = []
     for members in _linked(photos):
         target = _split_for(members, ids, settings)
@@ -113,7 +113,7 @@ def _is_fixed(one: Checked, settings: DataSettings) -> bool:
 
 
 def _split_for(group: Sequence[Checked], ids: PhotoIds, settings: DataSettings) -> str:
-    """Choose one split for related photos: one that any already has (`train` first), or by hash."""
+    """Choose the split for related photos: one already assigned (`train` wins), else by hash."""
     claims = {one.split if _is_fixed(one, settings) else ids.placed.get(one.hash) for one in group}
     if any(one.hash in ids.trained for one in group):
         claims.add("train")

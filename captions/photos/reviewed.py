@@ -91,7 +91,7 @@ def require_enough(verdicts: Sequence[Verdict]) -> None:
 
 
 def as_photo(verdict: Verdict) -> Photo:
-    """Turn a verdict into a Photo, in `train` unless the review drew it at random for `eval`."""
+    """Turn a verdict into a Photo, in `train` unless it was randomly reserved for `eval`."""
     name = f"reviewed/{clean(stem(verdict.name))}-{verdict.file_hash[:8]}"
     split = "eval" if verdict.held_out else "train"
     photo = Photo(name, str(verdict.path), (verdict.caption,), split, verdict.context)
@@ -122,7 +122,7 @@ def with_verdict(one: Checked, verdict: Verdict | None, context: Sequence[str] =
 
 
 def count(verdicts: Sequence[Verdict], photos: Iterable[Checked]) -> dict[str, int]:
-    """Count the verdicts by their use in the run. Those in `new_photos` are counted twice."""
+    """Count the verdicts by how the run uses them. `new_photos` overlaps the other counts."""
     by_file = {one.file_hash: one for one in photos}
     fates: Counter[str] = Counter()
     for verdict in verdicts:

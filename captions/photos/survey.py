@@ -117,7 +117,7 @@ class Survey:
         ]
 
     def repeated_captions(self) -> dict[str, Any]:
-        """Return the share of captions that are repeats. If high, the wrong column may be read."""
+        """Return the share of duplicate captions. If high, the caption column may be wrong."""
         counts = Counter(caption for photo in self.photos for caption in photo.captions)
         commonest, most = counts.most_common(1)[0] if counts else (None, 0)
         share = 1 - len(counts) / counts.total() if counts else 0.0
@@ -219,7 +219,7 @@ class Survey:
 
 
 def inspect(photo: Photo, files: Files, by_file: bool = True) -> Checked | Skip:
-    """Open and hash one photo, or say why it is skipped. `by_file=False` hashes as release 0.1."""
+    """Open, validate and hash one photo, or return a Skip that says why it is unusable."""
     try:
         original = read_file(photo.path, files)
         data = normalise(original, keep_lossless=by_file)
@@ -241,7 +241,7 @@ def place(
     settings: DataSettings,
     verdicts: Sequence[Verdict] = (),
 ) -> list[Checked | Skip]:
-    """Give each inspected photo its identity and split, and add what reviewers captioned."""
+    """Give each opened photo its id and split, and add reviewers' captions and photos."""
     pictures = Pictures(ids.home)
     known = {*ids.trained, *ids.placed, *ids.noted, *(verdict.file_hash for verdict in verdicts)}
 
@@ -296,7 +296,7 @@ def _for_its_split(one: Checked) -> Checked | Skip:
 
 
 def _lost(photo: Photo, reason: str) -> Skip:
-    """Skip a reviewed photo whose copy in the home is unusable. `data.max_skipped` ignores it."""
+    """Return the Skip for a reviewed photo whose copy in the home is missing or damaged."""
     cause = f"the home's copy of the reviewed photo {photo.id} cannot be used: {reason}"
     return Skip(photo.path, f"{cause}. Restore it from a backup, or review it again", fault=False)
 

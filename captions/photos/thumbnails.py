@@ -1,4 +1,4 @@
-"""This module makes small JPEG copies of photos, for web pages, the report and endpoints."""
+"""This module makes small JPEG copies of photos, for web pages, reports and remote models."""
 
 import base64
 import io
@@ -7,7 +7,7 @@ from PIL import Image
 
 
 def jpeg(photo: bytes, side: int, quality: int = 80) -> bytes:
-    """Shrink a normalised photo to a JPEG with no metadata, whose longer side is at most `side`."""
+    """Shrink a photo to a JPEG with no metadata, whose longer side is at most `side` pixels."""
     image, small = Image.open(io.BytesIO(photo)), io.BytesIO()
     image.draft(None, (2 * side, 2 * side))  # a large JPEG is decoded at a fraction of its size
     rgb = image.convert("RGB")

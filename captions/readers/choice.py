@@ -45,7 +45,7 @@ class Part(NamedTuple):
 
 
 class Candidates:
-    """The possible ways to read a data source. Files are parsed only as iteration reaches them."""
+    """The sets of annotation files, one set per format, that may hold a data set's captions."""
 
     def __init__(self, resolver: Resolver) -> None:
         source = resolver.source
@@ -115,7 +115,7 @@ class Candidates:
         return NoCaptions(message, options)
 
     def left_out(self, chosen: list[Part]) -> list[str]:
-        """Return the annotation files not `chosen`. Raise if a damaged one may hold captions."""
+        """Return the annotation files that go unread. Raise if a damaged one may hold captions."""
         taken, first = {part.document for part in chosen}, chosen[0].document.path
         for document, error in self._errors.items():
             name = self._source.relative(document.path)
@@ -174,7 +174,7 @@ class Candidates:
         return bool(document.photo) or self._resolver.has(stem(document.path))
 
     def _sidecars(self, own: list[Document], rest: list[Document]) -> Iterator[Part]:
-        """Yield a table for each text file that captions one photo. Prefer those beside photos."""
+        """Yield a one-row table for each text file that holds the captions of a single photo."""
         unread = [each for each in rest if each in self._errors and each.path not in self._lists]
         unread = [each for each in unread if suffix(each.path) in texts.SUFFIXES]
         beside = [each for each in own if each.photo]

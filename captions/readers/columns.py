@@ -1,4 +1,4 @@
-"""This module validates the columns that data.context and data.facts name."""
+"""This module validates the table columns that a model is given, or that captions must state."""
 
 import difflib
 from collections import Counter
@@ -41,7 +41,7 @@ def context_of(row: Mapping[str, str], columns: Sequence[str], place: str) -> di
 
 
 def known_context(given: Mapping[str, object], columns: Sequence[str]) -> dict[str, str]:
-    """Return the `given` context values as text. Refuse names that are not among `columns`."""
+    """Return a photo's `given` column values as text. Raise for a name not in `columns`."""
     for name, value in given.items():
         if not columns:
             raise InputError(
@@ -67,7 +67,10 @@ def _text(value: object) -> str:
 def given_context(
     given: Mapping[str, object], columns: Sequence[str], how: str, place: str = "the context"
 ) -> dict[str, str]:
-    """Require a `given` value for each column. `how` shows the syntax for giving a missing one."""
+    """Return a photo's `given` value for each of the `columns`, or raise if one is missing.
+
+    `how` is a format string with which the error shows the user how to give a column's value.
+    """
     known = known_context(given, columns)
     if missing := [name for name in columns if name not in given]:
         raise InputError(
@@ -78,7 +81,7 @@ def given_context(
 
 
 def checked(photos: Sequence[Photo], settings: DataSettings) -> list[Photo]:
-    """Validate data.context and data.facts, and return the photos with context on one line."""
+    """Check the columns named in data.context and data.facts, and return the tidied photos."""
     if not (photos and (settings.context or settings.facts)):
         return list(photos)
     present = {name for photo in photos for name in photo.labels}

@@ -56,7 +56,7 @@ def load(
 
 
 def read_rows(path: str, settings: DataSettings, files: Files) -> list[tuple[Entry, Match]]:
-    """Read a table of photos to be captioned. Return each photo that a row names, with its file."""
+    """Read a table of photos to be captioned, and match each photo's name to a file."""
     source = Source(path if "/" in path else f"./{path}", settings, files)
     resolver = Resolver(source, source.photos)
     document = Document(source.annotations[0], files, settings, resolver, needs_captions=False)
@@ -70,7 +70,7 @@ def read_rows(path: str, settings: DataSettings, files: Files) -> list[tuple[Ent
 def suggest(
     options: Sequence[Option], settings: DataSettings, files: Files, need_photos: bool = True
 ) -> dict[str, object]:
-    """Try each set of data settings in `options`. Return the first that finds most photos."""
+    """Return the first of the settings in `options` with which over half the photos are found."""
     waiting, best = list(options), {}
     for _ in range(_MOST_TRIES):
         if not waiting:
@@ -156,7 +156,7 @@ def _without_models(found: DataSet) -> DataSet:
 
 
 def _read(source: Source, need_photos: bool, opens_photos: bool) -> DataSet:
-    """Read a source, trying each format until one finds its photos, or else using the best one."""
+    """Read one data folder or file, in the first format that works or else the best one."""
     # Scoring against one file need not list the folder that it happens to lie in.
     is_listed = need_photos or opens_photos or not source.file
     resolver = Resolver(source, source.photos if is_listed else [])

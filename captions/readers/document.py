@@ -53,7 +53,7 @@ class NoCaptions(Unclear):
 
 
 class Note(NamedTuple):
-    """A warning that something was repaired, guessed or left out. Repeats are shown only once."""
+    """A warning that something in the data was repaired, guessed or left out, and where."""
 
     what: str
     place: str
@@ -78,11 +78,11 @@ class Document:
         self.files, self.settings = files, settings
         self._resolver, self.needs_captions = resolver, needs_captions
         self.base64: dict[str, tuple[str, bytes]] = {}
-        """The position and digest of each base64 photo, by its placeholder name in `text`."""
+        """The file position and hash of each base64 photo, by the name that replaces it."""
         self.base64_texts: dict[str, str] = {}
-        """The base64 text that each placeholder replaced, kept so that rows can be written back."""
+        """The original text of each base64 photo, kept so that rows can be written back."""
         self.photo: str | None = None
-        """The photo that this file is a sidecar of (same folder, same name), if there is one."""
+        """The photo with the same folder and name as this file, which it describes, if any."""
         self.notes: list[Note] = []
 
     @classmethod

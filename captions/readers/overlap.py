@@ -24,7 +24,7 @@ class Overlap:
     def add(
         self, photo: object, origin: Origin, new: list[str], first: Origin, old: list[str]
     ) -> None:
-        """Record that file `origin` gives `new` captions to a photo that file `first` has too."""
+        """Record a photo's `new` captions from file `origin`, and its `old` ones from `first`."""
         self._photos[origin].add(photo)
         pair = (first, origin)
         if origin != first and new and old and photo not in self._shared[pair]:
@@ -35,7 +35,10 @@ class Overlap:
                 ours += new
 
     def notes(self) -> list[Note]:
-        """Return a warning for each two files that share photos. Raise for a translation."""
+        """Return a warning for each pair of annotation files that caption the same photos.
+
+        Raise an error instead if one file seems to be a translation of the other.
+        """
         pairs = {pair: len(self._shared[pair]) for pair in self._texts}
         rivals = [p for p, n in pairs.items() if 2 * n > min(len(self._photos[o]) for o in p)]
         option = self._one_of_each(rivals) if rivals else None

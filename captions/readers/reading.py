@@ -1,4 +1,4 @@
-"""This module merges the rows of a source's tables into photos, matching names to files."""
+"""This module merges annotation rows into one record per photo, and finds each photo's file."""
 
 import posixpath
 import re
@@ -41,7 +41,7 @@ class _Pending:
 
     @property
     def sources(self) -> dict[str, str]:
-        """The author of each caption that showtell wrote, unless a person's row also has it."""
+        """Map each caption that showtell wrote to its author, unless a person wrote it too."""
         unmarked = set(map(plain, self.captions)) if self.marked else set()
         return {text: source for text, source in self.marked.items() if plain(text) not in unmarked}
 
@@ -80,7 +80,7 @@ class Reading:
         splits = [d.split for d in self._drafts.values() if not d.match.problem and d.captions]
         self.found = len(splits)
         self.is_good = self.found > len(self.missing) and (None in splits or "train" in splits)
-        """Whether this reading finds most of its photos, and has some to train on."""
+        """Whether most photos that the annotations name were found, and some can be trained on."""
 
     def photos(self) -> list[Photo]:
         drafts = self._usable()
@@ -172,7 +172,7 @@ class Reading:
         return match, draft
 
     def _locate(self, entry: Entry, document: Document) -> tuple[Match, object]:
-        """Return the entry's matching file, and a key that is equal for every path to that file."""
+        """Find the photo file that a row names. Also return a key that all links to it share."""
         name = entry.name.replace("\\", "/")
         if inside := entry.embedded:
             path = f"{document.path}::{inside.where}/{name}"
@@ -193,7 +193,10 @@ class Reading:
         return match, self._resolver.real.get(match.path, match.path)
 
     def _settle_claims(self) -> None:
-        """Reject inexact matches of names to photos if other rows match that photo or folder."""
+        """Undo inexact matches of a row's photo name to a file, if other rows contest them.
+
+        A rival row matches the same file or, against a guess, names a file in its folder exactly.
+        """
         rivals = defaultdict(list)
         for (photo, _), draft in self._drafts.items():
             rivals[photo].append(draft)

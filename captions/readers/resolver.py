@@ -38,9 +38,9 @@ class Match(NamedTuple):
     problem: str = ""
     """The reason why no photo matched, or "" if one did."""
     claim: str = ""
-    """The part of the name that differs from the path. Two such names cannot share one photo."""
+    """The part of the photo's name that the path lacks. If set, no other name may match it."""
     guess: bool = False
-    """True for a weak match, which is rejected if other names match that folder directly."""
+    """True if only a guess, which is dropped if other rows name that folder's photos exactly."""
 
 
 class _File(NamedTuple):
@@ -165,7 +165,10 @@ class Resolver:
         return Match(problem=f"the name fits {paths}; give its folder, or set data.photo_folder")
 
     def _keys(self, name: str) -> tuple[list[str], str, bool]:
-        """Return the photo names that `name` may mean, its inexact part, and if it is a guess."""
+        """Return the indexed photo names that `name` may mean, with how exact the match is.
+
+        The second and third results are the values for `Match.claim` and `Match.guess`.
+        """
         if (key := name_key(name)) in self._by_name:
             return [key], "", False
         if found := self._by_spelling.get(spelling := _spelling(key)):
@@ -198,7 +201,7 @@ class Resolver:
         return index
 
     def _among(self, key: str, marker: Marker, scope: str) -> list[_File]:
-        """Return the photos named `key` under the folders `marker`, preferring those in `scope`."""
+        """Return the photos named `key` in folders matching `marker`, preferably under `scope`."""
         index = self._cached_index(key) if len(self._by_name[key]) > 1 else self._index(key)
         fewer, more = sorted((index.get(marker, {}), index.get(scope, {})), key=len)
         near = list(islice((file for file in fewer if file in more), _MAX_SAME_NAME + 1))
@@ -235,7 +238,7 @@ def _likeliest(
 
 
 def _contradict(written: Folders, found: Folders) -> bool:
-    """Whether two folders conflict. `summer` and `winter` do; `train` and `train_images` don't."""
+    """Whether two folder names disagree: `summer` and `winter` do, `train` and `train_img` not."""
     ours, theirs = (
         {
             SPLIT_NAMES.get(word, word)

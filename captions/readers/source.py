@@ -1,4 +1,4 @@
-"""This module lists the files of `data.path`: a folder, a file, or a series of them (spans)."""
+"""This module lists the files of `data.path`: a folder, a file, or a numbered or dated series."""
 
 import os
 import re
@@ -150,7 +150,7 @@ class Source:
 
 
 def sources(settings: DataSettings, files: Files) -> list[Source]:
-    """Return the sources to read, oldest first: several if `data.path` has {SPAN} or a date."""
+    """Return the data folders or files to read, oldest first if `data.path` names a series."""
     if settings.path is None:
         raise InputError("No data was given. Pass --data, or set data.path.")
     path = _tidy(settings.path)

@@ -59,7 +59,7 @@ def group_of(photo: Photo, settings: DataSettings) -> str:
 
 
 def one_of_each_group(photos: Sequence[Photo], settings: DataSettings) -> list[Photo]:
-    """Return one photo with references from each group, and every such photo that has no group."""
+    """Return the human-captioned photos, keeping one for each product or data.group_by value."""
     usable = (photo for photo in photos if photo.references)
     return list({group_of(p, settings) or number: p for number, p in enumerate(usable)}.values())
 

@@ -63,7 +63,7 @@ def describe(counts: Mapping[str, int]) -> str:
 
 
 def _read(data: DataSet, settings: DataSettings, files: Files) -> tuple[list[Photo], list[Skip]]:
-    """Read the photos that a teacher model captioned, with their columns and split from `data`."""
+    """Read the photos that a teacher model captioned, taking columns and splits from `data`."""
     rows = {os.path.realpath(photo.path): photo for photo in (*data.uncaptioned, *data.by_model)}
     found: dict[tuple[str, ...], Photo] = {}
     answers: dict[tuple[str, ...], list[_Answer]] = defaultdict(list)
@@ -220,7 +220,10 @@ def _answers(entry: Entry, table: Table, document: Document) -> list[_Answer]:
 
 
 def _usable(answers: Sequence[_Answer]) -> tuple[str, ...]:
-    """Return a photo's pseudo-labels, preferring reviewed ones. One marked wrong voids the rest."""
+    """Return a photo's teacher captions to train on, or only reviewer-approved ones if any.
+
+    If a reviewer marked one wrong and approved none, return no captions.
+    """
     accepted = [each for each in answers if each.source == PERSON]
     if not accepted and any(each.reason == MARKED_WRONG for each in answers):
         return ()

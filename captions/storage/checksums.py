@@ -55,14 +55,14 @@ def parse(text: str | bytes) -> Manifest:
 
 
 def faults(folder: Path, manifest: Manifest, quick: bool = False) -> dict[str, str]:
-    """Map each damaged file to a phrase such as "is missing". `quick` hashes only a sample."""
+    """Map each file that differs from the manifest to its fault, such as "is missing"."""
     read = _sample(manifest) if quick else manifest
     found = {name: _fault(folder / name, entry, name in read) for name, entry in manifest.items()}
     return {name: words for name, words in found.items() if words}
 
 
 def damage(folder: Path, manifest: Manifest, quick: bool = False) -> str | None:
-    """Describe a folder's damaged files in a sentence, or return None. `quick` hashes a sample."""
+    """Return a sentence about the files that differ from the manifest, or None if none do."""
     found = [f"{name} {words}" for name, words in faults(folder, manifest, quick).items()]
     if len(found) > 1:
         return f"{found[0]}, and {len(found) - 1:,} more files are damaged"

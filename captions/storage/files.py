@@ -1,4 +1,4 @@
-"""This module defines the file system interface of the readers, which buckets also implement.
+"""This module defines one interface for reading data from a local disk or a cloud bucket.
 
 Paths are strings with `/`, and may start with a scheme such as `s3://`. The local disk is walked
 here because fsspec does not enter linked folders, in which many data sets keep their photos.

@@ -1,4 +1,4 @@
-"""This module keeps an append-only text file and its backup, each restoring the other's losses."""
+"""This module keeps an append-only text file and a backup, and repairs each from the other."""
 
 import codecs
 from collections import defaultdict

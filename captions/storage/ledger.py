@@ -22,7 +22,7 @@ class Ledger:
         self.folder = home / name
 
     def add(self, new: Iterable[str]) -> None:
-        """Append lines to the ledger's files. Do nothing unless they lie in a writable home."""
+        """Append lines to both copies of the ledger. Do nothing if the home is not writable."""
         by_name = defaultdict(list)
         for line in new:
             by_name[line[:2]].append(line)

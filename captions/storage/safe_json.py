@@ -1,4 +1,4 @@
-"""This module stores a JSON object that cannot be rebuilt, in two copies with checksums."""
+"""This module stores an irreplaceable JSON object as two copies, each with a checksum."""
 
 import hashlib
 import json

@@ -1,1 +1,1 @@
-"""This package handles captions as text: tokens, vocabulary, lengths and context for prompts."""
+"""This package handles captions as text: tokens, vocabulary, lengths and prompt columns."""

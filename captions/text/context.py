@@ -1,4 +1,4 @@
-"""This module prepares a photo's context (column values, such as its brand) for the model."""
+"""This module turns the table columns given with a photo, such as brand, into model input."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean

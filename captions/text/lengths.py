@@ -24,7 +24,7 @@ def needed(lengths: Sequence[int]) -> int:
 
 
 def loop(captions: Sequence[Sequence[int]]) -> int:
-    """Return the length from which a phrase that comes twice in a row means a model is looping."""
+    """Return how many tokens a back-to-back repeated phrase needs to count as a decoding loop."""
     longest = sorted(map(_longest_doubled, captions), reverse=True) or [0]
     return max(_SHORTEST_LOOP, 1 + longest[int(_REPEATING_SHARE * len(captions))])
 

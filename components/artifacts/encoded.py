@@ -29,7 +29,7 @@ class CaptionShards:
         return layout.read(self.folder / name)
 
     def photo_ids(self) -> PhotoIds:
-        """Return the photo ids, with only the split assignments that are new to the home."""
+        """Return the rules for identifying photos, and the splits that this run newly assigned."""
         return PhotoIds(**self.read(layout.PHOTO_IDS))
 
     def records(self, split: str) -> list[Record]:
@@ -63,7 +63,7 @@ class Encoded:
     def __init__(
         self, folder: Path, captions: Path | None = None, examples: Path | None = None
     ) -> None:
-        """Read the artifact. `captions` and `examples` replace its recorded input folders."""
+        """Open the artifact. `captions` and `examples` override the input paths stored in it."""
         self.folder, sources = folder, layout.read(folder / layout.SOURCES)
         self.backbone = Backbone.model_validate(sources["backbone"])
         self.store_folder = Path(sources["store"])

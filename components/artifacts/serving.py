@@ -32,7 +32,7 @@ class Version:
 
     @property
     def ids(self) -> set[str]:
-        """The ids of this model and of its weights. A recalibrated model has the same weights."""
+        """The model's id and its weights' id. Recalibrating changes only the model's id."""
         return set(filter(None, [self.model_id, self.release.get("weights_id")]))
 
     def damage(self) -> str | None:
@@ -80,7 +80,7 @@ class Serving:
         return found
 
     def withdrawn(self) -> set[str]:
-        """Return the ids of all models that a rollback withdrew, even if since pruned."""
+        """Return the ids of all models that were rolled back, including any since deleted."""
         releases = (version.release for version in reversed(self.versions()))
         return set(next(filter(None, releases), {}).get("withdrawn", []))
 

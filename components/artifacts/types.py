@@ -27,7 +27,7 @@ class DataDrift(Artifact):
 
 
 def shards(channel: BaseChannel, wanted: str) -> BaseChannel:
-    """Return `channel`. Raise if CaptionExampleGen's `examples` and `captions` were swapped."""
+    """Return `channel`, or raise if CaptionExampleGen's `examples` and `captions` are mixed up."""
     if getattr(channel, "output_key", None) == _OTHER_SHARDS[wanted]:
         raise TypeError(
             f"Argument {wanted} must be CaptionExampleGen's output {wanted!r}, "

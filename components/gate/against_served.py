@@ -66,7 +66,7 @@ def _how_it_lost(figures: Figures) -> str:
 
 @check(_after_losing, _how_it_lost, named="no worse than now")
 def no_worse_than_served(evidence: Evidence) -> Iterator[Finding]:
-    """The new model must beat the served model on the same photos, or be it, recalibrated."""
+    """The new model must beat the served one on the same photos, unless only recalibrated."""
     if version := evidence.served_as:
         yield Finding(True, f"This model is already served, as version {version}.")
     elif version := evidence.weights_served_as:  # with a margin, it would never be served
@@ -184,7 +184,7 @@ def other_metric(evidence: Evidence) -> Iterator[Finding]:
 
 @check(_FIND_THE_CAUSE, "States fewer facts correctly", rejects=lambda gate: gate.margin >= 0)
 def facts_hold(evidence: Evidence) -> Iterator[Finding]:
-    """The captions must not state significantly fewer `data.facts` values than the served model's.
+    """The new model must not get significantly fewer `data.facts` values right than the served one.
 
     With a negative `gate.min_gain`, this check only warns.
     """

@@ -1,4 +1,4 @@
-"""The gate's checks, listed in CHECKS. Each reads the measurements and has advice for a failure."""
+"""This module defines the checks that a new model must pass before it is served."""
 
 import math
 from collections.abc import Iterator
@@ -336,6 +336,6 @@ def evaluate(evidence: Evidence) -> dict[str, Any]:
 
 
 def check_of(entry: Figures) -> Check:
-    """Return the Check that produced one entry of a run result's `checks` or `remarks`."""
+    """Return the Check that produced `entry`, one of the check results in a run's JSON."""
     key = "id" if "id" in entry else "name"
     return next(each for each in CHECKS if getattr(each, key) == entry[key])

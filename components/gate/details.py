@@ -128,7 +128,10 @@ def gallery_groups(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]
 def gallery(
     rows: list[dict[str, Any]], photos: PhotoShards, wanted: set[str], model: ServedModel | None
 ) -> dict[str, Any]:
-    """Return the report's photo groups, attention maps, and thumbnails (also of ids `wanted`)."""
+    """Return the report's example photos (best, worst, changed and random) as thumbnails.
+
+    The photo ids in `wanted` get smaller thumbnails. With a `model`, a few get attention maps.
+    """
     groups = gallery_groups(rows)
     shown = {row["id"]: row["hash"] for group in groups.values() for row in group}
     images = dict(zip(shown, photos.read(shown.values()), strict=True))

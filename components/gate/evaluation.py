@@ -33,7 +33,7 @@ CORRECTIONS_SAMPLE = 50
 
 
 class Evaluation:
-    """Picks the models and photos that the gate compares. `gather` captions and scores them."""
+    """The gate's comparison of a new model with served ones, on photos that none trained on."""
 
     def __init__(
         self,
@@ -62,7 +62,10 @@ class Evaluation:
         )
 
     def gather(self, served_is_refuted: bool) -> Evidence:
-        """Measure each model in turn. If `served_is_refuted`, ignore the served model's promise."""
+        """Caption and score the eval photos with each model, for the gate's checks to read.
+
+        `served_is_refuted` means that reviewers disproved the served model's certified precision.
+        """
         evidence = self._of_the_candidate()
         if self.card.context:
             self._with_shuffled_photos(evidence)
@@ -98,7 +101,7 @@ class Evaluation:
 
     @cached_property
     def nearest(self) -> ScoredModel:
-        """Score a baseline: the nearest training photo's caption, or a filled-in template."""
+        """The baseline's captions: the nearest training photo's, or a template of column values."""
         train, context = self.held_out.train, self.card.context
         if context:
             return ScoredModel(filled_template(self.eval, train, context), self.scorer)
@@ -210,7 +213,7 @@ class Evaluation:
         return [decided(row, about.calibration, request.context) for row, request in pairs]
 
     def _scored(self, model: Path, records: list[Record]) -> ScoredModel:
-        """Caption and score `records`, which are the eval rows, or those with photos shuffled."""
+        """Caption and score the eval `records`, whose photos may have been shuffled among them."""
         captions = [caption.text for caption in self._caption(model, records)]
         if not self.facts.values:
             return ScoredModel(captions, self.scorer)

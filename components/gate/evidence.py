@@ -28,7 +28,7 @@ class Gain(NamedTuple):
 
     @classmethod
     def of(cls, gains: Sequence[float], groups: Sequence[str] = ()) -> "Gain":
-        """Average per-photo gains. Related photos (one of `groups`) count as a single sample."""
+        """Average per-photo gains. Photos with the same id in `groups` count as one sample."""
         by_group = defaultdict(list)
         for group, gain in zip(groups or range(len(gains)), gains, strict=True):
             by_group[group].append(gain)
@@ -58,11 +58,11 @@ class ScoredModel:
 
     @property
     def for_tie_breaks(self) -> "ScoredModel":
-        """This model's scores on the part of `eval` that breaks near ties, or else on all of it."""
+        """This model's results on the eval photos reserved for model selection, or else on all."""
         return self.selection or self
 
     def against(self, other: "ScoredModel", who: str, metric: str) -> tuple[Gain, str, dict]:
-        """Return the gain over `other`, a sentence that calls that model `who`, and the figures."""
+        """Return this model's gain over `other` as a Gain, as a sentence and as a dict for JSON."""
         score, theirs = self.scores[metric], other.scores[metric]
         low, high = self.scorer.paired_interval(self.captions, other.captions, metric)
         change, (least, most) = (
@@ -130,7 +130,7 @@ class Evidence:
         return self.bleu if self.metric == "cider" else "cider"
 
     def best_of(self, models: Iterable[ScoredModel]) -> ScoredModel:
-        """Return the model that scores best on the eval photos for selection; the first if tied."""
+        """Return the model that scores best on the model-selection photos; the first if tied."""
         return max(models, key=lambda model: model.for_tie_breaks.scores[self.metric])
 
     @property
@@ -146,7 +146,7 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Tip:
-    """A suggestion for the user. pipeline/results/advice.py adds its command and its time."""
+    """Advice to show when a check fails, with the command and settings that the user should try."""
 
     why: str
     command: Literal[

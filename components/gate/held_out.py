@@ -58,7 +58,7 @@ class HeldOut:
         return grown(known | {copy for copy, original in self._edited.items() if original in known})
 
     def unseen(self, records: Iterable[Record], trained: Iterable[str]) -> list[Record]:
-        """Return the records with no product or copy in common with `trained` photos, by id."""
+        """Return the records that are not `trained` photos, their copies or the same products."""
         known = self.with_groups(trained)
         return sorted((r for r in records if r.hash not in known), key=lambda r: r.id)
 
@@ -66,7 +66,7 @@ class HeldOut:
         return [record for record in records if self._is_for_selection(record)]
 
     def scored(self, records: Iterable[Record]) -> list[Record]:
-        """Return the records to score. A large `eval` split omits those used to select models."""
+        """Return the records to report scores on, without model-selection ones if eval is large."""
         return [
             record for record in records if not (self.is_divided and self._is_for_selection(record))
         ]

@@ -88,6 +88,6 @@ def copies_in_training(
 def filled_template(
     photos: Sequence[Record], training: Sequence[Record], columns: Sequence[str]
 ) -> list[str]:
-    """Caption each row with its context values, in the order that training captions use."""
+    """Make baseline captions by joining each photo's column values, in their usual order."""
     order = template(columns, [(c, r.context(columns)) for r in training for c in r.captions])
     return [" ".join(filter(None, record.context(order).values())) for record in photos]

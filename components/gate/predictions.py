@@ -47,7 +47,7 @@ class _Query(NamedTuple):
 
 
 def is_usable(version: Version, skip_broken: bool) -> bool:
-    """Return whether a pushed model loads. A broken served model raises, unless `skip_broken`."""
+    """Return whether a pushed model loads. If the served one fails, raise unless `skip_broken`."""
     try:
         if found := version.damage():
             raise ShowtellError(f"{found}.")

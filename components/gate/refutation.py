@@ -51,7 +51,7 @@ class SpotChecks:
         return [right for made, each in self._by_promise if made >= precision for right in each]
 
     def refute(self, precision: float) -> bool:
-        """Return whether the reviewed captions refute `precision`, or a lower promised one."""
+        """Return whether reviews show that published captions fall short of `precision`."""
         if self._source and self._source.refute(precision):
             return True
         tested = {min(made, precision) for made, _ in self._by_promise}

@@ -1,1 +1,1 @@
-"""This package has a module for each file format, whose `read` turns a Document into Tables."""
+"""This package has a module for each annotation file format, which reads a file into tables."""

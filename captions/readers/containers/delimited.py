@@ -94,7 +94,7 @@ def _headers(document: Document) -> Iterator[Header]:
 
 
 def _bare_header(document: Document) -> Header | None:
-    """Return a Header for a one-column table, or numbered columns for a table with no header."""
+    """Return a Header for a table of photos that has only one column or no header row."""
     first, second, *_ = f"{document.text[:100_000]}\n".split("\n", 2)
     delimiter = max(",\t;|", key=lambda each: (each in first) + (each == "\t" and each in first))
     cells, below = (next(csv.reader([line], delimiter=delimiter), []) for line in (first, second))

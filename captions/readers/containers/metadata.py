@@ -1,4 +1,4 @@
-"""This module reads captions from a photo's XMP, IPTC or EXIF metadata, or from an XMP sidecar."""
+"""This module reads captions from a photo's XMP, IPTC or EXIF metadata, or its `.xmp` file."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -55,17 +55,17 @@ Fields = Mapping[str, str]  # the texts of one file, by the names above
 
 
 class Described(NamedTuple):
-    """The caption fields of one photo, from its own metadata and from its sidecar files."""
+    """The caption fields of one photo, from its own metadata and `.xmp` files beside it."""
 
     files: Sequence[Fields]
-    """The fields of each sidecar and then of the photo. Sidecars are newer, so they come first."""
+    """The fields of each `.xmp` file, which take priority, and then those inside the photo."""
 
     def is_ours(self, text: str) -> bool:
         marks = (each["ours"] for each in self.files if "ours" in each)
         return any(text in (mark, as_alt_text(mark)) for mark in marks)
 
     def by_people(self, columns: Sequence[str] = _CAPTIONS) -> list[str]:
-        """Return the human-written texts in these fields, from the first file that has any."""
+        """Return the human-written texts in the metadata fields `columns`, preferring `.xmp`."""
         for fields in self.files:
             texts = (self._by_a_person(fields, column) for column in columns)
             if found := list(dict.fromkeys(filter(None, texts))):

@@ -18,7 +18,7 @@ _PHOTO_KEY = re.compile(r"(^|[./])(bytes|encoded|data|image|img|photo|jpe?g|png|
 
 
 def value_of(data: bytes, key: str, where: str) -> Embedded | str:
-    """Return a field's bytes as text or, if they seem to be a photo, as its position `where`."""
+    """Decode a field's bytes as text. For a photo, return its position in the file instead."""
     if not (data and _PHOTO_KEY.search(key)):
         try:
             return data.decode()

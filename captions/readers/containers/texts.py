@@ -1,4 +1,4 @@
-"""This module reads captions from one text file per photo, and tells which showtell wrote."""
+"""This module reads captions from one text file per photo, and marks any that showtell wrote."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ _ONE_TEXT = re.compile(r"\S[^\S\n]*\n\s*\n\s*\S|\A[A-Z][^\n]{50,}[a-z,]\n[a-z]")
 
 
 class Mark(NamedTuple):
-    """A record that showtell wrote a caption file. It is kept apart, so that file stays plain."""
+    """A record that showtell wrote a caption file, stored in a hidden file in the same folder."""
 
     name: str
     digests: list[str]  # of its lines
@@ -39,12 +39,12 @@ class Mark(NamedTuple):
 
 
 def sidecar_names(photo: str, *endings: str) -> list[str]:
-    """Return a photo's possible sidecar names: `a.jpg.xmp` (darktable) and `a.xmp` (Lightroom)."""
+    """Return the possible names of a file that describes a photo, such as a.jpg.xmp and a.xmp."""
     return [start + ending for start in (photo, os.path.splitext(photo)[0]) for ending in endings]
 
 
 def read(document: Document, name: str) -> Table:
-    """Read a text file as the captions of one photo: the one beside it, or else the one `name`d."""
+    """Read a text file as a one-row table that holds the captions of the photo called `name`."""
 
     def rows() -> Iterator[Row]:  # read only if these are the files that are chosen
         marks = marks_in(parent(document.path), document.files).get(base_name(document.path), [])

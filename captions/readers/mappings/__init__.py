@@ -1,1 +1,1 @@
-"""This package picks the photo, captions, split and labels out of the rows of any file format."""
+"""This package finds the photo, captions, split and other columns in an annotation file's rows."""

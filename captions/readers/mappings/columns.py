@@ -45,13 +45,13 @@ class Columns(NamedTuple):
     split: str | None
     id: str | None
     used: frozenset[str]
-    """The columns that have a role, such as photo or caption. All other columns become labels."""
+    """The columns that have a role, such as photo or caption. Others are kept as extra values."""
     usual: bool = True
     """True if the columns were recognised by well-known names, rather than guessed."""
     name: str | None = None
-    """The column that gives the file name of a photo that is embedded in the container."""
+    """The column that gives a photo's file name, if the photo's bytes are inside the table."""
     marks: Mapping[str, str] = {}
-    """The caption columns that showtell added, each with the column that names its source."""
+    """Maps each caption column that showtell added to the column that says who wrote it."""
 
 
 PAIR = Columns(("photo",), ("caption",), None, None, frozenset({"photo", "caption"}))
@@ -80,7 +80,10 @@ def pick(names: Sequence[str], chosen: str | None, usual: Sequence[str] = ()) ->
 def find_columns(
     names: Sequence[str], sample: Sample, document: Document, nested: Sequence[str] = ()
 ) -> Columns:
-    """Detect each column's role. `names` are top-level keys, and `nested` are paths below them."""
+    """Detect which of a table's columns hold the photo, captions, split and id.
+
+    `names` are the top-level columns, and `nested` are paths below them, such as `de.caption`.
+    """
     settings, every = document.settings, [*names, *nested]
     values = {
         name: [v for row in sample for v in as_list(row.get(name)) if v not in (None, "")]
@@ -131,7 +134,7 @@ def find_columns(
 def _photos(
     names: Sequence[str], values: dict[str, list[Any]], inside: list[str], document: Document
 ) -> tuple[str, ...]:
-    """Return the columns that hold or name a row's photos. `inside` are those with photo bytes."""
+    """Return the columns that give a row's photos. `inside` lists columns of photo bytes."""
     every = list(values)
     if chosen := document.settings.photo_column:
         name = pick(every, chosen)
@@ -168,7 +171,7 @@ def _photos(
 def _own_captions(
     names: Sequence[str], own: Mapping[str, list[Any]], ours: Mapping[str, str], document: Document
 ) -> tuple[str, ...]:
-    """Choose the caption column: the user's `own` if any, or else one that showtell added."""
+    """Choose the caption column, preferring the user's `own` to those showtell added (`ours`)."""
     found = _captions([name for name in names if name in own], list(own), document.settings)
     found = found or tuple(name for name in own if "alttext" in plain(name))
     if found:
@@ -178,7 +181,7 @@ def _own_captions(
 
 
 def _captions(names: list[str], every: list[str], settings: DataSettings) -> tuple[str, ...]:
-    """Find the caption columns by name. `names` are top-level, and `every` includes nested ones."""
+    """Find the caption columns by name, among top-level `names` or else nested columns too."""
     chosen = settings.caption_column
     if not chosen and "alt_text" in names and "description.rendered" in every:
         return ("alt_text",)  # WordPress, whose description is the HTML of an attachment's page
@@ -198,7 +201,7 @@ def _captions(names: list[str], every: list[str], settings: DataSettings) -> tup
 def _by_contents(
     named: tuple[str, ...], values: dict[str, list[Any]], rows: int, document: Document
 ) -> tuple[str, ...]:
-    """Return the caption columns `named`, or a likelier one if they are empty or boilerplate."""
+    """Return the `named` caption columns or, if they are empty or boilerplate, a likelier one."""
     texts = {n: [v.strip() for v in values[n] if isinstance(v, str) and v.strip()] for n in values}
     ours = [text for name in named for text in texts[name]]
     rivals = [

@@ -21,7 +21,7 @@ def our_columns(values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
     """
 
     def named(name: str) -> list[str]:
-        """Return the columns called `name`, with any of showtell's prefixes, newest first."""
+        """Return the columns called `name`, `showtell_name` and so on, the last added first."""
         found = (each for each in values if re.fullmatch(f"({PREFIX})*{name}", each.lower()))
         return sorted(found, key=len, reverse=True)
 

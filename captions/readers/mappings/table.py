@@ -1,4 +1,4 @@
-"""This module defines the Table that every format is read into, and turns its rows into entries."""
+"""This module defines the Table that annotation files are read into, and lists its photos."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -35,7 +35,7 @@ class Table(NamedTuple):
     part: str = ""
     """The value of data.rows that reads this table alone, if the file has others like it."""
     written: Mapping[str, Written] = {}
-    """The original rows by their place in the file, to write back where `rows` were altered."""
+    """The rows exactly as the file has them, by location, for copying to the output."""
     no_photo: str = "it names no photo"
     """The reason to report when a row is skipped because it names no photo."""
 
@@ -61,7 +61,7 @@ def table_of(format: str, rows: list[Row], document: Document, usual: bool = Tru
 
 
 def entries(table: Table, document: Document) -> Iterator[Entry]:
-    """Yield an Entry for each photo of each row, or one nameless Entry if the row has no photo."""
+    """Yield each photo of each table row with its captions. A row with no photo has name ""."""
     columns, rows = table.columns, list(table.rows)
     if not document.needs_captions:  # then every other column is a label
         columns = columns._replace(captions=(), split=None, used=frozenset(columns.photos))
@@ -107,7 +107,7 @@ def entries(table: Table, document: Document) -> Iterator[Entry]:
 
 
 def _with_row(entry: Entry, row: dict[str, Any], table: Table, document: Document) -> Entry:
-    """Attach its original table row to the entry, so that the row can be written to the output."""
+    """Return a photo's `entry` with its original table row, for copying to the output."""
 
     def restored(value: Any) -> Any:
         """Undo the reader's changes to a cell: restore base64 text, and name embedded photos."""

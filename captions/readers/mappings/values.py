@@ -1,4 +1,4 @@
-"""This module defines the values that a table's row can hold, and validates them."""
+"""This module defines types for an annotation file's rows and cells, and parses the cells."""
 
 import math
 from collections.abc import Container, Mapping, Sequence
@@ -34,7 +34,7 @@ class Rejected(NamedTuple):
 
 
 class Marked(NamedTuple):
-    """A caption that showtell wrote into the data. `source` says if a person has accepted it."""
+    """A caption that showtell wrote into the data. `source` is DRAFT if reviewed, else MODEL."""
 
     text: str
     source: str
@@ -56,7 +56,7 @@ class Written(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One photo and its captions, as one row gives them. A photo's entries are merged later."""
+    """A photo and its captions from one table row. Rows that name one photo are merged later."""
 
     name: str
     captions: Sequence[Caption]
@@ -96,7 +96,7 @@ def split_of(value: Any, place: str) -> str | None:
 
 
 def labels_of(row: Mapping[str, Any], used: Container[str]) -> dict[str, str]:
-    """Return a row's labels: its non-empty scalar values in the columns that are not `used`."""
+    """Return a row's extra values, such as its brand: the filled cells of columns not `used`."""
     plain = {
         clean(key): clean(str(value).lower() if isinstance(value, bool) else text_of(value, key))
         for key, value in row.items()
