@@ -40,9 +40,9 @@ class ModelSettings(Section):
     prompt: str = Field(
         default="Write a one-sentence caption for this photo.", min_length=1, max_length=1000
     )
-    """The instruction that the pretrained model or an endpoint is given with each photo."""
+    """The instruction that the pretrained model or a remote model is given with each photo."""
     checker: bool = True
-    """Whether the Checker, which scores captions, uses SigLIP 2 instead of the model's features."""
+    """Whether to score captions' confidence with SigLIP 2, instead of the model's own features."""
     rank: int = Field(default=8, ge=1, le=256)
     """Rank of the LoRA adapters."""
     alpha: float = Field(default=16, gt=0, le=1024)
@@ -108,7 +108,7 @@ class DecoderSettings(Section):
         return self
 
     def for_keys(self) -> dict[str, Any]:
-        """Return the settings that name a checkpoint's folder, without unused Transformer ones."""
+        """Return the decoder settings that identify a checkpoint, omitting unused defaults."""
         if self.name == "transformer":
             return self.model_dump()
         usual = {"layers", "heads"} - self.model_dump(exclude_defaults=True).keys()

@@ -1,4 +1,4 @@
-"""This module defines the interface that SavedModels, ONNX exports and endpoints all share."""
+"""This module defines the interface shared by SavedModels, ONNX exports and remote models."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -47,7 +47,7 @@ class Captioner(ABC):
         return found
 
     def rows(self, requests: Sequence[Request[bytes]]) -> list[Row]:
-        """Return one JSON row for each request. A photo that fails gets a row with `error`."""
+        """Caption each photo, and return a JSON dict for each, with `error` if it failed."""
         self.require_support(requests[0].options)
         try:
             found = [[caption.row() for caption in each] for each in self.answer(requests)]
@@ -68,15 +68,15 @@ class Captioner(ABC):
         ]
 
     def unanswered(self, requests: Iterable[Request[bytes]]) -> int:
-        """Count the requests that need new work. An endpoint omits those that it has cached."""
+        """Count the requests to be captioned. A remote model leaves out those it has cached."""
         return sum(1 for _ in requests)
 
     def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
         """Return each photo's best caption, with the scores that `showtell certify` calibrates.
 
         `evidence` scores the caption, and `distance` says how unlike the training photos the photo
-        is. A failed photo's row has `error`. Nothing is calibrated yet, so ignore a row's `reason`
-        for review unless it is a fault of the caption itself (`reasons.OWN_FAULTS`).
+        is. A failed photo's result has `error`. Nothing is calibrated yet, so ignore a result's
+        `reason` for review unless it is a fault of the caption itself, such as being cut short.
         """
         raise InputError(
             f"{self.card.model} cannot be certified: it has no Checker (the network that scores "
@@ -114,7 +114,7 @@ class Captioner(ABC):
     def _find(self, requests: Sequence[Request[bytes]]) -> list[list[Caption]]: ...
 
     def _with_context_faults(self, request: Request[bytes], found: list[Caption]) -> list[Caption]:
-        """Send captions to review if the request's column values are missing or contradicted."""
+        """Mark captions for review if the photo's table cells are empty or contradict them."""
         fitted, context = self.card.calibration, self.context_of(request.context)
         if fitted and lacks_context(context, fitted.may_be_empty):
             found = [reviewed(each, reasons.MISSING_CONTEXT) for each in found]
@@ -134,7 +134,7 @@ class Captioner(ABC):
     ) -> list[list[Caption]]:
         """Mark for review each caption that differs from the best one under default decoding.
 
-        The promise does not cover such captions. Current SavedModels do this in their own graph.
+        Precision is certified only for the default. Current SavedModels do this in their own graph.
         """
         options = requests[0].options
 
@@ -158,7 +158,7 @@ class Captioner(ABC):
 
 
 def captions_in(outputs: Mapping[str, np.ndarray]) -> list[list[Caption]]:
-    """Convert a signature's outputs [P] or [P, K] to each photo's captions, dropping padding."""
+    """Convert a model's batched output arrays to a list of captions for each photo."""
     photos = len(outputs["caption"])
     names = [n for n in (*OUTPUTS, *DOUBTS) if n in outputs and n != "decision"]
     columns = [outputs[name].reshape(photos, -1).tolist() for name in names]

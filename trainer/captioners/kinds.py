@@ -1,4 +1,4 @@
-"""This module opens a captioner from a path or a name, and imports its runtime only on use."""
+"""This module opens a captioning model of any kind, given its folder or its name."""
 
 import hashlib
 import threading
@@ -41,7 +41,7 @@ class LazyCaptioner:
         return int(self.folder.name) if self.folder and self.folder.name.isdecimal() else 1
 
     def exported(self) -> Path:
-        """Return the model's folder, or raise if it has none (an endpoint or an untuned model)."""
+        """Return the model's folder. A remote or untuned model has none, and raises InputError."""
         if not self.folder:
             raise InputError(
                 f"This command needs an exported model's folder, and {self.name} is not one. Give "
@@ -50,10 +50,12 @@ class LazyCaptioner:
         return self.folder
 
     def announce(self, requests: int, is_exact: bool = False) -> None:
-        """Tell the user how many requests will go to an endpoint. Call this before sending any."""
+        """Tell the user how many requests will go to a remote model, before any is sent."""
         if (endpoint := self.card.endpoint) and requests:
             count = ("" if is_exact else "up to ") + progress.counted(requests, "request")
-            progress.say(f"Sending {count} to {self.name} at {endpoint.host}, one for each photo.")
+            progress.say(
+                f"Sending {count} to {self.name} at {endpoint.host}. Each photo is one request."
+            )
 
     def loaded(self) -> Captioner:
         with self._loading:
@@ -88,7 +90,7 @@ def is_named(name: str | Path | None) -> bool:
 
 
 def card_for(name: str, identity: str, search: SearchSettings) -> ModelCard:
-    """Make the card of a captioner that has no folder. Its id is the hash of `identity`."""
+    """Build the metadata of a model that has no folder, such as a remote one."""
     model_id = hashlib.sha256(identity.encode()).hexdigest()
     return ModelCard(
         model=name,

@@ -21,7 +21,7 @@ class Older:
         return _inputs(widest)
 
     def call(self, name: str, inputs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Return an old model's signature to call, and its inputs: `NAME_constrained` if needed."""
+        """Choose the old SavedModel's signature that supports `inputs`, and adapt them to it."""
         inputs = {**inputs, "banned_words": inputs.get("banned_words", "").split("\n")}
         others = inputs.keys() & OPTIONS.keys() - _inputs(self._signatures[name])
         if any(inputs[key] not in (OPTIONS[key].default, [""]) for key in others):
@@ -29,7 +29,7 @@ class Older:
         return self._signatures[name], inputs
 
     def with_cut_short(self, caption: Caption, max_length: int) -> Caption:
-        """Mark a caption that reached `max_length` for review, by tokenizing its text again."""
+        """Mark a caption for review as cut short, if it has `max_length` tokens or more."""
         is_cut = len(self._tokens(caption.text)) >= max_length
         return reviewed(caption, CUT_SHORT) if is_cut else caption
 

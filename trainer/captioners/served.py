@@ -90,7 +90,7 @@ class ServedModel(Captioner):
     def check(
         self, photos: Sequence[bytes], contexts: Sequence[Context], texts: Sequence[str]
     ) -> list[Row]:
-        """Score how well `texts`, which another model wrote, fit the photos and their contexts."""
+        """Score how well another model's captions, `texts`, fit the photos and their table rows."""
         if not self._stage("check"):
             raise InputError(
                 f"{self._name} is from an earlier release, and cannot check another model's "
@@ -159,7 +159,7 @@ class ServedModel(Captioner):
         return self._captions(outputs, options.max_length)
 
     def _use_stages(self, stage: Callable[[str], Any], accelerate: bool = True) -> None:
-        """Store `stage`, a function that returns a named part of the graph, or None if absent."""
+        """Set up captioning in stages, such as decoding and encoding. `stage(name)` finds each."""
         self._stage, self._compiling = stage, Lock()
         self._is_accelerated = (
             bool(accelerate and self.card.cpu_precision) and not devices.configure()
@@ -182,7 +182,7 @@ class ServedModel(Captioner):
         return self._call(self._signatures[name], inputs)
 
     def encoded(self, photos: Sequence[bytes], *names: str) -> dict[str, Any]:
-        """Return the photos' pixels, flags such as `empty`, and features (at least `names`)."""
+        """Decode and encode photos, and return their pixels, features and flags such as `empty`."""
         prepared = self._call(self._stage("prepare"), {"image": list(photos)})
         if not self._is_accelerated:
             return prepared | self._call(self._stage("network"), prepared)

@@ -29,7 +29,7 @@ def is_store(path: Path) -> bool:
 
 
 class Store:
-    """A cache of one model's captions. It drops damaged lines, and empties another model's file.
+    """A file that caches one model's captions. It is emptied if another model wrote it.
 
     Without a `path`, or once the file cannot be written, results are kept only in memory.
     """

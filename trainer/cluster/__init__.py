@@ -1,1 +1,1 @@
-"""This package trains across machines, with MultiWorkerMirroredStrategy and a shared home."""
+"""This package trains on machines that share a folder, with MultiWorkerMirroredStrategy."""

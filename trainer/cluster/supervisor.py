@@ -45,7 +45,7 @@ class Chief:
             atomic.write_json(self._home / _STATE, self._state)
 
     def train_phase(self, job: Any, folder: Path) -> None:
-        """Train the job's next phase, restarting it after failures. `folder` holds checkpoints."""
+        """Train the job's next phase on all machines, restarting from a checkpoint on failure."""
         atomic.write_bytes(self._home / _JOB, pickle.dumps(job))
         failures, saved = 0, _last_written(folder)
         try:
@@ -90,7 +90,7 @@ class Chief:
 
 @contextmanager
 def leading(members: Members, home: Path) -> Iterator[None]:
-    """Lead a multi-machine run: write heartbeats, and then the run's outcome, to the home."""
+    """Act as the chief of a multi-machine run, writing its status to a file for the workers."""
     global chief
     chief, outcome = Chief(members, home), "failed"
     try:

@@ -1,6 +1,7 @@
 """This module fits the calibration that turns a caption's score into a confidence and decision.
 
-It is fitted on the `eval` split. A model reads it from a small file, so it can be replaced.
+The decision is to publish or to review. The calibration is fitted on the `eval` split, and kept in
+a small file of the model, so that it can be replaced without a new export.
 """
 
 import math
@@ -35,7 +36,10 @@ def unfamiliar_above(distances: Sequence[float]) -> float:
 
 
 def may_be_empty(contexts: Sequence[Context], precision: float) -> dict[str, bool]:
-    """Return, by column, whether enough rows leave it empty to certify `precision` on such rows."""
+    """Return, for each input table column, whether a photo that lacks it may still be published.
+
+    That needs enough calibration photos with the column empty to certify `precision`.
+    """
     needed = promise.photos_needed(precision)
     return {name: sum(not each[name] for each in contexts) >= needed for name in contexts[0]}
 
@@ -51,8 +55,8 @@ def fit(
 
     `audit` has the held-out captions and whether each is right. A photo further than
     `unfamiliar_above` from the training photos goes to review. `is_refuted(precision)` says whether
-    random reviews have disproved that precision. `on_trial` means that an earlier model's promise
-    was withdrawn, so this one gets thresholds but no promise yet.
+    random reviews have disproved that precision. `on_trial` means that they disproved an earlier
+    model's, so this model may not publish until people have spot-checked its captions.
     """
     slope, intercept = _platt(
         np.array([one.evidence for one in audit.captions]),
@@ -118,7 +122,7 @@ def attach(model: Path, fitted: Calibration) -> None:
 
 
 def decided(row: Row, fitted: Calibration | None, context: Context | None = None) -> Caption:
-    """Apply a calibration to a row of raw scores, giving the caption's confidence and decision."""
+    """Turn a caption's raw scores into its confidence and a decision to publish or review it."""
     caption = Caption.from_row(row)
     if fitted is None or "evidence" not in row:
         return caption

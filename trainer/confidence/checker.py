@@ -1,8 +1,8 @@
-"""This module holds the Checker, which scores a caption's claims against the photo and context.
+"""This module holds the Checker, which scores a caption's words against the photo's content.
 
-A claim is a word, or a column's value such as a colour. The Checker reads only token ids, so it can
-score any model's captions. In shapes, R counts captions, T tokens, N claims, and C columns (context
-columns first, then predicted ones).
+A claim is a word, or a table column's value such as a colour. The Checker reads only token ids, so
+it can score any model's captions. In shapes, P counts photos, R captions, T tokens, N claims, and C
+table columns (those given with the photo first, then those predicted from it).
 """
 
 import math
@@ -30,7 +30,7 @@ _MOST_PER_TOKEN = 8  # the most claims that can steer one token
 
 
 class Checked(NamedTuple):
-    """The results of checking R captions against their photos. All but `doubt_tokens` are [R]."""
+    """The results of checking captions against their photos, with one entry for each caption."""
 
     log_prob: tf.Tensor  # that the caption's claims are true; averaged over words in free text
     preference: tf.Tensor  # to add to the search's score
@@ -41,7 +41,7 @@ class Checked(NamedTuple):
 
 
 class _Row(NamedTuple):
-    """The column values given with each caption's photo, as hashes of the values and words."""
+    """The table cells given with each caption's photo, hashed whole and also word by word."""
 
     values: tf.Tensor  # [R, C]: the code of each column's value, or 0
     words: tf.Tensor  # [R, X]: the codes of those values' words
@@ -51,7 +51,7 @@ class Checker:
     def __init__(
         self, claims: Claims, weights: np.ndarray, biases: np.ndarray, tokenizer: Tokenizer
     ) -> None:
-        """Build a caption checker from linear probes, which predict each claim from a photo."""
+        """Build a caption checker from linear classifiers that predict words from a photo."""
         self._probes, self._tokenizer, self._context = (weights, biases), tokenizer, claims.context
         # ONNX Runtime cannot reduce an empty axis. A model with no columns gets a dummy column.
         columns = [*claims.context, *claims.predicted] or ["none"]
@@ -83,7 +83,7 @@ class Checker:
         self.alternatives = [": ".join(filter(None, each)) if each.column else "" for each in every]
 
     def log_probs(self, vectors: tf.Tensor) -> tf.Tensor:
-        """Return the log probability [P, N] of each word or value, given photo vectors [P, D]."""
+        """Return the log probability that each known word or column value fits each photo."""
         weights, biases = self._probes
         around = [_FIRST_PROBED, len(self._fixed) - _FIRST_PROBED - len(biases)]
         logits = tf.matmul(tf.math.l2_normalize(vectors, 1), np.pad(weights, [[0, 0], around]))
@@ -95,7 +95,7 @@ class Checker:
         return found
 
     def bias(self, features: Features) -> tf.Tensor:
-        """Return a beam search penalty [P, V] on the tokens of words that do not fit each photo."""
+        """Return a beam search penalty [photos, vocabulary] on words that do not fit the photo."""
         found = self.log_probs(features["vector"])
         steering = tf.where(self._column == _NO_COLUMN, self._word_weight * found, 0.0)
         for own in self._predicted:  # the likeliest value costs nothing
@@ -112,7 +112,7 @@ class Checker:
         return ~tf.reduce_any(self._is_value(context), 1)
 
     def check(self, ids: tf.Tensor, features: Features) -> Checked:
-        """Score how well captions [R, T] fit P photos. Each photo has R / P consecutive rows."""
+        """Score how well tokenized captions fit their photos. `ids` must be grouped by photo."""
         copies = tf.shape(ids)[0] // tf.maximum(tf.shape(features["vector"])[0], 1)
         log_probs, row = repeat_rows(
             (self.log_probs(features["vector"]), self._row(features)), copies
@@ -155,10 +155,10 @@ class Checker:
         )
 
     def _claims_in(self, ids: tf.Tensor, row: _Row) -> tuple[tf.Tensor, ...]:
-        """Find the claims (words and column values) in each caption: "Navy Blue" is not "Blue".
+        """Find the words and table column values in each caption, preferring the longest match.
 
-        For each position where a claim begins, return the claim's id and hash [R, T] (elsewhere 0),
-        whether it is the row's own value of each column [R, T, C], and its tokens' mask [R, T, T].
+        For each position where one begins, return its id, its hash, whether it is the value given
+        with the photo in each column, and a mask of its tokens.
         """
         codes = self._phrases.codes(ids)  # [R, T, S]
         numbers, own = self._phrases.numbers(codes), self._phrases.numbers(row.values)
@@ -184,7 +184,7 @@ class Checker:
         claims: tf.Tensor,
         log_probs: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Return each caption's least likely word or value, its probability, and a likelier one."""
+        """Return each caption's most doubtful word, its probability, and any better alternative."""
         least, weakest = tf.reduce_min(terms, 1), tf.argmin(terms, 1, tf.int32)[:, None]
         is_doubted = least < _DOUBTFUL
         is_weakest = (tf.range(tf.shape(ids)[1]) == weakest) & is_doubted[:, None]
@@ -218,7 +218,7 @@ class Checker:
         return in_line & (tf.cumsum(tf.cast(in_line, tf.int32), 1) > list(map(len, names)))
 
     def _claims_by_token(self) -> np.ndarray:
-        """Return a table [V, M] of the claims (words and values) that each token can be part of.
+        """Return, for each token, the ids of the known words and column values that contain it.
 
         Only tokens that start a word are listed. The others occur in too many words to guide a
         search.
@@ -237,7 +237,7 @@ class Checker:
 
 
 def _spellings(claims: Claims, every: Sequence[Claim]) -> Iterator[tuple[str, int]]:
-    """Yield (spelling, index in `every`) for each way to write a column value or word."""
+    """Yield each spelling of each word or table column value in `every`, with its index there."""
     values = [
         (spelling, number)
         for number, claim in enumerate(every)

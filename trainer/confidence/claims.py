@@ -1,8 +1,8 @@
-"""This module lists the claims that captions can make, and fits a probability model for them.
+"""This module fits classifiers that predict, from a photo, the words that its caption may use.
 
-A claim is a value of a column, such as the colour "Navy Blue", or any other word. Its probability
-comes from a linear probe on the photo's vector. If the model has a contrastive network, the probe
-starts from that network's zero-shot answer, so a few examples are enough.
+Each predicts one "claim": a table column's value, such as the colour "Navy Blue", or any other
+word. They are linear in the photo's embedding. If the model has SigLIP, they start from its
+zero-shot answer, so a few examples are enough.
 """
 
 import hashlib
@@ -40,7 +40,10 @@ class Claim(NamedTuple):
 
 
 class Claims:
-    """The words and column values in the training captions, with data to fit a probe for each."""
+    """The words and table values (such as a colour) that captions commonly state about a photo.
+
+    `fit` trains a linear classifier for each, which predicts from a photo whether it applies.
+    """
 
     def __init__(self, records: Sequence[Record], context: Sequence[str], facts: Facts) -> None:
         self.context = context
@@ -72,22 +75,23 @@ class Claims:
 
     @property
     def prompts(self) -> dict[str, str]:
-        """Return the sentence that SigLIP embeds for each claim, keyed by a hash of the claim."""
+        """Return the text that SigLIP embeds for each word or value to predict, by a cache key."""
         return {
             hashlib.sha256(repr((c, c.prompt)).encode()).hexdigest(): c.prompt for c in self.probed
         }
 
     @property
     def digest(self) -> str:
-        """Hash everything that the claims' linear probes are fitted on, apart from the photos."""
+        """Hash the words and values to predict, and the training labels of their classifiers."""
         described = repr((self.probed, self.given.values, self.facts.values, self.facts.equal))
         targets = (part.tobytes() for each in self._targets.values() for part in each)
         return hashlib.sha256(b"".join([described.encode(), *targets])).hexdigest()
 
     def fit(self, photos: np.ndarray, prompts: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Fit weights [D, N] and biases [N] that predict N words and values from a photo's vector.
+        """Fit linear weights and biases that predict each word or table value from a photo.
 
-        `photos` has the vectors of the first `records`. `prompts` has the N claims' text vectors.
+        `photos` has the embeddings of the first photos in `self.records`. `prompts` has SigLIP's
+        text embedding of each word or value, if the model has SigLIP.
         """
         photos, columns = normalize(photos), np.array([claim.column for claim in self.probed])
         texts = np.zeros((len(columns), photos.shape[1]))
@@ -101,13 +105,13 @@ class Claims:
         return weights, biases
 
     def same(self, claim: Claim, column: str) -> Claim:
-        """Return `claim`'s value as a claim about `column`, empty if the column never has it."""
+        """Look up `claim`'s value in the table column `column`. It is empty if not found there."""
         known = self.given if column in self.context else self.facts
         return Claim(column, known.usual(column, claim.value) if claim.column else "")
 
     @cached_property
     def _targets(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Return, by column, the probes' labels [photos, values] and a mask of usable ones."""
+        """Return the classifiers' training labels, and a mask of usable ones, by table column."""
         targets, records = {}, self.records
         for column in self.predicted:
             values = [claim.value for claim in self.probed if claim.column == column]

@@ -1,7 +1,7 @@
 """This module holds the rule that decides whether a caption is published or sent to review.
 
-It is written once, over the operations that NumPy and TensorFlow share. So the Calibrator, the
-SavedModel and the ONNX graph run the same code.
+It is written once, over the operations that NumPy and TensorFlow share. So calibration in Python,
+the SavedModel and the ONNX graph run the same code.
 """
 
 from collections.abc import Mapping
@@ -44,8 +44,8 @@ def decide(
     """Return a caption's confidence, and a code for why it needs review (0 means publish).
 
     `ops` is `numpy` or `tensorflow`, and `numbers` is the calibration. `evidence` is the caption's
-    score, and `distance` is the photo's from the training photos. `faults` maps reason codes to
-    masks. `is_usual` marks the default search's best caption, the only one the promise covers.
+    score, and `distance` says how unlike the training photos its photo is. `faults` maps reason
+    codes to masks. `is_usual` marks the default search's best caption; no other is published.
     """
     confidence = 1 / (1 + ops.exp(ops.minimum(-numbers.slope * evidence - numbers.intercept, 80.0)))
     is_sure = confidence >= numbers.threshold

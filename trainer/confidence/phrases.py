@@ -60,7 +60,7 @@ class Phrases:
         self._table = np.array([b + [(0, 0)] * (depth - len(b)) for b in buckets], np.int32)
 
     def codes(self, ids: tf.Tensor) -> tf.Tensor:
-        """Hash the s + 1 tokens that start at each position of ids [R, T], giving [R, T, S].
+        """Hash every run of up to `LONGEST` tokens, giving [captions, start position, length - 1].
 
         A hash is 0 unless its tokens are whole words. No phrase crosses the end token.
         """
@@ -81,7 +81,7 @@ class Phrases:
         return tf.where(starts[:, :, None] & tf.gather(ends, windows, axis=1) & is_inside, codes, 0)
 
     def whole(self, ids: tf.Tensor, parts: tf.Tensor) -> tf.Tensor:
-        """Hash the longest phrase at the start of each of C token masks [R, T, C], as [R, C]."""
+        """Hash the longest phrase that starts each span of `ids`. `parts` has a mask per span."""
         codes = self.codes(ids)
         longest = tf.reduce_max(tf.where(codes > 0, SIZES, 0), 2)
         starts = parts & (longest > 0)[..., None]
@@ -94,12 +94,12 @@ class Phrases:
 
 
 def word_sizes(codes: tf.Tensor) -> tf.Tensor:
-    """Return the token count [R, T] of the word at each position, or 0 where no word begins."""
+    """Return the length in tokens of the word that starts at each position, or 0 if none does."""
     return tf.reduce_min(tf.where(codes > 0, SIZES, LONGEST + 1), 2) % (LONGEST + 1)
 
 
 def of_size(phrases: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """Select from `phrases` [R, T, S] the phrase of `size` [R, T] tokens at each position."""
+    """At each position of each caption, select the entry for the phrase of `size` tokens."""
     return tf.reduce_sum(tf.where(size[..., None] == SIZES, phrases, 0), 2)
 
 

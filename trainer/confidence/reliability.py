@@ -14,7 +14,7 @@ _BINS = 5  # of equal size: `eval` may hold 50 photos
 def measure(
     calibration: Calibration, captions: Sequence[Caption], judged: Sequence[bool | None]
 ) -> dict[str, Any]:
-    """Compare captions' confidences with `judged`: whether each is right. None counts as wrong."""
+    """Measure how well confidences predict which captions are right. Unjudged ones are wrong."""
     right = np.array([bool(each) for each in judged])
     confidence = np.array([caption.confidence for caption in captions], float)
     published = np.array([caption.decision == "publish" for caption in captions])

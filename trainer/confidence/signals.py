@@ -26,7 +26,7 @@ class TrainingPhotos(NamedTuple):
 
 
 def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.Tensor:
-    """Return token log probabilities [P, T] for one padded caption a photo, with 0 for padding."""
+    """Return each token's log probability in one caption for each photo, with 0 for padding."""
     lengths = tf.reduce_sum(tf.cast(tokens != model.tokenizer.end, tf.int32), 1) + 1
     is_read = tf.sequence_mask(lengths, tf.shape(tokens)[1])
     longest = tf.maximum(tf.reduce_max(lengths), 1)
@@ -38,7 +38,7 @@ def log_probs(model: CaptionModel, features: Features, tokens: tf.Tensor) -> tf.
 
 
 def evidence(found: Captions, features: Features, end: int, checked: tf.Tensor) -> tf.Tensor:
-    """Return the log odds [P, K] that each caption is right, before calibration.
+    """Return the log odds that each generated caption is right, before calibration.
 
     It combines the decoder's log probabilities with `checked`, which scores the words against the
     photo. Tokens copied from the prompt are ignored: only their position can be in doubt.
@@ -53,7 +53,7 @@ def evidence(found: Captions, features: Features, end: int, checked: tf.Tensor) 
 
 
 def distance(vectors: tf.Tensor, known: TrainingPhotos) -> tf.Tensor:
-    """Return the Mahalanobis distance [P] of each vector [P, D] from the training photos."""
+    """Return the Mahalanobis distance of each photo's embedding from the training photos."""
     centred = tf.math.l2_normalize(vectors, 1) - known.mean
     along = tf.matmul(centred, known.axes)
     rest = tf.reduce_sum((centred - tf.matmul(along, known.axes.T)) ** 2, 1, keepdims=True)
@@ -68,7 +68,7 @@ def log_length(vectors: tf.Tensor) -> tf.Tensor:
 
 
 def look(small: tf.Tensor) -> tf.Tensor:
-    """Return simple statistics [P, 5] of each thumbnail: mean colour, contrast and roughness.
+    """Return simple statistics of each thumbnail: its mean colour, contrast and roughness.
 
     They reveal some photos that are unlike the training photos, but that an encoder finds ordinary.
     """
@@ -94,7 +94,7 @@ def _thumbnails(pixels: tf.Tensor) -> tf.Tensor:
 
 
 def is_empty(pixels: tf.Tensor) -> tf.Tensor:
-    """Return whether each of the photos [P, S, S, 3] is a single colour or pure noise."""
+    """Return whether each photo in the batch is a single colour or pure noise."""
     small = _thumbnails(pixels)
     spread = tf.reduce_max(tf.reduce_max(small, [1, 2]) - tf.reduce_min(small, [1, 2]), 1)
     centred, axes = small - tf.reduce_mean(small, [1, 2], keepdims=True), [1, 2, 3]

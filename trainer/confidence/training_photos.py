@@ -1,4 +1,4 @@
-"""This module fits what an export needs to detect unfamiliar photos and unlikely caption words."""
+"""This module fits the statistics with which a model detects unusual photos and wrong words."""
 
 import io
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""This module varies the column values in training prompts, so a model learns to copy new ones."""
+"""This module randomly blanks or replaces the table cells, such as a brand, in training prompts.
+
+A replaced value changes in the caption too, so the model learns to copy values it has never seen.
+"""
 
 from collections.abc import Sequence
 

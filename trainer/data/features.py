@@ -111,7 +111,7 @@ class FeatureStore:
     def add(
         self, hashes: Sequence[str], vectors: np.ndarray, grids: np.ndarray | None, exact: bool
     ) -> None:
-        """Store photos' vectors [N, D] and grids [N, cells, C]. `exact` means float32 was used."""
+        """Store photos' pooled and spatial features. `exact` means that float32 computed them."""
         if (grids is None) != (self.grid_size is None):
             raise ValueError("a store takes grids if, and only if, it has a grid size")
         if len(vectors) != len(hashes) or (grids is not None and len(grids) != len(hashes)):

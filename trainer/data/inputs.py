@@ -1,4 +1,4 @@
-"""This module builds training batches. Each depends only on seed and step, so resuming is exact."""
+"""This module builds training batches, each determined by the seed and the step number."""
 
 import itertools
 import math
@@ -58,7 +58,10 @@ class Corpus:
         return np.bincount(tokens, minlength=self._tokenizer.size)
 
     def example(self, item: int, generator: np.random.Generator) -> tuple[list[int], Context]:
-        """Return caption number `item`'s token ids, and its column values, randomly augmented."""
+        """Return the token ids of training caption number `item`, and its photo's table cells.
+
+        At random, a cell is blanked, or gets a made-up value that replaces it in the caption too.
+        """
         if self._variation is None:
             return self.flat[item], {}
         its_own = self._contexts[self.photo_of[item]]
@@ -73,7 +76,7 @@ class Corpus:
         source: Source,
         contexts: Sequence[Context] = (),
     ) -> dict[str, np.ndarray]:
-        """Build a batch, padded to `each` captions per photo. `source` loads photos' features."""
+        """Build a batch of photos and their captions, padded to `each` captions for each photo."""
         longest = max(len(caption) for group in captions for caption in group)
         tokens = np.full((len(photos), each, longest), self._tokenizer.end, np.int32)
         weight = np.zeros((len(photos), each), np.float32)
@@ -89,7 +92,7 @@ class Corpus:
 
 
 class Batches:
-    """An endless series of batches of similar-length captions or, with `per_photo`, of photos."""
+    """An endless series of shuffled training batches: of photos if `per_photo`, else captions."""
 
     def __init__(
         self,

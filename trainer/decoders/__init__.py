@@ -37,7 +37,7 @@ def needs_grid(name: str) -> bool:
 
 
 def source_file(name: str) -> Path | None:
-    """Return the source file of a custom decoder, so that editing it retrains, or None."""
+    """Return a custom decoder's source file, to detect edits, or None for a built-in decoder."""
     if name in DECODERS:
         return None
     file = sys.modules[decoder_class(name).__module__].__file__

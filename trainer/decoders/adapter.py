@@ -185,7 +185,7 @@ class DecoderModel(CaptionModel):
         return self.decoder.start(vector, scaled.get("grid"), dropout)
 
     def _try_one_step(self) -> bool:
-        """Build any lazy Keras layers, check the shapes, and see whether the decoder attends."""
+        """Run one trial step to build and check the decoder. Return whether it uses attention."""
         spec = self.spec
         grid = tf.zeros([2, 4, spec.grid_channels or 0])
         memory, state = self._start(

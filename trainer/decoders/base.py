@@ -52,19 +52,22 @@ class Decoder(keras.layers.Layer):
         return Lstm(inputs, units, self.spec.precision)
 
     def start(self, vector: tf.Tensor, grid: tf.Tensor | None, drop: Dropout) -> tuple[Nest, Nest]:
-        """Return what all steps read, and the first state, for vector [B, D], grid [B, N, C]."""
+        """Start a caption for each photo. Return the constant `memory` for `step`, and a state.
+
+        `vector` has pooled features [photos, width], and `grid` has [photos, cells, channels].
+        """
         raise NotImplementedError
 
     def step(self, tokens: tf.Tensor, memory: Nest, state: Nest, drop: Dropout) -> Step:
-        """Read one token [B] of each caption, and return the output and the next state."""
+        """Read one token of each caption, and return the output and the next state."""
         raise NotImplementedError
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
-        """Return next-token logits [rows, vocabulary_size]. `outputs` holds no padding rows."""
+        """Turn the decoder's outputs into next-token logits [outputs, vocabulary_size]."""
         return self.words.logits(outputs)
 
     def sequence(self, tokens: tf.Tensor, memory: Nest, state: Nest, drop: Dropout) -> tf.Tensor:
-        """Return outputs [B, T, ...] for tokens [B, T]. Subclasses may have a faster way."""
+        """Return the decoder's output at every position of the tokens [captions, length]."""
         return self.unroll(tokens, memory, state, drop, "output")
 
     def repeat_memory(self, memory: Nest, copies: int | tf.Tensor) -> Nest:
@@ -74,7 +77,7 @@ class Decoder(keras.layers.Layer):
     def unroll(
         self, tokens: tf.Tensor, memory: Nest, state: Nest, drop: Dropout, part: str
     ) -> tf.Tensor:
-        """Run `step` over tokens [B, T], and stack the Step field named `part` along axis 1."""
+        """Run `step` at each position of `tokens`, and stack its results' field named `part`."""
         length = tf.shape(tokens)[1]
         dropout_at = drop.for_loop()
 

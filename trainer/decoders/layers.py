@@ -1,4 +1,4 @@
-"""This module holds decoder layers. They take and give float32, and multiply in `precision`."""
+"""This module holds decoder layers, with float32 inputs and outputs but 16-bit matmuls if asked."""
 
 import math
 
@@ -10,7 +10,7 @@ import tensorflow as tf
 def multiply(
     rows: tf.Tensor, matrix: tf.Tensor, precision: str, transpose: bool = False
 ) -> tf.Tensor:
-    """Multiply rows [..., I] by matrix [I, O], or [O, I] if `transpose`, in one 2-D product."""
+    """Multiply the last axis of `rows` by `matrix` in the dtype `precision`, giving float32."""
     outputs = matrix.shape[0 if transpose else 1]
     flat = tf.cast(tf.reshape(rows, [-1, rows.shape[-1]]), precision)
     product = tf.matmul(flat, tf.cast(matrix, precision), transpose_b=transpose)
@@ -21,7 +21,7 @@ def multiply(
 
 
 def by_photo(values: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
-    """Reshape per-caption `values` to [P, positions, width], where `memory` has P photos."""
+    """Group `values` as [photos, positions, width], by joining all the captions of each photo."""
     photos, width = tf.shape(memory)[0], values.shape[-1]
     return tf.reshape(values, [photos, tf.size(values) // tf.maximum(photos * width, 1), width])
 

@@ -68,7 +68,7 @@ class _Block(keras.layers.Layer):
     def read(
         self, x: tf.Tensor, cells: Pair, cache: Pair, mask: tf.Tensor, drop: Dropout
     ) -> tuple[tf.Tensor, Pair, tf.Tensor]:
-        """Run the block on x [R, T, H]. Return its output, new cache and attention over `cells`."""
+        """Run the block. Return its output, key-value cache, and attention over the photo."""
         inputs = self.on_words.norm(x)
         keys, values = (
             growing(tf.concat([old, new], 2), [None, new.shape[1], None, new.shape[3]])

@@ -13,7 +13,7 @@ _EDGE = r"(?:[^\pL\pM\pN]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 
 
 class Constraints:
-    """One request's constraints; 0 or "" turns one off. `banned_words` has one phrase a line."""
+    """The decoding constraints of one request: minimum length, repeated n-grams, banned words."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Constraints:
         """Call `choose(scores, attempt)` until no chosen token is banned. Return scores and tokens.
 
         Bans are matched on text, since subwords can spell a word in many ways. Only the chosen
-        tokens [R, K] are checked: checking the whole vocabulary would be slower than the model.
+        tokens are checked, because checking the whole vocabulary would be slower than the model.
         """
 
         def banned(scores: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
@@ -91,7 +91,7 @@ def without_loops(
 
 
 def _repeats(tokens: tf.Tensor, length: tf.Tensor, runs: tf.Tensor) -> tf.Tensor:
-    """Return whether each earlier token [R, length] would complete a repeat if it came next.
+    """Return whether each earlier token of a caption would repeat an n-gram if it came next.
 
     `runs` [length] gives the length of the n-gram to compare at each position.
     """

@@ -24,7 +24,7 @@ def sample(
     """Sample `count` captions for each photo. Their log_prob is computed at temperature 1.
 
     If the constraints leave no token to choose, the caption is empty and its log_prob is -inf.
-    `seed` is [2], or [P, 2] to make a photo's captions independent of the rest of its batch.
+    `seed` has shape [2], or [photos, 2] to make a photo's captions independent of its batch.
     """
     tokenizer, photos = model.tokenizer, tf.shape(features["vector"])[0]
     rows, end = photos * count, tokenizer.end
@@ -84,7 +84,7 @@ def sample(
 def _draw(
     scores: tf.Tensor, seed: tf.Tensor, number: tf.Tensor, rows: tf.Tensor, count: tf.Tensor
 ) -> tf.Tensor:
-    """Sample a token for each row of `scores`, `count` rows a photo. `number` varies `seed`."""
+    """Sample the next token of each caption. Each `number` gives a new draw from the same seed."""
     if seed.shape.rank == 1:
         return tf.random.stateless_categorical(scores, 1, fold(seed, number), dtype=tf.int32)
     # TensorFlow's generators take one seed for all rows, so each row hashes its own.
@@ -103,7 +103,7 @@ def scheduled_sampling(
     share: tf.Tensor,
     seed: tf.Tensor,
 ) -> tf.Tensor:
-    """Replace a share of `inputs` [R, T] with the model's own samples (Bengio et al., 2015).
+    """Replace a share of the input tokens with the model's own samples (Bengio et al., 2015).
 
     Each replacement is drawn given the mixed words before it. No gradient flows through a draw, so
     the training pass that follows can still use the model's fast whole-sequence method.
@@ -132,8 +132,7 @@ def as_drawn(
 
 
 def _likeliest(scores: tf.Tensor, top_k: tf.Tensor, top_p: tf.Tensor) -> tf.Tensor:
-    """Apply top-k and then top-p filtering (Holtzman et al., 2020) to scores [R, V]. Ties with the
-    last kept token are kept too. top_k=0 and top_p=1 keep every token."""
+    """Apply top-k and then top-p filtering to next-token scores. Ties at the cut are kept."""
 
     def cut() -> tf.Tensor:
         size = scores.shape[1]

@@ -25,7 +25,7 @@ class Options(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """Search limits in tokens, derived from a model's training captions. None means no limit."""
+    """Limits that stop beam search from rambling or looping, derived from training captions."""
 
     bonus: int | None = None  # only this many tokens earn `word_bonus`
     loop: int | None = None  # no sequence of this many tokens may come twice in a row
@@ -42,7 +42,7 @@ class Captions(NamedTuple):
 
 
 def top_k(values: tf.Tensor, k: int | tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Compute `tf.math.top_k` of [R, V] faster, by searching only the k blocks with top maxima.
+    """Compute each row's top k quickly, by searching only the k blocks with the highest maxima.
 
     TensorFlow's kernel takes one value at a time, whereas a maximum is vectorized.
     """
@@ -71,7 +71,7 @@ def beam_search(
 
     Where a photo has fewer captions than were asked for, the rest are empty, with a log_prob of
     -inf. A `diversity` above 0 divides the beams into `n_best` groups, which give one caption each.
-    `bias` [B, V] is added to each token's log probability, and must not be positive.
+    `bias` [photos, vocabulary] is added to the tokens' log probabilities, and must not be positive.
     """
     search = _Search(model, features, options, limits, constraints, diversity, bias)
     start = search.start()
@@ -112,7 +112,7 @@ class _Step(NamedTuple):
 
 
 class _Search:
-    """One beam search. In diverse beam search, each group of beams acts as a separate photo."""
+    """The state and steps of a beam search over a batch of photos, with optional diversity."""
 
     def __init__(
         self,

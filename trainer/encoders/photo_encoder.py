@@ -72,7 +72,7 @@ class PhotoEncoder(tf.Module):
     def __call__(
         self, photos: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None
     ) -> Features:
-        """Encode JPEG or PNG bytes [B]. Training needs a `seed` [2] for each step and replica."""
+        """Encode a batch of JPEG or PNG files. Training needs a new `seed` per step and replica."""
         return self.features(self.pixels(photos, training, seed), training, seed)
 
     @do_not_convert

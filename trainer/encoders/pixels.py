@@ -1,4 +1,4 @@
-"""This module decodes and augments photos, giving float32 pixels [B, S, S, 3] in 0..255.
+"""This module decodes and augments photos, as float32 pixels [photos, side, side, 3] in 0..255.
 
 A change to what `decode` or `centre_crop` returns needs a new weights.PREPROCESSING_VERSION.
 """

@@ -1,9 +1,7 @@
 """This module implements the vision and text transformers of SigLIP (Zhai et al., 2023).
 
-SigLIP 2 at a fixed resolution has the same network, with other weights.
-
-Tokens travel as one matrix [B * tokens, width], the shape in which TensorFlow fuses a product
-with its bias and activation.
+SigLIP 2 at a fixed resolution has the same network, with other weights. Activations are one matrix
+[batch * tokens, width], the shape in which TensorFlow fuses a product with its bias and activation.
 """
 
 import tensorflow as tf
@@ -14,7 +12,7 @@ from trainer.encoders.network import Architecture
 
 
 def tower(layers: Layers, pixels: tf.Tensor, sizes: TowerSizes, prefix: str = "") -> tf.Tensor:
-    """Encode pixels [B, S, S, 3] as tokens [B * tokens, width]. `prefix` starts weight names."""
+    """Run SigLIP's vision transformer, giving patch features [photos * patches, width]."""
     width, tokens = sizes.width, sizes.side**2
     x = layers.standardise(pixels, 0.5, 0.5)
     x = layers.conv(x, f"{prefix}embeddings.patch_embedding", width, sizes.patch, sizes.patch)
@@ -28,7 +26,7 @@ def photo_vectors(layers: Layers, pixels: tf.Tensor, sizes: TowerSizes, prefix: 
 
 
 def text_vectors(layers: Layers, tokens: tf.Tensor, sizes: TowerSizes, prefix: str) -> tf.Tensor:
-    """Encode the token embeddings of padded texts [B, tokens, width] as vectors [B, width]."""
+    """Run SigLIP's text transformer on token embeddings, giving one vector for each text."""
     shape = (sizes.side**2, sizes.width)
     x = tokens + layers.weight(f"{prefix}embeddings.position_embedding.weight", shape)
     x = _blocks(layers, tf.reshape(x, [-1, sizes.width]), sizes, prefix)
@@ -88,7 +86,7 @@ def _by_head(x: tf.Tensor, sizes: TowerSizes) -> tf.Tensor:
 
 
 def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, sizes: TowerSizes) -> tf.Tensor:
-    """Apply attention for scaled queries [B, heads, Q, head width], giving [B * Q, width]."""
+    """Apply multi-head attention and join the heads. `query` must be scaled and split by head."""
     scores = tf.matmul(query, _by_head(key, sizes), transpose_b=True)
     shares = tf.nn.softmax(tf.reshape(scores, [-1, sizes.side**2]))  # faster on a matrix
     mixed = tf.matmul(tf.reshape(shares, [-1, *scores.shape[1:]]), _by_head(value, sizes))

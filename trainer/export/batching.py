@@ -1,4 +1,4 @@
-"""This module decodes a serving batch in which the photos have different decoding options."""
+"""This module captions a serving batch in which the photos have different decoding options."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ Tensors = dict[str, tf.Tensor]
 def by_group(
     decode: Callable[[Tensors, Tensors], Captions], features: Tensors, options: Tensors, end: int
 ) -> Captions:
-    """Decode each group of photos with equal options [P], and pad the results to one shape."""
+    """Caption each group of photos that has the same options, and pad the results to one shape."""
     kinds = tf.stack([tf.unique(values).idx for values in options.values()], 1)
     groups = tf.raw_ops.UniqueV2(x=kinds, axis=[0]).idx  # [P]
     photos = tf.size(groups)

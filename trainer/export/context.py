@@ -1,4 +1,4 @@
-"""This module converts an exported graph's `context` input [P, columns] into prompt text."""
+"""This module turns the table cells given with each photo into prompt text, inside the graph."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ _BLANK = r"[\p{Z}\p{Cc}\x{200b}]+"
 
 
 def context_texts(columns: Sequence[str], values: tf.Tensor) -> tf.Tensor:
-    """Clean raw context values and format them as texts [P], like `as_text` but in the graph."""
+    """Clean each photo's table cells and join them into one prompt text, in TensorFlow ops."""
     values = tf.strings.unicode_transcode(values, "UTF-8", "UTF-8", "ignore")
     values = tf.strings.regex_replace(values, _INVISIBLE, "")
     values = tf.strings.strip(tf.strings.regex_replace(values, _BLANK, " "))

@@ -56,7 +56,7 @@ def _number(digits: tf.Tensor, is_big_endian: tf.Tensor = True) -> tf.Tensor:
 
 
 def _jpeg_exif(photo: tf.Tensor) -> tf.Tensor:
-    """Return a JPEG's EXIF data, or b"". A segment is 0xFF, a code, an inclusive length, data."""
+    """Return a JPEG file's EXIF data, or empty bytes if it has none."""
 
     def is_exif(at: tf.Tensor) -> tf.Tensor:
         return (_part(photo, at, 2) == b"\xff\xe1") & (_part(photo, at + 4, 6) == b"Exif\0\0")
@@ -74,7 +74,7 @@ def _jpeg_exif(photo: tf.Tensor) -> tf.Tensor:
 
 
 def _png_exif(photo: tf.Tensor) -> tf.Tensor:
-    """Return a PNG's EXIF data, or b"". A chunk is its data's length, a name, data, a checksum."""
+    """Return a PNG file's EXIF data, or empty bytes if it has none."""
     [at] = tf.while_loop(
         lambda at: tf.reduce_all(_part(photo, at + 4, 4) != [b"eXIf", b""]),
         lambda at: [at + 12 + _number(_bytes(photo, at, 4))],

@@ -41,10 +41,9 @@ class Signatures:
         checker: Checker | None = None,
         columns: Sequence[str] = (),
     ) -> None:
-        """Set up the graph. `columns` names the table columns that the model reads.
+        """Set up the exported graph. `columns` names the table columns given with each photo.
 
-        Confidence needs `known` (statistics of the training photos) and `checker` (scores
-        captions).
+        To compute confidence, it needs `known` (the training photos' statistics) and `checker`.
         """
         self._defaults, self._traces = defaults(search.model_dump()), Traces()
         self._photos = PhotoStages(encoder, known, self._traces)
@@ -96,7 +95,7 @@ class Signatures:
         return self._photos.network() if name == "network" else self._from_features(name)
 
     def measured(self) -> dict[str, Callable]:
-        """Return the functions by which pipeline steps get features, raw scores and likelihoods."""
+        """Return the graph functions that evaluation uses for features, scores and likelihoods."""
 
         def from_features(inputs: Tensors) -> Tensors:
             inputs = self._read(inputs)
@@ -235,7 +234,7 @@ class Signatures:
         rules: Constraints | None = None,
         diversity: tf.Tensor | None = None,
     ) -> Captions:
-        """Run beam search, favouring any predicted column values, such as colour, that fit."""
+        """Run beam search, favouring captions whose facts, such as a colour, match the photo."""
         checker, model, limits = self._checker, self._model, self._limits
         if not (checker and checker.steers):
             return beam_search(model, features, options, limits, rules, diversity)
@@ -293,8 +292,8 @@ class Signatures:
     def _decided(self, found: Captions, inputs: Tensors) -> Tensors:
         """Compute each `found` caption's scores, confidence and reason for review.
 
-        `inputs` holds the features and `max_length`. It may also flag [P] photos as `empty` or
-        `unfamiliar`, and requests with default decoding as `is_usual`.
+        `inputs` holds the features and `max_length`. It may also flag photos as `empty` (blank) or
+        `unfamiliar` (unlike the training photos), and requests with default decoding as `is_usual`.
         """
         end, numbers = self._model.tokenizer.end, self.calibration.read()
         log_prob = tf.maximum(found.log_prob, IMPOSSIBLE)  # JSON has no infinity

@@ -108,7 +108,7 @@ def only(inputs: Tensors, specs: Specs) -> Tensors:
 
 
 def _checked(option: Option, name: str, value: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
-    """Broadcast an option to [P], failing the request if its value is out of bounds."""
+    """Give a decoding option one value per photo, and fail the request if it is out of bounds."""
     size = value
     if option.kind is str:
         size = tf.strings.length(tf.strings.regex_replace(value, "\n", ""))

@@ -19,7 +19,7 @@ with without_module("openvino.tools.ovc"):
 
 
 class CompiledEncoder:
-    """An encoder compiled by OpenVINO for one photo [1, S, S, 3] at a time. It is thread-safe."""
+    """A thread-safe photo encoder, compiled by OpenVINO to run on one photo at a time."""
 
     def __init__(self, model: openvino.Model, precision: str) -> None:
         """Compile the model. It falls back to float32 if this CPU lacks bfloat16."""

@@ -70,7 +70,7 @@ def require_gpu() -> None:
 
 
 def _is_built_for(major: int, minor: int) -> bool:
-    """Return whether TensorFlow has kernels for a GPU. Those for 8.0 run on 8.6, but not on 9.0."""
+    """Return whether TensorFlow was built for GPUs of CUDA compute capability `major.minor`."""
     targets = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
     built = (divmod(int("".join(filter(str.isdigit, target))), 10) for target in targets)
     return any((major, 0) <= each <= (major, minor) for each in built)
@@ -89,7 +89,7 @@ def names() -> list[str]:
 
 
 class Copies(Generic[Model]):
-    """A pool with a copy of a model on each device. Each takes up to `in_flight` items at once."""
+    """A pool with a copy of a model on each device. Each runs up to `in_flight` tasks at once."""
 
     def __init__(self, load: Callable[[], Model], in_flight: int = 1) -> None:
         self._copies: dict[str | None, Model] = {}

@@ -37,14 +37,14 @@ class Backbone(BaseModel):
 
     @property
     def cpu_precision(self) -> str | None:
-        """Return the precision for OpenVINO, or None if the encoder is too small to run faster."""
+        """Return the dtype that OpenVINO uses, or None if the encoder is too small for it."""
         if self.gflop < _LEAST_ACCELERATED_GFLOP:
             return None
         may_reduce = self.encoder.precision == "auto" and "bfloat16" in self.reduced_precisions
         return "bfloat16" if may_reduce else "float32"
 
     def copied_to(self, folder: Path) -> "Backbone":
-        """Copy the encoder's weights to `folder` if needed, and return a Backbone for the copy."""
+        """Copy the encoder's weights to `folder`, and return a Backbone that points to the copy."""
         if self.weights.path is None:
             return self
         source = Path(self.weights.path)

@@ -36,7 +36,7 @@ class DataSize(NamedTuple):
 
 
 class Workload(NamedTuple):
-    """A model's costs, for estimating a run. Seconds are for resolve/cost.py's two-core machine."""
+    """A model's compute and disk costs, to estimate a run. Times are for a two-core machine."""
 
     encode_gflop: float = 0  # for one photo, through every backbone that reads it
     learn_seconds: float = 0  # for one caption, once
@@ -77,7 +77,7 @@ class Family(ABC):
         """Find or download the weights. `grid` says whether a decoder needs grid features."""
 
     def with_checker(self, backbone: Backbone, model: ModelSettings) -> Backbone:
-        """Add any separate network that checks captions against photos. The default has none."""
+        """Add the weights of a separate caption-scoring network, if this kind of model has one."""
         return backbone
 
     def read_by(self, decoder: DecoderSettings, backbone: Backbone) -> Backbone:
@@ -85,7 +85,7 @@ class Family(ABC):
         return backbone
 
     def on_the_hub(self, model: ModelSettings, encoder: EncoderSettings) -> tuple[str, str] | None:
-        """Return the name of any weights to download, and the setting for using a local folder."""
+        """Return the name of the weights to download and the setting for a local copy, or None."""
         return None
 
     def download(self, folder: Path) -> None:

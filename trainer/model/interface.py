@@ -39,7 +39,7 @@ class Tokenizer(ABC):
         """Return each token's UTF-8 bytes, including any leading space, indexed by token id."""
 
     def text(self, ids: tf.Tensor) -> tf.Tensor:
-        """Decode padded token ids [..., T] to valid UTF-8 strings [...]."""
+        """Decode padded token ids to valid UTF-8 strings, joining them along the last axis."""
         joined = tf.strings.reduce_join(tf.gather(tf.constant(self.spellings()), ids), axis=-1)
         # A character may span tokens, and the model may leave one unfinished.
         return tf.strings.strip(tf.strings.unicode_transcode(joined, "UTF-8", "UTF-8", "ignore"))
@@ -48,23 +48,23 @@ class Tokenizer(ABC):
         return self.text(ids[..., None])
 
     def context_ids(self, text: str) -> list[int]:
-        """Tokenize a photo's context text. Only models that read a context implement this."""
+        """Tokenize the text of a photo's table cells, for a model whose prompt includes them."""
         raise NotImplementedError
 
     def context_ids_in_graph(self, texts: tf.Tensor) -> tf.Tensor:
-        """Tokenize context texts [P] to padded ids, using only standard TensorFlow ops."""
+        """Tokenize the text of each photo's table cells to padded ids, in TensorFlow ops."""
         raise NotImplementedError
 
     def files(self) -> Mapping[str, Path]:
         return {}
 
     def is_text(self) -> tf.Tensor:
-        """Return a mask [V] of the tokens that may appear inside a caption."""
+        """Return a mask over the vocabulary of the tokens that may appear inside a caption."""
         return tf.constant(~np.isin(np.arange(self.size), [self.end, *self.reserved]))
 
 
 class Encoder(Protocol):
-    """A network that encodes photo bytes [P] as vectors [P, D] and optional grids [P, N, C]."""
+    """A network that encodes each photo's bytes as a vector and, optionally, a spatial grid."""
 
     side: int  # a photo is first resized to a square with this side,
     resampling: str  # with "bilinear", "bicubic" or "lanczos3"
@@ -77,7 +77,7 @@ class Encoder(Protocol):
     def variables(self) -> Sequence[tf.Variable]: ...
     def __call__(self, photos: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]: ...
     def from_pixels(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """Encode photos that are already decoded and resized to [P, side, side, 3], in 0..255."""
+        """Encode photos that are already decoded to pixels [photos, side, side, 3] in 0..255."""
 
 
 class TunableEncoder(Protocol):
@@ -161,51 +161,51 @@ class CaptionModel(ABC):
 
     @classmethod
     def recipe(cls, spec: ModelSpec) -> list[Any]:
-        """Return the parts of the spec that affect training, to key checkpoints."""
+        """Return the model settings that affect training. Checkpoints are reused if they match."""
         return [cls.architecture(spec)]
 
     @abstractmethod
     def prefill(
         self, features: Features, copies: int | tf.Tensor, dropout: Dropout
     ) -> tuple[Nest, Nest]:
-        """Start `copies` captions for each photo. Return the constant memory and the first state.
+        """Start `copies` captions for each photo. Return what every `step` reads, and the state.
 
         Any axis of the state that grows with each step must have no static size.
         """
 
     @abstractmethod
     def step(self, tokens: tf.Tensor, memory: Nest, state: Nest) -> tuple[tf.Tensor, Nest]:
-        """Read one token [R] of each caption, and return the outputs [R, H] and the next state."""
+        """Read one token of each caption. Return outputs [captions, width] and the next state."""
 
     @abstractmethod
     def sequence(self, features: Features, tokens: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-        """Return the outputs [R, T, H] for whole captions [P, K, T], as calling `step` would."""
+        """Return the output at every position of whole captions [photos, captions, tokens]."""
 
     @abstractmethod
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
-        """Turn outputs [rows, H] into float32 logits [rows, V]. `outputs` holds no padding rows."""
+        """Turn the model's outputs [tokens, width] into float32 logits [tokens, vocabulary]."""
 
     def read(self, features: Features, tokens: tf.Tensor) -> tf.Tensor:
-        """Run `sequence` on one caption [P, T] per photo, using only exportable ops."""
+        """Return the output at every position of one caption per photo, with exportable ops."""
         return self.sequence(features, tokens[:, None], Dropout())
 
     def reorder(self, state: Nest, rows: tf.Tensor) -> Nest:
-        """Gather the state of `rows` [R], as beam search needs. Rows stay within their photo."""
+        """Reorder the state to follow the beams `rows` that beam search kept for each photo."""
         return tf.nest.map_structure(lambda part: tf.gather(part, rows), state)
 
     def attention(self, features: Features, tokens: tf.Tensor) -> tf.Tensor:
-        """Return the grid's attention weights [P, T, N] for tokens [P, T]."""
+        """Return each token's attention over the photo's grid, as [photos, tokens, cells]."""
         raise NotImplementedError
 
     def initialize(self, sample: Callable[[str], np.ndarray], counts: np.ndarray) -> None:  # noqa: B027
-        """Initialize new weights from features, `sample(name)`, and from token `counts` [V]."""
+        """Initialize weights from the training data: a `sample` of features, and token `counts`."""
 
     def bonus_tokens(self, lengths: Sequence[int]) -> int | None:
-        """Return how many tokens of a caption earn `word_bonus`, given the training lengths."""
+        """Return how many tokens earn beam search's length bonus, or None if all of them do."""
         return None  # all of them
 
     def carry_over(self, weights: Arrays, words: Sequence[str]) -> str:
-        """Load an earlier model's `weights` for its vocabulary `words`. Say what was copied."""
+        """Load an earlier model's weights, and return a phrase that says how much was copied."""
         shapes = {name: tuple(variable.shape) for name, variable in self.variables.items()}
         if shapes != {name: array.shape for name, array in weights.items()}:
             raise ShowtellError("The served model's weights have different shapes from this run's.")

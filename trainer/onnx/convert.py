@@ -31,7 +31,7 @@ _KEPT = (card.VOCABULARY, card.TRAINED_HASHES, card.PHOTO_IDS)
 def write(
     model: ServedModel, source: Path, folder: Path, int8: bool, samples: Sequence[bytes] = ()
 ) -> None:
-    """Export the model from `source` to `folder`. int8 needs training photos, `samples`."""
+    """Export the SavedModel to `folder` as ONNX. int8 needs `samples`, some training photos."""
     functions, fitted = model.without_strings(), model.card.calibration
     is_older = "network" not in functions  # older models have one graph with a fixed calibration
     search, weights = _convert(functions["search_pixels" if is_older else "search_features"])
@@ -74,7 +74,7 @@ def write(
 
 
 def attach(folder: Path, fitted: card.Calibration) -> None:
-    """Write a calibration into an ONNX export's card and graphs, in place."""
+    """Write a confidence calibration into an ONNX export's metadata and graphs, in place."""
     about, changed = card.read_card(folder).with_calibration(fitted), {}
     for name in (runtime.GRAPH, runtime.SEARCH) if about.cpu_precision else (runtime.GRAPH,):
         model = onnx.load(folder / name, load_external_data=False)
@@ -91,7 +91,7 @@ def _tensor(numbers: Numbers) -> onnx.TensorProto:
 def _name_calibration(
     graph: onnx.GraphProto, weights: dict[str, np.ndarray], fitted: card.Calibration | None
 ) -> None:
-    """Make the graph read its calibration by a fixed name, so that it can be replaced later."""
+    """Give the graph's confidence calibration a fixed name, so that it can be replaced later."""
     numbers = np.array(calibration.numbers(fitted) if fitted else Numbers(), np.float32)
     [name] = (n for n, w in weights.items() if w.shape == numbers.shape and np.allclose(w, numbers))
     graphs.replace(graph, {name: CALIBRATION})

@@ -72,7 +72,7 @@ def store_weights(graph: GraphProto, weights: Mapping[str, np.ndarray], file: Pa
 
 
 def joined(encoder: onnx.ModelProto, search: onnx.ModelProto) -> onnx.ModelProto:
-    """Join the encoder and the search into one graph that takes pixels.
+    """Join the encoder's graph and the beam search's graph into one graph that takes pixels.
 
     The encoder gets one photo at a time, since a batch of large photos would take gigabytes.
     """

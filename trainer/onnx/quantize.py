@@ -1,4 +1,4 @@
-"""This module quantizes the weight matrix products of the search graph to 8-bit integers.
+"""This module quantizes the weight matrix products of the beam search graph to 8-bit integers.
 
 Each column of a matrix has its own scale, and so has each row of its input. A transformer's few
 huge activations would ruin one scale for a whole tensor, which would also make a caption depend on

@@ -65,7 +65,7 @@ def _ranges(
 def _in_int8(
     products: Sequence[NodeProto], low: np.ndarray, high: np.ndarray, weights: Weights
 ) -> list[NodeProto]:
-    """Rewire the products that share one input to use int8, and return the nodes to insert."""
+    """Rewire the matmuls that share one input to use int8, and return the nodes to insert."""
     x, steps = products[0].input[0], list[NodeProto]()
 
     def step(op: str, *inputs: str | np.ndarray, **attributes: Any) -> str:

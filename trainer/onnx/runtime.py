@@ -107,7 +107,7 @@ class OnnxModel(Captioner):
 
 
 def pixels(photo: bytes, card: ModelCard) -> np.ndarray:
-    """Decode and resize a photo to floats [S, S, 3]. Rounding would change captions."""
+    """Decode and resize a photo to float pixels. Rounding them would change the captions."""
     assert card.pixels
     size, method = (card.pixels.side,) * 2, _RESAMPLING[card.pixels.resampling]
     with Image.open(io.BytesIO(photo)) as image:

@@ -1,4 +1,4 @@
-"""This module implements LoRA (Hu et al., 2021): frozen W acts as W + alpha / rank * A B."""
+"""This module implements LoRA (Hu et al., 2021), which adds low-rank updates to frozen weights."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -7,7 +7,7 @@ from trainer.pretrained.sizes import Sizes
 
 
 def connect(layers: Layers, patches: tf.Tensor, sizes: Sizes) -> tf.Tensor:
-    """Pool and project patches [P * side**2, vision width] to [P, grid_side**2, language width]."""
+    """Merge each square of vision patches into one token embedding for the language model."""
     side, pooling, width = sizes.grid_side, sizes.pooling, sizes.language.width
     # Each square of patches becomes one row, as in space_to_depth.
     squares = tf.reshape(patches, [-1, pooling, side, pooling * sizes.vision.width])

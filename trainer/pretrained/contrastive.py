@@ -22,7 +22,7 @@ _TEXTS_AT_ONCE = 16
 
 
 def photo_tower(path: Path, weights: FrozenWeights, side: int) -> Callable[[tf.Tensor], tf.Tensor]:
-    """Return a function from the captioner's pixels [P, side, side, 3] to SigLIP vectors [P, D]."""
+    """Return a function that turns a batch of photos' pixels into SigLIP image embeddings."""
     sizes = _sizes(path, PHOTO_TOWER)
     network = partial(siglip.photo_vectors, sizes=sizes, prefix=PHOTO_TOWER)
     encode = bound(network, weights, [1, sizes.pixels, sizes.pixels, 3])

@@ -1,7 +1,7 @@
 """This module implements SmolVLM's language model, a Llama, with attention masks from the caller.
 
-Tokens travel as one float32 matrix [P * S, width], S to a photo. G counts the key-value heads,
-Q the query heads that share each, and D is a head's width.
+Activations are one float32 matrix [P * S, width], for P photos of S tokens each. In other shapes, G
+counts the key-value heads, Q the query heads that share each, and D is a head's width.
 """
 
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ class LanguageModel:
         return tf.cast(tf.gather(self._embeddings(), tokens), tf.float32)
 
     def read(self, inputs: tf.Tensor, is_real: tf.Tensor, dropout: Dropout) -> Prompt:
-        """Process a prompt's embeddings [P, L, width], ignoring padding, and return its cache."""
+        """Run the model on a batch of prompts' embeddings, and return their key-value cache."""
         places, positions = tf.range(tf.shape(is_real)[1]), tf.cumsum(tf.cast(is_real, tf.int32), 1)
         visible = (places <= places[:, None]) & is_real[:, None]
         factors = self._factors()
@@ -82,10 +82,11 @@ class LanguageModel:
         dropout: Dropout,
         earlier: Cache | None = None,
     ) -> tuple[tf.Tensor, Cache]:
-        """Process tokens [P, S] at `places` after the prompt. Return outputs and the new cache.
+        """Run the model on new tokens after a prompt. Return outputs and the key-value cache.
 
-        `earlier` caches E previous tokens. Every token attends to the prompt, and the mask
-        `visible` [P or 1, S, E + S] says which of the previous and new tokens it also attends to.
+        `tokens` is [photos, new], and `places` has their positions, counted from the prompt's end.
+        `earlier` caches previous tokens. Every token attends to the prompt, and the mask `visible`
+        [photos or 1, new, previous + new] says which other tokens it attends to.
         """
         positions = tf.reduce_sum(tf.cast(prompt.is_real, tf.int32), 1, keepdims=True) + places
         inputs = self.embed(tokens)
@@ -195,9 +196,9 @@ class LanguageModel:
         return tf.cast(x * tf.math.rsqrt(mean_square + self._sizes.epsilon), self._dtype)
 
     def _rotations(self, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return the cosine and sine tables [P, 1, S, D] of the rotary position embedding.
+        """Return the cosine and sine tables of the rotary position embedding at `positions`.
 
-        They multiply both queries and keys, so each includes the root of attention's 1 / sqrt(D).
+        They multiply both queries and keys, so each includes the square root of attention's scale.
         """
         width = self._sizes.head_width
         rates = self._sizes.rotary_base ** -(np.arange(0, width, 2) / width)
@@ -214,7 +215,7 @@ def _attend(
     mask: tf.Tensor,
     prompt: Sequence[tf.Tensor] | None,
 ) -> tf.Tensor:
-    """Attend from queries [P, G, Q * S, D] to the prompt's cache and the new tokens."""
+    """Compute attention over the given keys and values, and over the prompt's cached ones."""
     scores = tf.matmul(query, key, transpose_b=True) + mask
     if not prompt:
         return tf.matmul(tf.nn.softmax(scores), value)

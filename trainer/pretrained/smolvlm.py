@@ -1,8 +1,8 @@
 """This module implements SmolVLM as a CaptionModel, whose prompt contains the photo's tokens.
 
-All K captions of a photo follow its prompt in one sequence, and each attends only to the prompt and
-to itself. So the prompt is computed once for each photo, and reordering beams changes only an
-attention mask, never the cached keys and values. The context's padding is masked out.
+All the captions of a photo follow its prompt in one sequence, and each attends only to the prompt
+and to itself. So the prompt is computed once for each photo, and reordering beams changes only an
+attention mask, never the cached keys and values.
 """
 
 from collections.abc import Hashable, Sequence

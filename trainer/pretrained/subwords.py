@@ -1,6 +1,6 @@
 """This module implements byte-level BPE in standard TensorFlow ops, so a SavedModel can take text.
 
-The text must have no consecutive spaces or line breaks. N counts the tokens of all the texts.
+The text must have no consecutive spaces or line breaks.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _NEVER = 2**30  # the rank of a pair that is not merged
 def encode(
     texts: tf.Tensor, ids_of: Mapping[bytes, int], merges: Sequence[tuple[bytes, bytes]]
 ) -> tf.Tensor:
-    """Tokenize texts [P] to padded ids [P, longest]. `merges` must be in order of rank."""
+    """Tokenize a batch of texts to padded ids with BPE. `merges` must be in order of rank."""
     size = max(ids_of.values()) + 1
     rows = [
         (ids_of[a] * size + ids_of[b], rank, ids_of[a + b]) for rank, (a, b) in enumerate(merges)
@@ -34,7 +34,7 @@ def encode(
     is_known = ids != NO_TOKEN  # the vocabulary lacks a few bytes, which the library drops too
 
     def merge(ids: tf.Tensor, piece: tf.Tensor, _: tf.Tensor) -> tuple:
-        """Apply one BPE merge in each word. `piece` [N] says which word each of `ids` is in."""
+        """Apply one BPE merge in each word. `piece` says which word each of `ids` is in."""
         wanted = ids * size + tf.pad(ids[1:], [[0, 1]])
         place = tf.searchsorted(pairs, wanted)
         is_inside = tf.pad(piece[:-1] == piece[1:], [[0, 1]])

@@ -13,7 +13,10 @@ from trainer.pretrained.weights import FrozenWeights, bound
 
 
 class VisionEncoder:
-    """SmolVLM's photo encoder. It gives prompt tokens, and a vector: SigLIP 2's, or their mean."""
+    """SmolVLM's photo encoder, which gives a photo's prompt tokens and one embedding vector.
+
+    The vector comes from SigLIP 2 if `checker` has its weights, and is otherwise the tokens' mean.
+    """
 
     def __init__(
         self, sizes: Sizes, weights: FrozenWeights, checker: tuple[Path, FrozenWeights] | None

@@ -171,14 +171,14 @@ def stacked(*weights: tf.Tensor) -> list[tf.Tensor]:
 
 
 def header_of(start: bytes) -> Header:
-    """Parse a safetensors header from the file's `start`, for offsets that safetensors hides."""
+    """Parse a safetensors file's first bytes, to get byte offsets that the library omits."""
     return json.loads(start[8 : 8 + int.from_bytes(start[:8], "little")])
 
 
 def _prepared(
     kinds: Sequence[tuple[str, list[int]]], prepare: Prepare, file: tf.Tensor, spans: tf.Tensor
 ) -> Sequence[tf.Tensor]:
-    """Decode the weights at byte `spans` [N, 2] of a safetensors file, and apply `prepare`."""
+    """Decode the weights at the byte ranges `spans` of a safetensors file, and apply `prepare`."""
     start = 8 + tf.io.decode_raw(tf.strings.substr(file, 0, 8), tf.int64)[0]
     parts = tf.strings.substr(file, start + spans[:, 0], spans[:, 1] - spans[:, 0])
     weights: list[tf.Tensor] = []

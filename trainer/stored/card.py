@@ -48,7 +48,7 @@ class Onnx(_Part):
 
 
 class Endpoint(_Part):
-    """The details needed to reopen an `openai:NAME` captioner. They include no secrets."""
+    """The details needed to reconnect to a remote OpenAI-compatible model, without secrets."""
 
     host: str
     address: str  # a digest of the base URL
@@ -127,10 +127,9 @@ class ModelCard(_Part):
 
     @property
     def calibrated_id(self) -> str:
-        """Return the id of the model whose captions this card's calibration was fitted on.
+        """Return the id of the model whose captions were used to calibrate this one's confidence.
 
-        An ONNX export uses its source SavedModel's calibration, until `showtell certify` is run on
-        it.
+        An ONNX export uses its source SavedModel's calibration until `showtell certify` is run.
         """
         return self.source_id if self.model_id == self.uncalibrated_id else self.model_id
 
@@ -150,7 +149,7 @@ class ModelCard(_Part):
 
     @property
     def tested_precision(self) -> float | None:
-        """Return the precision that random reviews test: promised, or awaiting such reviews."""
+        """Return the publishing precision that people's spot checks should test, or None."""
         fitted = self.calibration
         is_tested = self.promise or (fitted and fitted.on_trial and fitted.threshold)
         return fitted.precision if fitted and is_tested else None
@@ -168,7 +167,7 @@ class ModelCard(_Part):
         return self.settings.get("vocabulary", {}).get("keep_case", False)
 
     def with_calibration(self, fitted: Calibration) -> "ModelCard":
-        """Return a copy of the card with this calibration, and a new model id derived from it."""
+        """Return a copy of this metadata with a new confidence calibration, and so a new id."""
         name = hashlib.sha256(f"{self.uncalibrated_id} {fitted.model_dump_json()}".encode())
         settings = self.settings | {"confidence": {"precision": fitted.precision}}
         changes = {"model_id": name.hexdigest(), "calibration": fitted, "settings": settings}
@@ -176,7 +175,7 @@ class ModelCard(_Part):
 
 
 def lacks_context(context: Mapping[str, str], may_be_empty: Mapping[str, bool]) -> bool:
-    """Return whether a photo's `context` has an empty value in a column that must be filled."""
+    """Return whether a table cell given with a photo is empty, in a column that must be filled."""
     return not all(value or may_be_empty.get(name) for name, value in context.items())
 
 
@@ -214,7 +213,7 @@ def photo_ids(model_dir: str | Path) -> PhotoIds:
 
 
 def photo_ids_of(models: Iterable[Path]) -> PhotoIds:
-    """Merge the photo records of these models, given oldest first. Skip damaged models."""
+    """Merge the photo ids and splits that these models recorded. Give the oldest model first."""
     known = PhotoIds()
     for model in models:
         with suppress(InputError):

@@ -25,7 +25,7 @@ class Certificates:
         safe_json.write(self._path, {"cards": cards})
 
     def applied(self, card: ModelCard) -> ModelCard:
-        """Return the card with this captioner's newest recorded calibration, if it has one."""
+        """Return the model's metadata with its newest calibration by `showtell certify`, if any."""
         own = [each for each in self.cards if each.uncalibrated_id == card.uncalibrated_id]
         return card.with_calibration(own[-1].calibration) if own and own[-1].calibration else card
 

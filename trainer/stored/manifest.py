@@ -24,7 +24,7 @@ def write(model: Path) -> None:
 
 
 def replace(model: Path, about: card.ModelCard, contents: Mapping[str, bytes]) -> None:
-    """Replace a model's card and some of its small files, and update their checksums.
+    """Replace a model's metadata and some of its small files, and update their checksums.
 
     If this is interrupted, the checksums do not match and the model counts as damaged.
     """
@@ -66,10 +66,10 @@ def require_intact(model: str | Path) -> None:
 
 
 def verify_features(store: Path, quick: bool = False) -> str:
-    """Delete a feature store's damaged files, and return its id. The caller locks the home.
+    """Delete a feature cache's damaged files, and return its id. The caller must lock the home.
 
-    The id changes whenever features were lost, so that no cached output points at them. `quick`
-    hashes only a sample of the files.
+    The id changes whenever features were lost, so that pipeline steps that used them run again.
+    `quick` hashes only a sample of the files.
     """
     safe_json.repair(path := store / _FILE)
     if not (stored := safe_json.get(path)) and path.exists():

@@ -54,7 +54,7 @@ def is_of_format_1(model: str | Path) -> bool:
 
 
 def history(stored: dict[str, Any]) -> dict[str, Any]:
-    """Upgrade a checkpoint's history. Release 0.1 recorded only the parent of a warm start."""
+    """Add the list of warm-start ancestors to a checkpoint's history, if it is too old for one."""
     parent = stored["warm_started_from"]
     return stored | {"ancestors": stored.get("ancestors") or ([parent] if parent else [])}
 
@@ -76,7 +76,7 @@ def phase_key(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def checkpoint_facts(store: Path, photos: Iterable[str]) -> list[list[str]]:
-    """Return the `photos` whose colours release 0.3 corrected, to add to a checkpoint's key."""
+    """Return the photos that old releases decoded in wrong colours, to invalidate checkpoints."""
     corrected = set(safe_json.get(store / "manifest.json").get("dropped", ())) & set(photos)
     return [sorted(corrected)] if corrected else []
 

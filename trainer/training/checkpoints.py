@@ -135,7 +135,7 @@ class PhaseFolder:
         return self.result() if self.finished else self.load()
 
     def discard_if_unusable(self, withdrawn: Set[str]) -> None:
-        """Delete this phase's work if it is damaged, or warm-started from a `withdrawn` model."""
+        """Delete this phase's checkpoints if damaged, or warm-started from a rolled-back model."""
         try:
             work = self.latest()
         except InputError:

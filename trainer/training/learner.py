@@ -31,8 +31,8 @@ class Outcome(NamedTuple):
 class Learner:
     """The training step of one phase, with its optimizers and its moving average of the weights.
 
-    The loss is divided by `usual_tokens`, and not by each batch's own count: batches are grouped
-    by length, so that would give short captions more weight and teach the model to stop early.
+    The loss is divided by `usual_tokens`, an average batch's token count. Batches are grouped by
+    length, so dividing by their own counts would favour short captions and teach stopping early.
     """
 
     def __init__(
@@ -63,7 +63,10 @@ class Learner:
     def learn(
         self, batch: Batch, step: int, rate_share: float, sampled_share: float = 0.0
     ) -> Outcome:
-        """Train on one batch. The shares are of the peak learning rate and of sampled inputs."""
+        """Train on one batch, at `rate_share` times the peak learning rate.
+
+        `sampled_share` is the share of input tokens that scheduled sampling replaces.
+        """
         numbers = tf.constant(step, tf.int64), tf.constant([rate_share, sampled_share], tf.float32)
         if self._update is None:
             self._update = tf.function(
@@ -157,7 +160,7 @@ class Learner:
     def _accumulated(
         self, batch: Batch, seed: tf.Tensor, sampled_share: tf.Tensor, loss_scale: tf.Tensor
     ) -> list[tf.Tensor]:
-        """Return each weight's gradient and then the Loss, summed over the accumulation steps."""
+        """Return the weights' gradients and the loss terms, summed over the accumulation steps."""
         variables = [each for optimizer in self._optimizers for each in optimizer.variables]
         parts = self._phase.accumulation_steps
 
@@ -196,7 +199,7 @@ class Learner:
 
 
 def _part_of(batch: Batch, index: int | tf.Tensor, parts: int) -> Batch:
-    """Return part `index` of a batch split in `parts`, padded with zero-weight rows to one size."""
+    """Split a batch into `parts` equal slices, padding if needed, and return slice `index`."""
     if parts == 1:
         return batch
     size = tf.shape(batch["weight"])[0]

@@ -31,7 +31,7 @@ def caption_loss(
     mixing: tuple[tf.Tensor, tf.Tensor] | None = None,
     sampled_in: SelfCriticalPhase | None = None,
 ) -> Loss:
-    """Compute a batch's loss. `mixing` is the share and the seed for scheduled sampling.
+    """Compute a batch's loss. `mixing` is scheduled sampling's replacement rate and its seed.
 
     `sampled_in` is the self-critical phase that sampled the captions, if any. They are then scored
     under its sampling distribution, or a bad sample's probability could fall without limit.

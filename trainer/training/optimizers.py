@@ -19,7 +19,7 @@ _SLOTS = {"adam": 2, "sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 2}
 def _update(
     name: str, slots: list[tf.Tensor], count: tf.Tensor, lr: tf.Tensor, **given: tf.Tensor
 ) -> None:
-    """Apply optimizer `name`'s update number `count` to `given["var"]`, with `given["grad"]`."""
+    """Update one variable with the optimizer `name`. `count` is the step number, from 1."""
     ops = tf.raw_ops
     match name:
         case "adam":

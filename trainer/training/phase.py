@@ -39,7 +39,7 @@ class TrainingContext:
 
 
 class PhaseRun:
-    """The run of training phase `index` (from 0). `start` is the previous phase's result."""
+    """One training phase in progress. `start` holds the weights that it begins with."""
 
     def __init__(
         self,

@@ -54,7 +54,10 @@ def train(job: Job) -> None:
 
 
 def warm_or_cold(job: Job) -> Job:
-    """Resolve `warm_start: auto`: resume begun training, or else warm-start if little is new."""
+    """Decide, for `warm_start: auto`, whether the job starts from the served model's weights.
+
+    Training that has begun keeps its choice. Otherwise it does so if only a few photos were added.
+    """
     # A warm job keeps the value `auto`, so its checkpoints differ from those of `warm_start: true`.
     cold = replace(job, settings=job.settings.model_copy(update={"warm_start": False}))
     for each in (cold, job):
@@ -64,7 +67,7 @@ def warm_or_cold(job: Job) -> Job:
 
 
 def train_until(job: Job, share: float) -> float:
-    """Train `share` of the first phase's steps (1 means all phases). Return the eval score."""
+    """Train a tuning trial for `share` of phase 1 (1 means all phases). Return its eval score."""
     if share == 1:
         train(job)
         history = phase_folders(job)[-1].result().history
@@ -133,7 +136,7 @@ def _phase_run(
 
 
 def folders(job: Job) -> list[Path]:
-    """Return each phase's checkpoint folder, keyed by its and earlier phases' settings."""
+    """Return each phase's checkpoint folder, named by a hash of the settings up to that phase."""
     facts, paths = job.model.recipe(job.spec), []
     phases: list[Phase] = [job.settings, *job.settings.phases]
     for number, phase in enumerate(phases, 1):
@@ -210,7 +213,7 @@ def _first_weights(context: TrainingContext) -> Result:
 
 
 def _after_warm_start(phase: AnyPhase, settings: TrainSettings, captions: int) -> AnyPhase:
-    """Shorten a phase that starts from a served model. The first also gets a lower rate."""
+    """Shorten a phase after a warm start, and lower its learning rate if it is the first phase."""
     share = min(1.0, settings.warm_start_epochs / settings.epochs)
     changes = {"epochs": phase.epochs * share}
     if phase is settings:

@@ -28,7 +28,7 @@ class RewardedSampler:
         self._sample: tf.types.experimental.ConcreteFunction | None = None
 
     def __call__(self, batch: Batch, step: int) -> tuple[Batch, float]:
-        """Replace a batch's captions with weighted samples. Also return their mean reward."""
+        """Return the batch with sampled captions, weighted by advantage, and their mean reward."""
         if self._sample is None:
             draw = tf.function(self._draw, autograph=False)
             self._sample = draw.get_concrete_function(signature_of(batch), tf.constant(step))

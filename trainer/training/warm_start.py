@@ -68,7 +68,7 @@ def warm_start(job: Job, model: CaptionModel, history: History) -> None:
 
 
 def replay_records(job: Job, history: History) -> list[Record]:
-    """Return a warm start's data: each new photo `epochs` times, and as many earlier photos."""
+    """Return a warm start's training photos: the new ones repeated, and a sample of the old."""
     is_new = set(history.new_hashes).__contains__
     new = [record for record in job.train if is_new(record.hash)] * math.ceil(job.settings.epochs)
     old = [record for record in job.train if not is_new(record.hash)]

@@ -49,7 +49,7 @@ class TuneSettings(Section):
     trials: int = Field(default=12, ge=2, le=1000)
     """How many combinations of settings to try. The first trial is the unchanged config."""
     space: dict[str, dict[str, Values]] = Field(default_factory=dict)
-    """The values to try, as a list or range by section and setting. Each model has a default."""
+    """The values to try, as {section: {setting: list or range}}. Each model has a default."""
     seed: int = Field(default=0, ge=0)
     """The random seed for choosing each trial's values."""
 

@@ -1,1 +1,1 @@
-"""This package captions photos through an OpenAI-compatible endpoint (`--model openai:NAME`)."""
+"""This package captions photos with a remote OpenAI-compatible model (`--model openai:NAME`)."""

@@ -1,4 +1,4 @@
-"""This module reads the endpoint's URL and API key from the environment, and hides secrets."""
+"""This module reads a remote model's URL and API key from the environment, and hides secrets."""
 
 import hashlib
 import os

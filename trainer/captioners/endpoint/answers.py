@@ -40,7 +40,7 @@ _COMPLETE = ("stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete"
 
 
 def caption_in(completion: dict[str, Any]) -> Row:
-    """Return `{"caption": ...}` for a usable completion, and otherwise `{"error": ...}`."""
+    """Extract a chat completion's caption as `{"caption": ...}`, or return `{"error": ...}`."""
     choice, spent = completion["choices"][0], (completion.get("usage") or {})
     message, finish = choice["message"], (choice.get("finish_reason") or "stop").lower()
     content = message.get("content") or ""
@@ -77,7 +77,7 @@ def _bare(answer: str) -> str:
 
 
 def _is_refusal(text: str) -> bool:
-    """Detect a refusal or an apology, ignoring quoted words and titles such as "Sorry! Game"."""
+    """Return whether a model's answer is a refusal or an apology, rather than a caption."""
     own = _QUOTATION.sub('""', text.replace("’", "'"))
     is_title = not own.isupper() and sum(word[0].isupper() for word in own.split()) > 2
     is_title = is_title and not any(word[0].islower() for word in own.split())

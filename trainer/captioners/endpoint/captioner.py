@@ -1,4 +1,4 @@
-"""This module captions with a remote model's endpoint, and scores the captions with a local one."""
+"""This module gets captions from a remote OpenAI-compatible model, and scores them locally."""
 
 import hashlib
 import io
@@ -37,10 +37,10 @@ def find(
     home: Path | None = None,
     checker: Path | None = None,
 ) -> kinds.Found:
-    """Return the model card of the endpoint `openai:NAME`, and a function that loads it.
+    """Return the metadata of the remote model `openai:NAME`, and a function that connects to it.
 
-    `columns` and the (caption, row) `examples` go into the prompt. `checker` is the folder of the
-    exported model that scores the captions. Changing it does not change `weights_id`.
+    The prompt includes each photo's values in the table `columns`, and the example captions
+    `examples`. `checker` is the folder of a local model that scores the remote model's captions.
     """
     if not name.strip():
         raise InputError("Give the endpoint's model name after the colon: --model openai:NAME.")
@@ -103,7 +103,7 @@ class EndpointCaptioner(Captioner):
         return [[] if "error" in row else [Caption.from_row(row)] for row in self.rows(requests)]
 
     def with_signals(self, requests: Sequence[Request[bytes]]) -> list[Row]:
-        """Caption each photo, adding uncalibrated scores if a local model checks the captions."""
+        """Caption each photo remotely, adding raw scores if a local model checks the captions."""
         photos = [thumbnails.jpeg(request.photo, SIDE, _QUALITY) for request in requests]
         rows = self._written(requests, photos)
         written = [
@@ -129,7 +129,7 @@ class EndpointCaptioner(Captioner):
         return [known[key] for key in keys]
 
     def _key(self, request: Request[bytes]) -> str:
-        """Return a request's cache key, which ignores photo metadata and caption scoring."""
+        """Return the key under which the remote model's caption is cached. EXIF edits keep it."""
         return request.with_photo(f"{self.card.weights_id} {picture_digest(request.photo)}").digest
 
     def _recall(self, key: str) -> Row | None:

@@ -1,4 +1,4 @@
-"""This module scores how well an endpoint's captions fit their photos, using an exported model."""
+"""This module uses a local model to score how well a remote model's captions fit their photos."""
 
 import math
 from collections.abc import Sequence
@@ -33,12 +33,12 @@ class Checking:
 
     @cached_property
     def _vocabulary(self) -> set[str] | None:
-        """Return the words that the model knows, or None if its subwords can spell any word."""
+        """Return the local model's vocabulary, or None if its subwords can spell any word."""
         has_subwords = (self._folder / card.EXTRAS / card.TOKENIZER).exists()
         return None if has_subwords else set(card.vocabulary(self._folder))
 
     def _signals_in(self, checked: Row) -> Row:
-        """Keep the local model's raw scores for an endpoint's caption, but not its confidence.
+        """Keep the local model's raw scores for a remote model's caption, but not its confidence.
 
         That confidence was calibrated on the local model's own captions. Words outside its
         vocabulary lower the score, or a caption made only of such words would get the best score.

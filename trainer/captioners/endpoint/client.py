@@ -1,4 +1,4 @@
-"""This module calls the endpoint, and separates one photo's errors from those that stop a job."""
+"""This module sends photos to a remote OpenAI-compatible model, and handles its errors."""
 
 import json
 import logging
@@ -32,7 +32,7 @@ _REPLACEMENTS = {"temperature": {}, "max_tokens": {"max_completion_tokens": answ
 
 class Client:
     def __init__(self, address: Address, model: str, probe: Content) -> None:
-        """Create a client. If photos are rejected, the request `probe` tests the setup itself."""
+        """Create a client. `probe` is a test request that tells a bad setup from a bad photo."""
         for library in ("httpx", "httpx2"):  # they log each URL, whose query may hold a key
             logging.getLogger(library).setLevel(logging.WARNING)
         self._address, self._model, self._probe, self._has_answered = address, model, probe, False
@@ -98,7 +98,7 @@ class Client:
         return rows
 
     def _ask(self, content: Content) -> Row:
-        """Send one request. Return `caption`, `error`, or `rejected` with the server's message."""
+        """Send one request, and return a dict with the key `caption`, `error` or `rejected`."""
         parameters, messages = self._parameters, [{"role": "user", "content": content}]
         create: Any = self._client.chat.completions.with_raw_response.create
         try:

@@ -1,4 +1,7 @@
-"""This module builds an endpoint's prompt. Changing its text invalidates users' certifications."""
+"""This module builds the prompt that is sent to a remote OpenAI-compatible model.
+
+Changing its text means that users must run `showtell certify` again.
+"""
 
 import base64
 import json
@@ -37,7 +40,7 @@ class Prompt(NamedTuple):
         return [*([_text(before)] if before else []), image, _text(after)]
 
     def known(self, row: Context) -> dict[str, str]:
-        """Return the row's non-empty values in the prompt's columns. No other cell is sent."""
+        """Return the cells of a photo's table row that go into the prompt, without empty ones."""
         return {name: row[name] for name in self.columns if row.get(name)}
 
 
