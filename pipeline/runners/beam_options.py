@@ -20,8 +20,8 @@ from trainer import PYTHON_M
 # The engine behind DirectRunner. Given that short name, newer Beams try to download Prism.
 LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
-# A runner such as Dataflow starts its own workers, and one of these options must bring our code.
-_CODE_OPTIONS = ("sdk_container_image", "environment_", "extra_package")
+# Workers in containers, as on Dataflow, have our code only if one of these options brings it.
+_CODE_OPTIONS = ("sdk_container_image", "environment_config", "environment_option", "extra_package")
 _NO_PACKAGE_LIST = "disable_logging_submission_environment"
 
 
@@ -81,7 +81,9 @@ def check(options: BeamOptions) -> None:
             if name not in known:
                 nearest = difflib.get_close_matches(name, known, 1, cutoff=0)[0]
                 raise InputError(f"beam.{name} is not an option; the nearest is beam.{nearest}.")
-    elif not any(name.startswith(_CODE_OPTIONS) for name in options):
+    elif str(options.get("environment_type", "DOCKER")).upper() == "DOCKER" and not any(
+        name.startswith(_CODE_OPTIONS) for name in options
+    ):
         raise InputError(
             f"The workers of {options['runner']} would lack showtell's code. Build them an image "
             "with `docker build -f deploy/Dockerfile --target beam-worker -t IMAGE .` and "

@@ -74,7 +74,9 @@ def connect(options: BeamOptions) -> BeamOptions:
         version = PipelineOptions([]).get_all_options()["flink_version"]
         if not (master := str(options.get("flink_master", "[auto]"))).startswith("["):
             version, found["parallelism"] = _ask_flink(master)
-    if name != "portable" and not options.keys() & {"job_endpoint", f"{name}_job_server_jar"}:
+    if not options.keys() & {"job_endpoint", f"{name}_job_server_jar"}:
+        if name == "portable":
+            raise InputError("PortableRunner needs its job server's address in beam.job_endpoint.")
         found[f"{name}_job_server_jar"] = _find_jar(f"beam-runners-{name}-{version}-job-server")
     return found | options
 

@@ -59,6 +59,8 @@ def test_a_job_server_takes_its_engines_options_and_downloads_no_sdk(workers):
             "would lack showtell's code.* --target beam-worker .*docker push",
         ),
         (JOB_SERVER | {"environment_options": ["process_variables=A=b"]}, "process_command"),
+        (JOB_SERVER | {"environment_type": "DOCKER"}, "would lack showtell's code"),
+        ({"runner": "PortableRunner"}, "address in beam.job_endpoint"),
         ({"runner": "DaskRunner"}, "beam.dask_client_address"),
         ({"runner": "DaskRunner", "direct_num_workers": 2}, "not an option of this Beam's Dask"),
     ],
