@@ -47,7 +47,7 @@ def run(
 
 
 class Model:
-    """A loaded model. `path` is its folder, and `card` describes how it was trained."""
+    """A loaded model. `path` is its folder, and `card` is a dict of its training details."""
 
     def __init__(self, model: LazyCaptioner, home: Path, people: VerdictApplier) -> None:
         model.loaded()
@@ -105,7 +105,7 @@ def score(
     settings: Settings | None = None,
     home: Location = DEFAULT,
 ) -> dict[str, Any]:
-    """Score captions against references. `results` is a file, or rows like `Model.caption`'s."""
+    """Score the captions in `results`, a file or a list of dicts, against reference captions."""
     data = _config(config, references, settings).data
     with tempfile.TemporaryDirectory() as folder:
         if not isinstance(results, str | Path):
@@ -126,7 +126,7 @@ def export_review(
     settings: Settings | None = None,
     home: Location = DEFAULT,
 ) -> dict[str, Any]:
-    """Write the captions that need a verdict to a spreadsheet, as `review --export` does."""
+    """Write captions to a spreadsheet for a person to review, as `review --export` does."""
     from showtell.commands import options, review
 
     if frames.is_frame(photos):

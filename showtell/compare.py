@@ -25,7 +25,7 @@ class _Scored(NamedTuple):
 
 
 def compare(home: Home, run_ids: Sequence[str] = ()) -> list[dict[str, Any]]:
-    """Compare each run with the first. With no ids, use the run that first made each model."""
+    """Compare each run's scores with the first run's. By default, use one run per model."""
     metadata = Metadata(home)
     runs = [metadata.run(run_id) for run_id in run_ids] or _one_per_model(metadata.runs())
     if not runs:
@@ -62,7 +62,7 @@ def _one_per_model(runs: list[Run]) -> list[Run]:
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    """Return the run's settings that affect the model. Training phases list only non-defaults."""
+    """Return the run's settings that affect its model, as a flat dict with dotted keys."""
     config = migration.settings(run.config)
     sections = {name: config[name] for name in _MODEL_SECTIONS}
     phases = TrainSettings.model_validate(sections["train"]).phases

@@ -85,23 +85,23 @@ class KubeflowSettings(Section):
     pull_secrets: tuple[Name, ...] = ()
     """The Kubernetes secrets that hold the login for pulling the image."""
     home_claim: Name = "showtell-home"
-    """The volume claim that is mounted at `--home`."""
+    """The PersistentVolumeClaim that holds the home. The pods mount it at `--home`."""
     volumes: dict[Name, Annotated[str, Field(pattern="^/.")]] = Field(default_factory=dict)
-    """Further claims, for data and weights, and where each is mounted: {showtell-data: /data}."""
+    """More PersistentVolumeClaims, each with its mount path: {showtell-data: /data}."""
     env: dict[Variable, str] = Field(default_factory=dict)
-    """Environment variables for every task. These are written into the package."""
+    """Environment variables for every task. The compiled pipeline holds them as plain text."""
     secret_env: dict[Variable, SecretKey] = Field(default_factory=dict)
-    """Variables taken from secrets, as SECRET/KEY: {SHOWTELL_WEBHOOK_URL: showtell/webhook-url}."""
+    """Environment variables to read from Kubernetes secrets, as {VARIABLE: SECRET/KEY}."""
     mysql: MysqlSettings = Field(default_factory=MysqlSettings)
     """The MySQL server that holds the pipeline's metadata."""
     pod: PodSettings = Field(default_factory=PodSettings)
     """The resources, time limit and retries of every task."""
     steps: dict[str, PodSettings] = Field(default_factory=dict)
-    """Changes to `pod` for single steps: {Trainer: {memory_gb: 32}}."""
+    """Overrides of `kubeflow.pod` for individual steps, such as {Trainer: {memory_gb: 32}}."""
     gpu: GpuSettings = Field(default_factory=GpuSettings)
     """Which steps get GPUs, and on which nodes those steps run."""
     lease_minutes: int = Field(default=60, ge=1, le=7 * 24 * 60)
-    """How long the home stays locked between two pods. Set it above the wait for a node."""
+    """How long a run keeps the home locked while its next pod waits to start."""
 
     def pod_of(self, task: str) -> PodSettings:
         changes = self.steps.get(task, PodSettings()).model_dump(exclude_unset=True)

@@ -193,7 +193,7 @@ def _merge(base: Tree, over: Tree) -> Tree:
 
 
 def _anchor_paths(tree: Tree, folder: Path) -> None:
-    """Make paths absolute, so that the cache and Beam's workers ignore the current directory."""
+    """Make the config's local paths absolute, resolving relative ones against `folder`."""
     for setting in _PATHS:
         name, key = setting.split(".")
         section = tree.get(name)

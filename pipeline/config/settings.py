@@ -52,7 +52,7 @@ class RetentionSettings(Section):
     versions: int = Field(default=5, ge=1)
     """How many of the newest model versions to keep in `serving/`."""
     runs: int = Field(default=3, ge=1)
-    """Keep the shards, features and checkpoints of this many recent runs with distinct models."""
+    """How many recent runs with distinct models keep their data, features and checkpoints."""
     reports: int = Field(default=30, ge=1)
     """How many of the newest runs keep their report and log."""
 
@@ -118,14 +118,14 @@ class Config(Section):
         return family(self.model.name)
 
     def needs_grid(self, tuning: bool = False) -> bool:
-        """Return whether any decoder to be trained needs a grid of features for each photo."""
+        """Return whether any decoder to be trained needs a spatial grid of image features."""
         names = [each.name for each, _ in self.ensemble.recipes(self.decoder, self.train)]
         if tuning:
             names += self.tune.decoder_names
         return max(map(decoders.needs_grid, names))  # unlike `any`, this imports every decoder
 
     def given_for(self, sections: Iterable[str]) -> list[str]:
-        """Return the changed settings in these sections, except those that every model reads."""
+        """Return the non-default settings in `sections`, except those that every model uses."""
         keys = []
         for section in sections:
             changed = getattr(self, section).model_dump(exclude_defaults=True)
@@ -164,7 +164,10 @@ class Config(Section):
         return _without_hidden(settings, self.without_secrets())
 
     def to_remember(self, earlier: dict[str, Any]) -> dict[str, Any]:
-        """Return the confidence settings and prompt for later runs. `earlier` has the old ones."""
+        """Return the confidence settings and prompt that the home should save for later runs.
+
+        A model that takes no prompt keeps the one in `earlier`, the settings saved so far.
+        """
         confidence = self.confidence.model_dump(mode="json", exclude_defaults=True)
         job = {f"confidence.{name}": value for name, value in confidence.items()}
         if "model" not in self.family.sections:

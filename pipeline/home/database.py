@@ -22,7 +22,7 @@ def back_up(home: Home) -> None:
 
 
 def require_intact(home: Home) -> None:
-    """Raise if the database is damaged. Call this before deleting files that it does not list."""
+    """Raise if the database is damaged, since files in use could then be pruned as unused."""
     if fault := _fault(home, _read_backup(home)):
         raise InputError(f"{home.sqlite} {fault}, so nothing was deleted. {RESTORE_HINT}")
 

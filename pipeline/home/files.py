@@ -42,7 +42,10 @@ _VERDICTS = ("reviews", "reviews-backup")
 
 
 def clashes(folder: Path) -> list[str]:
-    """Return the entries of `folder` that a new home would clash with, bar models and verdicts."""
+    """Return the names in `folder` that showtell would need in order to create a home there.
+
+    Models and verdicts that were copied from another home do not count.
+    """
     names = [name for name in (*_DELETABLE, *_OTHERS, *_VERDICTS) if _holds_any(folder / name)]
     if all((path / "assets.extra").is_dir() for path in children(folder / "serving")):
         names = [name for name in names if name != "serving" or (folder / name).is_file()]

@@ -1,4 +1,4 @@
-"""The Home class gives the paths in a home, and reads the marker file that holds its settings."""
+"""The Home class gives the paths in a home, and reads and writes the home's saved settings."""
 
 import os
 from contextlib import suppress
@@ -56,7 +56,7 @@ class Home:
 
     @property
     def reading(self) -> dict[str, Any]:
-        """The `data` settings of earlier runs, and `has_captions`: whether that data had any."""
+        """The `data` settings saved by earlier runs, with a `has_captions` flag for that data."""
         return self.marker.get("reading", {})
 
     @property
@@ -95,7 +95,7 @@ class Home:
         return None
 
     def has_captioned_data(self) -> bool:
-        """Return whether this home's runs have used captions other than reviewers' verdicts."""
+        """Return whether this home has trained on captions from outside `showtell review`."""
         if self.reading:
             return self.reading["has_captions"]
         served = self.served_card()

@@ -46,7 +46,7 @@ def locked(home: Home, holder: str) -> Iterator[None]:
 
 @contextmanager
 def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
-    """Reserve the home for a Kubeflow run, with a lease that lasts `seconds` unless renewed."""
+    """Lock the home for a Kubeflow run, until `seconds` after this process last renews it."""
     with _file_lock(home, SECONDS_TO_WAIT):
         if not _refresh(home, run_id):
             _refuse_if_leased(home)
@@ -69,7 +69,7 @@ def leased(home: Home, run_id: str, seconds: float) -> Iterator[None]:
 
 
 def release(home: Home, run_id: str) -> None:
-    """End this Kubeflow run's lease (its lock on the home). Leave another run's lease alone."""
+    """Unlock the home, if it is the Kubeflow run `run_id` that has locked it."""
     if _lease(home)[0] == run_id:
         with _file_lock(home, SECONDS_TO_WAIT):
             if _lease(home)[0] == run_id:
@@ -77,7 +77,10 @@ def release(home: Home, run_id: str) -> None:
 
 
 def is_running(home: Home, run_id: str) -> bool:
-    """Return whether this run still holds the home's lease or lock. A killed run holds no lock."""
+    """Return whether a run is still in progress, judging by whether it has the home locked.
+
+    A killed Kubeflow run counts as running until its lock expires.
+    """
     holder, end = _lease(home)
     if holder == run_id:
         return end > time.time()

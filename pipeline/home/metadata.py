@@ -47,7 +47,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        """Whether the run reached the gate's decision. Failed runs and tuning runs did not."""
+        """Whether the run got as far as accepting or rejecting a model."""
         return bool(self.result and "error" not in self.result and self.result["outcome"] != TUNED)
 
 
@@ -59,7 +59,7 @@ class StepRun:
     manifests: dict[str, str] = field(default_factory=dict, repr=False)  # by output, as JSON
 
     def damage(self, output: str) -> str | None:
-        """Describe any damage to an output. Return None if it is intact or has no checksums."""
+        """Describe how a step's output differs from its checksums, or return None."""
         manifest = self.manifests.get(output)
         return damage(self.outputs[output], manifest) if manifest else None
 

@@ -63,7 +63,7 @@ def migrate(home: Home) -> None:
 
 
 def remembered(home: Home) -> dict[str, Any]:
-    """Return the home's saved confidence settings and prompt, or an older home's last used ones."""
+    """Return the confidence settings and prompt that the home has kept from earlier runs."""
     if "remembered" in home.marker:
         return home.marker["remembered"]
     return _job_of_last_run(home) or {}
@@ -176,7 +176,7 @@ def _with_keys_of(default: Any, given: Any) -> Any:
 
 
 def errors_and_reliability(steps: dict[str, "StepRun"]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return a run's error analysis and calibration figures. Older homes keep both in one file."""
+    """Read a run's error analysis and calibration results, whichever release wrote them."""
     path = steps["Evaluator"].outputs["evaluation"] / layout.ERRORS
     errors = layout.read(path) if path.exists() else {}
     if "Calibrator" not in steps:
@@ -185,7 +185,7 @@ def errors_and_reliability(steps: dict[str, "StepRun"]) -> tuple[dict[str, Any],
 
 
 def gallery_groups(groups: dict[str, list[str]], rows: dict[str, Any]) -> dict[str, list[str]]:
-    """Update an old report's photo groups, splitting `most_changed` into `worse` and `better`."""
+    """Split an old report's `most_changed` example photos into `worse` and `better` by CIDEr."""
     groups = dict(groups)
     if "most_changed" in groups:
         gain = {p: rows[p]["cider"] - rows[p]["served_cider"] for p in groups.pop("most_changed")}

@@ -1,4 +1,4 @@
-"""This module decides whether a model may still publish, after new verdicts and rollbacks."""
+"""This module decides whether a model may still publish captions without human review."""
 
 import threading
 from contextlib import suppress
@@ -17,7 +17,7 @@ EXPORTS = "exports.json"
 
 
 class Promises:
-    """Tracks which promises are withdrawn. It rereads the home, so a server needs no restart."""
+    """Tracks which models have lost the right to publish unreviewed captions."""
 
     def __init__(self, home: str | Path, verdicts: Verdicts | None = None) -> None:
         self._home, self._lock = Home(home), threading.Lock()
@@ -27,12 +27,12 @@ class Promises:
         self._withdrawals: dict[str, str | None] = {}  # by model id
 
     def spot_checks(self, card: ModelCard) -> list[bool]:
-        """Return whether reviewers found each sampled published caption right, oldest first."""
+        """Return whether each random check of the model's published captions found it right."""
         checks = SpotChecks(card, self._home.serving, self._verdicts)
         return checks.results(card.calibration.precision) if card.calibration else []
 
     def withdrawal(self, card: ModelCard) -> str | None:
-        """Return the reason that this model may no longer publish captions, or None if it may."""
+        """Return why this model must stop publishing unreviewed captions, or None."""
         with self._lock:
             self._verdicts.latest()  # reads the file again if it has changed
             folder = self._home.serving.folder
@@ -52,7 +52,7 @@ class Promises:
         return None
 
     def note_export(self, folder: Path) -> None:
-        """Record an ONNX export's folder, to warn about it if its model is later withdrawn."""
+        """Record an ONNX export's folder, so that users can be warned to stop using it."""
         if self._home.exists:
             folders = sorted({*self._exports(), str(folder.resolve())})
             try:
@@ -64,7 +64,7 @@ class Promises:
                 )
 
     def export_warnings(self) -> list[str]:
-        """Return a warning for each recorded ONNX export whose model has been withdrawn."""
+        """Return a warning for each ONNX export that must stop publishing without review."""
         warnings = []
         for folder in self._exports():
             with suppress(InputError):  # the export has been deleted

@@ -1,4 +1,4 @@
-"""This module deletes what no kept run or version uses. Call it with the home locked."""
+"""This module deletes a home's old models, caches and reports. Call it with the home locked."""
 
 import re
 import time
@@ -94,7 +94,10 @@ def prune(home: Home, retention: RetentionSettings, dry_run: bool = False) -> Pr
 
 
 def _lists_are_intact(steps: list[StepRun], output: str, what: str) -> bool:
-    """Return whether each step's `output` is intact. If not, warn that no `what` are deleted."""
+    """Return whether the steps' artifacts named `output` match their checksums, and warn if not.
+
+    These artifacts list which `what` (features or checkpoints) are in use and must be kept.
+    """
     for step in steps:
         folder = step.outputs.get(output)
         if folder and folder.is_dir() and (damage := step.damage(output)):
@@ -104,7 +107,7 @@ def _lists_are_intact(steps: list[StepRun], output: str, what: str) -> bool:
 
 
 def _is_in_use(captions: Path) -> bool:
-    """Return whether this caption cache is recent, and was written by a command and not a run."""
+    """Return whether this cache of captions is recent, and was written outside a pipeline run."""
     days = (time.time() - captions.stat().st_mtime) / (24 * 3600)
     return captions.match("*.*.captions") and days < _DAYS_TO_REMEMBER
 
@@ -117,7 +120,7 @@ def _newest_distinct(finished: list[Run], count: int) -> list[Run]:
 
 
 def _old_versions(home: Home, count: int) -> list[Path]:
-    """Return the pushed versions to delete: not the last `count`, nor the best-scoring one."""
+    """Return the model versions to delete. The last `count` and the best-scoring one are kept."""
     versions = home.serving.versions()
     best, ours = best_version(versions[-count:]), files.made(home.path, "serving")
     old = (v for v in versions[:-count] if v.release and v.number != best)

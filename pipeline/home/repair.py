@@ -36,7 +36,7 @@ def records(home: Home) -> None:
 
 
 def models(home: Home, backbone: Backbone | None = None, also: Version | None = None) -> None:
-    """Repair the pretrained weights, the served model, the version `also` and a few older ones."""
+    """Restore damaged files of the pretrained weights, the served model and some older models."""
     if backbone:
         store = home.features / backbone.store_key
         copies = store / layout.BASE_WEIGHTS

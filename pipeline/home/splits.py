@@ -31,7 +31,7 @@ def _stored(home: Home) -> PhotoIds:
 
 
 def repair(home: Home) -> None:
-    """Restore `splits.json`, and add the served model's photos in case it was copied in by hand."""
+    """Restore `splits.json` from its backup, and add the splits of the served model's photos."""
     safe_json.repair(home.splits_file)
     _add(home, card.photo_ids_of(version.path for version in home.serving.versions()[-1:]))
 

@@ -25,7 +25,7 @@ class Resolved(NamedTuple):
 
 
 class UnsuitableModel(InputError):
-    """The chosen model cannot do what the config asks. `given` is that config, for reading data."""
+    """The chosen model does not support the user's config, which is kept in `given`."""
 
     def __init__(self, message: str, given: Config) -> None:
         super().__init__(message)
@@ -33,7 +33,7 @@ class UnsuitableModel(InputError):
 
 
 def resolve(asked: Config, home: Home, on_kubeflow: bool = False) -> Resolved:
-    """Turn a loaded config into the final one. This reads annotations, but no photo or weights."""
+    """Fill in the model and all other unset settings, without opening photos or weights."""
     reading, served = remembered.with_reading(asked, home), home.served_card()
     data, has_captions = size.measure(reading.data, home)
     choice = model.choose(reading, served, data, asked.kubeflow if on_kubeflow else None)

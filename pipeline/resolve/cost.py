@@ -26,7 +26,7 @@ SHORTEST_SECONDS = 30  # anything shorter is mostly start-up, so its time gives 
 
 
 class Parts(NamedTuple):
-    """A run's whole time, divided into encoding, training and evaluating."""
+    """A run's duration, divided into encoding the photos, training and evaluating."""
 
     encode: float
     train: float
@@ -104,7 +104,7 @@ def announce(config: Config, data: DataSize, home: Home, stored: int, tuning: bo
 def minutes_here(config: Config, expected: Parts, home: Home) -> Parts:
     """Convert `expected` seconds on a two-core reference CPU to whole minutes on this machine.
 
-    Each part is scaled by the speed measured in the home's last run with the same model, if any.
+    The speeds measured in the home's earlier runs of the same model are used, if there are any.
     """
     slower = Parts(1, 1, 1) if machine.has_fast_bfloat16() else _WITHOUT_BFLOAT16
     pace = {part: times * 2 / machine.cores() for part, times in slower._asdict().items()}

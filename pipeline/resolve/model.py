@@ -40,7 +40,7 @@ class ChosenModel(NamedTuple):
 
 
 def pretrained(config: Config, cluster: KubeflowSettings | None = None) -> ChosenModel:
-    """Choose the size of pretrained model for this machine, or for the `cluster`'s Trainer pod."""
+    """Choose which size of pretrained model suits this machine, or the Kubeflow training pod."""
     if config.model.name not in (AUTO, SCRATCH):
         return ChosenModel(config.model.name)
     if config.model.weights:

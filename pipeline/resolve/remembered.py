@@ -1,4 +1,4 @@
-"""A home remembers its data, confidence and prompt settings. This module reuses them in a run."""
+"""This module fills unset data, confidence and prompt settings from a home's earlier runs."""
 
 from itertools import combinations
 from typing import Any
@@ -43,7 +43,7 @@ def with_reading(config: Config, home: Home) -> Config:
 
 
 def with_job(config: Config, home: Home, name: str) -> Config:
-    """Fill in the home's remembered `confidence` settings, and its prompt if the model has one."""
+    """Fill unset `confidence` settings and the model's prompt from the home's earlier runs."""
     return _with(config, _job(config, home, name))
 
 

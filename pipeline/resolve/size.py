@@ -20,7 +20,7 @@ SCENES = 1500  # how many synthetic scenes a run without data trains on
 
 
 def measure(data: DataSettings, home: Home) -> tuple[DataSize, bool]:
-    """Return the data's size, and whether it has any captions other than reviewers' verdicts."""
+    """Return the data's size, and whether it has captions from outside `showtell review`."""
     if data.path is None:
         return DataSize(SCENES, captions=SCENES), True
     current = verdicts.current(home.reviews)

@@ -1,4 +1,4 @@
-"""This module suggests up to two commands to try after a rejection or a warning."""
+"""This module suggests commands to try after a run's model is rejected or gets a warning."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -85,7 +85,7 @@ class Adviser:
         return command.differences(sized, self._preset)
 
     def _with_command(self, tip: Tip) -> str | None:
-        """Return the tip with its time and command, or None if it does not suit this run."""
+        """Return advice as text with a command and its duration, or None if it does not apply."""
         match tip.command:
             case "run" | "serve anyway":
                 must_push = tip.command == "serve anyway"

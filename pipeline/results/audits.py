@@ -74,7 +74,10 @@ class Audited:
         return Audit(self.captions, judgements)
 
     def needed(self, home: Home) -> dict[str, Any]:
-        """Return how many captions to review to publish as much as the served model, and how."""
+        """Return how many captions a person must review, and the command for reviewing them.
+
+        The aim is for this model to publish as many of its captions as the served model does.
+        """
         served = home.served_card()
         share = served.promise["published_share"] if served and served.promise else 0.0
         left = self.audit(verdicts.judgements(home.reviews)).to_judge(self.precision, share)
@@ -85,7 +88,7 @@ class Audited:
 
 
 def store_of(home: Home, about: ModelCard) -> Store:
-    """Return the cache of a captioner's eval captions. A SavedModel shares the Calibrator's."""
+    """Return the on-disk cache of the captions that a model wrote for the eval photos."""
     name, is_saved_model = about.uncalibrated_id, about.pixels and not about.onnx
     return Store(home.predictions / f"{name}{'' if is_saved_model else '.eval'}{SUFFIX}", name)
 
@@ -93,7 +96,7 @@ def store_of(home: Home, about: ModelCard) -> Store:
 def keep(
     home: Home, about: ModelCard, name: str, run_id: str, captions: list[HeldOutCaption]
 ) -> None:
-    """Store a certified model's eval captions for later review. Run `run_id` holds the photos."""
+    """Save the eval captions that `showtell certify` scored, so that a person can review them."""
     kept = {"name": name, "run_id": run_id, "captions": captions}
     store_of(home, about).add({about.model_id: kept})
 

@@ -14,7 +14,7 @@ from pipeline.config.settings import BeamOptions
 
 
 class Runner(dask_runner.DaskRunner):
-    """Waits for a pipeline and closes Dask's client. Beam 2.59's own wait fails on recent Dask."""
+    """A Dask runner that waits for the results itself, as Beam 2.59's wait fails on recent Dask."""
 
     def run_pipeline(self, pipeline: Any, options: PipelineOptions) -> PipelineResult:
         result = super().run_pipeline(pipeline, options)
@@ -24,7 +24,7 @@ class Runner(dask_runner.DaskRunner):
 
 
 def complete(options: BeamOptions) -> BeamOptions:
-    """Add our defaults, and remove `runner`, which Beam 2.59 would pass on to Dask's client."""
+    """Add showtell's Dask defaults to Beam's options. Drop `runner`, which Dask would get."""
     options = {name: value for name, value in options.items() if name != "runner"}
     if "partition_size" in _parsed({}) and "dask_npartitions" not in options:
         options.setdefault("dask_partition_size", 1)  # by default, 128 jobs go to one worker
@@ -32,7 +32,7 @@ def complete(options: BeamOptions) -> BeamOptions:
 
 
 def check(options: BeamOptions) -> None:
-    """Check the options, that the scheduler answers, and that its workers have our version."""
+    """Check the Dask options, the scheduler's address, and its workers' version of showtell."""
     for name, value in options.items():
         if not name.startswith("dask_") or not _parsed({name: value}, drop_default=True):
             raise InputError(f"beam.{name} is not an option of this Beam's DaskRunner.")

@@ -173,4 +173,4 @@ class Launcher:
             for output, folder in step.outputs.items():
                 if found := step.damage(output):
                     atomic.remove(folder)
-                    progress.warn(f"{found}. The next run repeats {name}.")
+                    progress.warn(f"{found}, so the next run repeats the step {name}.")

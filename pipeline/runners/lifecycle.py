@@ -73,7 +73,7 @@ def _last_line(error: BaseException) -> str:
 def launch_steps(
     config: Config, home: Home, run_id: str, push: bool, tune: bool = False, only: str | None = None
 ) -> None:
-    """Launch every step of a run that `preflight.begin` has recorded, or `only` one of them."""
+    """Run all of the pipeline's steps in order, or just the step named by `only`."""
     from pipeline.runners.launch import Launcher  # TFX takes seconds to import
 
     launcher = Launcher(config, home, run_id, push, tune)
@@ -101,7 +101,7 @@ def launch_step(launcher: "Launcher", name: str) -> StepRun:
 
 
 def finish(config: Config, home: Home, run_id: str, report: WriteReport) -> result.Result:
-    """Record a run whose steps all succeeded, write its report, and tell the webhook and MLflow."""
+    """Record a successful run, write its report, and send the result to the webhook and MLflow."""
     outcome = _end(home, result.of_finished(config, home, run_id, Metadata(home).steps(run_id)))
     # The model may already be pushed, so a failure from here on must not fail the run.
     try:

@@ -17,7 +17,7 @@ _TIMEOUT_SECONDS = 10
 
 
 def summary(result: dict[str, Any]) -> str:
-    """Summarise a run in one line. Slack refuses a message that has no such `text`."""
+    """Summarise a run in one line, for the `text` field that Slack's webhooks require."""
     detail = (
         result.get("error") or result.get("pushed") or next(iter(result.get("reasons", [])), "")
     )

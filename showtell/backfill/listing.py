@@ -41,9 +41,9 @@ def listed(
     settings: DataSettings | None,
     usual_column: str | None,
 ) -> Iterator[tuple[Missing, StampOf]]:
-    """Yield functions that find the photos missing from an output, and a file's size and time.
+    """List the photos in `source`, and yield two functions that query the list.
 
-    The paths are made absolute, so that every worker can find them.
+    One finds the photos that the output lacks. The other gives a file's size and modification time.
     """
     files, source = files_for(source), _absolute(os.path.expanduser(source), ".")
     if files.stat(source) is None:
@@ -106,7 +106,7 @@ def _has_columns(source: str, files: Files) -> bool:
 
 
 class Index:
-    """A sorted set of paths in SQLite, each with its stamp (size and modification time)."""
+    """A sorted set of file paths in SQLite, each with the file's size and modification time."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -117,7 +117,7 @@ class Index:
         self._database.executemany("INSERT OR IGNORE INTO photos VALUES (?, ?)", rows)
 
     def stamp_of(self, path: str) -> str:
-        """Return a file's stamp, from the listing if possible, to save a request to its bucket."""
+        """Return a file's size and modification time, from the saved listing if it has them."""
         query = "SELECT stamp FROM photos WHERE path = ? AND stamp != ''"
         listed = self._database.execute(query, (os.fsencode(path),)).fetchone()
         return listed[0] if listed else _stamp_of(path)

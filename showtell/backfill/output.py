@@ -1,7 +1,7 @@
-"""Manages a backfill's output folder: its part files, its pending jobs and its copy of the model.
+"""Manages a backfill's output folder: its caption files, its pending jobs and a copy of the model.
 
-Each photo is first assigned to the job file of one numbered part, and only then captioned. So it
-appears exactly once, even if a killed backfill's workers are still running when the next begins.
+Each photo is first listed in a job file, which a worker turns into one output file (a "part"). So a
+photo appears exactly once, even if a killed backfill's workers are still running.
 """
 
 import itertools
@@ -48,7 +48,7 @@ class Output:
 
     @contextmanager
     def locked(self, model: LazyCaptioner | None, home: Path, use_verdicts: bool) -> Iterator[None]:
-        """Lock the folder. A new folder copies `model`, so that no push or prune can change it.
+        """Lock the output folder. On first use, copy `model` into it so that it cannot change.
 
         From then on, `home` decides whether that model may publish. With `use_verdicts`, the
         home's verdicts also replace the model's captions.
@@ -93,16 +93,15 @@ class Output:
         return VerdictApplier(home or self.about.get("model_home"), use_verdicts=bool(home))
 
     def assigned(self) -> Iterator[Row]:
-        """Yield every photo in a job or a part. Read jobs first: workers turn them into parts."""
+        """Yield every photo that is already captioned, or is queued in a job file."""
         for job in self.unfinished():
             yield from self.photos_in(Path(job))
         yield from (row for part in self._parts() for row in _rows(part))
 
     def assign(self, photos: Iterable[Row]) -> None:
-        """Write new job files for these photos, each given as the start of its output line.
+        """Queue these photos for captioning, by listing them in new job files for the workers.
 
-        A line has `image_id`, `file`, `stamp`, and perhaps `context` or `error`. A photo from a
-        table also has `row`, and until it is captioned, the `cells` of its rows.
+        Each photo is a dict of the fields of its output line that are known before captioning.
         """
         jobs = [int(Path(job).stem) for job in self.unfinished()]
         parts = [int(part.stem.removeprefix("part-")) for part in self._parts()]
@@ -128,7 +127,7 @@ class Output:
         job.with_suffix(".problem").unlink(missing_ok=True)
 
     def require_room(self) -> None:
-        """Raise an error if the disk has no room for a part, before time is spent captioning it."""
+        """Raise an error if the disk is too full to hold one more output file of captions."""
         failure = f"Cannot write to {self.folder}"
         with explaining(failure, ShowtellError), tempfile.TemporaryFile(dir=self._own) as file:
             file.write(os.urandom(_PART_BYTES))
@@ -145,7 +144,7 @@ class Output:
             note.unlink()
 
     def problem(self) -> str:
-        """Return a sentence that says why some parts are unfinished."""
+        """Return a sentence that says why the workers left some photos uncaptioned."""
         try:
             self.require_room()
         except ShowtellError as error:
@@ -154,9 +153,9 @@ class Output:
         return next((json.loads(note.read_bytes()) for note in self.noted_problems()), unknown)
 
     def forget_outdated(self, stamp_of: Callable[[str], str], failures: bool) -> None:
-        """Drop the lines of photos that were replaced, and with `failures`, lines with errors.
+        """Remove the results of photos whose files have changed, so they are captioned again.
 
-        `stamp_of` gives a file's size and time, so that only files that changed are read.
+        With `failures`, also remove errors. `stamp_of` gives a file's size and modification time.
         """
 
         def current(row: Row) -> Row | None:
@@ -176,7 +175,7 @@ class Output:
                 _write(part, now)
 
     def follow_verdicts(self) -> None:
-        """Apply the home's current verdicts to the finished parts, if the home still exists."""
+        """Update the captions already written with reviewers' latest verdicts."""
         if not (people := self.people()).has_home:
             return
         card = self.open_model().card
@@ -185,7 +184,9 @@ class Output:
             if (now := [judged(row, people, card) for row in rows]) != rows:
                 _write(part, now)
         if reason := people.withdrawal(card):
-            progress.warn(f"This backfill's model may no longer publish. {EXPLANATIONS[reason]}")
+            progress.warn(
+                f"The model's captions in {self.folder} now all need review. {EXPLANATIONS[reason]}"
+            )
 
     def count(self) -> dict[str, int]:
         counts = {"photos": 0, "failed": 0, "review": 0}
@@ -201,7 +202,7 @@ class Output:
     def _pin(self, model: LazyCaptioner | None) -> None:
         """Record and copy a new backfill's model, or check that a resumed one has the same model.
 
-        An endpoint keeps the prompt, caption verifier and calibration that the backfill began with.
+        A remote model keeps the prompt and calibration that the backfill began with.
         """
         if model and "card" in self.about and not self._parts():
             # No part is finished, as after a mistyped model name or URL, so start again.
@@ -256,12 +257,12 @@ def line_for(path: str, context: Context) -> Row:
 
 
 def key_of(row: Row) -> str:
-    """Return what identifies a line of output: the photo and the context it was captioned with."""
+    """Return a key for an output line, from its photo and the column values given to the model."""
     return json.dumps([row.get(name) for name in _ASKED], sort_keys=True)
 
 
 def judged(row: Row, people: VerdictApplier, card: ModelCard) -> Row:
-    """Apply verdicts to a line of output. If they change it, its `model` key keeps the original."""
+    """Apply reviewers' verdicts to an output line, keeping a changed result under `model`."""
     if "error" in row:
         return row
     line = {name: row[name] for name in _NOT_AN_ANSWER if name in row}

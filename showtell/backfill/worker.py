@@ -10,7 +10,7 @@ from showtell.inference.items import Item
 
 
 def caption_part(name: str) -> None:
-    """Caption the photos that the job file `name` lists, and write them as one part file."""
+    """Caption the photos listed in the job file `name`, and write them to one output file."""
     job = Path(name)
     output = Output(job.parents[2])
     if not output.about:

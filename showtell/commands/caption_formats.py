@@ -46,9 +46,9 @@ def _csv(rows: Rows) -> str:
 
 class Format(NamedTuple):
     ending: str
-    """The file extension, which also tells `tables.encoded` how to write a user's table."""
+    """The format's file extension, such as `.csv`."""
     of_rows: Callable[[Rows], str] | None = None
-    """The function that writes photos given without a table. If None, `tables.encoded` does."""
+    """A function that formats results as text when the input is not a table. None for xlsx."""
 
 
 FORMATS = {
@@ -60,7 +60,7 @@ FORMATS = {
 
 
 def lines(rows: Rows, confidence: bool) -> list[str]:
-    """Return a line per caption. With `confidence`, add decisions and explain each reason."""
+    """Format captions for the terminal. With `confidence`, show whether each needs review."""
     found = [
         (row, each) for row in rows if "error" not in row for each in row.get("captions", [row])
     ]
@@ -85,7 +85,7 @@ def _decision_note(caption: dict[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class Arguments:
-    """The arguments of `showtell caption`, except decoding options. Conflicts raise InputError."""
+    """The arguments of `showtell caption`, checked for options that cannot be combined."""
 
     paths: Sequence[str]
     model: str | None

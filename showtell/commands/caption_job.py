@@ -1,4 +1,4 @@
-"""Carry out `showtell caption`: caption the photos and write a table, sidecar files or text."""
+"""Carry out `showtell caption`: caption the photos, and print or save the results."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -135,7 +135,7 @@ class CaptionJob:
         return captioning.file_hash(photo, self._people)
 
     def _warn_of_wrong_cells(self, filled: Sequence[tuple[items.Item, str]]) -> None:
-        """Warn about existing captions that a reviewer rejected, as --into keeps them."""
+        """Warn about captions already in the table that a reviewer has marked wrong."""
         wrong = [
             f"{item.id} ({text})"
             for item, text in (filled if self._people.has_home else ())
@@ -163,7 +163,10 @@ class CaptionJob:
         spare: Path | None = None,
         write: Callable[[Row], None] = lambda row: None,
     ) -> Rows:
-        """Caption `wanted`, passing each row to `write`. Without a home, cache in `spare`."""
+        """Caption the photos in `wanted`, passing each result to `write` when it is ready.
+
+        The results are cached in the home or, if there is no home, in the file `spare`.
+        """
         rows = []
         if wanted:
             with terminal.redirect_output():

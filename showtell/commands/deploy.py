@@ -114,7 +114,7 @@ def export(
 @options.home
 @options.settings
 def certify(model: str | None, home: str, settings: options.Settings) -> None:
-    """Certify the precision of an ONNX export or an endpoint.
+    """Certify the precision of an ONNX export or a remote OpenAI-compatible model.
 
     The command calibrates --model on the eval photos of the home's last run. If they show that its
     most confident captions reach confidence.precision, the model earns a promise (a certified
@@ -205,8 +205,8 @@ def backfill(
     read = ("beam.", "data.") if items.is_table(photos) else ("beam.",)
     if others := settings.beyond(model, *read):
         raise InputError(
-            f"Leave out --set {others[0]}. A backfill reads only the beam settings, and data.* for "
-            "a table."
+            f"Leave out --set {others[0]}. A backfill reads only beam.* (Apache Beam's options), "
+            "and data.* for a table."
         )
     config, given = settings.load(photos), items.parse_context(context)
     options.mark_resumable()

@@ -73,7 +73,7 @@ class _Request:
 
 
 def _for_check(settings: options.Settings) -> options.Settings:
-    """Return the cluster's settings for `kubeflow check`, with another run name and no retries."""
+    """Return settings for a test run on the cluster, under its own name and with no retries."""
     config = settings.load("/")
     kept = {key: value for key, value in config.as_set().items() if key in ("kubeflow", "beam")}
     changes = [f"{section}={json.dumps(values)}" for section, values in kept.items()]

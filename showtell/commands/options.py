@@ -69,7 +69,7 @@ class Settings(NamedTuple):
         return preset + [word for each in self.assignments for word in ("--set", each)]
 
     def beyond(self, model: str | None, *starts: str) -> list[str]:
-        """Return the `--set` values that start with none of `starts` and that `model` ignores."""
+        """Return the `--set` values that a command ignores if it reads only prefixes `starts`."""
         from trainer.captioners.kinds import is_endpoint
 
         starts += ("model.prompt=", "data.context=") if is_endpoint(model) else ()
@@ -88,7 +88,7 @@ class Settings(NamedTuple):
         return load(self.source, path, parse_overrides(self.assignments), otherwise)
 
     def load_untuned(self, path: str) -> "Config":
-        """Load the config for an untuned pretrained model, choosing one if none is named."""
+        """Load the config for captioning with a pretrained model that is not fine-tuned."""
         from pipeline.resolve.model import pretrained
 
         name = pretrained(self.load(path)).model

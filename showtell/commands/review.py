@@ -192,7 +192,7 @@ def export_sheet(
     settings: options.Settings,
     pretrained: bool = False,
 ) -> dict[str, Any]:
-    """Write the captions of `paths` that need a verdict or, with no paths, those of an audit."""
+    """Write a review spreadsheet for the photos in `paths`, or for the eval photos if none."""
     from showtell.review import sheets
     from showtell.review.audit import AuditList
     from showtell.review.next_run import line

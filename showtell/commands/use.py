@@ -90,7 +90,8 @@ def evaluate(
 ) -> None:
     """Score a model on one split of a data set.
 
-    The command prints BLEU, ROUGE-L and CIDEr. An endpoint is also compared with the served model.
+    The command prints BLEU, ROUGE-L and CIDEr. A remote model (openai:NAME) is also compared with
+    the served model.
     """
     from showtell.inference import captioning, evaluation
 

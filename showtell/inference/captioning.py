@@ -76,7 +76,7 @@ class Draft(NamedTuple):
 
 
 class Loop:
-    """Captions photos in batches. `store` caches model output, before verdicts are applied."""
+    """Captions photos in batches, reusing any model output that is cached in `store`."""
 
     def __init__(
         self, model: LazyCaptioner, people: VerdictApplier = NOBODY, store: Store | None = None
@@ -84,13 +84,13 @@ class Loop:
         self.model, self._people, self._store = model, people, store
 
     def share_cores(self) -> "Loop":
-        """Give each of two concurrent batches half of the cores. Call before loading the model."""
+        """If the model runs two batches at once, give each half the cores. Call before loading."""
         if self.model.card.cpu_precision:
             os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, machine.cores() // 2)))
         return self
 
     def caption(self, items: Sequence[Item], options: Options = AS_EXPORTED) -> Iterator[Row]:
-        """Yield each item's result, in the JSON form of `showtell caption`, once it is ready."""
+        """Caption the photos, and yield each result as `showtell caption --json` prints it."""
         instead = None if options.n_best else self._people.approved_caption
         if self.model.card.endpoint:
             self.model.announce(self._requests_needed(items, options, instead), is_exact=True)
@@ -101,7 +101,7 @@ class Loop:
             progress.advance("Captioning", done, len(items))
 
     def final(self, draft: Draft) -> Row:
-        """Return the draft's result with verdicts applied, and record its text as model-written."""
+        """Record that a model wrote this caption, and return it with any verdicts applied."""
         if draft.row.get("source") == "person":
             return draft.row
         self._people.record(draft.subject.file_hash, draft.row, draft.item.labels)
@@ -113,7 +113,7 @@ class Loop:
         options: Options = AS_EXPORTED,
         instead: Substitute | None = None,
     ) -> Iterator[Draft]:
-        """Yield each item's model output, in order. `instead` may supply a reviewer's caption."""
+        """Yield the model's result for each photo, unless `instead` returns one to use for it."""
         reader, card = Reader(), self.model.card
         prepared = (self._prepared(item, options, instead, reader) for item in items)
         # An endpoint's photos are shrunk one at a time, and small batches would leave it idle.
@@ -155,7 +155,7 @@ class Loop:
     def _prepared(
         self, item: Item, options: Options, instead: Substitute | None, reader: "Reader"
     ) -> Draft:
-        """Read an item's photo. Return a draft with its known caption, or its normalised image."""
+        """Read a photo and prepare it for the model, or look up its caption if one is known."""
         draft = Draft(item, Subject.of("", item.labels, item.context), {})
         try:
             if item.problem:

@@ -61,7 +61,7 @@ class Certifier:
     def certify(
         self, model: LazyCaptioner, precision: float | None = None, name: str | Path | None = None
     ) -> dict[str, Any]:
-        """Calibrate the model and return the JSON result, which calls the model `name` if given."""
+        """Calibrate the model's confidence on the eval photos, and return the result to print."""
         require_checker(model, self._home)
         if model.folder:
             manifest.require_intact(model.folder)  # cached captions would hide a damaged model
@@ -107,7 +107,7 @@ class Certifier:
         return calibrating_photos(held_out, trained | held_out.trained)
 
     def _captions(self, model: LazyCaptioner, records: Sequence[Record]) -> dict[str, Row]:
-        """Return each photo's caption by hash, cached so that reviewers see the same text."""
+        """Caption the eval photos, or reuse their cached captions. Return them by photo hash."""
         store, photos = audits.store_of(self._home, model.card), self.encoded.photos("eval")
         requests = [Request(r.hash, context=r.context(model.card.context)) for r in records]
         lacking, errors = [each for each in requests if each.digest not in store], []
@@ -151,7 +151,7 @@ def _is_inside_a_home(model: LazyCaptioner) -> bool:
 
 
 def _attach(model: LazyCaptioner, fitted: card.Calibration) -> None:
-    """Write the calibration into the model's folder. Do nothing for an endpoint, which has none."""
+    """Save the calibration in the model's folder. Skip a remote model, which has no folder."""
     if model.folder and model.card.onnx:
         from trainer.onnx import convert
 

@@ -46,7 +46,7 @@ def export(
     max_drop: float,
     home: Home,
 ) -> dict[str, Any]:
-    """Export and check the model, and return the JSON result. An int8 copy is also certified."""
+    """Convert a model to ONNX, and keep the copy only if it captions eval photos well enough."""
     _check(model, folder, data)
     original = open_captioner(model)
     photos = _sample(original, data, "eval", most_photos)

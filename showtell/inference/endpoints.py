@@ -37,7 +37,10 @@ _MOST_CANDIDATES = 2000  # captions, each of which is looked for among all the h
 def in_home(
     name: str, home: Home, config: "Config | None" = None, given: Iterable[str] = ()
 ) -> LazyCaptioner:
-    """Open an endpoint. `config` may set its prompt and context; `given` adds context columns."""
+    """Open a remote OpenAI-compatible model, with the prompt and calibration saved in the home.
+
+    `config` may override the prompt. `given` names more table columns to send with each photo.
+    """
     served, asked = home.served_card(), config.as_set() if config else {}
     remembered = migration.remembered(home).get("model.prompt", ModelSettings().prompt)
     prompt = asked.get("model", {}).get("prompt", remembered)
@@ -75,7 +78,7 @@ def in_home(
 
 
 def with_checker(card: ModelCard, checker: Path | None) -> LazyCaptioner:
-    """Return the card's endpoint, using the caption verifier in the folder `checker`, if any."""
+    """Return a remote model whose captions are scored by the local model in `checker`, if any."""
     assert card.endpoint
     endpoint = card.endpoint.model_copy(update={"checker": str(checker) if checker else None})
     card = card.model_copy(update={"endpoint": endpoint})
@@ -98,10 +101,10 @@ def _change(before: ModelCard, now: ModelCard) -> str:
 
 
 def _examples(home: Home) -> list[Example]:
-    """Return the example captions for the prompt, choosing them once and then keeping them.
+    """Return the example captions for a remote model's prompt, choosing them on first use.
 
-    New examples change the prompt, which ends the endpoint's promise and empties its cache. So an
-    example is replaced only when it leaves the training data, or becomes a held-out caption.
+    Changing them would void the model's certified precision and its cached answers. So an example
+    is replaced only when it leaves the training data, or becomes a held-out caption.
     """
     path, kept, checked_with = home.path / EXAMPLES_FILE, [], None
     with suppress(OSError, ValueError, KeyError, TypeError):

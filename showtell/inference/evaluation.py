@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 def choose_photos(
     model: LazyCaptioner, data: DataSettings, split: str, home: str | Path = DEFAULT
 ) -> tuple[list[dataset.Photo], Facts]:
-    """Return the split's usable photos that the model was not trained on, and their `data.facts`.
+    """Return the split's usable photos that the model was not trained on, and a fact checker.
 
-    The data is split as a run in the model's home would split it. For an endpoint, the served
-    model's training photos are left out. This needs no TensorFlow.
+    The checker compares captions with the columns in `data.facts`. For a remote model, the served
+    model's training photos are left out. The data is split as a run in the home would split it.
     """
     if split not in SPLITS:
         raise InputError(f"There is no split named {split!r}. Use one of {', '.join(SPLITS)}.")
@@ -124,7 +124,7 @@ def _scores(
 
 
 def texts(model: LazyCaptioner, photos: list[dataset.Photo]) -> list[str]:
-    """Return the model's caption for each photo, or "" where an endpoint fails to give one."""
+    """Return the model's caption for each photo, or "" where a remote model fails to give one."""
     items = [
         Item.of(photo.path, context_of(photo.labels, model.card.context, photo.id))
         for photo in sorted(photos, key=lambda photo: embedded.order(photo.path))
@@ -144,7 +144,7 @@ def texts(model: LazyCaptioner, photos: list[dataset.Photo]) -> list[str]:
 def _inspect_split(
     listed: DataSet, data: DataSettings, split: str, ids: PhotoIds, usable: list[verdicts.Verdict]
 ) -> list[survey.Checked]:
-    """Open and check the photos that may fall in `split`, and others of the same products."""
+    """Open and validate the photos that may be in `split`, and their products' other photos."""
     files = files_for(data.path)
     data = with_eval_share(data, listed.photos, ids.eval_share)
     ids_in = {p.id for p in listed.photos if split in ((p.split,) if p.split else p.choices)}

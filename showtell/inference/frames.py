@@ -47,7 +47,7 @@ class FrameFile(LocalFiles):
         return io.BytesIO(self._data) if path == self.path else super().open(path)
 
     def with_photo_folder(self, settings: DataSettings) -> DataSettings:
-        """If `photo_folder` is unset, set it to the folder that holds the photos in the cells."""
+        """Return `settings` with `photo_folder` defaulting to the DataFrame's photos' folder."""
         if settings.photo_folder:
             return settings
         cells = (one for row in json.loads(self._data) for c in row.values() for one in as_list(c))

@@ -47,7 +47,7 @@ class Into:
         """The photos whose cell already has text, each with that text."""
 
     def encoded(self, ending: str, results: Sequence[Row]) -> bytes:
-        """Return the filled table as a file of type `ending`. `results` has the new captions."""
+        """Return the table with its empty cells filled, as a file with the extension `ending`."""
         captions = (r["caption"] if r.get("decision") == "publish" else "" for r in results)
         texts = []  # by row, and empty where the cell stays as it is
         for slots in self._slots:
@@ -88,7 +88,7 @@ class Into:
 
 
 def _split_cell(cell: object, separator: str, photos: int) -> list[str]:
-    """Split a cell into one text per photo of its row, or return one text if it is no list."""
+    """Split a table cell that lists one text per photo. Any other cell gives a single text."""
     text = "" if cell is None or cell != cell else str(cell).strip()
     if photos == 1 or not separator:
         return [text]

@@ -1,4 +1,4 @@
-"""Turn a command's photos, folders and tables into an ordered list of items to caption."""
+"""List the photos to caption, in order, from the files, folders and tables that a user names."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,25 +32,25 @@ class Item:
 
     id: str
     photo: str
-    """The photo's path. If there is a `problem`, this is the expected path, or empty."""
+    """The photo's path. If the photo was not found, this is the expected path, or empty."""
     row: Written
-    """The row's cells as the user wrote them. Without a table, there is one cell, `file`."""
+    """The photo's table row as the user wrote it. Without a table, it holds only the path."""
     problem: str = ""
     """The reason why there is no photo to caption, or empty."""
     context: Context = field(default_factory=dict)
-    """The row's values in the columns that the model takes as input."""
+    """The values of the table columns that are given to the model with the photo."""
     labels: Mapping[str, str] = field(default_factory=dict)
-    """The row's other columns as clean text, to show and to filter by."""
+    """The photo's table row as cleaned text, by column, for display and filtering."""
     table: str = ""
     """The path of the table that the row is in, or empty."""
     held: Held | None = None
     """The photo itself, if it came from Python or an HTTP request instead of a file."""
     position: int = 0
-    """The photo's index among the photos of its row. A row's items are consecutive."""
+    """The photo's index within its table row, since one row may list several photos."""
 
     @classmethod
     def of(cls, path: str, context: Context, problem: str = "", held: Held | None = None) -> "Item":
-        """Return the item for a lone photo. `problem` is an error; `held` is an in-memory photo."""
+        """Describe a photo that is not from a table. `held` is the image, if it is in memory."""
         return cls(stem(path), path, Written(["file"], [path]), problem, context, context, "", held)
 
 
@@ -65,9 +65,9 @@ def read_items(
 ) -> list[Item]:
     """List the photos to caption in these files, folders and tables.
 
-    `columns` are the context columns that the model needs; a missing one raises InputError, with
-    the advice `how`. `given` is context for every photo, and fills the gaps in a table. If
-    `settings` names no photo column, `usual_column` is used when the table has it.
+    `columns` are the table columns that the model reads with each photo, and `given` has default
+    values for them. A missing one raises InputError, with the advice `how`. If `settings` names no
+    photo column, `usual_column` is used when the table has it.
     """
     given, files = known_context(given or {}, columns), files or LocalFiles()
     named, items = list(map(str, paths)), []

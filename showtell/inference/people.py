@@ -1,4 +1,4 @@
-"""Apply a home's verdicts (reviewers' decisions) and withdrawn promises to a model's captions."""
+"""Override a model's captions and publish decisions with what reviewers have decided."""
 
 from collections.abc import Container
 from pathlib import Path
@@ -23,7 +23,7 @@ JUDGED_WRONG = "marked wrong"
 
 
 class Subject(NamedTuple):
-    """A photo together with its table row, which is what a verdict applies to."""
+    """A photo and its table row, which together identify what a reviewer judged."""
 
     file_hash: str
     context: Context
@@ -46,9 +46,10 @@ class VerdictApplier:
         use_verdicts: bool = True,
         judged: Container[str] | None = None,
     ) -> None:
-        """Open the home's verdicts. With `use_verdicts=False`, only withdrawn promises apply.
+        """Open the reviewers' verdicts in `home`.
 
-        `judged` holds the hashes of photos with verdicts, and saves `identify` from reading them.
+        With `use_verdicts=False`, they only decide whether the model may publish at all. `judged`
+        holds the hashes of photos with verdicts, if the caller already has them.
         """
         place = None if home is None else Home(home)
         verdicts = Verdicts(place.reviews) if place else None
@@ -71,7 +72,7 @@ class VerdictApplier:
         return self.pictures.identify(photo, self._judged or ())
 
     def has_judged(self, file_hash: str) -> bool:
-        """Return whether verdicts are in use, and the home has ever had one on this photo."""
+        """Return whether a reviewer ever judged this photo. False if verdicts are turned off."""
         return bool(self._verdicts and self._verdicts.knows(file_hash))
 
     def is_marked_wrong(self, subject: Subject, caption: str) -> bool:
@@ -93,9 +94,9 @@ class VerdictApplier:
         return None
 
     def record(self, file_hash: str, row: Row, cells: Context | None = None) -> None:
-        """Record that a model wrote the row's captions, so they are never taken for a person's.
+        """Record that a model wrote the captions in `row`, so they are not taken for a person's.
 
-        A caption that is already among the user's own `cells` is recorded as a person's.
+        A caption that the user's own table row (`cells`) already holds is recorded as a person's.
         """
         written = [each["caption"] for each in row.get("captions", [row]) if "caption" in each]
         ours = cells and MODEL in (cells.get("source"), cells.get("showtell_source"))
@@ -108,7 +109,7 @@ class VerdictApplier:
         return self._promises.withdrawal(card) if self._promises and card else None
 
     def answer(self, row: Row, subject: Subject, card: ModelCard | None = None) -> Row:
-        """Apply the verdicts to a model's row, and add its `source` and final decision."""
+        """Return a model's result `row`, with reviewers' corrections and rejections applied."""
         theirs, found = self.approved_caption(subject), []
         if "error" in row:
             return theirs or row
@@ -129,7 +130,10 @@ NOBODY = VerdictApplier()
 
 
 def people_for(model: str | Path | None, home: str | Path) -> VerdictApplier:
-    """Return the home's verdicts. If a `model` is named, only withdrawn promises apply."""
+    """Return an object that applies reviewers' verdicts to the served model's captions.
+
+    For a named `model`, the verdicts only decide whether it may publish at all.
+    """
     if model is None:
         return VerdictApplier(home)
     return VerdictApplier(home_of(model, home).path, use_verdicts=False)

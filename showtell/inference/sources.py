@@ -1,4 +1,4 @@
-"""Convert the photos that Python callers pass (paths, bytes, images, arrays) into items."""
+"""Accept photos from Python callers as paths, bytes, Pillow images, arrays or a DataFrame."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ def as_items(
     settings: DataSettings | None,
     usual_column: str | None,
 ) -> list[Item]:
-    """Return an item per photo. `context` is one dict for all, or a list with one for each."""
+    """List the photos to caption, each with the column values that `context` gives for it."""
     if not (context is None or isinstance(context, Mapping)):
         items = as_items(photos, (), None, settings, usual_column)
         rows = list(context) if isinstance(context, Iterable) else []

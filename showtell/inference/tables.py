@@ -51,7 +51,10 @@ def files_of(items: Sequence[Item]) -> list[str]:
 
 
 def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> bytes:
-    """Return a table file of type `ending`: the items' rows, plus the result cells in `ours`."""
+    """Return the user's input table with the result columns `ours` added, as a file's bytes.
+
+    `ending` is the file's extension, such as `.csv`. `ours` has one entry for each photo.
+    """
     ours, items = added_cells(ours, items)
     if ending == ".xlsx" and (book := workbook_of(items)):
         from showtell.inference.workbooks import editing
@@ -61,7 +64,10 @@ def encoded(ending: str, ours: Sequence[Cells], items: Sequence[Item] = ()) -> b
 
 
 def added_cells(ours: Sequence[Cells], items: Sequence[Item]) -> tuple[list[Cells], Sequence[Item]]:
-    """Return the result cells `ours` by table row, with unused names, and each row's item."""
+    """Group per-photo results by table row, renaming columns that clash with the user's own.
+
+    Also return the first photo of each row.
+    """
     if items:
         ours, items = _one_for_each_row(ours, items)
     taken = {name.strip().lower() for name, _ in _own_columns(items)}
@@ -69,7 +75,7 @@ def added_cells(ours: Sequence[Cells], items: Sequence[Item]) -> tuple[list[Cell
 
 
 def written(ending: str, items: Sequence[Item], ours: Sequence[Cells]) -> bytes:
-    """Return a new file of type `ending`: the items' rows, with the cells in `ours` put in."""
+    """Return a new table file's bytes: the user's rows, with the cells in `ours` added or set."""
     rows = list(_own_cells(ending, items)) or [{} for _ in ours]
     for row, new in zip(rows, ours, strict=True):
         for name, cell in new.items():
@@ -111,7 +117,7 @@ def from_text(cell: str) -> str:
 def _one_for_each_row(
     ours: Sequence[Cells], items: Sequence[Item]
 ) -> tuple[list[Cells], list[Item]]:
-    """Merge the results of a table row's photos, using columns such as `photo_2_caption`."""
+    """Merge the results of photos that share a table row, in columns such as `photo_2_caption`."""
     rows, empty = by_row(items), dict.fromkeys(ours[0], "")
     most = max(map(len, rows))
     merged: list[Cells] = [

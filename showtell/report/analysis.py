@@ -93,7 +93,7 @@ def confidence_format(rows: list[Row], threshold: float | None) -> str:
 
 
 def best_step(curve: list[Row], metric: str) -> int | None:
-    """Return the step of the best checkpoint. Ties go to the earliest phase's latest step."""
+    """Return the training step with the best `metric` on eval, or None if there is none."""
     key, sign = ("eval_loss", -1) if metric == "loss" else (metric, 1)
     best = max(
         (point for point in curve if math.isfinite(point[key])),

@@ -1,4 +1,4 @@
-"""Build the top of a report: the gate's checks, their significance, and what changed."""
+"""Build a report's summary: the model's quality checks, and what changed since earlier runs."""
 
 from collections import Counter
 from typing import Any

@@ -22,7 +22,7 @@ _LONG_RUN = 3
 
 
 def damage(caption: str, draft: str) -> str | None:
-    """Return why a cell's caption is corrupt, such as `#NAME?`, or None if it is intact."""
+    """Return why a spreadsheet cell's caption is corrupt, such as `#NAME?`, or else None."""
     if not caption:
         return "the caption was emptied, or is an error value"  # workbooks read those as empty
     if _ERROR.fullmatch(caption):
@@ -52,14 +52,14 @@ def no_caption(caption: str, draft: str, other_cells: Collection[str]) -> str | 
 
 
 def moved(captions: Sequence[str], drafts: Sequence[str]) -> list[int]:
-    """Return the rows that now hold another row's draft, as after sorting only that column."""
+    """Return the rows that now hold another row's exported caption, as after sorting one column."""
     changed = [n for n, caption in enumerate(captions) if caption != drafts[n]]
     lost = {drafts[n] for n in changed} - {""}
     return [n for n in changed if captions[n] in lost]
 
 
 def is_shuffled(captions: Sequence[str], drafts: Sequence[str]) -> bool:
-    """Return whether most changes only move drafts between rows, so the sheet is misaligned."""
+    """Return whether most edits only move the exported captions to other rows of the sheet."""
     changed = [pair for pair in zip(captions, drafts, strict=True) if pair[0] != pair[1]]
     gained, lost = (Counter(filter(None, (pair[side] for pair in changed))) for side in (0, 1))
     return (count := (gained & lost).total()) > 1 and count > gained.total() / 2
@@ -68,7 +68,7 @@ def is_shuffled(captions: Sequence[str], drafts: Sequence[str]) -> bool:
 def filled(captions: Sequence[str], drafts: Sequence[str]) -> Iterator[int]:
     """Yield the rows that seem to have been filled by dragging a neighbouring cell.
 
-    A run of new captions is allowed if that caption also occurs elsewhere in the sheet.
+    Adjacent rows may share a new caption if that caption also occurs elsewhere in the sheet.
     """
     counts = Counter(captions)
     for caption, group in groupby(range(len(captions)), captions.__getitem__):

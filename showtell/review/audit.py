@@ -96,7 +96,7 @@ class AuditList(Judging):
         return figures | {"sentence": said, "margin": margin, "command": command}
 
     def _command(self, precision: float | None = None) -> str:
-        """Return the command that turns the audit's verdicts into a promise, at `precision`."""
+        """Return the command that certifies the model at `precision` from the new verdicts."""
         run, name = self.audited.run, self.audited.certified_as
         if name:
             return next_run.certifying(name, self._home, precision or self.audited.precision)
@@ -104,7 +104,7 @@ class AuditList(Judging):
         return next_run.repeating(run, self._home, changes) if run else ""
 
     def _errors_left(self, audit: Audit) -> int:
-        """Return how many captions still to review may be wrong, and yet improve the promise."""
+        """Return how many more captions may be judged wrong before the audit gains nothing."""
         precision = self.audited.precision
         asked, before = audit.to_judge(precision), audit.earned(precision)
         known = {
@@ -174,7 +174,7 @@ class AuditList(Judging):
         return known | {"file_hash": one.file_hash, "context": one.context or None}
 
     def _shown_labels(self, one: HeldOutCaption) -> dict[str, str]:
-        """Return the table values to show beside a caption: `data.context` and `data.facts`."""
+        """Return the photo's values in the table columns of `data.context` and `data.facts`."""
         return one.context | {name: self._labels[one.hash].get(name, "") for name in self._facts}
 
     def _find(self, file_hash: str) -> HeldOutCaption:
@@ -184,6 +184,6 @@ class AuditList(Judging):
 
 
 def _highest_promise(audit: Audit, asked: float) -> dict[str, float] | None:
-    """Return the promise with the highest precision below `asked` that the verdicts support."""
+    """Return the highest precision below `asked` that can be certified, with its statistics."""
     percents = range(math.ceil(round(100 * asked, 6)) - 1, _LOWEST_PERCENT - 1, -1)
     return next(filter(None, (audit.earned(percent / 100) for percent in percents)), None)

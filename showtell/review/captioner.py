@@ -32,7 +32,7 @@ NO_DRAFT: Row = {"caption": "", "confidence": None, "decision": "review", "reaso
 
 @dataclass(eq=False, slots=True)
 class ListedPhoto:
-    """One file or table row in the review queue. Several may share a `file_hash`."""
+    """One photo in the review queue. A photo that is in several table rows has one for each."""
 
     key: str
     item: Item
@@ -71,7 +71,7 @@ class ListedPhoto:
 
     @property
     def context(self) -> dict[str, str]:
-        """Return the short cells of the photo's table row, as a model may use any as context."""
+        """Return the photo's table values that are short enough to be a model's input."""
         values = {name: " ".join(clean(text).split()) for name, text in self.item.labels.items()}
         short = {n: text for n, text in values.items() if len(text.encode()) <= MAX_CONTEXT_BYTES}
         return short | dict(self.item.context)  # which has the empty cells too
@@ -90,7 +90,7 @@ def read(path: str, file_hash: str, pictures: Pictures) -> bytes:
 
 
 class Drafter:
-    """Writes a draft caption for each photo. Other threads must copy `photos` to read it."""
+    """Captions the photos for review. Other threads must copy `photos` before iterating over it."""
 
     def __init__(
         self,

@@ -50,9 +50,9 @@ class ImportedRow:
 def take(
     source: Path, verdicts: Verdicts, encoding: str | None = None, precision: float | None = None
 ) -> dict[str, Any]:
-    """Import a sheet's verdicts and return the JSON result. A malformed sheet changes nothing.
+    """Record the verdicts in a review spreadsheet, and return the counts and any problems.
 
-    `precision` is the model's promise, which the sheet's sample of published captions tests.
+    A malformed sheet changes nothing. `precision` is the model's certified precision.
     """
     sent, sheet = sheets.exported(verdicts), printable(os.path.abspath(source))
     rows, problems = _imported_rows(source, sent, encoding)
@@ -107,7 +107,7 @@ def _cells(source: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, 
 def _imported_rows(
     source: Path, sent: Mapping[str, ExportedRow], encoding: str | None
 ) -> tuple[list[ImportedRow], list[str]]:
-    """Return the sheet's rows that match an exported row in `sent`, and an error for each other."""
+    """Return the sheet's rows that match the exported rows `sent`, and errors for the others."""
     keys: dict[str, list[str]] = {}  # by file, the newest last
     for key, each in sent.items():
         keys.setdefault(each.file, []).append(key)
@@ -244,7 +244,7 @@ def _imported(row: ImportedRow, verdicts: Verdicts) -> list[Line]:
 
 
 def _is_another_copy(rows: list[ImportedRow], verdicts: Verdicts, sheet: str) -> bool:
-    """Return whether the file `sheet` is another copy: it lacks most verdicts imported from it."""
+    """Return whether this file lacks most of the verdicts imported earlier from the same path."""
     has_work = Counter(
         bool(row.verdict or row.is_changed)
         for row in rows

@@ -77,7 +77,7 @@ class Judging(ABC):
 
     @abstractmethod
     def sheet_rows(self) -> Iterator[tuple[ExportedRow, Cells, Context]]:
-        """Yield each caption that needs a verdict, with showtell's cells and the user's cells."""
+        """Yield each caption to export for review, with showtell's columns and the user's own."""
 
     @abstractmethod
     def say_outcome(self, with_next_run: bool) -> None:
@@ -87,7 +87,10 @@ class Judging(ABC):
     def _lines(
         self, posted: Sequence[PostedVerdict]
     ) -> Iterator[tuple[PostedVerdict, Line, Applies | None]]:
-        """Yield each posted verdict, its record to store, and a filter for its row's records."""
+        """Yield each verdict from the page with the record to store for it.
+
+        The third value tests whether a stored record is about the same table row.
+        """
 
     def record(self, posted: Sequence[PostedVerdict]) -> dict[str, list[str]]:
         """Store verdicts. Return the stored `ids`, and an error for each unreadable photo."""

@@ -27,8 +27,8 @@ _MOST_HELD_OUT, _LEAST_HELD_OUT = 0.3, 0.1  # the same range as `data.eval_share
 def held_out(verdicts: Verdicts, photos: int, draws_more: bool) -> Callable[[str], bool]:
     """Return a function that says, from a photo's hash, whether it is reserved for evaluation.
 
-    Reviewers caption such photos without seeing a draft. New ones are drawn only if `draws_more`,
-    at a rate that depends on `photos`, the number under review.
+    Reviewers caption such photos without seeing the model's caption. More are reserved only if
+    `draws_more`, at a rate that depends on `photos`, the number under review.
     """
     current = verdicts.current()
     known = {key: False for key, line in verdicts.latest().items() if line.verdict != "skip"}
@@ -91,7 +91,7 @@ class Lists:
             self.publishable = {photo for photo in waiting if photo.row["decision"] == "publish"}
 
     def _arrange(self) -> None:
-        """Put every row in review order, and sample some publishable captions to check."""
+        """Sort the review queue by confidence, and mix in the randomly sampled photos."""
         blank, doubtful, sure, done = (list[ListedPhoto]() for _ in range(4))
         same_draft: dict[Hashable, list[ListedPhoto]] = defaultdict(list)
         for file_hash, rows in self._sharing.items():
@@ -129,7 +129,7 @@ class Lists:
         self._queue = [row for photo in mixed + queue[taken:] + done for row in following[photo]]
 
     def _place(self, rows: Sequence[ListedPhoto]) -> bool:
-        """File one photo's table rows in the lists. Return whether the queue must be rebuilt."""
+        """List a photo's rows by their verdicts. Return whether the queue needs rebuilding."""
         members, lines = self._members, self._verdicts.lines(rows[0].file_hash)
         # A caption that states a value, such as a brand, does not apply to rows with another one.
         stated = {

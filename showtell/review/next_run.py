@@ -99,7 +99,7 @@ class NextRunAdvisor:
         return self._promises.withdrawal(self._card) if self._card else None
 
     def spot_checks(self) -> dict[str, Any]:
-        """Return the state of the random checks of published captions, and the number to go."""
+        """Summarise the random checks of published captions, and how many more are needed."""
         card, reason = self._card, self.withdrawal()
         if not (card and (precision := card.tested_precision)):
             return {"needed": 0, "withdrawn": bool(reason), "sentence": ""}

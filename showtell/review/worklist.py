@@ -63,7 +63,7 @@ class Worklist(Judging):
         raise InputError("That photo is not among those under review, or is not captioned yet.")
 
     def decided(self, photo: ListedPhoto, row: Row) -> Row:
-        """Return the model's result `row`, sent to review if judged wrong or no longer promised."""
+        """Mark a caption for review if it was judged wrong, or its model must stop publishing."""
         if row["decision"] != "publish":
             return row
         said = self.verdicts.is_right(photo.file_hash, row["caption"], photo.subject.context)
@@ -159,7 +159,7 @@ class Worklist(Judging):
         return {"found": len(changes), "changes": shown}
 
     def finished(self, ending: str) -> bytes:
-        """Return the user's table with its current captions, as a file of type `ending`."""
+        """Return the user's table with its current captions, in the file format `ending`."""
         items, theirs = self.captioner.items, self._people
         waiting = "", {"error": "not captioned yet"}
         results = [self.captioner.results.get(number, waiting) for number in range(len(items))]
@@ -198,7 +198,7 @@ class Worklist(Judging):
         return [row for row in rows if row not in repeats]
 
     def _verdict_on(self, photo: ListedPhoto) -> str | None:
-        """Return the photo's verdict, such as "accept". An accepted edit still counts as "edit"."""
+        """Return the photo's verdict, such as "accept". Any corrected caption gives "edit"."""
         if verdict := self.verdicts.of(photo.file_hash, photo.applies):
             return "edit" if verdict.corrected else "accept"
         return photo.last.verdict if photo.last else None
@@ -258,7 +258,7 @@ class Worklist(Judging):
         }
 
     def _record_drafts(self, photos: Iterable[ListedPhoto]) -> None:
-        """Record that a model wrote these drafts, so no later run takes them for a person's."""
+        """Record that a model wrote these captions, so that no run takes them for a person's."""
         for photo in set(photos) - self._recorded:
             self._people.record(photo.file_hash, photo.row, photo.item.labels)
             self._recorded.add(photo)

@@ -79,7 +79,7 @@ class Batcher:
             return sum(len(job.photos) - job.taken for job in self._jobs)
 
     def _wait(self) -> float:
-        """Estimate the seconds that a new request would wait: one photo for each queued request."""
+        """Estimate a new request's wait in seconds, given that queued requests take turns."""
         return len(self._jobs) * (self._seconds_each or 1.0)
 
     def require_short_wait(self) -> None:
@@ -98,7 +98,7 @@ class Batcher:
             del batch  # free the photos, and any replaced model, while the server is idle
 
     def _take(self) -> list[tuple[Submission, Item]]:
-        """Fill a batch with a photo from each request in turn, while model and options match."""
+        """Take a photo from each request in turn, to batch those with equal model and options."""
         batch: list[tuple[Submission, Item]] = []
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._closed)

@@ -48,7 +48,7 @@ class _StreamOptions(BaseModel):
 
 
 class Chat(BaseModel):
-    """The fields of a chat request that showtell reads. `context` is showtell's extension."""
+    """The fields that showtell reads in a chat request, including its own field `context`."""
 
     messages: list[_Message]
     context: dict[str, Any] | None = None
@@ -79,7 +79,7 @@ class Chat(BaseModel):
             raise InputError("The photo's data URL is not in standard base64.") from None
 
     def context_for(self, columns: Sequence[str]) -> dict[str, Any]:
-        """Return the context, from the `context` field and from typed lines like `brand: Puma`."""
+        """Return the photo's column values, from `context` or message lines like `brand: Puma`."""
         lines = (line for part in self._last_turn() for line in (part.text or "").splitlines())
         cells = (line.split(":", 1) for line in lines if ":" in line)
         typed = {name.strip(): value for name, value in cells if name.strip() in columns}

@@ -34,7 +34,7 @@ class Memory:
             self._release(claim)
 
     def grow(self, claim: Reservation, expected: int, arrived: int) -> None:
-        """Add `arrived` bytes to a request's `claim`. Raise if the `expected` rest will not fit."""
+        """Reserve memory for `arrived` bytes of a request. Raise if `expected` more won't fit."""
         if claim not in self._claims:  # it was dropped as a slow upload
             raise self._busy()
         lacking = self.used + arrived + expected - self._most_bytes

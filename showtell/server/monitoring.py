@@ -1,4 +1,4 @@
-"""Keep Prometheus metrics, and log each request as JSON, without photos or tokens."""
+"""Keep Prometheus metrics, and log each request as JSON, without photos or access tokens."""
 
 import json
 import os

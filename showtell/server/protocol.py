@@ -52,10 +52,10 @@ def decoded(body: bytes, most_values: int, need: str) -> Any:
 def parse(
     body: bytes, columns: Sequence[str], strict: bool
 ) -> tuple[list[tuple[bytes, dict[str, Any]]], bool]:
-    """Return a request's photos, each with its context, and whether it is in row format.
+    """Return a request's photos with their column values, and whether it is in row format.
 
-    With `strict`, context must be a list beside `image`, in the order of `columns`, as TensorFlow
-    Serving requires. Otherwise it may also stand beside `b64`, and be an object.
+    With `strict`, the values must be a list in the order of `columns`, as TensorFlow Serving
+    requires. Otherwise they may also be an object, and may stand beside `b64`.
     """
     request = decoded(body, 10 * (1 + len(columns)) * MAX_PHOTOS, f"{MAX_PHOTOS:,} photos need")
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
@@ -82,7 +82,7 @@ def parse(
 
 
 def checked(item: Item) -> Item:
-    """Return the item, marked as failed unless it is JPEG or PNG, as in TensorFlow Serving."""
+    """Return the photo, marked as failed unless it is JPEG or PNG, as in TensorFlow Serving."""
     if isinstance(item.held, bytes) and item.held.startswith(_MAGIC):
         return item
     return replace(item, problem="it is neither JPEG nor PNG. Convert it first.")

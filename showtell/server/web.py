@@ -102,7 +102,7 @@ def page(template: str, **values: object) -> Response:
 async def body(
     request: Request, megabytes: int, claim: Callable[[int, int], None] = lambda *sizes: None
 ) -> bytes:
-    """Read a request's body within size and time limits. `claim` reserves memory for each chunk."""
+    """Read a request's body within size and time limits, calling `claim` to reserve its memory."""
     received, chunk, loop = bytearray(), b"", asyncio.get_running_loop()
     deadline, chunks = loop.time() + SECONDS_TO_UPLOAD, request.stream()
     declared = int(request.headers.get("content-length", 0))  # a chunked request declares none

@@ -35,7 +35,7 @@ class Cron:
 
     @property
     def for_kubeflow(self) -> str:
-        """The expression with seconds first. Kubeflow accepts five fields, but misreads them."""
+        """The cron expression with a leading seconds field, as Kubeflow misreads five fields."""
         return f"0 {self._fields}"
 
     def firings(self, after: datetime, count: int) -> list[datetime]:

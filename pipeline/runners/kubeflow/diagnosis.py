@@ -103,7 +103,7 @@ class Problem(NamedTuple):
 
 
 def find_problems(workflow: dict[str, Any]) -> list[Problem]:
-    """Return the problem of each task's last attempt, earliest first."""
+    """Return the tasks whose latest pod has failed or is still pending, earliest first."""
     status = workflow.get("status", {})
     if compressed := status.get("compressedNodes"):  # Argo compresses a large status
         status = {"nodes": json.loads(gzip.decompress(base64.b64decode(compressed)))}

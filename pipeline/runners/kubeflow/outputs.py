@@ -10,7 +10,7 @@ from pipeline.results.result import Result
 
 
 def publish(result: Result, report: Path, executor_input: str) -> None:
-    """Write a run's metrics to the file that `executor_input` names, and copy its report."""
+    """Write a run's metrics and HTML report to the files that Kubeflow shows on the run's page."""
     scores = result["scores"] | {"served": result["served_scores"]}
     metrics = {"blessed": int(result["blessed"]), "pushed": int(bool(result["pushed"]))} | {
         f"{split}_{name}": round(value, 2)

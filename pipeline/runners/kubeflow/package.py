@@ -1,4 +1,4 @@
-"""Compile the pipeline to a Kubeflow package: a setup check, a task per step, an exit handler."""
+"""Compile the pipeline to the YAML package that Kubeflow Pipelines runs."""
 
 import json
 import tempfile
@@ -29,7 +29,7 @@ _SECRET_VARIABLES = {
 def compile_package(
     config: Config, given: Config, home: Home, push: bool = True, scratch: bool = False
 ) -> str:
-    """Return the package as YAML.
+    """Compile the pipeline for Kubeflow, and return the package as YAML.
 
     `given` is `config` without the defaults of the synthetic preset. The package stores `given`,
     because each run's `data` parameter decides whether that preset applies. With `scratch`, the
@@ -203,5 +203,5 @@ def _check_paths(config: Config, home: Home) -> None:
 
 
 def _likely(config: Config) -> Config:
-    """Return the config with the model that a run will probably choose, data unseen."""
+    """Return the config with the model that a run will probably choose. No data is read."""
     return config.for_model(choose(config, None, DataSize(), config.kubeflow).model)

@@ -223,7 +223,7 @@ class KubeflowServer:
 
     @contextmanager
     def _asking(self, to: str) -> Iterator[None]:
-        """Turn kfp's errors into messages such as "HOST did not `to`", and hide what kfp prints."""
+        """Turn kfp's errors into readable ones. `to` names the action, such as "start the run"."""
         try:
             with redirect_stdout(io.StringIO()), warnings.catch_warnings():
                 warnings.simplefilter("ignore", FutureWarning)

@@ -74,7 +74,7 @@ class Tasks:
 
     @property
     def _announced(self) -> Path:
-        """A file that exists once the webhook was told that the run finished."""
+        """The path of a file that is created once the run's result was sent to the webhook."""
         return self.home.runs / self.run_id / "announced"
 
     def resolved(self) -> Config:
@@ -180,7 +180,7 @@ def prepare(
     report: lifecycle.WriteReport,
     scratch: bool = False,
 ) -> Tasks:
-    """Build a run's Tasks from a pod's command-line arguments. `scratch` uses a temporary home."""
+    """Build the object that runs a Kubeflow task, from the pod's command-line arguments."""
     if scratch:
         os.environ.pop(webhook.URL_VARIABLE, None)  # nobody must hear that a test model was pushed
     try:

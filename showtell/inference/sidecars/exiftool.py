@@ -36,7 +36,7 @@ def require() -> str:
 
 
 def write(photo: Path, changes: Mapping[str, str]) -> None:
-    """Set fields in the photo; "" deletes one. The file is replaced only after a read-back test."""
+    """Write metadata fields into a photo's file with ExifTool. An empty value deletes a field."""
     if not os.access(photo, os.W_OK):
         raise InputError("the photo is read-only, so its caption cannot be embedded")
     command = [require(), "-config", str(_CONFIG), "-quiet"]

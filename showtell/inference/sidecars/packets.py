@@ -1,4 +1,4 @@
-"""Create and edit the XML of an XMP sidecar file."""
+"""Create and edit the XML of an .xmp file, which holds metadata for the photo beside it."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -41,7 +41,7 @@ _NOT_COPIED = ("darktable.sf.net", "ns.adobe.com/camera-raw-settings", "ns.adobe
 
 
 def of_photo(photo: Document) -> bytes:
-    """Return a new sidecar that copies the photo's metadata, as darktable then reads only it."""
+    """Return a new .xmp file's XML, with a copy of the metadata that is inside the photo."""
     root, stored = _parsed(_EMPTY), stored_in(photo, [tag for *_, tag in _OLDER if tag])
     with unless_damaged():
         root.replace(root[0], next(_parsed(stored["xmp"]).iter(f"{RDF}RDF")))
@@ -56,13 +56,13 @@ def of_photo(photo: Document) -> bytes:
 
 
 def is_bare(sidecar: Path) -> bool:
-    """Return whether the sidecar holds only showtell's fields, so no other program uses it."""
+    """Return whether an .xmp file holds only the metadata fields that showtell writes."""
     root = _parsed(sidecar.read_bytes() or _EMPTY)
     return not root.attrib and _fields(root) <= {*XMP_FIELDS.values(), f"{RDF}about"}
 
 
 def changed(packet: bytes, changes: Mapping[str, str]) -> bytes:
-    """Return the XMP packet with these fields changed; "" deletes one. Translations are kept."""
+    """Return XMP metadata with these fields changed. An empty value deletes a field."""
     root = _parsed(packet)
     rdf = next(root.iter(f"{RDF}RDF"))
     for name, text in changes.items():

@@ -51,7 +51,7 @@ class Texts(Writer):
         return self._overwrite or not (os.path.islink(_path(photo)) or any(map(existing, names)))
 
     def _mark(self, photo: str) -> Mark | None:
-        """Return showtell's record of the photo's .txt file, or None if it must not change."""
+        """Return the record that showtell wrote the photo's .txt file, if it may be replaced."""
         if (path := _path(photo)).parent not in self._marks:
             self._marks[path.parent] = marks_in(str(path.parent), LocalFiles())
         marks = self._marks[path.parent].get(path.name, [])

@@ -1,4 +1,4 @@
-"""Define what the .txt and XMP writers share: the early checks, and which captions to write."""
+"""Define the base class of the writers that save captions in .txt files or XMP metadata."""
 
 import errno
 import os
@@ -29,7 +29,7 @@ class Writer(ABC):
         everything: bool,
         has_verdict: Callable[[str], bool],
     ) -> None:
-        """Choose the photos to caption, and raise InputError now for any unwritable sidecar.
+        """Choose the photos to caption, and raise InputError if a caption file is unwritable.
 
         `overwrite` also replaces people's text, and `everything` also writes captions that need
         review. Otherwise a reviewer's caption is replaced only if `has_verdict` is true for the
@@ -37,7 +37,7 @@ class Writer(ABC):
         """
         self._overwrite, self._everything, self._has_verdict = overwrite, everything, has_verdict
         self.counts = Counter[str]()
-        """The number of photos by outcome: written, unchanged, held, withdrawn or theirs."""
+        """The number of photos with each outcome, such as "written" or "unchanged"."""
         for item in (item for item in items if embedded.position(item.photo)):
             raise InputError(
                 f"{item.table} holds its photos inside it, so they can have no sidecars. Use "
@@ -62,8 +62,8 @@ class Writer(ABC):
                 )
             if len({tuple(context) for _, *context in requests}) > 1:
                 raise InputError(
-                    f"{photos[0]} is in rows with different context, and can have only one "
-                    "sidecar. Use --output FILE instead."
+                    f"{photos[0]} is in several table rows that give the model different values, "
+                    "but a photo can have only one caption file. Use --output FILE instead."
                 )
             if not os.access(path.parent, os.W_OK) or os.path.isdir(path):
                 raise InputError(f"Cannot write {path}. Use --output FILE instead.")
@@ -89,7 +89,7 @@ class Writer(ABC):
 
     @abstractmethod
     def _paths(self, photo: str) -> list[Path]:
-        """Return the files that may change for this photo: none if a person wrote its caption."""
+        """Return the files to write the photo's caption to, or none if a person wrote one."""
 
     @abstractmethod
     def _update(self, row: Row, captions: list[Row]) -> str:
@@ -106,7 +106,7 @@ def outcome(has_caption: bool, is_changed: bool) -> str:
 
 
 def existing(name: str) -> list[Path]:
-    """Return a list of the file with this name, if any, trying an upper-case extension too."""
+    """Find a file, also trying an upper-case extension. Return it in a list, or an empty list."""
     start, ending = os.path.splitext(name)
     return [real(each) for each in (name, start + ending.upper()) if os.path.exists(each)][:1]
 

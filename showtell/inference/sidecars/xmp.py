@@ -1,4 +1,4 @@
-"""Implement `--format xmp`: write the description and alt text to a sidecar or the photo."""
+"""Implement `--format xmp`: save captions as metadata in an .xmp file or in the photo itself."""
 
 import re
 from pathlib import Path
@@ -73,13 +73,13 @@ class InsidePhoto(Xmp):
     WROTE = "Wrote into {:,} of the photos."
 
     def _targets(self, photo: str, found: _Photo) -> list[Path]:
-        """Return the photo and its existing sidecars, which photo programs read first."""
+        """Return the photo and its existing .xmp files, which photo programs read first."""
         exiftool.require()
         return [real(photo), *found.sidecars]
 
 
 def _write(path: Path, photo: str, found: _Photo, caption: str, source: str) -> bool:
-    """Write the caption to `path`, a sidecar or the photo itself. Return whether it changed."""
+    """Write the caption to `path`, an .xmp file or the photo itself. Return whether it changed."""
     if path == real(photo):
         if changes := _changes(found.inside, found, caption, source, is_inside=True):
             exiftool.write(path, changes)

@@ -1,4 +1,4 @@
-"""Create new xlsx workbooks, and give access to the XML parts and cells of existing ones."""
+"""Create new xlsx workbooks, and read and edit the XML files inside existing ones."""
 
 import io
 import posixpath
@@ -52,7 +52,7 @@ class Package:
         return self._parsed[name]
 
     def links(self, name: str, kind: str) -> dict[str, str]:
-        """Map relationship ids to the archive's files of type `kind` that `name` links to."""
+        """Return the files of type `kind` that the workbook's XML file `name` links to, by id."""
         folder, file = posixpath.split(name)
         listing = f"{folder}/_rels/{file}.rels"
         return {

@@ -143,7 +143,7 @@ def test_backfill_refusals(model, photos, pushed_home, tmp_path):
         ([pushed_home, output], "There are no photos"),
         ([tmp_path / "table.csv", output], "table.csv is empty"),
         ([tmp_path / "notes.pdf", output], "not a folder, a table, or a .txt list"),
-        ([photos, output, "--set", "search.beam_size=1"], "only the beam settings"),
+        ([photos, output, "--set", "search.beam_size=1"], "Apache Beam's options"),
         ([photos, output, "--set", "beam.workers=1"], "is not an option"),
     ]:
         outcome = showtell("backfill", *arguments)
