@@ -118,7 +118,7 @@ class Options:
         return is_wider or bool(set(self.changed(exported)) - {"n_best"})
 
     def changed(self, exported: Mapping[str, Any]) -> list[str]:
-        """List the options that differ from the defaults, given a model's `exported` settings."""
+        """List the options that differ from their defaults, some of which `exported` supplies."""
         usual = defaults(exported)
         return [name for name, value in self.given.items() if value != usual[name]]
 

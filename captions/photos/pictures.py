@@ -64,7 +64,7 @@ class Pictures:
 
     @cached_property
     def _reviewed(self) -> dict[str, list[str]]:
-        """Map reviewed photos' hashes without metadata to their ids, if none are recorded yet."""
+        """For a home with no index yet, map each reviewed photo's EXIF-free hash to its ids."""
         found = defaultdict(list)
         if self._ledger and not self._ledger.folder.exists():
             copies = self._ledger.folder.with_name(verdicts.FOLDER) / verdicts.PHOTOS

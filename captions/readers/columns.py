@@ -81,7 +81,7 @@ def given_context(
 
 
 def checked(photos: Sequence[Photo], settings: DataSettings) -> list[Photo]:
-    """Check the columns named in data.context and data.facts, and return the tidied photos."""
+    """Check the table columns that the model reads (data.context) or must state (data.facts)."""
     if not (photos and (settings.context or settings.facts)):
         return list(photos)
     present = {name for photo in photos for name in photo.labels}

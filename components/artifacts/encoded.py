@@ -29,7 +29,7 @@ class CaptionShards:
         return layout.read(self.folder / name)
 
     def photo_ids(self) -> PhotoIds:
-        """Return the rules for identifying photos, and the splits that this run newly assigned."""
+        """Return this run's record of the photos' ids, with the splits that it newly assigned."""
         return PhotoIds(**self.read(layout.PHOTO_IDS))
 
     def records(self, split: str) -> list[Record]:

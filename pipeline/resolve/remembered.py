@@ -91,7 +91,7 @@ def _with(config: Config, values: dict[str, Any]) -> Config:
         listed = ", ".join(f"{key}={value}" for key, value in values.items())
         raise InputError(
             f"The config conflicts with the remembered {listed}, from this home's earlier runs: "
-            f"{error}. Override that with --set."
+            f"{error}. Give the remembered setting another value with --set."
         ) from None
 
 

@@ -120,7 +120,7 @@ def announce(plan: Plan, home: Home, tuning: bool = False) -> None:
 
 
 def require_data(config: Config, home: Home) -> None:
-    """Refuse a run without data if its synthetic model would replace a real one in the home."""
+    """Without data a run trains on synthetic scenes. Refuse that if a real model is served."""
     served = home.served_card()
     is_real = home.serving.current() and not (served and served.is_synthetic)
     if config.data.path is None and is_real:

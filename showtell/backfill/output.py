@@ -50,8 +50,8 @@ class Output:
     def locked(self, model: LazyCaptioner | None, home: Path, use_verdicts: bool) -> Iterator[None]:
         """Lock the output folder. On first use, copy `model` into it so that it cannot change.
 
-        From then on, `home` decides whether that model may publish. With `use_verdicts`, the
-        home's verdicts also replace the model's captions.
+        If `home` later withdraws that model's promise, its captions go to review. With
+        `use_verdicts`, the home's verdicts also replace the model's captions.
         """
         if not (self.about or self._jobs.is_dir()) and any(
             p != self._own for p in self.folder.rglob("*")

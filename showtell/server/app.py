@@ -209,7 +209,7 @@ async def _form(request: Request, body: bytes, most: int) -> Uploads:
             else:
                 context[column] = value.encode("latin-1").decode()
     except (MultiPartException, ValueError) as error:
-        raise InputError(f"The form cannot be read: {error}") from None
+        raise InputError(f"The request's multipart form cannot be read: {error}") from None
     if not photos:
         raise InputError("The form holds no file. Send a photo as -F image=@FILE.")
     return [(photo, context) for photo in photos]
