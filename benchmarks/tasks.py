@@ -27,7 +27,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             began, names = time.monotonic(), [f"{folder}/{n}" for n in range(count)]
             with beam_options.make_pipeline(options) as pipeline:
-                _ = pipeline | beam.Create(names) | beam.Map(lambda name: os.mkdir(name))
+                _ = pipeline | beam.Create(names) | beam.Map(lambda name, do=os.mkdir: do(name))
             seconds.append(time.monotonic() - began)
             assert all(map(os.path.exists, names))
     each = (seconds[2] - seconds[1]) / (given.jobs - 1)
