@@ -243,7 +243,7 @@ def test_a_form_is_read_and_nothing_in_it_is_ignored(serve):
             ({"data": {"context.a": b"caf\xe9"}, "files": both[:1]}, "can't decode byte 0xe9"),
             ({"data": {"context.é": ["1", "2"]}, "files": both[:1]}, "context.é more than once"),
             ({"data": {}, "files": {"context.a": (None, "1")}}, "holds no file"),
-            ({"data": {"n_best": 2}, "files": both[:1]}, "'n_best' is no file"),
+            ({"data": {"n_best": 2}, "files": both[:1]}, "'n_best' is not a file"),
             ({"data": b"x", "headers": {"Content-Type": "multipart/form-data"}}, "cannot be read"),
         ]:
             answer = call(url, **request)
