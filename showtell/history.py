@@ -57,14 +57,16 @@ def entries(home: Home) -> list[dict[str, Any]]:
     ]
 
 
-def parse_age(text: str) -> timedelta:
+def parse_age(option: str, text: str | None) -> timedelta | None:
+    if text is None:
+        return None
     match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdw])", text.strip())
     if not match:
-        raise InputError(f"--max-age: {text!r} is not an age such as 90m, 36h, 7d or 2w.")
+        raise InputError(f"{option}: {text!r} is not an age such as 90m, 36h, 7d or 2w.")
     return timedelta(**{_UNITS[match[2]]: float(match[1])})
 
 
-def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
+def status(home: Home, max_age: timedelta | None, max_run_age: timedelta | None) -> dict[str, Any]:
     runs, versions = Metadata(home).runs(), home.serving.versions()
     finished = [run.ended for run in runs if run.finished and run.ended]
     # A rollback does not count as a push, because it brings no newer model.
@@ -78,12 +80,11 @@ def status(home: Home, max_age: timedelta | None = None) -> dict[str, Any]:
             "intact copy."
         )
     for what, time in last.items():
-        if max_age is not None and time is None:
+        limit = max_run_age if what == "finished run" and max_run_age is not None else max_age
+        if limit is not None and time is None:
             problems.append(f"There has been no {what}.")
-        elif max_age is not None and time and datetime.now(timezone.utc) - time > max_age:
-            problems.append(
-                f"The last {what}, at {time:%Y-%m-%d %H:%M} UTC, is too old for --max-age."
-            )
+        elif limit is not None and time and datetime.now(timezone.utc) - time > limit:
+            problems.append(f"The last {what}, at {time:%Y-%m-%d %H:%M} UTC, is too old.")
     newest = next((run.result for run in reversed(runs) if run.finished), None)
     waits = None
     if newest and newest["outcome"] == audits.WAITING:

@@ -89,8 +89,9 @@ def announce(config: Config, data: DataSize, home: Home, stored: int, tuning: bo
     minutes = minutes_here(config, Parts(encode, train, evaluate), home)
     may_be_warm = config.train.warm_start and home.serving.current()
     progress.say(
-        f"On this CPU, expect about {sum(minutes):,} min: {minutes.encode:,} to encode {new:,} "
-        f"photos, {minutes.train:,} to train{' (less after a warm start)' if may_be_warm else ''}, "
+        f"If this CPU is otherwise idle, expect about {sum(minutes):,} min: "
+        f"{minutes.encode:,} to encode {new:,} photos, "
+        f"{minutes.train:,} to train{' (less after a warm start)' if may_be_warm else ''}, "
         f"and {minutes.evaluate:,} for the other steps."
     )
     ours, quicker = ENCODERS[config.encoder.name].gflop, ENCODERS["resnet50"].gflop

@@ -31,6 +31,8 @@ def tell(result: CaptionResult, given: Arguments) -> None:
         progress.warn(f"{row['file']}: {row['error']}")
     if failed:
         progress.warn(f"{len(failed):,} of {len(photos):,} photos could not be captioned.")
+    if len(failed) == len(photos) > 1 and not any(os.path.exists(row["file"]) for row in failed):
+        progress.warn("If a table's photos are elsewhere, add --set data.photo_folder=FOLDER.")
     if count := len(result.rows) - len(photos):
         progress.say(f"Rows that name no photo, and need no review: {count:,}.")
     captioned = [row for row in photos if "error" not in row]

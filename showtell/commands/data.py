@@ -70,16 +70,17 @@ def check(path: str | None, samples: int, settings: options.Settings, home: str)
         "first_run": first_run,
     }
     has_vocabulary = not refusal and config.family.has_fixed_words
-    terminal.answer(summary, *_check_lines(summary, has_vocabulary))
+    try:
+        found.require_usable()
+    except InputError as error:
+        refusal = f"{refusal or ''} A run would refuse this data. {error}".lstrip()
+    shown = summary | {"first_run": None} if refusal else summary
+    terminal.answer(summary, *_check_lines(shown, has_vocabulary))
     for unstated in columns.unstated_facts(found.photos, config.data):
         progress.warn(unstated)
     size_and_rate = (summary["vocabulary"][key] for key in ("size", "eval_unknown_rate"))
     if warning := refusal or (has_vocabulary and unknown_warning(*size_and_rate)):
         progress.warn(warning)
-    try:
-        found.require_usable()
-    except InputError as error:
-        progress.warn(f"A run would refuse this data. {error}")
 
 
 def _check_lines(summary: dict[str, Any], has_vocabulary: bool) -> Iterator[str]:

@@ -66,10 +66,15 @@ def _compared(row: dict[str, Any]) -> Iterator[str]:
 @click.option(
     "--max-age",
     metavar="AGE",
-    help="Fail if the last run or push is older than AGE, such as 36h or 7d.",
+    help="Fail if the last finished run or the last push is older than AGE, such as 36h or 7d.",
+)
+@click.option(
+    "--max-run-age",
+    metavar="AGE",
+    help="Fail if no run has finished within AGE. Unlike --max-age, this needs no new model.",
 )
 @options.home
-def status(max_age: str | None, home: str) -> int:
+def status(max_age: str | None, max_run_age: str | None, home: str) -> int:
     """Show which model is served, and check its health.
 
     The exit status is 1 if no model is served, or the model is damaged or older than --max-age. It
@@ -78,8 +83,8 @@ def status(max_age: str | None, home: str) -> int:
     """
     from showtell import history as past
 
-    limit = None if max_age is None else past.parse_age(max_age)
-    found = past.status(Home.existing(home), limit)
+    limits = past.parse_age("--max-age", max_age), past.parse_age("--max-run-age", max_run_age)
+    found = past.status(Home.existing(home), *limits)
     terminal.answer(found, *_status_lines(found, home))
     return 0 if found["ok"] else 1
 
@@ -96,9 +101,9 @@ def _status_lines(found: dict[str, Any], home: str) -> Iterator[str]:
         yield "Spot checks: {wrong:,} wrong of {checked:,}".format(**checks)
         if found["promise"] and checks["checked"] < checks["needed"]:
             yield (
-                f"About {checks['needed']:,} spot checks are needed to detect a true precision as "
-                f"low as {clearly_false(found['promise']['precision']):.2f}. To do them, review "
-                f"new photos with `{command.line('review', 'PHOTOS', '--home', home)}`."
+                f"About {checks['needed']:,} spot checks would reveal it if only "
+                f"{clearly_false(found['promise']['precision']):.0%} of published captions were "
+                f"right. To do them, run `{command.line('review', 'PHOTOS', '--home', home)}`."
             )
     if found["waiting"]:
         yield found["waiting"]["sentence"]

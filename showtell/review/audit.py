@@ -72,7 +72,7 @@ class AuditList(Judging):
                 if errors
                 else "One more wrong caption ends the audit."
             )
-            said += f" To {aim}, judge up to {progress.counted(left, 'more caption')}. {margin}"
+            said += f" To {aim}, judge {progress.counted(left, 'more caption')}. {margin}"
         elif earned:
             said += " More verdicts would not raise the share that is published."
         elif len(audit.captions) < (needed := promise.photos_needed(precision)):

@@ -114,8 +114,8 @@ class NextRunAdvisor:
             said += f" again to earn the promise of {precision:g}."
         elif needed:
             said += (
-                f" The promise of {precision:g} needs {needed:,} more, to detect a true precision "
-                f"as low as {clearly_false(precision):.2g}."
+                f" The promise of {precision:g} needs {needed:,} more, which would reveal it if "
+                f"only {clearly_false(precision):.0%} of published captions were right."
             )
         return {"needed": needed, "withdrawn": bool(reason), "sentence": said}
 

@@ -67,6 +67,8 @@ def full_disk(team, again):
         retry=run(team.data, team.home, *SECOND),
         fresh=showtell("status", "--home", team.home, "--max-age", "7d"),
         stale=showtell("status", "--home", team.home, "--max-age", "0s", "--json"),
+        old_push=showtell("status", "--home", team.home, "--max-age=0s", "--max-run-age=1d"),
+        old_run=showtell("status", "--home", team.home, "--max-run-age=0s"),
     )
 
 
@@ -80,6 +82,9 @@ def test_a_model_blessed_before_the_disk_filled_is_pushed_next_time(team, full_d
 def test_status_fails_when_the_home_is_stale(full_disk):
     assert full_disk.fresh.status == 0
     assert (full_disk.stale.status, len(full_disk.stale.json["problems"])) == (1, 2)
+    for outcome, too_old in ((full_disk.old_push, "push"), (full_disk.old_run, "finished run")):
+        assert (outcome.status, outcome.out.count("is too old")) == (1, 1)
+        assert f"The last {too_old}, at" in outcome.out
 
 
 @pytest.fixture(scope="module")

@@ -253,3 +253,10 @@ def test_the_size_of_data_whose_split_the_hash_decides():
     photos = [Photo(str(n), "", ("a b", "a b c d")) for n in range(100)]
     photos += [Photo("given", "", ("a b c",), "eval")]
     assert size.size_of(photos, DataSettings()) == DataSize(80, 11, 10, 160, 3.0, 4)
+
+
+def test_check_gives_no_estimate_for_data_that_a_run_would_refuse(tmp_path, capfd):
+    (tmp_path / "data.csv").write_text("image,caption\na.jpg,a dog\nb.jpg,a cat\n")
+    outcome = showtell("check", tmp_path / "data.csv", "--home", tmp_path / "home")
+    assert "A run would refuse this data" in outcome.err + capfd.readouterr().err
+    assert "Format:" in outcome.out and "A first run" not in outcome.out

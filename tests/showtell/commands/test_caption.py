@@ -277,3 +277,9 @@ def test_csv_has_a_line_per_caption_and_no_formula(text):
         ["a", "a.jpg", 'a, "b"\n;=c', "-2.0", ""],
         [f"'{text}", f"'{text}", "", "", f"'{text}"],
     ]
+
+
+def test_a_table_whose_photos_are_all_missing_names_the_setting(pushed_home, tmp_path, capfd):
+    (tmp_path / "new.csv").write_text("image,caption\na.jpg,\nb.jpg,\n")
+    showtell("caption", tmp_path / "new.csv", "--home", pushed_home, "--json")
+    assert "--set data.photo_folder=FOLDER" in capfd.readouterr().err

@@ -100,7 +100,7 @@ def test_a_refuted_promise_publishes_nothing_until_the_verdicts_are_undone(home,
 
         spot_check(home, [True, False, True])
         status = showtell("status")
-        assert status.status == 0 and "About 27 spot checks are needed" in status.out
+        assert status.status == 0 and "About 27 spot checks would reveal" in status.out
         assert all(published())
         wrong = spot_check(home, [False] * 10)
         for rows in answers():
