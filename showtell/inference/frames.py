@@ -4,14 +4,14 @@ import io
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeGuard
 
 from captions.errors import InputError
 from captions.readers.mappings.cells import is_file_name, photo_names
 from captions.readers.mappings.values import as_list
 from captions.settings import DataSettings
-from captions.storage.files import FileInfo, LocalFiles
+from captions.storage.files import FileInfo, LocalFiles, join
 from showtell.inference import tables
 from showtell.inference.items import Item
 from trainer.request import Row
@@ -36,6 +36,14 @@ class FrameFile(LocalFiles):
         rows = [dict(zip(map(str, frame.columns), row, strict=True)) for row in cells]
         self._data = json.dumps(rows, default=_as_json).encode()
         self.path = os.path.abspath("<DataFrame>.json")
+        self._named: set[str] = set()
+
+    def list(self, folder: str) -> Iterable[FileInfo]:
+        """List only the photos that the rows name, so that a missing one matches no namesake."""
+        if not self._named:
+            return super().list(folder)
+        inside = (path for path in sorted(self._named) if path.startswith(join(folder, "")))
+        return filter(None, map(self.stat, inside))
 
     def stat(self, path: str) -> FileInfo | None:
         return FileInfo(path, len(self._data), 0) if path == self.path else super().stat(path)
@@ -52,7 +60,8 @@ class FrameFile(LocalFiles):
             return settings
         cells = (one for row in json.loads(self._data) for c in row.values() for one in as_list(c))
         paths = (name for cell in cells if is_file_name(cell) for name in photo_names(cell))
-        folders = {os.path.dirname(os.path.abspath(path)) for path in paths if os.path.isfile(path)}
+        self._named = {os.path.abspath(path) for path in paths if os.path.isfile(path)}
+        folders = set(map(os.path.dirname, self._named))
         if (folder := os.path.commonpath(folders) if folders else None) == "/":
             raise InputError("The DataFrame's photos share no folder. Set data.photo_folder.")
         return settings.model_copy(update={"photo_folder": folder})

@@ -10,6 +10,7 @@ import pytest
 
 from captions.synthetic import draw_scene
 from showtell import api
+from showtell.inference.sources import as_items
 from tests.runs import showtell
 
 ADDED = ["caption", "confidence", "decision", "reason", "source", "doubt"]
@@ -77,6 +78,13 @@ def test_a_path_outside_the_working_directory_is_not_taken_for_a_namesake(
     elsewhere = shutil.copy(photos[1], tmp_path_factory.mktemp("elsewhere") / "0.jpg")
     namesake, meant = (row["caption"] for row in model.caption(photos[:2]))
     assert model.caption(pd.DataFrame({"image": [elsewhere]}))["caption"][0] == meant != namesake
+
+
+@pytest.mark.parametrize("written", [str, Path.absolute])
+def test_a_missing_photo_is_not_taken_for_a_namesake(photos, written):
+    frame = pd.DataFrame({"image": [written(Path(photos[0])), written(Path("gone/1.jpg"))]})
+    found, missing = as_items(frame, (), None, None, None)
+    assert Path(found.photo).samefile(photos[0]) and missing.problem
 
 
 def test_settings_say_where_the_photos_are(model, photos):
