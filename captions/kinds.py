@@ -33,9 +33,15 @@ def _one_of(choices: list[str]) -> str:
     return " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
 
 
+def may_hold_a_login(value: Any) -> bool:
+    """Return whether a value looks like a URL, which may hold a password or a token."""
+    return "://" in str(value) or "@" in str(value)
+
+
 def given(value: Any, may_be_secret: bool = False) -> str:
     """Return a phrase for a value, such as "the number 3", or "a number" if it may be secret."""
     if value is None or isinstance(value, bool):
         return {None: "no value", True: "true", False: "false"}[value]
     kind = _GOT.get(type(value), type(value).__name__)
-    return f"a {kind}" if may_be_secret else f"the {kind} {reprlib.repr(value)}"
+    is_hidden = may_be_secret or may_hold_a_login(value)
+    return f"a {kind}" if is_hidden else f"the {kind} {reprlib.repr(value)}"

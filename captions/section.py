@@ -79,9 +79,7 @@ def describe(fault: Any, *place: str) -> str:
         return f"{key} needs a `kind`: {fault['ctx'].get('expected_tags', 'it has none')}"
     is_unknown = fault["type"] == "extra_forbidden"
     cause = "no such setting" if is_unknown else fault["msg"].removeprefix("Value error, ")
-    got = (
-        ""
-        if is_unknown or isinstance(fault["input"], dict | list)
-        else f" (got {fault['input']!r})"
-    )
+    value = fault["input"]
+    is_hidden = is_unknown or isinstance(value, dict | list) or kinds.may_hold_a_login(value)
+    got = "" if is_hidden else f" (got {value!r})"
     return f"{key and f'{key}: '}{cause[0].lower()}{cause[1:]}{got}"

@@ -22,7 +22,6 @@ _CHOSEN_IN = ("vocabulary", "model", "encoder", "decoder", "train", "search")
 
 _LOCAL_PATHS = ("model.weights", "encoder.weights", "validation.schema_file")
 _PATHS = ("data.path", "data.photo_folder", "data.pseudo_labels", *_LOCAL_PATHS)
-_FORMS = {"machines": "HOST:PORT", "webhook": "a URL that starts with http:// or https://"}
 
 Tree = dict[str, Any]
 
@@ -224,6 +223,8 @@ def _explain(problem: Any) -> str:
         elsewhere = [k for k in keys if k.rpartition(".")[2] == name]
         nearest = difflib.get_close_matches(key, elsewhere or siblings or keys, 1, cutoff=0)[0]
         return f"{key} is not a setting. Did you mean {nearest}?"
-    if problem["type"] == "string_pattern_mismatch" and problem["loc"][0] in _FORMS:
-        return f"{key} takes {_FORMS[problem['loc'][0]]}, but got {problem['input']!r}."
+    if problem["type"] == "string_pattern_mismatch" and key.startswith("machines."):
+        return f"{key} takes HOST:PORT, but got {problem['input']!r}."
+    if key == "webhook.url":  # its value is a secret
+        return f"{key} takes a URL that starts with http:// or https://."
     return f"{describe(problem)}."

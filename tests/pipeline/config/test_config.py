@@ -93,6 +93,16 @@ def test_a_bad_setting_gets_a_sentence(assignment, says):
 
 
 @pytest.mark.parametrize(
+    "assignment",
+    ["mlflow.uri=http://a:hush/1@h", "mlflow=a:hush@h", "webhook=s3://hush", "webhook.url=hush"],
+)
+def test_a_refused_url_is_not_shown(assignment):
+    with pytest.raises(InputError) as refusal:
+        load(assignment)
+    assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
     "text, says",
     [
         (b"train:\n  epochs: 1\ntrain:\n  seed: 2", "line 3: train is given twice"),
