@@ -46,7 +46,9 @@ def log_run(config: Config, home: Home, result: Result) -> None:
     if not config.mlflow.uri:
         return
     uri, variables = urlsplit(config.mlflow.uri), os.environ | _CLIENT_VARIABLES
+    variables.setdefault("AWS_EC2_METADATA_DISABLED", "true")  # a server may keep artifacts in S3
     server = uri._replace(netloc=uri.netloc.rpartition("@")[2]).geturl().rstrip("/")
+    variables["MLFLOW_TRACKING_URI"] = server  # MLflow 3.0 sends artifacts wherever this points
     if uri.username:  # MLflow's error messages quote the URI, so the password must not be in it
         variables["MLFLOW_TRACKING_USERNAME"] = unquote(uri.username)
         variables["MLFLOW_TRACKING_PASSWORD"] = unquote(uri.password or "")

@@ -45,6 +45,8 @@ def write():
     from mlflow.telemetry import get_telemetry_client, utils
 
     seen = {"hosts": sorted(hosts), "has_client": get_telemetry_client() is not None}
+    seen["asks_ec2"] = os.environ.get("AWS_EC2_METADATA_DISABLED") != "true"
+    seen["uri"] = os.environ["MLFLOW_TRACKING_URI"]
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "false"
     seen["off_anyway"] = utils.is_telemetry_disabled()
     pathlib.Path(__file__).with_name("seen.json").write_text(json.dumps(seen))
@@ -145,6 +147,7 @@ def test_a_failed_run_arrives_and_the_client_contacts_nothing_else(server, tmp_p
     description = run["tags"]["mlflow.note.content"]
     assert "".join(description.split()) == "".join(outcome.json["error"].split())
     seen = json.loads((tmp_path / "seen.json").read_text())
+    assert not seen.pop("asks_ec2") and seen.pop("uri") == server
     assert seen == {"hosts": ["127.0.0.1"], "has_client": False, "off_anyway": False}
 
 
