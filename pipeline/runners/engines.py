@@ -71,7 +71,7 @@ def connect(options: BeamOptions) -> BeamOptions:
             except OSError as error:
                 raise InputError(f"beam.{option}: {address[0]} does not answer: {error}.") from None
     if name == "flink":
-        version = PipelineOptions([]).get_all_options()["flink_version"]
+        version = (PipelineOptions([]).get_all_options() | options)["flink_version"]
         if not (master := str(options.get("flink_master", "[auto]"))).startswith("["):
             version, found["parallelism"] = _ask_flink(master)
     if not options.keys() & {"job_endpoint", f"{name}_job_server_jar"}:

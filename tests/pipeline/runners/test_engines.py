@@ -63,6 +63,11 @@ def test_flink_uses_every_slot_but_can_do_with_fewer(flink, jars):
     assert found["execution_mode_for_batch"] == "BATCH_FORCED"
 
 
+def test_embedded_flink_uses_the_jar_of_the_version_that_is_asked_for(jars):
+    found = engines.connect({"runner": "FlinkRunner", "flink_version": "1.19"})
+    assert found["flink_job_server_jar"] == str(jars[0])
+
+
 def test_the_users_values_come_first(flink):
     given = {"parallelism": 3, "execution_mode_for_batch": "BATCH", "environment_type": "LOOPBACK"}
     found = values(flink | given)
