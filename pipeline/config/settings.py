@@ -32,7 +32,8 @@ AUTO = "auto"
 CROSSOVER = 30_000
 HIDDEN = "(hidden)"
 FOR_ANY_MODEL = ("encoder.batch_size", "encoder.precision", "model.name")
-_SECRET_WORDS = ("secret", "token", "password", "access_key", "credential", "oauth")
+# An option or variable with such a name, also inside a value: process_variables=API_TOKEN=...
+_SECRET = re.compile(r"""(?i)(secret|token|password|access_key|credential|oauth)[\w.-]*["']?[=:]""")
 
 
 class ModelChoice(ModelSettings):
@@ -181,8 +182,8 @@ class Config(Section):
         if "@" in (self.mlflow.uri or ""):
             settings["mlflow"]["uri"] = HIDDEN
         for options in (settings["beam"], settings["kubeflow"]["env"]):
-            for name in options:
-                if any(word in name.lower() for word in _SECRET_WORDS):
+            for name, value in options.items():
+                if _SECRET.search(f"{name}={value}"):
                     options[name] = HIDDEN
         return settings
 

@@ -15,7 +15,7 @@ from showtell.commands import options, showtell, terminal
 
 
 @showtell.command()
-@options.model
+@options.model_folder
 @options.home
 @click.option(
     "--host",
@@ -71,7 +71,7 @@ def serve(
     help="With --int8, write nothing if CIDEr on the eval split falls by more than this.",
 )
 @options.number("--photos", 200, "Check the export on at most this many eval photos.", least=2)
-@options.model
+@options.model_folder
 @options.data_config_and_home
 def export(
     folder: Path,

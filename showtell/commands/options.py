@@ -36,6 +36,11 @@ model = click.option(
     help="A model's folder, or openai:NAME for an OpenAI-compatible endpoint. By default, the "
     "model that the home serves.",
 )
+model_folder = click.option(
+    "--model",
+    type=click.Path(file_okay=False),
+    help="A model's folder. By default, the model that the home serves.",
+)
 context = click.option(
     "--context",
     multiple=True,

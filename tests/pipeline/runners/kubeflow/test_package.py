@@ -183,6 +183,7 @@ def test_no_push_leaves_out_the_pusher_and_the_password_may_be_elsewhere(tmp_pat
         ("webhook.url=http://127.0.0.1/t0ken", "kubeflow.secret_env"),
         ("mlflow.uri=http://ann:t0ken@127.0.0.1", "MLFLOW_TRACKING_PASSWORD"),
         ("beam.s3_secret_access_key=t0ken", "kubeflow.secret_env"),
+        ("beam.environment_options=process_variables=A_TOKEN=t0ken", "kubeflow.secret_env"),
         ("kubeflow.env.AWS_SECRET_ACCESS_KEY=t0ken", "kubeflow.secret_env"),
         ("kubeflow.steps.Train.cpu=8", "Trainer"),
         ("kubeflow.volumes.more=/showtell", "each path once"),
