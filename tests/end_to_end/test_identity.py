@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -33,8 +34,9 @@ from tests.runs import run, showtell
 from tests.trainer.encoders.synthetic_weights import write_synthetic_weights
 from trainer.data.features import FeatureStore
 from trainer.data.records import read_records
+from trainer.encoders import ENCODERS
 from trainer.encoders.settings import EncoderSettings
-from trainer.hardware import devices
+from trainer.hardware import machine
 from trainer.settings import DecoderSettings, SearchSettings, TrainSettings
 from trainer.stored import card
 
@@ -81,14 +83,18 @@ def test_another_pillow_changes_no_photos_identity_or_split(webp, tmp_path, monk
 
 @pytest.mark.long
 def test_float32_trains_on_no_row_that_was_encoded_in_16_bits(webp, tmp_path, monkeypatch):
-    monkeypatch.setattr(devices, "has_fast_bfloat16", lambda: True)
+    if not machine.has_fast_bfloat16():
+        pytest.skip("This CPU has no bfloat16 instructions, so it always encodes in float32.")
+    # A ResNet stands in for SigLIP, which is the encoder that uses bfloat16 but is much slower.
+    rounding = replace(ENCODERS["resnet18"], reduced_precisions=("bfloat16",))
+    monkeypatch.setitem(ENCODERS, "resnet18", rounding)
     write_synthetic_weights("resnet18", tmp_path / "weights")
     settings = ["encoder.name=resnet18", f"encoder.weights={tmp_path / 'weights'}"]
     settings += ["train.max_steps=2", "train.precision=float32", "data.eval_share=0.3"]
     first = run(webp, tmp_path / "home", *settings)
     exact = run(webp, tmp_path / "home", *settings, "encoder.precision=float32")
     trained = card.trained_hashes(exact["model"])
-    assert exact["data"]["newly_encoded"] == len(trained)
+    assert exact["data"]["newly_encoded"] == first["data"]["newly_encoded"] > len(trained)
     (store,) = (tmp_path / "home/features").iterdir()
     assert FeatureStore(store, None).missing(trained, exact=True) == []
     assert exact["model_id"] != first["model_id"]
