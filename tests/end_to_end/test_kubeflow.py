@@ -268,6 +268,7 @@ def test_a_run_holds_the_home_between_its_pods(empty, scenes):
 def test_a_mistake_fails_the_check_whose_log_ends_with_the_cause(empty, tmp_path):
     run = empty.new_run(data=str(tmp_path / "nowhere")).walk({"check", "exit"})
     cause = f"Check failed. There is no file at or under {tmp_path / 'nowhere'}."
+    cause += " Check --data or data.path."
     assert {name: log.splitlines()[-1] for name, log in run.failed.items()} == {
         "check": f"Error: {cause}",
         "exit": f"Error: {cause}",

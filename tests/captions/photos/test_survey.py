@@ -92,7 +92,7 @@ def test_the_summary_of_data_with_no_test_split(tmp_path, caplog):
         ("", "name no photos"),
         ("0.png,a,test", "train split .* is empty"),
         ("0.png,a,train", "eval split .* is empty"),
-        ("0.png,a,train\n0.png,,train", "1 of 2 captions.*`showtell check /.*settings.$"),
+        ("0.png,a,train\n0.png,,train", "1 of 2 captions.*`showtell check /.*Fix or remove"),
         ("0.png,a,train\ngone.png,a,val", "If the photos are elsewhere, set data.photo_folder.$"),
     ],
 )

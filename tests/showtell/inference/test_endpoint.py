@@ -303,7 +303,7 @@ def test_examples_stay_until_one_is_no_longer_a_training_caption(mock, monkeypat
     authorship.record(DEFAULT, [(content_hash(train[2].encode()), train[2])])
     assert examples(train, ["a cat"], taught=["A teacher's"]) == ours[:5]
     assert examples(["New", *train[::-1]], ["a cat"]) == ours[:5] and "changed" not in said()
-    assert examples(ours[1:], ["dog 1 runs!"]) == ours[2:] and "examples" in said()
+    assert examples(ours[1:], ["dog 1 runs!"]) == ours[2:] and "changed" in said()
 
 
 def truthful(scenes):
