@@ -4,13 +4,14 @@ A line starts with a hexadecimal key, whose first two digits choose its file. So
 a small part of the set.
 """
 
+import errno
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain, permutations
 from pathlib import Path
 
 from captions import progress
+from captions.errors import writing_to
 from captions.storage import lines
 from captions.storage.files import HOME_MARKER
 
@@ -22,16 +23,20 @@ class Ledger:
         self.folder = home / name
 
     def add(self, new: Iterable[str]) -> None:
-        """Append lines to both copies of the ledger. Do nothing if the home is not writable."""
+        """Append lines to both copies of the ledger. Do nothing if the home is read-only."""
         by_name = defaultdict(list)
         for line in new:
             by_name[line[:2]].append(line)
-        with suppress(OSError):
+        try:
             if self.folder.with_name(HOME_MARKER).exists():
-                self.folder.mkdir(exist_ok=True)
+                with writing_to(self.folder.parent):
+                    self.folder.mkdir(exist_ok=True)
                 for name, group in by_name.items():
                     for path in self._copies(name):
                         lines.append(path, group)
+        except OSError as error:
+            if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM):
+                raise
 
     def find(self, key: str) -> list[str]:
         found = (line for path in self._copies(key[:2]) for line in lines.read(path, key))

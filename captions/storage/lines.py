@@ -15,7 +15,7 @@ from captions.storage import atomic
 
 def append(path: Path, lines: Iterable[str]) -> None:
     """Append lines in one write. Each starts with a newline, to end any half-written line."""
-    with writing_to(path.parent), path.open("ab", buffering=0) as file:
+    with writing_to(path.parent), path.open("ab") as file:
         file.write(b"".join(b"\n" + _signed(line.encode()) for line in lines))
 
 

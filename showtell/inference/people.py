@@ -1,9 +1,12 @@
 """Override a model's captions and publish decisions with what reviewers have decided."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from captions import progress
+from captions.errors import DiskFull
 from captions.evidence import authorship
 from captions.evidence.decisions import as_kept
 from captions.evidence.verdicts import Verdicts
@@ -53,23 +56,29 @@ class VerdictApplier:
         """
         place = None if home is None else Home(home)
         verdicts = Verdicts(place.reviews) if place else None
-        self._home = place.path if place else None
+        self.home = place.path if place else None
         self.store_folder = place.predictions if place and place.exists else None
         """The folder in which the home caches its models' captions, or None without a home."""
-        self.pictures, self._all_verdicts, self._judged = Pictures(self._home), verdicts, judged
+        self.pictures, self._all_verdicts, self._judged = Pictures(self.home), verdicts, judged
         self._verdicts = verdicts if use_verdicts else None
         self._promises = None if home is None else Promises(home, verdicts)
+        self.stops_if_full = True
+        """Whether a full disk raises DiskFull. If not, captions go unrecorded, with a warning."""
+        self._has_warned = False
 
     @property
     def has_home(self) -> bool:
-        return self._home is not None and self._home.is_dir()
+        return self.home is not None and self.home.is_dir()
 
     def identify(self, photo: bytes) -> str:
         if not self.has_home:
             return content_hash(photo)
+        known = self._judged or ()
         if self._judged is None and self._all_verdicts:
-            return self.pictures.identify(photo, self._all_verdicts.latest())
-        return self.pictures.identify(photo, self._judged or ())
+            known = self._all_verdicts.latest()
+        with self._recording():
+            return self.pictures.identify(photo, known)
+        return Pictures(self.home, may_write=False).identify(photo, known)
 
     def has_judged(self, file_hash: str) -> bool:
         """Return whether a reviewer ever judged this photo. False if verdicts are turned off."""
@@ -102,8 +111,23 @@ class VerdictApplier:
         ours = cells and MODEL in (cells.get("source"), cells.get("showtell_source"))
         known = set(map(words, cells.values())) if cells and not ours else set()
         theirs = [(file_hash, caption) for caption in written if words(caption) in known]
-        authorship.record(self._home, theirs, PERSON)
-        authorship.record(self._home, [(file_hash, caption) for caption in written])
+        with self._recording():
+            authorship.record(self.home, theirs, PERSON)
+            authorship.record(self.home, [(file_hash, caption) for caption in written])
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        try:
+            yield
+        except DiskFull as error:
+            if self.stops_if_full:
+                raise
+            if not self._has_warned:
+                progress.warn(
+                    f"Captions cannot be recorded, because {error.strerror}. Until there is space, "
+                    "keep new captions out of your data: a run would take them for a person's."
+                )
+            self._has_warned = True
 
     def withdrawal(self, card: ModelCard | None) -> str | None:
         return self._promises.withdrawal(card) if self._promises and card else None

@@ -48,6 +48,7 @@ class Submission:
 class Batcher:
     def __init__(self, monitor: Monitor, people: VerdictApplier) -> None:
         self._monitor, self._people = monitor, people
+        people.stops_if_full = False  # a run that fills the disk must not take the server down
         self._jobs: deque[Submission] = deque()
         self._changed = threading.Condition()
         self._seconds_each: float | None = None

@@ -5,10 +5,12 @@ import os
 import shutil
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from captions.errors import writing_to
 from captions.evidence import authorship
 from captions.evidence.verdicts import Line, Verdicts
 from captions.photos.identity import content_hash
@@ -20,6 +22,9 @@ from pipeline.home.folder import DEFAULT, Home
 from pipeline.home.prune import prune
 from showtell.inference import captioning
 from showtell.inference.items import Item
+from showtell.inference.people import VerdictApplier
+from showtell.server.batcher import Batcher, Submission
+from showtell.server.monitoring import Monitor
 from tests.captions.samples import table, write
 from tests.runs import showtell
 from tests.showtell.inference.test_many_photos import rows_in
@@ -28,7 +33,7 @@ from tests.showtell.review.reviewer import read_sheet
 from trainer.captioners import kinds
 from trainer.captioners.captioner import Captioner
 from trainer.captioners.store import of_model
-from trainer.request import OPTIONS, Caption
+from trainer.request import OPTIONS, Caption, Options
 from trainer.settings import untuned_search
 
 PHOTOS = {f"photos/{n}.jpg": draw_scene(9000 + n).jpeg for n in range(5)}
@@ -159,6 +164,36 @@ def test_a_home_that_cannot_be_written_still_gives_what_it_remembers(monkeypatch
     monkeypatch.setattr(lines, "append", refuse)  # permissions would not stop root
     assert captions("photos", *MODEL)[0] == first and len(Echo.asked) == len(PHOTOS)
     assert "Read-only file system" in said()
+
+
+@pytest.fixture
+def full_disk(monkeypatch):
+    def refuse(path, _):
+        with writing_to(path.parent):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    return lambda: monkeypatch.setattr(lines, "append", refuse)
+
+
+@pytest.mark.parametrize("is_known_photo", [False, True])
+def test_no_caption_is_given_out_that_a_full_disk_cannot_record(home, full_disk, is_known_photo):
+    if is_known_photo:
+        captions("photos/0.jpg", "--model", "echo:two")
+    full_disk()
+    outcome = showtell("caption", "photos/0.jpg", *MODEL)
+    assert (outcome.status, outcome.out) == (1, "")
+    assert f"The disk that holds {home.path}/" in outcome.err
+
+
+def test_the_server_keeps_answering_on_a_full_disk(home, full_disk, said):
+    full_disk()
+    with closing(Monitor()) as monitor, closing(Batcher(monitor, VerdictApplier(DEFAULT))) as queue:
+        photos = [Item.of("", {}, held=photo) for photo in PHOTOS.values()]
+        rows = queue.submit(Submission(kinds.open_captioner("echo:one"), Options(), photos))
+        assert [row["caption"].split()[-1] for row in rows.result(30)] == [
+            content_hash(photo)[:8] for photo in PHOTOS.values()
+        ]
+    assert said().count("Captions cannot be recorded") == 1
 
 
 def test_a_new_kind_of_captioner_is_evaluated_and_backfills():
