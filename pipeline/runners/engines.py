@@ -96,7 +96,8 @@ def _ask_flink(master: str) -> tuple[str, int]:
 
 def _find_jar(artifact: str) -> str:
     """Return the job server's jar in Beam's cache. Beam would download it without being asked."""
-    if jars := sorted(Path(JavaJarServer.JAR_CACHE).glob(f"{artifact}-*.jar")):
+    jars = sorted(Path(JavaJarServer.JAR_CACHE).glob(f"{artifact}-*.jar"))
+    if jars := [jar for jar in jars if jar.stem == f"{artifact}-{beam.__version__}"] or jars:
         return str(jars[-1])
     raise InputError(
         "Beam's job server is not installed. Download it with `mvn dependency:copy -Dartifact="

@@ -68,6 +68,13 @@ def test_embedded_flink_uses_the_jar_of_the_version_that_is_asked_for(jars):
     assert found["flink_job_server_jar"] == str(jars[0])
 
 
+def test_the_jar_of_our_beam_version_is_preferred_to_a_newer_one(jars, tmp_path):
+    ours = tmp_path / f"beam-runners-spark-3-job-server-{beam.__version__}.jar"
+    for jar in (ours, tmp_path / "beam-runners-spark-3-job-server-2.999.0.jar"):
+        jar.touch()
+    assert engines.connect({"runner": "SparkRunner"})["spark_job_server_jar"] == str(ours)
+
+
 def test_the_users_values_come_first(flink):
     given = {"parallelism": 3, "execution_mode_for_batch": "BATCH", "environment_type": "LOOPBACK"}
     found = values(flink | given)
