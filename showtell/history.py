@@ -15,7 +15,7 @@ from pipeline.home.lock import is_running
 from pipeline.home.metadata import Metadata, Run
 from pipeline.home.promises import Promises
 from pipeline.results import audits
-from trainer.confidence.reasons import EXPLANATIONS
+from trainer.confidence.reasons import explain
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -105,7 +105,8 @@ def status(home: Home, max_age: timedelta | None, max_run_age: timedelta | None)
                 f"`{command.line('review', 'PHOTOS', '--home', home.path)}`, and train a new model."
             )
         elif not made:
-            problems.append(f"Nothing is published. {EXPLANATIONS[served.calibration.reason]}")
+            why = explain(served.calibration.reason, home.path)
+            problems.append(f"Nothing is published. {why}")
     problems += promises.export_warnings()
     return {
         "ok": not problems,

@@ -23,7 +23,7 @@ from captions.text.context import Context
 from showtell.inference import captioning
 from showtell.inference.people import Subject, VerdictApplier
 from trainer.captioners.kinds import LazyCaptioner, open_captioner
-from trainer.confidence.reasons import EXPLANATIONS
+from trainer.confidence.reasons import explain
 from trainer.request import Row
 from trainer.stored import manifest
 from trainer.stored.card import ModelCard
@@ -184,9 +184,8 @@ class Output:
             if (now := [judged(row, people, card) for row in rows]) != rows:
                 _write(part, now)
         if reason := people.withdrawal(card):
-            progress.warn(
-                f"The model's captions in {self.folder} now all need review. {EXPLANATIONS[reason]}"
-            )
+            why = explain(reason, people.home)
+            progress.warn(f"The model's captions in {self.folder} now all need review. {why}")
 
     def count(self) -> dict[str, int]:
         counts = {"photos": 0, "failed": 0, "review": 0}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from captions.errors import InputError
 from showtell.commands.options import Settings
-from trainer.confidence.reasons import EXPLANATIONS
+from trainer.confidence.reasons import REASONS, explain
 
 Rows = list[dict[str, Any]]
 
@@ -59,7 +59,7 @@ FORMATS = {
 }
 
 
-def lines(rows: Rows, confidence: bool) -> list[str]:
+def lines(rows: Rows, confidence: bool, home: str | None = None) -> list[str]:
     """Format captions for the terminal. With `confidence`, show whether each needs review."""
     found = [
         (row, each) for row in rows if "error" not in row for each in row.get("captions", [row])
@@ -69,7 +69,7 @@ def lines(rows: Rows, confidence: bool) -> list[str]:
     reasons = {each.get("reason") for _, each in found}
     return [
         *(f"{row['file']}: {each['caption']}  [{_decision_note(each)}]" for row, each in found),
-        *(f"[{code}] {sentence}" for code, sentence in EXPLANATIONS.items() if code in reasons),
+        *(f"[{code}] {explain(code, home)}" for code in REASONS if code in reasons),
     ]
 
 

@@ -12,6 +12,7 @@ from captions.readers.source import examples
 from captions.settings import DataSettings
 from captions.storage import atomic
 from captions.storage.files import suffix
+from pipeline.home.folder import DEFAULT
 from showtell.commands import options, terminal
 from showtell.commands.caption_formats import FORMATS, SIDECARS, Arguments, Rows, lines
 from showtell.inference import captioning, items, tables
@@ -71,7 +72,8 @@ class CaptionJob:
         options.mark_resumable(is_endpoint(given.model))
         rows = self._caption(self._items)
         confidence = sys.stdout.isatty() if given.confidence is None else given.confidence
-        return CaptionResult(rows, lines(rows, confidence), False)
+        home = None if given.home == DEFAULT else given.home
+        return CaptionResult(rows, lines(rows, confidence, home), False)
 
     def _write_sidecars(self) -> CaptionResult:
         from showtell.inference.sidecars import texts, xmp

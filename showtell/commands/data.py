@@ -182,20 +182,24 @@ def score(
 @click.argument("folder", metavar="DIR", type=options.FOLDER)
 def download(name: str, folder: Path) -> None:
     """Download a public data set or pretrained weights into DIR."""
+    from pipeline.config import command
+
     if name in DATA_SETS:
         from captions.readers.download import download as download_data
 
         options.mark_resumable()
         download_data(name, folder)
-        use = f"--data {folder}"
+        use = command.line("run", "--data", folder)
     elif name in MODELS:
         from trainer.model.family import family
 
         family(name).download(folder)
-        use = f"--data PATH --set model.name={name} --set model.weights={folder}"
+        settings = {"model.name": name, "model.weights": str(folder)}
+        use = command.line("run", "--data", "PATH", settings=settings)
     else:
         from trainer.encoders import weights
 
         weights.download(name, folder)
-        use = f"--data PATH --set encoder.name={name} --set encoder.weights={folder}"
-    terminal.answer({"name": name, "folder": str(folder)}, f"Use it with: showtell run {use}")
+        settings = {"encoder.name": name, "encoder.weights": str(folder)}
+        use = command.line("run", "--data", "PATH", settings=settings)
+    terminal.answer({"name": name, "folder": str(folder)}, f"Use it with: {use}")

@@ -131,7 +131,7 @@ def _launch(config: "Config", home: Home, push: bool = False, tune: bool = False
 @options.data
 def init(file: Path, data: str | None) -> None:
     """Write a config file that explains every setting."""
-    from pipeline.config import reference
+    from pipeline.config import command, reference
 
     text = reference.commented_config(options.Settings().load(data).data.path)
     with (
@@ -140,6 +140,5 @@ def init(file: Path, data: str | None) -> None:
         file.open("x", encoding="utf-8") as target,
     ):
         target.write(text)
-    terminal.answer(
-        {"config": str(file)}, f"Wrote {file}. Use it with: showtell run --config {file}"
-    )
+    use = command.line("run", "--config", file)
+    terminal.answer({"config": str(file)}, f"Wrote {file}. Use it with: {use}")

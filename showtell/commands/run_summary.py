@@ -70,7 +70,7 @@ def _next_step(result: dict[str, Any], home: Home) -> str:
     audit, measured = result["audit"], result["confidence"]
     cause = reasons.REASONS.index(measured["reason"])
     if cause in (reasons.NEEDS_SPOT_CHECKS, reasons.WITHDRAWN):
-        return reasons.EXPLANATIONS[measured["reason"]]
+        return reasons.explain(measured["reason"], home.path)
     if cause == reasons.TOO_FEW_PHOTOS:
         return (
             "Add captioned photos, and run again. To publish any, the eval split needs at least "

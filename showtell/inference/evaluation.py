@@ -16,6 +16,7 @@ from captions.readers.splits import group_of, with_eval_share
 from captions.records import SPLITS, DataSet, Skip
 from captions.settings import DataSettings
 from components.beam.storage import files_for
+from pipeline.config import command
 from pipeline.home import splits
 from pipeline.home.folder import DEFAULT, Home
 from showtell.inference.captioning import Loop
@@ -44,11 +45,17 @@ def choose_photos(
     data = data.model_copy(update={"context": model.card.context})
     listed = reviewed.load(data, files_for(data.path), current, home=place.path)
     ids = (card.photo_ids(folder) if folder else PhotoIds()).updated(splits.read(place))
-    opened = _inspect_split(listed, data, split, ids, usable)
+    opened, skipped = _inspect_split(listed, data, split, ids, usable)
+    line = command.line("check", data.path, "--home", place.path)
+    if skipped:
+        progress.warn(
+            f"Skipped {len(skipped):,} items, such as {skipped[-1].item}: {skipped[-1].reason}. "
+            f"To list them all, run `{line}` with the same settings."
+        )
     if not (members := [one for one in opened if one.split == split]):
         raise InputError(
-            f"{data.path} has no usable photo in the {split} split. `showtell check {data.path}` "
-            "shows its splits, and --split chooses another."
+            f"{data.path} has no usable photo in the {split} split. Choose another with --split. "
+            f"To see the splits, run `{line}` with the same settings."
         )
     seen = card.trained_hashes(folder) if folder and split != "train" else set()
     if model.card.endpoint and split != "train":  # skip photos whose caption is in the prompt
@@ -143,7 +150,7 @@ def texts(model: LazyCaptioner, photos: list[dataset.Photo]) -> list[str]:
 
 def _inspect_split(
     listed: DataSet, data: DataSettings, split: str, ids: PhotoIds, usable: list[verdicts.Verdict]
-) -> list[survey.Checked]:
+) -> tuple[list[survey.Checked], list[Skip]]:
     """Open and validate the photos that may be in `split`, and their products' other photos."""
     files = files_for(data.path)
     data = with_eval_share(data, listed.photos, ids.eval_share)
@@ -151,9 +158,5 @@ def _inspect_split(
     products = {p.product for p in listed.photos if p.id in ids_in} - {""}
     possible = tuple(p for p in listed.photos if p.id in ids_in or p.product in products)
     results = survey.inspect_all(replace(listed, photos=possible), data, files, ids, usable)
-    if skipped := [*listed.skipped, *(each for each in results if isinstance(each, Skip))]:
-        progress.warn(
-            f"Skipped {len(skipped):,} items, such as {skipped[-1].item}: {skipped[-1].reason}. "
-            f"`showtell check {data.path}` lists them all."
-        )
-    return [each for each in results if not isinstance(each, Skip)]
+    skipped = [*listed.skipped, *(each for each in results if isinstance(each, Skip))]
+    return [each for each in results if not isinstance(each, Skip)], skipped

@@ -3,6 +3,7 @@
 import re
 import shlex
 from contextlib import suppress
+from functools import partial
 from html import escape, unescape
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from pipeline.home.folder import Home
 from pipeline.home.metadata import Metadata
 from showtell import pages
 from showtell.report import content, outcome
+from trainer.confidence.reasons import explain
 
 
 def last_run(home: Home) -> str:
@@ -44,6 +46,7 @@ def write(home: Home, run_id: str) -> Path:
         result=run.result,
         details=details,
         judged=outcome.summary(home, run, runs, intervals) if run.finished else None,
+        explain=partial(explain, home=home.path),
         settings=content.settings(run),
         history=content.history(runs, run),
     )

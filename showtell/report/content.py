@@ -17,7 +17,6 @@ from pipeline.home import migration
 from pipeline.home.metadata import Run, StepRun
 from showtell.report import analysis, charts
 from showtell.report.analysis import Row, Truncated, cut
-from trainer.confidence.reasons import EXPLANATIONS
 from trainer.model.family import family
 from trainer.registry import MODELS
 from trainer.stored import card
@@ -133,7 +132,6 @@ def _confidence(found: dict[str, Any]) -> dict[str, Any]:
             "Share right, by confidence", "confidence", [ideal, *dots], least_step=0.01
         ),
         "in_words": promise.in_words(found["promise"]) if found.get("promise") else None,
-        "explanation": EXPLANATIONS[found.get("reason", "")],
     }
 
 

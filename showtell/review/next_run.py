@@ -19,7 +19,7 @@ from pipeline.config.settings import Config
 from pipeline.home import migration
 from pipeline.home.folder import DEFAULT, Home
 from pipeline.home.promises import Promises
-from trainer.confidence.reasons import EXPLANATIONS
+from trainer.confidence.reasons import explain
 from trainer.model.family import DataSize
 from trainer.stored.card import ModelCard
 
@@ -45,6 +45,7 @@ class NextRunAdvisor:
         captions. `options` are arguments to repeat in the suggested `showtell run` command.
         """
         self._card, self._promises, self._holds_out = card, Promises(home.path, log), holds_out
+        self._home = home.path
         self._precision = migration.remembered(home).get("confidence.precision", 0.9)
         self._verdicts, self._changes = log, log.follow()
         self._photos: dict[str, set[str]] = {"train": set(), "eval": set(), "unused": set()}
@@ -107,7 +108,7 @@ class NextRunAdvisor:
         needed = 0 if reason else max(checks_needed(precision) - len(right), 0)
         said = f"Spot checks so far: {right.count(False):,} wrong of {len(right):,}."
         if reason:
-            said += f" The promise of {precision:g} is withdrawn. {EXPLANATIONS[reason]}"
+            said += f" The promise of {precision:g} is withdrawn. {explain(reason, self._home)}"
         elif not card.promise:
             verb = "certify" if card.onnx or not card.pixels else "run"
             said += f" Judge {needed:,} more, and then {verb}" if needed else f" {verb.title()}"

@@ -6,6 +6,8 @@ const made = (tag, properties = {}, ...children) => {
   element.append(...children);
   return element;
 };
+// Split a message at its backticks, and show the parts between them as code.
+const withCode = (message) => message.split("`").map((part, index) => (index % 2 ? made("code", {}, part) : part));
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 // Fetch JSON from the server. A failure has `error`, and also `status` if the server answered.
@@ -32,6 +34,6 @@ async function ask(path, options = {}) {
 function showTrust(element, { confidence, decision, reason, doubt }) {
   const label = decision === "publish" ? made("b", { className: "good" }, "Publish") : made("b", { className: "warn" }, "Review");
   const sure = confidence === null ? "" : ` Confidence ${confidence.toFixed(4)}.`;
-  element.replaceChildren(label, `.${sure} ${REASONS[reason] ?? reason ?? ""}`);
+  element.replaceChildren(label, `.${sure} `, ...withCode(REASONS[reason] ?? reason ?? ""));
   if (doubt) element.append(" ", made("mark", { className: "doubt", dir: "auto" }, doubt));
 }

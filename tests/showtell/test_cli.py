@@ -92,6 +92,11 @@ def test_every_command_and_option_has_help():
             assert option.param_type_name == "argument" or option.help, (command.name, option.name)
 
 
+def test_init_suggests_a_command_that_a_shell_can_run(tmp_path):
+    file = tmp_path / "my settings.yaml"
+    assert showtell("init", file).out.endswith(f"showtell run --config '{file}'\n")
+
+
 def test_init_does_not_overwrite(tmp_path):
     file = tmp_path / "showtell.yaml"
     assert showtell("init", file).status == 0

@@ -1,5 +1,9 @@
 """This module lists the reasons why a caption goes to review, each with its explanation."""
 
+import re
+import shlex
+from pathlib import Path
+
 NO_CONFIDENCE = -1.0  # NaN would make TensorFlow Serving's JSON invalid
 
 # Exported graphs give a reason as its index in this table, so add new reasons only at the end.
@@ -67,3 +71,10 @@ REASONS = tuple(EXPLANATIONS)
 ) = range(len(REASONS))
 # These reasons depend only on the photo and its caption, and not on the calibration.
 OWN_FAULTS = tuple(REASONS[each] for each in (EMPTY, CUT_SHORT, CONTRADICTS))
+
+
+def explain(reason: str, home: str | Path | None) -> str:
+    """Return a reason's explanation, with `--home` added to the commands that it suggests."""
+    option = f" --home {shlex.quote(str(home))}" if home else ""
+    # A command without arguments, such as `showtell run`, refers to the one that the user runs.
+    return re.sub(r"`(showtell \w+ [^`]+)`", lambda m: f"`{m[1]}{option}`", EXPLANATIONS[reason])

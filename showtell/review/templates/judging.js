@@ -95,7 +95,7 @@ function drawEmpty(isEmpty, title, lead) {
 }
 
 function drawNextRun({ sentence, command }, showsCommand = true) {
-  byId("outlook").textContent = sentence;
+  byId("outlook").replaceChildren(...withCode(sentence));
   Object.assign(byId("command"), { textContent: command, hidden: !showsCommand });
 }
 

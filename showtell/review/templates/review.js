@@ -74,14 +74,14 @@ function drawState() {
   fill(byId("label"), [[JSON.stringify(["", ""]), "Any row"], ...values], JSON.stringify([place.column, place.value]));
   byId("label").hidden = !values.length;
   byId("layout").ariaPressed = Boolean(place.grid);
-  byId("progress").textContent = [
+  byId("progress").replaceChildren(...withCode([
     isFiltered() ? `Found ${counted(found, "photo")}${view === "all" ? "" : " in this list"}.` : view === "waiting" || view === "all" ? "Least certain first." : "Latest first.",
     !isDone && `Captioned ${captioned.toLocaleString("en")} of ${counted(files, "file")} so far.`,
     isQueue && publishable && `${publishable === counts.waiting ? "All" : publishable.toLocaleString("en")} could be published without review.`,
     copies && `${counted(copies, "repeat")} of a photo will get that photo's caption.`,
     isQueue && state.spot_checks.sentence,
     place.grid && isShown && "Untick what is not right. Click a photo to correct it.",
-  ].filter(Boolean).join(" ");
+  ].filter(Boolean).join(" ")));
 
   const [title, lead] = isFiltered() ? ["Nothing is found", view === "all" ? "" : "Try the All list, which has every photo."]
     : view !== "waiting" && view !== "all" ? [`No photo is ${view}`, ""]

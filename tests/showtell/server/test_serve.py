@@ -301,6 +301,9 @@ def test_the_page_captions_uploads_and_keeps_markup_as_text(
             answer["decision"],
         )
         assert browser.texts(page, ".trust")[0].startswith(answer["decision"].capitalize())
+        unaudited = {"confidence": None, "decision": "review", "reason": "needs an audit"}
+        page.execute_script("showTrust(...arguments)", browser.find(page, ".trust")[0], unaudited)
+        assert browser.texts(page, ".trust code")[:2] == ["showtell review --audit", "showtell run"]
 
         browser.resize(page, 390)
         assert not browser.scrolls_sideways(page)
