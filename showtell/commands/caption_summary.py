@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 
 from captions import progress
-from pipeline.home.folder import DEFAULT
+from pipeline.home.folder import DEFAULT, Home
 from showtell.commands.caption_formats import Arguments
 from showtell.commands.caption_job import CaptionResult
 from trainer.confidence.reasons import NEEDS_AUDIT, REASONS
@@ -56,8 +56,11 @@ def _next_step(given: Arguments, reasons: Counter[str]) -> str:
     home = () if given.home == DEFAULT else ("--home", given.home)
     model = ("--model", given.model) if given.model else ()
     if reasons.most_common(1)[0][0] == REASONS[NEEDS_AUDIT]:
+        where = ""
+        if not Home(given.home).exists:  # an audit needs the eval photos, which only a home has
+            home, where = ("--home", "HOME"), ", in the HOME that made it,"
         line = shlex.join(["showtell", "review", "--audit", *home, *model])
-        return f"Next, audit the model so that it may publish: {line}"
+        return f"Next, audit the model{where} so that it may publish: {line}"
     paths = list(given.paths)
     if len(paths) > _PATHS_SHOWN:  # such as all that `photos/*.jpg` matched
         paths = sorted({os.path.dirname(p) or "." if os.path.isfile(p) else p for p in paths})
