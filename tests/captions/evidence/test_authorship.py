@@ -203,11 +203,17 @@ def test_the_record_keeps_no_text_and_does_not_grow(home, tmp_path):
     assert [line.text for line in authorship.lines(home)] == [authorship.digest("a red mug")]
 
 
-def test_nothing_is_recorded_outside_a_home_or_where_it_cannot_be(home, tmp_path):
-    (home / authorship.FOLDER).touch()
-    for folder in (None, tmp_path, home):
+def test_nothing_is_recorded_outside_a_home(tmp_path):
+    for folder in (None, tmp_path):
         authorship.record(folder, [(hash_of("a.jpg"), "a red mug")])
-    assert not list(tmp_path.iterdir()) and not list(authorship.lines(home))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_in_the_place_of_the_record_is_an_error_that_names_it(home):
+    (home / authorship.FOLDER).touch()
+    with pytest.raises(FileExistsError) as raised:
+        authorship.record(home, [(hash_of("a.jpg"), "a red mug")])
+    assert str(home / authorship.FOLDER) in str(raised.value)
 
 
 def test_processes_record_at_the_same_time(home):
